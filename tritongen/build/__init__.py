@@ -1,0 +1,1 @@
+"""TensorRT plans: one job directory for each, run wherever that TensorRT is, and cached by content."""

@@ -1,0 +1,87 @@
+"""Docker, through its SDK: reaching the daemon, pulling, and containers that do not outlive tritongen."""
+
+import sys
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tritongen import progress
+from tritongen.errors import Failed, Unavailable
+from tritongen.processes import guard
+
+LABEL = "tritongen"
+_REMOVE = "import docker, sys; docker.from_env().api.remove_container(sys.argv[1], v=True, force=True)"
+
+
+def connect() -> Any:
+    import docker
+
+    try:
+        client = docker.from_env(timeout=120)
+        client.ping()
+    except (docker.errors.DockerException, OSError) as error:
+        denied = "Permission" in str(error)
+        raise Unavailable(
+            "docker-missing",
+            "Docker",
+            "This user may not use the Docker daemon." if denied else "The Docker daemon cannot be reached.",
+            "Join the `docker` group." if denied else "Start it, or point DOCKER_HOST at one.",
+        ) from error
+    return client
+
+
+def is_reachable() -> bool:
+    try:
+        connect().close()
+    except Unavailable:
+        return False
+    return True
+
+
+def ensure_image(client: Any, image: str) -> Any:
+    import docker
+
+    with suppress(docker.errors.ImageNotFound):
+        return client.images.get(image)
+    layers: dict[str, tuple[int, int]] = {}
+    try:
+        with progress.step(f"Pulling {image}") as update:
+            for event in client.api.pull(image, stream=True, decode=True):
+                if "error" in event:
+                    raise docker.errors.DockerException(event["error"])
+                detail = event.get("progressDetail") or {}
+                if event.get("status") == "Downloading" and detail.get("total"):
+                    layers[event["id"]] = detail["current"], detail["total"]
+                    update(sum(done for done, _ in layers.values()), sum(size for _, size in layers.values()))
+        return client.images.get(image)
+    except (docker.errors.DockerException, OSError) as error:
+        message = f"The image is not here, and cannot be pulled: {getattr(error, 'explanation', None) or error}"
+        remedy = "Check its name and `docker login`, or bring it here with `docker load`."
+        raise Unavailable("image-missing", image, message, remedy) from error
+
+
+def gpu_request(ids: Sequence[str] = ()) -> list[Any]:
+    """For those GPUs, or for all."""
+    from docker.types import DeviceRequest
+
+    choice = {"device_ids": list(ids)} if ids else {"count": -1}
+    return [DeviceRequest(capabilities=[["gpu"]], **choice)]
+
+
+@contextmanager
+def created(client: Any, image: str, command: Sequence[str], **settings: Any) -> Iterator[Any]:
+    """A container that is not yet started, and is removed however tritongen ends."""
+    import docker
+
+    name = f"tritongen-{uuid.uuid4().hex[:12]}"
+    with guard(then=[sys.executable, "-c", _REMOVE, name]):
+        try:
+            yield client.containers.create(image, list(command), name=name, labels=[LABEL], init=True, **settings)
+        except docker.errors.APIError as error:
+            reason = str(error.explanation)
+            if "device driver" in reason or "nvidia" in reason.lower() or "CDI" in reason:
+                remedy = "Install the NVIDIA Container Toolkit, and restart Docker."
+                message = f"Docker cannot give the container a GPU: {reason}"
+                raise Unavailable("docker-no-gpu", image, message, remedy) from error
+            raise Failed("docker-failed", image, f"Docker refused: {reason}", "Check the image.") from error

@@ -1,0 +1,1 @@
+"""Inputs for a model: the user's samples, or generated ones."""

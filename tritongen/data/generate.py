@@ -1,0 +1,42 @@
+"""Seeded inputs. `RandomState` is the generator whose stream NumPy never changes, so all hosts agree."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tritongen.data.arrays import Array, Feed, numpy_type
+from tritongen.records.base import Shape
+from tritongen.records.interface import Tensor, Values
+
+_WORDS = ["the", "river", "seven", "blue", "quickly", "model", "paper", "north", "glass", "under", "café", "42"]
+
+
+def generate(
+    inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Mapping[str, Shape], seed: int
+) -> Feed:
+    """Rows differ from each other, and all masks and lengths of a row describe the same padding."""
+    random = np.random.RandomState(seed)
+    filled = random.uniform(0.5, 1.2, max((shape[0] for shape in shapes.values() if shape), default=1)).clip(0, 1)
+    longest = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=1)
+    feed = {}
+    for tensor in inputs:
+        array = _values(values[tensor.name], shapes[tensor.name], random, filled, longest)
+        feed[tensor.name] = np.asarray(array).astype(numpy_type(tensor.datatype))
+    return feed
+
+
+def _values(rule: Values, shape: Shape, random: np.random.RandomState, filled: Array, longest: int) -> Array:
+    if rule.kind == "normal":
+        return np.asarray(random.standard_normal(shape))
+    if rule.kind == "uniform":
+        return np.asarray(random.uniform(rule.low, rule.high, shape))
+    if rule.kind == "integers":
+        return np.asarray(random.randint(int(rule.low), int(rule.high) + 1, shape, dtype=np.int64))
+    if rule.kind == "text":
+        texts = [" ".join(random.choice(_WORDS, 3)) for _ in range(int(np.prod(shape)))]
+        return np.array(texts, object).reshape(shape)
+    by_row = filled[: shape[0]].reshape(-1, *[1] * (len(shape) - 1)) if shape else np.ones(())
+    if rule.kind == "lengths":
+        return np.broadcast_to(np.ceil(by_row * longest), shape)
+    kept = np.arange(shape[-1]) < np.ceil(by_row * shape[-1]) if len(shape) > 1 else np.ones(shape, bool)
+    return np.broadcast_to(np.where(kept, rule.high, rule.low), shape)

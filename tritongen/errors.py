@@ -1,0 +1,51 @@
+"""What the library raises. Each class is one exit code of the command line."""
+
+import difflib
+from collections.abc import Iterable
+
+from tritongen.findings import Finding
+
+
+class TritongenError(Exception):
+    """A failure with a known cause: it names the subject, the fault and the next step."""
+
+    exit_code = 1
+
+    def __init__(
+        self,
+        code: str,
+        subject: object,
+        message: str,
+        remedy: str = "",
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        column: int | None = None,
+    ) -> None:
+        super().__init__(f"{subject}: {message} {remedy}".strip())
+        self.finding = Finding(code, "error", str(subject), message, remedy, file, line, column)
+
+
+class Failed(TritongenError):
+    """A build, a server or a check failed."""
+
+
+class BadInput(TritongenError):
+    """A file, an option or the spec is wrong."""
+
+    exit_code = 2
+
+
+class Unavailable(TritongenError):
+    """Something needed is missing from this machine."""
+
+    exit_code = 3
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The remedy for a mistyped word: the nearest choice, or else all of them."""
+    known = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    if nearest:
+        return f"Did you mean '{known[nearest[0]]}'?"
+    return f"Choose from: {', '.join(known.values())}."

@@ -1,0 +1,20 @@
+"""One thing worth telling the user, in the same form for every command."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`code` is stable, so programs can match on it; the wording of `message` is not."""
+
+    code: str
+    severity: Severity
+    subject: str
+    message: str
+    remedy: str = ""
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None

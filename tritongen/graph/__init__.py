@@ -1,0 +1,1 @@
+"""What an ONNX model takes and gives, found by reading it and by running it in ONNX Runtime."""

@@ -1,0 +1,254 @@
+"""Works out a model's `Interface`: its tensors, the sizes it runs at, and whether it may be batched."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from tritongen.data.arrays import Array, Feed, is_float, shapes_of
+from tritongen.data.dataset import Dataset
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.graph.axes import Axes, Sizes, Span, Spans
+from tritongen.graph.batching import Verdict, prove_batching
+from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
+from tritongen.graph.declared import Dims, axis_name, declared_inputs, declared_outputs, precision_of
+from tritongen.graph.hints import Hints
+from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
+from tritongen.graph.question import Question
+from tritongen.graph.search import Search, Trial
+from tritongen.graph.session import RunError, Session
+from tritongen.graph.source import Source, edited
+from tritongen.records.interface import GraphEdits, Interface, Tensor
+
+DEFAULT_BATCH_SIZE = 8
+_SAMPLES_PROBED = 64
+_REEXPORT = "Export it again with a dynamic first axis on every input and output."
+
+
+def analyse(source: Source, question: Question) -> Interface:
+    model = load_model(source.path)
+    inputs, outputs = declared_inputs(model, question.name), declared_outputs(model, question.name)
+    if not inputs:
+        raise BadInput("onnx-invalid", question.name, "The model has no inputs.", "Export it with one.")
+    edits, findings = corrections(model, inputs, outputs, question)
+    del model
+    analysis = _Analysis(source, edits, question)
+    if shapes := analysis.redeclared_outputs():
+        findings.append(fixed(question.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()]))
+        edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
+        analysis = _Analysis(source, edits, question)
+    return analysis.interface(findings)
+
+
+class _Analysis:
+    def __init__(self, source: Source, edits: GraphEdits, question: Question) -> None:
+        self.question, self.name, self.edits = question, question.name, edits
+        path = edited(source, edits).path
+        self.model = load_model(path)
+        self.axes = Axes(self.name, declared_inputs(self.model, self.name))
+        self.stated = [self.axes.stated(profile) for profile in question.profiles] or [{}]
+        self.session = Session(path, source.location)
+        samples = self._samples()
+        self.search = Search(self.axes, self.session, Hints(self.model), samples)
+        self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
+        self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
+        self.search.misdeclared = {name: set(axes) for name, axes in self.trial.misdeclared.items()}
+        self.pinned = self._pinned_axes()
+
+    def redeclared_outputs(self) -> dict[str, Dims]:
+        """An output of unknown rank cannot be served at all, so that much is corrected without being asked."""
+        shapes: dict[str, Dims] = {}
+        for tensor in self.session.outputs:
+            loose = self.search.misdeclared.get(tensor.name)
+            if loose is not None and (self.question.fix_graph or not tensor.shape):
+                shapes[tensor.name] = tuple(
+                    axis_name(tensor.name, axis) if axis in loose or tensor.shape[axis] < 0 else size
+                    for axis, size in enumerate(self.trial.outputs[tensor.name].shape)
+                )
+        return shapes
+
+    def interface(self, findings: list[Finding]) -> Interface:
+        if not self.trial.ok:
+            message = f"{self._misdeclared()}, whatever the input."
+            raise BadInput("output-shape-wrong", self.name, message, f"{FIX_GRAPH} that declares it rightly.")
+        deterministic = self._is_deterministic()
+        size, reason, notes = self._batching(deterministic)
+        spans = [self._spans(stated, size) for stated in self.stated]
+        self._check_ends(spans)
+        known = {*self.search.dictated, *self.pinned, *self.axes.leading}
+        open_axes = [n for n in self.axes.names if n not in known and any(n not in s for s in self.stated)]
+        return Interface(
+            inputs=self._inputs(),
+            outputs=self.session.outputs,
+            max_batch_size=size,
+            batching=reason,
+            profiles=tuple(self.axes.profile(each) for each in spans),
+            unstated=tuple(self.axes.inputs_with(open_axes)),
+            values=self.search.values,
+            deterministic=deterministic,
+            precision=precision_of(self.model),
+            ir_version=self.model.ir_version,
+            opset=opset_of(self.model),
+            edits=self.edits,
+            findings=(*findings, *notes, *self._warnings()),
+        )
+
+    def _samples(self) -> list[Feed]:
+        if self.question.data is None:
+            return []
+        dataset = Dataset(self.question.data, [tensor.tensor for tensor in self.axes.inputs])
+        samples = list(islice(dataset, _SAMPLES_PROBED))
+        try:
+            self.session.run(samples[0])
+        except RunError as error:
+            message = f"The model rejects the first sample: {error}"
+            raise BadInput("data-mismatch", self.question.data, message, "Check its sizes and values.") from error
+        return samples
+
+    def _pinned_axes(self) -> set[str]:
+        """Axes declared dynamic that work at one size only, and that the config must therefore fix."""
+        if not self.search.values:
+            return set()
+
+        def doubled(names: Sequence[str]) -> Trial:
+            return self.search.attempt(self.base | {name: 2 * self.base[name] for name in names})
+
+        leading = self.axes.leading
+        inner = [name for name in self.axes.names if name not in leading and name not in self.search.dictated]
+        fixed_outputs = any(size > 0 for tensor in self.session.outputs for size in tensor.shape)
+        pinned = set(leading) if leading and not doubled(leading).ok else set()
+        for name in inner if fixed_outputs else ():
+            trial = doubled([name])
+            if trial.misdeclared or (trial.error and len(inner) > 1 and doubled(inner).misdeclared):
+                pinned.add(name)
+        return pinned
+
+    def _inputs(self) -> tuple[Tensor, ...]:
+        shapes = self.axes.shapes(self.base)
+        return tuple(
+            tensor.tensor.model_copy(
+                update={
+                    "shape": tuple(
+                        size if isinstance(dim, int) or dim in self.pinned else -1
+                        for dim, size in zip(tensor.dims or (), shapes[tensor.name], strict=True)
+                    )
+                }
+            )
+            for tensor in self.axes.inputs
+        )
+
+    def _is_deterministic(self) -> bool:
+        feed = self.search.samples[0] if self.search.samples else self.search.feed(self.base)
+        first = self.search.run(feed).outputs if self.search.samples else self.trial.outputs
+        return all(_same(first[name], array) for name, array in self.search.run(feed).outputs.items())
+
+    def _batching(self, deterministic: bool) -> tuple[int, str, list[Finding]]:
+        wanted = self._wanted_batch_size()
+        if wanted == 0:
+            return 0, "turned off on request", []
+        if obstacle := self._declared_obstacle():
+            remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
+            if self.question.max_batch_size:
+                message = f"A max_batch_size of {wanted} was asked for, but {obstacle}."
+                raise BadInput("batching-impossible", self.name, message, f"{remedy} Or leave the option out.")
+            return 0, obstacle, [Finding("batching-off", "info", self.name, f"Batching is off: {obstacle}.", remedy)]
+        if not deterministic:
+            reason = "the model answers the same input differently each time"
+            verdict = Verdict(0, "batching-unproven", reason, "Export it in evaluation mode, without sampling.")
+        elif any(self.base[name] != 1 for name in self.axes.leading):
+            verdict = Verdict(0, "batching-fails", "the model does not run on a single row", _REEXPORT)
+        else:
+            verdict = prove_batching(self.search, self.base, wanted, precision_of(self.model) in ("fp16", "bf16"))
+        if not verdict.code:
+            self.pinned -= set(self.axes.leading)
+            return wanted, f"each row kept its own answer in batches of up to {wanted}", []
+        outcome = f"max_batch_size is {verdict.size}, not {wanted}" if verdict.size else "Batching is off"
+        finding = Finding(verdict.code, "warning", self.name, f"{outcome}: {verdict.reason}.", verdict.remedy)
+        return verdict.size, verdict.reason, [finding]
+
+    def _wanted_batch_size(self) -> int:
+        given = [spans[name] for spans in self.stated for name in self.axes.leading if name in spans]
+        largest, asked = max((span.max for span in given), default=None), self.question.max_batch_size
+        if asked and largest and asked > largest and any(span.min < span.max for span in given):
+            message = f"max_batch_size is {asked}, but the shapes allow batches of only {largest}."
+            raise BadInput("shape-invalid", self.name, message, "Raise the largest shape, or lower the batch size.")
+        return asked if asked is not None else largest or DEFAULT_BATCH_SIZE
+
+    def _declared_obstacle(self) -> str | None:
+        for tensor in self.axes.inputs:
+            if not tensor.dims:
+                return f"input '{tensor.name}' is a scalar"
+            if isinstance(tensor.dims[0], int):
+                return f"the first axis of input '{tensor.name}' is fixed at {tensor.dims[0]}"
+            if tensor.dims[0] not in self.axes.leading:
+                return f"the first axis of input '{tensor.name}', '{tensor.dims[0]}', is also an inner axis"
+        for output in self.session.outputs:
+            if output.shape[:1] != (-1,):
+                cause = f"output '{output.name}' has the shape {list(output.shape)}, with no dynamic first axis"
+                error = self.search.values and self.search.attempt(self._with_rows(self.base, 2)).error
+                return f"{cause}, and a batch of 2 fails in {error[:-1]}" if error else cause
+        return None
+
+    def _with_rows(self, sizes: Sizes, rows: int) -> Sizes:
+        return sizes | dict.fromkeys(self.axes.leading, rows)
+
+    def _spans(self, stated: Spans, batch_size: int) -> Spans:
+        leading = self.axes.leading
+        spans = {name: Span(size, size, size) for name, size in self.base.items()} | self.observed
+        settled = {*stated, *self.observed, *self.search.dictated, *self.pinned, *leading}
+        free = [name for name in self.axes.names if name not in settled]
+        followed = {name: span for name in free for span in stated.values() if span.opt == self.base[name] > 1}
+        spans |= followed | self.search.range_around(self.base, [name for name in free if name not in followed])
+        given = next((stated[name] for name in leading if name in stated), None)
+        if batch_size:
+            rows = Span(1, min(given.opt if given else batch_size, batch_size), batch_size)
+            return spans | stated | dict.fromkeys(leading, rows)
+        if given is None and leading and self.search.values and not self.pinned & set(leading):
+            low = self.base[leading[0]]
+            sizes = (DEFAULT_BATCH_SIZE * low, 2 * low)
+            high = next((n for n in sizes if self.search.attempt(self._with_rows(self.base, n)).ok), low)
+            given = Span(low, low, high)
+        spans |= (dict.fromkeys(leading, given) if given else {}) | stated
+        return spans | {name: Span(*[self.base[name]] * 3) for name in self.pinned & set(leading)}
+
+    def _check_ends(self, spans: Sequence[Spans]) -> None:
+        """The user's own smallest and largest sizes must run. One row is enough to tell."""
+        for stated, each in zip(self.stated, spans, strict=True):
+            for end in (0, 2) if stated and self.search.values else ():
+                sizes = {name: span[0 if name in self.axes.leading else end] for name, span in each.items()}
+                trial = self.search.attempt(sizes) if sizes != self.base else self.trial
+                if not trial.ok:
+                    shapes = {name: list(shape) for name, shape in shapes_of(self.search.feed(sizes)).items()}
+                    message = f"The model does not run at {shapes}: {trial.error or self._misdeclared() + '.'}"
+                    remedy = f"{FIX_GRAPH} that does." if trial.misdeclared else "Narrow the range in --shape."
+                    raise BadInput("shape-invalid", self.name, message, remedy)
+
+    def _misdeclared(self) -> str:
+        output = next(tensor for tensor in self.session.outputs if tensor.name in self.search.misdeclared)
+        axes = sorted(self.search.misdeclared[output.name])
+        return f"Output '{output.name}' is declared as {list(output.shape)}, but differs from that on axes {axes}"
+
+    def _warnings(self) -> list[Finding]:
+        found = []
+        if self.pinned and any(tensor.name in self.search.misdeclared for tensor in self.session.outputs):
+            message = f"{self._misdeclared()} at other input sizes, so the inputs are fixed to match it."
+            found.append(Finding("output-shape-wrong", "warning", self.name, message, f"{FIX_GRAPH} without that."))
+        for tensor in self.axes.inputs:
+            if self.search.hints.is_unused(tensor.name):
+                message = f"No node reads input '{tensor.name}'. Clients must still send it, unless a plan drops it."
+                found.append(Finding("input-unused", "warning", self.name, message, "Remove it at export."))
+        if any(n.op_type == "DynamicQuantizeLinear" for g in graphs_of(self.model.graph) for n in g.node):
+            message = "DynamicQuantizeLinear takes one scale from the whole input, so rows affect each other."
+            found.append(Finding("dynamic-quantization", "warning", self.name, message, "Quantize statically."))
+        if any(tensor.datatype in ("FP16", "BF16") for tensor in self.session.inputs + self.session.outputs):
+            message = "Half-precision tensors cannot travel as JSON."
+            remedy = "Clients must use gRPC, or binary tensor data over HTTP."
+            found.append(Finding("binary-tensors-needed", "info", self.name, message, remedy))
+        return found
+
+
+def _same(first: Array, second: Array) -> bool:
+    if first.shape != second.shape or not is_float(first):
+        return bool(np.array_equal(first, second))
+    return bool(np.allclose(first.astype(np.float64), second.astype(np.float64), 1e-4, 1e-7, equal_nan=True))

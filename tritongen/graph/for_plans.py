@@ -1,0 +1,65 @@
+"""The copy of a model that TensorRT builds from."""
+
+from pathlib import Path
+
+from tritongen.errors import BadInput
+from tritongen.files.cache import cached_folder
+from tritongen.files.digests import digest_of
+from tritongen.graph.source import MODEL_FILE, Source
+from tritongen.records.interface import Interface
+
+_PLAN_TYPES = {"FP32", "FP16", "BF16", "FP64", "INT32", "INT64", "INT8", "UINT8", "BOOL"}
+
+
+def check_for_plans(name: str, interface: Interface) -> None:
+    for tensor in interface.inputs + interface.outputs:
+        if tensor.datatype not in _PLAN_TYPES:
+            kind = "string" if tensor.datatype == "BYTES" else tensor.datatype
+            message = f"'{tensor.name}' is a {kind} tensor, which a TensorRT plan cannot take or give."
+            raise BadInput("unsupported-type", name, message, "Serve it with --backend onnxruntime.")
+    if interface.unstated:
+        first = interface.unstated[0]
+        raise BadInput(
+            "shape-needed",
+            name,
+            f"A plan serves only the sizes it was built for, and no range is given for the dynamic axes of "
+            f"{', '.join(map(repr, interface.unstated))}.",
+            f"Give the smallest, usual and largest shape, such as --shape {first}={interface.profiles[0][first]}.",
+        )
+
+
+def plan_source(source: Source, interface: Interface) -> Source:
+    """In the cache, under the name that jobs expect, and with no scalar for an input or an output.
+
+    Triton's TensorRT backend has no config for a tensor of rank 0. Clients send shape [1] either way.
+    """
+    scalars = [tensor.name for tensor in interface.inputs + interface.outputs if not tensor.shape]
+
+    def fill(folder: Path) -> None:
+        source.copy_to(folder)
+        if scalars:
+            _widen(folder / MODEL_FILE, scalars)
+
+    key = digest_of([source.digest, scalars])
+    return Source(source.location, cached_folder("models", key, fill) / MODEL_FILE, source.external, key)
+
+
+def _widen(path: Path, scalars: list[str]) -> None:
+    from onnx import TensorProto, helper
+
+    from tritongen.graph.onnx_file import graphs_of, load_model
+
+    model = load_model(path)
+    graph, inner = model.graph, {name: f"{name}__scalar" for name in scalars}
+    for node in (node for body in graphs_of(graph) for node in body.node):
+        for names in (node.input, node.output):
+            names[:] = [inner.get(name, name) for name in names]
+    for value in (value for value in [*graph.input, *graph.output] if value.name in inner):
+        is_input, name = value in graph.input, value.name
+        sizes = [] if is_input else [1]
+        graph.initializer.append(helper.make_tensor(f"{name}__shape", TensorProto.INT64, [len(sizes)], sizes))
+        source, target = (name, inner[name]) if is_input else (inner[name], name)
+        node = helper.make_node("Reshape", [source, f"{name}__shape"], [target], f"{name}__reshape")
+        graph.node.insert(0 if is_input else len(graph.node), node)
+        value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, [1]))
+    path.write_bytes(model.SerializeToString())

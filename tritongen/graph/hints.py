@@ -1,0 +1,159 @@
+"""What the graph says about its inputs beyond their shapes: table sizes, masks, channel counts.
+
+These are only the first things tried. Running the model decides.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+
+from tritongen.data.arrays import numpy_type
+from tritongen.datatypes import FLOATS
+from tritongen.graph.declared import Declared
+from tritongen.graph.onnx_file import graphs_of
+from tritongen.records.interface import Values
+
+_KEEP_VALUES = {
+    *("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Slice", "Split", "Expand", "Tile", "Pad", "Gather"),
+}
+_KEEP_SHAPE = {"Cast", "Identity", "Add", "Sub", "Mul", "Div", "Relu", "QuantizeLinear", "DequantizeLinear"}
+
+
+class Hints:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
+        self._constants: dict[str, onnx.TensorProto] = {}
+        for graph in graphs_of(model.graph):
+            self._constants |= {tensor.name: tensor for tensor in graph.initializer}
+            for node in graph.node:
+                for position, name in enumerate(node.input):
+                    self._readers[name].append((node, position))
+                if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+                    self._constants[node.output[0]] = node.attribute[0].t
+                elif node.op_type in _KEEP_SHAPE and len(node.input) in (1, 3) and node.input[0] in self._constants:
+                    self._constants[node.output[0]] = self._constants[node.input[0]]
+        self._outputs = {value.name for value in model.graph.output}
+
+    def is_unused(self, name: str) -> bool:
+        return not self._readers[name] and name not in self._outputs
+
+    def weight_sizes(self) -> list[int]:
+        return sorted({int(size) for tensor in self._constants.values() for size in tensor.dims})
+
+    def value_rules(self, inputs: Sequence[Declared]) -> list[dict[str, Values]]:
+        """Rules for all inputs, from the most varied values to the most cautious."""
+        ladders = {tensor.name: self._ladder(tensor) for tensor in inputs}
+        rules: list[dict[str, Values]] = []
+        for step in range(max(map(len, ladders.values()))):
+            rule = {name: ladder[min(step, len(ladder) - 1)] for name, ladder in ladders.items()}
+            if rule not in rules:
+                rules.append(rule)
+        return rules
+
+    def axis_sizes(self, tensor: Declared) -> dict[int, int]:
+        """Axes whose size a weight dictates, such as the channels that a convolution reads."""
+        sizes: dict[int, int] = {}
+        pending, seen = [(tensor.name, list(range(len(tensor.dims or ()))))], set()
+        while pending:
+            name, axes = pending.pop()
+            if name in seen or len(axes) < 2:
+                continue
+            seen.add(name)
+            for node, position in self._readers[name]:
+                weight = self._constants.get(node.input[1]) if position == 0 and len(node.input) > 1 else None
+                dims = list(weight.dims) if weight else []
+                if node.op_type == "Conv" and len(dims) > 2:
+                    sizes[axes[1]] = dims[1] * _attribute(node, "group", 1)
+                elif node.op_type == "MatMul" and len(dims) == 2:
+                    sizes[axes[-1]] = dims[0]
+                elif node.op_type == "Gemm" and len(dims) == 2 and not _attribute(node, "transA", 0):
+                    sizes[axes[1]] = dims[_attribute(node, "transB", 0)]
+                elif node.op_type == "Transpose":
+                    order = next((list(a.ints) for a in node.attribute), range(len(axes))[::-1])
+                    if sorted(order) == list(range(len(axes))):
+                        pending.append((node.output[0], [axes[axis] for axis in order]))
+                elif node.op_type in _KEEP_SHAPE:
+                    pending.append((node.output[0], axes))
+        return sizes
+
+    def _ladder(self, tensor: Declared) -> list[Values]:
+        if tensor.datatype == "BYTES":
+            return [Values(kind="text")]
+        ones, zeros = Values(kind="integers", low=1, high=1), Values(kind="integers", low=0, high=0)
+        bits = Values(kind="integers", low=0, high=1)
+        if tables := list(self._index_limits(tensor.name)):
+            low = max(0, *(low for low, _ in tables))
+            high = min(_largest(tensor.datatype), *(high for _, high in tables))
+            return [Values(kind="integers", low=low, high=max(low, high))] * 3 + [bits, ones, zeros]
+        if "mask" in tensor.name.lower():
+            # PyTorch's padding masks are true where a position is to be ignored.
+            if re.search(r"pad", tensor.name.lower()):
+                return [Values(kind="mask", low=1, high=0), Values(kind="mask"), zeros]
+            return [Values(kind="mask"), Values(kind="mask"), ones]
+        if tensor.datatype in FLOATS:
+            positive = Values(kind="uniform", low=0.05, high=0.95)
+            return [Values(kind="normal"), positive, Values(kind="uniform", low=1, high=2), positive]
+        if tensor.datatype == "BOOL":
+            return [bits, bits, bits, ones, zeros] if tensor.dims and tensor.dims != (1,) else [zeros, ones]
+        if re.search(r"(^|[\W_])len(gth)?s?($|[\W_])", tensor.name.lower()):
+            return [Values(kind="lengths")] * 3 + [ones]
+        if tensor.datatype in ("UINT8", "INT8"):
+            first = Values(kind="integers", low=0, high=_largest(tensor.datatype))
+        else:
+            first = Values(kind="integers", low=1, high=9)
+        return [first, first, Values(kind="integers", low=1, high=2), bits, ones, zeros]
+
+    def _index_limits(self, start: str) -> Iterator[tuple[int, int]]:
+        """The lowest and highest value for each table that `start` indexes, through reshapes and offsets."""
+        pending, seen = [(start, 0, 0)], set()
+        while pending:
+            name, least, most = pending.pop()
+            if name in seen:
+                continue
+            seen.add(name)
+            for node, position in self._readers[name]:
+                if (rows := self._table_rows(node, position)) is not None:
+                    yield -least, rows - 1 - most
+                elif node.op_type in ("Add", "Sub") and (position == 0 or node.op_type == "Add"):
+                    if (shift := self._small_constant(node.input[1 - position])) is not None:
+                        shift = shift if node.op_type == "Add" else [-value for value in shift]
+                        pending.append((node.output[0], least + min(shift), most + max(shift)))
+                elif (
+                    (position == 0 and node.op_type in _KEEP_VALUES)
+                    or (position > 0 and node.op_type == "Where")
+                    or node.op_type == "Concat"
+                ):
+                    pending += [(output, least, most) for output in node.output]
+
+    def _table_rows(self, node: onnx.NodeProto, position: int) -> int | None:
+        if node.op_type == "OneHot" and position == 0:
+            return (self._small_constant(node.input[1]) or [None])[0]
+        if node.op_type in ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized") and position == 1:
+            table, axis = self._constants.get(node.input[0]), _attribute(node, "axis", 0)
+        elif node.op_type == "EmbedLayerNormalization" and position < 2:
+            table, axis = self._constants.get(node.input[2 + 2 * position]), 0
+        else:
+            return None
+        return int(table.dims[axis]) if table and -len(table.dims) <= axis < len(table.dims) else None
+
+    def _small_constant(self, name: str) -> list[int] | None:
+        tensor = self._constants.get(name)
+        if tensor is None or tensor.data_location == tensor.EXTERNAL or not 0 < np.prod(tensor.dims) <= 4096:
+            return None
+        values = onnx.numpy_helper.to_array(tensor)
+        return [int(value) for value in values.flat] if values.dtype.kind in "iu" else None
+
+
+def _attribute(node: onnx.NodeProto, name: str, default: int) -> int:
+    return next((int(attribute.i) for attribute in node.attribute if attribute.name == name), default)
+
+
+def _largest(datatype: str) -> int:
+    """The largest whole number that the type holds exactly."""
+    dtype = numpy_type(datatype)
+    exact = {"BOOL": 1, "BF16": 256, "FP16": 2048, "FP32": 2**24, "FP64": 2**31}
+    return exact.get(datatype) or int(np.iinfo(dtype).max)

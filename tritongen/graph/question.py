@@ -1,0 +1,47 @@
+"""The way into this stage. Answers are cached, and a hit imports neither ONNX nor ONNX Runtime."""
+
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritongen import progress
+from tritongen.files.atomic import write_file
+from tritongen.files.cache import cache_dir
+from tritongen.files.digests import code_digest, digest_of, path_digest
+from tritongen.graph.source import Source
+from tritongen.records.interface import Interface, Profile
+from tritongen.targets.releases import Release
+
+
+@dataclass(frozen=True)
+class Question:
+    """How the user wants a model served."""
+
+    name: str
+    profiles: tuple[Profile, ...] = ()
+    max_batch_size: int | None = None
+    fix_graph: bool = False
+    data: Path | None = None
+    runtime: Release | None = None
+    """The release whose ONNX Runtime will load the file, if one will."""
+
+
+def interface_of(source: Source, question: Question) -> Interface:
+    key = digest_of(
+        [
+            source.digest,
+            repr(question),
+            path_digest(question.data) if question.data and question.data.exists() else None,
+            code_digest("graph", "data"),
+        ]
+    )
+    memo = cache_dir("interfaces") / f"{key}.json"
+    with suppress(OSError, ValueError):
+        return Interface.model_validate_json(memo.read_bytes())
+    from tritongen.graph.analysis import analyse
+
+    with progress.step(f"Probing the shapes and batching of {question.name}"):
+        interface = analyse(source, question)
+    write_file(memo, interface.model_dump_json())
+    return interface

@@ -1,0 +1,89 @@
+"""ONNX Runtime on the CPU: the reference that everything else is compared with."""
+
+import ctypes
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from tritongen.data.arrays import Array, Feed, numpy_type
+from tritongen.datatypes import DATATYPES
+from tritongen.errors import BadInput
+from tritongen.records.interface import Tensor
+
+_TYPES = {f"tensor({kind.onnxruntime})": name for name, kind in DATATYPES.items()}
+
+
+class RunError(Exception):
+    """The model rejected these inputs."""
+
+    def __init__(self, text: str) -> None:
+        node = re.search(r"while running (\w+) node\. Name:'(.*?)' Status Message: (.*)", text, re.DOTALL)
+        self.node = f"{node[1]} node '{node[2]}'" if node else None
+        super().__init__(f"{self.node}: {_plain(node[3])}" if node else _plain(text))
+
+
+class Session:
+    def __init__(self, model: Path | bytes, subject: str, *, optimize: bool = True) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        # Idle threads would spin, and take the cores from a server that is being measured.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_cpu_mem_arena = False
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model if isinstance(model, bytes) else str(model),
+                options,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
+            )
+        except Exception as error:  # ONNX Runtime's exceptions share no base class.
+            raise BadInput(
+                "onnx-unloadable",
+                subject,
+                f"ONNX Runtime {onnxruntime.__version__} cannot load it: {_plain(str(error))}",
+                "Export it again with standard operators, or upgrade onnxruntime.",
+            ) from error
+        self.inputs = tuple(map(_tensor, self._session.get_inputs()))
+        self.outputs = tuple(map(_tensor, self._session.get_outputs()))
+
+    def run(self, feed: Feed) -> Feed:
+        names = [tensor.name for tensor in self.outputs]
+        try:
+            if all(tensor.datatype != "BF16" for tensor in self.inputs + self.outputs):
+                return dict(zip(names, self._session.run(names, feed), strict=True))
+            values = self._session.run_with_ort_values(names, {n: _ort_value(a) for n, a in feed.items()})
+            return {t.name: _array(t, value) for t, value in zip(self.outputs, values, strict=True)}
+        except Exception as error:
+            raise RunError(str(error)) from error
+
+
+def _tensor(argument: Any) -> Tensor:
+    shape = tuple(size if isinstance(size, int) and size >= 0 else -1 for size in argument.shape)
+    return Tensor(name=argument.name, datatype=_TYPES.get(argument.type, argument.type), shape=shape)
+
+
+def _ort_value(array: Array) -> Any:
+    """ONNX Runtime converts no bfloat16 to or from NumPy, so it travels as raw memory."""
+    if array.dtype != numpy_type("BF16"):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+    bits = np.ascontiguousarray(array).view(np.uint16)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, DATATYPES["BF16"].onnx)
+
+
+def _array(tensor: Tensor, value: Any) -> Array:
+    if tensor.datatype != "BF16":
+        return np.asarray(value.numpy())
+    raw = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
+    return np.frombuffer(raw, numpy_type("BF16")).reshape(value.shape())
+
+
+def _plain(text: str) -> str:
+    """Without the status prefix and the C++ locations and signatures."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", text)
+    text = re.sub(r"\S*\.(?:cc|h):\d+ (?:[^()]{0,200}\(.*?\)(?: const)?(?: \[with .*?\])? |\w+ )", "", text)
+    return " ".join(text.split())[:400].rstrip(".") + "."

@@ -1,0 +1,125 @@
+"""A model's files on this machine, from a path or a URL, known by one digest.
+
+A model seen before is recognised without importing ONNX, which is most of an unchanged rebuild's time.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, urlsplit, urlunsplit
+
+from tritongen.errors import BadInput, Unavailable
+from tritongen.files.atomic import copy_file, write_file
+from tritongen.files.cache import cache_dir, cached_folder
+from tritongen.files.digests import digest_of, file_digest
+from tritongen.files.text import require_file
+from tritongen.files.urls import is_url, redact
+from tritongen.progress import log
+from tritongen.records.interface import GraphEdits
+
+MODEL_FILE = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str
+    """As the user would recognise it."""
+    path: Path
+    external: tuple[str, ...]
+    digest: str
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """By the names that a copy has."""
+        return {MODEL_FILE: self.path} | {name: self.path.parent / name for name in self.external}
+
+    def copy_to(self, folder: Path) -> None:
+        for name, path in self.files.items():
+            copy_file(path, folder / name)
+
+
+def open_source(location: str, sha256: str | None = None) -> Source:
+    url = location if is_url(location) else None
+    shown = redact(location) if url else location
+    path = _fetch(url, MODEL_FILE, _download_folder(url), sha256) if url else Path(location)
+    require_file(path, "an ONNX model")
+    digest = file_digest(path)
+    if sha256 and digest != sha256:
+        if url:
+            path.unlink()
+        message = f"Its SHA-256 is {digest}, not the expected {sha256}."
+        raise BadInput("sha256-mismatch", shown, message, "Check the source, or update `sha256`.")
+    needed = _external_files(path, digest, shown)
+    if MODEL_FILE in needed:
+        message = f"Its external data is in a file named {MODEL_FILE}, the name Triton needs for the graph."
+        raise BadInput("onnx-invalid", shown, message, "Save the model with another name for its data.")
+    if needed:
+        from tritongen.graph.onnx_file import check_external_files
+
+        for name in needed if url else ():
+            _fetch(_sibling(location, name), name, path.parent, None)
+        check_external_files(path, needed)
+        digest = digest_of([digest, {name: file_digest(path.parent / name) for name in needed}])
+    return Source(shown, path, tuple(needed), digest)
+
+
+def edited(source: Source, edits: GraphEdits) -> Source:
+    """A cached copy of `source` with `edits` made; `source` itself where there are none."""
+    if edits == GraphEdits():
+        return source
+
+    def fill(folder: Path) -> None:
+        from tritongen.graph.declared import redeclare
+
+        source.copy_to(folder)
+        redeclare(folder / MODEL_FILE, edits)
+
+    key = digest_of([source.digest, edits.model_dump()])
+    return Source(source.location, cached_folder("models", key, fill) / MODEL_FILE, source.external, key)
+
+
+def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:
+    memo = cache_dir("graphs") / f"{digest}.json"
+    with suppress(OSError, ValueError):
+        return dict(json.loads(memo.read_text()))
+    from tritongen.graph.onnx_file import external_files, load_model
+
+    try:
+        needed = external_files(load_model(path), shown)
+    except BadInput as error:
+        if not is_url(shown):
+            raise
+        path.unlink()  # Otherwise a bad download would be served from the cache for ever.
+        raise BadInput(error.finding.code, shown, error.finding.message, error.finding.remedy) from error
+    write_file(memo, json.dumps(needed))
+    return needed
+
+
+def _download_folder(url: str) -> Path:
+    return cache_dir("downloads", digest_of(url)[:32])
+
+
+def _sibling(url: str, name: str) -> str:
+    parts = urlsplit(url)
+    return urlunsplit(parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(name)}"))
+
+
+def _fetch(url: str, name: str, folder: Path, sha256: str | None) -> Path:
+    """A pinned file is never fetched twice. Any other is revalidated, where the server gave an ETag."""
+    from filelock import FileLock
+
+    from tritongen.files.download import download
+
+    path, tag = folder / name, folder.with_name(f"{folder.name}.{digest_of(name)[:8]}.etag")
+    with FileLock(f"{folder}.lock"):
+        etag = tag.read_text() if tag.exists() and path.exists() and not sha256 else None
+        if path.exists() and (file_digest(path) == sha256 if sha256 else not etag):
+            return path
+        try:
+            write_file(tag, download(url, path, etag) or "")
+        except Unavailable:
+            if not etag:
+                raise
+            log.warning("%s cannot be reached; using the copy downloaded earlier.", redact(url))
+    return path

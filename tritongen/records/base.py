@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from tritongen.errors import BadInput
+from tritongen.files.text import read_text
+
+FORMAT_VERSION = 1
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Backend = Annotated[Literal["onnxruntime", "tensorrt", "tensorrt_rtx"], AnyCase]
+Precision = Annotated[Literal["fp32", "fp16", "bf16", "int8", "fp8"], AnyCase]
+Shape = tuple[int, ...]
+
+
+class Part(BaseModel):
+    """A piece of a record."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        defer_build=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+    )
+
+
+class Choice(Part):
+    """A piece that users write in a spec, where an unknown key is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Record(Part):
+    """A whole file."""
+
+    format_version: int = Field(default=FORMAT_VERSION, alias="schema")
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        remedy = "Restore the file, or make it again with tritongen."
+        try:
+            content = json.loads(read_text(path, "a tritongen record"))
+            version = content.get("schema") if isinstance(content, dict) else None
+            if not isinstance(version, int):
+                raise BadInput("record-invalid", path, "This is not a tritongen record.", remedy)
+            if version > FORMAT_VERSION:
+                message = f"It has format version {version}; this tritongen reads up to {FORMAT_VERSION}."
+                raise BadInput("record-too-new", path, message, "Upgrade tritongen.")
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            message = f"The record is damaged at '{'.'.join(map(str, first['loc']))}': {first['msg']}."
+            raise BadInput("record-invalid", path, message, remedy) from error
+        except (ValueError, RecursionError) as error:
+            raise BadInput("record-invalid", path, f"This is not valid JSON: {error}.", remedy) from error

@@ -1,0 +1,101 @@
+"""The records inside a repository: one for each model folder, and one beside each plan."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, StringConstraints
+
+from tritongen.records.base import Backend, Part, Precision, Record
+from tritongen.records.checks import Tolerance
+from tritongen.records.interface import Interface, Profile, Tensor
+
+MODEL_RECORD = "tritongen.json"
+
+
+def _inside(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or path.startswith("/") or ".." in parts:
+        raise ValueError(f"'{path}' is not a path inside the model's folder")
+    return path
+
+
+def valid_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,127}", name) or ".." in name:
+        raise ValueError(
+            f"'{name}' cannot name a model: use up to 128 letters, digits, '_', '-', '+' and single dots, "
+            "starting with a letter or a digit"
+        )
+    return name
+
+
+InsidePath = Annotated[str, AfterValidator(_inside)]
+Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+Name = Annotated[str, AfterValidator(valid_name)]
+
+
+class FileRef(Part):
+    """An input of the build. The digest identifies it; the location only helps to find it again."""
+
+    location: str
+    """A URL without credentials, or a path relative to the model's folder."""
+    digest: Digest
+
+
+class Toolchain(Part):
+    """The TensorRT that built a plan, and so the only one that loads it."""
+
+    library: Literal["tensorrt", "tensorrt_rtx"]
+    version: str
+    builder: Literal["api", "trtexec"] = "api"
+    image: str | None = None
+
+
+class PlanRecord(Record):
+    kind: Literal["plan"] = "plan"
+    arch: str
+    precision: Precision
+    file: InsidePath
+    digest: str
+    key: str
+    """The digest of everything that went into the plan."""
+    toolchain: Toolchain
+    gpu: str | None = None
+    """The GPU it was built on; TensorRT-RTX needs none."""
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    profiles: tuple[Profile, ...]
+    options: dict[str, Any] = {}
+    server_flags: tuple[str, ...] = ()
+    build_seconds: float
+
+
+class ModelRecord(Record):
+    """Everything that config.pbtxt is rendered from."""
+
+    kind: Literal["model"] = "model"
+    name: Name
+    """The Triton model's name."""
+    model: str
+    """The name in the spec, which its variants share."""
+    version: int
+    backend: Backend
+    precision: Precision
+    triton: str | None = None
+    image: str | None = None
+    source: FileRef
+    interface: Interface
+    recipe: str
+    """The digest of what all plans of the model share. Plans of equal recipes can be merged."""
+    plans: tuple[PlanRecord, ...] = ()
+    labels: dict[str, InsidePath] = {}
+    """Output name to label file."""
+    instances: int | None = None
+    warmup: bool = False
+    config: dict[str, Any] = {}
+    """Fields passed through from the spec."""
+    data: FileRef | None = None
+    tolerance: Tolerance = Tolerance()
+    concurrency: tuple[int, ...] = ()
+    files: dict[InsidePath, str] = {}
+    """The digest of each file that tritongen wrote in the folder."""

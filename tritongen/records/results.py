@@ -1,0 +1,139 @@
+"""What one command did and measured. `--format json` prints this record."""
+
+import platform
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import Field
+
+from tritongen.findings import Finding
+from tritongen.records.base import Backend, Part, Precision, Record
+from tritongen.records.interface import Tensor
+from tritongen.version import __version__
+
+Status = Literal["passed", "failed", "inconclusive", "not run"]
+
+
+class Build(Part):
+    """One cell of the build matrix."""
+
+    name: str
+    model: str
+    backend: Backend
+    precision: Precision
+    triton: str | None = None
+    arch: str | None = None
+    status: Literal["built", "cached", "failed", "not run", "to build"]
+    detail: str = ""
+    seconds: float = 0
+    command: str | None = None
+
+
+class ServedModel(Part):
+    """What a client sends and receives."""
+
+    name: str
+    max_batch_size: int
+    batching: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+class ServerInfo(Part):
+    kind: Literal["embedded", "docker", "binary", "url"]
+    version: str
+    detail: str = ""
+    """The image, path or address, or the embedded server's runtime."""
+
+
+class Evidence(Part):
+    """Which artifact ran, and where."""
+
+    model: str
+    source_model: str | None = None
+    backend: str
+    precision: Precision | None = None
+    triton: str | None = None
+    tensorrt: str | None = None
+    arch: str | None = None
+    device: str | None = None
+    """'cpu', a GPU's name, or 'gpu' where a remote server does not say which."""
+    server: ServerInfo | None = None
+    artifact_digest: str | None = None
+    samples_digest: str | None = None
+    load_seconds: float | None = None
+
+
+class OutputScore(Part):
+    """One output against the reference: the worst row, beside its limit."""
+
+    output: str
+    passed: bool
+    error: float | None = None
+    max_error: float | None = None
+    cosine: float | None = None
+    min_cosine: float | None = None
+    agreement: float | None = None
+    min_agreement: float | None = None
+    fault: str | None = None
+    """A difference that no tolerance covers, such as a wrong shape."""
+
+
+class Check(Part):
+    name: str
+    status: Status
+    detail: str = ""
+    samples: int = 0
+    outputs: tuple[OutputScore, ...] = ()
+
+
+class Validation(Evidence):
+    status: Status
+    detail: str = ""
+    checks: tuple[Check, ...] = ()
+
+
+class Latency(Part):
+    mean: float
+    p50: float
+    p90: float
+    p95: float
+    p99: float
+    max: float
+
+
+class Measurement(Evidence):
+    protocol: Literal["grpc", "http"]
+    concurrency: int
+    batch_size: int
+    shapes: dict[str, tuple[int, ...]] = {}
+    throughput: float
+    """Samples a second."""
+    latency_ms: Latency
+    requests: int
+    errors: int
+    seconds: float
+
+
+class Results(Record):
+    kind: Literal["results"] = "results"
+    command: str
+    tritongen: str = __version__
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    host: str = Field(default_factory=platform.node)
+    exit_code: int = 0
+    repository: str | None = None
+    path: str | None = None
+    """The file that the command wrote: these results, or the spec of `init`."""
+    findings: tuple[Finding, ...] = ()
+    models: tuple[ServedModel, ...] = ()
+    builds: tuple[Build, ...] = ()
+    validations: tuple[Validation, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
+
+    def updated(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)

@@ -1,0 +1,131 @@
+"""config.pbtxt, as a pure function of a model's record."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tritongen import pbtxt, templating
+from tritongen.datatypes import to_config
+from tritongen.errors import BadInput, Failed, suggest
+from tritongen.records.interface import Tensor
+from tritongen.records.model import ModelRecord
+from tritongen.targets.arch import config_key
+
+_SELECTS_BACKEND = {
+    "onnxruntime": {"platform": "onnxruntime_onnx"},
+    "tensorrt": {"platform": "tensorrt_plan"},
+    "tensorrt_rtx": {"backend": "tensorrt_rtx"},
+}
+
+
+def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """Inputs and outputs. A plan may narrow a type or drop an input, and all plans must agree."""
+    if not record.plans:
+        return record.interface.inputs, record.interface.outputs
+    first = record.plans[0]
+    for plan in record.plans[1:]:
+        if differing := {*first.inputs, *first.outputs} ^ {*plan.inputs, *plan.outputs}:
+            names = ", ".join(sorted({f"'{tensor.name}'" for tensor in differing}))
+            message = f"The plans for {first.arch} and {plan.arch} differ in {names}, so no one config fits both."
+            raise Failed("plans-disagree", record.name, message, "Serve them as separate models.")
+    return first.inputs, first.outputs
+
+
+def wire_shape(tensor: Tensor, batching: bool) -> tuple[int, ...]:
+    """As clients send it. Triton's dims cannot be empty, so a scalar, or one value a row, gains an axis."""
+    return (*tensor.shape, 1) if len(tensor.shape) == int(batching) else tensor.shape
+
+
+def warmup_file(index: int) -> str:
+    return f"input_{index}"
+
+
+def warms_up(record: ModelRecord) -> bool:
+    """Not where the spec takes over what a generated sample depends on."""
+    taken_over = {"input", "sequence_batching", "model_warmup"} & record.config.keys()
+    return record.warmup and bool(record.interface.values) and not taken_over
+
+
+def model_config(record: ModelRecord) -> pbtxt.Config:
+    size = record.interface.max_batch_size
+    inputs, outputs = served_tensors(record)
+    fields: dict[str, Any] = {
+        "name": record.name,
+        **_SELECTS_BACKEND[record.backend],
+        "max_batch_size": size,
+        "input": [_tensor(tensor, size > 0) for tensor in inputs],
+        "output": [_tensor(tensor, size > 0) | {"label_filename": record.labels.get(tensor.name)} for tensor in outputs],
+        "cc_model_filenames": {config_key(plan.arch): plan.file for plan in record.plans},
+    }
+    if size > 1 and "sequence_batching" not in record.config:
+        fields["dynamic_batching"] = {}
+    if record.plans or record.instances:
+        fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]
+    if warms_up(record):
+        fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, size or 1})]
+    for key, value in record.config.items():
+        fields[key] = _merged_tensors(record, key, fields[key], value) if key in ("input", "output") else value
+    if fields["name"] != record.name:
+        message = f"`config` names it '{fields['name']}', but Triton needs the folder's name."
+        raise BadInput("spec-invalid", record.name, message, "Set `name` on the model instead.")
+    return pbtxt.from_mapping(fields)
+
+
+def render(config: pbtxt.Config, batching: str) -> str:
+    """Parsed back before it is returned, so that no name can have changed its meaning."""
+    blocks = []
+    for field, _ in config.ListFields():
+        if field.name not in ("name", "platform", "backend", "max_batch_size", "input", "output"):
+            blocks.append("\n".join(_lines(config, keep={field.name})))
+    tensors = {
+        role: [
+            {"name": tensor.name, "lines": _lines(tensor, keep=set(tensor.DESCRIPTOR.fields_by_name) - {"name"})}
+            for tensor in getattr(config, role[:-1])
+        ]
+        for role in ("inputs", "outputs")
+    }
+    text = templating.render("config.pbtxt.j2", config=config, batching=batching, blocks=blocks, **tensors)
+    if pbtxt.parse(text) != config:
+        raise AssertionError(f"The rendered config of '{config.name}' does not parse back to itself:\n{text}")
+    return text
+
+
+def _lines(message: pbtxt.Config, keep: set[str]) -> list[str]:
+    part = type(message)()
+    part.CopyFrom(message)
+    for name in part.DESCRIPTOR.fields_by_name.keys() - keep:
+        part.ClearField(name)
+    return pbtxt.to_text(part).rstrip("\n").split("\n") if part.ListFields() else []
+
+
+def _tensor(tensor: Tensor, batching: bool) -> dict[str, Any]:
+    dims = list(wire_shape(tensor, batching)[batching:])
+    fields: dict[str, Any] = {"name": tensor.name, "data_type": to_config(tensor.datatype), "dims": dims}
+    return fields | ({"reshape": {"shape": []}} if batching and len(tensor.shape) == 1 else {})
+
+
+def _warmup(record: ModelRecord, inputs: Sequence[Tensor], rows: int) -> dict[str, Any]:
+    batching = record.interface.max_batch_size > 0
+    entries = {
+        tensor.name: {
+            "data_type": to_config(tensor.datatype),
+            "dims": list(record.interface.profiles[0][tensor.name].opt[batching:]) or [1],
+            "input_data_file": warmup_file(index),
+        }
+        for index, tensor in enumerate(inputs)
+    }
+    return {"name": f"batch_{rows}", "batch_size": rows, "inputs": entries}
+
+
+def _merged_tensors(
+    record: ModelRecord, role: str, generated: list[dict[str, Any]], given: list[dict[str, Any]] | None
+) -> list[dict[str, Any]]:
+    if given is None:
+        return []
+    merged = {tensor["name"]: tensor for tensor in generated}
+    for tensor in given:
+        name = tensor.get("name", "")
+        if name not in merged and not tensor.get("optional"):
+            message = f"`config` sets the {role} '{name}', which the model does not have."
+            raise BadInput("spec-invalid", record.name, message, suggest(name, merged))
+        merged[name] = merged.get(name, {}) | tensor
+    return list(merged.values())

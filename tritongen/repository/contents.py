@@ -1,0 +1,57 @@
+"""The small files of a model's folder: labels and warm-up samples."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tritongen.data.labels import read_class_names
+from tritongen.datatypes import FLOATS
+from tritongen.errors import BadInput, suggest
+from tritongen.records.interface import Interface
+from tritongen.records.model import ModelRecord
+from tritongen.repository.config import served_tensors, warms_up, warmup_file
+
+Contents = dict[str, Path | bytes]
+"""By path inside the model's folder: a file to copy, or the bytes to write."""
+
+
+def label_files(
+    name: str, interface: Interface, labels: Path | Mapping[str, Path] | None
+) -> tuple[dict[str, str], Contents]:
+    """Which file labels which output, and the files, cleaned of what Triton would take for part of a name."""
+    outputs = {tensor.name: tensor for tensor in interface.outputs}
+    if isinstance(labels, Path):
+        count = len(read_class_names(labels))
+        fitting = [n for n, t in outputs.items() if t.shape[-1:] == (count,) and t.datatype in FLOATS]
+        fitting = list(outputs) if len(outputs) == 1 else fitting
+        if not fitting:
+            message = f"It has {count} names, and no output of {name} has that many classes."
+            raise BadInput("labels-invalid", labels, message, "Under `labels`, map the output's name to the file.")
+        labels = dict.fromkeys(fitting, labels)
+    chosen: dict[str, str] = {}
+    contents: Contents = {}
+    for index, (output, path) in enumerate((labels or {}).items()):
+        if output not in outputs:
+            message = f"Labels are given for '{output}', which is not an output."
+            raise BadInput("labels-invalid", name, message, suggest(output, outputs))
+        names, classes = read_class_names(path), outputs[output].shape[-1:]
+        if outputs[output].datatype in FLOATS and classes > (1,) and classes != (len(names),):
+            message = f"It has {len(names)} names, but output '{output}' has {classes[0]} classes."
+            raise BadInput("labels-invalid", path, message, "Give one name a line, with no title or header.")
+        chosen[output] = f"labels_{index}.txt" if index else "labels.txt"
+        contents[chosen[output]] = "".join(f"{line}\n" for line in names).encode()
+    return chosen, contents
+
+
+def warmup_files(record: ModelRecord) -> Contents:
+    """Generated, because zeros are not valid for every model, and the user's data should not ship."""
+    if not warms_up(record):
+        return {}
+    from tritongen.data.arrays import to_bytes
+    from tritongen.data.generate import generate
+
+    interface, inputs = record.interface, served_tensors(record)[0]
+    shapes = {name: sizes.opt for name, sizes in interface.profiles[0].items()}
+    if interface.max_batch_size:
+        shapes = {name: (1, *shape[1:]) for name, shape in shapes.items()}
+    feed = generate(inputs, interface.values, shapes, seed=0)
+    return {f"warmup/{warmup_file(index)}": to_bytes(feed[tensor.name]) for index, tensor in enumerate(inputs)}

@@ -1,0 +1,73 @@
+"""The models of a repository, ours or not, as the commands that serve it need them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf.text_format import ParseError
+
+from tritongen import pbtxt
+from tritongen.errors import BadInput, suggest
+from tritongen.records.model import ModelRecord
+from tritongen.repository.store import CONFIG, read_record
+
+_BACKEND_OF_PLATFORM = {"onnxruntime_onnx": "onnxruntime", "tensorrt_plan": "tensorrt", "ensemble": "ensemble"}
+_BACKEND_OF_FILE = {"model.plan": "tensorrt", "model.onnx": "onnxruntime", "model.pt": "pytorch", "model.py": "python"}
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    folder: Path
+    record: ModelRecord | None
+    config: pbtxt.Config
+    """As written; empty where it is absent or does not parse, which is Triton's to report."""
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def version_folder(self) -> Path:
+        versions = [int(path.name) for path in self.folder.iterdir() if path.name.isdecimal() and path.is_dir()]
+        return self.folder / str(self.record.version if self.record else max(versions, default=1))
+
+    @property
+    def backend(self) -> str:
+        by_file = (backend for name, backend in _BACKEND_OF_FILE.items() if (self.version_folder / name).exists())
+        return str(self.config.backend or _BACKEND_OF_PLATFORM.get(self.config.platform) or next(by_file, "unknown"))
+
+    @property
+    def has_plans(self) -> bool:
+        return self.backend in ("tensorrt", "tensorrt_rtx")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.has_plans or any(group.kind == group.KIND_GPU for group in self.config.instance_group)
+
+    @property
+    def onnx_file(self) -> Path:
+        path = self.version_folder / (self.config.default_model_filename or "model.onnx")
+        return path / "model.onnx" if path.is_dir() else path
+
+
+def list_models(repository: Path, names: Sequence[str] = ()) -> list[StoredModel]:
+    if not repository.is_dir():
+        remedy = "Give the folder that `tritongen build -o` wrote."
+        raise BadInput("repository-missing", repository, "There is no such model repository.", remedy)
+    if (repository / CONFIG).is_file():
+        message = "This is one model's folder, not a repository."
+        raise BadInput("repository-missing", repository, message, f"Give {repository.absolute().parent}.")
+    folders = {path.name: path for path in sorted(repository.iterdir()) if path.is_dir() and path.name[0] != "."}
+    if not folders:
+        raise BadInput("repository-empty", repository, "It holds no models.", "Write one with `tritongen build`.")
+    for name in (name for name in names if name not in folders):
+        raise BadInput("model-missing", repository, f"It has no model '{name}'.", suggest(name, folders))
+    return [_stored(folders[name]) for name in names or folders]
+
+
+def _stored(folder: Path) -> StoredModel:
+    config = pbtxt.schema.ModelConfig()
+    with suppress(OSError, ValueError, ParseError):
+        config = pbtxt.parse((folder / CONFIG).read_text(encoding="utf-8"), allow_unknown=True)
+    return StoredModel(folder, read_record(folder), config)

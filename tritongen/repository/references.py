@@ -1,0 +1,47 @@
+"""How a record points at the inputs of its build, and how those are found again."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tritongen.errors import TritongenError
+from tritongen.files.atomic import write_file
+from tritongen.files.cache import cache_dir
+from tritongen.files.digests import path_digest
+from tritongen.files.urls import is_url
+from tritongen.graph.source import Source, open_source
+from tritongen.records.model import FileRef
+
+
+def refer(location: str, path: Path, digest: str, folder: Path) -> FileRef:
+    """Relative, so that a checkout can move. The cache remembers the full path, so that a repository can."""
+    write_file(cache_dir("locations") / digest, os.fsencode(path.absolute()))
+    relative = location if is_url(location) else os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+    return FileRef(location=relative, digest=digest)
+
+
+def moved(reference: FileRef, old_folder: Path, new_folder: Path) -> FileRef:
+    if is_url(reference.location):
+        return reference
+    target = os.path.normpath(old_folder.resolve() / reference.location)
+    return FileRef(location=os.path.relpath(target, new_folder.resolve()), digest=reference.digest)
+
+
+def find_source(reference: FileRef, folder: Path, *also: Path) -> Source | None:
+    places = [str(path) for path in (*_paths(reference, folder), *also) if path.is_file()]
+    for place in places + ([reference.location] if is_url(reference.location) else []):
+        with suppress(TritongenError):
+            if (source := open_source(place)).digest == reference.digest:
+                return source
+    return None
+
+
+def find_file(reference: FileRef, folder: Path) -> Path | None:
+    return next((p for p in _paths(reference, folder) if p.exists() and path_digest(p) == reference.digest), None)
+
+
+def _paths(reference: FileRef, folder: Path) -> list[Path]:
+    paths = [] if is_url(reference.location) else [Path(os.path.normpath(folder.resolve() / reference.location))]
+    with suppress(OSError):
+        paths.append(Path(os.fsdecode((cache_dir("locations") / reference.digest).read_bytes())))
+    return paths

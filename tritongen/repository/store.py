@@ -1,0 +1,158 @@
+"""Puts model folders into a repository, so that it is whole at every moment and only ours are touched."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritongen.errors import BadInput
+from tritongen.files.atomic import copy_file, exchange
+from tritongen.files.digests import file_digest
+from tritongen.findings import Finding
+from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.repository.config import model_config, render
+from tritongen.repository.contents import Contents
+
+CONFIG = "config.pbtxt"
+
+
+def read_record(folder: Path) -> ModelRecord | None:
+    return ModelRecord.load(folder / MODEL_RECORD) if (folder / MODEL_RECORD).is_file() else None
+
+
+def check_writable(repository: Path, name: str) -> None:
+    blocker = next((p for p in [repository, *repository.parents] if p.exists() and not p.is_dir()), None)
+    if blocker:
+        raise BadInput("output-invalid", blocker, "This is a file, not a folder.", "Choose another -o.")
+    folder = repository / name
+    is_ours = folder.is_dir() and ((folder / MODEL_RECORD).is_file() or not any(folder.iterdir()))
+    if folder.is_symlink() or (folder.exists() and not is_ours):
+        message = "This exists, and tritongen did not write it, so it will not be replaced."
+        raise BadInput("folder-not-ours", folder, message, "Choose another --name or -o, or move it away.")
+
+
+def altered_files(folder: Path, record: ModelRecord) -> list[str]:
+    files = record.files.items()
+    return [name for name, digest in files if not (folder / name).is_file() or file_digest(folder / name) != digest]
+
+
+@dataclass(frozen=True)
+class Store:
+    """A repository that this process has locked."""
+
+    root: Path
+    staging: Path
+
+    def install(self, record: ModelRecord, contents: Contents) -> tuple[ModelRecord, list[Finding]]:
+        check_writable(self.root, record.name)
+        folder, previous = self.root / record.name, read_record(self.root / record.name)
+        contents = contents | {CONFIG: render(model_config(record), record.interface.batching).encode()}
+        record = record.model_copy(update={"files": {name: _digest(contents[name]) for name in sorted(contents)}})
+        altered = altered_files(folder, previous) if previous else []
+        if previous == record and not altered:
+            return record, []
+        staged = self.staging / "new" / record.name
+        for name, content in (contents | {MODEL_RECORD: record.to_json().encode()}).items():
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes):
+                (staged / name).write_bytes(content)
+            else:
+                copy_file(content, staged / name)
+        findings = _carry_over(folder, staged, previous, record, altered) if previous else []
+        _flush(staged)
+        self._swap(staged, folder)
+        return record, findings
+
+    def _swap(self, staged: Path, folder: Path) -> None:
+        if not folder.exists():
+            staged.rename(folder)
+        elif not exchange(staged, folder):
+            aside = self.staging / "old" / folder.name
+            aside.parent.mkdir(exist_ok=True)
+            folder.rename(aside)
+            staged.rename(folder)
+
+    def tidy(self) -> None:
+        """Also finishes a swap in two steps that was killed between them."""
+        for aside in (self.staging / "old").glob("*"):
+            if not (self.root / aside.name).exists():
+                aside.rename(self.root / aside.name)
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+
+@contextmanager
+def locked(repository: Path) -> Iterator[Store]:
+    """The lock is on the directory itself, and staging is beside it: Triton takes any folder inside for a model."""
+    is_new = not repository.exists()
+    repository.mkdir(parents=True, exist_ok=True)
+    root = repository.resolve()
+    beside = os.access(root.parent, os.W_OK) and not _is_mount(root)
+    store = Store(root, (root.parent if beside else root) / f".{root.name}.staging")
+    descriptor = os.open(root, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        root.mkdir(exist_ok=True)
+        store.tidy()
+        yield store
+    finally:
+        store.tidy()
+        if is_new:
+            with suppress(OSError):
+                root.rmdir()  # Only if nothing was installed.
+        os.close(descriptor)
+
+
+def _is_mount(path: Path) -> bool:
+    """A rename cannot cross a bind mount either, which `Path.is_mount` does not see."""
+    with suppress(OSError):
+        points = {line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()}
+        return str(path).replace(" ", "\\040") in points
+    return path.is_mount()
+
+
+def _digest(content: Path | bytes) -> str:
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else file_digest(content)
+
+
+def _carry_over(
+    folder: Path, staged: Path, previous: ModelRecord, record: ModelRecord, altered: list[str]
+) -> list[Finding]:
+    """Other versions and the user's own files stay. So does an edited config or label file, under a new name."""
+    findings = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file()):
+        name = path.relative_to(folder).as_posix()
+        version = name.partition("/")[0]
+        is_superseded = name in previous.files and not (version.isdecimal() and int(version) != record.version)
+        if name == MODEL_RECORD or (is_superseded and not (name in altered and "/" not in name)):
+            continue
+        target = staged / name
+        if is_superseded or target.exists():
+            if target.is_file() and file_digest(target) == file_digest(path):
+                continue
+            if version.isdecimal() and int(version) != previous.version:
+                continue  # An earlier build of the version that is being written again.
+            target = staged / f"{name.replace('/', '_')}.edited-{file_digest(path)[:8]}"
+            message = f"{name} was changed by hand, and is now kept as {target.name}."
+            remedy = "Put the change in the spec, so that every build has it."
+            findings.append(Finding("edit-set-aside", "warning", record.name, message, remedy))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(path, target, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(path, target, follow_symlinks=False)
+    return findings
+
+
+def _flush(folder: Path) -> None:
+    """So that a power cut cannot leave the new names with no content."""
+    for path in [*folder.rglob("*"), folder]:
+        if not path.is_symlink():
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,148 @@
+"""tritonclient over gRPC or HTTP behind one interface, with errors that say when the server has died."""
+
+import importlib
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Self
+
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from tritongen import pbtxt
+from tritongen.data.arrays import Feed
+from tritongen.errors import Failed
+from tritongen.server.endpoint import Endpoint
+from tritongen.server.logs import plain_error
+
+REQUEST_TIMEOUT_S = 120.0
+LOAD_TIMEOUT_S = 1800.0
+
+
+class RequestFailed(Failed):
+    """The server is alive, but refused this request or did not answer it."""
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, protocol: str | None = None) -> None:
+        self.endpoint = endpoint
+        self.protocol = protocol or endpoint.protocols[0]
+        self._api: Any = importlib.import_module(f"tritonclient.{self.protocol}")
+        self._options: dict[str, Any] = {"headers": dict(endpoint.headers)}
+        ca_cert = str(endpoint.ca_cert) if endpoint.ca_cert else None
+        if self.protocol == "grpc":
+            self._options["client_timeout"] = REQUEST_TIMEOUT_S
+            # A proxy from the environment is never the way to a server that tritongen started.
+            direct = [("grpc.enable_http_proxy", 0)] if endpoint.info.kind != "url" else []
+            sizes = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
+            self._client = self._api.InferenceServerClient(
+                endpoint.grpc, ssl=endpoint.tls, root_certificates=ca_cert, channel_args=sizes + direct
+            )
+        else:
+            import gevent.ssl
+
+            self._client = self._api.InferenceServerClient(
+                endpoint.http,
+                connection_timeout=10,
+                network_timeout=REQUEST_TIMEOUT_S,
+                ssl=endpoint.tls,
+                ssl_context_factory=(lambda **_: gevent.ssl.create_default_context(cafile=ca_cert)),
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def metadata(self) -> dict[str, Any]:
+        with self._asking("Triton"):
+            return self._json(self._client.get_server_metadata)
+
+    def is_ready(self, model: str, version: str = "") -> bool:
+        with suppress(RequestFailed), self._asking(model):
+            return bool(self._client.is_model_ready(model, version, **self._options))
+        return False
+
+    def config(self, model: str, version: str = "") -> pbtxt.Config:
+        """As the server completed it."""
+        with self._asking(model):
+            fields = self._json(self._client.get_model_config, model, version)
+        return pbtxt.from_mapping(fields.get("config", fields), allow_unknown=True)
+
+    def statistics(self, model: str, version: str = "") -> dict[str, Any]:
+        with self._asking(model):
+            return dict(self._json(self._client.get_inference_statistics, model, version)["model_stats"][-1])
+
+    def load(self, model: str, config: str | None = None) -> float:
+        """Returns the seconds that it took. `config` is JSON that stands in for the model's own."""
+        started = time.monotonic()
+        options = self._options | ({"client_timeout": LOAD_TIMEOUT_S} if self.protocol == "grpc" else {})
+        with self._asking(model):
+            self._client.load_model(model, config=config, **options)
+        return time.monotonic() - started
+
+    def unload(self, model: str) -> None:
+        with self._asking(model):
+            self._client.unload_model(model, unload_dependents=True, **self._options)
+
+    def infer(self, model: str, version: str, feed: Feed) -> Feed:
+        with self._asking(model):
+            return self._outputs(self._client.infer(model, self._inputs(feed), version, **self._options))
+
+    def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed]) -> list[Feed]:
+        """All requests are in flight together, so that the server can batch them."""
+        if self.protocol == "http":
+            with ThreadPoolExecutor(len(feeds)) as pool:
+                return list(pool.map(partial(self._infer_apart, model, version), feeds))
+        replies: list[Future[Any]] = [Future() for _ in feeds]
+        with self._asking(model):
+            for inputs, reply in zip([self._inputs(feed) for feed in feeds], replies, strict=True):
+                self._client.async_infer(model, inputs, partial(_settle, reply), version, **self._options)
+            return [self._outputs(reply.result()) for reply in replies]
+
+    def _infer_apart(self, model: str, version: str, feed: Feed) -> Feed:
+        with Client(self.endpoint, self.protocol) as client:  # The HTTP client belongs to one thread.
+            return client.infer(model, version, feed)
+
+    def _inputs(self, feed: Feed) -> list[Any]:
+        inputs = []
+        for name, array in feed.items():
+            inputs.append(self._api.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
+            inputs[-1].set_data_from_numpy(array)
+        return inputs
+
+    def _outputs(self, result: Any) -> Feed:
+        response = result.get_response()
+        if self.protocol == "grpc":
+            return {output.name: result.as_numpy(output.name) for output in response.outputs}
+        return {output["name"]: result.as_numpy(output["name"]) for output in response["outputs"]}
+
+    def _json(self, method: Any, *arguments: str) -> dict[str, Any]:
+        return dict(method(*arguments, **self._options, **({"as_json": True} if self.protocol == "grpc" else {})))
+
+    @contextmanager
+    def _asking(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, InferenceServerException | OSError) and "http" not in type(error).__module__:
+                raise
+            answered = isinstance(error, InferenceServerException) and "UNAVAILABLE" not in str(error.status())
+            if not answered:
+                time.sleep(0.2)  # The connection breaks a moment before the process can be seen to have ended.
+            if ending := self.endpoint.ending():
+                raise Failed("server-died", subject, f"Triton {ending}", "Check its memory and the model.") from error
+            text = error.message() if isinstance(error, InferenceServerException) else str(error)
+            if "Deadline Exceeded" in text or isinstance(error, TimeoutError):
+                message = f"Triton gave no answer within {REQUEST_TIMEOUT_S:g} s."
+                raise Failed("server-hung", subject, message, "Check its log, and the model's speed.") from error
+            raise RequestFailed("request-failed", subject, plain_error(text or type(error).__name__)) from error
+
+
+def _settle(reply: "Future[Any]", result: Any, error: Exception | None) -> None:
+    if error:
+        reply.set_exception(error)
+    else:
+        reply.set_result(result)

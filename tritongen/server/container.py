@@ -1,0 +1,51 @@
+"""Triton in a Docker container."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from docker.types import Mount
+
+from tritongen import containers
+from tritongen.records.results import ServerInfo
+from tritongen.server.binary import choose_ports
+from tritongen.server.endpoint import Endpoint
+from tritongen.server.launch import Launch
+from tritongen.server.logs import first_error
+from tritongen.targets.gpus import local_gpus
+
+SHARED_MEMORY = "2g"
+"""Python-based backends pass every tensor through it, and Docker's default is 64 MB. Only used pages cost."""
+_PORTS = (8000, 8001, 8002)
+
+
+@contextmanager
+def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
+    client, gpus = containers.connect(), local_gpus()
+    containers.ensure_image(client, image)
+    choose_ports(launch)
+    wanted = (launch.http_port, launch.grpc_port, None)
+    with containers.created(
+        client,
+        image,
+        ["tritonserver", *launch.arguments("/models", "0.0.0.0", *_PORTS)],
+        mounts=[Mount("/models", str(launch.repository.resolve()), type="bind", read_only=True)],
+        ports={f"{inner}/tcp": (launch.host, outer) for inner, outer in zip(_PORTS, wanted, strict=True)},
+        shm_size=SHARED_MEMORY,
+        device_requests=containers.gpu_request([gpu.uuid for gpu in gpus]) if gpus else None,
+    ) as container:
+
+        def ending() -> str | None:
+            container.reload()
+            state = container.attrs["State"]
+            if state["Running"]:
+                return None
+            how = "ran out of memory" if state["OOMKilled"] else f"exited with status {state['ExitCode']}"
+            return f"{how}: {first_error(container.logs().decode(errors='replace'))}"
+
+        container.start()
+        container.reload()
+        # A container that has already ended has no ports, and `wait` says why before it uses one.
+        published = [(container.ports.get(f"{port}/tcp") or [{"HostPort": 0}])[0]["HostPort"] for port in _PORTS]
+        http, grpc, metrics = (f"{launch.reached_at}:{port}" for port in published)
+        info = ServerInfo(kind="docker", version=launch.wait(http, ending), detail=image)
+        yield Endpoint(info, grpc, http, metrics, gpus=gpus, ending=ending)

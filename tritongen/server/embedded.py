@@ -1,0 +1,116 @@
+"""NVIDIA's `tritonserver` from its PyPI wheel, with tritongen's Python-based backends."""
+
+import dataclasses
+import importlib.metadata
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tritongen.build.toolchains import probe_python
+from tritongen.errors import Unavailable
+from tritongen.files.atomic import copy_file
+from tritongen.files.cache import cached_folder
+from tritongen.files.digests import code_digest, digest_of
+from tritongen.records.model import Toolchain
+from tritongen.records.results import ServerInfo
+from tritongen.server.binary import binary_server
+from tritongen.server.endpoint import Endpoint
+from tritongen.server.environment import Environment, Interpreter, describe, environment, server_python
+from tritongen.server.launch import Launch
+from tritongen.targets.releases import numbers
+
+BACKEND_FILES = {
+    "onnxruntime": ["onnxruntime_model.py", "batching.py"],
+    "tensorrt": ["tensorrt_model.py", "batching.py", "cuda_memory.py"],
+    "tensorrt_rtx": ["tensorrt_model.py", "batching.py", "cuda_memory.py"],
+}
+"""The first of each is installed as model.py."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtimes:
+    """What the embedded backends must be able to import."""
+
+    onnxruntime: str | None = None
+    """A version. Default: the one that tritongen itself uses."""
+    tensorrt: Toolchain | None = None
+    builder_python: str | None = None
+
+
+@contextmanager
+def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iterator[Endpoint]:
+    command, variables, detail = prepare(runtimes)
+    if not needs_gpu:
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    with binary_server(command, launch, os.environ | variables) as endpoint:
+        info = ServerInfo(kind="embedded", version=endpoint.info.version, detail=detail)
+        yield dataclasses.replace(endpoint, info=info, gpus=endpoint.gpus if needs_gpu else ())
+
+
+def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
+    """The command, its environment variables, and a description of the runtimes."""
+    python = server_python()
+    # The server's Python may be older than tritongen's, and have no wheel of the very same version.
+    own = f"<={importlib.metadata.version('onnxruntime')}"
+    requirements = [f"onnxruntime{f'=={runtimes.onnxruntime}' if runtimes.onnxruntime else own}"]
+    borrowed = None
+    if runtimes.tensorrt:
+        borrowed = _installed_tensorrt(runtimes.tensorrt, runtimes.builder_python or sys.executable, python)
+        requirements.append("cuda-bindings")
+        if borrowed is None:
+            requirements.append(f"{runtimes.tensorrt.library}=={runtimes.tensorrt.version}.*")
+    made = environment(python, requirements)
+    backends = _backend_directory(made)
+    libraries = [made.packages / "nvidia_pytriton.libs", backends / "lib", os.environ.get("LD_LIBRARY_PATH")]
+    variables = {
+        # The stub ignores PYTHONPATH, and takes the environment whose bin/ comes first on PATH.
+        "PATH": os.pathsep.join([str(made.root / "bin"), *os.get_exec_path()]),
+        "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
+        "PYTHONPATH": "",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUTF8": "1",
+        "TRITONGEN_TENSORRT_PATH": borrowed or "",
+    }
+    detail = f"onnxruntime {made.version_of('onnxruntime')}"
+    if runtimes.tensorrt:
+        detail += f", {runtimes.tensorrt.library} {runtimes.tensorrt.version}"
+    program = made.packages / "pytriton/tritonserver/bin/tritonserver"
+    caches = program.parent.with_name("caches")
+    return [str(program), f"--backend-directory={backends}", f"--cache-directory={caches}"], variables, detail
+
+
+def install_backends(directory: Path, names: Sequence[str]) -> None:
+    for name in names:
+        for index, file in enumerate(BACKEND_FILES[name]):
+            copy_file(Path(__file__).with_name("backends") / file, directory / name / (file if index else "model.py"))
+
+
+def _installed_tensorrt(wanted: Toolchain, python: str, server: Interpreter) -> str | None:
+    """The folder of an installed TensorRT that the server can import, which saves gigabytes of download."""
+    answer, owner = probe_python(python, wanted.library), describe(python)
+    same = numbers(answer.get("version", ""))[:3] == numbers(wanted.version)[:3]
+    if same and owner and owner.version == server.version:
+        return str(Path(answer["file"]).parent.parent)
+    if same or wanted.library == "tensorrt_rtx":
+        return None
+    found = f"has {answer['version']}" if "version" in answer else "has none"
+    message = f"The plans load only on TensorRT {wanted.version}, and {python} {found}."
+    raise Unavailable("tensorrt-mismatch", "Triton", message, "Use --server docker, or install that version.")
+
+
+def _backend_directory(made: Environment) -> Path:
+    server = made.packages / "pytriton/tritonserver"
+
+    def fill(folder: Path) -> None:
+        stub = server / "python_backend_stubs" / made.python.version / "triton_python_backend_stub"
+        links = {f"python/{file.name}": file for file in [*(server / "backends/python").glob("*.*"), stub]}
+        # Alone in a folder, because its own may hold libraries that would shadow the server's.
+        links[f"lib/{Path(str(made.python.library)).name}"] = Path(str(made.python.library))
+        for name, target in links.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).symlink_to(target)
+        install_backends(folder, list(BACKEND_FILES))
+
+    return cached_folder("backends", digest_of([str(made.root), code_digest("server/backends")])[:16], fill)

@@ -1,0 +1,29 @@
+"""What every kind of server yields."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tritongen.records.results import ServerInfo
+from tritongen.targets.gpus import Gpu
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    info: ServerInfo
+    grpc: str | None = None
+    """`host:port`. A server given by URL has only one of the two."""
+    http: str | None = None
+    metrics: str | None = None
+    tls: bool = False
+    ca_cert: Path | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    may_load: bool = True
+    gpus: tuple[Gpu, ...] | None = ()
+    """None where they are not known."""
+    ending: Callable[[], str | None] = field(default=lambda: None, repr=False)
+    """How the server ended, with the cause from its log; None while it runs."""
+
+    @property
+    def protocols(self) -> list[str]:
+        return [name for name in ("grpc", "http") if getattr(self, name)]

@@ -1,0 +1,58 @@
+"""What the servers that tritongen starts have in common: their flags, and waiting for them."""
+
+import json
+import time
+import urllib.request
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.client import HTTPException
+from pathlib import Path
+
+from tritongen.errors import Failed
+
+START_TIMEOUT_S = 300.0
+
+
+@dataclass(frozen=True)
+class Launch:
+    repository: Path
+    flags: tuple[str, ...] = ()
+    host: str = "127.0.0.1"
+    http_port: int | None = None
+    grpc_port: int | None = None
+    server_id: str = field(default_factory=lambda: f"tritongen-{uuid.uuid4().hex[:12]}")
+
+    def arguments(self, repository: object, host: str, http: int, grpc: int, metrics: int) -> list[str]:
+        """Models are loaded by request, so that each has its own error and load time, and none stops another."""
+        ports = {"http": http, "grpc": grpc, "metrics": metrics}
+        return [
+            f"--id={self.server_id}",
+            f"--model-repository={repository}",
+            "--model-control-mode=explicit",
+            *(f"--{name}-address={host}" for name in ports),
+            *(f"--{name}-port={port}" for name, port in ports.items()),
+            *self.flags,
+        ]
+
+    @property
+    def reached_at(self) -> str:
+        return "127.0.0.1" if self.host == "0.0.0.0" else self.host
+
+    def wait(self, http: str, ending: Callable[[], str | None]) -> str:
+        """Until the server that was started answers, and not another on its port. Returns its version."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while time.monotonic() < deadline:
+            if how := ending():
+                raise Failed("server-died", "Triton", f"While starting, it {how}", "Mend that and run again.")
+            try:
+                with direct.open(f"http://{http}/v2", timeout=2) as response:
+                    metadata = json.load(response)
+                if metadata["name"] == self.server_id:
+                    return str(metadata["version"])
+            except (OSError, ValueError, KeyError, HTTPException):
+                pass
+            time.sleep(0.03)
+        message = f"It did not answer within {START_TIMEOUT_S:g} s."
+        raise Failed("server-hung", "Triton", message, "Start it by hand to see where it stops.")

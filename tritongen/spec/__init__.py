@@ -1,0 +1,1 @@
+"""The spec: read and checked once, then expanded, without side effects, into what to build."""

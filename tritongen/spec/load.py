@@ -1,0 +1,128 @@
+"""From SOURCE and options to one checked `Spec`. Every mistake is reported here, with its line or option."""
+
+import re
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from pydantic import BaseModel, ValidationError
+
+from tritongen.errors import BadInput, suggest
+from tritongen.files.urls import is_url
+from tritongen.records.base import FORMAT_VERSION
+from tritongen.spec.document import Document, KeyPath
+from tritongen.spec.schema import Job, Spec
+
+DEFAULT_SPEC = Path("tritongen.yaml")
+M = TypeVar("M", bound=BaseModel)
+
+
+def load_spec(sources: Sequence[str]) -> Spec:
+    """`sources` is ONNX files and URLs, or one spec, or nothing for tritongen.yaml."""
+    if not sources and not DEFAULT_SPEC.exists():
+        message = f"No model was given, and there is no {DEFAULT_SPEC} here."
+        raise BadInput("file-missing", DEFAULT_SPEC, message, "Give an ONNX file, or run `tritongen init`.")
+    specs = [s for s in sources if not is_url(s) and s.lower().endswith((".yaml", ".yml"))]
+    if specs and len(sources) > 1:
+        message = "A spec cannot be combined with other sources."
+        raise BadInput("option-invalid", specs[0], message, "List every model in the spec.")
+    if specs or not sources:
+        return read_spec(Path(specs[0]) if specs else DEFAULT_SPEC)
+    return check_options(Spec, {"models": {name: {"source": s} for name, s in default_names(sources).items()}})
+
+
+def read_spec(path: Path) -> Spec:
+    document = Document.read(path)
+    content = document.content
+    if not isinstance(content, dict):
+        raise document.error(1, "A spec is a mapping with a 'models' key.", "Start one with `tritongen init`.")
+    version = str(content.get("schema", FORMAT_VERSION))
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        message = f"It has format version {version}; this tritongen reads up to {FORMAT_VERSION}."
+        raise document.error(document.line_of(("schema",)), message, "Upgrade tritongen.", "spec-too-new")
+    try:
+        return Spec.model_validate(_without_blanks(content), context={"folder": path.parent}, by_name=False)
+    except ValidationError as error:
+        keys, message, remedy, code = _explain(error, Spec)
+        raise document.error(document.line_of(keys), message, remedy, code) from error
+
+
+def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
+    """Options from the command line or from Python, checked as the spec's keys are."""
+    try:
+        return schema.model_validate({key: value for key, value in options.items() if value is not None})
+    except ValidationError as error:
+        keys, message, remedy, _ = _explain(error, schema)
+        option = "--" + {"shapes": "shape"}.get(str(keys[0]), str(keys[0])).replace("_", "-") if keys else "options"
+        raise BadInput("option-invalid", option, message, remedy) from error
+
+
+def default_names(sources: Sequence[str]) -> dict[str, str]:
+    """A model is named after its file; where files share a name, after the nearest folder that differs."""
+    paths = [
+        PurePosixPath(unquote(urlsplit(s).path) if is_url(s) else Path(s).absolute()) for s in sources
+    ]
+    stems = [path.stem for path in paths]
+    named: dict[str, str] = {}
+    for source, path in zip(sources, paths, strict=True):
+        name = path.stem
+        if stems.count(name) > 1:
+            others = [other for other in paths if other is not path]
+            own = (p.name for p in path.parents if not any(p.name in other.parts for other in others))
+            name = next(own, name)
+        name = re.sub(r"[^\w.+-]+|\.\.+", "_", name).lstrip(".+-")[:128] or "model"
+        if name in named:
+            message = f"Two sources would both be named '{name}'."
+            raise BadInput("name-clash", name, message, "Name them in a spec; `tritongen init` writes one.")
+        named[name] = source
+    return named
+
+
+def _without_blanks(content: Any) -> Any:
+    """A key with nothing after it, as left by commenting out its entries, is as good as absent."""
+    if not isinstance(content, dict):
+        return content
+    return {
+        key: value if key == "config" else _without_blanks(value)
+        for key, value in content.items()
+        if value is not None or key not in _KNOWN_KEYS
+    }
+
+
+_KNOWN_KEYS = {*Spec.model_fields, "variants", "sha256", "name"}
+
+
+def _explain(error: ValidationError, schema: type[BaseModel]) -> tuple[KeyPath, str, str, str]:
+    # A mistyped key also makes the right one go missing; the typo is the one to report.
+    first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    keys: KeyPath = first["loc"]
+    names = [key for key in keys if isinstance(key, str) and "[" not in key]
+    last = names[-1] if names else "value"
+    if first["type"] == "extra_forbidden":
+        remedy = suggest(last, _keys_at(schema, keys[:-1]))
+        if last in Job.model_fields and len(keys) > 1:
+            remedy = "It holds for the whole repository; move it to the top of the spec."
+        return keys, f"Unknown key '{last}'.", remedy, "spec-unknown-key"
+    if first["type"] == "missing":
+        return keys, f"The key '{last}' is missing.", "Add it.", "spec-invalid"
+    cause = first.get("ctx", {}).get("error")
+    if cause is not None:
+        message = str(cause) if str(cause).endswith((".", "?")) else f"{cause}."
+        inner = getattr(cause, "path", ())
+        code = "spec-unknown-key" if "is not a field" in message else "spec-invalid"
+        return (*keys, *inner), message, getattr(cause, "remedy", ""), code
+    wanted = re.sub(r"a valid dictionary.*", "a mapping of keys to values", first["msg"].removeprefix("Input "))
+    return keys, f"'{last}' {wanted}; it is {str(first['input'])[:80]!r}.", "Correct the value.", "spec-invalid"
+
+
+def _keys_at(annotation: Any, keys: KeyPath) -> list[str]:
+    """The keys allowed in the mapping that `keys` leads to."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
+        if not keys:
+            return list(fields)
+        return _keys_at(fields[str(keys[0])].annotation, keys[1:]) if keys[0] in fields else []
+    rest = keys[1:] if typing.get_origin(annotation) in (dict, tuple) else keys
+    return [key for inner in typing.get_args(annotation) for key in _keys_at(inner, rest)]

@@ -1,0 +1,158 @@
+"""The keys of tritongen.yaml. Each attribute's docstring is its entry in the spec reference."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+)
+
+from tritongen.files.urls import is_url
+from tritongen.records.base import AnyCase, Backend, Choice, Precision
+from tritongen.records.checks import Tolerance
+from tritongen.records.interface import ShapeRange
+from tritongen.records.model import Name
+from tritongen.spec.shapes import parse_range
+from tritongen.targets.arch import parse_arch
+from tritongen.targets.releases import parse_release
+
+MAX_BATCH_SIZE = 65536
+
+
+def _listed(value: object) -> object:
+    """One value, a list, or text with commas."""
+    items = value if isinstance(value, list | tuple) else [value]
+    split = (re.split(r"[,;]", item) if isinstance(item, str) else [item] for item in items)
+    return [item.strip() if isinstance(item, str) else item for part in split for item in part if item != ""]
+
+
+def _located(path: Path, info: ValidationInfo) -> Path:
+    """Paths in a spec are relative to the spec; those on the command line, to the working directory."""
+    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+
+
+def _source(text: str, info: ValidationInfo) -> str:
+    return text if is_url(text) else str(_located(Path(text), info))
+
+
+def _program(text: str, info: ValidationInfo) -> str:
+    """A word or a URL stays as it is; a path is located."""
+    return str(_located(Path(text), info).absolute()) if "/" in text and "://" not in text else text
+
+
+def _sha256(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise ValueError("A SHA-256 digest is 64 hexadecimal digits, as sha256sum prints them")
+    return digest
+
+
+def _config(fields: object) -> dict[str, Any]:
+    from tritongen import pbtxt  # Most specs pass nothing through.
+
+    return pbtxt.checked_fields(fields)
+
+
+Listed = BeforeValidator(_listed)
+Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
+File = Annotated[Path, AfterValidator(_located)]
+Program = Annotated[str, AfterValidator(_program)]
+Arch = Annotated[str, AfterValidator(parse_arch)]
+Range = Annotated[ShapeRange, PlainValidator(parse_range, json_schema_input_type=str | list[int])]
+
+
+class Builder(Choice):
+    """How TensorRT plans are built."""
+
+    python: Program | None = None
+    """The Python that has TensorRT. Default: the one that runs tritongen."""
+    timeout: PositiveFloat = 3600
+    """Seconds that one plan may take."""
+
+
+class Settings(Choice):
+    """Allowed at the top of the spec, on a model and on a variant. The innermost wins."""
+
+    backend: Backend | None = None
+    """What Triton serves the model with. Default: `tensorrt` if a builder and a GPU are in reach, otherwise
+    `onnxruntime`."""
+    precision: Annotated[tuple[Precision, ...], Listed, Unique, Field(min_length=1)] = ("fp32",)
+    """One or several. Several give one Triton model each, named `NAME_PRECISION`."""
+    arch: Annotated[tuple[Arch, ...], Listed, Unique] = ()
+    """The architectures to build plans for, as `sm89`, `8.9` or a GPU's name. Default: the GPUs present."""
+    max_batch_size: Annotated[NonNegativeInt, Field(le=MAX_BATCH_SIZE)] | None = None
+    """The largest batch, if the model proves safe up to it; 0 turns batching off. Default: the largest batch
+    in `shapes`, or 8."""
+    shapes: dict[str, Range] = {}
+    """Input name to `MIN:OPT:MAX` or one shape, batch axis included."""
+    builder: Builder = Builder()
+    """How plans are built."""
+    fix_graph: bool = False
+    """Correct wrong declarations (axes, IR version) in the served copy instead of refusing or working around
+    them."""
+    version: PositiveInt = 1
+    """The version folder to write. Other versions stay."""
+    labels: File | dict[str, File] | None = None
+    """A file with one class name a line, or a mapping from output names to such files."""
+    instances: Annotated[PositiveInt, Field(le=1024)] | None = None
+    """Instances of the model on each device. Default: Triton's."""
+    warmup: bool = True
+    """Have Triton run a valid sample, at the smallest and largest batch, before it reports the model ready."""
+    config: Annotated[dict[str, Any], PlainValidator(_config, json_schema_input_type=dict[str, Any] | str)] = {}
+    """Any fields of Triton's model config, as a mapping or as pbtxt text. `input` and `output` entries merge
+    by name; other fields replace the generated ones, and `null` removes one."""
+    data: File | None = None
+    """Samples to probe, validate and measure with. Default: generated."""
+    calibration: File | None = None
+    """Samples to calibrate INT8 and FP8 with."""
+    tolerance: Tolerance = Tolerance()
+    """Limits for validation."""
+    concurrency: Annotated[tuple[Annotated[PositiveInt, Field(le=4096)], ...], Listed, Unique] = ()
+    """Numbers of requests in flight to measure at. Default: 1 and 8."""
+
+
+class Model(Settings):
+    source: Annotated[str, AfterValidator(_source)]
+    """An ONNX file or an http(s) URL."""
+    sha256: Annotated[str, AfterValidator(_sha256)] | None = None
+    """The digest that the ONNX file must have."""
+    name: Name | None = None
+    """The Triton model's name. Default: its key under `models`."""
+    variants: dict[Name, Settings | None] = {}
+    """Each becomes a Triton model named `NAME_VARIANT`, with these settings over the model's."""
+
+
+class Job(Choice):
+    """Allowed only at the top of the spec, since they hold for a whole repository."""
+
+    output: File | None = None
+    """The repository to write. Default: `model_repos/` and the first model's name."""
+    triton: Annotated[str, AfterValidator(parse_release)] | None = None
+    """The Triton release that will serve, such as `25.06`."""
+    image: str | None = None
+    """The Triton image. Default: `nvcr.io/nvidia/tritonserver:RELEASE-py3`."""
+    server: Program | None = None
+    """`embedded`, `docker`, the path of a `tritonserver` binary, or a URL."""
+    runner: Annotated[Literal["local", "docker", "kubernetes"], AnyCase] | None = None
+    """Where plans are built."""
+    results: File | None = None
+    """The folder for result records. Default: `REPO-results`, beside the repository."""
+    dry_run: bool = False
+    """Show what would be built, and write nothing."""
+    strict: bool = False
+    """Fail if anything could not run on this host, or was inconclusive."""
+
+
+class Spec(Job, Settings):
+    format_version: Annotated[int, Field(alias="schema", ge=1)] = 1
+    """The version of the spec format."""
+    models: Annotated[dict[Name, Model], Field(min_length=1)]
+    """The models, by name."""

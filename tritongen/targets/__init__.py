@@ -1,0 +1,1 @@
+"""What a repository is built for: GPU architectures and Triton releases."""

@@ -1,0 +1,40 @@
+"""The Jinja templates: inside the package when installed from a wheel, beside it in a checkout."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+
+def _quoted(text: str) -> str:
+    """A protobuf text-format string. Anything unprintable is written as the octal of its UTF-8 bytes."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    body = (c if c.isprintable() else "".join(f"\\{byte:03o}" for byte in c.encode()) for c in escaped)
+    return f'"{"".join(body)}"'
+
+
+def _one_line(text: object) -> str:
+    """Text that cannot end the comment it is put in."""
+    return "".join(c if c.isprintable() else " " for c in str(text))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    package = Path(__file__).parent
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([package / "templates", package.parent / "templates"]),
+        undefined=jinja2.StrictUndefined,
+        autoescape=jinja2.select_autoescape(["html.j2", "xml.j2"]),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["pbtxt"] = _quoted
+    environment.filters["comment"] = _one_line
+    environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=not str(value).isprintable())
+    return environment
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
