@@ -1,1 +1,57 @@
+"""Turn ONNX models into Triton model repositories, and prove them on a running Triton.
 
+Each command is a function here. Names are imported on first use, so that `tritongen --help` stays quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tritongen.version import __version__
+
+if TYPE_CHECKING:
+    from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
+    from tritongen.findings import Finding
+    from tritongen.records.results import Results
+    from tritongen.server.endpoint import Endpoint
+    from tritongen.verbs.building import build
+    from tritongen.verbs.measuring import bench, run, validate
+    from tritongen.verbs.options import Options
+    from tritongen.verbs.serving import serve
+    from tritongen.verbs.starting import init
+
+_MODULES = {
+    "errors": ["BadInput", "Failed", "TritongenError", "Unavailable"],
+    "findings": ["Finding"],
+    "records.results": ["Results"],
+    "server.endpoint": ["Endpoint"],
+    "verbs.building": ["build"],
+    "verbs.measuring": ["bench", "run", "validate"],
+    "verbs.options": ["Options"],
+    "verbs.serving": ["serve"],
+    "verbs.starting": ["init"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = [
+    "BadInput",
+    "Endpoint",
+    "Failed",
+    "Finding",
+    "Options",
+    "Results",
+    "TritongenError",
+    "Unavailable",
+    "__version__",
+    "bench",
+    "build",
+    "init",
+    "run",
+    "serve",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tritongen' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tritongen.{_HOMES[name]}"), name)

@@ -48,6 +48,11 @@ def to_mapping(config: Config) -> dict[str, Any]:
     return json_format.MessageToDict(config, preserving_proto_field_name=True)
 
 
+def type_name(entry: Config) -> str:
+    """The `data_type` of an input or an output, as in `TYPE_FP32`."""
+    return str(schema.DataType.Name(entry.data_type))
+
+
 def to_text(config: Config) -> str:
     return text_format.MessageToString(config, as_utf8=True, use_short_repeated_primitives=True)
 

@@ -13,12 +13,12 @@ Display = Callable[[str], AbstractContextManager[Update]]
 
 
 @contextmanager
-def _logged(text: str) -> Iterator[Update]:
+def logged(text: str) -> Iterator[Update]:
     log.info("%s", text)
     yield lambda done, total: None
 
 
-_display: Display = _logged
+_display: Display = logged
 
 
 def step(text: str) -> AbstractContextManager[Update]:

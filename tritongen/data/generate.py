@@ -11,9 +11,7 @@ from tritongen.records.interface import Tensor, Values
 _WORDS = ["the", "river", "seven", "blue", "quickly", "model", "paper", "north", "glass", "under", "café", "42"]
 
 
-def generate(
-    inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Mapping[str, Shape], seed: int
-) -> Feed:
+def generate(inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Mapping[str, Shape], seed: int) -> Feed:
     """Rows differ from each other, and all masks and lengths of a row describe the same padding."""
     random = np.random.RandomState(seed)
     filled = random.uniform(0.5, 1.2, max((shape[0] for shape in shapes.values() if shape), default=1)).clip(0, 1)

@@ -7,11 +7,7 @@ import onnx
 
 from tritongen.datatypes import FROM_ONNX
 from tritongen.errors import BadInput
-from tritongen.files.atomic import copy_file
-from tritongen.files.cache import cached_folder
-from tritongen.files.digests import digest_of
 from tritongen.graph.onnx_file import graphs_of, load_model, tensors_of
-from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.records.base import Precision
 from tritongen.records.interface import GraphEdits, Tensor
 

@@ -131,7 +131,7 @@ class Hints:
 
     def _table_rows(self, node: onnx.NodeProto, position: int) -> int | None:
         if node.op_type == "OneHot" and position == 0:
-            return (self._small_constant(node.input[1]) or [None])[0]
+            return next(iter(self._small_constant(node.input[1]) or ()), None)
         if node.op_type in ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized") and position == 1:
             table, axis = self._constants.get(node.input[0]), _attribute(node, "axis", 0)
         elif node.op_type == "EmbedLayerNormalization" and position < 2:

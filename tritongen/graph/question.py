@@ -1,6 +1,6 @@
 """The way into this stage. Answers are cached, and a hit imports neither ONNX nor ONNX Runtime."""
 
-
+import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,14 +31,16 @@ def interface_of(source: Source, question: Question) -> Interface:
     key = digest_of(
         [
             source.digest,
-            repr(question),
+            repr(dataclasses.replace(question, name="", data=None)),
             path_digest(question.data) if question.data and question.data.exists() else None,
             code_digest("graph", "data"),
         ]
     )
     memo = cache_dir("interfaces") / f"{key}.json"
     with suppress(OSError, ValueError):
-        return Interface.model_validate_json(memo.read_bytes())
+        known = Interface.model_validate_json(memo.read_bytes())
+        findings = tuple(dataclasses.replace(finding, subject=question.name) for finding in known.findings)
+        return known.model_copy(update={"findings": findings})
     from tritongen.graph.analysis import analyse
 
     with progress.step(f"Probing the shapes and batching of {question.name}"):

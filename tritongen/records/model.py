@@ -99,3 +99,7 @@ class ModelRecord(Record):
     concurrency: tuple[int, ...] = ()
     files: dict[InsidePath, str] = {}
     """The digest of each file that tritongen wrote in the folder."""
+
+    def plan_files(self, plan: PlanRecord) -> list[str]:
+        """The plan, its record, its log and its layer info."""
+        return [name for name in self.files if name.startswith(f"{self.version}/model.{plan.arch}.")]

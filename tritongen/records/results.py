@@ -135,5 +135,9 @@ class Results(Record):
     def passed(self) -> bool:
         return self.exit_code == 0
 
+    @property
+    def outcomes(self) -> list[Build | Validation]:
+        return [*self.builds, *self.validations]
+
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)

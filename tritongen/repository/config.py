@@ -53,7 +53,9 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         **_SELECTS_BACKEND[record.backend],
         "max_batch_size": size,
         "input": [_tensor(tensor, size > 0) for tensor in inputs],
-        "output": [_tensor(tensor, size > 0) | {"label_filename": record.labels.get(tensor.name)} for tensor in outputs],
+        "output": [
+            _tensor(tensor, size > 0) | {"label_filename": record.labels.get(tensor.name)} for tensor in outputs
+        ],
         "cc_model_filenames": {config_key(plan.arch): plan.file for plan in record.plans},
     }
     if size > 1 and "sequence_batching" not in record.config:
@@ -92,7 +94,7 @@ def render(config: pbtxt.Config, batching: str) -> str:
 def _lines(message: pbtxt.Config, keep: set[str]) -> list[str]:
     part = type(message)()
     part.CopyFrom(message)
-    for name in part.DESCRIPTOR.fields_by_name.keys() - keep:
+    for name in set(part.DESCRIPTOR.fields_by_name) - keep:
         part.ClearField(name)
     return pbtxt.to_text(part).rstrip("\n").split("\n") if part.ListFields() else []
 

@@ -3,16 +3,17 @@
 import dataclasses
 import importlib.metadata
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tritongen.build.toolchains import probe_python
 from tritongen.errors import Unavailable
 from tritongen.files.atomic import copy_file
 from tritongen.files.cache import cached_folder
 from tritongen.files.digests import code_digest, digest_of
+from tritongen.plans.toolchains import probe_python
 from tritongen.records.model import Toolchain
 from tritongen.records.results import ServerInfo
 from tritongen.server.binary import binary_server
@@ -105,12 +106,13 @@ def _backend_directory(made: Environment) -> Path:
 
     def fill(folder: Path) -> None:
         stub = server / "python_backend_stubs" / made.python.version / "triton_python_backend_stub"
-        links = {f"python/{file.name}": file for file in [*(server / "backends/python").glob("*.*"), stub]}
+        for name in ("python", "lib"):
+            (folder / name).mkdir()
+        for file in [*(server / "backends/python").glob("*.*"), stub]:
+            shutil.copy(file, folder / "python")  # Triton refuses links that lead out of a backend's folder.
         # Alone in a folder, because its own may hold libraries that would shadow the server's.
-        links[f"lib/{Path(str(made.python.library)).name}"] = Path(str(made.python.library))
-        for name, target in links.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).symlink_to(target)
+        library = Path(str(made.python.library))
+        (folder / "lib" / library.name).symlink_to(library)
         install_backends(folder, list(BACKEND_FILES))
 
     return cached_folder("backends", digest_of([str(made.root), code_digest("server/backends")])[:16], fill)

@@ -86,8 +86,7 @@ def server_python() -> Interpreter:
 def _candidates() -> Iterator[str]:
     yield sys.executable
     for version in _PYTHONS:
-        for folder in os.get_exec_path():
-            yield os.path.join(folder, f"python{version}")
+        yield from (os.path.join(entry, f"python{version}") for entry in os.get_exec_path())
         pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
         yield from map(str, pyenv.glob(f"versions/{version}.*/bin/python"))
     if not os.environ.get(WHEELS_VARIABLE):
@@ -101,7 +100,7 @@ def _candidates() -> Iterator[str]:
 def environment(python: Interpreter, requirements: Sequence[str]) -> Environment:
     def fill(folder: Path) -> None:
         wheels = os.environ.get(WHEELS_VARIABLE)
-        install = ["pip", "install", "--python", folder / "env", "--compile-bytecode", *_index_options(wheels)]
+        install = ["pip", "install", "--python", str(folder / "env"), "--compile-bytecode", *_index_options(wheels)]
         with progress.step("Setting up the embedded Triton, once"):
             _uv(["venv", "--relocatable", "--python", python.executable, folder / "env"], folder)
             _uv([*install, "--no-deps", TRITON_WHEEL], folder)  # Only its server is used, not its Python.

@@ -18,5 +18,9 @@ def first_error(log: str) -> str:
 def plain_error(text: str) -> str:
     """Without the log prefix, or the traceback that the Python backend appends."""
     text = re.sub(r'^[IWEF]\d{4} [\d:.]+ \d+ \S+\] "?|"$', "", text.strip()).replace("\\n", "\n")
-    text = re.sub(r"Internal: |TritonModelException: ", "", text.partition("\n\nAt:")[0])
+    text = re.sub(
+        r"Internal: |TritonModelException: |load failed for model '.*?': version \d+ is at UNAVAILABLE state: ",
+        "",
+        text.partition("\n\nAt:")[0],
+    )
     return " ".join(text.split())[:800]

@@ -30,6 +30,10 @@ def load_spec(sources: Sequence[str]) -> Spec:
         raise BadInput("option-invalid", specs[0], message, "List every model in the spec.")
     if specs or not sources:
         return read_spec(Path(specs[0]) if specs else DEFAULT_SPEC)
+    return spec_of_files(sources)
+
+
+def spec_of_files(sources: Sequence[str]) -> Spec:
     return check_options(Spec, {"models": {name: {"source": s} for name, s in default_names(sources).items()}})
 
 
@@ -61,9 +65,7 @@ def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
 
 def default_names(sources: Sequence[str]) -> dict[str, str]:
     """A model is named after its file; where files share a name, after the nearest folder that differs."""
-    paths = [
-        PurePosixPath(unquote(urlsplit(s).path) if is_url(s) else Path(s).absolute()) for s in sources
-    ]
+    paths = [PurePosixPath(unquote(urlsplit(s).path) if is_url(s) else Path(s).absolute()) for s in sources]
     stems = [path.stem for path in paths]
     named: dict[str, str] = {}
     for source, path in zip(sources, paths, strict=True):

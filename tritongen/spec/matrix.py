@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from tritongen.errors import BadInput
 from tritongen.records.base import Precision
+from tritongen.records.model import valid_name
 from tritongen.spec.schema import Job, Settings, Spec
 
 MAX_CELLS = 10_000
@@ -32,6 +33,11 @@ class Variant:
 
 
 def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Variant]:
+    if name is not None:
+        try:
+            valid_name(name)
+        except ValueError as error:
+            raise BadInput("option-invalid", "--name", f"{error}.", "Choose another.") from error
     if name and len(spec.models) > 1:
         message = f"It names one model, but there are {len(spec.models)}."
         raise BadInput("option-invalid", "--name", message, "Name the models in a spec.")

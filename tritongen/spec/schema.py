@@ -1,5 +1,6 @@
 """The keys of tritongen.yaml. Each attribute's docstring is its entry in the spec reference."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -36,7 +37,9 @@ def _listed(value: object) -> object:
 
 def _located(path: Path, info: ValidationInfo) -> Path:
     """Paths in a spec are relative to the spec; those on the command line, to the working directory."""
-    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+    joined = Path((info.context or {}).get("folder", "")) / path.expanduser()
+    short = Path(os.path.normpath(joined))
+    return short if short.resolve() == joined.resolve() else joined
 
 
 def _source(text: str, info: ValidationInfo) -> str:

@@ -53,7 +53,7 @@ def parse_release(text: str) -> str:
 
 def release(name: str) -> Release:
     row = _table()["releases"].get(name, {})
-    return Release(name, **{key: tuple(v) if isinstance(v, list) else v for key, v in row.items()})
+    return Release(name, **row | {key: tuple(row.get(key, ())) for key in ("lacks", "unconfirmed")})
 
 
 def releases() -> list[Release]:

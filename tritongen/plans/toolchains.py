@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tritongen.build.jobs import Job, Runner, execute
-from tritongen.build.local_runner import LocalRunner
 from tritongen.errors import BadInput, Unavailable
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of
+from tritongen.plans.jobs import Job, Runner, execute
+from tritongen.plans.local_runner import LocalRunner
 from tritongen.records.model import Toolchain
 from tritongen.spec.schema import Builder
 

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tritongen.build.jobs import LOG, Job
+from tritongen.plans.jobs import LOG, Job
 from tritongen.processes import describe_exit, spawn
 
 
@@ -19,7 +19,7 @@ class LocalRunner:
         if job.model:
             (job.folder / "model").symlink_to(job.model)
         deadline = time.monotonic() + job.timeout
-        command = [self.python, job.folder / "worker.py"]
+        command = [self.python, str(job.folder / "worker.py")]
         with spawn(command, job.folder / LOG, env=os.environ | _environment(job)) as process:
             while time.monotonic() < deadline and not job.cancelled.is_set():
                 with suppress(subprocess.TimeoutExpired):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tritongen.build.jobs import Job
-from tritongen.build.toolchains import Workshop
 from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of
 from tritongen.graph.source import Source
+from tritongen.plans.jobs import Job
+from tritongen.plans.toolchains import Workshop
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from tritongen import progress
-from tritongen.build.cells import Cell
-from tritongen.build.jobs import LOG, Job, execute
 from tritongen.errors import BadInput, Failed, TritongenError
 from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import file_digest
 from tritongen.findings import Finding
+from tritongen.plans.cells import Cell
+from tritongen.plans.jobs import LOG, Job, execute
 from tritongen.records.interface import Tensor
 from tritongen.records.model import PlanRecord
 from tritongen.records.results import Build

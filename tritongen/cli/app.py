@@ -1,0 +1,218 @@
+"""The commands. Each hands its parameters to the Python function of its name, and shows what that returns."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tritongen
+from tritongen.cli import options as o
+
+app = typer.Typer(
+    help="Turn ONNX models into Triton model repositories, and prove them on a running Triton.",
+    epilog="Exit codes: 0 passed; 1 a check or a build failed; 2 bad input; 3 something is missing here.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+_GROUPED = {"builder_": "builder"}
+"""Options that are keys of a group in the spec: --builder-python is `builder: {python: ...}`."""
+
+
+def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
+    from tritongen.errors import BadInput
+    from tritongen.spec.shapes import parse_option
+
+    keywords: dict[str, Any] = {}
+    for key, value in parameters.items():
+        if value is None or key == "format":
+            continue
+        prefix = next((prefix for prefix in _GROUPED if key.startswith(prefix)), None)
+        if prefix:
+            keywords.setdefault(_GROUPED[prefix], {})[key.removeprefix(prefix)] = value
+        else:
+            keywords[key] = value
+    if "shapes" in keywords:
+        try:
+            keywords["shapes"] = dict(map(parse_option, keywords["shapes"]))
+        except ValueError as error:
+            message, _, remedy = str(error).partition(". ")
+            raise BadInput("option-invalid", "--shape", f"{message}.", f"{remedy or 'Make it smaller'}.") from error
+    return keywords
+
+
+def _call(verb: str, parameters: dict[str, Any]) -> None:
+    from tritongen.cli.output import progress_on_stderr, show
+
+    with progress_on_stderr():
+        results = getattr(tritongen, verb)(**_keywords(parameters))
+    show(results, parameters["format"])
+    raise typer.Exit(results.exit_code)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"tritongen {tritongen.__version__}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+@app.command()
+def run(
+    source: o.Source = None,
+    output: o.Output = None,
+    name: o.Name = None,
+    backend: o.Backend = None,
+    triton: o.Triton = None,
+    image: o.Image = None,
+    arch: o.Arch = None,
+    precision: o.Precision = None,
+    max_batch_size: o.MaxBatchSize = None,
+    shapes: o.Shapes = None,
+    fix_graph: o.FixGraph = None,
+    labels: o.Labels = None,
+    data: o.Data = None,
+    calibration: o.Calibration = None,
+    builder_python: o.BuilderPython = None,
+    runner: o.Runner = None,
+    server: o.Server = None,
+    headers: o.Headers = None,
+    ca_cert: o.CaCert = None,
+    load: o.Load = None,
+    concurrency: o.Concurrency = None,
+    results: o.ResultsDir = None,
+    dry_run: o.DryRun = None,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Build a repository, serve it, validate it and measure it."""
+    _call("run", locals())
+
+
+@app.command()
+def init(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL.onnx...", help="ONNX files or URLs.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The spec.")] = Path("tritongen.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    name: o.Name = None,
+    backend: o.Backend = None,
+    triton: o.Triton = None,
+    arch: o.Arch = None,
+    max_batch_size: o.MaxBatchSize = None,
+    shapes: o.Shapes = None,
+    fix_graph: o.FixGraph = None,
+    data: o.Data = None,
+    format: o.Format = "text",
+) -> None:
+    """Write a commented starter spec."""
+    _call("init", locals())
+
+
+@app.command()
+def build(
+    source: o.Source = None,
+    output: o.Output = None,
+    name: o.Name = None,
+    backend: o.Backend = None,
+    triton: o.Triton = None,
+    image: o.Image = None,
+    arch: o.Arch = None,
+    precision: o.Precision = None,
+    max_batch_size: o.MaxBatchSize = None,
+    shapes: o.Shapes = None,
+    fix_graph: o.FixGraph = None,
+    labels: o.Labels = None,
+    data: o.Data = None,
+    calibration: o.Calibration = None,
+    builder_python: o.BuilderPython = None,
+    runner: o.Runner = None,
+    results: o.ResultsDir = None,
+    dry_run: o.DryRun = None,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Write a model repository."""
+    _call("build", locals())
+
+
+@app.command()
+def serve(
+    repository: o.Repository,
+    name: o.Only = None,
+    server: o.Server = None,
+    triton: o.Triton = None,
+    image: o.Image = None,
+    builder_python: o.BuilderPython = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    http_port: Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 for any.")] = 8000,
+    grpc_port: Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 for any.")] = 8001,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Run Triton on a repository until Ctrl-C."""
+    keywords = _keywords(locals())
+    from tritongen.cli.output import progress_on_stderr, show_endpoint
+
+    with progress_on_stderr(), tritongen.serve(**keywords) as endpoint:
+        try:
+            show_endpoint(endpoint, format)
+            while not (ending := endpoint.ending()):
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            return
+        raise tritongen.Failed("server-died", "Triton", f"It {ending}", "Check its memory and the models.")
+
+
+@app.command()
+def validate(
+    repository: o.Repository,
+    name: o.Only = None,
+    data: o.Data = None,
+    shapes: o.Shapes = None,
+    reference: o.Reference = None,
+    server: o.Server = None,
+    triton: o.Triton = None,
+    image: o.Image = None,
+    builder_python: o.BuilderPython = None,
+    headers: o.Headers = None,
+    ca_cert: o.CaCert = None,
+    load: o.Load = None,
+    results: o.ResultsDir = None,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Check the served answers against the source model's."""
+    _call("validate", locals())
+
+
+@app.command()
+def bench(
+    repository: o.Repository,
+    name: o.Only = None,
+    data: o.Data = None,
+    shapes: o.Shapes = None,
+    concurrency: o.Concurrency = None,
+    server: o.Server = None,
+    triton: o.Triton = None,
+    image: o.Image = None,
+    builder_python: o.BuilderPython = None,
+    headers: o.Headers = None,
+    ca_cert: o.CaCert = None,
+    load: o.Load = None,
+    results: o.ResultsDir = None,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Measure throughput and latency."""
+    _call("bench", locals())

@@ -1,0 +1,50 @@
+"""The way in and out: every known failure becomes one message and an exit code. Bugs keep their traceback."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from tritongen.cli.app import app
+from tritongen.errors import BadInput, TritongenError, Unavailable
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as findings.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    failure: TritongenError
+    try:
+        sys.exit(app(arguments, prog_name="tritongen", standalone_mode=False) or 0)
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(INTERRUPTED)
+    except TritongenError as error:
+        failure = error
+    except typer.TyperException as error:
+        failure = BadInput("usage", "tritongen", error.format_message(), "See --help.")
+    except OSError as error:
+        failure = _from_os(error)
+    from tritongen.cli.output import show_failure
+
+    joined = " ".join(arguments).lower()
+    command = arguments[0] if arguments else ""
+    show_failure(failure, command, "json" if "--format json" in joined or "--format=json" in joined else "text")
+    sys.exit(failure.exit_code)
+
+
+def _from_os(error: OSError) -> TritongenError:
+    subject = error.filename or "tritongen"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "Free some space and run again. TRITONGEN_CACHE moves the cache."
+        return Unavailable("disk-full", subject, f"{error.strerror}. Nothing was left half-written.", remedy)
+    if error.filename is None:
+        raise error
+    return BadInput("path-unusable", subject, f"{error.strerror}.", "Check the path and its permissions.")

@@ -1,0 +1,46 @@
+"""Each option, declared once. A parameter's name is the keyword that the Python function takes."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return Option(*flag.split(), metavar=metavar, help=text, show_default=False)
+
+
+Source = Annotated[
+    list[str] | None, Argument(metavar="[SOURCE]...", help="ONNX files or URLs, or a spec. Default: tritongen.yaml.")
+]
+Repository = Annotated[Path, Argument(metavar="REPO", help="A Triton model repository.")]
+Output = Annotated[Path | None, _option("--output -o", "REPO", "The repository. Default: model_repos/NAME.")]
+Name = Annotated[str | None, _option("--name", "NAME", "The model's name. Default: the file's.")]
+Only = Annotated[str | None, _option("--name", "NAME", "Only this model of the repository.")]
+Backend = Annotated[str | None, _option("--backend", "NAME", "onnxruntime, tensorrt or tensorrt_rtx.")]
+Triton = Annotated[str | None, _option("--triton", "YY.MM", "The Triton release that will serve.")]
+Image = Annotated[str | None, _option("--image", "IMAGE", "A Triton image other than the release's own.")]
+Arch = Annotated[list[str] | None, _option("--arch", "LIST", "GPU architectures: sm89, 8.9 or L4.")]
+Precision = Annotated[list[str] | None, _option("--precision", "LIST", "fp32, fp16, bf16, int8 or fp8.")]
+MaxBatchSize = Annotated[int | None, _option("--max-batch-size", "N", "The largest batch; 0 for none. Default: 8.")]
+Shapes = Annotated[
+    list[str] | None, _option("--shape", "NAME=SHAPE", "1x1:8x64:32x256 (min:opt:max) or one shape, batch included.")
+]
+FixGraph = Annotated[bool | None, _option("--fix-graph", None, "Correct wrong declarations, in the served copy.")]
+Labels = Annotated[Path | None, _option("--labels", "FILE", "Class names, one a line.")]
+Data = Annotated[Path | None, _option("--data", "FILE", "Samples: one array for each input, along axis 0.")]
+Calibration = Annotated[Path | None, _option("--calibration", "FILE", "Samples to calibrate INT8 or FP8 with.")]
+BuilderPython = Annotated[str | None, _option("--builder-python", "PATH", "The Python that has TensorRT.")]
+Runner = Annotated[str | None, _option("--runner", "KIND", "Where plans are built: local, docker or kubernetes.")]
+Server = Annotated[str | None, _option("--server", "KIND", "embedded, docker, a tritonserver's path, or a URL.")]
+Headers = Annotated[list[str] | None, _option("--header", "'NAME: VALUE'", "Sent to a server given by URL.")]
+CaCert = Annotated[Path | None, _option("--ca-cert", "FILE", "The CA of a grpcs:// or https:// server.")]
+Load = Annotated[bool | None, _option("--load", None, "Allow loading models on a server given by URL.")]
+Reference = Annotated[str | None, _option("--reference", "MODEL", "The ONNX model to compare with.")]
+Concurrency = Annotated[list[str] | None, _option("--concurrency", "LIST", "Requests in flight. Default: 1,8.")]
+ResultsDir = Annotated[Path | None, _option("--results", "DIR", "Where records go. Default: REPO-results.")]
+DryRun = Annotated[bool | None, _option("--dry-run", None, "Show what would be built, and write nothing.")]
+Strict = Annotated[bool | None, _option("--strict", None, "Fail if anything did not run, or was inconclusive.")]
+Format = Annotated[
+    Literal["text", "json"], Option("--format", case_sensitive=False, help="json prints one object on stdout.")
+]

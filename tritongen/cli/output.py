@@ -1,0 +1,94 @@
+"""Results on stdout; progress and messages on stderr."""
+
+import json
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from tritongen import progress
+from tritongen.errors import TritongenError
+from tritongen.records.base import FORMAT_VERSION
+from tritongen.records.results import Results
+from tritongen.reports.terminal import plain, print_findings, print_results, print_verdict
+
+if TYPE_CHECKING:
+    from tritongen.server.endpoint import Endpoint
+
+
+def _console(*, stderr: bool) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else 140)
+
+
+def show(results: Results, format: str) -> None:
+    if format == "json":
+        print(json.dumps(results.model_dump(mode="json"), indent=2))
+        return
+    console = _console(stderr=False)
+    print_results(results, console)
+    print_findings(results.findings, console)
+    print_verdict(results, console)
+
+
+def show_failure(error: TritongenError, command: str, format: str) -> None:
+    print_findings([error.finding], _console(stderr=True))
+    if format == "json":
+        show(Results(command=command, exit_code=error.exit_code, findings=(error.finding,)), format)
+
+
+def show_endpoint(endpoint: "Endpoint", format: str) -> None:
+    addresses = {"http": endpoint.http, "grpc": endpoint.grpc, "metrics": endpoint.metrics}
+    if format == "json":
+        print(json.dumps({"schema": FORMAT_VERSION, "findings": [], "server": dict(endpoint.info), **addresses}))
+    else:
+        listed = ", ".join(f"{name} {address}" for name, address in addresses.items() if address)
+        print(f"Triton {endpoint.info.version} ({endpoint.info.kind}) is ready: {listed}. Stop it with Ctrl-C.")
+    sys.stdout.flush()
+
+
+@contextmanager
+def progress_on_stderr() -> Iterator[None]:
+    """Spinners and bars on a terminal; one line a step in a log."""
+    handler = logging.StreamHandler()
+    progress.log.addHandler(handler)
+    progress.log.setLevel(logging.INFO)
+    try:
+        with progress.shown_by(_Bars(_console(stderr=True)).step if sys.stderr.isatty() else progress.logged):
+            yield
+    finally:
+        progress.log.removeHandler(handler)
+
+
+class _Bars:
+    def __init__(self, console: Console) -> None:
+        from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        columns = [SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()]
+        self._bars = Progress(*columns, console=console, transient=True)
+        self._transfer = (*columns, BarColumn(), DownloadColumn())
+        self._plain, self._lock = tuple(columns), threading.Lock()
+
+    @contextmanager
+    def step(self, text: str) -> Iterator[progress.Update]:
+        def update(done: int, total: int | None) -> None:
+            self._bars.columns = self._transfer
+            self._bars.update(task, completed=done, total=total)
+
+        with self._lock:
+            task = self._bars.add_task(plain(text).plain, total=None)
+            self._bars.start()
+        try:
+            yield update
+        finally:
+            with self._lock:
+                self._bars.columns = self._plain
+                self._bars.remove_task(task)
+                if not self._bars.tasks:
+                    self._bars.stop()

@@ -1,0 +1,1 @@
+"""What a served model shows: its answers against the source model, and its speed."""

@@ -1,0 +1,86 @@
+"""A model under test, with its reference and its samples. The repository need not be one that tritongen wrote."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tritongen.errors import BadInput
+from tritongen.files.digests import file_digest
+from tritongen.graph.question import Question, interface_of
+from tritongen.graph.session import Session
+from tritongen.graph.source import Source, edited, open_source
+from tritongen.records.interface import Interface, Profile
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.references import find_file, find_source
+from tritongen.spec.matrix import layered
+from tritongen.spec.schema import Settings
+
+
+@dataclass(frozen=True)
+class Subject:
+    stored: StoredModel
+    given: Settings
+    """Options of this command, which win over the record's."""
+    reference_location: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
+
+    @property
+    def version(self) -> str:
+        return str(self.stored.record.version) if self.stored.record else ""
+
+    @cached_property
+    def settings(self) -> Settings:
+        record = self.stored.record
+        kept: dict[str, Any] = {"tolerance": record.tolerance, "concurrency": record.concurrency} if record else {}
+        return layered(Settings, Settings.model_construct(None, **kept), self.given)
+
+    @cached_property
+    def source(self) -> Source | None:
+        """The ONNX model that the answers should agree with."""
+        record, stored = self.stored.record, self.stored
+        if self.reference_location:
+            source = open_source(self.reference_location)
+        elif record is None:
+            return open_source(str(stored.onnx_file)) if stored.backend == "onnxruntime" else None
+        elif found := find_source(record.source, stored.folder, stored.onnx_file):
+            source = found
+        else:
+            message = f"The model that it was built from, {record.source.location}, is gone or has changed."
+            remedy = "Give it with --reference MODEL.onnx, or build again."
+            raise BadInput("reference-missing", self.name, message, remedy)
+        return edited(source, record.interface.edits) if record else source
+
+    @cached_property
+    def reference(self) -> Session | None:
+        return Session(self.source.path, self.source.location) if self.source else None
+
+    @cached_property
+    def data(self) -> Path | None:
+        record = self.stored.record
+        if self.given.data or record is None or record.data is None:
+            return self.given.data
+        if found := find_file(record.data, self.stored.folder):
+            return found
+        message = f"The samples that it was built with, {record.data.location}, are gone or have changed."
+        raise BadInput("data-missing", self.name, message, "Give samples with --data, or build again.")
+
+    @cached_property
+    def interface(self) -> Interface | None:
+        """None for a model with no ONNX file, about which only the server can tell."""
+        if self.stored.record:
+            return self.stored.record.interface
+        if self.source is None:
+            return None
+        profiles: tuple[Profile, ...] = (self.given.shapes,) if self.given.shapes else ()
+        return interface_of(self.source, Question(self.name, profiles, max_batch_size=0, data=self.data))
+
+    def artifact_digest(self, arch: str | None) -> str | None:
+        """Of the file as it is now, which may not be what was built."""
+        plans = self.stored.record.plans if self.stored.record else ()
+        files = [self.stored.version_folder / plan.file for plan in plans if plan.arch == arch]
+        path = files[0] if files else self.stored.onnx_file
+        return file_digest(path) if path.is_file() else None

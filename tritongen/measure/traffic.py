@@ -1,0 +1,120 @@
+"""The inputs sent to a model: the user's samples where there are any, otherwise generated ones."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from tritongen.data.arrays import Feed, join, shapes_of
+from tritongen.data.dataset import Dataset
+from tritongen.data.generate import generate
+from tritongen.datatypes import FLOATS
+from tritongen.errors import BadInput, suggest
+from tritongen.files.digests import digest_of, path_digest
+from tritongen.measure.subject import Subject
+from tritongen.measure.wire import Wire
+from tritongen.records.base import Shape
+from tritongen.records.interface import Profile, ShapeRange, Tensor, Values
+
+End = Literal["min", "opt", "max"]
+GENERATED_SAMPLES = 16
+_POOL = 256
+
+
+class Traffic:
+    def __init__(self, subject: Subject, wire: Wire) -> None:
+        self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
+        self._served = {tensor.name: tensor for tensor in wire.tensors("input")}
+        self.inputs = self._interface.inputs if self._interface else tuple(self._served.values())
+        self.dataset = Dataset(subject.data, self.inputs) if subject.data else None
+
+    @cached_property
+    def pool(self) -> list[Feed]:
+        """The first of the user's samples."""
+        return list(islice(self.dataset or (), _POOL))
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        given, names = self._subject.given.shapes, [tensor.name for tensor in self.inputs]
+        for name in (name for name in given if name not in names):
+            message = f"A shape is given for '{name}', but the model has no such input."
+            raise BadInput("shape-invalid", self._subject.name, message, suggest(name, names))
+        if self._interface is None:
+            return [{tensor.name: given.get(tensor.name) or self._declared(tensor) for tensor in self.inputs}]
+        if not given:
+            return list(self._interface.profiles)
+        known = self._interface.profiles[0]
+        like = {known[name]: shapes for name, shapes in given.items()}  # Inputs that were alike stay alike.
+        return [{name: given.get(name) or like.get(shapes, shapes) for name, shapes in known.items()}]
+
+    @property
+    def usual_rows(self) -> int:
+        """The largest batch at the usual shape. Another profile may allow more rows, but not at that shape."""
+        if len(self.profiles) == 1:
+            return self.max_rows or 1
+        return min(self.max_rows, *(sizes.max[0] for sizes in self.profiles[0].values())) or 1
+
+    @property
+    def digest(self) -> str:
+        """Equal on two hosts only if they send the same samples."""
+        if self.dataset:
+            return path_digest(self.dataset.path)
+        return digest_of([repr(self._values), repr(self.profiles)])
+
+    def batches(self) -> Iterator[Feed]:
+        """Every sample once, in order, neighbours of one shape joined up to the largest batch."""
+        waiting: list[Feed] = []
+        for sample in self.dataset or (self.make(1, seed) for seed in range(GENERATED_SAMPLES)):
+            if waiting and (len(waiting) >= self.usual_rows or shapes_of(sample) != shapes_of(waiting[0])):
+                yield join(waiting)
+                waiting = []
+            waiting.append(sample)
+        yield join(waiting)
+
+    def make(self, rows: int, seed: int, end: End | None = None, profile: int = 0) -> Feed:
+        """`rows` distinct rows: at one end of a profile, or with no `end`, in their usual or their own shape."""
+        if not self.dataset:
+            return generate(self.inputs, self._values, self._shapes(rows, end or "opt", profile), 1000 + seed)
+        first = shapes_of(self.pool[seed % len(self.pool)])
+        alike = [sample for sample in self.pool if shapes_of(sample) == first]
+        feed = join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
+        if end is None:
+            return feed
+        shapes = self._shapes(rows, end, profile)
+        # Cropped or tiled, since a model calibrated on real values may be far off on generated ones.
+        return {
+            name: array[np.ix_(*(np.arange(new) % old for new, old in zip(shapes[name], array.shape, strict=True)))]
+            for name, array in feed.items()
+            if array.ndim
+        } | {name: array for name, array in feed.items() if not array.ndim}
+
+    @cached_property
+    def _values(self) -> dict[str, Values]:
+        if self._interface:
+            return self._interface.values
+        rules = {"BYTES": Values(kind="text")} | dict.fromkeys(FLOATS, Values(kind="normal"))
+        return {tensor.name: rules.get(tensor.datatype, Values(kind="integers")) for tensor in self.inputs}
+
+    def _shapes(self, rows: int, end: End, profile: int) -> dict[str, Shape]:
+        """A config may fix an axis that the model leaves free, and then it has the last word."""
+        shapes = {}
+        for name, sizes in self.profiles[profile].items():
+            shape: Shape = getattr(sizes, end)
+            served = self._served[name].shape if name in self._served else ()
+            if len(served) == len(shape):
+                shape = tuple(size if fixed < 0 else fixed for size, fixed in zip(shape, served, strict=True))
+            shapes[name] = (rows, *shape[1:]) if self.max_rows else shape
+        return shapes
+
+    def _declared(self, tensor: Tensor) -> ShapeRange:
+        if self.dataset:
+            shape = self.pool[0][tensor.name].shape
+        elif -1 in tensor.shape[1:]:
+            message = f"Input '{tensor.name}' has the shape {list(tensor.shape)}, and nothing says which sizes work."
+            remedy = f"Give --shape {tensor.name}=SHAPE, or samples with --data."
+            raise BadInput("shape-needed", self._subject.name, message, remedy)
+        else:
+            shape = tuple(max(size, 1) for size in tensor.shape)
+        return ShapeRange(min=shape, opt=shape, max=shape)

@@ -1,0 +1,1 @@
+"""Records, rendered for people and for other programs."""

@@ -1,0 +1,109 @@
+"""The summary at the end of a command. Names go in as `Text`, so that none is read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tritongen.findings import Finding
+from tritongen.records.results import Evidence, Results
+
+_STYLES = {
+    **dict.fromkeys(["passed", "built", "cached"], "green"),
+    **dict.fromkeys(["failed", "error"], "bold red"),
+    **dict.fromkeys(["inconclusive", "not run", "warning"], "yellow"),
+    **dict.fromkeys(["info", "to build"], "cyan"),
+}
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Control characters in a name would otherwise drive the terminal."""
+    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text)), style)
+
+
+def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    made = Table(title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    made.min_width = min(len(title), 100)
+    for header in headers:
+        made.add_column(header, overflow="fold")
+    for row in rows:
+        made.add_row(*(plain(cell, _STYLES.get(str(cell), "")) for cell in row))
+    return made
+
+
+def print_results(results: Results, console: Console) -> None:
+    for part in _tables(results):
+        console.print(part)
+        console.print()
+    for build in results.builds:
+        if build.status == "to build" and build.command:
+            console.print(plain(f"{build.name}: {build.command}"), soft_wrap=True)
+
+
+def print_findings(findings: Iterable[Finding], console: Console) -> None:
+    for finding in sorted(findings, key=lambda each: ["info", "warning", "error"].index(each.severity)):
+        label = plain(f"{finding.severity} [{finding.code}] ", _STYLES[finding.severity])
+        console.print(label + plain(f"{finding.subject}: {finding.message}"), soft_wrap=True)
+        if finding.remedy:
+            console.print(plain(f"  {finding.remedy}", "dim"), soft_wrap=True)
+
+
+def print_verdict(results: Results, console: Console) -> None:
+    parts = results.outcomes
+    open_ends = [
+        f"{count} {status}"
+        for status in ("not run", "inconclusive")
+        if (count := sum(part.status == status for part in parts))
+    ]
+    verdict = {0: "Passed" if results.validations else "Done", 3: "Nothing ran"}.get(results.exit_code, "Failed")
+    line = plain(verdict, "bold green" if results.passed else "bold red")
+    line += plain(f", with {' and '.join(open_ends)}." if open_ends else ".")
+    if results.repository:
+        line += plain(f" Repository: {results.repository}")
+    if results.path:
+        line += plain(f"\nWrote {results.path}")
+    console.print(line, soft_wrap=True)
+
+
+def where(evidence: Evidence) -> str:
+    server = evidence.server
+    return f" on {evidence.device}, {server.kind} Triton {server.version} ({server.detail})" if server else ""
+
+
+def _tables(results: Results) -> Iterable[Table]:
+    for model in results.models:
+        rows = [
+            (role, tensor.name, tensor.datatype, list(tensor.shape))
+            for role, tensors in (("input", model.inputs), ("output", model.outputs))
+            for tensor in tensors
+        ]
+        title = f"{model.name}: max_batch_size {model.max_batch_size}"
+        yield table(title, ["", "Tensor", "Type", "Shape for clients"], rows)
+    if results.builds:
+        builds = [
+            (b.name, b.backend, b.status, f"{b.seconds:.1f} s" if b.seconds else b.detail.partition(". ")[0][:120])
+            for b in results.builds
+        ]
+        yield table("Builds", ["Build", "Backend", "Status", ""], builds)
+    for validation in (validation for validation in results.validations if validation.checks):
+        checks = [(check.name, check.status, check.samples or "", check.detail) for check in validation.checks]
+        title = f"Accuracy of {validation.model}{where(validation)}"
+        yield table(title, ["Check", "Status", "Samples", "Worst output"], checks)
+    if unchecked := [(v.model, v.arch or "", v.status, v.detail) for v in results.validations if not v.checks]:
+        yield table("Not validated", ["Model", "Architecture", "Status", "Why"], unchecked)
+    for title in dict.fromkeys(f"Speed{where(each)}" for each in results.measurements):
+        speeds = [
+            (
+                m.model,
+                m.concurrency,
+                m.batch_size,
+                f"{m.throughput:,.1f}",
+                f"{m.latency_ms.p50:.2f}",
+                f"{m.latency_ms.p99:.2f}",
+            )
+            for m in results.measurements
+            if f"Speed{where(m)}" == title
+        ]
+        yield table(title, ["Model", "Concurrency", "Batch", "Samples/s", "p50 ms", "p99 ms"], speeds)

@@ -1,0 +1,145 @@
+"""`build`: decide everything, build the plans, then write the repository."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from tritongen.errors import Failed
+from tritongen.findings import Finding
+from tritongen.plans.schedule import Outcome, build_plans
+from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.results import Build, Results, ServedModel
+from tritongen.repository.config import served_tensors, wire_shape
+from tritongen.repository.contents import Contents, warmup_files
+from tritongen.repository.store import Store, altered_files, locked, read_record
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import expand, job_of
+from tritongen.spec.schema import Job
+from tritongen.targets.arch import capability
+from tritongen.verbs.drafts import Draft, draft
+from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list
+from tritongen.verbs.verdict import conclude, results_folder, save
+
+
+@dataclass(frozen=True)
+class Built:
+    results: Results
+    job: Job
+    repository: Path
+    drafts: Sequence[Draft]
+
+    @property
+    def anything(self) -> bool:
+        return any(build.status != "not run" for build in self.results.builds)
+
+
+def build(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
+    """Write the model repository for ONNX files, URLs or a spec."""
+    built = build_repository(source, Given.of(options, output))
+    job = built.job
+    results = conclude(built.results, strict=job.strict, ran=built.anything or job.dry_run)
+    return save(results, results_folder(built.repository, job.results)) if job.results and not job.dry_run else results
+
+
+def build_repository(source: Sources, given: Given) -> Built:
+    spec = load_spec(source_list(source))
+    variants = expand(spec, given.settings, given.options.get("name"))
+    job = job_of(spec, given.job, variants)
+    repository = job.output
+    assert repository
+    results_folder(repository, job.results)
+    drafts = [draft(variant, job, repository) for variant in variants]
+    outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
+    findings = [finding for each in drafts for finding in each.findings]
+    findings += [outcome.finding for outcome in outcomes if outcome.finding]
+    builds: list[Build] = []
+    records: list[ModelRecord] = []
+    for each in drafts:
+        own = [outcome for outcome in outcomes if outcome.cell.variant is each.variant]
+        builds += [outcome.build for outcome in own] or [_copy_build(each, job)]
+        if job.dry_run:
+            records.append(each.record)
+        elif not own or any(outcome.plan for outcome in own):
+            try:
+                with locked(repository) as store:
+                    record, notes = _install(store, each, own)
+                records.append(record)
+                findings += notes
+            except Failed as error:
+                findings.append(error.finding)
+    results = Results(
+        command="build",
+        repository=str(repository) if records and not job.dry_run else None,
+        findings=tuple(findings),
+        models=tuple(map(served_model, records)),
+        builds=tuple(builds),
+    )
+    return Built(results, job, repository, drafts)
+
+
+def served_model(record: ModelRecord) -> ServedModel:
+    size = record.interface.max_batch_size
+    inputs, outputs = (
+        tuple(tensor.model_copy(update={"shape": wire_shape(tensor, size > 0)}) for tensor in tensors)
+        for tensors in served_tensors(record)
+    )
+    return ServedModel(
+        name=record.name, max_batch_size=size, batching=record.interface.batching, inputs=inputs, outputs=outputs
+    )
+
+
+def _copy_build(each: Draft, job: Job) -> Build:
+    return Build(
+        name=each.variant.cell_name(job.triton, None),
+        model=each.record.name,
+        backend=each.record.backend,
+        precision=each.record.precision,
+        triton=job.triton,
+        status="to build" if job.dry_run else "built",
+    )
+
+
+def _install(store: Store, each: Draft, outcomes: Sequence[Outcome]) -> tuple[ModelRecord, list[Finding]]:
+    version, folder = each.record.version, store.root / each.record.name
+    plans = [outcome.plan for outcome in outcomes if outcome.plan]
+    contents = each.contents | {f"{version}/{n}": p for o in outcomes if o.plan for n, p in o.files.items()}
+    findings: list[Finding] = []
+    if previous := read_record(folder):
+        plans, contents, findings = _with_earlier_plans(folder, previous, each.record, plans, contents)
+    record = each.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
+    record, notes = store.install(record, contents | warmup_files(record))
+    higher = [path.name for path in folder.iterdir() if path.name.isdecimal() and int(path.name) > version]
+    if higher and "version_policy" not in record.config:
+        message = f"Version {version} was written, but Triton serves only the highest, {max(higher, key=int)}."
+        remedy = "Delete the higher versions, or set `version_policy` under `config`."
+        notes.append(Finding("version-not-served", "warning", record.name, message, remedy))
+    return record, findings + notes
+
+
+def _with_earlier_plans(
+    folder: Path, previous: ModelRecord, record: ModelRecord, plans: list[PlanRecord], contents: Contents
+) -> tuple[list[PlanRecord], Contents, list[Finding]]:
+    """Plans for other architectures stay, if they are intact and were built from the same recipe."""
+    others = [plan for plan in previous.plans if all(plan.arch != new.arch for new in plans)]
+    if not others or previous.version != record.version:
+        return plans, contents, []
+    altered = altered_files(folder, previous)
+    toolchains = {plan.toolchain.version for plan in plans}
+    dropped = []
+    for plan in others:
+        names = previous.plan_files(plan)
+        if (
+            previous.recipe == record.recipe
+            and {plan.toolchain.version} == toolchains
+            and not set(names) & set(altered)
+        ):
+            plans, contents = [*plans, plan], contents | {name: folder / name for name in names}
+        else:
+            dropped.append(plan.arch)
+    message = f"The earlier plans for {', '.join(dropped)} do not match this build, and were removed."
+    return (
+        plans,
+        contents,
+        [Finding("plans-dropped", "warning", record.name, message, "Build them again.")][: len(dropped)],
+    )

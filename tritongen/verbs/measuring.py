@@ -1,0 +1,153 @@
+"""`validate`, `bench` and `run`: start a server, and put each model through its paces."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Unpack
+
+from tritongen.data.dataset import Dataset
+from tritongen.errors import BadInput, Failed
+from tritongen.findings import Finding
+from tritongen.measure.bench import bench_model
+from tritongen.measure.live import bring_up, known_evidence
+from tritongen.measure.subject import Subject
+from tritongen.measure.validation import validate_model
+from tritongen.records.results import Measurement, Results, Validation
+from tritongen.repository.listing import StoredModel, list_models
+from tritongen.repository.store import altered_files
+from tritongen.server.choice import ServerOptions, choose_server, obstacle, server_groups, start
+from tritongen.server.endpoint import Endpoint
+from tritongen.spec.schema import Job, Settings
+from tritongen.verbs.building import build_repository
+from tritongen.verbs.options import Given, Options, Sources, StrPath
+from tritongen.verbs.serving import server_options
+from tritongen.verbs.verdict import conclude, results_folder, save
+
+
+def validate(repository: StrPath, **options: Unpack[Options]) -> Results:
+    """Check through a running Triton that each model gives its source model's answers."""
+    return _on_repository("validate", Path(repository), Given.of(options))
+
+
+def bench(repository: StrPath, **options: Unpack[Options]) -> Results:
+    """Measure each model's throughput and latency through a running Triton."""
+    return _on_repository("bench", Path(repository), Given.of(options))
+
+
+def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
+    """Build the repository, serve it, validate it and measure it."""
+    given = Given.of(options, output)
+    choose_server(server_options(given, given.job), [])  # A mistyped server is reported before any work.
+    built = build_repository(source, given)
+    results, job = built.results.updated(command="run"), built.job
+    if job.dry_run:
+        return conclude(results, strict=job.strict, ran=True)
+    session = Session(built.repository, given, job, "run")
+    if names := [model.name for model in results.models]:
+        pythons = {each.variant.name: each.variant.settings.builder.python for each in built.drafts}
+        # The records hold what the options and the spec came to, so nothing needs to override them.
+        session.go(list_models(built.repository, names), Settings(), pythons)
+    return session.finish(results)
+
+
+def _on_repository(command: str, repository: Path, given: Given) -> Results:
+    name = given.options.get("name")
+    models = list_models(repository, [name] if name else [])
+    if given.options.get("reference") and len({m.record.source.digest if m.record else m.name for m in models}) > 1:
+        message = "It is for one model, but the repository has several."
+        raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
+    session = Session(repository, given, given.job, command)
+    session.go(models, given.settings, {})
+    return session.finish(Results(command=command, repository=str(repository)))
+
+
+@dataclass
+class Session:
+    repository: Path
+    given: Given
+    job: Job
+    command: str
+    findings: list[Finding] = field(default_factory=list)
+    validations: list[Validation] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    ran: bool = False
+
+    def go(self, models: Sequence[StoredModel], settings: Settings, pythons: Mapping[str, str | None]) -> None:
+        results_folder(self.repository, self.job.results)
+        options = server_options(self.given, self.job)
+        server = choose_server(options, models)
+        reference = self.given.options.get("reference")
+        subjects = {m.name: Subject(m, settings, os.fspath(reference) if reference else None) for m in models}
+        runnable = []
+        for model in models:
+            if reason := obstacle(server, model):
+                self._list_unserved(subjects[model.name], None, reason)
+            else:
+                self._check_inputs(subjects[model.name])
+                runnable.append(model)
+        for group in server_groups(server, runnable):
+            python = pythons.get(group[0].name) or options.builder_python
+            pending = [subjects.pop(model.name) for model in group]
+            while pending:  # A model that kills the server costs only itself.
+                self._serve(server, pending, dataclasses.replace(options, builder_python=python))
+
+    def finish(self, results: Results) -> Results:
+        results = results.updated(
+            findings=(*results.findings, *self.findings),
+            validations=tuple(self.validations),
+            measurements=tuple(self.measurements),
+        )
+        results = conclude(results, strict=self.job.strict, ran=self.ran)
+        return save(results, results_folder(self.repository, self.job.results))
+
+    def _check_inputs(self, subject: Subject) -> None:
+        """Before a server is started for it."""
+        interface = subject.interface
+        if self.command != "bench":
+            _ = subject.source
+        if subject.data and interface:
+            next(iter(Dataset(subject.data, interface.inputs)))
+        record = subject.stored.record
+        if record and (altered := altered_files(subject.stored.folder, record)):
+            message = f"Changed or missing since the build: {', '.join(altered)}."
+            remedy = "Build again to restore what the record describes."
+            self.findings.append(Finding("files-altered", "warning", subject.name, message, remedy))
+
+    def _serve(self, server: str, pending: list[Subject], options: ServerOptions) -> None:
+        with start(server, self.repository, [subject.stored for subject in pending], options) as endpoint:
+            self.ran = True
+            while pending:
+                subject = pending.pop(0)
+                try:
+                    self._exercise(endpoint, subject)
+                except Failed as error:
+                    self.findings.append(error.finding)
+                    if self.command != "bench" and all(v.model != subject.name for v in self.validations):
+                        evidence = dict(known_evidence(subject)) | {"server": endpoint.info}
+                        self.validations.append(Validation(**evidence, status="failed", detail=error.finding.message))
+                    if error.finding.code in ("server-died", "server-hung"):
+                        return
+
+    def _exercise(self, endpoint: Endpoint, subject: Subject) -> None:
+        with bring_up(endpoint, subject) as live:
+            if self.command != "bench":
+                validation, findings = validate_model(live)
+                self.validations.append(validation)
+                self.findings += findings
+                if live.evidence.arch:
+                    self._list_unserved(subject, live.evidence.arch, "this machine has no such GPU")
+                if validation.status == "failed":
+                    return  # The speed of wrong answers is of no use.
+            if self.command != "validate":
+                measurements, findings = bench_model(live)
+                self.measurements += measurements
+                self.findings += findings
+
+    def _list_unserved(self, subject: Subject, served: str | None, reason: str) -> None:
+        record = subject.stored.record
+        cells = [{"arch": plan.arch, "precision": plan.precision} for plan in record.plans] if record else []
+        for cell in [cell for cell in cells if cell["arch"] != served] or ([] if served else [{}]):
+            evidence = dict(known_evidence(subject)) | cell
+            self.validations.append(Validation(**evidence, status="not run", detail=reason))
