@@ -1,0 +1,59 @@
+import os
+from pathlib import Path
+
+import onnx
+import pytest
+import zoo
+from support import downloaded
+
+from tritongen.files.cache import cache_dir
+
+MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+SHARED = {area: cache_dir(area) for area in ("environments", "pythons")}
+
+
+def fresh_cache(folder):
+    """Empty, but for the embedded server's environments, which take a download to make."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for area, path in SHARED.items():
+        (folder / area).symlink_to(path)
+    return str(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITONGEN_CACHE", fresh_cache(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITONGEN_CACHE", fresh_cache(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def zoo_model(tmp_path):
+    return lambda name: zoo.write(name, tmp_path / "zoo")
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(model, name="model"):
+        onnx.save(model, tmp_path / f"{name}.onnx")
+        return tmp_path / f"{name}.onnx"
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return downloaded(MINILM, "minilm.onnx")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not Path(os.environ.get("TRITONGEN_CORPUS", "/nonexistent")).is_dir():
+        pytest.skip("TRITONGEN_CORPUS does not name the folder of public test files")
+    return Path(os.environ["TRITONGEN_CORPUS"])

@@ -1,0 +1,43 @@
+"""TensorRT-RTX plans, built, served and validated on the GPU that is present."""
+
+import pytest
+from timm_models import export
+
+import tritongen
+
+
+def assert_proven(results):
+    assert results.passed, results.findings
+    (validation,) = [each for each in results.validations if each.status != "not run"]
+    assert validation.status == "passed", validation.checks
+    assert validation.device not in ("cpu", None)
+    assert validation.arch == results.builds[0].arch
+    assert results.measurements[0].throughput > 0
+
+
+@pytest.mark.parametrize("name", ["resnet50", "vit_small_patch16_224"])
+def test_image_models(name, tmp_path):
+    model = export(name, tmp_path / f"{name}.onnx")
+    results = tritongen.run(model, tmp_path / "repo", backend="tensorrt_rtx")
+    assert_proven(results)
+    print(results.validations[0].checks, results.measurements)
+
+
+@pytest.mark.parametrize(
+    ("case", "shapes"),
+    [
+        ("rank1_batch_only", None),
+        ("scalar_input", None),
+        ("nonzero_output", None),
+        ("odd_names", None),
+        ("unused_input", None),
+        ("fp16_io", None),
+        ("external_one_file", None),
+        ("token_ids_gather", {"input_ids": "1x1:4x16:8x64"}),
+        ("uint8_image", {"image": "1x3x3x3:2x32x32x3:4x64x64x3"}),
+    ],
+)
+def test_awkward_models(case, shapes, zoo_model, tmp_path):
+    assert_proven(
+        tritongen.run(zoo_model(case), tmp_path / "repo", backend="tensorrt_rtx", shapes=shapes, concurrency=1)
+    )

@@ -1,0 +1,77 @@
+"""What several test modules use."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tritongen import pbtxt
+from tritongen.files.cache import cache_dir
+
+ROOT = Path(__file__).parent.parent
+TRITONGEN = [sys.executable, "-m", "tritongen"]
+DOWNLOADS = cache_dir("test-downloads")
+
+
+def downloaded(url, name):
+    from filelock import FileLock
+
+    from tritongen.errors import TritongenError
+    from tritongen.files.download import download
+
+    with FileLock(DOWNLOADS / f"{name}.lock"):
+        if not (DOWNLOADS / name).exists():
+            try:
+                download(url, DOWNLOADS / name)
+            except TritongenError as error:
+                pytest.skip(f"{name} cannot be downloaded: {error}")
+    return DOWNLOADS / name
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*TRITONGEN, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def cli_json(*arguments, **options):
+    done = cli(*arguments, "--format", "json", **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def config_of(folder):
+    return pbtxt.parse((folder / "config.pbtxt").read_text())
+
+
+def dims_of(config):
+    return {tensor.name: list(tensor.dims) for tensor in [*config.input, *config.output]}
+
+
+def codes(results, severity=None):
+    return [finding.code for finding in results.findings if severity in (None, finding.severity)]
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def processes_with(text):
+    """The ids of running processes whose command line holds `text`."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if str(text).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found
