@@ -1,0 +1,72 @@
+import signal
+import socket
+import subprocess
+
+import pytest
+from support import TRITONGEN, wait_for
+
+import tritongen
+from tritongen.server import container
+from tritongen.targets.gpus import Gpu
+
+pytestmark = pytest.mark.xdist_group("docker")
+
+
+@pytest.fixture
+def repository(zoo_model, tmp_path):
+    tritongen.build(zoo_model("plain_batch"), tmp_path / "my repo", name="m")
+    return tmp_path / "my repo"
+
+
+def test_run(docker_client, triton_image, zoo_model, tmp_path):
+    results = tritongen.run(zoo_model("token_ids_gather"), tmp_path / "repo", server="docker", image=triton_image)
+    assert results.passed, results.findings
+    assert (results.validations[0].server.kind, results.validations[0].device) == ("docker", "cpu")
+
+
+def test_mount_ports_and_shared_memory(docker_client, triton_image, repository):
+    with tritongen.serve(repository, server="docker", image=triton_image):
+        (running,) = docker_client.containers.list()
+        assert [mount["RW"] for mount in running.attrs["Mounts"]] == [False]
+        assert running.attrs["HostConfig"]["ShmSize"] == 2 << 30
+        assert {port["HostIp"] for ports in running.ports.values() for port in ports} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_no_container_outlives_tritongen(ending, docker_client, triton_image, repository):
+    command = [*TRITONGEN, "serve", repository, "--image", triton_image, "--http-port", "0", "--grpc-port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert b"ready" in process.stdout.readline()
+        finally:
+            process.send_signal(ending)
+    wait_for(lambda: not docker_client.api.containers(all=True), 30)
+
+
+def test_a_gpu_is_requested_and_a_daemon_without_the_toolkit_is_explained(
+    docker_client, triton_image, repository, monkeypatch
+):
+    monkeypatch.setattr(container, "local_gpus", lambda: (Gpu("L4", "GPU-0", "sm89"),))
+    with pytest.raises(tritongen.Unavailable, match="NVIDIA Container Toolkit"):
+        tritongen.validate(repository, server="docker", image=triton_image)
+
+
+def test_an_early_death(docker_client, triton_image, repository):
+    base = docker_client.containers.create(triton_image, "sh")
+    base.commit("tritongen-test/dying", changes='ENTRYPOINT ["sh", "-c", "echo error: no licence; exit 7"]')
+    base.remove()
+    with pytest.raises(tritongen.Failed, match="status 7: error: no licence"):
+        tritongen.validate(repository, image="tritongen-test/dying")
+
+
+def test_an_image_that_cannot_be_pulled(docker_client, repository):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(tritongen.Unavailable, match="cannot be pulled"):
+            tritongen.validate(repository, image=f"127.0.0.1:{closed.getsockname()[1]}/absent:1")
+
+
+def test_no_daemon(repository, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    with pytest.raises(tritongen.Unavailable, match="cannot be reached"):
+        tritongen.validate(repository, server="docker")
