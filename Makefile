@@ -10,7 +10,7 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv pip install --quiet --compile-bytecode \
-		--python $(BIN)/python --editable '.[dev,rtx,kubernetes]' 'tensorrt-rtx<1.7'
+		--python $(BIN)/python --editable '.[dev,rtx,kubernetes]'
 	touch $@
 
 demo: install

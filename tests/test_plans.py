@@ -51,7 +51,8 @@ def test_plans_have_the_interface_of_the_onnx_backend(case, build, zoo_model, tm
 
 
 def test_a_failed_architecture_does_not_stop_the_others(build, tmp_path):
-    results = build("sparse_matmul", "sm75,sm86")  # Turing has no FP32 matrix product in TensorRT-RTX.
+    pytest.importorskip("tensorrt_rtx", minversion="1.7", reason="from 1.7, Turing has no FP32 matrix product")
+    results = build("sparse_matmul", "sm75,sm86")
     assert (results.exit_code, codes(results, "error")) == (1, ["build-failed"])
     assert statuses(results)["sm75"] == "failed"
     assert list(config_of(tmp_path / "repo/m").cc_model_filenames) == ["8.6"]

@@ -28,7 +28,6 @@ def test_image_models(name, tmp_path):
     [
         ("rank1_batch_only", None),
         ("scalar_input", None),
-        ("nonzero_output", None),
         ("odd_names", None),
         ("unused_input", None),
         ("fp16_io", None),

@@ -136,25 +136,19 @@ class Search:
         guesses += [2 * size for size in weights]
         first_axes = [tensor.shape[0] for tensor in self.session.outputs if tensor.shape[:1] > (0,)]
         stated_rows = {name: known[name].min for name in leading if name in known}
+        # A size of 1 comes last, because it broadcasts, and so runs even where it is wrong.
+        first, *others = dict.fromkeys([guesses[0], *fixed.values(), *guesses] if free else [0])
+        others = [size for size in others if size > 1]
         for rows in dict.fromkeys([1, *first_axes, 2, 4, 8, 16, 32] if leading else [1]):
-            for index, size in enumerate(dict.fromkeys(guesses if free else [0])):
-                sizes = dict.fromkeys(leading, rows) | dict.fromkeys(free, size) | fixed
-                if rows > 1 and index > 8:
-                    break
-                if (rows == 1 and index == 0) or self._elements(sizes) <= _MAX_GUESSED_ELEMENTS:
-                    yield sizes
-                    if index == 0:
-                        yield from self._variations(sizes, free, fixed, stated_rows if rows == 1 else {})
-
-    @staticmethod
-    def _variations(sizes: Sizes, free: Sequence[str], fixed: Sizes, stated_rows: Sizes) -> Iterator[Sizes]:
-        if any(sizes[name] != rows for name, rows in stated_rows.items()):
-            yield sizes | stated_rows
-        for size in dict.fromkeys(fixed.values()) if free else ():  # Equal axes under different names.
-            yield sizes | dict.fromkeys(free, size)
-        for name in free if len(free) > 1 else ():  # A decoder: one new token, or a mask over old and new.
-            yield sizes | {name: 1}
-            yield sizes | {name: 2 * sizes[name]}
+            usual = dict.fromkeys(leading, rows) | dict.fromkeys(free, first) | fixed
+            yield usual
+            if rows == 1 and any(size > 1 for size in stated_rows.values()):
+                yield usual | stated_rows
+            tries = [usual | dict.fromkeys(free, size) for size in (others if rows == 1 else others[:8])]
+            if len(free) > 1:  # A decoder: a mask over old and new tokens, or one new token.
+                tries += [usual | {name: size} for size in (2 * first, 1) for name in free]
+            tries += [usual | dict.fromkeys(free, 1)] if free else []
+            yield from (sizes for sizes in tries if self._elements(sizes) <= _MAX_GUESSED_ELEMENTS)
 
     def _elements(self, sizes: Sizes) -> int:
         return sum(math.prod(shape) for shape in self.axes.shapes(sizes).values())

@@ -1,0 +1,16 @@
+"""What the main commands cost. Medians, each run with nothing cached but the embedded server's environment."""
+
+from harness import TRITONGEN, cost, heading, median, minilm, report, scratch
+
+
+def cold(*arguments):
+    with scratch() as folder:
+        return cost(TRITONGEN, *arguments, minilm(), "-o", folder / "repo")
+
+
+heading("Commands")
+report("--help", median([cost(TRITONGEN, "--help") for _ in range(11)]).seconds, "s", at_most=0.3)
+build = median([cold("build", "--backend", "onnxruntime") for _ in range(3)])
+report("MiniLM build --backend onnxruntime", build.seconds, "s", at_most=5)
+report("  its peak memory", build.megabytes, "MB", at_most=700)
+report("MiniLM run", median([cold("run") for _ in range(3)]).seconds, "s", at_most=30)
