@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -56,7 +55,9 @@ def cost(*command, status=0):
             "import resource, subprocess, sys, time; t = time.perf_counter(); s = subprocess.call(sys.argv[2:]);"
             "print(time.perf_counter() - t, resource.getrusage(-1).ru_maxrss, file=open(sys.argv[1], 'w')); sys.exit(s)"
         )
-        done = subprocess.run([sys.executable, "-c", measure, peak.name, *map(str, command)], stdout=output, stderr=output)
+        done = subprocess.run(
+            [sys.executable, "-c", measure, peak.name, *map(str, command)], stdout=output, stderr=output
+        )
         if done.returncode != status:
             output.seek(0)
             sys.exit(output.read().decode()[-3000:])

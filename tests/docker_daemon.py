@@ -76,7 +76,11 @@ def triton_image(dockerd, tmp_path_factory):
     rtx = sorted(Path(sysconfig.get_path("purelib")).glob("tensorrt_rtx*"))
     trees = {environment: environment, backends: backends, stdlib: stdlib}
     trees |= {path: environment / f"lib/python{python.version}/site-packages" / path.name for path in rtx}
-    programs = [python.executable, python.library, *map(shutil.which, ["sh", "bash", "env", "cp", "mkdir", "rm", "sleep"])]
+    programs = [
+        python.executable,
+        python.library,
+        *map(shutil.which, ["sh", "bash", "env", "cp", "mkdir", "rm", "sleep"]),
+    ]
     loaded = [*programs, server, *backends.glob("python/*"), *stdlib.glob("lib-dynload/*.so")]
     loaded += [library for tree in [environment, *rtx] for library in tree.glob("**/*.so*")]
     archive = tmp_path_factory.mktemp("image") / "root.tar"

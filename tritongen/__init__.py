@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tritongen.server.endpoint import Endpoint
     from tritongen.verbs.building import build
     from tritongen.verbs.measuring import bench, run, validate
+    from tritongen.verbs.merging import merge
     from tritongen.verbs.options import Options
     from tritongen.verbs.serving import serve
     from tritongen.verbs.starting import init
@@ -26,6 +27,7 @@ _MODULES = {
     "server.endpoint": ["Endpoint"],
     "verbs.building": ["build"],
     "verbs.measuring": ["bench", "run", "validate"],
+    "verbs.merging": ["merge"],
     "verbs.options": ["Options"],
     "verbs.serving": ["serve"],
     "verbs.starting": ["init"],
@@ -45,6 +47,7 @@ __all__ = [
     "bench",
     "build",
     "init",
+    "merge",
     "run",
     "serve",
     "validate",

@@ -39,11 +39,19 @@ def is_reachable() -> bool:
     return True
 
 
+def local_image(client: Any, image: str) -> Any:
+    import docker
+
+    with suppress(docker.errors.APIError):
+        return client.images.get(image)
+    return None
+
+
 def ensure_image(client: Any, image: str) -> Any:
     import docker
 
-    with suppress(docker.errors.ImageNotFound):
-        return client.images.get(image)
+    if found := local_image(client, image):
+        return found
     layers: dict[str, tuple[int, int]] = {}
     try:
         with progress.step(f"Pulling {image}") as update:
@@ -67,6 +75,15 @@ def gpu_request(ids: Sequence[str] = ()) -> list[Any]:
 
     choice = {"device_ids": list(ids)} if ids else {"count": -1}
     return [DeviceRequest(capabilities=[["gpu"]], **choice)]
+
+
+def ending(container: Any) -> str | None:
+    """How a container ended; None while it runs."""
+    container.reload()
+    state = container.attrs["State"]
+    if state["Running"]:
+        return None
+    return "ran out of memory" if state["OOMKilled"] else f"exited with status {state['ExitCode']}"
 
 
 @contextmanager

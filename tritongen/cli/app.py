@@ -84,7 +84,11 @@ def run(
     labels: o.Labels = None,
     data: o.Data = None,
     calibration: o.Calibration = None,
+    builder_kind: o.BuilderKind = None,
     builder_python: o.BuilderPython = None,
+    builder_trtexec: o.Trtexec = None,
+    builder_sparsity: o.Sparsity = None,
+    builder_timeout: o.Timeout = None,
     runner: o.Runner = None,
     server: o.Server = None,
     headers: o.Headers = None,
@@ -135,7 +139,11 @@ def build(
     labels: o.Labels = None,
     data: o.Data = None,
     calibration: o.Calibration = None,
+    builder_kind: o.BuilderKind = None,
     builder_python: o.BuilderPython = None,
+    builder_trtexec: o.Trtexec = None,
+    builder_sparsity: o.Sparsity = None,
+    builder_timeout: o.Timeout = None,
     runner: o.Runner = None,
     results: o.ResultsDir = None,
     dry_run: o.DryRun = None,
@@ -216,3 +224,13 @@ def bench(
 ) -> None:
     """Measure throughput and latency."""
     _call("bench", locals())
+
+
+@app.command()
+def merge(
+    repositories: Annotated[list[Path], typer.Argument(metavar="REPO...", help="Repositories that tritongen built.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="REPO", help="The joined repository.")],
+    format: o.Format = "text",
+) -> None:
+    """Join the repositories that several hosts built."""
+    _call("merge", locals())

@@ -202,7 +202,10 @@ class _Analysis:
         spans |= followed | self.search.range_around(self.base, [name for name in free if name not in followed])
         given = next((stated[name] for name in leading if name in stated), None)
         if batch_size:
-            rows = Span(1, min(given.opt if given else batch_size, batch_size), batch_size)
+            # Of several profiles, only the widest follows max_batch_size.
+            widest = max((span.max for each in self.stated for n, span in each.items() if n in leading), default=0)
+            most = min(given.max, batch_size) if given and given.max < widest else batch_size
+            rows = Span(1, min(given.opt if given else most, most), most)
             return spans | stated | dict.fromkeys(leading, rows)
         if given is None and leading and self.search.values and not self.pinned & set(leading):
             low = self.base[leading[0]]

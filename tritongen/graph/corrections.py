@@ -98,7 +98,7 @@ def _check_release(model: onnx.ModelProto, tensors: Sequence[Declared], question
             (tensor.dims == (), "a scalar", release("23.10")),
             (tensor.datatype == "BF16", "BF16", release("26.03")),
         ]:
-            if applies and runtime.name < since.name:
+            if applies and "" < runtime.name < since.name:
                 message = f"'{tensor.name}' is {what}, which the ONNX Runtime backend of {runtime.name} rejects."
                 remedy = f"Target --triton {since.name} or later, or change that tensor at export."
                 raise BadInput("release-too-old", question.name, message, remedy)

@@ -1,5 +1,6 @@
 """The copy of a model that TensorRT builds from."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from tritongen.errors import BadInput
@@ -28,7 +29,7 @@ def check_for_plans(name: str, interface: Interface) -> None:
         )
 
 
-def plan_source(source: Source, interface: Interface) -> Source:
+def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str]) -> Source:
     """In the cache, under the name that jobs expect, and with no scalar for an input or an output.
 
     Triton's TensorRT backend has no config for a tensor of rank 0. Clients send shape [1] either way.
@@ -37,14 +38,14 @@ def plan_source(source: Source, interface: Interface) -> Source:
 
     def fill(folder: Path) -> None:
         source.copy_to(folder)
-        if scalars:
-            _widen(folder / MODEL_FILE, scalars)
+        if scalars or renamed:
+            _rewrite(folder / MODEL_FILE, scalars, renamed)
 
-    key = digest_of([source.digest, scalars])
+    key = digest_of([source.digest, scalars, dict(renamed)])
     return Source(source.location, cached_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 
-def _widen(path: Path, scalars: list[str]) -> None:
+def _rewrite(path: Path, scalars: list[str], renamed: Mapping[str, str]) -> None:
     from onnx import TensorProto, helper
 
     from tritongen.graph.onnx_file import graphs_of, load_model
@@ -53,7 +54,9 @@ def _widen(path: Path, scalars: list[str]) -> None:
     graph, inner = model.graph, {name: f"{name}__scalar" for name in scalars}
     for node in (node for body in graphs_of(graph) for node in body.node):
         for names in (node.input, node.output):
-            names[:] = [inner.get(name, name) for name in names]
+            names[:] = [inner.get(name) or renamed.get(name, name) for name in names]
+    for value in graph.input:
+        value.name = renamed.get(value.name, value.name)
     for value in (value for value in [*graph.input, *graph.output] if value.name in inner):
         is_input, name = value in graph.input, value.name
         sizes = [] if is_input else [1]

@@ -71,7 +71,8 @@ def bring_up(endpoint: Endpoint, subject: Subject) -> Iterator[Live]:
         clients = {protocol: stack.enter_context(Client(endpoint, protocol)) for protocol in endpoint.protocols}
         client = next(iter(clients.values()))
         seconds = load(client, subject.name, subject.version)
-        wire = Wire(client.config(subject.name, subject.version))
+        record = subject.stored.record
+        wire = Wire(client.config(subject.name, subject.version), record.renamed if record else {})
         traffic = Traffic(subject, wire)
         evidence = known_evidence(subject).model_copy(
             update={"server": endpoint.info, "load_seconds": seconds, "samples_digest": traffic.digest}

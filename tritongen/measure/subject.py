@@ -10,7 +10,7 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.question import Question, interface_of
 from tritongen.graph.session import Session
 from tritongen.graph.source import Source, edited, open_source
-from tritongen.records.interface import Interface, Profile
+from tritongen.records.interface import Interface
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_file, find_source
 from tritongen.spec.matrix import layered
@@ -75,8 +75,9 @@ class Subject:
             return self.stored.record.interface
         if self.source is None:
             return None
-        profiles: tuple[Profile, ...] = (self.given.shapes,) if self.given.shapes else ()
-        return interface_of(self.source, Question(self.name, profiles, max_batch_size=0, data=self.data))
+        return interface_of(
+            self.source, Question(self.name, self.given.stated_profiles, max_batch_size=0, data=self.data)
+        )
 
     def artifact_digest(self, arch: str | None) -> str | None:
         """Of the file as it is now, which may not be what was built."""

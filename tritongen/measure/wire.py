@@ -1,7 +1,7 @@
 """Between the tensors that a model sees and those that travel, by the config that the server reports."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tritongen import pbtxt
 from tritongen.data.arrays import Feed, numpy_type
@@ -14,6 +14,7 @@ from tritongen.records.interface import Tensor
 @dataclass(frozen=True)
 class Wire:
     config: pbtxt.Config
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def max_batch_size(self) -> int:
@@ -29,7 +30,7 @@ class Wire:
 
     def request(self, feed: Feed) -> Feed:
         """Inputs that a plan dropped are left out, and types that it narrowed are narrowed."""
-        sent = {}
+        sent, feed = {}, {self.renamed.get(name, name): array for name, array in feed.items()}
         for entry in self.config.input:
             if entry.name in feed:
                 array = feed[entry.name].astype(numpy_type(from_config(pbtxt.type_name(entry))), copy=False)

@@ -1,20 +1,25 @@
 """Decides, before anything runs, what becomes of each plan: its cache key, its GPU, or why it cannot be built."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tritongen.errors import BadInput
 from tritongen.files.cache import cache_dir
-from tritongen.files.digests import digest_of
-from tritongen.graph.source import Source
+from tritongen.files.digests import digest_of, file_digest
 from tritongen.plans.jobs import Job
+from tritongen.plans.requests import Blueprint, make_request, plugin_files
 from tritongen.plans.toolchains import Workshop
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
+from tritongen.spec.schema import Builder
 from tritongen.targets.arch import capability
 from tritongen.targets.gpus import Gpu
+from tritongen.targets.releases import builds_for
 
 
 @dataclass(frozen=True)
@@ -22,25 +27,63 @@ class Cell:
     name: str
     variant: Variant
     arch: str
-    precision: Precision
     workshop: Workshop
-    model: Source
+    blueprint: Blueprint
     interface: Interface
-    request: dict[str, Any]
-    gpu: Gpu | None = None
-    files: dict[str, Path] = field(default_factory=dict)
-    obstacle: str | None = None
-    """Why this host cannot build it."""
+    renamed: Mapping[str, str]
+    gpus: Sequence[Gpu]
 
     @property
+    def builder(self) -> Builder:
+        return self.variant.settings.builder
+
+    @cached_property
+    def gpu(self) -> Gpu | None:
+        """A hardware-compatible plan is the same for every architecture, so all are built on one GPU."""
+        if self.builder.hardware_compatibility == "ampere_plus":
+            return next((gpu for gpu in self.gpus if capability(gpu.arch) >= (8, 0)), None)
+        return next((gpu for gpu in self.gpus if gpu.arch == self.arch), None)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this host cannot build it."""
+        offline = self.workshop.offline_archs
+        if self.gpu is not None or self.arch in offline:
+            return self.workshop.obstacle
+        without = f", and without one TensorRT-RTX builds only for {', '.join(offline)}" if offline else ""
+        return f"this machine has no {self.arch} GPU{without}"
+
+    @cached_property
+    def request(self) -> dict[str, Any]:
+        return make_request(self.workshop, self.builder, self.blueprint, self.interface, self.renamed) | {
+            "arch": self.gpu.arch if self.gpu else self.arch,
+            "needs_gpu": self.gpu is not None or self.arch not in self.workshop.offline_archs,
+        }
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        calibration = self.blueprint.calibration
+        return plugin_files(self.builder) | ({"calibration.cache": calibration} if calibration else {})
+
+    @cached_property
     def key(self) -> str:
+        """Not the timing cache, which only saves time, nor where trtexec is."""
+        request = {key: value for key, value in self.request.items() if key not in ("command", "timing_cache")}
+        files = {name: file_digest(path) for name, path in self.files.items()}
         toolchain = self.workshop.toolchain.model_dump()
-        return digest_of([self.model.digest, self.request, toolchain, self.gpu and self.gpu.name])
+        return digest_of([self.blueprint.model.digest, request, files, toolchain, self.gpu and self.gpu.name])
+
+    @property
+    def timing_cache(self) -> Path | None:
+        """Timings hold only for the GPU and the TensorRT that took them."""
+        folder, gpu = self.builder.timing_cache, re.sub(r"\W+", "-", self.gpu.name if self.gpu else self.arch)
+        return folder / f"{gpu}-{self.workshop.toolchain.version}.cache" if folder else None
 
     def job(self) -> Job:
         folder = cache_dir("jobs") / f"{self.name}-{self.key[:12]}"
-        timeout = self.variant.settings.builder.timeout
-        return Job(self.name, folder, self.request, self.model.path.parent, self.files, self.gpu, timeout)
+        timings = {"timing.cache": self.timing_cache} if self.timing_cache and self.timing_cache.is_file() else {}
+        model = self.blueprint.model.path.parent
+        return Job(self.name, folder, self.request, model, self.files | timings, self.gpu, self.builder.timeout)
 
 
 def default_archs(workshop: Workshop, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
@@ -49,25 +92,12 @@ def default_archs(workshop: Workshop, precision: Precision, gpus: Sequence[Gpu])
     return sorted({gpu.arch for gpu in gpus} or offline, key=capability)
 
 
-def plan_cell(
-    name: str, variant: Variant, arch: str, workshop: Workshop, model: Source, interface: Interface, gpus: Sequence[Gpu]
-) -> Cell:
+def check_arch(name: str, arch: str, workshop: Workshop, builder: Builder) -> None:
     toolchain = workshop.toolchain
-    gpu = next((gpu for gpu in gpus if gpu.arch == arch), None)
-    obstacle = None
-    if gpu is None and arch not in workshop.offline_archs:
-        obstacle = f"this machine has no {arch} GPU"
-        if workshop.offline_archs:
-            obstacle += f", and without one TensorRT-RTX builds only for {', '.join(workshop.offline_archs)}"
-    request = {
-        "action": "build",
-        "builder": toolchain.builder,
-        "library": toolchain.library,
-        "arch": arch,
-        "needs_gpu": arch not in workshop.offline_archs or gpu is not None,
-        "profiles": [
-            {name: {end: sizes or (1,) for end, sizes in shapes} for name, shapes in profile.items()}
-            for profile in interface.profiles
-        ],
-    }
-    return Cell(name, variant, arch, variant.precision, workshop, model, interface, request, gpu, obstacle=obstacle)
+    if toolchain.library == "tensorrt" and not builds_for(toolchain.version, arch):
+        message = f"TensorRT {toolchain.version} does not support {arch}."
+        remedy = "Volta ends with --triton 24.09, Pascal with 24.04; Blackwell starts with 25.01."
+        raise BadInput("arch-unsupported", name, message, remedy)
+    if builder.hardware_compatibility == "ampere_plus" and capability(arch) < (8, 0):
+        message = f"An ampere_plus plan does not run on {arch}."
+        raise BadInput("arch-unsupported", name, message, "Build that architecture in a variant without it.")

@@ -28,6 +28,8 @@ class LocalRunner:
 
     def command(self, job: Job) -> str:
         settings = [f"{name}={value}" for name, value in _environment(job).items()]
+        if "command" in job.request:
+            return f"cd {shlex.quote(str(job.folder))} && {shlex.join([*settings, *job.request['command']])}"
         return shlex.join([*settings, self.python, str(job.folder / "worker.py")])
 
 

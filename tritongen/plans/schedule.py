@@ -2,29 +2,30 @@
 
 import dataclasses
 import os
-import re
 import shutil
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tritongen import progress
-from tritongen.errors import BadInput, Failed, TritongenError
+from tritongen.errors import BadInput, TritongenError
+from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import file_digest
 from tritongen.findings import Finding
 from tritongen.plans.cells import Cell
 from tritongen.plans.jobs import LOG, Job, execute
-from tritongen.records.interface import Tensor
+from tritongen.plans.responses import plan_record
 from tritongen.records.model import PlanRecord
 from tritongen.records.results import Build
 
 _RECORD = "record.json"
-_KEPT = {"model.plan": "plan", _RECORD: "json", LOG: "log", "layers.json": "layers.json"}
+_KEPT = {"model.plan": "plan", LOG: "log", "layers.json": "layers.json"}
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,13 @@ class Outcome:
     finding: Finding | None = None
 
     @property
-    def files(self) -> dict[str, Path]:
+    def files(self) -> dict[str, Path | bytes]:
         """What goes into the version folder, by name."""
-        folder = cache_dir("plans") / self.cell.key
-        kept = {f"model.{self.cell.arch}.{suffix}": folder / name for name, suffix in _KEPT.items()}
-        return {name: path for name, path in kept.items() if path.exists()}
+        if self.plan is None:
+            return {}
+        folder, stem = cache_dir("plans") / self.cell.key, f"model.{self.cell.arch}"
+        kept = {f"{stem}.{suffix}": folder / name for name, suffix in _KEPT.items() if (folder / name).exists()}
+        return {f"{stem}.json": self.plan.to_json().encode(), **kept}
 
 
 def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = False) -> list[Outcome]:
@@ -49,22 +52,24 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
 
     def one(cell: Cell) -> Outcome:
         job = dataclasses.replace(cell.job(), cancelled=cancelled)
-        backend, command = cell.workshop.toolchain.library, cell.workshop.runner.command(job)
 
-        def result(status: Any, plan: PlanRecord | None = None, detail: str = "") -> Outcome:
+        def result(status: Any, plan: PlanRecord | None = None, detail: str = "", seconds: float = 0) -> Outcome:
             build = Build(
                 name=cell.name,
                 model=cell.variant.name,
-                backend=backend,
-                precision=cell.precision,
+                backend=cell.workshop.toolchain.library,
+                precision=cell.blueprint.precision,
                 triton=triton,
+                tensorrt=cell.workshop.toolchain.version,
                 arch=cell.arch,
+                gpu=cell.gpu.name if cell.gpu else None,
                 status=status,
                 detail=detail,
-                seconds=plan.build_seconds if plan and status == "built" else 0,
-                command=command if status in ("to build", "failed") else None,
+                seconds=seconds,
+                command=cell.workshop.runner.command(job) if dry_run or status == "failed" else None,
             )
-            return Outcome(cell, build, plan)
+            own = {"arch": cell.arch, "file": f"model.{cell.arch}.plan", "precision": cell.blueprint.precision}
+            return Outcome(cell, build, plan and plan.model_copy(update=own))
 
         if cell.obstacle:
             return result("not run", detail=cell.obstacle)
@@ -73,18 +78,19 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
         if dry_run:
             return result("to build")
         try:
-            with ExitStack() as stack:
-                if cell.gpu:
-                    stack.enter_context(gpus[cell.gpu])
-                stack.enter_context(progress.step(f"Building {cell.name}"))
+            with gpus[cell.gpu] if cell.gpu else nullcontext(), progress.step(f"Building {cell.name}"):
+                started = time.monotonic()
                 folder = cached_folder("plans", cell.key, lambda folder: _build(cell, job, folder))
-            return result("built", PlanRecord.load(folder / _RECORD))
+            return result("built", PlanRecord.load(folder / _RECORD), seconds=time.monotonic() - started)
         except TritongenError as error:
             return dataclasses.replace(result("failed", detail=error.finding.message), finding=error.finding)
 
     pool = ThreadPoolExecutor(max(len(gpus), min(4, len(os.sched_getaffinity(0)))))
     try:
-        return list(pool.map(one, cells))
+        # Each GPU's first cell, then each one's second, so that no thread waits while another GPU is idle.
+        turns = [sum(other.gpu == cell.gpu for other in cells[:n]) if gpus else 0 for n, cell in enumerate(cells)]
+        futures = {n: pool.submit(one, cells[n]) for n in sorted(range(len(cells)), key=turns.__getitem__)}
+        return [futures[n].result() for n in range(len(cells))]
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
@@ -103,41 +109,12 @@ def _cached(cell: Cell) -> PlanRecord | None:
 
 
 def _build(cell: Cell, job: Job, folder: Path) -> None:
-    response = execute(cell.workshop.runner, job)
-    if response.get("error"):
-        raise _failure(cell, job, response)
-    record = PlanRecord(
-        arch=cell.arch,
-        precision=cell.precision,
-        file=f"model.{cell.arch}.plan",
-        digest="",
-        key=cell.key,
-        toolchain=cell.workshop.toolchain,
-        gpu=(response.get("gpu") or {}).get("name"),
-        inputs=_bound(cell.interface.inputs, response["inputs"]),
-        outputs=_bound(cell.interface.outputs, response["outputs"]),
-        profiles=cell.interface.profiles,
-        build_seconds=round(response["seconds"], 2),
-    )
+    record = plan_record(cell, job, execute(cell.workshop.runner, job))
     for name in _KEPT:
         if (job.folder / name).exists():
             (job.folder / name).rename(folder / name)
-    record = record.model_copy(update={"digest": file_digest(folder / "model.plan")})
     (folder / _RECORD).write_text(record.to_json(), encoding="utf-8")
+    if cell.timing_cache and (job.folder / "timing.cache").exists():
+        cell.timing_cache.parent.mkdir(parents=True, exist_ok=True)
+        write_file(cell.timing_cache, (job.folder / "timing.cache").read_bytes())
     shutil.rmtree(job.folder, ignore_errors=True)
-
-
-def _bound(tensors: Sequence[Tensor], datatypes: dict[str, str]) -> tuple[Tensor, ...]:
-    """The tensors that the plan kept, in the types that it gave them."""
-    kept = (tensor for tensor in tensors if tensor.name in datatypes)
-    return tuple(Tensor(name=t.name, datatype=datatypes[t.name], shape=t.shape or (1,)) for t in kept)
-
-
-def _failure(cell: Cell, job: Job, response: dict[str, Any]) -> Failed:
-    error = " ".join(str(response["error"]).split())[:800]
-    named = re.search(r"ONNX Layer: (.+?)\]|ForeignNode\[(.+?)\]|for node (\S+)", error)
-    node = response.get("node") or (f"node '{named[named.lastindex or 0]}'" if named else None)
-    remedy = f"The log is {job.folder / LOG}. Repeat the build with: {cell.workshop.runner.command(job)}"
-    if (cell.workshop.toolchain.library, cell.arch, cell.precision) == ("tensorrt_rtx", "sm75", "fp32"):
-        remedy = f"TensorRT-RTX has no FP32 matrix product on sm75, so try --precision fp16. {remedy}"
-    return Failed("build-failed", cell.name, f"At ONNX {node}: {error}" if node else error, remedy)

@@ -1,26 +1,25 @@
-"""Finds the TensorRT that will build a variant's plans, and asks it what it is."""
+"""Finds the TensorRT that will build a variant's plans, and makes sure that it is the one that will serve them."""
 
-import json
-import os
 import shutil
 import sys
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from tritongen import containers
 from tritongen.errors import BadInput, Unavailable
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
-from tritongen.files.digests import digest_of
-from tritongen.plans.jobs import Job, Runner, execute
+from tritongen.findings import Finding
+from tritongen.plans.docker_runner import DockerRunner
+from tritongen.plans.jobs import Runner
 from tritongen.plans.local_runner import LocalRunner
+from tritongen.plans.probes import as_probed, probe_image, probe_python, probe_trtexec
 from tritongen.records.model import Toolchain
-from tritongen.spec.schema import Builder
+from tritongen.spec.schema import Builder, Job
+from tritongen.targets.releases import DEFAULT_RELEASE, loads_plan, release, releases
 
 Library = Literal["tensorrt", "tensorrt_rtx"]
 _EXTRAS = {"tensorrt": "tensorrt", "tensorrt_rtx": "rtx"}
+_IN_IMAGES = "/usr/src/tensorrt/bin/trtexec"
 
 
 @dataclass(frozen=True)
@@ -31,34 +30,102 @@ class Workshop:
     runner: Runner
     offline_archs: tuple[str, ...] = ()
     """What it builds for without that GPU."""
+    program: str = _IN_IMAGES
+    obstacle: str | None = None
+    """Why it cannot be reached from here. The toolchain is then the one in the release table."""
+    findings: tuple[Finding, ...] = ()
 
 
-def find_workshop(library: Library, builder: Builder) -> Workshop:
+def find_workshop(library: Library, builder: Builder, job: Job, *, pull: bool) -> Workshop:
+    """Classic TensorRT is by default the serving image's own, so that the two cannot differ."""
+    if library == "tensorrt_rtx" and (builder.kind == "trtexec" or builder.trtexec):
+        message = "trtexec does not build TensorRT-RTX plans."
+        raise BadInput("option-invalid", "builder", message, "Leave the kind of builder out.")
+    is_local = job.runner == "local" or builder.python or builder.trtexec
+    if job.runner not in (None, "local"):
+        if builder.python or builder.trtexec:
+            message = f"A builder on this host is named, but the runner is {job.runner}."
+            raise BadInput("option-invalid", "builder", message, "Give only one of them.")
+        return _in_image(library, builder, job, pull)
+    if is_local or library == "tensorrt_rtx":
+        return _checked(_on_host(library, builder), builder, job)
+    if not (job.triton or job.image) or not containers.is_reachable():
+        with suppress(_NoBuilder):
+            return _checked(_on_host(library, builder), builder, job)
+    return _in_image(library, builder, job, pull)
+
+
+class _NoBuilder(Unavailable):
+    pass
+
+
+def _on_host(library: Library, builder: Builder) -> Workshop:
     python = shutil.which(builder.python or sys.executable)
     if python is None:
         raise BadInput("option-invalid", builder.python, "There is no such Python.", "Give its full path.")
-    answer = probe_python(python, library)
+    reasons = []
+    if builder.kind != "trtexec" and not builder.trtexec:
+        answer = probe_python(python, library)
+        if "error" not in answer:
+            return Workshop(
+                Toolchain(library=library, version=answer["version"]), LocalRunner(python), tuple(answer["archs"])
+            )
+        reasons.append(f"{python} cannot import {library} ({answer['error']})")
+    if library == "tensorrt" and builder.kind != "api" and not builder.python:
+        answer = probe_trtexec(builder.trtexec)
+        if "error" not in answer:
+            toolchain = Toolchain(library=library, version=answer["version"], builder="trtexec")
+            return Workshop(toolchain, LocalRunner(python), program=answer["file"])
+        reasons.append(answer["error"])
+    remedy = (
+        f"Install tritongen's `{_EXTRAS[library]}` extra, name a Python with --builder-python, or use --runner docker."
+    )
+    raise _NoBuilder("builder-missing", library, f"{', and '.join(reasons)}.", remedy)
+
+
+def _in_image(library: Library, builder: Builder, job: Job, pull: bool) -> Workshop:
+    if library == "tensorrt_rtx" and not job.image:
+        message = "NGC's images do not hold TensorRT-RTX."
+        raise BadInput("option-invalid", "--runner", message, "Name one that does with --image; docker/ has a recipe.")
+    target = release(job.triton or DEFAULT_RELEASE)
+    image, kind = job.image or target.image, builder.kind or ("api" if library == "tensorrt_rtx" else "trtexec")
+    try:
+        answer, obstacle = probe_image(image, {"builder": kind, "library": library}, pull=pull), None
+    except Unavailable as error:
+        if error.finding.code != "docker-missing":
+            raise
+        answer, obstacle = None, "there is no TensorRT here, and Docker cannot be reached"
+    if answer is None:
+        listed = target.tensorrt or next(each.tensorrt for each in reversed(releases()) if each.tensorrt)
+        toolchain = Toolchain(library=library, version=listed, builder=kind, image=image)
+        message = f"The image was not probed; TensorRT {listed} is assumed. A real build asks the image."
+        notes = (Finding("tensorrt-assumed", "info", image, message),) if library == "tensorrt" else ()
+        return Workshop(toolchain, DockerRunner(image), obstacle=obstacle, findings=notes)
     if "error" in answer:
-        message = f"{python} cannot import {library}: {answer['error']}"
-        remedy = f"Install tritongen's `{_EXTRAS[library]}` extra, or name another Python with --builder-python."
-        raise Unavailable("builder-missing", library, message, remedy)
-    toolchain = Toolchain(library=library, version=answer["version"])
-    return Workshop(toolchain, LocalRunner(python), tuple(answer["archs"]))
+        message = f"The image has no {kind} builder for {library}: {answer['error']}."
+        raise Unavailable("builder-missing", image, message, "Use an image with TensorRT and python3.")
+    toolchain = Toolchain(library=library, version=answer["version"], builder=kind, image=image)
+    return Workshop(toolchain, DockerRunner(image), tuple(answer["archs"]), answer["file"])
 
 
-def probe(runner: Runner, request: dict[str, Any]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as folder:
-        return execute(runner, Job("probe", Path(folder, "probe"), {"action": "probe", **request}))
-
-
-def probe_python(python: str, library: Library) -> dict[str, Any]:
-    """Importing TensorRT is slow, so the answer is kept for as long as the module's file stays the same."""
-    memo = cache_dir("probes") / f"{digest_of([python, library, os.environ.get('PYTHONPATH')])}.json"
-    with suppress(OSError, ValueError, KeyError):
-        known = json.loads(memo.read_text())
-        if known["changed"] == Path(known["file"]).stat().st_ctime_ns:
-            return dict(known)
-    answer = probe(LocalRunner(python), {"builder": "api", "library": library})
-    if "error" not in answer:
-        write_file(memo, json.dumps(answer | {"changed": Path(answer["file"]).stat().st_ctime_ns}))
-    return answer
+def _checked(workshop: Workshop, builder: Builder, job: Job) -> Workshop:
+    local = workshop.toolchain.version
+    if workshop.toolchain.library != "tensorrt" or not (job.triton or job.image):
+        return workshop
+    listed = release("" if job.image else job.triton or "")
+    target, name = as_probed(listed, job.image or listed.image), job.image or f"Triton {job.triton}"
+    if target.tensorrt is None:
+        message = f"Which TensorRT {name} holds is not known, so nothing shows that plans from {local} load there."
+        raise Unavailable(
+            "tensorrt-unknown", "TensorRT", message, "Pull that image, or build in it with --runner docker."
+        )
+    if not loads_plan(target.tensorrt, local, version_compatible=builder.version_compatible):
+        doubt = " (unconfirmed; pull the image to have it checked)" if "tensorrt" in target.unconfirmed else ""
+        raise Unavailable(
+            "tensorrt-mismatch",
+            "TensorRT",
+            f"The builder here is TensorRT {local}, but {name} has TensorRT {target.tensorrt}{doubt}, "
+            "which would not load its plans.",
+            f"Build in the image with --runner docker, or install TensorRT {target.tensorrt}.",
+        )
+    return workshop

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, StringConstraints
 
@@ -53,7 +53,7 @@ class Toolchain(Part):
 
 class PlanRecord(Record):
     kind: Literal["plan"] = "plan"
-    arch: str
+    arch: Annotated[str, StringConstraints(pattern="^sm[0-9]{2,3}$")]
     precision: Precision
     file: InsidePath
     digest: str
@@ -66,12 +66,13 @@ class PlanRecord(Record):
     outputs: tuple[Tensor, ...]
     profiles: tuple[Profile, ...]
     options: dict[str, Any] = {}
-    server_flags: tuple[str, ...] = ()
-    build_seconds: float
 
 
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
+
+    REFERENCES: ClassVar = ("source", "data")
+    """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
     name: Name
@@ -90,6 +91,9 @@ class ModelRecord(Record):
     plans: tuple[PlanRecord, ...] = ()
     labels: dict[str, InsidePath] = {}
     """Output name to label file."""
+    renamed: dict[str, str] = {}
+    """Inputs that have another name in the plans than in the source."""
+    cuda_graphs: bool = False
     instances: int | None = None
     warmup: bool = False
     config: dict[str, Any] = {}
@@ -103,3 +107,6 @@ class ModelRecord(Record):
     def plan_files(self, plan: PlanRecord) -> list[str]:
         """The plan, its record, its log and its layer info."""
         return [name for name in self.files if name.startswith(f"{self.version}/model.{plan.arch}.")]
+
+    def source_name(self, served: str) -> str:
+        return next((name for name, new in self.renamed.items() if new == served), served)

@@ -22,7 +22,9 @@ class Build(Part):
     backend: Backend
     precision: Precision
     triton: str | None = None
+    tensorrt: str | None = None
     arch: str | None = None
+    gpu: str | None = None
     status: Literal["built", "cached", "failed", "not run", "to build"]
     detail: str = ""
     seconds: float = 0

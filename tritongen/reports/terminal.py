@@ -38,7 +38,7 @@ def print_results(results: Results, console: Console) -> None:
         console.print(part)
         console.print()
     for build in results.builds:
-        if build.status == "to build" and build.command:
+        if build.status != "failed" and build.command:
             console.print(plain(f"{build.name}: {build.command}"), soft_wrap=True)
 
 

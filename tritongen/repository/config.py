@@ -62,10 +62,21 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
         fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]
+    if record.backend == "tensorrt" and len(record.interface.profiles) > 1 and record.plans:
+        fields["instance_group"][0]["profile"] = [str(index) for index in range(len(record.interface.profiles))]
+    if record.plans and "dla_core" in record.plans[0].options:
+        device = {"kind": "KIND_NVDLA", "device_id": record.plans[0].options["dla_core"]}
+        fields["instance_group"][0]["secondary_devices"] = [device]
+    if record.plans and record.cuda_graphs:
+        fields["optimization"] = {"cuda": {"graphs": True}}
     if warms_up(record):
-        fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, size or 1})]
+        fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, _usual_rows(record)})]
     for key, value in record.config.items():
-        fields[key] = _merged_tensors(record, key, fields[key], value) if key in ("input", "output") else value
+        if key in ("input", "output"):
+            value = _merged_tensors(record, key, fields[key], value)
+        elif key == "instance_group" and value and record.plans:  # Plans need the GPU, and all their profiles.
+            value = [fields[key][0] | group for group in value]
+        fields[key] = value
     if fields["name"] != record.name:
         message = f"`config` names it '{fields['name']}', but Triton needs the folder's name."
         raise BadInput("spec-invalid", record.name, message, "Set `name` on the model instead.")
@@ -105,12 +116,18 @@ def _tensor(tensor: Tensor, batching: bool) -> dict[str, Any]:
     return fields | ({"reshape": {"shape": []}} if batching and len(tensor.shape) == 1 else {})
 
 
+def _usual_rows(record: ModelRecord) -> int:
+    """The largest batch of the first profile, whose shapes the warm-up samples have."""
+    size = record.interface.max_batch_size
+    return min(size, *(sizes.max[0] for sizes in record.interface.profiles[0].values())) if size else 1
+
+
 def _warmup(record: ModelRecord, inputs: Sequence[Tensor], rows: int) -> dict[str, Any]:
     batching = record.interface.max_batch_size > 0
     entries = {
         tensor.name: {
             "data_type": to_config(tensor.datatype),
-            "dims": list(record.interface.profiles[0][tensor.name].opt[batching:]) or [1],
+            "dims": list(record.interface.profiles[0][record.source_name(tensor.name)].opt[batching:]) or [1],
             "input_data_file": warmup_file(index),
         }
         for index, tensor in enumerate(inputs)

@@ -85,9 +85,9 @@ def server_groups(server: str, models: Sequence[StoredModel]) -> list[list[Store
 
 @contextmanager
 def start(server: str, repository: Path, models: Sequence[StoredModel], options: ServerOptions) -> Iterator[Endpoint]:
-    plans = [plan for model in models if model.record for plan in model.record.plans]
-    flags = tuple(dict.fromkeys(flag for plan in plans for flag in plan.server_flags))
-    launch = Launch(repository, flags, options.host, options.http_port, options.grpc_port)
+    records = [model.record for model in models if model.record]
+    plans = [plan for record in records for plan in record.plans]
+    launch = Launch(repository, records, options.host, options.http_port, options.grpc_port)
     triton = options.triton or next((m.record.triton for m in models if m.record and m.record.triton), None)
     if "://" in server:
         context = remote_server(server, options.headers, options.ca_cert, options.load)

@@ -35,12 +35,8 @@ def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
     ) as container:
 
         def ending() -> str | None:
-            container.reload()
-            state = container.attrs["State"]
-            if state["Running"]:
-                return None
-            how = "ran out of memory" if state["OOMKilled"] else f"exited with status {state['ExitCode']}"
-            return f"{how}: {first_error(container.logs().decode(errors='replace'))}"
+            how = containers.ending(container)
+            return how and f"{how}: {first_error(container.logs().decode(errors='replace'))}"
 
         container.start()
         container.reload()

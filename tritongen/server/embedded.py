@@ -13,9 +13,10 @@ from tritongen.errors import Unavailable
 from tritongen.files.atomic import copy_file
 from tritongen.files.cache import cached_folder
 from tritongen.files.digests import code_digest, digest_of
-from tritongen.plans.toolchains import probe_python
+from tritongen.plans.probes import probe_python
 from tritongen.records.model import Toolchain
 from tritongen.records.results import ServerInfo
+from tritongen.repository.server_flags import server_flags
 from tritongen.server.binary import binary_server
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.environment import Environment, Interpreter, describe, environment, server_python
@@ -43,6 +44,8 @@ class Runtimes:
 @contextmanager
 def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iterator[Endpoint]:
     command, variables, detail = prepare(runtimes)
+    # Python-based backends are not given the command line's settings.
+    variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, launch.repository.absolute()))
     if not needs_gpu:
         variables["CUDA_VISIBLE_DEVICES"] = ""
     with binary_server(command, launch, os.environ | variables) as endpoint:

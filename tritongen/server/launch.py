@@ -4,12 +4,14 @@ import json
 import time
 import urllib.request
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
 
 from tritongen.errors import Failed
+from tritongen.records.model import ModelRecord
+from tritongen.repository.server_flags import server_flags
 
 START_TIMEOUT_S = 300.0
 
@@ -17,7 +19,7 @@ START_TIMEOUT_S = 300.0
 @dataclass(frozen=True)
 class Launch:
     repository: Path
-    flags: tuple[str, ...] = ()
+    records: Sequence[ModelRecord] = ()
     host: str = "127.0.0.1"
     http_port: int | None = None
     grpc_port: int | None = None
@@ -32,7 +34,7 @@ class Launch:
             "--model-control-mode=explicit",
             *(f"--{name}-address={host}" for name in ports),
             *(f"--{name}-port={port}" for name, port in ports.items()),
-            *self.flags,
+            *server_flags(self.records, repository),
         ]
 
     @property

@@ -78,6 +78,8 @@ def layered(schema: type[M], *layers: BaseModel) -> M:
             elif isinstance(old, BaseModel) and type(old) is type(new):
                 new = layered(type(old), old, new)
             values[key] = new
+        if "shapes" in layer.model_fields_set and "profiles" not in layer.model_fields_set:
+            values.pop("profiles", None)  # Or --shape would have no effect on a model with profiles.
     return schema.model_construct(**values)
 
 

@@ -75,8 +75,32 @@ Range = Annotated[ShapeRange, PlainValidator(parse_range, json_schema_input_type
 class Builder(Choice):
     """How TensorRT plans are built."""
 
+    kind: Annotated[Literal["api", "trtexec"], AnyCase] | None = None
+    """Default: `trtexec` in an image; on the host, the Python API if it can be imported, otherwise `trtexec`."""
     python: Program | None = None
     """The Python that has TensorRT. Default: the one that runs tritongen."""
+    trtexec: Program | None = None
+    """A `trtexec` on this host, as on Jetson."""
+    workspace_mb: PositiveInt | None = None
+    """The most scratch memory that a layer may use, in MiB."""
+    optimization_level: Annotated[int, Field(ge=0, le=5)] | None = None
+    """From 0, quick to build, to 5. TensorRT's default is 3."""
+    tf32: bool = True
+    """Let FP32 matrix products run in TF32."""
+    sparsity: bool = False
+    """Allow sparse kernels for weights that are pruned 2:4."""
+    plugins: tuple[File, ...] = ()
+    """Plugin libraries. They are copied into the repository, and the server gets the flag that loads them."""
+    timing_cache: File | None = None
+    """A folder of kernel timings, one file for each GPU and TensorRT, which shortens later builds."""
+    hardware_compatibility: Annotated[Literal["ampere_plus", "same_compute_capability"], AnyCase] | None = None
+    """With `ampere_plus`, one GPU builds a plan for every architecture from sm80 on, at some cost in speed."""
+    version_compatible: bool = False
+    """Let later TensorRT versions load the plan. The server must then allow plans to run code."""
+    dla_core: NonNegativeInt | None = None
+    """Build for this DLA core, with the GPU for the layers that it lacks."""
+    flags: tuple[str, ...] = ()
+    """Extra `trtexec` arguments, or, for the API, names of `BuilderFlag`s."""
     timeout: PositiveFloat = 3600
     """Seconds that one plan may take."""
 
@@ -96,6 +120,10 @@ class Settings(Choice):
     in `shapes`, or 8."""
     shapes: dict[str, Range] = {}
     """Input name to `MIN:OPT:MAX` or one shape, batch axis included."""
+    profiles: tuple[dict[str, Range], ...] = ()
+    """Several optimization profiles, each written as `shapes` is. They replace `shapes`."""
+    cuda_graphs: bool = False
+    """Have the server replay plans as CUDA graphs, which helps small batches."""
     builder: Builder = Builder()
     """How plans are built."""
     fix_graph: bool = False
@@ -120,6 +148,10 @@ class Settings(Choice):
     """Limits for validation."""
     concurrency: Annotated[tuple[Annotated[PositiveInt, Field(le=4096)], ...], Listed, Unique] = ()
     """Numbers of requests in flight to measure at. Default: 1 and 8."""
+
+    @property
+    def stated_profiles(self) -> tuple[dict[str, ShapeRange], ...]:
+        return self.profiles or ((self.shapes,) if self.shapes else ())
 
 
 class Model(Settings):

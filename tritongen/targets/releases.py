@@ -71,6 +71,14 @@ def builds_for(tensorrt: str, arch: str) -> bool:
     return capability(row.get("oldest", arch)) <= capability(arch) <= capability(row.get("newest", arch))
 
 
+def loads_plan(runtime: str, builder: str, *, version_compatible: bool = False) -> bool:
+    """Versions are compared as far as both are known: `8.6.1` may be `8.6.1.6`."""
+    new, old = numbers(runtime), numbers(builder)
+    if all(a == b for a, b in zip(new, old, strict=False)):
+        return True
+    return version_compatible and new > old and (new[0] - old[0] <= 1 or (old[0], new[0]) == (8, 10))
+
+
 def _since(section: str, version: str | None) -> dict[str, Any]:
     rows = [row for first, row in _table()[section].items() if version and numbers(first) <= numbers(version)]
     return rows[-1] if rows else {}

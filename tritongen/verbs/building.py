@@ -1,5 +1,6 @@
 """`build`: decide everything, build the plans, then write the repository."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Unpack
 
 from tritongen.errors import Failed
 from tritongen.findings import Finding
+from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import Outcome, build_plans
 from tritongen.records.model import ModelRecord, PlanRecord
 from tritongen.records.results import Build, Results, ServedModel
 from tritongen.repository.config import served_tensors, wire_shape
 from tritongen.repository.contents import Contents, warmup_files
+from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import Store, altered_files, locked, read_record
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, job_of
@@ -59,7 +62,7 @@ def build_repository(source: Sources, given: Given) -> Built:
         own = [outcome for outcome in outcomes if outcome.cell.variant is each.variant]
         builds += [outcome.build for outcome in own] or [_copy_build(each, job)]
         if job.dry_run:
-            records.append(each.record)
+            records.append(_foreseen(each))
         elif not own or any(outcome.plan for outcome in own):
             try:
                 with locked(repository) as store:
@@ -68,6 +71,9 @@ def build_repository(source: Sources, given: Given) -> Built:
                 findings += notes
             except Failed as error:
                 findings.append(error.finding)
+    if flags := server_flags(records, repository.absolute()):
+        message = f"Triton must be started with {shlex.join(flags)}."
+        findings.append(Finding("server-flags", "warning", str(repository), message, "tritongen's own servers are."))
     results = Results(
         command="build",
         repository=str(repository) if records and not job.dry_run else None,
@@ -87,6 +93,16 @@ def served_model(record: ModelRecord) -> ServedModel:
     return ServedModel(
         name=record.name, max_batch_size=size, batching=record.interface.batching, inputs=inputs, outputs=outputs
     )
+
+
+def _foreseen(each: Draft) -> ModelRecord:
+    """For a dry run: with the types that TensorRT will give the inputs and outputs."""
+    if not each.cells:
+        return each.record
+    tensors = {
+        role: bound_tensors(each.cells[0], getattr(each.record.interface, role), {}) for role in ("inputs", "outputs")
+    }
+    return each.record.model_copy(update={"interface": each.record.interface.model_copy(update=tensors)})
 
 
 def _copy_build(each: Draft, job: Job) -> Build:
@@ -109,6 +125,10 @@ def _install(store: Store, each: Draft, outcomes: Sequence[Outcome]) -> tuple[Mo
         plans, contents, findings = _with_earlier_plans(folder, previous, each.record, plans, contents)
     record = each.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
     record, notes = store.install(record, contents | warmup_files(record))
+    served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
+    for name in (tensor.name for tensor in record.interface.inputs if tensor.name not in served):
+        message = f"TensorRT dropped the unused input '{name}', so the config has none."
+        notes.append(Finding("input-dropped", "warning", record.name, message, "Clients must not send it."))
     higher = [path.name for path in folder.iterdir() if path.name.isdecimal() and int(path.name) > version]
     if higher and "version_policy" not in record.config:
         message = f"Version {version} was written, but Triton serves only the highest, {max(higher, key=int)}."

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritongen.errors import BadInput, Unavailable
+from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
-from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.question import Question, interface_of
-from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
-from tritongen.plans.cells import Cell, default_archs, plan_cell
-from tritongen.plans.toolchains import Library, find_workshop
+from tritongen.graph.source import MODEL_FILE, edited, open_source
+from tritongen.plans.cells import Cell
+from tritongen.plans.probes import as_probed
+from tritongen.plans.requests import plan_options, plugin_files
+from tritongen.plans.toolchains import find_workshop
 from tritongen.records.base import Backend
-from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
@@ -22,7 +22,8 @@ from tritongen.repository.store import check_writable, read_record
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Job
 from tritongen.targets.gpus import local_gpus
-from tritongen.targets.releases import release
+from tritongen.targets.releases import Release, release
+from tritongen.verbs.plan_drafts import plan_cells, plan_findings
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         message = f"It lies inside {folder}, which the build would replace."
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
     backend, findings = _backend(variant, job)
-    runtime = release(job.triton) if job.triton and backend == "onnxruntime" else None
-    profiles = (settings.shapes,) if settings.shapes else ()
+    runtime, profiles = _runtime(job) if backend == "onnxruntime" else None, settings.stated_profiles
     question = Question(variant.name, profiles, settings.max_batch_size, settings.fix_graph, settings.data, runtime)
     interface = interface_of(source, question)
     labels, contents = label_files(variant.name, interface, settings.labels)
@@ -59,9 +59,10 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         prefix = f"{settings.version}/{MODEL_FILE}/" if served.external else f"{settings.version}/"
         contents |= {prefix + name: path for name, path in served.files.items()}
     else:
-        cells = _cells(variant, job, backend, served, interface)
-        findings += _guessed_rows(variant, interface)
-    data = settings.data
+        cells = plan_cells(variant, job, backend, served, interface)
+        findings += plan_findings(cells)
+        contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
+    data, plugins = settings.data, [path_digest(path) for path in settings.builder.plugins if cells]
     record = ModelRecord(
         name=variant.name,
         model=variant.model,
@@ -72,8 +73,19 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         image=job.image,
         source=refer(source.location, source.path, source.digest, folder),
         interface=interface,
-        recipe=digest_of([served.digest, backend, variant.precision, repr(interface.profiles)]),
+        recipe=digest_of(
+            [
+                served.digest,
+                backend,
+                variant.precision,
+                repr(interface.profiles),
+                plan_options(settings.builder),
+                plugins,
+            ]
+        ),
         labels=labels,
+        renamed=dict(cells[0].renamed) if cells else {},
+        cuda_graphs=settings.cuda_graphs,
         instances=settings.instances,
         warmup=settings.warmup,
         config=settings.config,
@@ -85,6 +97,16 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
     return Draft(variant, record, contents, cells, [*interface.findings, *findings])
 
 
+def _runtime(job: Job) -> Release | None:
+    """The release that will load the ONNX file: as listed, or as its image says where that is here."""
+    if not job.triton and not job.image:
+        return None
+    listed = release(job.triton or "")
+    if job.image or job.server == "docker" or not listed.onnxruntime:
+        return as_probed(listed, job.image or listed.image)
+    return listed
+
+
 def _backend(variant: Variant, job: Job) -> tuple[Backend, list[Finding]]:
     if variant.settings.backend:
         return variant.settings.backend, []
@@ -92,32 +114,11 @@ def _backend(variant: Variant, job: Job) -> tuple[Backend, list[Finding]]:
     if not local_gpus():
         reason = "this machine has no GPU"
     else:
-        try:
-            find_workshop("tensorrt", variant.settings.builder)
+        reason = "no TensorRT builder is in reach"
+        if not find_workshop("tensorrt", variant.settings.builder, job, pull=False).obstacle:
             backend, reason = "tensorrt", "a GPU and a TensorRT builder are in reach"
-        except Unavailable:
-            reason = "no TensorRT builder is in reach"
     message = f"Using the {backend} backend, because {reason}."
     ignored = backend == "onnxruntime" and variant.settings.arch
     message += " No plans are built for the architectures given." if ignored else ""
     remedy = "Choose another with --backend; tensorrt_rtx builds plans without a GPU."
     return backend, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
-
-
-def _cells(variant: Variant, job: Job, library: Library, model: Source, interface: Interface) -> list[Cell]:
-    check_for_plans(variant.name, interface)
-    workshop, gpus = find_workshop(library, variant.settings.builder), local_gpus()
-    archs = variant.settings.arch or default_archs(workshop, variant.precision, gpus)
-    if not archs:
-        message = "TensorRT builds only on the GPU that the plan is for, and this machine has none."
-        raise Unavailable("no-gpu", variant.name, message, "Build on a GPU, or use --backend onnxruntime.")
-    model = plan_source(model, interface)
-    return [plan_cell(variant.cell_name(job.triton, a), variant, a, workshop, model, interface, gpus) for a in archs]
-
-
-def _guessed_rows(variant: Variant, interface: Interface) -> list[Finding]:
-    ranged = [(name, sizes) for name, sizes in interface.profiles[0].items() if sizes.min != sizes.max]
-    if interface.max_batch_size or variant.settings.shapes or not ranged:
-        return []
-    message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
-    return [Finding("shape-assumed", "warning", variant.name, message, "Set the range with --shape.")]

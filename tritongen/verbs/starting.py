@@ -30,8 +30,9 @@ def init(
     findings: list[Finding] = []
     for variant in expand(spec_of_files(source_list(models)), Settings(), options.get("name")):
         source = open_source(variant.source)
-        profiles = (settings.shapes,) if settings.shapes else ()
-        question = Question(variant.name, profiles, settings.max_batch_size, settings.fix_graph, settings.data)
+        question = Question(
+            variant.name, settings.stated_profiles, settings.max_batch_size, settings.fix_graph, settings.data
+        )
         interface = interface_of(source, question)
         findings += interface.findings
         is_remote = is_url(variant.source)

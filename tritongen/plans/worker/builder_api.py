@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 from pathlib import Path
 from typing import Any
@@ -45,30 +46,102 @@ def _logger(trt: Any, errors: list[str]) -> Any:
 
 
 def _build(trt: Any, logger: Any, request: dict[str, Any]) -> dict[str, Any]:
+    for name in request["plugins"]:
+        ctypes.CDLL(f"./{name}", ctypes.RTLD_GLOBAL)
+    if request["library"] == "tensorrt":
+        trt.init_libnvinfer_plugins(logger, "")
     builder = trt.Builder(logger)
-    network = _parse(trt, builder, logger, request)
+    network, _parser = _parse(trt, builder, logger, request)  # The network's weights live in the parser.
     config = builder.create_builder_config()
+    _set_options(trt, config, request)
+    _set_precision(trt, config, network, request)
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    outputs = [network.get_output(index) for index in range(network.num_outputs)]
+    _add_profiles(builder, config, inputs, request["profiles"])
+    timings = Path("timing.cache")
+    if request["timing_cache"]:
+        cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
+        config.set_timing_cache(cache, False)
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise Refused("")
+    Path("model.plan").write_bytes(plan)
+    if request["timing_cache"]:
+        timings.write_bytes(config.get_timing_cache().serialize())
+    datatypes = {tensor.name: _datatype(tensor.dtype) for tensor in inputs + outputs}
+    if request["needs_gpu"]:
+        datatypes = _inspect(trt, logger, plan, request)
+    return {"datatypes": datatypes, "bindings": list(datatypes)}
+
+
+def _set_options(trt: Any, config: Any, request: dict[str, Any]) -> None:
+    options = request["options"]
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if request["library"] == "tensorrt_rtx":
         target = "CURRENT" if request["needs_gpu"] else request["arch"].upper()
         config.num_compute_capabilities = 1
         config.set_compute_capability(getattr(trt.ComputeCapability, target), 0)
-    inputs = [network.get_input(index) for index in range(network.num_inputs)]
-    outputs = [network.get_output(index) for index in range(network.num_outputs)]
-    _add_profiles(builder, config, inputs, request["profiles"])
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        raise Refused("")
-    Path("model.plan").write_bytes(plan)
-    if request["needs_gpu"]:
-        return _inspect(trt, logger, plan)
-    return {role: {t.name: _datatype(t.dtype) for t in ts} for role, ts in [("inputs", inputs), ("outputs", outputs)]}
+    if "workspace_mb" in options:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options["workspace_mb"] << 20)
+    if "optimization_level" in options:
+        config.builder_optimization_level = options["optimization_level"]
+    if not options.get("tf32", True):
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if "hardware_compatibility" in options:
+        level = options["hardware_compatibility"].upper()
+        config.hardware_compatibility_level = getattr(trt.HardwareCompatibilityLevel, level)
+    if "dla_core" in options:
+        config.default_device_type = trt.DeviceType.DLA
+        config.DLA_core = options["dla_core"]
+    switches = {"sparsity": "SPARSE_WEIGHTS", "version_compatible": "VERSION_COMPATIBLE", "dla_core": "GPU_FALLBACK"}
+    for flag in [*(flag for key, flag in switches.items() if key in options), *options.get("flags", ())]:
+        if flag not in trt.BuilderFlag.__members__:
+            raise Refused(f"{flag} is not a BuilderFlag of {trt.__version__}: {', '.join(trt.BuilderFlag.__members__)}")
+        config.set_flag(getattr(trt.BuilderFlag, flag))
 
 
-def _parse(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> Any:
-    kinds = trt.NetworkDefinitionCreationFlag
-    network = builder.create_network(1 << int(kinds.STRONGLY_TYPED))
+def _set_precision(trt: Any, config: Any, network: Any, request: dict[str, Any]) -> None:
+    """Only for a network that is not strongly typed, which 11 and RTX no longer have."""
+    for flag in request["precision_flags"]:
+        config.set_flag(getattr(trt.BuilderFlag, flag))
+    if request["fp32_layers"]:
+        config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+        for layer in map(network.get_layer, range(network.num_layers)):
+            if layer.name in request["fp32_layers"]:
+                layer.precision = trt.float32
+    if request["calibration"]:
+        config.int8_calibrator = _calibrator(trt, Path(request["calibration"]).read_bytes())
+
+
+def _calibrator(trt: Any, cache: bytes) -> Any:
+    """Gives TensorRT the cache and never any data, so that it cannot calibrate on something else."""
+    # TensorRT ignores a cache whose first line names another algorithm than the calibrator's.
+    kinds = {"MinMaxCalibration": trt.IInt8MinMaxCalibrator, "EntropyCalibration": trt.IInt8EntropyCalibrator}
+    base: Any = kinds.get(cache.split()[0].decode().rpartition("-")[2], trt.IInt8EntropyCalibrator2)
+
+    class Calibrator(base):  # type: ignore[misc]
+        def get_batch_size(self) -> int:
+            return 1
+
+        def get_batch(self, names: list[str]) -> None:
+            return None
+
+        def read_calibration_cache(self) -> bytes:
+            return cache
+
+        def write_calibration_cache(self, written: bytes) -> None:
+            return None
+
+    return Calibrator()
+
+
+def _parse(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> tuple[Any, Any]:
+    kinds, is_8 = trt.NetworkDefinitionCreationFlag, trt.__version__.startswith("8.")
+    kind = kinds.EXPLICIT_BATCH if is_8 else kinds.STRONGLY_TYPED if request["strongly_typed"] else None
+    network = builder.create_network(0 if kind is None else 1 << int(kind))
     parser = trt.OnnxParser(network, logger)
+    if is_8 and {"version_compatible", "hardware_compatibility"} & set(request["options"]):
+        parser.set_flag(trt.OnnxParserFlag.NATIVE_INSTANCENORM)  # Its plugin is not portable; 10 does this itself.
     # By path, so that external data is found beside the file.
     if not parser.parse_from_file("model/model.onnx"):
         if not parser.num_errors:
@@ -76,7 +149,7 @@ def _parse(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> Any:
         first = parser.get_error(0)
         name = first.node_name() if hasattr(first, "node_name") else ""  # 8.6 gives only the index.
         raise Refused(first.desc(), f"{first.node_operator()} node '{name}'" if name else f"node {first.node()}")
-    return network
+    return network, parser
 
 
 def _add_profiles(builder: Any, config: Any, inputs: list[Any], profiles: list[dict[str, Any]]) -> None:
@@ -91,20 +164,19 @@ def _add_profiles(builder: Any, config: Any, inputs: list[Any], profiles: list[d
         config.add_optimization_profile(profile)
 
 
-def _inspect(trt: Any, logger: Any, plan: Any) -> dict[str, Any]:
+def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[str, str]:
     """The engine has the last word on its tensors. Loading it takes a GPU."""
     runtime = trt.Runtime(logger)
     runtime.engine_host_code_allowed = True  # A version-compatible plan holds code; this one is ours.
+    if "dla_core" in request["options"]:
+        runtime.DLA_core = request["options"]["dla_core"]
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise Refused("")
     layers = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
     Path("layers.json").write_text(layers, encoding="utf-8")
-    tensors: dict[str, Any] = {"inputs": {}, "outputs": {}}
-    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-        role = "inputs" if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT else "outputs"
-        tensors[role][name] = _datatype(engine.get_tensor_dtype(name))
-    return tensors
+    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
+    return {name: _datatype(engine.get_tensor_dtype(name)) for name in names}
 
 
 def _datatype(dtype: Any) -> str:

@@ -7,7 +7,6 @@ import importlib
 import json
 import os
 import sys
-import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -26,17 +25,25 @@ def visible_gpu() -> dict[str, str] | None:
     return {"name": name.value.decode(), "arch": f"sm{major.value}{minor.value}"}
 
 
+def describe_image() -> dict[str, Any]:
+    """The versions in a Triton image, each None where it has no such part."""
+    runtime = None
+    for path in sorted(Path("/opt/tritonserver/backends/onnxruntime").glob("libonnxruntime.so*"))[:1]:
+        entry = ctypes.CDLL(str(path)).OrtGetApiBase
+        entry.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.c_char_p) * 2)  # GetApi, then GetVersionString.
+        runtime = entry().contents[1]().decode()
+    tensorrt = importlib.import_module("builder_trtexec").probe({}).get("version")
+    return {"server": os.environ.get("TRITON_SERVER_VERSION"), "tensorrt": tensorrt, "onnxruntime": runtime}
+
+
 def respond(request: dict[str, Any]) -> dict[str, Any]:
+    if request["action"] == "describe":
+        return describe_image()
     builder = importlib.import_module(f"builder_{request['builder']}")
-    gpu = visible_gpu()
-    if request["action"] == "probe":
-        return {"gpu": gpu, **builder.probe(request)}
-    if request["needs_gpu"] and (gpu is None or gpu["arch"] != request["arch"]):
-        found = f"its GPU is {gpu['name']} ({gpu['arch']})" if gpu else "it sees no GPU"
-        return {"error": f"The job is for {request['arch']}, but {found}."}
-    started = time.monotonic()
-    response = getattr(builder, request["action"])(request)
-    return {"gpu": gpu if request["needs_gpu"] else None, "seconds": time.monotonic() - started, **response}
+    gpu = visible_gpu() if request.get("needs_gpu") else None
+    if gpu and gpu["arch"] != request["arch"]:
+        return {"error": f"The job is for {request['arch']}, but its GPU is {gpu['name']} ({gpu['arch']})."}
+    return {"gpu": gpu, **getattr(builder, request["action"])(request)}
 
 
 def main() -> int:

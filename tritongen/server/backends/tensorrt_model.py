@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import os
 import sys
@@ -81,6 +82,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self.stream = call(driver.cuStreamCreate, 1)
         self.logger = _Logger()
         self.runtime = trt.Runtime(self.logger)
+        self._apply_server_flags()
         path = self.model_file("model.plan", capability)
         with open(path, "rb") as file:
             self.engine = self.runtime.deserialize_cuda_engine(file.read())
@@ -96,6 +98,16 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             self._refuse(f"configuration specified a larger max-batch, but the engine only supports {limit}")
         names = self.inputs + self.outputs
         self.buffers = {name: Buffer(trt.nptype(self.engine.get_tensor_dtype(name))) for name in names}
+
+    def _apply_server_flags(self) -> None:
+        for flag in os.environ.get("TRITONGEN_TENSORRT_FLAGS", "").splitlines():
+            setting, _, value = flag.partition(",")[2].partition("=")
+            if setting == "version-compatible":
+                self.runtime.engine_host_code_allowed = True
+            for library in value.split(";") if setting == "plugins" else ():
+                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        if trt.__name__ == "tensorrt":
+            trt.init_libnvinfer_plugins(self.logger, "")
 
     def _check_tensors(self) -> None:
         configured = {tensor["name"]: tensor for tensor in self.config["input"] + self.config["output"]}

@@ -1,0 +1,117 @@
+"""What the worker is asked to do, and the builder options that a given TensorRT cannot honour."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritongen.errors import BadInput
+from tritongen.files.text import require_file
+from tritongen.graph.source import Source
+from tritongen.plans import trtexec
+from tritongen.plans.toolchains import Workshop
+from tritongen.records.base import Precision
+from tritongen.records.interface import Interface
+from tritongen.records.model import Toolchain
+from tritongen.spec.schema import Builder
+from tritongen.targets.releases import numbers
+
+_NOT_PART_OF_THE_PLAN = {"kind", "python", "trtexec", "timeout", "timing_cache", "plugins"}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A graph, ready for TensorRT."""
+
+    model: Source
+    precision: Precision
+    types: frozenset[Precision]
+    """The precisions below FP32 that the graph has tensors in."""
+    fp32_layers: tuple[str, ...] = ()
+    calibration: Path | None = None
+    """A calibration cache, for INT8 without Q/DQ."""
+
+
+def plan_options(builder: Builder) -> dict[str, Any]:
+    """Those that differ from the default, and shape the plan."""
+    return builder.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_PART_OF_THE_PLAN)
+
+
+def plugin_files(builder: Builder) -> dict[str, Path]:
+    for path in builder.plugins:
+        require_file(path, "a TensorRT plugin library")
+    return {f"plugin.{index}.{path.name}": path for index, path in enumerate(builder.plugins)}
+
+
+def make_request(
+    workshop: Workshop, builder: Builder, blueprint: Blueprint, interface: Interface, renamed: Mapping[str, str]
+) -> dict[str, Any]:
+    toolchain = workshop.toolchain
+    # From 10 on, the graph's own types can be binding. 8.6, calibration caches and DLA need flags instead.
+    by_flags = is_before(toolchain, 10) or blueprint.calibration is not None or builder.dla_core is not None
+    dynamic = {tensor.name for tensor in interface.inputs if -1 in tensor.shape}
+    request = {
+        "action": "build",
+        "builder": toolchain.builder,
+        "library": toolchain.library,
+        "profiles": [
+            {renamed.get(name, name): sizes.model_dump() for name, sizes in profile.items() if name in dynamic}
+            for profile in interface.profiles
+        ],
+        "strongly_typed": not by_flags,
+        "precision_flags": sorted(kind.upper() for kind in blueprint.types) if by_flags else [],
+        "fp32_layers": list(blueprint.fp32_layers) if by_flags else [],
+        "calibration": "calibration.cache" if blueprint.calibration else None,
+        "plugins": list(plugin_files(builder)),
+        "timing_cache": builder.timing_cache is not None,
+        "options": plan_options(builder),
+    }
+    if toolchain.builder == "trtexec":
+        names = [renamed.get(tensor.name, tensor.name) for tensor in interface.inputs]
+        request["command"] = trtexec.command(workshop.program, toolchain.version, request, names)
+    return request
+
+
+def is_before(toolchain: Toolchain, *version: int) -> bool:
+    """Of classic TensorRT; RTX has numbers of its own."""
+    return toolchain.library == "tensorrt" and numbers(toolchain.version) < version
+
+
+def check_options(
+    name: str, toolchain: Toolchain, builder: Builder, interface: Interface, precision: Precision
+) -> None:
+    is_rtx, is_trtexec = toolchain.library == "tensorrt_rtx", toolchain.builder == "trtexec"
+    settled = [flag for flag in builder.flags if flag.lstrip("-").partition("=")[0] in trtexec.SETTLED_BY_OPTIONS]
+    settled += [flag for flag in builder.flags if flag in ("FP16", "BF16", "INT8", "FP8", "VERSION_COMPATIBLE")]
+    foreign = [flag for flag in builder.flags if flag.startswith("-") != is_trtexec]
+    for refused, what, remedy in [
+        (settled, f"the extra flags {settled}, which would make its record untrue", "Use the spec's own keys."),
+        (foreign, f"the extra flags {foreign}", "trtexec takes --flags; the API takes BuilderFlag names."),
+        (is_rtx and builder.hardware_compatibility, "hardware_compatibility", "List the architectures in `arch`."),
+        (is_rtx and builder.dla_core is not None, "DLA", "Use --backend tensorrt."),
+        (is_rtx and builder.timing_cache, "a timing cache, since it times nothing when building", "Leave it out."),
+        (
+            builder.dla_core is not None and precision not in ("fp16", "int8"),
+            f"DLA in {precision}",
+            "Use fp16 or int8.",
+        ),
+        (builder.dla_core is not None and not is_before(toolchain, 11), "DLA", "Target a release with TensorRT 10."),
+        (
+            builder.hardware_compatibility == "same_compute_capability" and is_before(toolchain, 10, 9),
+            "same_compute_capability",
+            "Target --triton 25.03 or later.",
+        ),
+        (
+            len(interface.profiles) > 1 and is_trtexec and is_before(toolchain, 10),
+            "several profiles through trtexec",
+            "Use `builder: {kind: api}`, or one variant for each profile.",
+        ),
+    ]:
+        if refused:
+            message = f"{toolchain.library} {toolchain.version} cannot build with {what}."
+            raise BadInput("builder-option-unsupported", name, message, remedy)
+
+
+def bound_datatype(datatype: str, toolchain: Toolchain) -> str:
+    """What TensorRT makes of an ONNX input or output."""
+    return {"FP64": "FP32", "INT64": "INT32" if is_before(toolchain, 10) else "INT64"}.get(datatype, datatype)

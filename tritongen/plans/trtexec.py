@@ -1,0 +1,71 @@
+"""The `trtexec` command for a request. It is made here, not in the worker, so that a dry run can show it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tritongen.targets.releases import numbers
+
+_HARDWARE = {"ampere_plus": "ampere+", "same_compute_capability": "sameComputeCapability"}
+_UNWRITABLE = re.compile(r"[,']")
+
+SETTLED_BY_OPTIONS = {
+    *("onnx", "saveEngine", "loadEngine", "exportLayerInfo", "profilingVerbosity", "device", "profile"),
+    *("minShapes", "optShapes", "maxShapes", "shapes", "inputIOFormats", "outputIOFormats"),
+    *("fp16", "bf16", "int8", "fp8", "int4", "best", "calib", "stronglyTyped"),
+    *("memPoolSize", "workspace", "sparsity", "versionCompatible", "hardwareCompatibilityLevel"),
+}
+"""As extra flags these would make a plan other than its record and its config say."""
+
+
+def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequence[str]) -> list[str]:
+    options = request["options"]
+    flags = ["--onnx=model/model.onnx", "--saveEngine=model.plan", "--skipInference", "--verbose"]
+    flags += ["--profilingVerbosity=detailed", "--exportLayerInfo=layers.json"]
+    profiles = [profile for profile in request["profiles"] if profile]
+    for index, profile in enumerate(profiles):
+        flags += [f"--profile={index}"] if len(profiles) > 1 else []
+        for end in ("min", "opt", "max"):  # All three, since trtexec fills in a missing one with only a warning.
+            shapes = (f"{spelling(n, inputs, version)}:{'x'.join(map(str, s[end]))}" for n, s in profile.items())
+            flags.append(f"--{end}Shapes={','.join(shapes)}")
+    flags += ["--stronglyTyped"] if request["strongly_typed"] and numbers(version) < (11,) else []
+    flags += [f"--{flag.lower()}" for flag in request["precision_flags"]]
+    flags += [f"--calib={request['calibration']}"] if request["calibration"] else []
+    if layers := [name for name in request["fp32_layers"] if not _UNWRITABLE.search(name)]:
+        flags += ["--precisionConstraints=obey", f"--layerPrecisions={','.join(f'{name}:fp32' for name in layers)}"]
+    # A bare number is MiB in every version; 10.x would read "1024MiB" as 1024 bytes.
+    flags += [f"--memPoolSize=workspace:{options['workspace_mb']}"] if "workspace_mb" in options else []
+    if "optimization_level" in options:
+        flags.append(f"--builderOptimizationLevel={options['optimization_level']}")
+    flags += [] if options.get("tf32", True) else ["--noTF32"]
+    flags += ["--sparsity=enable"] if options.get("sparsity") else []
+    flags += ["--timingCacheFile=timing.cache"] if request["timing_cache"] else []
+    flags += ["--versionCompatible"] if options.get("version_compatible") else []
+    if "hardware_compatibility" in options:
+        flags.append(f"--hardwareCompatibilityLevel={_HARDWARE[options['hardware_compatibility']]}")
+    flags += [f"--useDLACore={options['dla_core']}", "--allowGPUFallback"] if "dla_core" in options else []
+    flags += [f"--staticPlugins=./{name}" for name in request["plugins"]]
+    return [program, *flags, *options.get("flags", ())]
+
+
+def spelling(name: str, inputs: Sequence[str], version: str) -> str | None:
+    """How a shape flag can name this input, if it can at all.
+
+    No quoting lets a comma or a single quote through. From 10.0, a `*` may stand for that part of the name.
+    """
+    if not _UNWRITABLE.search(name):
+        return name
+    start, *_, end = _UNWRITABLE.split(name)
+    matching = [other for other in inputs if other.startswith(start) and other.endswith(end)]
+    return f"{start}*{end}" if numbers(version) >= (10,) and matching == [name] and "*" not in start + end else None
+
+
+def renames(dynamic: Sequence[str], inputs: Sequence[str], version: str) -> dict[str, str]:
+    """New names for the inputs that need a shape and cannot be named."""
+    renamed: dict[str, str] = {}
+    for name in (name for name in dynamic if spelling(name, inputs, version) is None):
+        plain = _UNWRITABLE.sub("_", name)
+        while plain in inputs or plain in renamed.values():
+            plain += "_"
+        renamed[name] = plain
+    return renamed

@@ -1,0 +1,77 @@
+"""Runs the `trtexec` command in the request, and reads what it did from its log and its layer info."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any, Iterable
+
+_PLACES = ("trtexec", "/usr/src/tensorrt/bin/trtexec", "/opt/tensorrt/bin/trtexec")
+
+
+def probe(request: dict[str, Any]) -> dict[str, Any]:
+    places = [request["program"]] if request.get("program") else _PLACES
+    program = next(filter(None, map(shutil.which, places)), None)
+    if program is None:
+        return {"error": "trtexec was not found"}
+    banner = subprocess.run([program, "--help"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    version = read_log(banner.decode(errors="replace").splitlines()).get("version")
+    if version is None:
+        return {"error": f"{program} does not say its version: {banner[-300:].decode(errors='replace')}"}
+    return {"version": version, "file": program, "archs": []}
+
+
+def build(request: dict[str, Any]) -> dict[str, Any]:
+    with subprocess.Popen(request["command"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        found = read_log(_echoed(process.stdout or ()))
+    if process.returncode or not found.get("passed") or not Path("model.plan").exists():
+        return {**found, "error": found.get("error") or f"trtexec ended with status {process.returncode}."}
+    found.pop("error", None)  # A tactic that fails is logged as an error, and skipped.
+    return {**found, "bindings": _bindings()}
+
+
+def read_log(lines: Iterable[str]) -> dict[str, Any]:
+    """The version, the GPU, the first error, and the ONNX node that the parser stopped at."""
+    found: dict[str, Any] = {}
+    gpu: dict[str, str] = {}
+    for line in lines:
+        banner = re.search(r"&&&& (\w+) TensorRT.trtexec \[TensorRT v(\d+)\](?: \[b(\d+)\])?", line)
+        device = re.search(r"\[I\] (Selected Device|Compute Capability): (.+)", line)
+        node = re.search(r'While parsing node number \d+ \[(\w+) -> "(.*)"\]', line)
+        if banner:
+            number = int(banner[2])
+            major, rest = divmod(number, 1000 if number < 10000 else 10000)
+            found["version"] = f"{major}.{rest // 100}.{rest % 100}" + (f".{banner[3]}" if banner[3] else "")
+            found["passed"] = banner[1] == "PASSED"
+        elif device and device[1] == "Selected Device":
+            gpu["name"] = device[2].strip()
+        elif device:
+            found["gpu"] = {**gpu, "arch": "sm" + device[2].strip().replace(".", "")}
+        elif node:
+            found.setdefault("node", f"{node[1]} node with output '{node[2]}'")
+            found["in_dump"] = True
+        elif "--- End node ---" in line:
+            found["in_dump"] = False
+        elif "[E] " in line and not found.get("in_dump"):
+            found.setdefault("error", line.partition("[E] ")[2].replace("[TRT] ", "").strip())
+    found.pop("in_dump", None)
+    return found
+
+
+def _echoed(output: Iterable[bytes]) -> Iterable[str]:
+    for raw in output:
+        line = raw.decode(errors="replace").rstrip("\n")
+        print(line.encode("ascii", "backslashreplace").decode(), flush="[V]" not in line)
+        yield line
+
+
+def _bindings() -> list[str] | None:
+    """None if the layer info cannot be read, which an odd name can cause: not every version escapes them."""
+    try:
+        info = json.loads(Path("layers.json").read_text(encoding="utf-8"), strict=False)
+        return list(info.get("Bindings") or [tensor["Name"] for tensor in info["I/O Tensors"]])
+    except (OSError, ValueError, KeyError):
+        return None

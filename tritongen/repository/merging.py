@@ -1,0 +1,86 @@
+"""Joins the folders that several hosts built for one model. The result does not depend on their order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tritongen.errors import Failed
+from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.repository.config import served_tensors
+from tritongen.repository.contents import Contents
+from tritongen.repository.references import moved
+from tritongen.repository.store import CONFIG, altered_files
+from tritongen.targets.arch import capability
+
+Part = tuple[Path, ModelRecord]
+_REBUILD = "Build every part from the same spec, with the same TensorRT."
+
+
+def verify(folder: Path, record: ModelRecord) -> None:
+    altered = altered_files(folder, record)
+    altered += [plan.file for plan in record.plans if record.files.get(f"{record.version}/{plan.file}") != plan.digest]
+    altered += [name for name in record.files if not (folder / name).resolve().is_relative_to(folder.resolve())]
+    if altered:
+        message = f"{', '.join(dict.fromkeys(altered))}: missing, or not what the record's digest says."
+        raise Failed("digest-mismatch", folder, message, "Copy that repository again, or build it again.")
+    if record.name != folder.name:
+        message = f"The folder was built as '{record.name}'."
+        raise Failed("merge-conflict", folder, message, "Rename it back, or build with --name.")
+
+
+def differences(first: ModelRecord, second: ModelRecord) -> list[str]:
+    """What keeps two folders from being parts of one."""
+    a, b = _shared(first), _shared(second)
+    return [key for key in a if a[key] != b[key]]
+
+
+def merged(parts: Sequence[Part], target: Path) -> tuple[ModelRecord, Contents]:
+    folder, first = parts[0]
+    for other_folder, other in parts[1:]:
+        if differing := differences(first, other):
+            message = f"{folder} and {other_folder} differ in: {', '.join(differing)}."
+            raise Failed("merge-conflict", first.name, message, _REBUILD)
+    contents: Contents = {name: folder / name for name in _common_files(first)}
+    chosen: dict[str, tuple[PlanRecord, Path]] = {}
+    # TensorRT may build the same job into different bytes; either plan will do, so the digest decides.
+    offered = [(plan, where, record) for where, record in parts for plan in record.plans]
+    for plan, where, record in sorted(
+        offered, key=lambda each: [each[2].files[n] for n in each[2].plan_files(each[0])]
+    ):
+        kept, kept_from = chosen.setdefault(plan.arch, (plan, where))
+        if kept.key != plan.key:
+            ways = [
+                f"{path} ({p.precision}, built on {p.gpu or 'no GPU'})"
+                for p, path in ((kept, kept_from), (plan, where))
+            ]
+            message = f"There are two different plans for {plan.arch}: {' and '.join(sorted(ways))}."
+            raise Failed(
+                "merge-conflict", first.name, message, "Triton takes one for each architecture; leave one out."
+            )
+        if kept is plan:
+            contents |= {name: where / name for name in record.plan_files(plan)}
+    places = {
+        key: min(
+            (moved(ref, where, target) for where, record in parts if (ref := getattr(record, key))),
+            key=repr,
+            default=None,
+        )
+        for key in ModelRecord.REFERENCES
+    }
+    plans = tuple(chosen[arch][0] for arch in sorted(chosen, key=capability))
+    record = first.model_copy(update={"plans": plans, **places})
+    served_tensors(record)
+    return record, contents
+
+
+def _common_files(record: ModelRecord) -> dict[str, str]:
+    own = {CONFIG, *(name for plan in record.plans for name in record.plan_files(plan))}
+    return {name: digest for name, digest in record.files.items() if name not in own}
+
+
+def _shared(record: ModelRecord) -> dict[str, object]:
+    fields = record.model_dump(exclude={"plans", "files"})
+    fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
+    fields["interface"] = record.interface.model_dump(exclude={"findings", "batching"})
+    fields["build settings"] = fields.pop("recipe")
+    tensorrt = sorted({plan.toolchain.version for plan in record.plans})
+    return fields | {"TensorRT version": tensorrt, "files": _common_files(record)}

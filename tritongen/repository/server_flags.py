@@ -1,0 +1,21 @@
+"""The `tritonserver` flags that a repository's plans need."""
+
+from collections.abc import Iterable
+
+from tritongen.records.model import ModelRecord
+
+VERSION_COMPATIBLE = "--backend-config=tensorrt,version-compatible=true"
+PLUGINS = "--backend-config=tensorrt,plugins="
+
+
+def server_flags(records: Iterable[ModelRecord], root: object) -> list[str]:
+    """`root` is the repository as the server sees it. Each setting is a flag of its own; Triton splits none."""
+    plugins: dict[str, str] = {}
+    flags = []
+    for record in records:
+        if any(plan.options.get("version_compatible") for plan in record.plans):
+            flags = [VERSION_COMPATIBLE]
+        for name, digest in record.files.items():
+            if name.startswith(f"{record.version}/plugin."):
+                plugins.setdefault(digest, f"{root}/{record.name}/{name}")  # A plugin may register only once.
+    return flags + ([PLUGINS + ";".join(plugins.values())] if plugins else [])

@@ -1,0 +1,63 @@
+"""The part of a draft that only TensorRT needs: one cell for each architecture."""
+
+from collections.abc import Sequence
+
+from tritongen.errors import Unavailable
+from tritongen.findings import Finding
+from tritongen.graph.for_plans import check_for_plans, plan_source
+from tritongen.graph.source import Source
+from tritongen.plans import trtexec
+from tritongen.plans.cells import Cell, check_arch, default_archs
+from tritongen.plans.requests import Blueprint, bound_datatype, check_options
+from tritongen.plans.toolchains import Library, find_workshop
+from tritongen.records.interface import Interface
+from tritongen.spec.matrix import Variant
+from tritongen.spec.schema import Job
+from tritongen.targets.gpus import local_gpus
+
+
+def plan_cells(variant: Variant, job: Job, library: Library, model: Source, interface: Interface) -> list[Cell]:
+    check_for_plans(variant.name, interface)
+    builder, gpus = variant.settings.builder, local_gpus()
+    # An image is ten gigabytes, so it is pulled only if something can then be built.
+    workshop = find_workshop(library, builder, job, pull=not job.dry_run and (bool(gpus) or library != "tensorrt"))
+    toolchain = workshop.toolchain
+    check_options(variant.name, toolchain, builder, interface, variant.precision)
+    archs = variant.settings.arch or default_archs(workshop, variant.precision, gpus)
+    if not archs:
+        message = "TensorRT builds only on the GPU that the plan is for, and this machine has none."
+        remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
+        raise Unavailable("no-gpu", variant.name, message, remedy)
+    renamed = {}
+    if toolchain.builder == "trtexec":
+        dynamic = [tensor.name for tensor in interface.inputs if -1 in tensor.shape]
+        renamed = trtexec.renames(dynamic, [tensor.name for tensor in interface.inputs], toolchain.version)
+    blueprint = Blueprint(
+        plan_source(model, interface, renamed), variant.precision, frozenset({interface.precision} - {"fp32"})
+    )
+    cells = []
+    for arch in archs:
+        check_arch(variant.name, arch, workshop, builder)
+        cells.append(
+            Cell(variant.cell_name(job.triton, arch), variant, arch, workshop, blueprint, interface, renamed, gpus)
+        )
+    return cells
+
+
+def plan_findings(cells: Sequence[Cell]) -> list[Finding]:
+    """Where the plans' clients must know something that the ONNX file does not tell them."""
+    cell = cells[0]
+    name, interface, toolchain = cell.variant.name, cell.interface, cell.workshop.toolchain
+    findings = list(cell.workshop.findings)
+    ranged = [(tensor, sizes) for tensor, sizes in interface.profiles[0].items() if sizes.min != sizes.max]
+    if ranged and not interface.max_batch_size and not cell.variant.settings.stated_profiles:
+        message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
+        findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
+    for tensor in interface.inputs + interface.outputs:
+        if (bound := bound_datatype(tensor.datatype, toolchain)) != tensor.datatype:
+            message = f"TensorRT {toolchain.version} binds '{tensor.name}' as {bound}, not {tensor.datatype}."
+            findings.append(Finding("type-narrowed", "warning", name, message, f"Clients must use {bound}."))
+    for old, new in cell.renamed.items():
+        message = f"trtexec {toolchain.version} cannot name the input '{old}', so in the plans it is '{new}'."
+        findings.append(Finding("input-renamed", "warning", name, message, "To keep the name, use --builder api."))
+    return findings
