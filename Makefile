@@ -1,8 +1,9 @@
 PYTHON ?= python3
+RELEASES ?= 24.04 25.06 26.06
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-gpu check benchmarks
+.PHONY: install demo test test-gpu test-ngc check benchmarks
 
 install: $(INSTALLED)
 
@@ -23,6 +24,9 @@ test-gpu: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm
 	TRITONGEN_TEST_GPU=1 $(BIN)/pytest tests/gpu
 
+test-ngc: install
+	TRITONGEN_TEST_GPU=1 TRITONGEN_TEST_NGC="$(RELEASES)" $(BIN)/pytest tests/gpu/test_ngc.py
+
 check: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,4 +34,5 @@ check: install
 	$(BIN)/lint-imports
 
 benchmarks: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python polygraphy
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done

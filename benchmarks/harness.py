@@ -1,5 +1,6 @@
 """Timing whole commands, and reporting each figure beside its target."""
 
+import compileall
 import os
 import platform
 import statistics
@@ -19,6 +20,7 @@ MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/"
 MINILM_SHAPE = "input_ids=1x1:8x64:32x256"
 _DOWNLOADS, _ENVIRONMENTS = cache_dir("test-downloads"), cache_dir("environments")
 
+compileall.compile_dir(ROOT / "tritongen", quiet=1)  # As an installation would.
 sys.path.append(str(ROOT / "tests"))  # For the zoo and other small models.
 
 

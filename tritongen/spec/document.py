@@ -7,10 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, ScalarNode
-
 from tritongen.errors import BadInput
 from tritongen.files.text import read_text
 
@@ -30,6 +26,8 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
+        from ruamel.yaml import YAML, YAMLError  # A bare ONNX file needs no spec.
+
         document = cls(path)
         text = read_text(path, "a tritongen spec", MAX_BYTES)
         try:
@@ -57,9 +55,9 @@ class Document:
         if self._values > MAX_VALUES or len(keys) > MAX_DEPTH:
             message = f"With its aliases expanded it passes {MAX_VALUES:,} values or {MAX_DEPTH} levels."
             raise self.error(node.start_mark.line + 1, message, "Use fewer nested aliases.")
-        if isinstance(node, ScalarNode):
+        if node.id == "scalar":
             return None if str(node.tag).endswith(":null") else node.value
-        if isinstance(node, MappingNode):
+        if node.id == "mapping":
             return self._mapping(node, keys)
         for index, item in enumerate(node.value):
             self.lines[(*keys, index)] = item.start_mark.line + 1
@@ -70,7 +68,7 @@ class Document:
         merged: dict[str, Any] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
-            if not isinstance(key, ScalarNode):
+            if key.id != "scalar":
                 raise self.error(line, "A key must be plain text.", "Put it in quotes.")
             if key.value in own:
                 raise self.error(line, f"The key '{key.value}' appears twice.", "Keep one of them.")

@@ -1,0 +1,96 @@
+"""Every name that the API builder uses exists in NVIDIA's real bindings for 8.6, 10.11 and 11."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import standins
+from support import DOWNLOADS, ROOT
+
+import tritongen
+from tritongen.targets.gpus import Gpu
+from tritongen.verbs import plan_drafts
+
+BINDINGS = {
+    "8": "tensorrt-bindings==8.6.1",
+    "10": "tensorrt-cu12-bindings==10.11.0.33",
+    "11": "tensorrt-cu13-bindings==11.1.0.106",
+}
+
+
+@pytest.fixture
+def tensorrt(request, tmp_path, monkeypatch, own_cache):
+    """Puts the stand-in for one major version where the worker will import it, and returns that version."""
+    major, folder = request.param, tmp_path / "site"
+    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target"]
+    if subprocess.run([*install, folder, BINDINGS[major], "--cache-dir", DOWNLOADS / "uv"]).returncode:
+        pytest.skip(f"{BINDINGS[major]} cannot be installed for this Python")
+    binary = (folder / "tensorrt_bindings/tensorrt.so").read_bytes()
+    pattern = (
+        rb"\0(create\w+_INTERNAL|get\w*PluginRegistry|getNvOnnx\w+|initLibNv\w+|_ZN1\d+nv(?:uff|caffe)parser\w+)(?=\0)"
+    )
+    source = "".join(f"int {name.decode()}() {{ return 1; }}" for name in set(re.findall(pattern, binary)))
+    for library in set(re.findall(rb"\0(libnv\w+\.so\.\d+)(?=\0)", binary)):
+        standins.compile_library(folder / library.decode(), source)
+    shutil.copy(standins.HERE / "tensorrt.py", folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(standins.driver(folder)))
+    monkeypatch.setattr(plan_drafts, "local_gpus", lambda: (Gpu("NVIDIA L4", "GPU-89", "sm89"),))
+    return major
+
+
+def calls_of(results, tmp_path):
+    assert results.passed, results.findings
+    return json.loads((tmp_path / "repo/model/1/model.sm89.plan").read_bytes()[28:])
+
+
+@pytest.mark.parametrize("tensorrt", BINDINGS, indirect=True)
+def test_all_options(tensorrt, zoo_model, tmp_path):
+    builder = {"workspace_mb": 64, "optimization_level": 5, "tf32": False, "sparsity": True, "version_compatible": True}
+    builder |= {"hardware_compatibility": "ampere_plus", "timing_cache": tmp_path / "timings", "flags": ["REFIT"]}
+    builder["plugins"] = [standins.compile_library(tmp_path / "plugin.so", "int x;")]
+    shapes = {"input_ids": "1x1:2x8:4x16"}
+    results = tritongen.build(
+        zoo_model("token_ids_gather"), tmp_path / "repo", backend="tensorrt", builder=builder, shapes=shapes
+    )
+    calls = calls_of(results, tmp_path)
+    for call in [
+        ["set_memory_pool_limit", "WORKSPACE", str(64 << 20)],
+        ["clear_flag", "TF32"],
+        ["set_flag", "SPARSE_WEIGHTS"],
+        ["hardware_compatibility_level", "AMPERE_PLUS"],
+        ["set_shape", "input_ids", "[1, 1]", "[2, 8]", "[4, 16]"],
+    ]:
+        assert call in calls
+    assert results.models[0].inputs[0].datatype == ("INT32" if tensorrt == "8" else "INT64")
+    assert [path.read_bytes() for path in (tmp_path / "timings").iterdir()] == [b"timings"]
+
+
+@pytest.mark.parametrize("tensorrt", BINDINGS, indirect=True)
+def test_a_half_precision_graph_is_built_in_half_precision(tensorrt, zoo_model, tmp_path):
+    calls = calls_of(tritongen.build(zoo_model("fp16_io"), tmp_path / "repo", backend="tensorrt"), tmp_path)
+    assert (["set_flag", "FP16"] in calls) == (tensorrt == "8")
+    assert calls[0][0] == "create_network" and calls[0][1] != "0"
+
+
+@pytest.mark.parametrize("tensorrt", BINDINGS, indirect=True)
+def test_names_that_the_embedded_backend_uses(tensorrt):
+    source = (ROOT / "tritongen/server/backends/tensorrt_model.py").read_text()
+    owners = {"engine": "ICudaEngine.", "context": "IExecutionContext.", "runtime": "Runtime.", "trt": ""}
+    names = {
+        owners[owner] + name for owner, name in re.findall(r"\b(engine|context|runtime|trt)\.([a-zA-Z]\w+)", source)
+    }
+    assert len(names) > 15
+    check = "import tensorrt_bindings as real; " + "; ".join(f"real.{name}" for name in names)
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize("tensorrt", ["8"], indirect=True)
+def test_another_version_than_the_releases_is_refused(tensorrt, zoo_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    with pytest.raises(tritongen.Unavailable, match=r"TensorRT 8\.6\.1, but Triton 25\.06 has TensorRT 10\.11\.0\.33"):
+        tritongen.build(zoo_model("plain_batch"), tmp_path / "repo", backend="tensorrt", triton="25.06")
+    assert tritongen.build(zoo_model("plain_batch"), tmp_path / "repo", backend="tensorrt", triton="23.10").passed

@@ -1,0 +1,252 @@
+"""The trtexec builder, against a stand-in for each version, and real logs."""
+
+import io
+import json
+import os
+import subprocess
+import tarfile
+
+import pytest
+import standins
+from support import cli_json, codes, config_of
+
+import tritongen
+from tritongen import containers, pbtxt
+from tritongen.plans.worker.builder_trtexec import read_log
+from tritongen.targets.gpus import Gpu
+from tritongen.verbs import plan_drafts
+
+VERSIONS = ["8.6.1.6", "10.0.1.6", "10.11.0.33", "10.16.1.11", "11.0.0.114", "11.1.0.106"]
+IDS = {"input_ids": "1x1:4x8:8x16"}
+
+
+@pytest.fixture(autouse=True)
+def _two_gpus(monkeypatch, own_cache):
+    monkeypatch.setattr(plan_drafts, "local_gpus", lambda: (Gpu("T4", "GPU-75", "sm75"), Gpu("L4", "GPU-89", "sm89")))
+
+
+@pytest.fixture
+def trtexec(tmp_path):
+    def write(version):
+        path = tmp_path / f"trtexec-{version}"
+        if not path.exists():
+            path.write_text(standins.trtexec_script(version))
+            path.chmod(0o755)
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def build(trtexec, zoo_model, tmp_path):
+    def go(case="plain_batch", version="10.11.0.33", builder=(), **options):
+        source = zoo_model(case) if isinstance(case, str) else case
+        options = {
+            "name": "m",
+            "backend": "tensorrt",
+            "builder": {"trtexec": trtexec(version), **dict(builder)},
+        } | options
+        return tritongen.build(source, tmp_path / "repo", **options)
+
+    return go
+
+
+def plan_of(tmp_path, arch="sm89"):
+    return json.loads((tmp_path / f"repo/m/1/model.{arch}.plan").read_bytes()[28:])
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_option_is_valid_and_the_config_follows_the_plan(version, build, tmp_path):
+    (tmp_path / "my.so").write_bytes(b"plugin")
+    builder = {
+        "workspace_mb": 1024,
+        "optimization_level": 0,
+        "tf32": False,
+        "sparsity": True,
+        "version_compatible": True,
+    }
+    builder |= {"plugins": [tmp_path / "my.so"], "timing_cache": tmp_path / "timings", "flags": ["--avgTiming=2"]}
+    results = build("token_ids_gather", version, builder, shapes=IDS)
+    assert results.passed, results.findings
+    config = config_of(tmp_path / "repo/m")
+    assert (config.platform, set(config.cc_model_filenames)) == ("tensorrt_plan", {"7.5", "8.9"})
+    assert pbtxt.type_name(config.input[0]) == ("TYPE_INT32" if version.startswith("8") else "TYPE_INT64")
+    assert ("type-narrowed" in codes(results)) == version.startswith("8")
+    assert (tmp_path / "repo/m/warmup/input_0").stat().st_size == 8 * (4 if version.startswith("8") else 8)
+    assert {"--memPoolSize=workspace:1024", "--noTF32", "--builderOptimizationLevel=0"} < set(
+        plan_of(tmp_path)["arguments"]
+    )
+    assert {path.suffix for path in (tmp_path / "repo/m/1").glob("model.sm89.*")} == {".plan", ".json", ".log"}
+    assert (tmp_path / "repo/m/1/model.sm89.layers.json").exists()
+    assert len(list((tmp_path / "timings").iterdir())) == 2
+    flags = next(finding.message for finding in results.findings if finding.code == "server-flags")
+    assert "version-compatible=true" in flags
+    assert f"plugins={tmp_path}/repo/m/1/plugin.0.my.so" in flags
+
+
+@pytest.mark.parametrize(("version", "second"), [("8.6.1.6", "left image_ raw"), ("10.0.1.6", "left image, raw")])
+def test_names_that_the_shape_syntax_cannot_express(version, second, build, tmp_path):
+    assert build("odd_names", version, arch="L4").passed
+    assert [tensor.name for tensor in config_of(tmp_path / "repo/m").input][:2] == ["serving/input:0", second]
+
+
+def test_an_unused_input_that_vanishes_leaves_the_config(build, tmp_path):
+    assert "input-dropped" in codes(build("unused_input", arch="L4"))
+    config = config_of(tmp_path / "repo/m")
+    assert [tensor.name for tensor in config.input] == list(config.model_warmup[0].inputs) == ["x"]
+
+
+def test_several_profiles_and_cuda_graphs(build, zoo_model, tmp_path):
+    spec = tmp_path / "s.yaml"
+    spec.write_text(f"""
+models:
+  m:
+    source: {zoo_model("token_ids_gather")}
+    cuda_graphs: true
+    config: {{instance_group: [{{count: 2}}]}}
+    profiles:
+      - input_ids: 1x1:16x16:32x32
+      - input_ids: 1x33:2x128:4x512
+""")
+    assert build(spec, arch="L4").passed
+    config = config_of(tmp_path / "repo/m")
+    (group,) = config.instance_group
+    assert (list(group.profile), group.count, config.max_batch_size, config.optimization.cuda.graphs) == (
+        ["0", "1"],
+        2,
+        32,
+        True,
+    )
+    assert {"--profile=1", "--maxShapes=input_ids:4x512"} < set(plan_of(tmp_path)["arguments"])
+    with pytest.raises(tritongen.BadInput, match="several profiles"):
+        build(spec, "8.6.1.6")
+
+
+def test_one_gpu_builds_a_hardware_compatible_plan_for_all(build, tmp_path):
+    results = build(builder={"hardware_compatibility": "ampere_plus"}, arch="A100,L4,H100")
+    assert (results.exit_code, {each.gpu for each in results.builds}) == (0, {"L4"})
+    assert set(config_of(tmp_path / "repo/m").cc_model_filenames) == {"8.0", "8.9", "9.0"}
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "said"),
+    [
+        ({"triton": "24.05"}, tritongen.Unavailable, "TensorRT 10.11.0.33, but Triton 24.05 has TensorRT 10.0.1.6"),
+        ({"triton": "31.01"}, tritongen.Unavailable, "is not known"),
+        ({"arch": "V100"}, tritongen.BadInput, "does not support sm70"),
+        ({"builder": {"flags": ["--fp16"]}}, tritongen.BadInput, "record untrue"),
+        ({"builder": {"hardware_compatibility": "ampere_plus"}}, tritongen.BadInput, "does not run on sm75"),
+        ({"builder": {"dla_core": 0}}, tritongen.BadInput, "DLA in fp32"),
+    ],
+)
+def test_refusals(options, error, said, build, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    with pytest.raises(error, match=said):
+        build(**options)
+    assert not (tmp_path / "repo").exists()
+
+
+def test_a_plan_built_on_another_gpu_is_never_labelled_as_asked(build, monkeypatch, tmp_path):
+    monkeypatch.setenv("STANDIN_GPU", "75")
+    results = build()
+    assert [each.status for each in results.builds] == ["built", "failed"]
+    assert list(config_of(tmp_path / "repo/m").cc_model_filenames) == ["7.5"]
+
+
+def test_gpus_build_in_parallel(build, monkeypatch):
+    for capability in ("75", "89"):
+        monkeypatch.setenv(f"STANDIN_FAULT_{capability}", "meet")
+    assert build(builder={"timeout": 60}).passed
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("parse", "MatMul node with output 'y': ModelImporter.cpp:773: ERROR: No importer"),
+        ("crash", "status -6"),
+        ("hang", "time-out"),
+    ],
+)
+def test_a_fault_costs_its_cell_alone_and_the_next_run_resumes(fault, said, build, monkeypatch):
+    build(arch="L4")
+    monkeypatch.setenv("STANDIN_FAULT_75", fault)
+    results = build(builder={"timeout": 2 if fault == "hang" else 60})
+    assert [each.status for each in results.builds] == ["failed", "cached"]
+    assert said in results.builds[0].detail
+    monkeypatch.delenv("STANDIN_FAULT_75")
+    assert b"PASSED" in subprocess.run(results.builds[0].command, shell=True, capture_output=True).stdout
+    assert [each.status for each in build().builds] == ["built", "cached"]
+
+
+def test_gpus_are_found_through_the_driver_and_choose_the_backend(trtexec, zoo_model, tmp_path):
+    environment = os.environ | {"LD_LIBRARY_PATH": str(standins.driver(tmp_path / "lib"))}
+    arguments = ["build", zoo_model("plain_batch"), "-o", tmp_path / "repo", "--trtexec", trtexec("10.11.0.33")]
+    status, results = cli_json(*arguments, "--triton", "25.06", env=environment)
+    assert status == 0
+    assert [(each["name"], each["gpu"]) for each in results["builds"]] == [
+        ("model-fp32-25.06-sm75", "Tesla T4"),
+        ("model-fp32-25.06-sm89", "NVIDIA L4"),
+    ]
+
+
+def test_dry_run_needs_neither_gpu_nor_docker(zoo_model, tmp_path):
+    environment = os.environ | {"DOCKER_HOST": f"unix://{tmp_path}/none"}
+    options = [
+        "--backend",
+        "tensorrt",
+        "--triton",
+        "24.04",
+        "--arch",
+        "T4,orin",
+        "--shape",
+        "input_ids=1x8",
+        "--dry-run",
+    ]
+    status, results = cli_json(
+        "build", zoo_model("token_ids_gather"), "-o", tmp_path / "repo", *options, env=environment
+    )
+    assert (status, results["models"][0]["inputs"][0]["datatype"]) == (0, "INT32")
+    for cell in results["builds"]:
+        assert cell["status"] == "not run"
+        assert "tritonserver:24.04-py3 /usr/src/tensorrt/bin/trtexec" in cell["command"]
+
+
+@pytest.mark.xdist_group("docker")
+def test_built_inside_the_image_whose_probe_overrides_the_table(
+    docker_client, triton_image, zoo_model, tmp_path, monkeypatch
+):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.add(standins.HERE, "standins")
+        (tmp_path / "script").write_text(standins.trtexec_script("11.1.0.106", "python3", "/standins"))
+        (tmp_path / "script").chmod(0o755)
+        tar.add(tmp_path / "script", "usr/src/tensorrt/bin/trtexec")
+    base = docker_client.containers.create(triton_image, "sh")
+    base.put_archive("/", archive.getvalue())
+    for tag in ("25.06-py3", "31.01-py3"):
+        base.commit("nvcr.io/nvidia/tritonserver", tag, changes="ENV STANDIN_GPU=89")
+    base.remove()
+    requested = []
+    monkeypatch.setattr(containers, "gpu_request", requested.append)  # This daemon has no GPU to give.
+    for release in ("25.06", "31.01"):
+        results = tritongen.build(
+            zoo_model("plain_batch"), tmp_path / "repo", name="m", backend="tensorrt", triton=release, arch="L4"
+        )
+        assert (results.exit_code, results.builds[0].tensorrt) == (0, "11.1.0.106"), results.findings
+    assert requested == [["GPU-89"]] * 2
+    assert (plan_of(tmp_path)["uid"], "eth0" in plan_of(tmp_path)["network"]) == (os.getuid(), False)
+
+
+@pytest.mark.parametrize(
+    ("log", "version", "gpu"),
+    [
+        ("trtexec8.6_build_fp16_verbose.log", "8.6.0", {"name": "NVIDIA GeForce RTX 3090", "arch": "sm86"}),
+        ("trtexec10.16_build_fp16_verbose.log", "10.16.1.11", {"name": "NVIDIA H100 PCIe", "arch": "sm90"}),
+    ],
+)
+def test_real_logs(log, version, gpu, corpus):
+    assert read_log((corpus / "logs" / log).read_text().splitlines()) == {
+        "version": version,
+        "gpu": gpu,
+        "passed": True,
+    }
