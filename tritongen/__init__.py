@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from tritongen.records.results import Results
     from tritongen.server.endpoint import Endpoint
     from tritongen.verbs.building import build
+    from tritongen.verbs.checking import lint
+    from tritongen.verbs.diagnosing import doctor
     from tritongen.verbs.measuring import bench, run, validate
     from tritongen.verbs.merging import merge
     from tritongen.verbs.options import Options
@@ -26,6 +28,8 @@ _MODULES = {
     "records.results": ["Results"],
     "server.endpoint": ["Endpoint"],
     "verbs.building": ["build"],
+    "verbs.checking": ["lint"],
+    "verbs.diagnosing": ["doctor"],
     "verbs.measuring": ["bench", "run", "validate"],
     "verbs.merging": ["merge"],
     "verbs.options": ["Options"],
@@ -46,7 +50,9 @@ __all__ = [
     "__version__",
     "bench",
     "build",
+    "doctor",
     "init",
+    "lint",
     "merge",
     "run",
     "serve",

@@ -18,3 +18,5 @@ class Finding:
     file: str | None = None
     line: int | None = None
     column: int | None = None
+    fix: str | None = None
+    """The line as it should be."""

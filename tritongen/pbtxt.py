@@ -50,7 +50,9 @@ def to_mapping(config: Config) -> dict[str, Any]:
 
 def type_name(entry: Config) -> str:
     """The `data_type` of an input or an output, as in `TYPE_FP32`."""
-    return str(schema.DataType.Name(entry.data_type))
+    return str(
+        schema.DataType.Name(entry.data_type) if entry.data_type in schema.DataType.values() else entry.data_type
+    )
 
 
 def to_text(config: Config) -> str:

@@ -1,16 +1,19 @@
 """The Jinja templates: inside the package when installed from a wheel, beside it in a checkout."""
 
 import json
+import os
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jinja2
+if TYPE_CHECKING:
+    import jinja2
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """A protobuf text-format string. Anything unprintable is written as the octal of its UTF-8 bytes."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    body = (c if c.isprintable() else "".join(f"\\{byte:03o}" for byte in c.encode()) for c in escaped)
+    body = (c if c.isprintable() else "".join(f"\\{byte:03o}" for byte in os.fsencode(c)) for c in escaped)
     return f'"{"".join(body)}"'
 
 
@@ -20,7 +23,9 @@ def _one_line(text: object) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
     package = Path(__file__).parent
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([package / "templates", package.parent / "templates"]),
@@ -30,7 +35,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["pbtxt"] = _quoted
+    environment.filters["pbtxt"] = quoted
     environment.filters["comment"] = _one_line
     environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=not str(value).isprintable())
     return environment

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -155,6 +155,21 @@ def build(
 
 
 @app.command()
+def lint(
+    repository: o.Repository,
+    triton: o.Triton = None,
+    arch: Annotated[list[str] | None, typer.Option(metavar="LIST", help="The fleet: each must have a plan.")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="CODES", help="Rules to leave out.")] = None,
+    fix: Annotated[bool, typer.Option("--fix", help="Apply the safe corrections to the configs.")] = False,
+    autocomplete: Annotated[bool, typer.Option(help="Whether the server completes partial configs.")] = True,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    format: Annotated[Literal["text", "json", "sarif", "github"], typer.Option(case_sensitive=False)] = "text",
+) -> None:
+    """Find every load failure in any repository, with no GPU."""
+    _call("lint", locals())
+
+
+@app.command()
 def serve(
     repository: o.Repository,
     name: o.Only = None,
@@ -234,3 +249,15 @@ def merge(
 ) -> None:
     """Join the repositories that several hosts built."""
     _call("merge", locals())
+
+
+@app.command()
+def doctor(
+    triton: o.Triton = None,
+    image: o.Image = None,
+    builder_python: o.BuilderPython = None,
+    strict: Annotated[bool | None, typer.Option("--strict", help="Exit 3 if anything is missing.")] = None,
+    format: o.Format = "text",
+) -> None:
+    """Show what this machine can build and serve."""
+    _call("doctor", locals())

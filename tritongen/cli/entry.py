@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -34,9 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         failure = _from_os(error)
     from tritongen.cli.output import show_failure
 
-    joined = " ".join(arguments).lower()
-    command = arguments[0] if arguments else ""
-    show_failure(failure, command, "json" if "--format json" in joined or "--format=json" in joined else "text")
+    asked = re.search(r"--format[ =](json|sarif|github)\b", " ".join(arguments).lower())
+    show_failure(failure, arguments[0] if arguments else "", asked[1] if asked else "text")
     sys.exit(failure.exit_code)
 
 

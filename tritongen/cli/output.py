@@ -31,6 +31,13 @@ def show(results: Results, format: str) -> None:
     if format == "json":
         print(json.dumps(results.model_dump(mode="json"), indent=2))
         return
+    if format in ("sarif", "github"):
+        from tritongen.linting.rules import RULES
+        from tritongen.reports.annotations import github, sarif
+
+        document = sarif(results.findings, {code: rule.summary for code, rule in RULES.items()})
+        print(json.dumps(document, indent=2) if format == "sarif" else "\n".join(map(github, results.findings)))
+        return
     console = _console(stderr=False)
     print_results(results, console)
     print_findings(results.findings, console)
@@ -39,7 +46,7 @@ def show(results: Results, format: str) -> None:
 
 def show_failure(error: TritongenError, command: str, format: str) -> None:
     print_findings([error.finding], _console(stderr=True))
-    if format == "json":
+    if format != "text":
         show(Results(command=command, exit_code=error.exit_code, findings=(error.finding,)), format)
 
 

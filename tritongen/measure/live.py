@@ -88,6 +88,8 @@ def _placement(endpoint: Endpoint, subject: Subject, wire: Wire) -> dict[str, ob
     """Where it runs, by what the server made of the config: a CPU run is never called a GPU run."""
     groups = [group for group in wire.config.instance_group if group.kind == group.KIND_GPU]
     is_remote = endpoint.gpus is None
+    if wire.config.HasField("ensemble_scheduling") and subject.stored.has_plans:
+        return {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch} if endpoint.gpus else {"device": "gpu"}
     if not groups or (endpoint.info.kind == "embedded" and not subject.stored.has_plans):
         return {"device": "cpu", "artifact_digest": None if is_remote else subject.artifact_digest(None)}
     if not endpoint.gpus:

@@ -44,7 +44,7 @@ class Subject:
         record, stored = self.stored.record, self.stored
         if self.reference_location:
             source = open_source(self.reference_location)
-        elif record is None:
+        elif record is None or record.source is None:
             return open_source(str(stored.onnx_file)) if stored.backend == "onnxruntime" else None
         elif found := find_source(record.source, stored.folder, stored.onnx_file):
             source = found
@@ -71,7 +71,7 @@ class Subject:
     @cached_property
     def interface(self) -> Interface | None:
         """None for a model with no ONNX file, about which only the server can tell."""
-        if self.stored.record:
+        if self.stored.record and self.stored.record.source:
             return self.stored.record.interface
         if self.source is None:
             return None

@@ -17,6 +17,7 @@ from tritongen.measure.subject import Subject
 from tritongen.measure.wire import Wire
 from tritongen.records.base import Shape
 from tritongen.records.interface import Profile, ShapeRange, Tensor, Values
+from tritongen.repository.config import config_tensors
 
 End = Literal["min", "opt", "max"]
 GENERATED_SAMPLES = 16
@@ -26,7 +27,7 @@ _POOL = 256
 class Traffic:
     def __init__(self, subject: Subject, wire: Wire) -> None:
         self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
-        self._served = {tensor.name: tensor for tensor in wire.tensors("input")}
+        self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
         self.inputs = self._interface.inputs if self._interface else tuple(self._served.values())
         self.dataset = Dataset(subject.data, self.inputs) if subject.data else None
 
@@ -42,6 +43,8 @@ class Traffic:
             message = f"A shape is given for '{name}', but the model has no such input."
             raise BadInput("shape-invalid", self._subject.name, message, suggest(name, names))
         if self._interface is None:
+            record = self._subject.stored.record
+            given = (record.interface.profiles[0] if record else {}) | given
             return [{tensor.name: given.get(tensor.name) or self._declared(tensor) for tensor in self.inputs}]
         if not given:
             return list(self._interface.profiles)

@@ -10,7 +10,8 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.session import RunError
 from tritongen.measure.live import Live
-from tritongen.measure.scoring import Scorer, describe, limits_for
+from tritongen.measure.pipeline import Pipeline
+from tritongen.measure.scoring import DEFAULT_LIMITS, Scorer, describe, limits_for
 from tritongen.measure.traffic import End
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check, Status, Validation
@@ -56,7 +57,16 @@ class _Checks:
         interface, evidence = live.subject.interface, live.evidence
         source = interface.precision if interface else "fp32"
         on_gpu = evidence.device != "cpu"
-        self.limits = limits_for(evidence.precision or "fp32", source, on_gpu, live.subject.settings.tolerance)
+        is_ensemble = live.wire.config.HasField("ensemble_scheduling") and live.subject.source is None
+        self.pipeline = Pipeline(live.subject, live.client) if is_ensemble else None
+        served = [
+            evidence.precision or "fp32",
+            *(record.precision for record in live.subject.stored.records if is_ensemble),
+        ]
+        self.limits = limits_for(
+            max(served, key=list(DEFAULT_LIMITS).index), source, on_gpu, live.subject.settings.tolerance
+        )
+        self.has_reference = any(each.source for each in (self.pipeline.members if self.pipeline else [live.subject]))
         self.repeatable = interface is None or interface.deterministic
 
     def run(self) -> list[Check]:
@@ -139,7 +149,9 @@ class _Checks:
 
     def _expected(self, feed: Feed) -> Feed:
         subject = self.live.subject
-        if subject.reference is None:  # All that can be asked is that the server agrees with itself.
+        if (
+            subject.reference is None and self.pipeline is None
+        ):  # All that can be asked is that the server agrees with itself.
             rows = len(next(iter(feed.values())))
             return (
                 join([self.live.infer(take(feed, n, n + 1)) for n in range(rows)])
@@ -147,6 +159,9 @@ class _Checks:
                 else self.live.infer(feed)
             )
         try:
+            if self.pipeline:
+                return self.pipeline.run(self.live.wire, feed)
+            assert subject.reference
             return subject.reference.run(feed)
         except RunError as error:
             message = f"The source model rejects a sample: {error}"
@@ -165,6 +180,6 @@ class _Checks:
         detail = describe(worst)
         if not self.repeatable and not worst.fault:
             status, detail = "inconclusive", "The model's answers are random, so only their shapes were checked."
-        elif self.live.subject.source is None and worst.passed:
+        elif not self.has_reference and worst.passed:
             status, detail = "inconclusive", "It answers, and agrees with itself, but there is no reference."
         return Check(name=name, status=status, detail=detail, samples=samples, outputs=scores)

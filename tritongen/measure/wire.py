@@ -1,6 +1,6 @@
 """Between the tensors that a model sees and those that travel, by the config that the server reports."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tritongen import pbtxt
@@ -8,7 +8,7 @@ from tritongen.data.arrays import Feed, numpy_type
 from tritongen.datatypes import from_config
 from tritongen.errors import Failed
 from tritongen.records.base import Shape
-from tritongen.records.interface import Tensor
+from tritongen.repository.config import inner_shape
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,6 @@ class Wire:
     @property
     def max_batch_size(self) -> int:
         return int(self.config.max_batch_size)
-
-    def tensors(self, role: str) -> list[Tensor]:
-        """The required inputs, or the outputs, as the model sees them."""
-        return [
-            Tensor(name=entry.name, datatype=from_config(pbtxt.type_name(entry)), shape=self._inner(entry))
-            for entry in getattr(self.config, role)
-            if not getattr(entry, "optional", False)
-        ]
 
     def request(self, feed: Feed) -> Feed:
         """Inputs that a plan dropped are left out, and types that it narrowed are narrowed."""
@@ -49,13 +41,36 @@ class Wire:
                 outputs[entry.name] = found.reshape(wanted.shape)
         return outputs
 
-    def _inner(self, entry: pbtxt.Config) -> Shape:
-        dims: Sequence[int] = entry.reshape.shape if entry.HasField("reshape") else entry.dims
-        return (-1, *dims) if self.max_batch_size else tuple(dims)
+    def inner(self, sent: Feed) -> Feed:
+        """Inputs, from how they travel to how the model sees them."""
+        entries = {entry.name: entry for entry in self.config.input}
+        return {
+            name: array.reshape(
+                _reshaped(array.shape, self._dims(entries[name]), inner_shape(self.config, entries[name]))
+            )
+            for name, array in sent.items()
+        }
+
+    def outer(self, outputs: Feed) -> Feed:
+        """Outputs, from how the model gives them to how they travel."""
+        return {
+            entry.name: array.reshape(self._outer(entry, array.shape)).astype(
+                numpy_type(from_config(pbtxt.type_name(entry)))
+            )
+            for entry in self.config.output
+            if (array := outputs.get(entry.name)) is not None
+        }
+
+    def _dims(self, entry: pbtxt.Config) -> Shape:
+        return (-1, *entry.dims) if self.max_batch_size else tuple(entry.dims)
 
     def _outer(self, entry: pbtxt.Config, shape: Shape) -> Shape:
-        inner = self._inner(entry)
-        if not entry.HasField("reshape") or len(inner) != len(shape):
-            return shape or (1,) * len(entry.dims)
-        free = iter([size for size, dim in zip(shape, inner, strict=True) if dim == -1])
-        return tuple(next(free) if dim == -1 else dim for dim in [-1] * bool(self.max_batch_size) + [*entry.dims])
+        return _reshaped(shape, inner_shape(self.config, entry), self._dims(entry)) or (1,) * len(entry.dims)
+
+
+def _reshaped(shape: Shape, old: Shape, new: Shape) -> Shape:
+    """Triton carries the variable sizes over in their order."""
+    if old == new or len(old) != len(shape):
+        return shape
+    free = iter([size for size, dim in zip(shape, old, strict=True) if dim == -1])
+    return tuple(next(free) if dim == -1 else dim for dim in new)

@@ -80,11 +80,12 @@ class ModelRecord(Record):
     model: str
     """The name in the spec, which its variants share."""
     version: int
-    backend: Backend
+    backend: Backend | Literal["python", "ensemble"]
     precision: Precision
     triton: str | None = None
     image: str | None = None
-    source: FileRef
+    source: FileRef | None = None
+    """The ONNX model. A Python model or an ensemble has none."""
     interface: Interface
     recipe: str
     """The digest of what all plans of the model share. Plans of equal recipes can be merged."""
@@ -93,6 +94,7 @@ class ModelRecord(Record):
     """Output name to label file."""
     renamed: dict[str, str] = {}
     """Inputs that have another name in the plans than in the source."""
+    requirements: tuple[str, ...] = ()
     cuda_graphs: bool = False
     instances: int | None = None
     warmup: bool = False

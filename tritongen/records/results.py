@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from tritongen.findings import Finding
-from tritongen.records.base import Backend, Part, Precision, Record
+from tritongen.records.base import Part, Precision, Record
 from tritongen.records.interface import Tensor
 from tritongen.version import __version__
 
@@ -19,7 +19,7 @@ class Build(Part):
 
     name: str
     model: str
-    backend: Backend
+    backend: str
     precision: Precision
     triton: str | None = None
     tensorrt: str | None = None
@@ -117,6 +117,13 @@ class Measurement(Evidence):
     seconds: float
 
 
+class Capability(Part):
+    name: str
+    available: bool
+    detail: str = ""
+    remedy: str = ""
+
+
 class Results(Record):
     kind: Literal["results"] = "results"
     command: str
@@ -128,6 +135,9 @@ class Results(Record):
     path: str | None = None
     """The file that the command wrote: these results, or the spec of `init`."""
     findings: tuple[Finding, ...] = ()
+    checked: int | None = None
+    """The number of models that `lint` looked at."""
+    capabilities: tuple[Capability, ...] = ()
     models: tuple[ServedModel, ...] = ()
     builds: tuple[Build, ...] = ()
     validations: tuple[Validation, ...] = ()

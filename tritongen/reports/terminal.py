@@ -11,9 +11,9 @@ from tritongen.findings import Finding
 from tritongen.records.results import Evidence, Results
 
 _STYLES = {
-    **dict.fromkeys(["passed", "built", "cached"], "green"),
+    **dict.fromkeys(["passed", "yes", "built", "cached"], "green"),
     **dict.fromkeys(["failed", "error"], "bold red"),
-    **dict.fromkeys(["inconclusive", "not run", "warning"], "yellow"),
+    **dict.fromkeys(["inconclusive", "not run", "no", "warning"], "yellow"),
     **dict.fromkeys(["info", "to build"], "cyan"),
 }
 
@@ -45,7 +45,10 @@ def print_results(results: Results, console: Console) -> None:
 def print_findings(findings: Iterable[Finding], console: Console) -> None:
     for finding in sorted(findings, key=lambda each: ["info", "warning", "error"].index(each.severity)):
         label = plain(f"{finding.severity} [{finding.code}] ", _STYLES[finding.severity])
-        console.print(label + plain(f"{finding.subject}: {finding.message}"), soft_wrap=True)
+        place = ":".join(str(part) for part in (finding.file, finding.line, finding.column) if part) or finding.subject
+        console.print(label + plain(f"{place}: {finding.message}"), soft_wrap=True)
+        if finding.fix:
+            console.print(plain(f"  corrected: {finding.fix}", "green"), soft_wrap=True)
         if finding.remedy:
             console.print(plain(f"  {finding.remedy}", "dim"), soft_wrap=True)
 
@@ -57,10 +60,17 @@ def print_verdict(results: Results, console: Console) -> None:
         for status in ("not run", "inconclusive")
         if (count := sum(part.status == status for part in parts))
     ]
-    verdict = {0: "Passed" if results.validations else "Done", 3: "Nothing ran"}.get(results.exit_code, "Failed")
+    verdict = {0: "Passed" if results.validations or results.checked else "Done", 3: "Nothing ran"}.get(
+        results.exit_code, "Failed"
+    )
     line = plain(verdict, "bold green" if results.passed else "bold red")
     line += plain(f", with {' and '.join(open_ends)}." if open_ends else ".")
-    if results.repository:
+    if results.checked is not None:
+        counts = [
+            sum(finding.severity == severity for finding in results.findings) for severity in ("error", "warning")
+        ]
+        line += plain(" Models: {}, errors: {}, warnings: {}.".format(results.checked, *counts))
+    elif results.repository:
         line += plain(f" Repository: {results.repository}")
     if results.path:
         line += plain(f"\nWrote {results.path}")
@@ -73,6 +83,9 @@ def where(evidence: Evidence) -> str:
 
 
 def _tables(results: Results) -> Iterable[Table]:
+    if results.capabilities:
+        able = [(each.name, "yes" if each.available else "no", each.detail) for each in results.capabilities]
+        yield table("This machine", ["", "", ""], able)
     for model in results.models:
         rows = [
             (role, tensor.name, tensor.datatype, list(tensor.shape))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tritongen import pbtxt, templating
-from tritongen.datatypes import to_config
+from tritongen.datatypes import from_config, to_config
 from tritongen.errors import BadInput, Failed, suggest
 from tritongen.records.interface import Tensor
 from tritongen.records.model import ModelRecord
@@ -14,6 +14,8 @@ _SELECTS_BACKEND = {
     "onnxruntime": {"platform": "onnxruntime_onnx"},
     "tensorrt": {"platform": "tensorrt_plan"},
     "tensorrt_rtx": {"backend": "tensorrt_rtx"},
+    "python": {"backend": "python"},
+    "ensemble": {"platform": "ensemble"},
 }
 
 
@@ -28,6 +30,19 @@ def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tenso
             message = f"The plans for {first.arch} and {plan.arch} differ in {names}, so no one config fits both."
             raise Failed("plans-disagree", record.name, message, "Serve them as separate models.")
     return first.inputs, first.outputs
+
+
+def config_tensors(config: pbtxt.Config, role: str) -> tuple[Tensor, ...]:
+    """The required inputs, or the outputs, as the model sees them."""
+    entries = (entry for entry in getattr(config, role) if not getattr(entry, "optional", False))
+    return tuple(
+        Tensor(name=e.name, datatype=from_config(pbtxt.type_name(e)), shape=inner_shape(config, e)) for e in entries
+    )
+
+
+def inner_shape(config: pbtxt.Config, entry: pbtxt.Config) -> tuple[int, ...]:
+    dims = entry.reshape.shape if entry.HasField("reshape") else entry.dims
+    return (-1, *dims) if config.max_batch_size else tuple(dims)
 
 
 def wire_shape(tensor: Tensor, batching: bool) -> tuple[int, ...]:
@@ -46,6 +61,8 @@ def warms_up(record: ModelRecord) -> bool:
 
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
+    if record.source is None:
+        return pbtxt.from_mapping(record.config | {"name": record.name, **_SELECTS_BACKEND[record.backend]})
     size = record.interface.max_batch_size
     inputs, outputs = served_tensors(record)
     fields: dict[str, Any] = {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from google.protobuf.text_format import ParseError
@@ -37,13 +38,37 @@ class StoredModel:
         by_file = (backend for name, backend in _BACKEND_OF_FILE.items() if (self.version_folder / name).exists())
         return str(self.config.backend or _BACKEND_OF_PLATFORM.get(self.config.platform) or next(by_file, "unknown"))
 
+    @cached_property
+    def members(self) -> list["StoredModel"]:
+        """The models inside an ensemble, at any depth, that this repository has."""
+        found: dict[str, StoredModel] = {}
+        pending = [self]
+        for model in pending:
+            for name in (step.model_name for step in model.config.ensemble_scheduling.step):
+                if (
+                    name not in found
+                    and name != self.name
+                    and "/" not in name
+                    and name[:1] not in ("", ".")
+                    and (self.folder.parent / name).is_dir()
+                ):
+                    found[name] = _stored(self.folder.parent / name)
+                    pending.append(found[name])
+        return list(found.values())
+
+    @property
+    def records(self) -> list[ModelRecord]:
+        """Its own, and those of its members."""
+        return [model.record for model in [self, *self.members] if model.record]
+
     @property
     def has_plans(self) -> bool:
-        return self.backend in ("tensorrt", "tensorrt_rtx")
+        return any(model.backend in ("tensorrt", "tensorrt_rtx") for model in [self, *self.members])
 
     @property
     def needs_gpu(self) -> bool:
-        return self.has_plans or any(group.kind == group.KIND_GPU for group in self.config.instance_group)
+        groups = [group for model in [self, *self.members] for group in model.config.instance_group]
+        return self.has_plans or any(group.kind == group.KIND_GPU for group in groups)
 
     @property
     def onnx_file(self) -> Path:

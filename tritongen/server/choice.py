@@ -65,7 +65,10 @@ def obstacle(server: str, model: StoredModel) -> str | None:
         return "the embedded server cannot carry BF16 inputs or outputs"
     if model.needs_gpu and not local_gpus():
         return "this machine has no GPU"
-    if model.record and model.has_plans and not any(g.gpus for g in model.config.instance_group):
+    for member in model.members:
+        if not member.members and (reason := obstacle(server, member)):
+            return f"for its step {member.name}, {reason}"
+    if model.record and model.record.plans and not any(g.gpus for g in model.config.instance_group):
         missing = [gpu for gpu in local_gpus() if config_key(gpu.arch) not in model.config.cc_model_filenames]
         if missing:
             return f"it has no plan for this machine's {missing[0].name} ({missing[0].arch})"
@@ -85,7 +88,7 @@ def server_groups(server: str, models: Sequence[StoredModel]) -> list[list[Store
 
 @contextmanager
 def start(server: str, repository: Path, models: Sequence[StoredModel], options: ServerOptions) -> Iterator[Endpoint]:
-    records = [model.record for model in models if model.record]
+    records = [record for model in models for record in model.records]
     plans = [plan for record in records for plan in record.plans]
     launch = Launch(repository, records, options.host, options.http_port, options.grpc_port)
     triton = options.triton or next((m.record.triton for m in models if m.record and m.record.triton), None)
@@ -96,7 +99,8 @@ def start(server: str, repository: Path, models: Sequence[StoredModel], options:
 
         context = docker_server(launch, options.image or _image(models, triton))
     elif server == "embedded":
-        runtimes = Runtimes(None, plans[0].toolchain if plans else None, options.builder_python)
+        packages = tuple(sorted({package for record in records for package in record.requirements}))
+        runtimes = Runtimes(None, plans[0].toolchain if plans else None, options.builder_python, packages)
         context = embedded_server(launch, runtimes, any(model.needs_gpu for model in models))
     else:
         context = binary_server([server], launch)
@@ -107,7 +111,7 @@ def start(server: str, repository: Path, models: Sequence[StoredModel], options:
 
 
 def _toolchain(model: StoredModel) -> Toolchain | None:
-    return model.record.plans[0].toolchain if model.record and model.record.plans else None
+    return next((plan.toolchain for record in model.records for plan in record.plans), None)
 
 
 def _image(models: Sequence[StoredModel], triton: str | None) -> str:

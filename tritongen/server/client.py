@@ -83,9 +83,9 @@ class Client:
             self._client.load_model(model, config=config, **options)
         return time.monotonic() - started
 
-    def unload(self, model: str) -> None:
+    def unload(self, model: str, *, members: bool = True) -> None:
         with self._asking(model):
-            self._client.unload_model(model, unload_dependents=True, **self._options)
+            self._client.unload_model(model, unload_dependents=members, **self._options)
 
     def infer(self, model: str, version: str, feed: Feed) -> Feed:
         with self._asking(model):

@@ -39,6 +39,8 @@ class Runtimes:
     """A version. Default: the one that tritongen itself uses."""
     tensorrt: Toolchain | None = None
     builder_python: str | None = None
+    packages: tuple[str, ...] = ()
+    """What Python models import."""
 
 
 @contextmanager
@@ -59,6 +61,7 @@ def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
     # The server's Python may be older than tritongen's, and have no wheel of the very same version.
     own = f"<={importlib.metadata.version('onnxruntime')}"
     requirements = [f"onnxruntime{f'=={runtimes.onnxruntime}' if runtimes.onnxruntime else own}"]
+    requirements += runtimes.packages
     borrowed = None
     if runtimes.tensorrt:
         borrowed = _installed_tensorrt(runtimes.tensorrt, runtimes.builder_python or sys.executable, python)

@@ -66,13 +66,13 @@ def describe(python: str) -> Interpreter | None:
     return None
 
 
-def server_python() -> Interpreter:
+def server_python(*, may_download: bool = True) -> Interpreter:
     """Triton's stub embeds Python, so it needs one with a shared library."""
     libc = platform.libc_ver()
     if platform.machine() != "x86_64" or libc[0] != "glibc" or numbers(libc[1]) < (2, 35):
         message = "The embedded server needs x86-64 Linux with glibc 2.35 or later."
         raise Unavailable("embedded-unsupported", "Triton", message, "Use --server docker, a binary or a URL.")
-    for candidate in _candidates():
+    for candidate in _candidates(may_download):
         if (found := describe(candidate)) and found.version in _PYTHONS and found.library:
             return found
     raise Unavailable(
@@ -83,7 +83,7 @@ def server_python() -> Interpreter:
     )
 
 
-def _candidates() -> Iterator[str]:
+def _candidates(may_download: bool) -> Iterator[str]:
     yield sys.executable
     for version in _PYTHONS:
         yield from (os.path.join(entry, f"python{version}") for entry in os.get_exec_path())
@@ -91,7 +91,7 @@ def _candidates() -> Iterator[str]:
         yield from map(str, pyenv.glob(f"versions/{version}.*/bin/python"))
     if not os.environ.get(WHEELS_VARIABLE):
         folder = cache_dir("pythons")
-        if not any(folder.glob("*/bin/python3.12")):
+        if may_download and not any(folder.glob("*/bin/python3.12")):
             with progress.step("Fetching a Python for the embedded server"), suppress(Unavailable):
                 _uv(["python", "install", "--no-bin", "--install-dir", folder, "3.12"], folder)
         yield from map(str, folder.glob("*/bin/python3.12"))

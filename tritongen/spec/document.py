@@ -26,7 +26,8 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        from ruamel.yaml import YAML, YAMLError  # A bare ONNX file needs no spec.
+        from ruamel.yaml import YAML  # A bare ONNX file needs no spec.
+        from ruamel.yaml.error import YAMLError
 
         document = cls(path)
         text = read_text(path, "a tritongen spec", MAX_BYTES)

@@ -59,6 +59,9 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
             if cells > MAX_CELLS:
                 message = f"The spec expands to more than {MAX_CELLS:,} builds."
                 raise BadInput("matrix-too-large", base, message, "Split it into several specs.")
+    names = [*variants, *spec.python_models, *spec.ensembles]
+    for clash in (each for each in [*spec.python_models, *spec.ensembles] if names.count(each) > 1):
+        raise BadInput("name-clash", clash, "Two entries of the spec get this name.", "Rename one of them.")
     return list(variants.values())
 
 

@@ -69,6 +69,7 @@ Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
 File = Annotated[Path, AfterValidator(_located)]
 Program = Annotated[str, AfterValidator(_program)]
 Arch = Annotated[str, AfterValidator(parse_arch)]
+ConfigFields = Annotated[dict[str, Any], PlainValidator(_config, json_schema_input_type=dict[str, Any] | str)]
 Range = Annotated[ShapeRange, PlainValidator(parse_range, json_schema_input_type=str | list[int])]
 
 
@@ -137,7 +138,7 @@ class Settings(Choice):
     """Instances of the model on each device. Default: Triton's."""
     warmup: bool = True
     """Have Triton run a valid sample, at the smallest and largest batch, before it reports the model ready."""
-    config: Annotated[dict[str, Any], PlainValidator(_config, json_schema_input_type=dict[str, Any] | str)] = {}
+    config: ConfigFields = {}
     """Any fields of Triton's model config, as a mapping or as pbtxt text. `input` and `output` entries merge
     by name; other fields replace the generated ones, and `null` removes one."""
     data: File | None = None
@@ -163,6 +164,43 @@ class Model(Settings):
     """The Triton model's name. Default: its key under `models`."""
     variants: dict[Name, Settings | None] = {}
     """Each becomes a Triton model named `NAME_VARIANT`, with these settings over the model's."""
+
+
+class PythonModel(Choice):
+    """A model for Triton's Python backend, such as pre- or post-processing."""
+
+    source: File
+    """A file that defines `TritonPythonModel`, or a folder with a `model.py` and what that needs."""
+    config: ConfigFields
+    """Its Triton config, with at least `input` and `output`."""
+    requirements: tuple[Annotated[str, Field(pattern=r"^\w[\w.,<>=!~*\[\] -]*$")], ...] = ()
+    """Packages that the embedded server installs for it. An image must bring its own."""
+
+
+class Step(Choice):
+    model: Name
+    """A model, variant, Python model or ensemble of this spec, by its name in Triton."""
+    inputs: dict[str, str] = {}
+    """From the model's input to the ensemble's tensor. One that is not listed keeps its name."""
+    outputs: dict[str, str] = {}
+    """From the model's output to the ensemble's tensor. One that is not listed keeps its name."""
+
+
+class Ensemble(Choice):
+    """Its inputs are the tensors that no step gives."""
+
+    steps: Annotated[tuple[Step, ...], Field(min_length=1)]
+    """Triton orders them by the tensors that they share."""
+    outputs: tuple[str, ...] = ()
+    """Default: the tensors that no step reads."""
+    shapes: dict[str, Range] = {}
+    """The sizes to validate dynamic inputs at."""
+    data: File | None = None
+    """Samples to validate and measure with."""
+    tolerance: Tolerance = Tolerance()
+    """Limits for validation."""
+    config: ConfigFields = {}
+    """Fields that replace the generated ones."""
 
 
 class Job(Choice):
@@ -191,3 +229,7 @@ class Spec(Job, Settings):
     """The version of the spec format."""
     models: Annotated[dict[Name, Model], Field(min_length=1)]
     """The models, by name."""
+    python_models: dict[Name, PythonModel] = {}
+    """Python models, by name."""
+    ensembles: dict[Name, Ensemble] = {}
+    """Ensembles, by name."""

@@ -8,6 +8,8 @@ from typing import Unpack
 
 from tritongen.errors import Failed
 from tritongen.findings import Finding
+from tritongen.linting.model import Target
+from tritongen.linting.repository import lint_repository
 from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import Outcome, build_plans
 from tritongen.records.model import ModelRecord, PlanRecord
@@ -15,13 +17,14 @@ from tritongen.records.results import Build, Results, ServedModel
 from tritongen.repository.config import served_tensors, wire_shape
 from tritongen.repository.contents import Contents, warmup_files
 from tritongen.repository.server_flags import server_flags
-from tritongen.repository.store import Store, altered_files, locked, read_record
+from tritongen.repository.store import Store, altered_files, check_writable, locked, read_record
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, job_of
-from tritongen.spec.schema import Job
+from tritongen.spec.schema import Job, Spec
 from tritongen.targets.arch import capability
 from tritongen.verbs.drafts import Draft, draft
 from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list
+from tritongen.verbs.pipeline_drafts import Folder, ensemble, ensemble_order, python_model
 from tritongen.verbs.verdict import conclude, results_folder, save
 
 
@@ -53,6 +56,9 @@ def build_repository(source: Sources, given: Given) -> Built:
     assert repository
     results_folder(repository, job.results)
     drafts = [draft(variant, job, repository) for variant in variants]
+    for name in [*spec.python_models, *spec.ensembles]:
+        check_writable(repository, name)
+    _pipelines(spec, job, repository, [each.record for each in drafts])  # Mistakes show before anything is built.
     outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
     findings = [finding for each in drafts for finding in each.findings]
     findings += [outcome.finding for outcome in outcomes if outcome.finding]
@@ -71,6 +77,22 @@ def build_repository(source: Sources, given: Given) -> Built:
                 findings += notes
             except Failed as error:
                 findings.append(error.finding)
+    for record, contents in _pipelines(spec, job, repository, records, skip_incomplete=True):
+        records.append(record)
+        builds.append(
+            Build(
+                name=record.name,
+                model=record.name,
+                backend=record.backend,
+                precision="fp32",
+                status="to build" if job.dry_run else "built",
+            )
+        )
+        if not job.dry_run:
+            with locked(repository) as store:
+                findings += store.install(record, contents)[1]
+    if records and not job.dry_run:
+        findings += lint_repository(repository, Target(), only=[record.name for record in records])[0]
     if flags := server_flags(records, repository.absolute()):
         message = f"Triton must be started with {shlex.join(flags)}."
         findings.append(Finding("server-flags", "warning", str(repository), message, "tritongen's own servers are."))
@@ -93,6 +115,18 @@ def served_model(record: ModelRecord) -> ServedModel:
     return ServedModel(
         name=record.name, max_batch_size=size, batching=record.interface.batching, inputs=inputs, outputs=outputs
     )
+
+
+def _pipelines(
+    spec: Spec, job: Job, repository: Path, records: Sequence[ModelRecord], *, skip_incomplete: bool = False
+) -> list[Folder]:
+    """An ensemble takes its tensors' types from its steps as they were built, so it comes last."""
+    folders = [python_model(name, declared, job) for name, declared in spec.python_models.items()]
+    for name in ensemble_order(spec.ensembles):
+        members = {record.name: record for record in [*records, *(record for record, _ in folders)]}
+        if not skip_incomplete or all(step.model in members for step in spec.ensembles[name].steps):
+            folders.append(ensemble(name, spec.ensembles[name], members, job, repository))
+    return folders
 
 
 def _foreseen(each: Draft) -> ModelRecord:

@@ -55,7 +55,10 @@ def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[O
 def _on_repository(command: str, repository: Path, given: Given) -> Results:
     name = given.options.get("name")
     models = list_models(repository, [name] if name else [])
-    if given.options.get("reference") and len({m.record.source.digest if m.record else m.name for m in models}) > 1:
+    if (
+        given.options.get("reference")
+        and len({m.record.source.digest if m.record and m.record.source else m.name for m in models}) > 1
+    ):
         message = "It is for one model, but the repository has several."
         raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
     session = Session(repository, given, given.job, command)
@@ -81,7 +84,9 @@ class Session:
         reference = self.given.options.get("reference")
         subjects = {m.name: Subject(m, settings, os.fspath(reference) if reference else None) for m in models}
         runnable = []
-        for model in models:
+        # A Python step has no reference and no samples of its own; it is judged as part of its ensemble.
+        steps = {member.name for model in models for member in model.members if member.backend == "python"}
+        for model in (model for model in models if model.name not in steps):
             if reason := obstacle(server, model):
                 self._list_unserved(subjects[model.name], None, reason)
             else:

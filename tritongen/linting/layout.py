@@ -1,0 +1,106 @@
+"""Folders and file names."""
+
+import re
+from pathlib import Path
+
+from tritongen.files.text import is_lfs_pointer
+from tritongen.linting.model import Model
+
+_NOT_VERSIONS = {"warmup", "initial_state", "configs"}
+_SUFFIXES = {
+    "onnxruntime": (".onnx",),
+    "tensorrt": (".plan", ".engine", ".trt"),
+    "python": (".py",),
+    "pytorch": (".pt",),
+}
+_MODEL_FILES = (".onnx", ".plan", ".engine", ".trt", ".pt")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir())
+
+
+def version_of(name: str) -> int | None:
+    """As Triton reads a folder's name: by its leading digits, unless they start with a zero."""
+    number = re.match(r"[0-9]{1,18}", name)
+    return int(number[0]) if number and not (name[0] == "0" and len(name) > 1) else None
+
+
+def looks_like_model(folder: Path) -> bool:
+    return (folder / "config.pbtxt").is_file() or any(path.name.isdecimal() for path in subfolders(folder))
+
+
+def check_stray(model: Model) -> bool:
+    """True if the folder is no model at all."""
+    files = [path for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".pbtxt")]
+    if looks_like_model(model.folder) or files:
+        return False
+    message = "This is not a model, but Triton takes every folder in the root for one, and then fails to start."
+    remedy = "Move it out of the repository."
+    if any(map(looks_like_model, subfolders(model.folder))):
+        remedy = "Its models must sit directly in the root."
+    model.report("stray-folder", message, remedy, file=model.folder)
+    return True
+
+
+def check_versions(model: Model) -> None:
+    existing = set()
+    for path in subfolders(model.folder):
+        if (version := version_of(path.name)) is not None:
+            existing.add(version)
+        elif re.fullmatch(r"(v|version)?[ _-]?[\d.]+|latest", path.name, re.IGNORECASE):
+            message = f"Triton skips the folder '{path.name}'."
+            model.report(
+                "version-ignored", message, "Name versions 1, 2, 3, with no prefix or leading zero.", file=path
+            )
+    policy = model.config.version_policy
+    chosen = sorted(existing, reverse=True)
+    if policy.HasField("specific"):
+        chosen = [version for version in chosen if version in policy.specific.versions]
+        for version in sorted(set(policy.specific.versions) - existing):
+            message, remedy = f"The version policy names version {version}, which has no folder.", "Add it, or drop it."
+            model.report("version-missing", message, remedy, ("version_policy",), certain=not chosen)
+    elif policy.HasField("latest") or not model.config.HasField("version_policy"):
+        chosen = chosen[: policy.latest.num_versions if policy.HasField("latest") else 1]
+    model.versions = chosen
+    if not existing:
+        loose = [path.name for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".py")]
+        remedy = f"Move {loose[0]} into a folder named 1." if loose else "Add a folder named 1."
+        if model.config.platform == "ensemble":
+            remedy = "An ensemble needs one too. Git keeps no empty folder, so put a .keep file in it."
+        model.report("version-missing", "The model has no version folder.", remedy, file=model.folder)
+    elif not chosen and not model.has_error("version-missing"):
+        model.report("version-missing", "The version policy selects no version.", "Select one.", ("version_policy",))
+    _check_config_name(model)
+
+
+def _check_config_name(model: Model) -> None:
+    if not model.config_path.is_file():
+        folders = [model.folder, *(model.folder / str(version) for version in model.versions)]
+        files = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
+        for path in (path for path in files if re.search(r"\.pbtxt|^config\.(txt|pb\w*)$", path.name, re.IGNORECASE)):
+            model.report(
+                "config-misnamed", "Triton does not read this file.", f"Move it to {model.config_path}.", file=path
+            )
+
+
+def model_file(model: Model, version: int, name: str, at: tuple[str | int, ...] = ()) -> Path | None:
+    """The file, if it is there and holds its content."""
+    folder = model.folder / str(version)
+    path = folder / name
+    if model.config.backend == "onnxruntime" and path.is_dir():
+        folder, path = path, path / "model.onnx"
+    if not path.is_file():
+        suffixes = _SUFFIXES.get(model.config.backend, ())
+        others = sorted(p.name for p in folder.iterdir() if p.suffix.lower() in suffixes) if folder.is_dir() else []
+        remedy = (
+            f"Rename {others[0]}, or name it in `default_model_filename`." if others and not at else "Put it there."
+        )
+        model.report(
+            "model-file-missing", f"Triton would open {path.relative_to(model.folder)}, which is missing.", remedy, at
+        )
+        return None
+    if is_lfs_pointer(path):
+        model.report("git-lfs-pointer", "This is a Git LFS pointer, not the model.", "Run `git lfs pull`.", file=path)
+        return None
+    return path

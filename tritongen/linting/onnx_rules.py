@@ -1,0 +1,221 @@
+"""A config against its ONNX file, by the rules of Triton's ONNX Runtime backend."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from tritongen import pbtxt
+from tritongen.datatypes import FROM_ONNX, to_config
+from tritongen.errors import BadInput, suggest
+from tritongen.files.digests import file_digest
+from tritongen.graph.declared import declared_inputs, declared_outputs
+from tritongen.graph.onnx_file import check_external_files, external_files, opset_of
+from tritongen.graph.skeleton import load_skeleton
+from tritongen.linting.model import Model, listed
+from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
+from tritongen.linting.outline import FieldPath
+from tritongen.linting.tensors import check_type, entries, model_dims
+from tritongen.records.interface import Tensor
+from tritongen.targets.releases import oldest_loading
+
+_CODES = {
+    "non-tensor-io": "non-tensor-io",
+    "unsupported-type": "type-unsupported",
+    "git-lfs-pointer": "git-lfs-pointer",
+}
+_AUTOCOMPLETED_BATCH_SIZE = 4
+
+
+@dataclass(frozen=True)
+class _Graph:
+    inputs: dict[str, Tensor]
+    overridable: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    is_certain: bool
+    """Are the outputs' shapes surely those that ONNX Runtime reports?"""
+
+
+def check_onnx(model: Model, path: Path) -> None:
+    try:
+        proto = load_skeleton(path)
+        inputs, outputs = declared_inputs(proto, model.name), declared_outputs(proto, model.name)
+    except BadInput as error:
+        model.tensors_known = False
+        _pass_on(model, _CODES.get(error.finding.code, "onnx-invalid"), error, path)
+        return
+    try:
+        check_external_files(path, external_files(proto, path))
+    except BadInput as error:
+        _pass_on(model, _CODES.get(error.finding.code, "external-data"), error, path)
+    # What tritongen saw ONNX Runtime do with this very file is better than any inference.
+    record, name = model.record, path.relative_to(model.folder).as_posix()
+    seen = record.interface if record and name in record.files and record.files[name] == file_digest(path) else None
+    inferred = infer(proto) if not seen or model.config.max_batch_size > seen.max_batch_size else Inferred({}, True)
+    if inferred.type_error:
+        model.report(
+            "onnx-invalid", f"The graph's types conflict: {inferred.type_error}", "Add a Cast there.", file=path
+        )
+    shaped = [t.tensor.model_copy(update={"shape": inferred.shapes.get(t.name, t.tensor.shape)}) for t in outputs]
+    listed_inputs = {value.name for value in proto.graph.input}
+    weights = [t for t in proto.graph.initializer if t.name in listed_inputs and t.data_type in FROM_ONNX]
+    graph = _Graph(
+        {each.name: each.tensor for each in inputs},
+        {t.name: Tensor(name=t.name, datatype=FROM_ONNX[t.data_type], shape=tuple(t.dims)) for t in weights},
+        {tensor.name: tensor for tensor in (seen.outputs if seen else shaped)},
+        bool(seen) or inferred.is_complete,
+    )
+    _check_release(model, proto, graph, path)
+    written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
+    _autocomplete(model, graph)
+    _check_tensors(model, graph, written)
+    if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
+        _check_batching(model, proto, graph, inferred)
+    accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
+    if any(each.parameters.get("precision_mode") == "FP16" for each in accelerators) and (names := beyond_fp16(proto)):
+        message = f"The accelerator runs in FP16, where these constants overflow: {', '.join(names[:5])}."
+        model.report("fp16-overflow", message, "Convert with `tritongen build --precision fp16`.", ("optimization",))
+
+
+def _pass_on(model: Model, code: str, error: BadInput, path: Path) -> None:
+    model.report(code, error.finding.message, error.finding.remedy, file=path)
+
+
+def _check_release(model: Model, proto: onnx.ModelProto, graph: _Graph, path: Path) -> None:
+    release = model.target.release
+    if release is None:
+        return
+    later = oldest_loading(proto.ir_version, opset_of(proto))
+    remedy = f"Export it for that limit{f', or use Triton {later.name} or later' if later else ''}."
+    for what, found, limit in (
+        ("IR version", proto.ir_version, release.max_ir_version),
+        ("opset", opset_of(proto), release.max_opset),
+    ):
+        if limit and found > limit:
+            message = f"The model has {what} {found}, but Triton {release.name} loads up to {limit}."
+            model.report("onnx-too-new", message, remedy, file=path)
+    for tensor in [*graph.inputs.values(), *graph.outputs.values()]:
+        for applies, what, since in (
+            (not tensor.shape and graph.is_certain, "a scalar", "23.10"),
+            (tensor.datatype == "BF16", "BF16", "26.03"),
+        ):
+            if applies and release.name < since:
+                message = f"'{tensor.name}' is {what}, which ONNX Runtime in Triton {release.name} does not serve."
+                model.report("type-unsupported", message, f"Use Triton {since} or later.", file=path)
+
+
+def _autocomplete(model: Model, graph: _Graph) -> None:
+    """Only where a list is empty; entries that are there are taken as they are."""
+    config = model.config
+    if not model.target.autocomplete or ((config.input or config.batch_input) and config.output):
+        return
+    fixed = [t for t in [*graph.inputs.values(), *graph.outputs.values()] if t.shape[:1] != (-1,)]
+    if not fixed:
+        config.max_batch_size = config.max_batch_size or _AUTOCOMPLETED_BATCH_SIZE
+        if config.max_batch_size > 1 and not config.WhichOneof("scheduling_choice"):
+            config.dynamic_batching.SetInParent()
+    elif config.max_batch_size > 0:
+        _report_no_batch_axis(model, fixed[0], graph)
+    batching = config.max_batch_size > 0
+    for tensors, entries_ in ((graph.inputs, config.input), (graph.outputs, config.output)):
+        for tensor in tensors.values() if not entries_ else ():
+            entry = entries_.add(
+                name=tensor.name, data_type=to_config(tensor.datatype), dims=tensor.shape[batching:] or [1]
+            )
+            if batching and len(tensor.shape) == 1:
+                entry.reshape.SetInParent()
+
+
+def _check_tensors(model: Model, graph: _Graph, written: dict[str, int]) -> None:
+    config, sequences = model.config, model.config.sequence_batching
+    supplied = {name for each in config.batch_input for name in each.target_name}
+    supplied |= {each.name for each in sequences.control_input} | {each.input_name for each in sequences.state}
+    required = [entry.name for entry in config.input if not entry.optional]
+    missing = [name for name in graph.inputs if name not in required and name not in supplied]
+    scattered = {name for each in config.batch_output for name in each.target_name}
+    for role, at, entry in (each for each in entries(config) if int(each[1][1]) < written[each[0]]):
+        provided = graph.inputs | graph.overridable if role == "input" else graph.outputs
+        tensor = provided.get(entry.name)
+        if tensor is None:
+            message = (
+                f"The model has no {role} '{entry.name}'; it has "
+                f"{', '.join(provided if role == 'output' else graph.inputs)}."
+            )
+            model.report("tensor-unknown", message, suggest(entry.name, provided), (*at, "name"))
+            continue
+        if role == "input" and entry.optional and config.max_batch_size:
+            model.report(
+                "optional-input",
+                f"'{entry.name}' is optional, but the model batches.",
+                "Remove one.",
+                (*at, "optional"),
+            )
+        if (
+            role == "input"
+            and not entry.optional
+            and (entry.name in graph.overridable or required.count(entry.name) > 1)
+        ):
+            message = f"'{entry.name}' is a weight or is listed twice, so Triton counts more inputs than the model has."
+            model.report("tensor-unknown", message, "Remove it; a weight may also be `optional`.", at)
+        check_type(model, at, entry, tensor)
+        if (
+            entry.dims
+            and entry.name not in scattered
+            and min(model_dims(entry), default=1) >= -1
+            and 0 not in entry.dims
+        ):
+            _check_dims(model, role, at, entry, tensor, graph)
+    if missing and not model.has_error("tensor-unknown"):
+        message = f"The model has {len(graph.inputs)} inputs, and the config does not require {missing}."
+        model.report("tensor-missing", message, "List every input.", ("input",))
+
+
+def _check_dims(model: Model, role: str, at: FieldPath, entry: pbtxt.Config, tensor: Tensor, graph: _Graph) -> None:
+    shape, dims, batching = list(tensor.shape), model_dims(entry), model.config.max_batch_size > 0
+    full, certain = [-1] * batching + dims, role == "input" or graph.is_certain
+    if getattr(entry, "allow_ragged_batch", False):
+        fits, right = shape == [-1], None
+    elif not shape:  # A scalar, or a tensor of unknown rank, which the backend takes for one.
+        fits, right = set(dims) <= {1}, [1]
+    elif batching and shape[0] != -1:
+        _report_no_batch_axis(model, tensor, graph)
+        return
+    else:
+        pairs = list(zip(shape, full, strict=False))
+        fits, right = (
+            len(shape) == len(full) and all(a == b or (a == -1 and role == "input") for a, b in pairs),
+            shape[batching:],
+        )
+        # Further inference can only turn a dynamic size into a fixed one.
+        certain = certain or len(shape) != len(full) or any(a not in (b, -1) for a, b in pairs)
+    if fits:
+        return
+    message = f"The model has the shape {shape} for '{entry.name}', but the config gives {full}"
+    message += " (the batch axis, then dims)." if batching else "."
+    remedy = "Leave the batch axis out of dims." if batching and len(dims) == len(shape) else "Use the model's sizes."
+    if right == []:
+        remedy = "Write dims: [ 1 ] and reshape: { shape: [ ] }."
+    place = (*at, "reshape", "shape") if entry.HasField("reshape") else (*at, "dims")
+    value, safe = listed(right) if right else None, certain and bool(shape) and not entry.HasField("reshape")
+    model.report("dims-mismatch", message, remedy, place, value=value, safe=safe, certain=certain)
+
+
+def _report_no_batch_axis(model: Model, tensor: Tensor, graph: _Graph) -> None:
+    message = (
+        f"The model does not support batching: '{tensor.name}' has the shape {list(tensor.shape)}, not a first "
+        "axis of -1."
+    )
+    remedy = "Export it again with a dynamic first axis, which `reshape` cannot replace, or use 0 and full dims."
+    if tensor.name in graph.outputs and all(each.shape[:1] == (-1,) for each in graph.inputs.values()):
+        remedy = "If only the declaration is wrong, `tritongen build --fix-graph` serves a corrected copy."
+    if not model.has_error("batching-unsupported"):
+        model.report("batching-unsupported", message, remedy, ("max_batch_size",), value="0")
+
+
+def _check_batching(model: Model, proto: onnx.ModelProto, graph: _Graph, inferred: Inferred) -> None:
+    ragged = {entry.name for entry in model.config.input if entry.allow_ragged_batch}
+    for sign in batching_signs(proto, [name for name in graph.inputs if name not in ragged], inferred.shapes)[:3]:
+        # Without a batcher, the rows of a batch all come from one client, who may mean them to meet.
+        certain = sign.is_certain and (sign.fails or model.config.HasField("dynamic_batching"))
+        remedy = "Set max_batch_size to 0, or let `tritongen build` test the model."
+        model.report("batching-unsafe", f"The {sign.node} {sign.effect}.", remedy, ("max_batch_size",), certain=certain)

@@ -1,0 +1,93 @@
+"""Where each field of a config stands in its text. Protobuf's parser gives values, but no places."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+_TOKEN = re.compile(r"""\s+|#[^\n]*|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|.)""", re.DOTALL)
+_CLOSERS = {"{": "}", "<": ">"}
+
+FieldPath = tuple[str | int, ...]
+"""Field names, each followed by an index where the field is a repeated message: `("input", 0, "dims")`."""
+
+
+@dataclass
+class Entry:
+    """One `name: value`, or one message of a list of messages."""
+
+    name: str
+    start: int
+    value_start: int
+    end: int
+    children: list["Entry"] = field(default_factory=list)
+
+    def named(self, name: str) -> list["Entry"]:
+        return [child for child in self.children if child.name == name]
+
+    def find(self, path: FieldPath) -> tuple["Entry", bool]:
+        """The deepest entry along `path`, and whether it is the one and only thing that the path means."""
+        entry, rest, is_only = self, list(path), True
+        while rest:
+            found = entry.named(str(rest.pop(0)))
+            index = int(rest.pop(0)) if rest and isinstance(rest[0], int) else None
+            if (index or 0) >= len(found):
+                return entry, False
+            entry, is_only = found[index or 0], index is not None or len(found) == 1
+        return entry, is_only
+
+
+def outline(text: str) -> Entry:
+    """Of any text: what it cannot make sense of, it skips."""
+    tokens = ((match[1], match.start(), match.end()) for match in _TOKEN.finditer(text) if match[1])
+    root = Entry("", 0, 0, len(text))
+    _Reader(tokens, len(text)).fields(root, "", 0)
+    return root
+
+
+class _Reader:
+    def __init__(self, tokens: Iterator[tuple[str, int, int]], length: int) -> None:
+        self._tokens, self._last = tokens, ("", length, length)
+        self.token, self.start, self.end, self.consumed = "", 0, 0, 0
+        self.advance()
+
+    def advance(self) -> None:
+        self.consumed = self.end
+        self.token, self.start, self.end = next(self._tokens, self._last)
+
+    def fields(self, parent: Entry, closer: str, depth: int) -> None:
+        while self.token not in ("", closer):
+            name, start = self.token, self.start
+            self.advance()
+            if not name.isidentifier():
+                continue
+            if self.token == ":":
+                self.advance()
+            entry = Entry(name, start, self.start, self.end)
+            if self.token == "[":
+                self._list(parent, entry, depth)
+            else:
+                self._value(entry, depth)
+                parent.children.append(entry)
+        self.advance()
+
+    def _list(self, parent: Entry, whole: Entry, depth: int) -> None:
+        messages = []
+        self.advance()
+        while self.token not in ("", "]"):
+            if self.token in _CLOSERS:
+                messages.append(Entry(whole.name, whole.start, self.start, self.end))
+                self._value(messages[-1], depth)
+            else:
+                self.advance()
+        self.advance()
+        whole.end = self.consumed
+        parent.children += messages or [whole]
+
+    def _value(self, entry: Entry, depth: int) -> None:
+        opener = self.token
+        self.advance()
+        if opener in _CLOSERS and depth < 50:
+            self.fields(entry, _CLOSERS[opener], depth + 1)
+        while opener[:1] in ("'", '"') and self.token[:1] in ("'", '"'):
+            self.advance()
+        entry.end = self.consumed

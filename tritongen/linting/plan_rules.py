@@ -1,0 +1,217 @@
+"""A config against its TensorRT plans: their headers, and tritongen's records where there are any."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from tritongen import pbtxt
+from tritongen.errors import BadInput, suggest
+from tritongen.files.digests import file_digest
+from tritongen.linting.layout import model_file
+from tritongen.linting.model import Model, listed
+from tritongen.linting.tensors import check_type, entries, model_dims
+from tritongen.records.model import PlanRecord
+from tritongen.targets.arch import config_key, parse_arch
+from tritongen.targets.plan_header import read_plan_header
+from tritongen.targets.releases import loads_plan
+from tritongen.templating import quoted
+
+_TYPES_SINCE = {"TYPE_INT64": "24.05", "TYPE_BF16": "24.06"}
+_TYPES = {"TYPE_INVALID", "TYPE_FP32", "TYPE_FP16", "TYPE_INT32", "TYPE_INT8", "TYPE_UINT8", "TYPE_BOOL", *_TYPES_SINCE}
+
+
+def check_plans(model: Model) -> None:
+    config, default = model.config, model.config.default_model_filename or "model.plan"
+    _check_types(model)
+    for version in model.versions:
+        has_default = (model.folder / str(version) / default).is_file()
+        plans: dict[Path, str | None] = {}
+        if (has_default or not config.cc_model_filenames) and (path := model_file(model, version, default)):
+            plans[path] = None
+        for key, name in sorted(config.cc_model_filenames.items()):
+            at = model.map_entry(("cc_model_filenames",), key) if not _is_sound(model, version, key, name) else ()
+            _check_key(model, key, at)
+            if path := model_file(model, version, name, at or ("cc_model_filenames",)):
+                plans[path] = key
+        records = {path: _record_of(path) for path in plans}
+        versions = {_check_file(model, path, records[path]) for path in plans} - {None}
+        if len(versions) > 1 and not model.has_error("plan-version"):
+            message = (
+                f"The plans are from TensorRT {' and '.join(sorted(map(str, versions)))}, and a server has only one."
+            )
+            model.report(
+                "plan-version", message, "Keep one repository for each release.", ("cc_model_filenames",), certain=False
+            )
+        for path, record in records.items():
+            if record:
+                _check_against_record(model, record, path, plans[path])
+        if plans and not any(records.values()) and not model.has_error():
+            message = "The plans' tensors and profiles cannot be read without a GPU, so they were not checked."
+            model.report("plan-unchecked", message, "`tritongen validate` checks them on a GPU.")
+        _check_coverage(model, has_default, records.get(model.folder / str(version) / default))
+
+
+def _is_sound(model: Model, version: int, key: str, name: str) -> bool:
+    return bool(re.fullmatch(r"[1-9]\d?\.\d", key)) and (model.folder / str(version) / name).is_file()
+
+
+def _check_types(model: Model) -> None:
+    release = model.target.release if model.config.backend == "tensorrt" else None
+    for _, at, entry in entries(model.config):
+        kind = pbtxt.type_name(entry)
+        if kind not in _TYPES:
+            message = f"'{entry.name}' is {kind}, which a TensorRT plan cannot take or give."
+            model.report("type-unsupported", message, "Use the type that the plan binds.", (*at, "data_type"))
+        elif release and release.name < _TYPES_SINCE.get(kind, ""):
+            message = f"'{entry.name}' is {kind}, which plans have only from Triton {_TYPES_SINCE[kind]}."
+            value = "TYPE_INT32" if kind == "TYPE_INT64" else None
+            model.report(
+                "type-unsupported", message, "TensorRT 8.6 binds INT64 as INT32.", (*at, "data_type"), value=value
+            )
+
+
+def _check_key(model: Model, key: str, at: tuple[str | int, ...]) -> None:
+    if re.fullmatch(r"[1-9]\d?\.\d", key):
+        return
+    right = None
+    with suppress(ValueError):
+        right = config_key(parse_arch(f"{key}.0" if key.isdecimal() and int(key) < 20 else key))
+    message = f"The key '{key}' never matches a GPU, so its plan is never used."
+    safe = right not in model.config.cc_model_filenames
+    model.report(
+        "plan-key", message, "Write MAJOR.MINOR, such as 8.9.", (*at, "key"), value=right and quoted(right), safe=safe
+    )
+
+
+def _record_of(path: Path) -> PlanRecord | None:
+    with suppress(BadInput):
+        if path.with_suffix(".json").is_file():
+            record = PlanRecord.load(path.with_suffix(".json"))
+            return record if record.digest == file_digest(path) else None
+    return None
+
+
+def _check_file(model: Model, path: Path, record: PlanRecord | None) -> str | None:
+    """Returns the TensorRT version, where that is known."""
+    header, backend, release = read_plan_header(path), model.config.backend, model.target.release
+    if header is None:
+        model.report(
+            "plan-invalid", "This is not a TensorRT plan.", "Build it again, or copy it in binary mode.", file=path
+        )
+        return None
+    if header.prefix:
+        message = (
+            f"An exporter put {header.prefix} bytes of JSON metadata in front of the plan, and Triton cannot load that."
+        )
+        model.report("plan-prefixed", message, f"Cut it off: tail -c +{header.prefix + 1} {path.name}", file=path)
+    if (header.size or 0) > (size := path.stat().st_size - header.prefix):
+        message = f"The plan is truncated: it has {size:,} of its {header.size:,} bytes."
+        model.report("plan-truncated", message, "Copy it again.", file=path)
+    if header.library != backend:
+        built, remedy = "TensorRT-RTX", 'Serve it with backend: "tensorrt_rtx", or build it with classic TensorRT.'
+        if header.library == "tensorrt":
+            built, remedy = "classic TensorRT", 'Serve it with platform: "tensorrt_plan".'
+        model.report(
+            "plan-library", f"This is a {built} plan, which the {backend} backend cannot load.", remedy, file=path
+        )
+        return None
+    version = header.version or (record.toolchain.version if record else None)
+    if version and backend == "tensorrt" and release and release.tensorrt:
+        compatible = bool(record and record.options.get("version_compatible"))
+        from_image = bool(record and (record.toolchain.image or "").endswith(f":{release.name}-py3"))
+        if not from_image and not loads_plan(release.tensorrt, version, version_compatible=compatible):
+            is_near = version.split(".")[:2] == release.tensorrt.split(".")[:2]
+            message = f"The plan is from TensorRT {version}, but Triton {release.name} has TensorRT {release.tensorrt}."
+            remedy = f"Build it with --triton {release.name}. A version-compatible plan loads on later versions."
+            model.report(
+                "plan-version", message, remedy, file=path, certain=not (is_near and "tensorrt" in release.unconfirmed)
+            )
+    return version
+
+
+def _check_against_record(model: Model, record: PlanRecord, path: Path, key: str | None) -> None:
+    config = model.config
+    if key and key != config_key(record.arch) and "hardware_compatibility" not in record.options and "." in key:
+        message = f"{path.name} was built for {config_key(record.arch)}, but is listed under {key}."
+        model.report(
+            "plan-key", message, "Build a plan for that architecture.", model.map_entry(("cc_model_filenames",), key)
+        )
+    for role, tensors in (("input", record.inputs), ("output", record.outputs)):
+        named = {entry.name for entry in getattr(config, role)}
+        missing = [tensor.name for tensor in tensors if tensor.name not in named]
+        if missing and (named or not model.target.autocomplete):
+            model.report(
+                "tensor-missing",
+                f"The plan has the {role}s {missing}, which the config must list.",
+                "Add them.",
+                (role,),
+            )
+    for role, at, entry in entries(config):
+        provided = {tensor.name: tensor for tensor in (record.inputs if role == "input" else record.outputs)}
+        if entry.name not in provided:
+            model.report(
+                "tensor-unknown",
+                f"The plan has no {role} '{entry.name}'.",
+                suggest(entry.name, provided),
+                (*at, "name"),
+            )
+            continue
+        check_type(model, at, entry, provided[entry.name])
+        shape, dims = list(provided[entry.name].shape), model_dims(entry)
+        # Without max_batch_size, autocomplete takes dims that are one short for a sign of batching.
+        batching = config.max_batch_size > 0 or (model.target.autocomplete and len(dims) == len(shape) - 1)
+        full = [-1] * batching + dims
+        if entry.dims and (
+            len(full) != len(shape) or any(-1 not in (a, b) and a != b for a, b in zip(shape, full, strict=True))
+        ):
+            message = f"The plan has the shape {shape} for '{entry.name}', but the config gives {full}."
+            value = listed(shape[batching:]) if shape[batching:] and not entry.HasField("reshape") else None
+            model.report("dims-mismatch", message, "Use the plan's sizes.", (*at, "dims"), value=value, safe=True)
+    _check_profiles(model, record)
+
+
+def _check_profiles(model: Model, record: PlanRecord) -> None:
+    config = model.config
+    for index, group in enumerate(config.instance_group or [None]):
+        listed_ = [int(text) for text in (group.profile if group else ()) if text.isdecimal()]
+        chosen = listed_ or (list(range(len(record.profiles))) if config.backend == "tensorrt_rtx" else [0])
+        if max(chosen) >= len(record.profiles):
+            message = f"The profile {max(chosen)} is asked for, but the plan has only {len(record.profiles)}."
+            model.report("plan-profile", message, "Profiles count from 0.", ("instance_group", index, "profile"))
+            continue
+        profiles = [record.profiles[number] for number in chosen]
+        rows = [[(sizes.min or (1,))[0] for sizes in each.values()] for each in profiles]
+        smallest, largest = (
+            min(map(max, rows)),
+            max(min((sizes.max or (1,))[0] for sizes in each.values()) for each in profiles),
+        )
+        if config.max_batch_size > largest or (config.max_batch_size > 0 and smallest > 1):
+            message = (
+                f"max_batch_size is {config.max_batch_size}, but the plan takes only batches of {smallest} to "
+                f"{largest}."
+            )
+            remedy = "Build it for 1 up to that size, or lower it."
+            model.report(
+                "plan-profile", message, remedy, ("max_batch_size",), value=str(largest) if smallest == 1 else None
+            )
+        for _, at, entry in (each for each in entries(config) if each[0] == "input"):
+            for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
+                ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
+                if any(size > 0 and low < high and not low <= size <= high for size, low, high in ends):
+                    message = f"The dims {list(entry.dims)} of '{entry.name}' lie outside the profile {sizes}."
+                    model.report("plan-profile", message, "Use -1, or a size within it.", (*at, "dims"))
+
+
+def _check_coverage(model: Model, has_default: bool, default: PlanRecord | None) -> None:
+    keys, at = model.config.cc_model_filenames, ("cc_model_filenames",)
+    uncovered = [arch for arch in model.target.archs if config_key(arch) not in keys]
+    uncovered = [arch for arch in uncovered if not default or default.arch != arch]
+    if not uncovered or (model.has_error("model-file-missing") and not keys):
+        return
+    names = ", ".join(f"{arch} ({config_key(arch)})" for arch in uncovered)
+    remedy = f"Build with --arch {','.join(uncovered)}, and merge."
+    if not has_default or default:
+        model.report("plan-coverage", f"There is no plan for {names}, so the model fails to load there.", remedy, at)
+    elif len(uncovered) > 1 or keys:
+        message = f"{names} would fall back to the default plan, which loads only on the architecture that built it."
+        model.report("plan-coverage", message, remedy, at, certain=False)

@@ -1,0 +1,157 @@
+"""Runs the rules over a repository, and applies the safe corrections."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tritongen.errors import BadInput
+from tritongen.files.atomic import write_file
+from tritongen.findings import Finding
+from tritongen.linting import layout
+from tritongen.linting.ensemble_members import check_members
+from tritongen.linting.ensemble_wiring import check_wiring
+from tritongen.linting.identity import check_identity
+from tritongen.linting.model import Model, Target
+from tritongen.linting.plan_rules import check_plans
+from tritongen.linting.scheduling import check_scheduling
+from tritongen.linting.side_files import check_side_files
+from tritongen.linting.syntax import read_config
+from tritongen.linting.tensors import check_tensors
+from tritongen.repository.store import read_record
+from tritongen.targets.releases import release
+
+_IGNORE_COMMENT = re.compile(r"#\s*tritongen:\s*ignore[ =:]+([\w, -]+)")
+_MOST_PASSES = 5
+
+
+def lint_repository(
+    root: Path, target: Target, *, ignore: Collection[str] = (), fix: bool = False, only: Sequence[str] = ()
+) -> tuple[list[Finding], int]:
+    """The findings, and the number of models. With `only`, just those and the models that they contain."""
+    findings, folders = _model_folders(root)
+    for _ in range(_MOST_PASSES):
+        models = _checked(folders, target, only)
+        fixed = [note for model in models for note in _apply(model, ignore)] if fix else []
+        findings += fixed
+        if not fixed:
+            break
+    for model in models:
+        ignored = _ignored(model, ignore)
+        findings += sorted(
+            (f for f in model.findings if f.code not in ignored), key=lambda f: (f.file or "", f.line or 0)
+        )
+    return [finding for finding in findings if finding.code not in ignore], len(models)
+
+
+def _model_folders(root: Path) -> tuple[list[Finding], list[Path]]:
+    if not root.is_dir():
+        raise BadInput("repository-missing", root, "There is no such folder.", "Give a Triton model repository.")
+    folders = layout.subfolders(root)
+    holds_files = any(path.name.isdecimal() and not layout.looks_like_model(path) for path in folders)
+    if (root / "config.pbtxt").is_file() or (
+        holds_files and all(not layout.looks_like_model(path) for path in folders)
+    ):
+        right, folders, message = (
+            root.absolute().parent,
+            [root.absolute()],
+            "This is one model's folder, not a repository.",
+        )
+    elif any(map(layout.looks_like_model, folders)):
+        return [], folders
+    elif inner := [path for path in folders if any(map(layout.looks_like_model, layout.subfolders(path)))]:
+        right, folders, message = inner[0], layout.subfolders(inner[0]), "The models are one level further down."
+    elif folders:
+        return [], folders
+    else:
+        raise BadInput("repository-empty", root, "It holds no models.", "Each model is a folder: NAME/1/model.onnx.")
+    return [Finding("root-misplaced", "error", str(root), message, f"Give Triton {right}.", str(root))], folders
+
+
+def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> list[Model]:
+    by_name = {folder.name: folder for folder in folders}
+    models: dict[str, Model] = {}
+    wanted = list(only or by_name)
+    for name in wanted:
+        if name in by_name and name not in models:
+            models[name] = model = _check_model(by_name[name], target)
+            wanted += [step.model_name for step in model.config.ensemble_scheduling.step] if model.config else []
+    for model in models.values():
+        if model.config is not None and model.config.platform == "ensemble":
+            check_members(model, models)
+    return list(models.values())
+
+
+def _check_model(folder: Path, target: Target) -> Model:
+    model = Model(folder, target)
+    with suppress(BadInput, OSError):  # Triton does not read it, so its state is no fault of the repository's.
+        model.record = read_record(folder)
+    if target.release is None and model.record and model.record.triton and not model.record.image:
+        model.target = Target(release(model.record.triton), target.archs, target.autocomplete)
+    try:
+        if not layout.check_stray(model):
+            read_config(model)
+        if model.config is not None:
+            _apply_rules(model)
+    except OSError as error:
+        path = Path(error.filename or folder)
+        model.report("file-unreadable", f"It cannot be read: {error.strerror}.", "Check its permissions.", file=path)
+    return model
+
+
+def _apply_rules(model: Model) -> None:
+    config = model.config
+    check_identity(model)
+    layout.check_versions(model)
+    check_scheduling(model)
+    check_wiring(model)
+    if config.backend == "onnxruntime":
+        paths = [
+            layout.model_file(model, version, config.default_model_filename or "model.onnx")
+            for version in model.versions
+            if _has_default(model, version)
+        ]
+        model.tensors_known = any(paths) or bool(config.input and config.output)
+        for path in filter(None, paths):
+            from tritongen.linting.onnx_rules import check_onnx  # Only ONNX models need ONNX imported.
+
+            check_onnx(model, path)
+    elif config.backend in ("tensorrt", "tensorrt_rtx"):
+        check_plans(model)
+    elif config.backend in ("python", "pytorch") and not config.runtime and config.platform in ("", "pytorch_libtorch"):
+        for version in (version for version in model.versions if _has_default(model, version)):
+            if not (model.folder / str(version) / "model.py").is_file() or config.backend == "python":
+                layout.model_file(model, version, config.default_model_filename)
+    check_tensors(model)
+    check_side_files(model)
+
+
+def _has_default(model: Model, version: int) -> bool:
+    """With a file for each architecture, there need be no default one."""
+    config = model.config
+    return not config.cc_model_filenames or (model.folder / str(version) / config.default_model_filename).exists()
+
+
+def _ignored(model: Model, ignore: Collection[str]) -> set[str]:
+    return {*ignore, *(code for match in _IGNORE_COMMENT.findall(model.text) for code in re.split(r"[, ]+", match))}
+
+
+def _apply(model: Model, ignore: Collection[str]) -> list[Finding]:
+    """Only the spans at fault change, so comments, layout and line endings stay."""
+    text, limit, notes, ignored = model.text, len(model.text), [], _ignored(model, ignore)
+    if model.config_path.is_symlink():
+        return []
+    for edit in sorted(
+        {edit for edit in model.edits if edit.code not in ignored}, key=lambda edit: (-edit.start, -edit.end)
+    ):
+        old = text[edit.start : edit.end]
+        if edit.end <= limit and "#" not in old:
+            text, limit = text[: edit.start] + edit.text + text[edit.end :], edit.start
+            change = f"{' '.join(old.split())} is now {edit.text}" if old else "it is now plain UTF-8"
+            line = text.count("\n", 0, edit.start) + 1
+            notes.append(
+                Finding("fixed", "info", model.name, f"{edit.code}: {change}.", "", str(model.config_path), line)
+            )
+    if notes:
+        write_file(model.config_path, text.encode("utf-8", "surrogateescape"))
+    return notes[::-1]

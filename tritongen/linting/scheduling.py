@@ -1,0 +1,125 @@
+"""Dynamic and sequence batching, instance groups, the response cache and metrics."""
+
+import re
+from collections import Counter
+
+from tritongen import pbtxt
+from tritongen.linting.model import Model, listed
+from tritongen.linting.outline import FieldPath
+
+_VALUE_FIELDS = ("int32_false_true", "fp32_false_true", "bool_false_true")
+_CORRELATION_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
+_MOST_GPUS = 16
+
+
+def check_scheduling(model: Model) -> None:
+    config = model.config
+    _check_preferred(model, ("dynamic_batching",), config.dynamic_batching)
+    _check_priorities(model)
+    if config.HasField("sequence_batching"):
+        _check_preferred(model, ("sequence_batching", "oldest"), config.sequence_batching.oldest)
+        _check_controls(model)
+        _check_strategy(model)
+    if config.response_cache.enable and (
+        config.HasField("sequence_batching") or config.model_transaction_policy.decoupled
+    ):
+        message = "The response cache does not work with sequence batching or a decoupled model."
+        model.report("response-cache", message, "Disable it.", ("response_cache",))
+    for index, group in enumerate(config.instance_group if config.platform != "ensemble" else ()):
+        _check_group(model, ("instance_group", index), group)
+    for index, control in enumerate(config.model_metrics.metric_control):
+        needed = {
+            "metric_identifier": control.metric_identifier.family,
+            "histogram_options": control.histogram_options.buckets,
+        }
+        for block, inner in zip(needed, ("family", "buckets"), strict=True):
+            if not needed[block]:
+                message = f"A metric control must specify '{block}', with a non-empty '{inner}'."
+                model.report("metrics", message, "Add it.", ("model_metrics", "metric_control", index))
+
+
+def _check_preferred(model: Model, at: FieldPath, batcher: pbtxt.Config) -> None:
+    most = model.config.max_batch_size
+    if wrong := [size for size in batcher.preferred_batch_size if not 0 < size <= most]:
+        message = f"The preferred batch sizes {wrong} must be positive and at most max_batch_size, {most}."
+        value = listed([size for size in batcher.preferred_batch_size if size not in wrong])
+        model.report("preferred-batch-size", message, "Remove them.", (*at, "preferred_batch_size"), value=value)
+
+
+def _check_priorities(model: Model) -> None:
+    batcher, at = model.config.dynamic_batching, ("dynamic_batching",)
+    levels = batcher.priority_levels
+    if levels and not 1 <= batcher.default_priority_level <= levels:
+        message = f"The default priority level is {batcher.default_priority_level}, outside the range [1, {levels}]."
+        model.report("priority-level", message, "Set `default_priority_level`.", (*at, "default_priority_level"))
+    for level in (level for level in sorted(batcher.priority_queue_policy) if levels and not 1 <= level <= levels):
+        message = f"A priority queue policy is for priority level {level}, outside the range [1, {levels}]."
+        model.report(
+            "priority-level", message, "Correct its key.", model.map_entry((*at, "priority_queue_policy"), level)
+        )
+    if batcher.preserve_ordering:
+        policies = [batcher.default_queue_policy, *batcher.priority_queue_policy.values()]
+        delays = any(each.default_timeout_microseconds and each.timeout_action == each.DELAY for each in policies)
+        for present, what in (
+            (levels > 1, "more than one priority level"),
+            (delays, "a queue policy with DELAY as its timeout action"),
+        ):
+            if present:
+                message = f"preserve_ordering cannot be combined with {what}."
+                model.report("preserve-ordering", message, "Give up one of the two.", (*at, "preserve_ordering"))
+
+
+def _check_controls(model: Model) -> None:
+    names: Counter[str] = Counter()
+    kinds: Counter[str] = Counter()
+    for index, tensor in enumerate(model.config.sequence_batching.control_input):
+        faults = ["A sequence control tensor must have a name."] if not tensor.name else []
+        names[tensor.name] += 1
+        if names[tensor.name] > 1:
+            faults.append(f"The control tensor '{tensor.name}' is specified for multiple control kinds.")
+        for control in (control for control in tensor.control if control.kind in control.Kind.values()):
+            kind = control.Kind.Name(control.kind)
+            kinds[kind] += 1
+            given = [getattr(control, field) for field in _VALUE_FIELDS if getattr(control, field)]
+            if kinds[kind] > 1:
+                faults.append(f"There are multiple {kind} tensors.")
+            if kind == "CONTROL_SEQUENCE_CORRID":
+                if given or pbtxt.type_name(control) not in _CORRELATION_TYPES:
+                    faults.append(f"{kind} takes no false and true values, and one of {', '.join(_CORRELATION_TYPES)}.")
+            elif len(given) != 1 or len(given[0]) != 2:
+                faults.append(f"{kind} must specify exactly one of {', '.join(_VALUE_FIELDS)}, with 2 entries.")
+        for fault in faults:
+            model.report(
+                "sequence-control",
+                fault,
+                "Give each kind one tensor of its own.",
+                ("sequence_batching", "control_input", index),
+            )
+
+
+def _check_strategy(model: Model) -> None:
+    batcher = model.config.sequence_batching
+    if not 0 <= batcher.direct.minimum_slot_utilization <= 1:
+        at = ("sequence_batching", "direct", "minimum_slot_utilization")
+        model.report("sequence-strategy", "The minimum slot utilization must be from 0 to 1.", "Give a share.", at)
+
+
+def _check_group(model: Model, at: FieldPath, group: pbtxt.Config) -> None:
+    config = model.config
+    if group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
+        message = f"The instance group has kind {group.Kind.Name(group.kind)}, but specifies GPUs."
+        model.report("instance-group", message, "Remove `gpus`, or use KIND_GPU.", (*at, "gpus"))
+    for gpu in (gpu for gpu in group.gpus if group.kind == group.KIND_GPU and not 0 <= gpu < _MOST_GPUS):
+        message = (
+            f"The instance group specifies the GPU id {gpu}, which {'is invalid' if gpu < 0 else 'few machines have'}."
+        )
+        model.report("instance-group", message, "GPUs count from 0.", (*at, "gpus"), certain=gpu < 0)
+    if group.kind == group.KIND_CPU and config.backend in ("tensorrt", "tensorrt_rtx"):
+        model.report(
+            "instance-group", "TensorRT does not run on the CPU.", "Use KIND_GPU.", (*at, "kind"), value="KIND_GPU"
+        )
+    if group.profile and config.platform != "tensorrt_plan":
+        model.report("tensorrt-only", "Only TensorRT models take `profile`.", "Remove it.", (*at, "profile"))
+    elif wrong := [profile for profile in group.profile if not re.match(r"\s*\+?[0-9]", profile)]:
+        message = f"The profile '{wrong[0]}' is not a non-negative integer."
+        model.report("instance-group", message, 'Write indices as text: [ "0" ].', (*at, "profile"))

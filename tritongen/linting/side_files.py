@@ -1,0 +1,128 @@
+"""What a config reads from files beside it: labels, warm-up samples and initial states."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+from tritongen import pbtxt
+from tritongen.datatypes import from_config
+from tritongen.files.text import encoding_of, is_lfs_pointer
+from tritongen.linting.model import Model, listed
+from tritongen.linting.outline import FieldPath
+
+_LABELS_READ = 8 << 20
+
+
+def check_side_files(model: Model) -> None:
+    config = model.config
+    for index, output in enumerate(config.output):
+        if output.label_filename:
+            _check_labels(model, ("output", index, "label_filename"), output)
+    for index, sample in enumerate(config.model_warmup if config.platform != "ensemble" else ()):
+        if sample.batch_size:  # Triton skips a sample of no rows.
+            _check_warmup(model, ("model_warmup", index), sample)
+    for index, state in enumerate(config.sequence_batching.state):
+        _check_state(model, ("sequence_batching", "state", index), state)
+
+
+def _inside(model: Model, *parts: str) -> Path | None:
+    """None where the path, or a link on it, leads out of the model's folder."""
+    path = Path(os.path.normpath("/".join([str(model.folder), *parts]).replace("\0", "")))
+    return path if path.resolve().is_relative_to(model.folder.resolve()) else None
+
+
+def _check_labels(model: Model, at: FieldPath, output: pbtxt.Config) -> None:
+    path = _inside(model, output.label_filename)
+    if path is None or not path.is_file():
+        where = "outside the model's folder" if path is None else "missing"
+        model.report(
+            "labels", f"The label file '{output.label_filename}' is {where}.", "Put it beside config.pbtxt.", at
+        )
+        return
+    if is_lfs_pointer(path):
+        model.report("git-lfs-pointer", "This is a Git LFS pointer, not the labels.", "Run `git lfs pull`.", file=path)
+        return
+    with path.open("rb") as file:
+        raw = file.read(_LABELS_READ)
+    count, classes = len(raw.rstrip().split(b"\n")), math.prod(output.dims)
+    if encoding_of(raw) != "utf-8" or b"\r" in raw:
+        message = "Triton keeps a byte order mark, UTF-16 or a carriage return as part of the labels."
+        model.report("labels-misread", message, "Save it as UTF-8 with Unix line endings.", file=path)
+    elif (
+        min(output.dims, default=0) > 0
+        and classes > 1
+        and count not in (classes, *output.dims)
+        and len(raw) < _LABELS_READ
+    ):
+        message = f"The label file has {count} lines, but output '{output.name}' has {classes} values."
+        model.report("labels-misread", message, "Line n names class n, counted from 0.", at)
+
+
+def _check_warmup(model: Model, at: FieldPath, sample: pbtxt.Config) -> None:
+    config, label = model.config, f"Warm-up sample '{sample.name}'"
+    inputs = {entry.name: entry for entry in config.input}
+    missing = [name for name, entry in inputs.items() if name not in sample.inputs and not entry.optional]
+    if missing:
+        model.report("warmup", f"{label} has no data for the inputs {missing}.", "Give every input.", at)
+    if (
+        sample.batch_size > max(config.max_batch_size, 1)
+        and model.tensors_known
+        and config.backend in ("onnxruntime", "tensorrt")
+    ):
+        message = f"{label} has a batch of {sample.batch_size}, but max_batch_size is {config.max_batch_size}."
+        model.report(
+            "warmup", message, "Lower it.", (*at, "batch_size"), value=str(max(config.max_batch_size, 1)), certain=False
+        )
+    for name, given in sorted(sample.inputs.items()):
+        entry, dims = inputs.get(name), list(given.dims)
+        fault, remedy, field, value = None, "", None, None
+        if any(size < 0 for size in dims):
+            fault, remedy, field = "has a variable size", "Give concrete sizes.", "dims"
+        elif given.WhichOneof("input_data_type") is None:
+            fault, remedy = "has no data", "Set zero_data, random_data or input_data_file."
+        elif entry and entry.data_type and given.data_type != entry.data_type:
+            value, field = pbtxt.type_name(entry), "data_type"
+            fault, remedy = f"is {pbtxt.type_name(given)}, but the input is {value}", "Make them equal."
+        elif entry and entry.dims and not _fits(dims, list(entry.dims)):
+            value, field = None if -1 in entry.dims else listed(entry.dims), "dims"
+            fault, remedy = f"has dims {dims}, but the input has {list(entry.dims)}", "Leave the batch axis out."
+        elif given.HasField("input_data_file"):
+            fault, remedy = _file_fault(model, "warmup", given.input_data_file, given), "Give the raw bytes of one row."
+        if fault:
+            place = (*model.map_entry((*at, "inputs"), name), "value", *([field] if field else []))
+            model.report("warmup", f"{label}: '{name}' {fault}.", remedy, place, value=value)
+
+
+def _check_state(model: Model, at: FieldPath, state: pbtxt.Config) -> None:
+    faults: list[str | None] = ["has more than one initial state"] if len(state.initial_state) > 1 else []
+    for initial in state.initial_state[:1]:
+        if not initial.name:
+            faults.append("has an initial state with no name")
+        if initial.data_type != state.data_type:
+            faults.append("has an initial state of another data type")
+        if -1 in initial.dims or not _fits(list(initial.dims), list(state.dims)):
+            faults.append(f"has dims {list(state.dims)}, which the initial state's {list(initial.dims)} do not fix")
+        if initial.WhichOneof("state_data") is None:
+            faults.append("has an initial state with neither zero_data nor data_file")
+        elif initial.HasField("data_file"):
+            faults.append(_file_fault(model, "initial_state", initial.data_file, initial))
+    for fault in filter(None, faults):
+        model.report("sequence-state", f"The state '{state.input_name}' {fault}.", "Correct `initial_state`.", at)
+
+
+def _fits(sizes: list[int], declared: list[int]) -> bool:
+    return len(sizes) == len(declared) and all(b in (-1, a) for a, b in zip(sizes, declared, strict=True))
+
+
+def _file_fault(model: Model, folder: str, name: str, tensor: pbtxt.Config) -> str | None:
+    path = _inside(model, folder, name)
+    if path is None or not path.is_file():
+        return f"reads {folder}/{name}, which is not in the model's folder"
+    bits = re.search(r"\d+", from_config(pbtxt.type_name(tensor)))
+    needed = math.prod(tensor.dims) * (int(bits[0]) // 8 if bits else 1)
+    if is_lfs_pointer(path):
+        return f"reads {folder}/{name}, which is a Git LFS pointer"
+    return (
+        f"needs {needed} bytes, but {folder}/{name} has {path.stat().st_size}" if path.stat().st_size < needed else None
+    )

@@ -1,0 +1,61 @@
+"""What an ensemble should answer: its steps taken one by one, with the source model for each that has one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tritongen.data.arrays import Feed, numpy_type
+from tritongen.errors import Failed
+from tritongen.measure.subject import Subject
+from tritongen.measure.wire import Wire
+from tritongen.server.client import Client
+from tritongen.spec.schema import Settings
+
+
+class Pipeline:
+    def __init__(self, subject: Subject, client: Client) -> None:
+        self._client = client
+        self._members = {member.name: Subject(member, Settings()) for member in subject.stored.members}
+        self._wires: dict[str, Wire] = {}
+
+    @property
+    def members(self) -> list[Subject]:
+        return list(self._members.values())
+
+    def run(self, wire: Wire, feed: Feed) -> Feed:
+        """From and to the shapes that the model sees."""
+        tensors, waiting = dict(feed), list(wire.config.ensemble_scheduling.step)
+        while waiting:
+            step = next((s for s in waiting if tensors.keys() >= set(s.input_map.values())), None)
+            if step is None:
+                raise Failed("ensemble-stuck", wire.config.name, "A step lacks an input.", "Give every optional input.")
+            waiting.remove(step)
+            version = str(step.model_version) if step.model_version > 0 else ""
+            outputs = self._step(step.model_name, version, _picked(tensors, step.input_map))
+            tensors |= {shared: outputs[own] for own, shared in step.output_map.items()}
+        return {entry.name: tensors[entry.name] for entry in wire.config.output}
+
+    def _step(self, name: str, version: str, sent: Feed) -> Feed:
+        member = self._members.get(name)
+        if name not in self._wires:
+            record = member.stored.record if member else None
+            self._wires[name] = Wire(self._client.config(name, version), record.renamed if record else {})
+        wire = self._wires[name]
+        if wire.config.HasField("ensemble_scheduling"):
+            return wire.outer(self.run(wire, wire.inner(sent)))
+        if member is None or member.reference is None:
+            return self._client.infer(name, version, sent)
+        inner, reference = wire.inner(sent), member.reference
+        feed = {}
+        for tensor in reference.inputs:
+            # An input that a plan dropped is unused, so anything of the right shape does for it.
+            shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)
+            array = inner.get(wire.renamed.get(tensor.name, tensor.name), np.zeros(shape))
+            if tensor.datatype == "BYTES":
+                array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
+            feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
+        return wire.outer(reference.run(feed))
+
+
+def _picked(tensors: Feed, mapping: Mapping[str, str]) -> Feed:
+    return {own: tensors[shared] for own, shared in mapping.items()}

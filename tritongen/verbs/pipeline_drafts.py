@@ -1,0 +1,101 @@
+"""The spec's Python models and ensembles. An ensemble's inputs and outputs follow from its steps."""
+
+import graphlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tritongen import pbtxt
+from tritongen.errors import BadInput, suggest
+from tritongen.files.digests import digest_of, path_digest
+from tritongen.files.text import require_file
+from tritongen.records.interface import Interface
+from tritongen.records.model import ModelRecord
+from tritongen.repository.config import config_tensors, model_config
+from tritongen.repository.contents import Contents
+from tritongen.repository.references import refer
+from tritongen.spec.schema import Ensemble, Job, PythonModel
+
+Folder = tuple[ModelRecord, Contents]
+
+
+def python_model(name: str, declared: PythonModel, job: Job) -> Folder:
+    source = declared.source
+    require_file(source / "model.py" if source.is_dir() else source, "a Python model")
+    files = {"model.py": source}
+    if source.is_dir():
+        inside = (path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file())
+        files = {
+            p.as_posix(): source / p for p in inside if not any(s.startswith((".", "__pycache__")) for s in p.parts)
+        }
+    if not declared.config.get("input") or not declared.config.get("output"):
+        message = "A Python model's inputs and outputs cannot be read from its code."
+        raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
+    fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
+    record = _record(name, "python", fields, job, requirements=declared.requirements)
+    return record, {f"1/{file}": path for file, path in files.items()}
+
+
+def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
+    graph = {name: [step.model for step in each.steps if step.model in ensembles] for name, each in ensembles.items()}
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        message = f"These ensembles contain each other: {' -> '.join(error.args[1])}."
+        raise BadInput("spec-invalid", "ensembles", message, "Break the circle.") from error
+
+
+def ensemble(name: str, declared: Ensemble, members: Mapping[str, ModelRecord], job: Job, repository: Path) -> Folder:
+    for step in (step for step in declared.steps if step.model not in members):
+        message = f"Its step '{step.model}' is not a model of this spec."
+        raise BadInput("spec-invalid", name, message, suggest(step.model, members))
+    configs = [model_config(members[step.model]) for step in declared.steps]
+    size = min(config.max_batch_size for config in configs)
+    steps: list[dict[str, Any]] = []
+    ends: dict[str, dict[str, dict[str, Any]]] = {"input": {}, "output": {}}
+    for step, config in zip(declared.steps, configs, strict=True):
+        steps.append({"model_name": step.model, "model_version": -1})
+        for role, renames in (("input", step.inputs), ("output", step.outputs)):
+            tensors = {entry.name: entry for entry in getattr(config, role)}
+            for wrong in sorted(renames.keys() - tensors.keys()):
+                message = f"Its step '{step.model}' has no {role} '{wrong}'."
+                raise BadInput("spec-invalid", name, message, suggest(wrong, tensors))
+            steps[-1][f"{role}_map"] = {own: renames.get(own, own) for own in tensors}
+            for own, entry in tensors.items():
+                # A step's batch axis has to be written out in an ensemble that does not batch.
+                dims = [-1] * (config.max_batch_size > 0 and not size) + list(entry.dims)
+                shared = renames.get(own, own)
+                ends[role].setdefault(shared, {"name": shared, "data_type": pbtxt.type_name(entry), "dims": dims})
+    outputs = declared.outputs or [tensor for tensor in ends["output"] if tensor not in ends["input"]]
+    for wrong in (tensor for tensor in outputs if tensor not in ends["output"]):
+        raise BadInput("spec-invalid", name, f"No step gives its output '{wrong}'.", suggest(wrong, ends["output"]))
+    for each in steps:  # Triton refuses a tensor that nothing reads.
+        each["output_map"] = {own: t for own, t in each["output_map"].items() if t in outputs or t in ends["input"]}
+    fields = {
+        "max_batch_size": size,
+        "input": [entry for tensor, entry in ends["input"].items() if tensor not in ends["output"]],
+        "output": [ends["output"][tensor] for tensor in outputs],
+        "ensemble_scheduling": {"step": steps},
+    }
+    data = declared.data
+    if data and not data.exists():
+        require_file(data, "a sample file")
+    reference = refer(str(data), data, path_digest(data), repository / name) if data else None
+    record = _record(name, "ensemble", fields | declared.config, job, data=reference, tolerance=declared.tolerance)
+    interface = record.interface.model_copy(update={"profiles": (declared.shapes,)})
+    return record.model_copy(update={"interface": interface}), {"1/.keep": b""}
+
+
+def _record(name: str, backend: Any, fields: dict[str, Any], job: Job, **more: Any) -> ModelRecord:
+    config = pbtxt.from_mapping(fields)
+    interface = Interface(
+        inputs=config_tensors(config, "input"),
+        outputs=config_tensors(config, "output"),
+        max_batch_size=config.max_batch_size,
+        batching="as the spec declares" if backend == "python" else "the smallest that its steps allow",
+        profiles=({},),
+        ir_version=0,
+        opset=0,
+    )
+    common = {"version": 1, "precision": "fp32", "triton": job.triton, "image": job.image, "recipe": digest_of(fields)}
+    return ModelRecord(name=name, model=name, backend=backend, interface=interface, config=fields, **common | more)
