@@ -4,10 +4,12 @@ import random
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import zoo
 
 import tritongen
+from tritongen.server import client as client_module
 from tritongen.server.client import Client
 from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.launch import Launch
@@ -26,7 +28,8 @@ priority_levels: 2
 default_priority_level: 1
 priority_queue_policy {{ key: 2 value {{ timeout_action: DELAY default_timeout_microseconds: 9 }} }}
 }}
-model_warmup {{ name: "w" batch_size: 2 inputs {{ key: "x" value {{ data_type: TYPE_FP32 dims: [4] zero_data: true }} }} }}
+model_warmup {{ name: "w" batch_size: 2
+inputs {{ key: "x" value {{ data_type: TYPE_FP32 dims: [4] zero_data: true }} }} }}
 """,
     "rank1_batch_only": f"""backend: "onnxruntime"
 max_batch_size: 4
@@ -52,8 +55,10 @@ batch_input {{ kind: BATCH_ELEMENT_COUNT target_name: "n" data_type: TYPE_INT32 
 batch_output {{ kind: BATCH_SCATTER_WITH_INPUT_SHAPE target_name: "y" source_input: "x" }}
 """,
     "ensemble": f"""platform: "ensemble"\n{IO}ensemble_scheduling {{
-step {{ model_name: "first" model_version: -1 input_map {{ key: "x" value: "x" }} output_map {{ key: "y" value: "t" }} }}
-step {{ model_name: "second" model_version: 1 input_map {{ key: "x" value: "t" }} output_map {{ key: "y" value: "y" }} }}
+step {{ model_name: "first" model_version: -1
+input_map {{ key: "x" value: "x" }} output_map {{ key: "y" value: "t" }} }}
+step {{ model_name: "second" model_version: 1
+input_map {{ key: "x" value: "t" }} output_map {{ key: "y" value: "y" }} }}
 }}
 """,
 }
@@ -139,14 +144,16 @@ def compare(folder, count, seed):
 
     def refusals(indices):
         pending, reasons = list(indices), {}
-        while pending:  # A config that crashes Triton counts as refused.
+        while pending:  # A config that crashes or hangs Triton counts as refused.
             with embedded_server(Launch(root), Runtimes(), needs_gpu=False) as endpoint, Client(endpoint) as client:
                 while pending and not endpoint.ending():
                     index = pending.pop(0)
                     reasons[index] = refusal(client, f"m{index}")
+                    if "no answer" in (reasons[index] or ""):
+                        break
         return reasons
 
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(2) as pool, patch.object(client_module, "LOAD_TIMEOUT_S", 15):
         halves = list(pool.map(refusals, [range(0, len(texts), 2), range(1, len(texts), 2)]))
     return [
         (text, halves[index % 2][index], [f.message for f in findings if f.subject == f"m{index}"])

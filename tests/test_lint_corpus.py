@@ -66,7 +66,9 @@ def test_configs_that_core_refuses(platform, corpus, tmp_path):
 def test_ensembles_that_core_refuses(corpus, tmp_path):
     cases = sorted((corpus / "L0_model_config/autofill_noplatform/ensemble").iterdir())
     for case in cases:
-        found = errors(repository_of([path for path in case.iterdir() if path.is_dir()], tmp_path / case.name))
+        found = errors(
+            repository_of([path for path in case.iterdir() if path.is_dir()] or [case], tmp_path / case.name)
+        )
         assert rule_for(case) in found, (case.name, found)
     assert len(cases) > 10
 

@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-_GROUPED = {"builder_": "builder"}
+_GROUPED = {"builder_": "builder", "quantization_": "quantization"}
 """Options that are keys of a group in the spec: --builder-python is `builder: {python: ...}`."""
 
 
@@ -35,6 +35,9 @@ def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
             keywords.setdefault(_GROUPED[prefix], {})[key.removeprefix(prefix)] = value
         else:
             keywords[key] = value
+    if "arch_precision" in keywords:
+        pairs = (pair for text in keywords["arch_precision"] for pair in text.split(","))
+        keywords["arch_precision"] = dict(pair.partition("=")[::2] for pair in pairs)
     if "shapes" in keywords:
         try:
             keywords["shapes"] = dict(map(parse_option, keywords["shapes"]))
@@ -83,7 +86,12 @@ def run(
     fix_graph: o.FixGraph = None,
     labels: o.Labels = None,
     data: o.Data = None,
+    targets: o.Targets = None,
+    max_drop: o.MaxDrop = None,
     calibration: o.Calibration = None,
+    arch_precision: o.ArchPrecision = None,
+    quantization_method: o.Method = None,
+    quantization_repair: o.Repair = None,
     builder_kind: o.BuilderKind = None,
     builder_python: o.BuilderPython = None,
     builder_trtexec: o.Trtexec = None,
@@ -138,7 +146,12 @@ def build(
     fix_graph: o.FixGraph = None,
     labels: o.Labels = None,
     data: o.Data = None,
+    targets: o.Targets = None,
+    max_drop: o.MaxDrop = None,
     calibration: o.Calibration = None,
+    arch_precision: o.ArchPrecision = None,
+    quantization_method: o.Method = None,
+    quantization_repair: o.Repair = None,
     builder_kind: o.BuilderKind = None,
     builder_python: o.BuilderPython = None,
     builder_trtexec: o.Trtexec = None,
@@ -203,6 +216,8 @@ def validate(
     name: o.Only = None,
     data: o.Data = None,
     shapes: o.Shapes = None,
+    targets: o.Targets = None,
+    max_drop: o.MaxDrop = None,
     reference: o.Reference = None,
     server: o.Server = None,
     triton: o.Triton = None,

@@ -1,40 +1,95 @@
 """The user's samples, checked against a model's inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritongen.data.arrays import Array, Feed, is_float, numpy_type
-from tritongen.data.readers import read_chunks
+from tritongen.data.arrays import Array, Feed, is_float, join, numpy_type, shapes_of
+from tritongen.data.readers import LABEL_ARRAYS, Chunk, read_chunks
+from tritongen.data.samples import Samples
+from tritongen.data.targets import Targets, read_targets
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.records.interface import Tensor
+
+
+class Labelled(NamedTuple):
+    feed: Feed
+    labels: list[Any]
+    """One for each sample in the feed; None where there is none."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     """Iterates over samples. A sample is the smallest feed the model takes: one row, where it takes rows."""
 
-    path: Path
+    samples: Samples
     inputs: Sequence[Tensor]
+    targets_path: Path | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.samples.path
+
+    @cached_property
+    def targets(self) -> Targets | None:
+        return read_targets(self.targets_path) if self.targets_path else None
 
     def __iter__(self) -> Iterator[Feed]:
+        return (feed for chunk in self._chunks() for feed in self._samples(chunk))
+
+    def labelled(self) -> Iterator[Labelled]:
         count = 0
-        for chunk in read_chunks(self.path, self.inputs):
-            for sample in self._samples(chunk):
+        for chunk in self._chunks():
+            feeds = list(self._samples(chunk))
+            own = (chunk.arrays[n] for n in LABEL_ARRAYS if n in chunk.arrays and all(n != t.name for t in self.inputs))
+            labels = next(own, None)
+            if labels is not None and not self.targets:
+                labels = labels[None] if len(feeds) == 1 and labels.shape[:1] != (1,) else np.atleast_1d(labels)
+                if len(labels) != len(feeds):
+                    message = f"Expected {len(feeds)} labels, one for each sample; found {len(labels)}."
+                    raise BadInput("targets-mismatch", chunk.file, message, "Give one label for each sample.")
+            for index, feed in enumerate(feeds):
+                label = (
+                    self.targets.of(count, chunk.file)
+                    if self.targets
+                    else chunk.label
+                    if labels is None
+                    else labels[index]
+                )
                 count += 1
-                yield sample
-        if not count:
+                yield Labelled(feed, [label])
+        if self.targets:
+            self.targets.check_count(count)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        is_empty = True
+        for chunk in read_chunks(self.samples, self.inputs):
+            if is_empty := is_empty and all(array.shape[:1] == (0,) for array in chunk.arrays.values()):
+                continue
+            yield chunk
+        if is_empty:
             raise BadInput("data-invalid", self.path, "It holds no samples.", "Give at least one.")
 
-    def _samples(self, chunk: Feed) -> Iterator[Feed]:
-        stacks = {t.name: self._stacked(t, self._typed(t, self._array(t, chunk))) for t in self.inputs}
-        counts = {name: len(stack) for name, stack in stacks.items() if chunk[name].ndim}
+    def _samples(self, chunk: Chunk) -> Iterator[Feed]:
+        stacks, counts = {}, dict[str, int]()
+        for tensor in self.inputs:
+            try:
+                array = self._typed(tensor, self._array(tensor, chunk.arrays))
+                stacks[tensor.name] = self._stacked(
+                    tensor, array[None] if chunk.is_item and array.ndim < len(tensor.shape) else array
+                )
+            except BadInput as error:
+                raise BadInput(error.finding.code, chunk.file, error.finding.message, error.finding.remedy) from None
+            counts |= {tensor.name: len(stacks[tensor.name])} if array.ndim else {}
         if len(set(counts.values())) > 1:
             message = f"The inputs hold different numbers of samples: {counts}."
-            raise BadInput("data-mismatch", self.path, message, "Give each input the same length on axis 0.")
+            raise BadInput("data-mismatch", chunk.file, message, "Give each input the same length on axis 0.")
         for index in range(max(counts.values(), default=1)):
             yield {name: stack[index if name in counts else 0, ...] for name, stack in stacks.items()}
 
@@ -89,3 +144,10 @@ class Dataset:
         expected = ", ".join(["samples", *("any" if size < 0 else str(size) for size in axes)])
         message = f"Input '{tensor.name}': expected shape [{expected}], found {list(array.shape)}."
         raise BadInput("data-mismatch", self.path, message, "Put the samples along axis 0.")
+
+
+def batched(samples: Iterable[Labelled], rows: int) -> Iterator[Labelled]:
+    """In order, with neighbours of one shape joined up to `rows`."""
+    for _, alike in groupby(samples, key=lambda sample: shapes_of(sample.feed)):
+        while group := list(islice(alike, max(rows, 1))):
+            yield Labelled(join([sample.feed for sample in group]), [sample.labels[0] for sample in group])

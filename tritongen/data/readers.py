@@ -1,24 +1,155 @@
 """Sample files, read as a stream of chunks: one array for each name, samples along axis 0. Never pickle."""
 
+import math
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from tritongen.data.arrays import Feed
+from tritongen.data.arrays import Array, Feed
+from tritongen.data.images import IMAGE_SUFFIXES, read_image
+from tritongen.data.json_samples import read_json_samples
+from tritongen.data.samples import Samples
+from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput
 from tritongen.files.text import require_file
 from tritongen.records.interface import Tensor
 
+LABEL_ARRAYS = ("labels", "label", "targets", "target", "y")
+_CHUNK_BYTES = 16 << 20
 
-def read_chunks(path: Path, inputs: Sequence[Tensor]) -> Iterator[Feed]:
+
+class Chunk(NamedTuple):
+    arrays: Feed
+    file: Path
+    is_item: bool = False
+    """One of many in a folder or a stream, which may be a single sample without the sample axis."""
+    label: str | None = None
+
+
+def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+    path = samples.file
+    if samples.function:
+        yield from _generated(samples, inputs)
+    elif path.is_dir():
+        yield from _folder(samples, inputs)
+    else:
+        yield from _file(path, inputs, is_item=False)
+
+
+def _file(path: Path, inputs: Sequence[Tensor], *, is_item: bool) -> Iterator[Chunk]:
     require_file(path, "a sample file")
+    if path.suffix.lower() == ".json":
+        yield from (Chunk(arrays, path, True) for arrays in read_json_samples(path, inputs))
+        return
+    with ExitStack() as stack:
+        if not zipfile.is_zipfile(path):
+            streams: dict[str, IO[bytes]] = {_only(inputs, path): stack.enter_context(path.open("rb"))}
+        else:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            streams = {
+                name.removesuffix(".npy"): stack.enter_context(archive.open(name)) for name in archive.namelist()
+            }
+            if list(streams) == ["arr_0"]:
+                streams = {_only(inputs, path): streams["arr_0"]}
+        yield from (Chunk(arrays, path, is_item) for arrays in _arrays(path, streams, inputs, whole=is_item))
+
+
+def _arrays(path: Path, streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], *, whole: bool) -> Iterator[Feed]:
+    """A few megabytes of rows at a time, from arrays in NumPy's format."""
+    wanted = {tensor.name for tensor in inputs}
+    if wanted <= streams.keys():  # Otherwise all are read, so that the error can list them.
+        streams = {name: stream for name, stream in streams.items() if name in wanted or name in LABEL_ARRAYS}
     try:
-        loaded = np.load(path, allow_pickle=False)
-        yield {inputs[0].name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        headers = {name: _header(stream) for name, stream in streams.items()}
+        lengths = {shape[0] for shape, *_ in headers.values() if shape}
+        if whole or len(lengths) != 1 or 0 in lengths or any(by_column for _, by_column, _ in headers.values()):
+            yield {name: _read(streams[name], *header) for name, header in headers.items()}
+            return
+        scalars = {name: _read(streams[name], *header) for name, header in headers.items() if not header[0]}
+        row_bytes = sum(math.prod(shape[1:]) * dtype.itemsize for shape, _, dtype in headers.values())
+        group = math.lcm(*(max(tensor.shape[0], 1) for tensor in inputs if tensor.shape))
+        step, (total,) = max(1, _CHUNK_BYTES // max(row_bytes, 1) // group) * group, lengths
+        for start in range(0, total, step):
+            rows = min(step, total - start)
+            yield scalars | {n: _read(streams[n], (rows, *s[1:]), False, d) for n, (s, _, d) in headers.items() if s}
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        message = f"It cannot be read as NumPy arrays: {error}"
         remedy = "Save one array for each input with numpy.savez; strings as dtype str, not object."
-        raise BadInput("data-invalid", path, message, remedy) from error
+        raise BadInput("data-invalid", path, f"It cannot be read as NumPy arrays: {error}.", remedy) from error
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+    formats = np.lib.format
+    read = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
+    shape, by_column, dtype = read(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    return shape, by_column, dtype
+
+
+def _read(stream: IO[bytes], shape: tuple[int, ...], by_column: bool, dtype: np.dtype[np.generic]) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    content = stream.read(min(size, 1 << 33))
+    if len(content) < size:
+        raise ValueError("it is truncated")
+    return np.frombuffer(content, dtype).reshape(shape, order="F" if by_column else "C")
+
+
+def _folder(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+    root = samples.file
+    visible = (
+        p
+        for p in root.rglob("*")
+        if p.is_file() and not any(s[0] == "." or s == "__MACOSX" for s in p.relative_to(root).parts)
+    )
+    files = sorted(visible, key=lambda path: _natural(str(path.relative_to(root))))
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    arrays = [path for path in files if path.suffix.lower() in (".npy", ".npz")]
+    by_input = {tensor.name: root / f"{tensor.name}.npy" for tensor in inputs}
+    if images and not arrays:
+        name = _only(inputs, root)
+        for path in images:
+            image = read_image(path, samples.preprocess, inputs[0])
+            yield Chunk({name: image}, path, True, path.parent.name if path.parent != root else None)
+    elif all(path in arrays for path in by_input.values()):
+        by_input |= {name: root / f"{name}.npy" for name in LABEL_ARRAYS if root / f"{name}.npy" in arrays}
+        with ExitStack() as stack:
+            streams = {name: stack.enter_context(path.open("rb")) for name, path in by_input.items()}
+            yield from (Chunk(each, root) for each in _arrays(root, streams, inputs, whole=False))
+    else:
+        for path in arrays or [path for path in files if path.suffix.lower() == ".json"]:
+            yield from _file(path, inputs, is_item=True)
+
+
+def _generated(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+    """Each item is a mapping of arrays, or one array, alone or in a pair with its labels."""
+    function = load_function(samples.path)
+    try:
+        items: Iterable[object] = function()
+        for item in items:
+            values, labels = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
+            named = values if isinstance(values, Mapping) else {_only(inputs, samples.file): values}
+            arrays = {str(name): np.asarray(array) for name, array in named.items()}
+            yield Chunk(arrays | ({} if labels is None else {"labels": np.atleast_1d(labels)}), samples.file, True)
+    except BadInput:
+        raise
+    except Exception as error:
+        message = f"The generator failed: {type(error).__name__}: {error}."
+        raise BadInput("data-invalid", samples.path, message, "It must yield mappings of arrays.") from error
+
+
+def _only(inputs: Sequence[Tensor], path: Path) -> str:
+    if len(inputs) > 1:
+        message = f"Expected arrays named {[tensor.name for tensor in inputs]}, found one without a name."
+        raise BadInput("data-mismatch", path, message, "Save them together with numpy.savez.")
+    return inputs[0].name
+
+
+def _natural(text: str) -> list[object]:
+    """So that 2.png comes before 10.png."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]

@@ -19,6 +19,7 @@ from tritongen.graph.question import Question
 from tritongen.graph.search import Search, Trial
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.source import Source, edited
+from tritongen.graph.sparsity import weighted_layers
 from tritongen.records.interface import GraphEdits, Interface, Tensor
 
 DEFAULT_BATCH_SIZE = 8
@@ -48,7 +49,8 @@ class _Analysis:
         self.model = load_model(path)
         self.axes = Axes(self.name, declared_inputs(self.model, self.name))
         self.stated = [self.axes.stated(profile) for profile in question.profiles] or [{}]
-        self.session = Session(path, source.location)
+        self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
+        self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
         samples = self._samples()
         self.search = Search(self.axes, self.session, Hints(self.model), samples)
         self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
@@ -90,6 +92,7 @@ class _Analysis:
             precision=precision_of(self.model),
             ir_version=self.model.ir_version,
             opset=opset_of(self.model),
+            pruned_layers=self.pruned,
             edits=self.edits,
             findings=(*findings, *notes, *self._warnings()),
         )
@@ -103,7 +106,7 @@ class _Analysis:
             self.session.run(samples[0])
         except RunError as error:
             message = f"The model rejects the first sample: {error}"
-            raise BadInput("data-mismatch", self.question.data, message, "Check its sizes and values.") from error
+            raise BadInput("data-mismatch", dataset.path, message, "Check its sizes and values.") from error
         return samples
 
     def _pinned_axes(self) -> set[str]:

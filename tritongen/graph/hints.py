@@ -14,6 +14,7 @@ from tritongen.data.arrays import numpy_type
 from tritongen.datatypes import FLOATS
 from tritongen.graph.declared import Declared
 from tritongen.graph.onnx_file import graphs_of
+from tritongen.graph.weights import attribute
 from tritongen.records.interface import Values
 
 _KEEP_VALUES = {
@@ -67,11 +68,11 @@ class Hints:
                 weight = self._constants.get(node.input[1]) if position == 0 and len(node.input) > 1 else None
                 dims = list(weight.dims) if weight else []
                 if node.op_type == "Conv" and len(dims) > 2:
-                    sizes[axes[1]] = dims[1] * _attribute(node, "group", 1)
+                    sizes[axes[1]] = dims[1] * attribute(node, "group", 1)
                 elif node.op_type == "MatMul" and len(dims) == 2:
                     sizes[axes[-1]] = dims[0]
-                elif node.op_type == "Gemm" and len(dims) == 2 and not _attribute(node, "transA", 0):
-                    sizes[axes[1]] = dims[_attribute(node, "transB", 0)]
+                elif node.op_type == "Gemm" and len(dims) == 2 and not attribute(node, "transA", 0):
+                    sizes[axes[1]] = dims[attribute(node, "transB", 0)]
                 elif node.op_type == "Transpose":
                     order = next((list(a.ints) for a in node.attribute), range(len(axes))[::-1])
                     if sorted(order) == list(range(len(axes))):
@@ -133,7 +134,7 @@ class Hints:
         if node.op_type == "OneHot" and position == 0:
             return next(iter(self._small_constant(node.input[1]) or ()), None)
         if node.op_type in ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized") and position == 1:
-            table, axis = self._constants.get(node.input[0]), _attribute(node, "axis", 0)
+            table, axis = self._constants.get(node.input[0]), attribute(node, "axis", 0)
         elif node.op_type == "EmbedLayerNormalization" and position < 2:
             table, axis = self._constants.get(node.input[2 + 2 * position]), 0
         else:
@@ -146,10 +147,6 @@ class Hints:
             return None
         values = onnx.numpy_helper.to_array(tensor)
         return [int(value) for value in values.flat] if values.dtype.kind in "iu" else None
-
-
-def _attribute(node: onnx.NodeProto, name: str, default: int) -> int:
-    return next((int(attribute.i) for attribute in node.attribute if attribute.name == name), default)
 
 
 def _largest(datatype: str) -> int:

@@ -3,12 +3,12 @@
 import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from tritongen import progress
+from tritongen.data.samples import Samples
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_dir
-from tritongen.files.digests import code_digest, digest_of, path_digest
+from tritongen.files.digests import code_digest, digest_of
 from tritongen.graph.source import Source
 from tritongen.records.interface import Interface, Profile
 from tritongen.targets.releases import Release
@@ -22,7 +22,7 @@ class Question:
     profiles: tuple[Profile, ...] = ()
     max_batch_size: int | None = None
     fix_graph: bool = False
-    data: Path | None = None
+    data: Samples | None = None
     runtime: Release | None = None
     """The release whose ONNX Runtime will load the file, if one will."""
 
@@ -32,7 +32,7 @@ def interface_of(source: Source, question: Question) -> Interface:
         [
             source.digest,
             repr(dataclasses.replace(question, name="", data=None)),
-            path_digest(question.data) if question.data and question.data.exists() else None,
+            question.data and question.data.digest,
             code_digest("graph", "data"),
         ]
     )

@@ -26,17 +26,18 @@ class RunError(Exception):
 
 
 class Session:
-    def __init__(self, model: Path | bytes, subject: str, *, optimize: bool = True) -> None:
+    def __init__(self, model: Path, subject: str, *, basic: bool = False) -> None:
+        """With `basic`, no operators are fused: fused Q/DQ kernels round differently on different CPUs."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         # Idle threads would spin, and take the cores from a server that is being measured.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False
-        if not optimize:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if basic:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         try:
             self._session = onnxruntime.InferenceSession(
-                model if isinstance(model, bytes) else str(model),
+                str(model),
                 options,
                 providers=["CPUExecutionProvider"],
                 enable_fallback=False,

@@ -113,7 +113,9 @@ def _check_group(model: Model, at: FieldPath, group: pbtxt.Config) -> None:
         message = (
             f"The instance group specifies the GPU id {gpu}, which {'is invalid' if gpu < 0 else 'few machines have'}."
         )
-        model.report("instance-group", message, "GPUs count from 0.", (*at, "gpus"), certain=gpu < 0)
+        model.report(
+            "instance-group", message, "GPUs count from 0.", (*at, "gpus"), certain=not 0 <= gpu < 2 * _MOST_GPUS
+        )
     if group.kind == group.KIND_CPU and config.backend in ("tensorrt", "tensorrt_rtx"):
         model.report(
             "instance-group", "TensorRT does not run on the CPU.", "Use KIND_GPU.", (*at, "kind"), value="KIND_GPU"

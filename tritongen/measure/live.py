@@ -44,6 +44,7 @@ def known_evidence(subject: Subject) -> Evidence:
         backend=record.backend,
         precision=record.precision,
         triton=record.triton,
+        simulated=record.backend == "onnxruntime" and record.precision != record.interface.precision,
         tensorrt=record.plans[0].toolchain.version if record.plans else None,
     )
 

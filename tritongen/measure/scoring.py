@@ -52,6 +52,14 @@ class Scorer:
     def scores(self) -> tuple[OutputScore, ...]:
         return tuple(map(self._score, self._outputs))
 
+    @property
+    def mean_error(self) -> float:
+        """Over all rows and outputs: smoother than the worst row, and so better to steer a search by."""
+        rows = [np.concatenate(each, axis=1) for each in self._rows.values()]
+        unequal = sum(1 - equal / total for equal, total in self._equal.values() if total)
+        errors = sum(float((each[0] / np.maximum(each[2], 1e-12)).mean()) for each in rows)
+        return np.inf if self._faults else errors + unequal
+
     def _add(self, name: str, found: Array | None, expected: Array | None) -> str | None:
         if found is None or expected is None:
             return f"missing from the {'reply' if found is None else 'source model'}"

@@ -5,12 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.digests import file_digest
 from tritongen.graph.question import Question, interface_of
 from tritongen.graph.session import Session
 from tritongen.graph.source import Source, edited, open_source
 from tritongen.records.interface import Interface
+from tritongen.records.model import FileRef
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_file, find_source
 from tritongen.spec.matrix import layered
@@ -23,6 +25,7 @@ class Subject:
     given: Settings
     """Options of this command, which win over the record's."""
     reference_location: str | None = None
+    results: Path | None = None
 
     @property
     def name(self) -> str:
@@ -35,7 +38,10 @@ class Subject:
     @cached_property
     def settings(self) -> Settings:
         record = self.stored.record
-        kept: dict[str, Any] = {"tolerance": record.tolerance, "concurrency": record.concurrency} if record else {}
+        keys = ("tolerance", "concurrency", "metrics", "max_drop", "preprocess")
+        kept: dict[str, Any] = {key: getattr(record, key) for key in keys} if record else {}
+        named = [self.stored.folder / each.label_filename for each in self.stored.config.output if each.label_filename]
+        kept["labels"] = next((p for p in named if p.resolve().is_relative_to(self.stored.folder.resolve())), None)
         return layered(Settings, Settings.model_construct(None, **kept), self.given)
 
     @cached_property
@@ -56,17 +62,30 @@ class Subject:
 
     @cached_property
     def reference(self) -> Session | None:
-        return Session(self.source.path, self.source.location) if self.source else None
+        basic = self.interface is not None and self.interface.precision == "fp8"
+        return Session(self.source.path, self.source.location, basic=basic) if self.source else None
 
     @cached_property
-    def data(self) -> Path | None:
+    def data(self) -> Samples | None:
+        record, path = self.stored.record, self.given.data
+        if path is None and record and record.data:
+            path = self._found(record.data, "--data")
+            path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
+        return Samples(path, self.settings.preprocess) if path else None
+
+    @cached_property
+    def targets(self) -> Path | None:
+        """The record's belong to the record's samples, not to others."""
         record = self.stored.record
-        if self.given.data or record is None or record.data is None:
-            return self.given.data
-        if found := find_file(record.data, self.stored.folder):
+        if self.given.targets or self.given.data or not record or not record.targets:
+            return self.given.targets
+        return self._found(record.targets, "--targets")
+
+    def _found(self, reference: FileRef, option: str) -> Path:
+        if found := find_file(reference, self.stored.folder):
             return found
-        message = f"The samples that it was built with, {record.data.location}, are gone or have changed."
-        raise BadInput("data-missing", self.name, message, "Give samples with --data, or build again.")
+        message = f"What it was built with, {reference.location}, is gone or has changed."
+        raise BadInput("data-missing", self.name, message, f"Give it with {option}, or build again.")
 
     @cached_property
     def interface(self) -> Interface | None:

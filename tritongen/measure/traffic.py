@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tritongen.data.arrays import Feed, join, shapes_of
-from tritongen.data.dataset import Dataset
+from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
@@ -29,7 +29,7 @@ class Traffic:
         self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
         self.inputs = self._interface.inputs if self._interface else tuple(self._served.values())
-        self.dataset = Dataset(subject.data, self.inputs) if subject.data else None
+        self.dataset = Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
 
     @cached_property
     def pool(self) -> list[Feed]:
@@ -63,18 +63,14 @@ class Traffic:
     def digest(self) -> str:
         """Equal on two hosts only if they send the same samples."""
         if self.dataset:
-            return path_digest(self.dataset.path)
+            targets = self.dataset.targets_path
+            return digest_of([self.dataset.samples.digest, targets and path_digest(targets)])
         return digest_of([repr(self._values), repr(self.profiles)])
 
-    def batches(self) -> Iterator[Feed]:
-        """Every sample once, in order, neighbours of one shape joined up to the largest batch."""
-        waiting: list[Feed] = []
-        for sample in self.dataset or (self.make(1, seed) for seed in range(GENERATED_SAMPLES)):
-            if waiting and (len(waiting) >= self.usual_rows or shapes_of(sample) != shapes_of(waiting[0])):
-                yield join(waiting)
-                waiting = []
-            waiting.append(sample)
-        yield join(waiting)
+    def batches(self) -> Iterator[Labelled]:
+        """Every sample once, in order, joined up to the largest batch."""
+        generated = (Labelled(self.make(1, seed), [None]) for seed in range(GENERATED_SAMPLES))
+        return batched(self.dataset.labelled() if self.dataset else generated, self.usual_rows)
 
     def make(self, rows: int, seed: int, end: End | None = None, profile: int = 0) -> Feed:
         """`rows` distinct rows: at one end of a profile, or with no `end`, in their usual or their own shape."""

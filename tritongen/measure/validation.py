@@ -9,9 +9,12 @@ from tritongen.data.arrays import Feed, join, shapes_of, take
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.session import RunError
+from tritongen.measure.frozen import FrozenReference
 from tritongen.measure.live import Live
+from tritongen.measure.metrics import Batch, describe_metric
 from tritongen.measure.pipeline import Pipeline
 from tritongen.measure.scoring import DEFAULT_LIMITS, Scorer, describe, limits_for
+from tritongen.measure.simulation import new_tally
 from tritongen.measure.traffic import End
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check, Status, Validation
@@ -24,8 +27,9 @@ _SECOND_PROTOCOL_BATCHES = 2
 
 def validate_model(live: Live) -> tuple[Validation, list[Finding]]:
     with progress.step(f"Validating {live.subject.name}"):
-        checks = _Checks(live).run()
-    statuses = {check.status for check in checks}
+        runner = _Checks(live)
+        checks, metrics = runner.run(), runner.tally.results() if runner.tally else ()
+    statuses = {check.status for check in checks} | {metric.status for metric in metrics}
     status: Status = "failed" if "failed" in statuses else "inconclusive" if "inconclusive" in statuses else "passed"
     findings = [
         Finding(
@@ -38,7 +42,16 @@ def validate_model(live: Live) -> tuple[Validation, list[Finding]]:
         # The first says it; the others are in the record.
         for check in [check for check in checks if check.status == status != "passed"][:1]
     ]
-    return Validation(**dict(live.evidence), status=status, checks=tuple(checks)), findings
+    for metric in metrics:
+        message = f"{describe_metric(metric)}{', simulated' if live.evidence.simulated else ''}."
+        if metric.status == "failed":
+            remedy = "Use a higher precision here, or let `run --repair` search for nodes to keep in one."
+            findings.append(Finding("accuracy-budget-missed", "error", live.subject.name, message, remedy))
+        elif metric.status == "inconclusive":
+            remedy = "The interval reaches past the budget; more samples would narrow it."
+            findings.append(Finding("accuracy-inconclusive", "warning", live.subject.name, message, remedy))
+    more = {"checks": tuple(checks), "metrics": metrics, "reference_digest": runner.reference_digest}
+    return Validation(**dict(live.evidence) | more, status=status), findings
 
 
 def _remedy(live: Live, check: Check) -> str:
@@ -67,6 +80,10 @@ class _Checks:
             max(served, key=list(DEFAULT_LIMITS).index), source, on_gpu, live.subject.settings.tolerance
         )
         self.has_reference = any(each.source for each in (self.pipeline.members if self.pipeline else [live.subject]))
+        subject, dataset = live.subject, self.traffic.dataset
+        is_scored = dataset and self.has_reference and (interface is None or interface.deterministic)
+        self.tally = new_tally(subject.name, subject.settings, dataset.targets) if dataset and is_scored else None
+        self.reference_digest: str | None = None
         self.repeatable = interface is None or interface.deterministic
 
     def run(self) -> list[Check]:
@@ -75,8 +92,11 @@ class _Checks:
             if protocol not in self.live.clients:
                 checks.append(Check(name=protocol, status="not run", detail="The URL is for the other protocol."))
                 continue
-            count = None if protocol == self.live.client.protocol else _SECOND_PROTOCOL_BATCHES
-            checks.append(self._compare(protocol, islice(self.traffic.batches(), count), protocol))
+            if protocol == self.live.client.protocol:
+                checks.append(self._judge(protocol, self._every_sample))
+                continue
+            feeds = (batch.feed for batch in islice(self.traffic.batches(), _SECOND_PROTOCOL_BATCHES))
+            checks.append(self._compare(protocol, feeds, protocol))
         several = len(self.traffic.profiles) > 1
         for index, profile in enumerate(self.traffic.profiles):
             largest = min(self.rows, *(sizes.max[0] for sizes in profile.values())) if self.rows else 1
@@ -87,6 +107,26 @@ class _Checks:
             feeds = (self.traffic.make(rows, seed) for seed, rows in enumerate([large, 1, large], 20))
             checks.append(self._compare("large, small, large", feeds))
         return [*checks, self._concurrent()]
+
+    def _every_sample(self, scorer: Scorer) -> int:
+        subject, count = self.live.subject, 0
+        folder = (
+            subject.results / "reference" / subject.source.digest[:16]
+            if self.tally and subject.results and subject.source
+            else None
+        )
+        reference = FrozenReference(self._expected, folder)
+        for feed, labels in self.traffic.batches():
+            expected = reference.run(feed)
+            found = self.live.wire.reply(self.live.infer(feed), expected)
+            scorer.add(found, expected)
+            count += len(labels)
+            if self.tally and all(
+                name in expected and array.ndim == expected[name].ndim for name, array in found.items()
+            ):
+                self.tally.add(Batch(feed, found, {name: expected[name] for name in expected if name in found}, labels))
+        self.reference_digest = reference.digest
+        return count
 
     def _extreme(self, name: str, rows: int, end: End, profile: int) -> Check:
         feed = self.traffic.make(rows, 17, end, profile)
@@ -165,7 +205,7 @@ class _Checks:
             return subject.reference.run(feed)
         except RunError as error:
             message = f"The source model rejects a sample: {error}"
-            raise BadInput("data-mismatch", subject.data or subject.name, message, "Check the samples.") from error
+            raise BadInput("data-mismatch", subject.name, message, "Check the samples.") from error
 
     def _judge(self, name: str, exchange: Callable[[Scorer], int]) -> Check:
         outputs = [entry.name for entry in self.live.wire.config.output]

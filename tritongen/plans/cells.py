@@ -21,6 +21,8 @@ from tritongen.targets.arch import capability
 from tritongen.targets.gpus import Gpu
 from tritongen.targets.releases import builds_for
 
+_LEAST = {"bf16": (8, 0), "fp8": (8, 9)}
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -32,6 +34,8 @@ class Cell:
     interface: Interface
     renamed: Mapping[str, str]
     gpus: Sequence[Gpu]
+    is_refused: bool = False
+    """Its graph missed the accuracy budget."""
 
     @property
     def builder(self) -> Builder:
@@ -88,7 +92,8 @@ class Cell:
 
 def default_archs(workshop: Workshop, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
     """The GPUs present. With none, all that TensorRT-RTX builds for; on Turing it has no FP32 matrix product."""
-    offline = [arch for arch in workshop.offline_archs if arch != "sm75" or precision == "fp16"]
+    offline = [arch for arch in workshop.offline_archs if capability(arch) >= _LEAST.get(precision, (0, 0))]
+    offline = [arch for arch in offline if arch != "sm75" or precision != "fp32"]
     return sorted({gpu.arch for gpu in gpus} or offline, key=capability)
 
 
@@ -101,3 +106,12 @@ def check_arch(name: str, arch: str, workshop: Workshop, builder: Builder) -> No
     if builder.hardware_compatibility == "ampere_plus" and capability(arch) < (8, 0):
         message = f"An ampere_plus plan does not run on {arch}."
         raise BadInput("arch-unsupported", name, message, "Build that architecture in a variant without it.")
+
+
+def check_precision(name: str, arch: str, precision: Precision) -> None:
+    if capability(arch) < (least := _LEAST.get(precision, (0, 0))):
+        message = f"{arch} has no {precision.upper()}, which starts with SM {least[0]}.{least[1]}."
+        remedy = (
+            f"Serve another precision there, with `arch_precision: {{{arch}: fp16}}` or --arch-precision {arch}=fp16."
+        )
+        raise BadInput("precision-unsupported", name, message, remedy)

@@ -66,11 +66,15 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
                 status=status,
                 detail=detail,
                 seconds=seconds,
-                command=cell.workshop.runner.command(job) if dry_run or status == "failed" else None,
+                command=cell.workshop.runner.command(job)
+                if (dry_run or status == "failed") and not cell.is_refused
+                else None,
             )
             own = {"arch": cell.arch, "file": f"model.{cell.arch}.plan", "precision": cell.blueprint.precision}
             return Outcome(cell, build, plan and plan.model_copy(update=own))
 
+        if cell.is_refused:
+            return result("failed", detail="The converted graph missed its accuracy budget.")
         if cell.obstacle:
             return result("not run", detail=cell.obstacle)
         if plan := _cached(cell):

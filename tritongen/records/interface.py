@@ -58,6 +58,8 @@ class Interface(Part):
     """The lowest that the source graph already computes in."""
     ir_version: int
     opset: int
+    pruned_layers: int = 0
+    """Layers whose weights are 2:4 sparse."""
     edits: GraphEdits = GraphEdits()
     findings: tuple[Finding, ...] = ()
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, StringConstraints
 
 from tritongen.records.base import Backend, Part, Precision, Record
-from tritongen.records.checks import Tolerance
+from tritongen.records.checks import Metric, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
 MODEL_RECORD = "tritongen.json"
@@ -71,7 +71,7 @@ class PlanRecord(Record):
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
 
-    REFERENCES: ClassVar = ("source", "data")
+    REFERENCES: ClassVar = ("source", "data", "targets")
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
@@ -101,6 +101,11 @@ class ModelRecord(Record):
     config: dict[str, Any] = {}
     """Fields passed through from the spec."""
     data: FileRef | None = None
+    data_function: str | None = None
+    preprocess: Preprocess | None = None
+    targets: FileRef | None = None
+    metrics: tuple[Metric, ...] = ()
+    max_drop: float | None = None
     tolerance: Tolerance = Tolerance()
     concurrency: tuple[int, ...] = ()
     files: dict[InsidePath, str] = {}

@@ -63,6 +63,8 @@ class Evidence(Part):
     server: ServerInfo | None = None
     artifact_digest: str | None = None
     samples_digest: str | None = None
+    simulated: bool = False
+    """A lower precision computed by ONNX Runtime, which says how TensorRT should do but not how it does."""
     load_seconds: float | None = None
 
 
@@ -89,10 +91,56 @@ class Check(Part):
     outputs: tuple[OutputScore, ...] = ()
 
 
+class MetricResult(Part):
+    """The served model against the source model, on the same samples."""
+
+    name: str
+    status: Status
+    value: float
+    reference: float
+    drop: float
+    drop_interval: tuple[float, float]
+    """95%, from a paired bootstrap."""
+    max_drop: float | None = None
+    min: float | None = None
+    samples: int
+    classes: tuple["ClassChange", ...] = ()
+    """Those that lost most come first."""
+
+
+class ClassChange(Part):
+    name: str
+    recall: float
+    reference: float
+    samples: int
+
+
+class Conversion(Part):
+    """What lowering a model's precision changed, and how the result did in ONNX Runtime."""
+
+    model: str = ""
+    precision: Precision
+    nodes: int
+    """The number converted or quantized."""
+    fp32: dict[str, str] = {}
+    """Nodes that stay in FP32, with the reason."""
+    kept: tuple[str, ...] = ()
+    masks: int = 0
+    method: str | None = None
+    quantized_share: float | None = None
+    """Of the multiplications in layers with weights."""
+    smoothed: int = 0
+    attention: int = 0
+    simulated: Check | None = None
+    metrics: tuple[MetricResult, ...] = ()
+
+
 class Validation(Evidence):
     status: Status
     detail: str = ""
     checks: tuple[Check, ...] = ()
+    metrics: tuple[MetricResult, ...] = ()
+    reference_digest: str | None = None
 
 
 class Latency(Part):
@@ -140,6 +188,7 @@ class Results(Record):
     capabilities: tuple[Capability, ...] = ()
     models: tuple[ServedModel, ...] = ()
     builds: tuple[Build, ...] = ()
+    conversions: tuple[Conversion, ...] = ()
     validations: tuple[Validation, ...] = ()
     measurements: tuple[Measurement, ...] = ()
 

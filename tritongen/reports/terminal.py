@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tritongen.findings import Finding
-from tritongen.records.results import Evidence, Results
+from tritongen.records.results import Evidence, MetricResult, Results
 
 _STYLES = {
     **dict.fromkeys(["passed", "yes", "built", "cached"], "green"),
@@ -82,6 +82,24 @@ def where(evidence: Evidence) -> str:
     return f" on {evidence.device}, {server.kind} Triton {server.version} ({server.detail})" if server else ""
 
 
+def _metrics(title: str, metrics: Sequence[MetricResult]) -> Table:
+    rows = [
+        (
+            *(
+                m.name,
+                m.status if m.max_drop is not None or m.min is not None else "no budget",
+                f"{m.value:.4f}",
+                f"{m.reference:.4f}",
+            ),
+            "{:.4f} ({:.4f} to {:.4f})".format(m.drop, *m.drop_interval),
+            "" if m.max_drop is None else m.max_drop,
+            ", ".join(each.name for each in m.classes[:3] if each.recall < each.reference),
+        )
+        for m in metrics
+    ]
+    return table(title, ["Metric", "Status", "Served", "Source", "Drop (95%)", "Budget", "Lost most"], rows)
+
+
 def _tables(results: Results) -> Iterable[Table]:
     if results.capabilities:
         able = [(each.name, "yes" if each.available else "no", each.detail) for each in results.capabilities]
@@ -100,10 +118,27 @@ def _tables(results: Results) -> Iterable[Table]:
             for b in results.builds
         ]
         yield table("Builds", ["Build", "Backend", "Status", ""], builds)
+    if results.conversions:
+        changes = [
+            (
+                c.model,
+                c.precision,
+                c.nodes,
+                "" if c.quantized_share is None else f"{c.quantized_share:.0%}",
+                len(c.fp32),
+                c.simulated.detail if c.simulated else "not run",
+            )
+            for c in results.conversions
+        ]
+        yield table("Conversions", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated"], changes)
+    for conversion in (each for each in results.conversions if each.metrics and not results.validations):
+        yield _metrics(f"Metrics of {conversion.model} in {conversion.precision}, simulated", conversion.metrics)
     for validation in (validation for validation in results.validations if validation.checks):
         checks = [(check.name, check.status, check.samples or "", check.detail) for check in validation.checks]
-        title = f"Accuracy of {validation.model}{where(validation)}"
+        title = f"Accuracy of {validation.model}{' (simulated)' * validation.simulated}{where(validation)}"
         yield table(title, ["Check", "Status", "Samples", "Worst output"], checks)
+        if validation.metrics:
+            yield _metrics(f"Metrics of {validation.model}{', simulated' * validation.simulated}", validation.metrics)
     if unchecked := [(v.model, v.arch or "", v.status, v.detail) for v in results.validations if not v.checks]:
         yield table("Not validated", ["Model", "Architecture", "Status", "Why"], unchecked)
     for title in dict.fromkeys(f"Speed{where(each)}" for each in results.measurements):

@@ -84,6 +84,13 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
     if record.plans and "dla_core" in record.plans[0].options:
         device = {"kind": "KIND_NVDLA", "device_id": record.plans[0].options["dla_core"]}
         fields["instance_group"][0]["secondary_devices"] = [device]
+    if (
+        record.backend == "onnxruntime"
+        and record.precision != record.interface.precision
+        and record.precision != "fp16"
+    ):
+        # Basic optimizations only: ONNX Runtime's fused kernels would not compute what the converted graph says.
+        fields["optimization"] = {"graph": {"level": -1}}
     if record.plans and record.cuda_graphs:
         fields["optimization"] = {"cuda": {"graphs": True}}
     if warms_up(record):

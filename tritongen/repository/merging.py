@@ -81,6 +81,7 @@ def _shared(record: ModelRecord) -> dict[str, object]:
     fields = record.model_dump(exclude={"plans", "files"})
     fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
     fields["interface"] = record.interface.model_dump(exclude={"findings", "batching"})
+    fields["metrics"] = [each.model_dump(exclude={"function"}) | {"name": each.label} for each in record.metrics]
     fields["build settings"] = fields.pop("recipe")
     tensorrt = sorted({plan.toolchain.version for plan in record.plans})
     return fields | {"TensorRT version": tensorrt, "files": _common_files(record)}

@@ -20,6 +20,10 @@ def refer(location: str, path: Path, digest: str, folder: Path) -> FileRef:
     return FileRef(location=relative, digest=digest)
 
 
+def refer_to_file(path: Path, folder: Path) -> FileRef:
+    return refer(str(path), path, path_digest(path), folder)
+
+
 def moved(reference: FileRef, old_folder: Path, new_folder: Path) -> FileRef:
     if is_url(reference.location):
         return reference

@@ -18,7 +18,7 @@ from pydantic import (
 
 from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
-from tritongen.records.checks import Tolerance
+from tritongen.records.checks import Metric, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
 from tritongen.records.model import Name
 from tritongen.spec.shapes import parse_range
@@ -56,6 +56,17 @@ def _sha256(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise ValueError("A SHA-256 digest is 64 hexadecimal digits, as sha256sum prints them")
     return digest
+
+
+def _metric(metric: Metric, info: ValidationInfo) -> Metric:
+    """A function's file is looked for beside the spec; failing that, the module must be installed."""
+    if metric.kind != "custom":
+        return metric
+    if not metric.function or ":" not in metric.function:
+        raise ValueError("A custom metric needs `function`, written module:function")
+    module, _, name = metric.function.rpartition(":")
+    file = _located(Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py"), info)
+    return metric.model_copy(update={"function": f"{file.absolute()}:{name}"}) if file.is_file() else metric
 
 
 def _config(fields: object) -> dict[str, Any]:
@@ -114,6 +125,10 @@ class Settings(Choice):
     `onnxruntime`."""
     precision: Annotated[tuple[Precision, ...], Listed, Unique, Field(min_length=1)] = ("fp32",)
     """One or several. Several give one Triton model each, named `NAME_PRECISION`."""
+    arch_precision: dict[Arch, Precision] = {}
+    """Exceptions for single architectures, such as `sm75: fp16`. The model still has one folder and one config."""
+    quantization: Quantization = Quantization()
+    """How the precision is lowered."""
     arch: Annotated[tuple[Arch, ...], Listed, Unique] = ()
     """The architectures to build plans for, as `sm89`, `8.9` or a GPU's name. Default: the GPUs present."""
     max_batch_size: Annotated[NonNegativeInt, Field(le=MAX_BATCH_SIZE)] | None = None
@@ -144,7 +159,17 @@ class Settings(Choice):
     data: File | None = None
     """Samples to probe, validate and measure with. Default: generated."""
     calibration: File | None = None
-    """Samples to calibrate INT8 and FP8 with."""
+    """Samples to calibrate INT8 and FP8 with, or a TensorRT calibration cache."""
+    preprocess: Preprocess | None = None
+    """How images in `data` and `calibration` become inputs."""
+    targets: File | None = None
+    """The right answer for each sample in `data`: text, CSV, `.npy` or COCO JSON. Default: an array named
+    `labels` beside the samples, or the images' subfolders."""
+    metrics: tuple[Annotated[Metric, AfterValidator(_metric)], ...] = ()
+    """Task metrics and their budgets. Default: top-1, with a budget of 0.01, and macro-F1 where there are labels;
+    otherwise cosine and agreement, with no budget."""
+    max_drop: Annotated[float, Field(ge=0)] | None = None
+    """The budget of the first metric."""
     tolerance: Tolerance = Tolerance()
     """Limits for validation."""
     concurrency: Annotated[tuple[Annotated[PositiveInt, Field(le=4096)], ...], Listed, Unique] = ()

@@ -1,5 +1,6 @@
 """`build`: decide everything, build the plans, then write the repository."""
 
+import dataclasses
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +9,10 @@ from typing import Unpack
 
 from tritongen.errors import Failed
 from tritongen.findings import Finding
+from tritongen.graph.for_plans import plan_source
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
+from tritongen.plans.requests import Blueprint
 from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import Outcome, build_plans
 from tritongen.records.model import ModelRecord, PlanRecord
@@ -69,7 +72,7 @@ def build_repository(source: Sources, given: Given) -> Built:
         builds += [outcome.build for outcome in own] or [_copy_build(each, job)]
         if job.dry_run:
             records.append(_foreseen(each))
-        elif not own or any(outcome.plan for outcome in own):
+        elif any(outcome.plan for outcome in own) or (not own and each.lowered[0].is_usable):
             try:
                 with locked(repository) as store:
                     record, notes = _install(store, each, own)
@@ -102,8 +105,20 @@ def build_repository(source: Sources, given: Given) -> Built:
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
+        conversions=tuple(low.conversion for each in drafts for low in each.lowered if low.conversion),
     )
     return Built(results, job, repository, drafts)
+
+
+def build_instead(each: Draft, arch: str, blueprint: Blueprint, repository: Path) -> None:
+    """The draft's model for one architecture, from another graph."""
+    cell = next(cell for cell in each.cells if cell.arch == arch)
+    model = plan_source(blueprint.model, cell.interface, cell.renamed)
+    (outcome,) = build_plans([dataclasses.replace(cell, blueprint=dataclasses.replace(blueprint, model=model))], None)
+    if outcome.finding:
+        raise Failed("build-failed", cell.name, outcome.finding.message, outcome.finding.remedy)
+    with locked(repository) as store:
+        _install(store, each, [outcome])
 
 
 def served_model(record: ModelRecord) -> ServedModel:
@@ -146,7 +161,7 @@ def _copy_build(each: Draft, job: Job) -> Build:
         backend=each.record.backend,
         precision=each.record.precision,
         triton=job.triton,
-        status="to build" if job.dry_run else "built",
+        status="failed" if not each.lowered[0].is_usable else "to build" if job.dry_run else "built",
     )
 
 

@@ -4,25 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
+from tritongen.files.text import require_file
 from tritongen.findings import Finding
 from tritongen.graph.question import Question, interface_of
-from tritongen.graph.source import MODEL_FILE, edited, open_source
+from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
 from tritongen.plans.cells import Cell
 from tritongen.plans.probes import as_probed
 from tritongen.plans.requests import plan_options, plugin_files
 from tritongen.plans.toolchains import find_workshop
+from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
-from tritongen.repository.references import refer
+from tritongen.repository.references import refer, refer_to_file
 from tritongen.repository.store import check_writable, read_record
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Job
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
+from tritongen.verbs.lowering import Lowered, Order, conversion_recipe, lower
 from tritongen.verbs.plan_drafts import plan_cells, plan_findings
 
 
@@ -34,6 +38,8 @@ class Draft:
     contents: Contents
     cells: Sequence[Cell]
     findings: Sequence[Finding]
+    source: Source
+    lowered: Sequence[Lowered]
 
 
 def draft(variant: Variant, job: Job, repository: Path) -> Draft:
@@ -46,29 +52,33 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
     backend, findings = _backend(variant, job)
     runtime, profiles = _runtime(job) if backend == "onnxruntime" else None, settings.stated_profiles
-    question = Question(variant.name, profiles, settings.max_batch_size, settings.fix_graph, settings.data, runtime)
+    samples = _samples(variant)
+    question = Question(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
     interface = interface_of(source, question)
     labels, contents = label_files(variant.name, interface, settings.labels)
-    if variant.precision not in ("fp32", interface.precision):
-        message = f"The graph computes in {interface.precision}, not {variant.precision}."
-        raise BadInput("precision-unsupported", variant.name, message, "Give a graph in that precision.")
     served = edited(source, interface.edits)
     cells: list[Cell] = []
     if backend == "onnxruntime":
+        lowered = [lower(Order(variant, served, interface, variant.precision, None))]
+        graph = lowered[0].blueprint.model
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
-        prefix = f"{settings.version}/{MODEL_FILE}/" if served.external else f"{settings.version}/"
-        contents |= {prefix + name: path for name, path in served.files.items()}
+        prefix = f"{settings.version}/{MODEL_FILE}/" if graph.external else f"{settings.version}/"
+        contents |= {prefix + name: path for name, path in graph.files.items()}
     else:
-        cells = plan_cells(variant, job, backend, served, interface)
+        cells, lowered = plan_cells(variant, job, backend, served, interface)
         findings += plan_findings(cells)
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
-    data, plugins = settings.data, [path_digest(path) for path in settings.builder.plugins if cells]
+    targets = settings.targets if settings.data else None
+    if targets:
+        require_file(targets, "a file of labels")
+    converted = conversion_recipe(variant) if variant.precision != "fp32" else None
+    plugins = [path_digest(path) for path in settings.builder.plugins if cells]
     record = ModelRecord(
         name=variant.name,
         model=variant.model,
         version=settings.version,
         backend=backend,
-        precision=variant.precision,
+        precision=interface.precision if variant.precision == "fp32" else variant.precision,
         triton=job.triton,
         image=job.image,
         source=refer(source.location, source.path, source.digest, folder),
@@ -81,6 +91,7 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
                 repr(interface.profiles),
                 plan_options(settings.builder),
                 plugins,
+                converted,
             ]
         ),
         labels=labels,
@@ -89,12 +100,25 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         instances=settings.instances,
         warmup=settings.warmup,
         config=settings.config,
-        data=refer(str(data), data, path_digest(data), folder) if data else None,
+        data=refer_to_file(samples.file, folder) if samples else None,
+        data_function=samples.function if samples else None,
+        preprocess=settings.preprocess,
+        targets=refer_to_file(targets, folder) if targets else None,
+        metrics=settings.metrics,
+        max_drop=settings.max_drop,
         tolerance=settings.tolerance,
         concurrency=settings.concurrency,
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
-    return Draft(variant, record, contents, cells, [*interface.findings, *findings])
+    findings += [finding for each in lowered for finding in each.findings]
+    return Draft(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
+
+
+def _samples(variant: Variant) -> Samples | None:
+    """A calibrated model is far off on generated inputs, so without `data` it is judged on its calibration."""
+    settings = variant.settings
+    path = settings.data or settings.calibration
+    return Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
 
 
 def _runtime(job: Job) -> Release | None:

@@ -1,6 +1,7 @@
 """`validate`, `bench` and `run`: start a server, and put each model through its paces."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,6 +50,16 @@ def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[O
         pythons = {each.variant.name: each.variant.settings.builder.python for each in built.drafts}
         # The records hold what the options and the spec came to, so nothing needs to override them.
         session.go(list_models(built.repository, names), Settings(), pythons)
+    for each, validation in itertools.product(built.drafts, session.validations):
+        lowered = any(low.conversion and not low.blueprint.calibration for low in each.lowered)
+        missed = (validation.model, validation.status) == (each.variant.name, "failed") and validation.checks
+        if missed and lowered and validation.arch and each.variant.settings.quantization.repair:
+            from tritongen.verbs.plan_repair import repair_on_plans
+
+            chosen = dataclasses.replace(
+                server_options(given, job), builder_python=each.variant.settings.builder.python
+            )
+            session.findings.append(repair_on_plans(each, validation.arch, chosen))
     return session.finish(results)
 
 
@@ -78,11 +89,11 @@ class Session:
     ran: bool = False
 
     def go(self, models: Sequence[StoredModel], settings: Settings, pythons: Mapping[str, str | None]) -> None:
-        results_folder(self.repository, self.job.results)
+        folder = results_folder(self.repository, self.job.results)
         options = server_options(self.given, self.job)
         server = choose_server(options, models)
         reference = self.given.options.get("reference")
-        subjects = {m.name: Subject(m, settings, os.fspath(reference) if reference else None) for m in models}
+        subjects = {m.name: Subject(m, settings, os.fspath(reference) if reference else None, folder) for m in models}
         runnable = []
         # A Python step has no reference and no samples of its own; it is judged as part of its ensemble.
         steps = {member.name for model in models for member in model.members if member.backend == "python"}
@@ -113,7 +124,7 @@ class Session:
         if self.command != "bench":
             _ = subject.source
         if subject.data and interface:
-            next(iter(Dataset(subject.data, interface.inputs)))
+            next(Dataset(subject.data, interface.inputs, subject.targets).labelled())
         record = subject.stored.record
         if record and (altered := altered_files(subject.stored.folder, record)):
             message = f"Changed or missing since the build: {', '.join(altered)}."

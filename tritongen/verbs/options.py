@@ -28,6 +28,12 @@ class Options(TypedDict, total=False):
     labels: StrPath | None
     data: StrPath | None
     calibration: StrPath | None
+    arch_precision: Mapping[str, str] | None
+    quantization: Mapping[str, Any] | None
+    preprocess: Mapping[str, Any] | None
+    targets: StrPath | None
+    metrics: Sequence[Mapping[str, Any]] | None
+    max_drop: float | None
     tolerance: Mapping[str, float] | None
     builder: Mapping[str, Any] | None
     runner: str | None

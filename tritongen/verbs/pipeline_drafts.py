@@ -7,13 +7,13 @@ from typing import Any
 
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
-from tritongen.files.digests import digest_of, path_digest
+from tritongen.files.digests import digest_of
 from tritongen.files.text import require_file
 from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import config_tensors, model_config
 from tritongen.repository.contents import Contents
-from tritongen.repository.references import refer
+from tritongen.repository.references import refer_to_file
 from tritongen.spec.schema import Ensemble, Job, PythonModel
 
 Folder = tuple[ModelRecord, Contents]
@@ -80,7 +80,7 @@ def ensemble(name: str, declared: Ensemble, members: Mapping[str, ModelRecord], 
     data = declared.data
     if data and not data.exists():
         require_file(data, "a sample file")
-    reference = refer(str(data), data, path_digest(data), repository / name) if data else None
+    reference = refer_to_file(data, repository / name) if data else None
     record = _record(name, "ensemble", fields | declared.config, job, data=reference, tolerance=declared.tolerance)
     interface = record.interface.model_copy(update={"profiles": (declared.shapes,)})
     return record.model_copy(update={"interface": interface}), {"1/.keep": b""}

@@ -1,5 +1,6 @@
 """The part of a draft that only TensorRT needs: one cell for each architecture."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from tritongen.errors import Unavailable
@@ -7,16 +8,19 @@ from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
-from tritongen.plans.cells import Cell, check_arch, default_archs
-from tritongen.plans.requests import Blueprint, bound_datatype, check_options
+from tritongen.plans.cells import Cell, check_arch, check_precision, default_archs
+from tritongen.plans.requests import bound_datatype, check_options
 from tritongen.plans.toolchains import Library, find_workshop
 from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Job
 from tritongen.targets.gpus import local_gpus
+from tritongen.verbs.lowering import Lowered, Order, lower
 
 
-def plan_cells(variant: Variant, job: Job, library: Library, model: Source, interface: Interface) -> list[Cell]:
+def plan_cells(
+    variant: Variant, job: Job, library: Library, model: Source, interface: Interface
+) -> tuple[list[Cell], list[Lowered]]:
     check_for_plans(variant.name, interface)
     builder, gpus = variant.settings.builder, local_gpus()
     # An image is ten gigabytes, so it is pulled only if something can then be built.
@@ -32,16 +36,23 @@ def plan_cells(variant: Variant, job: Job, library: Library, model: Source, inte
     if toolchain.builder == "trtexec":
         dynamic = [tensor.name for tensor in interface.inputs if -1 in tensor.shape]
         renamed = trtexec.renames(dynamic, [tensor.name for tensor in interface.inputs], toolchain.version)
-    blueprint = Blueprint(
-        plan_source(model, interface, renamed), variant.precision, frozenset({interface.precision} - {"fp32"})
-    )
-    cells = []
-    for arch in archs:
+    precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
+    for arch, precision in precisions.items():
         check_arch(variant.name, arch, workshop, builder)
-        cells.append(
-            Cell(variant.cell_name(job.triton, arch), variant, arch, workshop, blueprint, interface, renamed, gpus)
-        )
-    return cells
+        check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
+    # One conversion for each precision, so every architecture gets the same scales.
+    lowered = {
+        each: lower(Order(variant, model, interface, each, toolchain)) for each in dict.fromkeys(precisions.values())
+    }
+    cells = []
+    for arch, precision in precisions.items():
+        blueprint, refused = lowered[precision].blueprint, not lowered[precision].is_usable
+        blueprint = dataclasses.replace(blueprint, model=plan_source(blueprint.model, interface, renamed))
+        name = dataclasses.replace(
+            variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=blueprint.precision
+        ).cell_name(job.triton, arch)
+        cells.append(Cell(name, variant, arch, workshop, blueprint, interface, renamed, gpus, refused))
+    return cells, list(lowered.values())
 
 
 def plan_findings(cells: Sequence[Cell]) -> list[Finding]:
@@ -57,6 +68,14 @@ def plan_findings(cells: Sequence[Cell]) -> list[Finding]:
         if (bound := bound_datatype(tensor.datatype, toolchain)) != tensor.datatype:
             message = f"TensorRT {toolchain.version} binds '{tensor.name}' as {bound}, not {tensor.datatype}."
             findings.append(Finding("type-narrowed", "warning", name, message, f"Clients must use {bound}."))
+    if cell.builder.sparsity and not interface.pruned_layers:
+        message = "Sparse kernels are allowed, but no layer's weights are pruned 2:4 along the summed axis."
+        findings.append(
+            Finding("sparsity-unused", "warning", name, message, "Prune the model; `explain` shows each layer.")
+        )
+    elif interface.pruned_layers and not cell.builder.sparsity:
+        message = f"Layers pruned 2:4: {interface.pruned_layers}. Sparse kernels are not allowed."
+        findings.append(Finding("sparsity-off", "info", name, message, "Pass --sparsity, with fp16 or int8."))
     for old, new in cell.renamed.items():
         message = f"trtexec {toolchain.version} cannot name the input '{old}', so in the plans it is '{new}'."
         findings.append(Finding("input-renamed", "warning", name, message, "To keep the name, use --builder api."))

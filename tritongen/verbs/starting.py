@@ -30,8 +30,9 @@ def init(
     findings: list[Finding] = []
     for variant in expand(spec_of_files(source_list(models)), Settings(), options.get("name")):
         source = open_source(variant.source)
+        samples = Samples(settings.data, settings.preprocess) if settings.data else None
         question = Question(
-            variant.name, settings.stated_profiles, settings.max_batch_size, settings.fix_graph, settings.data
+            variant.name, settings.stated_profiles, settings.max_batch_size, settings.fix_graph, samples
         )
         interface = interface_of(source, question)
         findings += interface.findings

@@ -11,11 +11,14 @@ import triton_python_backend_utils as pb_utils
 from batching import BatchingModel, model_dims  # type: ignore[import-not-found]
 
 _TYPES = {"float": "FP32", "float16": "FP16", "double": "FP64", "bfloat16": "BF16"}
+_LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
 _DEFAULT_BATCH_SIZE = 4
 
 
-def _open(path: str, parameters: dict[str, Any]) -> Any:
-    options = onnxruntime.SessionOptions()
+def _open(path: str, config: dict[str, Any]) -> Any:
+    options, parameters = onnxruntime.SessionOptions(), config.get("parameters", {})
+    level = _LEVELS.get(config.get("optimization", {}).get("graph", {}).get("level"), "ORT_ENABLE_ALL")
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.log_severity_level = 3
     options.intra_op_num_threads = int(parameters.get("intra_op_thread_count", {}).get("string_value", 0))
     # Each instance is a process of its own, so spinning threads would take the cores from the others.
@@ -42,7 +45,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         if fields["input"] and fields["output"]:
             return config
         path = os.path.join(pb_utils.get_model_dir(), fields["default_model_filename"] or "model.onnx")
-        session = _open(path, {})
+        session = _open(path, fields)
         tensors = {"input": _described(session.get_inputs()), "output": _described(session.get_outputs())}
         if all(shape[:1] == [-1] for each in tensors.values() for _, shape in each.values()):
             fields["max_batch_size"] = fields["max_batch_size"] or _DEFAULT_BATCH_SIZE
@@ -58,7 +61,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         return config
 
     def load(self) -> None:
-        self.session = _open(self.model_file("model.onnx"), self.config["parameters"])
+        self.session = _open(self.model_file("model.onnx"), self.config)
         required = _described(self.session.get_inputs())
         inputs = {**required, **_described(self.session.get_overridable_initializers())}
         outputs = _described(self.session.get_outputs())

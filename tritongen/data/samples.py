@@ -1,0 +1,38 @@
+"""Where a model's samples are, and how to read them. Holding one imports nothing heavy."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritongen.errors import BadInput
+from tritongen.files.digests import digest_of, path_digest
+from tritongen.records.checks import Preprocess
+
+
+@dataclass(frozen=True)
+class Samples:
+    path: Path
+    """A file, a folder, or `FILE.py:function`."""
+    preprocess: Preprocess | None = None
+
+    @property
+    def file(self) -> Path:
+        return split_function(self.path)[0]
+
+    @property
+    def function(self) -> str | None:
+        return split_function(self.path)[1]
+
+    @property
+    def digest(self) -> str:
+        if not self.file.exists():
+            raise BadInput("file-missing", self.file, "There is no such file or folder of samples.", "Check the path.")
+        return digest_of([path_digest(self.file), self.function, self.preprocess and self.preprocess.model_dump()])
+
+
+def split_function(path: Path) -> tuple[Path, str | None]:
+    """`data/loader.py:batches` and `data.loader:batches` both name a function in data/loader.py."""
+    match = re.fullmatch(r"(.+):([A-Za-z_]\w*)", path.name)
+    if not match or path.exists():
+        return path, None
+    return path.parent / (match[1] if match[1].endswith(".py") else f"{match[1].replace('.', '/')}.py"), match[2]

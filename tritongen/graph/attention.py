@@ -1,0 +1,56 @@
+"""Attention blocks spelled out in a graph: a product, an optional scale and mask, Softmax, and another product."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import onnx
+
+from tritongen.graph.weights import weight_tensors
+
+_BEFORE = {"Add", "Mul", "Div", "Where", "Cast", "Sub"}
+_AFTER = {"Cast", "Identity", "Dropout", "QuantizeLinear", "DequantizeLinear"}
+
+
+@dataclass(frozen=True)
+class Attention:
+    scores: onnx.NodeProto
+    softmax: onnx.NodeProto
+    values: onnx.NodeProto
+
+
+def attention_blocks(graph: onnx.GraphProto) -> list[Attention]:
+    producers, weights = {name: node for node in graph.node for name in node.output}, weight_tensors(graph)
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+
+    def before(name: str, depth: int) -> onnx.NodeProto | None:
+        node = producers.get(name)
+        if node is None or node.op_type == "MatMul":
+            return node if node and node.input[1] not in weights else None
+        found = (before(each, depth - 1) for each in node.input) if depth and node.op_type in _BEFORE else ()
+        return next(filter(None, found), None)
+
+    def after(name: str, depth: int) -> onnx.NodeProto | None:
+        for node in readers[name]:
+            if node.op_type == "MatMul" and node.input[0] == name and node.input[1] not in weights:
+                return node
+            if depth and node.op_type in _AFTER and (found := after(node.output[0], depth - 1)):
+                return found
+        return None
+
+    softmaxes = (node for node in graph.node if node.op_type == "Softmax")
+    ends = ((before(node.input[0], 6), node, after(node.output[0], 5)) for node in softmaxes)
+    return [Attention(scores, softmax, values) for scores, softmax, values in ends if scores and values]
+
+
+def fusion_obstacle(precision: str, head: int | None, sequence: int | None) -> str | None:
+    """Which of NVIDIA's published conditions for a fused kernel is not met. The builder may still decline."""
+    sizes = {"int8": (16, 32, 64), "fp8": range(32, 257, 16)}.get(precision, range(16, 257, 8))
+    if head is not None and head not in sizes:
+        allowed = {"int8": "16, 32 or 64", "fp8": "a multiple of 16 from 32 to 256"}
+        return f"the head size is {head}, not {allowed.get(precision, 'a multiple of 8 from 16 to 256')}"
+    if sequence is not None and ((precision == "int8" and sequence > 512) or (precision == "fp8" and sequence < 32)):
+        return f"the sequence is {sequence} long, {'over 512' if precision == 'int8' else 'under 32'}"
+    return None

@@ -1,0 +1,140 @@
+"""Where Q/DQ goes, so that TensorRT can fuse it: before layers with weights, on residual paths, and in attention."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from tritongen.data.arrays import Array
+from tritongen.graph.attention import attention_blocks, fusion_obstacle
+from tritongen.graph.weights import attribute
+from tritongen.precision.ranges import Observed, rounded_up
+from tritongen.precision.workbench import Workbench
+
+_OUTLIER_RATIO = 4
+_FP8_ALIGNMENT = 16
+_FP8_ATTENTION_PAYS_FROM = 128
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node with quantized inputs."""
+
+    node: str
+    activations: tuple[int, ...]
+    """Positions among its inputs."""
+    tensors: tuple[str, ...]
+    channel_axis: int | None = None
+    """The output-channel axis of its weight, if it has one."""
+    weight: str | None = None
+    group: str | None = None
+    """Nodes of one attention block are quantized together or not at all."""
+
+
+def find_sites(bench: Workbench, precision: str) -> list[Site]:
+    types, producers = bench.types(), {name: node for node in bench.graph.node for name in node.output}
+    layers = [site for node in bench.graph.node if (site := _layer(bench, node))]
+    if precision == "fp8":  # Other sizes have no FP8 kernel, and would only pay for the casts.
+        layers = [site for site in layers if _is_aligned(bench, site)] or layers
+    quantized = {site.node for site in layers}
+
+    def after_convolution(name: str, through: tuple[str, ...] = ("BatchNormalization",)) -> bool:
+        node = producers.get(name)
+        while node and node.op_type in through:
+            node = producers.get(node.input[0])
+        return bool(node and node.op_type == "Conv" and node.name in quantized)
+
+    others = []
+    for node in bench.graph.node:
+        if node.op_type == "Add" and not bench.weights.keys() & set(node.input):
+            # The other input stays as it is, so that the Add fuses into the convolution that makes it.
+            fused = next((index for index in (0, 1) if after_convolution(node.input[index])), None)
+            others += [_site(node, 1 - fused)] if fused is not None else []
+        elif node.op_type == "GlobalAveragePool" and precision == "int8":
+            others += [_site(node, 0)] if after_convolution(node.input[0], ("Relu", "Add", "Clip")) else []
+    for block in attention_blocks(bench.graph):
+        others += [_site(node, 0, 1, group=block.softmax.name) for node in (block.scores, block.values)]
+    return [
+        s
+        for s in layers + others
+        if all(types.get(name, onnx.TensorProto.FLOAT) == onnx.TensorProto.FLOAT for name in s.tensors)
+    ]
+
+
+def worthwhile(
+    sites: list[Site], observed: Mapping[str, Observed], precision: str, attention: bool | None
+) -> list[Site]:
+    """Attention that would not fuse in this precision is better left in FP16, where it does."""
+    sites = [site for site in sites if all(name in observed for name in site.tensors)]
+    dropped, seen = set(), set()
+    for site in (site for site in sites if site.group and site.group not in seen):
+        seen.add(site.group)
+        head, sequence = observed[site.tensors[0]].shape[-1], observed[site.tensors[1]].shape[-1]
+        pays = precision == "fp8" and max(head, sequence) >= _FP8_ATTENTION_PAYS_FROM
+        if not (attention or (attention is None and pays and not fusion_obstacle(precision, head, sequence))):
+            dropped.add(site.group)
+    return [site for site in sites if site.group not in dropped]
+
+
+def smoothing(bench: Workbench, sites: list[Site], observed: Mapping[str, Observed]) -> dict[str, Array]:
+    """For activations with a few very large channels: what to divide each channel by, and multiply its weights by.
+
+    This is SmoothQuant (Xiao et al., 2023) with alpha 0.5. The product is unchanged, and so are a weight's zeros.
+    """
+    divisors = {}
+    for name, seen in observed.items():
+        users = [site for site in sites if name in site.tensors]
+        if not users or not all(site.weight and len(bench.weights[site.weight].dims) == 2 for site in users):
+            continue
+        columns = [np.abs(bench.array(site.weight or "")).max(axis=site.channel_axis) for site in users]
+        has_outliers = (
+            seen.channels.max() > _OUTLIER_RATIO * np.median(seen.channels[seen.channels > 0], overwrite_input=True)
+            if seen.channels.any()
+            else False
+        )
+        if has_outliers and all(each.shape == seen.channels.shape for each in columns):
+            weights = np.max(columns, axis=0)
+            # A channel that the samples hardly use may be used later, so it is not scaled up without bound.
+            channels = np.maximum(seen.channels, np.median(seen.channels[seen.channels > 0]) / 4)
+            divisors[name] = rounded_up(np.sqrt(channels / np.maximum(weights, weights.max() / 64 + 1e-30)))
+    return divisors
+
+
+def multiplications(bench: Workbench, layers: list[Site], observed: Mapping[str, Observed]) -> dict[str, float]:
+    """For each layer with weights, on the largest sample."""
+    nodes, counts = {node.name: node for node in bench.graph.node}, {}
+    for site in (site for site in layers if site.weight and site.tensors[0] in observed):
+        node, shape = nodes[site.node], observed[site.tensors[0]].shape
+        strides = math.prod(next((each.ints for each in node.attribute if each.name == "strides"), ()))
+        positions = math.prod(shape) / (shape[1] * strides if node.op_type == "Conv" else shape[-1])
+        counts[site.node] = positions * math.prod(bench.weights[site.weight or ""].dims)
+    return counts
+
+
+def all_layers(bench: Workbench) -> list[Site]:
+    return [site for node in bench.graph.node if (site := _layer(bench, node))]
+
+
+def _site(node: onnx.NodeProto, *positions: int, group: str | None = None) -> Site:
+    return Site(node.name, positions, tuple(node.input[index] for index in positions), group=group)
+
+
+def _layer(bench: Workbench, node: onnx.NodeProto) -> Site | None:
+    weight = bench.weights.get(node.input[1]) if node.op_type in ("Conv", "Gemm", "MatMul") else None
+    if (
+        weight is None
+        or weight.data_type != weight.FLOAT
+        or node.input[0] in bench.weights
+        or attribute(node, "transA", 0)
+    ):
+        return None
+    if node.op_type == "MatMul" and len(weight.dims) != 2:
+        return None
+    axis = 0 if node.op_type == "Conv" else 1 - attribute(node, "transB", 0)
+    return Site(node.name, (0,), (node.input[0],), axis, node.input[1])
+
+
+def _is_aligned(bench: Workbench, site: Site) -> bool:
+    return all(size % _FP8_ALIGNMENT == 0 for size in bench.weights[site.weight or ""].dims[:2])

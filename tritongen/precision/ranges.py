@@ -1,0 +1,123 @@
+"""The values that tensors take on real samples. Samples are streamed; memory does not grow with their number."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto
+
+from tritongen.data.arrays import Array, Feed
+from tritongen.errors import BadInput
+from tritongen.graph.session import RunError, Session
+from tritongen.precision.workbench import Workbench
+from tritongen.records.base import Shape
+
+_BINS = 2048
+_LEVELS = 128
+
+
+@dataclass
+class Observed:
+    channels: Array
+    """The largest magnitude at each position of the last axis; a single one if that axis varies."""
+    shape: Shape
+    """The largest seen."""
+    limit: float = 0
+    """The magnitude that quantization keeps."""
+
+
+def peaks(bench: Workbench, samples: Iterable[Feed]) -> dict[str, float]:
+    """The largest magnitude of every FP32 tensor. It is reduced inside the graph, so no activation is kept."""
+    probe, types = bench.copy(), bench.types()
+    names = [*(value.name for value in bench.graph.input), *(n for node in bench.graph.node for n in node.output)]
+    reduced = {name: probe.fresh(f"{name}/peak") for name in names if types.get(name) == TensorProto.FLOAT}
+    for name, peak in reduced.items():
+        magnitudes = probe.fresh(f"{name}/magnitudes")
+        probe.graph.node.extend(
+            [probe.node("Abs", [name], magnitudes), probe.node("ReduceMax", [magnitudes], peak, keepdims=0)]
+        )
+    found = dict.fromkeys(reduced, 0.0)
+    if reduced:
+        session = probe.session(list(reduced.values()))
+        for outputs in _run(session, samples, bench.subject):
+            found = {name: max(found[name], float(outputs[peak])) for name, peak in reduced.items()}
+    weights = (name for name, tensor in bench.weights.items() if tensor.data_type == TensorProto.FLOAT)
+    return found | {
+        name: float(max(bench.array(name).max(initial=0), -bench.array(name).min(initial=0))) for name in weights
+    }
+
+
+def observe(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Observed]:
+    found: dict[str, Observed] = {}
+    for outputs in _run(bench.session(names), samples, bench.subject):
+        for name, array in ((name, array) for name, array in outputs.items() if array.size):
+            channels = np.abs(array).reshape(-1, array.shape[-1] if array.ndim else 1).max(axis=0)
+            if not np.isfinite(channels).all():
+                message = f"On these samples the tensor '{name}' is NaN or infinite, so it has no range."
+                raise BadInput("calibration-invalid", bench.subject, message, "Check the samples, or keep that node.")
+            seen = found.setdefault(name, Observed(channels, array.shape))
+            if seen.channels.shape != channels.shape:
+                seen.channels, channels = seen.channels.max(keepdims=True), channels.max(keepdims=True)
+            seen.channels, seen.shape = np.maximum(seen.channels, channels), max(seen.shape, array.shape, key=np.prod)
+    for seen in found.values():
+        seen.channels = rounded_up(seen.channels)
+    return found
+
+
+def set_limits(
+    bench: Workbench,
+    found: dict[str, Observed],
+    divisors: dict[str, Array],
+    samples: Iterable[Feed],
+    method: str,
+    percentile: float,
+) -> None:
+    """Of each tensor after its division by `divisors`. Percentile and entropy take a second pass."""
+    for name, seen in found.items():
+        seen.limit = float((seen.channels / divisors.get(name, 1)).max())
+    if method == "max":
+        return
+    counts = {name: np.zeros(_BINS) for name, seen in found.items() if seen.limit > 0}
+    for outputs in _run(bench.session(list(counts)), samples, bench.subject) if counts else ():
+        for name, histogram in counts.items():
+            bins = np.abs(outputs[name] / divisors.get(name, np.float32(1))).ravel() * (_BINS / found[name].limit)
+            histogram += np.bincount(np.minimum(bins.astype(np.int32), _BINS - 1), minlength=_BINS)
+    for name, histogram in counts.items():
+        kept = _least_divergent(histogram) if method == "entropy" else _covering(histogram, percentile)
+        found[name].limit *= kept / _BINS
+
+
+def rounded_up(values: Array) -> Array:
+    """To 8 bits, so that CPUs whose sums differ in the last bit arrive at the same scales."""
+    mantissa, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(np.ceil(mantissa * 256) / 256, exponent), np.float32)
+
+
+def _covering(histogram: Array, percentile: float) -> int:
+    return min(_BINS, int(np.searchsorted(np.cumsum(histogram), histogram.sum() * percentile / 100)) + 1)
+
+
+def _least_divergent(histogram: Array) -> int:
+    """The number of bins whose quantized distribution is nearest, by KL divergence, to the clipped one."""
+    histogram = np.concatenate([histogram[1:2], histogram[1:]])  # Exact zeros, as after ReLU, lose nothing.
+
+    def divergence(bins: int) -> float:
+        kept = histogram[:bins]
+        clipped = np.concatenate([kept[:-1], [histogram[bins - 1 :].sum()]])
+        level = np.arange(bins) * _LEVELS // bins
+        spread = np.bincount(level, kept) / np.maximum(np.bincount(level, kept > 0), 1)
+        quantized, used = np.where(kept > 0, spread[level], 0), clipped > 0
+        p, q = clipped[used] / max(clipped.sum(), 1), np.maximum(quantized[used] / max(quantized.sum(), 1), 1e-12)
+        return float((p * np.log(p / q)).sum())
+
+    # Few distinct values make any cut look lossless, so no more than a thousandth may be clipped.
+    return min(range(_BINS, max(_LEVELS, _covering(histogram, 99.9)) - 1, -8), key=divergence)
+
+
+def _run(session: Session, samples: Iterable[Feed], subject: str) -> Iterable[Feed]:
+    for index, sample in enumerate(samples):
+        try:
+            yield session.run(sample)
+        except RunError as error:
+            message = f"The model rejects sample {index}: {error}"
+            raise BadInput("data-mismatch", subject, message, "Check its sizes and values.") from error

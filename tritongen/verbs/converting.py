@@ -1,0 +1,211 @@
+"""Makes one conversion, holds it to the budget in ONNX Runtime, and if it misses, looks for the repair."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from tritongen import progress
+from tritongen.data.arrays import Feed
+from tritongen.data.dataset import Dataset, Labelled, batched
+from tritongen.data.generate import generate
+from tritongen.data.samples import Samples
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.graph.session import RunError, Session
+from tritongen.measure import repair
+from tritongen.measure.scoring import limits_for
+from tritongen.measure.simulation import Answer, Judgement, judge, new_tally
+from tritongen.precision.calibration_cache import cache_text, read_cache
+from tritongen.precision.converter import Converter
+from tritongen.precision.fp32_nodes import OVERFLOW
+from tritongen.precision.workbench import Workbench
+from tritongen.records.results import Conversion
+from tritongen.verbs.lowering import CACHE, Order, Report
+
+_GENERATED = 16
+_JUDGED = 1024
+"""Samples. Validation then takes them all."""
+_RANGE_SAMPLES = 256
+_SEARCH_BYTES = 128 << 20
+
+
+class _Stream:
+    """Samples that can be read again, without being held."""
+
+    def __init__(self, start: Callable[[], Iterator[Feed]]) -> None:
+        self._start = start
+
+    def __iter__(self) -> Iterator[Feed]:
+        return self._start()
+
+
+class Bench:
+    """An order with its converter and its judge."""
+
+    def __init__(self, order: Order, scratch: Path) -> None:
+        self.order, self.name, self.settings = order, order.variant.name, order.variant.settings
+        inputs, settings = order.interface.inputs, self.settings
+        calibration = Dataset(order.calibration, inputs) if order.calibration else None
+        self.data = (
+            Dataset(Samples(settings.data, settings.preprocess), inputs, settings.targets)
+            if settings.data
+            else calibration
+        )
+        source = calibration or self.data
+        limit = None if order.precision in ("int8", "fp8") and calibration else _RANGE_SAMPLES
+        samples = _Stream(lambda: islice(source, limit) if source else (each.feed for each in self._generated()))
+        self.converter = Converter(
+            Workbench.open(order.source, scratch, self.name),
+            order.precision,
+            settings.quantization,
+            samples,
+            order.form,
+        )
+        self.reference = Session(order.source.path, order.source.location)
+
+    def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
+        samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
+        for batch in batched(samples, min(self.order.interface.max_batch_size, 8)):
+            try:
+                yield batch, self.reference.run(batch.feed)
+            except RunError as error:
+                raise BadInput(
+                    "data-mismatch", self.name, f"The model rejects a sample: {error}", "Check the samples."
+                ) from error
+
+    def judge(self, answer: Answer, cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
+        interface, settings = self.order.interface, self.settings
+        limits = limits_for(self.order.precision, "fp32", False, settings.tolerance)
+        is_labelled = self.data and (
+            settings.data or not any(each.kind in ("top_k", "macro_f1", "map") for each in settings.metrics)
+        )
+        tally = new_tally(self.name, settings, self.data.targets) if self.data and is_labelled else None
+        return judge(
+            answer, cases, limits, tally, [tensor.name for tensor in interface.outputs], interface.max_batch_size > 0
+        )
+
+    def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
+        is_served = self.order.form == "runtime" and self.converter.is_quantized
+        converted = self.converter.convert(list(keep), "runtime" if is_served else "simulated").bench
+        try:
+            return self.judge(converted.session().run, cases)
+        finally:
+            converted.discard()
+
+    def repair(
+        self, evaluate: Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement], where: str
+    ) -> tuple[list[str], str, str]:
+        """The nodes to keep, if any were found and confirmed; what was found; and the next step."""
+        searched, unseen = (_held(self.cases(slice(first, _JUDGED, 2))) for first in (0, 1))
+        if not unseen:
+            return [], "There are too few samples to search for a repair.", "Give more with --data."
+        with progress.step(f"Searching {where} for nodes of {self.name} to keep in higher precision"):
+            for _ in range(2):  # What misses the budget may lie in either half.
+                if not evaluate((), searched).trial.passed:
+                    break
+                searched, unseen = unseen, searched
+            nodes = repair.search(self.converter.candidates, lambda keep: evaluate(keep, searched).trial)
+            confirmation = evaluate(nodes, unseen) if nodes else None
+        if not nodes or not confirmation or set(nodes) == set(self.converter.candidates):
+            found = f"No set of up to {repair.MAX_NODES} nodes repairs it: the loss is spread over the model."
+            return (
+                [],
+                found,
+                "Try `quantization: {method: percentile}`, more calibration samples, or a higher precision.",
+            )
+        count, trial = confirmation.check.samples, confirmation.trial
+        verdict = "meets" if trial.passed else "meets the budget on the samples searched, but misses"
+        found = (
+            f"Keeping {', '.join(nodes)} in higher precision {verdict} the budget on {count} samples that the "
+            f"search did not use: {trial.detail}."
+        )
+        lines = f"quantization: {{keep: {json.dumps([*self.settings.quantization.keep, *nodes])}}}"
+        return nodes if trial.passed else [], found, f"Add `{lines}` to the model in the spec, or pass --repair."
+
+    def _generated(self) -> Iterator[Labelled]:
+        interface = self.order.interface
+        shapes = {
+            name: (1, *s.opt[1:]) if interface.max_batch_size else s.opt for name, s in interface.profiles[0].items()
+        }
+        return (
+            Labelled(generate(interface.inputs, interface.values, shapes, seed), [None]) for seed in range(_GENERATED)
+        )
+
+
+def convert(order: Order, folder: Path) -> Report:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        bench = Bench(order, Path(scratch))
+        keep: list[str] = []
+        findings: list[Finding] = []
+        judgement = None
+        if order.is_implicit:
+            (folder / CACHE).write_text(_calibration_cache(bench), encoding="utf-8")
+        elif order.interface.deterministic:
+            judgement = bench.simulate(keep, bench.cases())
+        if judgement and not judgement.trial.passed:
+            missed = f"In {order.precision} it misses its accuracy budget (simulated): {judgement.trial.detail}."
+            nodes, found, remedy = bench.repair(bench.simulate, "in ONNX Runtime")
+            if (
+                nodes
+                and order.variant.settings.quantization.repair
+                and (again := bench.simulate(nodes, bench.cases())).trial.passed
+            ):
+                keep, judgement = nodes, again
+                findings.append(
+                    Finding("accuracy-repaired", "warning", "", f"{missed} {found}", remedy.partition(", or")[0] + ".")
+                )
+            else:
+                findings.append(Finding("accuracy-budget-missed", "error", "", f"{missed} {found}", remedy))
+        converted = bench.converter.convert(keep)
+        converted.bench.save(folder, external=bool(order.source.external))
+        judged = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
+        summary = converted.summary.model_copy(update=judged)
+        return Report(conversion=summary, findings=(*_notes(bench, summary), *findings))
+
+
+def _notes(bench: Bench, summary: Conversion) -> Iterator[Finding]:
+    order = bench.order
+    if overflowing := [name for name, reason in summary.fp32.items() if reason == OVERFLOW]:
+        listed = ", ".join(overflowing[:6]) + (f" and {len(overflowing) - 6} more" if len(overflowing) > 6 else "")
+        yield Finding(
+            "kept-in-fp32", "warning", "", f"These nodes would overflow in half precision, and stay in FP32: {listed}."
+        )
+    if not summary.nodes and not order.is_implicit:
+        message = f"No node is left in {order.precision}, so the result would not be what was asked for."
+        yield Finding("precision-unsupported", "error", "", message, "Use a higher precision, or shorten `keep`.")
+    if bench.data is None:
+        message = "Ranges were measured on generated inputs; real ones may be larger."
+        yield Finding("ranges-generated", "warning", "", message, "Give real samples with --data or --calibration.")
+    elif not bench.settings.data and order.precision in ("int8", "fp8"):
+        message = "Accuracy is judged on the calibration samples, which flatters it."
+        yield Finding("judged-on-calibration", "warning", "", message, "Give other samples with --data.")
+    if order.form == "runtime" and order.precision == "bf16":
+        message = "ONNX Runtime has no BF16 kernels, so the served graph rounds to BF16 but computes in FP32."
+        yield Finding("bf16-emulated", "warning", "", message, "It shows the accuracy of a BF16 plan, not its speed.")
+
+
+def _calibration_cache(bench: Bench) -> str:
+    order = bench.order
+    assert order.toolchain
+    if order.given_cache is None:
+        return cache_text(bench.converter.scales(), "EntropyCalibration2", order.toolchain.version)
+    algorithm, scales = read_cache(order.given_cache)
+    graph = bench.converter.bench.graph
+    read = {node.input[0] for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
+    if len(read & scales.keys()) * 2 < max(len(read), 1):
+        message = f"Expected scales for tensors such as {sorted(read)[:3]}, found {list(scales)[:3]}."
+        raise BadInput(
+            "calibration-invalid", order.given_cache, message, "It is for another model. Calibrate this one."
+        )
+    return cache_text(scales, algorithm, order.toolchain.version)
+
+
+def _held(cases: Iterable[tuple[Labelled, Feed]]) -> list[tuple[Labelled, Feed]]:
+    held, size = [], 0
+    for batch, expected in cases:
+        held.append((batch, expected))
+        if (size := size + sum(array.nbytes for array in [*batch.feed.values(), *expected.values()])) > _SEARCH_BYTES:
+            break
+    return held

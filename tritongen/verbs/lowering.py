@@ -1,0 +1,189 @@
+"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A hit imports no ONNX."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tritongen import progress
+from tritongen.data.samples import Samples
+from tritongen.errors import BadInput
+from tritongen.files.cache import cached_folder
+from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
+from tritongen.findings import Finding
+from tritongen.graph.source import MODEL_FILE, Source
+from tritongen.plans.requests import Blueprint
+from tritongen.precision.calibration_cache import is_calibration_cache
+from tritongen.records.base import Part, Precision
+from tritongen.records.interface import Interface
+from tritongen.records.model import Toolchain
+from tritongen.records.results import Conversion
+from tritongen.spec.matrix import Variant
+from tritongen.targets.releases import numbers
+
+if TYPE_CHECKING:
+    from tritongen.precision.converter import Form
+
+REPORT, CACHE = "conversion.json", "calibration.cache"
+
+
+class Report(Part):
+    conversion: Conversion
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Order:
+    """One conversion to make."""
+
+    variant: Variant
+    source: Source
+    interface: Interface
+    precision: Precision
+    toolchain: Toolchain | None
+    """None for ONNX Runtime."""
+
+    @property
+    def calibration(self) -> Samples | None:
+        settings = self.variant.settings
+        return (
+            Samples(settings.calibration, settings.preprocess)
+            if settings.calibration and not self.given_cache
+            else None
+        )
+
+    @property
+    def given_cache(self) -> Path | None:
+        path = self.variant.settings.calibration
+        return path if path and is_calibration_cache(path) else None
+
+    @property
+    def is_implicit(self) -> bool:
+        return self.precision == "int8" and bool(
+            self.given_cache or self.variant.settings.quantization.mode == "implicit"
+        )
+
+    @property
+    def form(self) -> "Form":
+        if self.toolchain is None:
+            return "runtime"
+        is_8 = self.toolchain.library == "tensorrt" and numbers(self.toolchain.version) < (10,)
+        return "flagged" if is_8 or self.is_implicit or self.variant.settings.builder.dla_core is not None else "typed"
+
+
+@dataclass(frozen=True)
+class Lowered:
+    blueprint: Blueprint
+    conversion: Conversion | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def is_usable(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+
+def lower(order: Order) -> Lowered:
+    precision, own, name = order.precision, order.interface.precision, order.variant.name
+    if precision in ("fp32", own):
+        if order.toolchain and own in ("int8", "fp8"):
+            from tritongen.precision.existing import check_quantized
+
+            check_quantized(order.source, name)
+        return Lowered(Blueprint(order.source, own, frozenset({own} - {"fp32"})))
+    _check(order)
+    key = digest_of([order.source.digest, precision, order.form, conversion_recipe(order.variant), _judged_by(order)])
+
+    def fill(folder: Path) -> None:
+        from tritongen.verbs.converting import convert
+
+        with progress.step(f"Converting {name} to {precision}"):
+            (folder / REPORT).write_text(convert(order, folder).model_dump_json())
+
+    folder = cached_folder("conversions", key, fill)
+    report = Report.model_validate_json((folder / REPORT).read_bytes())
+    findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
+    return Lowered(
+        blueprint_in(folder, order, report.conversion), report.conversion.model_copy(update={"model": name}), findings
+    )
+
+
+def blueprint_in(folder: Path, order: Order, conversion: Conversion) -> Blueprint:
+    precision = order.precision
+    external = tuple(path.name for path in folder.glob("*.data"))
+    digest = digest_of([file_digest(folder / each) for each in (MODEL_FILE, *external)])
+    types: set[Precision] = {precision, "fp16"} if precision in ("int8", "fp8") else {precision}
+    return Blueprint(
+        Source(order.source.location, folder / MODEL_FILE, external, digest),
+        precision,
+        frozenset(types),
+        tuple(conversion.fp32),
+        folder / CACHE if order.is_implicit else None,
+    )
+
+
+def conversion_recipe(variant: Variant) -> object:
+    """The settings that shape a converted graph."""
+    settings = variant.settings
+    calibration = Samples(settings.calibration, settings.preprocess).digest if settings.calibration else None
+    return [settings.quantization.model_dump(), calibration]
+
+
+def _judged_by(order: Order) -> object:
+    settings = order.variant.settings
+    budgets = json.loads(settings.model_dump_json(include={"tolerance", "metrics", "max_drop"}))
+    labels = settings.labels if isinstance(settings.labels, Path) else None
+    files = [path_digest(path) for path in (settings.targets, labels) if path and path.exists()]
+    data = Samples(settings.data, settings.preprocess).digest if settings.data else None
+    tensorrt = order.toolchain.version if order.toolchain and order.is_implicit else None
+    return [
+        budgets,
+        files,
+        data,
+        tensorrt,
+        repr(order.interface.profiles),
+        code_digest("precision", "measure", "verbs"),
+    ]
+
+
+def _check(order: Order) -> None:
+    precision, toolchain, own = order.precision, order.toolchain, order.interface.precision
+    is_classic = toolchain is not None and toolchain.library == "tensorrt"
+    major = numbers(toolchain.version)[0] if toolchain and is_classic else 0
+    samples = "Give a few hundred real samples with --calibration FILE.npz"
+    for refused, code, message, remedy in [
+        (
+            own != "fp32",
+            "precision-unsupported",
+            f"The graph already computes in {own}.",
+            f"Convert to {precision} from its FP32 export.",
+        ),
+        (
+            precision in ("bf16", "fp8") and is_classic and major < 10,
+            "precision-unsupported",
+            f"TensorRT {major} has no {precision}.",
+            "Target --triton 24.05 or later, or use fp16 or int8.",
+        ),
+        (
+            order.is_implicit and not (is_classic and major < 11),
+            "calibration-unsupported",
+            "Only TensorRT 8.6 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
+            "the graph.",
+            f"{samples}, and leave `mode: implicit` out.",
+        ),
+        (
+            precision in ("int8", "fp8") and not order.calibration and not order.is_implicit,
+            "calibration-needed",
+            f"{precision.upper()} needs scales, and the graph has no Q/DQ. Made-up ones would build, and answer "
+            "wrongly.",
+            f"{samples}.",
+        ),
+        (
+            order.is_implicit and not order.variant.settings.calibration,
+            "calibration-needed",
+            "Implicit INT8 needs scales.",
+            f"{samples}, or a cache.",
+        ),
+    ]:
+        if refused:
+            raise BadInput(code, order.variant.name, message, remedy)
