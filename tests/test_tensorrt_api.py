@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import standins
 from support import DOWNLOADS, ROOT
@@ -94,3 +95,18 @@ def test_another_version_than_the_releases_is_refused(tensorrt, zoo_model, tmp_p
     with pytest.raises(tritongen.Unavailable, match=r"TensorRT 8\.6\.1, but Triton 25\.06 has TensorRT 10\.11\.0\.33"):
         tritongen.build(zoo_model("plain_batch"), tmp_path / "repo", backend="tensorrt", triton="25.06")
     assert tritongen.build(zoo_model("plain_batch"), tmp_path / "repo", backend="tensorrt", triton="23.10").passed
+
+
+@pytest.mark.parametrize("tensorrt", ["8", "10"], indirect=True)
+def test_implicit_int8_with_layers_pinned_to_fp32(tensorrt, zoo_model, tmp_path):
+    np.savez(tmp_path / "d.npz", x=np.random.default_rng(0).standard_normal((8, 16), np.float32))
+    options = {"precision": "int8", "calibration": tmp_path / "d.npz", "quantization": {"mode": "implicit"}}
+    calls = calls_of(
+        tritongen.build(zoo_model("fp16_overflow_layernorm"), tmp_path / "repo", backend="tensorrt", **options),
+        tmp_path,
+    )
+    assert all(
+        call in calls
+        for call in (["set_flag", "INT8"], ["set_flag", "OBEY_PRECISION_CONSTRAINTS"], ["precision", "FLOAT"])
+    )
+    assert "int8_calibrator" in [call[0] for call in calls]

@@ -6,6 +6,7 @@ import os
 import subprocess
 import tarfile
 
+import numpy as np
 import pytest
 import standins
 from support import cli_json, codes, config_of
@@ -13,6 +14,7 @@ from support import cli_json, codes, config_of
 import tritongen
 from tritongen import containers, pbtxt
 from tritongen.plans.worker.builder_trtexec import read_log
+from tritongen.precision.calibration_cache import read_cache
 from tritongen.targets.gpus import Gpu
 from tritongen.verbs import plan_drafts
 
@@ -250,3 +252,34 @@ def test_real_logs(log, version, gpu, corpus):
         "gpu": gpu,
         "passed": True,
     }
+
+
+@pytest.mark.parametrize("version", ["8.6.1.6", "10.11.0.33", "11.1.0.106"])
+def test_precision_reaches_each_version_in_its_own_way(version, build, tmp_path):
+    assert build("fp16_overflow_layernorm", version, precision="fp16", arch="L4").passed
+    flags = " ".join(plan_of(tmp_path)["arguments"])
+    assert ("--fp16" in flags, "Pow_squares:fp32" in flags, "--stronglyTyped" in flags) == (
+        version[0] == "8",
+        version[0] == "8",
+        version[:2] == "10",
+    )
+
+
+def test_implicit_int8_uses_one_cache_on_every_architecture(build, tmp_path, own_cache):
+    np.savez(tmp_path / "d.npz", x=np.float32([[0.5, -2, 1, 0], [1, 1, 0, 1]]))
+    assert build(precision="int8", calibration=tmp_path / "d.npz", quantization={"mode": "implicit"}).passed
+    assert all(
+        {"--int8", "--calib=calibration.cache"} < set(plan_of(tmp_path, arch)["arguments"]) for arch in ("sm75", "sm89")
+    )
+    cache = tmp_path / "repo/m/1/calibration.cache"
+    assert cache.read_text().startswith("TRT-101100-EntropyCalibration2\n")
+    assert read_cache(cache)[1]["x"] == pytest.approx(2 / 127)
+    own = tmp_path / "own.cache"
+    own.write_bytes(cache.read_bytes().replace(b"\n", b"\r\n"))
+    assert build(version="8.6.1.6", precision="int8", calibration=own).passed
+    assert cache.read_text().startswith("TRT-8601-")
+    with pytest.raises(tritongen.BadInput, match=r"TensorRT 11.*need Q/DQ"):
+        build(version="11.1.0.106", precision="int8", calibration=own)
+    own.write_text("TRT-8601-EntropyCalibration2\nimages: 3c010a14\n")
+    with pytest.raises(tritongen.BadInput, match="another model"):
+        build(precision="int8", calibration=own)

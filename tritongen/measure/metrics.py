@@ -11,6 +11,7 @@ from tritongen.data.targets import Targets, class_index
 from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput, suggest
 from tritongen.measure.detection import detections_of, mean_average_precision
+from tritongen.measure.scoring import padding_mask
 from tritongen.records.checks import Metric
 from tritongen.records.results import ClassChange, MetricResult, Status
 
@@ -205,10 +206,8 @@ def describe_metric(result: MetricResult) -> str:
 def _embeddings(array: Array, feed: Feed, pooling: str) -> Array:
     vectors = np.nan_to_num(array.astype(np.float64))
     if vectors.ndim == 3 and pooling != "none":
-        masks = [mask for name, mask in feed.items() if "mask" in name.lower() and mask.shape == vectors.shape[:2]]
-        vectors = (
-            vectors[:, 0] if pooling == "first" else (vectors * (masks[0][..., None] != 0 if masks else 1)).sum(axis=1)
-        )
+        mask = padding_mask(feed, vectors)
+        vectors = vectors[:, 0] if pooling == "first" else (vectors * (1 if mask is None else mask)).sum(axis=1)
     vectors = vectors.reshape(len(vectors), -1)
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
 

@@ -44,9 +44,18 @@ class Scorer:
         self._equal: dict[str, list[int]] = defaultdict(lambda: [0, 0])
         self._faults: dict[str, str] = {}
 
-    def add(self, found: Feed, expected: Feed) -> None:
+    def add(self, found: Feed, expected: Feed, feed: Feed | None = None) -> None:
+        """Positions that an attention mask in `feed` hides are left out: nobody reads them, and they are unstable."""
         for name in self._outputs:
-            if fault := self._add(name, found.get(name), expected.get(name)):
+            a, b = found.get(name), expected.get(name)
+            if (
+                a is not None
+                and b is not None
+                and a.shape == b.shape
+                and (mask := padding_mask(feed or {}, b)) is not None
+            ):
+                a, b = (np.where(mask | np.isnan(each), each, 0).astype(each.dtype) for each in (a, b))
+            if fault := self._add(name, a, b):
                 self._faults.setdefault(name, fault)
 
     def scores(self) -> tuple[OutputScore, ...]:
@@ -107,6 +116,13 @@ class Scorer:
             cosine=cosine,
             min_cosine=limits.min_cosine,
         )
+
+
+def padding_mask(feed: Feed, output: Array) -> Array | None:
+    """True where a position of a [rows, sequence, features] output is in use."""
+    masks = (mask for name, mask in feed.items() if "attention_mask" in name.lower() or name.lower() == "input_mask")
+    fitting = (mask for mask in masks if output.ndim == 3 and is_float(output) and mask.shape == output.shape[:2])
+    return next((mask[..., None] != 0 for mask in fitting), None)
 
 
 def describe(score: OutputScore) -> str:

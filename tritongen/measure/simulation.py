@@ -44,7 +44,7 @@ def judge(
     scorer, count = Scorer(limits, list(outputs), by_row), 0
     for batch, expected in cases:
         found = answer(batch.feed)
-        scorer.add(found, expected)
+        scorer.add(found, expected, batch.feed)
         count += len(batch.labels)
         if tally and found.keys() >= set(outputs):
             tally.add(Batch(batch.feed, found, expected, batch.labels))

@@ -119,7 +119,7 @@ class _Checks:
         for feed, labels in self.traffic.batches():
             expected = reference.run(feed)
             found = self.live.wire.reply(self.live.infer(feed), expected)
-            scorer.add(found, expected)
+            scorer.add(found, expected, feed)
             count += len(labels)
             if self.tally and all(
                 name in expected and array.ndim == expected[name].ndim for name, array in found.items()
@@ -142,7 +142,7 @@ class _Checks:
             count = 0
             for feed in feeds:
                 expected = self._expected(feed)
-                scorer.add(self.live.wire.reply(self.live.infer(feed, protocol), expected), expected)
+                scorer.add(self.live.wire.reply(self.live.infer(feed, protocol), expected), expected, feed)
                 count += len(next(iter(feed.values()))) if self.rows else 1
             return count
 
@@ -163,7 +163,7 @@ class _Checks:
                 replies = live.client.infer_at_once(subject.name, subject.version, requests * min(round_, 4))
                 for index, reply in enumerate(replies):
                     wanted = expected[index % len(feeds)]
-                    scorer.add(live.wire.reply(reply, wanted), wanted)
+                    scorer.add(live.wire.reply(reply, wanted), wanted, feeds[index % len(feeds)])
                 after = self._counts()
                 if before and after and (runs := after[1] - before[1]) and after[0] - before[0] > runs:
                     formed[0] = after[0] - before[0], runs

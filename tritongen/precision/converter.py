@@ -3,17 +3,20 @@
 import fnmatch
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from onnx import TensorProto
 
 from tritongen.data.arrays import Array, Feed
 from tritongen.errors import BadInput, suggest
+from tritongen.graph.onnx_file import opset_of
 from tritongen.precision import placement, ranges
 from tritongen.precision.fp32_nodes import fp32_nodes
 from tritongen.precision.half import emulate_half, to_half
 from tritongen.precision.masks import tame_masks
 from tritongen.precision.qdq import insert_qdq
+from tritongen.precision.smoothing import smoothing
 from tritongen.precision.workbench import Workbench
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
@@ -40,6 +43,7 @@ class Converter:
         self._half = "fp16" if self.is_quantized else precision
         # Per-channel Q/DQ came with opset 13, as did BF16; FP8, and Q/DQ on FP16, with 19.
         needs_19 = precision == "fp8" or (precision == "int8" and form == "typed")
+        _softmax_over_last_axis(bench, samples)
         self.bench = bench = bench.at_least(19 if needs_19 else 7 if precision == "fp16" else 13)
         self._masks = tame_masks(bench)
         self.always = self._named(settings.keep)
@@ -112,7 +116,7 @@ class Converter:
         self._observed = ranges.observe(bench, names, self._samples)
         self._sites = placement.worthwhile(sites, self._observed, self.precision, settings.attention)
         if settings.smooth and self.precision == "int8":
-            self._divisors = placement.smoothing(bench, self._sites, self._observed)
+            self._divisors = smoothing(bench, self._sites, self._observed)
         ranges.set_limits(bench, self._observed, self._divisors, self._samples, settings.method, settings.percentile)
 
     def _named(self, patterns: Iterable[str]) -> set[str]:
@@ -125,3 +129,13 @@ class Converter:
                 raise BadInput("spec-invalid", self.bench.subject, f"No node matches '{pattern}' in `keep`.", remedy)
             found.update(matches)
         return found
+
+
+def _softmax_over_last_axis(bench: Workbench, samples: Iterable[Feed]) -> None:
+    """Before opset 13 Softmax flattens its input. Unless its axis is written as -1, raising the opset spells that
+    out in reshapes, which keep attention from fusing."""
+    nodes = [node for node in bench.graph.node if node.op_type == "Softmax" and node.attribute]
+    if nodes and opset_of(bench.model) in (11, 12):
+        shapes = ranges.observe_shapes(bench, list({node.input[0] for node in nodes}), islice(samples, 1))
+        for node in (node for node in nodes if node.attribute[0].i == len(shapes[node.input[0]]) - 1):
+            node.attribute[0].i = -1

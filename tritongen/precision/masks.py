@@ -9,7 +9,7 @@ MASKED = -16000.0
 """Softmax gives exactly 0 for it, and four such masks can be added without overflow."""
 _TOWARDS_SOFTMAX = {
     *("Add", "Mul", "Where", "Cast", "Max", "Min", "Trilu", "Concat", "Pad"),
-    *("Expand", "Reshape", "Unsqueeze", "Squeeze", "Slice", "Transpose", "Tile", "Identity", "ScatterND"),
+    *("Flatten", "Expand", "Reshape", "Unsqueeze", "Squeeze", "Slice", "Transpose", "Tile", "Identity", "ScatterND"),
 }
 
 

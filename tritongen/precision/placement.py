@@ -4,16 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 
-from tritongen.data.arrays import Array
 from tritongen.graph.attention import attention_blocks, fusion_obstacle
 from tritongen.graph.weights import attribute
-from tritongen.precision.ranges import Observed, rounded_up
+from tritongen.precision.ranges import Observed
 from tritongen.precision.workbench import Workbench
 
-_OUTLIER_RATIO = 4
 _FP8_ALIGNMENT = 16
 _FP8_ATTENTION_PAYS_FROM = 128
 
@@ -76,30 +73,6 @@ def worthwhile(
         if not (attention or (attention is None and pays and not fusion_obstacle(precision, head, sequence))):
             dropped.add(site.group)
     return [site for site in sites if site.group not in dropped]
-
-
-def smoothing(bench: Workbench, sites: list[Site], observed: Mapping[str, Observed]) -> dict[str, Array]:
-    """For activations with a few very large channels: what to divide each channel by, and multiply its weights by.
-
-    This is SmoothQuant (Xiao et al., 2023) with alpha 0.5. The product is unchanged, and so are a weight's zeros.
-    """
-    divisors = {}
-    for name, seen in observed.items():
-        users = [site for site in sites if name in site.tensors]
-        if not users or not all(site.weight and len(bench.weights[site.weight].dims) == 2 for site in users):
-            continue
-        columns = [np.abs(bench.array(site.weight or "")).max(axis=site.channel_axis) for site in users]
-        has_outliers = (
-            seen.channels.max() > _OUTLIER_RATIO * np.median(seen.channels[seen.channels > 0], overwrite_input=True)
-            if seen.channels.any()
-            else False
-        )
-        if has_outliers and all(each.shape == seen.channels.shape for each in columns):
-            weights = np.max(columns, axis=0)
-            # A channel that the samples hardly use may be used later, so it is not scaled up without bound.
-            channels = np.maximum(seen.channels, np.median(seen.channels[seen.channels > 0]) / 4)
-            divisors[name] = rounded_up(np.sqrt(channels / np.maximum(weights, weights.max() / 64 + 1e-30)))
-    return divisors
 
 
 def multiplications(bench: Workbench, layers: list[Site], observed: Mapping[str, Observed]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from tritongen.data.arrays import Array, Feed
+from tritongen.data.arrays import Array, Feed, shapes_of
 from tritongen.errors import BadInput
 from tritongen.graph.session import RunError, Session
 from tritongen.precision.workbench import Workbench
@@ -22,6 +22,9 @@ class Observed:
     """The largest magnitude at each position of the last axis; a single one if that axis varies."""
     shape: Shape
     """The largest seen."""
+    energy: Array
+    """The sum of squares at each position, over `rows` rows."""
+    rows: int = 0
     limit: float = 0
     """The magnitude that quantization keeps."""
 
@@ -51,17 +54,28 @@ def observe(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> 
     found: dict[str, Observed] = {}
     for outputs in _run(bench.session(names), samples, bench.subject):
         for name, array in ((name, array) for name, array in outputs.items() if array.size):
-            channels = np.abs(array).reshape(-1, array.shape[-1] if array.ndim else 1).max(axis=0)
+            rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
+            channels = np.abs(rows).max(axis=0)
             if not np.isfinite(channels).all():
                 message = f"On these samples the tensor '{name}' is NaN or infinite, so it has no range."
                 raise BadInput("calibration-invalid", bench.subject, message, "Check the samples, or keep that node.")
-            seen = found.setdefault(name, Observed(channels, array.shape))
+            seen = found.setdefault(name, Observed(channels, array.shape, np.zeros(len(channels))))
             if seen.channels.shape != channels.shape:
                 seen.channels, channels = seen.channels.max(keepdims=True), channels.max(keepdims=True)
+            else:
+                seen.energy, seen.rows = seen.energy + np.einsum("rc,rc->c", rows, rows), seen.rows + len(rows)
             seen.channels, seen.shape = np.maximum(seen.channels, channels), max(seen.shape, array.shape, key=np.prod)
     for seen in found.values():
         seen.channels = rounded_up(seen.channels)
     return found
+
+
+def observe_shapes(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Shape]:
+    return {
+        name: shape
+        for outputs in _run(bench.session(names), samples, bench.subject)
+        for name, shape in shapes_of(outputs).items()
+    }
 
 
 def set_limits(

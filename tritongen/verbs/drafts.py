@@ -67,6 +67,8 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
     else:
         cells, lowered = plan_cells(variant, job, backend, served, interface)
         findings += plan_findings(cells)
+        caches = (each.blueprint.calibration for each in lowered if each.blueprint.calibration)
+        contents |= {f"{settings.version}/{path.name}": path for path in caches}
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
     targets = settings.targets if settings.data else None
     if targets:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from tritongen import templating
+from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import file_digest
