@@ -84,6 +84,7 @@ def test_names_that_the_embedded_backend_uses(tensorrt):
     names = {
         owners[owner] + name for owner, name in re.findall(r"\b(engine|context|runtime|trt)\.([a-zA-Z]\w+)", source)
     }
+    names.discard("ICudaEngine.create_runtime_config")  # Used with RTX alone.
     assert len(names) > 15
     check = "import tensorrt_bindings as real; " + "; ".join(f"real.{name}" for name in names)
     subprocess.run([sys.executable, "-c", check], check=True)

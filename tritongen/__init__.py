@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tritongen.verbs.options import Options
     from tritongen.verbs.serving import serve
     from tritongen.verbs.starting import init
+    from tritongen.verbs.tuning import tune
 
 _MODULES = {
     "errors": ["BadInput", "Failed", "TritongenError", "Unavailable"],
@@ -35,6 +36,7 @@ _MODULES = {
     "verbs.options": ["Options"],
     "verbs.serving": ["serve"],
     "verbs.starting": ["init"],
+    "verbs.tuning": ["tune"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
@@ -56,6 +58,7 @@ __all__ = [
     "merge",
     "run",
     "serve",
+    "tune",
     "validate",
 ]
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # Blocks on a pipe that only tritongen holds open, so it wakes however tritongen ends. It forks to get out
@@ -75,3 +75,17 @@ def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     return f"was killed by {signal.Signals(-status).name}"
+
+
+def memory_mb(pid: int) -> float:
+    """Of a process and its descendants, with shared pages counted once."""
+    total, family = 0, [pid]
+    for member in family:
+        with suppress(OSError):
+            family += [
+                int(child)
+                for path in Path(f"/proc/{member}/task").glob("*/children")
+                for child in path.read_text().split()
+            ]
+            total += int(Path(f"/proc/{member}/smaps_rollup").read_text().partition("Pss:")[2].split()[0])
+    return total / 1024

@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-_GROUPED = {"builder_": "builder", "quantization_": "quantization"}
+_GROUPED = {"builder_": "builder", "quantization_": "quantization", "bench_": "bench"}
 """Options that are keys of a group in the spec: --builder-python is `builder: {python: ...}`."""
 
 
@@ -103,6 +103,16 @@ def run(
     ca_cert: o.CaCert = None,
     load: o.Load = None,
     concurrency: o.Concurrency = None,
+    bench_rates: o.Rates = None,
+    bench_arrival: o.Arrival = None,
+    bench_batch_size: o.BatchSize = None,
+    bench_protocol: o.Protocol = None,
+    bench_shared_memory: o.SharedMemory = None,
+    bench_max_seconds: o.Seconds = None,
+    bench_max_p99_ms: o.MaxP99 = None,
+    bench_min_throughput: o.MinThroughput = None,
+    bench_baseline: o.Baseline = None,
+    bench_min_speedup: o.MinSpeedup = None,
     results: o.ResultsDir = None,
     dry_run: o.DryRun = None,
     strict: o.Strict = None,
@@ -241,6 +251,16 @@ def bench(
     data: o.Data = None,
     shapes: o.Shapes = None,
     concurrency: o.Concurrency = None,
+    bench_rates: o.Rates = None,
+    bench_arrival: o.Arrival = None,
+    bench_batch_size: o.BatchSize = None,
+    bench_protocol: o.Protocol = None,
+    bench_shared_memory: o.SharedMemory = None,
+    bench_max_seconds: o.Seconds = None,
+    bench_max_p99_ms: o.MaxP99 = None,
+    bench_min_throughput: o.MinThroughput = None,
+    bench_baseline: o.Baseline = None,
+    bench_min_speedup: o.MinSpeedup = None,
     server: o.Server = None,
     triton: o.Triton = None,
     image: o.Image = None,
@@ -254,6 +274,36 @@ def bench(
 ) -> None:
     """Measure throughput and latency."""
     _call("bench", locals())
+
+
+@app.command()
+def tune(
+    repository: o.Repository,
+    name: o.Only = None,
+    data: o.Data = None,
+    shapes: o.Shapes = None,
+    reference: o.Reference = None,
+    concurrency: o.Concurrency = None,
+    bench_batch_size: o.BatchSize = None,
+    bench_protocol: o.Protocol = None,
+    bench_shared_memory: o.SharedMemory = None,
+    bench_max_seconds: o.Seconds = None,
+    bench_max_p99_ms: o.MaxP99 = None,
+    bench_max_memory_mb: o.MaxMemory = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Write the best config back.")] = False,
+    server: o.Server = None,
+    triton: o.Triton = None,
+    image: o.Image = None,
+    builder_python: o.BuilderPython = None,
+    headers: o.Headers = None,
+    ca_cert: o.CaCert = None,
+    load: o.Load = None,
+    results: o.ResultsDir = None,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Find the config with the most throughput within a latency budget."""
+    _call("tune", locals())
 
 
 @app.command()

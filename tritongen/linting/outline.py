@@ -1,7 +1,7 @@
 """Where each field of a config stands in its text. Protobuf's parser gives values, but no places."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 _TOKEN = re.compile(r"""\s+|#[^\n]*|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|.)""", re.DOTALL)
@@ -20,9 +20,14 @@ class Entry:
     value_start: int
     end: int
     children: list["Entry"] = field(default_factory=list)
+    list_end: int = 0
 
     def named(self, name: str) -> list["Entry"]:
         return [child for child in self.children if child.name == name]
+
+    def spans(self, names: Collection[str]) -> set[tuple[int, int]]:
+        """Where each of these fields starts and ends, a list's brackets included."""
+        return {(child.start, child.list_end or child.end) for child in self.children if child.name in names}
 
     def find(self, path: FieldPath) -> tuple["Entry", bool]:
         """The deepest entry along `path`, and whether it is the one and only thing that the path means."""
@@ -81,6 +86,8 @@ class _Reader:
                 self.advance()
         self.advance()
         whole.end = self.consumed
+        for message in messages:
+            message.list_end = whole.end
         parent.children += messages or [whole]
 
     def _value(self, entry: Entry, depth: int) -> None:

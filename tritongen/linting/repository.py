@@ -22,6 +22,8 @@ from tritongen.repository.store import read_record
 from tritongen.targets.releases import release
 
 _IGNORE_COMMENT = re.compile(r"#\s*tritongen:\s*ignore[ =:]+([\w, -]+)")
+_OWN_FILES = ("pytorch", "tensorflow_savedmodel", "torch_aoti")
+"""Platforms whose handlers decide which file they open."""
 _MOST_PASSES = 5
 
 
@@ -118,10 +120,10 @@ def _apply_rules(model: Model) -> None:
             check_onnx(model, path)
     elif config.backend in ("tensorrt", "tensorrt_rtx"):
         check_plans(model)
-    elif config.backend in ("python", "pytorch") and not config.runtime and config.platform in ("", "pytorch_libtorch"):
+    elif config.backend in ("python", "pytorch") and not config.runtime and config.platform not in _OWN_FILES:
         for version in (version for version in model.versions if _has_default(model, version)):
             if not (model.folder / str(version) / "model.py").is_file() or config.backend == "python":
-                layout.model_file(model, version, config.default_model_filename)
+                layout.model_file(model, version, config.default_model_filename or "model.py")
     check_tensors(model)
     check_side_files(model)
 

@@ -101,7 +101,7 @@ def _check_state(model: Model, at: FieldPath, state: pbtxt.Config) -> None:
             faults.append("has an initial state with no name")
         if initial.data_type != state.data_type:
             faults.append("has an initial state of another data type")
-        if -1 in initial.dims or not _fits(list(initial.dims), list(state.dims)):
+        if min(initial.dims, default=0) < 0 or not _fits(list(initial.dims), list(state.dims)):
             faults.append(f"has dims {list(state.dims)}, which the initial state's {list(initial.dims)} do not fix")
         if initial.WhichOneof("state_data") is None:
             faults.append("has an initial state with neither zero_data nor data_file")

@@ -136,6 +136,8 @@ def _check_batch_io(model: Model) -> None:
                     "Choose one.",
                     (*at, "data_type"),
                 )
+            if field == "batch_output" and not entry.target_name:
+                model.report(code, "A batch output has no target, which crashes Triton.", "Give a `target_name`.", at)
             for name, repeats in groupby(sorted(entry.target_name)) if field == "batch_output" else ():
                 if name not in outputs and (outputs or model.tensors_known):
                     model.report(

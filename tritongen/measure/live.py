@@ -49,13 +49,13 @@ def known_evidence(subject: Subject) -> Evidence:
     )
 
 
-def load(client: Client, name: str, version: str) -> float | None:
+def load(client: Client, name: str, version: str, config: str | None = None) -> float | None:
     """The seconds that loading took; None on a server that is not ours to change."""
     seconds = None
     if client.endpoint.may_load:
         try:
             with progress.step(f"Loading {name}"):
-                seconds = client.load(name)
+                seconds = client.load(name, config)
         except RequestFailed as error:
             message = f"Triton cannot load it: {error.finding.message}"
             raise Failed("load-failed", name, message, "`tritongen lint` may show the line at fault.") from error
@@ -67,11 +67,12 @@ def load(client: Client, name: str, version: str) -> float | None:
 
 
 @contextmanager
-def bring_up(endpoint: Endpoint, subject: Subject) -> Iterator[Live]:
+def bring_up(endpoint: Endpoint, subject: Subject, config: str | None = None, *, unload: bool = True) -> Iterator[Live]:
+    """`config` is JSON that stands in for the model's own."""
     with ExitStack() as stack:
         clients = {protocol: stack.enter_context(Client(endpoint, protocol)) for protocol in endpoint.protocols}
         client = next(iter(clients.values()))
-        seconds = load(client, subject.name, subject.version)
+        seconds = load(client, subject.name, subject.version, config)
         record = subject.stored.record
         wire = Wire(client.config(subject.name, subject.version), record.renamed if record else {})
         traffic = Traffic(subject, wire)
@@ -80,7 +81,7 @@ def bring_up(endpoint: Endpoint, subject: Subject) -> Iterator[Live]:
             | _placement(endpoint, subject, wire)
         )
         yield Live(subject, endpoint, clients, wire, traffic, evidence)
-        if endpoint.info.kind != "url" and len(list(subject.stored.folder.parent.iterdir())) > 1:
+        if unload and endpoint.info.kind != "url" and len(list(subject.stored.folder.parent.iterdir())) > 1:
             with suppress(Failed):  # So that the next model has the memory to itself.
                 client.unload(subject.name)
 

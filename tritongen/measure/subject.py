@@ -11,6 +11,7 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.question import Question, interface_of
 from tritongen.graph.session import Session
 from tritongen.graph.source import Source, edited, open_source
+from tritongen.records.checks import Bench
 from tritongen.records.interface import Interface
 from tritongen.records.model import FileRef
 from tritongen.repository.listing import StoredModel
@@ -38,8 +39,10 @@ class Subject:
     @cached_property
     def settings(self) -> Settings:
         record = self.stored.record
-        keys = ("tolerance", "concurrency", "metrics", "max_drop", "preprocess")
+        keys = ("tolerance", "concurrency", "metrics", "max_drop", "preprocess", "bench")
         kept: dict[str, Any] = {key: getattr(record, key) for key in keys} if record else {}
+        if record:  # A record holds every default too; only what differs from them was chosen.
+            kept["bench"] = Bench(**record.bench.model_dump(exclude_defaults=True))
         named = [self.stored.folder / each.label_filename for each in self.stored.config.output if each.label_filename]
         kept["labels"] = next((p for p in named if p.resolve().is_relative_to(self.stored.folder.resolve())), None)
         return layered(Settings, Settings.model_construct(None, **kept), self.given)

@@ -91,3 +91,34 @@ class Preprocess(Choice):
     """Divided by last, for each channel."""
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] = "nchw"
     """The order of the axes."""
+
+
+class Bench(Choice):
+    """How speed is measured, and what it must be."""
+
+    batch_size: PositiveInt = 1
+    """Rows in each request."""
+    rates: tuple[Annotated[float, Field(gt=0, le=1e6)], ...] = ()
+    """Requests a second to send in an open loop, where latency counts from when a request was due."""
+    arrival: Annotated[Literal["constant", "poisson"], AnyCase] = "poisson"
+    """How those requests are spaced."""
+    protocol: Annotated[Literal["grpc", "http"], AnyCase] | None = None
+    """Default: gRPC, or that of the server's URL."""
+    shared_memory: Annotated[Literal["none", "system", "cuda"], AnyCase] = "none"
+    """Pass tensors through shared memory instead of the socket."""
+    margin: float = Field(default=0.05, gt=0, lt=1)
+    """Stop once the 95% interval is within this share of the mean."""
+    max_seconds: PositiveFloat = 6
+    """Stop after this long at each load, and call the result inconclusive."""
+    processes: Annotated[PositiveInt, Field(le=256)] | None = None
+    """Client processes. Default: one, doubled while they are the limit, up to half the cores."""
+    min_throughput: PositiveFloat | None = None
+    """Gate: samples a second, at a load that also meets `max_p99_ms`."""
+    max_p99_ms: PositiveFloat | None = None
+    """Gate, and the latency budget of `tune`."""
+    max_memory_mb: PositiveFloat | None = None
+    """The memory budget of `tune`: the GPU's memory in use, or on a CPU, the server's."""
+    baseline: str | None = None
+    """Another model of the repository, or variant of this one, to compare with in turns."""
+    min_speedup: PositiveFloat | None = None
+    """Gate: throughput as a multiple of the baseline's. Default: 0.95, which allows no regression."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, StringConstraints
 
 from tritongen.records.base import Backend, Part, Precision, Record
-from tritongen.records.checks import Metric, Preprocess, Tolerance
+from tritongen.records.checks import Bench, Metric, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
 MODEL_RECORD = "tritongen.json"
@@ -107,6 +107,9 @@ class ModelRecord(Record):
     metrics: tuple[Metric, ...] = ()
     max_drop: float | None = None
     tolerance: Tolerance = Tolerance()
+    bench: Bench = Bench()
+    tuned: dict[str, Any] = {}
+    """Config fields that `tune --apply` wrote. They last until the model or its config is changed."""
     concurrency: tuple[int, ...] = ()
     files: dict[InsidePath, str] = {}
     """The digest of each file that tritongen wrote in the folder."""

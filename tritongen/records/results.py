@@ -2,7 +2,7 @@
 
 import platform
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -152,17 +152,99 @@ class Latency(Part):
     max: float
 
 
+class ServerTime(Part):
+    """Mean milliseconds for a request, from Triton's statistics."""
+
+    queue: float
+    copy_in: float
+    compute: float
+    copy_out: float
+
+
+class GpuUse(Part):
+    memory_mb: float | None = None
+    utilization: float | None = None
+    power_w: float | None = None
+
+
 class Measurement(Evidence):
+    status: Status
     protocol: Literal["grpc", "http"]
+    shared_memory: str = "none"
     concurrency: int
+    """Requests in flight; in an open loop, their mean number."""
+    rate: float | None = None
+    arrival: str | None = None
     batch_size: int
     shapes: dict[str, tuple[int, ...]] = {}
     throughput: float
     """Samples a second."""
+    throughput_interval: tuple[float, float]
     latency_ms: Latency
+    server_ms: ServerTime | None = None
+    achieved_batch_size: float | None = None
+    gpu: GpuUse | None = None
     requests: int
     errors: int
+    checked: int = 0
+    """Replies compared with the answer to the same request without load."""
+    wrong: str | None = None
     seconds: float
+    client_processes: int = 1
+    client_busy: float = 0
+
+
+class Speedup(Part):
+    model: str
+    baseline: str
+    status: Status
+    ratio: float
+    interval: tuple[float, float]
+    """99%."""
+    min_speedup: float
+    concurrency: int
+    pairs: int
+
+
+class Setting(Part):
+    """A point that `tune` measures. With no instances given, it is the model's config as it is."""
+
+    concurrency: int
+    instances: int = 0
+    batch_size: int = 0
+    delay_us: int = 0
+    cuda_graphs: bool = False
+
+    def __str__(self) -> str:
+        parts = [f"instances {self.instances}"] if self.instances else ["its own config"]
+        parts += [f"batches of {self.batch_size}", f"delay {self.delay_us} us"] if self.batch_size else []
+        return ", ".join([*parts, *["CUDA graphs"] * self.cuda_graphs, f"concurrency {self.concurrency}"])
+
+
+class Trial(Part):
+    setting: Setting
+    throughput: float = 0
+    p99_ms: float = 0
+    memory_mb: float | None = None
+    failure: str | None = None
+
+
+class Tuning(Part):
+    model: str
+    trials: tuple[Trial, ...]
+    front: tuple[Trial, ...]
+    best: Trial
+    current: Trial
+    config: dict[str, Any]
+    """The fields that the best replaces; none if the config as it was is the best."""
+    applied: bool
+
+
+class TuningJournal(Record):
+    """The trials of an unfinished search."""
+
+    kind: Literal["tuning"] = "tuning"
+    trials: tuple[Trial, ...]
 
 
 class Capability(Part):
@@ -191,14 +273,16 @@ class Results(Record):
     conversions: tuple[Conversion, ...] = ()
     validations: tuple[Validation, ...] = ()
     measurements: tuple[Measurement, ...] = ()
+    speedups: tuple[Speedup, ...] = ()
+    tunings: tuple[Tuning, ...] = ()
 
     @property
     def passed(self) -> bool:
         return self.exit_code == 0
 
     @property
-    def outcomes(self) -> list[Build | Validation]:
-        return [*self.builds, *self.validations]
+    def outcomes(self) -> list[Build | Validation | Measurement | Speedup]:
+        return [*self.builds, *self.validations, *self.measurements, *self.speedups]
 
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tritongen.findings import Finding
-from tritongen.records.results import Evidence, MetricResult, Results
+from tritongen.records.results import Evidence, Measurement, MetricResult, Results
 
 _STYLES = {
     **dict.fromkeys(["passed", "yes", "built", "cached"], "green"),
@@ -142,16 +142,39 @@ def _tables(results: Results) -> Iterable[Table]:
     if unchecked := [(v.model, v.arch or "", v.status, v.detail) for v in results.validations if not v.checks]:
         yield table("Not validated", ["Model", "Architecture", "Status", "Why"], unchecked)
     for title in dict.fromkeys(f"Speed{where(each)}" for each in results.measurements):
-        speeds = [
-            (
-                m.model,
-                m.concurrency,
-                m.batch_size,
-                f"{m.throughput:,.1f}",
-                f"{m.latency_ms.p50:.2f}",
-                f"{m.latency_ms.p99:.2f}",
-            )
-            for m in results.measurements
-            if f"Speed{where(m)}" == title
+        speeds = [_speed(each) for each in results.measurements if f"Speed{where(each)}" == title]
+        yield table(
+            title, ["Model", "Load", "Samples/s", "p50 ms", "p99 ms", "Batch", "Queue+copy+compute ms", "GPU"], speeds
+        )
+    if results.speedups:
+        ratios = [
+            (s.model, s.baseline, "{:.3f} ({:.3f} to {:.3f})".format(s.ratio, *s.interval), s.min_speedup, s.status)
+            for s in results.speedups
         ]
-        yield table(title, ["Model", "Concurrency", "Batch", "Samples/s", "p50 ms", "p99 ms"], speeds)
+        yield table("Speed against the baseline", ["Model", "Baseline", "Ratio (99%)", "Least", "Status"], ratios)
+    for tuning in results.tunings:
+        marked = [*(("", each) for each in tuning.front), ("as it was", tuning.current), ("best", tuning.best)]
+        points = [
+            (mark, t.setting, f"{t.throughput:,.1f}", f"{t.p99_ms:.2f}", f"{t.memory_mb:.0f}" if t.memory_mb else "")
+            for mark, t in marked
+        ]
+        title = f"Throughput-latency front of {tuning.model}, from {len(tuning.trials)} measurements"
+        yield table(title, ["", "Setting", "Samples/s", "p99 ms", "MB"], points)
+
+
+def _speed(each: Measurement) -> list[str]:
+    low, high = each.throughput_interval
+    server, gpu = each.server_ms, each.gpu
+    readings = ((gpu.utilization, "{:.0%}"), (gpu.memory_mb, "{:.0f} MB"), (gpu.power_w, "{:.0f} W")) if gpu else ()
+    return [
+        each.model,
+        (f"{each.rate:g}/s" if each.rate else f"{each.concurrency} at once")
+        + (f" x {each.batch_size}" if each.batch_size > 1 else ""),
+        f"{each.throughput:,.1f} ±{(high - low) / 2 / max(each.throughput, 1e-9):.0%}"
+        + f" {each.status}" * (each.status != "passed"),
+        f"{each.latency_ms.p50:.2f}",
+        f"{each.latency_ms.p99:.2f}",
+        f"{each.achieved_batch_size:.1f}" if each.achieved_batch_size else "",
+        f"{server.queue:.2f} + {server.copy_in + server.copy_out:.2f} + {server.compute:.2f}" if server else "",
+        ", ".join(form.format(value) for value, form in readings if value is not None),
+    ]

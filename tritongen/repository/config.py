@@ -62,7 +62,9 @@ def warms_up(record: ModelRecord) -> bool:
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
     if record.source is None:
-        return pbtxt.from_mapping(record.config | {"name": record.name, **_SELECTS_BACKEND[record.backend]})
+        return pbtxt.from_mapping(
+            record.config | record.tuned | {"name": record.name, **_SELECTS_BACKEND[record.backend]}
+        )
     size = record.interface.max_batch_size
     inputs, outputs = served_tensors(record)
     fields: dict[str, Any] = {
@@ -104,7 +106,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
     if fields["name"] != record.name:
         message = f"`config` names it '{fields['name']}', but Triton needs the folder's name."
         raise BadInput("spec-invalid", record.name, message, "Set `name` on the model instead.")
-    return pbtxt.from_mapping(fields)
+    return pbtxt.from_mapping(fields | record.tuned)
 
 
 def render(config: pbtxt.Config, batching: str) -> str:

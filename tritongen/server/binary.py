@@ -5,11 +5,12 @@ import socket
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from tritongen.errors import Failed, Unavailable
 from tritongen.files.cache import cache_dir
-from tritongen.processes import describe_exit, spawn
+from tritongen.processes import describe_exit, memory_mb, spawn
 from tritongen.records.results import ServerInfo
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch
@@ -46,7 +47,9 @@ def binary_server(
                     continue
                 raise
             info = ServerInfo(kind="binary", version=version, detail=str(command[0]))
-            yield Endpoint(info, grpc, http, metrics, gpus=local_gpus(), ending=ending)
+            yield Endpoint(
+                info, grpc, http, metrics, gpus=local_gpus(), ending=ending, memory_mb=partial(memory_mb, process.pid)
+            )
             return
 
 

@@ -34,6 +34,7 @@ class ServerOptions:
     host: str = "127.0.0.1"
     http_port: int | None = None
     grpc_port: int | None = None
+    shares_memory: bool = False
 
 
 def choose_server(options: ServerOptions, models: Sequence[StoredModel]) -> str:
@@ -90,7 +91,7 @@ def server_groups(server: str, models: Sequence[StoredModel]) -> list[list[Store
 def start(server: str, repository: Path, models: Sequence[StoredModel], options: ServerOptions) -> Iterator[Endpoint]:
     records = [record for model in models for record in model.records]
     plans = [plan for record in records for plan in record.plans]
-    launch = Launch(repository, records, options.host, options.http_port, options.grpc_port)
+    launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
     triton = options.triton or next((m.record.triton for m in models if m.record and m.record.triton), None)
     if "://" in server:
         context = remote_server(server, options.headers, options.ca_cert, options.load)

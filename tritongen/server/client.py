@@ -87,9 +87,19 @@ class Client:
         with self._asking(model):
             self._client.unload_model(model, unload_dependents=members, **self._options)
 
+    def share(self, kind: str, name: str, handle: object, size: int) -> None:
+        """Registers a region of `system` or `cuda` shared memory."""
+        with self._asking(name):
+            arguments = (name, handle, size) if kind == "system" else (name, handle, 0, size)
+            getattr(self._client, f"register_{kind}_shared_memory")(*arguments, **self._options)
+
+    def unshare(self, kind: str, name: str) -> None:
+        with self._asking(name):
+            getattr(self._client, f"unregister_{kind}_shared_memory")(name, **self._options)
+
     def infer(self, model: str, version: str, feed: Feed) -> Feed:
         with self._asking(model):
-            return self._outputs(self._client.infer(model, self._inputs(feed), version, **self._options))
+            return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options))
 
     def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed]) -> list[Feed]:
         """All requests are in flight together, so that the server can batch them."""
@@ -100,7 +110,7 @@ class Client:
         with self._asking(model):
             for inputs, reply in zip([self._inputs(feed) for feed in feeds], replies, strict=True):
                 self._client.async_infer(model, inputs, partial(_settle, reply), version, **self._options)
-            return [self._outputs(reply.result()) for reply in replies]
+            return [outputs_of(reply.result()) for reply in replies]
 
     def _infer_apart(self, model: str, version: str, feed: Feed) -> Feed:
         with Client(self.endpoint, self.protocol) as client:  # The HTTP client belongs to one thread.
@@ -112,12 +122,6 @@ class Client:
             inputs.append(self._api.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
             inputs[-1].set_data_from_numpy(array)
         return inputs
-
-    def _outputs(self, result: Any) -> Feed:
-        response = result.get_response()
-        if self.protocol == "grpc":
-            return {output.name: result.as_numpy(output.name) for output in response.outputs}
-        return {output["name"]: result.as_numpy(output["name"]) for output in response["outputs"]}
 
     def _json(self, method: Any, *arguments: str) -> dict[str, Any]:
         return dict(method(*arguments, **self._options, **({"as_json": True} if self.protocol == "grpc" else {})))
@@ -139,6 +143,16 @@ class Client:
                 message = f"Triton gave no answer within {REQUEST_TIMEOUT_S:g} s."
                 raise Failed("server-hung", subject, message, "Check its log, and the model's speed.") from error
             raise RequestFailed("request-failed", subject, plain_error(text or type(error).__name__)) from error
+
+
+def outputs_of(result: Any) -> Feed:
+    response = result.get_response()
+    names = (
+        [each["name"] for each in response["outputs"]]
+        if isinstance(response, dict)
+        else [each.name for each in response.outputs]
+    )
+    return {name: result.as_numpy(name) for name in names}
 
 
 def _settle(reply: "Future[Any]", result: Any, error: Exception | None) -> None:

@@ -30,7 +30,7 @@ def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
         ["tritonserver", *launch.arguments("/models", "0.0.0.0", *_PORTS)],
         mounts=[Mount("/models", str(launch.repository.resolve()), type="bind", read_only=True)],
         ports={f"{inner}/tcp": (launch.host, outer) for inner, outer in zip(_PORTS, wanted, strict=True)},
-        shm_size=SHARED_MEMORY,
+        **({"ipc_mode": "host"} if launch.shares_memory else {"shm_size": SHARED_MEMORY}),
         device_requests=containers.gpu_request([gpu.uuid for gpu in gpus]) if gpus else None,
     ) as container:
 

@@ -23,6 +23,8 @@ class Endpoint:
     """None where they are not known."""
     ending: Callable[[], str | None] = field(default=lambda: None, repr=False)
     """How the server ended, with the cause from its log; None while it runs."""
+    memory_mb: Callable[[], float | None] = field(default=lambda: None, repr=False)
+    """The host memory that it uses, where that can be seen."""
 
     @property
     def protocols(self) -> list[str]:

@@ -23,6 +23,8 @@ class Launch:
     host: str = "127.0.0.1"
     http_port: int | None = None
     grpc_port: int | None = None
+    shares_memory: bool = False
+    """Will clients pass tensors through shared memory?"""
     server_id: str = field(default_factory=lambda: f"tritongen-{uuid.uuid4().hex[:12]}")
 
     def arguments(self, repository: object, host: str, http: int, grpc: int, metrics: int) -> list[str]:

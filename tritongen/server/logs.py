@@ -10,6 +10,7 @@ _NOISE = re.compile(
 
 
 def first_error(log: str) -> str:
+    log = log[max(log.rfind('] "loading: '), 0) :]  # Earlier models' errors were not what ended it.
     lines = [line for line in log.splitlines() if line.strip() and not _NOISE.search(line)]
     errors = (line for line in lines if re.match(r"[EF]\d{4} |error\b|.*: (error|not found)|terminate", line, re.I))
     return plain_error(next(errors, lines[-1] if lines else "Its log is empty."))

@@ -173,6 +173,9 @@ def _install(store: Store, each: Draft, outcomes: Sequence[Outcome]) -> tuple[Mo
     if previous := read_record(folder):
         plans, contents, findings = _with_earlier_plans(folder, previous, each.record, plans, contents)
     record = each.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
+    unchanged = ("recipe", "config", "instances", "cuda_graphs")
+    if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
+        record = record.model_copy(update={"tuned": previous.tuned})
     record, notes = store.install(record, contents | warmup_files(record))
     served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
     for name in (tensor.name for tensor in record.interface.inputs if tensor.name not in served):

@@ -110,6 +110,7 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         max_drop=settings.max_drop,
         tolerance=settings.tolerance,
         concurrency=settings.concurrency,
+        bench=settings.bench,
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
     findings += [finding for each in lowered for finding in each.findings]

@@ -13,9 +13,10 @@ from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.measure.bench import bench_model
 from tritongen.measure.live import bring_up, known_evidence
+from tritongen.measure.speedup import speedup_findings
 from tritongen.measure.subject import Subject
 from tritongen.measure.validation import validate_model
-from tritongen.records.results import Measurement, Results, Validation
+from tritongen.records.results import Measurement, Results, Speedup, Validation
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.repository.store import altered_files
 from tritongen.server.choice import ServerOptions, choose_server, obstacle, server_groups, start
@@ -23,6 +24,7 @@ from tritongen.server.endpoint import Endpoint
 from tritongen.spec.schema import Job, Settings
 from tritongen.verbs.building import build_repository
 from tritongen.verbs.options import Given, Options, Sources, StrPath
+from tritongen.verbs.racing import Side, race
 from tritongen.verbs.serving import server_options
 from tritongen.verbs.verdict import conclude, results_folder, save
 
@@ -86,6 +88,7 @@ class Session:
     findings: list[Finding] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
+    speedups: list[Speedup] = field(default_factory=list)
     ran: bool = False
 
     def go(self, models: Sequence[StoredModel], settings: Settings, pythons: Mapping[str, str | None]) -> None:
@@ -103,17 +106,53 @@ class Session:
             else:
                 self._check_inputs(subjects[model.name])
                 runnable.append(model)
+        is_shared = any(subject.settings.bench.shared_memory != "none" for subject in subjects.values())
+        options = dataclasses.replace(options, shares_memory=is_shared)
+        pairs = self._baselines(runnable, subjects) if self.command in ("run", "bench") else []
         for group in server_groups(server, runnable):
             python = pythons.get(group[0].name) or options.builder_python
             pending = [subjects.pop(model.name) for model in group]
             while pending:  # A model that kills the server costs only itself.
                 self._serve(server, pending, dataclasses.replace(options, builder_python=python))
+        for pair in pairs:
+            if not any(f.severity == "error" and f.subject in (pair[0].name, pair[1].name) for f in self.findings):
+                sides = [
+                    Side(
+                        self.repository,
+                        each,
+                        dataclasses.replace(options, builder_python=pythons.get(each.name) or options.builder_python),
+                    )
+                    for each in pair
+                ]
+                self.speedups.append(race(server, sides[0], sides[1], pair[0].settings.bench.min_speedup))
+                self.findings += speedup_findings(self.speedups[-1])
+
+    def _baselines(
+        self, runnable: Sequence[StoredModel], subjects: Mapping[str, Subject]
+    ) -> list[tuple[Subject, Subject]]:
+        pairs = []
+        for model in runnable:
+            subject = subjects[model.name]
+            wanted = subject.settings.bench.baseline
+            if wanted is None:
+                if subject.settings.bench.min_speedup:
+                    raise BadInput("option-invalid", model.name, "`min_speedup` has no `baseline`.", "Name one.")
+                continue
+            variant = f"{model.record.model}_{wanted}" if model.record else wanted
+            (other,) = list_models(self.repository, [variant if (self.repository / variant).is_dir() else wanted])
+            if reason := obstacle(choose_server(server_options(self.given, self.job), [other]), other):
+                message = f"Its baseline {other.name} cannot run, because {reason}."
+                self.findings.append(Finding("speed-inconclusive", "warning", model.name, message))
+            elif other.name != model.name:
+                pairs.append((subject, dataclasses.replace(subject, stored=other)))
+        return pairs
 
     def finish(self, results: Results) -> Results:
         results = results.updated(
             findings=(*results.findings, *self.findings),
             validations=tuple(self.validations),
             measurements=tuple(self.measurements),
+            speedups=tuple(self.speedups),
         )
         results = conclude(results, strict=self.job.strict, ran=self.ran)
         return save(results, results_folder(self.repository, self.job.results))

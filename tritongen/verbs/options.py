@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     ca_cert: StrPath | None
     load: bool | None
     reference: StrPath | None
+    bench: Mapping[str, Any] | None
     concurrency: int | str | Sequence[int] | None
     results: StrPath | None
     dry_run: bool | None

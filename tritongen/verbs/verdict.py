@@ -15,10 +15,13 @@ def conclude(results: Results, *, strict: bool, ran: bool) -> Results:
     findings = list(dict.fromkeys(results.findings))
     parts = results.outcomes
     open_ends = [part for part in parts if part.status in ("not run", "inconclusive")]
+    is_open = bool(open_ends) or any(finding.code == "speed-inconclusive" for finding in findings)
     exit_code = 1 if any(finding.severity == "error" for finding in findings) else 0
-    if not exit_code and (not ran or (strict and open_ends)):
-        reasons = "; ".join(dict.fromkeys(part.detail for part in open_ends if part.detail))
-        message = f"{len(open_ends)} of {len(parts)} did not run or were inconclusive" if ran else "Nothing could run"
+    if not exit_code and (not ran or (strict and is_open)):
+        reasons = "; ".join(dict.fromkeys(filter(None, (getattr(part, "detail", "") for part in open_ends))))
+        message = (
+            f"{len(open_ends) or 1} of {len(parts)} did not run or were inconclusive" if ran else "Nothing could run"
+        )
         remedy = "Run it on a machine that has what is missing; `tritongen doctor` shows what this one has."
         message += f": {reasons}." if reasons else "."
         findings.append(Finding("strict" if ran else "nothing-ran", "error", results.command, message, remedy))

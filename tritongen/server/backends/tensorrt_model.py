@@ -17,6 +17,7 @@ from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-fou
 sys.path.extend(filter(None, os.environ.get("TRITONGEN_TENSORRT_PATH", "").split(os.pathsep)))
 trt: Any = importlib.import_module(os.path.basename(os.path.dirname(__file__)))
 
+_MOST_GRAPHS = 64
 _TYPES = {"FLOAT": "TYPE_FP32", "HALF": "TYPE_FP16"}
 
 
@@ -54,7 +55,15 @@ class _Profile:
     """One optimization profile, with an execution context of its own."""
 
     def __init__(self, model: TritonPythonModel, index: int) -> None:
-        self.context = model.engine.create_execution_context()
+        wants_graphs = model.config.get("optimization", {}).get("cuda", {}).get("graphs")
+        self.graphs: dict[tuple[Any, ...], Any] | None = {} if wants_graphs else None
+        if wants_graphs and trt.__name__ == "tensorrt_rtx":
+            # RTX swaps in faster kernels as it compiles them, so only it knows when to capture again.
+            self.settings, self.graphs = model.engine.create_runtime_config(), None
+            self.settings.cuda_graph_strategy = getattr(trt, "CudaGraphStrategy").WHOLE_GRAPH_CAPTURE  # noqa: B009
+            self.context = model.engine.create_execution_context(self.settings)
+        else:
+            self.context = model.engine.create_execution_context()
         if self.context is None:
             raise model.logger.failure("unable to create an execution context")
         if index:
@@ -63,6 +72,21 @@ class _Profile:
         self.shapes: tuple[Any, ...] | None = None
         self.output_shapes: dict[str, tuple[int, ...]] = {}
         self.allocators: dict[str, _Allocator] = {}
+
+    def launch(self, stream: Any) -> bool:
+        graphs = None if self.allocators else self.graphs
+        if graphs and graphs.get(self.shapes or ()):
+            call(driver.cuGraphLaunch, graphs[self.shapes or ()], stream)
+            return True
+        launched = bool(self.context.execute_async_v3(int(stream)))
+        # Captured only after a real run at these shapes, in which TensorRT does what a graph cannot hold.
+        if launched and graphs is not None and self.shapes not in graphs and len(graphs) < _MOST_GRAPHS:
+            call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+            captured = self.context.execute_async_v3(int(stream))
+            status, graph = driver.cuStreamEndCapture(stream)
+            is_usable = captured and status == driver.CUresult.CUDA_SUCCESS
+            graphs[self.shapes or ()] = call(driver.cuGraphInstantiate, graph, 0) if is_usable else None
+        return launched
 
     def distance(self, shapes: tuple[Any, ...]) -> float:
         """From the opt shapes; infinite if the profile does not admit these."""
@@ -131,7 +155,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         profile = next((profile for profile in self.profiles if profile.shapes == shapes), None) or self._bind(shapes)
         for name in self.inputs:
             self.buffers[name].upload(parts[name], self.stream)
-        if not profile.context.execute_async_v3(int(self.stream)):
+        if not profile.launch(self.stream):
             raise self.logger.failure("failed to run the engine")
         if profile.allocators:
             call(driver.cuStreamSynchronize, self.stream)
@@ -157,6 +181,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             if buffer.reserve(buffer.size_of(shape)):
                 for other in self.profiles:
                     other.shapes = None
+                    other.graphs = other.graphs and {}  # They hold the old addresses.
             context.set_tensor_address(name, buffer.device)
         profile.shapes = shapes
         return profile

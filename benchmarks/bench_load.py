@@ -1,0 +1,162 @@
+"""The load generator beside perf_analyzer, on a model of known timing, as a regression gate, and under `tune`.
+
+Name parts to run only those: analyzer, percentiles, regressions, tuning.
+"""
+
+import csv
+import statistics
+import subprocess
+import sys
+import time
+import zipfile
+from contextlib import ExitStack
+
+import numpy as np
+import onnx
+import zoo
+from harness import TRITONGEN, cost, heading, minilm, report, scratch
+from timed_model import write_timed
+
+import tritongen
+from tritongen.files.cache import cache_dir
+from tritongen.measure import tuning
+from tritongen.measure.live import bring_up
+from tritongen.measure.speedup import compare_speed
+from tritongen.measure.subject import Subject
+from tritongen.repository.listing import list_models
+from tritongen.spec.schema import Settings
+from tritongen.verbs.tuning import Tuner
+
+
+def perf_analyzer(folder):
+    """The last tritonclient wheel that holds one, with two libraries from the Triton wheel."""
+    options = ["-q", "--no-deps", "--only-binary=:all:", "--platform", "manylinux1_x86_64", "-d", folder]
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, "tritonclient==2.51.0"], check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        (folder / "perf_analyzer").write_bytes(wheel.read("tritonclient-2.51.0.data/data/bin/perf_analyzer"))
+    (folder / "perf_analyzer").chmod(0o755)
+    for name, pattern in {"libb64.so.0d": "libb64*", "libcudart.so.12": "libcudart*"}.items():
+        (folder / name).symlink_to(
+            next(cache_dir("environments").glob(f"*/env/lib/*/*/nvidia_pytriton.libs/{pattern}"))
+        )
+    return ["env", f"LD_LIBRARY_PATH={folder}", folder / "perf_analyzer"]
+
+
+def analyzer(folder):
+    program, repository = perf_analyzer(folder), folder / "repo"
+    tritongen.build([minilm(), zoo.write("plain_batch", folder).rename(folder / "plain_batch.onnx")], repository)
+    tokens = [f"--shape={name}:32" for name in ("input_ids", "attention_mask", "token_type_ids")] + [
+        "--input-data=zero"
+    ]
+    with tritongen.serve(repository) as endpoint:
+        for name, concurrency, more in (("minilm", 1, tokens), ("plain_batch", 8, [])):
+            ours = [TRITONGEN, "bench", repository, "--name", name, "--server", f"grpc://{endpoint.grpc}"]
+            ours += ["--concurrency", concurrency, "--results", folder / name]
+            theirs = [
+                *program,
+                "-m",
+                name,
+                "-i",
+                "grpc",
+                "-u",
+                endpoint.grpc,
+                f"--concurrency-range={concurrency}",
+                *more,
+            ]
+            seconds = [cost(*ours).seconds for _ in range(2)]  # Before and after, so that drift cancels.
+            their_seconds = cost(*theirs, "-f", folder / "report.csv").seconds
+            seconds += [cost(*ours).seconds for _ in range(2)]
+            (row,) = csv.DictReader((folder / "report.csv").read_text().splitlines())
+            taken = [tritongen.Results.load(path).measurements[0] for path in (folder / name).glob("*.json")]
+            rate = statistics.fmean(each.throughput for each in taken) / float(row["Inferences/Second"])
+            p50 = statistics.fmean(each.latency_ms.p50 for each in taken) * 1000 / float(row["p50 latency"])
+            report(
+                f"{name}, concurrency {concurrency}: perf_analyzer's throughput", float(row["Inferences/Second"]), "/s"
+            )
+            report("  our throughput, as a multiple", rate, "x", at_least=0.9 if name == "plain_batch" else None)
+            if name == "minilm":
+                report("  difference in throughput", 100 * abs(rate - 1), "%", at_most=5)
+                report("  difference in p50", 100 * abs(p50 - 1), "%", at_most=10)
+            report(
+                f"  our time, as a share of its {their_seconds:.0f} s",
+                statistics.fmean(seconds) / their_seconds,
+                at_most=0.25,
+            )
+
+
+def percentiles(folder):
+    """Every request takes 10 ms, and every 50th 200 ms more."""
+    repository = write_timed(folder / "repo/m", 0.01, stall=0.2, stall_every=50)
+    bench = {"rates": [50], "arrival": "constant", "max_seconds": 8, "margin": 0.0001}
+    closed, opened = tritongen.bench(repository, concurrency=1, bench=bench).measurements
+    service = np.where(np.arange(1, 5001) % 50, 10.0, 210.0)
+    finished, queued = 0.0, []
+    for index, needed in enumerate(service):
+        finished = max(finished, 20.0 * index) + needed
+        queued.append(finished - 20.0 * index)
+    for loop, taken, truth in (("closed", closed, service), ("open", opened, queued)):
+        for rank in (50, 90, 99):
+            expected = np.percentile(truth, rank)
+            report(
+                f"{loop} loop p{rank}, where queueing alone gives {expected:.0f} ms",
+                getattr(taken.latency_ms, f"p{rank}"),
+                "ms",
+            )
+
+
+def matrix_model(path, layers):
+    rng, names = np.random.default_rng(0), ["x", *(f"h{index}" for index in range(layers - 1)), "y"]
+    nodes = [zoo.op("MatMul", [names[index], "w"], [names[index + 1]]) for index in range(layers)]
+    weights = {"w": np.linalg.qr(rng.standard_normal((512, 512)))[0].astype(np.float32)}
+    onnx.save(zoo.model(nodes, [zoo.io("x", ["N", 512])], [zoo.io("y", ["N", 512])], weights), path)
+    return path
+
+
+def regressions(folder):
+    """Compute-bound models, so that they feel the noise: a neighbour that takes a core in random bursts."""
+    for name, layers in {"base": 100, "same": 100, "slow": 115}.items():
+        tritongen.build(matrix_model(folder / f"{name}.onnx", layers), folder / "repo")
+    bursts = (
+        "import random, time\nwhile 1:\n t = time.time() + random.random() / 4\n while time.time() < t: pass\n "
+        "time.sleep(random.random())"
+    )
+    with ExitStack() as stack:
+        endpoint = stack.enter_context(tritongen.serve(folder / "repo"))
+        lives = [
+            stack.enter_context(bring_up(endpoint, Subject(model, Settings(concurrency=1)), unload=False))
+            for model in list_models(folder / "repo")
+        ]
+        stack.callback(subprocess.Popen([sys.executable, "-c", bursts]).kill)
+        started = time.monotonic()
+        same, slow = zip(*([compare_speed(live, lives[0], None) for live in lives[1:]] for _ in range(20)), strict=True)
+    report("Unchanged model called a regression, of 20", sum(each.status == "failed" for each in same), at_most=1)
+    report("  called inconclusive", sum(each.status == "inconclusive" for each in same))
+    report("Model with 15% more work caught, of 20", sum(each.status == "failed" for each in slow), at_least=19)
+    report("  its median speed against the baseline", statistics.median(each.ratio for each in slow), "x")
+    report("  seconds for a verdict", (time.monotonic() - started) / 40, "s")
+
+
+def tuning_(folder):
+    tritongen.build(matrix_model(folder / "m.onnx", 20), folder / "repo")
+    bench = {"max_p99_ms": 10}
+    (found,) = tritongen.tune(folder / "repo", bench=bench).tunings
+    with tritongen.serve(folder / "repo") as endpoint, ExitStack() as stack:
+        subject = Subject(list_models(folder / "repo")[0], Settings(bench=bench | {"max_seconds": 0.5}), results=folder)
+        tuner = Tuner(endpoint, subject, stack)
+        settings = sorted(
+            tuning.all_settings(tuner.space), key=lambda each: (each.instances, each.batch_size, each.delay_us)
+        )
+        best = max(map(tuner.trial, settings), key=lambda trial: tuning.merit(trial, tuner.budget))
+        # The best of many noisy figures is too high, so the winners meet again, in turns.
+        turns = [[tuner.trial(each.setting).throughput for each in (found.best, best, found.current)] for _ in range(8)]
+    ours, exhaustive, default = map(statistics.median, zip(*turns, strict=True))
+    report(f"tune's best ({found.best.setting}) against an exhaustive search's", ours / exhaustive, "x", at_least=0.95)
+    report(f"  its measurements, as a share of {len(settings)}", len(found.trials) / len(settings), at_most=0.25)
+    report("  its gain over the default config", ours / default, "x")
+
+
+heading("Load")
+PARTS = {"analyzer": analyzer, "percentiles": percentiles, "regressions": regressions, "tuning": tuning_}
+for part in sys.argv[1:] or PARTS:
+    with scratch() as scratch_folder:
+        PARTS[part](scratch_folder)

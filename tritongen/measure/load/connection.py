@@ -1,0 +1,63 @@
+"""A non-blocking socket, with or without TLS, and the bytes waiting on either side of it."""
+
+import socket
+import ssl
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+Done = Callable[[object, bool, bytes, Mapping[bytes, bytes]], None]
+"""Takes the request's token, whether it succeeded, the reply's body, and its headers."""
+
+
+@dataclass(frozen=True)
+class Address:
+    protocol: str
+    host: str
+    port: int
+    path: str
+    headers: Mapping[str, str]
+    tls: bool = False
+    ca_cert: str | None = None
+
+
+class Connection:
+    def __init__(self, address: Address) -> None:
+        self.socket = socket.create_connection((address.host, address.port), timeout=10)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if address.tls:
+            context = ssl.create_default_context(cafile=address.ca_cert)
+            context.set_alpn_protocols(["h2" if address.protocol == "grpc" else "http/1.1"])
+            self.socket = context.wrap_socket(self.socket, server_hostname=address.host)
+        self.socket.setblocking(False)
+        self.outgoing: deque[bytes | memoryview] = deque()
+        self.incoming = bytearray()
+        self._tls, self._scratch = address.tls, memoryview(bytearray(1 << 18))
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def flush(self) -> None:
+        outgoing = self.outgoing
+        try:
+            while outgoing:
+                sent = self.socket.send(outgoing[0]) if self._tls else self.socket.sendmsg(islice(outgoing, 256))
+                while outgoing and sent >= len(outgoing[0]):
+                    sent -= len(outgoing.popleft())
+                if sent:
+                    outgoing[0] = memoryview(outgoing[0])[sent:]
+        except (BlockingIOError, ssl.SSLWantWriteError, ssl.SSLWantReadError):
+            pass
+
+    def fill(self) -> None:
+        try:
+            while True:
+                count = self.socket.recv_into(self._scratch)
+                if not count:
+                    raise ConnectionResetError("the server closed the connection")
+                self.incoming += self._scratch[:count]
+                if count < len(self._scratch) and not self._tls:
+                    return
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            pass

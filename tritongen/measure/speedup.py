@@ -1,0 +1,74 @@
+"""One model's speed against another's, in turns, so that whatever else the machine does hits both alike."""
+
+import math
+import time
+
+from tritongen import progress
+from tritongen.findings import Finding
+from tritongen.measure.bench import DEFAULT_CONCURRENCY, generating, warm_up
+from tritongen.measure.intervals import interval
+from tritongen.measure.live import Live
+from tritongen.measure.load.generator import Generator
+from tritongen.measure.workload import prepare
+from tritongen.records.results import Speedup, Status
+
+NO_REGRESSION = 0.95
+_LEAST_PAIRS = 8
+_CONFIDENCE = 0.99
+"""Higher than usual, because the interval is looked at after every pair."""
+
+
+def compare_speed(live: Live, baseline: Live, least: float | None) -> Speedup:
+    settings, required = live.subject.settings, least or NO_REGRESSION
+    concurrency, bench = max(settings.concurrency or DEFAULT_CONCURRENCY), settings.bench
+    with (
+        progress.step(f"Comparing the speed of {live.subject.name} and its baseline, in turns"),
+        prepare(live, bench) as ours,
+        prepare(baseline, bench) as theirs,
+        generating(ours, concurrency) as first,
+        generating(theirs, concurrency) as second,
+    ):
+        seconds = 0.0
+        for side in (first, second):
+            seconds = max(seconds, warm_up(side, bench.max_seconds / 6, concurrency)[0] / 2)
+            side.advance(None)
+        deadline, ratios = time.monotonic() + 3 * bench.max_seconds, list[float]()
+        status: Status = "inconclusive"
+        while status == "inconclusive" and (len(ratios) < _LEAST_PAIRS or time.monotonic() < deadline):
+            order = (first, second) if len(ratios) % 2 else (second, first)  # ABBA cancels a steady drift too.
+            rates = {side: _rate(side, seconds) for side in order}
+            ratios.append(math.log(rates[first] / rates[second]))
+            low, high = (math.exp(min(end, 50)) for end in interval(ratios, _CONFIDENCE))
+            if len(ratios) >= _LEAST_PAIRS and len(ratios) % 2 == 0:
+                status = "passed" if low >= required else "failed" if high < required else "inconclusive"
+    return Speedup(
+        model=live.subject.name,
+        baseline=baseline.subject.name,
+        status=status,
+        ratio=math.exp(sum(ratios) / len(ratios)),
+        interval=(low, high),
+        min_speedup=required,
+        concurrency=concurrency,
+        pairs=len(ratios),
+    )
+
+
+def speedup_findings(found: Speedup) -> list[Finding]:
+    low, high = found.interval
+    message = (
+        f"It has {found.ratio:.3f} times the throughput of {found.baseline} (99%: {low:.3f} to {high:.3f}); "
+        f"{found.min_speedup:g} is required."
+    )
+    if found.status == "failed":
+        return [
+            Finding("speedup-gate", "error", found.model, message, "`tritongen explain` shows where the time goes.")
+        ]
+    return [Finding("speed-inconclusive", "warning", found.model, message, "Raise --seconds.")][
+        : found.status != "passed"
+    ]
+
+
+def _rate(side: Generator, seconds: float) -> float:
+    """From a standing start to the last reply, so that no request is cut in two."""
+    windows = side.advance(seconds), side.advance(None)
+    return max(sum(len(window.latencies) for window in windows), 0.5) / sum(window.seconds for window in windows)
