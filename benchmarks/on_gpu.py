@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tensorrt_rtx as trt
-from cuda.bindings import driver
 from harness import heading, report, scratch
+from cuda.bindings import driver
 from timm_models import export
 
 import tritongen

@@ -162,7 +162,7 @@ class _Analysis:
         elif any(self.base[name] != 1 for name in self.axes.leading):
             verdict = Verdict(0, "batching-fails", "the model does not run on a single row", _REEXPORT)
         else:
-            verdict = prove_batching(self.search, self.base, wanted, precision_of(self.model) in ("fp16", "bf16"))
+            verdict = prove_batching(self.search, self.base, wanted, precision_of(self.model) != "fp32")
         if not verdict.code:
             self.pinned -= set(self.axes.leading)
             return wanted, f"each row kept its own answer in batches of up to {wanted}", []

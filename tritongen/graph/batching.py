@@ -19,6 +19,8 @@ _MAX_DISTINCT_ROWS = 61
 _ROUNDING = 1e-5
 _HALF_ROUNDING = 2e-3
 _AMPLIFIED_ROUNDING = 2e-2
+_AMPLIFIED_LOW_PRECISION = 0.25
+"""One value that rounds to the next INT8 step can move a deep model's answer this far."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Verdict:
     remedy: str = ""
 
 
-def prove_batching(search: Search, base: Sizes, wanted: int, half: bool) -> Verdict:
-    probe = _Probe(search, base, max(len(_MAGNITUDES), min(wanted, _MAX_DISTINCT_ROWS)), half)
+def prove_batching(search: Search, base: Sizes, wanted: int, is_low_precision: bool) -> Verdict:
+    probe = _Probe(search, base, max(len(_MAGNITUDES), min(wanted, _MAX_DISTINCT_ROWS)), is_low_precision)
     if fault := probe.fault_alone():
         return fault
     good = 1
@@ -57,9 +59,10 @@ def _sizes_to_try(wanted: int) -> list[int]:
 
 
 class _Probe:
-    def __init__(self, search: Search, base: Sizes, count: int, half: bool) -> None:
+    def __init__(self, search: Search, base: Sizes, count: int, is_low_precision: bool) -> None:
         self._search = search
-        self._rounding = _HALF_ROUNDING if half else _ROUNDING
+        self._amplified = _AMPLIFIED_LOW_PRECISION if is_low_precision else _AMPLIFIED_ROUNDING
+        self._rounding = _HALF_ROUNDING if is_low_precision else _ROUNDING
         real = [s for s in search.samples if shapes_of(s) == shapes_of(search.samples[0])]
         self._rows: list[Feed] = []
         self._alone: list[Feed] = []
@@ -131,7 +134,7 @@ class _Probe:
 
     def _is_rounding(self, name: str, index: int, size: int, position: int, answer: Array) -> bool:
         """Other batch sizes take other kernels. A small difference that no neighbour changes is only that."""
-        if _distance(answer, self._alone[index][name]) > _AMPLIFIED_ROUNDING:
+        if _distance(answer, self._alone[index][name]) > self._amplified:
             return False
         copies = self._search.run(join([self._rows[index]] * size))
         if copies.error:

@@ -12,8 +12,8 @@ from tritongen.precision.ranges import Observed, rounded_up
 from tritongen.precision.workbench import Workbench
 
 _FORMATS: dict[str, tuple[type, float]] = {"int8": (np.int8, 127), "fp8": (ml_dtypes.float8_e4m3fn, 448)}
-_SMALLEST_SCALE = 2.0**-17
-"""With 8 bits of mantissa, the least that FP16 holds exactly, as it must when the rest of the graph is FP16."""
+_SMALLEST_SCALE = 2.0**-14
+"""The least normal FP16 number. In an FP16 graph the scales are FP16, and so may their reciprocals be."""
 
 
 def insert_qdq(
