@@ -13,9 +13,9 @@ from contextlib import ExitStack
 
 import numpy as np
 import onnx
-import zoo
 from harness import TRITONGEN, cost, heading, minilm, report, scratch
 from timed_model import write_timed
+from zoo import io, model, op, write
 
 import tritongen
 from tritongen.files.cache import cache_dir
@@ -44,7 +44,7 @@ def perf_analyzer(folder):
 
 def analyzer(folder):
     program, repository = perf_analyzer(folder), folder / "repo"
-    tritongen.build([minilm(), zoo.write("plain_batch", folder).rename(folder / "plain_batch.onnx")], repository)
+    tritongen.build([minilm(), write("plain_batch", folder).rename(folder / "plain_batch.onnx")], repository)
     tokens = [f"--shape={name}:32" for name in ("input_ids", "attention_mask", "token_type_ids")] + [
         "--input-data=zero"
     ]
@@ -106,9 +106,9 @@ def percentiles(folder):
 
 def matrix_model(path, layers):
     rng, names = np.random.default_rng(0), ["x", *(f"h{index}" for index in range(layers - 1)), "y"]
-    nodes = [zoo.op("MatMul", [names[index], "w"], [names[index + 1]]) for index in range(layers)]
+    nodes = [op("MatMul", [names[index], "w"], [names[index + 1]]) for index in range(layers)]
     weights = {"w": np.linalg.qr(rng.standard_normal((512, 512)))[0].astype(np.float32)}
-    onnx.save(zoo.model(nodes, [zoo.io("x", ["N", 512])], [zoo.io("y", ["N", 512])], weights), path)
+    onnx.save(model(nodes, [io("x", ["N", 512])], [io("y", ["N", 512])], weights), path)
     return path
 
 
@@ -123,8 +123,8 @@ def regressions(folder):
     with ExitStack() as stack:
         endpoint = stack.enter_context(tritongen.serve(folder / "repo"))
         lives = [
-            stack.enter_context(bring_up(endpoint, Subject(model, Settings(concurrency=1)), unload=False))
-            for model in list_models(folder / "repo")
+            stack.enter_context(bring_up(endpoint, Subject(stored, Settings(concurrency=1)), unload=False))
+            for stored in list_models(folder / "repo")
         ]
         stack.callback(subprocess.Popen([sys.executable, "-c", bursts]).kill)
         started = time.monotonic()

@@ -7,18 +7,18 @@ import time
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tritongen import pbtxt
 from tritongen.files.cache import cache_dir
 
 ROOT = Path(__file__).parent.parent
+DIGITS = ROOT / "examples/digits"
 TRITONGEN = [sys.executable, "-m", "tritongen"]
 DOWNLOADS = cache_dir("test-downloads")
 
 
 def downloaded(url, name):
-    from filelock import FileLock
-
     from tritongen.errors import TritongenError
     from tritongen.files.download import download
 
@@ -29,6 +29,15 @@ def downloaded(url, name):
             except TritongenError as error:
                 pytest.skip(f"{name} cannot be downloaded: {error}")
     return DOWNLOADS / name
+
+
+def rtx_python(version):
+    home, uv = DOWNLOADS / f"rtx-{version}-{sys.version_info.minor}", [sys.executable, "-m", "uv", "-q"]
+    with FileLock(f"{home}.lock"):
+        subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, home], check=True)
+        if subprocess.run([*uv, "pip", "install", "--python", home, f"tensorrt-rtx=={version}"]).returncode:
+            pytest.skip(f"tensorrt-rtx {version} cannot be installed")
+    return str(home / "bin/python")
 
 
 def cli(*arguments, **options):

@@ -4,11 +4,10 @@ import itertools
 import random
 import shutil
 import subprocess
-import sys
 import time
 
 import pytest
-from support import DOWNLOADS, TRITONGEN, cli_json, codes, config_of, snapshot
+from support import DIGITS, TRITONGEN, cli_json, codes, config_of, rtx_python, snapshot
 
 import tritongen
 from tritongen.repository import store
@@ -91,14 +90,17 @@ def test_a_real_plan_through_the_docker_runner(build, docker_client, triton_imag
     assert read_record(tmp_path / "repo/m").plans[0].toolchain.image == triton_image
 
 
+def test_int8_convolutions_stay_in_fp16_where_rtx_has_none_and_it_is_said(tmp_path):
+    options = {"precision": "int8", "calibration": DIGITS / "calibration.npz", "arch": "L4"}
+    options |= {"backend": "tensorrt_rtx", "builder": {"python": rtx_python("1.6.1.120")}}
+    results = tritongen.build(DIGITS / "model.onnx", tmp_path / "repo", **options)
+    assert results.passed and "convolutions-unquantized" in codes(results, "warning")
+    assert results.conversions[0].nodes == 2
+
+
 def test_an_upgrade_pair_builds_from_one_spec(zoo_model, tmp_path):
-    variants = ""
-    for version in ("1.4.0.76", "1.6.1.120"):
-        home, uv = DOWNLOADS / f"rtx-{version}-{sys.version_info.minor}", [sys.executable, "-m", "uv", "-q"]
-        subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, home], check=True)
-        if subprocess.run([*uv, "pip", "install", "--python", home, f"tensorrt-rtx=={version}"]).returncode:
-            pytest.skip(f"tensorrt-rtx {version} cannot be installed")
-        variants += f"      v{version[:3]}: {{builder: {{python: {home}/bin/python}}}}\n"
+    versions = ("1.4.0.76", "1.6.1.120")
+    variants = "".join(f"      v{each[:3]}: {{builder: {{python: {rtx_python(each)}}}}}\n" for each in versions)
     source = zoo_model("plain_batch")
     spec = f"backend: tensorrt_rtx\narch: L4\nmodels:\n  m:\n    source: {source}\n    variants:\n{variants}"
     (tmp_path / "s.yaml").write_text(spec)

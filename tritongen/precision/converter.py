@@ -36,7 +36,14 @@ class Converted:
 
 class Converter:
     def __init__(
-        self, bench: Workbench, precision: Precision, settings: Quantization, samples: Iterable[Feed], form: Form
+        self,
+        bench: Workbench,
+        precision: Precision,
+        settings: Quantization,
+        samples: Iterable[Feed],
+        form: Form,
+        *,
+        convolutions: bool = True,
     ) -> None:
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
         self.is_quantized = precision in ("int8", "fp8")
@@ -53,7 +60,7 @@ class Converter:
         self._observed: dict[str, ranges.Observed] = {}
         self._divisors: dict[str, Array] = {}
         if self.is_quantized and settings.mode == "explicit":
-            self._calibrate()
+            self._calibrate(convolutions)
 
     @property
     def candidates(self) -> list[str]:
@@ -106,11 +113,12 @@ class Converter:
         ranges.set_limits(self.bench, observed, {}, self._samples, self.settings.method, self.settings.percentile)
         return {name: seen.limit / 127 for name, seen in observed.items() if seen.limit > 0}
 
-    def _calibrate(self) -> None:
+    def _calibrate(self, convolutions: bool) -> None:
         bench, settings = self.bench, self.settings
-        sites = placement.find_sites(bench, self.precision)
+        sites = placement.find_sites(bench, self.precision, convolutions)
         if not any(site.weight for site in sites):
-            message = f"It has no Conv, Gemm or MatMul with FP32 weights, so {self.precision} would change nothing."
+            kinds = "Conv, Gemm or MatMul" if convolutions else "Gemm or MatMul, which alone this TensorRT quantizes,"
+            message = f"It has no {kinds} with FP32 weights, so {self.precision} would change nothing."
             raise BadInput("precision-unsupported", bench.subject, message, "Use fp16 or fp32.")
         names = list(dict.fromkeys(name for site in [*sites, *placement.all_layers(bench)] for name in site.tensors))
         self._observed = ranges.observe(bench, names, self._samples)

@@ -30,9 +30,9 @@ class Site:
     """Nodes of one attention block are quantized together or not at all."""
 
 
-def find_sites(bench: Workbench, precision: str) -> list[Site]:
+def find_sites(bench: Workbench, precision: str, convolutions: bool) -> list[Site]:
     types, producers = bench.types(), {name: node for node in bench.graph.node for name in node.output}
-    layers = [site for node in bench.graph.node if (site := _layer(bench, node))]
+    layers = [s for node in bench.graph.node if (convolutions or node.op_type != "Conv") and (s := _layer(bench, node))]
     if precision == "fp8":  # Other sizes have no FP8 kernel, and would only pay for the casts.
         layers = [site for site in layers if _is_aligned(bench, site)] or layers
     quantized = {site.node for site in layers}

@@ -62,6 +62,7 @@ class Bench:
             settings.quantization,
             samples,
             order.form,
+            convolutions=order.quantizes_convolutions,
         )
         self.reference = Session(order.source.path, order.source.location)
 
@@ -175,6 +176,12 @@ def _notes(bench: Bench, summary: Conversion) -> Iterator[Finding]:
     if not summary.nodes and not order.is_implicit:
         message = f"No node is left in {order.precision}, so the result would not be what was asked for."
         yield Finding("precision-unsupported", "error", "", message, "Use a higher precision, or shorten `keep`.")
+    if not order.quantizes_convolutions and any(node.op_type == "Conv" for node in bench.converter.bench.graph.node):
+        message = (
+            f"This TensorRT-RTX has no INT8 convolutions, so they run in FP16; {summary.quantized_share or 0:.0%} "
+            "of the multiplications are in INT8."
+        )
+        yield Finding("convolutions-unquantized", "warning", "", message, "Use TensorRT-RTX 1.7 or later.")
     if bench.data is None:
         message = "Ranges were measured on generated inputs; real ones may be larger."
         yield Finding("ranges-generated", "warning", "", message, "Give real samples with --data or --calibration.")

@@ -65,6 +65,12 @@ class Order:
         )
 
     @property
+    def quantizes_convolutions(self) -> bool:
+        """TensorRT-RTX has INT8 convolutions from 1.7; before, one fails the whole build."""
+        is_rtx = self.toolchain is not None and self.toolchain.library == "tensorrt_rtx"
+        return not (self.precision == "int8" and self.toolchain and is_rtx and numbers(self.toolchain.version) < (1, 7))
+
+    @property
     def form(self) -> "Form":
         if self.toolchain is None:
             return "runtime"
@@ -141,6 +147,7 @@ def _judged_by(order: Order) -> object:
         files,
         data,
         tensorrt,
+        order.quantizes_convolutions,
         repr(order.interface.profiles),
         code_digest("precision", "measure", "verbs"),
     ]
