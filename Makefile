@@ -11,7 +11,7 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv pip install --quiet --compile-bytecode \
-		--python $(BIN)/python --editable '.[dev,rtx,kubernetes]'
+		--python $(BIN)/python --editable '.[dev,rtx,kubernetes,s3]'
 	touch $@
 
 demo: install
