@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import tensorrt_rtx as trt
@@ -19,6 +20,7 @@ from timm_models import export
 import tritongen
 from tritongen.server.backends.cuda_memory import Buffer, call, open_device
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.releases import numbers
 
 BATCH = 32
 MODELS = ("resnet50", "vit_small_patch16_224")
@@ -92,6 +94,8 @@ def modelopt(folder, model, precision):
     source.write_bytes((folder / f"{model}.onnx").read_bytes())  # It rewrites its input.
     options = {"onnx_path": source, "quantize_mode": precision, "calibration_data_path": folder / "calibration.npz"}
     options |= {"calibration_method": "max", "calibration_eps": "cpu", "output_path": target}
+    if precision == "int8" and numbers(trt.__version__) < (1, 7):
+        options["op_types_to_exclude"] = "Conv"
     command = [
         sys.executable,
         "-m",
@@ -117,7 +121,10 @@ def precision(folder):
             jobs[MODELS[1], f"{kind}, attention: {attention}"] = pool.submit(
                 built, folder, MODELS[1], f"{kind}-other", **options
             )
-    loops = {key: BareLoop(job.result()[0]) for key, job in jobs.items() if job.result()[0]}
+    loops = {}
+    for key, job in jobs.items():
+        with suppress(AssertionError, AttributeError, RuntimeError):
+            loops[key] = BareLoop(job.result()[0])
     turns = [{key: loop.milliseconds() for key, loop in loops.items()} for _ in range(5)]
     for key, job in jobs.items():
         if key in loops:
@@ -127,7 +134,7 @@ def precision(folder):
                 "ms",
             )
         else:
-            print(f"{' '.join(key)}: not built: {job.result()[1]}")
+            print(f"{' '.join(key)}: not run: {job.result()[1]}")
 
 
 def resnet(folder):

@@ -15,13 +15,17 @@ if TYPE_CHECKING:
     from tritongen.server.endpoint import Endpoint
     from tritongen.verbs.building import build
     from tritongen.verbs.checking import lint
+    from tritongen.verbs.comparing import compare, report
     from tritongen.verbs.diagnosing import doctor
-    from tritongen.verbs.measuring import bench, run, validate
+    from tritongen.verbs.explaining import explain
+    from tritongen.verbs.measuring import bench, validate
     from tritongen.verbs.merging import merge
     from tritongen.verbs.options import Options
+    from tritongen.verbs.running import run
     from tritongen.verbs.serving import serve
     from tritongen.verbs.starting import init
     from tritongen.verbs.tuning import tune
+    from tritongen.verbs.upgrading import upgrade
 
 _MODULES = {
     "errors": ["BadInput", "Failed", "TritongenError", "Unavailable"],
@@ -30,13 +34,17 @@ _MODULES = {
     "server.endpoint": ["Endpoint"],
     "verbs.building": ["build"],
     "verbs.checking": ["lint"],
+    "verbs.comparing": ["compare", "report"],
     "verbs.diagnosing": ["doctor"],
-    "verbs.measuring": ["bench", "run", "validate"],
+    "verbs.explaining": ["explain"],
+    "verbs.measuring": ["bench", "validate"],
     "verbs.merging": ["merge"],
     "verbs.options": ["Options"],
+    "verbs.running": ["run"],
     "verbs.serving": ["serve"],
     "verbs.starting": ["init"],
     "verbs.tuning": ["tune"],
+    "verbs.upgrading": ["upgrade"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
@@ -52,13 +60,17 @@ __all__ = [
     "__version__",
     "bench",
     "build",
+    "compare",
     "doctor",
+    "explain",
     "init",
     "lint",
     "merge",
+    "report",
     "run",
     "serve",
     "tune",
+    "upgrade",
     "validate",
 ]
 

@@ -62,6 +62,15 @@ if flags.get("hardwareCompatibilityLevel") == "sameComputeCapability" and (major
 for flag in ("calib", "staticPlugins"):
     if flag in flags and not Path(flags[flag]).is_file():
         fail(f"--{flag} names no file")
+if "loadEngine" in flags:
+    assert Path(flags["loadEngine"]).read_bytes()[1:4] == b"trt"
+    layer = {"Name": "mm", "LayerType": "gemm", "Inputs": [{"Format/Datatype": "Half"}]}
+    Path(flags["exportLayerInfo"]).write_text(json.dumps({"Layers": [layer]}))
+    Path(flags["exportProfile"]).write_text(json.dumps([{"count": 9}, {"name": "mm", "averageMs": 0.25}]))
+    if "separateProfileRun" in flags or major >= 11:
+        print("[01/01/2026-00:00:00] [I] GPU Compute Time: min = 0.1 ms, max = 0.3 ms, mean = 0.2 ms, median = 0.2 ms")
+    print(f"&&&& PASSED {banner}")
+    sys.exit(0)
 content = Path(flags["onnx"]).read_bytes()
 if "int8" in flags and "calib" not in flags and b"QuantizeLinear" not in content:
     fail("--int8 with no scales would use placeholder ranges")

@@ -307,6 +307,89 @@ def tune(
 
 
 @app.command()
+def explain(
+    path: Annotated[Path, typer.Argument(help="A repository, results, a plan, an ONNX file, layer info or a log.")],
+    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="From trtexec --exportProfile.")] = None,
+    log: Annotated[Path | None, typer.Option(metavar="FILE", help="The verbose log of the build.")] = None,
+    onnx: Annotated[Path | None, typer.Option(metavar="FILE", help="The model that it was built from.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="PATH", help="An engine or a model to compare with.")] = None,
+    against_profile: Annotated[Path | None, typer.Option(metavar="FILE", help="That engine's profile.")] = None,
+    name: o.Only = None,
+    arch: o.Arch = None,
+    measure: Annotated[
+        bool | None, typer.Option(help="Run the plans to time them. Default: only those that this machine built.")
+    ] = None,
+    builder_python: o.BuilderPython = None,
+    strict: o.Strict = None,
+    format: o.Format = "text",
+) -> None:
+    """Show the precision, sparsity and fusion that an engine really has."""
+    _call("explain", locals())
+
+
+@app.command()
+def compare(
+    results: o.Records,
+    output: o.Reports = None,
+    baseline: Annotated[str | None, typer.Option(metavar="RELEASE", help="Default: the oldest.")] = None,
+    max_regression: o.MaxRegression = None,
+    min_speedup: o.LeastSpeed = None,
+    strict: o.Strict = None,
+    format: o.ReportFormat = "text",
+) -> None:
+    """Join records into a matrix, and flag regressions and outliers."""
+    _call("compare", locals())
+
+
+@app.command()
+def upgrade(
+    from_: Annotated[str, typer.Option("--from", metavar="SIDE", help="A release, an image, a Python or a URL.")],
+    to: Annotated[str, typer.Option("--to", metavar="SIDE", help="The same, for the side to upgrade to.")],
+    source: o.Source = None,
+    output: o.Output = None,
+    name: o.Name = None,
+    backend: o.Backend = None,
+    arch: o.Arch = None,
+    precision: o.Precision = None,
+    max_batch_size: o.MaxBatchSize = None,
+    shapes: o.Shapes = None,
+    fix_graph: o.FixGraph = None,
+    labels: o.Labels = None,
+    data: o.Data = None,
+    targets: o.Targets = None,
+    max_drop: o.MaxDrop = None,
+    max_regression: o.MaxRegression = None,
+    calibration: o.Calibration = None,
+    arch_precision: o.ArchPrecision = None,
+    builder_kind: o.BuilderKind = None,
+    builder_sparsity: o.Sparsity = None,
+    builder_timeout: o.Timeout = None,
+    runner: o.Runner = None,
+    server: o.Server = None,
+    headers: o.Headers = None,
+    ca_cert: o.CaCert = None,
+    concurrency: o.Concurrency = None,
+    bench_batch_size: o.BatchSize = None,
+    bench_shared_memory: o.SharedMemory = None,
+    bench_max_seconds: o.Seconds = None,
+    min_speedup: o.LeastSpeed = None,
+    results: o.ResultsDir = None,
+    dry_run: o.DryRun = None,
+    strict: o.Strict = None,
+    format: o.ReportFormat = "text",
+) -> None:
+    """Build, serve, measure and compare two releases, and give one verdict."""
+    _call("upgrade", locals())
+
+
+@app.command()
+def report(results: o.Records, output: o.Reports = None, format: o.ReportFormat = "text") -> None:
+    """Render records as HTML, Markdown, JUnit, CSV or JSON."""
+    output = output or (["report.html"] if format == "text" else [])
+    _call("report", locals())
+
+
+@app.command()
 def merge(
     repositories: Annotated[list[Path], typer.Argument(metavar="REPO...", help="Repositories that tritongen built.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="REPO", help="The joined repository.")],

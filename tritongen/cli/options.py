@@ -64,3 +64,15 @@ Strict = Annotated[bool | None, _option("--strict", None, "Fail if anything did 
 Format = Annotated[
     Literal["text", "json"], Option("--format", case_sensitive=False, help="json prints one object on stdout.")
 ]
+Records = Annotated[list[str], Argument(metavar="RESULTS...", help="Records of results, or folders of them.")]
+Reports = Annotated[
+    list[str] | None, _option("--output -o", "FILE", "A report: .html, .md, .xml, .csv or .json. Repeatable.")
+]
+MaxRegression = Annotated[
+    float | None, _option("--max-regression", "SHARE", "How far a score may fall from the baseline's. Default: 0.01.")
+]
+LeastSpeed = Annotated[float | None, _option("--min-speedup", "RATIO", "Against the baseline. Default: 0.95.")]
+ReportFormat = Annotated[
+    Literal["text", "json", "markdown", "junit", "csv", "html"],
+    Option("--format", case_sensitive=False, help="What stdout gets."),
+]

@@ -38,6 +38,11 @@ def show(results: Results, format: str) -> None:
         document = sarif(results.findings, {code: rule.summary for code, rule in RULES.items()})
         print(json.dumps(document, indent=2) if format == "sarif" else "\n".join(map(github, results.findings)))
         return
+    if format != "text":
+        from tritongen.reports.files import render
+
+        sys.stdout.buffer.write(render(results.parts[0] if results.command == "report" else results, format))
+        return
     console = _console(stderr=False)
     print_results(results, console)
     print_findings(results.findings, console)

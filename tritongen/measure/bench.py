@@ -131,7 +131,7 @@ def _summary(
         )
     checked, wrong = workload.check([reply for window in every for reply in window.replies])
     count, (low, high) = sum(len(window.latencies) for window in windows), interval(_throughputs(windows))
-    server_ms, achieved = telemetry.server()
+    (server_ms, achieved), gpu = telemetry.server(), telemetry.gpu()
     is_tight = _is_tight(windows, settings.margin, rate)
     return Measurement(
         **dict(live.evidence),
@@ -152,7 +152,8 @@ def _summary(
         ),
         server_ms=server_ms,
         achieved_batch_size=achieved,
-        gpu=telemetry.gpu(),
+        gpu=gpu,
+        memory_mb=gpu.memory_mb if gpu else live.endpoint.memory_mb(),
         requests=len(latencies),
         errors=errors,
         checked=checked,

@@ -80,6 +80,8 @@ def bring_up(endpoint: Endpoint, subject: Subject, config: str | None = None, *,
             update={"server": endpoint.info, "load_seconds": seconds, "samples_digest": traffic.digest}
             | _placement(endpoint, subject, wire)
         )
+        if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):
+            evidence = evidence.model_copy(update={"backend": wire.config.backend, "simulated": False})
         yield Live(subject, endpoint, clients, wire, traffic, evidence)
         if unload and endpoint.info.kind != "url" and len(list(subject.stored.folder.parent.iterdir())) > 1:
             with suppress(Failed):  # So that the next model has the memory to itself.

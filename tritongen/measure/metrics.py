@@ -12,8 +12,9 @@ from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput, suggest
 from tritongen.measure.detection import detections_of, mean_average_precision
 from tritongen.measure.scoring import padding_mask
+from tritongen.records.base import Status
 from tritongen.records.checks import Metric
-from tritongen.records.results import ClassChange, MetricResult, Status
+from tritongen.records.results import ClassChange, MetricResult
 
 DEFAULT_MAX_DROP = 0.01
 _RESAMPLES, _DETECTION_RESAMPLES = 500, 40

@@ -10,7 +10,8 @@ from tritongen.measure.intervals import interval
 from tritongen.measure.live import Live
 from tritongen.measure.load.generator import Generator
 from tritongen.measure.workload import prepare
-from tritongen.records.results import Speedup, Status
+from tritongen.records.base import Status
+from tritongen.records.results import Speedup
 
 NO_REGRESSION = 0.95
 _LEAST_PAIRS = 8

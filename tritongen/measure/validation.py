@@ -16,8 +16,9 @@ from tritongen.measure.pipeline import Pipeline
 from tritongen.measure.scoring import DEFAULT_LIMITS, Scorer, describe, limits_for
 from tritongen.measure.simulation import new_tally
 from tritongen.measure.traffic import End
+from tritongen.records.base import Status
 from tritongen.records.interface import shape_text
-from tritongen.records.results import Check, Status, Validation
+from tritongen.records.results import Check, Validation
 from tritongen.server.client import RequestFailed
 
 CONCURRENT_REQUESTS = 16
@@ -50,7 +51,12 @@ def validate_model(live: Live) -> tuple[Validation, list[Finding]]:
         elif metric.status == "inconclusive":
             remedy = "The interval reaches past the budget; more samples would narrow it."
             findings.append(Finding("accuracy-inconclusive", "warning", live.subject.name, message, remedy))
-    more = {"checks": tuple(checks), "metrics": metrics, "reference_digest": runner.reference_digest}
+    more = {
+        "checks": tuple(checks),
+        "metrics": metrics,
+        "reference_digest": runner.reference_digest,
+        "interface": live.wire.interface,
+    }
     return Validation(**dict(live.evidence) | more, status=status), findings
 
 

@@ -8,6 +8,8 @@ from tritongen.data.arrays import Feed, numpy_type
 from tritongen.datatypes import from_config
 from tritongen.errors import Failed
 from tritongen.records.base import Shape
+from tritongen.records.interface import Tensor
+from tritongen.records.results import ServedModel
 from tritongen.repository.config import inner_shape
 
 
@@ -19,6 +21,15 @@ class Wire:
     @property
     def max_batch_size(self) -> int:
         return int(self.config.max_batch_size)
+
+    @property
+    def interface(self) -> ServedModel:
+        inputs, outputs = (
+            tuple(Tensor(name=e.name, datatype=from_config(pbtxt.type_name(e)), shape=self._dims(e)) for e in entries)
+            for entries in ([each for each in self.config.input if not each.optional], self.config.output)
+        )
+        name, size = self.config.name, self.max_batch_size
+        return ServedModel(name=name, max_batch_size=size, batching="as served", inputs=inputs, outputs=outputs)
 
     def request(self, feed: Feed) -> Feed:
         """Inputs that a plan dropped are left out, and types that it narrowed are narrowed."""

@@ -100,6 +100,14 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
         pool.shutdown(cancel_futures=True)
 
 
+def built_here(key: str, plan: Path) -> PlanRecord | None:
+    """The cache's own record of the plan, if this machine built these very bytes."""
+    with suppress(BadInput, OSError):
+        record = PlanRecord.load(cache_dir("plans") / Path(key).name / _RECORD)
+        return record if key.isalnum() and record.digest == file_digest(plan) else None
+    return None
+
+
 def _cached(cell: Cell) -> PlanRecord | None:
     folder = cache_dir("plans") / cell.key
     if not folder.is_dir():

@@ -48,6 +48,21 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
     return [program, *flags, *options.get("flags", ())]
 
 
+def profile_command(
+    program: str, version: str, request: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
+) -> list[str]:
+    options = request["options"]
+    flags = ["--loadEngine=model.plan", "--exportProfile=profile.json", "--exportLayerInfo=layers.json"]
+    flags += ["--profilingVerbosity=detailed", "--duration=1"]
+    # From 11 on, the profiler always has a run of its own.
+    flags += ["--separateProfileRun"] if numbers(version) < (11,) else []
+    sizes = [f"{spelling(name, list(shapes), version)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+    flags += [f"--shapes={','.join(sizes)}"] if sizes else []
+    flags += ["--versionCompatible"] if options.get("version_compatible") else []
+    flags += [f"--useDLACore={options['dla_core']}"] if "dla_core" in options else []
+    return [program, *flags, *(f"--staticPlugins=./{name}" for name in request["plugins"])]
+
+
 def spelling(name: str, inputs: Sequence[str], version: str) -> str | None:
     """How a shape flag can name this input, if it can at all.
 

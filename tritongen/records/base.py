@@ -13,6 +13,7 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 Backend = Annotated[Literal["onnxruntime", "tensorrt", "tensorrt_rtx"], AnyCase]
 Precision = Annotated[Literal["fp32", "fp16", "bf16", "int8", "fp8"], AnyCase]
 Shape = tuple[int, ...]
+Status = Literal["passed", "failed", "inconclusive", "not run"]
 
 
 class Part(BaseModel):

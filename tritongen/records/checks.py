@@ -1,10 +1,20 @@
-"""Settings about accuracy. They are written in the spec, and kept in the repository's record."""
+"""Settings about accuracy and speed. They are written in the spec, and kept in the repository's record."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from tritongen.records.base import AnyCase, Choice
+
+
+def _count(value: object) -> bool | int:
+    word = str(value).strip().lower()
+    if word not in ("true", "false") and not word.isdecimal():
+        raise ValueError(f"'{value}' is not true, false or a number of layers")
+    return int(word) if word.isdecimal() else word == "true"
+
+
+_Count = BeforeValidator(_count)
 
 
 class Tolerance(Choice):
@@ -122,3 +132,14 @@ class Bench(Choice):
     """Another model of the repository, or variant of this one, to compare with in turns."""
     min_speedup: PositiveFloat | None = None
     """Gate: throughput as a multiple of the baseline's. Default: 0.95, which allows no regression."""
+
+
+class Expect(Choice):
+    """What each plan must turn out to have. `run` and `explain` fail if it does not."""
+
+    sparse_kernels: Annotated[int | bool, _Count] = False
+    """The least number of layers that run a sparse kernel; `true` is one."""
+    fused_attention: Annotated[int | bool, _Count] = False
+    """The least number of fused attention kernels; `true` is every block in the graph."""
+    precision_share: float | None = Field(default=None, gt=0, le=1)
+    """The least share of the time in layers that run in the precision that was asked for."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, StringConstraints
 
 from tritongen.records.base import Backend, Part, Precision, Record
-from tritongen.records.checks import Bench, Metric, Preprocess, Tolerance
+from tritongen.records.checks import Bench, Expect, Metric, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
 MODEL_RECORD = "tritongen.json"
@@ -108,6 +108,7 @@ class ModelRecord(Record):
     max_drop: float | None = None
     tolerance: Tolerance = Tolerance()
     bench: Bench = Bench()
+    expect: Expect = Expect()
     tuned: dict[str, Any] = {}
     """Config fields that `tune --apply` wrote. They last until the model or its config is changed."""
     concurrency: tuple[int, ...] = ()

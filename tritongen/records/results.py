@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from tritongen.findings import Finding
-from tritongen.records.base import Part, Precision, Record
+from tritongen.records.base import Part, Precision, Record, Status
+from tritongen.records.comparison import Cell, Comparison
+from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.interface import Tensor
 from tritongen.version import __version__
-
-Status = Literal["passed", "failed", "inconclusive", "not run"]
 
 
 class Build(Part):
@@ -141,6 +141,10 @@ class Validation(Evidence):
     checks: tuple[Check, ...] = ()
     metrics: tuple[MetricResult, ...] = ()
     reference_digest: str | None = None
+    interface: ServedModel | None = None
+    """As the server reports it."""
+    scores: dict[str, float] = {}
+    """Task metrics that were measured elsewhere, with no reference. Higher is better."""
 
 
 class Latency(Part):
@@ -184,6 +188,8 @@ class Measurement(Evidence):
     server_ms: ServerTime | None = None
     achieved_batch_size: float | None = None
     gpu: GpuUse | None = None
+    memory_mb: float | None = None
+    """In use on the GPU, or on a CPU, by the server."""
     requests: int
     errors: int
     checked: int = 0
@@ -204,6 +210,8 @@ class Speedup(Part):
     min_speedup: float
     concurrency: int
     pairs: int
+    baseline_release: str | None = None
+    """Set where the baseline is the same model on another release."""
 
 
 class Setting(Part):
@@ -265,6 +273,12 @@ class Results(Record):
     path: str | None = None
     """The file that the command wrote: these results, or the spec of `init`."""
     findings: tuple[Finding, ...] = ()
+    reports: tuple[str, ...] = ()
+    """The report files that it wrote."""
+    label: str | None = None
+    """Stands for the release in a comparison."""
+    note: str | None = None
+    """Where the figures come from, if tritongen did not measure them."""
     checked: int | None = None
     """The number of models that `lint` looked at."""
     capabilities: tuple[Capability, ...] = ()
@@ -275,14 +289,23 @@ class Results(Record):
     measurements: tuple[Measurement, ...] = ()
     speedups: tuple[Speedup, ...] = ()
     tunings: tuple[Tuning, ...] = ()
+    summary: Summary | None = None
+    """Of the first explanation."""
+    explanations: tuple[Explanation, ...] = ()
+    differences: tuple[Difference, ...] = ()
+    expectations: tuple[Expectation, ...] = ()
+    comparison: Comparison | None = None
+    parts: tuple["Results", ...] = ()
+    """The records that were compared."""
 
     @property
     def passed(self) -> bool:
         return self.exit_code == 0
 
     @property
-    def outcomes(self) -> list[Build | Validation | Measurement | Speedup]:
-        return [*self.builds, *self.validations, *self.measurements, *self.speedups]
+    def outcomes(self) -> list[Build | Validation | Measurement | Speedup | Expectation | Cell]:
+        cells = self.comparison.cells if self.comparison else ()
+        return [*self.builds, *self.validations, *self.measurements, *self.speedups, *self.expectations, *cells]
 
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from tritongen.findings import Finding
 from tritongen.records.results import Evidence, Measurement, MetricResult, Results
+from tritongen.reports import sheets
 
 _STYLES = {
     **dict.fromkeys(["passed", "yes", "built", "cached"], "green"),
@@ -19,8 +20,11 @@ _STYLES = {
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Control characters in a name would otherwise drive the terminal."""
-    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text)), style)
+    return Text(sheets.printable(text), style)
+
+
+def _style(cell: str) -> str:
+    return _STYLES.get(cell) or _STYLES.get(cell.partition(" ")[0] * cell.startswith(("passed", "failed", "incon")), "")
 
 
 def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -29,7 +33,7 @@ def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) 
     for header in headers:
         made.add_column(header, overflow="fold")
     for row in rows:
-        made.add_row(*(plain(cell, _STYLES.get(str(cell), "")) for cell in row))
+        made.add_row(*(plain(cell, _style(str(cell))) for cell in row))
     return made
 
 
@@ -37,6 +41,10 @@ def print_results(results: Results, console: Console) -> None:
     for part in _tables(results):
         console.print(part)
         console.print()
+    for found in results.differences:
+        console.print(table(*sheets.difference_sheet(found)), plain(found.detail), "", sep="\n")
+    for note in dict.fromkeys(part.note for part in results.parts if part.note and results.comparison):
+        console.print(plain(note, "dim"), soft_wrap=True)
     for build in results.builds:
         if build.status != "failed" and build.command:
             console.print(plain(f"{build.name}: {build.command}"), soft_wrap=True)
@@ -60,11 +68,16 @@ def print_verdict(results: Results, console: Console) -> None:
         for status in ("not run", "inconclusive")
         if (count := sum(part.status == status for part in parts))
     ]
-    verdict = {0: "Passed" if results.validations or results.checked else "Done", 3: "Nothing ran"}.get(
-        results.exit_code, "Failed"
+    verdict = (
+        sheets.verdict(results)
+        if results.validations or results.checked or results.comparison or results.exit_code
+        else "Done"
     )
     line = plain(verdict, "bold green" if results.passed else "bold red")
-    line += plain(f", with {' and '.join(open_ends)}." if open_ends else ".")
+    if results.comparison:
+        line += plain(f". {results.comparison.verdict}")
+    else:
+        line += plain(f", with {' and '.join(open_ends)}." if open_ends else ".")
     if results.checked is not None:
         counts = [
             sum(finding.severity == severity for finding in results.findings) for severity in ("error", "warning")
@@ -72,8 +85,8 @@ def print_verdict(results: Results, console: Console) -> None:
         line += plain(" Models: {}, errors: {}, warnings: {}.".format(results.checked, *counts))
     elif results.repository:
         line += plain(f" Repository: {results.repository}")
-    if results.path:
-        line += plain(f"\nWrote {results.path}")
+    for path in filter(None, (results.path, *results.reports)):
+        line += plain(f"\nWrote {path}")
     console.print(line, soft_wrap=True)
 
 
@@ -152,6 +165,13 @@ def _tables(results: Results) -> Iterable[Table]:
             for s in results.speedups
         ]
         yield table("Speed against the baseline", ["Model", "Baseline", "Ratio (99%)", "Least", "Status"], ratios)
+    for engine in results.explanations:
+        shown = list(sheets.engine_sheets(engine))
+        yield from (table(*sheet) for sheet in (shown if results.command == "explain" else shown[:2]))
+    if results.expectations:
+        yield table(*sheets.expectation_sheet(results))
+    if results.comparison:
+        yield table(*sheets.matrix_sheet(results.comparison))
     for tuning in results.tunings:
         marked = [*(("", each) for each in tuning.front), ("as it was", tuning.current), ("best", tuning.best)]
         points = [

@@ -31,9 +31,9 @@ def moved(reference: FileRef, old_folder: Path, new_folder: Path) -> FileRef:
     return FileRef(location=os.path.relpath(target, new_folder.resolve()), digest=reference.digest)
 
 
-def find_source(reference: FileRef, folder: Path, *also: Path) -> Source | None:
+def find_source(reference: FileRef, folder: Path, *also: Path, download: bool = True) -> Source | None:
     places = [str(path) for path in (*_paths(reference, folder), *also) if path.is_file()]
-    for place in places + ([reference.location] if is_url(reference.location) else []):
+    for place in places + ([reference.location] if download and is_url(reference.location) else []):
         with suppress(TritongenError):
             if (source := open_source(place)).digest == reference.digest:
                 return source

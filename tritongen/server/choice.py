@@ -35,6 +35,8 @@ class ServerOptions:
     http_port: int | None = None
     grpc_port: int | None = None
     shares_memory: bool = False
+    onnxruntime: str | None = None
+    """The version for the embedded server. Default: tritongen's own."""
 
 
 def choose_server(options: ServerOptions, models: Sequence[StoredModel]) -> str:
@@ -101,7 +103,9 @@ def start(server: str, repository: Path, models: Sequence[StoredModel], options:
         context = docker_server(launch, options.image or _image(models, triton))
     elif server == "embedded":
         packages = tuple(sorted({package for record in records for package in record.requirements}))
-        runtimes = Runtimes(None, plans[0].toolchain if plans else None, options.builder_python, packages)
+        runtimes = Runtimes(
+            options.onnxruntime, plans[0].toolchain if plans else None, options.builder_python, packages
+        )
         context = embedded_server(launch, runtimes, any(model.needs_gpu for model in models))
     else:
         context = binary_server([server], launch)

@@ -18,7 +18,7 @@ from pydantic import (
 
 from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
-from tritongen.records.checks import Bench, Metric, Preprocess, Quantization, Tolerance
+from tritongen.records.checks import Bench, Expect, Metric, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
 from tritongen.records.model import Name
 from tritongen.spec.shapes import parse_range
@@ -174,6 +174,8 @@ class Settings(Choice):
     """Limits for validation."""
     bench: Bench = Bench()
     """How speed is measured, and its gates."""
+    expect: Expect = Expect()
+    """What the plans must turn out to have."""
     concurrency: Annotated[tuple[Annotated[PositiveInt, Field(le=4096)], ...], Listed, Unique] = ()
     """Numbers of requests in flight to measure at. Default: 1 and 8."""
 

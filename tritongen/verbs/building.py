@@ -25,7 +25,7 @@ from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, job_of
 from tritongen.spec.schema import Job, Spec
 from tritongen.targets.arch import capability
-from tritongen.verbs.drafts import Draft, draft
+from tritongen.verbs.drafts import Draft, draft, draft_what_builds
 from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list
 from tritongen.verbs.pipeline_drafts import Folder, ensemble, ensemble_order, python_model
 from tritongen.verbs.verdict import conclude, results_folder, save
@@ -51,21 +51,26 @@ def build(source: Sources = (), output: StrPath | None = None, **options: Unpack
     return save(results, results_folder(built.repository, job.results)) if job.results and not job.dry_run else results
 
 
-def build_repository(source: Sources, given: Given) -> Built:
+def build_repository(source: Sources, given: Given, *, refusals_fail_cells: bool = False) -> Built:
+    """With `refusals_fail_cells`, what the target release cannot build is a failed cell, and not bad input."""
     spec = load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
     job = job_of(spec, given.job, variants)
     repository = job.output
     assert repository
     results_folder(repository, job.results)
-    drafts = [draft(variant, job, repository) for variant in variants]
+    builds: list[Build] = []
+    if refusals_fail_cells:
+        drafts = [each for variant in variants for each in draft_what_builds(variant, job, repository, builds)]
+    else:
+        drafts = [draft(variant, job, repository) for variant in variants]
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
-    _pipelines(spec, job, repository, [each.record for each in drafts])  # Mistakes show before anything is built.
+    # Mistakes show before anything is built.
+    _pipelines(spec, job, repository, [each.record for each in drafts], skip_incomplete=bool(builds))
     outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
     findings = [finding for each in drafts for finding in each.findings]
     findings += [outcome.finding for outcome in outcomes if outcome.finding]
-    builds: list[Build] = []
     records: list[ModelRecord] = []
     for each in drafts:
         own = [outcome for outcome in outcomes if outcome.cell.variant is each.variant]

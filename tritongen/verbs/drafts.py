@@ -1,5 +1,6 @@
 """Everything about a variant that can be decided before the repository is touched."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from tritongen.plans.toolchains import find_workshop
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
+from tritongen.records.results import Build
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
 from tritongen.repository.references import refer, refer_to_file
@@ -28,6 +30,11 @@ from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
 from tritongen.verbs.lowering import Lowered, Order, conversion_recipe, lower
 from tritongen.verbs.plan_drafts import plan_cells, plan_findings
+
+_REFUSED_BY_TARGET = {
+    *("arch-unsupported", "precision-unsupported", "calibration-unsupported", "builder-option-unsupported"),
+    *("ir-version-too-new", "opset-too-new", "release-too-old", "backend-not-in-release"),
+}
 
 
 @dataclass(frozen=True)
@@ -111,10 +118,46 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         tolerance=settings.tolerance,
         concurrency=settings.concurrency,
         bench=settings.bench,
+        expect=settings.expect,
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
     findings += [finding for each in lowered for finding in each.findings]
     return Draft(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
+
+
+def draft_what_builds(variant: Variant, job: Job, repository: Path, refused: list[Build]) -> list[Draft]:
+    """Without the architectures that the target refuses, which are added to `refused`."""
+
+    def attempt(archs: tuple[str, ...]) -> Draft | Finding:
+        settings = variant.settings.model_copy(update={"arch": archs})
+        try:
+            return draft(dataclasses.replace(variant, settings=settings), job, repository)
+        except BadInput as error:
+            if error.finding.code not in _REFUSED_BY_TARGET:
+                raise
+            return error.finding
+
+    archs, backend = variant.settings.arch, _backend(variant, job)[0]
+    whole = attempt(archs)
+    if isinstance(whole, Draft):
+        return [whole]
+    apart = {arch: attempt((arch,)) for arch in archs} if backend != "onnxruntime" else {}
+    for arch, found in (apart or {"": whole}).items():
+        if isinstance(found, Finding):
+            refused.append(
+                Build(
+                    name=variant.cell_name(job.triton, arch),
+                    model=variant.name,
+                    backend=backend,
+                    precision=variant.settings.arch_precision.get(arch, variant.precision),
+                    triton=job.triton,
+                    arch=arch or None,
+                    status="failed",
+                    detail=f"{found.message} {found.remedy}",
+                )
+            )
+    rest = tuple(arch for arch, found in apart.items() if isinstance(found, Draft))
+    return [each for each in ([attempt(rest)] if rest else []) if isinstance(each, Draft)]
 
 
 def _samples(variant: Variant) -> Samples | None:

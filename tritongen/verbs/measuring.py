@@ -1,7 +1,6 @@
-"""`validate`, `bench` and `run`: start a server, and put each model through its paces."""
+"""`validate` and `bench`: start a server, and put each model through its paces."""
 
 import dataclasses
-import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,8 +21,7 @@ from tritongen.repository.store import altered_files
 from tritongen.server.choice import ServerOptions, choose_server, obstacle, server_groups, start
 from tritongen.server.endpoint import Endpoint
 from tritongen.spec.schema import Job, Settings
-from tritongen.verbs.building import build_repository
-from tritongen.verbs.options import Given, Options, Sources, StrPath
+from tritongen.verbs.options import Given, Options, StrPath
 from tritongen.verbs.racing import Side, race
 from tritongen.verbs.serving import server_options
 from tritongen.verbs.verdict import conclude, results_folder, save
@@ -39,32 +37,6 @@ def bench(repository: StrPath, **options: Unpack[Options]) -> Results:
     return _on_repository("bench", Path(repository), Given.of(options))
 
 
-def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
-    """Build the repository, serve it, validate it and measure it."""
-    given = Given.of(options, output)
-    choose_server(server_options(given, given.job), [])  # A mistyped server is reported before any work.
-    built = build_repository(source, given)
-    results, job = built.results.updated(command="run"), built.job
-    if job.dry_run:
-        return conclude(results, strict=job.strict, ran=True)
-    session = Session(built.repository, given, job, "run")
-    if names := [model.name for model in results.models]:
-        pythons = {each.variant.name: each.variant.settings.builder.python for each in built.drafts}
-        # The records hold what the options and the spec came to, so nothing needs to override them.
-        session.go(list_models(built.repository, names), Settings(), pythons)
-    for each, validation in itertools.product(built.drafts, session.validations):
-        lowered = any(low.conversion and not low.blueprint.calibration for low in each.lowered)
-        missed = (validation.model, validation.status) == (each.variant.name, "failed") and validation.checks
-        if missed and lowered and validation.arch and each.variant.settings.quantization.repair:
-            from tritongen.verbs.plan_repair import repair_on_plans
-
-            chosen = dataclasses.replace(
-                server_options(given, job), builder_python=each.variant.settings.builder.python
-            )
-            session.findings.append(repair_on_plans(each, validation.arch, chosen))
-    return session.finish(results)
-
-
 def _on_repository(command: str, repository: Path, given: Given) -> Results:
     name = given.options.get("name")
     models = list_models(repository, [name] if name else [])
@@ -74,7 +46,7 @@ def _on_repository(command: str, repository: Path, given: Given) -> Results:
     ):
         message = "It is for one model, but the repository has several."
         raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
-    session = Session(repository, given, given.job, command)
+    session = Session(repository, given, given.job, command, server_options(given, given.job))
     session.go(models, given.settings, {})
     return session.finish(Results(command=command, repository=str(repository)))
 
@@ -85,6 +57,7 @@ class Session:
     given: Given
     job: Job
     command: str
+    options: ServerOptions
     findings: list[Finding] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
@@ -93,8 +66,7 @@ class Session:
 
     def go(self, models: Sequence[StoredModel], settings: Settings, pythons: Mapping[str, str | None]) -> None:
         folder = results_folder(self.repository, self.job.results)
-        options = server_options(self.given, self.job)
-        server = choose_server(options, models)
+        server = choose_server(self.options, models)
         reference = self.given.options.get("reference")
         subjects = {m.name: Subject(m, settings, os.fspath(reference) if reference else None, folder) for m in models}
         runnable = []
@@ -107,7 +79,7 @@ class Session:
                 self._check_inputs(subjects[model.name])
                 runnable.append(model)
         is_shared = any(subject.settings.bench.shared_memory != "none" for subject in subjects.values())
-        options = dataclasses.replace(options, shares_memory=is_shared)
+        options = dataclasses.replace(self.options, shares_memory=is_shared)
         pairs = self._baselines(runnable, subjects) if self.command in ("run", "bench") else []
         for group in server_groups(server, runnable):
             python = pythons.get(group[0].name) or options.builder_python
@@ -140,7 +112,7 @@ class Session:
                 continue
             variant = f"{model.record.model}_{wanted}" if model.record else wanted
             (other,) = list_models(self.repository, [variant if (self.repository / variant).is_dir() else wanted])
-            if reason := obstacle(choose_server(server_options(self.given, self.job), [other]), other):
+            if reason := obstacle(choose_server(self.options, [other]), other):
                 message = f"Its baseline {other.name} cannot run, because {reason}."
                 self.findings.append(Finding("speed-inconclusive", "warning", model.name, message))
             elif other.name != model.name:
@@ -148,14 +120,16 @@ class Session:
         return pairs
 
     def finish(self, results: Results) -> Results:
+        return save(self.concluded(results), results_folder(self.repository, self.job.results))
+
+    def concluded(self, results: Results) -> Results:
         results = results.updated(
             findings=(*results.findings, *self.findings),
             validations=tuple(self.validations),
             measurements=tuple(self.measurements),
             speedups=tuple(self.speedups),
         )
-        results = conclude(results, strict=self.job.strict, ran=self.ran)
-        return save(results, results_folder(self.repository, self.job.results))
+        return conclude(results, strict=self.job.strict, ran=self.ran)
 
     def _check_inputs(self, subject: Subject) -> None:
         """Before a server is started for it."""
@@ -181,6 +155,8 @@ class Session:
                     self.findings.append(error.finding)
                     if self.command != "bench" and all(v.model != subject.name for v in self.validations):
                         evidence = dict(known_evidence(subject)) | {"server": endpoint.info}
+                        if endpoint.gpus and subject.stored.has_plans:
+                            evidence |= {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch}
                         self.validations.append(Validation(**evidence, status="failed", detail=error.finding.message))
                     if error.finding.code in ("server-died", "server-hung"):
                         return

@@ -43,6 +43,7 @@ class Options(TypedDict, total=False):
     load: bool | None
     reference: StrPath | None
     bench: Mapping[str, Any] | None
+    expect: Mapping[str, Any] | None
     concurrency: int | str | Sequence[int] | None
     results: StrPath | None
     dry_run: bool | None

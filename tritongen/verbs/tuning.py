@@ -24,6 +24,7 @@ from tritongen.repository.store import CONFIG, altered_files, locked
 from tritongen.server.endpoint import Endpoint
 from tritongen.verbs.measuring import Session
 from tritongen.verbs.options import Given, Options, StrPath
+from tritongen.verbs.serving import server_options
 
 _TRIAL_SECONDS = 0.9
 _FINALISTS, _FINAL_ROUNDS = 3, 2
@@ -37,7 +38,7 @@ def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]
         message = "Tuning reloads the model many times, which disturbs whoever else uses that server."
         raise BadInput("option-invalid", "--server", message, "Allow it with --load.")
     models = list_models(Path(repository), [name] if name else [])
-    session = _TuningSession(Path(repository), given, given.job, "tune")
+    session = _TuningSession(Path(repository), given, given.job, "tune", server_options(given, given.job))
     session.apply, session.tunings = apply, []
     session.go([model for model in models if model.backend != "ensemble"], given.settings, {})
     return session.finish(Results(command="tune", repository=str(repository), tunings=tuple(session.tunings)))
@@ -117,9 +118,12 @@ class Tuner:
                 raise
             return Trial(setting=setting, failure=error.finding.message)
         failure = taken.wrong or (f"{taken.errors} requests failed" if taken.errors else None)
-        memory = taken.gpu.memory_mb if taken.gpu else self._endpoint.memory_mb()
         return Trial(
-            setting=setting, throughput=taken.throughput, p99_ms=taken.latency_ms.p99, memory_mb=memory, failure=failure
+            setting=setting,
+            throughput=taken.throughput,
+            p99_ms=taken.latency_ms.p99,
+            memory_mb=taken.memory_mb,
+            failure=failure,
         )
 
     def _workload(self, fields: dict[str, Any] | None) -> Workload:

@@ -15,7 +15,9 @@ def conclude(results: Results, *, strict: bool, ran: bool) -> Results:
     findings = list(dict.fromkeys(results.findings))
     parts = results.outcomes
     open_ends = [part for part in parts if part.status in ("not run", "inconclusive")]
-    is_open = bool(open_ends) or any(finding.code == "speed-inconclusive" for finding in findings)
+    is_open = bool(open_ends) or any(
+        f.code in ("speed-inconclusive", "not-comparable", "sides-identical") for f in findings
+    )
     exit_code = 1 if any(finding.severity == "error" for finding in findings) else 0
     if not exit_code and (not ran or (strict and is_open)):
         reasons = "; ".join(dict.fromkeys(filter(None, (getattr(part, "detail", "") for part in open_ends))))

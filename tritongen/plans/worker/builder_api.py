@@ -32,6 +32,18 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
         return {"error": str(refusal) or next(iter(errors), "TensorRT gave no reason."), "node": refusal.node}
 
 
+def profile(request: dict[str, Any]) -> dict[str, Any]:
+    trt = importlib.import_module(request["library"])
+    errors: list[str] = []
+    logger = _logger(trt, errors)
+    _load_plugins(trt, logger, request)
+    try:
+        _runtime, engine = _open(trt, logger, Path("model.plan").read_bytes(), request)
+    except Refused:
+        return {"error": next(iter(errors), "TensorRT gave no reason.")}
+    return {"version": trt.__version__, **importlib.import_module("profiler").time_engine(trt, engine)}
+
+
 def _logger(trt: Any, errors: list[str]) -> Any:
     """Writes every level, since only the verbose one tells which layers got sparse kernels."""
 
@@ -45,11 +57,15 @@ def _logger(trt: Any, errors: list[str]) -> Any:
     return Logger()
 
 
-def _build(trt: Any, logger: Any, request: dict[str, Any]) -> dict[str, Any]:
+def _load_plugins(trt: Any, logger: Any, request: dict[str, Any]) -> None:
     for name in request["plugins"]:
         ctypes.CDLL(f"./{name}", ctypes.RTLD_GLOBAL)
     if request["library"] == "tensorrt":
         trt.init_libnvinfer_plugins(logger, "")
+
+
+def _build(trt: Any, logger: Any, request: dict[str, Any]) -> dict[str, Any]:
+    _load_plugins(trt, logger, request)
     builder = trt.Builder(logger)
     network, _parser = _parse(trt, builder, logger, request)  # The network's weights live in the parser.
     config = builder.create_builder_config()
@@ -166,8 +182,15 @@ def _add_profiles(builder: Any, config: Any, inputs: list[Any], profiles: list[d
 
 def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[str, str]:
     """The engine has the last word on its tensors. Loading it takes a GPU."""
+    _runtime, engine = _open(trt, logger, plan, request)
+    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
+    return {name: _datatype(engine.get_tensor_dtype(name)) for name in names}
+
+
+def _open(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> tuple[Any, Any]:
+    """The engine, and the runtime that must outlive it. Writes layers.json."""
     runtime = trt.Runtime(logger)
-    runtime.engine_host_code_allowed = True  # A version-compatible plan holds code; this one is ours.
+    runtime.engine_host_code_allowed = True  # A version-compatible plan holds code.
     if "dla_core" in request["options"]:
         runtime.DLA_core = request["options"]["dla_core"]
     engine = runtime.deserialize_cuda_engine(plan)
@@ -175,8 +198,7 @@ def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[
         raise Refused("")
     layers = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
     Path("layers.json").write_text(layers, encoding="utf-8")
-    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
-    return {name: _datatype(engine.get_tensor_dtype(name)) for name in names}
+    return runtime, engine
 
 
 def _datatype(dtype: Any) -> str:

@@ -33,6 +33,10 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     return {**found, "bindings": _bindings()}
 
 
+profile = build
+"""Only the command differs."""
+
+
 def read_log(lines: Iterable[str]) -> dict[str, Any]:
     """The version, the GPU, the first error, and the ONNX node that the parser stopped at."""
     found: dict[str, Any] = {}

@@ -1,0 +1,115 @@
+import pytest
+from records import record, saved
+from support import ROOT, cli_json, codes
+
+import tritongen
+
+
+def compare(tmp_path, *records, **options):
+    return tritongen.compare(saved(tmp_path / "r", *records), **options)
+
+
+def failed(results):
+    return [cell.key for cell in results.comparison.cells if cell.status == "failed"]
+
+
+def test_the_published_turing_scores():
+    status, found = cli_json("compare", ROOT / "examples/turing/published.json")
+    cells = [cell for cell in found["comparison"]["cells"] if cell["status"] != "passed"]
+    assert [(c["model"], c["precision"], c["arch"], c["fallback"]) for c in cells] == [
+        ("lite", "int8", "sm75", None),
+        ("pro", "int8", "sm75", "arch_precision: {sm75: fp16}"),
+    ]
+    assert (status, [each["code"] for each in found["findings"]]) == (1, ["gpu-outlier"] * 2)
+    assert "did not measure" in found["parts"][0]["note"]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected", "status"),
+    [
+        ({}, [], 0),
+        ({"score": 0.89, "throughput": 960, "load": 2.9, "memory": 1150}, [], 0),
+        ({"score": 0.99, "throughput": 2000}, [], 0),
+        ({"built": False}, ["build-regressed"], 1),
+        ({"datatype": "INT64"}, ["interface-regressed"], 1),
+        ({"score": 0.88}, ["accuracy-regressed"], 1),
+        ({"status": "failed"}, ["accuracy-regressed"], 1),
+        ({"throughput": 850}, ["speed-regressed"], 1),
+        ({"throughput": 850, "spread": 0.2}, ["speed-inconclusive"], 0),
+        ({"load": 9}, ["load-regressed"], 0),
+        ({"memory": 2000}, ["memory-regressed"], 0),
+        ({"score": 0.1, "throughput": 1, "samples": "other"}, ["not-comparable"] * 2, 0),
+        ({"throughput": 1, "concurrency": 1}, ["not-comparable"], 0),
+        ({"throughput": 1, "load": 90, "server": "embedded"}, ["not-comparable"], 0),
+    ],
+)
+def test_changes_against_the_oldest_release(change, expected, status, tmp_path):
+    results = compare(tmp_path, record(**change), record(triton="24.04"))
+    assert (results.comparison.baseline, codes(results), results.exit_code) == ("24.04", expected, status)
+    assert failed(results) == [("m", "int8", "L4", "25.06")] * status
+    is_open = bool({"not-comparable", "speed-inconclusive"} & set(expected))
+    assert tritongen.compare(tmp_path / "r", strict=True).exit_code == (status or is_open)
+
+
+def test_the_cpus_of_different_hosts_are_not_raced(tmp_path):
+    results = compare(tmp_path, record("cpu", "24.04"), record("cpu", throughput=10, host="other"))
+    assert codes(results) == ["not-comparable"]
+
+
+def test_gpus_of_one_architecture_are_kept_apart(tmp_path):
+    results = compare(tmp_path, record("A10", score=0.95), record("A2", score=0.6), record("T4", score=0.95))
+    assert failed(results) == [("m", "int8", "A2", "25.06")]
+
+
+def test_two_bad_gpus_do_not_hide_each_other(tmp_path):
+    scores = {"A10": 0.95, "A2": 0.6, "T4": 0.62, "L4": 0.95}
+    results = compare(tmp_path, *(record(device, score=score) for device, score in scores.items()))
+    assert {key[2] for key in failed(results)} == {"A2", "T4"}
+
+
+def test_missing_cells_are_not_run(tmp_path):
+    results = compare(tmp_path, record("T4", "24.04"), record("L4", "24.04"), record("L4"))
+    assert [cell.key for cell in results.comparison.cells if cell.status == "not run"] == [("m", "int8", "T4", "25.06")]
+    assert (results.exit_code, tritongen.compare(tmp_path / "r", strict=True).exit_code) == (0, 1)
+
+
+def test_the_fallback_is_the_fastest_precision_that_passed_there(tmp_path):
+    others = [
+        record("T4", precision="fp32"),
+        record("T4", precision="fp16"),
+        record("T4", precision="bf16", built=False),
+    ]
+    results = compare(tmp_path, record("T4", status="failed"), record("L4", precision="fp8"), *others)
+    assert {cell.precision: cell.fallback for cell in results.comparison.cells if cell.fallback}[
+        "int8"
+    ] == "arch_precision: {sm75: fp16}"
+
+
+def test_what_an_upgrade_mends_does_not_fail_it(tmp_path):
+    results = compare(tmp_path, record(triton="24.04", built=False), record())
+    assert (results.exit_code, codes(results, "warning")) == (0, ["cell-failed"])
+    assert tritongen.compare(tmp_path / "r", baseline="25.06").exit_code == 1
+
+
+def test_one_release_before_and_after(tmp_path):
+    folders = [
+        saved(tmp_path / str(n), each)
+        for n, each in enumerate([record("T4"), record(), record("T4"), record(score=0.885)])
+    ]
+    assert tritongen.compare(folders[:2]).comparison.releases == ("25.06",)
+    assert failed(tritongen.compare(folders)) == [("m", "int8", "L4", "25.06 #2")]
+
+
+def test_the_newest_record_in_a_folder_holds_and_a_comparison_can_be_read_again(tmp_path):
+    old, new = record(status="failed"), record()
+    first = compare(tmp_path, new, old, output=tmp_path / "r/all.json")
+    assert first.passed
+    assert tritongen.compare(tmp_path / "r").comparison == first.comparison
+
+
+@pytest.mark.parametrize("content", [None, "{", '{"schema": 1, "command": "lint"}', '{"schema": 99}'])
+def test_unusable_records(content, tmp_path):
+    if content:
+        (tmp_path / "x.json").write_text(content)
+    status, found = cli_json("compare", tmp_path)
+    assert (status, bool(found["findings"][0]["remedy"])) == (2, True)

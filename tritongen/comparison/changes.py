@@ -1,0 +1,155 @@
+"""One cell against the same cell of the baseline. A difference is given only between like measurements."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tritongen.comparison.entries import Entry
+from tritongen.findings import Severity
+from tritongen.records.base import Status
+from tritongen.records.comparison import Aspect
+from tritongen.records.results import Measurement, ServedModel
+
+_ENGINE_NOISE, _ENGINE_FLOOR_MS = 1.1, 0.005
+_GROWTH: dict[Aspect, tuple[float, float, str]] = {"load": (1.5, 1, "s"), "memory": (1.2, 64, "MB")}
+"""The factor and the amount that both have to be passed."""
+_SEVERITIES: dict[Status, Severity] = {"failed": "error", "passed": "info"}
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    max_drop: float = 0.01
+    min_speedup: float = 0.95
+
+
+class Found(NamedTuple):
+    aspect: Aspect
+    status: Status
+    detail: str
+    before: float | None = None
+    after: float | None = None
+
+    @property
+    def severity(self) -> Severity:
+        """Load time and memory are reported, but fail nothing."""
+        return "warning" if self.aspect in _GROWTH else _SEVERITIES.get(self.status, "warning")
+
+
+def changes(old: Entry, new: Entry, device: str, limits: Thresholds) -> Iterator[Found]:
+    if old.is_built and new.is_built is False:
+        yield Found("build", "failed", f"It built before. {new.outcome[1]}")
+    elif old.is_built is False and new.is_built:
+        yield Found("build", "passed", "It did not build before, and does now.")
+    if old.interface and new.interface and (broken := list(_interface(old.interface, new.interface))):
+        yield Found("interface", "failed", f"Clients will break: {'; '.join(broken)}.")
+    yield from _accuracy(old, new, limits)
+    if old.explanation and new.explanation and old.explanation.shapes == new.explanation.shapes:
+        yield from _engine(old.explanation.ms, new.explanation.ms, limits)
+    if old.measurements and new.measurements:
+        if refusal := _unlike(old, new, device):
+            yield Found("speed", "not run", f"Speed is not compared, because {refusal}.")
+            return
+        yield from _speed(old, new, limits)
+        yield from _growth("memory", memory_of(old), memory_of(new))
+    if old.evidence and new.evidence and not _unlike_servers(old, new, device):
+        yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
+
+
+def memory_of(entry: Entry) -> float | None:
+    return max((each.memory_mb for each in entry.measurements if each.memory_mb), default=None)
+
+
+def _interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
+    if new.max_batch_size < old.max_batch_size:
+        yield f"max_batch_size falls from {old.max_batch_size} to {new.max_batch_size}"
+    for role in ("input", "output"):
+        before, after = ({each.name: each for each in getattr(side, f"{role}s")} for side in (old, new))
+        yield from (f"the {role} '{name}' is gone" for name in before if name not in after)
+        yield from (f"the input '{name}' is new" for name in after if name not in before and role == "input")
+        for name in (name for name in before if name in after):
+            a, b = before[name], after[name]
+            if a.datatype != b.datatype:
+                yield f"the {role} '{name}' was {a.datatype} and is {b.datatype}"
+            if len(a.shape) != len(b.shape) or any(y not in (x, -1) for x, y in zip(a.shape, b.shape, strict=False)):
+                yield f"the {role} '{name}' was {list(a.shape)} and is {list(b.shape)}"
+
+
+def _accuracy(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
+    if not old.validation or not new.validation or "not run" in (old.validation.status, new.validation.status):
+        return
+    names = [name for name in old.scores if name in new.scores]
+    is_alike = old.validation.samples_digest == new.validation.samples_digest
+    worst = max(names, key=lambda name: old.scores[name] - new.scores[name], default=None) if is_alike else None
+    if worst and old.scores[worst] - new.scores[worst] > limits.max_drop + 1e-9:
+        before, after = old.scores[worst], new.scores[worst]
+        detail = f"{worst} falls from {before:.4f} to {after:.4f}; {limits.max_drop:g} is allowed."
+        yield Found("accuracy", "failed", detail, before, after)
+    elif new.validation.status == "failed" != old.validation.status:
+        yield Found("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
+    elif old.scores and new.scores and not worst:
+        reason = "the two have no metric in common" if is_alike else "the samples differ"
+        yield Found("accuracy", "not run", f"Accuracy is not compared, because {reason}.")
+
+
+def _engine(before: float | None, after: float | None, limits: Thresholds) -> Iterator[Found]:
+    """Copies and queues can hide a slower kernel from the server's throughput."""
+    if before and after and after > max(before * _ENGINE_NOISE, before / limits.min_speedup, before + _ENGINE_FLOOR_MS):
+        detail = f"The engine alone takes {after / before - 1:.0%} longer: {after:.4g} ms, against {before:.4g}."
+        yield Found("speed", "failed", detail, before, after)
+
+
+def _load_of(each: Measurement) -> tuple[object, ...]:
+    load = (each.rate, each.arrival) if each.rate else each.concurrency
+    return load, each.batch_size, each.protocol, each.shared_memory, sorted(each.shapes.items())
+
+
+def _pairs(old: Entry, new: Entry) -> list[tuple[Measurement, Measurement]]:
+    return [(a, b) for a in old.measurements for b in new.measurements if _load_of(a) == _load_of(b)]
+
+
+def _unlike_servers(old: Entry, new: Entry, device: str) -> str | None:
+    kinds = [each.evidence.server.kind if each.evidence and each.evidence.server else "unknown" for each in (old, new)]
+    if kinds[0] != kinds[1]:
+        return "the servers are of different kinds, {} and {}".format(*kinds)
+    if device == "cpu" and old.host != new.host and kinds[0] != "url":
+        return f"they ran on the CPUs of different hosts, {old.host} and {new.host}"
+    return None
+
+
+def _unlike(old: Entry, new: Entry, device: str) -> str | None:
+    if old.measurements[0].samples_digest != new.measurements[0].samples_digest:
+        return "the samples differ"
+    return _unlike_servers(old, new, device) or (None if _pairs(old, new) else "the load settings differ")
+
+
+def _speed(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
+    required = f"{limits.min_speedup:g} is required."
+    if race := next((each for each in new.speedups if each.baseline_release), None):
+        detail = "Measured in turns, it has {:.3f} times the throughput (99%: {:.3f} to {:.3f}); ".format(
+            race.ratio, *race.interval
+        )
+        low, high = race.interval
+        status: Status = (
+            "passed" if low >= limits.min_speedup else "failed" if high < limits.min_speedup else "inconclusive"
+        )
+        yield Found("speed", status, detail + required, 1, race.ratio)
+        return
+    found = []
+    for a, b in (pair for pair in _pairs(old, new) if pair[0].throughput and pair[1].throughput):
+        if a.rate:  # The rate is given, so it is the latency that tells.
+            ratio = a.latency_ms.p50 / max(b.latency_ms.p50, 1e-9)
+            most = ratio * 1.1 if a.status == b.status == "passed" else 1
+            detail = f"At {a.rate:g} requests/s, p50 goes from {a.latency_ms.p50:.4g} to {b.latency_ms.p50:.4g} ms"
+        else:
+            ratio, most = b.throughput / a.throughput, b.throughput_interval[1] / max(a.throughput_interval[0], 1e-9)
+            detail = f"At concurrency {a.concurrency}, throughput goes from {a.throughput:,.1f} to {b.throughput:,.1f}"
+        status = "passed" if ratio >= limits.min_speedup else "failed" if most < limits.min_speedup else "inconclusive"
+        found.append(Found("speed", status, f"{detail}: {ratio:.3f} times the speed; {required}", 1, ratio))
+    yield from sorted(found, key=lambda each: (each.status != "failed", each.after))[:1]
+
+
+def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterator[Found]:
+    factor, amount, unit = _GROWTH[aspect]
+    if before and after and after > max(before * factor, before + amount):
+        what = "Loading takes" if aspect == "load" else "Memory in use is"
+        yield Found(aspect, "failed", f"{what} {after:.4g} {unit}, against {before:.4g}.", before, after)

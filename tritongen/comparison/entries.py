@@ -1,0 +1,156 @@
+"""Sorts what the records hold into the cells of the matrix."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tritongen.records.base import Status
+from tritongen.records.engine import Expectation, Explanation
+from tritongen.records.results import Build, Evidence, Measurement, Results, ServedModel, Speedup, Validation
+
+Key = tuple[str, str, str, str]
+"""Model, precision, device and release."""
+UNSTATED = "current"
+
+
+@dataclass
+class Entry:
+    """Everything that is known about one cell. Of two records, the newer holds."""
+
+    name: str
+    """In Triton."""
+    arch: str | None = None
+    host: str = ""
+    build: Build | None = None
+    validation: Validation | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    interface: ServedModel | None = None
+    explanation: Explanation | None = None
+    expectations: list[Expectation] = field(default_factory=list)
+    speedups: list[Speedup] = field(default_factory=list)
+    gates: list[str] = field(default_factory=list)
+
+    @property
+    def evidence(self) -> Evidence | None:
+        return self.measurements[0] if self.measurements else self.validation
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """The task metrics, or failing those, the worst cosine against the source model."""
+        found = self.validation
+        if found is None:
+            return {}
+        cosines = [each.cosine for check in found.checks for each in check.outputs if each.cosine is not None]
+        metrics = found.scores | {metric.name: metric.value for metric in found.metrics}
+        return metrics or ({"worst cosine": min(cosines)} if cosines else {})
+
+    @property
+    def is_built(self) -> bool | None:
+        if self.build and self.build.status == "failed":
+            return False
+        is_served = self.scores or self.measurements
+        return True if is_served or (self.build and self.build.status in ("built", "cached")) else None
+
+    @property
+    def outcome(self) -> tuple[Status, str]:
+        validation = self.validation
+        if self.build and self.build.status == "failed":
+            return "failed", f"The build failed: {self.build.detail}"
+        reasons = [each.detail for each in self.expectations if each.status == "failed"] + self.gates
+        reasons += [
+            each.wrong or f"{each.errors} requests failed." for each in self.measurements if each.status == "failed"
+        ]
+        if validation and validation.status == "failed":
+            missed = [
+                f"{m.name} is {m.value:.4f}, and {m.reference:.4f} in the source."
+                for m in validation.metrics
+                if m.status == "failed"
+            ]
+            missed += [f"Check '{each.name}': {each.detail}" for each in validation.checks if each.status == "failed"]
+            reasons = [*missed, validation.detail or "It failed validation."]
+        if reasons:
+            return "failed", reasons[0]
+        if validation and validation.status != "not run":
+            return validation.status, validation.detail
+        if self.measurements:
+            return "inconclusive", "Its speed was measured, but not its accuracy."
+        return "not run", (validation.detail if validation else "") or (self.build.detail if self.build else "")
+
+
+def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, Entry]:
+    """An argument that measures a cell again starts another generation, so that `compare before after` works."""
+    devices: dict[str | None, list[str]] = defaultdict(list)
+    for evidence in (each for records in arguments for record in records for each in _evidence(record)):
+        if evidence.device and evidence.device not in devices[evidence.arch]:
+            devices[evidence.arch].append(evidence.device)
+    generations: list[tuple[list[Results], set[tuple[object, ...]]]] = []
+    for records in arguments:
+        ran: set[tuple[object, ...]] = {
+            (type(each), each.model, each.device, _release(record, each))
+            for record in records
+            for each in _evidence(record)
+            if each.device
+        }
+        index = max(
+            (n + 1 for n, (_, seen) in enumerate(generations) if seen & ran), default=max(len(generations) - 1, 0)
+        )
+        generations += [([], set())][: index == len(generations)]
+        generations[index][0].extend(records)
+        generations[index][1].update(ran)
+    entries: dict[Key, Entry] = {}
+    for index, (records, _) in enumerate(generations, 1):
+        for record in sorted(records, key=lambda each: each.created.timestamp()):
+            _add(entries, record, devices, f" #{index}" * (len(generations) > 1))
+    return entries
+
+
+def _evidence(record: Results) -> Iterator[Validation | Measurement]:
+    yield from record.validations
+    yield from record.measurements
+
+
+def _release(record: Results, part: Build | Evidence) -> str:
+    library = "RTX" if part.backend == "tensorrt_rtx" else "TensorRT"
+    return record.label or part.triton or (f"{library} {part.tensorrt}" if part.tensorrt else UNSTATED)
+
+
+def _add(entries: dict[Key, Entry], record: Results, devices: dict[str | None, list[str]], generation: str) -> None:
+    touched: dict[Key, Entry] = {}
+
+    def at(part: Build | Evidence, device: str | None) -> Iterator[Entry]:
+        """A part that names no GPU holds for every GPU of its architecture."""
+        own = [each.device for each in _evidence(record) if each.model == part.model and each.device and not part.arch]
+        known = own or devices.get(part.arch) or [part.arch or ("cpu" if part.backend == "onnxruntime" else "gpu")]
+        model = re.sub(r"_(fp32|fp16|bf16|int8|fp8)$", "", part.model)
+        for each in [device] if device else dict.fromkeys(known):
+            key = (model, part.precision or "unknown", each, _release(record, part) + generation)
+            touched[key] = entries.setdefault(key, Entry(part.model, part.arch))
+            yield touched[key]
+
+    for build in (each for each in record.builds if each.backend != "python"):
+        for entry in at(build, build.gpu):
+            if entry.build is None or build.status not in ("not run", "to build"):
+                entry.build = build
+    for validation in record.validations:
+        for entry in at(validation, validation.device):
+            if validation.status != "not run" or entry.validation is None:
+                entry.validation, entry.interface = validation, validation.interface or entry.interface
+    replaced: set[int] = set()
+    for measurement in record.measurements:
+        for entry in at(measurement, measurement.device):
+            if id(entry) not in replaced:
+                entry.measurements, entry.host = [], record.host
+                gates = (each for each in record.findings if each.code.endswith("-gate") and each.severity == "error")
+                entry.gates = [each.message for each in gates if each.subject == entry.name]
+                entry.speedups = [each for each in record.speedups if each.model == entry.name]
+                replaced.add(id(entry))
+            entry.measurements.append(measurement)
+    for (_, _, device, _), entry in touched.items():
+        entry.interface = entry.interface or next((each for each in record.models if each.name == entry.name), None)
+        here = (each for each in record.explanations if (each.model, each.arch) == (entry.name, entry.arch))
+        entry.explanation = next((each for each in here if each.device in (device, None)), entry.explanation)
+        judged = [each for each in record.expectations if (each.model, each.arch) == (entry.name, entry.arch)]
+        if any(each.status != "not run" for each in judged):
+            entry.expectations = judged

@@ -1,0 +1,40 @@
+"""The records that `compare` and `report` are given: files, or folders of them."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tritongen.errors import BadInput
+from tritongen.files.text import read_text
+from tritongen.records.results import Results
+
+_REMEDY = "Give the JSON files, or the REPO-results folders, that `run`, `validate` or `bench` wrote."
+
+
+def load_results(path: Path) -> list[Results]:
+    if not path.is_dir():
+        if _kind(path) in ("model", "plan", "tuning"):
+            raise BadInput("record-invalid", path, "This is a tritongen record, but not one of results.", _REMEDY)
+        return [Results.load(path)]
+    files = [file for file in sorted(path.rglob("*.json")) if file.is_file() and not file.name.startswith(".")]
+    # A file that does not parse is reported, since it may be a host's results cut short.
+    found = [Results.load(file) for file in files if _kind(file) in ("results", None)]
+    if not found:
+        raise BadInput("results-missing", path, "This folder holds no results.", _REMEDY)
+    return found
+
+
+def measured(records: Sequence[Results]) -> list[Results]:
+    """A comparison stands for the records that it holds. Each counts once, and the newest comes last."""
+    flat = [part for record in records for part in (measured(record.parts) if record.parts else [record])]
+    unique = {(each.created, each.host, each.command, each.label, each.path): each for each in flat}
+    return sorted(unique.values(), key=lambda each: each.created.timestamp())
+
+
+def _kind(path: Path) -> object:
+    with suppress(ValueError, RecursionError):
+        content = json.loads(read_text(path, "a record of results"))
+        is_ours = isinstance(content, dict) and "schema" in content
+        return content.get("kind", "results") if is_ours else "other"
+    return None

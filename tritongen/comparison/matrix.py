@@ -1,0 +1,156 @@
+"""The whole comparison: every cell, what is flagged in it, and one verdict."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tritongen.comparison.changes import Found, Thresholds, changes, memory_of
+from tritongen.comparison.entries import UNSTATED, Entry, Key, entries_of
+from tritongen.comparison.outliers import outliers
+from tritongen.errors import BadInput, suggest
+from tritongen.findings import Finding
+from tritongen.records.comparison import Cell, Change, Comparison
+from tritongen.records.results import Results
+
+_PRECISIONS = ("fp32", "bf16", "fp16", "fp8", "int8")
+_CODES = {"failed": "{}-regressed", "inconclusive": "{}-inconclusive", "not run": "not-comparable"}
+
+
+def compare_records(
+    arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds
+) -> tuple[Comparison, list[Finding]]:
+    entries = entries_of(arguments)
+    labels = {record.label for records in arguments for record in records}
+    releases = list(dict.fromkeys(key[3] for key in entries))
+    if not labels & set(releases):  # Labels keep the order in which they were given.
+        releases.sort(key=lambda name: (name.rpartition("#")[2] * ("#" in name), _version(name)))
+    if baseline is not None and baseline not in releases:
+        raise BadInput("option-invalid", "--baseline", f"No record is of '{baseline}'.", suggest(baseline, releases))
+    found: dict[Key, list[Found]] = defaultdict(list)
+    rows: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for model, precision, _, release in entries:
+        rows[model, precision].add(release)
+    # A backend's variants may each have releases of their own; then each is compared with its oldest.
+    bases = {row: baseline or min(own, key=releases.index) for row, own in rows.items()}
+    for key, entry in entries.items():
+        old = entries.get((*key[:3], bases[key[:2]]))
+        if old and old is not entry:
+            found[key] += changes(old, entry, key[2], limits)
+    by_row: dict[tuple[str, str, str], dict[str, Entry]] = defaultdict(dict)
+    for (model, precision, device, release), entry in entries.items():
+        by_row[model, precision, release][device] = entry
+    for (model, precision, release), row in by_row.items():
+        for device, outlier in outliers(row, limits):
+            found[model, precision, device, release].append(outlier)
+    archs = {key[2]: entry.arch for key, entry in entries.items()}
+    devices = sorted(archs, key=lambda device: (_version(archs[device] or ""), device))
+    order = sorted(rows, key=lambda row: (row[0], _rank(row[1])))
+    is_shared = any(len(own) > 1 for own in rows.values())
+    keys = [
+        (*row, device, release)
+        for row in order
+        for device in devices
+        for release in releases
+        if (release in rows[row] or is_shared) and _belongs(row, device, entries, archs)
+    ]
+    cells = _with_fallbacks([_cell(key, archs[key[2]], entries.get(key), found[key]) for key in keys], entries)
+    listed = [Change(**_place(key), **each._asdict(), severity=each.severity) for key in keys for each in found[key]]
+    superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
+    findings = list(_findings(cells, listed, superseded))
+    comparison = Comparison(
+        baseline=baseline or (releases[0] if is_shared else None),
+        releases=tuple(releases),
+        devices=tuple(devices),
+        cells=tuple(cells),
+        changes=tuple(listed),
+        verdict=_verdict([cell for cell in cells if cell.key not in superseded], listed),
+    )
+    return comparison, findings
+
+
+def _belongs(row: tuple[str, str], device: str, entries: dict[Key, Entry], archs: dict[str, str | None]) -> bool:
+    """A plan is not missing from the CPU, nor a model that only ever ran on a CPU from a GPU."""
+    own = {key[2] for key in entries if key[:2] == row} if "cpu" in archs else {device}
+    return device in own or (device != "cpu" and own != {"cpu"})
+
+
+def _version(name: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d{1,9}", name)) or (10**9,) * (name == UNSTATED)
+
+
+def _rank(precision: str) -> int:
+    return _PRECISIONS.index(precision) if precision in _PRECISIONS else -1
+
+
+def _place(key: Key) -> dict[str, str]:
+    return dict(zip(("model", "precision", "device", "release"), key, strict=True))
+
+
+def _cell(key: Key, arch: str | None, entry: Entry | None, found: Sequence[Found]) -> Cell:
+    if entry is None:
+        return Cell(**_place(key), arch=arch, status="not run", detail="No record has it.")
+    status, detail = entry.outcome
+    errors = [each.detail for each in found if each.severity == "error"]
+    best, evidence = max(entry.measurements, key=lambda each: each.throughput, default=None), entry.evidence
+    return Cell(
+        **_place(key),
+        arch=arch,
+        status="failed" if errors else status,
+        detail=" ".join(errors) or detail,
+        scores=entry.scores,
+        simulated=bool(evidence and evidence.simulated),
+        server=evidence.server.kind if evidence and evidence.server else None,
+        throughput=best.throughput if best else None,
+        p99_ms=best.latency_ms.p99 if best else None,
+        engine_ms=entry.explanation.ms if entry.explanation else None,
+        load_seconds=evidence.load_seconds if evidence else None,
+        memory_mb=memory_of(entry),
+        flags=tuple(dict.fromkeys(each.aspect for each in found if each.status == "failed")),
+    )
+
+
+def _with_fallbacks(cells: list[Cell], entries: dict[Key, Entry]) -> list[Cell]:
+    """The fastest precision of the same source model that passed on that GPU and release."""
+
+    def family(cell: Cell) -> tuple[str, str, str]:
+        evidence = entries[cell.key].evidence
+        return (evidence.source_model if evidence else None) or cell.model, cell.device, cell.release
+
+    passing = defaultdict(list)
+    for cell in (cell for cell in cells if cell.status == "passed"):
+        passing[family(cell)].append(cell.precision)
+    mended = []
+    for cell in cells:
+        can_help = cell.status == "failed" and set(cell.flags) != {"interface"}
+        others = [each for each in passing[family(cell)] if each != cell.precision] if can_help else []
+        best = max(others, key=lambda each: (_rank(each) < _rank(cell.precision), _rank(each)), default=None)
+        line = f"arch_precision: {{{cell.arch}: {best}}}" if cell.arch else f"precision: {best}"
+        mended.append(cell.model_copy(update={"fallback": line}) if best else cell)
+    return mended
+
+
+def _findings(cells: Sequence[Cell], listed: Sequence[Change], superseded: set[Key]) -> Iterator[Finding]:
+    remedies = {
+        cell.key: f"This passed there; put it in the spec: {cell.fallback}" if cell.fallback else "" for cell in cells
+    }
+    for change in (each for each in listed if each.status != "passed"):
+        code = "gpu-outlier" if (change.aspect, change.status) == ("outlier", "failed") else _CODES[change.status]
+        severity = "warning" if change.key in superseded else change.severity
+        remedy = remedies[change.key] if severity == "error" else ""
+        yield Finding(code.format(change.aspect), severity, change.title, change.detail, remedy)
+    explained = {change.key for change in listed if change.severity == "error"}
+    for cell in (cell for cell in cells if cell.status == "failed" and cell.key not in explained):
+        severity = "warning" if cell.key in superseded else "error"
+        yield Finding("cell-failed", severity, cell.title, cell.detail, remedies[cell.key])
+
+
+def _verdict(cells: Sequence[Cell], listed: Sequence[Change]) -> str:
+    counts = {
+        status: sum(cell.status == status for cell in cells)
+        for status in ("failed", "passed", "inconclusive", "not run")
+    }
+    text = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    open_ends = sum(change.status in ("inconclusive", "not run") for change in listed)
+    return f"Of {len(cells)} cell{'s' * (len(cells) != 1)}, {text or 'none ran'}." + (
+        f" Differences that are inconclusive or were refused: {open_ends}." if open_ends else ""
+    )

@@ -1,0 +1,37 @@
+"""A GPU on which a model scores worse than on the others. It needs no baseline."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+
+from tritongen.comparison.changes import Found, Thresholds
+from tritongen.comparison.entries import Entry
+
+_SPREADS = 3
+
+
+def outliers(row: Mapping[str, Entry], limits: Thresholds) -> Iterator[tuple[str, Found]]:
+    """`row` is one model, precision and release, by device."""
+    scored = {device: entry for device, entry in row.items() if entry.scores and entry.validation}
+    for device, entry in scored.items():
+        peers = [other for other in scored.values() if other is not entry]
+        alike = [other for other in peers if _samples(other) == _samples(entry)]
+        if peers and not alike:
+            yield device, Found("outlier", "not run", "It is not compared with other GPUs, whose samples differ.")
+        found = []
+        for name, value in entry.scores.items():
+            others = [other.scores[name] for other in alike if name in other.scores]
+            if not others:
+                continue
+            # The high median and the low spread, so that a second bad GPU does not hide the first.
+            usual = statistics.median_high(others)
+            spread = statistics.median_low(abs(other - usual) for other in others)
+            if usual - value > max(2 * limits.max_drop, _SPREADS * spread):
+                among = " to ".join(dict.fromkeys(f"{end:.4f}" for end in (min(others), max(others))))
+                found.append(
+                    Found("outlier", "failed", f"{name} is {value:.4f} here, and {among} on the others.", usual, value)
+                )
+        yield from ((device, each) for each in sorted(found, key=lambda f: (f.after or 0) - (f.before or 0))[:1])
+
+
+def _samples(entry: Entry) -> str | None:
+    return entry.validation.samples_digest if entry.validation else None

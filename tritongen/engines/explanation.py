@@ -1,0 +1,88 @@
+"""From the evidence about one engine to its explanation."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from tritongen.engines.attention import attention_use
+from tritongen.engines.evidence import Evidence
+from tritongen.engines.layers import read_layer
+from tritongen.engines.sparsity import count_kernels, sparse_layers
+from tritongen.errors import BadInput
+from tritongen.records.base import Precision
+from tritongen.records.engine import Explanation, Layer, Share, Summary
+
+if TYPE_CHECKING:
+    from tritongen.engines.graph_facts import GraphFacts
+
+OVERHEADS = {"reformat": "reformats", "qdq": "unfused Q/DQ", "cast": "casts"}
+
+
+def explanation_of(
+    name: str, evidence: Evidence, graph: "GraphFacts | None" = None, precision: Precision | None = None
+) -> Explanation:
+    layers = _timed(name, evidence)
+    is_timed = any(layer.ms for layer in layers)
+    total = sum(layer.ms or 0 for layer in layers) if is_timed else None
+    by_precision, by_overhead = defaultdict(list), defaultdict(list)
+    for layer in (layer for layer in layers if layer.role != "idle" or layer.ms):
+        if layer.role in OVERHEADS:
+            by_overhead[OVERHEADS[layer.role]].append(layer)
+        else:  # The types at the ends of a compiled block say nothing of what is inside.
+            is_known = layer.precision and layer.role not in ("opaque", "idle")
+            by_precision[str(layer.precision) if is_known else "unknown" if layer.role != "idle" else "none"].append(
+                layer
+            )
+    sparsity = sparse_layers(layers, evidence, graph.weighted if graph else None)
+    attention = attention_use(layers, evidence, graph.attention if graph else None, precision)
+    marked = [layer.sparse_weights for layer in layers if layer.sparse_weights is not None]
+    summary = Summary(
+        layers=len(evidence.layers) if evidence.layers is not None else len(layers) or None,
+        reformats=sum(layer.kind in ("Reformat", "MyelinReformat") for layer in layers)
+        if evidence.is_detailed
+        else None,
+        fused_attention=None if attention.fused is None else sum(attention.fused.values()),
+        sparse_weights=sum(each.pruned for each in graph.weighted) if graph else sum(marked) if marked else None,
+        sparse_kernels=count_kernels(layers, evidence, sparsity),
+    )
+    return Explanation(
+        name=name,
+        precision=precision,
+        arch=evidence.arch,
+        device=evidence.device,
+        tensorrt=evidence.tensorrt,
+        summary=summary,
+        ms=evidence.ms,
+        shapes=evidence.shapes,
+        precisions=_shares(by_precision.items(), total),
+        overheads=_shares(by_overhead.items(), total),
+        sparsity=sparsity,
+        attention=attention,
+        layers=tuple(layers),
+    )
+
+
+def _timed(name: str, evidence: Evidence) -> list[Layer]:
+    """Joined by name, and in order where a name repeats. A time that no layer claims stays, as a layer."""
+    pending: dict[str, deque[float]] = defaultdict(deque)
+    for layer_name, ms in evidence.times:
+        pending[layer_name].append(ms)
+    layers = [
+        layer.model_copy(update={"ms": pending[layer.name].popleft()}) if pending[layer.name] else layer
+        for layer in evidence.layers or ()
+    ]
+    rest = [read_layer(key).model_copy(update={"ms": ms}) for key, times in pending.items() for ms in times]
+    if layers and 2 * len(rest) > len(evidence.times) and all(layer.role != "opaque" for layer in layers):
+        message = f"Only {len(evidence.times) - len(rest)} of the profile's {len(evidence.times)} layers are in it."
+        raise BadInput("profile-mismatch", name, message, "Export both from the same engine.")
+    return layers + rest
+
+
+def _shares(groups: Iterable[tuple[str, Sequence[Layer]]], total: float | None) -> tuple[Share, ...]:
+    shares = []
+    for name, layers in groups:
+        ms = sum(layer.ms or 0 for layer in layers)
+        shares.append(
+            Share(name=name, layers=len(layers), ms=ms if total else None, time_share=ms / total if total else None)
+        )
+    return tuple(sorted(shares, key=lambda each: (-(each.ms or 0), -each.layers, each.name)))

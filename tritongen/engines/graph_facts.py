@@ -1,0 +1,43 @@
+"""What an ONNX file says about sparsity and attention. The graph is read, never run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from tritongen.graph.attention import attention_blocks
+from tritongen.graph.onnx_file import check_external_files, external_files, load_model
+from tritongen.graph.skeleton import load_skeleton
+from tritongen.graph.sparsity import WeightedLayer, weighted_layers
+
+_WHOLE_BLOCKS = ("Attention", "MultiHeadAttention")
+
+
+@dataclass(frozen=True)
+class GraphFacts:
+    weighted: tuple[WeightedLayer, ...]
+    attention: tuple[tuple[int | None, int | None], ...]
+    """Each block's head size and sequence length."""
+
+
+def graph_facts(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> GraphFacts:
+    model = load_model(path)
+    check_external_files(path, external_files(model, path))
+    weighted, blocks = tuple(weighted_layers(model, path.parent)), attention_blocks(model.graph)
+    whole = [(None, None) for node in model.graph.node if node.op_type in _WHOLE_BLOCKS]
+    sizes = _last_axes(load_skeleton(path), shapes) if blocks else {}
+    spelled = [(sizes.get(block.scores.input[0]), sizes.get(block.scores.output[0])) for block in blocks]
+    return GraphFacts(weighted, (*spelled, *whole))
+
+
+def _last_axes(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    for value in model.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
+            dim.dim_value = size
+    with suppress(onnx.shape_inference.InferenceError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    values = [*model.graph.input, *model.graph.value_info]
+    dims = {value.name: value.type.tensor_type.shape.dim for value in values}
+    return {name: each[-1].dim_value for name, each in dims.items() if each and each[-1].dim_value}

@@ -1,0 +1,76 @@
+"""Tells layer info, profiles and logs apart by their content, and reads each."""
+
+import json
+import math
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+from tritongen.engines.evidence import Evidence
+from tritongen.engines.layers import read_layer
+from tritongen.engines.logs import read_log
+from tritongen.errors import BadInput
+from tritongen.files.text import read_text
+
+_WHAT = "layer info, a profile or a log from TensorRT"
+_REMEDY = "Make them with trtexec --profilingVerbosity=detailed --exportLayerInfo=FILE --exportProfile=FILE."
+_RAW_NAME = re.compile(r'("name"\s*:\s*")(.*?)("\s*,\s*"timeMs")')
+_RAW_FIELD = re.compile(r'^(\s*"(?:Name|Metadata)"\s*:\s*")(.*)("\s*,?\s*)$', re.MULTILINE)
+
+
+def read_evidence(path: Path) -> Evidence:
+    return parse_evidence(read_text(path, _WHAT), path)
+
+
+def parse_evidence(text: str, subject: object) -> Evidence:
+    if not re.match(r'\s*(\{|\[\s*[{"\]])', text):
+        if found := read_log(text):
+            return found
+        raise BadInput("explain-unreadable", subject, f"This is not {_WHAT}, nor a plan or an ONNX model.", _REMEDY)
+    content = _json(text, subject)
+    entries = content.get("Layers") if isinstance(content, dict) else content
+    if isinstance(entries, list):
+        objects = [each for each in entries if isinstance(each, dict)]
+        if any("count" in each or "timeMs" in each or "averageMs" in each for each in objects):
+            return _profile(objects, subject)
+        if runs := [each["computeMs"] for each in objects if _is_time(each.get("computeMs"))]:
+            return Evidence(ms=statistics.median(runs))
+        are_layers = all(isinstance(each, str) or (isinstance(each, dict) and "Name" in each) for each in entries)
+        if are_layers and (entries or isinstance(content, dict)):
+            return Evidence(layers=tuple(map(read_layer, entries)))
+    raise BadInput("explain-unreadable", subject, f"This is JSON, but not {_WHAT}.", _REMEDY)
+
+
+def _json(text: str, subject: object) -> Any:
+    """trtexec writes names as they are, so a quote or a backslash in one has to be escaped first."""
+
+    def escape(match: re.Match[str]) -> str:
+        return match[1] + json.dumps(match[2])[1:-1] + match[3]
+
+    is_profile = '"timeMs"' in text[:1000] and len(max(text.split("\n"), key=len)) < 1 << 16
+    # A name with a backslash may parse, as another name; so trtexec's own layout is always taken as raw.
+    is_raw = is_profile and '\n, { "name" : ' in text
+    names = _RAW_NAME if is_profile else _RAW_FIELD
+    try:
+        try:
+            return json.loads(names.sub(escape, text) if is_raw else text, strict=False)
+        except ValueError:
+            return json.loads(names.sub(escape, text), strict=False)
+    except (ValueError, RecursionError) as error:
+        message = f"It starts as JSON, but is cut short or damaged: {error}."
+        raise BadInput("explain-unreadable", subject, message, "Copy it again, or export it again.") from error
+
+
+def _profile(objects: list[dict[str, Any]], subject: object) -> Evidence:
+    times = []
+    for each in (each for each in objects if "name" in each):
+        if not _is_time(each.get("averageMs")):
+            message = f"The layer '{each['name']}' has no usable averageMs."
+            raise BadInput("explain-unreadable", subject, message, "Export the profile again.")
+        times.append((str(each["name"]), float(each["averageMs"])))
+    return Evidence(times=tuple(times))
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1e12 and math.isfinite(value)

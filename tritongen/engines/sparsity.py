@@ -1,0 +1,78 @@
+"""Pruned, eligible and chosen are three facts, each with its own evidence."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tritongen.engines.evidence import Evidence
+from tritongen.engines.layers import nodes_in
+from tritongen.records.engine import Layer, SparseLayer
+from tritongen.targets.arch import capability
+
+if TYPE_CHECKING:
+    from tritongen.graph.sparsity import WeightedLayer
+
+_BREAK_EVEN = 256
+"""Channels below which, by NVIDIA's account, a dense kernel is usually faster."""
+
+
+def sparse_layers(
+    layers: Sequence[Layer], evidence: Evidence, weighted: "Sequence[WeightedLayer] | None"
+) -> tuple[SparseLayer, ...]:
+    """Those of which at least one of the three is true."""
+    by_node = {each.name: each for each in weighted or ()}
+    candidates = [layer for layer in layers if layer.role in ("product", None) or _is_sparse(layer)]
+    known = {name for layer in candidates for name in (layer.name, *layer.nodes)}
+    # What the log or the graph names may be hidden inside a compiled block.
+    for name in (*(evidence.eligible or ()), *(evidence.chosen or ()), *(n for n, w in by_node.items() if w.pruned)):
+        if name not in known:
+            candidates.append(Layer(name=name, nodes=nodes_in(name)))
+            known |= {name, *nodes_in(name)}
+    listed = [None if names is None else set(names) for names in (evidence.eligible, evidence.chosen)]
+    rows = []
+    for layer in candidates:
+        own = [by_node[node] for node in (layer.name, *layer.nodes) if node in by_node]
+        pruned = any(each.pruned for each in own) if own else None
+        eligible, chosen = (None if names is None else bool(names & {layer.name, *layer.nodes}) for names in listed)
+        chosen = _is_sparse(layer) if layer.tactic and not chosen else chosen
+        eligible = chosen or layer.sparse_weights or (layer.sparse_weights if eligible is None else eligible)
+        if chosen is None and (eligible is False or any(_forbidding(evidence))):
+            chosen = False
+        if pruned or eligible or chosen:
+            channels = (own[0].inputs, own[0].outputs) if own else layer.channels
+            reasons = () if chosen else (*_forbidding(evidence), *_hints(layer, channels))
+            rows.append(SparseLayer(name=layer.name, pruned=pruned, eligible=eligible, chosen=chosen, reasons=reasons))
+    return tuple(rows)
+
+
+def count_kernels(layers: Sequence[Layer], evidence: Evidence, rows: Sequence[SparseLayer]) -> int | None:
+    """None if one may be hidden."""
+    chosen = sum(bool(row.chosen) for row in rows)
+    if chosen or evidence.chosen is not None or any(_forbidding(evidence)):
+        return chosen
+    hidden = [
+        layer
+        for layer in layers
+        if layer.role == "opaque"
+        or (layer.role == "product" and not layer.tactic and layer.sparse_weights is not False)
+    ]
+    return None if hidden or not evidence.is_detailed or any(row.chosen is None for row in rows) else 0
+
+
+def _is_sparse(layer: Layer) -> bool:
+    return any(sign in (layer.tactic or "").lower() for sign in ("sparse", "sptensor"))
+
+
+def _forbidding(evidence: Evidence) -> Iterator[str]:
+    if evidence.sparsity_allowed is False:
+        yield "it was built without the sparsity flag"
+    if evidence.arch and capability(evidence.arch) < (8, 0):
+        yield f"{evidence.arch} has no sparse tensor cores"
+
+
+def _hints(layer: Layer, channels: tuple[int, int] | None) -> Iterator[str]:
+    if layer.precision in ("fp32", "tf32"):
+        yield "it runs in FP32, and sparse kernels are for FP16 and INT8"
+    if channels and min(channels) < _BREAK_EVEN:
+        yield f"it has under {_BREAK_EVEN} channels, where dense kernels tend to be faster"
+    if layer.precision == "int8" and layer.output_precision not in ("int8", None):
+        yield "its output is not quantized, which sparse INT8 kernels are reported to need"

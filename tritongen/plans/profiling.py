@@ -1,0 +1,48 @@
+"""Looks inside a plan, and times it, in a job on this machine's GPU."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tritongen import progress
+from tritongen.errors import Failed
+from tritongen.files.cache import cache_dir
+from tritongen.plans import trtexec
+from tritongen.plans.jobs import LOG, Job, execute
+from tritongen.plans.toolchains import Workshop
+from tritongen.records.model import PlanRecord
+from tritongen.targets.gpus import Gpu
+
+
+def profile_plan(
+    name: str, plan: Path, record: PlanRecord | None, workshop: Workshop, gpu: Gpu, plugins: Sequence[Path] = ()
+) -> tuple[dict[str, Any], list[str]]:
+    """The worker's response, and the texts of the layer info, the profile and the log. This runs the plan."""
+    files = {"model.plan": plan} | {path.name: path for path in plugins}
+    request: dict[str, Any] = {
+        "action": "profile",
+        "builder": workshop.toolchain.builder,
+        "library": workshop.toolchain.library,
+        "plugins": [path.name for path in plugins],
+        "options": record.options if record else {},
+        "arch": gpu.arch,
+        "needs_gpu": True,
+    }
+    shapes = _opt_shapes(record)
+    if workshop.toolchain.builder == "trtexec":
+        request["command"] = trtexec.profile_command(workshop.program, workshop.toolchain.version, request, shapes)
+    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, progress.step(f"Timing the layers of {name}"):
+        job = Job(name, Path(scratch, "profile"), request, None, files, gpu)
+        response = execute(workshop.runner, job)
+        if response.get("error"):
+            message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
+            raise Failed("profile-failed", name, message, "Name the TensorRT that built it with --builder-python.")
+        paths = [job.folder / each for each in ("layers.json", "profile.json", *[LOG] * ("command" in request))]
+        texts = [path.read_text(encoding="utf-8", errors="replace") for path in paths if path.exists()]
+    return {"shapes": shapes} | response, texts
+
+
+def _opt_shapes(record: PlanRecord | None) -> Mapping[str, tuple[int, ...]]:
+    dynamic = {tensor.name for tensor in record.inputs if -1 in tensor.shape} if record else set()
+    return {name: sizes.opt for name, sizes in record.profiles[0].items() if name in dynamic} if record else {}

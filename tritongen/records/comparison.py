@@ -1,0 +1,62 @@
+"""Records from any hosts, as one matrix."""
+
+from typing import Literal
+
+from tritongen.findings import Severity
+from tritongen.records.base import Part, Status
+
+Aspect = Literal["build", "interface", "accuracy", "speed", "load", "memory", "outlier"]
+
+
+class Place(Part):
+    model: str
+    precision: str
+    device: str
+    """A GPU's model; its architecture where no record names one; or 'cpu'."""
+    release: str
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.model, self.precision, self.device, self.release
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} {self.precision} on {self.device}, {self.release}"
+
+
+class Cell(Place):
+    arch: str | None = None
+    status: Status
+    detail: str = ""
+    scores: dict[str, float] = {}
+    simulated: bool = False
+    server: str | None = None
+    throughput: float | None = None
+    """The highest that was measured, in samples a second."""
+    p99_ms: float | None = None
+    """At that load."""
+    engine_ms: float | None = None
+    load_seconds: float | None = None
+    memory_mb: float | None = None
+    flags: tuple[Aspect, ...] = ()
+    fallback: str | None = None
+    """The change to the spec that serves a precision that passed here."""
+
+
+class Change(Place):
+    aspect: Aspect
+    status: Status
+    """'not run' is a difference that was refused, because the two sides were not measured alike."""
+    severity: Severity
+    before: float | None = None
+    after: float | None = None
+    detail: str
+
+
+class Comparison(Part):
+    baseline: str | None = None
+    releases: tuple[str, ...]
+    devices: tuple[str, ...]
+    cells: tuple[Cell, ...]
+    changes: tuple[Change, ...] = ()
+    verdict: str

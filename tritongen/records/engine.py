@@ -1,0 +1,110 @@
+"""What is inside an engine. None always means that the evidence cannot tell."""
+
+from typing import Literal
+
+from tritongen.records.base import Part, Precision, Status
+
+Role = Literal["product", "attention", "reformat", "qdq", "cast", "opaque", "other", "idle"]
+
+
+class Layer(Part):
+    name: str
+    kind: str | None = None
+    """TensorRT's `LayerType`."""
+    role: Role | None = None
+    """A `product` is a convolution or a matrix product; an `idle` layer launches no kernel."""
+    precision: str | None = None
+    output_precision: str | None = None
+    tactic: str | None = None
+    nodes: tuple[str, ...] = ()
+    """The ONNX nodes that went into it."""
+    sparse_weights: bool | None = None
+    channels: tuple[int, int] | None = None
+    """In and out."""
+    ms: float | None = None
+
+
+class Summary(Part):
+    layers: int | None = None
+    reformats: int | None = None
+    fused_attention: int | None = None
+    sparse_weights: int | None = None
+    sparse_kernels: int | None = None
+
+
+class Share(Part):
+    """The layers of one precision, or of one kind of overhead."""
+
+    name: str
+    layers: int
+    ms: float | None = None
+    time_share: float | None = None
+
+
+class SparseLayer(Part):
+    name: str
+    pruned: bool | None
+    eligible: bool | None
+    chosen: bool | None
+    reasons: tuple[str, ...] = ()
+    """What speaks against a sparse kernel here. Evidence, not proof."""
+
+
+class AttentionUse(Part):
+    blocks: int | None = None
+    """In the ONNX graph."""
+    fused: dict[str, int] | None = None
+    """By the type that they run in."""
+    unmet: tuple[str, ...] = ()
+
+
+class Explanation(Part):
+    name: str
+    model: str | None = None
+    precision: Precision | None = None
+    """The one that was asked for."""
+    arch: str | None = None
+    device: str | None = None
+    tensorrt: str | None = None
+    summary: Summary = Summary()
+    ms: float | None = None
+    """One run of the whole engine, with no copies and no profiler."""
+    dense_ms: float | None = None
+    """The same, for a build with sparse kernels forbidden."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    precisions: tuple[Share, ...] = ()
+    overheads: tuple[Share, ...] = ()
+    sparsity: tuple[SparseLayer, ...] = ()
+    attention: AttentionUse = AttentionUse()
+    layers: tuple[Layer, ...] = ()
+
+
+class NodeChange(Part):
+    node: str
+    before: str
+    after: str
+    """Precisions; empty where that engine has no layer for the node."""
+    before_ms: float | None = None
+    after_ms: float | None = None
+
+
+class Difference(Part):
+    """An engine against its baseline."""
+
+    name: str
+    baseline: str
+    changes: tuple[NodeChange, ...]
+    """Those that cost or gained most come first."""
+    speedup: float | None = None
+    affected_share: float | None = None
+    """Of the baseline's time: in the layers that the lower precision, or sparsity, can speed up."""
+    ceiling: float | None = None
+    detail: str = ""
+
+
+class Expectation(Part):
+    model: str
+    arch: str | None = None
+    name: str
+    status: Status
+    detail: str

@@ -1,0 +1,36 @@
+"""Throughput against latency, as inline SVG."""
+
+import io
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+
+from tritongen.reports.sheets import printable
+
+Points = Sequence[tuple[float, float]]
+
+
+def curve_svg(series: Mapping[str, Points], salt: str) -> str:
+    """Text stays text, which matplotlib escapes. `salt` keeps the ids of several drawings apart."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    style = {"svg.fonttype": "none", "svg.hashsalt": salt, "text.parse_math": False, "font.size": 9}
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.simplefilter("ignore")  # About glyphs that its font lacks and the browser's has.
+        figure = Figure(figsize=(4.8, 2.8 + 0.18 * len(series)), layout="constrained")
+        axes = figure.subplots()
+        lines = [
+            axes.plot(*zip(*points, strict=True), marker="os^Dv"[index % 5])[0]
+            for index, points in enumerate(series.values())
+        ]
+        axes.set(xlabel="Samples a second", ylabel="p99 latency, ms")
+        for set_limits, limits in ((axes.set_xlim, axes.get_xlim()), (axes.set_ylim, axes.get_ylim())):
+            set_limits(0, limits[1] * 1.05)
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(lines, [f" {printable(name)[:70]}" for name in series], loc="outside lower left", frameon=False)
+        drawing = io.StringIO()
+        figure.savefig(drawing, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    text = drawing.getvalue()
+    return re.sub(r' xmlns(:xlink)?="[^"]*"', "", text[text.index("<svg") :], count=2)

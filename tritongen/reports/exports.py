@@ -1,0 +1,77 @@
+"""The matrix for other programs: JUnit for CI, and CSV for spreadsheets."""
+
+import csv
+import io
+from xml.etree import ElementTree
+
+from tritongen.records.comparison import Cell
+from tritongen.records.results import Results
+from tritongen.reports.sheets import cell_text, printable
+
+_COLUMNS = (
+    *("model", "precision", "device", "arch", "release", "status", "simulated", "server"),
+    *("throughput", "p99_ms", "engine_ms", "load_seconds", "memory_mb", "flags", "detail", "fallback"),
+)
+
+
+def as_junit(results: Results) -> str:
+    """A test for each cell. What did not run, or is inconclusive, is skipped and never passed."""
+    cells = results.comparison.cells if results.comparison else ()
+    suite = ElementTree.Element("testsuite", name=printable(f"tritongen {results.command}"))
+    excused = {each.subject for each in results.findings if each.severity == "warning" and results.parts}
+    excused -= {each.subject for each in results.findings if each.severity == "error"}
+
+    def case(group: str, name: str, outcome: str | None, message: str) -> None:
+        added = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(name))
+        child = ElementTree.SubElement(
+            added, outcome or "system-out", {"message": printable(message)} if outcome else {}
+        )
+        child.text = printable(message)
+
+    for cell in cells:
+        # A failure of the baseline alone is shown, but is not this run's.
+        outcome = (
+            None
+            if cell.status == "passed"
+            else "failure"
+            if cell.status == "failed" and cell.title not in excused
+            else "skipped"
+        )
+        message = " ".join(filter(None, [f"{cell_text(cell)}.", cell.detail, cell.fallback]))
+        case(cell.model, f"{cell.precision} on {cell.device}, {cell.release}", outcome, message)
+    failing = {
+        name
+        for cell in cells
+        if cell.status == "failed"
+        for name in (cell.title, cell.model, f"{cell.model}_{cell.precision}")
+    }
+    for finding in (each for each in results.findings if each.severity == "error" and each.subject not in failing):
+        case(finding.subject, finding.code, "failure", f"{finding.message} {finding.remedy}")
+    counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib |= {key: str(len(suite.findall(path))) for key, path in counts.items()}
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def as_csv(results: Results) -> str:
+    cells = results.comparison.cells if results.comparison else ()
+    metrics, text = list(dict.fromkeys(name for cell in cells for name in cell.scores)), io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_inert, [*_COLUMNS, *metrics]))
+    writer.writerows([*_row(cell), *(cell.scores.get(name, "") for name in metrics)] for cell in cells)
+    return text.getvalue()
+
+
+def _row(cell: Cell) -> list[object]:
+    values = cell.model_dump() | {"flags": " ".join(cell.flags), "simulated": str(cell.simulated).lower()}
+    return [_inert(values[column]) for column in _COLUMNS]
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet takes text that starts with one of these for a formula, quoted or not."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text

@@ -1,0 +1,115 @@
+"""The tables that the terminal, Markdown and HTML share, as plain text that each of them escapes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tritongen.records.comparison import Cell, Comparison
+from tritongen.records.engine import Difference, Explanation
+from tritongen.records.results import Results
+
+_MOST_ROWS = 12
+
+
+class Sheet(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def printable(text: object) -> str:
+    """Control characters would drive a terminal, and are not allowed in XML."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def verdict(results: Results) -> str:
+    return {0: "Passed", 3: "Nothing ran"}.get(results.exit_code, "Failed")
+
+
+def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, Cell]]:
+    """By model, precision and release; then by device."""
+    rows: dict[tuple[str, str, str], dict[str, Cell]] = {}
+    for cell in comparison.cells:
+        rows.setdefault((cell.model, cell.precision, cell.release), {})[cell.device] = cell
+    return rows
+
+
+def cell_text(cell: Cell) -> str:
+    figures = [f"{value:.4f}" for value in list(cell.scores.values())[:1]]
+    figures += [f"{cell.throughput:,.0f}/s"] if cell.throughput else []
+    notes = [*cell.flags, *["simulated"] * cell.simulated]
+    return " ".join([cell.status, *figures]) + (f" ({', '.join(notes)})" if notes else "")
+
+
+def matrix_sheet(comparison: Comparison) -> Sheet:
+    rows = [
+        [*key, metric_of(row), *(cell_text(row[device]) if device in row else "" for device in comparison.devices)]
+        for key, row in matrix_rows(comparison).items()
+    ]
+    title = f"Against {comparison.baseline}" if comparison.baseline else "Matrix"
+    return Sheet(title, ["Model", "Precision", "Release", "Metric", *comparison.devices], rows)
+
+
+def metric_of(row: dict[str, Cell]) -> str:
+    return ", ".join(dict.fromkeys(next(iter(cell.scores)) for cell in row.values() if cell.scores))
+
+
+def engine_title(engine: Explanation) -> str:
+    facts = [
+        engine.device,
+        engine.tensorrt and f"TensorRT {engine.tensorrt}",
+        engine.ms and f"{engine.ms:.4g} ms a run",
+    ]
+    return ", ".join([engine.name, *map(str, filter(None, facts))])
+
+
+def engine_sheets(engine: Explanation) -> Iterator[Sheet]:
+    summary, attention = engine.summary, engine.attention
+    counts = [summary.layers, summary.reformats, attention.blocks, summary.fused_attention]
+    counts += [summary.sparse_weights, summary.sparse_kernels]
+    headers = ["Layers", "Reformats", "Attention blocks", "Fused", "2:4 weights", "Sparse kernels"]
+    known = [_known(count) for count in counts]
+    known[3] += f" in {', '.join(attention.fused)}" if attention.fused else ""
+    yield Sheet(engine_title(engine), headers, [known])
+    shares = [
+        (each.name, each.layers, _ms(each.ms), "" if each.time_share is None else f"{each.time_share:.1%}")
+        for each in (*engine.precisions, *engine.overheads)
+    ]
+    if shares:
+        yield Sheet("Precision and overhead", ["", "Layers", "ms", "Share of time"], shares)
+    if slowest := sorted((layer for layer in engine.layers if layer.ms), key=lambda layer: -(layer.ms or 0)):
+        layers = [(_short(e.name), e.precision or "", _ms(e.ms), _short(", ".join(e.nodes))) for e in slowest]
+        yield _cut(Sheet("Slowest layers", ["Layer", "Precision", "ms", "ONNX nodes"], layers))
+    if engine.sparsity:
+        rows = [
+            (_short(each.name), *map(_known, (each.pruned, each.eligible, each.chosen)), "; ".join(each.reasons))
+            for each in engine.sparsity
+        ]
+        yield _cut(Sheet("2:4 sparsity", ["Layer", "Pruned", "Eligible", "Chosen", "What speaks against it"], rows))
+
+
+def difference_sheet(found: Difference) -> Sheet:
+    rows = [(_short(c.node), c.before, c.after, _ms(c.before_ms), _ms(c.after_ms)) for c in found.changes]
+    return _cut(Sheet(f"{found.name} against {found.baseline}", ["ONNX node", "Was", "Is", "Was, ms", "Is, ms"], rows))
+
+
+def expectation_sheet(results: Results) -> Sheet:
+    rows = [(e.model, e.arch or "", e.name, e.status, e.detail) for e in results.expectations]
+    return Sheet("Expected", ["Model", "Architecture", "Of", "Status", ""], rows)
+
+
+def _cut(sheet: Sheet) -> Sheet:
+    if len(sheet.rows) <= _MOST_ROWS:
+        return sheet
+    return Sheet(f"{sheet.title}: {_MOST_ROWS} of {len(sheet.rows)}", sheet.headers, sheet.rows[:_MOST_ROWS])
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:28]}…{text[-31:]}"
+
+
+def _ms(value: float | None) -> str:
+    return "" if value is None else f"{value:.4f}"
+
+
+def _known(value: int | bool | None) -> str:
+    return "unknown" if value is None else ("no", "yes")[value] if isinstance(value, bool) else str(value)
