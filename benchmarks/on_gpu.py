@@ -3,6 +3,7 @@
 The models have timm's architectures and seeded weights. Name parts to run only those: precision, backend, tuning.
 """
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -121,6 +122,8 @@ def precision(folder):
             jobs[MODELS[1], f"{kind}, attention: {attention}"] = pool.submit(
                 built, folder, MODELS[1], f"{kind}-other", **options
             )
+        for key, job in jobs.items():
+            print(f"Tried {' '.join(key)}: {job.result()[1]}", file=sys.stderr, flush=True)
     loops = {}
     for key, job in jobs.items():
         with suppress(AssertionError, AttributeError, RuntimeError):
@@ -138,9 +141,10 @@ def precision(folder):
 
 
 def resnet(folder):
-    tritongen.build(
-        folder / "resnet50.onnx", folder / "served", backend="tensorrt_rtx", precision="fp16", max_batch_size=BATCH
-    )
+    model = {"source": "resnet50.onnx", "precision": "fp16", "max_batch_size": BATCH}
+    model["variants"] = {"one": {}, "two": {"instances": 2}}
+    (folder / "served.yaml").write_text(json.dumps({"backend": "tensorrt_rtx", "models": {"resnet": model}}))
+    tritongen.build(folder / "served.yaml", folder / "served")
     return folder / "served"
 
 
@@ -148,40 +152,29 @@ def backend(folder):
     repository = resnet(folder)
     bare = BareLoop(next(repository.glob("*/1/*.plan")))
     with tritongen.serve(repository) as endpoint:
-        for memory in ("system", "cuda"):
+        for instances, memory in itertools.product(("one", "two"), ("system", "cuda")):
             before = bare.milliseconds(copies=True, runs=100)
             results = tritongen.bench(
                 repository,
+                name=f"resnet_{instances}",
                 server=f"grpc://{endpoint.grpc}",
-                concurrency=2,
-                bench={"batch_size": BATCH, "shared_memory": memory},
+                concurrency=4,
+                bench={"batch_size": BATCH, "shared_memory": memory, "max_seconds": 3},
             )
             rate = 2000 * BATCH / (before + bare.milliseconds(copies=True, runs=100))
             assert results.passed, results.findings
             report("ResNet-50 FP16, a bare loop with the host copies", rate, "/s")
-            report(
-                f"  the embedded server with {memory} shared memory",
-                results.measurements[0].throughput / rate,
-                "x",
-                at_least=0.7,
-            )
+            what = f"  the embedded server, instances: {instances}, {memory} shared memory"
+            report(what, results.measurements[0].throughput / rate, "x", at_least=0.7)
             print(" ", results.measurements[0].server_ms)
 
 
 def tuning(folder):
-    results = tritongen.tune(resnet(folder), bench={"max_p99_ms": 20, "shared_memory": "system"})
+    results = tritongen.tune(resnet(folder), name="resnet_one", bench={"max_p99_ms": 20, "shared_memory": "system"})
     (found,) = results.tunings
     assert results.passed, results.findings
     report("ResNet-50 FP16, one image a request, p99 within 20 ms: the default config", found.current.throughput, "/s")
     report(f"  tuned: {found.best.setting}", found.best.throughput / found.current.throughput, "x")
-    print(
-        " ",
-        [
-            (str(each.setting), round(each.throughput), each.failure)
-            for each in found.trials
-            if each.setting.cuda_graphs
-        ][:2],
-    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+import zoo
 from onnx import TensorProto as T
 from onnx.reference import ReferenceEvaluator
 from sentences import save_tokenized, sentences
@@ -288,3 +289,24 @@ def test_real_calibration_caches(corpus):
         assert cache_text(scales, algorithm, "8.6.0").splitlines()[1:] == [
             line for line in path.read_text().splitlines()[1:] if line
         ]
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_matrices_for_rtx_have_one_scale_and_lose_nothing_by_it(precision, tmp_path, save, own_cache):
+    rng = np.random.default_rng(0)
+    columns = np.float32(2) ** rng.integers(-2, 9, 32).astype(np.float32)
+    weights = {"a": rng.standard_normal((32, 32), np.float32) * columns, "bias": np.ones(32, np.float32)}
+    weights["b"] = rng.standard_normal((16, 32), np.float32) / 100
+    weights["c"] = np.ones(16, np.float32)
+    nodes = [zoo.op("Gemm", ["x", "a", "bias"], ["y"]), zoo.op("Gemm", ["x", "b", "c"], ["z"], transB=1)]
+    model = zoo.model(nodes, [zoo.io("x", ["N", 32])], [zoo.io("y", ["N", 32]), zoo.io("z", ["N", 16])], weights)
+    np.savez(tmp_path / "d.npz", x=(x := rng.standard_normal((64, 32), np.float32)))
+    options = {"precision": precision, "calibration": tmp_path / "d.npz", "backend": "tensorrt_rtx", "arch": "sm89"}
+    assert tritongen.build(save(model), tmp_path / "repo", **options).passed
+    (path,) = own_cache.glob("conversions/*/model.onnx")
+    converted = onnx.load(path)
+    scales = {node.input[1] for node in converted.graph.node if node.op_type == "QuantizeLinear"}
+    assert [list(each.dims) for each in converted.graph.initializer if each.name in scales] == [[]] * 3
+    found = ReferenceEvaluator(converted).run(None, {"x": x})
+    for ours, exact in zip(found, [x @ weights["a"] + 1, x @ weights["b"].T + 1], strict=True):
+        assert np.median(np.linalg.norm(ours - exact, axis=0) / np.linalg.norm(exact, axis=0)) < 0.05

@@ -67,6 +67,7 @@ def test_upgrade(tmp_path, save):
     before, after = ({e.precision: e for e in part.explanations} for part in results.parts)
     print({kind: (before[kind].ms, after[kind].ms) for kind in before})
     assert before["int8"].tensorrt != after["int8"].tensorrt
+    assert [each.status for part in results.parts for each in part.validations] == ["passed"] * 4
     assert "sides-identical" not in codes(results)
     for cell in (cell for cell in results.comparison.cells if cell.release != results.comparison.baseline):
         assert "speed" in cell.flags or after[cell.precision].ms < 1.2 * before[cell.precision].ms

@@ -152,4 +152,4 @@ def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterat
     factor, amount, unit = _GROWTH[aspect]
     if before and after and after > max(before * factor, before + amount):
         what = "Loading takes" if aspect == "load" else "Memory in use is"
-        yield Found(aspect, "failed", f"{what} {after:.4g} {unit}, against {before:.4g}.", before, after)
+        yield Found(aspect, "failed", f"{what} {after:,.1f} {unit}, against {before:,.1f}.", before, after)

@@ -30,9 +30,9 @@ def explanation_of(
             by_overhead[OVERHEADS[layer.role]].append(layer)
         else:  # The types at the ends of a compiled block say nothing of what is inside.
             is_known = layer.precision and layer.role not in ("opaque", "idle")
-            by_precision[str(layer.precision) if is_known else "unknown" if layer.role != "idle" else "none"].append(
-                layer
-            )
+            by_precision[
+                str(layer.precision) if is_known else "unknown" if layer.role != "idle" else "no kernel"
+            ].append(layer)
     sparsity = sparse_layers(layers, evidence, graph.weighted if graph else None)
     attention = attention_use(layers, evidence, graph.attention if graph else None, precision)
     marked = [layer.sparse_weights for layer in layers if layer.sparse_weights is not None]

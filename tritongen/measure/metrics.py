@@ -205,7 +205,7 @@ def describe_metric(result: MetricResult) -> str:
 
 
 def _embeddings(array: Array, feed: Feed, pooling: str) -> Array:
-    vectors = np.nan_to_num(array.astype(np.float64))
+    vectors = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
     if vectors.ndim == 3 and pooling != "none":
         mask = padding_mask(feed, vectors)
         vectors = vectors[:, 0] if pooling == "first" else (vectors * (1 if mask is None else mask)).sum(axis=1)

@@ -44,7 +44,9 @@ class Converter:
         form: Form,
         *,
         convolutions: bool = True,
+        scales_apart: bool = False,
     ) -> None:
+        self._scales_apart = scales_apart
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
         self.is_quantized = precision in ("int8", "fp8")
         self._half = "fp16" if self.is_quantized else precision
@@ -79,7 +81,11 @@ class Converter:
         groups = {site.group for site in self._sites if site.node in kept} - {None}
         sites = [site for site in self._sites if site.node not in kept and site.group not in groups]
         fp32 = dict(self._fp32) if self.is_quantized else dict.fromkeys(kept, "it is listed in `keep`") | self._fp32
-        feeding = insert_qdq(bench, self.precision, sites, self._observed, self._divisors) if sites else {}
+        feeding = (
+            insert_qdq(bench, self.precision, sites, self._observed, self._divisors, scales_apart=self._scales_apart)
+            if sites
+            else {}
+        )
         in_fp32 = {*fp32, *(added for node in fp32 for added in feeding.get(node, ()))}
         converted = len(sites)
         if self._has_half and form != "flagged":

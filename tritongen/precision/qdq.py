@@ -14,6 +14,8 @@ from tritongen.precision.workbench import Workbench
 _FORMATS: dict[str, tuple[type, float]] = {"int8": (np.int8, 127), "fp8": (ml_dtypes.float8_e4m3fn, 448)}
 _SMALLEST_SCALE = 2.0**-14
 """The least normal FP16 number. In an FP16 graph the scales are FP16, and so may their reciprocals be."""
+_LEAST_FACTOR = 0.25
+"""A node stays in FP32 from a quarter of FP16's range on, so its output can be divided by this."""
 
 
 def insert_qdq(
@@ -22,8 +24,14 @@ def insert_qdq(
     sites: Sequence[Site],
     observed: Mapping[str, Observed],
     divisors: Mapping[str, Array],
+    *,
+    scales_apart: bool = False,
 ) -> dict[str, list[str]]:
-    """Returns, for each site, the nodes that were put before it."""
+    """Returns, for each site, the nodes that were put around it.
+
+    Given a scale for each channel of a matrix, TensorRT-RTX stores the unscaled sums in FP16, where they overflow.
+    With `scales_apart`, the matrix has one scale, which the kernel applies itself, and a Mul does the rest.
+    """
     dtype, top = _FORMATS[precision]
     by_node, nodes = {site.node: site for site in sites}, []
     made: dict[str, tuple[str, list[str]]] = {}
@@ -55,6 +63,7 @@ def insert_qdq(
         return made[name]
 
     for node in onnx.GraphProto(node=bench.graph.node).node:
+        after: list[onnx.NodeProto] = []
         if site := by_node.get(node.name):
             feeding[node.name] = []
             for index, name in zip(site.activations, site.tensors, strict=True):
@@ -66,8 +75,30 @@ def insert_qdq(
                     weight = weight * np.expand_dims(divisors[site.tensors[0]], site.channel_axis)
                     name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
                 others = tuple(axis for axis in range(weight.ndim) if axis != site.channel_axis)
-                node.input[1] = pair(name, np.abs(weight).max(axis=others), site.channel_axis)
-                feeding[node.name] += [each.name for each in nodes[-2:]]
-        nodes.append(node)
+                limits = np.abs(weight).max(axis=others)
+                if scales_apart and node.op_type != "Conv":
+                    weight, after = _levelled(bench, node, weight, limits, site.channel_axis)
+                    name = bench.put(bench.fresh(f"{name}/levelled"), weight)
+                    node.input[1] = pair(name, np.array(np.abs(weight).max()), None)
+                else:
+                    node.input[1] = pair(name, limits, site.channel_axis)
+                feeding[node.name] += [each.name for each in [*nodes[-2:], *after]]
+        nodes += [node, *after]
     bench.set_nodes(nodes)
     return feeding
+
+
+def _levelled(
+    bench: Workbench, node: onnx.NodeProto, weight: Array, limits: Array, axis: int
+) -> tuple[Array, list[onnx.NodeProto]]:
+    """The weight with every channel brought to one range, and the Mul that undoes that."""
+    bias = node.input[2] if len(node.input) > 2 else ""
+    usual = np.median(limits[limits > 0]) if limits.any() else 1
+    if bias and bias not in bench.weights:
+        return weight, []
+    factors = rounded_up(np.clip(limits / usual, _LEAST_FACTOR, 2.0**14).astype(np.float32))
+    if bias:
+        node.input[2] = bench.put(bench.fresh(f"{bias}/levelled"), bench.array(bias) / factors)
+    output, node.output[0] = node.output[0], bench.fresh(f"{node.output[0]}/levelled")
+    restore = bench.node("Mul", [node.output[0], bench.put(bench.fresh(f"{output}/factors"), factors)], output)
+    return weight / np.expand_dims(factors, 1 - axis), [restore]

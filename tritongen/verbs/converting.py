@@ -63,6 +63,7 @@ class Bench:
             samples,
             order.form,
             convolutions=order.quantizes_convolutions,
+            scales_apart=order.is_rtx,
         )
         self.reference = Session(order.source.path, order.source.location)
 

@@ -65,10 +65,15 @@ class Order:
         )
 
     @property
+    def is_rtx(self) -> bool:
+        return self.toolchain is not None and self.toolchain.library == "tensorrt_rtx"
+
+    @property
     def quantizes_convolutions(self) -> bool:
         """TensorRT-RTX has INT8 convolutions from 1.7; before, one fails the whole build."""
-        is_rtx = self.toolchain is not None and self.toolchain.library == "tensorrt_rtx"
-        return not (self.precision == "int8" and self.toolchain and is_rtx and numbers(self.toolchain.version) < (1, 7))
+        return not (
+            self.precision == "int8" and self.toolchain and self.is_rtx and numbers(self.toolchain.version) < (1, 7)
+        )
 
     @property
     def form(self) -> "Form":
@@ -148,6 +153,7 @@ def _judged_by(order: Order) -> object:
         data,
         tensorrt,
         order.quantizes_convolutions,
+        order.is_rtx,
         repr(order.interface.profiles),
         code_digest("precision", "measure", "verbs"),
     ]
