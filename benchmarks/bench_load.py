@@ -4,12 +4,13 @@ Name parts to run only those: analyzer, percentiles, regressions, tuning.
 """
 
 import csv
+import json
 import statistics
 import subprocess
 import sys
 import time
 import zipfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import onnx
@@ -43,45 +44,39 @@ def perf_analyzer(folder):
 
 
 def analyzer(folder):
+    """In three turns, on the same samples. A turn in which perf_analyzer does not settle gives it no figure."""
     program, repository = perf_analyzer(folder), folder / "repo"
     tritongen.build([minilm(), write("plain_batch", folder).rename(folder / "plain_batch.onnx")], repository)
-    tokens = [f"--shape={name}:32" for name in ("input_ids", "attention_mask", "token_type_ids")] + [
-        "--input-data=zero"
-    ]
+    values = {"input_ids": list(range(1000, 1032)), "attention_mask": [1] * 32, "token_type_ids": [0] * 32}
+    tokens = {"data": [{name: {"content": content, "shape": [32]} for name, content in values.items()}]}
+    (folder / "tokens.json").write_text(json.dumps(tokens))
     with tritongen.serve(repository) as endpoint:
-        for name, concurrency, more in (("minilm", 1, tokens), ("plain_batch", 8, [])):
+        for name, concurrency, data in (("minilm", 1, [folder / "tokens.json"]), ("plain_batch", 8, [])):
             ours = [TRITONGEN, "bench", repository, "--name", name, "--server", f"grpc://{endpoint.grpc}"]
-            ours += ["--concurrency", concurrency, "--results", folder / name]
-            theirs = [
-                *program,
-                "-m",
-                name,
-                "-i",
-                "grpc",
-                "-u",
-                endpoint.grpc,
-                f"--concurrency-range={concurrency}",
-                *more,
-            ]
-            seconds = [cost(*ours).seconds for _ in range(2)]  # Before and after, so that drift cancels.
-            their_seconds = cost(*theirs, "-f", folder / "report.csv").seconds
-            seconds += [cost(*ours).seconds for _ in range(2)]
-            (row,) = csv.DictReader((folder / "report.csv").read_text().splitlines())
+            ours += ["--concurrency", concurrency, "--results", folder / name, *(f"--data={each}" for each in data)]
+            theirs = [*program, "-m", name, "-i", "grpc", "-u", endpoint.grpc, f"--concurrency-range={concurrency}"]
+            theirs += ["-f", folder / "report.csv", *(f"--input-data={each}" for each in data)]
+            seconds, their_seconds, rows = [cost(*ours).seconds], [], []
+            for _ in range(3):
+                with suppress(SystemExit):
+                    their_seconds.append(cost(*theirs).seconds)
+                    rows += csv.DictReader((folder / "report.csv").read_text().splitlines())
+                seconds += [cost(*ours).seconds for _ in range(2)]
             taken = [tritongen.Results.load(path).measurements[0] for path in (folder / name).glob("*.json")]
-            rate = statistics.fmean(each.throughput for each in taken) / float(row["Inferences/Second"])
-            p50 = statistics.fmean(each.latency_ms.p50 for each in taken) * 1000 / float(row["p50 latency"])
+            rates = [float(row["Inferences/Second"]) for row in rows]
+            rate = statistics.median(each.throughput for each in taken) / statistics.median(rates)
+            their_p50 = statistics.median(float(row["p50 latency"]) / 1000 for row in rows)
+            p50 = statistics.median(each.latency_ms.p50 for each in taken) / their_p50
+            report(f"{name}, concurrency {concurrency}: perf_analyzer's throughput", statistics.median(rates), "/s")
             report(
-                f"{name}, concurrency {concurrency}: perf_analyzer's throughput", float(row["Inferences/Second"]), "/s"
+                f"  its own spread, over the {len(rates)} turns that settled", 100 * (max(rates) / min(rates) - 1), "%"
             )
             report("  our throughput, as a multiple", rate, "x", at_least=0.9 if name == "plain_batch" else None)
             if name == "minilm":
                 report("  difference in throughput", 100 * abs(rate - 1), "%", at_most=5)
                 report("  difference in p50", 100 * abs(p50 - 1), "%", at_most=10)
-            report(
-                f"  our time, as a share of its {their_seconds:.0f} s",
-                statistics.fmean(seconds) / their_seconds,
-                at_most=0.25,
-            )
+            share = statistics.median(seconds) / statistics.median(their_seconds)
+            report(f"  our time, as a share of its {statistics.median(their_seconds):.0f} s", share, at_most=0.25)
 
 
 def percentiles(folder):
