@@ -109,8 +109,13 @@ def matrix_model(path, layers):
 
 def regressions(folder):
     """Compute-bound models, so that they feel the noise: a neighbour that takes a core in random bursts."""
-    for name, layers in {"base": 100, "same": 100, "slow": 115}.items():
+    for name, layers in {"base": 100, "same": 100, "slow": 200}.items():
         tritongen.build(matrix_model(folder / f"{name}.onnx", layers), folder / "repo")
+    # Part of a request's time is the server's, so find on a quiet machine how many layers add 15% to the whole.
+    bench = {"baseline": "base", "min_speedup": 1}
+    doubled = [tritongen.bench(folder / "repo", name="slow", concurrency=1, bench=bench).speedups[0] for _ in range(3)]
+    layers = 100 + round(15 / (1 / statistics.median(each.ratio for each in doubled) - 1))
+    tritongen.build(matrix_model(folder / "slow.onnx", layers), folder / "repo")
     bursts = (
         "import random, time\nwhile 1:\n t = time.time() + random.random() / 4\n while time.time() < t: pass\n "
         "time.sleep(random.random())"
@@ -126,7 +131,7 @@ def regressions(folder):
         same, slow = zip(*([compare_speed(live, lives[0], None) for live in lives[1:]] for _ in range(20)), strict=True)
     report("Unchanged model called a regression, of 20", sum(each.status == "failed" for each in same), at_most=1)
     report("  called inconclusive", sum(each.status == "inconclusive" for each in same))
-    report("Model with 15% more work caught, of 20", sum(each.status == "failed" for each in slow), at_least=19)
+    report("Model that takes 15% longer caught, of 20", sum(each.status == "failed" for each in slow), at_least=19)
     report("  its median speed against the baseline", statistics.median(each.ratio for each in slow), "x")
     report("  seconds for a verdict", (time.monotonic() - started) / 40, "s")
 

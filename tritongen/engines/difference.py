@@ -23,7 +23,9 @@ def difference(engine: Explanation, baseline: Explanation) -> Difference:
         old, new = before.get(node, []), after.get(node, [])
         times = (_ms(old), _ms(new)) if is_timed else (None, None)
         is_slower_or_faster = is_timed and abs(_ms(new) - _ms(old)) > _NOTICED * _ms(old)
-        if _types(old) != _types(new) or is_slower_or_faster:
+        # A light node that one side lacks was only fused with another neighbour.
+        is_retyped = _types(old) != _types(new) and (bool(old and new) or node.startswith("("))
+        if is_retyped or is_slower_or_faster:
             changes.append(
                 NodeChange(node=node, before=_types(old), after=_types(new), before_ms=times[0], after_ms=times[1])
             )

@@ -15,6 +15,8 @@ from tritongen.records.results import Speedup
 
 NO_REGRESSION = 0.95
 _LEAST_PAIRS = 8
+_SHORTEST_TURN_S, _ROUNDS_IN_A_TURN = 0.02, 3
+"""Turns are short, so that a neighbour's burst falls on both of a pair."""
 _CONFIDENCE = 0.99
 """Higher than usual, because the interval is looked at after every pair."""
 
@@ -29,18 +31,20 @@ def compare_speed(live: Live, baseline: Live, least: float | None) -> Speedup:
         generating(ours, concurrency) as first,
         generating(theirs, concurrency) as second,
     ):
-        seconds = 0.0
+        seconds = _SHORTEST_TURN_S
         for side in (first, second):
-            seconds = max(seconds, warm_up(side, bench.max_seconds / 6, concurrency)[0] / 2)
+            window = warm_up(side, bench.max_seconds / 6, concurrency)[0]
             side.advance(None)
+            seconds = max(seconds, _ROUNDS_IN_A_TURN * concurrency / _rate(side, window / 2))
+        least_pairs = max(_LEAST_PAIRS, min(1, bench.max_seconds) / 2 / seconds)
         deadline, ratios = time.monotonic() + 3 * bench.max_seconds, list[float]()
         status: Status = "inconclusive"
-        while status == "inconclusive" and (len(ratios) < _LEAST_PAIRS or time.monotonic() < deadline):
+        while status == "inconclusive" and (len(ratios) < least_pairs or time.monotonic() < deadline):
             order = (first, second) if len(ratios) % 2 else (second, first)  # ABBA cancels a steady drift too.
             rates = {side: _rate(side, seconds) for side in order}
             ratios.append(math.log(rates[first] / rates[second]))
             low, high = (math.exp(min(end, 50)) for end in interval(ratios, _CONFIDENCE))
-            if len(ratios) >= _LEAST_PAIRS and len(ratios) % 2 == 0:
+            if len(ratios) >= least_pairs and len(ratios) % 2 == 0:
                 status = "passed" if low >= required else "failed" if high < required else "inconclusive"
     return Speedup(
         model=live.subject.name,

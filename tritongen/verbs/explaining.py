@@ -95,13 +95,13 @@ def _inspect(
         start = file.read(4096)
     text = start.decode(encoding_of(start), "ignore")
     if read_plan_header(path):
-        _of_plan(inspection, path, path.name, extra, graph)
+        _of_plan(inspection, path, str(path), extra, graph)
     elif path.suffix.lower() == ".onnx" or (start[:1] == b"\x08" and "\n[" not in text):
-        inspection.add(explanation_of(path.name, extra, graph_facts(path, {})))
+        inspection.add(explanation_of(str(path), extra, graph_facts(path, {})))
     elif text.lstrip().startswith("{") and '"schema"' in text[:200]:
         _of_results(inspection, path, name)
     else:
-        inspection.add(explanation_of(path.name, read_evidence(path) | extra, graph))
+        inspection.add(explanation_of(str(path), read_evidence(path) | extra, graph))
         _note_gaps(inspection)
 
 
