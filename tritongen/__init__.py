@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from tritongen.verbs.comparing import compare, report
     from tritongen.verbs.diagnosing import doctor
     from tritongen.verbs.explaining import explain
+    from tritongen.verbs.fanning import matrix
     from tritongen.verbs.measuring import bench, validate
     from tritongen.verbs.merging import merge
     from tritongen.verbs.options import Options
+    from tritongen.verbs.publishing import publish
     from tritongen.verbs.running import run
     from tritongen.verbs.serving import serve
     from tritongen.verbs.starting import init
@@ -37,9 +39,11 @@ _MODULES = {
     "verbs.comparing": ["compare", "report"],
     "verbs.diagnosing": ["doctor"],
     "verbs.explaining": ["explain"],
+    "verbs.fanning": ["matrix"],
     "verbs.measuring": ["bench", "validate"],
     "verbs.merging": ["merge"],
     "verbs.options": ["Options"],
+    "verbs.publishing": ["publish"],
     "verbs.running": ["run"],
     "verbs.serving": ["serve"],
     "verbs.starting": ["init"],
@@ -65,7 +69,9 @@ __all__ = [
     "explain",
     "init",
     "lint",
+    "matrix",
     "merge",
+    "publish",
     "report",
     "run",
     "serve",

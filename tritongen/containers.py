@@ -1,5 +1,6 @@
 """Docker, through its SDK: reaching the daemon, pulling, and containers that do not outlive tritongen."""
 
+import os
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
@@ -11,17 +12,23 @@ from tritongen.errors import Failed, Unavailable
 from tritongen.processes import guard
 
 LABEL = "tritongen"
-_REMOVE = "import docker, sys; docker.from_env().api.remove_container(sys.argv[1], v=True, force=True)"
+_REMOVE = (
+    "import docker, sys; docker.from_env(use_ssh_client=True).api.remove_container(sys.argv[1], v=True, force=True)"
+)
 
 
 def connect() -> Any:
     import docker
 
     try:
-        client = docker.from_env(timeout=120)
+        client = docker.from_env(timeout=120, use_ssh_client=True)
         client.ping()
-    except (docker.errors.DockerException, OSError) as error:
+    except (docker.errors.DockerException, OSError, ImportError) as error:
         denied = "Permission" in str(error)
+        if "paramiko" in str(error):
+            raise Unavailable(
+                "docker-missing", "Docker", "An ssh:// host needs paramiko.", "pip install paramiko"
+            ) from error
         raise Unavailable(
             "docker-missing",
             "Docker",
@@ -29,6 +36,12 @@ def connect() -> Any:
             "Join the `docker` group." if denied else "Start it, or point DOCKER_HOST at one.",
         ) from error
     return client
+
+
+def is_remote() -> bool:
+    """Is the daemon one that does not see this machine's files? A socket passed into a container is one too."""
+    host = os.environ.get("DOCKER_HOST", "")
+    return bool(os.environ.get("TRITONGEN_DOCKER_REMOTE")) or (bool(host) and not host.startswith("unix:"))
 
 
 def is_reachable() -> bool:

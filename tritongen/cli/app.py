@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-_GROUPED = {"builder_": "builder", "quantization_": "quantization", "bench_": "bench"}
+_GROUPED = {"builder_": "builder", "quantization_": "quantization", "bench_": "bench", "kubernetes_": "kubernetes"}
 """Options that are keys of a group in the spec: --builder-python is `builder: {python: ...}`."""
 
 
@@ -98,6 +98,11 @@ def run(
     builder_sparsity: o.Sparsity = None,
     builder_timeout: o.Timeout = None,
     runner: o.Runner = None,
+    kubernetes_namespace: o.Namespace = None,
+    kubernetes_storage: o.Storage = None,
+    kubernetes_volume_claim: o.VolumeClaim = None,
+    only_arch: o.OnlyArch = None,
+    tools_image: o.ToolsImage = None,
     server: o.Server = None,
     headers: o.Headers = None,
     ca_cert: o.CaCert = None,
@@ -168,6 +173,10 @@ def build(
     builder_sparsity: o.Sparsity = None,
     builder_timeout: o.Timeout = None,
     runner: o.Runner = None,
+    kubernetes_namespace: o.Namespace = None,
+    kubernetes_storage: o.Storage = None,
+    kubernetes_volume_claim: o.VolumeClaim = None,
+    only_arch: o.OnlyArch = None,
     results: o.ResultsDir = None,
     dry_run: o.DryRun = None,
     strict: o.Strict = None,
@@ -365,6 +374,11 @@ def upgrade(
     builder_sparsity: o.Sparsity = None,
     builder_timeout: o.Timeout = None,
     runner: o.Runner = None,
+    kubernetes_namespace: o.Namespace = None,
+    kubernetes_storage: o.Storage = None,
+    kubernetes_volume_claim: o.VolumeClaim = None,
+    only_arch: o.OnlyArch = None,
+    tools_image: o.ToolsImage = None,
     server: o.Server = None,
     headers: o.Headers = None,
     ca_cert: o.CaCert = None,
@@ -397,6 +411,33 @@ def merge(
 ) -> None:
     """Join the repositories that several hosts built."""
     _call("merge", locals())
+
+
+@app.command()
+def matrix(
+    source: o.Source = None,
+    arch: o.Arch = None,
+    triton: o.Triton = None,
+    format: Annotated[Literal["text", "json", "github", "gitlab"], typer.Option(case_sensitive=False)] = "text",
+) -> None:
+    """List the architectures, as a matrix for GitHub Actions or GitLab."""
+    _call("matrix", locals())
+
+
+@app.command()
+def publish(
+    repository: o.Repository,
+    destination: Annotated[str, typer.Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")],
+    results: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="Its validations. Default: REPO-results.")
+    ] = None,
+    name: o.Only = None,
+    unvalidated: Annotated[bool, typer.Option("--unvalidated", help="Also copy what has no validation.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check that it may be published.")] = False,
+    format: o.Format = "text",
+) -> None:
+    """Copy a validated repository to where Triton reads it."""
+    _call("publish", locals())
 
 
 @app.command()

@@ -76,3 +76,8 @@ ReportFormat = Annotated[
     Literal["text", "json", "markdown", "junit", "csv", "html"],
     Option("--format", case_sensitive=False, help="What stdout gets."),
 ]
+Namespace = Annotated[str | None, _option("--namespace", "NAME", "For Kubernetes Jobs. Default: the context's.")]
+Storage = Annotated[str | None, _option("--storage", "PLACE", "Shared with the pods: s3://BUCKET/PREFIX, or a folder.")]
+VolumeClaim = Annotated[str | None, _option("--volume-claim", "NAME", "The claim that holds the --storage folder.")]
+ToolsImage = Annotated[str | None, _option("--tools-image", "IMAGE", "Triton and tritongen, to validate on nodes.")]
+OnlyArch = Annotated[list[str] | None, _option("--only-arch", "LIST", "Only these of the spec's architectures.")]

@@ -31,6 +31,13 @@ def show(results: Results, format: str) -> None:
     if format == "json":
         print(json.dumps(results.model_dump(mode="json"), indent=2))
         return
+    if results.matrix and format != "text":
+        entries = [each.model_dump(include={"arch", "capability"}) for each in results.matrix]
+        variables = [{key.upper(): value for key, value in entry.items()} for entry in entries]
+        print(
+            json.dumps({"include": entries} if format == "github" else {".matrix": {"parallel": {"matrix": variables}}})
+        )
+        return
     if format in ("sarif", "github"):
         from tritongen.linting.rules import RULES
         from tritongen.reports.annotations import github, sarif
@@ -51,7 +58,7 @@ def show(results: Results, format: str) -> None:
 
 def show_failure(error: TritongenError, command: str, format: str) -> None:
     print_findings([error.finding], _console(stderr=True))
-    if format != "text":
+    if format == "json" or (format != "text" and command == "lint"):
         show(Results(command=command, exit_code=error.exit_code, findings=(error.finding,)), format)
 
 

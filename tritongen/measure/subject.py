@@ -55,13 +55,19 @@ class Subject:
             source = open_source(self.reference_location)
         elif record is None or record.source is None:
             return open_source(str(stored.onnx_file)) if stored.backend == "onnxruntime" else None
-        elif found := find_source(record.source, stored.folder, stored.onnx_file):
-            source = found
         else:
-            message = f"The model that it was built from, {record.source.location}, is gone or has changed."
-            remedy = "Give it with --reference MODEL.onnx, or build again."
-            raise BadInput("reference-missing", self.name, message, remedy)
+            source = self.original
         return edited(source, record.interface.edits) if record else source
+
+    @property
+    def original(self) -> Source:
+        """The file that the record names."""
+        stored = self.stored
+        assert stored.record and stored.record.source
+        if found := find_source(stored.record.source, stored.folder, stored.onnx_file):
+            return found
+        message = f"The model that it was built from, {stored.record.source.location}, is gone or has changed."
+        raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
 
     @cached_property
     def reference(self) -> Session | None:

@@ -11,6 +11,7 @@ from tritongen.errors import BadInput
 from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.plans.jobs import Job
+from tritongen.plans.kubernetes.runner import KubernetesRunner
 from tritongen.plans.requests import Blueprint, make_request, plugin_files
 from tritongen.plans.toolchains import Workshop
 from tritongen.records.base import Precision
@@ -52,7 +53,7 @@ class Cell:
     def obstacle(self) -> str | None:
         """Why this host cannot build it."""
         offline = self.workshop.offline_archs
-        if self.gpu is not None or self.arch in offline:
+        if self.gpu is not None or self.arch in offline or self.workshop.is_cluster:
             return self.workshop.obstacle
         without = f", and without one TensorRT-RTX builds only for {', '.join(offline)}" if offline else ""
         return f"this machine has no {self.arch} GPU{without}"
@@ -87,11 +88,23 @@ class Cell:
         folder = cache_dir("jobs") / f"{self.name}-{self.key[:12]}"
         timings = {"timing.cache": self.timing_cache} if self.timing_cache and self.timing_cache.is_file() else {}
         model = self.blueprint.model.path.parent
-        return Job(self.name, folder, self.request, model, self.files | timings, self.gpu, self.builder.timeout)
+        return Job(
+            self.name,
+            folder,
+            self.request,
+            model,
+            self.files | timings,
+            self.gpu,
+            self.builder.timeout,
+            arch=self.arch,
+            uses_gpu=True,
+        )
 
 
 def default_archs(workshop: Workshop, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
-    """The GPUs present. With none, all that TensorRT-RTX builds for; on Turing it has no FP32 matrix product."""
+    """The GPUs present, or the cluster's. With none, all that TensorRT-RTX builds for; not Turing in FP32."""
+    if isinstance(runner := workshop.runner, KubernetesRunner):
+        return sorted(runner.cluster.architectures(runner.settings.node_selector), key=capability)
     offline = [arch for arch in workshop.offline_archs if capability(arch) >= _LEAST.get(precision, (0, 0))]
     offline = [arch for arch in offline if arch != "sm75" or precision != "fp32"]
     return sorted({gpu.arch for gpu in gpus} or offline, key=capability)

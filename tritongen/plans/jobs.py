@@ -1,17 +1,23 @@
 """A job is a directory: a request and the worker go in; a response, a plan and a log come out."""
 
+import hashlib
+import io
 import json
 import shutil
+import tarfile
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from tritongen.files.atomic import copy_file
+from tritongen.files.digests import file_digest
 from tritongen.targets.gpus import Gpu
 
 LOG = "build.log"
+OUTPUTS = ("response.json", "model.plan", "layers.json", "profile.json", "timing.cache", LOG)
+_REQUEST = "request.json"
 
 
 @dataclass(frozen=True)
@@ -26,13 +32,45 @@ class Job:
     timeout: float = 600
     cancelled: threading.Event = field(default_factory=threading.Event)
 
+    linked: Mapping[str, Path] = field(default_factory=dict)
+    """More files, for a runner that copies the job: they are read from where they are."""
+    arch: str | None = None
+    uses_gpu: bool = False
+    """For a scheduler, which is to find a GPU of that architecture."""
+
     def write(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-        for script in Path(__file__).with_name("worker").glob("[!_]*.py"):
-            copy_file(script, self.folder / script.name)
-        for name, path in self.files.items():
+        for name, path in self._copied().items():
             copy_file(path, self.folder / name)
-        (self.folder / "request.json").write_text(json.dumps({"schema": 1, **self.request}, indent=1))
+        (self.folder / _REQUEST).write_bytes(self._request())
+
+    def inputs(self) -> dict[str, Path]:
+        """Every file that the worker reads, once the job is written."""
+        return {name: self.folder / name for name in [*self._copied(), _REQUEST]} | self._elsewhere()
+
+    def digests(self) -> dict[str, str]:
+        """Of the inputs, written or not."""
+        found = {name: file_digest(path) for name, path in (self._copied() | self._elsewhere()).items()}
+        return found | {_REQUEST: hashlib.sha256(self._request()).hexdigest()}
+
+    def _request(self) -> bytes:
+        return json.dumps({"schema": 1, **self.request}, indent=1).encode()
+
+    def _copied(self) -> dict[str, Path]:
+        return {path.name: path for path in Path(__file__).with_name("worker").glob("[!_]*.py")} | dict(self.files)
+
+    def _elsewhere(self) -> dict[str, Path]:
+        root = self.model or Path()
+        model = [path for path in root.rglob("*") if path.is_file()] if self.model else []
+        return {f"model/{path.relative_to(root).as_posix()}": path for path in model} | dict(self.linked)
+
+
+def unpack(packed: IO[bytes], folder: Path) -> None:
+    """Only a job's outputs, and only as plain files, whatever the other machine sent."""
+    with tarfile.open(fileobj=packed, mode="r:") as archive:
+        for entry in (entry for entry in archive if entry.isfile() and entry.name in OUTPUTS):
+            with (folder / entry.name).open("wb") as file:
+                shutil.copyfileobj(archive.extractfile(entry) or io.BytesIO(), file, 1 << 20)
 
 
 class Runner(Protocol):

@@ -5,7 +5,9 @@ import json
 import os
 import sys
 import tempfile
+import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,12 @@ from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of
 from tritongen.plans.docker_runner import DockerRunner
 from tritongen.plans.jobs import Job, Runner, execute
+from tritongen.plans.kubernetes.runner import KubernetesRunner
 from tritongen.plans.local_runner import LocalRunner
+from tritongen.targets.gpus import Gpu
 from tritongen.targets.releases import Release
 
+_A_DAY = 86400
 Answer = dict[str, Any]
 """`version`, `file` and `archs`, or else `error`."""
 
@@ -44,6 +49,31 @@ def probe_image(image: str, request: dict[str, Any], *, pull: bool) -> Answer | 
     if "error" not in answer:
         write_file(memo, json.dumps(answer))
     return answer
+
+
+def probe_in_cluster(runner: KubernetesRunner, request: dict[str, Any], *, may_start: bool) -> Answer | None:
+    """A tag may move, so its answer is kept for a day. None if it takes a Job, and none may be started."""
+    memo = cache_dir("probes") / f"{digest_of([runner.image, request])}.json"
+    with suppress(OSError, ValueError):
+        if "@" in runner.image or time.time() - memo.stat().st_mtime < _A_DAY:
+            return dict(json.loads(memo.read_text()))
+    answer = _ask(runner, request) if may_start else None
+    if answer and "error" not in answer:
+        write_file(memo, json.dumps(answer))
+    return answer
+
+
+@cache
+def _gpus_at(host: str | None, image: str) -> tuple[Gpu, ...]:
+    with suppress(Unavailable):
+        containers.ensure_image(containers.connect(), image)
+        return tuple(Gpu(**each) for each in _ask(DockerRunner(image), {"action": "gpus"}).get("gpus", ()))
+    return ()
+
+
+def remote_gpus(image: str) -> tuple[Gpu, ...]:
+    """Those that a container sees on the Docker host."""
+    return _gpus_at(os.environ.get("DOCKER_HOST"), image)
 
 
 def as_probed(release: Release, image: str) -> Release:

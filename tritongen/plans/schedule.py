@@ -20,6 +20,7 @@ from tritongen.files.digests import file_digest
 from tritongen.findings import Finding
 from tritongen.plans.cells import Cell
 from tritongen.plans.jobs import LOG, Job, execute
+from tritongen.plans.kubernetes.runner import IN_FLIGHT, KubernetesRunner
 from tritongen.plans.responses import plan_record
 from tritongen.records.model import PlanRecord
 from tritongen.records.results import Build
@@ -34,6 +35,12 @@ class Outcome:
     build: Build
     plan: PlanRecord | None = None
     finding: Finding | None = None
+
+    @property
+    def manifest(self) -> dict[str, Any] | None:
+        runner = self.cell.workshop.runner
+        is_due = self.build.status == "to build"
+        return runner.manifest(self.cell.job()) if is_due and isinstance(runner, KubernetesRunner) else None
 
     @property
     def files(self) -> dict[str, Path | bytes]:
@@ -82,14 +89,22 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
         if dry_run:
             return result("to build")
         try:
-            with gpus[cell.gpu] if cell.gpu else nullcontext(), progress.step(f"Building {cell.name}"):
+            shown = nullcontext() if cell.workshop.is_cluster else progress.step(f"Building {cell.name}")
+            with gpus[cell.gpu] if cell.gpu else nullcontext(), shown:
                 started = time.monotonic()
                 folder = cached_folder("plans", cell.key, lambda folder: _build(cell, job, folder))
             return result("built", PlanRecord.load(folder / _RECORD), seconds=time.monotonic() - started)
         except TritongenError as error:
+            if error.finding.code == "no-node":
+                absent = dataclasses.replace(error.finding, severity="warning")
+                return dataclasses.replace(result("not run", detail=absent.message), finding=absent)
+            if error.exit_code > 1 and cell.workshop.is_cluster:  # It holds for every cell.
+                cancelled.set()
+                raise
             return dataclasses.replace(result("failed", detail=error.finding.message), finding=error.finding)
 
-    pool = ThreadPoolExecutor(max(len(gpus), min(4, len(os.sched_getaffinity(0)))))
+    in_cluster = IN_FLIGHT * any(cell.workshop.is_cluster for cell in cells)
+    pool = ThreadPoolExecutor(max(len(gpus), in_cluster, min(4, len(os.sched_getaffinity(0)))))
     try:
         # Each GPU's first cell, then each one's second, so that no thread waits while another GPU is idle.
         turns = [sum(other.gpu == cell.gpu for other in cells[:n]) if gpus else 0 for n, cell in enumerate(cells)]

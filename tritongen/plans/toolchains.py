@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tritongen import containers
-from tritongen.errors import BadInput, Unavailable
+from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.findings import Finding
 from tritongen.plans.docker_runner import DockerRunner
 from tritongen.plans.jobs import Runner
+from tritongen.plans.kubernetes.runner import KubernetesRunner
 from tritongen.plans.local_runner import LocalRunner
-from tritongen.plans.probes import as_probed, probe_image, probe_python, probe_trtexec
+from tritongen.plans.probes import as_probed, probe_image, probe_in_cluster, probe_python, probe_trtexec, remote_gpus
 from tritongen.records.model import Toolchain
 from tritongen.spec.schema import Builder, Job
+from tritongen.targets.gpus import Gpu, local_gpus
 from tritongen.targets.releases import DEFAULT_RELEASE, loads_plan, release, releases
 
 Library = Literal["tensorrt", "tensorrt_rtx"]
@@ -33,7 +35,18 @@ class Workshop:
     program: str = _IN_IMAGES
     obstacle: str | None = None
     """Why it cannot be reached from here. The toolchain is then the one in the release table."""
+    is_probed: bool = True
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def is_cluster(self) -> bool:
+        return isinstance(self.runner, KubernetesRunner)
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        """Those that a job can be given. A cluster gives them out itself."""
+        if isinstance(self.runner, DockerRunner) and containers.is_remote():
+            return remote_gpus(self.runner.image) if self.is_probed else ()
+        return () if self.is_cluster else local_gpus()
 
 
 def find_workshop(library: Library, builder: Builder, job: Job, *, pull: bool) -> Workshop:
@@ -89,23 +102,32 @@ def _in_image(library: Library, builder: Builder, job: Job, pull: bool) -> Works
         raise BadInput("option-invalid", "--runner", message, "Name one that does with --image; docker/ has a recipe.")
     target = release(job.triton or DEFAULT_RELEASE)
     image, kind = job.image or target.image, builder.kind or ("api" if library == "tensorrt_rtx" else "trtexec")
+    runner = KubernetesRunner(image, job.kubernetes) if job.runner == "kubernetes" else DockerRunner(image)
+    request, answer, obstacle = {"builder": kind, "library": library}, None, None
     try:
-        answer, obstacle = probe_image(image, {"builder": kind, "library": library}, pull=pull), None
+        if isinstance(runner, KubernetesRunner):
+            answer = probe_in_cluster(runner, request, may_start=pull)
+        else:
+            answer = probe_image(image, request, pull=pull)
     except Unavailable as error:
         if error.finding.code != "docker-missing":
             raise
-        answer, obstacle = None, "there is no TensorRT here, and Docker cannot be reached"
+        obstacle = "there is no TensorRT here, and Docker cannot be reached"
+    except Failed as error:
+        if error.finding.code != "image-missing":
+            raise
+        obstacle = f"{error.finding.message} {error.finding.remedy}".rstrip(".")
     if answer is None:
         listed = target.tensorrt or next(each.tensorrt for each in reversed(releases()) if each.tensorrt)
         toolchain = Toolchain(library=library, version=listed, builder=kind, image=image)
         message = f"The image was not probed; TensorRT {listed} is assumed. A real build asks the image."
         notes = (Finding("tensorrt-assumed", "info", image, message),) if library == "tensorrt" else ()
-        return Workshop(toolchain, DockerRunner(image), obstacle=obstacle, findings=notes)
+        return Workshop(toolchain, runner, obstacle=obstacle, is_probed=False, findings=notes)
     if "error" in answer:
         message = f"The image has no {kind} builder for {library}: {answer['error']}."
         raise Unavailable("builder-missing", image, message, "Use an image with TensorRT and python3.")
     toolchain = Toolchain(library=library, version=answer["version"], builder=kind, image=image)
-    return Workshop(toolchain, DockerRunner(image), tuple(answer["archs"]), answer["file"])
+    return Workshop(toolchain, runner, tuple(answer["archs"]), answer["file"])
 
 
 def _checked(workshop: Workshop, builder: Builder, job: Job) -> Workshop:

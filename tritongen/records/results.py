@@ -255,6 +255,15 @@ class TuningJournal(Record):
     trials: tuple[Trial, ...]
 
 
+class MatrixEntry(Part):
+    """One job of a CI matrix."""
+
+    arch: str
+    capability: str
+    triton: str | None = None
+    models: tuple[str, ...]
+
+
 class Capability(Part):
     name: str
     available: bool
@@ -295,6 +304,9 @@ class Results(Record):
     differences: tuple[Difference, ...] = ()
     expectations: tuple[Expectation, ...] = ()
     comparison: Comparison | None = None
+    matrix: tuple[MatrixEntry, ...] = ()
+    manifests: tuple[dict[str, Any], ...] = ()
+    """The Kubernetes Jobs that a dry run would submit."""
     parts: tuple["Results", ...] = ()
     """The records that were compared."""
 

@@ -168,6 +168,10 @@ def _tables(results: Results) -> Iterable[Table]:
     for engine in results.explanations:
         shown = list(sheets.engine_sheets(engine))
         yield from (table(*sheet) for sheet in (shown if results.command == "explain" else shown[:2]))
+    if results.matrix:
+        yield table(
+            "Jobs", ["Architecture", "Models"], [(each.arch, ", ".join(each.models)) for each in results.matrix]
+        )
     if results.expectations:
         yield table(*sheets.expectation_sheet(results))
     if results.comparison:

@@ -40,6 +40,12 @@ def altered_files(folder: Path, record: ModelRecord) -> list[str]:
     return [name for name, digest in files if not (folder / name).is_file() or file_digest(folder / name) != digest]
 
 
+def with_digests(record: ModelRecord, contents: Contents) -> tuple[ModelRecord, Contents]:
+    """The contents with their config, and the record that lists them."""
+    contents = contents | {CONFIG: render(model_config(record), record.interface.batching).encode()}
+    return record.model_copy(update={"files": {name: _digest(contents[name]) for name in sorted(contents)}}), contents
+
+
 @dataclass(frozen=True)
 class Store:
     """A repository that this process has locked."""
@@ -50,8 +56,7 @@ class Store:
     def install(self, record: ModelRecord, contents: Contents) -> tuple[ModelRecord, list[Finding]]:
         check_writable(self.root, record.name)
         folder, previous = self.root / record.name, read_record(self.root / record.name)
-        contents = contents | {CONFIG: render(model_config(record), record.interface.batching).encode()}
-        record = record.model_copy(update={"files": {name: _digest(contents[name]) for name in sorted(contents)}})
+        record, contents = with_digests(record, contents)
         altered = altered_files(folder, previous) if previous else []
         if previous == record and not altered:
             return record, []

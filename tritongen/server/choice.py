@@ -54,13 +54,19 @@ def choose_server(options: ServerOptions, models: Sequence[StoredModel]) -> str:
         return "docker"
     toolchains = [_toolchain(model) for model in models]
     needs_ours = any(t and (t.library == "tensorrt_rtx" or not t.image) for t in toolchains)
-    return "docker" if not needs_ours and local_gpus() and containers.is_reachable() else "embedded"
+    return (
+        "docker"
+        if not needs_ours and local_gpus() and not containers.is_remote() and containers.is_reachable()
+        else "embedded"
+    )
 
 
 def obstacle(server: str, model: StoredModel) -> str | None:
     """Why this host cannot serve the model, if that is known beforehand."""
     if "://" in server:
         return None
+    if server == "docker" and containers.is_remote():
+        return "the Docker host is another machine, and validating there takes `run --tools-image`"
     if server == "embedded" and model.backend not in (*BACKEND_FILES, "python", "ensemble", "unknown"):
         return f"the embedded server has no {model.backend} backend"
     tensors = [*model.config.input, *model.config.output]

@@ -1,6 +1,6 @@
 """Expands a spec into the Triton models to build. Pure: it reads no file and asks nothing of the machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,6 +68,19 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
 def job_of(spec: Spec, overrides: Job, variants: list[Variant]) -> Job:
     job = layered(Job, spec, overrides)
     return job if job.output else job.model_copy(update={"output": Path("model_repos", variants[0].model)})
+
+
+def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
+    """A variant that lists no architecture is for all."""
+    kept = []
+    for variant in variants:
+        own = tuple(arch for arch in archs if arch in (variant.settings.arch or archs))
+        if own:
+            kept.append(replace(variant, settings=variant.settings.model_copy(update={"arch": own})))
+    if archs and not kept:
+        message = f"No model is built for {', '.join(archs)}."
+        raise BadInput("option-invalid", "--only-arch", message, "`tritongen matrix` lists the architectures.")
+    return kept if archs else variants
 
 
 def layered(schema: type[M], *layers: BaseModel) -> M:

@@ -51,6 +51,12 @@ def _program(text: str, info: ValidationInfo) -> str:
     return str(_located(Path(text), info).absolute()) if "/" in text and "://" not in text else text
 
 
+def _storage(text: str, info: ValidationInfo) -> str:
+    if "://" in text and (not text.startswith("s3://") or "@" in text or "?" in text):
+        raise ValueError("Storage is a folder or s3://BUCKET/PREFIX, with its credentials in the AWS_* variables")
+    return text if "://" in text else str(_located(Path(text), info).absolute())
+
+
 def _sha256(text: str) -> str:
     digest = text.strip().lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
@@ -232,6 +238,55 @@ class Ensemble(Choice):
     """Fields that replace the generated ones."""
 
 
+class Toleration(Choice):
+    """As in a pod's spec."""
+
+    key: str | None = None
+    """The taint's key; none matches every taint."""
+    operator: Literal["Equal", "Exists"] | None = None
+    """Default: `Equal`."""
+    value: str | None = None
+    """For `Equal`."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """Default: all."""
+
+
+class Kubernetes(Choice):
+    """For `runner: kubernetes`."""
+
+    storage: Annotated[str, AfterValidator(_storage)] | None = None
+    """Where pods fetch models and leave plans: `s3://BUCKET/PREFIX`, or the folder where `volume_claim` is mounted
+    on this machine."""
+    volume_claim: str | None = None
+    """A PersistentVolumeClaim that all nodes can write to."""
+    context: str | None = None
+    """Of the kubeconfig. Default: the current one."""
+    namespace: str | None = None
+    """Default: the context's."""
+    node_selector: dict[str, str] = {}
+    """Labels that a node must have, beside those of its architecture."""
+    tolerations: tuple[Toleration, ...] = ()
+    """Beside the one for the `nvidia.com/gpu` taint."""
+    image_pull_secrets: Annotated[tuple[str, ...], Listed] = ()
+    """The names of secrets in the namespace."""
+    service_account: str | None = None
+    """The pods' account. Its token is not mounted."""
+    runtime_class: str | None = None
+    """Such as `nvidia`, where that is not the nodes' default."""
+    resources: dict[Literal["requests", "limits"], dict[str, str]] = {}
+    """As in a container's spec. A limit of one `nvidia.com/gpu` is added."""
+    user: PositiveInt | None = None
+    """The pods' uid. Default: yours, or for root, 65534."""
+    node_wait: PositiveFloat = 10
+    """Seconds to wait for a node of the architecture to exist. An autoscaler needs several hundred."""
+    queue_wait: PositiveFloat = 3600
+    """Seconds to wait for a free GPU, and again for the pod to start."""
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in (self.storage or "")
+
+
 class Job(Choice):
     """Allowed only at the top of the spec, since they hold for a whole repository."""
 
@@ -244,7 +299,14 @@ class Job(Choice):
     server: Program | None = None
     """`embedded`, `docker`, the path of a `tritonserver` binary, or a URL."""
     runner: Annotated[Literal["local", "docker", "kubernetes"], AnyCase] | None = None
-    """Where plans are built."""
+    """Where plans are built. With `kubernetes`, `run` and `upgrade` also validate there."""
+    kubernetes: Kubernetes = Kubernetes()
+    """The cluster, and what its pods need."""
+    tools_image: str | None = None
+    """An image with Triton and tritongen, to validate in on a cluster or a remote Docker host. `{release}` stands
+    for the Triton release."""
+    only_arch: Annotated[tuple[Arch, ...], Listed, Unique] = ()
+    """Build only these of the architectures listed, as one job of a CI matrix does."""
     results: File | None = None
     """The folder for result records. Default: `REPO-results`, beside the repository."""
     dry_run: bool = False

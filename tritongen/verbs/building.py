@@ -22,7 +22,7 @@ from tritongen.repository.contents import Contents, warmup_files
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import Store, altered_files, check_writable, locked, read_record
 from tritongen.spec.load import load_spec
-from tritongen.spec.matrix import expand, job_of
+from tritongen.spec.matrix import expand, job_of, only_for
 from tritongen.spec.schema import Job, Spec
 from tritongen.targets.arch import capability
 from tritongen.verbs.drafts import Draft, draft, draft_what_builds
@@ -56,7 +56,7 @@ def build_repository(source: Sources, given: Given, *, refusals_fail_cells: bool
     spec = load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
     job = job_of(spec, given.job, variants)
-    repository = job.output
+    repository, variants = job.output, only_for(variants, job.only_arch)
     assert repository
     results_folder(repository, job.results)
     builds: list[Build] = []
@@ -67,7 +67,7 @@ def build_repository(source: Sources, given: Given, *, refusals_fail_cells: bool
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
     # Mistakes show before anything is built.
-    _pipelines(spec, job, repository, [each.record for each in drafts], skip_incomplete=bool(builds))
+    _pipelines(spec, job, repository, [each.record for each in drafts], skip_incomplete=bool(builds or job.only_arch))
     outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
     findings = [finding for each in drafts for finding in each.findings]
     findings += [outcome.finding for outcome in outcomes if outcome.finding]
@@ -110,6 +110,7 @@ def build_repository(source: Sources, given: Given, *, refusals_fail_cells: bool
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
+        manifests=tuple(filter(None, (outcome.manifest for outcome in outcomes))),
         conversions=tuple(low.conversion for each in drafts for low in each.lowered if low.conversion),
     )
     return Built(results, job, repository, drafts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritongen import containers
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
@@ -181,7 +182,9 @@ def _backend(variant: Variant, job: Job) -> tuple[Backend, list[Finding]]:
     if variant.settings.backend:
         return variant.settings.backend, []
     backend: Backend = "onnxruntime"
-    if not local_gpus():
+    if job.runner == "kubernetes" or (job.runner == "docker" and containers.is_remote()):
+        backend, reason = "tensorrt", f"the runner is {job.runner}"
+    elif not local_gpus():
         reason = "this machine has no GPU"
     else:
         reason = "no TensorRT builder is in reach"

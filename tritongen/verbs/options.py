@@ -37,6 +37,9 @@ class Options(TypedDict, total=False):
     tolerance: Mapping[str, float] | None
     builder: Mapping[str, Any] | None
     runner: str | None
+    kubernetes: Mapping[str, Any] | None
+    tools_image: str | None
+    only_arch: str | Sequence[str] | None
     server: str | None
     headers: Sequence[str] | None
     ca_cert: StrPath | None

@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from tritongen.errors import Unavailable
+from tritongen import containers
+from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
@@ -22,14 +23,20 @@ def plan_cells(
     variant: Variant, job: Job, library: Library, model: Source, interface: Interface
 ) -> tuple[list[Cell], list[Lowered]]:
     check_for_plans(variant.name, interface)
-    builder, gpus = variant.settings.builder, local_gpus()
+    builder = variant.settings.builder
+    has_gpus = job.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
-    workshop = find_workshop(library, builder, job, pull=not job.dry_run and (bool(gpus) or library != "tensorrt"))
-    toolchain = workshop.toolchain
+    workshop = find_workshop(library, builder, job, pull=not job.dry_run and (has_gpus or library != "tensorrt"))
+    toolchain, gpus = workshop.toolchain, workshop.gpus()
     check_options(variant.name, toolchain, builder, interface, variant.precision)
+    if workshop.is_cluster and job.dry_run and not variant.settings.arch:
+        message = "A dry run does not ask the cluster which GPUs it has."
+        raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
     archs = variant.settings.arch or default_archs(workshop, variant.precision, gpus)
     if not archs:
-        message = "TensorRT builds only on the GPU that the plan is for, and this machine has none."
+        message = "TensorRT builds only on the GPU that the plan is for, and " + (
+            "no node has GPU Feature Discovery's labels." if workshop.is_cluster else "this machine has none."
+        )
         remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
         raise Unavailable("no-gpu", variant.name, message, remedy)
     renamed = {}

@@ -12,13 +12,16 @@ from tritongen.records.results import Results
 from tritongen.reports.files import write_reports
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import ServerOptions, choose_server
-from tritongen.spec.schema import Settings
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import layered
+from tritongen.spec.schema import Job, Settings
 from tritongen.targets.gpus import local_gpus
 from tritongen.verbs.building import Built, build_repository
 from tritongen.verbs.comparing import with_matrix
 from tritongen.verbs.drafts import Draft
 from tritongen.verbs.measuring import Session
-from tritongen.verbs.options import Given, Options, Sources, StrPath
+from tritongen.verbs.on_nodes import prove_on_nodes, runs_on_nodes, tools_image
+from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list
 from tritongen.verbs.serving import server_options
 from tritongen.verbs.verdict import conclude, results_folder, save
 
@@ -30,6 +33,9 @@ def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[O
     """Build the repository, serve it, validate it, measure it and write the report."""
     given = Given.of(options, output)
     choose_server(server_options(given, given.job), [])  # A mistyped server is reported before any work.
+    job = layered(Job, load_spec(source_list(source)), given.job)
+    if runs_on_nodes(job) and not job.dry_run:
+        tools_image(job)
     built = build_repository(source, given)
     if built.job.dry_run:
         return conclude(built.results.updated(command="run"), strict=built.job.strict, ran=True)
@@ -39,6 +45,9 @@ def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[O
 
 def prove(built: Built, given: Given, options: ServerOptions) -> Results:
     results = built.results.updated(command="run")
+    if runs_on_nodes(built.job):
+        results = prove_on_nodes(built, results)
+        return conclude(results, strict=built.job.strict, ran=any(each.checks for each in results.validations))
     session = Session(built.repository, given, built.job, "run", options)
     if names := [model.name for model in results.models]:
         pythons = {each.variant.name: each.variant.settings.builder.python for each in built.drafts}

@@ -20,6 +20,7 @@ from tritongen.spec.matrix import expand, job_of
 from tritongen.spec.schema import Settings
 from tritongen.verbs.building import Built, build_repository
 from tritongen.verbs.comparing import compared_records, thresholds
+from tritongen.verbs.on_nodes import runs_on_nodes, tools_image
 from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list
 from tritongen.verbs.racing import Side, race
 from tritongen.verbs.running import prove, publish_results
@@ -64,6 +65,9 @@ def upgrade(
         sides = [
             dataclasses.replace(s, label=f"{s.label}-{word}") for s, word in zip(sides, ("old", "new"), strict=True)
         ]
+    if runs_on_nodes(job) and not job.dry_run and "{release}" not in (job.tools_image or tools_image(job)):
+        message = "Each side needs the image of its own release."
+        raise BadInput("option-invalid", "--tools-image", message, "Put {release} in its tag.")
     fleet = [arch for variant in variants for arch in variant.settings.arch]
     findings = list(known_changes(sides[0].release, sides[1].release, fleet))
     for finding in findings:
@@ -71,7 +75,12 @@ def upgrade(
     old, new = (_try(side, source, options, job.output, folder) for side in sides)
     if job.dry_run:
         builds = (*old.results.builds, *new.results.builds)
-        return Results(command="upgrade", findings=tuple(findings), builds=builds)
+        return Results(
+            command="upgrade",
+            findings=tuple(findings),
+            builds=builds,
+            manifests=(*old.results.manifests, *new.results.manifests),
+        )
     speedups = tuple(_races(old, new, limits.min_speedup, findings))
     parts = [old.results, new.results.updated(speedups=(*new.results.speedups, *speedups))]
     compared = compared_records([parts], old.side.label, limits, strict=False)
@@ -111,7 +120,7 @@ def _races(old: _Tried, new: _Tried, least: float, findings: list[Finding]) -> I
         {each.model: each.server and each.server.kind for each in side.results.measurements if each.status != "failed"}
         for side in (old, new)
     ]
-    is_fleet = new.built.job.runner == "kubernetes"
+    is_fleet = runs_on_nodes(new.built.job)
     for name in (name for name, kind in kinds[1].items() if kinds[0].get(name) == kind and not is_fleet):
         sides = []
         for tried in (new, old):

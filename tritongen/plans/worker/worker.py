@@ -8,21 +8,28 @@ import json
 import os
 import sys
 import traceback
+import uuid
 from pathlib import Path
 from typing import Any
 
 
-def visible_gpu() -> dict[str, str] | None:
-    """The GPU that TensorRT will build for, from the driver itself."""
+def visible_gpu(index: int = 0) -> dict[str, str] | None:
+    """From the driver itself. The first is the one that TensorRT will build for."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
     name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
-    if cuda.cuInit(0) or cuda.cuDeviceGetName(name, 256, 0):
+    if cuda.cuInit(0) or cuda.cuDeviceGetName(name, 256, index):
         return None
-    cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
-    return {"name": name.value.decode(), "arch": f"sm{major.value}{minor.value}"}
+    cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
+    ident = ctypes.create_string_buffer(16)
+    cuda.cuDeviceGetUuid(ident, index)
+    return {
+        "name": name.value.decode(),
+        "arch": f"sm{major.value}{minor.value}",
+        "uuid": f"GPU-{uuid.UUID(bytes=ident.raw)}",
+    }
 
 
 def describe_image() -> dict[str, Any]:
@@ -39,6 +46,10 @@ def describe_image() -> dict[str, Any]:
 def respond(request: dict[str, Any]) -> dict[str, Any]:
     if request["action"] == "describe":
         return describe_image()
+    if request["action"] == "gpus":
+        return {"gpus": [gpu for gpu in map(visible_gpu, range(16)) if gpu]}
+    if request["action"] == "commands":
+        return dict(importlib.import_module("commands").run(request))
     builder = importlib.import_module(f"builder_{request['builder']}")
     gpu = visible_gpu() if request.get("needs_gpu") else None
     if gpu and gpu["arch"] != request["arch"]:

@@ -1,0 +1,1 @@
+"""Runs jobs as Kubernetes Jobs. The cluster's own scheduler places them."""

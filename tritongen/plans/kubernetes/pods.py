@@ -1,0 +1,66 @@
+"""A pod's status in plain words."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+_UNPULLABLE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_ONLY_BUSY = re.compile(r"Insufficient |Too many pods|unbound immediate")
+
+
+@dataclass(frozen=True)
+class State:
+    phase: Literal["new", "no node", "queued", "starting", "running", "done", "failed"]
+    text: str
+    code: str = ""
+    remedy: str = ""
+
+
+def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
+    status, node = pod.get("status", {}), pod["spec"].get("nodeName")
+    state: Mapping[str, Any] = next((each.get("state", {}) for each in status.get("containerStatuses", ())), {})
+    waiting, ended = state.get("waiting", {}), state.get("terminated", {})
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    disrupted = conditions.get("DisruptionTarget", {})
+    if status.get("phase") == "Succeeded":
+        return State("done", "done")
+    if ended.get("reason") == "OOMKilled":
+        remedy = "Raise `kubernetes: {resources: {limits: {memory: ...}}}`."
+        return State("failed", f"Its pod ran out of memory on {node}.", "pod-out-of-memory", remedy)
+    if status.get("reason") == "Evicted" or disrupted.get("status") == "True":
+        reason = _said(status.get("message") or disrupted.get("message"))
+        return State(
+            "failed", f"Its pod was evicted from {node}: {reason}", "pod-evicted", "Run again; what finished is cached."
+        )
+    if status.get("reason") == "DeadlineExceeded":
+        return State("failed", f"Its pod on {node} passed its deadline.", "pod-failed", "Raise --build-timeout.")
+    if is_gone or pod["metadata"].get("deletionTimestamp"):
+        return State("failed", "Someone else deleted its pod.", "pod-deleted", "Run again; what finished is cached.")
+    if waiting.get("reason") in _UNPULLABLE:
+        message = f"{node} cannot pull {pod['spec']['containers'][0]['image']}: {_said(waiting.get('message'))}"
+        return State(
+            "failed", message, "image-missing", "Check its name, and `kubernetes: {image_pull_secrets: [...]}`."
+        )
+    if status.get("phase") == "Failed" or waiting.get("reason", "").startswith(("CreateContainer", "RunContainer")):
+        lines = (ended.get("message") or waiting.get("message") or status.get("message") or "").strip().splitlines()
+        how = f" with status {ended['exitCode']}" if ended else ""
+        message = f"Its pod failed on {node}{how}: {_said(lines[-1] if lines else None)}"
+        return State(
+            "failed", message, "pod-failed", "Check that the image has python3, and that the pod reaches the storage."
+        )
+    if node:
+        return (
+            State("running", f"running on {node}")
+            if "running" in state or ended
+            else State("starting", f"starting on {node}")
+        )
+    unplaced = conditions.get("PodScheduled", {}).get("message", "").partition(" preemption:")[0]
+    if _ONLY_BUSY.search(unplaced):
+        return State("queued", f"waiting for room: {_said(unplaced)}")
+    return State("no node", _said(unplaced)) if unplaced else State("new", "submitted")
+
+
+def _said(message: str | None) -> str:
+    """Without the query of any URL, which may be a signature."""
+    return re.sub(r"(://\S+?)\?\S*", r"\1", " ".join((message or "no reason was given").split()))[:400]

@@ -1,0 +1,105 @@
+"""Copies a model to where a Triton may be polling, as a new version that is served only once it is whole.
+
+A folder is swapped in at once. An object store has no rename, so there the config names the version to serve, and
+is written last.
+"""
+
+import json
+import re
+from pathlib import Path
+
+from google.protobuf.text_format import ParseError
+
+from tritongen import pbtxt
+from tritongen.errors import BadInput
+from tritongen.files.places import Place
+from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.repository.config import model_config, render
+from tritongen.repository.contents import Contents
+from tritongen.repository.store import CONFIG, check_writable, locked, with_digests
+
+_UNFINISHED = "UNFINISHED"
+
+
+def check_destination(place: Place, name: str) -> None:
+    if place.is_local:
+        check_writable(Path(place.root), name)
+    elif (names := place.names(name)) and MODEL_RECORD not in names:
+        message = "This exists, and tritongen did not write it, so it will not be replaced."
+        raise BadInput("folder-not-ours", f"{place.shown}/{name}", message, "Publish elsewhere, or move it away.")
+
+
+def publish_model(folder: Path, record: ModelRecord, place: Place) -> int | None:
+    """Returns the version that it became; None if that very model is served there already."""
+    if place.is_local:
+        with locked(Path(place.root)) as store:
+            if (version := _next_version(folder, record, place)) is not None:
+                store.install(*_as_version(folder, record, version, pinned=False))
+            return version
+    name = record.name
+    if (version := _next_version(folder, record, place)) is None:
+        return None
+    final, contents = with_digests(*_as_version(folder, record, version, pinned=True))
+    config = contents.pop(CONFIG)
+    if not place.names(name):
+        place.put(f"{name}/{MODEL_RECORD}", final.to_json().encode())
+    _pin(place, final, version)
+    place.put(f"{name}/{version}/{_UNFINISHED}", b"")
+    for key in sorted(contents, key=lambda key: not key.startswith(f"{version}/")):
+        place.put(f"{name}/{key}", contents[key])
+    place.remove(f"{name}/{version}/{_UNFINISHED}")
+    place.put(f"{name}/{CONFIG}", config)
+    place.put(f"{name}/{MODEL_RECORD}", final.to_json().encode())
+    return version
+
+
+def _versions(place: Place, name: str) -> list[int]:
+    return sorted(int(each) for each in place.names(name) if re.fullmatch("[0-9]+", each))
+
+
+def _next_version(folder: Path, record: ModelRecord, place: Place) -> int | None:
+    name = record.name
+    for version in _versions(place, name):
+        if place.size(f"{name}/{version}/{_UNFINISHED}") is not None:
+            for key in sorted(place.names(f"{name}/{version}"), key=lambda key: key == _UNFINISHED):
+                place.remove(f"{name}/{version}/{key}")
+    highest = max(_versions(place, name), default=0)
+    if highest and (stored := place.read(f"{name}/{MODEL_RECORD}")):
+        same, contents = with_digests(*_as_version(folder, record, highest, pinned=not place.is_local))
+        try:
+            is_same = json.loads(stored)["files"] == same.files
+        except (ValueError, KeyError, TypeError):
+            is_same = False
+        if is_same and place.read(f"{name}/{CONFIG}") == contents[CONFIG]:
+            return None
+    return max(record.version, highest + 1)
+
+
+def _as_version(folder: Path, record: ModelRecord, version: int, *, pinned: bool) -> tuple[ModelRecord, Contents]:
+    """Label files are named by their content, so that the old config never reads the new labels."""
+    labels = {name: f"labels.{record.files[name][:12]}.txt" for name in record.labels.values()}
+    contents: Contents = {
+        labels.get(name) or re.sub(rf"^{record.version}/", f"{version}/", name): folder / name
+        for name in record.files
+        if name != CONFIG
+    }
+    policy = {"version_policy": {"specific": {"versions": [version]}}} if pinned else {}
+    changes = {"version": version, "labels": {key: labels[name] for key, name in record.labels.items()}}
+    config = {key: value for key, value in record.config.items() if key != "version_policy"} | policy
+    return record.model_copy(update=changes | {"config": config}), contents
+
+
+def _pin(place: Place, record: ModelRecord, coming: int) -> None:
+    """Has the config name what is served now: for a new model, a version that does not exist."""
+    key, stored = f"{record.name}/{CONFIG}", place.read(f"{record.name}/{CONFIG}")
+    try:
+        config = pbtxt.parse(stored.decode()) if stored else model_config(record)
+    except (ParseError, ValueError) as error:
+        message = f"The config there cannot be read: {error}."
+        raise BadInput("folder-not-ours", f"{place.shown}/{key}", message, "Mend it, or delete it.") from error
+    if stored and config.version_policy.HasField("specific") and coming not in config.version_policy.specific.versions:
+        return
+    versions = _versions(place, record.name)
+    count = len(versions) if config.version_policy.HasField("all") else config.version_policy.latest.num_versions or 1
+    config.version_policy.specific.versions[:] = versions[-count:] or [0]
+    place.put(key, render(config, record.interface.batching).encode())
