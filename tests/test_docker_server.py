@@ -6,6 +6,7 @@ import pytest
 from support import TRITONGEN, wait_for
 
 import tritongen
+from tritongen import containers
 from tritongen.server import container
 from tritongen.targets.gpus import Gpu
 
@@ -70,3 +71,14 @@ def test_no_daemon(repository, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     with pytest.raises(tritongen.Unavailable, match="cannot be reached"):
         tritongen.validate(repository, server="docker")
+
+
+def test_a_remote_daemon_gets_the_job_by_copy(docker_client, triton_image, zoo_model, tmp_path, monkeypatch, own_cache):
+    mounts, ending = [], containers.ending
+    monkeypatch.setattr(containers, "ending", lambda each: mounts.extend(each.attrs["Mounts"]) or ending(each))
+    monkeypatch.setenv("TRITONGEN_DOCKER_REMOTE", "1")
+    options = {"backend": "tensorrt_rtx", "runner": "docker", "image": triton_image, "arch": "sm86", "name": "m"}
+    results = tritongen.run(zoo_model("external_one_file"), tmp_path / "repo", **options)
+    assert ([each.status for each in results.outcomes], mounts) == (["built", "not run"], [])
+    assert "--tools-image" in results.validations[0].detail
+    assert (tmp_path / "repo/m/1/model.sm86.plan").read_bytes()[:4] == b"vtrt"

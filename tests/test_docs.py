@@ -13,8 +13,8 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import jsonschema
 import pytest
-import rapidjson
 import typer
 from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
@@ -87,8 +87,7 @@ def parse(arguments):
 
 
 def check_schema(text):
-    validator = rapidjson.Validator((ROOT / "docs/spec.schema.json").read_text())
-    validator(json.dumps(YAML(typ="safe").load(text)))
+    jsonschema.validate(YAML(typ="safe").load(text), json.loads((ROOT / "docs/spec.schema.json").read_text()))
 
 
 def check_spec(text, folder):
@@ -180,5 +179,5 @@ def test_the_json_schema_refuses_what_the_reader_does(setting, tmp_path):
     text = f"{setting}\nmodels: {{m: {{source: m.onnx}}}}\n"
     with pytest.raises(BadInput):
         check_spec(text, tmp_path)
-    with pytest.raises(rapidjson.ValidationError):
+    with pytest.raises(jsonschema.ValidationError):
         check_schema(text)

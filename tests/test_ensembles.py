@@ -46,7 +46,7 @@ def spec(zoo_model, tmp_path):
 
 
 def test_built_and_validated_end_to_end(spec, tmp_path):
-    results = tritongen.run(spec, tmp_path / "repo", concurrency=1, strict=True)
+    results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench={"max_seconds": 0.5})
     assert results.passed, results.findings
     assert {each.model: each.status for each in results.validations} == dict.fromkeys(
         ["net", "front", "whole"], "passed"

@@ -7,6 +7,7 @@ from onnx import TensorProto as T
 from zoo import ints, io, model, op, rand
 
 import tritongen
+from tritongen.data.samples import Samples
 from tritongen.graph.question import Question, interface_of
 from tritongen.graph.source import open_source
 from tritongen.spec.shapes import parse_range
@@ -135,7 +136,7 @@ def test_says_what_is_needed_when_nothing_runs(probe, tmp_path):
     with pytest.raises(tritongen.BadInput, match="--data"):
         probe(*needs_values)
     np.savez(tmp_path / "d.npz", x=np.ones((2, 77), np.float32), size=[[7, 11], [11, 7]])
-    assert probe(*needs_values, data=tmp_path / "d.npz").values == {}
+    assert probe(*needs_values, data=Samples(tmp_path / "d.npz")).values == {}
     prime = [op("Reshape", "x s", "y")], [io("x", ["N", "L"])], [io("y", None)], {"s": ints(0, -1, 7919, 13)}
     with pytest.raises(tritongen.BadInput, match="--shape x=SIZExSIZE"):
         probe(*prime)

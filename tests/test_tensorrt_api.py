@@ -12,6 +12,7 @@ import standins
 from support import DOWNLOADS, ROOT
 
 import tritongen
+from tritongen.plans import toolchains
 from tritongen.targets.gpus import Gpu
 from tritongen.verbs import plan_drafts
 
@@ -39,7 +40,8 @@ def tensorrt(request, tmp_path, monkeypatch, own_cache):
     shutil.copy(standins.HERE / "tensorrt.py", folder)
     monkeypatch.setenv("PYTHONPATH", str(folder))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(standins.driver(folder)))
-    monkeypatch.setattr(plan_drafts, "local_gpus", lambda: (Gpu("NVIDIA L4", "GPU-89", "sm89"),))
+    for module in (plan_drafts, toolchains):
+        monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("NVIDIA L4", "GPU-89", "sm89"),))
     return major
 
 

@@ -13,6 +13,7 @@ from support import cli_json, codes, config_of
 
 import tritongen
 from tritongen import containers, pbtxt
+from tritongen.plans import toolchains
 from tritongen.plans.worker.builder_trtexec import read_log
 from tritongen.precision.calibration_cache import read_cache
 from tritongen.targets.gpus import Gpu
@@ -24,7 +25,8 @@ IDS = {"input_ids": "1x1:4x8:8x16"}
 
 @pytest.fixture(autouse=True)
 def _two_gpus(monkeypatch, own_cache):
-    monkeypatch.setattr(plan_drafts, "local_gpus", lambda: (Gpu("T4", "GPU-75", "sm75"), Gpu("L4", "GPU-89", "sm89")))
+    for module in (plan_drafts, toolchains):
+        monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("T4", "GPU-75", "sm75"), Gpu("L4", "GPU-89", "sm89")))
 
 
 @pytest.fixture

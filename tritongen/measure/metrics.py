@@ -145,7 +145,7 @@ class Tally:
             value=float(np.nan_to_num(value)),
             reference=reference,
             drop=float(np.nan_to_num(reference - value, nan=reference)),
-            drop_interval=(float(np.nan_to_num(low)), float(np.nan_to_num(high))),
+            drop_interval=(float(np.nan_to_num(low)) + 0.0, float(np.nan_to_num(high)) + 0.0),
             max_drop=budget,
             min=metric.min,
             samples=count,

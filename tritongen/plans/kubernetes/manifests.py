@@ -43,8 +43,7 @@ def manifest(
         terms = [{"weight": 1, "preference": {"matchExpressions": [{"key": MAJOR, "operator": "Exists"}]}}]
         affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
     volumes: dict[str, dict[str, Any]] = {
-        "/work": {"emptyDir": {}},
-        "/tmp": {"emptyDir": {}},
+        "/tritongen": {"emptyDir": {}},
         "/dev/shm": {"emptyDir": {"medium": "Memory"}},
     }
     if not settings.is_remote:
@@ -55,7 +54,7 @@ def manifest(
         "image": image,
         # As arguments, so that the image's entry point does not come between. Kubernetes expands $(NAME) in them.
         "command": [word.replace("$", "$$") for word in ("python3", "-c", courier, *order)],
-        "workingDir": "/work",
+        "workingDir": "/tritongen",
         "env": [{"name": "HOME", "value": "/tmp"}],
         "resources": resources,
         "volumeMounts": [{"name": Path(path).name, "mountPath": path} for path in volumes],

@@ -1,0 +1,109 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import zoo
+from control_plane import missing
+from object_store import object_store
+from support import codes, config_of, snapshot, wait_for
+
+import tritongen
+from tritongen.files.places import Place
+from tritongen.server.binary import binary_server
+from tritongen.server.client import Client
+from tritongen.server.embedded import Runtimes, prepare
+from tritongen.server.launch import Launch
+
+
+@pytest.fixture
+def built(save, tmp_path):
+    """A repository whose model multiplies by a factor."""
+
+    def build(factor):
+        weights = {"k": np.full(4, factor, np.float32)}
+        model = zoo.model([zoo.op("Mul", "x k", "y")], [zoo.io("x", ["N", 4])], [zoo.io("y", ["N", 4])], weights)
+        tritongen.build(save(model, f"times{factor}"), tmp_path / f"r{factor}", name="m", backend="onnxruntime")
+        return tmp_path / f"r{factor}"
+
+    return build
+
+
+def test_only_the_very_files_that_were_validated_are_published(built, tmp_path):
+    first, target = built(2), tmp_path / "live"
+    assert codes(tritongen.publish(first, target), "error") == ["not-validated"]
+    assert tritongen.validate(first).passed
+    assert codes(tritongen.publish(built(3), target, results=tmp_path / "r2-results"), "error") == ["not-validated"]
+    assert tritongen.publish(first, target, dry_run=True).passed
+    assert not target.exists()
+    assert [codes(tritongen.publish(first, target)) for _ in range(2)] == [["published"], ["unchanged"]]
+    (first / "m/1/model.onnx").write_bytes(b"other")
+    with pytest.raises(tritongen.Failed, match="digest"):
+        tritongen.publish(first, target)
+
+
+def test_a_folder_that_is_not_ours_stays(built, tmp_path):
+    (tmp_path / "live/m").mkdir(parents=True)
+    (tmp_path / "live/m/config.pbtxt").write_text("theirs")
+    with pytest.raises(tritongen.BadInput, match="did not write"):
+        tritongen.publish(built(2), tmp_path / "live", unvalidated=True)
+    assert snapshot(tmp_path / "live") == {"m/config.pbtxt": b"theirs"}
+
+
+def test_a_polling_triton_answers_throughout(built, tmp_path):
+    class Polling(Launch):
+        def arguments(self, *given):
+            return [each.replace("=explicit", "=poll") for each in super().arguments(*given)] + [
+                "--repository-poll-secs=1"
+            ]
+
+    target, seen = tmp_path / "live", []
+    tritongen.publish(built(2), target, unvalidated=True)
+    command, variables, _ = prepare(Runtimes())
+    with binary_server(command, Polling(target), os.environ | variables) as endpoint, Client(endpoint) as client:
+
+        def factor():
+            seen.append(client.infer("m", "", {"x": np.ones((1, 4), np.float32)})["y"][0, 0])
+            return seen[-1]
+
+        assert factor() == 2
+        with ThreadPoolExecutor() as pool:
+            published = pool.submit(tritongen.publish, built(3), target, unvalidated=True)
+            wait_for(lambda: factor() == 3)
+    assert published.result().passed
+    assert set(seen) == {2, 3}
+
+
+def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path, monkeypatch):
+    if missing(["weed"]):
+        pytest.skip("needs SeaweedFS")
+    repositories, served, put = [built(2), built(3)], [], Place.put
+    factors = {(each / "m/1/model.onnx").read_bytes(): int(each.name[1]) for each in repositories}
+
+    def put_and_look(place, key, content):
+        if served[-1:] == [2] and key.endswith("2/model.onnx") and "cut" not in served:
+            served.append("cut")
+            raise KeyboardInterrupt
+        put(place, key, content)
+        shutil.rmtree(tmp_path / "mirror", ignore_errors=True)
+        store.get("store/live/", f"{tmp_path}/mirror/", recursive=True)
+        folder = tmp_path / "mirror/m"
+        (version,) = config_of(folder).version_policy.specific.versions if (folder / "config.pbtxt").exists() else [0]
+        if version:
+            assert tritongen.lint(tmp_path / "mirror").passed
+            served.append(factors[(folder / f"{version}/model.onnx").read_bytes()])
+        else:  # With no config, Triton would serve whatever version folder there is.
+            assert (folder / "config.pbtxt").exists() or not list(folder.glob("[0-9]*"))
+
+    with object_store(tmp_path, "127.0.0.1") as store:
+        monkeypatch.setattr(Place, "put", put_and_look)
+        assert tritongen.publish(repositories[0], "s3://store/live", unvalidated=True).passed
+        with pytest.raises(KeyboardInterrupt):
+            tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)
+        again = [tritongen.publish(repositories[1], "s3://store/live", unvalidated=True) for _ in range(2)]
+        assert [codes(each, "info") for each in again] == [["published"], ["unchanged"]]
+        assert list(dict.fromkeys(served)) == [2, "cut", 3]
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        with pytest.raises(tritongen.Unavailable, match="credentials"):
+            tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)
