@@ -12,16 +12,14 @@ import tarfile
 import threading
 import time
 
-import zoo
-from harness import ROOT, TRITONGEN, cost, heading, report, scratch
+from harness import TRITONGEN, cost, heading, report, scratch
+from control_plane import PROGRAMS, control_plane, gpu_labels, missing
+from zoo import write
 
 import tritongen
 from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of
 from tritongen.plans.probes import probe_python
-
-sys.path.append(str(ROOT / "tests/fleet"))
-from control_plane import PROGRAMS, control_plane, gpu_labels, missing
 
 ARCHS, IMAGE = ["sm80", "sm86", "sm89", "sm120"], "tritongen.test/rtx:1"
 
@@ -40,7 +38,7 @@ def add_nodes(plane):
 
 
 def packed_answer(folder, version):
-    tritongen.build(zoo.write("plain_batch", folder), folder / "one", name="m", backend="tensorrt_rtx", arch="sm86")
+    tritongen.build(write("plain_batch", folder), folder / "one", name="m", backend="tensorrt_rtx", arch="sm86")
     (folder / "response.json").write_text(json.dumps({"version": version}))
     with tarfile.open(folder / "answer.tar", "w") as archive:
         archive.add(folder / "one/m/1/model.sm86.plan", "model.plan")
@@ -62,7 +60,7 @@ def build(plane, folder, cells):
     """The cost of a first build, less that of a rebuild, which does all but the Jobs; and the watches opened."""
     models = {
         f"m{index}": {
-            "source": str(zoo.write("plain_batch", folder)),
+            "source": str(write("plain_batch", folder)),
             "builder": {"workspace_mb": cells * 1000 + index},
         }
         for index in range(cells // len(ARCHS))

@@ -24,7 +24,8 @@ def test_the_search_nears_the_best_of_a_queueing_model_in_few_steps():
     space = {"concurrency": [*sizes, 32, 64], "instances": (1, 2, 4), "batch_size": sizes}
     space |= {"delay_us": (0, 200, 2000), "cuda_graphs": (False,)}
     budget, every = Bench(max_p99_ms=10), tuning.all_settings(space)
-    found = tuning.climb(space, measure, budget, len(every) // 4)
+    found = tuning.explore(space, tuning.climb(space, measure, budget, 3), measure, budget, len(every) // 4)
+    assert len(found) <= len(every) // 4
     best = max(tuning.merit(measure(each), budget) for each in every)
     assert max(tuning.merit(each, budget) for each in found) >= 0.95 * best
     assert all(a.throughput < b.throughput for a, b in zip(tuning.front(found), tuning.front(found)[1:], strict=False))

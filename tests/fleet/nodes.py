@@ -34,7 +34,9 @@ for name in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops,keys
 done
 mount --make-rshared /
 containerd --config containerd.toml > containerd.log 2>&1 &
-for image in ../pause.tar tools.tar; do until ctr -n k8s.io images import --snapshotter native $image; do sleep 0.2; done; done
+for image in ../pause.tar tools.tar; do
+    until ctr -n k8s.io images import --snapshotter native $image; do sleep 0.2; done
+done
 kubelet --config kubelet.json "$@" &
 wait
 """

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tritongen import pbtxt
+from tritongen.measure.surrogate import expected_gain, fit
 from tritongen.records.checks import Bench
 from tritongen.records.results import Setting, Trial
 
 Space = dict[str, Sequence[Any]]
+_WORTH_A_TRIAL = 0.001
 
 
 def space_of(config: pbtxt.Config, rows: int, has_plans: bool, concurrencies: Sequence[int]) -> Space:
@@ -59,7 +61,7 @@ def merit(trial: Trial, budget: Bench) -> float:
 
 
 def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most: int) -> list[Trial]:
-    """Moves to the best neighbour until none is better, in at most `most` measurements."""
+    """Moves to the best neighbour until none is better, in at most `most` measurements. Noise can stop it early."""
     tried: dict[Setting, Trial] = {}
 
     def value(setting: Setting) -> float:
@@ -102,6 +104,32 @@ def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most
         best = max(best, moved(moved(best, "instances", 1), "batch_size", -1), key=value)
         if best == start:
             return list(tried.values())
+
+
+def explore(
+    space: Space, found: Sequence[Trial], measure: Callable[[Setting], Trial], budget: Bench, most: int
+) -> list[Trial]:
+    """Goes on where a gain within the budget is most to be expected, while one is. The best come first."""
+    settings, trials = all_settings(space), list(found)
+    points = {each: [values.index(getattr(each, key)) for key, values in space.items()] for each in settings}
+    while usable := [each for each in trials if each.throughput and not each.failure]:
+        known, everywhere = [points[each.setting] for each in usable], list(points.values())
+        speed = fit(known, [math.log(each.throughput) for each in usable], everywhere)
+        over = fit(known, [math.log(max(excess(each, budget), 0.2)) for each in usable], everywhere)
+        speeds, chances = (
+            dict(zip(settings, speed, strict=True)),
+            {s: o.cdf(0) for s, o in zip(settings, over, strict=True)},
+        )
+        best = max((speeds[each.setting].mean for each in usable if excess(each, budget) <= 1), default=None)
+        gains = {
+            each: chances[each] * (1 if best is None else expected_gain(speeds[each], best))
+            for each in settings
+            if all(each != trial.setting for trial in trials)
+        }
+        if len(trials) >= most or max(gains.values(), default=0) < _WORTH_A_TRIAL:
+            break
+        trials.append(measure(max(gains, key=gains.__getitem__)))
+    return sorted(trials, key=lambda each: merit(each, budget), reverse=True)
 
 
 def front(trials: Sequence[Trial]) -> list[Trial]:

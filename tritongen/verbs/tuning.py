@@ -27,8 +27,9 @@ from tritongen.verbs.options import Given, Options, StrPath
 from tritongen.verbs.serving import server_options
 
 _TRIAL_SECONDS = 0.9
-_FINALISTS, _FINAL_ROUNDS = 3, 2
-_LEAST_MEASUREMENTS = 16
+_FINALISTS = (5, 3, 2)
+"""How many of the best are measured again, round by round."""
+_LEAST_MEASUREMENTS, _MOST_MEASUREMENTS = 12, 80
 
 
 def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]) -> Results:
@@ -90,16 +91,23 @@ class Tuner:
 
     def search(self) -> tuple[Trial, Trial]:
         """The best, and the config as it is at its own best load. Finalists are measured again, in turns."""
-        most = max(_LEAST_MEASUREMENTS, len(tuning.all_settings(self.space)) // 4 - _FINALISTS * _FINAL_ROUNDS - 4)
-        found = tuning.climb(self.space, self.trial, self.budget, most)
-        unchanged = {key: [getattr(Setting(concurrency=1), key)] for key in self.space} | {
-            "concurrency": self.space["concurrency"]
-        }
-        own = tuning.climb(unchanged, lambda each: self.trial(Setting(concurrency=each.concurrency)), self.budget, 4)
-        finalists = [*sorted(found, key=self._merit, reverse=True)[: _FINALISTS - 1], max(own, key=self._merit)]
-        again = [[self.trial(each.setting) for each in finalists] for _ in range(_FINAL_ROUNDS)]
-        *best, current = (_pooled(each) for each in zip(*again, strict=True))
-        return max([current, *best], key=self._merit), current
+        quarter = len(tuning.all_settings(self.space)) // 4 - sum(_FINALISTS) - len(_FINALISTS) - 4
+        most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
+        found = tuning.climb(self.space, self.trial, self.budget, most * 2 // 3)
+        found = tuning.explore(self.space, found, self.trial, self.budget, most)
+        unchanged = {key: [getattr(Setting(concurrency=1), key)] for key in self.space}
+        unchanged["concurrency"] = list(self.space["concurrency"])
+        own = tuning.climb(
+            {**unchanged}, lambda each: self.trial(Setting(concurrency=each.concurrency)), self.budget, 4
+        )
+        current = max(own, key=self._merit)
+        again: dict[Setting, list[Trial]] = {each.setting: [] for each in [*found, current]}
+        for count in _FINALISTS:
+            for each in [*found[:count], current]:
+                again[each.setting].append(self.trial(each.setting))
+            found = sorted((_pooled(again[each.setting]) for each in found[:count]), key=self._merit, reverse=True)
+        current = _pooled(again[current.setting])
+        return max([current, found[0]], key=self._merit), current
 
     def live_with(self, setting: Setting) -> Live:
         return self._workload(self.fields(setting)).live
@@ -188,8 +196,8 @@ class _TuningSession(Session):
         tuner.journal.unlink(missing_ok=True)
 
 
-def _pooled(trials: tuple[Trial, ...]) -> Trial:
-    means = {key: statistics.fmean(getattr(each, key) for each in trials) for key in ("throughput", "p99_ms")}
+def _pooled(trials: list[Trial]) -> Trial:
+    means = {key: statistics.median(getattr(each, key) for each in trials) for key in ("throughput", "p99_ms")}
     return next((each for each in trials if each.failure), trials[0].model_copy(update=means))
 
 
