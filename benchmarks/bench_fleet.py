@@ -57,7 +57,7 @@ def answer_pods(plane, store, answer, stop):
 
 
 def build(plane, folder, cells):
-    """The cost of a first build, less that of a rebuild, which does all but the Jobs; and the watches opened."""
+    """The cost of a first build; that of one from the cache, which does all but the Jobs; and the requests."""
     models = {
         f"m{index}": {
             "source": str(write("plain_batch", folder)),
@@ -95,11 +95,13 @@ with scratch() as folder, control_plane(folder) as plane:
         few, _, _ = build(plane, folder, 20)
         time.sleep(2)
         many, again, requests = build(plane, folder, 200)
+        watches = plane.most_watches_at_once()
     finally:
         stop.set()
         agent.join()
 report("200 cells, submitted, tracked and collected", many.seconds, "s")
-report("  watches", requests.count(("watch", "pods")), at_most=1)
+report("  watches open at once", watches, at_most=1)
+report("  times that the server ended it, and it was resumed", requests.count(("watch", "pods")) - 1)
 report("  API requests for each cell", len(requests) / 200)
 report("  overhead for each cell, beyond a build from the cache", (many.seconds - again.seconds) * 5, "ms")
 report(f"  memory, against {few.megabytes:.0f} MB for 20 cells", many.megabytes / few.megabytes, "x", at_most=1.25)

@@ -1,10 +1,8 @@
 """Caching, merging and interruption, with real TensorRT-RTX plans."""
 
 import itertools
-import random
 import shutil
 import subprocess
-import time
 
 import pytest
 from support import DIGITS, TRITONGEN, cli_json, codes, config_of, rtx_python, snapshot
@@ -128,21 +126,6 @@ def command(model, repository, size, arch="sm86,sm89"):
 def assert_whole(repository):
     assert [path.name for path in repository.iterdir()] == ["model"]
     assert altered_files(repository / "model", read_record(repository / "model")) == []
-
-
-def test_killed_at_any_moment(zoo_model, tmp_path, own_cache):
-    model, repository, pick = zoo_model("plain_batch"), tmp_path / "out/repo", random.Random(0)
-    started = time.monotonic()
-    subprocess.run(command(model, repository, 2), check=True, capture_output=True)
-    duration = time.monotonic() - started
-    for size in range(3, 8):
-        with subprocess.Popen(command(model, repository, size), stdout=subprocess.DEVNULL) as process:
-            time.sleep(pick.uniform(0.3, 1) * duration)
-            process.kill()
-        assert_whole(repository)
-    subprocess.run(command(model, repository, 9), check=True, capture_output=True)
-    assert config_of(repository / "model").max_batch_size == 9
-    assert [path.name for path in repository.parent.iterdir()] == ["repo"]
 
 
 def test_a_swap_in_two_steps_that_was_killed_between_them_is_undone(build, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """A real etcd, API server, scheduler and controller manager, on loopback."""
 
+import itertools
 import json
 import shutil
 import socket
@@ -66,8 +67,21 @@ class ControlPlane:
 
     def requests_of(self, user):
         """From the API server's audit log: the verb and the resource of each."""
+        own = (each for each in self._audit("RequestReceived") if each["user"]["username"] == user)
+        return [(each["verb"], each["objectRef"]["resource"]) for each in own]
+
+    def most_watches_at_once(self):
+        steps = sorted(
+            (each["stageTimestamp"], step)
+            for stage, step in (("RequestReceived", 1), ("ResponseComplete", -1))
+            for each in self._audit(stage)
+            if each["verb"] == "watch"
+        )
+        return max(itertools.accumulate(step for _, step in steps))
+
+    def _audit(self, stage):
         events = map(json.loads, (self.folder / "audit.log").read_text().splitlines())
-        return [(e["verb"], e["objectRef"]["resource"]) for e in events if e["user"]["username"] == user]
+        return [each for each in events if each["stage"] == stage]
 
 
 @contextmanager
@@ -79,7 +93,7 @@ def control_plane(folder):
     (folder / "tokens").write_text(
         "admin,admin,0,system:masters\nsecret-of-builder,builder,1\nsecret-of-stranger,stranger,2\n"
     )
-    rule = {"level": "Metadata", "users": ["builder"], "omitStages": ["ResponseStarted", "ResponseComplete"]}
+    rule = {"level": "Metadata", "users": ["builder"]}
     (folder / "audit").write_text(json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}))
     store, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
     member = f"--kubeconfig={plane.kubeconfig('admin')} --leader-elect=false --secure-port=0 --kube-api-qps=500"

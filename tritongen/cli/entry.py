@@ -31,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         failure = error
     except typer.TyperException as error:
         failure = BadInput("usage", "tritongen", error.format_message(), "See --help.")
+    except MemoryError:
+        failure = Unavailable("out-of-memory", "tritongen", "Memory ran out.", "Use smaller shapes or batches.")
     except OSError as error:
         failure = _from_os(error)
     from tritongen.cli.output import show_failure

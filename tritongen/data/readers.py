@@ -21,6 +21,7 @@ from tritongen.files.text import require_file
 from tritongen.records.interface import Tensor
 
 LABEL_ARRAYS = ("labels", "label", "targets", "target", "y")
+MAX_PIECE_BYTES = 4 << 30
 _CHUNK_BYTES = 16 << 20
 
 
@@ -94,9 +95,13 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.gener
 
 def _read(stream: IO[bytes], shape: tuple[int, ...], by_column: bool, dtype: np.dtype[np.generic]) -> Array:
     size = math.prod(shape) * dtype.itemsize
-    content = stream.read(min(size, 1 << 33))
-    if len(content) < size:
-        raise ValueError("it is truncated")
+    if not 0 <= size <= MAX_PIECE_BYTES:
+        raise ValueError(f"an array of shape {list(shape)} must be read whole, and is over {MAX_PIECE_BYTES >> 30} GiB")
+    content = bytearray()
+    while len(content) < size:  # In steps, so that a header's claim alone takes no memory.
+        if not (more := stream.read(min(size - len(content), _CHUNK_BYTES))):
+            raise ValueError("it is truncated")
+        content += more
     return np.frombuffer(content, dtype).reshape(shape, order="F" if by_column else "C")
 
 

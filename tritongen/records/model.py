@@ -32,6 +32,7 @@ def valid_name(name: str) -> str:
 InsidePath = Annotated[str, AfterValidator(_inside)]
 Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, AfterValidator(valid_name)]
+Requirement = Annotated[str, StringConstraints(pattern=r"^\w[\w.,<>=!~*\[\] -]*$")]
 
 
 class FileRef(Part):
@@ -94,7 +95,7 @@ class ModelRecord(Record):
     """Output name to label file."""
     renamed: dict[str, str] = {}
     """Inputs that have another name in the plans than in the source."""
-    requirements: tuple[str, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
     cuda_graphs: bool = False
     instances: int | None = None
     warmup: bool = False

@@ -20,7 +20,7 @@ from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, Metric, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
-from tritongen.records.model import Name
+from tritongen.records.model import Name, Requirement
 from tritongen.spec.shapes import parse_range
 from tritongen.targets.arch import parse_arch
 from tritongen.targets.releases import parse_release
@@ -208,7 +208,7 @@ class PythonModel(Choice):
     """A file that defines `TritonPythonModel`, or a folder with a `model.py` and what that needs."""
     config: ConfigFields
     """Its Triton config, with at least `input` and `output`."""
-    requirements: tuple[Annotated[str, Field(pattern=r"^\w[\w.,<>=!~*\[\] -]*$")], ...] = ()
+    requirements: tuple[Requirement, ...] = ()
     """Packages that the embedded server installs for it. An image must bring its own."""
 
 

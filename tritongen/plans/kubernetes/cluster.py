@@ -113,10 +113,10 @@ class Cluster:
                 tracked.changed.set()
 
     def _watch(self) -> None:
-        """A watch that starts anew is first told of every pod, so a break loses nothing but deletions."""
+        """The server ends it now and then. It goes on from where it was, or if that is too long ago, from every pod."""
         from kubernetes.watch.watch import iter_resp_lines
 
-        options = {"label_selector": _SELECTOR, "watch": True, "timeout_seconds": _WATCH_S}
+        options: dict[str, Any] = {"label_selector": _SELECTOR, "watch": True, "timeout_seconds": _WATCH_S}
         breaks = 0
         while True:
             try:
@@ -126,7 +126,9 @@ class Cluster:
                     )
                     for event in map(json.loads, filter(None, iter_resp_lines(_checked(stream)))):
                         breaks = 0
+                        options.pop("resource_version", None)
                         if event["type"] != "ERROR":
+                            options["resource_version"] = event["object"]["metadata"]["resourceVersion"]
                             self.note(event["object"], is_gone=event["type"] == "DELETED")
             except TritongenError as error:
                 breaks += 1

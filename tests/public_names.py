@@ -1,0 +1,74 @@
+"""Everything that a program may rely on, a line each. Run this to add new names to golden/names.txt."""
+
+import dataclasses
+import inspect
+import typing
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+import tritongen
+from tritongen.cli.app import app
+from tritongen.linting.rules import RULES
+from tritongen.records.model import ModelRecord
+from tritongen.spec.schema import Spec
+
+SNAPSHOT = Path(__file__).with_name("golden") / "names.txt"
+
+
+def python_names():
+    for name in tritongen.__all__:
+        value = getattr(tritongen, name)
+        yield f"python {name}"
+        if inspect.isfunction(value) or dataclasses.is_dataclass(value):
+            for index, each in enumerate(inspect.signature(value).parameters.values()):
+                place = f" at {index}" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
+                yield f"python {name}({each.name}){place}"
+                if each.default is not each.empty:
+                    yield f"python {name}({each.name}) is optional"
+    yield from (f"python Options.{key}" for key in tritongen.Options.__annotations__)
+    for owner in (tritongen.Results, tritongen.Endpoint):
+        yield from (f"python {owner.__name__}.{key}" for key, each in vars(owner).items() if isinstance(each, property))
+
+
+def command_line():
+    for name, command in typer.main.get_command(app).commands.items():
+        for each in command.params:
+            for flag in [*each.opts, *each.secondary_opts]:
+                yield f"command {name} {flag}"
+                yield from (f"command {name} {flag} {choice}" for choice in getattr(each.type, "choices", ()))
+
+
+def keys(kind, annotation, seen):
+    """Each class's fields once, with the words that they allow."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in seen:
+        seen.add(annotation)
+        annotation.model_rebuild()
+        for name, field in annotation.model_fields.items():
+            if not any(name in getattr(base, "model_fields", ()) and base in seen for base in annotation.__bases__):
+                yield f"{kind} {annotation.__name__}.{field.alias or name}"
+                yield from (f"{kind} {annotation.__name__}.{name} = {word}" for word in words(field.annotation))
+            yield from keys(kind, field.annotation, seen)
+    for inner in typing.get_args(annotation):
+        yield from keys(kind, inner, seen)
+
+
+def words(annotation):
+    inner = typing.get_args(annotation)
+    return (
+        inner if typing.get_origin(annotation) is typing.Literal else [word for each in inner for word in words(each)]
+    )
+
+
+def current():
+    fields = [*keys("spec", Spec, set()), *keys("record", ModelRecord | tritongen.Results, set())]
+    return {*python_names(), *command_line(), *fields, *(f"rule {code}" for code in RULES)}
+
+
+def released():
+    return set(SNAPSHOT.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(released() | current())))
