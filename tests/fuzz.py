@@ -4,6 +4,7 @@ Any input may be refused, with a TritongenError; anything else is a find. test_f
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 from contextlib import suppress
@@ -108,4 +109,4 @@ def fuzz(name, seconds):
 if __name__ == "__main__":
     if len(sys.argv) > 2:
         fuzz(sys.argv[2], sys.argv[1])
-    sys.exit(any([os.spawnl(os.P_WAIT, sys.executable, sys.executable, *sys.argv, name) for name in PARSERS]))
+    sys.exit(sum(bool(subprocess.call([sys.executable, *sys.argv, name])) for name in PARSERS))

@@ -1,4 +1,4 @@
-"""SIGKILL at random points. Each function asserts that nothing was lost, and returns how many kills cut a write short."""
+"""SIGKILL at random points. Each function asserts that nothing was lost, and counts the writes cut short."""
 
 import os
 import shutil

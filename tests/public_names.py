@@ -9,7 +9,7 @@ import typer
 from pydantic import BaseModel
 
 import tritongen
-from tritongen.cli.app import app
+from tritongen.cli import app as commands
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
 from tritongen.spec.schema import Spec
@@ -33,11 +33,12 @@ def python_names():
 
 
 def command_line():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(commands.app).commands.items():
+        hints = typing.get_type_hints(getattr(commands, name))
         for each in command.params:
             for flag in [*each.opts, *each.secondary_opts]:
                 yield f"command {name} {flag}"
-                yield from (f"command {name} {flag} {choice}" for choice in getattr(each.type, "choices", ()))
+                yield from (f"command {name} {flag} {choice}" for choice in words(hints[each.name]))
 
 
 def keys(kind, annotation, seen):

@@ -1,4 +1,4 @@
-"""Text files as editors and Windows tools save them."""
+"""Input files: that they are what they should be, and text as editors and Windows tools save it."""
 
 import codecs
 from pathlib import Path
@@ -22,6 +22,13 @@ def require_file(path: Path, what: str) -> None:
         raise BadInput("file-unreadable", path, message, "Check its permissions.") from error
     if pointer:
         raise BadInput("git-lfs-pointer", path, f"This is a Git LFS pointer, not {what}.", "Run `git lfs pull`.")
+
+
+def require_model(path: Path) -> None:
+    require_file(path, "an ONNX model")
+    if path.stat().st_size >= 2**31:
+        message = "It is over 2 GB, which no single ONNX file can be."
+        raise BadInput("onnx-invalid", path, message, "Export it with external data.")
 
 
 def is_lfs_pointer(path: Path) -> bool:

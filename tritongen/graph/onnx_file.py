@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tritongen.errors import BadInput
-from tritongen.files.text import require_file
+from tritongen.files.text import require_file, require_model
 
 _SIGNATURES = {
     b"PK\x03\x04": "a ZIP archive, such as a PyTorch checkpoint",
@@ -21,16 +21,11 @@ _SIGNATURES = {
     b"<": "a web page",
     b"{": "JSON",
 }
-_PROTOBUF_LIMIT = 2**31
 
 
 def load_model(path: Path) -> onnx.ModelProto:
-    require_file(path, "an ONNX model")
-    model = onnx.ModelProto()
-    if path.stat().st_size >= _PROTOBUF_LIMIT:
-        message = "It is over 2 GB, which no single ONNX file can be."
-        raise BadInput("onnx-invalid", path, message, "Export it with external data.")
-    content = path.read_bytes()
+    require_model(path)
+    model, content = onnx.ModelProto(), path.read_bytes()
     try:
         model.ParseFromString(content)
         if model.HasField("graph") and model.opset_import and model.graph.output:

@@ -13,7 +13,7 @@ from tritongen.errors import BadInput, Unavailable
 from tritongen.files.atomic import copy_file, write_file
 from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import digest_of, file_digest
-from tritongen.files.text import require_file
+from tritongen.files.text import require_model
 from tritongen.files.urls import is_url, redact
 from tritongen.progress import log
 from tritongen.records.interface import GraphEdits
@@ -43,7 +43,7 @@ def open_source(location: str, sha256: str | None = None) -> Source:
     url = location if is_url(location) else None
     shown = redact(location) if url else location
     path = _fetch(url, MODEL_FILE, _download_folder(url), sha256) if url else Path(location)
-    require_file(path, "an ONNX model")
+    require_model(path)
     digest = file_digest(path)
     if sha256 and digest != sha256:
         if url:

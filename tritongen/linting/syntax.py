@@ -12,8 +12,8 @@ from tritongen.errors import suggest
 from tritongen.files.text import LFS_POINTER, encoding_of
 from tritongen.linting.model import Edit, Model
 from tritongen.linting.outline import Entry
+from tritongen.repository.store import MAX_CONFIG_BYTES
 
-MAX_CONFIG_BYTES = 4 << 20
 _ROOT = pbtxt.schema.ModelConfig.DESCRIPTOR
 
 
@@ -43,7 +43,12 @@ def read_config(model: Model) -> None:
     try:
         model.config = pbtxt.parse(readable)
     except (ParseError, RecursionError):
-        _parse_leniently(model, readable)
+        if path.resolve().is_relative_to(model.folder.parent.resolve()) or not path.is_symlink():
+            _parse_leniently(model, readable)
+        else:  # A finding would quote the file, which may be anything on this machine.
+            model.text = ""
+            message = "It is a link to a file outside the repository, which does not parse as a config."
+            model.report("config-syntax", message, "Replace the link with a copy, to see where.", file=path)
 
 
 def _parse_leniently(model: Model, text: str) -> None:

@@ -10,8 +10,9 @@ from google.protobuf.text_format import ParseError
 
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
+from tritongen.files.text import read_text
 from tritongen.records.model import ModelRecord
-from tritongen.repository.store import CONFIG, read_record
+from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES, read_record
 
 _BACKEND_OF_PLATFORM = {"onnxruntime_onnx": "onnxruntime", "tensorrt_plan": "tensorrt", "ensemble": "ensemble"}
 _BACKEND_OF_FILE = {"model.plan": "tensorrt", "model.onnx": "onnxruntime", "model.pt": "pytorch", "model.py": "python"}
@@ -93,6 +94,6 @@ def list_models(repository: Path, names: Sequence[str] = ()) -> list[StoredModel
 
 def _stored(folder: Path) -> StoredModel:
     config = pbtxt.schema.ModelConfig()
-    with suppress(OSError, ValueError, ParseError):
-        config = pbtxt.parse((folder / CONFIG).read_text(encoding="utf-8"), allow_unknown=True)
+    with suppress(BadInput, OSError, ValueError, ParseError, RecursionError):
+        config = pbtxt.parse(read_text(folder / CONFIG, "a config", MAX_CONFIG_BYTES), allow_unknown=True)
     return StoredModel(folder, read_record(folder), config)

@@ -18,6 +18,7 @@ from tritongen.repository.config import model_config, render
 from tritongen.repository.contents import Contents
 
 CONFIG = "config.pbtxt"
+MAX_CONFIG_BYTES = 4 << 20
 
 
 def read_record(folder: Path) -> ModelRecord | None:
@@ -136,11 +137,12 @@ def _carry_over(
             continue
         target = staged / name
         if is_superseded or target.exists():
-            if target.is_file() and file_digest(target) == file_digest(path):
+            digest = _digest(os.fsencode(path.readlink()) if path.is_symlink() else path)
+            if target.is_file() and file_digest(target) == digest:
                 continue
             if version.isdecimal() and int(version) != previous.version:
                 continue  # An earlier build of the version that is being written again.
-            target = staged / f"{name.replace('/', '_')}.edited-{file_digest(path)[:8]}"
+            target = staged / f"{name.replace('/', '_')}.edited-{digest[:8]}"
             message = f"{name} was changed by hand, and is now kept as {target.name}."
             remedy = "Put the change in the spec, so that every build has it."
             findings.append(Finding("edit-set-aside", "warning", record.name, message, remedy))
