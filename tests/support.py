@@ -41,7 +41,7 @@ def rtx_python(version):
 
 
 def cli(*arguments, **options):
-    return subprocess.run([*TRITONGEN, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run([*TRITONGEN, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
 
 
 def cli_json(*arguments, **options):

@@ -29,7 +29,7 @@ def _console(*, stderr: bool) -> Console:
 
 def show(results: Results, format: str) -> None:
     if format == "json":
-        print(json.dumps(results.model_dump(mode="json"), indent=2))
+        print(json.dumps(json.loads(json.dumps(results.model_dump(mode="json")), parse_constant=str), indent=2))
         return
     if results.matrix and format != "text":
         entries = [each.model_dump(include={"arch", "capability"}) for each in results.matrix]

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,14 +11,14 @@ import numpy as np
 
 from tritongen.data.arrays import Array, Feed, numpy_type
 from tritongen.errors import BadInput
-from tritongen.files.text import read_text
+from tritongen.files.text import parse_json, read_text
 from tritongen.records.interface import Tensor
 
 
 def read_json_samples(path: Path, inputs: Sequence[Tensor]) -> Iterator[Feed]:
     tensors = {tensor.name: tensor for tensor in inputs}
     try:
-        content = json.loads(read_text(path, "a JSON sample file"))
+        content = parse_json(read_text(path, "a JSON sample file"))
         items: Any = content.get("data", content.get("lst")) if isinstance(content, dict) else content
         for item in (step for each in items for step in (each if isinstance(each, list) else [each])):
             yield {name: _array(value, tensors.get(name)) for name, value in item.items()}

@@ -1,7 +1,7 @@
 """The right answer for each sample: a text or CSV file, an array, or COCO annotations."""
 
 import csv
-import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tritongen.errors import BadInput, suggest
-from tritongen.files.text import read_text, require_file
+from tritongen.files.text import parse_json, read_text, require_file
 
 _LABEL_COLUMNS = ("label", "labels", "class", "class_id", "class_name", "target", "category", "y")
 _FILE_COLUMNS = ("file", "filename", "file_name", "image", "path", "name")
@@ -47,25 +47,27 @@ def read_targets(path: Path) -> Targets:
         text = read_text(path, "a file of labels")
         if path.suffix.lower() != ".json":
             return _table(path, text)
-        content = json.loads(text)
+        content = parse_json(text)
         if isinstance(content, list):
             return Targets(path, content)
         images = {image.get("file_name", str(image["id"])): image["id"] for image in content["images"]}
         return Targets(path, list(images.values()), images, content)
     except (ValueError, KeyError, TypeError, EOFError, csv.Error) as error:
-        message = f"It cannot be read as labels: {type(error).__name__}: {error}."
+        message = f"It cannot be read as labels: {'it has no ' * isinstance(error, KeyError)}{error}."
         raise BadInput("targets-invalid", path, message, "Give one label a line, a CSV file, or COCO JSON.") from error
 
 
 def _table(path: Path, text: str) -> Targets:
     lines = [
-        line for line in text.split("\n") if line.strip(" \t,;") and not line.lstrip('" ').startswith(("#", "sep="))
+        line
+        for line in text.split("\n")
+        if re.search(r"[^\s,;]", line) and not line.lstrip('" ').startswith(("#", "sep="))
     ]
+    if not lines:
+        raise ValueError("it is empty")
     delimiter = max(",;\t", key=lambda each: sum(each in line for line in lines))
-    if (
-        lines
-        and not any(delimiter in line for line in lines)
-        and all("." in line.split()[0] and " " in line.strip() for line in lines)
+    if not any(delimiter in line for line in lines) and all(
+        "." in line.split()[0] and " " in line.strip() for line in lines
     ):
         delimiter = " "  # As ImageNet's lists have it: a file, a space, a class.
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]

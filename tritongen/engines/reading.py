@@ -11,7 +11,7 @@ from tritongen.engines.evidence import Evidence
 from tritongen.engines.layers import read_layer
 from tritongen.engines.logs import read_log
 from tritongen.errors import BadInput
-from tritongen.files.text import read_text
+from tritongen.files.text import parse_json, read_text
 
 _WHAT = "layer info, a profile or a log from TensorRT"
 _REMEDY = "Make them with trtexec --profilingVerbosity=detailed --exportLayerInfo=FILE --exportProfile=FILE."
@@ -56,7 +56,7 @@ def _json(text: str, subject: object) -> Any:
         try:
             return json.loads(names.sub(escape, text) if is_raw else text, strict=False)
         except ValueError:
-            return json.loads(names.sub(escape, text), strict=False)
+            return parse_json(names.sub(escape, text), strict=False)
     except (ValueError, RecursionError) as error:
         message = f"It starts as JSON, but is cut short or damaged: {error}."
         raise BadInput("explain-unreadable", subject, message, "Copy it again, or export it again.") from error

@@ -1,7 +1,10 @@
 """Input files: that they are what they should be, and text as editors and Windows tools save it."""
 
 import codecs
+import json
+import re
 from pathlib import Path
+from typing import Any
 
 from tritongen.errors import BadInput
 
@@ -58,3 +61,16 @@ def read_text(path: Path, what: str, limit: int = MAX_TEXT_BYTES) -> str:
         message = f"Line {line} is not UTF-8 or UTF-16 text; expected {what}."
         raise BadInput("file-encoding", path, message, "Save it as UTF-8.", file=str(path), line=line) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_json(text: str, *, strict: bool = True) -> Any:
+    """Its ValueError names the slips that people make by hand."""
+    try:
+        return json.loads(text, strict=strict)
+    except json.JSONDecodeError as error:
+        before, after = text[: error.pos].rstrip(), text[error.pos :]
+        if after.startswith(("//", "/*", "#")):
+            raise ValueError(f"line {error.lineno} has a comment, which JSON does not allow") from error
+        if re.match(r",\s*[]}]", before[-1:] * (after[:1] != ",") + after):
+            raise ValueError(f"line {error.lineno} has a comma before a closing bracket") from error
+        raise

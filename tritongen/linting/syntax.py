@@ -115,7 +115,7 @@ def _report_unknown(model: Model, entry: Entry, descriptor: Any) -> None:
 
 def _check_enum(model: Model, entry: Entry, field: Any) -> list[Edit]:
     written, names = model.text[entry.value_start : entry.end], field.enum_type.values_by_name
-    if written in names or not re.fullmatch(r"""["']?[A-Za-z_]\w*["']?""", written):
+    if not re.fullmatch(r"""["']?[A-Za-z_]\w*["']?""", written) or written in names:
         return []
     word = written.strip("\"'").upper().replace("FLOAT", "FP").replace("BYTES", "STRING")
     meant = [name for name in names if name == word or name.endswith(f"_{word}")]

@@ -1,11 +1,10 @@
-import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tritongen.errors import BadInput
-from tritongen.files.text import read_text
+from tritongen.files.text import parse_json, read_text
 
 FORMAT_VERSION = 1
 
@@ -26,6 +25,7 @@ class Part(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
         protected_namespaces=(),
+        ser_json_inf_nan="strings",  # As null, it would not open again.
     )
 
 
@@ -47,7 +47,7 @@ class Record(Part):
     def load(cls, path: Path) -> Self:
         remedy = "Restore the file, or make it again with tritongen."
         try:
-            content = json.loads(read_text(path, "a tritongen record"))
+            content = parse_json(read_text(path, "a tritongen record"))
             version = content.get("schema") if isinstance(content, dict) else None
             if not isinstance(version, int):
                 raise BadInput("record-invalid", path, "This is not a tritongen record.", remedy)

@@ -4,7 +4,7 @@ import platform
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from tritongen.findings import Finding
 from tritongen.records.base import Part, Precision, Record, Status
@@ -143,7 +143,7 @@ class Validation(Evidence):
     reference_digest: str | None = None
     interface: ServedModel | None = None
     """As the server reports it."""
-    scores: dict[str, float] = {}
+    scores: dict[str, FiniteFloat] = {}
     """Task metrics that were measured elsewhere, with no reference. Higher is better."""
 
 

@@ -77,7 +77,7 @@ def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
         "PYTHONPATH": "",
         "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONUTF8": "1",
+        "LC_ALL": "C.UTF-8",  # The stub ignores PYTHONUTF8 too, and in another locale hangs on a name that is not ASCII.
         "TRITONGEN_TENSORRT_PATH": borrowed or "",
     }
     detail = f"onnxruntime {made.version_of('onnxruntime')}"

@@ -38,6 +38,8 @@ class Document:
             problem = str(getattr(error, "problem", None) or error).splitlines()[0]
             remedy = "Indent with spaces, not tabs." if "'\\t'" in problem else "Correct the YAML."
             line = mark.line + 1 if mark else 1
+            if "\xa0" in "".join(text.split("\n")[max(line - 2, 0) : line]):
+                remedy = "There is a no-break space here, as from a web page; type a plain one."
             raise document.error(line, f"This is not valid YAML: {problem}.", remedy) from error
         except RecursionError:
             raise document.error(1, f"It nests deeper than {MAX_DEPTH} levels.", "Flatten it.") from None
