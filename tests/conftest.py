@@ -4,20 +4,9 @@ from pathlib import Path
 import onnx
 import pytest
 import zoo
-from support import downloaded
-
-from tritongen.files.cache import cache_dir
+from support import downloaded, fresh_cache
 
 MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
-SHARED = {area: cache_dir(area) for area in ("environments", "pythons")}
-
-
-def fresh_cache(folder):
-    """Empty, but for the embedded server's environments, which take a download to make."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for area, path in SHARED.items():
-        (folder / area).symlink_to(path)
-    return str(folder)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,6 +16,15 @@ ROOT = Path(__file__).parent.parent
 DIGITS = ROOT / "examples/digits"
 TRITONGEN = [sys.executable, "-m", "tritongen"]
 DOWNLOADS = cache_dir("test-downloads")
+SHARED = {area: cache_dir(area) for area in ("environments", "pythons")}
+
+
+def fresh_cache(folder):
+    """Empty, but for the embedded server's environments, which take a download to make."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for area, path in SHARED.items():
+        (folder / area).symlink_to(path)
+    return str(folder)
 
 
 def downloaded(url, name):

@@ -14,7 +14,9 @@ def test_refused(parser, content, said, tmp_path):
         PARSERS[parser](tmp_path / "input")
 
 
-@pytest.mark.parametrize("content", [b'input { name: "x" data_type:\xff\xff TYPE_FP32 }'])
+@pytest.mark.parametrize(
+    "content", [b'input { name: "x" data_type:\xff\xff TYPE_FP32 }', b'inupt { name: "\xff" } dims']
+)
 def test_a_config_that_does_not_parse(content, tmp_path):
     (tmp_path / "input").write_bytes(content)
     PARSERS["config"](tmp_path / "input")

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli_json, config_of
+from support import ROOT, cli_json, fresh_cache
 
 import tritongen
 from tritongen.data.labels import read_class_names
@@ -25,7 +25,7 @@ SAVED = {
     "blank lines after": lambda text: f"{text}\n\n".encode(),
 }
 FILES = {
-    "s.yaml": (read_spec, "triton: 25.10\nmodels:\n  é:\n    source: é.onnx\n"),
+    "s.yaml": (read_spec, "triton: 25.10\nmodels:\n  m:\n    source: é.onnx\n"),
     "labels.txt": (read_class_names, "cat\ncafé\n"),
     "targets.csv": (read_targets, "file,label\na.png,café\nb.png,cat\n"),
     "layers.json": (read_evidence, '{"Layers": [\n{"Name": "é", "LayerType": "Reformat"}]}\n'),
@@ -73,6 +73,7 @@ def test_a_specs_values_as_people_type_them(tmp_path):
     [
         ("s.yaml", "models:\n\tm: {source: m.onnx}", "not tabs"),
         ("s.yaml", "triton:\xa025.06\nmodels: {}", "no-break space"),
+        ("s.yaml", "models: {réseau: {source: m.onnx}}", "ASCII letters"),
         ("labels.txt", "cat\n\ndog", "Line 2 is empty"),
         ("targets.csv", "\n", "it is empty"),
         ("targets.csv", "1,2,3\n4,5,6", "name the column"),
@@ -99,9 +100,9 @@ def test_paths_with_spaces_and_other_alphabets(tmp_path):
     folder = shutil.copytree(Path(__file__).with_name("golden") / "v1", tmp_path / "мои modèles [1] 100% 模型")
     (folder / "model.onnx").rename(folder / "é #1.onnx")
     spec = (folder / "tritongen.yaml").read_text().replace("model.onnx", json.dumps("é #1.onnx"))
-    (folder / "tritongen.yaml").write_text(spec.replace("  net:", "  réseau:"), encoding="utf-8")
-    env = os.environ | {"LC_ALL": "C", "CUDA_VISIBLE_DEVICES": ""}
+    (folder / "tritongen.yaml").write_text(spec, encoding="utf-8")
+    env = os.environ | {"LC_ALL": "C", "CUDA_VISIBLE_DEVICES": "", "TRITONGEN_CACHE": fresh_cache(folder / "cache")}
     status, found = cli_json("run", folder / "tritongen.yaml", "-o", folder / "out put", env=env)
     assert (status, [each["status"] for each in found["validations"]].count("passed")) == (0, 1), found["findings"]
-    assert config_of(folder / "out put/réseau_rtx").name == "réseau_rtx"
+    assert [each.name for each in tritongen.build(folder / "é #1.onnx", folder / "bare").models] == ["e_1"]
     assert cli_json("compare", folder / "out put-results", "-o", folder / "ré sumé.html", env=env)[0] == 0

@@ -20,3 +20,9 @@ class Finding:
     column: int | None = None
     fix: str | None = None
     """The line as it should be."""
+
+    def __post_init__(self) -> None:
+        """Bytes that are not UTF-8, from a file or its name, are written out, since JSON cannot hold them."""
+        for key, value in vars(self).items():
+            if isinstance(value, str) and not value.isascii():
+                object.__setattr__(self, key, value.encode(errors="backslashreplace").decode())

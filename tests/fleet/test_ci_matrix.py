@@ -85,7 +85,7 @@ def test_a_dry_run_needs_no_cluster(tmp_path):
           image_pull_secrets: ngc
           service_account: builder
           resources: {{limits: {{memory: 8Gi}}}}
-        models: {{"Big.Model+": {{source: {DIGITS}/model.onnx}}}}
+        models: {{"Big.Model_": {{source: {DIGITS}/model.onnx}}}}
         """
     )
     options = ["--runner", "kubernetes", "--triton", "25.06", "--arch", "T4,B200", "--dry-run"]

@@ -21,9 +21,10 @@ def _inside(path: str) -> str:
 
 
 def valid_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]{0,127}", name) or ".." in name:
+    """Others are percent-encoded by HTTP clients, and Triton then does not find the model."""
+    if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII) or ".." in name:
         raise ValueError(
-            f"'{name}' cannot name a model: use up to 128 letters, digits, '_', '-', '+' and single dots, "
+            f"'{name}' cannot name a model: use up to 128 ASCII letters, digits, '_', '-' and single dots, "
             "starting with a letter or a digit"
         )
     return name

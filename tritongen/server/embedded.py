@@ -1,12 +1,15 @@
 """NVIDIA's `tritonserver` from its PyPI wheel, with tritongen's Python-based backends."""
 
 import dataclasses
+import glob
 import importlib.metadata
 import os
 import shutil
 import sys
+import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tritongen.errors import Unavailable
@@ -14,6 +17,7 @@ from tritongen.files.atomic import copy_file
 from tritongen.files.cache import cached_folder
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.plans.probes import probe_python
+from tritongen.processes import guard
 from tritongen.records.model import Toolchain
 from tritongen.records.results import ServerInfo
 from tritongen.repository.server_flags import server_flags
@@ -45,14 +49,29 @@ class Runtimes:
 
 @contextmanager
 def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iterator[Endpoint]:
-    command, variables, detail = prepare(runtimes)
-    # Python-based backends are not given the command line's settings.
-    variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, launch.repository.absolute()))
-    if not needs_gpu:
-        variables["CUDA_VISIBLE_DEVICES"] = ""
-    with binary_server(command, launch, os.environ | variables) as endpoint:
+    (program, *flags), variables, detail = prepare(runtimes)
+    with ExitStack() as stack:
+        repository = _in_ascii(launch.repository.absolute(), stack)
+        flags = [f"{flag}={_in_ascii(Path(path), stack)}" for flag, path in (each.split("=", 1) for each in flags)]
+        # Python-based backends are not given the command line's settings.
+        variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, repository))
+        if not needs_gpu:
+            variables["CUDA_VISIBLE_DEVICES"] = ""
+        launch = dataclasses.replace(launch, repository=repository)
+        endpoint = stack.enter_context(binary_server([program, *flags], launch, os.environ | variables))
         info = ServerInfo(kind="embedded", version=endpoint.info.version, detail=detail)
         yield dataclasses.replace(endpoint, info=info, gpus=endpoint.gpus if needs_gpu else ())
+
+
+def _in_ascii(folder: Path, stack: ExitStack) -> Path:
+    """The stub's Python ignores the locale, and can open no other path."""
+    if str(folder).isascii():
+        return folder
+    link = Path(tempfile.gettempdir(), f"tritongen-{uuid.uuid4().hex}", "link")
+    stack.enter_context(guard([glob.escape(str(link.parent))]))
+    link.parent.mkdir(0o700)
+    link.symlink_to(folder)
+    return link
 
 
 def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
@@ -77,7 +96,6 @@ def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
         "PYTHONPATH": "",
         "PYTHONDONTWRITEBYTECODE": "1",
-        "LC_ALL": "C.UTF-8",  # The stub ignores PYTHONUTF8 too, and in another locale hangs on a name that is not ASCII.
         "TRITONGEN_TENSORRT_PATH": borrowed or "",
     }
     detail = f"onnxruntime {made.version_of('onnxruntime')}"

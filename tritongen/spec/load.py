@@ -2,6 +2,7 @@
 
 import re
 import typing
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -74,7 +75,9 @@ def default_names(sources: Sequence[str]) -> dict[str, str]:
             others = [other for other in paths if other is not path]
             own = (p.name for p in path.parents if not any(p.name in other.parts for other in others))
             name = next(own, name)
-        name = re.sub(r"[^\w.+-]+|\.\.+", "_", name).lstrip(".+-")[:128] or "model"
+        bare = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+        name = re.sub(r"[^A-Za-z0-9_.-]+|\.\.+", "_", bare).lstrip(".-")[:128]
+        name = name if name.strip("_") else "model"
         if name in named:
             message = f"Two sources would both be named '{name}'."
             raise BadInput("name-clash", name, message, "Name them in a spec; `tritongen init` writes one.")

@@ -32,7 +32,7 @@ class BatchingModel:
         """An exact match in cc_model_filenames, else the default; nothing nearest, and no second try."""
         name = self.config["cc_model_filenames"].get(capability) or self.config["default_model_filename"] or default
         path = os.path.join(self.folder, name)
-        if not os.path.exists(path):
+        if not os.path.exists(path.encode()):  # The stub's file system encoding is ASCII.
             raise pb_utils.TritonModelException(f"unable to find '{path}' for model instance '{self.name}'")
         return path
 

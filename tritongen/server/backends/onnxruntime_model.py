@@ -23,7 +23,7 @@ def _open(path: str, config: dict[str, Any]) -> Any:
     options.intra_op_num_threads = int(parameters.get("intra_op_thread_count", {}).get("string_value", 0))
     # Each instance is a process of its own, so spinning threads would take the cores from the others.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    path = os.path.join(path, "model.onnx") if os.path.isdir(path) else path
+    path = os.path.join(path, "model.onnx") if os.path.isdir(path.encode()) else path
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 

@@ -108,7 +108,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self.runtime = trt.Runtime(self.logger)
         self._apply_server_flags()
         path = self.model_file("model.plan", capability)
-        with open(path, "rb") as file:
+        with open(path.encode(), "rb") as file:
             self.engine = self.runtime.deserialize_cuda_engine(file.read())
         if self.engine is None:
             raise self.logger.failure(f"unable to load plan file {path}")
