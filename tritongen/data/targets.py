@@ -71,7 +71,13 @@ def _table(path: Path, text: str) -> Targets:
     ):
         delimiter = " "  # As ImageNet's lists have it: a file, a space, a class.
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-    header = next((n for n, row in enumerate(rows[:10]) if {cell.lower() for cell in row} & set(_LABEL_COLUMNS)), None)
+    # A title may have such a word too, but the header has more of them, or is as wide as the rows.
+    words = {n: {cell.lower() for cell in row} for n, row in enumerate(rows[:10])}
+    header = max(
+        (n for n in words if words[n] & set(_LABEL_COLUMNS)),
+        key=lambda n: (len(words[n] & {*_LABEL_COLUMNS, *_FILE_COLUMNS}), len(rows[n]) == len(rows[-1])),
+        default=None,
+    )
     if header is None:
         rows = [[cell for cell in row if cell] for row in rows]
         if max(map(len, rows), default=0) not in (1, 2) or len(set(map(len, rows))) > 1:
