@@ -1,10 +1,16 @@
 import os
 import random
+import signal
 import subprocess
+import time
 
+import numpy as np
+import onnx
 import pytest
+import zoo
 from kills import heavy_model, kill_builds, kill_merges, kill_set_ups
-from support import cli_json, codes, processes_with, snapshot
+from onnx import TensorProto as T
+from support import TRITONGEN, cli_json, codes, processes_with, snapshot
 from timed_model import write_timed
 
 import tritongen
@@ -66,3 +72,19 @@ def test_triton_dying_under_load_costs_only_that_model(tmp_path):
     assert (results.exit_code, codes(results, "error")) == (1, ["server-died"])
     assert [each.model for each in results.measurements] == ["b"]
     assert not processes_with(repository)
+
+
+def test_ctrl_c_ends_a_model_that_never_would(save, tmp_path):
+    ends = [zoo.io("go", [], T.BOOL), zoo.io("a", [4])], [zoo.io("on", [], T.BOOL), zoo.io("b", [4])]
+    steps = [zoo.op("Identity", "go", "on"), zoo.op("Sin", "a", "b")]
+    body = onnx.helper.make_graph(steps, "body", [zoo.io("i", [], T.INT64), *ends[0]], ends[1])
+    loop = zoo.op("Loop", "count yes x", "y", body=body)
+    source = save(zoo.model([loop], [zoo.io("x", [4])], [zoo.io("y", [4])], {"count": np.int64(2**60), "yes": True}))
+    with subprocess.Popen([*TRITONGEN, "build", source], cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        try:
+            assert b"Probing" in process.stderr.readline()
+            time.sleep(1)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130
+        finally:
+            process.kill()

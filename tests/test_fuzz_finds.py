@@ -21,3 +21,9 @@ def test_a_config_that_does_not_parse(content, tmp_path):
     (tmp_path / "input").write_bytes(content)
     PARSERS["config"](tmp_path / "input")
     assert "config-syntax" in codes(tritongen.lint(tmp_path / "repo"), "error")
+
+
+def test_a_path_that_starts_with_a_tilde_and_names_no_user(tmp_path):
+    (tmp_path / "s.yaml").write_text("models: {m: {source: ~model.onnx}}")
+    with pytest.raises(tritongen.BadInput, match=r"~model.onnx: There is no such file"):
+        tritongen.build(tmp_path / "s.yaml", tmp_path / "repo")

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+import zoo
 from support import ROOT, cli, cli_json, codes
 
 import tritongen
@@ -127,3 +128,12 @@ def test_a_small_wrong_row_cannot_hide_behind_a_large_right_one(found, passed):
     scorer = Scorer(DEFAULT_LIMITS["fp32"], ["y"], by_row=True)
     scorer.add({"y": np.array(found)}, {"y": np.array([[1000.0, 2000.0], [1.0, 2.0], [1.0, 2.0]])})
     assert scorer.scores()[0].passed is passed
+
+
+def test_a_model_whose_answers_have_random_lengths_is_inconclusive(save, tmp_path):
+    nodes = [zoo.op("RandomUniformLike", "x", "r"), zoo.op("Add", "r r", "twice")]
+    nodes += [zoo.op("Less", "twice speed", "kept"), zoo.op("Compress", "x kept", "y", axis=0)]
+    source = save(zoo.model(nodes, [zoo.io("x", [500]), zoo.io("speed", [1])], [zoo.io("y", ["L"])]))
+    results = tritongen.run(source, tmp_path / "repo", concurrency=1, bench={"max_seconds": 0.2})
+    assert (results.exit_code, set(checks_of(results).values())) == (0, {"inconclusive"}), results.findings
+    assert 0.5 < np.fromfile(tmp_path / "repo/model/warmup/input_1", np.float32)[0] < 2

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import typer
 
+from tritongen import interrupts
 from tritongen.cli.app import app
 from tritongen.errors import BadInput, TritongenError, Unavailable
 
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)
+    interrupts.watch()
     failure: TritongenError
     try:
         sys.exit(app(arguments, prog_name="tritongen", standalone_mode=False) or 0)

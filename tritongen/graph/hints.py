@@ -97,7 +97,10 @@ class Hints:
             return [Values(kind="mask"), Values(kind="mask"), ones]
         if tensor.datatype in FLOATS:
             positive = Values(kind="uniform", low=0.05, high=0.95)
-            return [Values(kind="normal"), positive, Values(kind="uniform", low=1, high=2), positive]
+            # A speed, a scale or a temperature is near 1; near 0 it can make an output of any length.
+            is_setting = tensor.dims in ((), (1,), (2,), (3,))
+            first = Values(kind="uniform", low=0.75, high=1.25) if is_setting else Values(kind="normal")
+            return [first, positive, Values(kind="uniform", low=1, high=2), positive]
         if tensor.datatype == "BOOL":
             return [bits, bits, bits, ones, zeros] if tensor.dims and tensor.dims != (1,) else [zeros, ones]
         if re.search(r"(^|[\W_])len(gth)?s?($|[\W_])", tensor.name.lower()):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from tritongen import interrupts
 from tritongen.data.arrays import Array, Feed, numpy_type
 from tritongen.datatypes import DATATYPES
 from tritongen.errors import BadInput
@@ -49,15 +50,17 @@ class Session:
                 f"ONNX Runtime {onnxruntime.__version__} cannot load it: {_plain(str(error))}",
                 "Export it again with standard operators, or upgrade onnxruntime.",
             ) from error
+        self._stoppable = stoppable = onnxruntime.RunOptions()
+        interrupts.also(lambda: setattr(stoppable, "terminate", True))
         self.inputs = tuple(map(_tensor, self._session.get_inputs()))
         self.outputs = tuple(map(_tensor, self._session.get_outputs()))
 
     def run(self, feed: Feed) -> Feed:
-        names = [tensor.name for tensor in self.outputs]
+        names, options = [tensor.name for tensor in self.outputs], self._stoppable
         try:
             if all(tensor.datatype != "BF16" for tensor in self.inputs + self.outputs):
-                return dict(zip(names, self._session.run(names, feed), strict=True))
-            values = self._session.run_with_ort_values(names, {n: _ort_value(a) for n, a in feed.items()})
+                return dict(zip(names, self._session.run(names, feed, options), strict=True))
+            values = self._session.run_with_ort_values(names, {n: _ort_value(a) for n, a in feed.items()}, options)
             return {t.name: _array(t, value) for t, value in zip(self.outputs, values, strict=True)}
         except Exception as error:
             raise RunError(str(error)) from error

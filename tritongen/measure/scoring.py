@@ -1,11 +1,12 @@
 """How far served outputs are from the reference. Rows are judged one by one, so a wrong row cannot hide."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float
-from tritongen.records.base import Precision
+from tritongen.records.base import Precision, Shape
 from tritongen.records.checks import Tolerance
 from tritongen.records.results import OutputScore
 from tritongen.spec.matrix import layered
@@ -38,7 +39,11 @@ def limits_for(served: Precision, source: Precision, on_gpu: bool, given: Tolera
 class Scorer:
     """Takes replies as they come, and keeps four numbers for each row."""
 
-    def __init__(self, limits: Tolerance, outputs: list[str], by_row: bool) -> None:
+    def __init__(
+        self, limits: Tolerance, outputs: list[str], by_row: bool, random_shapes: Mapping[str, Shape] | None = None
+    ) -> None:
+        """`random_shapes` is what a random model declares: its dynamic axes may differ from run to run."""
+        self._random_shapes = random_shapes or {}
         self._limits, self._outputs, self._by_row = limits, outputs, by_row
         self._rows: dict[str, list[Array]] = defaultdict(list)
         self._equal: dict[str, list[int]] = defaultdict(lambda: [0, 0])
@@ -72,6 +77,11 @@ class Scorer:
     def _add(self, name: str, found: Array | None, expected: Array | None) -> str | None:
         if found is None or expected is None:
             return f"missing from the {'reply' if found is None else 'source model'}"
+        declared = self._random_shapes.get(name, ())
+        if found.shape != expected.shape and found.ndim == expected.ndim == len(declared):
+            sizes = zip(declared, found.shape, expected.shape, strict=True)
+            shared = tuple(slice(min(a, b) if size < 0 else None) for size, a, b in sizes)
+            found, expected = found[shared], expected[shared]
         if found.shape != expected.shape:
             return f"shape {list(found.shape)}, expected {list(expected.shape)}"
         if not is_float(expected):

@@ -19,6 +19,7 @@ from tritongen.measure.traffic import End
 from tritongen.records.base import Status
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check, Validation
+from tritongen.repository.config import config_tensors
 from tritongen.server.client import RequestFailed
 
 CONCURRENT_REQUESTS = 16
@@ -27,9 +28,8 @@ _SECOND_PROTOCOL_BATCHES = 2
 
 
 def validate_model(live: Live) -> tuple[Validation, list[Finding]]:
-    with progress.step(f"Validating {live.subject.name}"):
-        runner = _Checks(live)
-        checks, metrics = runner.run(), runner.tally.results() if runner.tally else ()
+    runner = _Checks(live)
+    checks, metrics = runner.run(), runner.tally.results() if runner.tally else ()
     statuses = {check.status for check in checks} | {metric.status for metric in metrics}
     status: Status = "failed" if "failed" in statuses else "inconclusive" if "inconclusive" in statuses else "passed"
     findings = [
@@ -215,9 +215,12 @@ class _Checks:
 
     def _judge(self, name: str, exchange: Callable[[Scorer], int]) -> Check:
         outputs = [entry.name for entry in self.live.wire.config.output]
-        scorer = Scorer(self.limits, outputs, by_row=self.rows > 0)
+        config = self.live.wire.config
+        free = {} if self.repeatable else {each.name: each.shape for each in config_tensors(config, "output")}
+        scorer = Scorer(self.limits, outputs, by_row=self.rows > 0, random_shapes=free)
         try:
-            samples = exchange(scorer)
+            with progress.step(f"Validating {self.live.subject.name}: {name}"):
+                samples = exchange(scorer)
         except RequestFailed as error:
             return Check(name=name, status="failed", detail=f"The request failed: {error.finding.message}")
         scores = scorer.scores()

@@ -87,7 +87,7 @@ def _candidates(may_download: bool) -> Iterator[str]:
     yield sys.executable
     for version in _PYTHONS:
         yield from (os.path.join(entry, f"python{version}") for entry in os.get_exec_path())
-        pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+        pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
         yield from map(str, pyenv.glob(f"versions/{version}.*/bin/python"))
     if not os.environ.get(WHEELS_VARIABLE):
         folder = cache_dir("pythons")

@@ -37,7 +37,7 @@ def _listed(value: object) -> object:
 
 def _located(path: Path, info: ValidationInfo) -> Path:
     """Paths in a spec are relative to the spec; those on the command line, to the working directory."""
-    joined = Path((info.context or {}).get("folder", "")) / path.expanduser()
+    joined = Path((info.context or {}).get("folder", "")) / os.path.expanduser(path)
     short = Path(os.path.normpath(joined))
     return short if short.resolve() == joined.resolve() else joined
 

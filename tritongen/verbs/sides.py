@@ -1,5 +1,6 @@
 """What `--from` and `--to` may name: a release, an image, a Python environment or a running server."""
 
+import os
 import re
 import shutil
 from contextlib import suppress
@@ -31,7 +32,7 @@ def side_of(option: str, text: str, options: Options) -> UpgradeSide:
         return UpgradeSide(
             urlsplit(redact(text)).netloc, {"server": text, "backend": "onnxruntime"}, Release(redact(text))
         )
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))
     if python := shutil.which(path / "bin/python") or shutil.which(str(path)):
         python = str(Path(python).absolute())
         label = Path(python).parent.parent.name if "/" in text or path.is_dir() else text

@@ -1,10 +1,12 @@
 """The API server, through the official client: Jobs, and one watch on their pods for however many there are."""
 
 import json
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
@@ -190,9 +192,6 @@ def _checked(response: Any) -> Any:
 
 def _load_configuration(settings: Any, context: str | None) -> str | None:
     """The user's kubeconfig, or inside a pod, its service account. Returns the namespace that goes with it."""
-    import os
-    from pathlib import Path
-
     from kubernetes import config
 
     path = os.environ.get("KUBECONFIG") or "~/.kube/config"
@@ -200,7 +199,7 @@ def _load_configuration(settings: Any, context: str | None) -> str | None:
         if (
             not context
             and "KUBERNETES_SERVICE_HOST" in os.environ
-            and not any(Path(p).expanduser().exists() for p in path.split(":"))
+            and not any(os.path.exists(os.path.expanduser(p)) for p in path.split(":"))
         ):
             config.load_incluster_config(settings)
             return Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace").read_text().strip()
