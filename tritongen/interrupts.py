@@ -11,7 +11,7 @@ _stops: list[Callable[[], None]] | None = None
 def watch() -> None:
     """For a program that ends on any signal that it handles; a library must leave signals alone."""
     global _stops
-    _stops = stops = []
+    _stops = stops = list[Callable[[], None]]()
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
