@@ -24,9 +24,9 @@ from tritongen.measure import tuning
 from tritongen.measure.live import bring_up
 from tritongen.measure.speedup import compare_speed
 from tritongen.measure.subject import Subject
+from tritongen.measure.tuner import Tuner
 from tritongen.repository.listing import list_models
 from tritongen.spec.schema import Settings
-from tritongen.verbs.tuning import Tuner
 
 
 def perf_analyzer(folder):

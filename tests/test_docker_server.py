@@ -1,9 +1,12 @@
+import os
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
-from support import TRITONGEN, wait_for
+from docker.types import Mount
+from support import ROOT, TRITONGEN, wait_for
 
 import tritongen
 from tritongen import containers
@@ -82,3 +85,24 @@ def test_a_remote_daemon_gets_the_job_by_copy(docker_client, triton_image, zoo_m
     assert ([each.status for each in results.outcomes], mounts) == (["built", "not run"], [])
     assert "--tools-image" in results.validations[0].detail
     assert (tmp_path / "repo/m/1/model.sm86.plan").read_bytes()[:4] == b"vtrt"
+
+
+def test_a_remote_daemon_validates_in_the_tools_image(docker_client, triton_image, zoo_model, tmp_path, monkeypatch):
+    base, created = docker_client.containers.create(triton_image, "sh"), containers.created
+    base.commit("tritongen-test/tools", changes='ENTRYPOINT ["/opt/tritongen/bin/tritongen"]')
+    base.remove()
+
+    def with_tritongen(client, image, command, **settings):
+        """Mounted, since copying this environment into the image would take minutes."""
+        own = [Mount(str(path), str(path), "bind", read_only=True) for path in {sys.prefix, sys.base_prefix, ROOT}]
+        own.append(Mount("/opt/tritongen/bin", os.path.dirname(sys.executable), "bind", read_only=True))
+        return created(client, image, command, **settings | {"mounts": own})
+
+    monkeypatch.setattr(containers, "created", with_tritongen)
+    monkeypatch.setenv("TRITONGEN_DOCKER_REMOTE", "1")
+    options = {"backend": "onnxruntime", "tools_image": "tritongen-test/tools", "bench": {"max_seconds": 0.2}}
+    results = tritongen.run(zoo_model("external_one_file"), tmp_path / "repo", concurrency=1, **options)
+    assert [(each.status, each.server and each.server.kind) for each in results.validations] == [
+        ("passed", "binary")
+    ], results.findings
+    assert results.measurements[0].throughput > 0

@@ -1,12 +1,15 @@
 """The embedded server, a binary and a URL. Docker has a module of its own."""
 
 import json
+import os
+import resource
 import shlex
 import signal
 import socket
 import ssl
 import subprocess
 import threading
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -160,3 +163,15 @@ def test_https_behind_a_gateway_that_wants_a_token(repository, certificate):
                 tritongen.validate(repository, **options)
         finally:
             gateway.shutdown()
+
+
+def test_http_leaves_no_descriptors_open_and_works_beyond_a_thousand(repository):
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2048:
+        pytest.skip("needs a limit of 2,048 open files")
+    with tritongen.serve(repository) as endpoint, ExitStack() as stack:
+        for _ in range(1024):
+            stack.callback(os.close, os.dup(1))
+        before, url = len(os.listdir("/proc/self/fd")), f"http://{endpoint.http}"
+        assert tritongen.validate(repository, server=url).passed
+        assert tritongen.bench(repository, server=url, bench={"max_seconds": 0.2}).measurements[1].requests > 0
+        assert len(os.listdir("/proc/self/fd")) < before + 10

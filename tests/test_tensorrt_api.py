@@ -12,9 +12,9 @@ import standins
 from support import DOWNLOADS, ROOT
 
 import tritongen
+from tritongen.drafting import plans as plan_drafts
 from tritongen.plans import toolchains
 from tritongen.targets.gpus import Gpu
-from tritongen.verbs import plan_drafts
 
 BINDINGS = {
     "8": "tensorrt-bindings==8.6.1",

@@ -6,6 +6,7 @@ from timed_model import write_timed
 
 import tritongen
 from tritongen.measure import tuning
+from tritongen.measure.tuner import Tuner
 from tritongen.records.checks import Bench
 from tritongen.records.results import Trial
 from tritongen.verbs import tuning as verb
@@ -32,7 +33,7 @@ def test_the_search_nears_the_best_of_a_queueing_model_in_few_steps():
 
 
 def test_an_interrupted_search_resumes_and_its_winner_is_written_into_a_hand_written_config(tmp_path, monkeypatch):
-    repository, measure, seen = write_timed(tmp_path / "repo/m", 0.02), verb.Tuner._measure, []
+    repository, measure, seen = write_timed(tmp_path / "repo/m", 0.02), Tuner._measure, []
 
     def interrupted(self, setting):
         seen.append(setting)
@@ -40,7 +41,7 @@ def test_an_interrupted_search_resumes_and_its_winner_is_written_into_a_hand_wri
             raise KeyboardInterrupt
         return measure(self, setting)
 
-    monkeypatch.setattr(verb.Tuner, "_measure", interrupted)
+    monkeypatch.setattr(Tuner, "_measure", interrupted)
     with pytest.raises(KeyboardInterrupt):
         tritongen.tune(repository, concurrency=4, bench=QUICK)
     (found,) = tritongen.tune(repository, concurrency=4, bench=QUICK, apply=True).tunings

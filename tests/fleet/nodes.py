@@ -24,6 +24,7 @@ from tritongen.server.embedded import Runtimes, prepare
 PROGRAMS = ("kubelet", "containerd", "ctr", "runc", "unshare", "ip", "/usr/lib/cni/bridge")
 IMAGE, BRIDGE, HOST = "tritongen.test/tools:1", "tritongen1", "172.31.253.1"
 """The pods reach this machine at HOST."""
+RELEASES = [f"tritongen.test/tools:{release}" for release in ("24.04", "25.06")]
 _PAUSE = "tritongen.test/pause:1"
 # The kubelet gets copies of the kernel settings that it writes, so that this machine's stay as they are.
 _BOOT = """
@@ -80,7 +81,7 @@ def nodes(plane, archs, rare_image):
             command += [f"--kubeconfig={plane.kubeconfig('admin')}", f"--hostname-override={arch}", f"--node-ip={HOST}"]
             command.append(f"--node-labels={','.join(map('='.join, gpu_labels(arch).items()))}")
             home = _home(plane.folder / arch, index)
-            _write_image(home / "tools.tar", [IMAGE, rare_image][: 1 + (index == 1)], *tools)
+            _write_image(home / "tools.tar", [IMAGE, *RELEASES, *[rare_image] * (index == 1)], *tools)
             stack.enter_context(spawn(command, home / "kubelet.log", cwd=home))
         for arch in archs:
             until(_make_ready, plane, arch)

@@ -17,6 +17,7 @@ from support import DIGITS, TRITONGEN, cli, cli_json, codes, config_of, snapshot
 
 import tritongen
 from tritongen.files.digests import file_digest
+from tritongen.plans.kubernetes import runner
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
 ARCHS = ["sm80", "sm86", "sm89"]
@@ -216,6 +217,24 @@ def test_run_validates_and_measures_on_each_node(options, tmp_path):
 def test_a_plan_is_not_passed_by_a_node_whose_gpu_does_not_work(options, model, tmp_path):
     results = tritongen.run(model, tmp_path / "r", arch="sm89", tools_image=nodes.IMAGE, **options)
     assert (results.exit_code, [each.status for each in results.validations]) == (3, ["not run"]), results.findings
+
+
+def test_upgrade_validates_each_side_in_its_own_image(options, model, tmp_path):
+    options |= {"backend": "onnxruntime", "image": None, "tools_image": "tritongen.test/tools:{release}"}
+    quick = {"concurrency": 1, "bench": {"max_seconds": 0.3}, "min_speedup": 0.01}
+    results = tritongen.upgrade(model, tmp_path / "r", from_="24.04", to="25.06", **quick, **options)
+    assert results.passed, results.findings
+    assert [(cell.release, cell.status) for cell in results.comparison.cells] == [
+        ("24.04", "passed"),
+        ("25.06", "passed"),
+    ]
+
+
+def test_a_job_that_may_not_make_its_pod(options, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "_LOOK_AFTER_S", 1)
+    options["kubernetes"]["service_account"] = "absent"
+    with pytest.raises(tritongen.Failed, match='serviceaccount "absent" not found'):
+        tritongen.build(model, tmp_path / "r", arch="sm80", **options | {"image": nodes.RELEASES[0]})
 
 
 def test_refusals_by_the_cluster(cluster, flags, model, tmp_path, monkeypatch):

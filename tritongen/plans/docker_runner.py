@@ -44,7 +44,8 @@ class DockerRunner:
             environment={"HOME": "/tmp"},
             network_mode="none",
             device_requests=gpus,
-            **({"entrypoint": [], "shm_size": "2g"} if job.request["action"] == "commands" else {}),
+            # These run in the tools image, whose entry point is tritongen itself.
+            **({"entrypoint": [], "shm_size": "2g"} if job.request["action"] in ("commands", "gpus") else {}),
         ) as container:
             if not is_bound:
                 _copy_in(container, job)

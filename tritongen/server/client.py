@@ -113,8 +113,13 @@ class Client:
             return [outputs_of(reply.result()) for reply in replies]
 
     def _infer_apart(self, model: str, version: str, feed: Feed) -> Feed:
-        with Client(self.endpoint, self.protocol) as client:  # The HTTP client belongs to one thread.
-            return client.infer(model, version, feed)
+        import gevent
+
+        try:
+            with Client(self.endpoint, self.protocol) as client:  # The HTTP client belongs to one thread.
+                return client.infer(model, version, feed)
+        finally:
+            gevent.get_hub().destroy(destroy_loop=True)  # Or each thread would leave its event loop open.
 
     def _inputs(self, feed: Feed) -> list[Any]:
         inputs = []

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
+from tritongen.drafting.models import Draft, draft, draft_what_builds
+from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
 from tritongen.errors import Failed
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import plan_source
@@ -25,9 +27,7 @@ from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, job_of, only_for
 from tritongen.spec.schema import Job, Spec
 from tritongen.targets.arch import capability
-from tritongen.verbs.drafts import Draft, draft, draft_what_builds
 from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list
-from tritongen.verbs.pipeline_drafts import Folder, ensemble, ensemble_order, python_model
 from tritongen.verbs.verdict import conclude, results_folder, save
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
+from tritongen.drafting.converting import Attempt
+from tritongen.drafting.lowering import Order, blueprint_in
+from tritongen.drafting.models import Draft
 from tritongen.errors import Failed
 from tritongen.files.cache import cache_dir
 from tritongen.findings import Finding
@@ -16,9 +19,6 @@ from tritongen.repository.listing import list_models
 from tritongen.server.choice import ServerOptions, choose_server, start
 from tritongen.spec.schema import Settings
 from tritongen.verbs.building import build_instead
-from tritongen.verbs.converting import Bench
-from tritongen.verbs.drafts import Draft
-from tritongen.verbs.lowering import Order, blueprint_in
 
 
 def repair_on_plans(each: Draft, arch: str, options: ServerOptions) -> Finding:
@@ -26,10 +26,10 @@ def repair_on_plans(each: Draft, arch: str, options: ServerOptions) -> Finding:
     cell = next(cell for cell in each.cells if cell.arch == arch)
     order = Order(each.variant, each.source, cell.interface, cell.blueprint.precision, cell.workshop.toolchain)
     with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
-        bench, repository = Bench(order, Path(scratch)), Path(scratch, "repository")
+        attempt, repository = Attempt(order, Path(scratch)), Path(scratch, "repository")
 
         def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
-            converted, folder = bench.converter.convert(list(keep)), Path(scratch, "trial")
+            converted, folder = attempt.converter.convert(list(keep)), Path(scratch, "trial")
             folder.mkdir(exist_ok=True)
             (folder / "model.data").unlink(missing_ok=True)
             converted.bench.save(folder, external=bool(order.source.external))
@@ -41,10 +41,10 @@ def repair_on_plans(each: Draft, arch: str, options: ServerOptions) -> Finding:
                 bring_up(endpoint, Subject(model, Settings())) as live,
             ):
                 expected = {id(batch.feed): answer for batch, answer in cases}
-                return bench.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
+                return attempt.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
 
         try:
-            _, found, remedy = bench.repair(evaluate, f"on {arch} plans")
+            _, found, remedy = attempt.repair(evaluate, f"on {arch} plans")
         except Failed as error:
             found, remedy = f"The search on real plans stopped: {error.finding.message}", error.finding.remedy
     return Finding("accuracy-repair", "warning", order.variant.name, found, remedy.replace(", or pass --repair", ""))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from tritongen.drafting.models import Draft
 from tritongen.plans.schedule import build_plans
 from tritongen.records.checks import Expect
 from tritongen.records.results import Results
@@ -18,7 +19,6 @@ from tritongen.spec.schema import Job, Settings
 from tritongen.targets.gpus import local_gpus
 from tritongen.verbs.building import Built, build_repository
 from tritongen.verbs.comparing import with_matrix
-from tritongen.verbs.drafts import Draft
 from tritongen.verbs.measuring import Session
 from tritongen.verbs.on_nodes import prove_on_nodes, runs_on_nodes, tools_image
 from tritongen.verbs.options import Given, Options, Sources, StrPath, source_list

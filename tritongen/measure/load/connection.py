@@ -1,9 +1,10 @@
 """A non-blocking socket, with or without TLS, and the bytes waiting on either side of it."""
 
+import select
 import socket
 import ssl
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -61,3 +62,15 @@ class Connection:
                     return
         except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
             pass
+
+
+def readable(links: Sequence[Connection], blocked: Sequence[Connection], seconds: float) -> list[Connection]:
+    """Waits for one, or until one of `blocked` can be written to."""
+    try:
+        return select.select(links, blocked, (), seconds)[0]
+    except ValueError:  # It takes only the first 1,024 descriptors; poll takes any, but counts in milliseconds.
+        poll = select.poll()
+        for link in links:
+            poll.register(link, select.POLLIN | select.POLLOUT * (link in blocked))
+        events = dict(poll.poll(int(seconds * 1000)))
+        return [link for link in links if events.get(link.fileno(), 0) & ~select.POLLOUT]

@@ -3,14 +3,13 @@
 import math
 import pickle
 import random
-import select
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tritongen.measure.load.connection import Address
+from tritongen.measure.load.connection import Address, readable
 from tritongen.measure.load.grpc_calls import GrpcCalls
 from tritongen.measure.load.http_calls import HttpCalls
 
@@ -82,7 +81,7 @@ class Driver:
                     link.flush()
                     blocked += [link] if link.outgoing else []
             wake = min(end, now + 1, self._due if self._in_flight < _MOST_IN_FLIGHT else end)
-            for link in select.select(calls.connections, blocked, (), max(0, wake - time.perf_counter()))[0]:
+            for link in readable(calls.connections, blocked, max(0, wake - time.perf_counter())):
                 calls.receive(link)
             if not self._in_flight:
                 self._heard = now

@@ -106,7 +106,7 @@ def lower(order: Order) -> Lowered:
     key = digest_of([order.source.digest, precision, order.form, conversion_recipe(order.variant), _judged_by(order)])
 
     def fill(folder: Path) -> None:
-        from tritongen.verbs.converting import convert
+        from tritongen.drafting.converting import convert
 
         with progress.step(f"Converting {name} to {precision}"):
             (folder / REPORT).write_text(convert(order, folder).model_dump_json())
@@ -155,7 +155,7 @@ def _judged_by(order: Order) -> object:
         order.quantizes_convolutions,
         order.is_rtx,
         repr(order.interface.profiles),
-        code_digest("precision", "measure", "verbs"),
+        code_digest("precision", "measure", "drafting"),
     ]
 
 

@@ -11,6 +11,7 @@ from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
 from tritongen.data.samples import Samples
+from tritongen.drafting.lowering import CACHE, Order, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.session import RunError, Session
@@ -22,7 +23,6 @@ from tritongen.precision.converter import Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
 from tritongen.precision.workbench import Workbench
 from tritongen.records.results import Conversion
-from tritongen.verbs.lowering import CACHE, Order, Report
 
 _GENERATED = 16
 _JUDGED = 1024
@@ -41,7 +41,7 @@ class _Stream:
         return self._start()
 
 
-class Bench:
+class Attempt:
     """An order with its converter and its judge."""
 
     def __init__(self, order: Order, scratch: Path) -> None:
@@ -138,21 +138,21 @@ class Bench:
 
 def convert(order: Order, folder: Path) -> Report:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        bench = Bench(order, Path(scratch))
+        attempt = Attempt(order, Path(scratch))
         keep: list[str] = []
         findings: list[Finding] = []
         judgement = None
         if order.is_implicit:
-            (folder / CACHE).write_text(_calibration_cache(bench), encoding="utf-8")
+            (folder / CACHE).write_text(_calibration_cache(attempt), encoding="utf-8")
         elif order.interface.deterministic:
-            judgement = bench.simulate(keep, bench.cases())
+            judgement = attempt.simulate(keep, attempt.cases())
         if judgement and not judgement.trial.passed:
             missed = f"In {order.precision} it misses its accuracy budget (simulated): {judgement.trial.detail}."
-            nodes, found, remedy = bench.repair(bench.simulate, "in ONNX Runtime")
+            nodes, found, remedy = attempt.repair(attempt.simulate, "in ONNX Runtime")
             if (
                 nodes
                 and order.variant.settings.quantization.repair
-                and (again := bench.simulate(nodes, bench.cases())).trial.passed
+                and (again := attempt.simulate(nodes, attempt.cases())).trial.passed
             ):
                 keep, judgement = nodes, again
                 findings.append(
@@ -160,15 +160,15 @@ def convert(order: Order, folder: Path) -> Report:
                 )
             else:
                 findings.append(Finding("accuracy-budget-missed", "error", "", f"{missed} {found}", remedy))
-        converted = bench.converter.convert(keep)
+        converted = attempt.converter.convert(keep)
         converted.bench.save(folder, external=bool(order.source.external))
         judged = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
         summary = converted.summary.model_copy(update=judged)
-        return Report(conversion=summary, findings=(*_notes(bench, summary), *findings))
+        return Report(conversion=summary, findings=(*_notes(attempt, summary), *findings))
 
 
-def _notes(bench: Bench, summary: Conversion) -> Iterator[Finding]:
-    order = bench.order
+def _notes(attempt: Attempt, summary: Conversion) -> Iterator[Finding]:
+    order = attempt.order
     if overflowing := [name for name, reason in summary.fp32.items() if reason == OVERFLOW]:
         listed = ", ".join(overflowing[:6]) + (f" and {len(overflowing) - 6} more" if len(overflowing) > 6 else "")
         yield Finding(
@@ -177,16 +177,16 @@ def _notes(bench: Bench, summary: Conversion) -> Iterator[Finding]:
     if not summary.nodes and not order.is_implicit:
         message = f"No node is left in {order.precision}, so the result would not be what was asked for."
         yield Finding("precision-unsupported", "error", "", message, "Use a higher precision, or shorten `keep`.")
-    if not order.quantizes_convolutions and any(node.op_type == "Conv" for node in bench.converter.bench.graph.node):
+    if not order.quantizes_convolutions and any(node.op_type == "Conv" for node in attempt.converter.bench.graph.node):
         message = (
             f"This TensorRT-RTX has no INT8 convolutions, so they run in FP16; {summary.quantized_share or 0:.0%} "
             "of the multiplications are in INT8."
         )
         yield Finding("convolutions-unquantized", "warning", "", message, "Use TensorRT-RTX 1.7 or later.")
-    if bench.data is None:
+    if attempt.data is None:
         message = "Ranges were measured on generated inputs; real ones may be larger."
         yield Finding("ranges-generated", "warning", "", message, "Give real samples with --data or --calibration.")
-    elif not bench.settings.data and order.precision in ("int8", "fp8"):
+    elif not attempt.settings.data and order.precision in ("int8", "fp8"):
         message = "Accuracy is judged on the calibration samples, which flatters it."
         yield Finding("judged-on-calibration", "warning", "", message, "Give other samples with --data.")
     if order.form == "runtime" and order.precision == "bf16":
@@ -194,13 +194,13 @@ def _notes(bench: Bench, summary: Conversion) -> Iterator[Finding]:
         yield Finding("bf16-emulated", "warning", "", message, "It shows the accuracy of a BF16 plan, not its speed.")
 
 
-def _calibration_cache(bench: Bench) -> str:
-    order = bench.order
+def _calibration_cache(attempt: Attempt) -> str:
+    order = attempt.order
     assert order.toolchain
     if order.given_cache is None:
-        return cache_text(bench.converter.scales(), "EntropyCalibration2", order.toolchain.version)
+        return cache_text(attempt.converter.scales(), "EntropyCalibration2", order.toolchain.version)
     algorithm, scales = read_cache(order.given_cache)
-    graph = bench.converter.bench.graph
+    graph = attempt.converter.bench.graph
     read = {node.input[0] for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
     if len(read & scales.keys()) * 2 < max(len(read), 1):
         message = f"Expected scales for tensors such as {sorted(read)[:3]}, found {list(scales)[:3]}."

@@ -1,4 +1,4 @@
-"""Everything about a variant that can be decided before the repository is touched."""
+"""The draft of one variant: its record, its files and its cells."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tritongen import containers
 from tritongen.data.samples import Samples
+from tritongen.drafting.lowering import Lowered, Order, conversion_recipe, lower
+from tritongen.drafting.plans import plan_cells, plan_findings
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.files.text import require_file
@@ -29,8 +31,6 @@ from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Job
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
-from tritongen.verbs.lowering import Lowered, Order, conversion_recipe, lower
-from tritongen.verbs.plan_drafts import plan_cells, plan_findings
 
 _REFUSED_BY_TARGET = {
     *("arch-unsupported", "precision-unsupported", "calibration-unsupported", "builder-option-unsupported"),

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from tritongen import containers
+from tritongen.drafting.lowering import Lowered, Order, lower
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
@@ -16,7 +17,6 @@ from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Job
 from tritongen.targets.gpus import local_gpus
-from tritongen.verbs.lowering import Lowered, Order, lower
 
 
 def plan_cells(
