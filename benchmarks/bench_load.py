@@ -75,8 +75,20 @@ def analyzer(folder):
             if name == "minilm":
                 report("  difference in throughput", 100 * abs(rate - 1), "%", at_most=5)
                 report("  difference in p50", 100 * abs(p50 - 1), "%", at_most=10)
+                in_short_turns(ours, theirs, folder)
             share = statistics.median(seconds) / statistics.median(their_seconds)
             report(f"  our time, as a share of its {statistics.median(their_seconds):.0f} s", share, at_most=0.25)
+
+
+def in_short_turns(ours, theirs, folder):
+    """The model's own speed drifts within perf_analyzer's half minute, so here it gets three windows of a second."""
+    ratios = []
+    for _ in range(10):
+        taken = json.loads(subprocess.run([*map(str, ours), "--format=json"], capture_output=True).stdout)
+        cost(*theirs, "--measurement-interval=1000", "--stability-percentage=100")
+        (row,) = csv.DictReader((folder / "report.csv").read_text().splitlines())
+        ratios.append(taken["measurements"][0]["throughput"] / float(row["Inferences/Second"]))
+    report("  difference in throughput, in ten short turns", 100 * abs(statistics.median(ratios) - 1), "%", at_most=5)
 
 
 def percentiles(folder):
