@@ -1,6 +1,7 @@
 """What several test modules use."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -93,3 +94,8 @@ def processes_with(text):
         except OSError:
             continue
     return found
+
+
+def heeding_ctrl_c():
+    """As a `preexec_fn`: a shell's background job ignores SIGINT, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -10,7 +10,7 @@ import pytest
 import zoo
 from kills import heavy_model, kill_builds, kill_merges, kill_set_ups
 from onnx import TensorProto as T
-from support import TRITONGEN, cli_json, codes, processes_with, snapshot
+from support import TRITONGEN, cli_json, codes, heeding_ctrl_c, processes_with, snapshot
 from timed_model import write_timed
 
 import tritongen
@@ -80,7 +80,9 @@ def test_ctrl_c_ends_a_model_that_never_would(save, tmp_path):
     body = onnx.helper.make_graph(steps, "body", [zoo.io("i", [], T.INT64), *ends[0]], ends[1])
     loop = zoo.op("Loop", "count yes x", "y", body=body)
     source = save(zoo.model([loop], [zoo.io("x", [4])], [zoo.io("y", [4])], {"count": np.int64(2**60), "yes": True}))
-    with subprocess.Popen([*TRITONGEN, "build", source], cwd=tmp_path, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*TRITONGEN, "build", source], cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=heeding_ctrl_c
+    ) as process:
         try:
             assert b"Probing" in process.stderr.readline()
             time.sleep(1)

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from support import TRITONGEN, cli_json, codes, processes_with, snapshot, wait_for
+from support import TRITONGEN, cli_json, codes, heeding_ctrl_c, processes_with, snapshot, wait_for
 from test_validation import corrupt
 
 import tritongen
@@ -70,8 +70,7 @@ def test_a_taken_port(repository):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_tritongen(ending, repository):
     command = [*TRITONGEN, "serve", repository, "--http-port", "0", "--grpc-port", "0", "--format", "json"]
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=restore) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heeding_ctrl_c) as process:
         try:
             connection = HTTPConnection(json.loads(process.stdout.readline())["http"])
             connection.request("GET", "/v2")

@@ -13,7 +13,7 @@ import nodes
 import pytest
 import zoo
 from object_store import SECRET, object_store
-from support import DIGITS, TRITONGEN, cli, cli_json, codes, config_of, snapshot, wait_for
+from support import DIGITS, TRITONGEN, cli, cli_json, codes, config_of, heeding_ctrl_c, snapshot, wait_for
 
 import tritongen
 from tritongen.files.digests import file_digest
@@ -186,7 +186,7 @@ def test_a_rerun_picks_up_a_job_and_ctrl_c_removes_only_ours(cluster, flags, mod
     command = [*TRITONGEN, "build", model, "-o", tmp_path / "r", "--arch", "sm86", *flags]
 
     def ended_by(ending):
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding_ctrl_c) as process:
             assert any("waiting for room" in line for line in process.stderr)
             process.send_signal(ending)
         return process.returncode
