@@ -113,3 +113,13 @@ def test_unusable_records(content, tmp_path):
         (tmp_path / "x.json").write_text(content)
     status, found = cli_json("compare", tmp_path)
     assert (status, bool(found["findings"][0]["remedy"])) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "headline"),
+    [({}, "Passed"), ({"throughput": 850, "spread": 0.2}, "Inconclusive"), ({"samples": "other"}, "Inconclusive")],
+)
+def test_what_is_not_proven_is_not_headed_passed(change, headline, tmp_path):
+    compare(tmp_path, record(triton="24.04"), record(**change), output=tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert (f"<h1>{headline}</h1>" in page, 'class="ok"' in page) == (True, headline == "Passed")

@@ -311,7 +311,7 @@ def tune(
     strict: o.Strict = None,
     format: o.Format = "text",
 ) -> None:
-    """Find the config with the most throughput within a latency budget."""
+    """Find the fastest config within a latency budget."""
     _call("tune", locals())
 
 
@@ -332,7 +332,7 @@ def explain(
     strict: o.Strict = None,
     format: o.Format = "text",
 ) -> None:
-    """Show the precision, sparsity and fusion that an engine really has."""
+    """Show an engine's real precision, sparsity and fusion."""
     _call("explain", locals())
 
 
@@ -392,7 +392,7 @@ def upgrade(
     strict: o.Strict = None,
     format: o.ReportFormat = "text",
 ) -> None:
-    """Build, serve, measure and compare two releases, and give one verdict."""
+    """Try two releases side by side, and give one verdict."""
     _call("upgrade", locals())
 
 
@@ -420,7 +420,7 @@ def matrix(
     triton: o.Triton = None,
     format: Annotated[Literal["text", "json", "github", "gitlab"], typer.Option(case_sensitive=False)] = "text",
 ) -> None:
-    """List the architectures, as a matrix for GitHub Actions or GitLab."""
+    """List the architectures for GitHub Actions or GitLab."""
     _call("matrix", locals())
 
 

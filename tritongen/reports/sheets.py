@@ -22,7 +22,22 @@ def printable(text: object) -> str:
 
 
 def verdict(results: Results) -> str:
+    if results.passed and _is_unproven(results):
+        return "Inconclusive"
     return {0: "Passed", 3: "Nothing ran"}.get(results.exit_code, "Failed")
+
+
+def _is_unproven(results: Results) -> bool:
+    """Nothing failed, but what the command is for was not shown."""
+    statuses, comparison = {each.status for each in results.validations}, results.comparison
+    if comparison and results.parts:
+        newest = {cell.status for cell in comparison.cells if cell.release == comparison.releases[-1]}
+        return (
+            any(change.status in ("inconclusive", "not run") for change in comparison.changes)
+            or any(finding.code == "sides-identical" for finding in results.findings)
+            or (newest != {"passed"} if results.command == "upgrade" else "passed" not in newest)
+        )
+    return "inconclusive" in statuses and "passed" not in statuses
 
 
 def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, Cell]]:

@@ -73,11 +73,15 @@ def print_verdict(results: Results, console: Console) -> None:
         if results.validations or results.checked or results.comparison or results.exit_code
         else "Done"
     )
-    line = plain(verdict, "bold green" if results.passed else "bold red")
+    line = plain(
+        verdict, "bold yellow" if verdict == "Inconclusive" else "bold green" if results.passed else "bold red"
+    )
     if results.comparison:
         line += plain(f". {results.comparison.verdict}")
     else:
-        line += plain(f", with {' and '.join(open_ends)}." if open_ends else ".")
+        line += plain(
+            f"{':' if verdict == 'Inconclusive' else ', with'} {' and '.join(open_ends)}." if open_ends else "."
+        )
     if results.checked is not None:
         counts = [
             sum(finding.severity == severity for finding in results.findings) for severity in ("error", "warning")
