@@ -29,6 +29,7 @@ def _console(*, stderr: bool) -> Console:
 
 def show(results: Results, format: str) -> None:
     if format == "json":
+        # Read back once, which turns NaN and Infinity into text: JSON has no such numbers.
         print(json.dumps(json.loads(json.dumps(results.model_dump(mode="json")), parse_constant=str), indent=2))
         return
     if results.matrix and format != "text":

@@ -74,11 +74,9 @@ class Tuner:
         most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
         found = tuning.climb(self.space, self.trial, self.budget, most * 2 // 3)
         found = tuning.explore(self.space, found, self.trial, self.budget, most)
-        unchanged = {key: [getattr(Setting(concurrency=1), key)] for key in self.space}
-        unchanged["concurrency"] = list(self.space["concurrency"])
-        own = tuning.climb(
-            {**unchanged}, lambda each: self.trial(Setting(concurrency=each.concurrency)), self.budget, 4
-        )
+        unchanged: tuning.Space = {key: [getattr(Setting(concurrency=1), key)] for key in self.space}
+        unchanged["concurrency"] = self.space["concurrency"]
+        own = tuning.climb(unchanged, lambda each: self.trial(Setting(concurrency=each.concurrency)), self.budget, 4)
         current = max(own, key=self._merit)
         again: dict[Setting, list[Trial]] = {each.setting: [] for each in [*found, current]}
         for count in _FINALISTS:
@@ -124,5 +122,5 @@ class Tuner:
 
 
 def _pooled(trials: list[Trial]) -> Trial:
-    means = {key: statistics.median(getattr(each, key) for each in trials) for key in ("throughput", "p99_ms")}
-    return next((each for each in trials if each.failure), trials[0].model_copy(update=means))
+    medians = {key: statistics.median(getattr(each, key) for each in trials) for key in ("throughput", "p99_ms")}
+    return next((each for each in trials if each.failure), trials[0].model_copy(update=medians))

@@ -214,8 +214,8 @@ class _Checks:
             raise BadInput("data-mismatch", subject.name, message, "Check the samples.") from error
 
     def _judge(self, name: str, exchange: Callable[[Scorer], int]) -> Check:
-        outputs = [entry.name for entry in self.live.wire.config.output]
         config = self.live.wire.config
+        outputs = [entry.name for entry in config.output]
         free = {} if self.repeatable else {each.name: each.shape for each in config_tensors(config, "output")}
         scorer = Scorer(self.limits, outputs, by_row=self.rows > 0, random_shapes=free)
         try:

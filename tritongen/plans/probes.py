@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import sys
 import tempfile
@@ -42,22 +43,21 @@ def probe_image(image: str, request: dict[str, Any], *, pull: bool) -> Answer | 
     found = containers.ensure_image(client, image) if pull else containers.local_image(client, image)
     if found is None:
         return None
-    memo = cache_dir("probes") / f"{digest_of([found.id, request])}.json"
-    with suppress(OSError, ValueError):
-        return dict(json.loads(memo.read_text()))
-    answer = _ask(DockerRunner(image), request)
-    if "error" not in answer:
-        write_file(memo, json.dumps(answer))
-    return answer
+    return _remembered(DockerRunner(image), found.id, request)
 
 
 def probe_in_cluster(runner: KubernetesRunner, request: dict[str, Any], *, may_start: bool) -> Answer | None:
     """A tag may move, so its answer is kept for a day. None if it takes a Job, and none may be started."""
-    memo = cache_dir("probes") / f"{digest_of([runner.image, request])}.json"
+    seconds = math.inf if "@" in runner.image else _A_DAY
+    return _remembered(runner if may_start else None, runner.image, request, seconds)
+
+
+def _remembered(runner: Runner | None, image: str, request: dict[str, Any], seconds: float = math.inf) -> Answer | None:
+    memo = cache_dir("probes") / f"{digest_of([image, request])}.json"
     with suppress(OSError, ValueError):
-        if "@" in runner.image or time.time() - memo.stat().st_mtime < _A_DAY:
+        if time.time() - memo.stat().st_mtime < seconds:
             return dict(json.loads(memo.read_text()))
-    answer = _ask(runner, request) if may_start else None
+    answer = _ask(runner, request) if runner else None
     if answer and "error" not in answer:
         write_file(memo, json.dumps(answer))
     return answer

@@ -321,3 +321,11 @@ class Results(Record):
 
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)
+
+
+def has_open_differences(results: Results) -> bool:
+    """Is a difference between the sides inconclusive, refused, or one that could not have shown?"""
+    changes = results.comparison.changes if results.comparison else ()
+    return any(change.status in ("inconclusive", "not run") for change in changes) or any(
+        finding.code == "sides-identical" for finding in results.findings
+    )

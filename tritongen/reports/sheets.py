@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Explanation
-from tritongen.records.results import Results
+from tritongen.records.results import Results, has_open_differences
 
 _MOST_ROWS = 12
 
@@ -32,11 +32,8 @@ def _is_unproven(results: Results) -> bool:
     statuses, comparison = {each.status for each in results.validations}, results.comparison
     if comparison and results.parts:
         newest = {cell.status for cell in comparison.cells if cell.release == comparison.releases[-1]}
-        return (
-            any(change.status in ("inconclusive", "not run") for change in comparison.changes)
-            or any(finding.code == "sides-identical" for finding in results.findings)
-            or (newest != {"passed"} if results.command == "upgrade" else "passed" not in newest)
-        )
+        is_shown = newest == {"passed"} if results.command == "upgrade" else "passed" in newest
+        return not is_shown or has_open_differences(results)
     return "inconclusive" in statuses and "passed" not in statuses
 
 

@@ -92,6 +92,12 @@ def list_models(repository: Path, names: Sequence[str] = ()) -> list[StoredModel
     return [_stored(folders[name]) for name in names or folders]
 
 
+def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:
+    """A Python step has no reference and no samples of its own; it is judged as part of its ensemble."""
+    steps = {member.name for model in models for member in model.members if member.backend == "python"}
+    return [model for model in models if model.name not in steps]
+
+
 def _stored(folder: Path) -> StoredModel:
     config = pbtxt.schema.ModelConfig()
     with suppress(BadInput, OSError, ValueError, ParseError, RecursionError):

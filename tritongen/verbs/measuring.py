@@ -16,7 +16,7 @@ from tritongen.measure.speedup import speedup_findings
 from tritongen.measure.subject import Subject
 from tritongen.measure.validation import validate_model
 from tritongen.records.results import Measurement, Results, Speedup, Validation
-from tritongen.repository.listing import StoredModel, list_models
+from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.store import altered_files
 from tritongen.server.choice import ServerOptions, choose_server, obstacle, server_groups, start
 from tritongen.server.endpoint import Endpoint
@@ -70,9 +70,7 @@ class Session:
         reference = self.given.options.get("reference")
         subjects = {m.name: Subject(m, settings, os.fspath(reference) if reference else None, folder) for m in models}
         runnable = []
-        # A Python step has no reference and no samples of its own; it is judged as part of its ensemble.
-        steps = {member.name for model in models for member in model.members if member.backend == "python"}
-        for model in (model for model in models if model.name not in steps):
+        for model in judged_alone(models):
             if reason := obstacle(server, model):
                 self._list_unserved(subjects[model.name], None, reason)
             else:

@@ -22,7 +22,7 @@ from tritongen.plans.kubernetes.runner import IN_FLIGHT, KubernetesRunner
 from tritongen.plans.probes import remote_gpus
 from tritongen.records.model import MODEL_RECORD, FileRef
 from tritongen.records.results import Results, Validation
-from tritongen.repository.listing import StoredModel, list_models
+from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.spec.schema import Job, Settings
 from tritongen.targets.releases import DEFAULT_RELEASE
 from tritongen.verbs.building import Built
@@ -46,9 +46,8 @@ def tools_image(job: Job) -> str:
 def prove_on_nodes(built: Built, results: Results) -> Results:
     job, image = built.job, tools_image(built.job)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
-    steps = {member.name for model in models for member in model.members if member.backend == "python"}
     listed = {each.variant.name: each.variant.settings.arch for each in built.drafts}
-    cells = [(model, arch) for model in models if model.name not in steps for arch in _archs(model, listed)]
+    cells = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
     is_cluster, cancelled = job.runner == "kubernetes", threading.Event()
     runner: Runner = KubernetesRunner(image, job.kubernetes) if is_cluster else DockerRunner(image)
     gpus, turn = () if is_cluster else remote_gpus(image), nullcontext() if is_cluster else threading.Lock()

@@ -10,7 +10,7 @@ from tritongen.files.places import Place
 from tritongen.findings import Finding
 from tritongen.measure.subject import Subject
 from tritongen.records.results import Results, Validation
-from tritongen.repository.listing import StoredModel, list_models
+from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.merging import verify
 from tritongen.repository.publishing import check_destination, publish_model
 from tritongen.spec.schema import Settings
@@ -47,8 +47,7 @@ def publish(
     validations = [
         each for part in measured([r for path in paths for r in load_results(path)]) for each in part.validations
     ]
-    steps = {member.name for model in models for member in model.members if member.backend == "python"}
-    findings = [f for model in models if model.name not in steps for f in _unproven(model, validations, unvalidated)]
+    findings = [f for model in judged_alone(models) for f in _unproven(model, validations, unvalidated)]
     for model in models if not dry_run and all(each.severity != "error" for each in findings) else ():
         assert model.record
         with progress.step(f"Publishing {model.name}"):

@@ -12,7 +12,7 @@ from tritongen.engines.difference import difference
 from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.measure.subject import Subject
-from tritongen.records.results import Results, Speedup
+from tritongen.records.results import Results, Speedup, has_open_differences
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import ServerOptions, choose_server
 from tritongen.spec.load import load_spec
@@ -158,11 +158,8 @@ def _coverage(old: _Tried, new: _Tried) -> Iterator[Finding]:
 def _with_verdict(results: Results, old: str, new: str) -> Results:
     comparison = results.comparison
     assert comparison
-    is_open = any(cell.status != "passed" for cell in comparison.cells if cell.release == new) or any(
-        each.status in ("inconclusive", "not run") for each in comparison.changes
-    )
-    is_open = is_open or any(finding.code == "sides-identical" for finding in results.findings)
-    is_broken = any(cell.status == "failed" for cell in comparison.cells if cell.release == new)
+    statuses = {cell.status for cell in comparison.cells if cell.release == new}
+    is_broken, is_open = "failed" in statuses, statuses - {"passed"} or has_open_differences(results)
     word = "is not safe" if is_broken else "is not proven, though nothing failed" if is_open else "passed every check"
     return results.updated(
         comparison=comparison.model_copy(update={"verdict": f"{old} to {new} {word}. {comparison.verdict}"})
