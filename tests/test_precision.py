@@ -1,3 +1,6 @@
+import re
+import struct
+
 import numpy as np
 import onnx
 import pytest
@@ -310,3 +313,20 @@ def test_matrices_for_rtx_have_one_scale_and_lose_nothing_by_it(precision, tmp_p
     found = ReferenceEvaluator(converted).run(None, {"x": x})
     for ours, exact in zip(found, [x @ weights["a"] + 1, x @ weights["b"].T + 1], strict=True):
         assert np.median(np.linalg.norm(ours - exact, axis=0) / np.linalg.norm(exact, axis=0)) < 0.05
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize("sizes", [(1, 0.7, 0.2), (1, 0.5, 0.002), (60, 1, 0.002)])
+def test_rtx_runs_matrices_that_read_one_tensor_as_one_kernel_that_scales(precision, sizes, tmp_path, save, samples):
+    pytest.importorskip("tensorrt_rtx")
+    rng = np.random.default_rng(0)
+    weights = {n: rng.standard_normal((64, 64), np.float32) * size for n, size in zip("abc", sizes, strict=True)}
+    nodes = [op("MatMul", ["x", name], [f"y{name}"]) for name in weights]
+    source = save(model(nodes, [io("x", ["N", 8, 64])], [io(f"y{name}", ["N", 8, 64]) for name in weights], weights))
+    options = {"precision": precision, "calibration": samples(8, 64), "backend": "tensorrt_rtx", "arch": "sm89"}
+    results = tritongen.build(source, tmp_path / "repo", tolerance={"max_error": 0.06}, **options)
+    assert results.passed, results.findings
+    (plan,) = (tmp_path / "repo").glob("*/1/*.plan")
+    ((names, scale),) = set(re.findall(rb'fully_connected={ name="(.*?)".*? alpha=(\w+)', plan.read_bytes()))
+    assert names.count(b"MatMul") == 3
+    assert 0 < struct.unpack(">f", bytes.fromhex(scale.decode()))[0] < 1e-3

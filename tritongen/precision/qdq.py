@@ -1,5 +1,6 @@
 """Writes symmetric Q/DQ pairs: one scale for an activation, and one for each output channel of a weight."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import ml_dtypes
@@ -16,6 +17,7 @@ _SMALLEST_SCALE = 2.0**-14
 """The least normal FP16 number. In an FP16 graph the scales are FP16, and so may their reciprocals be."""
 _LEAST_FACTOR = 0.25
 """A node stays in FP32 from a quarter of FP16's range on, so its output can be divided by this."""
+_MOST_FACTOR = 2.0**14
 
 
 def insert_qdq(
@@ -36,6 +38,7 @@ def insert_qdq(
     by_node, nodes = {site.node: site for site in sites}, []
     made: dict[str, tuple[str, list[str]]] = {}
     feeding: dict[str, list[str]] = {}
+    levels = _levels(bench, sites, divisors, top * _SMALLEST_SCALE) if scales_apart else {}
 
     def pair(name: str, limit: Array, axis: int | None) -> str:
         scale = rounded_up(np.maximum(limit / top, np.float32(_SMALLEST_SCALE)))
@@ -70,17 +73,16 @@ def insert_qdq(
                 node.input[index], added = activation(name)
                 feeding[node.name] += added
             if site.weight and site.channel_axis is not None:
-                weight, name = bench.array(site.weight), site.weight
-                if site.tensors[0] in divisors:
-                    weight = weight * np.expand_dims(divisors[site.tensors[0]], site.channel_axis)
-                    name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
-                others = tuple(axis for axis in range(weight.ndim) if axis != site.channel_axis)
-                limits = np.abs(weight).max(axis=others)
-                if scales_apart and node.op_type != "Conv":
-                    weight, after = _levelled(bench, node, weight, limits, site.channel_axis)
+                weight, name = _smoothed(bench, site, divisors), site.weight
+                limits = _channel_limits(weight, site)
+                if scales_apart and _is_matrix(bench, site):
+                    level = levels[site.tensors[0]]
+                    weight, after = _levelled(bench, node, weight, limits / level, site.channel_axis)
                     name = bench.put(bench.fresh(f"{name}/levelled"), weight)
-                    node.input[1] = pair(name, np.array(np.abs(weight).max()), None)
+                    node.input[1] = pair(name, np.array(level if after else limits.max(), np.float32), None)
                 else:
+                    if site.tensors[0] in divisors:
+                        name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
                     node.input[1] = pair(name, limits, site.channel_axis)
                 feeding[node.name] += [each.name for each in [*nodes[-2:], *after]]
         nodes += [node, *after]
@@ -88,15 +90,46 @@ def insert_qdq(
     return feeding
 
 
+def _smoothed(bench: Workbench, site: Site, divisors: Mapping[str, Array]) -> Array:
+    weight, divisor = bench.array(site.weight or ""), divisors.get(site.tensors[0])
+    return weight if divisor is None else weight * np.expand_dims(divisor, site.channel_axis or 0)
+
+
+def _channel_limits(weight: Array, site: Site) -> Array:
+    return np.asarray(np.abs(weight).max(axis=tuple(axis for axis in range(weight.ndim) if axis != site.channel_axis)))
+
+
+def _levels(bench: Workbench, sites: Sequence[Site], divisors: Mapping[str, Array], floor: float) -> dict[str, float]:
+    """For each tensor that matrices read, the range that all their channels are brought to: the least usual one.
+
+    Such matrices, like attention's query, key and value, need equal scales. With others, TensorRT-RTX either runs them
+    apart, or joins them and leaves the sums unscaled.
+    """
+    limits = defaultdict(list)
+    for site in filter(lambda site: _is_matrix(bench, site), sites):
+        limits[site.tensors[0]].append(_channel_limits(_smoothed(bench, site, divisors), site))
+    return {
+        name: max(
+            min((float(np.median(each[each > 0])) for each in siblings if each.any()), default=1),
+            max(float(each.max()) for each in siblings) / _MOST_FACTOR,
+            floor,
+        )
+        for name, siblings in limits.items()
+    }
+
+
+def _is_matrix(bench: Workbench, site: Site) -> bool:
+    return bool(site.weight and len(bench.weights[site.weight].dims) == 2)
+
+
 def _levelled(
-    bench: Workbench, node: onnx.NodeProto, weight: Array, limits: Array, axis: int
+    bench: Workbench, node: onnx.NodeProto, weight: Array, ratios: Array, axis: int
 ) -> tuple[Array, list[onnx.NodeProto]]:
-    """The weight with every channel brought to one range, and the Mul that undoes that."""
+    """The weight with each channel divided by about its ratio, and the Mul that undoes that."""
     bias = node.input[2] if len(node.input) > 2 else ""
-    usual = np.median(limits[limits > 0]) if limits.any() else 1
     if bias and bias not in bench.weights:
         return weight, []
-    factors = rounded_up(np.clip(limits / usual, _LEAST_FACTOR, 2.0**14).astype(np.float32))
+    factors = rounded_up(np.clip(ratios, _LEAST_FACTOR, _MOST_FACTOR).astype(np.float32))
     if bias:
         node.input[2] = bench.put(bench.fresh(f"{bias}/levelled"), bench.array(bias) / factors)
     output, node.output[0] = node.output[0], bench.fresh(f"{node.output[0]}/levelled")
