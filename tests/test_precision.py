@@ -330,3 +330,25 @@ def test_rtx_runs_matrices_that_read_one_tensor_as_one_kernel_that_scales(precis
     ((names, scale),) = set(re.findall(rb'fully_connected={ name="(.*?)".*? alpha=(\w+)', plan.read_bytes()))
     assert names.count(b"MatMul") == 3
     assert 0 < struct.unpack(">f", bytes.fromhex(scale.decode()))[0] < 1e-3
+
+
+def test_smoothing_on_few_samples_does_not_clip_new_ones(tmp_path, save):
+    rng = np.random.default_rng(0)
+    source = save(
+        model([op("MatMul", "x w", "y")], [io("x", ["N", 512])], [io("y", ["N", 64])], {"w": rand(rng, 512, 64)})
+    )
+    # As after an activation: each channel is mostly silent, so that few samples show little of its range.
+    rows = (rng.exponential(size=(272, 512)) ** 2).astype(np.float32)
+    np.savez(tmp_path / "few.npz", x=rows[:16])
+    np.savez(tmp_path / "new.npz", x=rows[16:])
+    errors = {}
+    for smooth in (True, False):
+        options = {
+            "calibration": tmp_path / "few.npz",
+            "data": tmp_path / "new.npz",
+            "quantization": {"smooth": smooth},
+        }
+        options |= {"backend": "onnxruntime", "precision": "int8", "tolerance": {"max_error": 10}}
+        (conversion,) = tritongen.build(source, tmp_path / str(smooth), **options).conversions
+        errors[smooth] = 1 - conversion.metrics[0].value
+    assert errors[True] <= 1.1 * errors[False]

@@ -20,6 +20,8 @@ _LEVELS = 128
 class Observed:
     channels: Array
     """The largest magnitude at each position of the last axis; a single one if that axis varies."""
+    halved: Array
+    """The same on every other sample. The difference shows how far new samples may exceed it."""
     shape: Shape
     """The largest seen."""
     energy: Array
@@ -52,21 +54,25 @@ def peaks(bench: Workbench, samples: Iterable[Feed]) -> dict[str, float]:
 
 def observe(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Observed]:
     found: dict[str, Observed] = {}
-    for outputs in _run(bench.session(names), samples, bench.subject):
+    for index, outputs in enumerate(_run(bench.session(names), samples, bench.subject)):
         for name, array in ((name, array) for name, array in outputs.items() if array.size):
             rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
             channels = np.abs(rows).max(axis=0)
             if not np.isfinite(channels).all():
                 message = f"On these samples the tensor '{name}' is NaN or infinite, so it has no range."
                 raise BadInput("calibration-invalid", bench.subject, message, "Check the samples, or keep that node.")
-            seen = found.setdefault(name, Observed(channels, array.shape, np.zeros(len(channels))))
+            seen = found.setdefault(name, Observed(channels, channels, array.shape, np.zeros(len(channels))))
             if seen.channels.shape != channels.shape:
-                seen.channels, channels = seen.channels.max(keepdims=True), channels.max(keepdims=True)
+                seen.channels, seen.halved, channels = (
+                    a.max(keepdims=True) for a in (seen.channels, seen.halved, channels)
+                )
             else:
                 seen.energy, seen.rows = seen.energy + np.einsum("rc,rc->c", rows, rows), seen.rows + len(rows)
             seen.channels, seen.shape = np.maximum(seen.channels, channels), max(seen.shape, array.shape, key=np.prod)
+            if index % 2 == 0:
+                seen.halved = np.maximum(seen.halved, channels)
     for seen in found.values():
-        seen.channels = rounded_up(seen.channels)
+        seen.channels, seen.halved = rounded_up(seen.channels), rounded_up(seen.halved)
     return found
 
 

@@ -2,6 +2,9 @@
 
 Each channel is divided by a power of its range, and its weights are multiplied by the same. The product is unchanged,
 and so are a weight's zeros. The power is chosen for each tensor, since no one value suits all layers of a model.
+
+The divisors come from half of the samples, and the scale from all. Were both from the same samples, every channel would
+just reach the limit on those, and new samples would be clipped.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,10 +27,10 @@ def smoothing(bench: Workbench, sites: Sequence[Site], observed: Mapping[str, Ob
         users = [site for site in sites if name in site.tensors]
         weights = [bench.array(site.weight).swapaxes(site.channel_axis or 0, -1) for site in users if site.weight]
         fits = all(weight.ndim == 2 and len(weight) == len(seen.channels) > 1 for weight in weights)
-        if not users or len(weights) < len(users) or not fits or not seen.channels.any():
+        if not users or len(weights) < len(users) or not fits or not seen.halved.any():
             continue
         # A channel that the samples hardly use may be used later, so none is scaled up.
-        relative = np.maximum(seen.channels / np.median(seen.channels[seen.channels > 0]), 1)
+        relative = np.maximum(seen.halved / np.median(seen.halved[seen.halved > 0]), 1)
         choices = [rounded_up(relative**power) for power in (0, *_POWERS)]
         errors = [sum(_error(seen, weight, divisor) for weight in weights) for divisor in choices]
         if min(errors) < _WORTH_A_MULTIPLICATION * errors[0]:
