@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from support import ROOT, codes
+from test_precision import outlier_model
 from test_rtx import assert_proven
 
 import tritongen
+from tritongen.drafting.converting import Attempt
 
 DIGITS = ROOT / "examples/digits"
 OPTIONS = {
@@ -24,13 +26,9 @@ def test_digits(precision, tmp_path):
 
 
 def test_repair_searches_on_plans_when_only_the_gpu_misses(tmp_path, save, monkeypatch):
-    from test_precision import outlier_model
-
-    from tritongen.verbs import converting
-
     # The simulation is made blind to the outlier, as it is to a fault in one GPU's kernels.
-    simulate = converting.Bench.simulate
-    monkeypatch.setattr(converting.Bench, "simulate", lambda self, keep, cases: simulate(self, ["MatMul_h3"], cases))
+    simulate = Attempt.simulate
+    monkeypatch.setattr(Attempt, "simulate", lambda self, keep, cases: simulate(self, ["MatMul_h3"], cases))
     np.savez(tmp_path / "d.npz", x=np.random.default_rng(0).standard_normal((64, 32), np.float32))
     options = {
         "precision": "int8",

@@ -1,5 +1,7 @@
 """TensorRT-RTX plans, built, served and validated on the GPU that is present."""
 
+import json
+
 import pytest
 from timm_models import export
 
@@ -40,3 +42,15 @@ def test_awkward_models(case, shapes, zoo_model, tmp_path):
     assert_proven(
         tritongen.run(zoo_model(case), tmp_path / "repo", backend="tensorrt_rtx", shapes=shapes, concurrency=1)
     )
+
+
+@pytest.mark.parametrize(("memory", "graphs"), [("system", False), ("cuda", False), ("cuda", True)])
+def test_batches_joined_from_shared_memory_are_right(memory, graphs, zoo_model, tmp_path, own_cache):
+    options = {"concurrency": 6, "bench": {"shared_memory": memory, "max_seconds": 1}}
+    model = {"source": str(zoo_model("plain_batch")), "cuda_graphs": graphs}
+    (tmp_path / "spec.yaml").write_text(json.dumps({"models": {"model": model}}))
+    results = tritongen.run(tmp_path / "spec.yaml", tmp_path / "repo", backend="tensorrt_rtx", **options)
+    assert_proven(results)
+    (taken,) = results.measurements
+    assert taken.checked > 0 and taken.achieved_batch_size > 1
+    assert [path.stat().st_size > 0 for path in (own_cache / "kernels").iterdir()] == [True]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tritongen.errors import Unavailable
 from tritongen.files.atomic import copy_file
-from tritongen.files.cache import cached_folder
+from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.plans.probes import probe_python
 from tritongen.processes import guard
@@ -27,10 +27,11 @@ from tritongen.server.environment import Environment, Interpreter, describe, env
 from tritongen.server.launch import Launch
 from tritongen.targets.releases import numbers
 
+_FOR_PLANS = ["tensorrt_model.py", "batching.py", "cuda_memory.py", "request_memory.py", "rtx_kernels.py"]
 BACKEND_FILES = {
     "onnxruntime": ["onnxruntime_model.py", "batching.py"],
-    "tensorrt": ["tensorrt_model.py", "batching.py", "cuda_memory.py"],
-    "tensorrt_rtx": ["tensorrt_model.py", "batching.py", "cuda_memory.py"],
+    "tensorrt": _FOR_PLANS,
+    "tensorrt_rtx": _FOR_PLANS,
 }
 """The first of each is installed as model.py."""
 
@@ -55,6 +56,7 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
         flags = [f"{flag}={_in_ascii(Path(path), stack)}" for flag, path in (each.split("=", 1) for each in flags)]
         # Python-based backends are not given the command line's settings.
         variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, repository))
+        variables["TRITONGEN_KERNELS"] = str(_in_ascii(cache_dir("kernels"), stack))
         if not needs_gpu:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         launch = dataclasses.replace(launch, repository=repository)

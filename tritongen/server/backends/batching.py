@@ -24,6 +24,9 @@ class BatchingModel:
     def load(self) -> None:
         raise NotImplementedError
 
+    def read(self, tensor: Any) -> Any:
+        return tensor.as_numpy()
+
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
         """From each input's arrays, one for each request, to each output for all of them."""
         raise NotImplementedError
@@ -41,7 +44,7 @@ class BatchingModel:
             parts: dict[str, list[Any]] = {}
             for request in requests:
                 for tensor in request.inputs():
-                    parts.setdefault(tensor.name(), []).append(tensor.as_numpy())
+                    parts.setdefault(tensor.name(), []).append(self.read(tensor))
             outputs = self.run(parts)
             if not self.batching:
                 return [_response(outputs, slice(None))]

@@ -54,13 +54,12 @@ class Buffer:
     def size_of(self, shape: tuple[int, ...]) -> int:
         return math.prod(shape) * int(self.dtype.itemsize)
 
-    def upload(self, arrays: list[Any], stream: Any) -> None:
-        """Each array's transfer overlaps the staging of the next."""
+    def upload(self, parts: list[Any], stream: Any) -> None:
+        """One after another, from the address of each, on the host or on a GPU."""
         offset = 0
-        for array in arrays:
-            size = array.nbytes
-            self._bytes[offset : offset + size] = array.reshape(-1).view(np.uint8)
-            call(driver.cuMemcpyHtoDAsync, self.device + offset, self.host + offset, size, stream)
+        for part in parts:
+            if size := self.size_of(part.shape):
+                call(driver.cuMemcpyAsync, self.device + offset, part.address, size, stream)
             offset += size
 
     def download(self, shape: tuple[int, ...], stream: Any) -> Any:

@@ -6,18 +6,22 @@ import ctypes
 import importlib
 import os
 import sys
+import time
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 from batching import BatchingModel, model_dims  # type: ignore[import-not-found]
 from cuda.bindings import driver
 from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-found]
+from request_memory import Located, SharedPool, keep_freed_memory  # type: ignore[import-not-found]
+from rtx_kernels import Kernels  # type: ignore[import-not-found]
 
 # Last on the path, so that the server's own NumPy 1.x stays in front of the one beside TensorRT.
 sys.path.extend(filter(None, os.environ.get("TRITONGEN_TENSORRT_PATH", "").split(os.pathsep)))
 trt: Any = importlib.import_module(os.path.basename(os.path.dirname(__file__)))
 
 _MOST_GRAPHS = 64
+_COMPILING_S = 0.1
 _TYPES = {"FLOAT": "TYPE_FP32", "HALF": "TYPE_FP16"}
 
 
@@ -57,10 +61,8 @@ class _Profile:
     def __init__(self, model: TritonPythonModel, index: int) -> None:
         wants_graphs = model.config.get("optimization", {}).get("cuda", {}).get("graphs")
         self.graphs: dict[tuple[Any, ...], Any] | None = {} if wants_graphs else None
-        if wants_graphs and trt.__name__ == "tensorrt_rtx":
-            # RTX swaps in faster kernels as it compiles them, so only it knows when to capture again.
-            self.settings, self.graphs = model.engine.create_runtime_config(), None
-            self.settings.cuda_graph_strategy = getattr(trt, "CudaGraphStrategy").WHOLE_GRAPH_CAPTURE  # noqa: B009
+        if model.kernels:
+            self.settings, self.graphs = model.kernels.settings(waits=model.warmups > 0, graphs=wants_graphs), None
             self.context = model.engine.create_execution_context(self.settings)
         else:
             self.context = model.engine.create_execution_context()
@@ -99,6 +101,8 @@ class _Profile:
 
 
 class TritonPythonModel(BatchingModel):  # type: ignore[misc]
+    profiles: list[_Profile]
+
     def load(self) -> None:
         if self.kind != "GPU":
             self._refuse("TensorRT backend supports only GPU device")
@@ -109,19 +113,37 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self._apply_server_flags()
         path = self.model_file("model.plan", capability)
         with open(path.encode(), "rb") as file:
-            self.engine = self.runtime.deserialize_cuda_engine(file.read())
+            plan = file.read()
+        self.engine = self.runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise self.logger.failure(f"unable to load plan file {path}")
         self._check_tensors()
-        listed = [int(index) for group in self.config["instance_group"] for index in group.get("profile", [])]
-        # Triton allows `profile` only with tensorrt_plan, so an RTX plan is served with all that it has.
-        every = range(self.engine.num_optimization_profiles if trt.__name__ != "tensorrt" else 1)
-        self.profiles = [_Profile(self, index) for index in dict.fromkeys(listed) or every]
+        self.kernels = Kernels(trt, self.engine, plan, capability) if trt.__name__ == "tensorrt_rtx" else None
+        del plan
+        self.warmups = sum(max(each.get("count", 1), 1) for each in self.config.get("model_warmup", ()))
+        self._open_profiles()
         limit = max(min(high[0] for _, _, high in profile.ranges) for profile in self.profiles)
         if self.config["max_batch_size"] > limit:
             self._refuse(f"configuration specified a larger max-batch, but the engine only supports {limit}")
         names = self.inputs + self.outputs
         self.buffers = {name: Buffer(trt.nptype(self.engine.get_tensor_dtype(name))) for name in names}
+        # Where pinning is refused, the driver stages the copy instead.
+        self.pool = SharedPool(lambda address, size: driver.cuMemHostRegister(address, size, 0))
+        keep_freed_memory()
+
+    def finalize(self) -> None:
+        if self.kernels:
+            self.profiles = []
+            self.kernels.save()
+
+    def _open_profiles(self) -> None:
+        listed = [int(index) for group in self.config["instance_group"] for index in group.get("profile", [])]
+        # Triton allows `profile` only with tensorrt_plan, so an RTX plan is served with all that it has.
+        every = range(self.engine.num_optimization_profiles if self.kernels else 1)
+        self.profiles = []  # Frees the old contexts first.
+        self.profiles += [_Profile(self, index) for index in dict.fromkeys(listed) or every]
+        if self.kernels:
+            self.kernels.save()
 
     def _apply_server_flags(self) -> None:
         for flag in os.environ.get("TRITONGEN_TENSORRT_FLAGS", "").splitlines():
@@ -149,11 +171,27 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
     def _refuse(self, reason: str) -> None:
         raise pb_utils.TritonModelException(f"unable to load model '{self.name}', {reason}")
 
+    def read(self, tensor: Any) -> Any:
+        return Located(tensor)
+
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
         call(driver.cuCtxSetCurrent, self.cuda_context)
         shapes = tuple((sum(map(len, parts[name])), *parts[name][0].shape[1:]) for name in self.inputs)
+        started = time.monotonic()
+        outputs = self._infer(parts, shapes)
+        if self.kernels:
+            if time.monotonic() - started > _COMPILING_S:
+                self.kernels.save_for(shapes)
+            self.warmups -= 1
+            if self.warmups == 0:  # Triton's warm-up came first. Only it waits for the fastest kernels.
+                self._open_profiles()
+        return outputs
+
+    def _infer(self, parts: dict[str, list[Any]], shapes: tuple[Any, ...]) -> dict[str, Any]:
         profile = next((profile for profile in self.profiles if profile.shapes == shapes), None) or self._bind(shapes)
         for name in self.inputs:
+            for part in (part for part in parts[name] if part.is_cpu and part.address):
+                self.pool.pin_around(part.address)
             self.buffers[name].upload(parts[name], self.stream)
         if not profile.launch(self.stream):
             raise self.logger.failure("failed to run the engine")
