@@ -5,11 +5,17 @@ from support import cli_json, codes
 from timed_model import write_timed
 
 import tritongen
+from tritongen.measure.bench import measure
 from tritongen.measure.gates import check_gates
 from tritongen.measure.intervals import interval
+from tritongen.measure.live import bring_up
+from tritongen.measure.subject import Subject
+from tritongen.measure.workload import prepare
 from tritongen.records.checks import Bench
 from tritongen.records.results import Latency, Measurement
+from tritongen.repository.listing import list_models
 from tritongen.server import client
+from tritongen.spec.schema import Settings
 
 QUICK = {"max_seconds": 0.6}
 BATCHED = "dynamic_batching { max_queue_delay_microseconds: 2000 }"
@@ -119,3 +125,28 @@ def test_one_load_must_meet_both_gates(least, longest, expected):
 
 def test_intervals_follow_students_t():
     assert interval([1, 2, 3, 4, 5]) == pytest.approx((3 - 1.963, 3 + 1.963), abs=0.02)
+
+
+def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp_path):
+    root = write_timed(tmp_path / "repo/m", config="dynamic_batching {} instance_group { count: 2 }")
+    with (
+        tritongen.serve(root) as endpoint,
+        bring_up(endpoint, Subject(list_models(root)[0], Settings())) as live,
+        prepare(live, Bench(batch_size=2, max_seconds=0.1)) as workload,
+    ):
+
+        def larger_batches():
+            batches = live.client.statistics("m")["batch_stats"]
+            sizes = {int(each["batch_size"]): int(each["compute_infer"]["count"]) for each in batches}
+            return {size: count for size, count in sizes.items() if size > 2}
+
+        workload.meet_batch_sizes(3)
+        assert larger_batches() == {}
+        live.wire.config.backend = "tensorrt_rtx"
+        workload.meet_batch_sizes(3)
+        assert larger_batches() == {4: 2, 6: 2}
+        workload.meet_batch_sizes(100)
+        assert larger_batches() == {4: 2, 6: 2, 8: 2}
+        workload.met.clear()
+        measure(workload, 2)
+        assert workload.met == {2}

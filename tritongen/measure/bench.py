@@ -47,6 +47,7 @@ def bench_model(live: Live) -> tuple[list[Measurement], list[Finding]]:
 def generating(workload: Workload, concurrency: int, rate: float = 0, processes: int = 1) -> Iterator[Generator]:
     poisson, name = workload.settings.arrival == "poisson", workload.live.subject.name
     load = Load(workload.address, workload.requests, concurrency, rate, poisson, patience=client.REQUEST_TIMEOUT_S)
+    workload.meet_batch_sizes(concurrency)
     try:
         with Generator(load, processes) as generator:
             yield generator

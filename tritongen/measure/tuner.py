@@ -3,6 +3,7 @@
 import json
 import statistics
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class Tuner:
     def __init__(self, endpoint: Endpoint, subject: Subject, stack: ExitStack) -> None:
         self._endpoint, self._subject, self._stack = endpoint, subject, stack
         self._loaded: tuple[dict[str, Any] | None, Workload] | None = None
+        self._met: set[int] = set()
         self.budget = budget = subject.settings.bench
         self._quick = (
             budget
@@ -70,6 +72,7 @@ class Tuner:
 
     def search(self) -> tuple[Trial, Trial]:
         """The best, and the config as it is at its own best load. Finalists are measured again, in turns."""
+        self._workload(None).meet_batch_sizes(max(self.space["concurrency"]))
         quarter = len(tuning.all_settings(self.space)) // 4 - sum(_FINALISTS) - len(_FINALISTS) - 4
         most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
         found = tuning.climb(self.space, self.trial, self.budget, most * 2 // 3)
@@ -117,7 +120,8 @@ class Tuner:
             self._stack.close()
             config = json.dumps(pbtxt.to_mapping(self._served) | fields) if fields else None
             live = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
-            self._loaded = fields, self._stack.enter_context(prepare(live, self._quick))
+            workload = self._stack.enter_context(prepare(live, self._quick))
+            self._loaded = fields, replace(workload, met=self._met)  # Kernels outlast a reload.
         return self._loaded[1]
 
 

@@ -3,12 +3,14 @@
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+import numpy as np
 from tritonclient.utils import np_to_triton_dtype
 
+from tritongen import progress
 from tritongen.data.arrays import Feed, to_bytes
 from tritongen.errors import BadInput
 from tritongen.measure.live import Live
@@ -33,6 +35,27 @@ class Workload:
     answers: Sequence[Feed]
     """What the server answered to each with no other load."""
     region: Region | None
+    met: set[int] = field(default_factory=set)
+    """The batches, in requests, that the server has kernels for."""
+
+    def meet_batch_sizes(self, concurrency: int) -> None:
+        """Sends each instance every batch that this load can form, which an open loop does not bound.
+
+        TensorRT-RTX may stall for seconds at the first batch of a size, and a rare size would outwait any warm-up.
+        """
+        live, rows, config = self.live, self.settings.batch_size, self.live.wire.config
+        if config.backend != "tensorrt_rtx" or not config.HasField("dynamic_batching"):
+            return
+        most = min(live.traffic.usual_rows // rows, concurrency or config.max_batch_size)
+        instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)
+        if not (new := sorted(set(range(2, most + 1)) - self.met)):
+            return
+        with progress.step(f"Warming {live.subject.name} up for each batch size"):
+            for requests in new:
+                feed = {name: np.concatenate([array] * requests) for name, array in self.feeds[0].items()}
+                for _ in range(instances):
+                    live.client.infer(live.subject.name, live.subject.version, feed)
+        self.met.update(new)
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
         """How many replies were checked, and what was wrong with the worst, if anything."""
