@@ -196,6 +196,17 @@ def test_the_ceiling(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("ms", "warns"), [(0.9, True), (0.6, True), (0.4, False)])
+def test_a_lower_precision_that_gains_nothing_is_said_to(ms, warns, tmp_path):
+    half = write(tmp_path, "half", [layer("mm"), layer("norm", "kgen")], [0.61, 0.39])
+    low = write(tmp_path, "low", [layer("mm", types=["FP8"]), layer("norm", "kgen")], [ms, 0.39])
+    results = tritongen.explain(low[0], profile=low[1], against=half[0], against_profile=half[1])
+    assert f"Those layers take {ms} ms, against 0.61." in results.differences[0].detail
+    assert ("no-gain" in codes(results, "warning"), results.exit_code) == (warns, 0)
+    again = tritongen.explain(half[0], profile=half[1], against=half[0], against_profile=half[1])
+    assert "no-gain" not in codes(again)
+
+
 def test_names_that_trtexec_does_not_escape(tmp_path):
     names = ['a "quoted" name', "back\\tslash", "[red]x[/red]\x1b[2J", "twice", "twice"]
     path, profile = write(tmp_path, "e", [layer(name, nodes=[f"{name}[0]"]) for name in names], [1, 2, 3, 4, 5])

@@ -77,7 +77,7 @@ def _ceiling(engine: Explanation, baseline: Explanation, shared: set[str]) -> tu
     if not shared and engine.layers and baseline.layers:
         return None, None, "The two have no ONNX node in common, so their layers cannot be matched."
     of_node = {node: layer for layer in products for node in layer.nodes}
-    affected, saved, causes, factors = 0.0, 0.0, set(), set()
+    affected, saved, causes, factors, now = 0.0, 0.0, set(), set(), set()
     for old in (layer for layer in baseline.layers if layer.role in ("product", "attention") and layer.precision):
         new = of_node.get(_anchor(old, shared) or "") or next((of_node[n] for n in old.nodes if n in of_node), None)
         if new and old.precision and new.precision:
@@ -87,6 +87,7 @@ def _ceiling(engine: Explanation, baseline: Explanation, shared: set[str]) -> tu
                 affected, saved = affected + (old.ms or 0), saved + (old.ms or 0) * (1 - 1 / factor)
                 causes.add(new.precision.upper() if shrinks > 1 else "sparsity")
                 factors.add(factor)
+                now.add(id(new))
     if not total or not causes:
         return None, None, ""
     share, ceiling = affected / total, total / (total - saved)
@@ -94,6 +95,8 @@ def _ceiling(engine: Explanation, baseline: Explanation, shared: set[str]) -> tu
         f"{share:.0%} of the time is in layers that {' or '.join(sorted(causes))} speeds up; even at "
         f"{' to '.join(f'{each}×' for each in sorted(factors))} on those, the gain is {ceiling:.2f}×."
     )
+    if taken := _ms([layer for layer in products if id(layer) in now]):
+        text += f" Those layers take {taken:.3g} ms, against {affected:.3g}."
     return share, ceiling, text
 
 

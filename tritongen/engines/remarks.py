@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from tritongen.findings import Finding
 from tritongen.records.base import Status
 from tritongen.records.checks import Expect
-from tritongen.records.engine import Expectation, Explanation
+from tritongen.records.engine import Difference, Expectation, Explanation
 
 _COSTLY = 0.15
+_WORTHWHILE = 1.05
 _DETAIL = "Build the engine with --profilingVerbosity=detailed, and export it with --exportLayerInfo=FILE."
 
 
@@ -39,6 +40,13 @@ def remarks(engine: Explanation) -> Iterator[Finding]:
         yield Finding(
             "attention-unfused" if not is_fused else "attention-type", "info" if is_fused else "warning", name, message
         )
+
+
+def gain_findings(found: Difference) -> Iterator[Finding]:
+    """A ceiling means that a lower precision, or sparsity, was meant to gain something."""
+    if found.ceiling and found.speedup and found.speedup < _WORTHWHILE:
+        message = f"It gains nothing over {found.baseline}: it runs at {found.speedup:.2f}× that speed."
+        yield Finding("no-gain", "warning", found.name, message, "Serve the baseline on this GPU.")
 
 
 def _sparsity(engine: Explanation) -> Iterator[Finding]:

@@ -42,7 +42,8 @@ def print_results(results: Results, console: Console) -> None:
         console.print(part)
         console.print()
     for found in results.differences:
-        console.print(table(*sheets.difference_sheet(found)), plain(found.detail), "", sep="\n")
+        sheet = sheets.difference_sheet(found)
+        console.print(table(*sheet) if sheet.rows else plain(sheet.title, "bold"), plain(found.detail), "", sep="\n")
     for note in dict.fromkeys(part.note for part in results.parts if part.note and results.comparison):
         console.print(plain(note, "dim"), soft_wrap=True)
     for build in results.builds:

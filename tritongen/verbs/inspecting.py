@@ -13,7 +13,7 @@ from tritongen.engines.evidence import Evidence
 from tritongen.engines.explanation import explanation_of
 from tritongen.engines.graph_facts import GraphFacts, graph_facts
 from tritongen.engines.reading import parse_evidence, read_evidence
-from tritongen.engines.remarks import expectation_findings, expectations, remarks
+from tritongen.engines.remarks import expectation_findings, expectations, gain_findings, remarks
 from tritongen.errors import BadInput, TritongenError
 from tritongen.findings import Finding
 from tritongen.plans.profiling import profile_plan
@@ -111,8 +111,9 @@ class Inspection:
         return evidence
 
     def into(self, results: Results) -> Results:
+        gains = [finding for each in self.differences for finding in gain_findings(each)]
         return results.updated(
-            findings=(*results.findings, *self.findings),
+            findings=(*results.findings, *self.findings, *gains),
             explanations=tuple(self.explanations),
             expectations=tuple(self.expectations),
             differences=tuple(self.differences),
