@@ -20,6 +20,7 @@ from tritongen.targets.gpus import local_gpus
 def resnet(folder):
     source = export("resnet50", folder / "resnet50.onnx")
     model = {"source": str(source), "precision": "fp16", "max_batch_size": BATCH}
+    model["config"] = {"parameters": {"FORCE_CPU_ONLY_INPUT_TENSORS": {"string_value": "no"}}}
     model["variants"] = {"one": {}, "two": {"instances": 2}}
     (folder / "served.yaml").write_text(json.dumps({"backend": "tensorrt_rtx", "models": {"resnet": model}}))
     tritongen.build(folder / "served.yaml", folder / "served")

@@ -5,7 +5,7 @@ from support import cli_json, codes
 from timed_model import write_timed
 
 import tritongen
-from tritongen.measure.bench import measure
+from tritongen.measure.bench import detours, measure
 from tritongen.measure.gates import check_gates
 from tritongen.measure.intervals import interval
 from tritongen.measure.live import bring_up
@@ -150,3 +150,19 @@ def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp
         workload.met.clear()
         measure(workload, 2)
         assert workload.met == {2}
+
+
+def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(zoo_model, tmp_path):
+    def found(line):
+        (tmp_path / "s.yaml").write_text(f"models:\n  m:\n    source: {zoo_model('plain_batch')}\n    {line}\n")
+        tritongen.build(tmp_path / "s.yaml", tmp_path / "repo", backend="onnxruntime")
+        subject = Subject(list_models(tmp_path / "repo")[0], Settings())
+        with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live:
+            assert list(detours(live, Bench(shared_memory="cuda"))) == []
+            live.wire.config.backend = "tensorrt_rtx"
+            assert list(detours(live, Bench(shared_memory="system"))) == []
+            return list(detours(live, Bench(shared_memory="cuda")))
+
+    (finding,) = found("")
+    assert finding.code == "inputs-via-host"
+    assert found(finding.remedy.partition("spec: ")[2]) == []

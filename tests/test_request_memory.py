@@ -1,12 +1,10 @@
 """The embedded TensorRT backend's way to a request's bytes, inside the real Triton."""
 
-import json
 import shutil
 
 import numpy as np
-import pytest
 import tritonclient.grpc as grpc
-from support import ROOT, config_of
+from support import ROOT
 
 import tritongen
 
@@ -57,13 +55,3 @@ def test_inputs_are_read_in_place_from_a_pool_that_is_pinned_once_for_each_size(
     assert all(inside)
     assert pins == (1, 1, 2, 2, 2, 2)
     assert faults[-1] - faults[-2] < 30
-
-
-def test_an_rtx_config_leaves_inputs_on_the_gpu_beside_the_users_parameters(zoo_model, tmp_path):
-    pytest.importorskip("tensorrt_rtx")
-    model = {"source": str(zoo_model("plain_batch")), "config": {"parameters": {"team": {"string_value": "vision"}}}}
-    (tmp_path / "spec.yaml").write_text(json.dumps({"models": {"model": model}}))
-    tritongen.build(tmp_path / "spec.yaml", tmp_path / "repo", backend="tensorrt_rtx", arch="L4")
-    parameters = config_of(tmp_path / "repo/model").parameters
-    found = {key: value.string_value for key, value in parameters.items()}
-    assert found == {"FORCE_CPU_ONLY_INPUT_TENSORS": "no", "team": "vision"}

@@ -48,6 +48,7 @@ def test_awkward_models(case, shapes, zoo_model, tmp_path):
 def test_batches_joined_from_shared_memory_are_right(memory, graphs, zoo_model, tmp_path, own_cache):
     options = {"concurrency": 6, "bench": {"shared_memory": memory, "max_seconds": 1}}
     model = {"source": str(zoo_model("plain_batch")), "cuda_graphs": graphs}
+    model["config"] = {"parameters": {"FORCE_CPU_ONLY_INPUT_TENSORS": {"string_value": "no"}}}
     (tmp_path / "spec.yaml").write_text(json.dumps({"models": {"model": model}}))
     results = tritongen.run(tmp_path / "spec.yaml", tmp_path / "repo", backend="tensorrt_rtx", **options)
     assert_proven(results)

@@ -18,6 +18,7 @@ from tritongen.measure.load.driver import Load, Window
 from tritongen.measure.load.generator import Generator
 from tritongen.measure.telemetry import Telemetry
 from tritongen.measure.workload import Workload, prepare
+from tritongen.records.checks import Bench
 from tritongen.records.results import Latency, Measurement
 from tritongen.server import client
 
@@ -26,6 +27,7 @@ WINDOW_S = 0.25
 _LEAST_WINDOWS = 8
 _STEADY = 0.1
 _CLIENT_BOUND = 0.9
+_ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
 
 
 def bench_model(live: Live) -> tuple[list[Measurement], list[Finding]]:
@@ -40,7 +42,20 @@ def bench_model(live: Live) -> tuple[list[Measurement], list[Finding]]:
             ):
                 measurements.append(measure(workload, concurrency, rate))
     findings = [finding for each in measurements for finding in _findings(each)]
-    return measurements, findings + check_gates(name, measurements, settings.bench)
+    return measurements, [*findings, *detours(live, settings.bench), *check_gates(name, measurements, settings.bench)]
+
+
+def detours(live: Live, settings: Bench) -> Iterator[Finding]:
+    """Python-based backends, as the embedded server's are, get inputs on the host unless the config says otherwise."""
+    config = live.wire.config
+    is_python_based = config.backend == "tensorrt_rtx" or (
+        config.backend == "tensorrt" and live.endpoint.info.kind == "embedded"
+    )
+    stated = config.parameters.get(_ON_HOST)
+    if settings.shared_memory == "cuda" and is_python_based and not (stated and stated.string_value == "no"):
+        message = "Its inputs go from CUDA shared memory to the host and back."
+        remedy = f'Put this in its spec: config: {{parameters: {{{_ON_HOST}: {{string_value: "no"}}}}}}'
+        yield Finding("inputs-via-host", "warning", live.subject.name, message, remedy)
 
 
 @contextmanager

@@ -93,8 +93,6 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
     ):
         # Basic optimizations only: ONNX Runtime's fused kernels would not compute what the converted graph says.
         fields["optimization"] = {"graph": {"level": -1}}
-    if record.backend == "tensorrt_rtx":  # Or an input in CUDA shared memory would go to the host and back.
-        fields["parameters"] = {"FORCE_CPU_ONLY_INPUT_TENSORS": {"string_value": "no"}}
     if record.plans and record.cuda_graphs:
         fields["optimization"] = {"cuda": {"graphs": True}}
     if warms_up(record):
@@ -104,8 +102,6 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
             value = _merged_tensors(record, key, fields[key], value)
         elif key == "instance_group" and value and record.plans:  # Plans need the GPU, and all their profiles.
             value = [fields[key][0] | group for group in value]
-        elif key == "parameters" and isinstance(value, dict):
-            value = fields.get(key, {}) | value
         fields[key] = value
     if fields["name"] != record.name:
         message = f"`config` names it '{fields['name']}', but Triton needs the folder's name."
