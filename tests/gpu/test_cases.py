@@ -51,6 +51,7 @@ def test_fp8(tmp_path):
     assert 0.3 < found.affected_share < 1 < found.ceiling < 2
     assert found.speedup == pytest.approx(half.ms / low.ms)
     assert ("no-gain" in codes(results)) == (found.speedup < 1.05)
+    shown(tritongen.explain(tmp_path / "repo", name="vit_fp8"))
 
 
 def test_upgrade(tmp_path, save):

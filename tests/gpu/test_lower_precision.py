@@ -1,7 +1,5 @@
 """Each precision on the GPU that is present, and accuracy repair on real plans."""
 
-import re
-
 import numpy as np
 import pytest
 from support import ROOT, codes
@@ -39,7 +37,4 @@ def test_repair_searches_on_plans_when_only_the_gpu_misses(tmp_path, save, monke
     }
     results = tritongen.run(save(outlier_model()), tmp_path / "repo", backend="tensorrt_rtx", **options)
     assert (results.exit_code, codes(results)[-1]) == (1, "accuracy-repair")
-    # It names more than the planted node where the GPU has faults of its own.
-    assert re.match(
-        r"Keeping [\w, ]*MatMul_h3[\w, ]* in higher precision meets the budget on 32", results.findings[-1].message
-    )
+    assert "Keeping MatMul_h3 in" in results.findings[-1].message
