@@ -18,6 +18,7 @@ import numpy as np
 import tensorrt_rtx as trt
 from harness import heading, report, scratch
 from bare_loop import BATCH, BareLoop
+from timm_models import to_onnx
 
 from tritongen.data.images import read_image
 from tritongen.records.checks import Preprocess
@@ -36,18 +37,11 @@ VARIANTS = ("fp32", "fp16", "bf16", "int8", "fp8", "modelopt-int8", "modelopt-fp
 
 
 def export(folder, model):
-    import torch
     from transformers import AutoModelForImageClassification
 
-    torch.onnx.export(
-        AutoModelForImageClassification.from_pretrained(f"{MODELS[model][0]}/{model}", attn_implementation="eager"),
-        torch.randn(1, 3, 224, 224),
-        folder / f"{model}.onnx",
-        input_names=["image"],
-        output_names=["logits"],
-        dynamic_axes={"image": {0: "batch"}, "logits": {0: "batch"}},
-        opset_version=17,
-        dynamo=False,
+    name = f"{MODELS[model][0]}/{model}"
+    to_onnx(
+        AutoModelForImageClassification.from_pretrained(name, attn_implementation="eager"), folder / f"{model}.onnx"
     )
 
 

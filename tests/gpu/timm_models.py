@@ -18,6 +18,13 @@ def export(name, path):
             if name.endswith("bn3.weight"):
                 parameter.fill_(0.2)  # Trained residual branches are small; at 1 they amplify any rounding.
         model.train()(torch.randn(16, 3, 224, 224))
+    return to_onnx(model, path)
+
+
+def to_onnx(model, path):
+    """Any classifier of 224 x 224 images."""
+    import torch
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(

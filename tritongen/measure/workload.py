@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-import numpy as np
 from tritonclient.utils import np_to_triton_dtype
 
 from tritongen import progress
-from tritongen.data.arrays import Feed, to_bytes
+from tritongen.data.arrays import Feed, join, to_bytes
 from tritongen.errors import BadInput
 from tritongen.measure.live import Live
 from tritongen.measure.load.connection import Address
@@ -52,7 +51,7 @@ class Workload:
             return
         with progress.step(f"Warming {live.subject.name} up for each batch size"):
             for requests in new:
-                feed = {name: np.concatenate([array] * requests) for name, array in self.feeds[0].items()}
+                feed = join([self.feeds[0]] * requests)
                 for _ in range(instances):
                     live.client.infer(live.subject.name, live.subject.version, feed)
         self.met.update(new)

@@ -56,8 +56,9 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
         flags = [f"{flag}={_in_ascii(Path(path), stack)}" for flag, path in (each.split("=", 1) for each in flags)]
         # Python-based backends are not given the command line's settings.
         variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, repository))
-        variables["TRITONGEN_KERNELS"] = str(_in_ascii(cache_dir("kernels"), stack))
-        if not needs_gpu:
+        if needs_gpu:
+            variables["TRITONGEN_KERNELS"] = str(_in_ascii(cache_dir("kernels"), stack))
+        else:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         launch = dataclasses.replace(launch, repository=repository)
         endpoint = stack.enter_context(binary_server([program, *flags], launch, os.environ | variables))
