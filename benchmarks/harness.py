@@ -22,6 +22,7 @@ _DOWNLOADS, _ENVIRONMENTS = cache_dir("test-downloads"), cache_dir("environments
 
 compileall.compile_dir(ROOT / "tritongen", quiet=1)  # As an installation would.
 sys.path += [str(ROOT / "tests" / name) for name in ("", "gpu", "fleet")]  # For the zoo and other small models.
+sys.path.append(str(ROOT / "benchmarks/faults"))
 
 
 class Cost(NamedTuple):

@@ -3,6 +3,8 @@ from records import record, saved
 from support import ROOT, cli_json, codes
 
 import tritongen
+from tritongen.records.results import Speedup
+from tritongen.reports.sheets import cell_text, verdict
 
 
 def compare(tmp_path, *records, **options):
@@ -123,3 +125,25 @@ def test_what_is_not_proven_is_not_headed_passed(change, headline, tmp_path):
     compare(tmp_path, record(triton="24.04"), record(**change), output=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert (f"<h1>{headline}</h1>" in page, 'class="ok"' in page) == (True, headline == "Passed")
+
+
+def test_a_missing_model_is_not_passed(tmp_path):
+    before = saved(tmp_path / "before", record(model="a"), record(model="b"))
+    results = tritongen.compare([before, saved(tmp_path / "after", record(model="a"))])
+    assert (verdict(results), codes(results)) == ("Inconclusive", ["cell-missing"])
+
+
+def test_speed_on_the_embedded_cpu_server_condemns_no_release(tmp_path):
+    old, slower = (record("cpu", "24.04", server="embedded", throughput=speed) for speed in (1000, 500))
+    results = compare(tmp_path, old, record("cpu", "25.06", server="embedded", throughput=500))
+    assert (verdict(results), codes(results)) == ("Inconclusive", ["speed-inconclusive"])
+    assert not tritongen.compare([saved(tmp_path / "before", old), saved(tmp_path / "after", slower)]).passed
+
+
+def test_a_cell_shows_the_figure_that_it_was_judged_by(tmp_path):
+    limits = {"min_speedup": 0.95, "concurrency": 8, "pairs": 8, "baseline_release": "24.04"}
+    race = Speedup(model="m_int8", baseline="m_int8", status="failed", ratio=0.7, interval=(0.65, 0.75), **limits)
+    results = compare(
+        tmp_path, record(triton="24.04", throughput=461), record(throughput=708).updated(speedups=(race,))
+    )
+    assert cell_text(results.comparison.cells[1]) == "failed: 0.70x the speed"

@@ -9,11 +9,11 @@ from support import ROOT, codes
 from test_validation import corrupt
 
 import tritongen
+from tritongen.accuracy.metrics import Batch, Tally
 from tritongen.data import readers
 from tritongen.data.dataset import Dataset
 from tritongen.data.samples import Samples
 from tritongen.data.targets import class_index, read_targets
-from tritongen.measure.metrics import Batch, Tally
 from tritongen.records.checks import Metric, Preprocess
 from tritongen.records.interface import Tensor
 

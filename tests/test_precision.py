@@ -12,9 +12,9 @@ from support import ROOT, cli_json, codes, config_of, dims_of, downloaded
 from zoo import io, model, op, rand, weighted
 
 import tritongen
+from tritongen.accuracy import repair
 from tritongen.graph.session import Session
 from tritongen.graph.sparsity import weighted_layers
-from tritongen.measure import repair
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.repository.store import read_record
 

@@ -7,9 +7,9 @@ import onnx
 import pytest
 import zoo
 from support import ROOT, cli, cli_json, codes
+from test_judge import score
 
 import tritongen
-from tritongen.measure.scoring import DEFAULT_LIMITS, Scorer
 
 
 def corrupt(path, factor=1.01):
@@ -125,9 +125,7 @@ def test_a_moved_repository_still_finds_its_reference_and_a_changed_one_is_refus
     ],
 )
 def test_a_small_wrong_row_cannot_hide_behind_a_large_right_one(found, passed):
-    scorer = Scorer(DEFAULT_LIMITS["fp32"], ["y"], by_row=True)
-    scorer.add({"y": np.array(found)}, {"y": np.array([[1000.0, 2000.0], [1.0, 2.0], [1.0, 2.0]])})
-    assert scorer.scores()[0].passed is passed
+    assert score(np.array(found), np.array([[1000.0, 2000.0], [1.0, 2.0], [1.0, 2.0]]), "fp32").passed is passed
 
 
 def test_a_model_whose_answers_have_random_lengths_is_inconclusive(save, tmp_path):

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from tritongen.findings import Finding
 
+INTERRUPTED = 130
+"""The exit code after Ctrl-C."""
+
 
 class TritongenError(Exception):
     """A failure with a known cause: it names the subject, the fault and the next step."""

@@ -87,7 +87,9 @@ def run(
     labels: o.Labels = None,
     data: o.Data = None,
     targets: o.Targets = None,
+    expected: o.Expected = None,
     max_drop: o.MaxDrop = None,
+    time_budget: o.TimeBudget = None,
     calibration: o.Calibration = None,
     arch_precision: o.ArchPrecision = None,
     quantization_method: o.Method = None,
@@ -162,7 +164,9 @@ def build(
     labels: o.Labels = None,
     data: o.Data = None,
     targets: o.Targets = None,
+    expected: o.Expected = None,
     max_drop: o.MaxDrop = None,
+    time_budget: o.TimeBudget = None,
     calibration: o.Calibration = None,
     arch_precision: o.ArchPrecision = None,
     quantization_method: o.Method = None,
@@ -236,8 +240,11 @@ def validate(
     data: o.Data = None,
     shapes: o.Shapes = None,
     targets: o.Targets = None,
+    expected: o.Expected = None,
     max_drop: o.MaxDrop = None,
+    time_budget: o.TimeBudget = None,
     reference: o.Reference = None,
+    replay: o.Replay = None,
     server: o.Server = None,
     triton: o.Triton = None,
     image: o.Image = None,
@@ -367,6 +374,7 @@ def upgrade(
     data: o.Data = None,
     targets: o.Targets = None,
     max_drop: o.MaxDrop = None,
+    time_budget: o.TimeBudget = None,
     max_regression: o.MaxRegression = None,
     calibration: o.Calibration = None,
     arch_precision: o.ArchPrecision = None,
@@ -429,10 +437,13 @@ def publish(
     repository: o.Repository,
     destination: Annotated[str, typer.Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")],
     results: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", help="Its validations. Default: REPO-results.")
+        list[str] | None, typer.Option(metavar="DIR", help="Its records, beside those in REPO-results.")
     ] = None,
     name: o.Only = None,
     unvalidated: Annotated[bool, typer.Option("--unvalidated", help="Also copy what has no validation.")] = False,
+    allow_inconclusive: Annotated[
+        bool, typer.Option("--allow-inconclusive", help="Also copy what was validated but not proven.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check that it may be published.")] = False,
     format: o.Format = "text",
 ) -> None:

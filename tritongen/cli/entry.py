@@ -1,24 +1,42 @@
 """The way in and out: every known failure becomes one message and an exit code. Bugs keep their traceback."""
 
 import errno
+import io
 import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn, TextIO
 
 import typer
 
 from tritongen import interrupts
 from tritongen.cli.app import app
-from tritongen.errors import BadInput, TritongenError, Unavailable
+from tritongen.errors import INTERRUPTED, BadInput, TritongenError, Unavailable
 
-INTERRUPTED = 130
+
+class _Pipe(io.FileIO):
+    """A reader that stops reading, as `head` does, must not change the exit code, which is the verdict."""
+
+    def write(self, data: Any) -> int:
+        with suppress(BrokenPipeError):
+            return super().write(data)
+        return len(data)
+
+
+def _forgiving(stream: TextIO | None) -> TextIO:
+    """Python gives None for a stream that was closed before it started."""
+    if stream is None:
+        return open(os.devnull, "w")
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as findings.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is signal.SIG_DFL:

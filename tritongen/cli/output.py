@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -96,10 +97,16 @@ class _Bars:
         self._plain, self._lock = tuple(columns), threading.Lock()
 
     @contextmanager
-    def step(self, text: str) -> Iterator[progress.Update]:
+    def step(self, text: str, unit: str) -> Iterator[progress.Update]:
+        started = time.monotonic()
+
         def update(done: int, total: int | None) -> None:
-            self._bars.columns = self._transfer
-            self._bars.update(task, completed=done, total=total)
+            if unit == progress.BYTES:
+                self._bars.columns = self._transfer
+                self._bars.update(task, completed=done, total=total)
+            else:
+                state = progress.state(done, total, unit, time.monotonic() - started)
+                self._bars.update(task, description=f"{plain(text).plain}: {state}")
 
         with self._lock:
             task = self._bars.add_task(plain(text).plain, total=None)

@@ -28,6 +28,8 @@ class Found(NamedTuple):
     detail: str
     before: float | None = None
     after: float | None = None
+    figure: str | None = None
+    """What it was judged by, in few enough words for a cell."""
 
     @property
     def severity(self) -> Severity:
@@ -35,7 +37,13 @@ class Found(NamedTuple):
         return "warning" if self.aspect in _GROWTH else _SEVERITIES.get(self.status, "warning")
 
 
-def changes(old: Entry, new: Entry, device: str, limits: Thresholds) -> Iterator[Found]:
+def changes(old: Entry, new: Entry | None, device: str, limits: Thresholds, *, is_upgrade: bool) -> Iterator[Found]:
+    """`is_upgrade` says that the two are of different releases, and not two runs of one."""
+    if new is None or new.outcome[0] == "not run":
+        if old.outcome[0] != "not run":
+            yield Found("build", "not run", "The baseline has results for it, and this side has none.")
+        if new is None:
+            return
     if old.is_built and new.is_built is False:
         yield Found("build", "failed", f"It built before. {new.outcome[1]}")
     elif old.is_built is False and new.is_built:
@@ -49,10 +57,20 @@ def changes(old: Entry, new: Entry, device: str, limits: Thresholds) -> Iterator
         if refusal := _unlike(old, new, device):
             yield Found("speed", "not run", f"Speed is not compared, because {refusal}.")
             return
-        yield from _speed(old, new, limits)
+        yield from (_as_evidence(found, new, device) if is_upgrade else found for found in _speed(old, new, limits))
         yield from _growth("memory", memory_of(old), memory_of(new))
     if old.evidence and new.evidence and not _unlike_servers(old, new, device):
         yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
+
+
+def _as_evidence(found: Found, new: Entry, device: str) -> Found:
+    """The embedded server on a CPU has neither release's Triton nor its backends, so its speed condemns neither."""
+    server = new.evidence.server if new.evidence else None
+    if found.status != "failed" or device != "cpu" or not server or server.kind != "embedded":
+        return found
+    return found._replace(
+        status="inconclusive", detail=f"{found.detail} This is the embedded server on a CPU, not the release."
+    )
 
 
 def memory_of(entry: Entry) -> float | None:
@@ -83,7 +101,7 @@ def _accuracy(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
     if worst and old.scores[worst] - new.scores[worst] > limits.max_drop + 1e-9:
         before, after = old.scores[worst], new.scores[worst]
         detail = f"{worst} falls from {before:.4f} to {after:.4f}; {limits.max_drop:g} is allowed."
-        yield Found("accuracy", "failed", detail, before, after)
+        yield Found("accuracy", "failed", detail, before, after, f"{worst} {after:.4f}, was {before:.4f}")
     elif new.validation.status == "failed" != old.validation.status:
         yield Found("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
     elif old.scores and new.scores and not worst:
@@ -95,7 +113,7 @@ def _engine(before: float | None, after: float | None, limits: Thresholds) -> It
     """Copies and queues can hide a slower kernel from the server's throughput."""
     if before and after and after > max(before * _ENGINE_NOISE, before / limits.min_speedup, before + _ENGINE_FLOOR_MS):
         detail = f"The engine alone takes {after / before - 1:.0%} longer: {after:.4g} ms, against {before:.4g}."
-        yield Found("speed", "failed", detail, before, after)
+        yield Found("speed", "failed", detail, before, after, f"engine {after:.4g} ms, was {before:.4g}")
 
 
 def _load_of(each: Measurement) -> tuple[object, ...]:
@@ -132,7 +150,7 @@ def _speed(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
         status: Status = (
             "passed" if low >= limits.min_speedup else "failed" if high < limits.min_speedup else "inconclusive"
         )
-        yield Found("speed", status, detail + required, 1, race.ratio)
+        yield Found("speed", status, detail + required, 1, race.ratio, f"{race.ratio:.2f}x the speed")
         return
     found = []
     for a, b in (pair for pair in _pairs(old, new) if pair[0].throughput and pair[1].throughput):
@@ -144,7 +162,8 @@ def _speed(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
             ratio, most = b.throughput / a.throughput, b.throughput_interval[1] / max(a.throughput_interval[0], 1e-9)
             detail = f"At concurrency {a.concurrency}, throughput goes from {a.throughput:,.1f} to {b.throughput:,.1f}"
         status = "passed" if ratio >= limits.min_speedup else "failed" if most < limits.min_speedup else "inconclusive"
-        found.append(Found("speed", status, f"{detail}: {ratio:.3f} times the speed; {required}", 1, ratio))
+        detail += f": {ratio:.3f} times the speed; {required}"
+        found.append(Found("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
     yield from sorted(found, key=lambda each: (each.status != "failed", each.after))[:1]
 
 

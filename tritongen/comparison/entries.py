@@ -6,13 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tritongen.comparison.standing import Judged, still_standing
 from tritongen.records.base import Status
 from tritongen.records.engine import Expectation, Explanation
-from tritongen.records.results import Build, Evidence, Measurement, Results, ServedModel, Speedup, Validation
+from tritongen.records.results import (
+    Build,
+    Evidence,
+    Measurement,
+    OutputScore,
+    Results,
+    ServedModel,
+    Speedup,
+    Validation,
+)
 
 Key = tuple[str, str, str, str]
 """Model, precision, device and release."""
 UNSTATED = "current"
+_BADNESS = ("not run", "passed", "inconclusive", "failed")
 
 
 @dataclass
@@ -54,6 +65,27 @@ class Entry:
         return True if is_served or (self.build and self.build.status in ("built", "cached")) else None
 
     @property
+    def failed_figure(self) -> str | None:
+        """The measured value by which its own validation or gates failed it."""
+        validation = self.validation
+        for metric in (m for m in (validation.metrics if validation else ()) if m.status == "failed"):
+            return f"{metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
+        for check in (check for check in (validation.checks if validation else ()) if check.status == "failed"):
+            return (
+                next((_figure(score) for score in check.outputs if not score.passed), None) or f"check '{check.name}'"
+            )
+        if self.gates and self.measurements:
+            fastest, quickest = (
+                max(m.throughput for m in self.measurements),
+                min(m.latency_ms.p99 for m in self.measurements),
+            )
+            ratios = [
+                f"{s.ratio:.2f}x {s.baseline}" for s in self.speedups if s.status == "failed" and not s.baseline_release
+            ]
+            return ratios[0] if ratios else f"at most {fastest:,.0f}/s, p99 from {quickest:.3g} ms"
+        return None
+
+    @property
     def outcome(self) -> tuple[Status, str]:
         validation = self.validation
         if self.build and self.build.status == "failed":
@@ -77,6 +109,30 @@ class Entry:
         if self.measurements:
             return "inconclusive", "Its speed was measured, but not its accuracy."
         return "not run", (validation.detail if validation else "") or (self.build.detail if self.build else "")
+
+
+def _figure(score: OutputScore) -> str | None:
+    over = [
+        (score.changed, score.max_changed, "{:.1%} of decisions changed"),
+        (score.channel_error, score.max_channel_error, "channel error {:.2g}"),
+        (score.error, score.max_error, "row error {:.2g}"),
+        (score.min_cosine, score.cosine, f"cosine {score.cosine or 0:.4f}"),
+        (score.min_agreement, score.agreement, f"{score.agreement or 0:.1%} equal"),
+    ]
+    return next((form.format(a) for a, b, form in over if a is not None and b is not None and a > b), None)
+
+
+def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
+    """A cell is as bad as its worst version, and a weaker run of the same model does not undo a failure."""
+    if old is None:
+        return False
+    if any(old is other for other in record.validations):
+        return _BADNESS.index(old.status) >= _BADNESS.index(new.status)
+    is_same_model = old.model_digest is not None and old.model_digest == new.model_digest
+    standing = still_standing([Judged(old, None), Judged(new, None)]) if is_same_model else ()
+    return new.status == "not run" or (
+        new.status != "failed" and any(s.entry.result is old and s.status == "failed" for s in standing)
+    )
 
 
 def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, Entry]:
@@ -135,7 +191,7 @@ def _add(entries: dict[Key, Entry], record: Results, devices: dict[str | None, l
                 entry.build = build
     for validation in record.validations:
         for entry in at(validation, validation.device):
-            if validation.status != "not run" or entry.validation is None:
+            if not _stands(entry.validation, validation, record):
                 entry.validation, entry.interface = validation, validation.interface or entry.interface
     replaced: set[int] = set()
     for measurement in record.measurements:

@@ -28,6 +28,8 @@ def load_results(path: Path) -> list[Results]:
 def measured(records: Sequence[Results]) -> list[Results]:
     """A comparison stands for the records that it holds. Each counts once, and the newest comes last."""
     flat = [part for record in records for part in (measured(record.parts) if record.parts else [record])]
+    # A comparison's copy of a record may have gained the speeds that were measured between its sides.
+    flat.sort(key=lambda record: len(record.speedups) + len(record.gates))
     unique = {(each.created, each.host, each.command, each.label, each.path): each for each in flat}
     return sorted(unique.values(), key=lambda each: each.created.timestamp())
 

@@ -32,10 +32,13 @@ def compare_records(
         rows[model, precision].add(release)
     # A backend's variants may each have releases of their own; then each is compared with its oldest.
     bases = {row: baseline or min(own, key=releases.index) for row, own in rows.items()}
-    for key, entry in entries.items():
-        old = entries.get((*key[:3], bases[key[:2]]))
-        if old and old is not entry:
-            found[key] += changes(old, entry, key[2], limits)
+    is_shared = any(len(own) > 1 for own in rows.values())
+    for (model, precision, device, base), old in entries.items():
+        later = releases[releases.index(base) + 1 :] if is_shared else ()
+        for release in dict.fromkeys([*later, *rows[model, precision]]) if base == bases[model, precision] else ():
+            key, is_upgrade = (model, precision, device, release), _named(release) != _named(base)
+            if release != base:
+                found[key] += changes(old, entries.get(key), device, limits, is_upgrade=is_upgrade)
     by_row: dict[tuple[str, str, str], dict[str, Entry]] = defaultdict(dict)
     for (model, precision, device, release), entry in entries.items():
         by_row[model, precision, release][device] = entry
@@ -45,7 +48,6 @@ def compare_records(
     archs = {key[2]: entry.arch for key, entry in entries.items()}
     devices = sorted(archs, key=lambda device: (_version(archs[device] or ""), device))
     order = sorted(rows, key=lambda row: (row[0], _rank(row[1])))
-    is_shared = any(len(own) > 1 for own in rows.values())
     keys = [
         (*row, device, release)
         for row in order
@@ -72,6 +74,11 @@ def _belongs(row: tuple[str, str], device: str, entries: dict[Key, Entry], archs
     """A plan is not missing from the CPU, nor a model that only ever ran on a CPU from a GPU."""
     own = {key[2] for key in entries if key[:2] == row} if "cpu" in archs else {device}
     return device in own or (device != "cpu" and own != {"cpu"})
+
+
+def _named(release: str) -> str:
+    """Without the number that tells two runs of one release apart."""
+    return release.partition(" #")[0]
 
 
 def _version(name: str) -> tuple[int, ...]:
@@ -105,8 +112,17 @@ def _cell(key: Key, arch: str | None, entry: Entry | None, found: Sequence[Found
         engine_ms=entry.explanation.ms if entry.explanation else None,
         load_seconds=evidence.load_seconds if evidence else None,
         memory_mb=memory_of(entry),
+        figure=_figure(entry, found),
         flags=tuple(dict.fromkeys(each.aspect for each in found if each.status == "failed")),
     )
+
+
+def _figure(entry: Entry, found: Sequence[Found]) -> str | None:
+    """The cell's usual figures would say nothing of why it failed, or would even contradict that."""
+    errors = [change for change in found if change.severity == "error"]
+    if errors or entry.outcome[0] == "failed":
+        return next((change.figure for change in errors if change.figure), None) or entry.failed_figure
+    return next((change.figure for change in found if change.status == "inconclusive"), None)
 
 
 def _with_fallbacks(cells: list[Cell], entries: dict[Key, Entry]) -> list[Cell]:
@@ -135,6 +151,7 @@ def _findings(cells: Sequence[Cell], listed: Sequence[Change], superseded: set[K
     }
     for change in (each for each in listed if each.status != "passed"):
         code = "gpu-outlier" if (change.aspect, change.status) == ("outlier", "failed") else _CODES[change.status]
+        code = "cell-missing" if (change.aspect, change.status) == ("build", "not run") else code
         severity = "warning" if change.key in superseded else change.severity
         remedy = remedies[change.key] if severity == "error" else ""
         yield Finding(code.format(change.aspect), severity, change.title, change.detail, remedy)

@@ -27,8 +27,10 @@ def outliers(row: Mapping[str, Entry], limits: Thresholds) -> Iterator[tuple[str
             spread = statistics.median_low(abs(other - usual) for other in others)
             if usual - value > max(2 * limits.max_drop, _SPREADS * spread):
                 among = " to ".join(dict.fromkeys(f"{end:.4f}" for end in (min(others), max(others))))
+                detail = f"{name} is {value:.4f} here, and {among} on the others."
+                is_shown = name == next(iter(entry.scores))  # A cell shows its first score anyway.
                 found.append(
-                    Found("outlier", "failed", f"{name} is {value:.4f} here, and {among} on the others.", usual, value)
+                    Found("outlier", "failed", detail, usual, value, None if is_shown else f"{name} {value:.4f}")
                 )
         yield from ((device, each) for each in sorted(found, key=lambda f: (f.after or 0) - (f.before or 0))[:1])
 

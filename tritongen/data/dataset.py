@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, join, numpy_type, shapes_of
-from tritongen.data.readers import LABEL_ARRAYS, Chunk, read_chunks
+from tritongen.data.readers import LABEL_ARRAYS, Chunk, estimate_count, read_chunks
 from tritongen.data.samples import Samples
 from tritongen.data.targets import Targets, read_targets
 from tritongen.datatypes import FLOATS
@@ -39,6 +39,11 @@ class Dataset:
     @cached_property
     def targets(self) -> Targets | None:
         return read_targets(self.targets_path) if self.targets_path else None
+
+    @cached_property
+    def count(self) -> int | None:
+        """For a progress bar. None where only reading every sample would tell."""
+        return estimate_count(self.samples, self.inputs)
 
     def __iter__(self) -> Iterator[Feed]:
         return (feed for chunk in self._chunks() for feed in self._samples(chunk))

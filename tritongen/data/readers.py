@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -41,6 +41,20 @@ def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
         yield from _folder(samples, inputs)
     else:
         yield from _file(path, inputs, is_item=False)
+
+
+def estimate_count(samples: Samples, inputs: Sequence[Tensor]) -> int | None:
+    """From an array's header, or the number of files in a folder. A folder's files may hold more than one each."""
+    path, first = samples.file, inputs[0]
+    if path.is_dir():
+        if not (path / f"{first.name}.npy").is_file():
+            return sum(file.suffix.lower() in (*IMAGE_SUFFIXES, ".npy", ".npz") for file in path.rglob("*")) or None
+        path /= f"{first.name}.npy"
+    with suppress(OSError, ValueError, KeyError, IndexError, zipfile.BadZipFile), ExitStack() as stack:
+        archive = stack.enter_context(zipfile.ZipFile(path)) if zipfile.is_zipfile(path) else None
+        shape = _header(stack.enter_context(archive.open(f"{first.name}.npy") if archive else path.open("rb")))[0]
+        return shape[0] // (max(first.shape[0], 1) if len(shape) == len(first.shape) else 1)
+    return None
 
 
 def _file(path: Path, inputs: Sequence[Tensor], *, is_item: bool) -> Iterator[Chunk]:

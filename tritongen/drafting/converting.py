@@ -7,24 +7,29 @@ from itertools import islice
 from pathlib import Path
 
 from tritongen import progress
+from tritongen.accuracy import repair
+from tritongen.accuracy.baseline import outputs_for
+from tritongen.accuracy.limits import limits_for
+from tritongen.accuracy.metrics import Tally
+from tritongen.accuracy.simulation import Answer, Judgement, judge
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
+from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
 from tritongen.drafting.lowering import CACHE, Order, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
-from tritongen.graph.session import RunError, Session
-from tritongen.measure import repair
-from tritongen.measure.scoring import limits_for
-from tritongen.measure.simulation import Answer, Judgement, judge, new_tally
+from tritongen.graph.reference import Reference
+from tritongen.graph.session import RunError
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.precision.converter import Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
 from tritongen.precision.workbench import Workbench
 from tritongen.records.results import Conversion
+from tritongen.repository.contents import labels_by_output
 
-_GENERATED = 16
+_GENERATED = 32
 _JUDGED = 1024
 """Samples. Validation then takes them all."""
 _RANGE_SAMPLES = 256
@@ -65,7 +70,7 @@ class Attempt:
             convolutions=order.quantizes_convolutions,
             scales_apart=order.is_rtx,
         )
-        self.reference = Session(order.source.path, order.source.location)
+        self.reference = Reference(order.source)
 
     def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
@@ -79,14 +84,14 @@ class Attempt:
 
     def judge(self, answer: Answer, cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
         interface, settings = self.order.interface, self.settings
-        limits = limits_for(self.order.precision, "fp32", False, settings.tolerance)
-        is_labelled = self.data and (
-            settings.data or not any(each.kind in ("top_k", "macro_f1", "map") for each in settings.metrics)
-        )
-        tally = new_tally(self.name, settings, self.data.targets) if self.data and is_labelled else None
-        return judge(
-            answer, cases, limits, tally, [tensor.name for tensor in interface.outputs], interface.max_batch_size > 0
-        )
+        paths = labels_by_output(self.name, interface, settings.labels)
+        class_names = {output: read_class_names(path) for output, path in paths.items()}
+        names, tally = [tensor.name for tensor in interface.outputs], None
+        if self.data and (settings.data or not any(metric.needs_labels for metric in settings.metrics)):
+            # Labels that do not fit the source model are not the conversion's fault. Validation reports them.
+            tally = Tally.of(self.name, settings, class_names, self.data.targets, fails_near_chance=False)
+        outputs = outputs_for(names, interface.max_batch_size > 0, settings, class_names, is_generated=not self.data)
+        return judge(answer, cases, outputs, limits_for(self.order.precision, "fp32", False, settings), tally)
 
     def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
         is_served = self.order.form == "runtime" and self.converter.is_quantized

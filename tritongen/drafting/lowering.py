@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from tritongen import progress
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
-from tritongen.files.cache import cached_folder
 from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
+from tritongen.files.verified import verified_folder
 from tritongen.findings import Finding
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.plans.requests import Blueprint
@@ -111,7 +111,7 @@ def lower(order: Order) -> Lowered:
         with progress.step(f"Converting {name} to {precision}"):
             (folder / REPORT).write_text(convert(order, folder).model_dump_json())
 
-    folder = cached_folder("conversions", key, fill)
+    folder = verified_folder("conversions", key, fill)
     report = Report.model_validate_json((folder / REPORT).read_bytes())
     findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
     return Lowered(
@@ -142,7 +142,7 @@ def conversion_recipe(variant: Variant) -> object:
 
 def _judged_by(order: Order) -> object:
     settings = order.variant.settings
-    budgets = json.loads(settings.model_dump_json(include={"tolerance", "metrics", "max_drop"}))
+    budgets = json.loads(settings.model_dump_json(include={"tolerance", "metrics", "max_drop", "output_kinds"}))
     labels = settings.labels if isinstance(settings.labels, Path) else None
     files = [path_digest(path) for path in (settings.targets, labels) if path and path.exists()]
     data = Samples(settings.data, settings.preprocess).digest if settings.data else None
@@ -155,7 +155,7 @@ def _judged_by(order: Order) -> object:
         order.quantizes_convolutions,
         order.is_rtx,
         repr(order.interface.profiles),
-        code_digest("precision", "measure", "drafting"),
+        code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tritongen import containers
 from tritongen.data.samples import Samples
+from tritongen.drafting.checks import check_fields
 from tritongen.drafting.lowering import Lowered, Order, conversion_recipe, lower
 from tritongen.drafting.plans import plan_cells, plan_findings
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
-from tritongen.files.text import require_file
 from tritongen.findings import Finding
 from tritongen.graph.question import Question, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
@@ -25,7 +25,7 @@ from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
-from tritongen.repository.references import refer, refer_to_file
+from tritongen.repository.references import refer
 from tritongen.repository.store import check_writable, read_record
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Job
@@ -78,9 +78,6 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         caches = (each.blueprint.calibration for each in lowered if each.blueprint.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
-    targets = settings.targets if settings.data else None
-    if targets:
-        require_file(targets, "a file of labels")
     converted = conversion_recipe(variant) if variant.precision != "fp32" else None
     plugins = [path_digest(path) for path in settings.builder.plugins if cells]
     record = ModelRecord(
@@ -110,16 +107,10 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
         instances=settings.instances,
         warmup=settings.warmup,
         config=settings.config,
-        data=refer_to_file(samples.file, folder) if samples else None,
-        data_function=samples.function if samples else None,
-        preprocess=settings.preprocess,
-        targets=refer_to_file(targets, folder) if targets else None,
-        metrics=settings.metrics,
-        max_drop=settings.max_drop,
-        tolerance=settings.tolerance,
         concurrency=settings.concurrency,
         bench=settings.bench,
         expect=settings.expect,
+        **check_fields(settings, samples, [tensor.name for tensor in interface.outputs], folder),
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
     findings += [finding for each in lowered for finding in each.findings]

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tritongen import pbtxt
+from tritongen.data.samples import Samples
+from tritongen.drafting.checks import check_fields
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of
 from tritongen.files.text import require_file
@@ -13,13 +15,12 @@ from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import config_tensors, model_config
 from tritongen.repository.contents import Contents
-from tritongen.repository.references import refer_to_file
 from tritongen.spec.schema import Ensemble, Job, PythonModel
 
 Folder = tuple[ModelRecord, Contents]
 
 
-def python_model(name: str, declared: PythonModel, job: Job) -> Folder:
+def python_model(name: str, declared: PythonModel, job: Job, repository: Path) -> Folder:
     source = declared.source
     require_file(source / "model.py" if source.is_dir() else source, "a Python model")
     files = {"model.py": source}
@@ -32,7 +33,7 @@ def python_model(name: str, declared: PythonModel, job: Job) -> Folder:
         message = "A Python model's inputs and outputs cannot be read from its code."
         raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
     fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
-    record = _record(name, "python", fields, job, requirements=declared.requirements)
+    record = _record(repository / name, declared, fields, job, requirements=declared.requirements)
     return record, {f"1/{file}": path for file, path in files.items()}
 
 
@@ -54,7 +55,7 @@ def ensemble(name: str, declared: Ensemble, members: Mapping[str, ModelRecord], 
     steps: list[dict[str, Any]] = []
     ends: dict[str, dict[str, dict[str, Any]]] = {"input": {}, "output": {}}
     for step, config in zip(declared.steps, configs, strict=True):
-        steps.append({"model_name": step.model, "model_version": -1})
+        steps.append({"model_name": step.model, "model_version": step.version or -1})
         for role, renames in (("input", step.inputs), ("output", step.outputs)):
             tensors = {entry.name: entry for entry in getattr(config, role)}
             for wrong in sorted(renames.keys() - tensors.keys()):
@@ -77,25 +78,33 @@ def ensemble(name: str, declared: Ensemble, members: Mapping[str, ModelRecord], 
         "output": [ends["output"][tensor] for tensor in outputs],
         "ensemble_scheduling": {"step": steps},
     }
-    data = declared.data
-    if data and not data.exists():
-        require_file(data, "a sample file")
-    reference = refer_to_file(data, repository / name) if data else None
-    record = _record(name, "ensemble", fields | declared.config, job, data=reference, tolerance=declared.tolerance)
-    interface = record.interface.model_copy(update={"profiles": (declared.shapes,)})
-    return record.model_copy(update={"interface": interface}), {"1/.keep": b""}
+    return _record(repository / name, declared, fields | declared.config, job), {"1/.keep": b""}
 
 
-def _record(name: str, backend: Any, fields: dict[str, Any], job: Job, **more: Any) -> ModelRecord:
-    config = pbtxt.from_mapping(fields)
+def _record(
+    folder: Path, declared: PythonModel | Ensemble, fields: dict[str, Any], job: Job, **more: Any
+) -> ModelRecord:
+    config, is_python = pbtxt.from_mapping(fields), isinstance(declared, PythonModel)
     interface = Interface(
         inputs=config_tensors(config, "input"),
         outputs=config_tensors(config, "output"),
         max_batch_size=config.max_batch_size,
-        batching="as the spec declares" if backend == "python" else "the smallest that its steps allow",
-        profiles=({},),
+        batching="as the spec declares" if is_python else "the smallest that its steps allow",
+        profiles=(declared.shapes,),
         ir_version=0,
         opset=0,
     )
-    common = {"version": 1, "precision": "fp32", "triton": job.triton, "image": job.image, "recipe": digest_of(fields)}
-    return ModelRecord(name=name, model=name, backend=backend, interface=interface, config=fields, **common | more)
+    samples = Samples(declared.data, declared.preprocess) if declared.data else None
+    return ModelRecord(
+        name=folder.name,
+        model=folder.name,
+        version=1,
+        backend="python" if is_python else "ensemble",
+        precision="fp32",
+        triton=job.triton,
+        image=job.image,
+        interface=interface,
+        recipe=digest_of(fields),
+        config=fields,
+        **check_fields(declared, samples, [tensor.name for tensor in interface.outputs], folder) | more,
+    )

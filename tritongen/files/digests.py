@@ -53,4 +53,7 @@ def _state(stat: os.stat_result) -> tuple[int, int, int]:
 def code_digest(*packages: str) -> str:
     """Of tritongen's own subpackages, so that what they cached is made again once they change."""
     root = Path(__file__).parent.parent
-    return digest_of([file_digest(file) for name in packages for file in sorted((root / name).glob("*.py"))])
+    files = {name: sorted((root / name).rglob("*.py")) for name in packages}
+    if missing := [name for name, found in files.items() if not found]:
+        raise ModuleNotFoundError(f"tritongen has no package {missing[0]}, so a change to it would not be noticed")
+    return digest_of([file_digest(file) for found in files.values() for file in found])

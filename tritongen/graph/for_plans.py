@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tritongen.errors import BadInput
-from tritongen.files.cache import cached_folder
 from tritongen.files.digests import digest_of
+from tritongen.files.verified import verified_folder
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.records.interface import Interface
 
@@ -42,7 +42,7 @@ def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str]
             _rewrite(folder / MODEL_FILE, scalars, renamed)
 
     key = digest_of([source.digest, scalars, dict(renamed)])
-    return Source(source.location, cached_folder("models", key, fill) / MODEL_FILE, source.external, key)
+    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 
 def _rewrite(path: Path, scalars: list[str], renamed: Mapping[str, str]) -> None:

@@ -11,10 +11,11 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 from tritongen.errors import BadInput, Unavailable
 from tritongen.files.atomic import copy_file, write_file
-from tritongen.files.cache import cache_dir, cached_folder
+from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.files.text import require_model
 from tritongen.files.urls import is_url, redact
+from tritongen.files.verified import verified_folder
 from tritongen.progress import log
 from tritongen.records.interface import GraphEdits
 
@@ -76,7 +77,7 @@ def edited(source: Source, edits: GraphEdits) -> Source:
         redeclare(folder / MODEL_FILE, edits)
 
     key = digest_of([source.digest, edits.model_dump()])
-    return Source(source.location, cached_folder("models", key, fill) / MODEL_FILE, source.external, key)
+    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 
 def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:

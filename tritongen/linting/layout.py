@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tritongen.files.text import is_lfs_pointer
 from tritongen.linting.model import Model
+from tritongen.repository.versions import chosen_versions, version_of
 
 _NOT_VERSIONS = {"warmup", "initial_state", "configs"}
 _SUFFIXES = {
@@ -18,12 +19,6 @@ _MODEL_FILES = (".onnx", ".plan", ".engine", ".trt", ".pt")
 
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir())
-
-
-def version_of(name: str) -> int | None:
-    """As Triton reads a folder's name: by its leading digits, unless they start with a zero."""
-    number = re.match(r"[0-9]{1,18}", name)
-    return int(number[0]) if number and not (name[0] == "0" and len(name) > 1) else None
 
 
 def looks_like_model(folder: Path) -> bool:
@@ -54,14 +49,11 @@ def check_versions(model: Model) -> None:
                 "version-ignored", message, "Name versions 1, 2, 3, with no prefix or leading zero.", file=path
             )
     policy = model.config.version_policy
-    chosen = sorted(existing, reverse=True)
+    chosen = chosen_versions(model.config, existing)
     if policy.HasField("specific"):
-        chosen = [version for version in chosen if version in policy.specific.versions]
         for version in sorted(set(policy.specific.versions) - existing):
             message, remedy = f"The version policy names version {version}, which has no folder.", "Add it, or drop it."
             model.report("version-missing", message, remedy, ("version_policy",), certain=not chosen)
-    elif policy.HasField("latest") or not model.config.HasField("version_policy"):
-        chosen = chosen[: policy.latest.num_versions if policy.HasField("latest") else 1]
     model.versions = chosen
     if not existing:
         loose = [path.name for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".py")]

@@ -3,8 +3,19 @@
 from collections.abc import Sequence
 
 from tritongen.findings import Finding
+from tritongen.records.base import Status
 from tritongen.records.checks import Bench
-from tritongen.records.results import Measurement
+from tritongen.records.results import SPEED, Gate, Measurement
+
+
+def speed_gate(measurements: Sequence[Measurement], gates: Bench) -> Gate | None:
+    """The record of what `check_gates` found, if there was anything to check."""
+    if gates.min_throughput is None and gates.max_p99_ms is None:
+        return None
+    findings = check_gates("", measurements, gates)
+    status: Status = "passed" if not findings else "failed" if findings[0].severity == "error" else "inconclusive"
+    detail = "".join(finding.message for finding in findings)
+    return Gate.of(measurements[0], SPEED, status, detail, least=gates.min_throughput, most=gates.max_p99_ms)
 
 
 def check_gates(name: str, measurements: Sequence[Measurement], gates: Bench) -> list[Finding]:

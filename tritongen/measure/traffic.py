@@ -20,7 +20,7 @@ from tritongen.records.interface import Profile, ShapeRange, Tensor, Values
 from tritongen.repository.config import config_tensors
 
 End = Literal["min", "opt", "max"]
-GENERATED_SAMPLES = 16
+GENERATED_SAMPLES = 64
 _POOL = 256
 
 
@@ -53,11 +53,34 @@ class Traffic:
         return [{name: given.get(name) or like.get(shapes, shapes) for name, shapes in known.items()}]
 
     @property
+    def narrowed(self) -> list[str]:
+        """The inputs whose range `--shape` makes smaller than the one that they were built for."""
+        record = self._subject.stored.record
+        if not record or not record.source or not self._subject.given.shapes:
+            return []
+        first, given = int(self.max_rows > 0), self.profiles[0]
+        return [
+            name
+            for name in given
+            if name not in record.interface.unstated
+            and any(
+                low > built_low or high < built_high
+                for built in record.interface.profiles
+                for low, built_low, high, built_high in list(
+                    zip(given[name].min, built[name].min, given[name].max, built[name].max, strict=False)
+                )[first:]
+            )
+        ]
+
+    @property
     def usual_rows(self) -> int:
         """The largest batch at the usual shape. Another profile may allow more rows, but not at that shape."""
-        if len(self.profiles) == 1:
+        return self.most_rows(0)
+
+    def most_rows(self, profile: int) -> int:
+        if len(self.profiles) == 1 or not self.max_rows:
             return self.max_rows or 1
-        return min(self.max_rows, *(sizes.max[0] for sizes in self.profiles[0].values())) or 1
+        return min(self.max_rows, *(sizes.max[0] for sizes in self.profiles[profile].values())) or 1
 
     @property
     def digest(self) -> str:
@@ -67,21 +90,27 @@ class Traffic:
             return digest_of([self.dataset.samples.digest, targets and path_digest(targets)])
         return digest_of([repr(self._values), repr(self.profiles)])
 
-    def batches(self) -> Iterator[Labelled]:
-        """Every sample once, in order, joined up to the largest batch."""
-        generated = (Labelled(self.make(1, seed), [None]) for seed in range(GENERATED_SAMPLES))
-        return batched(self.dataset.labelled() if self.dataset else generated, self.usual_rows)
+    def count(self, generated: int) -> int | None:
+        """Of the samples, where that is known without reading them all."""
+        return self.dataset.count if self.dataset else generated
 
-    def make(self, rows: int, seed: int, end: End | None = None, profile: int = 0) -> Feed:
-        """`rows` distinct rows: at one end of a profile, or with no `end`, in their usual or their own shape."""
+    def batches(self, rows: int, generated: int) -> Iterator[Labelled]:
+        """Every sample once, in order, joined up to `rows`."""
+        made = (Labelled(self.make(1, seed), [None]) for seed in range(generated))
+        return batched(self.dataset.labelled() if self.dataset else made, rows)
+
+    def make(self, rows: int, seed: int) -> Feed:
+        """`rows` distinct rows, in the usual shape or in the samples' own."""
         if not self.dataset:
-            return generate(self.inputs, self._values, self._shapes(rows, end or "opt", profile), 1000 + seed)
+            return self.at(self.shapes(rows, "opt", 0), seed)
         first = shapes_of(self.pool[seed % len(self.pool)])
         alike = [sample for sample in self.pool if shapes_of(sample) == first]
-        feed = join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
-        if end is None:
-            return feed
-        shapes = self._shapes(rows, end, profile)
+        return join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
+
+    def at(self, shapes: dict[str, Shape], seed: int) -> Feed:
+        if not self.dataset:
+            return generate(self.inputs, self._values, shapes, 1000 + seed)
+        feed = self.make(next(iter(shapes.values()))[0] if self.max_rows else 1, seed)
         # Cropped or tiled, since a model calibrated on real values may be far off on generated ones.
         return {
             name: array[np.ix_(*(np.arange(new) % old for new, old in zip(shapes[name], array.shape, strict=True)))]
@@ -96,7 +125,7 @@ class Traffic:
         rules = {"BYTES": Values(kind="text")} | dict.fromkeys(FLOATS, Values(kind="normal"))
         return {tensor.name: rules.get(tensor.datatype, Values(kind="integers")) for tensor in self.inputs}
 
-    def _shapes(self, rows: int, end: End, profile: int) -> dict[str, Shape]:
+    def shapes(self, rows: int, end: End, profile: int) -> dict[str, Shape]:
         """A config may fix an axis that the model leaves free, and then it has the last word."""
         shapes = {}
         for name, sizes in self.profiles[profile].items():

@@ -3,20 +3,21 @@
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from tritonclient.utils import np_to_triton_dtype
 
 from tritongen import progress
+from tritongen.accuracy.baseline import Baseline
+from tritongen.accuracy.judge import Judge, describe
 from tritongen.data.arrays import Feed, join, to_bytes
 from tritongen.errors import BadInput
 from tritongen.measure.live import Live
 from tritongen.measure.load.connection import Address
 from tritongen.measure.load.grpc_calls import framed
 from tritongen.measure.load.http_calls import request_bytes
-from tritongen.measure.scoring import Scorer, describe, limits_for
 from tritongen.measure.shared_memory import Region, shared_region
 from tritongen.records.checks import Bench
 from tritongen.server.client import outputs_of
@@ -58,18 +59,15 @@ class Workload:
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
         """How many replies were checked, and what was wrong with the worst, if anything."""
-        interface, evidence = self.live.subject.interface, self.live.evidence
-        if interface and not interface.deterministic:
+        if not self.live.is_repeatable or not replies:
             return 0, None
-        lowest = interface.precision if interface else "fp32"
-        limits = limits_for(
-            evidence.precision or "fp32", lowest, evidence.device != "cpu", self.live.subject.settings.tolerance
-        )
-        scorer = Scorer(limits, list(self.answers[0]), self.live.wire.max_batch_size > 0)
+        outputs = replace(self.live.outputs, names=list(self.answers[0]))
+        baseline = Baseline(outputs, list(zip(self.feeds, self.answers, strict=True)))
+        judge = Judge(outputs, self.live.limits.for_repeated_samples(), baseline)
         for index, body, headers in replies:
             found = self.region.read(index) if self.region else self._decoded(body, headers)
-            scorer.add(found, self.answers[index], self.feeds[index])
-        return len(replies), next((describe(score) for score in scorer.scores() if not score.passed), None)
+            judge.add(self.feeds[index], found, self.answers[index])
+        return len(replies), next((describe(score) for score in judge.scores() if not score.passed), None)
 
     def _decoded(self, body: bytes, headers: Mapping[bytes, bytes]) -> Feed:
         api = importlib.import_module(f"tritonclient.{self.address.protocol}")

@@ -17,6 +17,7 @@ from tritongen.errors import BadInput, TritongenError
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import file_digest
+from tritongen.files.verified import is_intact, is_sealed, seal
 from tritongen.findings import Finding
 from tritongen.plans.cells import Cell
 from tritongen.plans.jobs import LOG, Job, execute
@@ -129,7 +130,8 @@ def _cached(cell: Cell) -> PlanRecord | None:
         return None
     with suppress(BadInput, OSError):
         record = PlanRecord.load(folder / _RECORD)
-        if file_digest(folder / "model.plan") == record.digest:
+        # An entry from before the cache kept digests has only its plan's.
+        if file_digest(folder / "model.plan") == record.digest and (is_intact(folder) or not is_sealed(folder)):
             return record
     shutil.rmtree(folder, ignore_errors=True)
     return None
@@ -141,6 +143,7 @@ def _build(cell: Cell, job: Job, folder: Path) -> None:
         if (job.folder / name).exists():
             (job.folder / name).rename(folder / name)
     (folder / _RECORD).write_text(record.to_json(), encoding="utf-8")
+    seal(folder)
     if cell.timing_cache and (job.folder / "timing.cache").exists():
         cell.timing_cache.parent.mkdir(parents=True, exist_ok=True)
         write_file(cell.timing_cache, (job.folder / "timing.cache").read_bytes())

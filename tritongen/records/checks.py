@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tritongen.records.base import AnyCase, Choice
 
@@ -26,13 +26,46 @@ class Tolerance(Choice):
     """Lowest cosine similarity of any row."""
     min_agreement: float | None = Field(default=None, ge=0, le=1)
     """Least share of equal values, for integer, boolean and string outputs."""
+    max_channel_error: float | None = Field(default=None, ge=0)
+    """Highest error of any channel, as a share of that channel's spread over the samples."""
+    max_changed: float | None = Field(default=None, ge=0, le=1)
+    """Highest share of a client's decisions that may change, near-ties aside."""
+
+
+Kind = Literal["classes", "scores", "mask", "detections", "embedding", "regression", "values", "constant"]
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+
+
+class OutputKind(Choice):
+    """What an output means to a client, where tritongen should not infer it. The kind alone may stand for this."""
+
+    kind: Annotated[Kind, AnyCase]
+    """It decides which of a client's decisions are judged. `constant` is rightly the same for every sample."""
+    axis: int | None = None
+    """For `classes`, `scores` and `mask`: the axis of the classes, with the batch on axis 0."""
+    threshold: float | None = None
+    """For `scores`, `mask` and `detections`: the score from which a client says yes."""
+    scores: str | None = None
+    """For `detections`, which is given on the output with the boxes: the output with their scores."""
+    box_column: NonNegativeInt | None = None
+    """For `detections`: the first of the four coordinates, counted from 0."""
+    score_column: NonNegativeInt | None = None
+    """For `detections`: the column with the score, where the boxes' output has it too."""
+    box_format: Annotated[BoxFormat, AnyCase] | None = None
+    """For `detections`: two corners, a corner and a size, or the centre and a size."""
+
+
+KindAlone = BeforeValidator(
+    lambda value: {"kind": value} if isinstance(value, str) else value,
+    json_schema_input_type=OutputKind | Annotated[Kind, AnyCase],
+)
 
 
 class Metric(Choice):
     """A task metric, and its budget. Values and drops are shares: half a point is 0.005."""
 
-    kind: Annotated[Literal["top_k", "macro_f1", "agreement", "cosine", "neighbours", "map", "custom"], AnyCase]
-    """`top_k`, `macro_f1` and `map` need labels; `agreement`, `cosine` and `neighbours` compare with the source."""
+    kind: Annotated[Literal["top_k", "macro_f1", "agreement", "cosine", "neighbours", "map", "r2", "custom"], AnyCase]
+    """`top_k`, `macro_f1`, `map` and `r2` need labels; the others compare with the source model."""
     output: str | None = None
     """The output to score. Default: the first that fits."""
     k: PositiveInt | None = None
@@ -59,8 +92,13 @@ class Metric(Choice):
             "neighbours": f"neighbours@{self.k or 10}",
             "macro_f1": "macro-F1",
             "map": "mAP",
+            "r2": "R²",
         }
         return names.get(self.kind) or (self.function or self.kind).rpartition(":")[2]
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.kind in ("top_k", "macro_f1", "map", "r2")
 
 
 class Quantization(Choice):

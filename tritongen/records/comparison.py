@@ -39,6 +39,8 @@ class Cell(Place):
     load_seconds: float | None = None
     memory_mb: float | None = None
     flags: tuple[Aspect, ...] = ()
+    figure: str | None = None
+    """What a failed or inconclusive cell was judged by, in a few words."""
     fallback: str | None = None
     """The change to the spec that serves a precision that passed here."""
 
@@ -51,6 +53,7 @@ class Change(Place):
     before: float | None = None
     after: float | None = None
     detail: str
+    figure: str | None = None
 
 
 class Comparison(Part):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, StringConstraints
 
 from tritongen.records.base import Backend, Part, Precision, Record
-from tritongen.records.checks import Bench, Expect, Metric, Preprocess, Tolerance
+from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
 MODEL_RECORD = "tritongen.json"
@@ -73,7 +73,7 @@ class PlanRecord(Record):
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
 
-    REFERENCES: ClassVar = ("source", "data", "targets")
+    REFERENCES: ClassVar = ("source", "data", "targets", "expected")
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
@@ -109,6 +109,9 @@ class ModelRecord(Record):
     metrics: tuple[Metric, ...] = ()
     max_drop: float | None = None
     tolerance: Tolerance = Tolerance()
+    expected: FileRef | None = None
+    output_kinds: dict[str, OutputKind] = {}
+    time_budget: float | None = None
     bench: Bench = Bench()
     expect: Expect = Expect()
     tuned: dict[str, Any] = {}

@@ -8,10 +8,14 @@ from pydantic import Field, FiniteFloat
 
 from tritongen.findings import Finding
 from tritongen.records.base import Part, Precision, Record, Status
+from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.interface import Tensor
 from tritongen.version import __version__
+
+SPEED, UNDER_LOAD = "speed", "answers under load"
+"""The names of two gates."""
 
 
 class Build(Part):
@@ -61,7 +65,12 @@ class Evidence(Part):
     device: str | None = None
     """'cpu', a GPU's name, or 'gpu' where a remote server does not say which."""
     server: ServerInfo | None = None
+    version: int | None = None
+    """Of the model in Triton."""
     artifact_digest: str | None = None
+    """Of the plan or the ONNX graph alone."""
+    model_digest: str | None = None
+    """Of all that Triton loads for it. None where that is not known, as on a server given by URL."""
     samples_digest: str | None = None
     simulated: bool = False
     """A lower precision computed by ONNX Runtime, which says how TensorRT should do but not how it does."""
@@ -69,7 +78,7 @@ class Evidence(Part):
 
 
 class OutputScore(Part):
-    """One output against the reference: the worst row, beside its limit."""
+    """One output against the reference: its worst row, its worst channel and its decisions, beside their limits."""
 
     output: str
     passed: bool
@@ -81,6 +90,33 @@ class OutputScore(Part):
     min_agreement: float | None = None
     fault: str | None = None
     """A difference that no tolerance covers, such as a wrong shape."""
+    kind: Kind | None = None
+    kind_reason: str | None = None
+    channel_error: float | None = None
+    max_channel_error: float | None = None
+    channel: tuple[int, int] | None = None
+    """The axis and the index of a channel that failed."""
+    changed: float | None = None
+    max_changed: float | None = None
+    sample: int | None = None
+    """The sample that shows the failure best, counted from 0 among those of the check."""
+    detail: str = ""
+    unproven: str | None = None
+    """Why this comparison could not have shown a model that ignores its input."""
+
+
+class AxisCoverage(Part):
+    """The sizes at which one dynamic axis was validated."""
+
+    name: str
+    profile: int
+    min: int
+    max: int
+    tried: tuple[int, ...]
+    rejected: tuple[int, ...] = ()
+    """The sizes that the source model itself does not take."""
+    widest_gap: int
+    """The largest difference between two neighbours among those sizes and the ends of the range."""
 
 
 class Check(Part):
@@ -89,6 +125,8 @@ class Check(Part):
     detail: str = ""
     samples: int = 0
     outputs: tuple[OutputScore, ...] = ()
+    replay: str | None = None
+    """For a failure: the command that sends its request again."""
 
 
 class MetricResult(Part):
@@ -106,6 +144,10 @@ class MetricResult(Part):
     samples: int
     classes: tuple["ClassChange", ...] = ()
     """Those that lost most come first."""
+    chance: float | None = None
+    """Set where the score is no better than this, which guessing would reach."""
+    label_shift: int | None = None
+    """Set where the model's classes match the labels once this number is added to the labels."""
 
 
 class ClassChange(Part):
@@ -145,6 +187,33 @@ class Validation(Evidence):
     """As the server reports it."""
     scores: dict[str, FiniteFloat] = {}
     """Task metrics that were measured elsewhere, with no reference. Higher is better."""
+    tolerance: Tolerance | None = None
+    """The limits that it was held to."""
+    source_digest: str | None = None
+    """Of the ONNX model that it was compared with."""
+    inputs_digest: str | None = None
+    """Of the user's samples without their labels."""
+    coverage: tuple[AxisCoverage, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """What the time budget or `--shape` kept from being tried."""
+    is_partial: bool = False
+    """Were some of the user's samples, or of the sizes that the model serves, among that?"""
+
+
+class Gate(Evidence):
+    """A requirement beside accuracy: a speed, an expectation of a plan, or right answers under load."""
+
+    name: str
+    status: Status
+    least: float | None = None
+    most: float | None = None
+    """Its limits, by which a later run is known to have asked as much."""
+    detail: str = ""
+
+    @classmethod
+    def of(cls, evidence: Evidence, name: str, status: Status, detail: str, **limits: float | None) -> Self:
+        known = {key: getattr(evidence, key) for key in Evidence.model_fields}
+        return cls.model_validate(known | limits | {"name": name, "status": status, "detail": detail})
 
 
 class Latency(Part):
@@ -297,6 +366,7 @@ class Results(Record):
     validations: tuple[Validation, ...] = ()
     measurements: tuple[Measurement, ...] = ()
     speedups: tuple[Speedup, ...] = ()
+    gates: tuple[Gate, ...] = ()
     tunings: tuple[Tuning, ...] = ()
     summary: Summary | None = None
     """Of the first explanation."""

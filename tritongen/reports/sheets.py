@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tritongen.errors import INTERRUPTED
 from tritongen.records.comparison import Cell, Comparison
-from tritongen.records.engine import Difference, Explanation
-from tritongen.records.results import Results, has_open_differences
+from tritongen.records.engine import Difference, Expectation, Explanation
+from tritongen.records.results import Gate, Results, Validation, has_open_differences
 
 _MOST_ROWS = 12
 
@@ -24,17 +25,19 @@ def printable(text: object) -> str:
 def verdict(results: Results) -> str:
     if results.passed and _is_unproven(results):
         return "Inconclusive"
-    return {0: "Passed", 3: "Nothing ran"}.get(results.exit_code, "Failed")
+    return {0: "Passed", 3: "Nothing ran", INTERRUPTED: "Interrupted"}.get(results.exit_code, "Failed")
 
 
 def _is_unproven(results: Results) -> bool:
     """Nothing failed, but what the command is for was not shown."""
-    statuses, comparison = {each.status for each in results.validations}, results.comparison
+    comparison = results.comparison
     if comparison and results.parts:
         newest = {cell.status for cell in comparison.cells if cell.release == comparison.releases[-1]}
         is_shown = newest == {"passed"} if results.command == "upgrade" else "passed" in newest
-        return not is_shown or has_open_differences(results)
-    return "inconclusive" in statuses and "passed" not in statuses
+        return not is_shown or "inconclusive" in newest or has_open_differences(results)
+    judged: list[Validation | Gate | Expectation] = [*results.validations, *results.gates, *results.expectations]
+    is_other_release = any(finding.code == "release-not-run" for finding in results.findings)
+    return is_other_release or any(part.status == "inconclusive" for part in judged)
 
 
 def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, Cell]]:
@@ -46,6 +49,8 @@ def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, 
 
 
 def cell_text(cell: Cell) -> str:
+    if cell.figure:
+        return f"{cell.status}: {cell.figure}" + " (simulated)" * cell.simulated
     figures = [f"{value:.4f}" for value in list(cell.scores.values())[:1]]
     figures += [f"{cell.throughput:,.0f}/s"] if cell.throughput else []
     notes = [*cell.flags, *["simulated"] * cell.simulated]
@@ -63,6 +68,24 @@ def matrix_sheet(comparison: Comparison) -> Sheet:
 
 def metric_of(row: dict[str, Cell]) -> str:
     return ", ".join(dict.fromkeys(next(iter(cell.scores)) for cell in row.values() if cell.scores))
+
+
+def output_sheet(validation: Validation) -> Sheet:
+    """How each output was judged, on every sample."""
+    scores = max(validation.checks, key=lambda check: check.name in ("grpc", "http") and check.samples).outputs
+    rows = [
+        (
+            score.output,
+            score.kind or "",
+            "" if score.channel_error is None else f"{score.channel_error:.2g} of {score.max_channel_error:.2g}",
+            "" if score.changed is None else f"{score.changed:.1%} of {score.max_changed:.1%}",
+            score.kind_reason or "",
+        )
+        for score in scores
+        if score.kind
+    ]
+    headers = ["Output", "Judged as", "Worst channel", "Decisions changed", "Because"]
+    return _cut(Sheet(f"Outputs of {validation.model}", headers, rows))
 
 
 def engine_title(engine: Explanation) -> str:

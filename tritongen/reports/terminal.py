@@ -153,8 +153,11 @@ def _tables(results: Results) -> Iterable[Table]:
         yield _metrics(f"Metrics of {conversion.model} in {conversion.precision}, simulated", conversion.metrics)
     for validation in (validation for validation in results.validations if validation.checks):
         checks = [(check.name, check.status, check.samples or "", check.detail) for check in validation.checks]
-        title = f"Accuracy of {validation.model}{' (simulated)' * validation.simulated}{where(validation)}"
+        version = f" version {validation.version}" if validation.version else ""
+        title = f"Accuracy of {validation.model}{version}{' (simulated)' * validation.simulated}{where(validation)}"
         yield table(title, ["Check", "Status", "Samples", "Worst output"], checks)
+        if (outputs := sheets.output_sheet(validation)).rows:
+            yield table(*outputs)
         if validation.metrics:
             yield _metrics(f"Metrics of {validation.model}{', simulated' * validation.simulated}", validation.metrics)
     if unchecked := [(v.model, v.arch or "", v.status, v.detail) for v in results.validations if not v.checks]:

@@ -14,22 +14,26 @@ Contents = dict[str, Path | bytes]
 """By path inside the model's folder: a file to copy, or the bytes to write."""
 
 
+def labels_by_output(name: str, interface: Interface, labels: Path | Mapping[str, Path] | None) -> Mapping[str, Path]:
+    """One file labels the outputs that have as many classes as it has names."""
+    if not isinstance(labels, Path):
+        return labels or {}
+    count, outputs = len(read_class_names(labels)), interface.outputs
+    fitting = [t.name for t in outputs if len(outputs) == 1 or (t.shape[-1:] == (count,) and t.datatype in FLOATS)]
+    if not fitting:
+        message = f"It has {count} names, and no output of {name} has that many classes."
+        raise BadInput("labels-invalid", labels, message, "Under `labels`, map the output's name to the file.")
+    return dict.fromkeys(fitting, labels)
+
+
 def label_files(
     name: str, interface: Interface, labels: Path | Mapping[str, Path] | None
 ) -> tuple[dict[str, str], Contents]:
     """Which file labels which output, and the files, cleaned of what Triton would take for part of a name."""
     outputs = {tensor.name: tensor for tensor in interface.outputs}
-    if isinstance(labels, Path):
-        count = len(read_class_names(labels))
-        fitting = [n for n, t in outputs.items() if t.shape[-1:] == (count,) and t.datatype in FLOATS]
-        fitting = list(outputs) if len(outputs) == 1 else fitting
-        if not fitting:
-            message = f"It has {count} names, and no output of {name} has that many classes."
-            raise BadInput("labels-invalid", labels, message, "Under `labels`, map the output's name to the file.")
-        labels = dict.fromkeys(fitting, labels)
     chosen: dict[str, str] = {}
     contents: Contents = {}
-    for index, (output, path) in enumerate((labels or {}).items()):
+    for index, (output, path) in enumerate(labels_by_output(name, interface, labels).items()):
         if output not in outputs:
             message = f"Labels are given for '{output}', which is not an output."
             raise BadInput("labels-invalid", name, message, suggest(output, outputs))

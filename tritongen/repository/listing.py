@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.text import read_text
 from tritongen.records.model import ModelRecord
 from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES, read_record
+from tritongen.repository.versions import chosen_versions, versions_in
 
 _BACKEND_OF_PLATFORM = {"onnxruntime_onnx": "onnxruntime", "tensorrt_plan": "tensorrt", "ensemble": "ensemble"}
 _BACKEND_OF_FILE = {"model.plan": "tensorrt", "model.onnx": "onnxruntime", "model.pt": "pytorch", "model.py": "python"}
@@ -24,15 +25,51 @@ class StoredModel:
     record: ModelRecord | None
     config: pbtxt.Config
     """As written; empty where it is absent or does not parse, which is Triton's to report."""
+    chosen_version: int | None = None
+    """Default: the version that was built, or without a record, the highest that is served."""
 
     @property
     def name(self) -> str:
         return self.folder.name
 
     @property
+    def served_versions(self) -> list[int]:
+        """The highest first."""
+        return chosen_versions(self.config, versions_in(self.folder))
+
+    @property
+    def version(self) -> int:
+        if self.chosen_version is not None:
+            return self.chosen_version
+        return self.record.version if self.record else next(iter(self.served_versions), 1)
+
+    @property
     def version_folder(self) -> Path:
-        versions = [int(path.name) for path in self.folder.iterdir() if path.name.isdecimal() and path.is_dir()]
-        return self.folder / str(self.record.version if self.record else max(versions, default=1))
+        return self.folder / str(self.version)
+
+    @property
+    def is_recorded(self) -> bool:
+        """Does the record describe this very version?"""
+        return self.record is not None and self.record.version == self.version
+
+    @property
+    def is_unknown_older_version(self) -> bool:
+        return self.record is not None and self.version < self.record.version
+
+    def at(self, version: int) -> "StoredModel":
+        """An older version comes with the record that it was built with, where that was kept.
+
+        A newer one does not. It is what clients get by default, so it has to be the model that was built last.
+        """
+        kept = read_record(self.folder / str(version)) if self.record and version < self.record.version else None
+        return replace(self, record=kept if kept and kept.version == version else self.record, chosen_version=version)
+
+    def for_step(self, version: int) -> "StoredModel":
+        """What an ensemble's step gets. A negative version stands for the highest that is served."""
+        return self.at(version if version > 0 else next(iter(self.served_versions), self.version))
+
+    def reread(self) -> "StoredModel":
+        return replace(self, config=_stored(self.folder).config)
 
     @property
     def backend(self) -> str:
@@ -61,6 +98,12 @@ class StoredModel:
     def records(self) -> list[ModelRecord]:
         """Its own, and those of its members."""
         return [model.record for model in [self, *self.members] if model.record]
+
+    @property
+    def common_archs(self) -> list[str]:
+        """The architectures for which it, and each of its steps that has plans, has one."""
+        planned = [[plan.arch for plan in record.plans] for record in self.records if record.plans]
+        return [arch for arch in planned[0] if all(arch in archs for archs in planned)] if planned else []
 
     @property
     def has_plans(self) -> bool:

@@ -4,9 +4,12 @@ A folder is swapped in at once. An object store has no rename, so there the conf
 is written last.
 """
 
+import copy
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.text_format import ParseError
 
@@ -20,6 +23,9 @@ from tritongen.repository.store import CONFIG, check_writable, locked, with_dige
 
 _UNFINISHED = "UNFINISHED"
 
+Renumbered = Mapping[str, Mapping[int, int]]
+"""For each model that has been published: from its version here to its version there."""
+
 
 def check_destination(place: Place, name: str) -> None:
     if place.is_local:
@@ -29,16 +35,18 @@ def check_destination(place: Place, name: str) -> None:
         raise BadInput("folder-not-ours", f"{place.shown}/{name}", message, "Publish elsewhere, or move it away.")
 
 
-def publish_model(folder: Path, record: ModelRecord, place: Place) -> int | None:
-    """Returns the version that it became; None if that very model is served there already."""
+def publish_model(folder: Path, record: ModelRecord, place: Place, renumbered: Renumbered) -> tuple[int, bool]:
+    """Returns the version that it is there, and whether that is new."""
+    record = _with_steps_renumbered(record, renumbered)
     if place.is_local:
         with locked(Path(place.root)) as store:
-            if (version := _next_version(folder, record, place)) is not None:
+            version, is_new = _version_there(folder, record, place)
+            if is_new:
                 store.install(*_as_version(folder, record, version, pinned=False))
-            return version
-    name = record.name
-    if (version := _next_version(folder, record, place)) is None:
-        return None
+            return version, is_new
+    name, (version, is_new) = record.name, _version_there(folder, record, place)
+    if not is_new:
+        return version, False
     final, contents = with_digests(*_as_version(folder, record, version, pinned=True))
     config = contents.pop(CONFIG)
     if not place.names(name):
@@ -50,14 +58,34 @@ def publish_model(folder: Path, record: ModelRecord, place: Place) -> int | None
     place.remove(f"{name}/{version}/{_UNFINISHED}")
     place.put(f"{name}/{CONFIG}", config)
     place.put(f"{name}/{MODEL_RECORD}", final.to_json().encode())
-    return version
+    return version, True
+
+
+def rehearse(folder: Path, record: ModelRecord, target: Path) -> None:
+    """Lays the model out in `target` as it would be published, with links in place of its files."""
+    final, contents = with_digests(*_as_version(folder, record, record.version, pinned=False))
+    for name, content in (contents | {MODEL_RECORD: final.to_json().encode()}).items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes) or not name.startswith(f"{record.version}/"):
+            (target / name).write_bytes(content if isinstance(content, bytes) else content.read_bytes())
+        else:
+            (target / name).symlink_to(content.resolve())
+
+
+def _with_steps_renumbered(record: ModelRecord, renumbered: Renumbered) -> ModelRecord:
+    """A step that pins a version has to name the number which that version has at the destination."""
+    config = copy.deepcopy(record.config)
+    for step in (config.get("ensemble_scheduling") or {}).get("step", ()):
+        if number := renumbered.get(step.get("model_name"), {}).get(int(step.get("model_version", -1))):
+            step["model_version"] = number
+    return record.model_copy(update={"config": config})
 
 
 def _versions(place: Place, name: str) -> list[int]:
     return sorted(int(each) for each in place.names(name) if re.fullmatch("[0-9]+", each))
 
 
-def _next_version(folder: Path, record: ModelRecord, place: Place) -> int | None:
+def _version_there(folder: Path, record: ModelRecord, place: Place) -> tuple[int, bool]:
     name = record.name
     for version in _versions(place, name):
         if place.size(f"{name}/{version}/{_UNFINISHED}") is not None:
@@ -71,8 +99,8 @@ def _next_version(folder: Path, record: ModelRecord, place: Place) -> int | None
         except (ValueError, KeyError, TypeError):
             is_same = False
         if is_same and place.read(f"{name}/{CONFIG}") == contents[CONFIG]:
-            return None
-    return max(record.version, highest + 1)
+            return highest, False
+    return max(record.version, highest + 1), True
 
 
 def _as_version(folder: Path, record: ModelRecord, version: int, *, pinned: bool) -> tuple[ModelRecord, Contents]:
@@ -85,7 +113,12 @@ def _as_version(folder: Path, record: ModelRecord, version: int, *, pinned: bool
     }
     policy = {"version_policy": {"specific": {"versions": [version]}}} if pinned else {}
     changes = {"version": version, "labels": {key: labels[name] for key, name in record.labels.items()}}
-    config = {key: value for key, value in record.config.items() if key != "version_policy"} | policy
+    config: dict[str, Any] = {key: value for key, value in record.config.items() if key != "version_policy"} | policy
+    if config.get("output"):
+        config["output"] = [
+            entry | {"label_filename": labels[name]} if (name := entry.get("label_filename")) in labels else entry
+            for entry in config["output"]
+        ]
     return record.model_copy(update=changes | {"config": config}), contents
 
 

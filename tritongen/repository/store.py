@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritongen.errors import BadInput
-from tritongen.files.atomic import copy_file, exchange
+from tritongen.files.atomic import copy_file, exchange, write_file
 from tritongen.files.digests import file_digest
 from tritongen.findings import Finding
 from tritongen.records.model import MODEL_RECORD, ModelRecord
@@ -69,6 +69,9 @@ class Store:
             else:
                 copy_file(content, staged / name)
         findings = _carry_over(folder, staged, previous, record, altered) if previous else []
+        if previous and previous.version != record.version and (staged / str(previous.version)).is_dir():
+            # The version stays, and may still be served, so validation has to know its source.
+            write_file(staged / str(previous.version) / MODEL_RECORD, previous.to_json())
         _flush(staged)
         self._swap(staged, folder)
         return record, findings
@@ -133,7 +136,9 @@ def _carry_over(
         name = path.relative_to(folder).as_posix()
         version = name.partition("/")[0]
         is_superseded = name in previous.files and not (version.isdecimal() and int(version) != record.version)
-        if name == MODEL_RECORD or (is_superseded and not (name in altered and "/" not in name)):
+        if name in (MODEL_RECORD, f"{record.version}/{MODEL_RECORD}") or (
+            is_superseded and not (name in altered and "/" not in name)
+        ):
             continue
         target = staged / name
         if is_superseded or target.exists():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tritongen import containers, pbtxt, progress
 from tritongen.errors import BadInput, Unavailable
+from tritongen.findings import Finding
 from tritongen.records.model import Toolchain
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
@@ -18,7 +19,7 @@ from tritongen.server.launch import Launch
 from tritongen.server.remote import remote_server
 from tritongen.targets.arch import config_key
 from tritongen.targets.gpus import local_gpus
-from tritongen.targets.releases import DEFAULT_RELEASE, oldest_loading, release
+from tritongen.targets.releases import DEFAULT_RELEASE, numbers, oldest_loading, release
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,12 @@ def start(server: str, repository: Path, models: Sequence[StoredModel], options:
     records = [record for model in models for record in model.records]
     plans = [plan for record in records for plan in record.plans]
     launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
-    triton = options.triton or next((m.record.triton for m in models if m.record and m.record.triton), None)
     if "://" in server:
         context = remote_server(server, options.headers, options.ca_cert, options.load)
     elif server == "docker":
         from tritongen.server.container import docker_server
 
-        context = docker_server(launch, options.image or _image(models, triton))
+        context = docker_server(launch, options.image or _image(models, options.triton))
     elif server == "embedded":
         packages = tuple(sorted({package for record in records for package in record.requirements}))
         runtimes = Runtimes(
@@ -121,14 +121,46 @@ def start(server: str, repository: Path, models: Sequence[StoredModel], options:
         yield endpoint
 
 
+def other_release(
+    endpoint: Endpoint, options: ServerOptions, models: Sequence[StoredModel], is_asked: bool
+) -> list[Finding]:
+    """Says so if the server is not the release that is meant. With `is_asked`, running it was the command's point."""
+    name, info = options.triton or _built_for(models), endpoint.info
+    if name is None:
+        return []
+    meant = release(name)
+    if info.kind != "embedded" and (
+        info.detail == meant.image or numbers(info.version)[:2] == numbers(meant.server or "")[:2]
+    ):
+        return []
+    message = f"Triton {name} did not run: this was the {info.kind} server, version {info.version} ({info.detail})."
+    remedy = f"For the release itself, use --server docker with {meant.image}."
+    return [
+        Finding(
+            "release-not-run" if is_asked else "other-release",
+            "warning" if is_asked else "info",
+            "Triton",
+            message,
+            remedy,
+        )
+    ]
+
+
+def _built_for(models: Sequence[StoredModel]) -> str | None:
+    return next((model.record.triton for model in models if model.record and model.record.triton), None)
+
+
 def _toolchain(model: StoredModel) -> Toolchain | None:
     return next((plan.toolchain for record in model.records for plan in record.plans), None)
 
 
 def _image(models: Sequence[StoredModel], triton: str | None) -> str:
-    """The one that the repository was built for; with no target, one new enough for its ONNX files."""
+    """That of the release asked for, or the one that it was built for, or one new enough for its ONNX files."""
+    built_for = _built_for(models)
+    if triton and built_for and triton != built_for:
+        return release(triton).image
     records = [model.record for model in models if model.record]
     named = [r.image for r in records] + [plan.toolchain.image for r in records for plan in r.plans]
     needed = (oldest_loading(record.interface.ir_version, record.interface.opset) for record in records)
     newest = max([DEFAULT_RELEASE, *(each.name for each in needed if each)])
-    return next(filter(None, named), None) or release(triton or newest).image
+    return next(filter(None, named), None) or release(triton or built_for or newest).image

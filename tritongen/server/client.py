@@ -101,6 +101,18 @@ class Client:
         with self._asking(model):
             return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options))
 
+    def class_names(self, model: str, version: str, feed: Feed, output: str, count: int) -> dict[int, str]:
+        """By class, from Triton's classification extension, which answers `score:class:name`."""
+        wanted = [self._api.InferRequestedOutput(output, class_count=count)]
+        with self._asking(model):
+            reply = self._client.infer(model, self._inputs(feed), version, outputs=wanted, **self._options)
+        parts = (item.decode(errors="replace").split(":", 2) for item in reply.as_numpy(output).flat)
+        return {int(index): "".join(name).strip() for _, index, *name in parts}
+
+    def ready_versions(self, model: str) -> list[int]:
+        with self._asking(model):
+            return [int(version) for version in self._json(self._client.get_model_metadata, model).get("versions", ())]
+
     def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed]) -> list[Feed]:
         """All requests are in flight together, so that the server can batch them."""
         if self.protocol == "http":

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,9 +17,10 @@ from pydantic import (
     ValidationInfo,
 )
 
+from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
-from tritongen.records.checks import Bench, Expect, Metric, Preprocess, Quantization, Tolerance
+from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
 from tritongen.records.model import Name, Requirement
 from tritongen.spec.shapes import parse_range
@@ -123,7 +125,38 @@ class Builder(Choice):
     """Seconds that one plan may take."""
 
 
-class Settings(Choice):
+class Checks(Choice):
+    """How a model is validated. Python models and ensembles take these too."""
+
+    data: File | None = None
+    """Samples to probe, validate and measure with. Default: generated."""
+    preprocess: Preprocess | None = None
+    """How images in `data` and `calibration` become inputs."""
+    targets: File | None = None
+    """The right answer for each sample in `data`: text, CSV, `.npy` or COCO JSON. Default: an array named
+    `labels` beside the samples, or the images' subfolders."""
+    expected: File | None = None
+    """The outputs that each sample in `data` should get, in any format of samples. Default, for a Python model or an
+    ensemble: the arrays in `data` that are named after its outputs."""
+    metrics: tuple[Annotated[Metric, AfterValidator(_metric)], ...] = ()
+    """Task metrics and their budgets. Default: with labels, top-1 and macro-F1, mAP or R², the first with a budget of
+    0.01; otherwise cosine and agreement, with no budget."""
+    max_drop: Annotated[float, Field(ge=0)] | None = None
+    """The budget of the first metric. Above 0.01, it is also the share of decisions that may change."""
+    tolerance: Tolerance = Tolerance()
+    """Limits for validation."""
+    output_kinds: dict[str, Annotated[OutputKind, KindAlone]] = {}
+    """Output name to its kind. Default: inferred from the source model's answers."""
+    time_budget: PositiveFloat | None = None
+    """Seconds for the validation of one model. Default: 60, beside the time that `data` takes."""
+
+
+def check_output_kinds(outputs: Sequence[str], checks: Checks) -> None:
+    for name in (name for name in checks.output_kinds if name not in outputs):
+        raise BadInput("spec-invalid", "output_kinds", f"'{name}' is not an output.", suggest(name, outputs))
+
+
+class Settings(Checks):
     """Allowed at the top of the spec, on a model and on a variant. The innermost wins."""
 
     backend: Backend | None = None
@@ -162,22 +195,8 @@ class Settings(Choice):
     config: ConfigFields = {}
     """Any fields of Triton's model config, as a mapping or as pbtxt text. `input` and `output` entries merge
     by name; other fields replace the generated ones, and `null` removes one."""
-    data: File | None = None
-    """Samples to probe, validate and measure with. Default: generated."""
     calibration: File | None = None
     """Samples to calibrate INT8 and FP8 with, or a TensorRT calibration cache."""
-    preprocess: Preprocess | None = None
-    """How images in `data` and `calibration` become inputs."""
-    targets: File | None = None
-    """The right answer for each sample in `data`: text, CSV, `.npy` or COCO JSON. Default: an array named
-    `labels` beside the samples, or the images' subfolders."""
-    metrics: tuple[Annotated[Metric, AfterValidator(_metric)], ...] = ()
-    """Task metrics and their budgets. Default: top-1, with a budget of 0.01, and macro-F1 where there are labels;
-    otherwise cosine and agreement, with no budget."""
-    max_drop: Annotated[float, Field(ge=0)] | None = None
-    """The budget of the first metric."""
-    tolerance: Tolerance = Tolerance()
-    """Limits for validation."""
     bench: Bench = Bench()
     """How speed is measured, and its gates."""
     expect: Expect = Expect()
@@ -201,7 +220,7 @@ class Model(Settings):
     """Each becomes a Triton model named `NAME_VARIANT`, with these settings over the model's."""
 
 
-class PythonModel(Choice):
+class PythonModel(Checks):
     """A model for Triton's Python backend, such as pre- or post-processing."""
 
     source: File
@@ -210,18 +229,22 @@ class PythonModel(Choice):
     """Its Triton config, with at least `input` and `output`."""
     requirements: tuple[Requirement, ...] = ()
     """Packages that the embedded server installs for it. An image must bring its own."""
+    shapes: dict[str, Range] = {}
+    """The sizes to validate dynamic inputs at."""
 
 
 class Step(Choice):
     model: Name
     """A model, variant, Python model or ensemble of this spec, by its name in Triton."""
+    version: PositiveInt | None = None
+    """The version of that model to use. Default: the highest that is served."""
     inputs: dict[str, str] = {}
     """From the model's input to the ensemble's tensor. One that is not listed keeps its name."""
     outputs: dict[str, str] = {}
     """From the model's output to the ensemble's tensor. One that is not listed keeps its name."""
 
 
-class Ensemble(Choice):
+class Ensemble(Checks):
     """Its inputs are the tensors that no step gives."""
 
     steps: Annotated[tuple[Step, ...], Field(min_length=1)]
@@ -230,10 +253,6 @@ class Ensemble(Choice):
     """Default: the tensors that no step reads."""
     shapes: dict[str, Range] = {}
     """The sizes to validate dynamic inputs at."""
-    data: File | None = None
-    """Samples to validate and measure with."""
-    tolerance: Tolerance = Tolerance()
-    """Limits for validation."""
     config: ConfigFields = {}
     """Fields that replace the generated ones."""
 

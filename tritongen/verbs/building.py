@@ -142,7 +142,7 @@ def _pipelines(
     spec: Spec, job: Job, repository: Path, records: Sequence[ModelRecord], *, skip_incomplete: bool = False
 ) -> list[Folder]:
     """An ensemble takes its tensors' types from its steps as they were built, so it comes last."""
-    folders = [python_model(name, declared, job) for name, declared in spec.python_models.items()]
+    folders = [python_model(name, declared, job, repository) for name, declared in spec.python_models.items()]
     for name in ensemble_order(spec.ensembles):
         members = {record.name: record for record in [*records, *(record for record, _ in folders)]}
         if not skip_incomplete or all(step.model in members for step in spec.ensembles[name].steps):

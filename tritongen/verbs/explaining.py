@@ -20,7 +20,7 @@ from tritongen.repository.store import CONFIG
 from tritongen.targets.plan_header import read_plan_header
 from tritongen.verbs.inspecting import Inspection, beside
 from tritongen.verbs.options import Given, StrPath
-from tritongen.verbs.verdict import conclude
+from tritongen.verbs.verdict import conclude, results_folder, save
 
 
 def explain(
@@ -62,7 +62,12 @@ def explain(
                 "option-invalid", "--against", message, "Give two layer info files, or run this on that GPU."
             )
     results = Results(command="explain", summary=inspection.explanations[0].summary)
-    return conclude(inspection.into(results), strict=strict, ran=True)
+    results = conclude(inspection.into(results), strict=strict, ran=True)
+    if all(gate.status == "not run" for gate in results.gates):
+        return results
+    # An expectation that was judged is evidence for `publish`, so it is kept with the repository's other records.
+    is_model = (Path(path) / MODEL_RECORD).is_file()
+    return save(results, results_folder(Path(path).resolve().parent if is_model else Path(path), None))
 
 
 def _file(path: StrPath, what: str) -> Path:

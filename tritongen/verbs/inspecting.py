@@ -1,7 +1,7 @@
 """Explains the plans of a stored model, and holds them to its `expect`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,8 @@ from tritongen.plans.toolchains import Library, find_workshop
 from tritongen.records.checks import Expect
 from tritongen.records.engine import Difference, Expectation, Explanation
 from tritongen.records.model import ModelRecord, PlanRecord
-from tritongen.records.results import Results
+from tritongen.records.results import Gate, Results
+from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_source
 from tritongen.spec.schema import Builder, Job
@@ -38,6 +39,7 @@ class Inspection:
     explanations: list[Explanation] = field(default_factory=list)
     expectations: list[Expectation] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
     _seen: list[tuple[ModelRecord, PlanRecord, Explanation]] = field(default_factory=list)
 
     def add(self, explanation: Explanation, expect: Expect | None = None) -> None:
@@ -68,6 +70,7 @@ class Inspection:
                 message = f"This plan was built without a GPU, and only an {plan.arch} GPU can show its layers."
                 self.findings.append(Finding("layers-unavailable", "info", name, message, "Run `explain` there."))
             self.add(explanation, record.expect)
+            self.gates += _gates(model, plan, explanation)
             self._seen.append((record, plan, explanation))
 
     def pair_up(self) -> None:
@@ -117,6 +120,7 @@ class Inspection:
             explanations=tuple(self.explanations),
             expectations=tuple(self.expectations),
             differences=tuple(self.differences),
+            gates=(*results.gates, *self.gates),
         )
 
     def _profile(
@@ -141,6 +145,22 @@ class Inspection:
             self.findings.append(Finding("source-missing", "info", model.name, message))
             return None
         return graph_facts(source.path, {name: sizes.opt for name, sizes in record.interface.profiles[0].items()})
+
+
+def _gates(model: StoredModel, plan: PlanRecord, explanation: Explanation) -> Iterator[Gate]:
+    """The expectations again, bound to the files, so that `publish` can hold the model to them."""
+    assert model.record
+    for found in expectations(explanation, model.record.expect):
+        yield Gate(
+            model=model.name,
+            backend=model.backend,
+            arch=plan.arch,
+            model_digest=model_digest(model, plan.arch),
+            name=f"expect: {found.name}",
+            status=found.status,
+            least=float(getattr(model.record.expect, found.name)),
+            detail=found.detail,
+        )
 
 
 def beside(plan: Path) -> Evidence:

@@ -27,7 +27,16 @@ from tritongen.spec.schema import Job, Settings
 from tritongen.targets.releases import DEFAULT_RELEASE
 from tritongen.verbs.building import Built
 
-_JOINED = ("findings", "validations", "measurements", "speedups", "explanations", "expectations", "differences")
+_JOINED = (
+    "findings",
+    "validations",
+    "measurements",
+    "speedups",
+    "gates",
+    "explanations",
+    "expectations",
+    "differences",
+)
 
 
 def runs_on_nodes(job: Job) -> bool:
@@ -80,9 +89,7 @@ def prove_on_nodes(built: Built, results: Results) -> Results:
 
 def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
     """Those that every plan in it is for; without plans, those that the spec lists, or any node."""
-    planned = [[plan.arch for plan in record.plans] for record in model.records if record.plans]
-    common = [arch for arch in planned[0] if all(arch in each for each in planned)] if planned else ()
-    return common if planned else listed.get(model.name) or [None]
+    return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
 
 
 def _work(name: str, model: StoredModel, arch: str | None, job: Job, scratch: Path) -> WorkerJob:
@@ -104,7 +111,12 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
     assert record
     yield from ((f"{inside}/{name}", model.folder / name) for name in record.files)
     changes: dict[str, object] = {}
-    for key, path in (("data", subject.data and subject.data.file), ("targets", subject.targets)):
+    expected = subject.expected.file if record.expected and subject.expected else None
+    for key, path in (
+        ("data", subject.data and subject.data.file),
+        ("targets", subject.targets),
+        ("expected", expected),
+    ):
         if path:
             yield from _tree(f"inputs/{model.name}/{key}", path)
             changes[key] = FileRef(
@@ -140,7 +152,7 @@ def _own(parts: list[Results], arch: str | None) -> Results:
     joined["validations"] = [
         each for each in joined["validations"] if each.status != "not run" or each.arch in (arch, None)
     ]
-    for key in ("explanations", "expectations"):
+    for key in ("explanations", "expectations", "gates"):
         joined[key] = [each for each in joined[key] if each.model == name]
     joined["findings"] = [
         dataclasses.replace(each, message=f"On {arch}: {each.message}") if arch else each

@@ -35,6 +35,10 @@ class Options(TypedDict, total=False):
     metrics: Sequence[Mapping[str, Any]] | None
     max_drop: float | None
     tolerance: Mapping[str, float] | None
+    expected: StrPath | None
+    output_kinds: Mapping[str, str | Mapping[str, Any]] | None
+    time_budget: float | None
+    replay: StrPath | None
     builder: Mapping[str, Any] | None
     runner: str | None
     kubernetes: Mapping[str, Any] | None

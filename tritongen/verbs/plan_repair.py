@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
 from tritongen.drafting.converting import Attempt
@@ -13,7 +14,6 @@ from tritongen.errors import Failed
 from tritongen.files.cache import cache_dir
 from tritongen.findings import Finding
 from tritongen.measure.live import bring_up
-from tritongen.measure.simulation import Judgement
 from tritongen.measure.subject import Subject
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import ServerOptions, choose_server, start

@@ -64,12 +64,12 @@ def prove(built: Built, given: Given, options: ServerOptions) -> Results:
     drafts = [each for each in built.drafts if each.variant.name in names]
     if any(_archs_to_inspect(each) for each in drafts):
         results = _inspect(built.repository, drafts).into(results)
-    return session.concluded(results)
+    return session.concluded(results).updated(path=session.path and str(session.path))
 
 
 def publish_results(results: Results, folder: Path) -> Results:
     """The record, and beside it the report."""
-    saved = save(results, folder)
+    saved = save(results, folder, Path(results.path) if results.path else None)
     if saved.path is None:
         return saved
     page = Path(saved.path).with_suffix(".html")

@@ -1,5 +1,6 @@
 """`tune`: search for the best config, validate it, and write it back."""
 
+import dataclasses
 import json
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,13 +12,14 @@ from tritongen.files.atomic import write_file
 from tritongen.findings import Finding
 from tritongen.linting.outline import outline
 from tritongen.measure import tuning
+from tritongen.measure.live import bound_to_files
 from tritongen.measure.subject import Subject
 from tritongen.measure.tuner import Tuner
-from tritongen.measure.validation import validate_model
 from tritongen.records.results import Results, Setting, Tuning
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.repository.store import CONFIG, altered_files, locked
 from tritongen.server.endpoint import Endpoint
+from tritongen.validation.verdict import validate_model
 from tritongen.verbs.measuring import Session
 from tritongen.verbs.options import Given, Options, StrPath
 from tritongen.verbs.serving import server_options
@@ -51,7 +53,6 @@ class _TuningSession(Session):
                 if endpoint.info.kind == "url":  # A server that others use gets its own config back.
                     with suppress(Failed):
                         tuner.live_with(Setting(concurrency=1))
-        self.validations.append(validation)
         self.findings += findings
         is_applied = bool(self.apply and fields and is_within and validation.status != "failed")
         if not is_within:
@@ -61,6 +62,10 @@ class _TuningSession(Session):
             )
         elif fields and is_applied:
             _write_back(subject.stored, fields)
+            # What was validated is now the repository's config, so the validation is evidence for it.
+            (written,) = list_models(self.repository, [subject.name])
+            validation = bound_to_files(validation, dataclasses.replace(subject, stored=written))
+        self.validations.append(validation)
         if is_within and tuner.budget.max_memory_mb and best.memory_mb is None:
             message = "This server's memory cannot be seen from here, so that budget was not checked."
             self.findings.append(

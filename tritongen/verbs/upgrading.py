@@ -26,7 +26,7 @@ from tritongen.verbs.racing import Side, race
 from tritongen.verbs.running import prove, publish_results
 from tritongen.verbs.serving import server_options
 from tritongen.verbs.sides import UpgradeSide, side_of
-from tritongen.verbs.verdict import conclude, results_folder
+from tritongen.verbs.verdict import conclude, results_folder, save
 
 _EMBEDDED = (
     "Both sides ran on the CPU, on one embedded Triton, with {}. That covers which models load and what ONNX Runtime "
@@ -111,7 +111,9 @@ def _try(side: UpgradeSide, source: Sources, options: Options, output: Path, fol
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
         server = dataclasses.replace(server_options(given, built.job), onnxruntime=runtime)
         results = built.results if built.job.dry_run else prove(built, given, server)
-    return _Tried(side, built, server, results.updated(label=side.label))
+    results = results.updated(label=side.label)
+    # The side's record of its progress is completed, and the comparison later holds a copy of it.
+    return _Tried(side, built, server, save(results, folder, Path(results.path)) if results.path else results)
 
 
 def _races(old: _Tried, new: _Tried, least: float, findings: list[Finding]) -> Iterator[Speedup]:

@@ -16,7 +16,7 @@ def conclude(results: Results, *, strict: bool, ran: bool) -> Results:
     parts = results.outcomes
     open_ends = [part for part in parts if part.status in ("not run", "inconclusive")]
     is_open = bool(open_ends) or any(
-        f.code in ("speed-inconclusive", "not-comparable", "sides-identical") for f in findings
+        f.code in ("speed-inconclusive", "not-comparable", "sides-identical", "release-not-run") for f in findings
     )
     exit_code = 1 if any(finding.severity == "error" for finding in findings) else 0
     if not exit_code and (not ran or (strict and is_open)):
@@ -25,7 +25,9 @@ def conclude(results: Results, *, strict: bool, ran: bool) -> Results:
             f"{len(open_ends) or 1} of {len(parts)} did not run or were inconclusive" if ran else "Nothing could run"
         )
         remedy = "Run it on a machine that has what is missing; `tritongen doctor` shows what this one has."
-        message += f": {reasons}." if reasons else "."
+        if ran and (results.comparison or all(part.status != "not run" for part in open_ends)):
+            remedy = "The warnings say what would settle each."
+        message += f": {reasons.rstrip('.')}." if reasons else "."
         findings.append(Finding("strict" if ran else "nothing-ran", "error", results.command, message, remedy))
         exit_code = 1 if ran else 3
     return results.updated(findings=tuple(findings), exit_code=exit_code)
@@ -43,10 +45,10 @@ def results_folder(repository: Path, given: Path | None) -> Path:
     return given
 
 
-def save(results: Results, folder: Path) -> Results:
-    """Each run has a file of its own, so hosts can share a folder and nothing is overwritten."""
+def save(results: Results, folder: Path, path: Path | None = None) -> Results:
+    """Each run has a file of its own, so hosts can share a folder. `path` is that file, once it has been started."""
     stamp = f"{results.created:%Y%m%dT%H%M%S}-{re.sub(r'[^A-Za-z0-9.-]', '', results.host)[:40]}"
-    path = folder / f"{results.command}-{stamp}-{uuid.uuid4().hex[:4]}.json"
+    path = path or folder / f"{results.command}-{stamp}-{uuid.uuid4().hex[:4]}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_file(path, results.updated(path=str(path)).to_json())

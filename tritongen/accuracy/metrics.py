@@ -1,25 +1,28 @@
 """Task metrics of the served model and of its source, on the same samples, with a paired confidence interval."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tritongen.accuracy.answers import padding_mask
+from tritongen.accuracy.chance import Guess, guess_of
+from tritongen.accuracy.coco import detections_of, mean_average_precision
+from tritongen.accuracy.limits import DEFAULT_BUDGET
 from tritongen.data.arrays import Array, Feed, is_float
 from tritongen.data.targets import Targets, class_index
 from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput, suggest
-from tritongen.measure.detection import detections_of, mean_average_precision
-from tritongen.measure.scoring import padding_mask
 from tritongen.records.base import Status
 from tritongen.records.checks import Metric
 from tritongen.records.results import ClassChange, MetricResult
+from tritongen.spec.schema import Checks
 
-DEFAULT_MAX_DROP = 0.01
 _RESAMPLES, _DETECTION_RESAMPLES = 500, 40
 _MOST_EMBEDDINGS = 2000
 _CLASSES_NAMED = 1000
+_CHANCE_MAP = 0.005
 
 Statistic = Callable[[Array], tuple[float, float]]
 """From sample indices to the served model's score and the reference's."""
@@ -44,8 +47,29 @@ class Tally:
     class_names: Sequence[str] = ()
     targets: Targets | None = None
     max_drop: float | None = None
+    fails_near_chance: bool = True
     _rows: list[list[tuple[Any, ...]]] = field(default_factory=list)
     _functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        subject: str,
+        checks: Checks,
+        class_names: Mapping[str, Sequence[str]],
+        targets: Targets | None,
+        *,
+        fails_near_chance: bool = True,
+    ) -> "Tally":
+        names = next(iter(class_names.values()), ())
+        return cls(subject, checks.metrics or None, names, targets, checks.max_drop, fails_near_chance)
+
+    def add_reply(self, batch: Batch, outputs: Sequence[str]) -> None:
+        """A reply that lacks an output, or has it in another rank, has no score. The judge reports it."""
+        found, expected = batch.found, batch.expected
+        if all(name in found and name in expected and found[name].ndim == expected[name].ndim for name in outputs):
+            found, expected = ({name: side[name] for name in expected if name in outputs} for side in (found, expected))
+            self.add(Batch(batch.feed, found, expected, batch.labels))
 
     def add(self, batch: Batch) -> None:
         if self.metrics is None:
@@ -66,22 +90,25 @@ class Tally:
             name: array for name, array in batch.expected.items() if is_float(array) and array.shape[:1] == (count,)
         }
         scores = next((name for name, array in floats.items() if array.ndim == 2 and array.shape[1] > 1), None)
-        budget = DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop
+        budget = DEFAULT_BUDGET if self.max_drop is None else self.max_drop
         if self.targets and self.targets.coco:
             return [Metric(kind="map", max_drop=budget)]
-        if (
-            scores
-            and label is not None
-            and (np.asarray(label).dtype.kind != "f" or np.size(label) > 1 or label == int(label))
-        ):
-            return [Metric(kind="top_k", output=scores, max_drop=budget), Metric(kind="macro_f1", output=scores)]
+        chosen = [name for name, a in batch.expected.items() if a.dtype.kind in "iu" and a.size == count]
+        if label is not None:
+            if scores and _is_class(label, floats[scores].shape[1]):
+                return [Metric(kind="top_k", output=scores, max_drop=budget), Metric(kind="macro_f1", output=scores)]
+            if not floats and chosen and _is_class(label, 1):
+                return [Metric(kind="top_k", output=chosen[0], max_drop=budget)]
+            fitting = [name for name, array in floats.items() if array[0].size == np.size(label)]
+            if fitting and np.asarray(label).dtype.kind == "f":
+                return [Metric(kind="r2", output=fitting[0], max_drop=budget)]
         vectors = scores or next((name for name, array in floats.items() if array.ndim == 3), None)
         metrics = [Metric(kind="cosine", output=vectors)] if vectors else []
         return metrics + ([Metric(kind="agreement", output=scores)] if scores else [])
 
     def _columns(self, metric: Metric, batch: Batch) -> Sequence[Sequence[Any] | Array]:
         count, sides = len(batch.labels), (batch.found, batch.expected)
-        if metric.kind in ("top_k", "macro_f1", "map") and batch.labels[0] is None:
+        if metric.needs_labels and batch.labels[0] is None:
             message = f"The metric {metric.label} needs labels, and the samples have none."
             raise BadInput("targets-missing", self.subject, message, "Add an array named 'labels', or give --targets.")
         if metric.kind == "custom":
@@ -94,6 +121,12 @@ class Tally:
                 "spec-invalid", self.subject, f"A metric names the output '{name}'.", suggest(name, batch.expected)
             )
         arrays = [array if array.shape[:1] == (count,) else array[None] for array in (each[name] for each in sides)]
+        if (
+            arrays[0].shape != arrays[1].shape or not arrays[1].size
+        ):  # The judge reports that, or matches them as detections.
+            return []
+        if metric.kind == "r2":
+            return self._residuals(arrays, batch.labels)
         if metric.kind in ("cosine", "neighbours"):
             a, b = (_embeddings(array, batch.feed, metric.pooling) for array in arrays)
             return [(a * b).sum(axis=1), np.ones(count)] if metric.kind == "cosine" else [a, b]
@@ -112,6 +145,15 @@ class Tally:
         hits = [(each == truth[:, None]).any(axis=1) for each in ranked]
         return [*hits, ranked[0][:, 0], ranked[1][:, 0], truth]
 
+    def _residuals(self, outputs: Sequence[Array], labels: Sequence[Any]) -> list[Array]:
+        """Each model's squared errors, and the right values."""
+        try:
+            truth = np.array(labels, np.float64).reshape(outputs[1].shape).reshape(len(labels), -1)
+        except ValueError as error:
+            message = f"R² needs {outputs[1][0].size} numbers for each sample, and the labels are not that: {error}."
+            raise BadInput("targets-mismatch", self.subject, message, "Give the right value of each.") from error
+        return [*(np.square(output.reshape(truth.shape) - truth) for output in outputs), truth]
+
     def _custom(self, metric: Metric, outputs: Feed, batch: Batch) -> Array:
         reference = metric.function or ""
         function = self._functions.get(reference) or self._functions.setdefault(reference, load_function(reference))
@@ -129,13 +171,18 @@ class Tally:
         drops = [-np.subtract(*statistic(random.randint(0, count, count))) for _ in range(draws)]
         low, high = map(float, np.percentile(drops, [2.5, 97.5]))
         budget = self.max_drop if self.max_drop is not None and metric is (self.metrics or ())[0] else metric.max_drop
+        if metric.kind == "r2" and reference <= 0:
+            budget = None  # These values are not what the model predicts, so a drop would mean nothing.
+        guess = self._guess(metric, rows, value)
         status: Status = "passed"
         if (
             not np.isfinite(value)
-            or value < (metric.min or -np.inf)
+            or value < (-np.inf if metric.min is None else metric.min)
             or (budget is not None and reference - value > budget + 1e-12)
         ):
             status = "failed"
+        elif guess:
+            status = guess.status
         elif budget is not None and high > budget + 1e-12:
             status = "inconclusive"
         has_classes = metric.kind in ("top_k", "agreement") and (metric.k or 1) == 1
@@ -150,7 +197,24 @@ class Tally:
             min=metric.min,
             samples=count,
             classes=self._classes(np.array(rows, np.int64)) if has_classes else (),
+            chance=guess.chance if guess else None,
+            label_shift=guess.shift if guess else None,
         )
+
+    def _guess(self, metric: Metric, rows: list[tuple[Any, ...]], value: float) -> Guess | None:
+        """A `min` of the user's own says how good the model has to be, and takes the place of this."""
+        if not self.fails_near_chance or metric.min is not None:
+            return None
+        if metric.kind == "map":
+            return Guess("failed", 0, None) if value < _CHANCE_MAP else None
+        if metric.kind not in ("top_k", "macro_f1"):
+            return None
+        columns = np.array(rows, np.int64)
+        return guess_of(columns[:, 2], columns[:, 4]) if metric.kind == "top_k" or not self._has_top_k else None
+
+    @property
+    def _has_top_k(self) -> bool:
+        return any(metric.kind == "top_k" for metric in self.metrics or ())
 
     def _statistic(self, metric: Metric, columns: list[tuple[Any, ...]]) -> Statistic:
         if metric.kind == "map":
@@ -169,6 +233,8 @@ class Tally:
                 _macro_f1(arrays[2][picked], arrays[4][picked]),
                 _macro_f1(arrays[3][picked], arrays[4][picked]),
             )
+        if metric.kind == "r2":
+            return lambda picked: (_r2(arrays[0][picked], arrays[2][picked]), _r2(arrays[1][picked], arrays[2][picked]))
         if metric.kind == "neighbours":
             arrays = [_overlap(arrays[0], arrays[1], metric.k or 10), np.ones(len(arrays[0]))]
         return lambda picked: (float(arrays[0][picked].mean()), float(arrays[1][picked].mean()))
@@ -196,12 +262,34 @@ def describe_metric(result: MetricResult) -> str:
     )
     text += f", budget {result.max_drop:g}" if result.max_drop is not None else ""
     text += f", least {result.min:g}" if result.min is not None else ""
+    if result.chance is not None:
+        return f"{result.name} is {result.value:.4f}, and guessing would reach {result.chance:.4f}"
     losers = [
         f"{each.name} {each.reference:.2f} to {each.recall:.2f}"
         for each in result.classes[:3]
         if each.recall < each.reference
     ]
     return f"{text}; recall fell most for {', '.join(losers)}" if losers else text
+
+
+def _is_class(label: Any, classes: int) -> bool:
+    """A name, a whole number, or a row of probabilities such as a one-hot row."""
+    array = np.asarray(label)
+    if array.dtype.kind not in "fiub":
+        return True
+    if array.size == 1:
+        return bool(array == np.round(array))
+    return array.size == classes and bool(array.min() >= 0 and abs(array.sum() - 1) < 0.01)
+
+
+def _r2(squared_errors: Array, truth: Array) -> float:
+    """The mean over the channels, so that a large one does not hide a small one."""
+    variances = truth.var(axis=0)
+    return (
+        float((1 - squared_errors.mean(axis=0)[variances > 0] / variances[variances > 0]).mean())
+        if variances.any()
+        else 0.0
+    )
 
 
 def _embeddings(array: Array, feed: Feed, pooling: str) -> Array:

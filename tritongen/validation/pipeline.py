@@ -1,6 +1,7 @@
 """What an ensemble should answer: its steps taken one by one, with the source model for each that has one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +16,31 @@ from tritongen.spec.schema import Settings
 class Pipeline:
     def __init__(self, subject: Subject, client: Client) -> None:
         self._client = client
-        self._members = {member.name: Subject(member, Settings()) for member in subject.stored.members}
-        self._wires: dict[str, Wire] = {}
+        self._members = {member.name: member for member in subject.stored.members}
+        self._results, self._wires = subject.results, dict[tuple[str, int], Wire]()
+        steps = [
+            step
+            for model in [subject.stored, *subject.stored.members]
+            for step in model.config.ensemble_scheduling.step
+        ]
+        self._steps = {
+            (step.model_name, step.model_version): self._subject(step.model_name, step.model_version) for step in steps
+        }
+        self.absent_steps = [name for (name, _), step in self._steps.items() if step is None]
+        self.absent_steps += [] if steps else ["that the repository's config does not list"]
 
     @property
-    def members(self) -> list[Subject]:
-        return list(self._members.values())
+    def steps_without_source(self) -> list[Subject]:
+        return [step for step in self._steps.values() if step and not step.source and step.stored.backend != "ensemble"]
+
+    def _subject(self, name: str, version: int) -> Subject | None:
+        if name not in self._members:
+            return None
+        member = self._members[name]
+        step = Subject(member, Settings(), results=self._results).at(member.for_step(version).version)
+        if step.stored.is_unknown_older_version:  # As in someone else's repository, its own file is all there is.
+            return replace(step, stored=replace(step.stored, record=None))
+        return step
 
     def run(self, wire: Wire, feed: Feed) -> Feed:
         """From and to the shapes that the model sees."""
@@ -30,17 +50,16 @@ class Pipeline:
             if step is None:
                 raise Failed("ensemble-stuck", wire.config.name, "A step lacks an input.", "Give every optional input.")
             waiting.remove(step)
-            version = str(step.model_version) if step.model_version > 0 else ""
-            outputs = self._step(step.model_name, version, _picked(tensors, step.input_map))
+            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map))
             tensors |= {shared: outputs[own] for own, shared in step.output_map.items()}
         return {entry.name: tensors[entry.name] for entry in wire.config.output}
 
-    def _step(self, name: str, version: str, sent: Feed) -> Feed:
-        member = self._members.get(name)
-        if name not in self._wires:
+    def _step(self, name: str, number: int, sent: Feed) -> Feed:
+        member, version = self._steps.get((name, number)), str(number) if number > 0 else ""
+        if (name, number) not in self._wires:
             record = member.stored.record if member else None
-            self._wires[name] = Wire(self._client.config(name, version), record.renamed if record else {})
-        wire = self._wires[name]
+            self._wires[name, number] = Wire(self._client.config(name, version), record.renamed if record else {})
+        wire = self._wires[name, number]
         if wire.config.HasField("ensemble_scheduling"):
             return wire.outer(self.run(wire, wire.inner(sent)))
         if member is None or member.reference is None:

@@ -1,0 +1,187 @@
+"""Finds a detector's list of boxes among a model's outputs, and reads it as one table for each image."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tritongen.data.arrays import Array, Feed, is_float, shapes_of
+from tritongen.errors import BadInput, suggest
+from tritongen.records.checks import BoxFormat, OutputKind
+
+_LAST_BOX_COLUMN = 3
+"""At most an image's number, a class and a score or an index stand before a box."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The outputs that have a row for each detection, joined side by side into one table."""
+
+    widths: Mapping[str, int]
+    """The columns of each output, starting with the one that holds the boxes."""
+    has_image_axis: bool
+    box: int | None = None
+    """The first of four columns. None for a list of whole numbers, such as the indices that a detector kept."""
+    box_format: BoxFormat = "xyxy"
+    score: int | None = None
+    keys: tuple[int, ...] = ()
+    """The columns in which two detections must be equal to match, such as the class."""
+    count: str | None = None
+    """The output that says how many rows are in use."""
+    reason: str = ""
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.widths))
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*self.widths, *filter(None, [self.count])]
+
+    def tables(self, outputs: Feed) -> list[Array]:
+        """Without the rows that only pad the list. It raises ValueError if the outputs do not fit together."""
+        images, length = self._sizes(outputs[self.name])
+        parts = [outputs[name].astype(np.float64).reshape(images, length, n) for name, n in self.widths.items()]
+        tables = list(np.concatenate(parts, axis=2))
+        if self.count:
+            counts = outputs[self.count].reshape(images)
+            tables = [table[: max(int(count), 0)] for table, count in zip(tables, counts, strict=True)]
+        if self.score is not None:
+            return [table[~(table[:, self.score] <= 0)] for table in tables]
+        return [table[table.any(axis=1)] for table in tables] if self.box is not None else tables
+
+    def corners(self, table: Array) -> Array:
+        assert self.box is not None
+        first, second = table[:, self.box : self.box + 2], table[:, self.box + 2 : self.box + 4]
+        if self.box_format != "xyxy":
+            first = first - second / 2 if self.box_format == "cxcywh" else first
+            second = first + second
+        return np.hstack([np.minimum(first, second), np.maximum(first, second)])
+
+    def extras(self, table: Array) -> Feed:
+        """For each output, the columns that are no part of a detection itself, such as a mask or key points."""
+        used = {self.score, *self.keys, *(range(self.box, self.box + 4) if self.box is not None else ())}
+        owners = np.repeat(list(self.widths), list(self.widths.values()))
+        is_extra = ~np.isin(np.arange(len(owners)), [column for column in used if column is not None])
+        return {name: table[:, own] for name in self.widths if (own := is_extra & (owners == name)).any()}
+
+    def _sizes(self, boxes: Array) -> tuple[int, int]:
+        if boxes.ndim != 2 + self.has_image_axis:
+            raise ValueError(f"'{self.name}' has {boxes.ndim} axes")
+        return (boxes.shape[0], boxes.shape[1]) if self.has_image_axis else (1, boxes.shape[0])
+
+
+def find_layout(
+    answers: Sequence[tuple[Feed, Feed]], outputs: Sequence[str], stated: Mapping[str, OutputKind], by_row: bool
+) -> Layout | None:
+    """`answers` holds requests with the reference's outputs."""
+    named = [name for name in outputs if name in stated and stated[name].kind == "detections"]
+    free = [name for name in outputs if name not in stated or name in named]
+    for name in named or sorted(free, key=lambda name: "box" not in name.lower()):
+        layout = _layout_around(name, answers, free, stated.get(name), by_row)
+        if layout:
+            return layout
+    if named:
+        message = "`output_kinds` calls it detections, but it is not a list of boxes with four coordinates each."
+        raise BadInput("spec-invalid", named[0], message, "Name the output of shape [images, boxes, 4 or more].")
+    return None
+
+
+def _layout_around(
+    name: str, answers: Sequence[tuple[Feed, Feed]], free: Sequence[str], stated: OutputKind | None, by_row: bool
+) -> Layout | None:
+    arrays = [outputs[name] for _, outputs in answers]
+    first, rank = arrays[0], arrays[0].ndim
+    if rank not in (3, *[2] * (not by_row)) or first.dtype.kind in "OUS":
+        return None
+    if len({(array.ndim, array.shape[-1:]) for array in arrays}) > 1 or not (stated or 2 <= first.shape[-1] <= 128):
+        return None
+    widths = {name: first.shape[-1]}
+    for other in (other for other in free if other != name and answers[0][1][other].dtype.kind not in "OUS"):
+        tails = {outputs[other].shape[rank - 1 :] for _, outputs in answers}
+        if len(tails) == 1 and all(o[other].shape[: rank - 1] == o[name].shape[:-1] for _, o in answers):
+            widths[other] = int(np.prod(tails.pop()))
+    layout = Layout(widths, rank == 3)
+    table = np.concatenate([table for _, outputs in answers for table in layout.tables(outputs)])
+    varies = _varies_with_values(answers, name)
+    if not is_float(first) and not stated:
+        is_set = varies and rank == 2 and len(widths) == 1
+        return replace(layout, keys=tuple(range(widths[name])), reason="it lists indices") if is_set else None
+    if widths[name] < 4 or not (len(table) or stated):
+        return None
+    layout = _with_columns(layout, table[np.isfinite(table).all(axis=1) & table.any(axis=1)], stated)
+    layout = replace(layout, count=_count_output(layout, answers, free))
+    reason = "the spec says so" if stated else _why_detections(layout, answers, varies)
+    return replace(layout, reason=reason) if reason else None
+
+
+def _varies_with_values(answers: Sequence[tuple[Feed, Feed]], name: str) -> bool:
+    """Do requests of one shape get lists of different lengths?"""
+    lengths: dict[str, set[int]] = {}
+    for feed, outputs in answers:
+        lengths.setdefault(repr(shapes_of(feed)), set()).add(outputs[name].shape[-2])
+    return any(len(seen) > 1 for seen in lengths.values())
+
+
+def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> Layout:
+    own = layout.widths[layout.name]
+    is_whole = (table == np.round(table)).all(axis=0)
+    starts = [start for start in range(min(own - 4, _LAST_BOX_COLUMN) + 1) if not is_whole[start : start + 4].any()]
+    with_corners = [start for start in starts or [0] if _has_corners(table[:, start : start + 4])]
+    box = (with_corners or starts or [0])[0]
+    if stated and stated.box_column is not None:
+        box = stated.box_column
+    is_sized = (table[:, box + 2 : box + 4] >= 0).all()
+    box_format: BoxFormat = "cxcywh" if is_sized and not _has_corners(table[:, box : box + 4]) else "xyxy"
+
+    # Only narrow outputs hold scores and classes; a wide one holds masks or features.
+    offsets = dict(zip(layout.widths, np.cumsum([0, *layout.widths.values()]).tolist(), strict=False))
+    narrow = [*range(min(own, 7)), *(offsets[name] for name, width in layout.widths.items() if width == 1)]
+    others = [column for column in narrow if not box <= column < box + 4]
+    is_score = ~is_whole & (table <= 1).all(axis=0) & ((table >= 0) | (table == -1)).all(axis=0)
+    score = next((column for column in others if is_score[column]), None)
+    if stated and stated.scores:
+        if stated.scores not in offsets:
+            message = f"Its `scores`, '{stated.scores}', is not an output with one value for each box."
+            raise BadInput("spec-invalid", layout.name, message, suggest(stated.scores, offsets))
+        score = offsets[stated.scores]
+    if stated and stated.score_column is not None:
+        score = stated.score_column
+    if box + 4 > own or (score or 0) >= table.shape[1]:
+        message = f"`output_kinds` names a column past the {own} that it has."
+        raise BadInput("spec-invalid", layout.name, message, "Count the columns from 0.")
+    keys = tuple(column for column in others if is_whole[column] and column != score)
+    return replace(layout, box=box, box_format=(stated and stated.box_format) or box_format, score=score, keys=keys)
+
+
+def _has_corners(boxes: Array) -> bool:
+    return not len(boxes) or bool((boxes[:, 2:] >= boxes[:, :2]).all(axis=1).mean() > 0.98)
+
+
+def _count_output(layout: Layout, answers: Sequence[tuple[Feed, Feed]], free: Sequence[str]) -> str | None:
+    used = [[len(table) for table in layout.tables(outputs)] for _, outputs in answers]
+    for name in (name for name in free if name not in layout.widths):
+        counts = [outputs[name].ravel().tolist() for _, outputs in answers]
+        is_named = re.search("num|count|valid", name.lower()) and answers[0][1][name].dtype.kind in "iuf"
+        if counts == used or (is_named and list(map(len, counts)) == list(map(len, used))):
+            return name
+    return None
+
+
+def _why_detections(layout: Layout, answers: Sequence[tuple[Feed, Feed]], varies: bool) -> str | None:
+    """A detector's raw head also has boxes and scores, but each in a fixed place, where it can be compared as it is."""
+    if varies:
+        return "the number of its boxes depends on the image"
+    if layout.score is None:
+        return None
+    tables = [table for _, outputs in answers for table in layout.tables(outputs)]
+    steps = np.concatenate([np.diff(table[:, layout.score]) for table in tables])
+    if layout.count:
+        return f"'{layout.count}' counts its boxes"
+    if len(steps) >= 16 and (steps <= 0).all():
+        return "its boxes are sorted by their scores"
+    is_uneven = len(set(map(len, tables))) > 1 and layout.box_format == "xyxy"
+    if is_uneven and _has_corners(np.concatenate(tables)[:, layout.box :][:, :4]):
+        return "the number of its boxes depends on the image"
+    return None

@@ -1,0 +1,119 @@
+"""Whether the records prove a model, exactly as it would be published, on each architecture that it has a plan for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tritongen.comparison.standing import Judged, Standing, still_standing
+from tritongen.findings import Finding, Severity
+from tritongen.records.checks import Expect
+from tritongen.records.results import SPEED, Gate, Validation
+from tritongen.repository.fingerprint import model_digest
+from tritongen.repository.listing import StoredModel
+
+
+@dataclass(frozen=True)
+class Allowed:
+    unvalidated: bool = False
+    inconclusive: bool = False
+
+
+def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, *, is_step: bool) -> Iterator[Finding]:
+    """A Python step is proven by its ensemble, but a failure of its own still counts."""
+    assert model.record
+    own = [entry for entry in entries if entry.result.model == model.name]
+    archs: list[str | None] = [*model.common_archs]
+    for arch in archs or [None]:
+        what = f"Its plan for {arch}" if arch else "It"
+        digest = model_digest(model, arch, as_recorded=True)
+        older = _from_version_1(model, arch, own, digest)
+        bound = [entry for entry in own if entry.result.model_digest == digest or entry in older]
+        standing = list(still_standing(bound, model.record.source.digest if model.record.source else None))
+        if failures := [found for found in standing if found.status == "failed"]:
+            yield _failed(model, what, failures)
+            continue
+        validations = [entry.result for entry in bound if isinstance(entry.result, Validation) and entry.result.checks]
+        if not validations and not is_step:
+            yield _not_validated(model, arch, what, own, allowed)
+        elif not is_step and (doubt := _doubt(validations, standing)):
+            is_allowed = allowed.inconclusive or allowed.unvalidated
+            remedy = "" if is_allowed else "Validate it until it passes, or pass --allow-inconclusive."
+            message = f"{what} is not proven: {doubt}."
+            yield Finding("validation-inconclusive", "warning" if is_allowed else "error", model.name, message, remedy)
+        if validations and all(validation.model_digest is None for validation in validations):
+            message = (
+                f"{what} was validated by an earlier tritongen, whose record covers that one file. It covers neither "
+                "the config, the labels and the warm-up, nor the channels, decisions and sizes that are checked now."
+            )
+            yield Finding("evidence-partial", "warning", model.name, message, "Validate it again to cover those.")
+        elif validations:
+            yield from _unchecked_gates(model, what, bound)
+
+
+def _from_version_1(model: StoredModel, arch: str | None, own: Sequence[Judged], digest: str) -> list[Judged]:
+    """Their digest is of one file. They count where that file is all that the model computes with."""
+    record = model.record
+    assert record
+    plan = next((plan for plan in record.plans if plan.arch == arch), None)
+    artifact = plan.digest if plan else record.files.get(f"{record.version}/model.onnx")
+    has_plugins = any(name.startswith(f"{record.version}/plugin.") for name in record.files)
+    alike = [entry for entry in own if artifact and entry.result.artifact_digest == artifact]
+    older = [entry for entry in alike if entry.result.model_digest is None]
+    # A later record of the same file under another digest shows that the rest of the model has changed since.
+    has_changed = any(entry.result.model_digest not in (None, digest) for entry in alike)
+    limits = {
+        e.result.interface.max_batch_size for e in older if isinstance(e.result, Validation) and e.result.interface
+    }
+    is_covered = not has_plugins and not has_changed and limits <= {model.config.max_batch_size}
+    return older if is_covered else [entry for entry in older if entry.result.status == "failed" and not has_changed]
+
+
+def _failed(model: StoredModel, what: str, failures: Sequence[Standing]) -> Finding:
+    first = failures[0]
+    device = f" on {first.entry.result.device}" if first.entry.result.device else ""
+    files = ", ".join(dict.fromkeys(found.entry.path or "its record" for found in failures))
+    remedy = (
+        "Correct the model, or pass that check again on the same samples with limits as tight. If the check itself "
+        f"was mistaken, delete {files}."
+    )
+    return Finding("validation-failed", "error", model.name, f"{what} failed {first.what}{device}.", remedy)
+
+
+def _not_validated(model: StoredModel, arch: str | None, what: str, own: Sequence[Judged], allowed: Allowed) -> Finding:
+    others = [
+        e.result for e in own if isinstance(e.result, Validation) and e.result.checks and arch in (None, e.result.arch)
+    ]
+    on_disk, reason = model_digest(model, arch), ""
+    if any(other.model_digest == on_disk for other in others):
+        reason = " It was validated with files that tritongen did not write, and those are not published."
+    elif any(other.model_digest for other in others):
+        reason = " It, or one of its steps, has changed since it was last validated."
+    elif any(other.server and other.server.kind == "url" for other in others):
+        reason = " A server given by URL does not show which files it has loaded."
+    elif others:
+        reason = " Its records cover neither external weights, plugins, Python files, steps nor a changed config."
+    remedy = "" if allowed.unvalidated else "Validate it, name its records with --results, or pass --unvalidated."
+    severity: Severity = "warning" if allowed.unvalidated else "error"
+    return Finding("not-validated", severity, model.name, f"{what} has no validation.{reason}", remedy)
+
+
+def _doubt(validations: Sequence[Validation], standing: Sequence[Standing]) -> str | None:
+    """Each device that it ran on must have passed the whole of a validation."""
+    for found in standing:
+        return f"{found.what} is inconclusive"
+    proven = {v.device for v in validations if v.status == "passed" and not v.is_partial}
+    for validation in (validation for validation in validations[::-1] if validation.device not in proven):
+        details = [check.detail.rstrip(".") for check in validation.checks if check.status == "inconclusive"]
+        return next(iter(details), None) or f"its validation left out {'; '.join(validation.left_out) or 'a check'}"
+    return None
+
+
+def _unchecked_gates(model: StoredModel, what: str, bound: Sequence[Judged]) -> Iterator[Finding]:
+    record = model.record
+    assert record
+    checked = {entry.result.name for entry in bound if isinstance(entry.result, Gate)}
+    asked = {SPEED: record.bench.min_throughput or record.bench.max_p99_ms, "speed against": record.bench.baseline}
+    asked["expect"] = "yes" if record.plans and record.expect != Expect() else None
+    for name in (name for name, limit in asked.items() if limit and not any(c.startswith(name) for c in checked)):
+        key = "`expect`" if name == "expect" else "gates under `bench`"
+        message = f"{what} has {key} in its spec, and no record shows them checked."
+        yield Finding("gate-unchecked", "warning", model.name, message, "`tritongen run` checks them.")

@@ -1,0 +1,136 @@
+"""Which failures and doubts still stand against one model, given all the records of it in their order.
+
+A failure stands until a later run passes the same check: on the same device and samples, and with limits no looser.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tritongen.records.base import Status
+from tritongen.records.results import SPEED, UNDER_LOAD, Evidence, Gate, Measurement, MetricResult, Results, Validation
+
+_GATES_OF_FINDINGS = {"throughput-gate": SPEED, "latency-gate": SPEED, "speedup-gate": "", "expectation-missed": ""}
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One validation or gate, with the file that records it."""
+
+    result: Validation | Gate
+    path: str | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    entry: Judged
+    status: Status
+    what: str
+
+
+def judged_in(records: Sequence[Results]) -> Iterator[Judged]:
+    for record in records:
+        results: list[Validation | Gate] = [
+            *record.validations,
+            *map(_load_gate, record.measurements),
+            *(record.gates or _implied_gates(record)),
+        ]
+        yield from (Judged(result, record.path) for result in results if result.status != "not run")
+
+
+def still_standing(entries: Sequence[Judged], own_source: str | None = None) -> Iterator[Standing]:
+    """`entries` are of one model, the oldest first. `own_source` is the digest of the model it was built from."""
+    for index, entry in enumerate(entries):
+        result = entry.result
+        later = [other.result for other in entries[index + 1 :] if _is_same_place(result, other.result)]
+        if isinstance(result, Validation):
+            validations = [other for other in later if isinstance(other, Validation)]
+            yield from (Standing(entry, *found) for found in _of_validation(result, validations, own_source))
+        elif result.status != "passed" and not any(isinstance(g, Gate) and _meets(result, g) for g in later):
+            yield Standing(entry, result.status, f"the gate on {result.name} ({result.detail.rstrip('.')})")
+
+
+def _of_validation(old: Validation, later: list[Validation], own_source: str | None) -> Iterator[tuple[Status, str]]:
+    if old.status == "failed" and not old.checks and not any(new.checks for new in later):
+        yield "failed", f"loading ({old.detail.rstrip('.')})"
+    repeats = [new for new in later if _repeats(old, new, own_source)]
+    for check in (check for check in old.checks if check.status == "failed"):
+        again = (other for new in repeats for other in new.checks if other.name == check.name)
+        # A random model, or one with no reference, is at best inconclusive, also once its requests succeed.
+        enough = ("passed",) if check.outputs else ("passed", "inconclusive")
+        is_repeated = any(other.status in enough and other.samples >= check.samples for other in again)
+        if not is_repeated:
+            yield "failed", f"the check '{check.name}' ({check.detail.rstrip('.')})"
+    for metric in (metric for metric in old.metrics if metric.status != "passed"):
+        # More samples are the way out of an inconclusive metric, so they need not be the same ones.
+        runs = repeats if metric.status == "failed" else later
+        again_scored = [other for new in runs for other in new.metrics if _holds_as_tightly(metric, other)]
+        if not any(
+            other.status in ("passed", "inconclusive")[: 1 + (metric.status == "failed")] for other in again_scored
+        ):
+            yield metric.status, f"{metric.name} ({metric.value:.4f}, against {metric.reference:.4f} in the source)"
+
+
+def _is_same_place(old: Evidence, new: Evidence) -> bool:
+    """The embedded server stands in for the others, so what it passes does not answer what they failed."""
+    if old.device not in (None, new.device) or old.arch not in (None, new.arch):
+        return False
+    if old.server is None or new.server is None:
+        return True
+    if old.server.kind == "embedded":
+        return new.server.kind != "embedded" or new.server.detail == old.server.detail or old.device is None
+    return new.server.kind != "embedded" and new.server.version == old.server.version
+
+
+def _repeats(old: Validation, new: Validation, own_source: str | None) -> bool:
+    """Corrected labels leave the inputs as they were, and so still repeat a check."""
+    has_inputs = old.samples_digest == new.samples_digest or (old.inputs_digest or "") == new.inputs_digest
+    has_source = old.source_digest is None or new.source_digest in (old.source_digest, own_source)
+    return has_inputs and has_source and not new.is_partial and _limits_hold(old, new) and _kinds(old) <= _kinds(new)
+
+
+def _limits_hold(old: Validation, new: Validation) -> bool:
+    before, after = (side.tolerance.model_dump(exclude_none=True) if side.tolerance else {} for side in (old, new))
+    return all(
+        after[key] >= limit if key.startswith("min_") else after[key] <= limit
+        for key, limit in before.items()
+        if key in after
+    )
+
+
+def _kinds(validation: Validation) -> set[tuple[str, str]]:
+    return {(score.output, score.kind) for check in validation.checks for score in check.outputs if score.kind}
+
+
+def _holds_as_tightly(old: MetricResult, new: MetricResult) -> bool:
+    is_alike = new.name == old.name and new.samples >= old.samples
+    return is_alike and _is_at_least(new.min, old.min) and _is_at_most(new.max_drop, old.max_drop)
+
+
+def _meets(old: Gate, new: Gate) -> bool:
+    is_alike = (new.name, new.status) == (old.name or new.name, "passed") and (old.name or new.name != UNDER_LOAD)
+    return bool(is_alike) and _is_at_least(new.least, old.least) and _is_at_most(new.most, old.most)
+
+
+def _is_at_least(value: float | None, limit: float | None) -> bool:
+    return limit is None or (value is not None and value >= limit)
+
+
+def _is_at_most(value: float | None, limit: float | None) -> bool:
+    return limit is None or (value is not None and value <= limit)
+
+
+def _load_gate(measured: Measurement) -> Gate:
+    """Right answers under a load also answer for every lighter load."""
+    status: Status = "failed" if measured.status == "failed" else "passed"
+    name = f"{UNDER_LOAD} at a rate" if measured.rate else UNDER_LOAD
+    detail = measured.wrong or f"{measured.errors} requests failed"
+    return Gate.of(measured, name, status, detail, least=(measured.rate or measured.concurrency) * measured.batch_size)
+
+
+def _implied_gates(record: Results) -> Iterator[Gate]:
+    """Before gates were recorded, only a finding showed that one had failed."""
+    for finding in record.findings:
+        if finding.code in _GATES_OF_FINDINGS:
+            own = (part for part in (*record.measurements, *record.validations) if part.model == finding.subject)
+            for evidence in [part for part in own if part.model_digest is None and part.artifact_digest][:1]:
+                yield Gate.of(evidence, _GATES_OF_FINDINGS[finding.code], "failed", finding.message)

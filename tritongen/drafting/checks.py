@@ -1,0 +1,30 @@
+"""The part of a model's record that says how to validate it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tritongen.data.samples import Samples
+from tritongen.errors import BadInput
+from tritongen.files.text import require_file
+from tritongen.repository.references import refer_to_file
+from tritongen.spec.schema import Checks, check_output_kinds
+
+
+def check_fields(checks: Checks, samples: Samples | None, outputs: Sequence[str], folder: Path) -> dict[str, Any]:
+    check_output_kinds(outputs, checks)
+    if checks.expected and not checks.data:
+        message = "`expected` holds the outputs for the samples in `data`, and there is no `data`."
+        raise BadInput("spec-invalid", folder.name, message, "Give the samples too.")
+    targets = checks.targets if checks.data else None
+    if targets:
+        require_file(targets, "a file of labels")
+    for path in (path for path in (samples and samples.file, checks.expected) if path and not path.exists()):
+        require_file(path, "a sample file")
+    files = {"data": samples and samples.file, "targets": targets, "expected": checks.expected}
+    kept = ("preprocess", "metrics", "max_drop", "tolerance", "output_kinds", "time_budget")
+    return (
+        {key: refer_to_file(path, folder) for key, path in files.items() if path}
+        | {key: getattr(checks, key) for key in kept}
+        | {"data_function": samples.function if samples else None}
+    )

@@ -1,0 +1,85 @@
+"""One digest for all that Triton loads of a model: graph, weights, plan, code, config, labels, warm-up and steps.
+
+It leaves out what cannot change the answers on one architecture: the other architectures' plans, the build's logs, and
+the version's number. So evidence from one host still counts after `merge`, and after `publish` renumbers a version.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tritongen import pbtxt
+from tritongen.files.digests import digest_of, file_digest
+from tritongen.records.model import MODEL_RECORD
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.store import CONFIG
+from tritongen.repository.versions import version_of
+from tritongen.targets.arch import config_key
+
+
+def model_digest(model: StoredModel, arch: str | None, *, as_recorded: bool = False) -> str:
+    """With `as_recorded`, it covers only the files that tritongen wrote, which are those that `publish` copies."""
+    members = {member.name: member for member in model.members}
+
+    def digest(current: StoredModel, within: tuple[str, ...]) -> str:
+        steps = [
+            digest(members[step.model_name].for_step(step.model_version), (*within, current.name))
+            for step in current.config.ensemble_scheduling.step
+            if step.model_name in members and step.model_name not in within
+        ]
+        prefix = f"{current.version}/"
+        files = {
+            f"version/{name.removeprefix(prefix)}" if name.startswith(prefix) else name: _content(current.folder / name)
+            for name in _loaded_files(current, arch, as_recorded)
+        }
+        return digest_of([_config(current, arch), files, current.record and current.record.requirements, steps])
+
+    return digest(model, ())
+
+
+def _config(model: StoredModel, arch: str | None) -> object:
+    fields = pbtxt.to_mapping(model.config)
+    if not fields:  # It is absent, or does not parse.
+        return _content(model.folder / CONFIG)
+    fields.pop("version_policy", None)
+    fields["cc_model_filenames"] = fields.get("cc_model_filenames", {}).get(config_key(arch) if arch else "")
+    return fields
+
+
+def _loaded_files(model: StoredModel, arch: str | None, as_recorded: bool) -> set[str]:
+    record = model.record if model.is_recorded else None
+    names = set(record.files if record else ())
+    if not as_recorded:
+        # Python code can open any file beside it.
+        names |= set(_all_files(model) if record is None or model.backend == "python" else _named_files(model))
+    for plan in record.plans if record else ():
+        assert record
+        names -= set(record.plan_files(plan)) - {f"{record.version}/{plan.file}" if plan.arch == arch else ""}
+    return names - {CONFIG}
+
+
+def _named_files(model: StoredModel) -> Iterator[str]:
+    config = model.config
+    names = [entry.label_filename for entry in config.output]
+    names += [f"warmup/{tensor.input_data_file}" for sample in config.model_warmup for tensor in sample.inputs.values()]
+    states = config.sequence_batching.state
+    names += [f"initial_state/{initial.data_file}" for state in states for initial in state.initial_state]
+    names += [
+        f"{model.version}/{name}" for name in (config.default_model_filename, *config.cc_model_filenames.values())
+    ]
+    return (Path(name).as_posix() for name in names if (model.folder / name).is_file())
+
+
+def _all_files(model: StoredModel) -> Iterator[str]:
+    for path in (path.relative_to(model.folder) for path in model.folder.rglob("*") if path.is_file()):
+        is_ours = path.name == MODEL_RECORD or path.name.startswith(CONFIG) or ".edited-" in path.name
+        is_hidden = any(part.startswith((".", "__pycache__")) for part in path.parts)
+        if (
+            not is_ours
+            and not is_hidden
+            and (len(path.parts) == 1 or version_of(path.parts[0]) in (None, model.version))
+        ):
+            yield path.as_posix()
+
+
+def _content(path: Path) -> str | None:
+    return file_digest(path) if path.is_file() else None

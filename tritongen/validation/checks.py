@@ -1,0 +1,266 @@
+"""The checks of one served model, in the order in which they run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from tritongen import progress
+from tritongen.accuracy.frozen import FrozenReference
+from tritongen.accuracy.metrics import Batch, Tally
+from tritongen.data.arrays import Feed, join, shapes_of, take
+from tritongen.data.dataset import Labelled
+from tritongen.errors import BadInput
+from tritongen.measure.live import Live
+from tritongen.measure.traffic import GENERATED_SAMPLES, End
+from tritongen.records.interface import shape_text
+from tritongen.records.results import Check
+from tritongen.server.client import RequestFailed
+from tritongen.validation.comparing import Case, Comparer
+from tritongen.validation.labels import check_labels
+from tritongen.validation.oracle import Oracle
+from tritongen.validation.pace import Pace
+from tritongen.validation.replay import Failure
+from tritongen.validation.sizes import Axis, candidates, dynamic_axes
+
+CONCURRENT, SIZES = "concurrent", "sizes in between"
+CONCURRENT_REQUESTS = 16
+_ROUNDS_TO_FORM_A_BATCH = 12
+_KNOWN_ROWS = 16
+
+
+class Checks:
+    def __init__(self, live: Live, oracle: Oracle) -> None:
+        self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
+        self._oracle, self._comparer = oracle, Comparer(live, oracle.gap)
+        self.pace = Pace(live.subject.settings.time_budget)
+        self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
+        subject, dataset = live.subject, self.traffic.dataset
+        is_scored = dataset and live.is_repeatable
+        self.tally = (
+            Tally.of(subject.name, subject.settings, subject.class_names, dataset.targets)
+            if dataset and is_scored
+            else None
+        )
+        self.reference_digest: str | None = None
+        self.inputs_digest: str | None = None
+        self._generated = GENERATED_SAMPLES
+        self._known: list[Case] = []
+        """Single rows with their answers, from which a slow model's batches are put together."""
+
+    def run(self) -> list[Check]:
+        checks = [self.every_sample()]
+        if self.traffic.dataset and not self.pace.stated:
+            self.pace.restart()
+        other = "http" if self.live.client.protocol == "grpc" else "grpc"
+        if other in self.live.clients:
+            rows = self.pace.affordable(self.traffic.usual_rows, 1, 0.03, f"rows over {other}")
+            checks.append(self._compare(other, [self._case(rows, 10), self._case(1, 11)], other))
+        else:
+            checks.append(Check(name=other, status="not run", detail="The URL is for the other protocol."))
+        checks.sort(key=lambda check: check.name)
+        for profile in range(len(self.axes)):
+            suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
+            checks.append(self._at_end(f"smallest shape{suffix}", 1, "min", profile))
+            checks.append(self._at_end(f"largest shape{suffix}", self.traffic.most_rows(profile), "max", profile))
+        if self.rows > 1:
+            large = self.pace.affordable(self.traffic.usual_rows, 2, 0.03, "rows before and after a small batch")
+            cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
+            checks.append(self._compare("large, small, large", cases))
+        concurrent = self._concurrent()
+        return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live)]), concurrent]
+
+    def every_sample(self) -> Check:
+        live, subject, name = self.live, self.live.subject, self.live.client.protocol
+        judge = self._comparer.new_judge()
+        is_frozen = self.tally and subject.results and subject.source and not subject.expected
+        folder = (
+            subject.results / "reference" / subject.source.digest[:16]
+            if is_frozen and subject.results and subject.source
+            else None
+        )
+        last = Failure(self.traffic.make(1, 0), {}, {})
+        try:
+            self._measure_pace()
+            total = self.traffic.count(self._generated)
+            with (
+                FrozenReference(self._oracle.answer, folder) as reference,
+                progress.step(f"Validating {subject.title}", "samples") as update,
+            ):
+                for (feed, labels), given in self._batches():
+                    if self.traffic.dataset and self.pace.stated and judge.samples and self.pace.has_spent(0.5):
+                        self.pace.leave_out(f"the samples after the first {judge.samples}")
+                        break
+                    expected = reference.run(feed, given)
+                    last = Failure(feed, {}, expected)
+                    found = self._comparer.reply(live.infer(feed), expected)
+                    judge.add(feed, found, expected)
+                    self._remember(feed, expected)
+                    if self.tally:
+                        self.tally.add_reply(Batch(feed, found, expected, labels), live.outputs.names)
+                    update(judge.samples, total)
+        except RequestFailed as error:
+            return self._comparer.refused(name, error, last)
+        self.reference_digest = reference.digest
+        self.inputs_digest = reference.inputs_digest if self.traffic.dataset else None
+        # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
+        self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
+        return self._with_doubts(self._comparer.result(name, judge, self._failure_at))
+
+    def _with_doubts(self, check: Check) -> Check:
+        reference = self.live.subject.reference
+        fixed = reference.fixed_outputs if reference else ()
+        doubts = [f"'{s.output}': {s.unproven}" for s in check.outputs if s.unproven and s.output not in fixed]
+        doubts += [f"The time budget left out {self.pace.left_out[-1]}"] if self.pace.is_partial else []
+        if check.status != "passed" or not doubts:
+            return check
+        return check.model_copy(update={"status": "inconclusive", "detail": f"{doubts[0]}."})
+
+    def _batches(self) -> Iterator[tuple[Labelled, Feed | None]]:
+        if self.live.subject.expected:
+            return self._oracle.with_expected_outputs()
+        rows = 1 if self.pace.is_slow else self.traffic.usual_rows  # So that the progress moves, and time is kept.
+        return ((batch, None) for batch in self.traffic.batches(rows, self._generated))
+
+    def _failure_at(self, sample: int) -> Failure:
+        """The samples are not held, so the one at fault is read and sent again."""
+        for batch, given in self._batches():
+            if (sample := sample - len(batch.labels)) < 0:
+                expected = given or self._oracle.answer(batch.feed)
+                return Failure(batch.feed, self._comparer.reply(self.live.infer(batch.feed), expected), expected)
+        raise BadInput(
+            "data-invalid", self.live.subject.name, "The samples changed while they were read.", "Run again."
+        )
+
+    def _measure_pace(self) -> None:
+        feed = self.traffic.make(1, 0)
+        for _ in range(2):  # A first request may wait for kernels to be compiled.
+            started = time.monotonic()
+            self._oracle.answer(feed)
+            self.live.infer(feed)
+            self.pace.seconds_a_sample = time.monotonic() - started
+            if not self.pace.is_slow:
+                break
+        if not self.traffic.dataset:
+            self._generated = self.pace.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
+
+    def _remember(self, feed: Feed, expected: Feed) -> None:
+        """Only where the build proved that each row keeps its own answer in any batch."""
+        subject = self.live.subject
+        is_proven = subject.stored.record and subject.interface and subject.interface.max_batch_size
+        if not (is_proven and self.rows and self.pace.is_slow) or subject.expected or len(self._known) >= _KNOWN_ROWS:
+            return
+        if not self._known or shapes_of(take(feed, 0, 1)) == shapes_of(self._known[0][0]):
+            self._known.append((take(feed, 0, 1), take(expected, 0, 1)))
+
+    def _case(self, rows: int, seed: int) -> Case:
+        return self._answered(self.traffic.make(rows, seed), seed)
+
+    def _answered(self, feed: Feed, seed: int) -> Case:
+        """For a slow model, known rows of the same shape take the place of this request's."""
+        if len(self._known) > 1 and shapes_of(take(feed, 0, 1)) == shapes_of(self._known[0][0]):
+            picked = [self._known[(seed + row) % len(self._known)] for row in range(len(next(iter(feed.values()))))]
+            with suppress(ValueError):  # Their answers differ in size.
+                return join([row for row, _ in picked]), join([answer for _, answer in picked])
+        try:
+            return feed, self._oracle.answer(feed)
+        except RequestFailed:  # The server is its own reference, and the check will meet the same refusal.
+            return feed, {}
+
+    def _compare(self, name: str, cases: list[Case], protocol: str | None = None) -> Check:
+        with progress.step(f"Validating {self.live.subject.title}: {name}"):
+            return self._comparer.in_turn(name, cases, protocol)
+
+    def _at_end(self, name: str, rows: int, end: End, profile: int) -> Check:
+        feed = self.traffic.at(self.traffic.shapes(rows, end, profile), 17)
+        shapes = _shapes_text(feed)
+        try:
+            check = self._compare(name, [self._answered(feed, 17)])
+        except BadInput as error:
+            return Check(name=name, status="not run", detail=f"At {shapes}: {error.finding.message}")
+        for axis in self.axes[profile]:
+            axis.tried.add(axis.low if end == "min" else axis.high)
+        return check.model_copy(update={"detail": f"{shapes}; {check.detail}"})
+
+    def _sizes_in_between(self) -> Check | None:
+        # Each axis gets its middle before any gets its quarters, so that a short budget is spent evenly.
+        turns = [(turn, axis, size) for axes in self.axes for axis in axes for turn, size in enumerate(axis.sizes)]
+        pending = [(axis, size) for _, axis, size in sorted(turns, key=lambda turn: turn[0]) if size not in axis.tried]
+        checks: list[Check] = []
+        with progress.step(f"Validating {self.live.subject.title}: {SIZES}", "sizes") as update:
+            for done, (axis, size) in enumerate(pending):
+                if self.pace.has_spent(1):
+                    self.pace.leave_out(f"{len(pending) - done} of {len(pending)} {SIZES}")
+                    detail = f"The time budget left out {self.pace.left_out[-1]}."
+                    return Check(
+                        name=SIZES, status="inconclusive", detail=detail, samples=sum(c.samples for c in checks)
+                    )
+                if check := self._at_size(axis, size):
+                    checks.append(check)
+                    if check.status == "failed":
+                        return check
+                update(done + 1, len(pending))
+        if not checks:
+            return (
+                Check(name=SIZES, status="not run", detail="The source model takes none of them.") if pending else None
+            )
+        worst = max(checks, key=lambda check: max(score.error or 0 for score in check.outputs))
+        tried = "; ".join(f"{axis.name} at {len(axis.tried)} sizes" for axes in self.axes for axis in axes)
+        detail = f"{tried}; worst at {worst.detail}" if worst.status == "passed" else worst.detail
+        return worst.model_copy(update={"detail": detail, "samples": sum(check.samples for check in checks)})
+
+    def _at_size(self, axis: Axis, size: int) -> Check | None:
+        axes = self.axes[axis.profile]
+        rows = 1 if self.pace.is_slow else next((other.usual for other in axes if other.is_batch), 1)
+        for near, shapes in candidates(axis, size, axes, self.traffic.shapes(rows, "opt", axis.profile)):
+            try:
+                case = self._answered(self.traffic.at(shapes, 40 + near), near)
+            except BadInput:
+                axis.rejected.add(near)
+                continue
+            axis.tried.add(near)
+            check = self._comparer.in_turn(SIZES, [case])
+            return check.model_copy(update={"detail": f"{_shapes_text(case[0])}; {check.detail}"})
+        return None
+
+    def _concurrent(self) -> Check:
+        """Each reply is compared with the answer to its own request alone."""
+        live, subject = self.live, self.live.subject
+        should_batch = self.rows > 1 and live.wire.config.HasField("dynamic_batching")
+        count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "concurrent requests")
+        judge, sent, formed = self._comparer.new_judge(), list[Failure](), None
+        with progress.step(f"Validating {subject.title}: {CONCURRENT}"):
+            cases = [self._case(1, 30 + seed) for seed in range(count)]
+            feeds = [feed for feed, _ in cases]
+            together = [Failure(*cases[n][:1], {}, cases[n][1], feeds[:n] + feeds[n + 1 :], True) for n in range(count)]
+            for round_ in range(1, _ROUNDS_TO_FORM_A_BATCH + 1):
+                before, requests = self._counts(), [live.wire.request(feed) for feed in feeds] * min(round_, 4)
+                try:
+                    replies = live.client.infer_at_once(subject.name, subject.version, requests)
+                except RequestFailed as error:
+                    return self._comparer.refused(CONCURRENT, error, together[0])
+                for reply, case in zip(replies, together * 4, strict=False):
+                    sent.append(replace(case, found=self._comparer.reply(reply, case.expected)))
+                    judge.add(case.feed, sent[-1].found, case.expected)
+                after = self._counts()
+                if before and after and (runs := after[1] - before[1]) and after[0] - before[0] > runs:
+                    formed = f"{after[0] - before[0]} requests ran as {runs} batches"
+                if formed or not should_batch or not after or self.pace.has_spent(1):
+                    break
+        check = self._comparer.result(CONCURRENT, judge, sent.__getitem__).model_copy(update={"samples": count})
+        if formed:
+            return check.model_copy(update={"detail": f"{formed}; {check.detail}"})
+        if should_batch and check.status == "passed":
+            detail = "Every reply was right, but Triton's statistics show no batch of several requests."
+            return check.model_copy(update={"status": "inconclusive", "detail": detail})
+        return check
+
+    def _counts(self) -> tuple[int, int] | None:
+        with suppress(RequestFailed):
+            counts = self.live.client.statistics(self.live.subject.name, self.live.subject.version)
+            return int(counts.get("inference_count", 0)), int(counts.get("execution_count", 0))
+        return None
+
+
+def _shapes_text(feed: Feed) -> str:
+    return ", ".join(dict.fromkeys(map(shape_text, shapes_of(feed).values())))

@@ -1,0 +1,78 @@
+"""Sends a check's requests, and turns the judge's scores of the replies into its result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tritongen.accuracy.baseline import Baseline
+from tritongen.accuracy.judge import Judge, describe, worst_score
+from tritongen.data.arrays import Feed
+from tritongen.measure.live import Live
+from tritongen.records.base import Status
+from tritongen.records.results import Check, OutputScore
+from tritongen.repository.config import config_tensors
+from tritongen.server.client import RequestFailed
+from tritongen.validation.replay import Failure, save_failure
+
+Case = tuple[Feed, Feed]
+"""A request, and the reference's answer to it."""
+
+
+class Comparer:
+    def __init__(self, live: Live, gap: str | None) -> None:
+        """`gap` says why agreement with the reference proves nothing, if that is so."""
+        self._live, self._gap = live, gap
+        self.baseline: Baseline | None = None
+        """What the first check learnt about the outputs."""
+        self._has_saved = False
+
+    def new_judge(self) -> Judge:
+        limits = self._live.limits
+        return Judge(self._live.outputs, limits.for_repeated_samples() if self.baseline else limits, self.baseline)
+
+    def reply(self, raw: Feed, expected: Feed) -> Feed:
+        """In the reference's shapes. A random model's dynamic axes may differ from run to run, and are cut to fit."""
+        found = self._live.wire.reply(raw, expected)
+        for tensor in () if self._live.is_repeatable else config_tensors(self._live.wire.config, "output"):
+            ours, theirs = found.get(tensor.name), expected.get(tensor.name)
+            if ours is not None and theirs is not None and ours.ndim == theirs.ndim == len(tensor.shape):
+                sizes = zip(tensor.shape, ours.shape, theirs.shape, strict=True)
+                shared = tuple(slice(min(a, b) if size < 0 else None) for size, a, b in sizes)
+                found[tensor.name], expected[tensor.name] = ours[shared], theirs[shared]
+        return found
+
+    def in_turn(self, name: str, cases: Sequence[Case], protocol: str | None = None) -> Check:
+        judge, sent = self.new_judge(), list[tuple[int, Failure]]()
+        for index, (feed, expected) in enumerate(cases):
+            failure = Failure(feed, {}, expected, [earlier for earlier, _ in cases[:index]])
+            try:
+                found = self.reply(self._live.infer(feed, protocol), expected)
+            except RequestFailed as error:
+                return self.refused(name, error, failure)
+            sent.append((judge.samples, replace(failure, found=found)))
+            judge.add(feed, found, expected)
+        return self.result(name, judge, lambda sample: next(one for first, one in sent[::-1] if first <= sample))
+
+    def result(self, name: str, judge: Judge, failure_at: Callable[[int], Failure]) -> Check:
+        scores = judge.scores()
+        worst = worst_score(scores)
+        status: Status = "passed" if worst.passed else "failed"
+        detail = describe(worst)
+        if not self._live.is_repeatable:
+            worst = next((score for score in scores if score.fault), worst)
+            random = "The model's answers are random, so only their shapes were checked."
+            status, detail = ("failed", describe(worst)) if worst.fault else ("inconclusive", random)
+        elif self._gap and worst.passed:
+            status, detail = "inconclusive", self._gap
+        command = self._saved(name, worst, lambda: failure_at(worst.sample or 0)) if status == "failed" else None
+        return Check(name=name, status=status, detail=detail, samples=judge.samples, outputs=scores, replay=command)
+
+    def refused(self, name: str, error: RequestFailed, failure: Failure) -> Check:
+        detail = f"The request failed: {error.finding.message}"
+        return Check(name=name, status="failed", detail=detail, replay=self._saved(name, None, lambda: failure))
+
+    def _saved(self, name: str, score: OutputScore | None, failure: Callable[[], Failure]) -> str | None:
+        """Only the first failure is saved, since the later ones mostly repeat it."""
+        if self._has_saved:
+            return None
+        self._has_saved = True
+        return save_failure(self._live, name, score, failure())

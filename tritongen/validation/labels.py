@@ -1,0 +1,40 @@
+"""Checks that the class names which Triton gives to clients are those that the model was built with."""
+
+from contextlib import suppress
+
+from tritongen.files.digests import file_digest
+from tritongen.measure.live import Live
+from tritongen.records.results import Check
+from tritongen.server.client import RequestFailed
+
+_NAME = "labels"
+
+
+def check_labels(live: Live) -> Check | None:
+    """None for a model without label files."""
+    stored, record = live.subject.stored, live.subject.stored.record
+    for name in dict.fromkeys(record.labels.values() if record else ()):
+        assert record
+        path = stored.folder / name
+        if not path.is_file() or file_digest(path) != record.files.get(name):
+            return Check(name=_NAME, status="failed", detail=f"{name} is not the label file that it was built with.")
+    count = 0
+    for output, names in live.subject.class_names.items():
+        entry = next((entry for entry in live.wire.config.output if entry.name == output), None)
+        # Triton gives names only for one score a class, and only in the types that it can sort.
+        served: dict[int, str] = {}
+        if entry and len(entry.dims) == 1 and entry.dims[0] > 1:
+            request = live.wire.request(live.traffic.make(1, 0))
+            with suppress(RequestFailed):
+                served = live.client.class_names(
+                    live.subject.name, live.subject.version, request, output, entry.dims[0]
+                )
+        for index, found in sorted(served.items()):
+            if found != (wanted := names[index] if index < len(names) else None):
+                cause = f"the label file has '{wanted}'" if wanted else f"the label file has only {len(names)} names"
+                detail = f"'{output}': Triton names class {index} '{found}', and {cause}."
+                return Check(name=_NAME, status="failed", detail=detail)
+        count += len(served)
+    if count:
+        return Check(name=_NAME, status="passed", detail=f"Triton gives all {count} classes their names.")
+    return Check(name=_NAME, status="passed", detail="The files are as built.") if record and record.labels else None

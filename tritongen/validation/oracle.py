@@ -1,0 +1,73 @@
+"""What a served model's answers are compared with: its source model, its steps, or the user's expected outputs."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from tritongen.data.arrays import Feed, join, take
+from tritongen.data.dataset import Dataset, Labelled, batched
+from tritongen.errors import BadInput
+from tritongen.graph.session import RunError
+from tritongen.measure.live import Live
+from tritongen.repository.config import config_tensors
+from tritongen.validation.pipeline import Pipeline
+
+_EXPECTED = "expected:"
+
+
+class Oracle:
+    def __init__(self, live: Live) -> None:
+        self._live, subject = live, live.subject
+        is_ensemble = live.wire.config.HasField("ensemble_scheduling") and subject.source is None
+        self.pipeline = Pipeline(subject, live.client) if is_ensemble else None
+
+    @property
+    def gap(self) -> str | None:
+        """Why a wrong answer could go unnoticed, if it could."""
+        subject = self._live.subject
+        if subject.is_held_to_answers:
+            return None
+        if self.pipeline:
+            steps = [step.name for step in self.pipeline.steps_without_source if not step.is_held_to_answers]
+            steps += self.pipeline.absent_steps
+            return f"Its step {', '.join(steps)} is compared only with itself." if steps else None
+        if subject.source is None:
+            return "It answers, and agrees with itself, but there is no reference."
+        return "The reference is the converted model itself." if subject.is_its_own_reference else None
+
+    def answer(self, feed: Feed) -> Feed:
+        live = self._live
+        try:
+            if self.pipeline:
+                return self.pipeline.run(live.wire, feed)
+            if live.subject.reference:
+                return live.subject.reference.run(feed)
+        except RunError as error:
+            message = f"The source model rejects a sample: {error}"
+            raise BadInput("data-mismatch", live.subject.name, message, "Check the samples.") from error
+        # All that can be asked is that the server gives each row the answer that it gives that row alone.
+        rows = len(next(iter(feed.values()))) if live.wire.max_batch_size else 0
+        alone = [live.infer(take(feed, row, row + 1)) for row in range(rows)]
+        is_even = len({tuple(array.shape for array in answer.values()) for answer in alone}) == 1
+        return join(alone) if is_even else live.infer(feed)
+
+    def with_expected_outputs(self) -> Iterator[tuple[Labelled, Feed]]:
+        """The user's samples in batches, each with the outputs that the user expects of it."""
+        for feed, labels in batched(self._samples_with_outputs(), self._live.traffic.usual_rows):
+            outputs = {
+                name.removeprefix(_EXPECTED): feed.pop(name) for name in list(feed) if name.startswith(_EXPECTED)
+            }
+            yield Labelled(feed, labels), outputs
+
+    def _samples_with_outputs(self) -> Iterator[Labelled]:
+        live = self._live
+        expected, dataset = live.subject.expected, live.traffic.dataset
+        assert expected
+        if dataset is None:
+            message = "Expected outputs belong to samples, and there are none."
+            raise BadInput("option-invalid", "--expected", message, "Give the samples with --data.")
+        answers = Dataset(expected, config_tensors(live.wire.config, "output"))
+        for count, (sample, outputs) in enumerate(zip_longest(dataset.labelled(), answers)):
+            if sample is None or outputs is None:
+                message = f"After {count} samples, the {'samples' if sample is None else 'expected outputs'} run out."
+                raise BadInput("data-mismatch", expected.path, message, "Give one set of outputs for each sample.")
+            yield Labelled(sample.feed | {_EXPECTED + name: array for name, array in outputs.items()}, sample.labels)

@@ -1,0 +1,98 @@
+"""The sizes inside a profile to validate at. TensorRT changes kernels between a profile's ends."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from tritongen.measure.traffic import Traffic
+from tritongen.records.base import Shape
+from tritongen.records.results import AxisCoverage
+
+_STRETCHES = 8
+
+
+@dataclass
+class Axis:
+    """One dynamic axis. Inputs whose axes have the same range are taken to share it, and change together."""
+
+    profile: int
+    places: list[tuple[str, int]]
+    low: int
+    usual: int
+    high: int
+    is_batch: bool = False
+    tried: set[int] = field(default_factory=set)
+    rejected: set[int] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return "batch" if self.is_batch else ", ".join(f"{name}[{index}]" for name, index in self.places)
+
+    @property
+    def sizes(self) -> list[int]:
+        """No more than an eighth of the range apart. The first few are spread out, in case time runs short."""
+        step = max(1, (self.high - self.low) // _STRETCHES)
+        return list(_coarse_to_fine([*range(self.low, self.high, step), self.high]))
+
+    def nearest_round(self, size: int) -> int:
+        """A model that halves an image a few times takes only multiples of what its stated sizes have in common."""
+        unit = math.gcd(self.low, self.usual, self.high)
+        return min(self.high, max(self.low, round(size / unit) * unit))
+
+    def at_share_of(self, other: "Axis", size: int) -> int:
+        return self.low + (size - other.low) * (self.high - self.low) // (other.high - other.low)
+
+    @property
+    def coverage(self) -> AxisCoverage:
+        ends = sorted({self.low, self.high, *self.tried, *self.rejected})
+        return AxisCoverage(
+            name=self.name,
+            profile=self.profile,
+            min=self.low,
+            max=self.high,
+            tried=tuple(sorted(self.tried)),
+            rejected=tuple(sorted(self.rejected - self.tried)),
+            widest_gap=max(b - a for a, b in pairwise(ends)),
+        )
+
+
+def dynamic_axes(traffic: Traffic, profile: int) -> list[Axis]:
+    rows, axes = traffic.most_rows(profile), dict[tuple[int, ...], Axis]()
+    ends = [traffic.shapes(1, end, profile) for end in ("min", "opt", "max")]
+    for name in ends[0]:
+        for index, sizes in enumerate(zip(*(shapes[name] for shapes in ends), strict=True)):
+            if sizes[0] < sizes[2]:
+                axes.setdefault(sizes, Axis(profile, [], *sizes)).places.append((name, index))
+    usual = min([rows, *(sizes.opt[0] for sizes in traffic.profiles[profile].values() if sizes.opt)])
+    batch = [Axis(profile, [(name, 0) for name in ends[0]], 1, usual, rows, is_batch=True)] if rows > 1 else []
+    return [*batch, *axes.values()]
+
+
+def candidates(
+    axis: Axis, size: int, axes: list[Axis], usual: dict[str, Shape]
+) -> Iterator[tuple[int, dict[str, Shape]]]:
+    """Shapes with the axis at this size, or near it, for a model that does not take every combination."""
+    related = [other for other in axes if other is not axis and not other.is_batch and not axis.is_batch]
+    for near in dict.fromkeys([size, axis.nearest_round(size)]):
+        yield near, _resized(usual, [(axis, near)])
+        if related:
+            yield near, _resized(usual, [(axis, near), *((other, other.at_share_of(axis, near)) for other in related)])
+
+
+def _resized(shapes: dict[str, Shape], sizes: list[tuple[Axis, int]]) -> dict[str, Shape]:
+    changed = {place: size for axis, size in sizes for place in axis.places}
+    return {
+        name: tuple(changed.get((name, index), size) for index, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+
+
+def _coarse_to_fine(sizes: list[int]) -> Iterator[int]:
+    yield from dict.fromkeys([sizes[0], sizes[-1]])
+    stretches = [(0, len(sizes) - 1)]
+    for low, high in stretches:
+        if high - low > 1:
+            middle = (low + high) // 2
+            yield sizes[middle]
+            stretches += [(low, middle), (middle, high)]
