@@ -29,7 +29,7 @@ class Trial:
     what: str
     model: onnx.ModelProto
     cost: float
-    """The share of the task's score that it loses, over all samples."""
+    """The share of the task's score that it loses over all samples. For a fault, that is beyond the conversion's."""
     exchanges: list
     """For each request: its inputs, the trial's outputs and the source model's."""
     batches: bool
@@ -66,13 +66,18 @@ class Trials:
         """Each is judged on all samples, and then on smaller and smaller seeded subsets, which are noisier."""
         for (precision, method), draw in product(chosen, range(draws)):
             model = self.converted(precision, method, draw)
-            yield self._trial(precision, f"{method} calibration, draw {draw}", model, len(self._feeds) >> draw)
+            yield self._trial(
+                precision, f"{method} calibration, draw {draw}", model, self.score, len(self._feeds) >> draw
+            )
 
     def faults(self, precision, kinds=FAULTS, strengths=STRENGTHS):
         model = self.converted(precision)
+        before = min(self.score, self._score(self._run(model)))
         for kind, strength in product(kinds, strengths):
             seed = zlib.crc32(repr((self._seed, self.task.name, precision, kind, strength)).encode())
-            yield self._trial(precision, f"{kind} at {strength}", plant(model, self._ranges, kind, strength, seed))
+            yield self._trial(
+                precision, f"{kind} at {strength}", plant(model, self._ranges, kind, strength, seed), before
+            )
 
     def validated(self, trial):
         """The results of `validate`, with the trial's model in the place of the one that was built."""
@@ -96,12 +101,12 @@ class Trials:
         assert results.passed, results.findings
         return folder / "repository"
 
-    def _trial(self, precision, what, model, requests=None):
+    def _trial(self, precision, what, model, before, requests=None):
         found = self._run(model)
         exchanges = list(zip(self._feeds, found, self._expected, strict=True))
         picked = np.random.RandomState(zlib.crc32(f"{self._seed} {what}".encode())).permutation(len(exchanges))
         judged = [exchanges[index] for index in sorted(picked[:requests])]
-        return Trial(self.task.name, precision, what, model, self.score - self._score(found), judged, self.task.batches)
+        return Trial(self.task.name, precision, what, model, before - self._score(found), judged, self.task.batches)
 
     def _half_of(self, samples, draw):
         return samples[np.random.RandomState([self._seed, draw]).permutation(len(samples))[::2]]

@@ -74,6 +74,8 @@ class Spread:
 class _Errors:
     reference: _Sums
     squares: Array
+    rows: Array
+    """How many rows had the channel in use."""
     peaks: Array
     """The highest mean square in any one row."""
     peak_samples: Array
@@ -82,10 +84,11 @@ class _Errors:
 
 
 class Channels:
-    def __init__(self, spread: Spread, meaning: Meaning, limits: Limits) -> None:
-        self._spread, self._meaning, self._limits, self._rows = spread, meaning, limits, 0
+    def __init__(self, spread: Spread, meaning: Meaning, limits: Limits, lead: float) -> None:
+        """`lead` is how far the top class is usually ahead, or 0 where no client takes a top class."""
+        self._spread, self._meaning, self._limits, self._lead, self._rows = spread, meaning, limits, lead, 0
         self._errors = {
-            axis: _Errors(_Sums(size), np.zeros(size), np.zeros(size), np.zeros(size, int))
+            axis: _Errors(_Sums(size), np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size, int))
             for axis, size in ((axis, len(sums.count)) for axis, sums in spread.sums.items())
         }
         self.limit = limits.max_channel_error
@@ -101,6 +104,7 @@ class Channels:
             errors.reference.add(axis, expected, self._spread.deviations(axis, expected, used), used)
             sums, counts = _by_channel(squared, axis), _by_channel(used, axis)
             errors.squares += sums.sum(axis=0)
+            errors.rows += (counts > 0).sum(axis=0)
             means = sums / np.maximum(counts, 1)
             is_higher = means.max(axis=0) > errors.peaks
             errors.peak_samples[is_higher] = samples[means.argmax(axis=0)][is_higher]
@@ -122,7 +126,7 @@ class Channels:
         scales = self._scales(axis)
         overall, peaks = np.sqrt(errors.reference.mean_of(errors.squares)) / scales, np.sqrt(errors.peaks) / scales
         # The error of few values is itself uncertain, and the worst of many channels is taken.
-        limits = self.limit * (1 + 3 / np.sqrt(np.clip(errors.reference.count, 1, self._rows)))
+        limits = self.limit * (1 + 3 / np.sqrt(np.maximum(errors.rows, 1)))
         limits = limits if len(scales) > 1 or self._rows < ENOUGH_SAMPLES else np.full(1, self.limit)
         index = int((overall / np.maximum(limits, 1e-30)).argmax())
         usual = self._figure(axis, index, overall[index], limits[index], errors.peak_samples[index], "")
@@ -155,6 +159,8 @@ class Channels:
         # So is one that a ReLU mostly silences, and any of the channels that a client weighs against each other.
         shares_units = meaning.kind == "embedding" or (meaning.axis is not None and meaning.threshold is None)
         floors.append(np.where((first.mean_of(first.active) < 0.25) | shares_units, 0.5 * usual, 0))
+        # Most classes of a confident classifier stay far below the top, and vary little down there.
+        floors.append(np.full_like(size, self._lead / 6))
         if meaning.is_in_log_odds:  # The score of a class that no sample shows hardly moves.
             floors.append(np.full_like(size, 0.5 * min(widest, 1)))
 

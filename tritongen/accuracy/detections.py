@@ -13,8 +13,11 @@ from tritongen.data.arrays import Array
 
 MATCHING_IOU = 0.5
 USUAL_THRESHOLD = 0.25
-_DRIFT = 0.12
-"""Matched boxes may differ, in overlap and in score, by this share of `max_channel_error` on average."""
+_DRIFT = 3
+"""Matched boxes may differ, in overlap and in score, by this many times the budget on average.
+
+A mean loss of overlap of 0.03 costs about one point of COCO mAP.
+"""
 _ODDS = Meaning("scores", "", probabilities=np.array(True))
 
 
@@ -71,7 +74,7 @@ class Detections:
     def drift_figures(self) -> Iterator[Figure]:
         drifts = np.concatenate([np.zeros((3, 0)), *self._drifts], axis=1)
         count = drifts.shape[1]
-        limit = _DRIFT * self._limits.max_channel_error * (1 + 8 / max(count, 1))
+        limit = min(_DRIFT * self._limits.max_changed, 0.4 * self._limits.max_channel_error) * (1 + 8 / max(count, 1))
         for values, what in zip(drifts[:2] if count else (), ("overlap", "score"), strict=False):
             text = f"matched boxes differ in {what} by {values.mean():.2g} on average (limit {limit:.2g})"
             yield Figure(values.mean(), limit, bool(values.mean() <= limit), text, int(drifts[2, values.argmax()]))

@@ -43,7 +43,7 @@ class Limits:
 DEFAULT_LIMITS = {
     "fp32": Limits(1e-4, 0.999999, 1.0, max_channel_error=1e-3, near_tie=1e-4, rounding=1e-5, stray_decisions=0),
     "tf32": Limits(0.02, 0.9998, 0.99, max_channel_error=0.04, near_tie=0.01, rounding=2e-3, stray_decisions=1),
-    "fp16": Limits(0.05, 0.999, 0.98, max_channel_error=0.08, near_tie=0.015, rounding=2e-3, stray_decisions=1),
+    "fp16": Limits(0.05, 0.999, 0.98, max_channel_error=0.05, near_tie=0.015, rounding=2e-3, stray_decisions=1),
     "bf16": Limits(0.15, 0.99, 0.95, max_channel_error=0.25, near_tie=0.05, rounding=0.01, stray_decisions=2),
     "int8": Limits(0.35, 0.95, 0.9, max_channel_error=0.35, near_tie=0.08, rounding=0.01, stray_decisions=2),
     "fp8": Limits(0.35, 0.95, 0.9, max_channel_error=0.45, near_tie=0.12, rounding=0.04, stray_decisions=2),

@@ -23,6 +23,7 @@ from tritongen.accuracy.rows import Rows, usual_size
 from tritongen.data.arrays import Array
 
 _LEAST_GALLERY = 2 * ENOUGH_SAMPLES
+_EDGE_LEAD = 0.5
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,12 @@ class FloatJudge:
         # A limit that the user set is about the numbers that clients receive.
         self._rows_as_sent = meaning.is_in_log_odds and bool(limits.stated & {"max_error", "min_cosine"})
         self._rows = Rows(limits, baseline.raw_size if self._rows_as_sent else baseline.size)
-        self._channels = Channels(baseline.spread, meaning, limits)
         decision = baseline.decision
+        self._channels = Channels(baseline.spread, meaning, limits, baseline.lead if decision == "top class" else 0)
         named = replace(meaning, names=()) if decision == "neighbour" else meaning
         self._changes = Changes(decision, named, limits, limits.max_changed) if decision else None
-        self._tie = limits.near_tie * baseline.lead
+        # Most of a mask is background with a large lead, and its overlap is decided at the edges.
+        self._tie = limits.near_tie * baseline.lead * (_EDGE_LEAD if decision == "mask" else 1)
 
     def add(self, found: Array, answer: Answer, samples: Array) -> str | None:
         """Returns a difference that no limit covers, if there is one."""
