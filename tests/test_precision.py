@@ -352,3 +352,17 @@ def test_smoothing_on_few_samples_does_not_clip_new_ones(tmp_path, save):
         (conversion,) = tritongen.build(source, tmp_path / str(smooth), **options).conversions
         errors[smooth] = 1 - conversion.metrics[0].value
     assert errors[True] <= 1.1 * errors[False]
+
+
+def test_int8_matrices_in_a_chain_are_kept_apart_for_rtx(save, samples, tmp_path, own_cache):
+    pytest.importorskip("tensorrt_rtx")
+    weights = {name: rand(np.random.default_rng(seed), 32, 32) for seed, name in enumerate("abc")}
+    nodes = [op("MatMul", "x a", "h"), op("MatMul", "h b", "g"), op("Relu", "g", "r"), op("MatMul", "r c", "y")]
+    source = save(model(nodes, [io("x", ["N", 32])], [io("y", ["N", 32])], weights))
+    options = {"precision": "int8", "calibration": samples(32), "backend": "tensorrt_rtx", "arch": "sm89"}
+    assert tritongen.build(source, tmp_path / "repo", **options).passed
+    (path,) = own_cache.glob("conversions/*/model.onnx")
+    nodes = onnx.load(path).graph.node
+    makers = {node.output[0]: node.op_type for node in nodes}
+    quantized = [makers.get(node.input[0]) for node in nodes if node.op_type == "QuantizeLinear"]
+    assert [kind for kind in quantized if kind] == ["Cast", "Clip", "Relu"]

@@ -201,7 +201,7 @@ def test_a_time_budget_thins_the_checks_and_says_so(tmp_path):
     status, results = cli_json("validate", repository, "--time-budget", "1")
     (validation,) = results["validations"]
     assert (status, validation["status"], validation["is_partial"]) == (0, "inconclusive", True)
-    assert {"56 of 64 generated samples", "10 of 16 concurrent requests"} <= set(validation["left_out"])
+    assert {"56 of 64 generated samples", "10 of 16 single requests"} <= set(validation["left_out"])
     assert "checks-thinned" in [finding["code"] for finding in results["findings"]]
 
 
@@ -225,3 +225,24 @@ def test_what_has_finished_is_saved_on_ctrl_c(zoo_model, tmp_path):
     assert (process.returncode, saved["exit_code"]) == (130, 130)
     assert {v["model"]: v["status"] for v in saved["validations"]} == {"a": "passed", "slow": "not run"}
     assert tritongen.publish(tmp_path / "r", tmp_path / "live", name="a").passed
+
+
+NOW_AND_THEN = """
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    singles = 0
+    def execute(self, requests):
+        rows = [request.inputs()[0].as_numpy() for request in requests]
+        self.singles += len(rows) == len(rows[0]) == 1
+        factor = np.float32(1.1 if self.singles == 20 else 1)
+        return [pb.InferenceResponse([pb.Tensor("y", factor * x)]) for x in rows]
+"""
+
+
+def test_a_single_row_that_is_wrong_only_now_and_then(tmp_path):
+    repository = write_timed(tmp_path / "r/m")
+    written(repository / "m/1/model.py", NOW_AND_THEN)
+    results = tritongen.validate(repository, reference=linear(tmp_path / "same.onnx", np.eye(4, dtype=np.float32)))
+    assert list(failed_checks(results.validations[0])) == ["one at a time"]

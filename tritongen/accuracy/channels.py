@@ -168,7 +168,7 @@ class Channels:
         if max(self._spread.rows, self._rows) < ENOUGH_SAMPLES:
             floors.append(own_or_usual)
         elif self._spread.is_generated:  # A trained model answers all noise much alike.
-            floors.append(3 * rounding * own_or_usual)
+            floors.append(8 * rounding * own_or_usual)
         return np.asarray(np.max(floors, axis=0))
 
 

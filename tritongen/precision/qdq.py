@@ -39,6 +39,7 @@ def insert_qdq(
     made: dict[str, tuple[str, list[str]]] = {}
     feeding: dict[str, list[str]] = {}
     levels = _levels(bench, sites, divisors, top * _SMALLEST_SCALE) if scales_apart else {}
+    chained = _straight_from_matrices(bench, sites) if scales_apart and precision == "int8" else set()
 
     def pair(name: str, limit: Array, axis: int | None) -> str:
         scale = rounded_up(np.maximum(limit / top, np.float32(_SMALLEST_SCALE)))
@@ -59,10 +60,11 @@ def insert_qdq(
                 source = bench.fresh(f"{name}/smoothed")
                 factors = bench.put(bench.fresh(f"{name}/smoothing"), 1 / divisors[name])
                 nodes.append(bench.node("Mul", [name, factors], source))
-            made[name] = (
-                pair(source, np.array(observed[name].limit, np.float32), None),
-                [node.name for node in nodes[start:]],
-            )
+            limit = np.array(observed[name].limit, np.float32)
+            if name in chained:
+                ends = [bench.put(bench.fresh(f"{name}/end"), np.array(sign * rounded_up(limit))) for sign in (-1, 1)]
+                nodes.append(bench.node("Clip", [source, *ends], source := bench.fresh(f"{name}/clipped")))
+            made[name] = pair(source, limit, None), [node.name for node in nodes[start:]]
         return made[name]
 
     for node in onnx.GraphProto(node=bench.graph.node).node:
@@ -88,6 +90,21 @@ def insert_qdq(
         nodes += [node, *after]
     bench.set_nodes(nodes)
     return feeding
+
+
+def _straight_from_matrices(bench: Workbench, sites: Sequence[Site]) -> set[str]:
+    """The tensors that a quantized matrix gives with nothing but constant factors in between.
+
+    Where a Mul by channel is then quantized to INT8, TensorRT-RTX fuses the three and drops the matrix's scale, and
+    most values saturate. A Clip to the range, which quantizing implies anyway, keeps them apart.
+    """
+    matrices, found = {site.node for site in sites if _is_matrix(bench, site)}, set()
+    for node in bench.graph.node:
+        others = [name for name in node.input if name not in bench.weights]
+        is_factor = node.op_type in ("Mul", "Div", "Identity") and len(others) == 1
+        if node.name in matrices or (is_factor and others[0] in found):
+            found.add(node.output[0])
+    return found
 
 
 def _smoothed(bench: Workbench, site: Site, divisors: Mapping[str, Array]) -> Array:

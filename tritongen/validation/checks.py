@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from tritongen import progress
 from tritongen.accuracy.frozen import FrozenReference
+from tritongen.accuracy.judge import Judge
 from tritongen.accuracy.metrics import Batch, Tally
-from tritongen.data.arrays import Feed, join, shapes_of, take
+from tritongen.data.arrays import Feed, is_float, join, shapes_of, take
 from tritongen.data.dataset import Labelled
 from tritongen.errors import BadInput
 from tritongen.measure.live import Live
@@ -27,6 +28,7 @@ CONCURRENT, SIZES = "concurrent", "sizes in between"
 CONCURRENT_REQUESTS = 16
 _ROUNDS_TO_FORM_A_BATCH = 12
 _KNOWN_ROWS = 16
+_LARGER = 10
 
 
 class Checks:
@@ -67,7 +69,11 @@ class Checks:
             large = self.pace.affordable(self.traffic.usual_rows, 2, 0.03, "rows before and after a small batch")
             cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
             checks.append(self._compare("large, small, large", cases))
-        concurrent = self._concurrent()
+        count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "single requests")
+        singles = [self._case(1, 30 + seed) for seed in range(count)]
+        # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
+        checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
+        concurrent = self._concurrent(singles)
         return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live)]), concurrent]
 
     def every_sample(self) -> Check:
@@ -107,10 +113,27 @@ class Checks:
         self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
         return self._with_doubts(self._comparer.result(name, judge, self._failure_at))
 
+    def _varied_by_larger_inputs(self) -> set[str]:
+        """Generated values may all be too small to change a decision. These outputs vary, rightly, on larger ones."""
+        if self.traffic.dataset:
+            return set()
+        cases = []
+        for seed in range(self._generated // 2):
+            feed = self.traffic.make(1, seed)
+            larger = {name: a * a.dtype.type(_LARGER) if is_float(a) else a for name, a in feed.items()}
+            with suppress(BadInput, RequestFailed):
+                cases.append((larger, self._oracle.answer(larger), self.live.infer(larger)))
+        judge = Judge(self.live.outputs, self.live.limits)
+        for feed, expected, reply in cases:
+            judge.add(feed, self._comparer.reply(reply, expected), expected)
+        return {score.output for score in judge.scores() if score.passed and not score.unproven}
+
     def _with_doubts(self, check: Check) -> Check:
         reference = self.live.subject.reference
-        fixed = reference.fixed_outputs if reference else ()
-        doubts = [f"'{s.output}': {s.unproven}" for s in check.outputs if s.unproven and s.output not in fixed]
+        doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
+        doubted -= reference.fixed_outputs if reference else set()
+        doubted -= self._varied_by_larger_inputs() if doubted else set()
+        doubts = [f"'{score.output}': {score.unproven}" for score in check.outputs if score.output in doubted]
         doubts += [f"The time budget left out {self.pace.left_out[-1]}"] if self.pace.is_partial else []
         if check.status != "passed" or not doubts:
             return check
@@ -223,14 +246,13 @@ class Checks:
             return check.model_copy(update={"detail": f"{_shapes_text(case[0])}; {check.detail}"})
         return None
 
-    def _concurrent(self) -> Check:
+    def _concurrent(self, cases: list[Case]) -> Check:
         """Each reply is compared with the answer to its own request alone."""
         live, subject = self.live, self.live.subject
         should_batch = self.rows > 1 and live.wire.config.HasField("dynamic_batching")
-        count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "concurrent requests")
+        count = len(cases)
         judge, sent, formed = self._comparer.new_judge(), list[Failure](), None
         with progress.step(f"Validating {subject.title}: {CONCURRENT}"):
-            cases = [self._case(1, 30 + seed) for seed in range(count)]
             feeds = [feed for feed, _ in cases]
             together = [Failure(*cases[n][:1], {}, cases[n][1], feeds[:n] + feeds[n + 1 :], True) for n in range(count)]
             for round_ in range(1, _ROUNDS_TO_FORM_A_BATCH + 1):
