@@ -24,7 +24,7 @@ from tritongen.server import client
 
 DEFAULT_CONCURRENCY = (1, 8)
 WINDOW_S = 0.25
-_LEAST_WINDOWS = 8
+_LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 5
 _STEADY = 0.1
 _CLIENT_BOUND = 0.9
 _ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
@@ -84,7 +84,9 @@ def warm_up(generator: Generator, most_seconds: float, concurrency: int) -> tupl
         window = generator.advance(seconds)
         spent, rate = spent + window.seconds, (len(window.latencies) + window.errors) / window.seconds
         # Replies come in batches, so a window needs several rounds of them for its count to mean anything.
-        needed = 5 * max(concurrency, 1) / rate if rate else 2 * seconds
+        needed = _ROUNDS_IN_A_WINDOW * max(concurrency, 1) / rate if rate else 2 * seconds
+        if rate and needed > 3 * most_seconds:  # A slow model gets one round, and so a wide interval, but an end.
+            needed = max(3 * most_seconds / 2, needed / _ROUNDS_IN_A_WINDOW)
         if rate and (spent >= most_seconds or (abs(rate - previous) <= _STEADY * rate and needed <= 1.5 * seconds)):
             return max(seconds, needed), window.busy
         seconds, previous = max(seconds, min(needed, 4 * seconds)), rate

@@ -1,6 +1,7 @@
 """The requests of a benchmark, serialized once, and the check of replies that were given under load."""
 
 import importlib
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,8 @@ from tritongen.records.checks import Bench
 from tritongen.server.client import outputs_of
 
 _MOST_REQUESTS, _MOST_BYTES = 64, 64 << 20
+_LEAST_REQUESTS, _MOST_SECONDS = 4, 3
+"""A slow model gets fewer distinct requests, since each is first sent alone."""
 
 
 @dataclass(frozen=True)
@@ -90,13 +93,14 @@ def prepare(live: Live, settings: Bench) -> Iterator[Workload]:
         )
         raise BadInput("option-invalid", subject.name, message, "Lower --batch-size.")
     feeds: list[Feed] = []
-    while len(feeds) < _MOST_REQUESTS and (
-        not feeds or len(feeds) * sum(a.nbytes for a in feeds[0].values()) < _MOST_BYTES
-    ):
-        feeds.append(live.wire.request(live.traffic.make(settings.batch_size, len(feeds))))
-        if len(feeds) >= (len(live.traffic.pool) or 16):
+    answers: list[Feed] = []
+    deadline = time.monotonic() + _MOST_SECONDS
+    for seed in range(min(_MOST_REQUESTS, len(live.traffic.pool) or 16)):
+        feeds.append(live.wire.request(live.traffic.make(settings.batch_size, seed)))
+        answers.append(live.clients[protocol].infer(subject.name, subject.version, feeds[-1]))
+        is_large = len(feeds) * sum(array.nbytes for array in feeds[0].values()) >= _MOST_BYTES
+        if is_large or (len(feeds) >= _LEAST_REQUESTS and time.monotonic() > deadline):
             break
-    answers = [live.clients[protocol].infer(subject.name, subject.version, feed) for feed in feeds]
     address = _address(live, protocol)
     with ExitStack() as stack:
         region = None
