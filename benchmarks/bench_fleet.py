@@ -19,7 +19,7 @@ from zoo import write
 import tritongen
 from tritongen.files.cache import cache_dir
 from tritongen.files.digests import digest_of
-from tritongen.plans.probes import probe_python
+from tritongen.runners.probes import probe_python
 
 ARCHS, IMAGE = ["sm80", "sm86", "sm89", "sm120"], "tritongen.test/rtx:1"
 

@@ -19,14 +19,14 @@ from timed_model import write_timed
 from zoo import io, model, op, write
 
 import tritongen
+from tritongen.benchmarking.speedup import compare_speed
 from tritongen.files.cache import cache_dir
-from tritongen.measure import tuning
-from tritongen.measure.live import bring_up
-from tritongen.measure.speedup import compare_speed
-from tritongen.measure.subject import Subject
-from tritongen.measure.tuner import Tuner
+from tritongen.inference.loaded import bring_up
+from tritongen.inference.under_test import ModelUnderTest
 from tritongen.repository.listing import list_models
 from tritongen.spec.schema import Settings
+from tritongen.tuning import search
+from tritongen.tuning.tuner import Tuner
 
 
 def perf_analyzer(folder):
@@ -135,7 +135,7 @@ def regressions(folder):
     with ExitStack() as stack:
         endpoint = stack.enter_context(tritongen.serve(folder / "repo"))
         lives = [
-            stack.enter_context(bring_up(endpoint, Subject(stored, Settings(concurrency=1)), unload=False))
+            stack.enter_context(bring_up(endpoint, ModelUnderTest(stored, Settings(concurrency=1)), unload=False))
             for stored in list_models(folder / "repo")
         ]
         stack.callback(subprocess.Popen([sys.executable, "-c", bursts]).kill)
@@ -153,12 +153,14 @@ def tuning_(folder):
     bench = {"max_p99_ms": 10}
     (found,) = tritongen.tune(folder / "repo", bench=bench).tunings
     with tritongen.serve(folder / "repo") as endpoint, ExitStack() as stack:
-        subject = Subject(list_models(folder / "repo")[0], Settings(bench=bench | {"max_seconds": 0.5}), results=folder)
+        subject = ModelUnderTest(
+            list_models(folder / "repo")[0], Settings(bench=bench | {"max_seconds": 0.5}), results=folder
+        )
         tuner = Tuner(endpoint, subject, stack)
         settings = sorted(
-            tuning.all_settings(tuner.space), key=lambda each: (each.instances, each.batch_size, each.delay_us)
+            search.all_settings(tuner.space), key=lambda each: (each.instances, each.batch_size, each.delay_us)
         )
-        best = max(map(tuner.trial, settings), key=lambda trial: tuning.merit(trial, tuner.budget))
+        best = max(map(tuner.trial, settings), key=lambda trial: search.merit(trial, tuner.budget))
         # The best of many noisy figures is too high, so the winners meet again, in turns.
         turns = [[tuner.trial(each.setting).throughput for each in (found.best, best, found.current)] for _ in range(8)]
     ours, exhaustive, default = map(statistics.median, zip(*turns, strict=True))

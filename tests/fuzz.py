@@ -14,17 +14,17 @@ from pathlib import Path
 def evidence(path):
     from tritongen.engines.difference import difference
     from tritongen.engines.explanation import explanation_of
-    from tritongen.engines.reading import read_evidence
+    from tritongen.engines.reading import read_facts
     from tritongen.engines.remarks import remarks
 
-    engine = explanation_of("e", read_evidence(path))
+    engine = explanation_of("e", read_facts(path))
     list(remarks(engine))
     difference(engine, engine).model_dump_json()
     engine.model_dump_json()
 
 
 def build_log(path):
-    from tritongen.plans.worker.builder_trtexec import read_log
+    from tritongen.runners.worker.builder_trtexec import read_log
 
     read_log(path.read_text(errors="replace").splitlines())
 

@@ -5,12 +5,12 @@ from support import cli_json, codes
 from timed_model import write_timed
 
 import tritongen
-from tritongen.measure.bench import detours, measure
-from tritongen.measure.gates import check_gates
-from tritongen.measure.intervals import interval
-from tritongen.measure.live import bring_up
-from tritongen.measure.subject import Subject
-from tritongen.measure.workload import prepare
+from tritongen.benchmarking.bench import detours, measure
+from tritongen.benchmarking.gates import check_gates
+from tritongen.benchmarking.intervals import interval
+from tritongen.benchmarking.workload import prepare
+from tritongen.inference.loaded import bring_up
+from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.checks import Bench
 from tritongen.records.results import Latency, Measurement
 from tritongen.repository.listing import list_models
@@ -131,7 +131,7 @@ def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp
     root = write_timed(tmp_path / "repo/m", config="dynamic_batching {} instance_group { count: 2 }")
     with (
         tritongen.serve(root) as endpoint,
-        bring_up(endpoint, Subject(list_models(root)[0], Settings())) as live,
+        bring_up(endpoint, ModelUnderTest(list_models(root)[0], Settings())) as live,
         prepare(live, Bench(batch_size=2, max_seconds=0.1)) as workload,
     ):
 
@@ -156,7 +156,7 @@ def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(z
     def found(line):
         (tmp_path / "s.yaml").write_text(f"models:\n  m:\n    source: {zoo_model('plain_batch')}\n    {line}\n")
         tritongen.build(tmp_path / "s.yaml", tmp_path / "repo", backend="onnxruntime")
-        subject = Subject(list_models(tmp_path / "repo")[0], Settings())
+        subject = ModelUnderTest(list_models(tmp_path / "repo")[0], Settings())
         with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live:
             assert list(detours(live, Bench(shared_memory="cuda"))) == []
             live.wire.config.backend = "tensorrt_rtx"

@@ -180,11 +180,12 @@ models:
         ("top-1", "passed", 0),
         ("margin", "passed", pytest.approx(0, abs=1e-5)),
     ]
-    assert list((tmp_path / "repo-results/reference").glob("*/*.npz"))
+    assert list((tmp_path / "repo-results/reference").glob("*/*.zip"))
     corrupt(tmp_path / "repo/digits/1/model.onnx", -1)
     results = tritongen.validate(tmp_path / "repo")
-    assert codes(results, "error") == ["accuracy-budget-missed"] * 2
-    assert "recall fell most for" in results.findings[1].message
+    missed = [finding.message for finding in results.findings if finding.code == "accuracy-budget-missed"]
+    assert len(missed) == 2
+    assert "recall fell most for" in missed[0]
     assert (results.validations[0].samples_digest, results.validations[0].reference_digest) == (
         good.samples_digest,
         good.reference_digest,

@@ -48,9 +48,11 @@ def spec(zoo_model, tmp_path):
 def test_built_and_validated_end_to_end(spec, tmp_path):
     results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench={"max_seconds": 0.5})
     assert results.passed, results.findings
-    assert {each.model: each.status for each in results.validations} == dict.fromkeys(
-        ["net", "front", "whole"], "passed"
-    )
+    assert {each.model: each.status for each in results.validations} == {
+        "net": "passed",
+        "front": "inconclusive",  # Nothing says what their Python step should answer.
+        "whole": "inconclusive",
+    }
     whole = config_of(tmp_path / "repo/whole")
     assert (whole.max_batch_size, dims_of(whole)) == (8, {"raw": [4], "score": [3]})
     assert tritongen.merge(tmp_path / "repo", tmp_path / "copy").passed

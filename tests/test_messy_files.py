@@ -11,7 +11,7 @@ from support import ROOT, cli_json, fresh_cache
 import tritongen
 from tritongen.data.labels import read_class_names
 from tritongen.data.targets import read_targets
-from tritongen.engines.reading import read_evidence
+from tritongen.engines.reading import read_facts
 from tritongen.precision.calibration_cache import read_cache
 from tritongen.records.results import Results, Setting, Trial, TuningJournal
 from tritongen.spec.load import read_spec
@@ -28,8 +28,8 @@ FILES = {
     "s.yaml": (read_spec, "triton: 25.10\nmodels:\n  m:\n    source: é.onnx\n"),
     "labels.txt": (read_class_names, "cat\ncafé\n"),
     "targets.csv": (read_targets, "file,label\na.png,café\nb.png,cat\n"),
-    "layers.json": (read_evidence, '{"Layers": [\n{"Name": "é", "LayerType": "Reformat"}]}\n'),
-    "build.log": (read_evidence, "[TRT] [V] Engine Layer Information:\nLayer(Reformat): é, Tactic: 0x0, a -> b\n"),
+    "layers.json": (read_facts, '{"Layers": [\n{"Name": "é", "LayerType": "Reformat"}]}\n'),
+    "build.log": (read_facts, "[TRT] [V] Engine Layer Information:\nLayer(Reformat): é, Tactic: 0x0, a -> b\n"),
     "c.cache": (read_cache, "TRT-8601-EntropyCalibration2\né: 3c010a14\n"),
     "r.json": (Results.load, (ROOT / "examples/turing/published.json").read_text()),
 }

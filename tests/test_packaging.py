@@ -30,7 +30,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_worker_and_the_backends_are_python_3_8():
-    files = [*ROOT.glob("tritongen/plans/worker/*.py"), *ROOT.glob("tritongen/server/backends/*.py")]
+    files = [*ROOT.glob("tritongen/runners/worker/*.py"), *ROOT.glob("tritongen/server/backends/*.py")]
     for file in files:
         tree = ast.parse(file.read_text(), feature_version=(3, 8))
         imports = [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]

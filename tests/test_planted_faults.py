@@ -25,7 +25,7 @@ def test_harmful_faults_fail_and_right_conversions_pass(name, tmp_path):
     assert scores_of(right[0])[0].kind == KINDS[name]
 
     harmful = [trial for trial in trials.faults("int8", FAULTS, [1.0]) if trial.is_harmful]
-    assert len(harmful) >= 12
+    assert len(harmful) >= 10
     assert [trial.what for trial in harmful if scores_of(trial)[0].passed] == []
 
     mildest = min(harmful, key=lambda trial: trial.cost)

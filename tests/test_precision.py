@@ -238,7 +238,7 @@ def test_the_search_finds_several_faults_in_few_trials():
     def evaluate(keep):
         trials.append(keep)
         error = sum(size for name, size in faults.items() if name not in keep)
-        return repair.Trial(error < 0.1, error + 1e-4 * (200 - len(keep)))
+        return repair.RepairScore(error < 0.1, error + 1e-4 * (200 - len(keep)))
 
     assert repair.search([f"n{index}" for index in range(200)], evaluate) == list(faults)
     assert len(trials) < 60

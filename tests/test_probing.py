@@ -8,7 +8,7 @@ from zoo import ints, io, model, op, rand
 
 import tritongen
 from tritongen.data.samples import Samples
-from tritongen.graph.question import Question, interface_of
+from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import open_source
 from tritongen.spec.shapes import parse_range
 
@@ -19,7 +19,7 @@ RNG = np.random.default_rng(0)
 def probe(save):
     def go(*parts, shapes=None, **question):
         profiles = ({name: parse_range(text) for name, text in shapes.items()},) if shapes else ()
-        return interface_of(open_source(str(save(model(*parts)))), Question("m", profiles, **question))
+        return interface_of(open_source(str(save(model(*parts)))), ProbeRequest("m", profiles, **question))
 
     return go
 

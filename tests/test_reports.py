@@ -75,7 +75,7 @@ def test_html(reports):
 def test_markdown(reports):
     page = Page(MarkdownIt("commonmark").enable("table").render(reports["md"].read_text(encoding="utf-8")))
     assert set(page.tags) == {"h2", "p", "table", "thead", "tbody", "tr", "th", "td", "ul", "li", "strong"}
-    assert page.text.replace("\N{WORD JOINER}", "").count(SHOWN) == 4
+    assert page.text.replace("\N{WORD JOINER}", "").count(SHOWN) == 5
     assert "@all" not in page.text
 
 

@@ -15,8 +15,8 @@ import tritongen
 from tritongen import containers, pbtxt
 from tritongen.drafting import plans as plan_drafts
 from tritongen.plans import toolchains
-from tritongen.plans.worker.builder_trtexec import read_log
 from tritongen.precision.calibration_cache import read_cache
+from tritongen.runners.worker.builder_trtexec import read_log
 from tritongen.targets.gpus import Gpu
 
 VERSIONS = ["8.6.1.6", "10.0.1.6", "10.11.0.33", "10.16.1.11", "11.0.0.114", "11.1.0.106"]

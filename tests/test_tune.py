@@ -5,11 +5,11 @@ from support import codes, config_of
 from timed_model import write_timed
 
 import tritongen
-from tritongen.measure import tuning
-from tritongen.measure.tuner import Tuner
 from tritongen.records.checks import Bench
 from tritongen.records.results import Trial
-from tritongen.verbs import tuning as verb
+from tritongen.tuning import search
+from tritongen.tuning.tuner import Tuner
+from tritongen.workflows import tuning as workflow
 
 QUICK = {"max_seconds": 0.25}
 
@@ -24,12 +24,12 @@ def test_the_search_nears_the_best_of_a_queueing_model_in_few_steps():
     sizes = [1, 2, 4, 8, 16]
     space = {"concurrency": [*sizes, 32, 64], "instances": (1, 2, 4), "batch_size": sizes}
     space |= {"delay_us": (0, 200, 2000), "cuda_graphs": (False,)}
-    budget, every = Bench(max_p99_ms=10), tuning.all_settings(space)
-    found = tuning.explore(space, tuning.climb(space, measure, budget, 3), measure, budget, len(every) // 4)
+    budget, every = Bench(max_p99_ms=10), search.all_settings(space)
+    found = search.explore(space, search.climb(space, measure, budget, 3), measure, budget, len(every) // 4)
     assert len(found) <= len(every) // 4
-    best = max(tuning.merit(measure(each), budget) for each in every)
-    assert max(tuning.merit(each, budget) for each in found) >= 0.95 * best
-    assert all(a.throughput < b.throughput for a, b in zip(tuning.front(found), tuning.front(found)[1:], strict=False))
+    best = max(search.merit(measure(each), budget) for each in every)
+    assert max(search.merit(each, budget) for each in found) >= 0.95 * best
+    assert all(a.throughput < b.throughput for a, b in zip(search.front(found), search.front(found)[1:], strict=False))
 
 
 def test_an_interrupted_search_resumes_and_its_winner_is_written_into_a_hand_written_config(tmp_path, monkeypatch):
@@ -65,7 +65,7 @@ def test_an_applied_config_survives_an_unchanged_rebuild(zoo_model, tmp_path):
 
     source, repository = zoo_model("plain_batch"), tmp_path / "repo"
     tritongen.build(source, repository, name="m")
-    verb._write_back(list_models(repository)[0], {"instance_group": [{"count": 4}]})
+    workflow._write_back(list_models(repository)[0], {"instance_group": [{"count": 4}]})
     assert "edit-set-aside" not in codes(tritongen.build(source, repository, name="m"))
     assert config_of(repository / "m").instance_group[0].count == 4
     tritongen.build(source, repository, name="m", max_batch_size=4)

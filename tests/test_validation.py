@@ -90,7 +90,7 @@ def test_state_left_by_a_small_batch_is_caught(zoo_model, tmp_path):
     tensors = 'input { name: "x" data_type: TYPE_FP32 dims: 4 } output { name: "y" data_type: TYPE_FP32 dims: 3 }'
     (folder / "config.pbtxt").write_text(f'backend: "python" max_batch_size: 8 {tensors}')
     checks = checks_of(tritongen.validate(tmp_path / "repo", reference=source))
-    assert (checks["grpc"], checks["large, small, large"]) == ("passed", "failed")
+    assert (checks["smallest shape"], checks["large, small, large"]) == ("passed", "failed")
 
 
 def test_a_model_that_does_not_load_shows_tritons_reason_and_spares_the_others(zoo_model, tmp_path):

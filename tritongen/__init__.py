@@ -9,48 +9,36 @@ from typing import TYPE_CHECKING, Any
 from tritongen.version import __version__
 
 if TYPE_CHECKING:
+    from tritongen.commands.bench import bench
+    from tritongen.commands.build import build
+    from tritongen.commands.compare import compare, report
+    from tritongen.commands.doctor import doctor
+    from tritongen.commands.explain import explain
+    from tritongen.commands.init import init
+    from tritongen.commands.lint import lint
+    from tritongen.commands.matrix import matrix
+    from tritongen.commands.merge import merge
+    from tritongen.commands.publish import publish
+    from tritongen.commands.run import run
+    from tritongen.commands.serve import serve
+    from tritongen.commands.tune import tune
+    from tritongen.commands.upgrade import upgrade
+    from tritongen.commands.validate import validate
     from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
     from tritongen.findings import Finding
+    from tritongen.options import Options
     from tritongen.records.results import Results
     from tritongen.server.endpoint import Endpoint
-    from tritongen.verbs.building import build
-    from tritongen.verbs.checking import lint
-    from tritongen.verbs.comparing import compare, report
-    from tritongen.verbs.diagnosing import doctor
-    from tritongen.verbs.explaining import explain
-    from tritongen.verbs.fanning import matrix
-    from tritongen.verbs.measuring import bench, validate
-    from tritongen.verbs.merging import merge
-    from tritongen.verbs.options import Options
-    from tritongen.verbs.publishing import publish
-    from tritongen.verbs.running import run
-    from tritongen.verbs.serving import serve
-    from tritongen.verbs.starting import init
-    from tritongen.verbs.tuning import tune
-    from tritongen.verbs.upgrading import upgrade
 
-_MODULES = {
-    "errors": ["BadInput", "Failed", "TritongenError", "Unavailable"],
-    "findings": ["Finding"],
-    "records.results": ["Results"],
-    "server.endpoint": ["Endpoint"],
-    "verbs.building": ["build"],
-    "verbs.checking": ["lint"],
-    "verbs.comparing": ["compare", "report"],
-    "verbs.diagnosing": ["doctor"],
-    "verbs.explaining": ["explain"],
-    "verbs.fanning": ["matrix"],
-    "verbs.measuring": ["bench", "validate"],
-    "verbs.merging": ["merge"],
-    "verbs.options": ["Options"],
-    "verbs.publishing": ["publish"],
-    "verbs.running": ["run"],
-    "verbs.serving": ["serve"],
-    "verbs.starting": ["init"],
-    "verbs.tuning": ["tune"],
-    "verbs.upgrading": ["upgrade"],
+_HOMES = {
+    **dict.fromkeys(["BadInput", "Failed", "TritongenError", "Unavailable"], "errors"),
+    "Endpoint": "server.endpoint",
+    "Finding": "findings",
+    "Options": "options",
+    "Results": "records.results",
+    "report": "commands.compare",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+"""Every other name is a command, in the module of that name."""
 
 __all__ = [
     "BadInput",
@@ -82,6 +70,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'tritongen' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"tritongen.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module("tritongen." + _HOMES.get(name, f"commands.{name}")), name)

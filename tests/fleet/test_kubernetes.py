@@ -17,7 +17,7 @@ from support import DIGITS, TRITONGEN, cli, cli_json, codes, config_of, heeding_
 
 import tritongen
 from tritongen.files.digests import file_digest
-from tritongen.plans.kubernetes import runner
+from tritongen.runners.kubernetes import runner
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
 ARCHS = ["sm80", "sm86", "sm89"]

@@ -10,7 +10,7 @@ from object_store import object_store
 from support import codes, config_of, snapshot, wait_for
 
 import tritongen
-from tritongen.files.places import Place
+from tritongen.files.stores import FileStore
 from tritongen.server.binary import binary_server
 from tritongen.server.client import Client
 from tritongen.server.embedded import Runtimes, prepare
@@ -78,7 +78,7 @@ def test_a_polling_triton_answers_throughout(built, tmp_path):
 def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path, monkeypatch):
     if missing(["weed"]):
         pytest.skip("needs SeaweedFS")
-    repositories, served, put = [built(2), built(3)], [], Place.put
+    repositories, served, put = [built(2), built(3)], [], FileStore.put
     factors = {(each / "m/1/model.onnx").read_bytes(): int(each.name[1]) for each in repositories}
 
     def put_and_look(place, key, content):
@@ -97,7 +97,7 @@ def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path
             assert (folder / "config.pbtxt").exists() or not list(folder.glob("[0-9]*"))
 
     with object_store(tmp_path, "127.0.0.1") as store:
-        monkeypatch.setattr(Place, "put", put_and_look)
+        monkeypatch.setattr(FileStore, "put", put_and_look)
         assert tritongen.publish(repositories[0], "s3://store/live", unvalidated=True).passed
         with pytest.raises(KeyboardInterrupt):
             tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)

@@ -7,7 +7,7 @@ from test_precision import outlier_model
 from test_rtx import assert_proven
 
 import tritongen
-from tritongen.drafting.converting import Attempt
+from tritongen.drafting.converting import JudgedConverter
 
 DIGITS = ROOT / "examples/digits"
 OPTIONS = {
@@ -27,8 +27,8 @@ def test_digits(precision, tmp_path):
 
 def test_repair_searches_on_plans_when_only_the_gpu_misses(tmp_path, save, monkeypatch):
     # The simulation is made blind to the outlier, as it is to a fault in one GPU's kernels.
-    simulate = Attempt.simulate
-    monkeypatch.setattr(Attempt, "simulate", lambda self, keep, cases: simulate(self, ["MatMul_h3"], cases))
+    simulate = JudgedConverter.simulate
+    monkeypatch.setattr(JudgedConverter, "simulate", lambda self, keep, cases: simulate(self, ["MatMul_h3"], cases))
     np.savez(tmp_path / "d.npz", x=np.random.default_rng(0).standard_normal((64, 32), np.float32))
     options = {
         "precision": "int8",

@@ -8,14 +8,14 @@ MAX_NODES = 12
 
 
 @dataclass(frozen=True)
-class Trial:
+class RepairScore:
     passed: bool
     error: float
     """Any measure that falls as the answers get nearer to the reference."""
     detail: str = ""
 
 
-Evaluate = Callable[[frozenset[str]], Trial]
+Evaluate = Callable[[frozenset[str]], RepairScore]
 
 
 def search(candidates: Sequence[str], evaluate: Evaluate) -> list[str] | None:

@@ -7,7 +7,7 @@ from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge, describe, worst_score
 from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.metrics import Batch, Tally, describe_metric
-from tritongen.accuracy.repair import Trial
+from tritongen.accuracy.repair import RepairScore
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
 from tritongen.records.results import Check, MetricResult
@@ -19,7 +19,7 @@ Answer = Callable[[Feed], Feed]
 class Judgement:
     check: Check
     metrics: tuple[MetricResult, ...]
-    trial: Trial
+    trial: RepairScore
 
 
 def judge(
@@ -43,4 +43,4 @@ def judge(
         samples=judged.samples,
         outputs=scores,
     )
-    return Judgement(check, metrics, Trial(not missed, judged.mean_error, "; ".join(missed) or describe(worst)))
+    return Judgement(check, metrics, RepairScore(not missed, judged.mean_error, "; ".join(missed) or describe(worst)))

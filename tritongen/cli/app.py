@@ -1,13 +1,19 @@
-"""The commands. Each hands its parameters to the Python function of its name, and shows what that returns."""
+"""The commands. Each calls the Python function of its name, and shows what that returns.
+
+A command declares here only the parameters that are its own. It gets the shared ones from `tritongen.options`.
+"""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+from typer import Argument
 
 import tritongen
-from tritongen.cli import options as o
+from tritongen.cli.binding import GroupedCommand, Handler, bind, option
+from tritongen.options import Topic
 
 app = typer.Typer(
     help="Turn ONNX models into Triton model repositories, and prove them on a running Triton.",
@@ -18,42 +24,58 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-_GROUPED = {"builder_": "builder", "quantization_": "quantization", "bench_": "bench", "kubernetes_": "kubernetes"}
-"""Options that are keys of a group in the spec: --builder-python is `builder: {python: ...}`."""
+_FORMAT = option("--format", "What stdout gets.", Topic.OUTPUT, case_sensitive=False)
+Format = Annotated[Literal["text", "json"], _FORMAT]
+ReportFormat = Annotated[Literal["text", "json", "markdown", "junit", "csv", "html"], _FORMAT]
+Verbose = Annotated[bool, option("--verbose", "Show every table, also of what passed.", Topic.OUTPUT, "-v")]
+Source = Annotated[
+    list[str] | None, Argument(metavar="[SOURCE]...", help="ONNX files or URLs, or a spec. Default: tritongen.yaml.")
+]
+Repository = Annotated[Path, Argument(metavar="REPO", help="A Triton model repository.")]
+Records = Annotated[list[str], Argument(metavar="RESULTS...", help="Records of results, or folders of them.")]
+Output = Annotated[
+    Path | None, option("--output REPO", "The repository. Default: model_repos/NAME.", Topic.FIRST, "-o")
+]
+Reports = Annotated[
+    list[str] | None,
+    option("--output FILE", "A report: .html, .md, .xml, .csv or .json. Repeatable.", Topic.FIRST, "-o"),
+]
+MaxRegression = Annotated[
+    float | None, option("--max-regression SHARE", "How far a score may fall. Default: 0.01.", Topic.ACCURACY)
+]
+MinSpeedup = Annotated[float | None, option("--min-speedup RATIO", "Against the baseline. Default: 0.95.", Topic.SPEED)]
 
 
-def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
-    from tritongen.errors import BadInput
-    from tritongen.spec.shapes import parse_option
-
-    keywords: dict[str, Any] = {}
-    for key, value in parameters.items():
-        if value is None or key == "format":
-            continue
-        prefix = next((prefix for prefix in _GROUPED if key.startswith(prefix)), None)
-        if prefix:
-            keywords.setdefault(_GROUPED[prefix], {})[key.removeprefix(prefix)] = value
-        else:
-            keywords[key] = value
-    if "arch_precision" in keywords:
-        pairs = (pair for text in keywords["arch_precision"] for pair in text.split(","))
-        keywords["arch_precision"] = dict(pair.partition("=")[::2] for pair in pairs)
-    if "shapes" in keywords:
-        try:
-            keywords["shapes"] = dict(map(parse_option, keywords["shapes"]))
-        except ValueError as error:
-            message, _, remedy = str(error).partition(". ")
-            raise BadInput("option-invalid", "--shape", f"{message}.", f"{remedy or 'Make it smaller'}.") from error
-    return keywords
-
-
-def _call(verb: str, parameters: dict[str, Any]) -> None:
+def _call_and_show(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
     from tritongen.cli.output import progress_on_stderr, show
 
     with progress_on_stderr():
-        results = getattr(tritongen, verb)(**_keywords(parameters))
-    show(results, parameters["format"])
+        results = getattr(tritongen, name)(**keywords)
+    show(results, format, verbose=verbose)
     raise typer.Exit(results.exit_code)
+
+
+def _serve_until_stopped(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
+    from tritongen.cli.output import progress_on_stderr, show_endpoint
+
+    with progress_on_stderr(), tritongen.serve(**keywords) as endpoint:
+        try:
+            show_endpoint(endpoint, format)
+            while not (ending := endpoint.ending()):
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            return
+        raise tritongen.Failed("server-died", "Triton", f"It {ending}", "Check its memory and the models.")
+
+
+def _report(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
+    """A report that goes to stdout is not also written to the default file."""
+    output = keywords.get("output") or (["report.html"] if format == "text" else [])
+    _call_and_show(name, keywords | {"output": output}, format=format, verbose=verbose)
+
+
+def command(handler: Handler = _call_and_show) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return lambda declaration: app.command(cls=GroupedCommand)(bind(declaration, handler))
 
 
 def _version(asked: bool) -> None:
@@ -71,393 +93,146 @@ def _root(
         print(context.get_help())
 
 
-@app.command()
-def run(
-    source: o.Source = None,
-    output: o.Output = None,
-    name: o.Name = None,
-    backend: o.Backend = None,
-    triton: o.Triton = None,
-    image: o.Image = None,
-    arch: o.Arch = None,
-    precision: o.Precision = None,
-    max_batch_size: o.MaxBatchSize = None,
-    shapes: o.Shapes = None,
-    fix_graph: o.FixGraph = None,
-    labels: o.Labels = None,
-    data: o.Data = None,
-    targets: o.Targets = None,
-    expected: o.Expected = None,
-    max_drop: o.MaxDrop = None,
-    time_budget: o.TimeBudget = None,
-    calibration: o.Calibration = None,
-    arch_precision: o.ArchPrecision = None,
-    quantization_method: o.Method = None,
-    quantization_repair: o.Repair = None,
-    builder_kind: o.BuilderKind = None,
-    builder_python: o.BuilderPython = None,
-    builder_trtexec: o.Trtexec = None,
-    builder_sparsity: o.Sparsity = None,
-    builder_timeout: o.Timeout = None,
-    runner: o.Runner = None,
-    kubernetes_namespace: o.Namespace = None,
-    kubernetes_storage: o.Storage = None,
-    kubernetes_volume_claim: o.VolumeClaim = None,
-    only_arch: o.OnlyArch = None,
-    tools_image: o.ToolsImage = None,
-    server: o.Server = None,
-    headers: o.Headers = None,
-    ca_cert: o.CaCert = None,
-    load: o.Load = None,
-    concurrency: o.Concurrency = None,
-    bench_rates: o.Rates = None,
-    bench_arrival: o.Arrival = None,
-    bench_batch_size: o.BatchSize = None,
-    bench_protocol: o.Protocol = None,
-    bench_shared_memory: o.SharedMemory = None,
-    bench_max_seconds: o.Seconds = None,
-    bench_max_p99_ms: o.MaxP99 = None,
-    bench_min_throughput: o.MinThroughput = None,
-    bench_baseline: o.Baseline = None,
-    bench_min_speedup: o.MinSpeedup = None,
-    results: o.ResultsDir = None,
-    dry_run: o.DryRun = None,
-    strict: o.Strict = None,
-    format: o.Format = "text",
-) -> None:
+@command()
+def run(source: Source = None, output: Output = None, format: Format = "text", verbose: Verbose = False) -> None:
     """Build a repository, serve it, validate it and measure it."""
-    _call("run", locals())
 
 
-@app.command()
+@command()
 def init(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL.onnx...", help="ONNX files or URLs.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The spec.")] = Path("tritongen.yaml"),
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
-    name: o.Name = None,
-    backend: o.Backend = None,
-    triton: o.Triton = None,
-    arch: o.Arch = None,
-    max_batch_size: o.MaxBatchSize = None,
-    shapes: o.Shapes = None,
-    fix_graph: o.FixGraph = None,
-    data: o.Data = None,
-    format: o.Format = "text",
+    models: Annotated[list[str], Argument(metavar="MODEL.onnx...", help="ONNX files or URLs.")],
+    output: Annotated[Path | None, option("--output FILE", "Default: tritongen.yaml.", Topic.FIRST, "-o")] = None,
+    force: Annotated[bool, option("--force", "Replace the file if it exists.")] = False,
+    format: Format = "text",
 ) -> None:
     """Write a commented starter spec."""
-    _call("init", locals())
 
 
-@app.command()
-def build(
-    source: o.Source = None,
-    output: o.Output = None,
-    name: o.Name = None,
-    backend: o.Backend = None,
-    triton: o.Triton = None,
-    image: o.Image = None,
-    arch: o.Arch = None,
-    precision: o.Precision = None,
-    max_batch_size: o.MaxBatchSize = None,
-    shapes: o.Shapes = None,
-    fix_graph: o.FixGraph = None,
-    labels: o.Labels = None,
-    data: o.Data = None,
-    targets: o.Targets = None,
-    expected: o.Expected = None,
-    max_drop: o.MaxDrop = None,
-    time_budget: o.TimeBudget = None,
-    calibration: o.Calibration = None,
-    arch_precision: o.ArchPrecision = None,
-    quantization_method: o.Method = None,
-    quantization_repair: o.Repair = None,
-    builder_kind: o.BuilderKind = None,
-    builder_python: o.BuilderPython = None,
-    builder_trtexec: o.Trtexec = None,
-    builder_sparsity: o.Sparsity = None,
-    builder_timeout: o.Timeout = None,
-    runner: o.Runner = None,
-    kubernetes_namespace: o.Namespace = None,
-    kubernetes_storage: o.Storage = None,
-    kubernetes_volume_claim: o.VolumeClaim = None,
-    only_arch: o.OnlyArch = None,
-    results: o.ResultsDir = None,
-    dry_run: o.DryRun = None,
-    strict: o.Strict = None,
-    format: o.Format = "text",
-) -> None:
+@command()
+def build(source: Source = None, output: Output = None, format: Format = "text", verbose: Verbose = False) -> None:
     """Write a model repository."""
-    _call("build", locals())
 
 
-@app.command()
+@command()
 def lint(
-    repository: o.Repository,
-    triton: o.Triton = None,
-    arch: Annotated[list[str] | None, typer.Option(metavar="LIST", help="The fleet: each must have a plan.")] = None,
-    ignore: Annotated[list[str] | None, typer.Option(metavar="CODES", help="Rules to leave out.")] = None,
-    fix: Annotated[bool, typer.Option("--fix", help="Apply the safe corrections to the configs.")] = False,
-    autocomplete: Annotated[bool, typer.Option(help="Whether the server completes partial configs.")] = True,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    format: Annotated[Literal["text", "json", "sarif", "github"], typer.Option(case_sensitive=False)] = "text",
+    repository: Repository,
+    ignore: Annotated[list[str] | None, option("--ignore CODES", "Rules to leave out.")] = None,
+    fix: Annotated[bool, option("--fix", "Apply the safe corrections to the configs.")] = False,
+    autocomplete: Annotated[
+        bool, option("--autocomplete/--no-autocomplete", "Whether the server completes partial configs.", Topic.SERVER)
+    ] = True,
+    format: Annotated[Literal["text", "json", "sarif", "github"], _FORMAT] = "text",
 ) -> None:
     """Find every load failure in any repository, with no GPU."""
-    _call("lint", locals())
 
 
-@app.command()
+@command(_serve_until_stopped)
 def serve(
-    repository: o.Repository,
-    name: o.Only = None,
-    server: o.Server = None,
-    triton: o.Triton = None,
-    image: o.Image = None,
-    builder_python: o.BuilderPython = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
-    http_port: Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 for any.")] = 8000,
-    grpc_port: Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 for any.")] = 8001,
-    strict: o.Strict = None,
-    format: o.Format = "text",
+    repository: Repository,
+    host: Annotated[str | None, option("--host ADDRESS", "The address to listen on. Default: 127.0.0.1.")] = None,
+    http_port: Annotated[int, option("--http-port PORT", "0 for any. Default: 8000.", min=0, max=65535)] = 8000,
+    grpc_port: Annotated[int, option("--grpc-port PORT", "0 for any. Default: 8001.", min=0, max=65535)] = 8001,
+    format: Format = "text",
 ) -> None:
     """Run Triton on a repository until Ctrl-C."""
-    keywords = _keywords(locals())
-    from tritongen.cli.output import progress_on_stderr, show_endpoint
-
-    with progress_on_stderr(), tritongen.serve(**keywords) as endpoint:
-        try:
-            show_endpoint(endpoint, format)
-            while not (ending := endpoint.ending()):
-                time.sleep(0.5)
-        except KeyboardInterrupt:
-            return
-        raise tritongen.Failed("server-died", "Triton", f"It {ending}", "Check its memory and the models.")
 
 
-@app.command()
-def validate(
-    repository: o.Repository,
-    name: o.Only = None,
-    data: o.Data = None,
-    shapes: o.Shapes = None,
-    targets: o.Targets = None,
-    expected: o.Expected = None,
-    max_drop: o.MaxDrop = None,
-    time_budget: o.TimeBudget = None,
-    reference: o.Reference = None,
-    replay: o.Replay = None,
-    server: o.Server = None,
-    triton: o.Triton = None,
-    image: o.Image = None,
-    builder_python: o.BuilderPython = None,
-    headers: o.Headers = None,
-    ca_cert: o.CaCert = None,
-    load: o.Load = None,
-    results: o.ResultsDir = None,
-    strict: o.Strict = None,
-    format: o.Format = "text",
-) -> None:
+@command()
+def validate(repository: Repository, format: Format = "text", verbose: Verbose = False) -> None:
     """Check the served answers against the source model's."""
-    _call("validate", locals())
 
 
-@app.command()
-def bench(
-    repository: o.Repository,
-    name: o.Only = None,
-    data: o.Data = None,
-    shapes: o.Shapes = None,
-    concurrency: o.Concurrency = None,
-    bench_rates: o.Rates = None,
-    bench_arrival: o.Arrival = None,
-    bench_batch_size: o.BatchSize = None,
-    bench_protocol: o.Protocol = None,
-    bench_shared_memory: o.SharedMemory = None,
-    bench_max_seconds: o.Seconds = None,
-    bench_max_p99_ms: o.MaxP99 = None,
-    bench_min_throughput: o.MinThroughput = None,
-    bench_baseline: o.Baseline = None,
-    bench_min_speedup: o.MinSpeedup = None,
-    server: o.Server = None,
-    triton: o.Triton = None,
-    image: o.Image = None,
-    builder_python: o.BuilderPython = None,
-    headers: o.Headers = None,
-    ca_cert: o.CaCert = None,
-    load: o.Load = None,
-    results: o.ResultsDir = None,
-    strict: o.Strict = None,
-    format: o.Format = "text",
-) -> None:
+@command()
+def bench(repository: Repository, format: Format = "text", verbose: Verbose = False) -> None:
     """Measure throughput and latency."""
-    _call("bench", locals())
 
 
-@app.command()
+@command()
 def tune(
-    repository: o.Repository,
-    name: o.Only = None,
-    data: o.Data = None,
-    shapes: o.Shapes = None,
-    reference: o.Reference = None,
-    concurrency: o.Concurrency = None,
-    bench_batch_size: o.BatchSize = None,
-    bench_protocol: o.Protocol = None,
-    bench_shared_memory: o.SharedMemory = None,
-    bench_max_seconds: o.Seconds = None,
-    bench_max_p99_ms: o.MaxP99 = None,
-    bench_max_memory_mb: o.MaxMemory = None,
-    apply: Annotated[bool, typer.Option("--apply", help="Write the best config back.")] = False,
-    server: o.Server = None,
-    triton: o.Triton = None,
-    image: o.Image = None,
-    builder_python: o.BuilderPython = None,
-    headers: o.Headers = None,
-    ca_cert: o.CaCert = None,
-    load: o.Load = None,
-    results: o.ResultsDir = None,
-    strict: o.Strict = None,
-    format: o.Format = "text",
+    repository: Repository,
+    apply: Annotated[bool, option("--apply", "Write the best config back.")] = False,
+    format: Format = "text",
+    verbose: Verbose = False,
 ) -> None:
     """Find the fastest config within a latency budget."""
-    _call("tune", locals())
 
 
-@app.command()
+@command()
 def explain(
-    path: Annotated[Path, typer.Argument(help="A repository, results, a plan, an ONNX file, layer info or a log.")],
-    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="From trtexec --exportProfile.")] = None,
-    log: Annotated[Path | None, typer.Option(metavar="FILE", help="The verbose log of the build.")] = None,
-    onnx: Annotated[Path | None, typer.Option(metavar="FILE", help="The model that it was built from.")] = None,
-    against: Annotated[str | None, typer.Option(metavar="PATH", help="An engine or a model to compare with.")] = None,
-    against_profile: Annotated[Path | None, typer.Option(metavar="FILE", help="That engine's profile.")] = None,
-    name: o.Only = None,
-    arch: o.Arch = None,
+    path: Annotated[Path, Argument(help="A repository, results, a plan, an ONNX file, layer info or a log.")],
+    profile: Annotated[Path | None, option("--profile FILE", "From trtexec --exportProfile.")] = None,
+    log: Annotated[Path | None, option("--log FILE", "The verbose log of the build.")] = None,
+    onnx: Annotated[Path | None, option("--onnx FILE", "The model that it was built from.")] = None,
+    against: Annotated[str | None, option("--against PATH", "An engine or a model to compare with.")] = None,
+    against_profile: Annotated[Path | None, option("--against-profile FILE", "That engine's profile.")] = None,
     measure: Annotated[
-        bool | None, typer.Option(help="Run the plans to time them. Default: only those that this machine built.")
+        bool | None, option("--measure/--no-measure", "Run the plans to time them. Default: those built here.")
     ] = None,
-    builder_python: o.BuilderPython = None,
-    strict: o.Strict = None,
-    format: o.Format = "text",
+    format: Format = "text",
 ) -> None:
     """Show an engine's real precision, sparsity and fusion."""
-    _call("explain", locals())
 
 
-@app.command()
+@command()
 def compare(
-    results: o.Records,
-    output: o.Reports = None,
-    baseline: Annotated[str | None, typer.Option(metavar="RELEASE", help="Default: the oldest.")] = None,
-    max_regression: o.MaxRegression = None,
-    min_speedup: o.LeastSpeed = None,
-    strict: o.Strict = None,
-    format: o.ReportFormat = "text",
+    results: Records,
+    output: Reports = None,
+    baseline: Annotated[str | None, option("--baseline RELEASE", "Default: the oldest.")] = None,
+    max_regression: MaxRegression = None,
+    min_speedup: MinSpeedup = None,
+    format: ReportFormat = "text",
+    verbose: Verbose = False,
 ) -> None:
     """Join records into a matrix, and flag regressions and outliers."""
-    _call("compare", locals())
 
 
-@app.command()
+@command()
 def upgrade(
-    from_: Annotated[str, typer.Option("--from", metavar="SIDE", help="A release, an image, a Python or a URL.")],
-    to: Annotated[str, typer.Option("--to", metavar="SIDE", help="The same, for the side to upgrade to.")],
-    source: o.Source = None,
-    output: o.Output = None,
-    name: o.Name = None,
-    backend: o.Backend = None,
-    arch: o.Arch = None,
-    precision: o.Precision = None,
-    max_batch_size: o.MaxBatchSize = None,
-    shapes: o.Shapes = None,
-    fix_graph: o.FixGraph = None,
-    labels: o.Labels = None,
-    data: o.Data = None,
-    targets: o.Targets = None,
-    max_drop: o.MaxDrop = None,
-    time_budget: o.TimeBudget = None,
-    max_regression: o.MaxRegression = None,
-    calibration: o.Calibration = None,
-    arch_precision: o.ArchPrecision = None,
-    builder_kind: o.BuilderKind = None,
-    builder_sparsity: o.Sparsity = None,
-    builder_timeout: o.Timeout = None,
-    runner: o.Runner = None,
-    kubernetes_namespace: o.Namespace = None,
-    kubernetes_storage: o.Storage = None,
-    kubernetes_volume_claim: o.VolumeClaim = None,
-    only_arch: o.OnlyArch = None,
-    tools_image: o.ToolsImage = None,
-    server: o.Server = None,
-    headers: o.Headers = None,
-    ca_cert: o.CaCert = None,
-    concurrency: o.Concurrency = None,
-    bench_batch_size: o.BatchSize = None,
-    bench_shared_memory: o.SharedMemory = None,
-    bench_max_seconds: o.Seconds = None,
-    min_speedup: o.LeastSpeed = None,
-    results: o.ResultsDir = None,
-    dry_run: o.DryRun = None,
-    strict: o.Strict = None,
-    format: o.ReportFormat = "text",
+    from_: Annotated[str, option("--from SIDE", "A release, an image, a Python or a URL.")],
+    to: Annotated[str, option("--to SIDE", "The same, for the side to upgrade to.")],
+    source: Source = None,
+    output: Output = None,
+    max_regression: MaxRegression = None,
+    min_speedup: MinSpeedup = None,
+    format: ReportFormat = "text",
+    verbose: Verbose = False,
 ) -> None:
     """Try two releases side by side, and give one verdict."""
-    _call("upgrade", locals())
 
 
-@app.command()
-def report(results: o.Records, output: o.Reports = None, format: o.ReportFormat = "text") -> None:
+@command(_report)
+def report(results: Records, output: Reports = None, format: ReportFormat = "text") -> None:
     """Render records as HTML, Markdown, JUnit, CSV or JSON."""
-    output = output or (["report.html"] if format == "text" else [])
-    _call("report", locals())
 
 
-@app.command()
+@command()
 def merge(
-    repositories: Annotated[list[Path], typer.Argument(metavar="REPO...", help="Repositories that tritongen built.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="REPO", help="The joined repository.")],
-    format: o.Format = "text",
+    repositories: Annotated[list[Path], Argument(metavar="REPO...", help="Repositories that tritongen built.")],
+    output: Annotated[Path, option("--output REPO", "The joined repository.", Topic.FIRST, "-o")],
+    format: Format = "text",
 ) -> None:
     """Join the repositories that several hosts built."""
-    _call("merge", locals())
 
 
-@app.command()
+@command()
 def matrix(
-    source: o.Source = None,
-    arch: o.Arch = None,
-    triton: o.Triton = None,
-    format: Annotated[Literal["text", "json", "github", "gitlab"], typer.Option(case_sensitive=False)] = "text",
+    source: Source = None, format: Annotated[Literal["text", "json", "github", "gitlab"], _FORMAT] = "text"
 ) -> None:
     """List the architectures for GitHub Actions or GitLab."""
-    _call("matrix", locals())
 
 
-@app.command()
+@command()
 def publish(
-    repository: o.Repository,
-    destination: Annotated[str, typer.Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")],
-    results: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", help="Its records, beside those in REPO-results.")
-    ] = None,
-    name: o.Only = None,
-    unvalidated: Annotated[bool, typer.Option("--unvalidated", help="Also copy what has no validation.")] = False,
-    allow_inconclusive: Annotated[
-        bool, typer.Option("--allow-inconclusive", help="Also copy what was validated but not proven.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check that it may be published.")] = False,
-    format: o.Format = "text",
+    repository: Repository,
+    destination: Annotated[str, Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")],
+    results: Annotated[list[str] | None, option("--results DIR", "Its records, beside those in REPO-results.")] = None,
+    unvalidated: Annotated[bool, option("--unvalidated", "Also copy what has no validation.")] = False,
+    allow_inconclusive: Annotated[bool, option("--allow-inconclusive", "Also copy what is not proven.")] = False,
+    format: Format = "text",
 ) -> None:
     """Copy a validated repository to where Triton reads it."""
-    _call("publish", locals())
 
 
-@app.command()
-def doctor(
-    triton: o.Triton = None,
-    image: o.Image = None,
-    builder_python: o.BuilderPython = None,
-    strict: Annotated[bool | None, typer.Option("--strict", help="Exit 3 if anything is missing.")] = None,
-    format: o.Format = "text",
-) -> None:
+@command()
+def doctor(format: Format = "text") -> None:
     """Show what this machine can build and serve."""
-    _call("doctor", locals())

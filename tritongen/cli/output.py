@@ -28,7 +28,7 @@ def _console(*, stderr: bool) -> Console:
     return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else 140)
 
 
-def show(results: Results, format: str) -> None:
+def show(results: Results, format: str, *, verbose: bool = False) -> None:
     if format == "json":
         # Read back once, which turns NaN and Infinity into text: JSON has no such numbers.
         print(json.dumps(json.loads(json.dumps(results.model_dump(mode="json")), parse_constant=str), indent=2))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tritongen.comparison.entries import Entry
+from tritongen.comparison.entries import CellRecords
 from tritongen.findings import Severity
 from tritongen.records.base import Status
 from tritongen.records.comparison import Aspect
@@ -37,7 +37,9 @@ class Found(NamedTuple):
         return "warning" if self.aspect in _GROWTH else _SEVERITIES.get(self.status, "warning")
 
 
-def changes(old: Entry, new: Entry | None, device: str, limits: Thresholds, *, is_upgrade: bool) -> Iterator[Found]:
+def changes(
+    old: CellRecords, new: CellRecords | None, device: str, limits: Thresholds, *, is_upgrade: bool
+) -> Iterator[Found]:
     """`is_upgrade` says that the two are of different releases, and not two runs of one."""
     if new is None or new.outcome[0] == "not run":
         if old.outcome[0] != "not run":
@@ -63,7 +65,7 @@ def changes(old: Entry, new: Entry | None, device: str, limits: Thresholds, *, i
         yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
 
 
-def _as_evidence(found: Found, new: Entry, device: str) -> Found:
+def _as_evidence(found: Found, new: CellRecords, device: str) -> Found:
     """The embedded server on a CPU has neither release's Triton nor its backends, so its speed condemns neither."""
     server = new.evidence.server if new.evidence else None
     if found.status != "failed" or device != "cpu" or not server or server.kind != "embedded":
@@ -73,7 +75,7 @@ def _as_evidence(found: Found, new: Entry, device: str) -> Found:
     )
 
 
-def memory_of(entry: Entry) -> float | None:
+def memory_of(entry: CellRecords) -> float | None:
     return max((each.memory_mb for each in entry.measurements if each.memory_mb), default=None)
 
 
@@ -92,7 +94,7 @@ def _interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
                 yield f"the {role} '{name}' was {list(a.shape)} and is {list(b.shape)}"
 
 
-def _accuracy(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
+def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
     if not old.validation or not new.validation or "not run" in (old.validation.status, new.validation.status):
         return
     names = [name for name in old.scores if name in new.scores]
@@ -121,11 +123,11 @@ def _load_of(each: Measurement) -> tuple[object, ...]:
     return load, each.batch_size, each.protocol, each.shared_memory, sorted(each.shapes.items())
 
 
-def _pairs(old: Entry, new: Entry) -> list[tuple[Measurement, Measurement]]:
+def _pairs(old: CellRecords, new: CellRecords) -> list[tuple[Measurement, Measurement]]:
     return [(a, b) for a in old.measurements for b in new.measurements if _load_of(a) == _load_of(b)]
 
 
-def _unlike_servers(old: Entry, new: Entry, device: str) -> str | None:
+def _unlike_servers(old: CellRecords, new: CellRecords, device: str) -> str | None:
     kinds = [each.evidence.server.kind if each.evidence and each.evidence.server else "unknown" for each in (old, new)]
     if kinds[0] != kinds[1]:
         return "the servers are of different kinds, {} and {}".format(*kinds)
@@ -134,13 +136,13 @@ def _unlike_servers(old: Entry, new: Entry, device: str) -> str | None:
     return None
 
 
-def _unlike(old: Entry, new: Entry, device: str) -> str | None:
+def _unlike(old: CellRecords, new: CellRecords, device: str) -> str | None:
     if old.measurements[0].samples_digest != new.measurements[0].samples_digest:
         return "the samples differ"
     return _unlike_servers(old, new, device) or (None if _pairs(old, new) else "the load settings differ")
 
 
-def _speed(old: Entry, new: Entry, limits: Thresholds) -> Iterator[Found]:
+def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
     required = f"{limits.min_speedup:g} is required."
     if race := next((each for each in new.speedups if each.baseline_release), None):
         detail = "Measured in turns, it has {:.3f} times the throughput (99%: {:.3f} to {:.3f}); ".format(

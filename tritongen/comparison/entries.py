@@ -27,7 +27,7 @@ _BADNESS = ("not run", "passed", "inconclusive", "failed")
 
 
 @dataclass
-class Entry:
+class CellRecords:
     """Everything that is known about one cell. Of two records, the newer holds."""
 
     name: str
@@ -135,7 +135,7 @@ def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
     )
 
 
-def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, Entry]:
+def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, CellRecords]:
     """An argument that measures a cell again starts another generation, so that `compare before after` works."""
     devices: dict[str | None, list[str]] = defaultdict(list)
     for evidence in (each for records in arguments for record in records for each in _evidence(record)):
@@ -155,7 +155,7 @@ def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, Entry]:
         generations += [([], set())][: index == len(generations)]
         generations[index][0].extend(records)
         generations[index][1].update(ran)
-    entries: dict[Key, Entry] = {}
+    entries: dict[Key, CellRecords] = {}
     for index, (records, _) in enumerate(generations, 1):
         for record in sorted(records, key=lambda each: each.created.timestamp()):
             _add(entries, record, devices, f" #{index}" * (len(generations) > 1))
@@ -172,17 +172,19 @@ def _release(record: Results, part: Build | Evidence) -> str:
     return record.label or part.triton or (f"{library} {part.tensorrt}" if part.tensorrt else UNSTATED)
 
 
-def _add(entries: dict[Key, Entry], record: Results, devices: dict[str | None, list[str]], generation: str) -> None:
-    touched: dict[Key, Entry] = {}
+def _add(
+    entries: dict[Key, CellRecords], record: Results, devices: dict[str | None, list[str]], generation: str
+) -> None:
+    touched: dict[Key, CellRecords] = {}
 
-    def at(part: Build | Evidence, device: str | None) -> Iterator[Entry]:
+    def at(part: Build | Evidence, device: str | None) -> Iterator[CellRecords]:
         """A part that names no GPU holds for every GPU of its architecture."""
         own = [each.device for each in _evidence(record) if each.model == part.model and each.device and not part.arch]
         known = own or devices.get(part.arch) or [part.arch or ("cpu" if part.backend == "onnxruntime" else "gpu")]
         model = re.sub(r"_(fp32|fp16|bf16|int8|fp8)$", "", part.model)
         for each in [device] if device else dict.fromkeys(known):
             key = (model, part.precision or "unknown", each, _release(record, part) + generation)
-            touched[key] = entries.setdefault(key, Entry(part.model, part.arch))
+            touched[key] = entries.setdefault(key, CellRecords(part.model, part.arch))
             yield touched[key]
 
     for build in (each for each in record.builds if each.backend != "python"):

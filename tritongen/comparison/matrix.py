@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tritongen.comparison.changes import Found, Thresholds, changes, memory_of
-from tritongen.comparison.entries import UNSTATED, Entry, Key, entries_of
+from tritongen.comparison.entries import UNSTATED, CellRecords, Key, entries_of
 from tritongen.comparison.outliers import outliers
 from tritongen.errors import BadInput, suggest
 from tritongen.findings import Finding
@@ -39,7 +39,7 @@ def compare_records(
             key, is_upgrade = (model, precision, device, release), _named(release) != _named(base)
             if release != base:
                 found[key] += changes(old, entries.get(key), device, limits, is_upgrade=is_upgrade)
-    by_row: dict[tuple[str, str, str], dict[str, Entry]] = defaultdict(dict)
+    by_row: dict[tuple[str, str, str], dict[str, CellRecords]] = defaultdict(dict)
     for (model, precision, device, release), entry in entries.items():
         by_row[model, precision, release][device] = entry
     for (model, precision, release), row in by_row.items():
@@ -70,7 +70,7 @@ def compare_records(
     return comparison, findings
 
 
-def _belongs(row: tuple[str, str], device: str, entries: dict[Key, Entry], archs: dict[str, str | None]) -> bool:
+def _belongs(row: tuple[str, str], device: str, entries: dict[Key, CellRecords], archs: dict[str, str | None]) -> bool:
     """A plan is not missing from the CPU, nor a model that only ever ran on a CPU from a GPU."""
     own = {key[2] for key in entries if key[:2] == row} if "cpu" in archs else {device}
     return device in own or (device != "cpu" and own != {"cpu"})
@@ -93,7 +93,7 @@ def _place(key: Key) -> dict[str, str]:
     return dict(zip(("model", "precision", "device", "release"), key, strict=True))
 
 
-def _cell(key: Key, arch: str | None, entry: Entry | None, found: Sequence[Found]) -> Cell:
+def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence[Found]) -> Cell:
     if entry is None:
         return Cell(**_place(key), arch=arch, status="not run", detail="No record has it.")
     status, detail = entry.outcome
@@ -117,7 +117,7 @@ def _cell(key: Key, arch: str | None, entry: Entry | None, found: Sequence[Found
     )
 
 
-def _figure(entry: Entry, found: Sequence[Found]) -> str | None:
+def _figure(entry: CellRecords, found: Sequence[Found]) -> str | None:
     """The cell's usual figures would say nothing of why it failed, or would even contradict that."""
     errors = [change for change in found if change.severity == "error"]
     if errors or entry.outcome[0] == "failed":
@@ -125,7 +125,7 @@ def _figure(entry: Entry, found: Sequence[Found]) -> str | None:
     return next((change.figure for change in found if change.status == "inconclusive"), None)
 
 
-def _with_fallbacks(cells: list[Cell], entries: dict[Key, Entry]) -> list[Cell]:
+def _with_fallbacks(cells: list[Cell], entries: dict[Key, CellRecords]) -> list[Cell]:
     """The fastest precision of the same source model that passed on that GPU and release."""
 
     def family(cell: Cell) -> tuple[str, str, str]:

@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Iterator, Mapping
 
 from tritongen.comparison.changes import Found, Thresholds
-from tritongen.comparison.entries import Entry
+from tritongen.comparison.entries import CellRecords
 
 _SPREADS = 3
 
 
-def outliers(row: Mapping[str, Entry], limits: Thresholds) -> Iterator[tuple[str, Found]]:
+def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tuple[str, Found]]:
     """`row` is one model, precision and release, by device."""
     scored = {device: entry for device, entry in row.items() if entry.scores and entry.validation}
     for device, entry in scored.items():
@@ -35,5 +35,5 @@ def outliers(row: Mapping[str, Entry], limits: Thresholds) -> Iterator[tuple[str
         yield from ((device, each) for each in sorted(found, key=lambda f: (f.after or 0) - (f.before or 0))[:1])
 
 
-def _samples(entry: Entry) -> str | None:
+def _samples(entry: CellRecords) -> str | None:
     return entry.validation.samples_digest if entry.validation else None

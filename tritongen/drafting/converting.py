@@ -17,7 +17,7 @@ from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
-from tritongen.drafting.lowering import CACHE, Order, Report
+from tritongen.drafting.lowering import CACHE, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.reference import Reference
@@ -25,7 +25,7 @@ from tritongen.graph.session import RunError
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.precision.converter import Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 from tritongen.records.results import Conversion
 from tritongen.repository.contents import labels_by_output
 
@@ -46,35 +46,35 @@ class _Stream:
         return self._start()
 
 
-class Attempt:
+class JudgedConverter:
     """An order with its converter and its judge."""
 
-    def __init__(self, order: Order, scratch: Path) -> None:
-        self.order, self.name, self.settings = order, order.variant.name, order.variant.settings
-        inputs, settings = order.interface.inputs, self.settings
-        calibration = Dataset(order.calibration, inputs) if order.calibration else None
+    def __init__(self, request: ConversionRequest, scratch: Path) -> None:
+        self.request, self.name, self.settings = request, request.variant.name, request.variant.settings
+        inputs, settings = request.interface.inputs, self.settings
+        calibration = Dataset(request.calibration, inputs) if request.calibration else None
         self.data = (
             Dataset(Samples(settings.data, settings.preprocess), inputs, settings.targets)
             if settings.data
             else calibration
         )
         source = calibration or self.data
-        limit = None if order.precision in ("int8", "fp8") and calibration else _RANGE_SAMPLES
+        limit = None if request.precision in ("int8", "fp8") and calibration else _RANGE_SAMPLES
         samples = _Stream(lambda: islice(source, limit) if source else (each.feed for each in self._generated()))
         self.converter = Converter(
-            Workbench.open(order.source, scratch, self.name),
-            order.precision,
+            EditableGraph.open(request.source, scratch, self.name),
+            request.precision,
             settings.quantization,
             samples,
-            order.form,
-            convolutions=order.quantizes_convolutions,
-            scales_apart=order.is_rtx,
+            request.form,
+            convolutions=request.quantizes_convolutions,
+            scales_apart=request.is_rtx,
         )
-        self.reference = Reference(order.source)
+        self.reference = Reference(request.source)
 
     def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
-        for batch in batched(samples, min(self.order.interface.max_batch_size, 8)):
+        for batch in batched(samples, min(self.request.interface.max_batch_size, 8)):
             try:
                 yield batch, self.reference.run(batch.feed)
             except RunError as error:
@@ -83,7 +83,7 @@ class Attempt:
                 ) from error
 
     def judge(self, answer: Answer, cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
-        interface, settings = self.order.interface, self.settings
+        interface, settings = self.request.interface, self.settings
         paths = labels_by_output(self.name, interface, settings.labels)
         class_names = {output: read_class_names(path) for output, path in paths.items()}
         names, tally = [tensor.name for tensor in interface.outputs], None
@@ -91,10 +91,10 @@ class Attempt:
             # Labels that do not fit the source model are not the conversion's fault. Validation reports them.
             tally = Tally.of(self.name, settings, class_names, self.data.targets, fails_near_chance=False)
         outputs = outputs_for(names, interface.max_batch_size > 0, settings, class_names, is_generated=not self.data)
-        return judge(answer, cases, outputs, limits_for(self.order.precision, "fp32", False, settings), tally)
+        return judge(answer, cases, outputs, limits_for(self.request.precision, "fp32", False, settings), tally)
 
     def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
-        is_served = self.order.form == "runtime" and self.converter.is_quantized
+        is_served = self.request.form == "runtime" and self.converter.is_quantized
         converted = self.converter.convert(list(keep), "runtime" if is_served else "simulated").bench
         try:
             return self.judge(converted.session().run, cases)
@@ -132,7 +132,7 @@ class Attempt:
         return nodes if trial.passed else [], found, f"Add `{lines}` to the model in the spec, or pass --repair."
 
     def _generated(self) -> Iterator[Labelled]:
-        interface = self.order.interface
+        interface = self.request.interface
         shapes = {
             name: (1, *s.opt[1:]) if interface.max_batch_size else s.opt for name, s in interface.profiles[0].items()
         }
@@ -141,23 +141,23 @@ class Attempt:
         )
 
 
-def convert(order: Order, folder: Path) -> Report:
+def convert(request: ConversionRequest, folder: Path) -> Report:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        attempt = Attempt(order, Path(scratch))
+        judged = JudgedConverter(request, Path(scratch))
         keep: list[str] = []
         findings: list[Finding] = []
         judgement = None
-        if order.is_implicit:
-            (folder / CACHE).write_text(_calibration_cache(attempt), encoding="utf-8")
-        elif order.interface.deterministic:
-            judgement = attempt.simulate(keep, attempt.cases())
+        if request.is_implicit:
+            (folder / CACHE).write_text(_calibration_cache(judged), encoding="utf-8")
+        elif request.interface.deterministic:
+            judgement = judged.simulate(keep, judged.cases())
         if judgement and not judgement.trial.passed:
-            missed = f"In {order.precision} it misses its accuracy budget (simulated): {judgement.trial.detail}."
-            nodes, found, remedy = attempt.repair(attempt.simulate, "in ONNX Runtime")
+            missed = f"In {request.precision} it misses its accuracy budget (simulated): {judgement.trial.detail}."
+            nodes, found, remedy = judged.repair(judged.simulate, "in ONNX Runtime")
             if (
                 nodes
-                and order.variant.settings.quantization.repair
-                and (again := attempt.simulate(nodes, attempt.cases())).trial.passed
+                and request.variant.settings.quantization.repair
+                and (again := judged.simulate(nodes, judged.cases())).trial.passed
             ):
                 keep, judgement = nodes, again
                 findings.append(
@@ -165,54 +165,54 @@ def convert(order: Order, folder: Path) -> Report:
                 )
             else:
                 findings.append(Finding("accuracy-budget-missed", "error", "", f"{missed} {found}", remedy))
-        converted = attempt.converter.convert(keep)
-        converted.bench.save(folder, external=bool(order.source.external))
-        judged = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
-        summary = converted.summary.model_copy(update=judged)
-        return Report(conversion=summary, findings=(*_notes(attempt, summary), *findings))
+        converted = judged.converter.convert(keep)
+        converted.bench.save(folder, external=bool(request.source.external))
+        figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
+        summary = converted.summary.model_copy(update=figures)
+        return Report(conversion=summary, findings=(*_notes(judged, summary), *findings))
 
 
-def _notes(attempt: Attempt, summary: Conversion) -> Iterator[Finding]:
-    order = attempt.order
+def _notes(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:
+    request = judged.request
     if overflowing := [name for name, reason in summary.fp32.items() if reason == OVERFLOW]:
         listed = ", ".join(overflowing[:6]) + (f" and {len(overflowing) - 6} more" if len(overflowing) > 6 else "")
         yield Finding(
             "kept-in-fp32", "warning", "", f"These nodes would overflow in half precision, and stay in FP32: {listed}."
         )
-    if not summary.nodes and not order.is_implicit:
-        message = f"No node is left in {order.precision}, so the result would not be what was asked for."
+    if not summary.nodes and not request.is_implicit:
+        message = f"No node is left in {request.precision}, so the result would not be what was asked for."
         yield Finding("precision-unsupported", "error", "", message, "Use a higher precision, or shorten `keep`.")
-    if not order.quantizes_convolutions and any(node.op_type == "Conv" for node in attempt.converter.bench.graph.node):
+    if not request.quantizes_convolutions and any(node.op_type == "Conv" for node in judged.converter.bench.graph.node):
         message = (
             f"This TensorRT-RTX has no INT8 convolutions, so they run in FP16; {summary.quantized_share or 0:.0%} "
             "of the multiplications are in INT8."
         )
         yield Finding("convolutions-unquantized", "warning", "", message, "Use TensorRT-RTX 1.7 or later.")
-    if attempt.data is None:
+    if judged.data is None:
         message = "Ranges were measured on generated inputs; real ones may be larger."
         yield Finding("ranges-generated", "warning", "", message, "Give real samples with --data or --calibration.")
-    elif not attempt.settings.data and order.precision in ("int8", "fp8"):
+    elif not judged.settings.data and request.precision in ("int8", "fp8"):
         message = "Accuracy is judged on the calibration samples, which flatters it."
         yield Finding("judged-on-calibration", "warning", "", message, "Give other samples with --data.")
-    if order.form == "runtime" and order.precision == "bf16":
+    if request.form == "runtime" and request.precision == "bf16":
         message = "ONNX Runtime has no BF16 kernels, so the served graph rounds to BF16 but computes in FP32."
         yield Finding("bf16-emulated", "warning", "", message, "It shows the accuracy of a BF16 plan, not its speed.")
 
 
-def _calibration_cache(attempt: Attempt) -> str:
-    order = attempt.order
-    assert order.toolchain
-    if order.given_cache is None:
-        return cache_text(attempt.converter.scales(), "EntropyCalibration2", order.toolchain.version)
-    algorithm, scales = read_cache(order.given_cache)
-    graph = attempt.converter.bench.graph
+def _calibration_cache(judged: JudgedConverter) -> str:
+    request = judged.request
+    assert request.toolchain
+    if request.given_cache is None:
+        return cache_text(judged.converter.scales(), "EntropyCalibration2", request.toolchain.version)
+    algorithm, scales = read_cache(request.given_cache)
+    graph = judged.converter.bench.graph
     read = {node.input[0] for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
     if len(read & scales.keys()) * 2 < max(len(read), 1):
         message = f"Expected scales for tensors such as {sorted(read)[:3]}, found {list(scales)[:3]}."
         raise BadInput(
-            "calibration-invalid", order.given_cache, message, "It is for another model. Calibrate this one."
+            "calibration-invalid", request.given_cache, message, "It is for another model. Calibrate this one."
         )
-    return cache_text(scales, algorithm, order.toolchain.version)
+    return cache_text(scales, algorithm, request.toolchain.version)
 
 
 def _held(cases: Iterable[tuple[Labelled, Feed]]) -> list[tuple[Labelled, Feed]]:

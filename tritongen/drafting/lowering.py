@@ -13,7 +13,7 @@ from tritongen.files.digests import code_digest, digest_of, file_digest, path_di
 from tritongen.files.verified import verified_folder
 from tritongen.findings import Finding
 from tritongen.graph.source import MODEL_FILE, Source
-from tritongen.plans.requests import Blueprint
+from tritongen.plans.requests import PreparedGraph
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Part, Precision
 from tritongen.records.interface import Interface
@@ -34,7 +34,7 @@ class Report(Part):
 
 
 @dataclass(frozen=True)
-class Order:
+class ConversionRequest:
     """One conversion to make."""
 
     variant: Variant
@@ -85,7 +85,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Lowered:
-    blueprint: Blueprint
+    blueprint: PreparedGraph
     conversion: Conversion | None = None
     findings: tuple[Finding, ...] = ()
 
@@ -94,42 +94,44 @@ class Lowered:
         return all(finding.severity != "error" for finding in self.findings)
 
 
-def lower(order: Order) -> Lowered:
-    precision, own, name = order.precision, order.interface.precision, order.variant.name
+def lower(request: ConversionRequest) -> Lowered:
+    precision, own, name = request.precision, request.interface.precision, request.variant.name
     if precision in ("fp32", own):
-        if order.toolchain and own in ("int8", "fp8"):
+        if request.toolchain and own in ("int8", "fp8"):
             from tritongen.precision.existing import check_quantized
 
-            check_quantized(order.source, name)
-        return Lowered(Blueprint(order.source, own, frozenset({own} - {"fp32"})))
-    _check(order)
-    key = digest_of([order.source.digest, precision, order.form, conversion_recipe(order.variant), _judged_by(order)])
+            check_quantized(request.source, name)
+        return Lowered(PreparedGraph(request.source, own, frozenset({own} - {"fp32"})))
+    _check(request)
+    key = digest_of(
+        [request.source.digest, precision, request.form, conversion_recipe(request.variant), _judged_by(request)]
+    )
 
     def fill(folder: Path) -> None:
         from tritongen.drafting.converting import convert
 
         with progress.step(f"Converting {name} to {precision}"):
-            (folder / REPORT).write_text(convert(order, folder).model_dump_json())
+            (folder / REPORT).write_text(convert(request, folder).model_dump_json())
 
     folder = verified_folder("conversions", key, fill)
     report = Report.model_validate_json((folder / REPORT).read_bytes())
     findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
     return Lowered(
-        blueprint_in(folder, order, report.conversion), report.conversion.model_copy(update={"model": name}), findings
+        blueprint_in(folder, request, report.conversion), report.conversion.model_copy(update={"model": name}), findings
     )
 
 
-def blueprint_in(folder: Path, order: Order, conversion: Conversion) -> Blueprint:
-    precision = order.precision
+def blueprint_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
+    precision = request.precision
     external = tuple(path.name for path in folder.glob("*.data"))
     digest = digest_of([file_digest(folder / each) for each in (MODEL_FILE, *external)])
     types: set[Precision] = {precision, "fp16"} if precision in ("int8", "fp8") else {precision}
-    return Blueprint(
-        Source(order.source.location, folder / MODEL_FILE, external, digest),
+    return PreparedGraph(
+        Source(request.source.location, folder / MODEL_FILE, external, digest),
         precision,
         frozenset(types),
         tuple(conversion.fp32),
-        folder / CACHE if order.is_implicit else None,
+        folder / CACHE if request.is_implicit else None,
     )
 
 
@@ -140,27 +142,27 @@ def conversion_recipe(variant: Variant) -> object:
     return [settings.quantization.model_dump(), calibration]
 
 
-def _judged_by(order: Order) -> object:
-    settings = order.variant.settings
+def _judged_by(request: ConversionRequest) -> object:
+    settings = request.variant.settings
     budgets = json.loads(settings.model_dump_json(include={"tolerance", "metrics", "max_drop", "output_kinds"}))
     labels = settings.labels if isinstance(settings.labels, Path) else None
     files = [path_digest(path) for path in (settings.targets, labels) if path and path.exists()]
     data = Samples(settings.data, settings.preprocess).digest if settings.data else None
-    tensorrt = order.toolchain.version if order.toolchain and order.is_implicit else None
+    tensorrt = request.toolchain.version if request.toolchain and request.is_implicit else None
     return [
         budgets,
         files,
         data,
         tensorrt,
-        order.quantizes_convolutions,
-        order.is_rtx,
-        repr(order.interface.profiles),
+        request.quantizes_convolutions,
+        request.is_rtx,
+        repr(request.interface.profiles),
         code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
 
 
-def _check(order: Order) -> None:
-    precision, toolchain, own = order.precision, order.toolchain, order.interface.precision
+def _check(request: ConversionRequest) -> None:
+    precision, toolchain, own = request.precision, request.toolchain, request.interface.precision
     is_classic = toolchain is not None and toolchain.library == "tensorrt"
     major = numbers(toolchain.version)[0] if toolchain and is_classic else 0
     samples = "Give a few hundred real samples with --calibration FILE.npz"
@@ -178,25 +180,25 @@ def _check(order: Order) -> None:
             "Target --triton 24.05 or later, or use fp16 or int8.",
         ),
         (
-            order.is_implicit and not (is_classic and major < 11),
+            request.is_implicit and not (is_classic and major < 11),
             "calibration-unsupported",
             "Only TensorRT 8.6 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
             "the graph.",
             f"{samples}, and leave `mode: implicit` out.",
         ),
         (
-            precision in ("int8", "fp8") and not order.calibration and not order.is_implicit,
+            precision in ("int8", "fp8") and not request.calibration and not request.is_implicit,
             "calibration-needed",
             f"{precision.upper()} needs scales, and the graph has no Q/DQ. Made-up ones would build, and answer "
             "wrongly.",
             f"{samples}.",
         ),
         (
-            order.is_implicit and not order.variant.settings.calibration,
+            request.is_implicit and not request.variant.settings.calibration,
             "calibration-needed",
             "Implicit INT8 needs scales.",
             f"{samples}, or a cache.",
         ),
     ]:
         if refused:
-            raise BadInput(code, order.variant.name, message, remedy)
+            raise BadInput(code, request.variant.name, message, remedy)

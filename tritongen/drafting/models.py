@@ -8,17 +8,16 @@ from pathlib import Path
 from tritongen import containers
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
-from tritongen.drafting.lowering import Lowered, Order, conversion_recipe, lower
+from tritongen.drafting.lowering import ConversionRequest, Lowered, conversion_recipe, lower
 from tritongen.drafting.plans import plan_cells, plan_findings
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
-from tritongen.graph.question import Question, interface_of
+from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
-from tritongen.plans.cells import Cell
-from tritongen.plans.probes import as_probed
+from tritongen.plans.builds import PlanBuild
 from tritongen.plans.requests import plan_options, plugin_files
-from tritongen.plans.toolchains import find_workshop
+from tritongen.plans.toolchains import find_environment
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
@@ -27,8 +26,9 @@ from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
 from tritongen.repository.references import refer
 from tritongen.repository.store import check_writable, read_record
+from tritongen.runners.probes import as_probed
 from tritongen.spec.matrix import Variant
-from tritongen.spec.schema import Job
+from tritongen.spec.schema import RepositorySettings
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
 
@@ -39,18 +39,18 @@ _REFUSED_BY_TARGET = {
 
 
 @dataclass(frozen=True)
-class Draft:
+class PreparedModel:
     variant: Variant
     record: ModelRecord
     """Without plans, until those are built."""
     contents: Contents
-    cells: Sequence[Cell]
+    cells: Sequence[PlanBuild]
     findings: Sequence[Finding]
     source: Source
     lowered: Sequence[Lowered]
 
 
-def draft(variant: Variant, job: Job, repository: Path) -> Draft:
+def draft(variant: Variant, job: RepositorySettings, repository: Path) -> PreparedModel:
     settings, folder = variant.settings, repository / variant.name
     check_writable(repository, variant.name)
     read_record(folder)
@@ -61,13 +61,13 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
     backend, findings = _backend(variant, job)
     runtime, profiles = _runtime(job) if backend == "onnxruntime" else None, settings.stated_profiles
     samples = _samples(variant)
-    question = Question(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
-    interface = interface_of(source, question)
+    request = ProbeRequest(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
+    interface = interface_of(source, request)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
-    cells: list[Cell] = []
+    cells: list[PlanBuild] = []
     if backend == "onnxruntime":
-        lowered = [lower(Order(variant, served, interface, variant.precision, None))]
+        lowered = [lower(ConversionRequest(variant, served, interface, variant.precision, None))]
         graph = lowered[0].blueprint.model
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
         prefix = f"{settings.version}/{MODEL_FILE}/" if graph.external else f"{settings.version}/"
@@ -114,13 +114,15 @@ def draft(variant: Variant, job: Job, repository: Path) -> Draft:
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
     findings += [finding for each in lowered for finding in each.findings]
-    return Draft(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
+    return PreparedModel(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
 
 
-def draft_what_builds(variant: Variant, job: Job, repository: Path, refused: list[Build]) -> list[Draft]:
+def draft_what_builds(
+    variant: Variant, job: RepositorySettings, repository: Path, refused: list[Build]
+) -> list[PreparedModel]:
     """Without the architectures that the target refuses, which are added to `refused`."""
 
-    def attempt(archs: tuple[str, ...]) -> Draft | Finding:
+    def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
         settings = variant.settings.model_copy(update={"arch": archs})
         try:
             return draft(dataclasses.replace(variant, settings=settings), job, repository)
@@ -130,10 +132,10 @@ def draft_what_builds(variant: Variant, job: Job, repository: Path, refused: lis
             return error.finding
 
     archs, backend = variant.settings.arch, _backend(variant, job)[0]
-    whole = attempt(archs)
-    if isinstance(whole, Draft):
+    whole = judged(archs)
+    if isinstance(whole, PreparedModel):
         return [whole]
-    apart = {arch: attempt((arch,)) for arch in archs} if backend != "onnxruntime" else {}
+    apart = {arch: judged((arch,)) for arch in archs} if backend != "onnxruntime" else {}
     for arch, found in (apart or {"": whole}).items():
         if isinstance(found, Finding):
             refused.append(
@@ -148,8 +150,8 @@ def draft_what_builds(variant: Variant, job: Job, repository: Path, refused: lis
                     detail=f"{found.message} {found.remedy}",
                 )
             )
-    rest = tuple(arch for arch, found in apart.items() if isinstance(found, Draft))
-    return [each for each in ([attempt(rest)] if rest else []) if isinstance(each, Draft)]
+    rest = tuple(arch for arch, found in apart.items() if isinstance(found, PreparedModel))
+    return [each for each in ([judged(rest)] if rest else []) if isinstance(each, PreparedModel)]
 
 
 def _samples(variant: Variant) -> Samples | None:
@@ -159,17 +161,17 @@ def _samples(variant: Variant) -> Samples | None:
     return Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
 
 
-def _runtime(job: Job) -> Release | None:
+def _runtime(job: RepositorySettings) -> Release | None:
     """The release that will load the ONNX file: as listed, or as its image says where that is here."""
     if not job.triton and not job.image:
         return None
     listed = release(job.triton or "")
-    if job.image or job.server == "docker" or not listed.onnxruntime:
+    if job.image or job.server_kind == "docker" or not listed.onnxruntime:
         return as_probed(listed, job.image or listed.image)
     return listed
 
 
-def _backend(variant: Variant, job: Job) -> tuple[Backend, list[Finding]]:
+def _backend(variant: Variant, job: RepositorySettings) -> tuple[Backend, list[Finding]]:
     if variant.settings.backend:
         return variant.settings.backend, []
     backend: Backend = "onnxruntime"
@@ -179,7 +181,7 @@ def _backend(variant: Variant, job: Job) -> tuple[Backend, list[Finding]]:
         reason = "this machine has no GPU"
     else:
         reason = "no TensorRT builder is in reach"
-        if not find_workshop("tensorrt", variant.settings.builder, job, pull=False).obstacle:
+        if not find_environment("tensorrt", variant.settings.builder, job, pull=False).obstacle:
             backend, reason = "tensorrt", "a GPU and a TensorRT builder are in reach"
     message = f"Using the {backend} backend, because {reason}."
     ignored = backend == "onnxruntime" and variant.settings.arch

@@ -15,12 +15,12 @@ from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import config_tensors, model_config
 from tritongen.repository.contents import Contents
-from tritongen.spec.schema import Ensemble, Job, PythonModel
+from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
 
 Folder = tuple[ModelRecord, Contents]
 
 
-def python_model(name: str, declared: PythonModel, job: Job, repository: Path) -> Folder:
+def python_model(name: str, declared: PythonModel, job: RepositorySettings, repository: Path) -> Folder:
     source = declared.source
     require_file(source / "model.py" if source.is_dir() else source, "a Python model")
     files = {"model.py": source}
@@ -46,7 +46,9 @@ def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
         raise BadInput("spec-invalid", "ensembles", message, "Break the circle.") from error
 
 
-def ensemble(name: str, declared: Ensemble, members: Mapping[str, ModelRecord], job: Job, repository: Path) -> Folder:
+def ensemble(
+    name: str, declared: Ensemble, members: Mapping[str, ModelRecord], job: RepositorySettings, repository: Path
+) -> Folder:
     for step in (step for step in declared.steps if step.model not in members):
         message = f"Its step '{step.model}' is not a model of this spec."
         raise BadInput("spec-invalid", name, message, suggest(step.model, members))
@@ -82,7 +84,7 @@ def ensemble(name: str, declared: Ensemble, members: Mapping[str, ModelRecord], 
 
 
 def _record(
-    folder: Path, declared: PythonModel | Ensemble, fields: dict[str, Any], job: Job, **more: Any
+    folder: Path, declared: PythonModel | Ensemble, fields: dict[str, Any], job: RepositorySettings, **more: Any
 ) -> ModelRecord:
     config, is_python = pbtxt.from_mapping(fields), isinstance(declared, PythonModel)
     interface = Interface(

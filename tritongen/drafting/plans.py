@@ -4,38 +4,38 @@ import dataclasses
 from collections.abc import Sequence
 
 from tritongen import containers
-from tritongen.drafting.lowering import Lowered, Order, lower
+from tritongen.drafting.lowering import ConversionRequest, Lowered, lower
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
-from tritongen.plans.cells import Cell, check_arch, check_precision, default_archs
+from tritongen.plans.builds import PlanBuild, check_arch, check_precision, default_archs
 from tritongen.plans.requests import bound_datatype, check_options
-from tritongen.plans.toolchains import Library, find_workshop
+from tritongen.plans.toolchains import Library, find_environment
 from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
-from tritongen.spec.schema import Job
+from tritongen.spec.schema import RepositorySettings
 from tritongen.targets.gpus import local_gpus
 
 
 def plan_cells(
-    variant: Variant, job: Job, library: Library, model: Source, interface: Interface
-) -> tuple[list[Cell], list[Lowered]]:
+    variant: Variant, job: RepositorySettings, library: Library, model: Source, interface: Interface
+) -> tuple[list[PlanBuild], list[Lowered]]:
     check_for_plans(variant.name, interface)
     builder = variant.settings.builder
     has_gpus = job.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
-    workshop = find_workshop(library, builder, job, pull=not job.dry_run and (has_gpus or library != "tensorrt"))
-    toolchain, gpus = workshop.toolchain, workshop.gpus()
+    environment = find_environment(library, builder, job, pull=not job.dry_run and (has_gpus or library != "tensorrt"))
+    toolchain, gpus = environment.toolchain, environment.gpus()
     check_options(variant.name, toolchain, builder, interface, variant.precision)
-    if workshop.is_cluster and job.dry_run and not variant.settings.arch:
+    if environment.is_cluster and job.dry_run and not variant.settings.arch:
         message = "A dry run does not ask the cluster which GPUs it has."
         raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
-    archs = variant.settings.arch or default_archs(workshop, variant.precision, gpus)
+    archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
     if not archs:
         message = "TensorRT builds only on the GPU that the plan is for, and " + (
-            "no node has GPU Feature Discovery's labels." if workshop.is_cluster else "this machine has none."
+            "no node has GPU Feature Discovery's labels." if environment.is_cluster else "this machine has none."
         )
         remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
         raise Unavailable("no-gpu", variant.name, message, remedy)
@@ -45,11 +45,12 @@ def plan_cells(
         renamed = trtexec.renames(dynamic, [tensor.name for tensor in interface.inputs], toolchain.version)
     precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
     for arch, precision in precisions.items():
-        check_arch(variant.name, arch, workshop, builder)
+        check_arch(variant.name, arch, environment, builder)
         check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
     # One conversion for each precision, so every architecture gets the same scales.
     lowered = {
-        each: lower(Order(variant, model, interface, each, toolchain)) for each in dict.fromkeys(precisions.values())
+        each: lower(ConversionRequest(variant, model, interface, each, toolchain))
+        for each in dict.fromkeys(precisions.values())
     }
     cells = []
     for arch, precision in precisions.items():
@@ -58,15 +59,15 @@ def plan_cells(
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=blueprint.precision
         ).cell_name(job.triton, arch)
-        cells.append(Cell(name, variant, arch, workshop, blueprint, interface, renamed, gpus, refused))
+        cells.append(PlanBuild(name, variant, arch, environment, blueprint, interface, renamed, gpus, refused))
     return cells, list(lowered.values())
 
 
-def plan_findings(cells: Sequence[Cell]) -> list[Finding]:
+def plan_findings(cells: Sequence[PlanBuild]) -> list[Finding]:
     """Where the plans' clients must know something that the ONNX file does not tell them."""
     cell = cells[0]
-    name, interface, toolchain = cell.variant.name, cell.interface, cell.workshop.toolchain
-    findings = list(cell.workshop.findings)
+    name, interface, toolchain = cell.variant.name, cell.interface, cell.environment.toolchain
+    findings = list(cell.environment.findings)
     ranged = [(tensor, sizes) for tensor, sizes in interface.profiles[0].items() if sizes.min != sizes.max]
     if ranged and not interface.max_batch_size and not cell.variant.settings.stated_profiles:
         message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])

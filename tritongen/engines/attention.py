@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tritongen.engines.evidence import Evidence
+from tritongen.engines.facts import EngineFacts
 from tritongen.records.engine import AttentionUse, Layer
 from tritongen.targets.arch import capability
 
 Sizes = Sequence[tuple[int | None, int | None]]
 
 
-def attention_use(layers: Sequence[Layer], evidence: Evidence, blocks: Sizes | None, asked: str | None) -> AttentionUse:
+def attention_use(
+    layers: Sequence[Layer], evidence: EngineFacts, blocks: Sizes | None, asked: str | None
+) -> AttentionUse:
     fused = Counter(layer.precision or "unknown" for layer in layers if layer.role == "attention")
     can_tell = bool(fused) or (evidence.is_detailed and all(layer.role != "opaque" for layer in layers))
     products = Counter(layer.precision for layer in layers if layer.role == "product" and layer.precision)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from tritongen.engines.attention import attention_use
-from tritongen.engines.evidence import Evidence
+from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import read_layer
 from tritongen.engines.sparsity import count_kernels, sparse_layers
 from tritongen.errors import BadInput
@@ -19,7 +19,7 @@ OVERHEADS = {"reformat": "reformats", "qdq": "unfused Q/DQ", "cast": "casts"}
 
 
 def explanation_of(
-    name: str, evidence: Evidence, graph: "GraphFacts | None" = None, precision: Precision | None = None
+    name: str, evidence: EngineFacts, graph: "GraphFacts | None" = None, precision: Precision | None = None
 ) -> Explanation:
     layers = _timed(name, evidence)
     is_timed = any(layer.ms for layer in layers)
@@ -62,7 +62,7 @@ def explanation_of(
     )
 
 
-def _timed(name: str, evidence: Evidence) -> list[Layer]:
+def _timed(name: str, evidence: EngineFacts) -> list[Layer]:
     """Joined by name, and in order where a name repeats. A time that no layer claims stays, as a layer."""
     pending: dict[str, deque[float]] = defaultdict(deque)
     for layer_name, ms in evidence.times:

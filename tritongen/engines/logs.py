@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tritongen.engines.evidence import Evidence
+from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import read_layer
 
 _PREFIX = re.compile(r"(?:\[(?:[\d/:.-]+|TRT|[VIWE])\] ?)*")
@@ -24,7 +24,7 @@ _TIMES_LAST = re.compile(rf"\s*{_NUMBER}\s+({_NUMBER})\s+(?:{_NUMBER}\s+)?{_NUMB
 _LONGEST_LINE = 1 << 20
 
 
-def read_log(text: str) -> Evidence | None:
+def read_log(text: str) -> EngineFacts | None:
     """Of the last engine that it tells of. None if it is no such log."""
     found: dict[str, Any] = {}
     entries: list[Any] = []
@@ -57,7 +57,7 @@ def read_log(text: str) -> Evidence | None:
             _note(line, found, tactics)
     if not (is_log or entries or times):
         return None
-    return Evidence(layers=tuple(map(read_layer, entries)) or None, times=tuple(times), **found)
+    return EngineFacts(layers=tuple(map(read_layer, entries)) or None, times=tuple(times), **found)
 
 
 def _note(line: str, found: dict[str, Any], tactics: dict[str, str]) -> None:

@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from tritongen.engines.evidence import Evidence
+from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import read_layer
 from tritongen.engines.logs import read_log
 from tritongen.errors import BadInput
@@ -19,11 +19,11 @@ _RAW_NAME = re.compile(r'("name"\s*:\s*")(.*?)("\s*,\s*"timeMs")')
 _RAW_FIELD = re.compile(r'^(\s*"(?:Name|Metadata)"\s*:\s*")(.*)("\s*,?\s*)$', re.MULTILINE)
 
 
-def read_evidence(path: Path) -> Evidence:
-    return parse_evidence(read_text(path, _WHAT), path)
+def read_facts(path: Path) -> EngineFacts:
+    return parse_facts(read_text(path, _WHAT), path)
 
 
-def parse_evidence(text: str, subject: object) -> Evidence:
+def parse_facts(text: str, subject: object) -> EngineFacts:
     if not re.match(r'\s*(\{|\[\s*[{"\]])', text):
         if found := read_log(text):
             return found
@@ -35,10 +35,10 @@ def parse_evidence(text: str, subject: object) -> Evidence:
         if any("count" in each or "timeMs" in each or "averageMs" in each for each in objects):
             return _profile(objects, subject)
         if runs := [each["computeMs"] for each in objects if _is_time(each.get("computeMs"))]:
-            return Evidence(ms=statistics.median(runs))
+            return EngineFacts(ms=statistics.median(runs))
         are_layers = all(isinstance(each, str) or (isinstance(each, dict) and "Name" in each) for each in entries)
         if are_layers and (entries or isinstance(content, dict)):
-            return Evidence(layers=tuple(map(read_layer, entries)))
+            return EngineFacts(layers=tuple(map(read_layer, entries)))
     raise BadInput("explain-unreadable", subject, f"This is JSON, but not {_WHAT}.", _REMEDY)
 
 
@@ -62,14 +62,14 @@ def _json(text: str, subject: object) -> Any:
         raise BadInput("explain-unreadable", subject, message, "Copy it again, or export it again.") from error
 
 
-def _profile(objects: list[dict[str, Any]], subject: object) -> Evidence:
+def _profile(objects: list[dict[str, Any]], subject: object) -> EngineFacts:
     times = []
     for each in (each for each in objects if "name" in each):
         if not _is_time(each.get("averageMs")):
             message = f"The layer '{each['name']}' has no usable averageMs."
             raise BadInput("explain-unreadable", subject, message, "Export the profile again.")
         times.append((str(each["name"]), float(each["averageMs"])))
-    return Evidence(times=tuple(times))
+    return EngineFacts(times=tuple(times))
 
 
 def _is_time(value: object) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tritongen.engines.evidence import Evidence
+from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import nodes_in
 from tritongen.records.engine import Layer, SparseLayer
 from tritongen.targets.arch import capability
@@ -16,7 +16,7 @@ _BREAK_EVEN = 256
 
 
 def sparse_layers(
-    layers: Sequence[Layer], evidence: Evidence, weighted: "Sequence[WeightedLayer] | None"
+    layers: Sequence[Layer], evidence: EngineFacts, weighted: "Sequence[WeightedLayer] | None"
 ) -> tuple[SparseLayer, ...]:
     """Those of which at least one of the three is true."""
     by_node = {each.name: each for each in weighted or ()}
@@ -44,7 +44,7 @@ def sparse_layers(
     return tuple(rows)
 
 
-def count_kernels(layers: Sequence[Layer], evidence: Evidence, rows: Sequence[SparseLayer]) -> int | None:
+def count_kernels(layers: Sequence[Layer], evidence: EngineFacts, rows: Sequence[SparseLayer]) -> int | None:
     """None if one may be hidden."""
     chosen = sum(bool(row.chosen) for row in rows)
     if chosen or evidence.chosen is not None or any(_forbidding(evidence)):
@@ -62,7 +62,7 @@ def _is_sparse(layer: Layer) -> bool:
     return any(sign in (layer.tactic or "").lower() for sign in ("sparse", "sptensor"))
 
 
-def _forbidding(evidence: Evidence) -> Iterator[str]:
+def _forbidding(evidence: EngineFacts) -> Iterator[str]:
     if evidence.sparsity_allowed is False:
         yield "it was built without the sparsity flag"
     if evidence.arch and capability(evidence.arch) < (8, 0):

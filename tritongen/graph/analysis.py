@@ -14,9 +14,9 @@ from tritongen.graph.batching import Verdict, prove_batching
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Dims, axis_name, declared_inputs, declared_outputs, precision_of
 from tritongen.graph.hints import Hints
+from tritongen.graph.interfaces import ProbeRequest
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
-from tritongen.graph.question import Question
-from tritongen.graph.search import Search, Trial
+from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
@@ -27,28 +27,28 @@ _SAMPLES_PROBED = 64
 _REEXPORT = "Export it again with a dynamic first axis on every input and output."
 
 
-def analyse(source: Source, question: Question) -> Interface:
+def analyse(source: Source, request: ProbeRequest) -> Interface:
     model = load_model(source.path)
-    inputs, outputs = declared_inputs(model, question.name), declared_outputs(model, question.name)
+    inputs, outputs = declared_inputs(model, request.name), declared_outputs(model, request.name)
     if not inputs:
-        raise BadInput("onnx-invalid", question.name, "The model has no inputs.", "Export it with one.")
-    edits, findings = corrections(model, inputs, outputs, question)
+        raise BadInput("onnx-invalid", request.name, "The model has no inputs.", "Export it with one.")
+    edits, findings = corrections(model, inputs, outputs, request)
     del model
-    analysis = _Analysis(source, edits, question)
+    analysis = _Analysis(source, edits, request)
     if shapes := analysis.redeclared_outputs():
-        findings.append(fixed(question.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()]))
+        findings.append(fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()]))
         edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
-        analysis = _Analysis(source, edits, question)
+        analysis = _Analysis(source, edits, request)
     return analysis.interface(findings)
 
 
 class _Analysis:
-    def __init__(self, source: Source, edits: GraphEdits, question: Question) -> None:
-        self.question, self.name, self.edits = question, question.name, edits
+    def __init__(self, source: Source, edits: GraphEdits, request: ProbeRequest) -> None:
+        self.request, self.name, self.edits = request, request.name, edits
         path = edited(source, edits).path
         self.model = load_model(path)
         self.axes = Axes(self.name, declared_inputs(self.model, self.name))
-        self.stated = [self.axes.stated(profile) for profile in question.profiles] or [{}]
+        self.stated = [self.axes.stated(profile) for profile in request.profiles] or [{}]
         self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
         samples = self._samples()
@@ -63,7 +63,7 @@ class _Analysis:
         shapes: dict[str, Dims] = {}
         for tensor in self.session.outputs:
             loose = self.search.misdeclared.get(tensor.name)
-            if loose is not None and (self.question.fix_graph or not tensor.shape):
+            if loose is not None and (self.request.fix_graph or not tensor.shape):
                 shapes[tensor.name] = tuple(
                     axis_name(tensor.name, axis) if axis in loose or tensor.shape[axis] < 0 else size
                     for axis, size in enumerate(self.trial.outputs[tensor.name].shape)
@@ -98,9 +98,9 @@ class _Analysis:
         )
 
     def _samples(self) -> list[Feed]:
-        if self.question.data is None:
+        if self.request.data is None:
             return []
-        dataset = Dataset(self.question.data, [tensor.tensor for tensor in self.axes.inputs])
+        dataset = Dataset(self.request.data, [tensor.tensor for tensor in self.axes.inputs])
         samples = list(islice(dataset, _SAMPLES_PROBED))
         try:
             self.session.run(samples[0])
@@ -114,7 +114,7 @@ class _Analysis:
         if not self.search.values:
             return set()
 
-        def doubled(names: Sequence[str]) -> Trial:
+        def doubled(names: Sequence[str]) -> ProbeRun:
             return self.search.attempt(self.base | {name: 2 * self.base[name] for name in names})
 
         leading = self.axes.leading
@@ -152,7 +152,7 @@ class _Analysis:
             return 0, "turned off on request", []
         if obstacle := self._declared_obstacle():
             remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
-            if self.question.max_batch_size:
+            if self.request.max_batch_size:
                 message = f"A max_batch_size of {wanted} was asked for, but {obstacle}."
                 raise BadInput("batching-impossible", self.name, message, f"{remedy} Or leave the option out.")
             return 0, obstacle, [Finding("batching-off", "info", self.name, f"Batching is off: {obstacle}.", remedy)]
@@ -172,7 +172,7 @@ class _Analysis:
 
     def _wanted_batch_size(self) -> int:
         given = [spans[name] for spans in self.stated for name in self.axes.leading if name in spans]
-        largest, asked = max((span.max for span in given), default=None), self.question.max_batch_size
+        largest, asked = max((span.max for span in given), default=None), self.request.max_batch_size
         if asked and largest and asked > largest and any(span.min < span.max for span in given):
             message = f"max_batch_size is {asked}, but the shapes allow batches of only {largest}."
             raise BadInput("shape-invalid", self.name, message, "Raise the largest shape, or lower the batch size.")

@@ -21,7 +21,7 @@ _SMALL_SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
-class Trial:
+class ProbeRun:
     error: str | None = None
     outputs: Feed = field(default_factory=dict)
     misdeclared: dict[str, set[int]] = field(default_factory=dict)
@@ -54,11 +54,11 @@ class Search:
         shapes = self.axes.shapes(sizes)
         return generate([tensor.tensor for tensor in self.axes.inputs], self.values, shapes, seed)
 
-    def run(self, feed: Feed) -> Trial:
+    def run(self, feed: Feed) -> ProbeRun:
         try:
             outputs = self.session.run(feed)
         except RunError as error:
-            return Trial(str(error))
+            return ProbeRun(str(error))
         wrong = {}
         for tensor in self.session.outputs:
             found = outputs[tensor.name].shape
@@ -68,18 +68,18 @@ class Search:
                 wrong[tensor.name] = axes
         for name, axes in wrong.items():
             self.misdeclared.setdefault(name, set()).update(axes)
-        return Trial(None, outputs, wrong)
+        return ProbeRun(None, outputs, wrong)
 
-    def attempt(self, sizes: Sizes, seed: int = 0) -> Trial:
+    def attempt(self, sizes: Sizes, seed: int = 0) -> ProbeRun:
         if self._elements(sizes) > MAX_TRIAL_ELEMENTS:
             message = f"Inputs of shapes {self.axes.shapes(sizes)} pass {MAX_TRIAL_ELEMENTS:,} elements."
             raise BadInput("tensor-too-large", self.axes.subject, message, "Give smaller shapes or batches.")
         return self.run(self.feed(sizes, seed))
 
-    def first_working(self, known: Spans) -> tuple[Sizes, Trial]:
+    def first_working(self, known: Spans) -> tuple[Sizes, ProbeRun]:
         """Prefers sizes at which the outputs have their declared shapes, and values that give no NaN."""
         errors: list[str] = []
-        fallback: tuple[Sizes, Trial, dict[str, Values]] | None = None
+        fallback: tuple[Sizes, ProbeRun, dict[str, Values]] | None = None
         rules = self.hints.value_rules(self.axes.inputs)
         for sizes in self._candidates(known):
             for self.values in rules:

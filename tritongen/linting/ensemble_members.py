@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tritongen import pbtxt
 from tritongen.errors import suggest
 from tritongen.linting.ensemble_wiring import steps_of
-from tritongen.linting.model import Model
+from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.tensors import entries, model_dims
 
@@ -25,7 +25,7 @@ class _End:
         return [-1] * self.batching + self.dims
 
 
-def check_members(ensemble: Model, models: Mapping[str, Model]) -> None:
+def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> None:
     config = ensemble.config
     if cycle := _cycle_from(ensemble.name, models):
         message = f"There is a circular dependency between ensembles: {' -> '.join(cycle)}."
@@ -49,7 +49,9 @@ def check_members(ensemble: Model, models: Mapping[str, Model]) -> None:
     _check_decoupled(ensemble, models)
 
 
-def _check_step(ensemble: Model, at: FieldPath, step: pbtxt.Config, member: Model, ends: dict[str, _End]) -> None:
+def _check_step(
+    ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel, ends: dict[str, _End]
+) -> None:
     if step.model_version != -1 and step.model_version not in member.versions and member.versions:
         message = (
             f"The step needs version {step.model_version} of '{member.name}', which is not loaded; "
@@ -84,7 +86,9 @@ def _check_step(ensemble: Model, at: FieldPath, step: pbtxt.Config, member: Mode
             ensemble.report("ensemble-mapping", message, "Add it to the step's `input_map`.", at)
 
 
-def _compare(ensemble: Model, at: FieldPath, key: str, tensor: str, first: _End, second: _End, may_batch: bool) -> None:
+def _compare(
+    ensemble: LintedModel, at: FieldPath, key: str, tensor: str, first: _End, second: _End, may_batch: bool
+) -> None:
     if first.data_type != second.data_type and first.data_type != "TYPE_INVALID":
         message = (
             f"Inconsistent data type: '{tensor}' is {first.data_type} in '{first.model}' and {second.data_type} "
@@ -112,12 +116,12 @@ def _agree(first: list[int], second: list[int]) -> bool:
     return len(first) == len(second) and all(a == b or -1 in (a, b) for a, b in zip(first, second, strict=True))
 
 
-def _members(name: str, models: Mapping[str, Model]) -> list[str]:
+def _members(name: str, models: Mapping[str, LintedModel]) -> list[str]:
     config = models[name].config if name in models else None
     return [step.model_name for _, step in steps_of(config)] if config is not None else []
 
 
-def _cycle_from(start: str, models: Mapping[str, Model]) -> list[str] | None:
+def _cycle_from(start: str, models: Mapping[str, LintedModel]) -> list[str] | None:
     paths, seen = [[start]], set()
     for path in paths:
         for member in _members(path[-1], models):
@@ -129,7 +133,7 @@ def _cycle_from(start: str, models: Mapping[str, Model]) -> list[str] | None:
     return None
 
 
-def _is_decoupled(name: str, models: Mapping[str, Model]) -> bool:
+def _is_decoupled(name: str, models: Mapping[str, LintedModel]) -> bool:
     """An ensemble is, if any model inside it is."""
     reached = [name]
     for each in reached:
@@ -138,7 +142,7 @@ def _is_decoupled(name: str, models: Mapping[str, Model]) -> bool:
     return any(config is not None and config.model_transaction_policy.decoupled for config in configs)
 
 
-def _check_decoupled(ensemble: Model, models: Mapping[str, Model]) -> None:
+def _check_decoupled(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> None:
     """Each decoupled step starts a stream of replies of its own, and streams cannot be joined."""
     config = ensemble.config
     streams: dict[str, FieldPath] = {entry.name: () for entry in config.input}

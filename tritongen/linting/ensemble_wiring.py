@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tritongen import pbtxt
-from tritongen.linting.model import Model
+from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
 
 
@@ -12,7 +12,7 @@ def steps_of(config: pbtxt.Config) -> Iterator[tuple[FieldPath, pbtxt.Config]]:
         yield ("ensemble_scheduling", "step", index), step
 
 
-def check_wiring(model: Model) -> None:
+def check_wiring(model: LintedModel) -> None:
     config = model.config
     at: FieldPath = ("ensemble_scheduling",)
     if config.HasField("ensemble_scheduling") != (config.platform == "ensemble"):
@@ -36,7 +36,7 @@ def check_wiring(model: Model) -> None:
         _check_flow(model)
 
 
-def _check_flow(model: Model) -> None:
+def _check_flow(model: LintedModel) -> None:
     config = model.config
     writer: dict[str, FieldPath] = {}
     reader: dict[str, FieldPath] = {}

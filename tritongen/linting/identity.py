@@ -3,7 +3,7 @@
 import os
 
 from tritongen.linting.layout import subfolders
-from tritongen.linting.model import Model
+from tritongen.linting.model import LintedModel
 from tritongen.templating import quoted
 
 # In the order in which Triton tries them: backend, platform, file.
@@ -22,7 +22,7 @@ _MISTAKEN = {"onnx": "onnxruntime", "ort": "onnxruntime", "trt": "tensorrt", "to
 _FIELDS_SINCE = {"runtime": "24.01", "model_metrics": "24.11"}
 
 
-def check_identity(model: Model) -> None:
+def check_identity(model: LintedModel) -> None:
     config = model.config
     if config.name and config.name != model.name:
         message = f"The name is '{config.name}', but Triton needs the folder's, '{model.name}'."
@@ -45,7 +45,7 @@ def check_identity(model: Model) -> None:
             model.report("field-too-new", message, "Remove it, or use a later release.", (field.name,))
 
 
-def _complete(model: Model) -> None:
+def _complete(model: LintedModel) -> None:
     config = model.config
     first = next(iter(subfolders(model.folder)), None)
     unsaid = not (config.backend or config.platform or config.default_model_filename)
@@ -67,7 +67,7 @@ def _complete(model: Model) -> None:
         config.backend = model.name.partition(".")[2]
 
 
-def _check_pair(model: Model) -> None:
+def _check_pair(model: LintedModel) -> None:
     config = model.config
     platforms = [platform for backend, platform, _ in _KNOWN if backend == config.backend]
     if config.platform == "ensemble":

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tritongen.files.text import is_lfs_pointer
-from tritongen.linting.model import Model
+from tritongen.linting.model import LintedModel
 from tritongen.repository.versions import chosen_versions, version_of
 
 _NOT_VERSIONS = {"warmup", "initial_state", "configs"}
@@ -25,7 +25,7 @@ def looks_like_model(folder: Path) -> bool:
     return (folder / "config.pbtxt").is_file() or any(path.name.isdecimal() for path in subfolders(folder))
 
 
-def check_stray(model: Model) -> bool:
+def check_stray(model: LintedModel) -> bool:
     """True if the folder is no model at all."""
     files = [path for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".pbtxt")]
     if looks_like_model(model.folder) or files:
@@ -38,7 +38,7 @@ def check_stray(model: Model) -> bool:
     return True
 
 
-def check_versions(model: Model) -> None:
+def check_versions(model: LintedModel) -> None:
     existing = set()
     for path in subfolders(model.folder):
         if (version := version_of(path.name)) is not None:
@@ -66,7 +66,7 @@ def check_versions(model: Model) -> None:
     _check_config_name(model)
 
 
-def _check_config_name(model: Model) -> None:
+def _check_config_name(model: LintedModel) -> None:
     if not model.config_path.is_file():
         folders = [model.folder, *(model.folder / str(version) for version in model.versions)]
         files = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
@@ -76,7 +76,7 @@ def _check_config_name(model: Model) -> None:
             )
 
 
-def model_file(model: Model, version: int, name: str, at: tuple[str | int, ...] = ()) -> Path | None:
+def model_file(model: LintedModel, version: int, name: str, at: tuple[str | int, ...] = ()) -> Path | None:
     """The file, if it is there and holds its content."""
     folder = model.folder / str(version)
     path = folder / name

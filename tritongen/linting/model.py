@@ -29,7 +29,7 @@ class Edit(NamedTuple):
 
 
 @dataclass
-class Model:
+class LintedModel:
     folder: Path
     target: Target
     text: str = ""

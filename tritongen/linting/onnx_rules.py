@@ -12,7 +12,7 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.declared import declared_inputs, declared_outputs
 from tritongen.graph.onnx_file import check_external_files, external_files, opset_of
 from tritongen.graph.skeleton import load_skeleton
-from tritongen.linting.model import Model, listed
+from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.tensors import check_type, entries, model_dims
@@ -36,7 +36,7 @@ class _Graph:
     """Are the outputs' shapes surely those that ONNX Runtime reports?"""
 
 
-def check_onnx(model: Model, path: Path) -> None:
+def check_onnx(model: LintedModel, path: Path) -> None:
     try:
         proto = load_skeleton(path)
         inputs, outputs = declared_inputs(proto, model.name), declared_outputs(proto, model.name)
@@ -77,11 +77,11 @@ def check_onnx(model: Model, path: Path) -> None:
         model.report("fp16-overflow", message, "Convert with `tritongen build --precision fp16`.", ("optimization",))
 
 
-def _pass_on(model: Model, code: str, error: BadInput, path: Path) -> None:
+def _pass_on(model: LintedModel, code: str, error: BadInput, path: Path) -> None:
     model.report(code, error.finding.message, error.finding.remedy, file=path)
 
 
-def _check_release(model: Model, proto: onnx.ModelProto, graph: _Graph, path: Path) -> None:
+def _check_release(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, path: Path) -> None:
     release = model.target.release
     if release is None:
         return
@@ -104,7 +104,7 @@ def _check_release(model: Model, proto: onnx.ModelProto, graph: _Graph, path: Pa
                 model.report("type-unsupported", message, f"Use Triton {since} or later.", file=path)
 
 
-def _autocomplete(model: Model, graph: _Graph) -> None:
+def _autocomplete(model: LintedModel, graph: _Graph) -> None:
     """Only where a list is empty; entries that are there are taken as they are."""
     config = model.config
     if not model.target.autocomplete or ((config.input or config.batch_input) and config.output):
@@ -126,7 +126,7 @@ def _autocomplete(model: Model, graph: _Graph) -> None:
                 entry.reshape.SetInParent()
 
 
-def _check_tensors(model: Model, graph: _Graph, written: dict[str, int]) -> None:
+def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -> None:
     config, sequences = model.config, model.config.sequence_batching
     supplied = {name for each in config.batch_input for name in each.target_name}
     supplied |= {each.name for each in sequences.control_input} | {each.input_name for each in sequences.state}
@@ -170,7 +170,9 @@ def _check_tensors(model: Model, graph: _Graph, written: dict[str, int]) -> None
         model.report("tensor-missing", message, "List every input.", ("input",))
 
 
-def _check_dims(model: Model, role: str, at: FieldPath, entry: pbtxt.Config, tensor: Tensor, graph: _Graph) -> None:
+def _check_dims(
+    model: LintedModel, role: str, at: FieldPath, entry: pbtxt.Config, tensor: Tensor, graph: _Graph
+) -> None:
     shape, dims, batching = list(tensor.shape), model_dims(entry), model.config.max_batch_size > 0
     full, certain = [-1] * batching + dims, role == "input" or graph.is_certain
     if getattr(entry, "allow_ragged_batch", False):
@@ -200,7 +202,7 @@ def _check_dims(model: Model, role: str, at: FieldPath, entry: pbtxt.Config, ten
     model.report("dims-mismatch", message, remedy, place, value=value, safe=safe, certain=certain)
 
 
-def _report_no_batch_axis(model: Model, tensor: Tensor, graph: _Graph) -> None:
+def _report_no_batch_axis(model: LintedModel, tensor: Tensor, graph: _Graph) -> None:
     message = (
         f"The model does not support batching: '{tensor.name}' has the shape {list(tensor.shape)}, not a first "
         "axis of -1."
@@ -212,7 +214,7 @@ def _report_no_batch_axis(model: Model, tensor: Tensor, graph: _Graph) -> None:
         model.report("batching-unsupported", message, remedy, ("max_batch_size",), value="0")
 
 
-def _check_batching(model: Model, proto: onnx.ModelProto, graph: _Graph, inferred: Inferred) -> None:
+def _check_batching(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, inferred: Inferred) -> None:
     ragged = {entry.name for entry in model.config.input if entry.allow_ragged_batch}
     for sign in batching_signs(proto, [name for name in graph.inputs if name not in ragged], inferred.shapes)[:3]:
         # Without a batcher, the rows of a batch all come from one client, who may mean them to meet.

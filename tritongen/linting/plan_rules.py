@@ -8,7 +8,7 @@ from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import file_digest
 from tritongen.linting.layout import model_file
-from tritongen.linting.model import Model, listed
+from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.model import PlanRecord
 from tritongen.targets.arch import config_key, parse_arch
@@ -20,7 +20,7 @@ _TYPES_SINCE = {"TYPE_INT64": "24.05", "TYPE_BF16": "24.06"}
 _TYPES = {"TYPE_INVALID", "TYPE_FP32", "TYPE_FP16", "TYPE_INT32", "TYPE_INT8", "TYPE_UINT8", "TYPE_BOOL", *_TYPES_SINCE}
 
 
-def check_plans(model: Model) -> None:
+def check_plans(model: LintedModel) -> None:
     config, default = model.config, model.config.default_model_filename or "model.plan"
     _check_types(model)
     for version in model.versions:
@@ -51,11 +51,11 @@ def check_plans(model: Model) -> None:
         _check_coverage(model, has_default, records.get(model.folder / str(version) / default))
 
 
-def _is_sound(model: Model, version: int, key: str, name: str) -> bool:
+def _is_sound(model: LintedModel, version: int, key: str, name: str) -> bool:
     return bool(re.fullmatch(r"[1-9]\d?\.\d", key)) and (model.folder / str(version) / name).is_file()
 
 
-def _check_types(model: Model) -> None:
+def _check_types(model: LintedModel) -> None:
     release = model.target.release if model.config.backend == "tensorrt" else None
     for _, at, entry in entries(model.config):
         kind = pbtxt.type_name(entry)
@@ -70,7 +70,7 @@ def _check_types(model: Model) -> None:
             )
 
 
-def _check_key(model: Model, key: str, at: tuple[str | int, ...]) -> None:
+def _check_key(model: LintedModel, key: str, at: tuple[str | int, ...]) -> None:
     if re.fullmatch(r"[1-9]\d?\.\d", key):
         return
     right = None
@@ -91,7 +91,7 @@ def _record_of(path: Path) -> PlanRecord | None:
     return None
 
 
-def _check_file(model: Model, path: Path, record: PlanRecord | None) -> str | None:
+def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> str | None:
     """Returns the TensorRT version, where that is known."""
     header, backend, release = read_plan_header(path), model.config.backend, model.target.release
     if header is None:
@@ -129,7 +129,7 @@ def _check_file(model: Model, path: Path, record: PlanRecord | None) -> str | No
     return version
 
 
-def _check_against_record(model: Model, record: PlanRecord, path: Path, key: str | None) -> None:
+def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, key: str | None) -> None:
     config = model.config
     if key and key != config_key(record.arch) and "hardware_compatibility" not in record.options and "." in key:
         message = f"{path.name} was built for {config_key(record.arch)}, but is listed under {key}."
@@ -170,7 +170,7 @@ def _check_against_record(model: Model, record: PlanRecord, path: Path, key: str
     _check_profiles(model, record)
 
 
-def _check_profiles(model: Model, record: PlanRecord) -> None:
+def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
     config = model.config
     for index, group in enumerate(config.instance_group or [None]):
         listed_ = [int(text) for text in (group.profile if group else ()) if text.isdecimal()]
@@ -202,7 +202,7 @@ def _check_profiles(model: Model, record: PlanRecord) -> None:
                     model.report("plan-profile", message, "Use -1, or a size within it.", (*at, "dims"))
 
 
-def _check_coverage(model: Model, has_default: bool, default: PlanRecord | None) -> None:
+def _check_coverage(model: LintedModel, has_default: bool, default: PlanRecord | None) -> None:
     keys, at = model.config.cc_model_filenames, ("cc_model_filenames",)
     uncovered = [arch for arch in model.target.archs if config_key(arch) not in keys]
     uncovered = [arch for arch in uncovered if not default or default.arch != arch]

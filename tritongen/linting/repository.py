@@ -12,7 +12,7 @@ from tritongen.linting import layout
 from tritongen.linting.ensemble_members import check_members
 from tritongen.linting.ensemble_wiring import check_wiring
 from tritongen.linting.identity import check_identity
-from tritongen.linting.model import Model, Target
+from tritongen.linting.model import LintedModel, Target
 from tritongen.linting.plan_rules import check_plans
 from tritongen.linting.scheduling import check_scheduling
 from tritongen.linting.side_files import check_side_files
@@ -70,9 +70,9 @@ def _model_folders(root: Path) -> tuple[list[Finding], list[Path]]:
     return [Finding("root-misplaced", "error", str(root), message, f"Give Triton {right}.", str(root))], folders
 
 
-def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> list[Model]:
+def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> list[LintedModel]:
     by_name = {folder.name: folder for folder in folders}
-    models: dict[str, Model] = {}
+    models: dict[str, LintedModel] = {}
     wanted = list(only or by_name)
     for name in wanted:
         if name in by_name and name not in models:
@@ -84,8 +84,8 @@ def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> li
     return list(models.values())
 
 
-def _check_model(folder: Path, target: Target) -> Model:
-    model = Model(folder, target)
+def _check_model(folder: Path, target: Target) -> LintedModel:
+    model = LintedModel(folder, target)
     with suppress(BadInput, OSError):  # Triton does not read it, so its state is no fault of the repository's.
         model.record = read_record(folder)
     if target.release is None and model.record and model.record.triton and not model.record.image:
@@ -101,7 +101,7 @@ def _check_model(folder: Path, target: Target) -> Model:
     return model
 
 
-def _apply_rules(model: Model) -> None:
+def _apply_rules(model: LintedModel) -> None:
     config = model.config
     check_identity(model)
     layout.check_versions(model)
@@ -128,17 +128,17 @@ def _apply_rules(model: Model) -> None:
     check_side_files(model)
 
 
-def _has_default(model: Model, version: int) -> bool:
+def _has_default(model: LintedModel, version: int) -> bool:
     """With a file for each architecture, there need be no default one."""
     config = model.config
     return not config.cc_model_filenames or (model.folder / str(version) / config.default_model_filename).exists()
 
 
-def _ignored(model: Model, ignore: Collection[str]) -> set[str]:
+def _ignored(model: LintedModel, ignore: Collection[str]) -> set[str]:
     return {*ignore, *(code for match in _IGNORE_COMMENT.findall(model.text) for code in re.split(r"[, ]+", match))}
 
 
-def _apply(model: Model, ignore: Collection[str]) -> list[Finding]:
+def _apply(model: LintedModel, ignore: Collection[str]) -> list[Finding]:
     """Only the spans at fault change, so comments, layout and line endings stay."""
     text, limit, notes, ignored = model.text, len(model.text), [], _ignored(model, ignore)
     if model.config_path.is_symlink():

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from tritongen import pbtxt
-from tritongen.linting.model import Model, listed
+from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
 
 _VALUE_FIELDS = ("int32_false_true", "fp32_false_true", "bool_false_true")
@@ -12,7 +12,7 @@ _CORRELATION_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", 
 _MOST_GPUS = 16
 
 
-def check_scheduling(model: Model) -> None:
+def check_scheduling(model: LintedModel) -> None:
     config = model.config
     _check_preferred(model, ("dynamic_batching",), config.dynamic_batching)
     _check_priorities(model)
@@ -38,7 +38,7 @@ def check_scheduling(model: Model) -> None:
                 model.report("metrics", message, "Add it.", ("model_metrics", "metric_control", index))
 
 
-def _check_preferred(model: Model, at: FieldPath, batcher: pbtxt.Config) -> None:
+def _check_preferred(model: LintedModel, at: FieldPath, batcher: pbtxt.Config) -> None:
     most = model.config.max_batch_size
     if wrong := [size for size in batcher.preferred_batch_size if not 0 < size <= most]:
         message = f"The preferred batch sizes {wrong} must be positive and at most max_batch_size, {most}."
@@ -46,7 +46,7 @@ def _check_preferred(model: Model, at: FieldPath, batcher: pbtxt.Config) -> None
         model.report("preferred-batch-size", message, "Remove them.", (*at, "preferred_batch_size"), value=value)
 
 
-def _check_priorities(model: Model) -> None:
+def _check_priorities(model: LintedModel) -> None:
     batcher, at = model.config.dynamic_batching, ("dynamic_batching",)
     levels = batcher.priority_levels
     if levels and not 1 <= batcher.default_priority_level <= levels:
@@ -69,7 +69,7 @@ def _check_priorities(model: Model) -> None:
                 model.report("preserve-ordering", message, "Give up one of the two.", (*at, "preserve_ordering"))
 
 
-def _check_controls(model: Model) -> None:
+def _check_controls(model: LintedModel) -> None:
     names: Counter[str] = Counter()
     kinds: Counter[str] = Counter()
     for index, tensor in enumerate(model.config.sequence_batching.control_input):
@@ -97,14 +97,14 @@ def _check_controls(model: Model) -> None:
             )
 
 
-def _check_strategy(model: Model) -> None:
+def _check_strategy(model: LintedModel) -> None:
     batcher = model.config.sequence_batching
     if not 0 <= batcher.direct.minimum_slot_utilization <= 1:
         at = ("sequence_batching", "direct", "minimum_slot_utilization")
         model.report("sequence-strategy", "The minimum slot utilization must be from 0 to 1.", "Give a share.", at)
 
 
-def _check_group(model: Model, at: FieldPath, group: pbtxt.Config) -> None:
+def _check_group(model: LintedModel, at: FieldPath, group: pbtxt.Config) -> None:
     config = model.config
     if group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
         message = f"The instance group has kind {group.Kind.Name(group.kind)}, but specifies GPUs."

@@ -8,13 +8,13 @@ from pathlib import Path
 from tritongen import pbtxt
 from tritongen.datatypes import from_config
 from tritongen.files.text import encoding_of, is_lfs_pointer
-from tritongen.linting.model import Model, listed
+from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
 
 _LABELS_READ = 8 << 20
 
 
-def check_side_files(model: Model) -> None:
+def check_side_files(model: LintedModel) -> None:
     config = model.config
     for index, output in enumerate(config.output):
         if output.label_filename:
@@ -26,13 +26,13 @@ def check_side_files(model: Model) -> None:
         _check_state(model, ("sequence_batching", "state", index), state)
 
 
-def _inside(model: Model, *parts: str) -> Path | None:
+def _inside(model: LintedModel, *parts: str) -> Path | None:
     """None where the path, or a link on it, leads out of the model's folder."""
     path = Path(os.path.normpath("/".join([str(model.folder), *parts]).replace("\0", "")))
     return path if path.resolve().is_relative_to(model.folder.resolve()) else None
 
 
-def _check_labels(model: Model, at: FieldPath, output: pbtxt.Config) -> None:
+def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.Config) -> None:
     path = _inside(model, output.label_filename)
     if path is None or not path.is_file():
         where = "outside the model's folder" if path is None else "missing"
@@ -59,7 +59,7 @@ def _check_labels(model: Model, at: FieldPath, output: pbtxt.Config) -> None:
         model.report("labels-misread", message, "Line n names class n, counted from 0.", at)
 
 
-def _check_warmup(model: Model, at: FieldPath, sample: pbtxt.Config) -> None:
+def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.Config) -> None:
     config, label = model.config, f"Warm-up sample '{sample.name}'"
     inputs = {entry.name: entry for entry in config.input}
     missing = [name for name, entry in inputs.items() if name not in sample.inputs and not entry.optional]
@@ -94,7 +94,7 @@ def _check_warmup(model: Model, at: FieldPath, sample: pbtxt.Config) -> None:
             model.report("warmup", f"{label}: '{name}' {fault}.", remedy, place, value=value)
 
 
-def _check_state(model: Model, at: FieldPath, state: pbtxt.Config) -> None:
+def _check_state(model: LintedModel, at: FieldPath, state: pbtxt.Config) -> None:
     faults: list[str | None] = ["has more than one initial state"] if len(state.initial_state) > 1 else []
     for initial in state.initial_state[:1]:
         if not initial.name:
@@ -115,7 +115,7 @@ def _fits(sizes: list[int], declared: list[int]) -> bool:
     return len(sizes) == len(declared) and all(b in (-1, a) for a, b in zip(sizes, declared, strict=True))
 
 
-def _file_fault(model: Model, folder: str, name: str, tensor: pbtxt.Config) -> str | None:
+def _file_fault(model: LintedModel, folder: str, name: str, tensor: pbtxt.Config) -> str | None:
     path = _inside(model, folder, name)
     if path is None or not path.is_file():
         return f"reads {folder}/{name}, which is not in the model's folder"

@@ -10,14 +10,14 @@ from google.protobuf.text_format import ParseError
 from tritongen import pbtxt
 from tritongen.errors import suggest
 from tritongen.files.text import LFS_POINTER, encoding_of
-from tritongen.linting.model import Edit, Model
+from tritongen.linting.model import Edit, LintedModel
 from tritongen.linting.outline import Entry
 from tritongen.repository.store import MAX_CONFIG_BYTES
 
 _ROOT = pbtxt.schema.ModelConfig.DESCRIPTOR
 
 
-def read_config(model: Model) -> None:
+def read_config(model: LintedModel) -> None:
     path = model.config_path
     if not path.is_file():
         model.config = pbtxt.schema.ModelConfig()
@@ -51,7 +51,7 @@ def read_config(model: Model) -> None:
             model.report("config-syntax", message, "Replace the link with a copy, to see where.", file=path)
 
 
-def _parse_leniently(model: Model, text: str) -> None:
+def _parse_leniently(model: LintedModel, text: str) -> None:
     """With mistyped names corrected, so that one typo neither hides nor causes other findings."""
     renames = _check_names(model, model.outline, _ROOT)
     for edit in sorted(set(renames), key=lambda edit: -edit.start):
@@ -74,7 +74,7 @@ def _parse_leniently(model: Model, text: str) -> None:
         model.report("config-syntax", "The config has a field that protobuf cannot read.", "Check the field names.")
 
 
-def _check_names(model: Model, parent: Entry, descriptor: Any) -> list[Edit]:
+def _check_names(model: LintedModel, parent: Entry, descriptor: Any) -> list[Edit]:
     edits = []
     for entry in parent.children:
         field = descriptor.fields_by_name.get(entry.name)
@@ -104,7 +104,7 @@ def _nearest(name: str, descriptor: Any) -> str | None:
     return next(iter(difflib.get_close_matches(plain, known, 1, 0.82)), None)
 
 
-def _report_unknown(model: Model, entry: Entry, descriptor: Any) -> None:
+def _report_unknown(model: LintedModel, entry: Entry, descriptor: Any) -> None:
     if homes := _homes().get(entry.name):
         message = f"'{entry.name}' does not belong in {descriptor.name}."
         model.report_at("field-misspelled", message, f"It is a field of: {', '.join(homes[:4])}.", entry.start)
@@ -113,7 +113,7 @@ def _report_unknown(model: Model, entry: Entry, descriptor: Any) -> None:
         model.report_at("field-unknown", message, "Unless your Triton is newer, it will refuse this.", entry.start)
 
 
-def _check_enum(model: Model, entry: Entry, field: Any) -> list[Edit]:
+def _check_enum(model: LintedModel, entry: Entry, field: Any) -> list[Edit]:
     written, names = model.text[entry.value_start : entry.end], field.enum_type.values_by_name
     if not re.fullmatch(r"""["']?[A-Za-z_]\w*["']?""", written) or written in names:
         return []

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from tritongen import pbtxt
 from tritongen.datatypes import to_config
-from tritongen.linting.model import Model, listed
+from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
 from tritongen.records.interface import Tensor
 
@@ -24,7 +24,7 @@ def model_dims(entry: pbtxt.Config) -> list[int]:
     return list(entry.reshape.shape if entry.HasField("reshape") else entry.dims)
 
 
-def completes_tensors(model: Model) -> bool:
+def completes_tensors(model: LintedModel) -> bool:
     """May the backend fill in what an input or an output leaves out?"""
     backend = model.config.backend
     if not model.target.autocomplete or backend in (*_NEVER_COMPLETE_TENSORS, "onnxruntime"):
@@ -36,7 +36,7 @@ def completes_tensors(model: Model) -> bool:
     return not present or any(b"auto_complete_config" in script.read_bytes() for script in present)
 
 
-def check_tensors(model: Model) -> None:
+def check_tensors(model: LintedModel) -> None:
     config, completed, seen = model.config, completes_tensors(model), set()
     if completed and config.backend not in ("tensorrt", "tensorrt_rtx"):
         model.tensors_known = False
@@ -60,7 +60,7 @@ def check_tensors(model: Model) -> None:
     _check_batch_io(model)
 
 
-def check_type(model: Model, at: FieldPath, entry: pbtxt.Config, tensor: Tensor) -> None:
+def check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Config, tensor: Tensor) -> None:
     wanted = to_config(tensor.datatype)
     if entry.data_type and pbtxt.type_name(entry) != wanted:
         message = f"'{entry.name}' is {pbtxt.type_name(entry)} in the config, but {wanted} in the model."
@@ -68,7 +68,7 @@ def check_type(model: Model, at: FieldPath, entry: pbtxt.Config, tensor: Tensor)
         model.report("type-mismatch", message, remedy, (*at, "data_type"), value=wanted, safe=True)
 
 
-def _check_sizes(model: Model, at: FieldPath, entry: pbtxt.Config, label: str, completed: bool) -> None:
+def _check_sizes(model: LintedModel, at: FieldPath, entry: pbtxt.Config, label: str, completed: bool) -> None:
     valid = True
     for path, sizes in ((("dims",), entry.dims), (("reshape", "shape"), entry.reshape.shape)):
         if any(size < 1 and size != -1 for size in sizes):
@@ -102,7 +102,7 @@ def _stretches(sizes: Sequence[int]) -> list[int]:
     return counts
 
 
-def _check_format(model: Model, at: FieldPath, entry: pbtxt.Config, label: str) -> None:
+def _check_format(model: LintedModel, at: FieldPath, entry: pbtxt.Config, label: str) -> None:
     for field in ("format", "is_non_linear_format_io"):
         if getattr(entry, field, None) and entry.dims and len(entry.dims) != 3:
             message = f"{label} sets '{field}', which requires 3 dims, but has {len(entry.dims)}."
@@ -118,7 +118,7 @@ def _check_format(model: Model, at: FieldPath, entry: pbtxt.Config, label: str) 
         model.report("field-too-new", message, "Remove it, or use a later release.", (*at, "is_non_linear_format_io"))
 
 
-def _check_batch_io(model: Model) -> None:
+def _check_batch_io(model: LintedModel) -> None:
     config = model.config
     inputs, outputs = ({entry.name for entry in tensors} for tensors in (config.input, config.output))
     for field, code in (("batch_input", "batch-input"), ("batch_output", "batch-output")):

@@ -9,32 +9,39 @@ from tritongen import progress
 from tritongen.errors import Failed
 from tritongen.files.cache import cache_dir
 from tritongen.plans import trtexec
-from tritongen.plans.jobs import LOG, Job, execute
-from tritongen.plans.toolchains import Workshop
+from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.model import PlanRecord
+from tritongen.runners.jobs import LOG, Job, execute
 from tritongen.targets.gpus import Gpu
 
 
 def profile_plan(
-    name: str, plan: Path, record: PlanRecord | None, workshop: Workshop, gpu: Gpu, plugins: Sequence[Path] = ()
+    name: str,
+    plan: Path,
+    record: PlanRecord | None,
+    environment: BuildEnvironment,
+    gpu: Gpu,
+    plugins: Sequence[Path] = (),
 ) -> tuple[dict[str, Any], list[str]]:
     """The worker's response, and the texts of the layer info, the profile and the log. This runs the plan."""
     files = {"model.plan": plan} | {path.name: path for path in plugins}
     request: dict[str, Any] = {
         "action": "profile",
-        "builder": workshop.toolchain.builder,
-        "library": workshop.toolchain.library,
+        "builder": environment.toolchain.builder,
+        "library": environment.toolchain.library,
         "plugins": [path.name for path in plugins],
         "options": record.options if record else {},
         "arch": gpu.arch,
         "needs_gpu": True,
     }
     shapes = _opt_shapes(record)
-    if workshop.toolchain.builder == "trtexec":
-        request["command"] = trtexec.profile_command(workshop.program, workshop.toolchain.version, request, shapes)
+    if environment.toolchain.builder == "trtexec":
+        request["command"] = trtexec.profile_command(
+            environment.program, environment.toolchain.version, request, shapes
+        )
     with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, progress.step(f"Timing the layers of {name}"):
         job = Job(name, Path(scratch, "profile"), request, None, files, gpu)
-        response = execute(workshop.runner, job)
+        response = execute(environment.runner, job)
         if response.get("error"):
             message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
             raise Failed("profile-failed", name, message, "Name the TensorRT that built it with --builder-python.")

@@ -9,7 +9,7 @@ from tritongen.errors import BadInput
 from tritongen.files.text import require_file
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
-from tritongen.plans.toolchains import Workshop
+from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
@@ -20,7 +20,7 @@ _NOT_PART_OF_THE_PLAN = {"kind", "python", "trtexec", "timeout", "timing_cache",
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PreparedGraph:
     """A graph, ready for TensorRT."""
 
     model: Source
@@ -44,9 +44,13 @@ def plugin_files(builder: Builder) -> dict[str, Path]:
 
 
 def make_request(
-    workshop: Workshop, builder: Builder, blueprint: Blueprint, interface: Interface, renamed: Mapping[str, str]
+    environment: BuildEnvironment,
+    builder: Builder,
+    blueprint: PreparedGraph,
+    interface: Interface,
+    renamed: Mapping[str, str],
 ) -> dict[str, Any]:
-    toolchain = workshop.toolchain
+    toolchain = environment.toolchain
     # From 10 on, the graph's own types can be binding. 8.6, calibration caches and DLA need flags instead.
     by_flags = is_before(toolchain, 10) or blueprint.calibration is not None or builder.dla_core is not None
     dynamic = {tensor.name for tensor in interface.inputs if -1 in tensor.shape}
@@ -68,7 +72,7 @@ def make_request(
     }
     if toolchain.builder == "trtexec":
         names = [renamed.get(tensor.name, tensor.name) for tensor in interface.inputs]
-        request["command"] = trtexec.command(workshop.program, toolchain.version, request, names)
+        request["command"] = trtexec.command(environment.program, toolchain.version, request, names)
     return request
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from tritongen.errors import Failed
 from tritongen.files.digests import file_digest
-from tritongen.plans.cells import Cell
-from tritongen.plans.jobs import LOG, Job
+from tritongen.plans.builds import PlanBuild
 from tritongen.plans.requests import bound_datatype, plan_options
 from tritongen.records.interface import Tensor
 from tritongen.records.model import PlanRecord
+from tritongen.runners.jobs import LOG, Job
 from tritongen.targets.plan_header import read_plan_header
 from tritongen.targets.releases import loads_plan, numbers
 
 
-def plan_record(cell: Cell, job: Job, response: dict[str, Any]) -> PlanRecord:
+def plan_record(cell: PlanBuild, job: Job, response: dict[str, Any]) -> PlanRecord:
     if error := response.get("error") or _discrepancy(cell, job, response):
         raise _failure(cell, job, str(error), response.get("node"))
     return PlanRecord(
@@ -24,7 +24,7 @@ def plan_record(cell: Cell, job: Job, response: dict[str, Any]) -> PlanRecord:
         file=f"model.{cell.arch}.plan",
         digest=file_digest(job.folder / "model.plan"),
         key=cell.key,
-        toolchain=cell.workshop.toolchain,
+        toolchain=cell.environment.toolchain,
         gpu=(response.get("gpu") or {}).get("name"),
         inputs=bound_tensors(cell, cell.interface.inputs, response),
         outputs=bound_tensors(cell, cell.interface.outputs, response),
@@ -33,20 +33,20 @@ def plan_record(cell: Cell, job: Job, response: dict[str, Any]) -> PlanRecord:
     )
 
 
-def bound_tensors(cell: Cell, tensors: Sequence[Tensor], response: dict[str, Any]) -> tuple[Tensor, ...]:
+def bound_tensors(cell: PlanBuild, tensors: Sequence[Tensor], response: dict[str, Any]) -> tuple[Tensor, ...]:
     """The tensors that the plan kept, in the types that it gave them. trtexec reports only their names."""
     datatypes, bindings = response.get("datatypes", {}), response.get("bindings")
     bound = []
     for tensor in tensors:
         name = cell.renamed.get(tensor.name, tensor.name)
         if bindings is None or name in bindings:
-            datatype = datatypes.get(name) or bound_datatype(tensor.datatype, cell.workshop.toolchain)
+            datatype = datatypes.get(name) or bound_datatype(tensor.datatype, cell.environment.toolchain)
             bound.append(Tensor(name=name, datatype=datatype, shape=tensor.shape or (1,)))
     return tuple(bound)
 
 
-def _discrepancy(cell: Cell, job: Job, response: dict[str, Any]) -> str | None:
-    expected, gpu, plan = cell.workshop.toolchain.version, response.get("gpu"), job.folder / "model.plan"
+def _discrepancy(cell: PlanBuild, job: Job, response: dict[str, Any]) -> str | None:
+    expected, gpu, plan = cell.environment.toolchain.version, response.get("gpu"), job.folder / "model.plan"
     if cell.request["needs_gpu"] and (not gpu or gpu["arch"] != cell.request["arch"]):
         found = f"{gpu['name']} ({gpu['arch']})" if gpu else "a GPU that it does not name"
         return f"The plan is for {cell.request['arch']}, but TensorRT built it on {found}."
@@ -58,12 +58,12 @@ def _discrepancy(cell: Cell, job: Job, response: dict[str, Any]) -> str | None:
     return None
 
 
-def _failure(cell: Cell, job: Job, error: str, node: str | None) -> Failed:
+def _failure(cell: PlanBuild, job: Job, error: str, node: str | None) -> Failed:
     error = " ".join(error.split())[:800]
     named = re.search(r"ONNX Layer: (.+?)\]|ForeignNode\[(.+?)\]|for node (\S+?)\.?(?: |$)", error)
     node = node or (f"node '{named[named.lastindex or 0]}'" if named else None)
-    remedy = f"The log is {job.folder / LOG}. Repeat the build with: {cell.workshop.runner.command(job)}"
-    toolchain = cell.workshop.toolchain
+    remedy = f"The log is {job.folder / LOG}. Repeat the build with: {cell.environment.runner.command(job)}"
+    toolchain = cell.environment.toolchain
     if toolchain.library == "tensorrt_rtx" and numbers(toolchain.version) >= (1, 7):
         if cell.arch == "sm75" and cell.blueprint.precision != "fp16":
             remedy = f"On sm75 this TensorRT-RTX has no FP32 matrix product; try --precision fp16. {remedy}"

@@ -19,27 +19,27 @@ from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import file_digest
 from tritongen.files.verified import is_intact, is_sealed, seal
 from tritongen.findings import Finding
-from tritongen.plans.cells import Cell
-from tritongen.plans.jobs import LOG, Job, execute
-from tritongen.plans.kubernetes.runner import IN_FLIGHT, KubernetesRunner
+from tritongen.plans.builds import PlanBuild
 from tritongen.plans.responses import plan_record
 from tritongen.records.model import PlanRecord
 from tritongen.records.results import Build
+from tritongen.runners.jobs import LOG, Job, execute
+from tritongen.runners.kubernetes.runner import IN_FLIGHT, KubernetesRunner
 
 _RECORD = "record.json"
 _KEPT = {"model.plan": "plan", LOG: "log", "layers.json": "layers.json"}
 
 
 @dataclass(frozen=True)
-class Outcome:
-    cell: Cell
+class PlanResult:
+    cell: PlanBuild
     build: Build
     plan: PlanRecord | None = None
     finding: Finding | None = None
 
     @property
     def manifest(self) -> dict[str, Any] | None:
-        runner = self.cell.workshop.runner
+        runner = self.cell.environment.runner
         is_due = self.build.status == "to build"
         return runner.manifest(self.cell.job()) if is_due and isinstance(runner, KubernetesRunner) else None
 
@@ -53,33 +53,33 @@ class Outcome:
         return {f"{stem}.json": self.plan.to_json().encode(), **kept}
 
 
-def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = False) -> list[Outcome]:
+def build_plans(cells: Sequence[PlanBuild], triton: str | None, *, dry_run: bool = False) -> list[PlanResult]:
     cancelled = threading.Event()
     # TensorRT chooses kernels by timing them, so a build has its GPU to itself.
     gpus = {cell.gpu: threading.Lock() for cell in cells if cell.gpu}
 
-    def one(cell: Cell) -> Outcome:
+    def one(cell: PlanBuild) -> PlanResult:
         job = dataclasses.replace(cell.job(), cancelled=cancelled)
 
-        def result(status: Any, plan: PlanRecord | None = None, detail: str = "", seconds: float = 0) -> Outcome:
+        def result(status: Any, plan: PlanRecord | None = None, detail: str = "", seconds: float = 0) -> PlanResult:
             build = Build(
                 name=cell.name,
                 model=cell.variant.name,
-                backend=cell.workshop.toolchain.library,
+                backend=cell.environment.toolchain.library,
                 precision=cell.blueprint.precision,
                 triton=triton,
-                tensorrt=cell.workshop.toolchain.version,
+                tensorrt=cell.environment.toolchain.version,
                 arch=cell.arch,
                 gpu=cell.gpu.name if cell.gpu else None,
                 status=status,
                 detail=detail,
                 seconds=seconds,
-                command=cell.workshop.runner.command(job)
+                command=cell.environment.runner.command(job)
                 if (dry_run or status == "failed") and not cell.is_refused
                 else None,
             )
             own = {"arch": cell.arch, "file": f"model.{cell.arch}.plan", "precision": cell.blueprint.precision}
-            return Outcome(cell, build, plan and plan.model_copy(update=own))
+            return PlanResult(cell, build, plan and plan.model_copy(update=own))
 
         if cell.is_refused:
             return result("failed", detail="The converted graph missed its accuracy budget.")
@@ -90,7 +90,7 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
         if dry_run:
             return result("to build")
         try:
-            shown = nullcontext() if cell.workshop.is_cluster else progress.step(f"Building {cell.name}")
+            shown = nullcontext() if cell.environment.is_cluster else progress.step(f"Building {cell.name}")
             with gpus[cell.gpu] if cell.gpu else nullcontext(), shown:
                 started = time.monotonic()
                 folder = cached_folder("plans", cell.key, lambda folder: _build(cell, job, folder))
@@ -99,12 +99,12 @@ def build_plans(cells: Sequence[Cell], triton: str | None, *, dry_run: bool = Fa
             if error.finding.code == "no-node":
                 absent = dataclasses.replace(error.finding, severity="warning")
                 return dataclasses.replace(result("not run", detail=absent.message), finding=absent)
-            if error.exit_code > 1 and cell.workshop.is_cluster:  # It holds for every cell.
+            if error.exit_code > 1 and cell.environment.is_cluster:  # It holds for every cell.
                 cancelled.set()
                 raise
             return dataclasses.replace(result("failed", detail=error.finding.message), finding=error.finding)
 
-    in_cluster = IN_FLIGHT * any(cell.workshop.is_cluster for cell in cells)
+    in_cluster = IN_FLIGHT * any(cell.environment.is_cluster for cell in cells)
     pool = ThreadPoolExecutor(max(len(gpus), in_cluster, min(4, len(os.sched_getaffinity(0)))))
     try:
         # Each GPU's first cell, then each one's second, so that no thread waits while another GPU is idle.
@@ -124,7 +124,7 @@ def built_here(key: str, plan: Path) -> PlanRecord | None:
     return None
 
 
-def _cached(cell: Cell) -> PlanRecord | None:
+def _cached(cell: PlanBuild) -> PlanRecord | None:
     folder = cache_dir("plans") / cell.key
     if not folder.is_dir():
         return None
@@ -137,8 +137,8 @@ def _cached(cell: Cell) -> PlanRecord | None:
     return None
 
 
-def _build(cell: Cell, job: Job, folder: Path) -> None:
-    record = plan_record(cell, job, execute(cell.workshop.runner, job))
+def _build(cell: PlanBuild, job: Job, folder: Path) -> None:
+    record = plan_record(cell, job, execute(cell.environment.runner, job))
     for name in _KEPT:
         if (job.folder / name).exists():
             (job.folder / name).rename(folder / name)

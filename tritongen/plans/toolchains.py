@@ -9,13 +9,13 @@ from typing import Literal
 from tritongen import containers
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.findings import Finding
-from tritongen.plans.docker_runner import DockerRunner
-from tritongen.plans.jobs import Runner
-from tritongen.plans.kubernetes.runner import KubernetesRunner
-from tritongen.plans.local_runner import LocalRunner
-from tritongen.plans.probes import as_probed, probe_image, probe_in_cluster, probe_python, probe_trtexec, remote_gpus
 from tritongen.records.model import Toolchain
-from tritongen.spec.schema import Builder, Job
+from tritongen.runners.docker import DockerRunner
+from tritongen.runners.jobs import Runner
+from tritongen.runners.kubernetes.runner import KubernetesRunner
+from tritongen.runners.local import LocalRunner
+from tritongen.runners.probes import as_probed, probe_image, probe_in_cluster, probe_python, probe_trtexec, remote_gpus
+from tritongen.spec.schema import Builder, RepositorySettings
 from tritongen.targets.gpus import Gpu, local_gpus
 from tritongen.targets.releases import DEFAULT_RELEASE, loads_plan, release, releases
 
@@ -25,7 +25,7 @@ _IN_IMAGES = "/usr/src/tensorrt/bin/trtexec"
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildEnvironment:
     """A TensorRT, and the way to reach it."""
 
     toolchain: Toolchain
@@ -49,7 +49,7 @@ class Workshop:
         return () if self.is_cluster else local_gpus()
 
 
-def find_workshop(library: Library, builder: Builder, job: Job, *, pull: bool) -> Workshop:
+def find_environment(library: Library, builder: Builder, job: RepositorySettings, *, pull: bool) -> BuildEnvironment:
     """Classic TensorRT is by default the serving image's own, so that the two cannot differ."""
     if library == "tensorrt_rtx" and (builder.kind == "trtexec" or builder.trtexec):
         message = "trtexec does not build TensorRT-RTX plans."
@@ -72,7 +72,7 @@ class _NoBuilder(Unavailable):
     pass
 
 
-def _on_host(library: Library, builder: Builder) -> Workshop:
+def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
     python = shutil.which(builder.python or sys.executable)
     if python is None:
         raise BadInput("option-invalid", builder.python, "There is no such Python.", "Give its full path.")
@@ -80,7 +80,7 @@ def _on_host(library: Library, builder: Builder) -> Workshop:
     if builder.kind != "trtexec" and not builder.trtexec:
         answer = probe_python(python, library)
         if "error" not in answer:
-            return Workshop(
+            return BuildEnvironment(
                 Toolchain(library=library, version=answer["version"]), LocalRunner(python), tuple(answer["archs"])
             )
         reasons.append(f"{python} cannot import {library} ({answer['error']})")
@@ -88,7 +88,7 @@ def _on_host(library: Library, builder: Builder) -> Workshop:
         answer = probe_trtexec(builder.trtexec)
         if "error" not in answer:
             toolchain = Toolchain(library=library, version=answer["version"], builder="trtexec")
-            return Workshop(toolchain, LocalRunner(python), program=answer["file"])
+            return BuildEnvironment(toolchain, LocalRunner(python), program=answer["file"])
         reasons.append(answer["error"])
     remedy = (
         f"Install tritongen's `{_EXTRAS[library]}` extra, name a Python with --builder-python, or use --runner docker."
@@ -96,7 +96,7 @@ def _on_host(library: Library, builder: Builder) -> Workshop:
     raise _NoBuilder("builder-missing", library, f"{', and '.join(reasons)}.", remedy)
 
 
-def _in_image(library: Library, builder: Builder, job: Job, pull: bool) -> Workshop:
+def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull: bool) -> BuildEnvironment:
     if library == "tensorrt_rtx" and not job.image:
         message = "NGC's images do not hold TensorRT-RTX."
         raise BadInput("option-invalid", "--runner", message, "Name one that does with --image; docker/ has a recipe.")
@@ -122,18 +122,18 @@ def _in_image(library: Library, builder: Builder, job: Job, pull: bool) -> Works
         toolchain = Toolchain(library=library, version=listed, builder=kind, image=image)
         message = f"The image was not probed; TensorRT {listed} is assumed. A real build asks the image."
         notes = (Finding("tensorrt-assumed", "info", image, message),) if library == "tensorrt" else ()
-        return Workshop(toolchain, runner, obstacle=obstacle, is_probed=False, findings=notes)
+        return BuildEnvironment(toolchain, runner, obstacle=obstacle, is_probed=False, findings=notes)
     if "error" in answer:
         message = f"The image has no {kind} builder for {library}: {answer['error']}."
         raise Unavailable("builder-missing", image, message, "Use an image with TensorRT and python3.")
     toolchain = Toolchain(library=library, version=answer["version"], builder=kind, image=image)
-    return Workshop(toolchain, runner, tuple(answer["archs"]), answer["file"])
+    return BuildEnvironment(toolchain, runner, tuple(answer["archs"]), answer["file"])
 
 
-def _checked(workshop: Workshop, builder: Builder, job: Job) -> Workshop:
-    local = workshop.toolchain.version
-    if workshop.toolchain.library != "tensorrt" or not (job.triton or job.image):
-        return workshop
+def _checked(environment: BuildEnvironment, builder: Builder, job: RepositorySettings) -> BuildEnvironment:
+    local = environment.toolchain.version
+    if environment.toolchain.library != "tensorrt" or not (job.triton or job.image):
+        return environment
     listed = release("" if job.image else job.triton or "")
     target, name = as_probed(listed, job.image or listed.image), job.image or f"Triton {job.triton}"
     if target.tensorrt is None:
@@ -150,4 +150,4 @@ def _checked(workshop: Workshop, builder: Builder, job: Job) -> Workshop:
             "which would not load its plans.",
             f"Build in the image with --runner docker, or install TensorRT {target.tensorrt}.",
         )
-    return workshop
+    return environment

@@ -17,7 +17,7 @@ from tritongen.precision.half import emulate_half, to_half
 from tritongen.precision.masks import tame_masks
 from tritongen.precision.qdq import insert_qdq
 from tritongen.precision.smoothing import smoothing
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 from tritongen.records.results import Conversion
@@ -30,14 +30,14 @@ is `typed` as ONNX Runtime can compute it."""
 
 @dataclass(frozen=True)
 class Converted:
-    bench: Workbench
+    bench: EditableGraph
     summary: Conversion
 
 
 class Converter:
     def __init__(
         self,
-        bench: Workbench,
+        bench: EditableGraph,
         precision: Precision,
         settings: Quantization,
         samples: Iterable[Feed],
@@ -145,7 +145,7 @@ class Converter:
         return found
 
 
-def _softmax_over_last_axis(bench: Workbench, samples: Iterable[Feed]) -> None:
+def _softmax_over_last_axis(bench: EditableGraph, samples: Iterable[Feed]) -> None:
     """Before opset 13 Softmax flattens its input. Unless its axis is written as -1, raising the opset spells that
     out in reshapes, which keep attention from fusing."""
     nodes = [node for node in bench.graph.node if node.op_type == "Softmax" and node.attribute]

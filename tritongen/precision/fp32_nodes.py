@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto
 
 from tritongen.graph.weights import attribute
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 
 _LARGEST = {"fp16": 65504 / 4, "bf16": 1e38}
 """With room for samples a few times larger than those measured."""
@@ -18,7 +18,7 @@ _VARIANCE = {"ReduceMean", "ReduceSum", "Add", "Clip", "Max", "Sqrt", "Reciproca
 OVERFLOW = "its values are near or beyond the largest half-precision number"
 
 
-def fp32_nodes(bench: Workbench, peaks: Mapping[str, float], precision: str) -> dict[str, str]:
+def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: str) -> dict[str, str]:
     """From a node's name to the reason."""
     types, kept, of_shapes = bench.types(), _variances(bench), _from_shapes(bench)
     counts = {
@@ -50,7 +50,7 @@ def fp32_nodes(bench: Workbench, peaks: Mapping[str, float], precision: str) -> 
     return kept
 
 
-def _variances(bench: Workbench) -> dict[str, str]:
+def _variances(bench: EditableGraph) -> dict[str, str]:
     """A spelled-out normalisation squares its input, so it overflows on samples that are only a little larger."""
     readers, kept = bench.readers(), dict[str, str]()
     for node in bench.graph.node:
@@ -66,7 +66,7 @@ def _variances(bench: Workbench) -> dict[str, str]:
     return kept
 
 
-def _from_shapes(bench: Workbench) -> set[str]:
+def _from_shapes(bench: EditableGraph) -> set[str]:
     """Tensors computed from sizes and constants alone."""
     found: set[str] = set()
     for node in bench.graph.node:

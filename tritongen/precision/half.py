@@ -8,13 +8,13 @@ from onnx import TensorProto, defs, numpy_helper
 
 from tritongen.data.arrays import numpy_type
 from tritongen.graph.onnx_file import graphs_of, opset_of
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 
 _FLOAT = TensorProto.FLOAT
 _TYPES = {"fp16": (TensorProto.FLOAT16, "tensor(float16)"), "bf16": (TensorProto.BFLOAT16, "tensor(bfloat16)")}
 
 
-def to_half(bench: Workbench, precision: str, keep: Collection[str]) -> int:
+def to_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> int:
     """Returns the number of nodes converted. A tensor keeps its name in FP32, and gets another in half."""
     half, spelled = _TYPES[precision]
     types, nodes, converted = bench.types(), [], 0
@@ -63,7 +63,7 @@ def to_half(bench: Workbench, precision: str, keep: Collection[str]) -> int:
     return converted
 
 
-def emulate_half(bench: Workbench, precision: str, keep: Collection[str]) -> int:
+def emulate_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> int:
     """The same rounding and overflow in an FP32 graph: ONNX Runtime has no BF16 kernels, and skips FP16 casts."""
     half, dtype, types = _TYPES[precision][0], numpy_type(precision.upper()), bench.types()
     nodes, rounded, converted = [], dict[str, str](), 0

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import numpy_helper
 
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 
 MASKED = -16000.0
 """Softmax gives exactly 0 for it, and four such masks can be added without overflow."""
@@ -13,7 +13,7 @@ _TOWARDS_SOFTMAX = {
 }
 
 
-def tame_masks(bench: Workbench) -> int:
+def tame_masks(bench: EditableGraph) -> int:
     """Raises the constants that only mask a Softmax's input, and returns how many there were."""
     readers, outputs, count = bench.readers(), {value.name for value in bench.graph.output}, 0
 

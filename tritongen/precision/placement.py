@@ -9,7 +9,7 @@ import onnx
 from tritongen.graph.attention import attention_blocks, fusion_obstacle
 from tritongen.graph.weights import attribute
 from tritongen.precision.ranges import Observed
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 
 _FP8_ALIGNMENT = 16
 _FP8_ATTENTION_PAYS_FROM = 128
@@ -30,7 +30,7 @@ class Site:
     """Nodes of one attention block are quantized together or not at all."""
 
 
-def find_sites(bench: Workbench, precision: str, convolutions: bool) -> list[Site]:
+def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list[Site]:
     types, producers = bench.types(), {name: node for node in bench.graph.node for name in node.output}
     layers = [s for node in bench.graph.node if (convolutions or node.op_type != "Conv") and (s := _layer(bench, node))]
     if precision == "fp8":  # Other sizes have no FP8 kernel, and would only pay for the casts.
@@ -75,7 +75,7 @@ def worthwhile(
     return [site for site in sites if site.group not in dropped]
 
 
-def multiplications(bench: Workbench, layers: list[Site], observed: Mapping[str, Observed]) -> dict[str, float]:
+def multiplications(bench: EditableGraph, layers: list[Site], observed: Mapping[str, Observed]) -> dict[str, float]:
     """For each layer with weights, on the largest sample."""
     nodes, counts = {node.name: node for node in bench.graph.node}, {}
     for site in (site for site in layers if site.weight and site.tensors[0] in observed):
@@ -86,7 +86,7 @@ def multiplications(bench: Workbench, layers: list[Site], observed: Mapping[str,
     return counts
 
 
-def all_layers(bench: Workbench) -> list[Site]:
+def all_layers(bench: EditableGraph) -> list[Site]:
     return [site for node in bench.graph.node if (site := _layer(bench, node))]
 
 
@@ -94,7 +94,7 @@ def _site(node: onnx.NodeProto, *positions: int, group: str | None = None) -> Si
     return Site(node.name, positions, tuple(node.input[index] for index in positions), group=group)
 
 
-def _layer(bench: Workbench, node: onnx.NodeProto) -> Site | None:
+def _layer(bench: EditableGraph, node: onnx.NodeProto) -> Site | None:
     weight = bench.weights.get(node.input[1]) if node.op_type in ("Conv", "Gemm", "MatMul") else None
     if (
         weight is None
@@ -109,5 +109,5 @@ def _layer(bench: Workbench, node: onnx.NodeProto) -> Site | None:
     return Site(node.name, (0,), (node.input[0],), axis, node.input[1])
 
 
-def _is_aligned(bench: Workbench, site: Site) -> bool:
+def _is_aligned(bench: EditableGraph, site: Site) -> bool:
     return all(size % _FP8_ALIGNMENT == 0 for size in bench.weights[site.weight or ""].dims[:2])

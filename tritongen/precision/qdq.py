@@ -10,7 +10,7 @@ import onnx
 from tritongen.data.arrays import Array
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 
 _FORMATS: dict[str, tuple[type, float]] = {"int8": (np.int8, 127), "fp8": (ml_dtypes.float8_e4m3fn, 448)}
 _SMALLEST_SCALE = 2.0**-14
@@ -21,7 +21,7 @@ _MOST_FACTOR = 2.0**14
 
 
 def insert_qdq(
-    bench: Workbench,
+    bench: EditableGraph,
     precision: str,
     sites: Sequence[Site],
     observed: Mapping[str, Observed],
@@ -92,7 +92,7 @@ def insert_qdq(
     return feeding
 
 
-def _straight_from_matrices(bench: Workbench, sites: Sequence[Site]) -> set[str]:
+def _straight_from_matrices(bench: EditableGraph, sites: Sequence[Site]) -> set[str]:
     """The tensors that a quantized matrix gives with nothing but constant factors in between.
 
     Where a Mul by channel is then quantized to INT8, TensorRT-RTX fuses the three and drops the matrix's scale, and
@@ -107,7 +107,7 @@ def _straight_from_matrices(bench: Workbench, sites: Sequence[Site]) -> set[str]
     return found
 
 
-def _smoothed(bench: Workbench, site: Site, divisors: Mapping[str, Array]) -> Array:
+def _smoothed(bench: EditableGraph, site: Site, divisors: Mapping[str, Array]) -> Array:
     weight, divisor = bench.array(site.weight or ""), divisors.get(site.tensors[0])
     return weight if divisor is None else weight * np.expand_dims(divisor, site.channel_axis or 0)
 
@@ -116,7 +116,9 @@ def _channel_limits(weight: Array, site: Site) -> Array:
     return np.asarray(np.abs(weight).max(axis=tuple(axis for axis in range(weight.ndim) if axis != site.channel_axis)))
 
 
-def _levels(bench: Workbench, sites: Sequence[Site], divisors: Mapping[str, Array], floor: float) -> dict[str, float]:
+def _levels(
+    bench: EditableGraph, sites: Sequence[Site], divisors: Mapping[str, Array], floor: float
+) -> dict[str, float]:
     """For each tensor that matrices read, the range that all their channels are brought to: the least usual one.
 
     Such matrices, like attention's query, key and value, need equal scales. With others, TensorRT-RTX either runs them
@@ -135,12 +137,12 @@ def _levels(bench: Workbench, sites: Sequence[Site], divisors: Mapping[str, Arra
     }
 
 
-def _is_matrix(bench: Workbench, site: Site) -> bool:
+def _is_matrix(bench: EditableGraph, site: Site) -> bool:
     return bool(site.weight and len(bench.weights[site.weight].dims) == 2)
 
 
 def _levelled(
-    bench: Workbench, node: onnx.NodeProto, weight: Array, ratios: Array, axis: int
+    bench: EditableGraph, node: onnx.NodeProto, weight: Array, ratios: Array, axis: int
 ) -> tuple[Array, list[onnx.NodeProto]]:
     """The weight with each channel divided by about its ratio, and the Mul that undoes that."""
     bias = node.input[2] if len(node.input) > 2 else ""

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from tritongen.data.arrays import Array, Feed, shapes_of
 from tritongen.errors import BadInput
 from tritongen.graph.session import RunError, Session
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 from tritongen.records.base import Shape
 
 _BINS = 2048
@@ -31,7 +31,7 @@ class Observed:
     """The magnitude that quantization keeps."""
 
 
-def peaks(bench: Workbench, samples: Iterable[Feed]) -> dict[str, float]:
+def peaks(bench: EditableGraph, samples: Iterable[Feed]) -> dict[str, float]:
     """The largest magnitude of every FP32 tensor. It is reduced inside the graph, so no activation is kept."""
     probe, types = bench.copy(), bench.types()
     names = [*(value.name for value in bench.graph.input), *(n for node in bench.graph.node for n in node.output)]
@@ -52,7 +52,7 @@ def peaks(bench: Workbench, samples: Iterable[Feed]) -> dict[str, float]:
     }
 
 
-def observe(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Observed]:
+def observe(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Observed]:
     found: dict[str, Observed] = {}
     for index, outputs in enumerate(_run(bench.session(names), samples, bench.subject)):
         for name, array in ((name, array) for name, array in outputs.items() if array.size):
@@ -76,7 +76,7 @@ def observe(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> 
     return found
 
 
-def observe_shapes(bench: Workbench, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Shape]:
+def observe_shapes(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Shape]:
     return {
         name: shape
         for outputs in _run(bench.session(names), samples, bench.subject)
@@ -85,7 +85,7 @@ def observe_shapes(bench: Workbench, names: Sequence[str], samples: Iterable[Fee
 
 
 def set_limits(
-    bench: Workbench,
+    bench: EditableGraph,
     found: dict[str, Observed],
     divisors: dict[str, Array],
     samples: Iterable[Feed],

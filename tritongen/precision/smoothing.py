@@ -14,13 +14,13 @@ import numpy as np
 from tritongen.data.arrays import Array
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
-from tritongen.precision.workbench import Workbench
+from tritongen.precision.workbench import EditableGraph
 
 _POWERS = (0.25, 0.5, 0.75, 1.0)
 _WORTH_A_MULTIPLICATION = 0.5
 
 
-def smoothing(bench: Workbench, sites: Sequence[Site], observed: Mapping[str, Observed]) -> dict[str, Array]:
+def smoothing(bench: EditableGraph, sites: Sequence[Site], observed: Mapping[str, Observed]) -> dict[str, Array]:
     """What to divide each channel by, for the tensors where that at least halves the expected squared error."""
     divisors = {}
     for name, seen in observed.items():

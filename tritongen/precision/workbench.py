@@ -21,7 +21,7 @@ _INLINE_BYTES = 1024
 _DATA_FILE = "model.data"
 
 
-class Workbench:
+class EditableGraph:
     def __init__(self, model: onnx.ModelProto, folder: Path, subject: str) -> None:
         self.model, self.graph, self.folder, self.subject = model, model.graph, folder, subject
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -32,7 +32,7 @@ class Workbench:
         self._file = folder / f"{uuid.uuid4().hex}.data"
 
     @classmethod
-    def open(cls, source: Source, folder: Path, subject: str) -> "Workbench":
+    def open(cls, source: Source, folder: Path, subject: str) -> "EditableGraph":
         """With every node named, and every constant that a layer reads as its weight an initializer."""
         model = load_model(source.path)
         for name in source.external:
@@ -56,8 +56,8 @@ class Workbench:
         bench.set_nodes(nodes)
         return bench.copy()  # Protobuf frees the weights' memory only with the whole message.
 
-    def copy(self) -> "Workbench":
-        return Workbench(onnx.ModelProto.FromString(self.model.SerializeToString()), self.folder, self.subject)
+    def copy(self) -> "EditableGraph":
+        return EditableGraph(onnx.ModelProto.FromString(self.model.SerializeToString()), self.folder, self.subject)
 
     def discard(self) -> None:
         self._file.unlink(missing_ok=True)
@@ -102,7 +102,7 @@ class Workbench:
             n: t.data_type for n, t in self.weights.items()
         }
 
-    def at_least(self, opset: int) -> "Workbench":
+    def at_least(self, opset: int) -> "EditableGraph":
         if opset_of(self.model) >= opset:
             return self
         try:
@@ -122,7 +122,7 @@ class Workbench:
             new.CopyFrom(old)
         for node in model.graph.node:
             node.name = node_name(node)
-        return Workbench(model, self.folder, self.subject)
+        return EditableGraph(model, self.folder, self.subject)
 
     def session(self, exposed: Sequence[str] = ()) -> Session:
         """With only `exposed` as its outputs, if any are given. Nothing is fused, so Q/DQ is computed as written."""

@@ -14,9 +14,7 @@ from tritongen.files.text import read_text
 from tritongen.records.model import ModelRecord
 from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES, read_record
 from tritongen.repository.versions import chosen_versions, versions_in
-
-_BACKEND_OF_PLATFORM = {"onnxruntime_onnx": "onnxruntime", "tensorrt_plan": "tensorrt", "ensemble": "ensemble"}
-_BACKEND_OF_FILE = {"model.plan": "tensorrt", "model.onnx": "onnxruntime", "model.pt": "pytorch", "model.py": "python"}
+from tritongen.targets.backends import FORMS, UNKNOWN, BackendTraits, backend, backend_of_platform
 
 
 @dataclass(frozen=True)
@@ -73,8 +71,12 @@ class StoredModel:
 
     @property
     def backend(self) -> str:
-        by_file = (backend for name, backend in _BACKEND_OF_FILE.items() if (self.version_folder / name).exists())
-        return str(self.config.backend or _BACKEND_OF_PLATFORM.get(self.config.platform) or next(by_file, "unknown"))
+        by_file = (name for name, _, file in FORMS if (self.version_folder / file).exists())
+        return str(self.config.backend or backend_of_platform(self.config.platform) or next(by_file, UNKNOWN.name))
+
+    @property
+    def traits(self) -> BackendTraits:
+        return backend(self.backend)
 
     @cached_property
     def members(self) -> list["StoredModel"]:
@@ -107,7 +109,7 @@ class StoredModel:
 
     @property
     def has_plans(self) -> bool:
-        return any(model.backend in ("tensorrt", "tensorrt_rtx") for model in [self, *self.members])
+        return any(model.traits.serves == "plans" for model in [self, *self.members])
 
     @property
     def needs_gpu(self) -> bool:
@@ -137,7 +139,7 @@ def list_models(repository: Path, names: Sequence[str] = ()) -> list[StoredModel
 
 def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:
     """A Python step has no reference and no samples of its own; it is judged as part of its ensemble."""
-    steps = {member.name for model in models for member in model.members if member.backend == "python"}
+    steps = {member.name for model in models for member in model.members if member.traits.serves == "code"}
     return [model for model in models if model.name not in steps]
 
 

@@ -15,7 +15,7 @@ from google.protobuf.text_format import ParseError
 
 from tritongen import pbtxt
 from tritongen.errors import BadInput
-from tritongen.files.places import Place
+from tritongen.files.stores import FileStore
 from tritongen.records.model import MODEL_RECORD, ModelRecord
 from tritongen.repository.config import model_config, render
 from tritongen.repository.contents import Contents
@@ -27,7 +27,7 @@ Renumbered = Mapping[str, Mapping[int, int]]
 """For each model that has been published: from its version here to its version there."""
 
 
-def check_destination(place: Place, name: str) -> None:
+def check_destination(place: FileStore, name: str) -> None:
     if place.is_local:
         check_writable(Path(place.root), name)
     elif (names := place.names(name)) and MODEL_RECORD not in names:
@@ -35,7 +35,7 @@ def check_destination(place: Place, name: str) -> None:
         raise BadInput("folder-not-ours", f"{place.shown}/{name}", message, "Publish elsewhere, or move it away.")
 
 
-def publish_model(folder: Path, record: ModelRecord, place: Place, renumbered: Renumbered) -> tuple[int, bool]:
+def publish_model(folder: Path, record: ModelRecord, place: FileStore, renumbered: Renumbered) -> tuple[int, bool]:
     """Returns the version that it is there, and whether that is new."""
     record = _with_steps_renumbered(record, renumbered)
     if place.is_local:
@@ -81,11 +81,11 @@ def _with_steps_renumbered(record: ModelRecord, renumbered: Renumbered) -> Model
     return record.model_copy(update={"config": config})
 
 
-def _versions(place: Place, name: str) -> list[int]:
+def _versions(place: FileStore, name: str) -> list[int]:
     return sorted(int(each) for each in place.names(name) if re.fullmatch("[0-9]+", each))
 
 
-def _version_there(folder: Path, record: ModelRecord, place: Place) -> tuple[int, bool]:
+def _version_there(folder: Path, record: ModelRecord, place: FileStore) -> tuple[int, bool]:
     name = record.name
     for version in _versions(place, name):
         if place.size(f"{name}/{version}/{_UNFINISHED}") is not None:
@@ -122,7 +122,7 @@ def _as_version(folder: Path, record: ModelRecord, version: int, *, pinned: bool
     return record.model_copy(update=changes | {"config": config}), contents
 
 
-def _pin(place: Place, record: ModelRecord, coming: int) -> None:
+def _pin(place: FileStore, record: ModelRecord, coming: int) -> None:
     """Has the config name what is served now: for a new model, a version that does not exist."""
     key, stored = f"{record.name}/{CONFIG}", place.read(f"{record.name}/{CONFIG}")
     try:

@@ -16,11 +16,11 @@ from tritongen.errors import Unavailable
 from tritongen.files.atomic import copy_file
 from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import code_digest, digest_of
-from tritongen.plans.probes import probe_python
 from tritongen.processes import guard
 from tritongen.records.model import Toolchain
 from tritongen.records.results import ServerInfo
 from tritongen.repository.server_flags import server_flags
+from tritongen.runners.probes import probe_python
 from tritongen.server.binary import binary_server
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.environment import Environment, Interpreter, describe, environment, server_python

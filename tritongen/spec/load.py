@@ -12,9 +12,10 @@ from pydantic import BaseModel, ValidationError
 
 from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_url
+from tritongen.options import spelling
 from tritongen.records.base import FORMAT_VERSION
 from tritongen.spec.document import Document, KeyPath
-from tritongen.spec.schema import Job, Spec
+from tritongen.spec.schema import RepositorySettings, Spec
 
 DEFAULT_SPEC = Path("tritongen.yaml")
 M = TypeVar("M", bound=BaseModel)
@@ -60,8 +61,7 @@ def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
         return schema.model_validate({key: value for key, value in options.items() if value is not None})
     except ValidationError as error:
         keys, message, remedy, _ = _explain(error, schema)
-        option = "--" + {"shapes": "shape"}.get(str(keys[0]), str(keys[0])).replace("_", "-") if keys else "options"
-        raise BadInput("option-invalid", option, message, remedy) from error
+        raise BadInput("option-invalid", spelling(tuple(keys)), message, remedy) from error
 
 
 def default_names(sources: Sequence[str]) -> dict[str, str]:
@@ -107,7 +107,7 @@ def _explain(error: ValidationError, schema: type[BaseModel]) -> tuple[KeyPath, 
     last = names[-1] if names else "value"
     if first["type"] == "extra_forbidden":
         remedy = suggest(last, _keys_at(schema, keys[:-1]))
-        if last in Job.model_fields and len(keys) > 1:
+        if last in RepositorySettings.model_fields and len(keys) > 1:
             remedy = "It holds for the whole repository; move it to the top of the spec."
         return keys, f"Unknown key '{last}'.", remedy, "spec-unknown-key"
     if first["type"] == "missing":

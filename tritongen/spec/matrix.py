@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from tritongen.errors import BadInput
 from tritongen.records.base import Precision
 from tritongen.records.model import valid_name
-from tritongen.spec.schema import Job, Settings, Spec
+from tritongen.spec.schema import RepositorySettings, Settings, Spec
 
 MAX_CELLS = 10_000
 M = TypeVar("M", bound=BaseModel)
@@ -65,8 +65,8 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
     return list(variants.values())
 
 
-def job_of(spec: Spec, overrides: Job, variants: list[Variant]) -> Job:
-    job = layered(Job, spec, overrides)
+def repository_settings(spec: Spec, overrides: RepositorySettings, variants: list[Variant]) -> RepositorySettings:
+    job = layered(RepositorySettings, spec, overrides)
     return job if job.output else job.model_copy(update={"output": Path("model_repos", variants[0].model)})
 
 

@@ -23,6 +23,7 @@ from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
 from tritongen.records.model import Name, Requirement
+from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
 from tritongen.targets.arch import parse_arch
 from tritongen.targets.releases import parse_release
@@ -306,7 +307,7 @@ class Kubernetes(Choice):
         return "://" in (self.storage or "")
 
 
-class Job(Choice):
+class RepositorySettings(Choice):
     """Allowed only at the top of the spec, since they hold for a whole repository."""
 
     output: File | None = None
@@ -333,8 +334,16 @@ class Job(Choice):
     strict: bool = False
     """Fail if anything could not run on this host, or was inconclusive."""
 
+    @property
+    def server_name(self) -> ServerName | None:
+        return parse_server(self.server) if self.server else None
 
-class Spec(Job, Settings):
+    @property
+    def server_kind(self) -> str | None:
+        return self.server_name.kind if self.server_name else None
+
+
+class Spec(RepositorySettings, Settings):
     format_version: Annotated[int, Field(alias="schema", ge=1)] = 1
     """The version of the spec format."""
     models: Annotated[dict[Name, Model], Field(min_length=1)]

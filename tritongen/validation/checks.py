@@ -12,8 +12,8 @@ from tritongen.accuracy.metrics import Batch, Tally
 from tritongen.data.arrays import Feed, is_float, join, shapes_of, take
 from tritongen.data.dataset import Labelled
 from tritongen.errors import BadInput
-from tritongen.measure.live import Live
-from tritongen.measure.traffic import GENERATED_SAMPLES, End
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.traffic import GENERATED_SAMPLES, End
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
@@ -31,8 +31,8 @@ _KNOWN_ROWS = 16
 _LARGER = 10
 
 
-class Checks:
-    def __init__(self, live: Live, oracle: Oracle) -> None:
+class CheckRunner:
+    def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
         self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
         self._oracle, self._comparer = oracle, Comparer(live, oracle.gap)
         self.pace = Pace(live.subject.settings.time_budget)

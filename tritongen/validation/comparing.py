@@ -6,7 +6,7 @@ from dataclasses import replace
 from tritongen.accuracy.baseline import Baseline
 from tritongen.accuracy.judge import Judge, describe, worst_score
 from tritongen.data.arrays import Feed
-from tritongen.measure.live import Live
+from tritongen.inference.loaded import LoadedModel
 from tritongen.records.base import Status
 from tritongen.records.results import Check, OutputScore
 from tritongen.repository.config import config_tensors
@@ -18,7 +18,7 @@ Case = tuple[Feed, Feed]
 
 
 class Comparer:
-    def __init__(self, live: Live, gap: str | None) -> None:
+    def __init__(self, live: LoadedModel, gap: str | None) -> None:
         """`gap` says why agreement with the reference proves nothing, if that is so."""
         self._live, self._gap = live, gap
         self.baseline: Baseline | None = None

@@ -3,14 +3,14 @@
 from contextlib import suppress
 
 from tritongen.files.digests import file_digest
-from tritongen.measure.live import Live
+from tritongen.inference.loaded import LoadedModel
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
 
 _NAME = "labels"
 
 
-def check_labels(live: Live) -> Check | None:
+def check_labels(live: LoadedModel) -> Check | None:
     """None for a model without label files."""
     stored, record = live.subject.stored, live.subject.stored.record
     for name in dict.fromkeys(record.labels.values() if record else ()):

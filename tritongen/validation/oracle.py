@@ -7,7 +7,7 @@ from tritongen.data.arrays import Feed, join, take
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.errors import BadInput
 from tritongen.graph.session import RunError
-from tritongen.measure.live import Live
+from tritongen.inference.loaded import LoadedModel
 from tritongen.repository.config import config_tensors
 from tritongen.validation.pipeline import Pipeline
 
@@ -15,7 +15,7 @@ _EXPECTED = "expected:"
 
 
 class Oracle:
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: LoadedModel) -> None:
         self._live, subject = live, live.subject
         is_ensemble = live.wire.config.HasField("ensemble_scheduling") and subject.source is None
         self.pipeline = Pipeline(subject, live.client) if is_ensemble else None

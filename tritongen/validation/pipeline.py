@@ -7,14 +7,14 @@ import numpy as np
 
 from tritongen.data.arrays import Feed, numpy_type
 from tritongen.errors import Failed
-from tritongen.measure.subject import Subject
-from tritongen.measure.wire import Wire
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.inference.wire import Wire
 from tritongen.server.client import Client
 from tritongen.spec.schema import Settings
 
 
 class Pipeline:
-    def __init__(self, subject: Subject, client: Client) -> None:
+    def __init__(self, subject: ModelUnderTest, client: Client) -> None:
         self._client = client
         self._members = {member.name: member for member in subject.stored.members}
         self._results, self._wires = subject.results, dict[tuple[str, int], Wire]()
@@ -30,14 +30,14 @@ class Pipeline:
         self.absent_steps += [] if steps else ["that the repository's config does not list"]
 
     @property
-    def steps_without_source(self) -> list[Subject]:
+    def steps_without_source(self) -> list[ModelUnderTest]:
         return [step for step in self._steps.values() if step and not step.source and step.stored.backend != "ensemble"]
 
-    def _subject(self, name: str, version: int) -> Subject | None:
+    def _subject(self, name: str, version: int) -> ModelUnderTest | None:
         if name not in self._members:
             return None
         member = self._members[name]
-        step = Subject(member, Settings(), results=self._results).at(member.for_step(version).version)
+        step = ModelUnderTest(member, Settings(), results=self._results).at(member.for_step(version).version)
         if step.stored.is_unknown_older_version:  # As in someone else's repository, its own file is all there is.
             return replace(step, stored=replace(step.stored, record=None))
         return step

@@ -21,7 +21,7 @@ from tritongen.data.arrays import Array, Feed, is_float, numpy_type
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.text import require_file
-from tritongen.measure.live import Live
+from tritongen.inference.loaded import LoadedModel
 from tritongen.records.base import Part
 from tritongen.records.results import Check, OutputScore
 from tritongen.server.client import RequestFailed
@@ -49,7 +49,7 @@ class Failure:
     at_once: bool = False
 
 
-def save_failure(live: Live, check: str, score: OutputScore | None, failure: Failure) -> str | None:
+def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failure: Failure) -> str | None:
     """Returns the command that replays it, or None if it cannot be saved."""
     subject = live.subject
     if subject.results is None:
@@ -93,7 +93,7 @@ def read_failure(path: Path) -> tuple[Note, Failure]:
     return note, Failure(arrays, found, expected, companions, note.at_once)
 
 
-def replay(live: Live, note: Note, failure: Failure) -> Check:
+def replay(live: LoadedModel, note: Note, failure: Failure) -> Check:
     requests = [live.wire.request(feed) for feed in (*failure.companions, failure.feed)]
     name, version = live.subject.name, live.subject.version
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tritongen.measure.traffic import Traffic
+from tritongen.inference.traffic import Traffic
 from tritongen.records.base import Shape
 from tritongen.records.results import AxisCoverage
 

@@ -5,22 +5,22 @@ from pathlib import Path
 
 from tritongen.accuracy.metrics import describe_metric
 from tritongen.findings import Finding, Severity
-from tritongen.measure.live import Live, attach
+from tritongen.inference.loaded import LoadedModel, attach
 from tritongen.records.base import Status
 from tritongen.records.checks import Tolerance
 from tritongen.records.results import Check, MetricResult, Validation
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.store import altered_files
-from tritongen.validation.checks import CONCURRENT, Checks
+from tritongen.validation.checks import CONCURRENT, CheckRunner
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.replay import read_failure, replay
 
 _EXPECTED = "Give the outputs that it should have under `expected`, or labels and a metric with `min`."
 
 
-def validate_model(live: Live) -> tuple[Validation, list[Finding]]:
+def validate_model(live: LoadedModel) -> tuple[Validation, list[Finding]]:
     subject, oracle = live.subject, Oracle(live)
-    runner = Checks(live, oracle)
+    runner = CheckRunner(live, oracle)
     checks = [*runner.run(), *_step_checks(live, oracle)]
     if subject.stored.is_unknown_older_version and not subject.reference_location:
         checks = [_excused(check) for check in checks]
@@ -45,7 +45,7 @@ def validate_model(live: Live) -> tuple[Validation, list[Finding]]:
     return validation, list(_findings(live, validation, oracle))
 
 
-def replay_failure(live: Live, path: Path) -> tuple[Validation, list[Finding]]:
+def replay_failure(live: LoadedModel, path: Path) -> tuple[Validation, list[Finding]]:
     """One request is no evidence about the whole model, so the result is bound to none."""
     check = replay(live, *read_failure(path))
     unbound = {"model_digest": None, "artifact_digest": None, "samples_digest": None}
@@ -60,12 +60,12 @@ def _worst(parts: Sequence[Check | MetricResult]) -> Status:
     return "failed" if "failed" in statuses else "inconclusive" if "inconclusive" in statuses else "passed"
 
 
-def _step_checks(live: Live, oracle: Oracle) -> Iterator[Check]:
+def _step_checks(live: LoadedModel, oracle: Oracle) -> Iterator[Check]:
     """A Python step with samples and expected outputs of its own is held to them."""
     for step in oracle.pipeline.steps_without_source if oracle.pipeline else ():
         if step.is_held_to_answers:
             attached = attach(live.endpoint, step, live.clients, None)
-            runner = Checks(attached, Oracle(attached))
+            runner = CheckRunner(attached, Oracle(attached))
             check = runner.every_sample()
             metrics = runner.tally.results() if runner.tally else ()
             missed = [describe_metric(metric) for metric in metrics if metric.status != "passed"]
@@ -81,7 +81,7 @@ def _excused(check: Check) -> Check:
     return check.model_copy(update={"status": "inconclusive", "detail": detail, "replay": None})
 
 
-def _findings(live: Live, validation: Validation, oracle: Oracle) -> Iterator[Finding]:
+def _findings(live: LoadedModel, validation: Validation, oracle: Oracle) -> Iterator[Finding]:
     title = live.subject.title
     # The first check says it; the others are in the record.
     for check in [check for check in validation.checks if check.status == validation.status != "passed"][:1]:
@@ -109,7 +109,7 @@ def _findings(live: Live, validation: Validation, oracle: Oracle) -> Iterator[Fi
         yield Finding("checks-thinned", "warning", title, message, remedy)
 
 
-def _remedy(live: Live, check: Check) -> str:
+def _remedy(live: LoadedModel, check: Check) -> str:
     stored, record = live.subject.stored, live.subject.stored.record
     if record and not stored.is_recorded:
         return (
@@ -136,7 +136,7 @@ def _remedy(live: Live, check: Check) -> str:
     )
 
 
-def _lower_precision_remedy(live: Live) -> str | None:
+def _lower_precision_remedy(live: LoadedModel) -> str | None:
     if live.precision == "fp32":
         return None
     return (
@@ -145,7 +145,7 @@ def _lower_precision_remedy(live: Live) -> str | None:
     )
 
 
-def _way_to_proof(live: Live, check: Check, oracle: Oracle) -> str:
+def _way_to_proof(live: LoadedModel, check: Check, oracle: Oracle) -> str:
     if live.subject.stored.is_unknown_older_version:
         return "Build that version again from its own source, with `version`, or stop serving it."
     if oracle.gap:

@@ -1,0 +1,1 @@
+"""Throughput and latency: the load generator, the measurements and the gates on them."""

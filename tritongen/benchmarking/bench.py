@@ -1,0 +1,208 @@
+"""Throughput and latency at one load: warm up until steady, then measure until the interval is tight."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from tritongen import progress
+from tritongen.benchmarking.gates import check_gates
+from tritongen.benchmarking.intervals import interval
+from tritongen.benchmarking.load.driver import Load, Window
+from tritongen.benchmarking.load.generator import Generator
+from tritongen.benchmarking.telemetry import Telemetry
+from tritongen.benchmarking.workload import Workload, prepare
+from tritongen.data.arrays import shapes_of
+from tritongen.errors import Failed
+from tritongen.findings import Finding
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.checks import Bench
+from tritongen.records.results import Latency, Measurement
+from tritongen.server import client
+
+DEFAULT_CONCURRENCY = (1, 8)
+WINDOW_S = 0.25
+_LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 5
+_STEADY = 0.1
+_CLIENT_BOUND = 0.9
+_ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
+
+
+def bench_model(live: LoadedModel) -> tuple[list[Measurement], list[Finding]]:
+    settings, name = live.subject.settings, live.subject.name
+    concurrencies = settings.concurrency or (() if settings.bench.rates else DEFAULT_CONCURRENCY)
+    points = [(count, 0.0) for count in concurrencies] + [(0, rate) for rate in settings.bench.rates]
+    measurements = []
+    with prepare(live, settings.bench) as workload:
+        for concurrency, rate in points:
+            with progress.step(
+                f"Measuring {name} at {f'{rate:g} requests/s' if rate else f'concurrency {concurrency}'}"
+            ):
+                measurements.append(measure(workload, concurrency, rate))
+    findings = [finding for each in measurements for finding in _findings(each)]
+    return measurements, [*findings, *detours(live, settings.bench), *check_gates(name, measurements, settings.bench)]
+
+
+def detours(live: LoadedModel, settings: Bench) -> Iterator[Finding]:
+    """Python-based backends, as the embedded server's are, get inputs on the host unless the config says otherwise."""
+    config = live.wire.config
+    is_python_based = config.backend == "tensorrt_rtx" or (
+        config.backend == "tensorrt" and live.endpoint.info.kind == "embedded"
+    )
+    stated = config.parameters.get(_ON_HOST)
+    if settings.shared_memory == "cuda" and is_python_based and not (stated and stated.string_value == "no"):
+        message = "Its inputs go from CUDA shared memory to the host and back."
+        remedy = f'Put this in its spec: config: {{parameters: {{{_ON_HOST}: {{string_value: "no"}}}}}}'
+        yield Finding("inputs-via-host", "warning", live.subject.name, message, remedy)
+
+
+@contextmanager
+def generating(workload: Workload, concurrency: int, rate: float = 0, processes: int = 1) -> Iterator[Generator]:
+    poisson, name = workload.settings.arrival == "poisson", workload.live.subject.name
+    load = Load(workload.address, workload.requests, concurrency, rate, poisson, patience=client.REQUEST_TIMEOUT_S)
+    workload.meet_batch_sizes(concurrency)
+    try:
+        with Generator(load, processes) as generator:
+            yield generator
+    except TimeoutError as error:
+        raise Failed("server-hung", name, f"Under load, Triton gave {error}.", "Check its log.") from error
+    except OSError as error:
+        time.sleep(0.5)  # The connection breaks a moment before the process can be seen to have ended.
+        if ending := workload.live.endpoint.ending():
+            raise Failed("server-died", name, f"Under load, Triton {ending}", "Check its memory.") from error
+        raise Failed(
+            "requests-failed", name, f"Under load, the connection broke: {error}.", "Check the server."
+        ) from error
+
+
+def warm_up(generator: Generator, most_seconds: float, concurrency: int) -> tuple[float, float]:
+    """Until two windows agree. Returns a window length that holds enough requests, and how busy the client was."""
+    seconds, spent, previous = min(WINDOW_S, most_seconds / 2), 0.0, 0.0
+    while True:
+        window = generator.advance(seconds)
+        spent, rate = spent + window.seconds, (len(window.latencies) + window.errors) / window.seconds
+        # Replies come in batches, so a window needs several rounds of them for its count to mean anything.
+        needed = _ROUNDS_IN_A_WINDOW * max(concurrency, 1) / rate if rate else 2 * seconds
+        if rate and needed > 3 * most_seconds:  # A slow model gets one round, and so a wide interval, but an end.
+            needed = max(3 * most_seconds / 2, needed / _ROUNDS_IN_A_WINDOW)
+        if rate and (spent >= most_seconds or (abs(rate - previous) <= _STEADY * rate and needed <= 1.5 * seconds)):
+            return max(seconds, needed), window.busy
+        seconds, previous = max(seconds, min(needed, 4 * seconds)), rate
+
+
+def measure(workload: Workload, concurrency: int, rate: float = 0) -> Measurement:
+    settings, processes = workload.settings, workload.settings.processes or 1
+    most_processes = min(len(os.sched_getaffinity(0)) // 2, concurrency or 64)
+    while True:
+        telemetry = Telemetry(workload.live)
+        with generating(workload, concurrency, rate, processes) as generator:
+            seconds, busy = warm_up(generator, settings.max_seconds / 3, concurrency)
+            if busy > _CLIENT_BOUND and not settings.processes and 2 * processes <= most_processes:
+                generator.advance(None)
+                processes *= 2
+                continue
+            windows: list[Window] = []
+            while not _is_enough(windows, settings.max_seconds, settings.margin, rate):
+                windows.append(generator.advance(seconds))
+                telemetry.sample()
+                del windows[-1].replies[max(1, 256 >> len(windows) // 2) if len(windows) > 4 else 32 :]
+            last = generator.advance(None)
+        return _summary(workload, windows, last, telemetry, concurrency, rate, generator.processes)
+
+
+def _throughputs(windows: Sequence[Window]) -> list[float]:
+    return [len(window.latencies) / window.seconds for window in windows]
+
+
+def _is_tight(windows: Sequence[Window], margin: float, rate: float) -> bool:
+    """In an open loop the rate is given, so it is the latency that has to settle."""
+    values = [float(np.median(w.latencies)) for w in windows if w.latencies] if rate else _throughputs(windows)
+    low, high = interval(values)
+    return len(values) > 2 and high - low <= margin * (high + low)
+
+
+def _is_enough(windows: Sequence[Window], most_seconds: float, margin: float, rate: float) -> bool:
+    if len(windows) >= 3 and sum(window.seconds for window in windows) >= most_seconds:
+        return True
+    return len(windows) >= _LEAST_WINDOWS and _is_tight(windows, margin, rate)
+
+
+def _summary(
+    workload: Workload,
+    windows: Sequence[Window],
+    last: Window,
+    telemetry: Telemetry,
+    concurrency: int,
+    rate: float,
+    processes: int,
+) -> Measurement:
+    live, settings, every = workload.live, workload.settings, [*windows, last]
+    # What was in flight at the end ran on an emptying server, unless the loop is open.
+    latencies = 1000 * np.concatenate([window.latencies for window in (every if rate else windows)])
+    errors, seconds = sum(window.errors for window in every), sum(window.seconds for window in windows)
+    if not len(latencies):
+        live.client.infer(live.subject.name, live.subject.version, workload.feeds[0])  # For Triton's own reason.
+        raise Failed(
+            "requests-failed", live.subject.name, "Under load, every request failed.", "Check the server's log."
+        )
+    checked, wrong = workload.check([reply for window in every for reply in window.replies])
+    count, (low, high) = sum(len(window.latencies) for window in windows), interval(_throughputs(windows))
+    (server_ms, achieved), gpu = telemetry.server(), telemetry.gpu()
+    is_tight = _is_tight(windows, settings.margin, rate)
+    return Measurement(
+        **dict(live.evidence),
+        status="failed" if errors or wrong else "passed" if is_tight else "inconclusive",
+        protocol=workload.address.protocol,
+        shared_memory=settings.shared_memory,
+        concurrency=concurrency or max(1, round(count / seconds * float(latencies.mean()) / 1000)),
+        rate=rate or None,
+        arrival=settings.arrival if rate else None,
+        batch_size=settings.batch_size,
+        shapes=shapes_of(workload.feeds[0]),
+        throughput=settings.batch_size * count / seconds,
+        throughput_interval=(settings.batch_size * max(low, 0), settings.batch_size * high),
+        latency_ms=Latency(
+            mean=latencies.mean(),
+            max=latencies.max(),
+            **{f"p{rank}": np.percentile(latencies, rank) for rank in (50, 90, 95, 99)},
+        ),
+        server_ms=server_ms,
+        achieved_batch_size=achieved,
+        gpu=gpu,
+        memory_mb=gpu.memory_mb if gpu else live.endpoint.memory_mb(),
+        requests=len(latencies),
+        errors=errors,
+        checked=checked,
+        wrong=wrong,
+        seconds=seconds,
+        client_processes=processes,
+        client_busy=float(np.mean([window.busy for window in windows])),
+    )
+
+
+def _findings(each: Measurement) -> Iterator[Finding]:
+    at = f"At {each.rate:g} requests/s" if each.rate else f"At concurrency {each.concurrency}"
+    if each.errors:
+        message = f"{at}, {each.errors} requests failed; they are not in the timings."
+        yield Finding("requests-failed", "error", each.model, message, "Check the server's log and its queue limits.")
+    if each.wrong:
+        message = f"{at}, replies differ from those to the same requests without load: {each.wrong}."
+        yield Finding("wrong-under-load", "error", each.model, message, "Set max_batch_size to 0, or mend the model.")
+    if each.rate and each.throughput_interval[1] < 0.95 * each.rate * each.batch_size:
+        message = (
+            f"{at}, the server keeps up with only {each.throughput / each.batch_size:.0f}, so latency grows "
+            "without end."
+        )
+        yield Finding("server-overloaded", "warning", each.model, message, "Lower the rate.")
+    elif each.status == "inconclusive":
+        message = "{}, the figures did not settle: {:.4g} to {:.4g} samples/s.".format(at, *each.throughput_interval)
+        yield Finding(
+            "speed-inconclusive", "warning", each.model, message, "Raise --seconds, or use a quieter machine."
+        )
+    if each.client_busy > _CLIENT_BOUND:
+        message = f"{at}, the client is the bottleneck, so the server can do more than was measured."
+        yield Finding(
+            "client-bound", "warning", each.model, message, "Use --shared-memory system, or a client with more cores."
+        )

@@ -1,0 +1,133 @@
+"""One thread that keeps a load on a server. Run as a module, it does so for a parent process."""
+
+import math
+import pickle
+import random
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tritongen.benchmarking.load.connection import Address, readable
+from tritongen.benchmarking.load.grpc_calls import GrpcCalls
+from tritongen.benchmarking.load.http_calls import HttpCalls
+
+_MOST_IN_FLIGHT = 4096
+_KEPT_REPLIES, _KEPT_BYTES = 16, 8 << 20
+
+
+@dataclass(frozen=True)
+class Load:
+    address: Address
+    requests: Sequence[bytes]
+    concurrency: int = 0
+    """Requests kept in flight: a closed loop."""
+    rate: float = 0
+    """Or requests a second, sent whether or not the server keeps up: an open loop."""
+    poisson: bool = False
+    phase: float = 0
+    """Where in each interval this process sends, so that several do not send together."""
+    patience: float = 120
+
+
+@dataclass
+class Window:
+    seconds: float = 0
+    latencies: list[float] = field(default_factory=list)
+    """Of the requests that succeeded, from when each was due to be sent."""
+    errors: int = 0
+    busy: float = 0
+    """The share of the time that the generator itself computed."""
+    replies: list[tuple[int, bytes, Mapping[bytes, bytes]]] = field(default_factory=list)
+    """Some of them, each with its request's index."""
+
+
+class Driver:
+    def __init__(self, load: Load) -> None:
+        self._load, self._random = load, random.Random(load.phase)
+        self._calls = (GrpcCalls if load.address.protocol == "grpc" else HttpCalls)(load.address, self._done)
+        self._window, self._sent, self._in_flight, self._kept, self._stride = Window(), 0, 0, 0, 1
+        self._due, self._heard, self._ended, self._is_sending = math.inf, 0.0, 0.0, False
+
+    def advance(self, seconds: float) -> Window:
+        """Requests stay in flight from one call to the next, so the load has no gaps."""
+        now = time.perf_counter()
+        if not self._is_sending:
+            self._is_sending, self._heard, self._ended = True, now, now
+            self._due = now + self._load.phase / self._load.rate if self._load.rate else math.inf
+            for _ in range(self._load.concurrency):
+                self._send(now)
+        return self._run(now + seconds)
+
+    def drain(self) -> Window:
+        """Stops sending, and waits for the replies still owed: the slowest are among them."""
+        self._is_sending, self._due = False, math.inf
+        return self._run(math.inf)
+
+    def close(self) -> None:
+        for link in self._calls.connections:
+            link.socket.close()
+
+    def _run(self, end: float) -> Window:
+        window, calls, load, cpu = self._window, self._calls, self._load, time.thread_time()
+        while (now := time.perf_counter()) < end and (self._is_sending or self._in_flight):
+            while self._due <= now and self._in_flight < _MOST_IN_FLIGHT:
+                self._send(self._due)
+                self._due += self._random.expovariate(load.rate) if load.poisson else 1 / load.rate
+            blocked = []
+            for link in calls.connections:
+                if link.outgoing:
+                    link.flush()
+                    blocked += [link] if link.outgoing else []
+            wake = min(end, now + 1, self._due if self._in_flight < _MOST_IN_FLIGHT else end)
+            for link in readable(calls.connections, blocked, max(0, wake - time.perf_counter())):
+                calls.receive(link)
+            if not self._in_flight:
+                self._heard = now
+            elif now - self._heard > load.patience:
+                raise TimeoutError(f"no reply for {load.patience:g} s")
+        for link in calls.connections:
+            link.flush()
+        window.seconds, self._ended = now - self._ended, now
+        window.busy = (time.thread_time() - cpu) / max(window.seconds, 1e-9)
+        # Odd, so that the replies kept are to different requests.
+        self._window, self._kept, self._stride = Window(), 0, len(window.latencies) // _KEPT_REPLIES | 1
+        return window
+
+    def _send(self, due: float) -> None:
+        index = self._sent % len(self._load.requests)
+        self._sent += 1
+        self._in_flight += 1
+        self._calls.send(self._load.requests[index], (index, due))
+
+    def _done(self, token: Any, succeeded: bool, body: bytes, headers: Mapping[bytes, bytes]) -> None:
+        window, now = self._window, time.perf_counter()
+        self._heard = now
+        self._in_flight -= 1
+        if succeeded:
+            window.latencies.append(now - token[1])
+            if (
+                not len(window.latencies) % self._stride
+                and self._kept < _KEPT_BYTES
+                and len(window.replies) < 2 * _KEPT_REPLIES
+            ):
+                window.replies.append((token[0], body, headers))
+                self._kept += len(body)
+        else:
+            window.errors += 1
+        if self._is_sending and self._load.concurrency:
+            self._send(now)
+
+
+def serve_parent() -> None:
+    """Reads a `Load`, then numbers of seconds or None to drain; answers each with a `Window` or an error."""
+    driver = Driver(pickle.load(sys.stdin.buffer))
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        seconds = pickle.load(sys.stdin.buffer)
+        try:
+            answer: object = driver.drain() if seconds is None else driver.advance(seconds)
+        except OSError as error:
+            answer = error
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()

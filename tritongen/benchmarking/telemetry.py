@@ -1,0 +1,68 @@
+"""What the server and the GPU say about a stretch of load."""
+
+import statistics
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.results import GpuUse, ServerTime
+from tritongen.server.client import RequestFailed
+
+_PHASES = {"queue": "queue", "copy_in": "compute_input", "compute": "compute_infer", "copy_out": "compute_output"}
+
+
+class Telemetry:
+    """Start it before the load, so that asking the server delays no request."""
+
+    def __init__(self, live: LoadedModel) -> None:
+        self._live, self._before = live, self._statistics(live)
+        self._readings: dict[str, list[float]] = {"memory_mb": [], "utilization": [], "power_w": []}
+        self._sensors = _sensors(live)
+
+    def sample(self) -> None:
+        for name, read in self._sensors.items():
+            with suppress(Exception):  # Each GPU lacks some sensor, and NVML has an error class for each way.
+                self._readings[name].append(read())
+
+    def gpu(self) -> GpuUse | None:
+        means = {name: statistics.fmean(values) for name, values in self._readings.items() if values}
+        return GpuUse(**means) if means else None
+
+    def server(self) -> tuple[ServerTime | None, float | None]:
+        """Milliseconds for each request, and the mean number of rows in a batch."""
+        before, after = self._before, self._statistics(self._live)
+        if before is None or after is None or not (requests := after["requests"] - before["requests"]):
+            return None, None
+        times = ServerTime(**{name: (after[name] - before[name]) / requests / 1e6 for name in _PHASES})
+        runs = after["runs"] - before["runs"]
+        return times, (after["rows"] - before["rows"]) / runs if runs else None
+
+    @staticmethod
+    def _statistics(live: LoadedModel) -> dict[str, int] | None:
+        with suppress(RequestFailed):
+            found = live.client.statistics(live.subject.name, live.subject.version)
+            phases = found.get("inference_stats", {})
+            return {name: int(phases.get(key, {}).get("ns", 0)) for name, key in _PHASES.items()} | {
+                "requests": int(phases.get("success", {}).get("count", 0)),
+                "rows": int(found.get("inference_count", 0)),
+                "runs": int(found.get("execution_count", 0)),
+            }
+        return None
+
+
+def _sensors(live: LoadedModel) -> dict[str, Callable[[], float]]:
+    if live.evidence.device == "cpu" or not live.endpoint.gpus:
+        return {}
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        handles: list[Any] = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in live.endpoint.gpus]
+    except pynvml.NVMLError:
+        return {}
+    return {
+        "memory_mb": lambda: max(pynvml.nvmlDeviceGetMemoryInfo(each).used for each in handles) / 2**20,
+        "utilization": lambda: max(pynvml.nvmlDeviceGetUtilizationRates(each).gpu for each in handles) / 100,
+        "power_w": lambda: sum(pynvml.nvmlDeviceGetPowerUsage(each) for each in handles) / 1000,
+    }

@@ -1,0 +1,158 @@
+"""The requests of a benchmark, serialized once, and the check of replies that were given under load."""
+
+import importlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from tritonclient.utils import np_to_triton_dtype
+
+from tritongen import progress
+from tritongen.accuracy.baseline import Baseline
+from tritongen.accuracy.judge import Judge, describe
+from tritongen.benchmarking.load.connection import Address
+from tritongen.benchmarking.load.grpc_calls import framed
+from tritongen.benchmarking.load.http_calls import request_bytes
+from tritongen.benchmarking.shared_memory import Region, shared_region
+from tritongen.data.arrays import Feed, join, to_bytes
+from tritongen.errors import BadInput
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.checks import Bench
+from tritongen.server.client import outputs_of
+
+_MOST_REQUESTS, _MOST_BYTES = 64, 64 << 20
+_LEAST_REQUESTS, _MOST_SECONDS = 4, 3
+"""A slow model gets fewer distinct requests, since each is first sent alone."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    live: LoadedModel
+    settings: Bench
+    address: Address
+    feeds: Sequence[Feed]
+    requests: Sequence[bytes]
+    answers: Sequence[Feed]
+    """What the server answered to each with no other load."""
+    region: Region | None
+    met: set[int] = field(default_factory=set)
+    """The batches, in requests, that the server has kernels for."""
+
+    def meet_batch_sizes(self, concurrency: int) -> None:
+        """Sends each instance every batch that this load can form, which an open loop does not bound.
+
+        TensorRT-RTX may stall for seconds at the first batch of a size, and a rare size would outwait any warm-up.
+        """
+        live, rows, config = self.live, self.settings.batch_size, self.live.wire.config
+        if config.backend != "tensorrt_rtx" or not config.HasField("dynamic_batching"):
+            return
+        most = min(live.traffic.usual_rows // rows, concurrency or config.max_batch_size)
+        instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)
+        if not (new := sorted(set(range(2, most + 1)) - self.met)):
+            return
+        with progress.step(f"Warming {live.subject.name} up for each batch size"):
+            for requests in new:
+                feed = join([self.feeds[0]] * requests)
+                for _ in range(instances):
+                    live.client.infer(live.subject.name, live.subject.version, feed)
+        self.met.update(new)
+
+    def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
+        """How many replies were checked, and what was wrong with the worst, if anything."""
+        if not self.live.is_repeatable or not replies:
+            return 0, None
+        outputs = replace(self.live.outputs, names=list(self.answers[0]))
+        baseline = Baseline(outputs, list(zip(self.feeds, self.answers, strict=True)))
+        judge = Judge(outputs, self.live.limits.for_repeated_samples(), baseline)
+        for index, body, headers in replies:
+            found = self.region.read(index) if self.region else self._decoded(body, headers)
+            judge.add(self.feeds[index], found, self.answers[index])
+        return len(replies), next((describe(score) for score in judge.scores() if not score.passed), None)
+
+    def _decoded(self, body: bytes, headers: Mapping[bytes, bytes]) -> Feed:
+        api = importlib.import_module(f"tritonclient.{self.address.protocol}")
+        if self.address.protocol == "grpc":
+            return outputs_of(api.InferResult(api.service_pb2.ModelInferResponse.FromString(body[5:])))
+        size = headers.get(b"inference-header-content-length")
+        return outputs_of(api.InferenceServerClient.parse_response_body(body, header_length=size and int(size)))
+
+
+@contextmanager
+def prepare(live: LoadedModel, settings: Bench) -> Iterator[Workload]:
+    subject, protocol = live.subject, settings.protocol or live.client.protocol
+    if protocol not in live.clients:
+        raise BadInput(
+            "option-invalid", "--protocol", f"The server's URL is not for {protocol}.", "Give its other URL."
+        )
+    if settings.batch_size > live.traffic.usual_rows:
+        message = (
+            f"A request of {settings.batch_size} rows is asked for, but it takes at most {live.traffic.usual_rows}."
+        )
+        raise BadInput("option-invalid", subject.name, message, "Lower --batch-size.")
+    feeds: list[Feed] = []
+    answers: list[Feed] = []
+    deadline = time.monotonic() + _MOST_SECONDS
+    for seed in range(min(_MOST_REQUESTS, len(live.traffic.pool) or 16)):
+        feeds.append(live.wire.request(live.traffic.make(settings.batch_size, seed)))
+        answers.append(live.clients[protocol].infer(subject.name, subject.version, feeds[-1]))
+        is_large = len(feeds) * sum(array.nbytes for array in feeds[0].values()) >= _MOST_BYTES
+        if is_large or (len(feeds) >= _LEAST_REQUESTS and time.monotonic() > deadline):
+            break
+    address = _address(live, protocol)
+    with ExitStack() as stack:
+        region = None
+        if settings.shared_memory != "none":
+            region = stack.enter_context(shared_region(live.clients[protocol], settings.shared_memory, feeds, answers))
+        serialize = _grpc_request if protocol == "grpc" else _http_request
+        requests = [
+            serialize(live, address, feed, region.places(index) if region else None) for index, feed in enumerate(feeds)
+        ]
+        yield Workload(live, settings, address, feeds, requests, answers, region)
+
+
+Places = Mapping[str, Mapping[str, Mapping[str, Any]]]
+
+
+def _address(live: LoadedModel, protocol: str) -> Address:
+    endpoint, subject = live.endpoint, live.subject
+    parts = urlsplit(f"//{getattr(endpoint, protocol)}")
+    version = f"/versions/{subject.version}" if subject.version else ""
+    path = f"{parts.path}/v2/models/{quote(subject.name)}{version}/infer"
+    path = "/inference.GRPCInferenceService/ModelInfer" if protocol == "grpc" else path
+    ca_cert = str(endpoint.ca_cert) if endpoint.ca_cert else None
+    return Address(protocol, parts.hostname or "", parts.port or 0, path, dict(endpoint.headers), endpoint.tls, ca_cert)
+
+
+def _grpc_request(live: LoadedModel, address: Address, feed: Feed, places: Places | None) -> bytes:
+    from tritonclient.grpc import service_pb2
+
+    request = service_pb2.ModelInferRequest(model_name=live.subject.name, model_version=live.subject.version)
+    for name, array in feed.items():
+        request.inputs.add(name=name, datatype=np_to_triton_dtype(array.dtype), shape=array.shape)
+        request.raw_input_contents.extend([] if places else [to_bytes(array)])
+    for role, tensors in (places or {}).items():
+        for index, (name, parameters) in enumerate(tensors.items()):
+            tensor = request.inputs[index] if role == "inputs" else request.outputs.add(name=name)
+            for key, value in parameters.items():
+                setattr(tensor.parameters[key], "string_param" if isinstance(value, str) else "int64_param", value)
+    return framed(request.SerializeToString())
+
+
+def _http_request(live: LoadedModel, address: Address, feed: Feed, places: Places | None) -> bytes:
+    from tritonclient import http
+
+    inputs = [http.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)) for name, array in feed.items()]
+    outputs = [http.InferRequestedOutput(name) for name in places["outputs"]] if places else None
+    if places and outputs:
+        for tensor, place in zip(
+            [*inputs, *outputs], [*places["inputs"].values(), *places["outputs"].values()], strict=True
+        ):
+            tensor.set_shared_memory(*place.values())
+    else:
+        for tensor, array in zip(inputs, feed.values(), strict=True):
+            tensor.set_data_from_numpy(array)
+    body, json_size = http.InferenceServerClient.generate_request_body(inputs, outputs)
+    return request_bytes(address, body, json_size)

@@ -1,0 +1,17 @@
+"""`build`: a model repository, from ONNX files or a spec."""
+
+from typing import Unpack
+
+from tritongen.options import Options, Sources, StrPath
+from tritongen.records.results import Results
+from tritongen.workflows.building import build_repository
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.verdict import conclude, results_folder, save
+
+
+def build(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
+    """Write the model repository for ONNX files, URLs or a spec."""
+    built = build_repository(source, ParsedOptions.of(options, output))
+    job = built.job
+    results = conclude(built.results, strict=job.strict, ran=built.anything or job.dry_run)
+    return save(results, results_folder(built.repository, job.results)) if job.results and not job.dry_run else results

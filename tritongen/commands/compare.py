@@ -1,0 +1,41 @@
+"""`compare` and `report`: functions of records alone."""
+
+from pathlib import Path
+
+from tritongen.comparison.changes import Thresholds
+from tritongen.comparison.loading import load_results
+from tritongen.errors import BadInput
+from tritongen.options import Sources, source_list
+from tritongen.records.results import Results
+from tritongen.reports.files import check_report_paths, write_reports
+from tritongen.workflows.comparing import compared_records, thresholds, with_matrix
+
+
+def compare(
+    results: Sources,
+    output: Sources = (),
+    *,
+    baseline: str | None = None,
+    max_regression: float | None = None,
+    min_speedup: float | None = None,
+    strict: bool = False,
+) -> Results:
+    """Join records into one matrix, and flag what is worse than in the baseline or on the other GPUs."""
+    paths = check_report_paths(source_list(output))
+    compared = compared_records(_load(results), baseline, thresholds(max_regression, min_speedup), strict=strict)
+    return write_reports(compared, paths)
+
+
+def report(results: Sources, output: Sources = "report.html") -> Results:
+    """Render records as HTML, Markdown, JUnit, CSV or JSON, by each file's suffix. It passes if they are written."""
+    paths, arguments = check_report_paths(source_list(output)), _load(results)
+    records = [record for each in arguments for record in each]
+    whole = records[0] if len(records) == 1 else compared_records(arguments, None, Thresholds(), strict=False)
+    written = write_reports(with_matrix(whole), paths)
+    return Results(command="report", reports=written.reports, parts=(written,))
+
+
+def _load(results: Sources) -> list[list[Results]]:
+    if not (paths := source_list(results)):
+        raise BadInput("results-missing", "RESULTS", "No records were given.", "Name files or folders of them.")
+    return [load_results(Path(path)) for path in paths]

@@ -1,0 +1,59 @@
+"""`init`: a commented starter spec, filled in from the graph."""
+
+import os
+from pathlib import Path
+from typing import Unpack
+
+from tritongen import templating
+from tritongen.data.samples import Samples
+from tritongen.errors import BadInput
+from tritongen.files.atomic import write_file
+from tritongen.files.digests import file_digest
+from tritongen.files.urls import is_url
+from tritongen.findings import Finding
+from tritongen.graph.interfaces import ProbeRequest, interface_of
+from tritongen.graph.source import open_source
+from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.records.results import Results
+from tritongen.spec.load import DEFAULT_SPEC, spec_of_files
+from tritongen.spec.matrix import expand
+from tritongen.spec.schema import Settings
+from tritongen.workflows.options import ParsedOptions
+
+
+def init(
+    models: Sources, output: StrPath = DEFAULT_SPEC, *, force: bool = False, **options: Unpack[Options]
+) -> Results:
+    """Write a spec for ONNX files or URLs. An existing file is replaced only with `force`."""
+    given, path = ParsedOptions.of(options), Path(output)
+    if path.is_dir() or (path.exists() and not force):
+        raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
+    settings, entries = given.settings, []
+    findings: list[Finding] = []
+    for variant in expand(spec_of_files(source_list(models)), Settings(), options.get("name")):
+        source = open_source(variant.source)
+        samples = Samples(settings.data, settings.preprocess) if settings.data else None
+        request = ProbeRequest(
+            variant.name, settings.stated_profiles, settings.max_batch_size, settings.fix_graph, samples
+        )
+        interface = interface_of(source, request)
+        findings += interface.findings
+        is_remote = is_url(variant.source)
+        entries.append(
+            {
+                "name": variant.name,
+                "source": source.location if is_remote else os.path.relpath(source.path, path.parent),
+                "sha256": file_digest(source.path) if is_remote else None,
+                "interface": interface,
+                # Without an inner axis to bound, a range would only stand in the way of max_batch_size.
+                "shapes": interface.profiles[0] if interface.unstated or settings.shapes else {},
+                "fix_graph": settings.fix_graph,
+                "data": settings.data and os.path.relpath(settings.data, path.parent),
+            }
+        )
+    text = templating.render(
+        "tritongen.yaml.j2", models=entries, triton=given.job.triton, backend=settings.backend, arch=settings.arch
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_file(path, text)
+    return Results(command="init", path=str(path), findings=tuple(findings))

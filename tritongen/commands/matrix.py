@@ -1,0 +1,33 @@
+"""`matrix`: the spec's architectures, for a CI system to start a job on each. It reads only the spec."""
+
+from typing import Unpack
+
+from tritongen.errors import BadInput
+from tritongen.options import Options, Sources, source_list
+from tritongen.records.results import MatrixEntry, Results
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import expand, repository_settings
+from tritongen.targets.arch import capability, config_key
+from tritongen.workflows.options import ParsedOptions
+
+
+def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
+    """One entry for each GPU architecture, with the builds that `--only-arch` gives its job."""
+    given, spec = ParsedOptions.of(options), load_spec(source_list(source))
+    variants = expand(spec, given.settings, options.get("name"))
+    triton = repository_settings(spec, given.job, variants).triton
+    archs = sorted({arch for variant in variants for arch in variant.settings.arch}, key=capability)
+    if not archs:
+        raise BadInput(
+            "option-invalid", "--arch", "No architecture is named.", "List the fleet under `arch` in the spec."
+        )
+    entries = [
+        MatrixEntry(
+            arch=arch,
+            capability=config_key(arch),
+            triton=triton,
+            models=tuple(variant.name for variant in variants if arch in (variant.settings.arch or [arch])),
+        )
+        for arch in archs
+    ]
+    return Results(command="matrix", matrix=tuple(entries))

@@ -1,0 +1,30 @@
+"""`run`: the main job. Build, then serve, validate, measure and explain, then report."""
+
+from typing import Unpack
+
+from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.records.results import Results
+from tritongen.server.choice import choose_server
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import layered
+from tritongen.spec.schema import RepositorySettings
+from tritongen.workflows.building import build_repository
+from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.proving import prove, save_with_report
+from tritongen.workflows.testing import server_options
+from tritongen.workflows.verdict import conclude, results_folder
+
+
+def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
+    """Build the repository, serve it, validate it, measure it and write the report."""
+    given = ParsedOptions.of(options, output)
+    choose_server(server_options(given, given.job), [])  # A mistyped server is reported before any work.
+    job = layered(RepositorySettings, load_spec(source_list(source)), given.job)
+    if runs_on_nodes(job) and not job.dry_run:
+        tools_image(job)
+    built = build_repository(source, given)
+    if built.job.dry_run:
+        return conclude(built.results.updated(command="run"), strict=built.job.strict, ran=True)
+    results = prove(built, given, server_options(given, built.job))
+    return save_with_report(results, results_folder(built.repository, built.job.results))

@@ -1,0 +1,49 @@
+"""`serve`: a Triton with the repository loaded, for as long as the caller wants it."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Unpack
+
+from tritongen.errors import BadInput, Unavailable
+from tritongen.inference.loaded import load
+from tritongen.options import Options, StrPath
+from tritongen.progress import log
+from tritongen.repository.listing import list_models
+from tritongen.server.choice import choose_server
+from tritongen.server.client import Client
+from tritongen.server.endpoint import Endpoint
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.testing import server_options
+
+
+@contextmanager
+def serve(
+    repository: StrPath,
+    *,
+    host: str = "127.0.0.1",
+    http_port: int | None = None,
+    grpc_port: int | None = None,
+    **options: Unpack[Options],
+) -> Iterator[Endpoint]:
+    """Yield the endpoint once every model that this host can run is ready. Ports not given are any free ones."""
+    given, name = ParsedOptions.of(options), options.get("name")
+    chosen = dataclasses.replace(server_options(given, given.job), host=host, http_port=http_port, grpc_port=grpc_port)
+    models = list_models(Path(repository), [name] if name else [])
+    server = choose_server(chosen, models)
+    obstacles = {model.name: reason for model in models if (reason := server.obstacle(model))}
+    runnable = [model for model in models if model.name not in obstacles]
+    if not runnable or (obstacles and given.job.strict):
+        message = "; ".join(f"{name} cannot be served: {reason}" for name, reason in obstacles.items())
+        raise Unavailable("nothing-ran", repository, f"{message}.", "Serve it on a machine that has that.")
+    if len(server.groups(runnable)) > 1:
+        message = "Its plans were built by different TensorRT versions, and one server loads only one."
+        raise BadInput("tensorrt-mismatch", repository, message, "Choose a model with --name.")
+    for skipped, reason in obstacles.items():
+        log.warning("%s is not served: %s.", skipped, reason)
+    with server.start(Path(repository), runnable) as endpoint:
+        with Client(endpoint) as client:
+            for model in runnable:
+                load(client, model.name, "")
+        yield endpoint

@@ -1,0 +1,24 @@
+"""`tune`: the fastest config within a latency budget."""
+
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+from tritongen.errors import BadInput
+from tritongen.options import Options, StrPath
+from tritongen.records.results import Results
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.testing import ModelTester
+from tritongen.workflows.tuning import tune_model
+
+
+def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]) -> Results:
+    """Search instances, batch size, queue delay and CUDA graphs. The budgets are those of `bench`."""
+    given = ParsedOptions.of(options)
+    if given.job.server_kind == "url" and not options.get("load"):
+        message = "Tuning reloads the model many times, which disturbs whoever else uses that server."
+        raise BadInput("option-invalid", "--server", message, "Allow it with --load.")
+    tester = ModelTester.of_repository("tune", Path(repository), given)
+    tester.subjects = [subject for subject in tester.subjects if subject.stored.traits.serves != "steps"]
+    tester.serve_each(partial(tune_model, apply=apply), validates=True)
+    return tester.finish()

@@ -1,0 +1,61 @@
+"""`upgrade`: both sides built, served, measured and compared, with one verdict."""
+
+import dataclasses
+from typing import Unpack
+
+from tritongen import progress
+from tritongen.comparison.known_changes import known_changes
+from tritongen.errors import BadInput
+from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.records.results import Results
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import expand, repository_settings
+from tritongen.workflows.comparing import thresholds
+from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.proving import save_with_report
+from tritongen.workflows.sides import side_of
+from tritongen.workflows.upgrading import compare_sides, try_side
+from tritongen.workflows.verdict import results_folder
+
+
+def upgrade(
+    source: Sources = (),
+    output: StrPath | None = None,
+    *,
+    from_: str,
+    to: str,
+    max_regression: float | None = None,
+    min_speedup: float | None = None,
+    **options: Unpack[Options],
+) -> Results:
+    """Build, serve, measure and compare two sides. Each gets a repository of its own, `OUTPUT-SIDE`."""
+    given, spec = ParsedOptions.of(options, output), load_spec(source_list(source))
+    variants = expand(spec, given.settings, options.get("name"))
+    job = repository_settings(spec, given.job, variants)
+    assert job.output
+    folder, limits = results_folder(job.output, job.results), thresholds(max_regression, min_speedup)
+    sides = [side_of("--from", from_, options), side_of("--to", to, options)]
+    if from_ == to:
+        raise BadInput("option-invalid", "--to", "Both sides are the same.", "Name the side to upgrade to.")
+    if sides[0].label == sides[1].label:
+        sides = [
+            dataclasses.replace(s, label=f"{s.label}-{word}") for s, word in zip(sides, ("old", "new"), strict=True)
+        ]
+    if runs_on_nodes(job) and not job.dry_run and "{release}" not in (job.tools_image or tools_image(job)):
+        message = "Each side needs the image of its own release."
+        raise BadInput("option-invalid", "--tools-image", message, "Put {release} in its tag.")
+    fleet = [arch for variant in variants for arch in variant.settings.arch]
+    findings = list(known_changes(sides[0].release, sides[1].release, fleet))
+    for finding in findings:
+        progress.log.info("Known to change: %s", finding.message)
+    old, new = (try_side(side, source, options, job.output, folder) for side in sides)
+    if job.dry_run:
+        builds = (*old.results.builds, *new.results.builds)
+        return Results(
+            command="upgrade",
+            findings=tuple(findings),
+            builds=builds,
+            manifests=(*old.results.manifests, *new.results.manifests),
+        )
+    return save_with_report(compare_sides(old, new, limits, findings, strict=job.strict), folder)

@@ -1,0 +1,169 @@
+"""A subject once a server has loaded it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from tritongen import progress
+from tritongen.accuracy.baseline import Outputs, outputs_for
+from tritongen.accuracy.limits import Limits, limits_for, loosest
+from tritongen.data.arrays import Feed
+from tritongen.errors import Failed
+from tritongen.inference.traffic import Traffic
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.inference.wire import Wire
+from tritongen.records.results import Evidence
+from tritongen.repository.config import served_tensors
+from tritongen.repository.fingerprint import model_digest
+from tritongen.server.client import Client, RequestFailed
+from tritongen.server.endpoint import Endpoint
+
+E = TypeVar("E", bound=Evidence)
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    subject: ModelUnderTest
+    endpoint: Endpoint
+    clients: dict[str, Client]
+    wire: Wire
+    traffic: Traffic
+    evidence: Evidence
+
+    @property
+    def client(self) -> Client:
+        return next(iter(self.clients.values()))
+
+    @property
+    def is_repeatable(self) -> bool:
+        interfaces = [self.subject.interface, *(record.interface for record in self.subject.stored.records)]
+        return all(interface.deterministic for interface in interfaces if interface)
+
+    @property
+    def precision(self) -> str:
+        """The lowest that it, or one of its steps, runs in here."""
+        steps = [member.record for member in self.subject.stored.members if member.record]
+        arch = self.evidence.arch
+        lowest = (next((plan.precision for plan in step.plans if plan.arch == arch), step.precision) for step in steps)
+        return loosest(self.evidence.precision or "fp32", *lowest)
+
+    @cached_property
+    def limits(self) -> Limits:
+        subject = self.subject
+        source = subject.interface.precision if subject.interface else "fp32"
+        # Expected outputs come from another framework or device, which rounds differently.
+        rounds_freely = self.evidence.device != "cpu" or subject.expected is not None
+        return limits_for(self.precision, source, rounds_freely, subject.settings)
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        """Those that the server lists, and those that were built, whether it lists them or not."""
+        subject, record = self.subject, self.subject.stored.record
+        built = [tensor.name for tensor in served_tensors(record)[1]] if record else []
+        names = list(dict.fromkeys([*(entry.name for entry in self.wire.config.output), *built]))
+        by_row, is_generated = self.wire.max_batch_size > 0, self.traffic.dataset is None
+        return outputs_for(names, by_row, subject.settings, subject.class_names, is_generated=is_generated)
+
+    def infer(self, feed: Feed, protocol: str | None = None) -> Feed:
+        client = self.clients[protocol] if protocol else self.client
+        return client.infer(self.subject.name, self.subject.version, self.wire.request(feed))
+
+
+def known_evidence(subject: ModelUnderTest) -> Evidence:
+    """What can be said without a server."""
+    record = subject.stored.record
+    if record is None:
+        return Evidence(model=subject.name, backend=subject.stored.backend, version=subject.stored.chosen_version)
+    return Evidence(
+        model=record.name,
+        source_model=record.model,
+        version=subject.stored.version,
+        backend=record.backend,
+        precision=record.precision,
+        triton=record.triton,
+        simulated=record.backend == "onnxruntime" and record.precision != record.interface.precision,
+        tensorrt=record.plans[0].toolchain.version if record.plans else None,
+    )
+
+
+def load(client: Client, name: str, version: str, config: str | None = None) -> float | None:
+    """The seconds that loading took; None on a server that is not ours to change."""
+    seconds = None
+    if client.endpoint.may_load:
+        try:
+            with progress.step(f"Loading {name}"):
+                seconds = client.load(name, config)
+        except RequestFailed as error:
+            message = f"Triton cannot load it: {error.finding.message}"
+            raise Failed("load-failed", name, message, "`tritongen lint` may show the line at fault.") from error
+    if not client.is_ready(name, version):
+        which = f"Version {version}" if version else "It"
+        remedy = "Check its version_policy." if seconds else "Load it there, or pass --load to let tritongen do so."
+        raise Failed("model-not-ready", name, f"{which} is not ready on the server.", remedy)
+    return seconds
+
+
+@contextmanager
+def bring_up(
+    endpoint: Endpoint, subject: ModelUnderTest, config: str | None = None, *, unload: bool = True
+) -> Iterator[LoadedModel]:
+    """`config` is JSON that stands in for the model's own."""
+    with ExitStack() as stack:
+        clients = {protocol: stack.enter_context(Client(endpoint, protocol)) for protocol in endpoint.protocols}
+        client = next(iter(clients.values()))
+        live = attach(endpoint, subject, clients, load(client, subject.name, subject.version, config))
+        if config:  # The repository's config is not the one that runs.
+            live = replace(
+                live, evidence=live.evidence.model_copy(update={"artifact_digest": None, "model_digest": None})
+            )
+        yield live
+        if unload and endpoint.info.kind != "url" and len(list(subject.stored.folder.parent.iterdir())) > 1:
+            with suppress(Failed):  # So that the next model has the memory to itself.
+                client.unload(subject.name)
+
+
+def attach(
+    endpoint: Endpoint, subject: ModelUnderTest, clients: dict[str, Client], load_seconds: float | None
+) -> LoadedModel:
+    """For a model that the server has loaded."""
+    record = subject.stored.record
+    wire = Wire(next(iter(clients.values())).config(subject.name, subject.version), record.renamed if record else {})
+    traffic = Traffic(subject, wire)
+    known = {"server": endpoint.info, "load_seconds": load_seconds, "samples_digest": traffic.digest}
+    evidence = known_evidence(subject).model_copy(update=known | _placement(endpoint, subject, wire))
+    if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):
+        evidence = evidence.model_copy(update={"backend": wire.config.backend, "simulated": False})
+    return LoadedModel(subject, endpoint, clients, wire, traffic, bound_to_files(evidence, subject))
+
+
+def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
+    """Nothing is known of the files behind a URL, and an unrecorded version is not compared with its own source."""
+    stored, is_remote = subject.stored, evidence.server is not None and evidence.server.kind == "url"
+    if is_remote or (stored.record and not stored.is_recorded):
+        return evidence
+    digests = {
+        "artifact_digest": subject.artifact_digest(evidence.arch),
+        "model_digest": model_digest(stored, evidence.arch),
+    }
+    return evidence.model_copy(update=digests)
+
+
+def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: Wire) -> dict[str, object]:
+    """Where it runs, by what the server made of the config: a CPU run is never called a GPU run."""
+    groups = [group for group in wire.config.instance_group if group.kind == group.KIND_GPU]
+    if wire.config.HasField("ensemble_scheduling") and subject.stored.has_plans:
+        return {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch} if endpoint.gpus else {"device": "gpu"}
+    if not groups or (endpoint.info.kind == "embedded" and not subject.stored.has_plans):
+        return {"device": "cpu"}
+    if not endpoint.gpus:
+        return {"device": "gpu"}
+    gpus = [endpoint.gpus[index] for group in groups for index in group.gpus] or endpoint.gpus
+    plans = subject.stored.record.plans if subject.stored.record else ()
+    precision = next((plan.precision for plan in plans if plan.arch == gpus[0].arch), known_evidence(subject).precision)
+    return {
+        "device": " + ".join(dict.fromkeys(gpu.name for gpu in gpus)),
+        "arch": gpus[0].arch,
+        "precision": precision,
+    }

@@ -1,0 +1,148 @@
+"""The inputs sent to a model: the user's samples where there are any, otherwise generated ones."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from tritongen.data.arrays import Feed, join, shapes_of
+from tritongen.data.dataset import Dataset, Labelled, batched
+from tritongen.data.generate import generate
+from tritongen.datatypes import FLOATS
+from tritongen.errors import BadInput, suggest
+from tritongen.files.digests import digest_of, path_digest
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.inference.wire import Wire
+from tritongen.records.base import Shape
+from tritongen.records.interface import Profile, ShapeRange, Tensor, Values
+from tritongen.repository.config import config_tensors
+
+End = Literal["min", "opt", "max"]
+GENERATED_SAMPLES = 64
+_POOL = 256
+
+
+class Traffic:
+    def __init__(self, subject: ModelUnderTest, wire: Wire) -> None:
+        self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
+        self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
+        self.inputs = self._interface.inputs if self._interface else tuple(self._served.values())
+        self.dataset = Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
+
+    @cached_property
+    def pool(self) -> list[Feed]:
+        """The first of the user's samples."""
+        return list(islice(self.dataset or (), _POOL))
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        given, names = self._subject.given.shapes, [tensor.name for tensor in self.inputs]
+        for name in (name for name in given if name not in names):
+            message = f"A shape is given for '{name}', but the model has no such input."
+            raise BadInput("shape-invalid", self._subject.name, message, suggest(name, names))
+        if self._interface is None:
+            record = self._subject.stored.record
+            given = (record.interface.profiles[0] if record else {}) | given
+            return [{tensor.name: given.get(tensor.name) or self._declared(tensor) for tensor in self.inputs}]
+        if not given:
+            return list(self._interface.profiles)
+        known = self._interface.profiles[0]
+        like = {known[name]: shapes for name, shapes in given.items()}  # Inputs that were alike stay alike.
+        return [{name: given.get(name) or like.get(shapes, shapes) for name, shapes in known.items()}]
+
+    @property
+    def narrowed(self) -> list[str]:
+        """The inputs whose range `--shape` makes smaller than the one that they were built for."""
+        record = self._subject.stored.record
+        if not record or not record.source or not self._subject.given.shapes:
+            return []
+        first, given = int(self.max_rows > 0), self.profiles[0]
+        return [
+            name
+            for name in given
+            if name not in record.interface.unstated
+            and any(
+                low > built_low or high < built_high
+                for built in record.interface.profiles
+                for low, built_low, high, built_high in list(
+                    zip(given[name].min, built[name].min, given[name].max, built[name].max, strict=False)
+                )[first:]
+            )
+        ]
+
+    @property
+    def usual_rows(self) -> int:
+        """The largest batch at the usual shape. Another profile may allow more rows, but not at that shape."""
+        return self.most_rows(0)
+
+    def most_rows(self, profile: int) -> int:
+        if len(self.profiles) == 1 or not self.max_rows:
+            return self.max_rows or 1
+        return min(self.max_rows, *(sizes.max[0] for sizes in self.profiles[profile].values())) or 1
+
+    @property
+    def digest(self) -> str:
+        """Equal on two hosts only if they send the same samples."""
+        if self.dataset:
+            targets = self.dataset.targets_path
+            return digest_of([self.dataset.samples.digest, targets and path_digest(targets)])
+        return digest_of([repr(self._values), repr(self.profiles)])
+
+    def count(self, generated: int) -> int | None:
+        """Of the samples, where that is known without reading them all."""
+        return self.dataset.count if self.dataset else generated
+
+    def batches(self, rows: int, generated: int) -> Iterator[Labelled]:
+        """Every sample once, in order, joined up to `rows`."""
+        made = (Labelled(self.make(1, seed), [None]) for seed in range(generated))
+        return batched(self.dataset.labelled() if self.dataset else made, rows)
+
+    def make(self, rows: int, seed: int) -> Feed:
+        """`rows` distinct rows, in the usual shape or in the samples' own."""
+        if not self.dataset:
+            return self.at(self.shapes(rows, "opt", 0), seed)
+        first = shapes_of(self.pool[seed % len(self.pool)])
+        alike = [sample for sample in self.pool if shapes_of(sample) == first]
+        return join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
+
+    def at(self, shapes: dict[str, Shape], seed: int) -> Feed:
+        if not self.dataset:
+            return generate(self.inputs, self._values, shapes, 1000 + seed)
+        feed = self.make(next(iter(shapes.values()))[0] if self.max_rows else 1, seed)
+        # Cropped or tiled, since a model calibrated on real values may be far off on generated ones.
+        return {
+            name: array[np.ix_(*(np.arange(new) % old for new, old in zip(shapes[name], array.shape, strict=True)))]
+            for name, array in feed.items()
+            if array.ndim
+        } | {name: array for name, array in feed.items() if not array.ndim}
+
+    @cached_property
+    def _values(self) -> dict[str, Values]:
+        if self._interface:
+            return self._interface.values
+        rules = {"BYTES": Values(kind="text")} | dict.fromkeys(FLOATS, Values(kind="normal"))
+        return {tensor.name: rules.get(tensor.datatype, Values(kind="integers")) for tensor in self.inputs}
+
+    def shapes(self, rows: int, end: End, profile: int) -> dict[str, Shape]:
+        """A config may fix an axis that the model leaves free, and then it has the last word."""
+        shapes = {}
+        for name, sizes in self.profiles[profile].items():
+            shape: Shape = getattr(sizes, end)
+            served = self._served[name].shape if name in self._served else ()
+            if len(served) == len(shape):
+                shape = tuple(size if fixed < 0 else fixed for size, fixed in zip(shape, served, strict=True))
+            shapes[name] = (rows, *shape[1:]) if self.max_rows else shape
+        return shapes
+
+    def _declared(self, tensor: Tensor) -> ShapeRange:
+        if self.dataset:
+            shape = self.pool[0][tensor.name].shape
+        elif -1 in tensor.shape[1:]:
+            message = f"Input '{tensor.name}' has the shape {list(tensor.shape)}, and nothing says which sizes work."
+            remedy = f"Give --shape {tensor.name}=SHAPE, or samples with --data."
+            raise BadInput("shape-needed", self._subject.name, message, remedy)
+        else:
+            shape = tuple(max(size, 1) for size in tensor.shape)
+        return ShapeRange(min=shape, opt=shape, max=shape)

@@ -1,0 +1,198 @@
+"""A model under test, with its reference and its samples. The repository need not be one that tritongen wrote."""
+
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tritongen.data.dataset import Dataset
+from tritongen.data.labels import read_class_names
+from tritongen.data.samples import Samples
+from tritongen.errors import BadInput
+from tritongen.files.digests import file_digest
+from tritongen.graph.interfaces import ProbeRequest, interface_of
+from tritongen.graph.reference import Reference
+from tritongen.graph.source import Source, edited, open_source
+from tritongen.records.checks import Bench
+from tritongen.records.interface import Interface
+from tritongen.records.model import FileRef
+from tritongen.repository.config import config_tensors
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.references import find_file, find_source
+from tritongen.spec.matrix import layered
+from tritongen.spec.schema import Settings
+
+
+@dataclass(frozen=True)
+class ModelUnderTest:
+    stored: StoredModel
+    given: Settings
+    """Options of this command, which win over the record's."""
+    reference_location: str | None = None
+    results: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
+
+    @property
+    def version(self) -> str:
+        """As requests name it. Of someone else's model, it is the server's default unless one was chosen."""
+        return str(self.stored.version) if self.stored.record or self.stored.chosen_version is not None else ""
+
+    @property
+    def title(self) -> str:
+        return self.name if self.stored.chosen_version is None else f"{self.name} version {self.version}"
+
+    def at(self, version: int) -> "ModelUnderTest":
+        stored = self.stored.at(version)
+        if stored.record is not self.stored.record and not _has_its_inputs(stored):
+            stored = replace(stored, record=self.stored.record)
+        return replace(self, stored=stored)
+
+    @cached_property
+    def settings(self) -> Settings:
+        record = self.stored.record
+        keys = ("tolerance", "concurrency", "metrics", "max_drop", "preprocess", "bench", "output_kinds", "time_budget")
+        kept: dict[str, Any] = {key: getattr(record, key) for key in keys} if record else {}
+        if record:  # A record holds every default too; only what differs from them was chosen.
+            kept["bench"] = Bench(**record.bench.model_dump(exclude_defaults=True))
+        return layered(Settings, Settings.model_construct(None, **kept), self.given)
+
+    @cached_property
+    def class_names(self) -> dict[str, list[str]]:
+        return _class_names(self.stored, {member.name: member for member in self.stored.members})
+
+    @cached_property
+    def source(self) -> Source | None:
+        """The ONNX model that the answers should agree with."""
+        record, stored = self.stored.record, self.stored
+        if self.reference_location:
+            source = open_source(self.reference_location)
+        elif record is None or record.source is None:
+            return open_source(str(stored.onnx_file)) if stored.backend == "onnxruntime" else None
+        else:
+            source = self.original
+        return edited(source, record.interface.edits) if record else source
+
+    @property
+    def original(self) -> Source:
+        """The file that the record names."""
+        stored = self.stored
+        assert stored.record and stored.record.source
+        if found := find_source(stored.record.source, stored.folder, stored.onnx_file):
+            return found
+        message = f"The model that it was built from, {stored.record.source.location}, is gone or has changed."
+        raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
+
+    @property
+    def source_digest(self) -> str | None:
+        """As the record has it, before any declarations were corrected."""
+        record = self.stored.record
+        if self.reference_location:
+            return open_source(self.reference_location).digest
+        return record.source.digest if record and record.source else None
+
+    @property
+    def is_its_own_reference(self) -> bool:
+        """Was the converted model that is served given as `--reference`?"""
+        record, path = self.stored.record, self.stored.onnx_file
+        if not (self.reference_location and record and record.source and path.is_file()):
+            return False
+        return record.source.digest != self.source_digest == open_source(str(path)).digest
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        basic = self.interface is not None and self.interface.precision == "fp8"
+        return Reference(self.source, basic=basic) if self.source else None
+
+    @cached_property
+    def expected(self) -> Samples | None:
+        """The outputs that the user expects. The record's belong to the record's samples, not to others."""
+        record, config = self.stored.record, self.stored.config
+        if self.given.expected:
+            return Samples(self.given.expected)
+        if record and record.expected and not self.given.data:
+            return Samples(self._found(record.expected, "--expected"))
+        if self.data and self.source is None and self.data.file.is_file() and zipfile.is_zipfile(self.data.file):
+            with zipfile.ZipFile(self.data.file) as archive:
+                names = {name.removesuffix(".npy") for name in archive.namelist()} - {e.name for e in config.input}
+            if config.output and names >= {entry.name for entry in config.output}:
+                with suppress(BadInput):  # An array of labels can have an output's name too.
+                    next(iter(Dataset(self.data, config_tensors(config, "output"))))
+                    return self.data
+        return None
+
+    @property
+    def is_held_to_answers(self) -> bool:
+        """Do the user's own answers or labels show when it is wrong, with no source model?"""
+        metrics = self.settings.metrics
+        has_floor = any(m.min is not None and (m.needs_labels or m.kind == "custom") for m in metrics)
+        return self.expected is not None or (has_floor and self.data is not None)
+
+    @cached_property
+    def data(self) -> Samples | None:
+        record, path = self.stored.record, self.given.data
+        if path is None and record and record.data:
+            path = self._found(record.data, "--data")
+            path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
+        return Samples(path, self.settings.preprocess) if path else None
+
+    @cached_property
+    def targets(self) -> Path | None:
+        """The record's belong to the record's samples, not to others."""
+        record = self.stored.record
+        if self.given.targets or self.given.data or not record or not record.targets:
+            return self.given.targets
+        return self._found(record.targets, "--targets")
+
+    def _found(self, reference: FileRef, option: str) -> Path:
+        if found := find_file(reference, self.stored.folder):
+            return found
+        message = f"What it was built with, {reference.location}, is gone or has changed."
+        raise BadInput("data-missing", self.name, message, f"Give it with {option}, or build again.")
+
+    @cached_property
+    def interface(self) -> Interface | None:
+        """None for a model with no ONNX file, about which only the server can tell."""
+        if self.stored.record and self.stored.record.source:
+            return self.stored.record.interface
+        if self.source is None:
+            return None
+        return interface_of(
+            self.source, ProbeRequest(self.name, self.given.stated_profiles, max_batch_size=0, data=self.data)
+        )
+
+    def artifact_digest(self, arch: str | None) -> str | None:
+        """Of the file as it is now, which may not be what was built."""
+        plans = self.stored.record.plans if self.stored.record else ()
+        files = [self.stored.version_folder / plan.file for plan in plans if plan.arch == arch]
+        path = files[0] if files else self.stored.onnx_file
+        return file_digest(path) if path.is_file() else None
+
+
+def _has_its_inputs(model: StoredModel) -> bool:
+    """Are the source model and the samples that its record names still to be found?"""
+    record = model.record
+    assert record
+    files = (getattr(record, key) for key in record.REFERENCES if key != "source")
+    has_source = record.source is None or find_source(record.source, model.folder, model.onnx_file)
+    return bool(has_source) and all(find_file(file, model.folder) for file in files if file)
+
+
+def _class_names(model: StoredModel, members: dict[str, StoredModel]) -> dict[str, list[str]]:
+    """By output. An ensemble's output has the names that its step gives it."""
+    names: dict[str, list[str]] = {}
+    for step in (step for step in model.config.ensemble_scheduling.step if step.model_name in members):
+        others = {name: member for name, member in members.items() if name != step.model_name}
+        own = _class_names(members[step.model_name], others)
+        names |= {shared: own[output] for output, shared in step.output_map.items() if output in own}
+    files = {entry.name: entry.label_filename for entry in model.config.output if entry.label_filename}
+    for output, name in (files | (model.record.labels if model.record else {})).items():
+        path = model.folder / name
+        if path.is_file() and path.resolve().is_relative_to(model.folder.resolve()):
+            with suppress(BadInput):  # Triton reads any bytes, and `lint` says what is wrong with these.
+                names[output] = read_class_names(path)
+    return {entry.name: names[entry.name] for entry in model.config.output if entry.name in names}

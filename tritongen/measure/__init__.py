@@ -1,1 +1,0 @@
-"""What a served model shows: its answers against the source model, and its speed."""

@@ -1,0 +1,195 @@
+"""Every option that commands share, each declared once.
+
+A key of `Options` is the keyword that the Python functions take, and for most it is the spec's key too. Its `Flag` says
+how the command line spells it, and which commands have it. This module imports nothing heavy, since `--help` reads it.
+"""
+
+import os
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypedDict
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Sources: TypeAlias = StrPath | Sequence[StrPath]
+
+
+class Topic(StrEnum):
+    """The groups of `--help`, in their order."""
+
+    FIRST = "Start here"
+    MODEL = "The model"
+    ACCURACY = "Accuracy"
+    PRECISION = "Lower precision"
+    PLANS = "Building plans"
+    FLEET = "Other machines"
+    SERVER = "The server"
+    SPEED = "Speed"
+    OUTPUT = "Output"
+
+
+@dataclass(frozen=True)
+class Flag:
+    usage: str
+    """As in `--shape NAME=SHAPE`. A flag without a value is a switch."""
+    help: str
+    topic: Topic
+    commands: str
+    """Their names, with spaces between."""
+    type: Any = str
+    key: str | None = None
+    """For a keyword that holds a group, the key inside it: `--seconds` is `bench: {max_seconds: ...}`."""
+
+    @property
+    def name(self) -> str:
+        return self.usage.partition(" ")[0]
+
+    @property
+    def metavar(self) -> str | None:
+        return self.usage.partition(" ")[2] or None
+
+
+_BUILD = "run build upgrade"
+_TEST = "validate bench tune"
+_MEASURE = "run bench tune upgrade"
+_CONNECT = f"run {_TEST} upgrade"
+_ONE_MODEL = f"serve {_TEST} explain publish"
+_WITH_RELEASE = f"run build serve {_TEST} doctor"
+
+
+# fmt: off
+class Options(TypedDict, total=False):
+    """None, or leaving one out, keeps what the spec or the repository's record says."""
+
+    backend: Annotated[str | None,
+        Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init")]
+    precision: Annotated[str | Sequence[str] | None,
+        Flag("--precision LIST", "fp32, fp16, bf16, int8 or fp8.", Topic.FIRST, _BUILD, list[str])]
+    data: Annotated[StrPath | None,
+        Flag("--data FILE", "Samples: an array for each input.", Topic.FIRST, f"{_BUILD} init {_TEST}", Path)]
+    triton: Annotated[str | None,
+        Flag("--triton YY.MM", "The Triton release that serves.", Topic.FIRST, f"{_WITH_RELEASE} init lint matrix")]
+    arch: Annotated[str | Sequence[str] | None,
+        Flag("--arch LIST", "GPUs: sm89, 8.9 or L4.", Topic.FIRST, f"{_BUILD} init explain matrix", list[str]),
+        Flag("--arch LIST", "The fleet's GPUs; each must have a plan.", Topic.FIRST, "lint", list[str])]
+
+    name: Annotated[str | None,
+        Flag("--name NAME", "The model's name. Default: the file's.", Topic.MODEL, f"{_BUILD} init"),
+        Flag("--name NAME", "Only this model of the repository.", Topic.FIRST, _ONE_MODEL)]
+    shapes: Annotated[Mapping[str, str | Sequence[int]] | None,
+        Flag("--shape NAME=SHAPE", "1x1:8x64:32x256 (min:opt:max) or one shape, with the batch axis.", Topic.MODEL,
+             f"{_BUILD} init {_TEST}", list[str])]
+    max_batch_size: Annotated[int | None,
+        Flag("--max-batch-size N", "The largest batch; 0 for none. Default: 8.", Topic.MODEL, f"{_BUILD} init", int)]
+    labels: Annotated[StrPath | None,
+        Flag("--labels FILE", "Class names, one a line.", Topic.MODEL, _BUILD, Path)]
+    fix_graph: Annotated[bool | None,
+        Flag("--fix-graph", "Correct wrong declarations, in the served copy.", Topic.MODEL, f"{_BUILD} init", bool)]
+
+    targets: Annotated[StrPath | None,
+        Flag("--targets FILE", "The samples' labels: text, CSV or COCO.", Topic.ACCURACY, f"{_BUILD} validate", Path)]
+    expected: Annotated[StrPath | None,
+        Flag("--expected FILE", "The outputs that the samples should get.", Topic.ACCURACY, "run build validate", Path)]
+    max_drop: Annotated[float | None,
+        Flag("--max-drop SHARE", "The budget; half a point is 0.005.", Topic.ACCURACY, f"{_BUILD} validate", float)]
+    time_budget: Annotated[float | None,
+        Flag("--time-budget SECONDS", "For one model. Default: 60.", Topic.ACCURACY, f"{_BUILD} validate", float)]
+    reference: Annotated[StrPath | None,
+        Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "validate tune")]
+    replay: Annotated[StrPath | None,
+        Flag("--replay FILE", "Only send the request that a failed check saved.", Topic.ACCURACY, "validate", Path)]
+    preprocess: Mapping[str, Any] | None
+    metrics: Sequence[Mapping[str, Any]] | None
+    tolerance: Mapping[str, float] | None
+    output_kinds: Mapping[str, str | Mapping[str, Any]] | None
+
+    calibration: Annotated[StrPath | None,
+        Flag("--calibration FILE", "Samples to calibrate INT8 or FP8 with.", Topic.PRECISION, _BUILD, Path)]
+    arch_precision: Annotated[Mapping[str, str] | None,
+        Flag("--arch-precision ARCH=TYPE", "An exception, as in sm75=fp16.", Topic.PRECISION, _BUILD, list[str])]
+    quantization: Annotated[Mapping[str, Any] | None,
+        Flag("--method NAME", "Calibrate by max, percentile or entropy.", Topic.PRECISION, "run build", key="method"),
+        Flag("--repair", "Keep nodes in higher precision to meet the budget.", Topic.PRECISION, "run build", bool,
+             key="repair")]
+
+    builder: Annotated[Mapping[str, Any] | None,
+        Flag("--builder KIND", "api or trtexec.", Topic.PLANS, _BUILD, key="kind"),
+        Flag("--builder-python PATH", "The Python that has TensorRT.", Topic.PLANS, f"{_WITH_RELEASE} explain",
+             key="python"),
+        Flag("--trtexec PATH", "A trtexec on this host.", Topic.PLANS, "run build", key="trtexec"),
+        Flag("--sparsity", "Allow sparse kernels for 2:4 weights.", Topic.PLANS, _BUILD, bool, key="sparsity"),
+        Flag("--build-timeout SECONDS", "For each plan. Default: 3600.", Topic.PLANS, _BUILD, float, key="timeout")]
+    expect: Mapping[str, Any] | None
+
+    runner: Annotated[str | None,
+        Flag("--runner KIND", "Where plans are built: local, docker or kubernetes.", Topic.FLEET, _BUILD)]
+    kubernetes: Annotated[Mapping[str, Any] | None,
+        Flag("--namespace NAME", "For Kubernetes Jobs. Default: the context's.", Topic.FLEET, _BUILD, key="namespace"),
+        Flag("--storage PLACE", "Shared with the pods: s3://BUCKET/PREFIX, or a folder.", Topic.FLEET, _BUILD,
+             key="storage"),
+        Flag("--volume-claim NAME", "The claim that holds that folder.", Topic.FLEET, _BUILD, key="volume_claim")]
+    tools_image: Annotated[str | None,
+        Flag("--tools-image IMAGE", "Triton and tritongen, to validate on nodes.", Topic.FLEET, "run upgrade")]
+    only_arch: Annotated[str | Sequence[str] | None,
+        Flag("--only-arch LIST", "Only these of the spec's architectures.", Topic.FLEET, _BUILD, list[str])]
+
+    server: Annotated[str | None,
+        Flag("--server KIND", "embedded, docker, a tritonserver's path, or a URL.", Topic.SERVER, f"{_CONNECT} serve")]
+    image: Annotated[str | None,
+        Flag("--image IMAGE", "A Triton image other than the release's own.", Topic.SERVER, _WITH_RELEASE)]
+    headers: Annotated[Sequence[str] | None,
+        Flag("--header 'NAME: VALUE'", "Sent to a server given by URL.", Topic.SERVER, _CONNECT, list[str])]
+    ca_cert: Annotated[StrPath | None,
+        Flag("--ca-cert FILE", "The CA of a grpcs:// or https:// server.", Topic.SERVER, _CONNECT, Path)]
+    load: Annotated[bool | None,
+        Flag("--load", "Allow loading models on a server given by URL.", Topic.SERVER, f"run {_TEST}", bool)]
+
+    concurrency: Annotated[int | str | Sequence[int] | None,
+        Flag("--concurrency LIST", "Requests in flight. Default: 1,8.", Topic.SPEED, _MEASURE, list[str])]
+    bench: Annotated[Mapping[str, Any] | None,
+        Flag("--batch-size N", "Rows in each request. Default: 1.", Topic.SPEED, _MEASURE, int, key="batch_size"),
+        Flag("--seconds N", "The longest to measure each load.", Topic.SPEED, _MEASURE, float, key="max_seconds"),
+        Flag("--rate N", "Requests a second, in an open loop. Repeatable.", Topic.SPEED, "run bench", list[float],
+             key="rates"),
+        Flag("--arrival KIND", "With --rate: poisson or constant.", Topic.SPEED, "run bench", key="arrival"),
+        Flag("--protocol NAME", "grpc or http.", Topic.SPEED, "run bench tune", key="protocol"),
+        Flag("--shared-memory KIND", "none, system or cuda.", Topic.SPEED, _MEASURE, key="shared_memory"),
+        Flag("--max-p99 MS", "The highest p99 latency allowed.", Topic.SPEED, "run bench tune", float,
+             key="max_p99_ms"),
+        Flag("--max-memory MB", "The memory budget.", Topic.SPEED, "tune", float, key="max_memory_mb"),
+        Flag("--min-throughput N", "Gate: samples a second.", Topic.SPEED, "run bench", float, key="min_throughput"),
+        Flag("--baseline NAME", "Another model to compare with, in turns.", Topic.SPEED, "run bench", key="baseline"),
+        Flag("--min-speedup RATIO", "Gate, against --baseline. Default: 0.95.", Topic.SPEED, "run bench", float,
+             key="min_speedup")]
+
+    results: Annotated[StrPath | None,
+        Flag("--results DIR", "Where records go. Default: REPO-results.", Topic.OUTPUT, f"{_BUILD} {_TEST}", Path)]
+    dry_run: Annotated[bool | None,
+        Flag("--dry-run", "Show what would be built, and write nothing.", Topic.OUTPUT, _BUILD, bool),
+        Flag("--dry-run", "Only check that it may be published.", Topic.OUTPUT, "publish", bool)]
+    strict: Annotated[bool | None,
+        Flag("--strict", "Fail if anything did not run, or was inconclusive.", Topic.OUTPUT,
+             f"{_BUILD} {_TEST} serve explain compare", bool),
+        Flag("--strict", "Fail on warnings too.", Topic.OUTPUT, "lint", bool),
+        Flag("--strict", "Exit 3 if anything is missing.", Topic.OUTPUT, "doctor", bool)]
+# fmt: on
+
+
+def flags() -> Iterator[tuple[str, Flag]]:
+    """Each flag, with its keyword."""
+    for keyword, annotation in Options.__annotations__.items():
+        yield from ((keyword, flag) for flag in typing.get_args(annotation) if isinstance(flag, Flag))
+
+
+def spelling(keys: Sequence[str | int]) -> str:
+    """The flag that sets this path of keys. Where only the spec or Python can, it is the path itself."""
+    for keyword, flag in flags():
+        if keys[:1] == (keyword,) and (flag.key is None or keys[1:2] == (flag.key,)):
+            return flag.name
+    return "--output" if keys == ("output",) else ".".join(key for key in keys if isinstance(key, str)) or "options"
+
+
+def source_list(sources: Sources) -> list[str]:
+    return [os.fspath(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]

@@ -1,0 +1,130 @@
+"""Decides, before anything runs, what becomes of each plan: its cache key, its GPU, or why it cannot be built."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tritongen.errors import BadInput
+from tritongen.files.cache import cache_dir
+from tritongen.files.digests import digest_of, file_digest
+from tritongen.plans.requests import PreparedGraph, make_request, plugin_files
+from tritongen.plans.toolchains import BuildEnvironment
+from tritongen.records.base import Precision
+from tritongen.records.interface import Interface
+from tritongen.runners.jobs import Job
+from tritongen.runners.kubernetes.runner import KubernetesRunner
+from tritongen.spec.matrix import Variant
+from tritongen.spec.schema import Builder
+from tritongen.targets.arch import capability
+from tritongen.targets.gpus import Gpu
+from tritongen.targets.releases import builds_for
+
+_LEAST = {"bf16": (8, 0), "fp8": (8, 9)}
+
+
+@dataclass(frozen=True)
+class PlanBuild:
+    name: str
+    variant: Variant
+    arch: str
+    environment: BuildEnvironment
+    blueprint: PreparedGraph
+    interface: Interface
+    renamed: Mapping[str, str]
+    gpus: Sequence[Gpu]
+    is_refused: bool = False
+    """Its graph missed the accuracy budget."""
+
+    @property
+    def builder(self) -> Builder:
+        return self.variant.settings.builder
+
+    @cached_property
+    def gpu(self) -> Gpu | None:
+        """A hardware-compatible plan is the same for every architecture, so all are built on one GPU."""
+        if self.builder.hardware_compatibility == "ampere_plus":
+            return next((gpu for gpu in self.gpus if capability(gpu.arch) >= (8, 0)), None)
+        return next((gpu for gpu in self.gpus if gpu.arch == self.arch), None)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this host cannot build it."""
+        offline = self.environment.offline_archs
+        if self.gpu is not None or self.arch in offline or self.environment.is_cluster:
+            return self.environment.obstacle
+        without = f", and without one TensorRT-RTX builds only for {', '.join(offline)}" if offline else ""
+        return f"this machine has no {self.arch} GPU{without}"
+
+    @cached_property
+    def request(self) -> dict[str, Any]:
+        return make_request(self.environment, self.builder, self.blueprint, self.interface, self.renamed) | {
+            "arch": self.gpu.arch if self.gpu else self.arch,
+            "needs_gpu": self.gpu is not None or self.arch not in self.environment.offline_archs,
+        }
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        calibration = self.blueprint.calibration
+        return plugin_files(self.builder) | ({"calibration.cache": calibration} if calibration else {})
+
+    @cached_property
+    def key(self) -> str:
+        """Not the timing cache, which only saves time, nor where trtexec is."""
+        request = {key: value for key, value in self.request.items() if key not in ("command", "timing_cache")}
+        files = {name: file_digest(path) for name, path in self.files.items()}
+        toolchain = self.environment.toolchain.model_dump()
+        return digest_of([self.blueprint.model.digest, request, files, toolchain, self.gpu and self.gpu.name])
+
+    @property
+    def timing_cache(self) -> Path | None:
+        """Timings hold only for the GPU and the TensorRT that took them."""
+        folder, gpu = self.builder.timing_cache, re.sub(r"\W+", "-", self.gpu.name if self.gpu else self.arch)
+        return folder / f"{gpu}-{self.environment.toolchain.version}.cache" if folder else None
+
+    def job(self) -> Job:
+        folder = cache_dir("jobs") / f"{self.name}-{self.key[:12]}"
+        timings = {"timing.cache": self.timing_cache} if self.timing_cache and self.timing_cache.is_file() else {}
+        model = self.blueprint.model.path.parent
+        return Job(
+            self.name,
+            folder,
+            self.request,
+            model,
+            self.files | timings,
+            self.gpu,
+            self.builder.timeout,
+            arch=self.arch,
+            uses_gpu=True,
+        )
+
+
+def default_archs(environment: BuildEnvironment, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
+    """The GPUs present, or the cluster's. With none, all that TensorRT-RTX builds for; not Turing in FP32."""
+    if isinstance(runner := environment.runner, KubernetesRunner):
+        return sorted(runner.cluster.architectures(runner.settings.node_selector), key=capability)
+    offline = [arch for arch in environment.offline_archs if capability(arch) >= _LEAST.get(precision, (0, 0))]
+    offline = [arch for arch in offline if arch != "sm75" or precision != "fp32"]
+    return sorted({gpu.arch for gpu in gpus} or offline, key=capability)
+
+
+def check_arch(name: str, arch: str, environment: BuildEnvironment, builder: Builder) -> None:
+    toolchain = environment.toolchain
+    if toolchain.library == "tensorrt" and not builds_for(toolchain.version, arch):
+        message = f"TensorRT {toolchain.version} does not support {arch}."
+        remedy = "Volta ends with --triton 24.09, Pascal with 24.04; Blackwell starts with 25.01."
+        raise BadInput("arch-unsupported", name, message, remedy)
+    if builder.hardware_compatibility == "ampere_plus" and capability(arch) < (8, 0):
+        message = f"An ampere_plus plan does not run on {arch}."
+        raise BadInput("arch-unsupported", name, message, "Build that architecture in a variant without it.")
+
+
+def check_precision(name: str, arch: str, precision: Precision) -> None:
+    if capability(arch) < (least := _LEAST.get(precision, (0, 0))):
+        message = f"{arch} has no {precision.upper()}, which starts with SM {least[0]}.{least[1]}."
+        remedy = (
+            f"Serve another precision there, with `arch_precision: {{{arch}: fp16}}` or --arch-precision {arch}=fp16."
+        )
+        raise BadInput("precision-unsupported", name, message, remedy)

@@ -1,0 +1,104 @@
+"""Runs jobs in a container: one GPU, no network, and the caller's uid, so that what it writes is theirs.
+
+A daemon on another machine cannot mount this one's folders, so there the job is copied in and out.
+"""
+
+import os
+import shlex
+import tarfile
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritongen import containers
+from tritongen.runners.jobs import LOG, OUTPUTS, Job, unpack
+
+_WORKER = ["python3", "/job/worker.py"]
+
+
+@dataclass(frozen=True)
+class DockerRunner:
+    image: str
+
+    def run(self, job: Job) -> str:
+        from docker.types import Mount
+
+        is_remote, client = containers.is_remote(), containers.connect()
+        mounts = [Mount(inside, str(path), type="bind", read_only=fixed) for path, inside, fixed in _mounts(job)]
+        (job.folder / "model").mkdir(exist_ok=True)  # Or the daemon would make the mount point, as root.
+        is_bound = not is_remote and not job.linked
+        gpus = (
+            containers.gpu_request([job.gpu.uuid] if job.gpu else ())
+            if job.gpu or job.request["action"] == "gpus"
+            else None
+        )
+        with containers.created(
+            client,
+            self.image,
+            _WORKER,
+            mounts=mounts if is_bound else [],
+            working_dir="/job",
+            user=_user(),
+            environment={"HOME": "/tmp"},
+            network_mode="none",
+            device_requests=gpus,
+            # These run in the tools image, whose entry point is tritongen itself.
+            **({"entrypoint": [], "shm_size": "2g"} if job.request["action"] in ("commands", "gpus") else {}),
+        ) as container:
+            if not is_bound:
+                _copy_in(container, job)
+            container.start()
+            deadline = time.monotonic() + job.timeout
+            while time.monotonic() < deadline and not job.cancelled.wait(0.1):
+                if containers.ending(container):
+                    break
+            (job.folder / LOG).write_bytes(container.logs())
+            ending = containers.ending(container)
+            if ending and not is_bound:
+                _copy_out(container, job)
+            return ending or f"was stopped after its time-out of {job.timeout:g} s"
+
+    def command(self, job: Job) -> str:
+        words = ["docker", "run", "--rm", "--network", "none", "--user", _user(), "-e", "HOME=/tmp", "-w", "/job"]
+        words += ["--gpus", f"device={job.gpu.uuid if job.gpu else 0}"] if job.request.get("needs_gpu") else []
+        for path, inside, fixed in _mounts(job):
+            words += ["-v", f"{path}:{inside}{':ro' * fixed}"]
+        return shlex.join([*words, self.image, *job.request.get("command", _WORKER)])
+
+
+def _mounts(job: Job) -> list[tuple[Path, str, bool]]:
+    return [(job.folder.resolve(), "/job", False), *([(job.model.resolve(), "/job/model", True)] if job.model else [])]
+
+
+def _user() -> str:
+    return f"{os.getuid()}:{os.getgid()}"
+
+
+def _copy_in(container: Any, job: Job) -> None:
+    with tempfile.TemporaryFile(dir=job.folder) as packed:
+        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+            archive.add(job.folder, "job", recursive=False, filter=_ours)
+            for name, path in job.inputs().items():
+                archive.add(path, f"job/{name}", filter=_ours)
+        packed.seek(0)
+        container.put_archive("/", packed)
+
+
+def _ours(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    entry.uid, entry.gid, entry.mode = os.getuid(), os.getgid(), 0o755
+    return entry
+
+
+def _copy_out(container: Any, job: Job) -> None:
+    from docker.errors import NotFound
+
+    for name in OUTPUTS:
+        with tempfile.TemporaryFile(dir=job.folder) as packed:
+            try:
+                packed.writelines(container.get_archive(f"/job/{name}")[0])
+            except NotFound:
+                continue
+            packed.seek(0)
+            unpack(packed, job.folder)

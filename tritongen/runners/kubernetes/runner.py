@@ -1,0 +1,163 @@
+"""One job as one Kubernetes Job: submitted or picked up, followed, collected and removed."""
+
+import getpass
+import platform
+import shlex
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritongen import progress
+from tritongen.errors import Failed, TritongenError, Unavailable
+from tritongen.files.digests import digest_of
+from tritongen.processes import describe_exit
+from tritongen.runners.jobs import Job
+from tritongen.runners.kubernetes.cluster import Cluster, Tracked, cluster_for
+from tritongen.runners.kubernetes.manifests import OWNER, STORE, job_name, manifest
+from tritongen.runners.kubernetes.pods import State
+from tritongen.runners.kubernetes.storage import Storage
+from tritongen.spec.schema import Kubernetes
+
+IN_FLIGHT = 256
+_TRANSFERS = threading.Semaphore(4)
+_SAME_JOB: dict[str, threading.Lock] = defaultdict(threading.Lock)
+_LOOK_AFTER_S = 10
+"""How long a Job may be silent before it is asked about."""
+
+
+@dataclass(frozen=True)
+class KubernetesRunner:
+    image: str
+    settings: Kubernetes
+
+    @property
+    def cluster(self) -> Cluster:
+        return cluster_for(self.settings.context, self.settings.namespace)
+
+    def manifest(self, job: Job) -> dict[str, Any]:
+        """With placeholders for where the storage will hold the job."""
+        name = job_name(job, self.image, self.settings, job.digests())
+        root = "SIGNED-URL-OF" if self.settings.is_remote else STORE
+        return manifest(name, job, self.image, self.settings, (f"{root}/jobs/{name}/order", "SHA256"), _owner())
+
+    def command(self, job: Job) -> str:
+        if "command" in job.request:
+            return f"(in {self.image}, in a copy of {job.folder}) {shlex.join(job.request['command'])}"
+        return f"(in {self.image}, in a copy of {job.folder}) python3 worker.py"
+
+    def run(self, job: Job) -> str:
+        storage, cluster, files = Storage(self.settings), self.cluster, job.inputs()
+        digests = job.digests()
+        name = job_name(job, self.image, self.settings, digests)
+        with _SAME_JOB.setdefault(name, threading.Lock()), cluster.tracking(name) as tracked:
+            if job.cancelled.is_set():
+                return "was cancelled"
+            with _TRANSFERS:
+                metadata = self._submit(name, job, storage, files, digests)
+            is_ours = metadata.get("labels", {}).get(OWNER) == _owner()
+            try:
+                self._follow(job, tracked, metadata)
+                with _TRANSFERS:
+                    return describe_exit(storage.receive(name, job.folder))
+            except TritongenError as error:
+                is_ours = is_ours and error.finding.code not in ("kubernetes-unreachable", "storage-unreachable")
+                for inside in (
+                    inside for inside in files if f"Fetching {inside} failed: it does not" in error.finding.message
+                ):
+                    storage.forget(digests[inside])
+                raise
+            finally:
+                if is_ours:  # Someone else's Job is theirs to collect, too.
+                    cluster.delete(name, metadata["uid"])
+                    with suppress(TritongenError):
+                        storage.discard(name)
+
+    def _submit(
+        self, name: str, job: Job, storage: Storage, files: Mapping[str, Path], digests: Mapping[str, str]
+    ) -> dict[str, Any]:
+        cluster = self.cluster
+        for _ in range(20):
+            found = cluster.read(name)
+            if found and not found["status"].get("failed") and not found["metadata"].get("deletionTimestamp"):
+                progress.log.info("%s: picking up the Job %s", job.name, name)
+                for pod in cluster.pods_of(found["metadata"]["uid"]):
+                    cluster.note(pod)
+                return dict(found["metadata"])
+            if found:
+                cluster.delete(name, found["metadata"]["uid"])
+                time.sleep(0.2)
+                continue
+            order = storage.send(name, files, digests)
+            if created := cluster.create(manifest(name, job, self.image, self.settings, order, _owner())):
+                return dict(created["metadata"])
+        raise Failed("kubernetes-refused", job.name, f"A failed Job {name} is in the way.", "Delete it.")
+
+    def _follow(self, job: Job, tracked: Tracked, metadata: Mapping[str, Any]) -> None:
+        waits = {"no node": self.settings.node_wait, "running": job.timeout}
+        state = State("new", "submitted")
+        while state.phase != "done":
+            if state.phase == "failed":
+                raise Failed(state.code, job.name, state.text, state.remedy)
+            since = asked = time.monotonic()
+            shown = (
+                f"waiting for a{f'n {job.arch}' if job.arch else ''} node" if state.phase == "no node" else state.text
+            )
+            with progress.step(f"{job.name}: {shown}"):
+                while (latest := tracked.states.get(metadata["uid"], state)).phase == state.phase:
+                    if job.cancelled.is_set():
+                        raise Failed("cancelled", job.name, "It was cancelled.")
+                    if failure := self.cluster.failure:
+                        raise failure
+                    if time.monotonic() - since > waits.get(state.phase, self.settings.queue_wait):
+                        raise self._gave_up(job, latest, metadata)
+                    if time.monotonic() - asked > _LOOK_AFTER_S * (1 if state.phase == "new" else 30):
+                        self._look(job, tracked, metadata)
+                        asked = time.monotonic()
+                    tracked.changed.wait(0.5)
+                    tracked.changed.clear()
+            state = latest
+
+    def _look(self, job: Job, tracked: Tracked, metadata: Mapping[str, Any]) -> None:
+        """For what no pod can tell: a Job that is gone, has lost its pod, or may not make one."""
+        found = self.cluster.read(metadata["name"])
+        if not found or found["metadata"]["uid"] != metadata["uid"]:
+            raise Failed("pod-deleted", job.name, "Someone else deleted its Job.", "Run again.")
+        if found["status"].get("succeeded"):
+            tracked.states[metadata["uid"]] = State("done", "done")
+        refusal = (
+            None if found["status"].get("active") else self.cluster.warning(f"involvedObject.uid={metadata['uid']}")
+        )
+        if refusal and "exceeded quota" not in refusal:
+            raise Failed(
+                "pod-refused", job.name, f"Its Job has no pod: {refusal[:400]}", "Check `kubernetes` in the spec."
+            )
+
+    def _gave_up(self, job: Job, state: State, metadata: Mapping[str, Any]) -> TritongenError:
+        if state.phase == "running":
+            return Failed(
+                "build-failed",
+                job.name,
+                f"It was stopped after its time-out of {job.timeout:g} s.",
+                "Raise --build-timeout.",
+            )
+        if state.phase == "no node":
+            message = f"The cluster has no {job.arch or 'GPU'} node that takes it: {state.text}"
+            remedy = "Check GPU Feature Discovery's labels, and the tolerations. For an autoscaler, raise `node_wait`."
+            return Unavailable("no-node", job.name, message, remedy)
+        pods = self.cluster.pods_of(metadata["uid"])
+        warning = self.cluster.warning(f"involvedObject.uid={(pods[0]['metadata'] if pods else metadata)['uid']}")
+        message = (
+            f"After {self.settings.queue_wait:g} s it was still {state.text}{f'. {warning[:300]}' if warning else ''}"
+        )
+        return Unavailable("no-node", job.name, message, "Raise `kubernetes: {queue_wait: ...}`, or make room.")
+
+
+def _owner() -> str:
+    with suppress(KeyError, OSError):
+        return digest_of([platform.node(), getpass.getuser()])[:16]
+    return digest_of([platform.node()])[:16]

@@ -1,0 +1,152 @@
+"""The four kinds of server, behind one interface: which models one can run, and starting it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritongen import containers, pbtxt, progress
+from tritongen.records.model import Toolchain
+from tritongen.repository.listing import StoredModel
+from tritongen.server.binary import binary_server
+from tritongen.server.embedded import Runtimes, embedded_server
+from tritongen.server.endpoint import Endpoint
+from tritongen.server.launch import Launch
+from tritongen.server.remote import remote_server
+from tritongen.spec.servers import ServerName
+from tritongen.targets.arch import config_key
+from tritongen.targets.gpus import local_gpus
+from tritongen.targets.releases import DEFAULT_RELEASE, oldest_loading, release
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    server: ServerName | None = None
+    triton: str | None = None
+    image: str | None = None
+    headers: Sequence[str] = ()
+    ca_cert: Path | None = None
+    load: bool = False
+    """May models be loaded on a server given by URL?"""
+    builder_python: str | None = None
+    host: str = "127.0.0.1"
+    http_port: int | None = None
+    grpc_port: int | None = None
+    shares_memory: bool = False
+    onnxruntime: str | None = None
+    """The version for the embedded server. Default: tritongen's own."""
+
+
+@dataclass(frozen=True)
+class Server(ABC):
+    """The defaults are those of a server on this machine."""
+
+    name: ServerName
+    options: ServerOptions
+
+    def obstacle(self, model: StoredModel) -> str | None:
+        """Why it cannot serve the model, if that is known beforehand."""
+        if model.needs_gpu and not local_gpus():
+            return "this machine has no GPU"
+        for member in model.members:
+            if not member.members and (reason := self.obstacle(member)):
+                return f"for its step {member.name}, {reason}"
+        if model.record and model.record.plans and not any(group.gpus for group in model.config.instance_group):
+            for gpu in (gpu for gpu in local_gpus() if config_key(gpu.arch) not in model.config.cc_model_filenames):
+                return f"it has no plan for this machine's {gpu.name} ({gpu.arch})"
+        return None
+
+    def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
+        """The models that can share one running server."""
+        return [list(models)] if models else []
+
+    @contextmanager
+    def start(self, repository: Path, models: Sequence[StoredModel]) -> Iterator[Endpoint]:
+        options, records = self.options, [record for model in models for record in model.records]
+        launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
+        with ExitStack() as stack:
+            with progress.step(self._starting):
+                endpoint = stack.enter_context(self._running(launch, models))
+            yield endpoint
+
+    @property
+    def _starting(self) -> str:
+        return f"Starting Triton ({self.name.text})"
+
+    @abstractmethod
+    def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]: ...
+
+
+class EmbeddedServer(Server):
+    def obstacle(self, model: StoredModel) -> str | None:
+        if not model.traits.is_embedded:
+            return f"the embedded server has no {model.backend} backend"
+        if any(tensor.data_type == pbtxt.schema.TYPE_BF16 for tensor in [*model.config.input, *model.config.output]):
+            return "the embedded server cannot carry BF16 inputs or outputs"
+        return super().obstacle(model)
+
+    def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
+        """It holds one TensorRT, so models that were built by different ones get a server each."""
+        groups: dict[Toolchain | None, list[StoredModel]] = {}
+        for model in models:
+            groups.setdefault(toolchain_of([model]), []).append(model)
+        if len(groups) > 1 and None in groups:
+            without_plans = groups.pop(None)
+            next(iter(groups.values())).extend(without_plans)
+        return list(groups.values())
+
+    def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]:
+        packages = tuple(sorted({package for record in launch.records for package in record.requirements}))
+        runtimes = Runtimes(self.options.onnxruntime, toolchain_of(models), self.options.builder_python, packages)
+        return embedded_server(launch, runtimes, any(model.needs_gpu for model in models))
+
+
+class DockerServer(Server):
+    def obstacle(self, model: StoredModel) -> str | None:
+        if containers.is_remote():
+            return "the Docker host is another machine, and validating there takes `run --tools-image`"
+        return super().obstacle(model)
+
+    def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]:
+        from tritongen.server.container import docker_server
+
+        return docker_server(launch, self.options.image or self._image(models))
+
+    def _image(self, models: Sequence[StoredModel]) -> str:
+        """That of the release asked for, or the one that it was built for, or one new enough for its ONNX files."""
+        asked, target = self.options.triton, built_for(models)
+        if asked and target and asked != target:
+            return release(asked).image
+        records = [model.record for model in models if model.record]
+        named = [record.image for record in records]
+        named += [plan.toolchain.image for record in records for plan in record.plans]
+        needed = (oldest_loading(record.interface.ir_version, record.interface.opset) for record in records)
+        newest = max([DEFAULT_RELEASE, *(oldest.name for oldest in needed if oldest)])
+        return next(filter(None, named), None) or release(asked or target or newest).image
+
+
+class BinaryServer(Server):
+    def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]:
+        return binary_server([self.name.location], launch)
+
+
+class RemoteServer(Server):
+    def obstacle(self, model: StoredModel) -> str | None:
+        return None
+
+    @property
+    def _starting(self) -> str:
+        return "Reaching Triton"
+
+    def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]:
+        return remote_server(self.name.location, self.options.headers, self.options.ca_cert, self.options.load)
+
+
+def toolchain_of(models: Sequence[StoredModel]) -> Toolchain | None:
+    return next((plan.toolchain for model in models for record in model.records for plan in record.plans), None)
+
+
+def built_for(models: Sequence[StoredModel]) -> str | None:
+    """The Triton release that their records name."""
+    return next((model.record.triton for model in models if model.record and model.record.triton), None)

@@ -1,0 +1,51 @@
+"""What each version of TensorRT can do. Code asks this table instead of comparing version numbers."""
+
+from enum import Enum, unique
+from typing import NamedTuple
+
+from tritongen.records.model import Toolchain
+from tritongen.targets.releases import numbers
+
+
+class Versions(NamedTuple):
+    first: tuple[int, ...] = ()
+    end: tuple[int, ...] = (999,)
+    """The first version that no longer has it."""
+
+
+ALL, NONE = Versions(), Versions(end=())
+
+
+@unique
+class Feature(Enum):
+    """Each has a description, the versions of classic TensorRT that have it, and those of TensorRT-RTX."""
+
+    STRONG_TYPING = "the graph's own types are binding", Versions((10,)), ALL
+    INT64 = "INT64 inputs and outputs", Versions((10,)), ALL
+    BF16_AND_FP8 = "BF16 and FP8", Versions((10,)), ALL
+    CALIBRATION_CACHE = "INT8 from a calibration cache", Versions(end=(11,)), NONE
+    INT8_CONVOLUTIONS = "INT8 convolutions", ALL, Versions((1, 7))
+    MATRIX_SCALES_BY_CHANNEL = "a scale for each channel of a matrix, without overflow", ALL, NONE
+    DLA = "DLA", Versions(end=(11,)), NONE
+    HARDWARE_COMPATIBILITY = "plans for several architectures", ALL, NONE
+    SAME_COMPUTE_CAPABILITY = "plans for every GPU of one architecture", Versions((10, 9)), NONE
+    TIMING_CACHE = "a timing cache", ALL, NONE
+    HOPPER = "sm90", ALL, Versions(end=(1, 7))
+    TURING_FP32 = "FP32 matrix products on sm75", ALL, Versions(end=(1, 7))
+    TRTEXEC_PROFILES = "several profiles through trtexec", Versions((10,)), NONE
+    TRTEXEC_WILDCARDS = "a * in the input names of trtexec's shapes", Versions((10,)), NONE
+    TRTEXEC_TYPING_FLAG = "trtexec is weakly typed without --stronglyTyped", Versions(end=(11,)), NONE
+    TRTEXEC_PROFILE_RUN_FLAG = "trtexec needs --separateProfileRun", Versions(end=(11,)), NONE
+
+    def is_in(self, version: str, library: str = "tensorrt") -> bool:
+        versions: Versions = dict(zip(("tensorrt", "tensorrt_rtx"), self.value[1:], strict=True))[library]
+        return versions.first <= numbers(version) < versions.end
+
+
+def supports(toolchain: Toolchain, feature: Feature) -> bool:
+    return feature.is_in(toolchain.version, toolchain.library)
+
+
+def is_strongly_typed(toolchain: Toolchain, *, has_calibration_cache: bool, uses_dla: bool) -> bool:
+    """Otherwise the precision is set by builder flags, which a calibration cache and DLA need in every version."""
+    return supports(toolchain, Feature.STRONG_TYPING) and not has_calibration_cache and not uses_dla

@@ -1,0 +1,1 @@
+"""The search for the config that serves a model fastest within its budgets."""

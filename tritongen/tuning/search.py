@@ -1,0 +1,142 @@
+"""The search for the config, and the load, with the most throughput inside a latency and a memory budget."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tritongen import pbtxt
+from tritongen.records.checks import Bench
+from tritongen.records.results import Setting, Trial
+from tritongen.tuning.surrogate import expected_gain, fit
+
+Space = dict[str, Sequence[Any]]
+_WORTH_A_TRIAL = 0.001
+
+
+def space_of(config: pbtxt.Config, rows: int, has_plans: bool, concurrencies: Sequence[int]) -> Space:
+    """`max_batch_size` stays, since clients rely on it; the size of the batches that are formed is what varies."""
+    most = config.max_batch_size if not config.HasField("sequence_batching") else 0
+    sizes = sorted({size for size in (most, *(1 << n for n in range(most.bit_length()))) if size >= rows}) or [0]
+    loads = [1 << n for n in range(max(4 * most // rows, 8).bit_length())]
+    return {
+        "concurrency": sorted(concurrencies) or loads,
+        "instances": (1, 2, 4),
+        "batch_size": sizes if config.HasField("dynamic_batching") else [0],
+        "delay_us": (0, 200, 2000) if config.HasField("dynamic_batching") else (0,),
+        "cuda_graphs": (False, True) if has_plans else (False,),
+    }
+
+
+def all_settings(space: Space) -> list[Setting]:
+    return [Setting(**dict(zip(space, values, strict=True))) for values in itertools.product(*space.values())]
+
+
+def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
+    """The fields of `config` that a setting replaces."""
+    fields = pbtxt.to_mapping(config)
+    changed: dict[str, Any] = {
+        "instance_group": [group | {"count": setting.instances} for group in fields.get("instance_group", [{}])]
+    }
+    if setting.batch_size:
+        batcher = {"preferred_batch_size": [setting.batch_size], "max_queue_delay_microseconds": setting.delay_us}
+        changed["dynamic_batching"] = fields.get("dynamic_batching", {}) | batcher
+    optimization = fields.get("optimization", {})
+    if setting.cuda_graphs != config.optimization.cuda.graphs:
+        changed["optimization"] = optimization | {
+            "cuda": optimization.get("cuda", {}) | {"graphs": setting.cuda_graphs}
+        }
+    return changed
+
+
+def excess(trial: Trial, budget: Bench) -> float:
+    """By what factor it is over its budget; 1 or less is within."""
+    latency = trial.p99_ms / budget.max_p99_ms if budget.max_p99_ms else 0
+    memory = (trial.memory_mb or 0) / budget.max_memory_mb if budget.max_memory_mb else 0
+    return math.inf if trial.failure else max(latency, memory)
+
+
+def merit(trial: Trial, budget: Bench) -> float:
+    return trial.throughput if excess(trial, budget) <= 1 else -excess(trial, budget)
+
+
+def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most: int) -> list[Trial]:
+    """Moves to the best neighbour until none is better, in at most `most` measurements. Noise can stop it early."""
+    tried: dict[Setting, Trial] = {}
+
+    def value(setting: Setting) -> float:
+        if setting not in tried and len(tried) < most:
+            tried[setting] = measure(setting)
+        return merit(tried[setting], budget) if setting in tried else -math.inf
+
+    def moved(setting: Setting, key: str, steps: int) -> Setting:
+        values = space[key]
+        index = min(max(values.index(getattr(setting, key)) + steps, 0), len(values) - 1)
+        return setting.model_copy(update={key: values[index]})
+
+    def along(setting: Setting, *keys: str) -> Setting:
+        for direction in (1, -1):
+            while True:
+                step = setting
+                for key in keys:
+                    step = moved(step, key, direction)
+                if value(step) <= value(setting):
+                    break
+                setting = step
+        return setting
+
+    loads = space["concurrency"]
+    best = Setting(
+        concurrency=loads[len(loads) // 2], instances=space["instances"][0], batch_size=space["batch_size"][-1]
+    )
+    while True:
+        start = best = along(best, "concurrency")
+        # More instances, or larger batches, often pay only together with more load.
+        for keys in (
+            ["cuda_graphs"],
+            ["instances"],
+            ["batch_size"],
+            ["delay_us"],
+            ["instances", "concurrency"],
+            ["batch_size", "concurrency"],
+        ):
+            best = along(best, *keys)
+        best = max(best, moved(moved(best, "instances", 1), "batch_size", -1), key=value)
+        if best == start:
+            return list(tried.values())
+
+
+def explore(
+    space: Space, found: Sequence[Trial], measure: Callable[[Setting], Trial], budget: Bench, most: int
+) -> list[Trial]:
+    """Goes on where a gain within the budget is most to be expected, while one is. The best come first."""
+    settings, trials = all_settings(space), list(found)
+    points = {each: [values.index(getattr(each, key)) for key, values in space.items()] for each in settings}
+    while usable := [each for each in trials if each.throughput and not each.failure]:
+        known, everywhere = [points[each.setting] for each in usable], list(points.values())
+        speed = fit(known, [math.log(each.throughput) for each in usable], everywhere)
+        over = fit(known, [math.log(max(excess(each, budget), 0.2)) for each in usable], everywhere)
+        speeds, chances = (
+            dict(zip(settings, speed, strict=True)),
+            {s: o.cdf(0) for s, o in zip(settings, over, strict=True)},
+        )
+        best = max((speeds[each.setting].mean for each in usable if excess(each, budget) <= 1), default=None)
+        gains = {
+            each: chances[each] * (1 if best is None else expected_gain(speeds[each], best))
+            for each in settings
+            if all(each != trial.setting for trial in trials)
+        }
+        if len(trials) >= most or max(gains.values(), default=0) < _WORTH_A_TRIAL:
+            break
+        trials.append(measure(max(gains, key=gains.__getitem__)))
+    return sorted(trials, key=lambda each: merit(each, budget), reverse=True)
+
+
+def front(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that no other beats in both throughput and latency, by rising latency."""
+    kept: list[Trial] = []
+    for trial in sorted(
+        (each for each in trials if not each.failure), key=lambda each: (each.p99_ms, -each.throughput)
+    ):
+        kept += [trial] if not kept or trial.throughput > kept[-1].throughput else []
+    return kept

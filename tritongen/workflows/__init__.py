@@ -1,0 +1,1 @@
+"""Work that joins several stages, and that more than one command needs."""

@@ -1,0 +1,220 @@
+"""`build`: decide everything, build the plans, then write the repository."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritongen.drafting.models import PreparedModel, draft, draft_what_builds
+from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
+from tritongen.errors import Failed
+from tritongen.findings import Finding
+from tritongen.graph.for_plans import plan_source
+from tritongen.linting.model import Target
+from tritongen.linting.repository import lint_repository
+from tritongen.options import Sources, source_list
+from tritongen.plans.requests import PreparedGraph
+from tritongen.plans.responses import bound_tensors
+from tritongen.plans.schedule import PlanResult, build_plans
+from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.results import Build, Results, ServedModel
+from tritongen.repository.config import served_tensors, wire_shape
+from tritongen.repository.contents import Contents, warmup_files
+from tritongen.repository.server_flags import server_flags
+from tritongen.repository.store import Store, altered_files, check_writable, locked, read_record
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import expand, only_for, repository_settings
+from tritongen.spec.schema import RepositorySettings, Spec
+from tritongen.targets.arch import capability
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.verdict import results_folder
+
+
+@dataclass(frozen=True)
+class BuiltRepository:
+    results: Results
+    job: RepositorySettings
+    repository: Path
+    drafts: Sequence[PreparedModel]
+
+    @property
+    def anything(self) -> bool:
+        return any(build.status != "not run" for build in self.results.builds)
+
+
+def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cells: bool = False) -> BuiltRepository:
+    """With `refusals_fail_cells`, what the target release cannot build is a failed cell, and not bad input."""
+    spec = load_spec(source_list(source))
+    variants = expand(spec, given.settings, given.options.get("name"))
+    job = repository_settings(spec, given.job, variants)
+    repository, variants = job.output, only_for(variants, job.only_arch)
+    assert repository
+    results_folder(repository, job.results)
+    builds: list[Build] = []
+    if refusals_fail_cells:
+        drafts = [each for variant in variants for each in draft_what_builds(variant, job, repository, builds)]
+    else:
+        drafts = [draft(variant, job, repository) for variant in variants]
+    for name in [*spec.python_models, *spec.ensembles]:
+        check_writable(repository, name)
+    # Mistakes show before anything is built.
+    _pipelines(spec, job, repository, [each.record for each in drafts], skip_incomplete=bool(builds or job.only_arch))
+    outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
+    findings = [finding for each in drafts for finding in each.findings]
+    findings += [outcome.finding for outcome in outcomes if outcome.finding]
+    records: list[ModelRecord] = []
+    for each in drafts:
+        own = [outcome for outcome in outcomes if outcome.cell.variant is each.variant]
+        builds += [outcome.build for outcome in own] or [_copy_build(each, job)]
+        if job.dry_run:
+            records.append(_foreseen(each))
+        elif any(outcome.plan for outcome in own) or (not own and each.lowered[0].is_usable):
+            try:
+                with locked(repository) as store:
+                    record, notes = _install(store, each, own)
+                records.append(record)
+                findings += notes
+            except Failed as error:
+                findings.append(error.finding)
+    for record, contents in _pipelines(spec, job, repository, records, skip_incomplete=True):
+        records.append(record)
+        builds.append(
+            Build(
+                name=record.name,
+                model=record.name,
+                backend=record.backend,
+                precision="fp32",
+                status="to build" if job.dry_run else "built",
+            )
+        )
+        if not job.dry_run:
+            with locked(repository) as store:
+                findings += store.install(record, contents)[1]
+    if records and not job.dry_run:
+        findings += lint_repository(repository, Target(), only=[record.name for record in records])[0]
+    if flags := server_flags(records, repository.absolute()):
+        message = f"Triton must be started with {shlex.join(flags)}."
+        findings.append(Finding("server-flags", "warning", str(repository), message, "tritongen's own servers are."))
+    results = Results(
+        command="build",
+        repository=str(repository) if records and not job.dry_run else None,
+        findings=tuple(findings),
+        models=tuple(map(served_model, records)),
+        builds=tuple(builds),
+        manifests=tuple(filter(None, (outcome.manifest for outcome in outcomes))),
+        conversions=tuple(low.conversion for each in drafts for low in each.lowered if low.conversion),
+    )
+    return BuiltRepository(results, job, repository, drafts)
+
+
+def build_instead(each: PreparedModel, arch: str, blueprint: PreparedGraph, repository: Path) -> None:
+    """The draft's model for one architecture, from another graph."""
+    cell = next(cell for cell in each.cells if cell.arch == arch)
+    model = plan_source(blueprint.model, cell.interface, cell.renamed)
+    (outcome,) = build_plans([dataclasses.replace(cell, blueprint=dataclasses.replace(blueprint, model=model))], None)
+    if outcome.finding:
+        raise Failed("build-failed", cell.name, outcome.finding.message, outcome.finding.remedy)
+    with locked(repository) as store:
+        _install(store, each, [outcome])
+
+
+def served_model(record: ModelRecord) -> ServedModel:
+    size = record.interface.max_batch_size
+    inputs, outputs = (
+        tuple(tensor.model_copy(update={"shape": wire_shape(tensor, size > 0)}) for tensor in tensors)
+        for tensors in served_tensors(record)
+    )
+    return ServedModel(
+        name=record.name, max_batch_size=size, batching=record.interface.batching, inputs=inputs, outputs=outputs
+    )
+
+
+def _pipelines(
+    spec: Spec,
+    job: RepositorySettings,
+    repository: Path,
+    records: Sequence[ModelRecord],
+    *,
+    skip_incomplete: bool = False,
+) -> list[Folder]:
+    """An ensemble takes its tensors' types from its steps as they were built, so it comes last."""
+    folders = [python_model(name, declared, job, repository) for name, declared in spec.python_models.items()]
+    for name in ensemble_order(spec.ensembles):
+        members = {record.name: record for record in [*records, *(record for record, _ in folders)]}
+        if not skip_incomplete or all(step.model in members for step in spec.ensembles[name].steps):
+            folders.append(ensemble(name, spec.ensembles[name], members, job, repository))
+    return folders
+
+
+def _foreseen(each: PreparedModel) -> ModelRecord:
+    """For a dry run: with the types that TensorRT will give the inputs and outputs."""
+    if not each.cells:
+        return each.record
+    tensors = {
+        role: bound_tensors(each.cells[0], getattr(each.record.interface, role), {}) for role in ("inputs", "outputs")
+    }
+    return each.record.model_copy(update={"interface": each.record.interface.model_copy(update=tensors)})
+
+
+def _copy_build(each: PreparedModel, job: RepositorySettings) -> Build:
+    return Build(
+        name=each.variant.cell_name(job.triton, None),
+        model=each.record.name,
+        backend=each.record.backend,
+        precision=each.record.precision,
+        triton=job.triton,
+        status="failed" if not each.lowered[0].is_usable else "to build" if job.dry_run else "built",
+    )
+
+
+def _install(store: Store, each: PreparedModel, outcomes: Sequence[PlanResult]) -> tuple[ModelRecord, list[Finding]]:
+    version, folder = each.record.version, store.root / each.record.name
+    plans = [outcome.plan for outcome in outcomes if outcome.plan]
+    contents = each.contents | {f"{version}/{n}": p for o in outcomes if o.plan for n, p in o.files.items()}
+    findings: list[Finding] = []
+    if previous := read_record(folder):
+        plans, contents, findings = _with_earlier_plans(folder, previous, each.record, plans, contents)
+    record = each.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
+    unchanged = ("recipe", "config", "instances", "cuda_graphs")
+    if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
+        record = record.model_copy(update={"tuned": previous.tuned})
+    record, notes = store.install(record, contents | warmup_files(record))
+    served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
+    for name in (tensor.name for tensor in record.interface.inputs if tensor.name not in served):
+        message = f"TensorRT dropped the unused input '{name}', so the config has none."
+        notes.append(Finding("input-dropped", "warning", record.name, message, "Clients must not send it."))
+    higher = [path.name for path in folder.iterdir() if path.name.isdecimal() and int(path.name) > version]
+    if higher and "version_policy" not in record.config:
+        message = f"Version {version} was written, but Triton serves only the highest, {max(higher, key=int)}."
+        remedy = "Delete the higher versions, or set `version_policy` under `config`."
+        notes.append(Finding("version-not-served", "warning", record.name, message, remedy))
+    return record, findings + notes
+
+
+def _with_earlier_plans(
+    folder: Path, previous: ModelRecord, record: ModelRecord, plans: list[PlanRecord], contents: Contents
+) -> tuple[list[PlanRecord], Contents, list[Finding]]:
+    """Plans for other architectures stay, if they are intact and were built from the same recipe."""
+    others = [plan for plan in previous.plans if all(plan.arch != new.arch for new in plans)]
+    if not others or previous.version != record.version:
+        return plans, contents, []
+    altered = altered_files(folder, previous)
+    toolchains = {plan.toolchain.version for plan in plans}
+    dropped = []
+    for plan in others:
+        names = previous.plan_files(plan)
+        if (
+            previous.recipe == record.recipe
+            and {plan.toolchain.version} == toolchains
+            and not set(names) & set(altered)
+        ):
+            plans, contents = [*plans, plan], contents | {name: folder / name for name in names}
+        else:
+            dropped.append(plan.arch)
+    message = f"The earlier plans for {', '.join(dropped)} do not match this build, and were removed."
+    return (
+        plans,
+        contents,
+        [Finding("plans-dropped", "warning", record.name, message, "Build them again.")][: len(dropped)],
+    )

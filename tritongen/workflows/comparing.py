@@ -1,0 +1,44 @@
+"""Records joined into one comparison, with its verdict."""
+
+from collections.abc import Sequence
+
+from tritongen.comparison.changes import Thresholds
+from tritongen.comparison.loading import measured
+from tritongen.comparison.matrix import compare_records
+from tritongen.errors import BadInput
+from tritongen.records.results import Results
+from tritongen.workflows.verdict import conclude
+
+
+def thresholds(max_drop: float | None, min_speedup: float | None) -> Thresholds:
+    for option, value in (("--max-regression", max_drop), ("--min-speedup", min_speedup)):
+        if value is not None and not 0 <= value < 1000:
+            raise BadInput("option-invalid", option, f"{value} is not a share or a ratio.", "Give one from 0 up.")
+    return Thresholds(Thresholds.max_drop if max_drop is None else max_drop, min_speedup or Thresholds.min_speedup)
+
+
+def compared_records(
+    arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds, *, strict: bool
+) -> Results:
+    parts = [measured(records) for records in arguments]
+    comparison, findings = compare_records(parts, baseline, limits)
+    if not comparison.cells:
+        message = "These records hold no build, validation or measurement."
+        raise BadInput("results-missing", "compare", message, "Give those of `run`, `validate` or `bench`.")
+    results = Results(
+        command="compare",
+        findings=tuple(findings),
+        comparison=comparison,
+        parts=tuple(measured([part for each in parts for part in each])),
+    )
+    ran = any(cell.status != "not run" for cell in comparison.cells) or len(comparison.releases) > 1
+    return conclude(results, strict=strict, ran=ran)
+
+
+def with_matrix(results: Results) -> Results:
+    """For a report: one command's own record, with its own verdict."""
+    return (
+        results
+        if results.comparison
+        else results.updated(comparison=compare_records([[results]], None, Thresholds())[0])
+    )

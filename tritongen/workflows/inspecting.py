@@ -1,0 +1,174 @@
+"""Explains the plans of a stored model, and holds them to its `expect`."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tritongen import containers
+from tritongen.engines.difference import difference
+from tritongen.engines.explanation import explanation_of
+from tritongen.engines.facts import EngineFacts
+from tritongen.engines.graph_facts import GraphFacts, graph_facts
+from tritongen.engines.reading import parse_facts, read_facts
+from tritongen.engines.remarks import expectation_findings, expectations, gain_findings, remarks
+from tritongen.errors import BadInput, TritongenError
+from tritongen.findings import Finding
+from tritongen.plans.profiling import profile_plan
+from tritongen.plans.schedule import built_here
+from tritongen.plans.toolchains import Library, find_environment
+from tritongen.records.checks import Expect
+from tritongen.records.engine import Difference, Expectation, Explanation
+from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.results import Gate, Results
+from tritongen.repository.fingerprint import model_digest
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.references import find_source
+from tritongen.spec.schema import Builder, RepositorySettings
+from tritongen.targets.gpus import Gpu, local_gpus
+
+
+@dataclass
+class Inspection:
+    python: str | None = None
+    measure: bool | None = None
+    """Timing a plan runs it, so by default only those that this machine built are timed."""
+    findings: list[Finding] = field(default_factory=list)
+    explanations: list[Explanation] = field(default_factory=list)
+    expectations: list[Expectation] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
+    _seen: list[tuple[ModelRecord, PlanRecord, Explanation]] = field(default_factory=list)
+
+    def add(self, explanation: Explanation, expect: Expect | None = None) -> None:
+        self.explanations.append(explanation)
+        self.findings += remarks(explanation)
+        for found in expectations(explanation, expect or Expect()):
+            self.expectations.append(found)
+            self.findings += expectation_findings(found)
+
+    def of_model(self, model: StoredModel, archs: Sequence[str] = (), dense: Path | None = None) -> None:
+        """`dense` is the plan for this machine's GPU, built with sparse kernels forbidden."""
+        record = model.record
+        assert record
+        plans = [plan for plan in record.plans if not archs or plan.arch in archs]
+        graph = self._graph(model, record) if plans else None
+        for plan in plans:
+            name, path = f"{model.name} ({plan.arch})", model.version_folder / plan.file
+            evidence = EngineFacts(
+                sparsity_allowed=bool(plan.options.get("sparsity")), arch=plan.arch, tensorrt=plan.toolchain.version
+            )
+            evidence = evidence | self.timed(name, path, plan, plan.toolchain.library) | beside(path)
+            explanation = explanation_of(name, evidence, graph, plan.precision).model_copy(update={"model": model.name})
+            if dense and explanation.ms:
+                twin = self.timed(f"{name}, dense", dense, plan, plan.toolchain.library, trusted=True)
+                explanation = explanation.model_copy(update={"dense_ms": twin.ms})
+                self.differences.append(difference(explanation, explanation_of(f"{name}, dense", twin)))
+            if not explanation.layers:
+                message = f"This plan was built without a GPU, and only an {plan.arch} GPU can show its layers."
+                self.findings.append(Finding("layers-unavailable", "info", name, message, "Run `explain` there."))
+            self.add(explanation, record.expect)
+            self.gates += _gates(model, plan, explanation)
+            self._seen.append((record, plan, explanation))
+
+    def pair_up(self) -> None:
+        """Each plan against the one of the same source that it is meant to beat: dense, or in a higher precision."""
+        for record, plan, explanation in self._seen:
+            is_sparse = bool(plan.options.get("sparsity"))
+            wanted = [plan.precision] * is_sparse + ["fp16", "bf16"] * (plan.precision in ("int8", "fp8")) + ["fp32"]
+            rivals = [
+                (wanted.index(its.precision), other)
+                for its_record, its, other in self._seen
+                if (its_record.source and its_record.source.digest) == (record.source and record.source.digest)
+                and (its.arch, its.toolchain, its.options.get("sparsity")) == (plan.arch, plan.toolchain, None)
+                and its.precision in wanted
+                and other is not explanation
+                and other.layers
+            ]
+            if rivals and explanation.layers and (is_sparse or plan.precision != "fp32") and not explanation.dense_ms:
+                self.differences.append(difference(explanation, min(rivals, key=lambda each: each[0])[1]))
+
+    def timed(
+        self, name: str, path: Path, record: PlanRecord | None, library: Library, *, trusted: bool = False
+    ) -> EngineFacts:
+        """What this machine's GPU shows of the plan; nothing if it cannot, or may not, run it."""
+        gpu = next((gpu for gpu in local_gpus() if record is None or gpu.arch == record.arch), None)
+        if gpu is None or self.measure is False or not path.is_file():
+            return EngineFacts()
+        own = built_here(record.key, path) if record else None
+        if not (own or trusted or self.measure):
+            message = "Its layers were not timed, because that runs the plan, and this machine did not build it."
+            self.findings.append(Finding("not-timed", "info", name, message, "If you trust it, pass --measure."))
+            return EngineFacts()
+        try:
+            response, texts = self._profile(name, path, own or record, library, gpu, plugins=bool(own or self.measure))
+        except TritongenError as error:
+            self.findings.append(dataclasses.replace(error.finding, severity="warning"))
+            return EngineFacts()
+        shapes = {key: tuple(shape) for key, shape in response["shapes"].items()}
+        evidence = EngineFacts(ms=response.get("ms"), shapes=shapes, device=gpu.name, arch=gpu.arch)
+        for text in texts:
+            evidence |= parse_facts(text, name)
+        return evidence
+
+    def into(self, results: Results) -> Results:
+        gains = [finding for each in self.differences for finding in gain_findings(each)]
+        return results.updated(
+            findings=(*results.findings, *self.findings, *gains),
+            explanations=tuple(self.explanations),
+            expectations=tuple(self.expectations),
+            differences=tuple(self.differences),
+            gates=(*results.gates, *self.gates),
+        )
+
+    def _profile(
+        self, name: str, path: Path, record: PlanRecord | None, library: Library, gpu: Gpu, plugins: bool
+    ) -> tuple[dict[str, Any], list[str]]:
+        image, kind = (record.toolchain.image, record.toolchain.builder) if record else (None, None)
+        job = (
+            RepositorySettings(runner="docker", image=image)
+            if image and not self.python and containers.is_reachable()
+            else RepositorySettings(runner="local")
+        )
+        environment = find_environment(
+            library, Builder(python=self.python, kind=None if self.python else kind), job, pull=False
+        )
+
+        return profile_plan(
+            name, path, record, environment, gpu, sorted(path.parent.glob("plugin.*")) if plugins else ()
+        )
+
+    def _graph(self, model: StoredModel, record: ModelRecord) -> GraphFacts | None:
+        source = find_source(record.source, model.folder, download=False) if record.source else None
+        if source is None:
+            message = "The ONNX model is not here, so what is pruned, and how much attention there is, is unknown."
+            self.findings.append(Finding("source-missing", "info", model.name, message))
+            return None
+        return graph_facts(source.path, {name: sizes.opt for name, sizes in record.interface.profiles[0].items()})
+
+
+def _gates(model: StoredModel, plan: PlanRecord, explanation: Explanation) -> Iterator[Gate]:
+    """The expectations again, bound to the files, so that `publish` can hold the model to them."""
+    assert model.record
+    for found in expectations(explanation, model.record.expect):
+        yield Gate(
+            model=model.name,
+            backend=model.backend,
+            arch=plan.arch,
+            model_digest=model_digest(model, plan.arch),
+            name=f"expect: {found.name}",
+            status=found.status,
+            least=float(getattr(model.record.expect, found.name)),
+            detail=found.detail,
+        )
+
+
+def beside(plan: Path) -> EngineFacts:
+    """The layer info, the profile and the log that lie beside a plan."""
+    evidence = EngineFacts()
+    for path in (plan.with_name(f"{plan.stem}.{suffix}") for suffix in ("layers.json", "profile.json", "log")):
+        with suppress(BadInput):
+            evidence |= EngineFacts() if path.is_symlink() else read_facts(path)
+    return evidence

@@ -1,0 +1,57 @@
+"""What a command has found so far, kept on disk as each model finishes."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tritongen.errors import INTERRUPTED
+from tritongen.findings import Finding
+from tritongen.records.results import Evidence, Gate, Measurement, Results, Speedup, Tuning, Validation
+from tritongen.workflows.verdict import save
+
+
+@dataclass
+class Journal:
+    command: str
+    repository: Path
+    folder: Path | None
+    """Where it is saved. None keeps nothing."""
+    findings: list[Finding] = field(default_factory=list)
+    validations: list[Validation] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    speedups: list[Speedup] = field(default_factory=list)
+    tunings: list[Tuning] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
+    to_validate: list[Evidence] = field(default_factory=list)
+    path: Path | None = None
+    """The file that holds it, which the command's final record replaces."""
+
+    def has_validation(self, model: str) -> bool:
+        return any(validation.model == model for validation in self.validations)
+
+    def added_to(self, results: Results) -> Results:
+        return results.updated(
+            created=datetime.now(UTC),  # Records are put in order by when their checks ended.
+            path=str(self.path) if self.path else None,
+            findings=(*results.findings, *self.findings),
+            validations=tuple(self.validations),
+            measurements=tuple(self.measurements),
+            speedups=tuple(self.speedups),
+            tunings=tuple(self.tunings),
+            gates=(*results.gates, *self.gates),
+        )
+
+    def save_progress(self) -> None:
+        """It reads as interrupted until the command replaces it, so a kill at any moment leaves a true record."""
+        if self.folder is None or not (self.validations or self.measurements):
+            return
+        waiting = [
+            Validation(**dict(evidence), status="not run", detail="the command ended before its turn")
+            for evidence in self.to_validate
+            if not self.has_validation(evidence.model)
+        ]
+        finding = Finding("interrupted", "error", self.command, "It ended before it was done.", "Run it again.")
+        start = Results(command=self.command, repository=str(self.repository), findings=(finding,))
+        results = self.added_to(start).updated(exit_code=INTERRUPTED, validations=(*self.validations, *waiting))
+        saved = save(results, self.folder)
+        self.path = Path(saved.path) if saved.path else None

@@ -1,0 +1,176 @@
+"""Validates, measures and explains each model beside its GPU: in a pod, or on a remote Docker host."""
+
+import dataclasses
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+
+from tritongen import containers
+from tritongen.data.samples import split_function
+from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
+from tritongen.files.cache import cache_dir
+from tritongen.inference.loaded import known_evidence
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.records.model import MODEL_RECORD, FileRef
+from tritongen.records.results import Results, Validation
+from tritongen.repository.listing import StoredModel, judged_alone, list_models
+from tritongen.runners.docker import DockerRunner
+from tritongen.runners.jobs import Job, Runner, execute
+from tritongen.runners.kubernetes.runner import IN_FLIGHT, KubernetesRunner
+from tritongen.runners.probes import remote_gpus
+from tritongen.spec.schema import RepositorySettings, Settings
+from tritongen.targets.releases import DEFAULT_RELEASE
+from tritongen.workflows.building import BuiltRepository
+
+_JOINED = (
+    "findings",
+    "validations",
+    "measurements",
+    "speedups",
+    "gates",
+    "explanations",
+    "expectations",
+    "differences",
+)
+
+
+def runs_on_nodes(job: RepositorySettings) -> bool:
+    if job.server_kind == "url":
+        return False
+    return job.runner == "kubernetes" or (bool(job.tools_image) and containers.is_remote())
+
+
+def tools_image(job: RepositorySettings) -> str:
+    if not job.tools_image:
+        message = "Validating on a node takes an image with both Triton and tritongen."
+        raise BadInput("option-invalid", "--tools-image", message, "Build one with docker/Dockerfile, and name it.")
+    return job.tools_image.replace("{release}", job.triton or DEFAULT_RELEASE)
+
+
+def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
+    job, image = built.job, tools_image(built.job)
+    models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
+    listed = {each.variant.name: each.variant.settings.arch for each in built.drafts}
+    cells = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
+    is_cluster, cancelled = job.runner == "kubernetes", threading.Event()
+    runner: Runner = KubernetesRunner(image, job.kubernetes) if is_cluster else DockerRunner(image)
+    gpus, turn = () if is_cluster else remote_gpus(image), nullcontext() if is_cluster else threading.Lock()
+
+    def one(model: StoredModel, arch: str | None) -> Results:
+        name = "-".join(filter(None, [model.name, job.triton, arch, "check"]))
+        gpu = next((gpu for gpu in gpus if arch in (None, gpu.arch)), None)
+        with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, turn:
+            try:
+                if arch and not is_cluster and gpu is None:
+                    raise Unavailable("no-node", name, f"The Docker host has no {arch} GPU.")
+                work = _work(name, model, arch, job, Path(scratch))
+                response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
+                if response.get("error"):
+                    raise Failed("validation-failed", name, response["error"], "Check --tools-image.")
+                return _own([Results.model_validate(each) for each in response["outputs"].values()], arch)
+            except TritongenError as error:
+                return _unserved(model, arch, error)
+
+    pool = ThreadPoolExecutor(IN_FLIGHT)
+    try:
+        parts = [future.result() for future in [pool.submit(one, *cell) for cell in cells]]
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+    return results.updated(
+        **{key: tuple(each for part in (results, *parts) for each in getattr(part, key)) for key in _JOINED}
+    )
+
+
+def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
+    """Those that every plan in it is for; without plans, those that the spec lists, or any node."""
+    return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
+
+
+def _work(name: str, model: StoredModel, arch: str | None, job: RepositorySettings, scratch: Path) -> Job:
+    record, root = model.record, model.folder.parent
+    assert record
+    names = [record.bench.baseline, f"{record.model}_{record.bench.baseline}"] if record.bench.baseline else []
+    baselines = [each for name in names if (root / name).is_dir() for each in list_models(root, [name])]
+    linked = dict(pair for each in [model, *model.members, *baselines] for pair in _files(each, scratch))
+    served = [
+        "--server",
+        job.server if job.server and job.server_kind != "docker" else "tritonserver",
+        "--results",
+        "results",
+    ]
+    commands = [[command, "repo", f"--name={model.name}", *served] for command in ("validate", "bench")]
+    commands += [["explain", "repo", "--measure", f"--arch={arch}"]] if record.plans else []
+    request = {"action": "commands", "commands": commands}
+    return Job(name, scratch / "job", request, linked=linked, arch=arch, uses_gpu=True, timeout=3600)
+
+
+def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
+    """The model's folder, and what it is judged with. Its record is rewritten to point at those copies."""
+    record, subject, inside = model.record, ModelUnderTest(model, Settings()), f"repo/{model.name}"
+    assert record
+    yield from ((f"{inside}/{name}", model.folder / name) for name in record.files)
+    changes: dict[str, object] = {}
+    expected = subject.expected.file if record.expected and subject.expected else None
+    for key, path in (
+        ("data", subject.data and subject.data.file),
+        ("targets", subject.targets),
+        ("expected", expected),
+    ):
+        if path:
+            yield from _tree(f"inputs/{model.name}/{key}", path)
+            changes[key] = FileRef(
+                location=f"../../inputs/{model.name}/{key}/{path.name}", digest=getattr(record, key).digest
+            )
+    if record.source:
+        source = subject.original
+        yield from ((f"inputs/{model.name}/source/{name}", path) for name, path in source.files.items())
+        changes["source"] = FileRef(
+            location=f"../../inputs/{model.name}/source/model.onnx", digest=record.source.digest
+        )
+    metrics = []
+    for metric in record.metrics:
+        file, function = split_function(Path(metric.function or ""))
+        if file.is_absolute():
+            yield from _tree(f"inputs/{model.name}/metrics", file)
+            metric = metric.model_copy(update={"function": f"inputs/{model.name}/metrics/{file.name}:{function}"})
+        metrics.append(metric)
+    rewritten = scratch / f"{model.name}.record"
+    rewritten.write_text(record.model_copy(update=changes | {"metrics": tuple(metrics)}).to_json(), encoding="utf-8")
+    yield f"{inside}/{MODEL_RECORD}", rewritten
+
+
+def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:
+    for file in sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]:
+        yield f"{prefix}/{os.path.relpath(file, path.parent)}", file
+
+
+def _own(parts: list[Results], arch: str | None) -> Results:
+    """Without what the node says of the other architectures, which have jobs of their own."""
+    name = next((each.model for part in parts for each in part.validations), None)
+    joined = {key: [each for part in parts for each in getattr(part, key)] for key in _JOINED}
+    joined["validations"] = [
+        each for each in joined["validations"] if each.status != "not run" or each.arch in (arch, None)
+    ]
+    for key in ("explanations", "expectations", "gates"):
+        joined[key] = [each for each in joined[key] if each.model == name]
+    joined["findings"] = [
+        dataclasses.replace(each, message=f"On {arch}: {each.message}") if arch else each
+        for each in joined["findings"]
+        if each.code != "nothing-ran"
+    ]
+    return Results(command="run").updated(**joined)
+
+
+def _unserved(model: StoredModel, arch: str | None, error: TritongenError) -> Results:
+    is_absent = error.finding.code == "no-node"
+    evidence = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
+    for plan in (plan for plan in (model.record.plans if model.record else ()) if plan.arch == arch):
+        evidence["precision"] = plan.precision
+    validation = Validation(**evidence, status="not run" if is_absent else "failed", detail=error.finding.message)
+    finding = dataclasses.replace(error.finding, severity="warning" if is_absent else "error")
+    return Results(command="run", validations=(validation,), findings=(finding,))

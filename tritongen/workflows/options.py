@@ -1,0 +1,35 @@
+"""A command's options, checked once and sorted by what they apply to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritongen.errors import BadInput, suggest
+from tritongen.options import Options, StrPath
+from tritongen.spec.load import check_options
+from tritongen.spec.schema import RepositorySettings, Settings
+
+
+@dataclass(frozen=True)
+class ParsedOptions:
+    options: Options
+    """As they were given, for those that are no key of the spec."""
+    settings: Settings
+    """Those that apply to each model."""
+    job: RepositorySettings
+    """Those that apply to the whole repository."""
+
+    @classmethod
+    def of(cls, options: Options, output: StrPath | None = None) -> "ParsedOptions":
+        for key in options.keys() - Options.__annotations__.keys():
+            raise BadInput("option-invalid", key, "There is no such option.", suggest(key, Options.__annotations__))
+        values: dict[str, Any] = {**options, "output": output}
+        for_models, for_repository = (
+            {key: value for key, value in values.items() if key in schema.model_fields}
+            for schema in (Settings, RepositorySettings)
+        )
+        return cls(options, check_options(Settings, for_models), check_options(RepositorySettings, for_repository))
+
+    def path(self, key: str) -> Path | None:
+        value: Any = self.options.get(key)
+        return Path(value) if value else None

@@ -1,0 +1,53 @@
+"""Accuracy repair on real plans, for a model that passed in simulation and then failed on its GPU."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from tritongen.accuracy.simulation import Judgement
+from tritongen.data.arrays import Feed
+from tritongen.data.dataset import Labelled
+from tritongen.drafting.converting import JudgedConverter
+from tritongen.drafting.lowering import ConversionRequest, blueprint_in
+from tritongen.drafting.models import PreparedModel
+from tritongen.errors import Failed
+from tritongen.files.cache import cache_dir
+from tritongen.findings import Finding
+from tritongen.inference.loaded import bring_up
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.repository.listing import list_models
+from tritongen.server.choice import choose_server
+from tritongen.server.kinds import ServerOptions
+from tritongen.spec.schema import Settings
+from tritongen.workflows.building import build_instead
+
+
+def repair_on_plans(each: PreparedModel, arch: str, options: ServerOptions) -> Finding:
+    """Each trial builds a plan and serves it, so this takes minutes, and runs only on request."""
+    cell = next(cell for cell in each.cells if cell.arch == arch)
+    request = ConversionRequest(
+        each.variant, each.source, cell.interface, cell.blueprint.precision, cell.environment.toolchain
+    )
+    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
+        judged, repository = JudgedConverter(request, Path(scratch)), Path(scratch, "repository")
+
+        def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
+            converted, folder = judged.converter.convert(list(keep)), Path(scratch, "trial")
+            folder.mkdir(exist_ok=True)
+            (folder / "model.data").unlink(missing_ok=True)
+            converted.bench.save(folder, external=bool(request.source.external))
+            converted.bench.discard()
+            build_instead(each, arch, blueprint_in(folder, request, converted.summary), repository)
+            (model,) = list_models(repository)
+            with (
+                choose_server(options, [model]).start(repository, [model]) as endpoint,
+                bring_up(endpoint, ModelUnderTest(model, Settings())) as live,
+            ):
+                expected = {id(batch.feed): answer for batch, answer in cases}
+                return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
+
+        try:
+            _, found, remedy = judged.repair(evaluate, f"on {arch} plans")
+        except Failed as error:
+            found, remedy = f"The search on real plans stopped: {error.finding.message}", error.finding.remedy
+    return Finding("accuracy-repair", "warning", request.variant.name, found, remedy.replace(", or pass --repair", ""))

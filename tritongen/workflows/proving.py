@@ -1,0 +1,114 @@
+"""What follows a build in `run` and `upgrade`: serve, validate, measure and explain, then report."""
+
+import dataclasses
+import itertools
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tritongen.drafting.models import PreparedModel
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.plans.schedule import build_plans
+from tritongen.records.checks import Expect
+from tritongen.records.results import Results
+from tritongen.reports.files import write_reports
+from tritongen.repository.listing import list_models
+from tritongen.server.kinds import ServerOptions
+from tritongen.spec.schema import Settings
+from tritongen.targets.gpus import local_gpus
+from tritongen.workflows import tasks
+from tritongen.workflows.building import BuiltRepository
+from tritongen.workflows.comparing import with_matrix
+from tritongen.workflows.journal import Journal
+from tritongen.workflows.on_nodes import prove_on_nodes, runs_on_nodes
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.racing import baseline_pairs, race_baselines
+from tritongen.workflows.testing import ModelTester
+from tritongen.workflows.verdict import conclude, results_folder, save
+
+if TYPE_CHECKING:
+    from tritongen.workflows.inspecting import Inspection
+
+
+def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) -> Results:
+    results = built.results.updated(command="run")
+    if runs_on_nodes(built.job):
+        results = prove_on_nodes(built, results)
+        return conclude(results, strict=built.job.strict, ran=any(each.checks for each in results.validations))
+    names = [model.name for model in results.models]
+    tester = _tester(built, names, given, options)
+    pairs = baseline_pairs(tester)
+    tester.serve_each(tasks.validate_and_measure, validates=True)
+    race_baselines(tester, pairs)
+    _repair_failed_plans(built, tester)
+    drafts = [each for each in built.drafts if each.variant.name in names]
+    if any(_archs_to_inspect(each) for each in drafts):
+        results = _inspect(built.repository, drafts).into(results)
+    return tester.concluded(results)
+
+
+def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, options: ServerOptions) -> ModelTester:
+    folder, reference = results_folder(built.repository, built.job.results), given.options.get("reference")
+    location = os.fspath(reference) if reference else None
+    # The records hold what the options and the spec came to, so no settings need to override them.
+    models = list_models(built.repository, names) if names else []
+    subjects = [ModelUnderTest(model, Settings(), location, folder) for model in models]
+    pythons = {model.variant.name: model.variant.settings.builder.python for model in built.drafts}
+    journal = Journal("run", built.repository, folder)
+    return ModelTester(subjects, options, journal, built.job.strict, given.job.triton, pythons)
+
+
+def _repair_failed_plans(built: BuiltRepository, tester: ModelTester) -> None:
+    for model, validation in itertools.product(built.drafts, tester.journal.validations):
+        lowered = any(low.conversion and not low.blueprint.calibration for low in model.lowered)
+        missed = (validation.model, validation.status) == (model.variant.name, "failed") and validation.checks
+        if missed and lowered and validation.arch and model.variant.settings.quantization.repair:
+            from tritongen.workflows.plan_repair import repair_on_plans
+
+            options = dataclasses.replace(tester.options, builder_python=model.variant.settings.builder.python)
+            tester.journal.findings.append(repair_on_plans(model, validation.arch, options))
+
+
+def save_with_report(results: Results, folder: Path) -> Results:
+    """The record, and beside it the report."""
+    saved = save(results, folder)
+    if saved.path is None:
+        return saved
+    page = Path(saved.path).with_suffix(".html")
+    with suppress(OSError):  # The record is safe, and `report` can render it again.
+        return saved.updated(reports=write_reports(with_matrix(saved), [page]).reports)
+    return saved
+
+
+def _archs_to_inspect(each: PreparedModel) -> list[str]:
+    """Those of this machine's GPUs; with `expect`, also the others, as far as their builds show it."""
+    here = {gpu.arch for gpu in local_gpus()}
+    return [cell.arch for cell in each.cells if cell.arch in here or each.record.expect != Expect()]
+
+
+def _inspect(repository: Path, drafts: list[PreparedModel]) -> "Inspection":
+    from tritongen.workflows.inspecting import Inspection
+
+    inspection = Inspection()
+    for each in drafts:
+        (model,) = list_models(repository, [each.variant.name])
+        inspection.python = each.variant.settings.builder.python
+        for arch in _archs_to_inspect(each):
+            inspection.of_model(model, [arch], _dense_twin(each, arch))
+    inspection.pair_up()
+    return inspection
+
+
+def _dense_twin(each: PreparedModel, arch: str) -> Path | None:
+    """The only way to tell what sparsity bought. It stays in the cache, and out of the repository."""
+    cell, settings = next(cell for cell in each.cells if cell.arch == arch), each.variant.settings
+    if not (cell.gpu and settings.builder.sparsity and cell.interface.pruned_layers):
+        return None
+    dense = settings.model_copy(update={"builder": settings.builder.model_copy(update={"sparsity": False})})
+    twin = dataclasses.replace(
+        cell, name=f"{cell.name}-dense", variant=dataclasses.replace(each.variant, settings=dense)
+    )
+    (outcome,) = build_plans([twin], None)
+    plan = outcome.files.get(f"model.{arch}.plan")
+    return plan if isinstance(plan, Path) else None

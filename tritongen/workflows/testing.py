@@ -1,0 +1,150 @@
+"""Serves a repository's models one after another, and gives each to a task, such as validating or measuring it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tritongen.data.dataset import Dataset
+from tritongen.errors import BadInput, Failed
+from tritongen.findings import Finding
+from tritongen.inference.loaded import bound_to_files, known_evidence
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.records.results import UNDER_LOAD, Gate, Results, Validation
+from tritongen.repository.listing import StoredModel, judged_alone, list_models
+from tritongen.repository.store import altered_files
+from tritongen.server.choice import choose_server, other_release
+from tritongen.server.endpoint import Endpoint
+from tritongen.server.kinds import Server, ServerOptions
+from tritongen.spec.schema import RepositorySettings
+from tritongen.workflows.journal import Journal
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.verdict import conclude, results_folder, save
+
+Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
+
+
+def server_options(given: ParsedOptions, job: RepositorySettings) -> ServerOptions:
+    return ServerOptions(
+        server=job.server_name,
+        triton=job.triton,
+        image=job.image,
+        headers=given.options.get("headers") or (),
+        ca_cert=given.path("ca_cert"),
+        load=bool(given.options.get("load")),
+        builder_python=given.settings.builder.python,
+    )
+
+
+@dataclass
+class ModelTester:
+    subjects: Sequence[ModelUnderTest]
+    options: ServerOptions
+    journal: Journal
+    strict: bool
+    asked_release: str | None = None
+    """The Triton release that the command is meant to run."""
+    builder_pythons: Mapping[str, str | None] = field(default_factory=dict)
+    """By model, the Python that has the TensorRT which built it."""
+    has_served: bool = False
+
+    @classmethod
+    def of_repository(cls, command: str, repository: Path, given: ParsedOptions) -> "ModelTester":
+        name, reference = given.options.get("name"), given.options.get("reference")
+        models, folder = list_models(repository, [name] if name else []), results_folder(repository, given.job.results)
+        sources = {
+            model.record.source.digest if model.record and model.record.source else model.name for model in models
+        }
+        if reference and len(sources) > 1:
+            message = "It is for one model, but the repository has several."
+            raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
+        location = os.fspath(reference) if reference else None
+        subjects = [ModelUnderTest(model, given.settings, location, folder) for model in models]
+        journal = Journal(command, repository, folder)
+        return cls(subjects, server_options(given, given.job), journal, given.job.strict, given.job.triton)
+
+    def server_for(self, model: StoredModel) -> Server:
+        """One kind of server holds for all the models; the TensorRT that it loads is this model's."""
+        is_shared = any(subject.settings.bench.shared_memory != "none" for subject in self.subjects)
+        python = self.builder_pythons.get(model.name) or self.options.builder_python
+        options = replace(self.options, shares_memory=is_shared, builder_python=python)
+        return choose_server(options, [subject.stored for subject in self.subjects])
+
+    def runnable(self) -> list[ModelUnderTest]:
+        alone = {model.name for model in judged_alone([subject.stored for subject in self.subjects])}
+        subjects = [subject for subject in self.subjects if subject.name in alone]
+        server = self.server_for(subjects[0].stored) if subjects else None
+        return [subject for subject in subjects if server and not server.obstacle(subject.stored)]
+
+    def serve_each(self, task: Task, *, validates: bool) -> None:
+        if not self.subjects:
+            return
+        server, runnable = self.server_for(self.subjects[0].stored), {s.name: s for s in self.runnable()}
+        for model in judged_alone([subject.stored for subject in self.subjects]):
+            if model.name in runnable:
+                self._check_inputs(runnable[model.name], needs_source=validates)
+            else:
+                subject = next(subject for subject in self.subjects if subject.name == model.name)
+                self.journal.validations += not_run(subject, None, server.obstacle(model) or "")
+        self.journal.to_validate = [known_evidence(subject) for subject in runnable.values() if validates]
+        for group in server.groups([subject.stored for subject in runnable.values()]):
+            # Each is a copy, so that the reference that it loads is freed once it is done.
+            pending = [replace(runnable[model.name]) for model in group]
+            while pending:  # A model that kills the server costs only itself.
+                self._serve(self.server_for(group[0]), pending, task, validates)
+
+    def concluded(self, results: Results) -> Results:
+        return conclude(self.journal.added_to(results), strict=self.strict, ran=self.has_served)
+
+    def finish(self) -> Results:
+        journal = self.journal
+        results = self.concluded(Results(command=journal.command, repository=str(journal.repository)))
+        return save(results, journal.folder) if journal.folder else results
+
+    def _check_inputs(self, subject: ModelUnderTest, *, needs_source: bool) -> None:
+        """So that bad input is reported before a server is started."""
+        interface = subject.interface
+        if needs_source:
+            _ = subject.source
+        if subject.data and interface:
+            next(Dataset(subject.data, interface.inputs, subject.targets).labelled())
+        record = subject.stored.record
+        if record and (altered := altered_files(subject.stored.folder, record)):
+            message = f"Changed or missing since the build: {', '.join(altered)}."
+            remedy = "Build again to restore what the record describes."
+            self.journal.findings.append(Finding("files-altered", "warning", subject.name, message, remedy))
+
+    def _serve(self, server: Server, pending: list[ModelUnderTest], task: Task, validates: bool) -> None:
+        models = [subject.stored for subject in pending]
+        with server.start(self.journal.repository, models) as endpoint:
+            self.has_served = True
+            self.journal.findings += other_release(endpoint, self.asked_release, models)
+            while pending:
+                subject = pending.pop(0)
+                try:
+                    task(endpoint, subject, self.journal)
+                except Failed as error:
+                    self._add_failure(endpoint, subject, error, validates)
+                    if error.finding.code in ("server-died", "server-hung"):
+                        return
+                finally:
+                    self.journal.save_progress()
+
+    def _add_failure(self, endpoint: Endpoint, subject: ModelUnderTest, error: Failed, validates: bool) -> None:
+        journal, place = self.journal, dict[str, object](server=endpoint.info)
+        if endpoint.gpus and subject.stored.has_plans:
+            place |= {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch}
+        evidence = bound_to_files(known_evidence(subject).model_copy(update=place), subject)
+        journal.findings.append(error.finding)
+        if validates and not journal.has_validation(subject.name):
+            journal.validations.append(Validation(**dict(evidence), status="failed", detail=error.finding.message))
+        else:
+            journal.gates.append(Gate.of(evidence, UNDER_LOAD, "failed", error.finding.message))
+
+
+def not_run(subject: ModelUnderTest, served_arch: str | None, reason: str) -> list[Validation]:
+    """One for each plan that was not served, or for a model without plans that was not served, one."""
+    record, evidence = subject.stored.record, dict(known_evidence(subject))
+    plans = [plan for plan in (record.plans if record else ()) if plan.arch != served_arch]
+    places = [{"arch": plan.arch, "precision": plan.precision} for plan in plans] or ([] if served_arch else [{}])
+    return [Validation(**evidence | place, status="not run", detail=reason) for place in places]

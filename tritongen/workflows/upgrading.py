@@ -1,0 +1,129 @@
+"""The parts of `upgrade`: trying one side, and comparing the two."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tritongen import progress
+from tritongen.comparison.changes import Thresholds
+from tritongen.engines.difference import difference
+from tritongen.errors import BadInput, Failed
+from tritongen.findings import Finding
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.options import Options, Sources
+from tritongen.records.results import Results, Speedup, has_open_differences
+from tritongen.repository.listing import list_models
+from tritongen.server.choice import choose_server
+from tritongen.server.kinds import ServerOptions
+from tritongen.spec.schema import Settings
+from tritongen.workflows.building import BuiltRepository, build_repository
+from tritongen.workflows.comparing import compared_records
+from tritongen.workflows.on_nodes import runs_on_nodes
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.proving import prove
+from tritongen.workflows.racing import Side, race
+from tritongen.workflows.sides import UpgradeSide
+from tritongen.workflows.testing import server_options
+from tritongen.workflows.verdict import conclude, save
+
+_EMBEDDED = (
+    "Both sides ran on the CPU, on one embedded Triton, with {}. That covers which models load and what ONNX Runtime "
+    "computes; it covers neither the releases' Triton and its native backends, nor CUDA, nor TensorRT."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class TriedSide:
+    side: UpgradeSide
+    built: BuiltRepository
+    server: ServerOptions
+    results: Results
+
+
+def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path, folder: Path) -> TriedSide:
+    repository = output.with_name(f"{output.name}-{re.sub(r'[^A-Za-z0-9._-]+', '-', side.label)}")
+    given = ParsedOptions.of(options | side.options | {"results": folder}, repository)
+    # Set, even to None, so that the spec's own target holds for neither side.
+    target = {key: getattr(given.job, key) for key in ("triton", "image")}
+    given = dataclasses.replace(given, job=given.job.model_copy(update=target))
+    with progress.step(f"Trying {side.label}"):
+        built = build_repository(source, given, refusals_fail_cells=True)
+        runtime = side.release.onnxruntime if any(d.record.backend == "onnxruntime" for d in built.drafts) else None
+        if "builder" in side.options and not runtime and all(not each.cells for each in built.drafts) and built.drafts:
+            message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
+            raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
+        server = dataclasses.replace(server_options(given, built.job), onnxruntime=runtime)
+        results = built.results if built.job.dry_run else prove(built, given, server)
+    results = results.updated(label=side.label)
+    # The side's record of its progress is completed, and the comparison later holds a copy of it.
+    return TriedSide(side, built, server, save(results, folder) if results.path else results)
+
+
+def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: list[Finding], *, strict: bool) -> Results:
+    findings = list(known)
+    speedups = tuple(_races(old, new, limits.min_speedup, findings))
+    parts = [old.results, new.results.updated(speedups=(*new.results.speedups, *speedups))]
+    compared = compared_records([parts], old.side.label, limits, strict=False)
+    rivals = {(each.model, each.arch): each for each in old.results.explanations if each.layers}
+    differences = [
+        difference(each, rival.model_copy(update={"name": f"{rival.name}, {old.side.label}"}))
+        for each in new.results.explanations
+        if each.layers and (rival := rivals.get((each.model, each.arch)))
+    ]
+    findings += [*_coverage(old, new), *(each for each in compared.findings if each.code != "nothing-ran")]
+    results = compared.updated(command="upgrade", findings=tuple(findings), differences=tuple(differences))
+    ran = any(each.status != "not run" for each in new.results.validations)
+    results = conclude(results, strict=strict, ran=ran)
+    return _with_verdict(results, old.side.label, new.side.label)
+
+
+def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]) -> Iterator[Speedup]:
+    """The two runs were minutes apart, so their speeds are taken again, in turns."""
+    kinds = [
+        {each.model: each.server and each.server.kind for each in side.results.measurements if each.status != "failed"}
+        for side in (old, new)
+    ]
+    is_fleet = runs_on_nodes(new.built.job)
+    for name in (name for name, kind in kinds[1].items() if kinds[0].get(name) == kind and not is_fleet):
+        sides = []
+        for tried in (new, old):
+            (model,) = list_models(tried.built.repository, [name])
+            python = next(
+                (d.variant.settings.builder.python for d in tried.built.drafts if d.variant.name == name), None
+            )
+            subject = ModelUnderTest(model, Settings())
+            options = dataclasses.replace(
+                tried.server,
+                builder_python=python,
+                shares_memory=subject.settings.bench.shared_memory != "none",
+            )
+            sides.append(Side(tried.built.repository, subject, choose_server(options, [model])))
+        try:
+            found = race(sides[0], sides[1], least)
+            yield found.model_copy(update={"baseline_release": old.side.label})
+        except Failed as error:
+            message = f"The two sides cannot be up at once, so their own runs are compared: {error.finding.message}"
+            findings.append(Finding("race-failed", "warning", name, message))
+
+
+def _coverage(old: TriedSide, new: TriedSide) -> Iterator[Finding]:
+    served = [[each for each in side.results.validations if each.server] for side in (old, new)]
+    details = [{each.server.detail for each in side if each.server} for side in served]
+    if all(served) and all(e.device == "cpu" and e.server and e.server.kind == "embedded" for s in served for e in s):
+        message = _EMBEDDED.format(" and ".join(sorted(each)[0] for each in details))
+        yield Finding("upgrade-coverage", "warning", "upgrade", message, "For those, run this with Docker and a GPU.")
+    if all(served) and details[0] == details[1]:
+        message = f"Both sides ran on the very same runtime, {', '.join(details[0])}, so no difference could show."
+        yield Finding("sides-identical", "warning", "upgrade", message, "Check --from, --to, --server and --backend.")
+
+
+def _with_verdict(results: Results, old: str, new: str) -> Results:
+    comparison = results.comparison
+    assert comparison
+    statuses = {cell.status for cell in comparison.cells if cell.release == new}
+    is_broken, is_open = "failed" in statuses, statuses - {"passed"} or has_open_differences(results)
+    word = "is not safe" if is_broken else "is not proven, though nothing failed" if is_open else "passed every check"
+    return results.updated(
+        comparison=comparison.model_copy(update={"verdict": f"{old} to {new} {word}. {comparison.verdict}"})
+    )
