@@ -183,9 +183,8 @@ models:
     assert list((tmp_path / "repo-results/reference").glob("*/*.zip"))
     corrupt(tmp_path / "repo/digits/1/model.onnx", -1)
     results = tritongen.validate(tmp_path / "repo")
-    missed = [finding.message for finding in results.findings if finding.code == "accuracy-budget-missed"]
-    assert len(missed) == 2
-    assert "recall fell most for" in missed[0]
+    assert codes(results, "error") == ["validation-failed", "score-near-chance", "accuracy-budget-missed"]
+    assert any("recall fell most for" in finding.message for finding in results.findings)
     assert (results.validations[0].samples_digest, results.validations[0].reference_digest) == (
         good.samples_digest,
         good.reference_digest,

@@ -145,6 +145,10 @@ def test_a_weaker_run_does_not_erase_a_failure(tmp_path):
     assert refusals(tmp_path, results=tmp_path / "elsewhere", unvalidated=True) == ["validation-failed"]
     assert not tritongen.compare(tmp_path / "r-results").passed
 
+    tritongen.build(tmp_path / "m.onnx", tmp_path / "r", max_batch_size=16, **options)
+    assert tritongen.validate(tmp_path / "r").passed
+    assert refusals(tmp_path) == ["validation-failed"], "another config does not mend the same weights"
+
 
 def test_corrected_labels_pass_the_same_check(tmp_path):
     matrix, rows = weights(8, 4), weights(100, 8, seed=1)
@@ -267,3 +271,40 @@ def test_a_damaged_conversion_is_made_again(pattern, damage, own_cache, tmp_path
     assert tritongen.build(source, tmp_path / "second", **options).passed
     first, second = ((tmp_path / name / "m/1/model.onnx").read_bytes() for name in ("first", "second"))
     assert first == second
+
+
+def test_a_step_is_not_replaced_under_a_live_ensemble(tmp_path):
+    ensemble = "ensembles: {e: {steps: [{model: m}]}}"
+    linear(tmp_path / "m.onnx", weights(8, 2))
+    build(tmp_path, more=ensemble)
+    assert tritongen.validate(tmp_path / "r").passed
+    assert refusals(tmp_path) == refusals(tmp_path, name="m") == []
+    linear(tmp_path / "m.onnx", weights(8, 3))
+    build(tmp_path, more=ensemble)
+    assert tritongen.validate(tmp_path / "r").passed
+    assert refusals(tmp_path, name="m") == ["not-validated"]
+    assert not (tmp_path / "live/m/2").exists()
+    assert refusals(tmp_path) == []
+
+
+VARIABLE_WIDTH = """
+models: {{m: {{source: m.onnx}}}}
+python_models:
+  scale:
+    source: scale.py
+    data: step.npz
+    shapes: {{pixels: "{}"}}
+    config:
+      max_batch_size: 8
+      input: {{name: pixels, data_type: TYPE_FP32, dims: [-1]}}
+      output: {{name: scaled, data_type: TYPE_FP32, dims: [-1]}}
+"""
+
+
+@pytest.mark.parametrize(("shapes", "status"), [("1x8:4x8:8x8", "passed"), ("1x1:4x8:8x64", "inconclusive")])
+def test_expected_outputs_prove_only_the_sizes_that_they_have(shapes, status, tmp_path):
+    linear(tmp_path / "m.onnx", weights(8, 2))
+    samples(tmp_path / "step.npz", pixels=weights(40, 8), scaled=weights(40, 8) / 16)
+    written(tmp_path / "scale.py", SCALE.format(16))
+    tritongen.build(written(tmp_path / "s.yaml", VARIABLE_WIDTH.format(shapes)), tmp_path / "r")
+    assert tritongen.validate(tmp_path / "r", name="scale").validations[0].status == status

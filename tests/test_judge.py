@@ -8,6 +8,7 @@ from tritongen.accuracy.chance import guess_of
 from tritongen.accuracy.judge import Judge, describe, worst_score
 from tritongen.accuracy.limits import limits_for
 from tritongen.errors import BadInput
+from tritongen.graph.reference import scores_key
 from tritongen.spec.schema import Checks
 
 LOW = ["fp16", "int8"]
@@ -233,3 +234,57 @@ def test_a_score_near_chance():
     assert guess_of(np.random.default_rng(0).permutation(truth), truth).status == "failed"
     assert guess_of(np.where(np.arange(200) % 3, truth, 0), truth) is None
     assert guess_of(np.zeros(50, int), np.zeros(50, int)) is None
+
+
+def test_a_box_with_its_corners_swapped_is_lost():
+    tables = [as_table(boxes(image)) for image in range(30)]
+    swapped = [{name: a[..., [2, 3, 0, 1, 4, 5]] for name, a in table.items()} for table in tables]
+    assert "lost or new" in scores(list(zip(swapped, tables, strict=True)), "fp32", by_row=False)[0].detail
+
+
+def test_boxes_in_fixed_places_are_judged_by_their_overlap():
+    queries = np.concatenate([sigmoid(normal(64, 20, 2)), 0.12 * sigmoid(normal(64, 20, 2, seed=1))], axis=2)
+    assert score(half(queries), queries, "fp16", "pred_boxes").passed
+    assert "IoU" in score(queries + np.float32([0.03, 0.03, 0, 0]), queries, "int8", "pred_boxes").detail
+
+
+@pytest.mark.parametrize(("precision", "gain"), [("fp16", 0), ("int8", -1)])
+def test_a_narrow_channel_beside_a_wide_one(precision, gain):
+    weather, mean = normal(304, 2) * np.float32([8, 3000]), np.float32([1013, 5000])
+    assert score(half(weather + mean), weather + mean, precision).passed
+    assert score(weather * np.float32([gain, 1]) + mean, weather + mean, precision).channel == (1, 0)
+
+
+def test_the_last_token_cannot_hide_among_the_others():
+    logits = normal(64, 128, 60)
+    tokens = logits.argmax(2)
+    judge = Judge(Outputs(["tokens"], True), limits_for("fp16", "fp32", False, Checks()))
+    found = np.concatenate([tokens[:, :-1], tokens[:, -2:-1]], axis=1)
+    judge.add({"x": logits}, {"tokens": found}, {"tokens": tokens, scores_key("tokens"): logits})
+    assert "at position 127" in judge.scores()[0].detail
+
+
+def test_sums_and_lengths_of_one_are_kept():
+    probabilities, vectors = softmax(3 * normal(64, 10)), normal(64, 96)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    assert "sum to 0.75" in score(0.75 * probabilities, probabilities, "int8").detail
+    assert "length 1.25" in score(1.25 * vectors, vectors, "int8").detail
+
+
+def test_in_fp32_an_axis_as_long_as_the_attention_mask_is_judged_whole():
+    steps, mask = normal(64, 24, 30), np.tile(np.arange(24) < 15, (64, 1))
+    judge = Judge(Outputs(["logits"], True), limits_for("fp32", "fp32", False, Checks()))
+    judge.add({"attention_mask": mask}, {"logits": np.where(mask[..., None], steps, -steps)}, {"logits": steps})
+    assert not judge.scores()[0].passed
+
+
+def test_pixels_are_judged_by_their_distance():
+    image = 128 + 60 * normal(16, 3, 16, 16)
+    ours, theirs = (np.clip(a, 0, 255).astype(np.uint8) for a in (image + 0.1, image))
+    assert [score(ours, theirs, precision).passed for precision in ("fp16", "fp32")] == [True, False]
+    assert not score(np.where(theirs == 255, 0, theirs), theirs, "fp16").passed
+
+
+def test_huge_values_do_not_overflow():
+    values = normal(64, 3).astype(np.float64) * 1e200
+    assert [score(values * gain, values, "fp32").passed for gain in (1, 1.01)] == [True, False]

@@ -48,6 +48,8 @@ class Baseline:
         self.layout: Layout | None = find_layout(answers, names, outputs.kinds, outputs.by_row)
         self.meanings: dict[str, Meaning] = {}
         self.tensors: dict[str, FloatBaseline | ExactBaseline] = {}
+        self.quantities: dict[str, FloatBaseline] = {}
+        """For whole numbers that measure something, such as pixels. A lower precision may miss those by a little."""
         self._has_rows = {name: outputs.by_row or _has_rows(name, answers) for name in names}
         if self.layout:
             self._survey_detections(self.layout, answers)
@@ -76,6 +78,9 @@ class Baseline:
         if first.scores is not None:
             meaning = replace(meaning, threshold=0.5 if first.scores.shape[-1] == 1 else None)
         self.meanings.setdefault(name, meaning)
+        is_signal = meaning.kind == "values" and first.values.dtype in (np.uint8, np.int16)
+        if is_exact and first.values.dtype.kind in "iu" and (is_signal or meaning.kind == "regression"):
+            self.quantities[name] = FloatBaseline(meaning, filled, survey.shape, outputs.is_generated)
         self.tensors[name] = (
             ExactBaseline(meaning, filled)
             if is_exact

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from tritongen.accuracy.answers import Figure
+from tritongen.accuracy.boxes import MATCHING_IOU
 from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.meaning import Meaning
 from tritongen.data.arrays import Array
@@ -41,6 +42,9 @@ class Changes:
     changed: int = 0
     taken_by_class: Counter[int] = field(default_factory=Counter)
     changed_by_class: Counter[int] = field(default_factory=Counter)
+    taken_by_position: Counter[str] = field(default_factory=Counter)
+    changed_by_position: dict[str, list[int]] = field(default_factory=dict)
+    """The samples in which the decision at each position of a sequence changed."""
     examples: dict[int | None, tuple[float, int, str]] = field(default_factory=dict)
     """The clearest change for each class, and under None for all: its margin, its sample and what happened."""
 
@@ -65,6 +69,11 @@ class Changes:
         for key in sorted((key for key in losses if losses[key] > most), key=lambda key: -losses[key]):
             lost = self.changed_by_class[key] / self.taken_by_class[key]
             return self._failure(lost, most, f"{lost:.0%} of the decisions for class {self._name(key)} change", key)
+        for position, samples in self.changed_by_position.items():
+            if len(samples) - stray > most * self.taken_by_position[position]:
+                lost = len(samples) / self.taken_by_position[position]
+                text = f"{lost:.0%} of the decisions at position {position} change (budget {most:.0%})"
+                return Figure(lost, most, False, text, samples[0])
         text = f"{_WORDS[self.decision].format(f'{share:.1%}')} (budget {self.budget * 100:.3g}%)"
         return Figure(share, self.budget, True, text)
 
@@ -91,8 +100,11 @@ def usual_lead(scores: Sequence[Array], meaning: Meaning) -> float:
     return max(lead, _LEAST_LEAD_IN_LOG_ODDS) if meaning.is_in_log_odds else lead
 
 
-def count_choices(changes: Changes, found: Array, expected: Array, margins: Array, tie: float, samples: Array) -> None:
-    """Both models chose one class at each position. `margins` is how far the reference preferred its own choice."""
+def count_choices(changes: Changes, found: Array, expected: Array, margins: Array, tie: float, samples: Array) -> Array:
+    """Both models chose one class at each position. Returns where that changed.
+
+    `margins` is how far the reference preferred its own choice.
+    """
     is_changed = (found != expected) & ~(margins <= tie)
     changes.total += expected.size
     changes.changed += int(is_changed.sum())
@@ -107,6 +119,23 @@ def count_choices(changes: Changes, found: Array, expected: Array, margins: Arra
         noun = "sample" if changes.decision == "neighbour" else "class"
         sample = int(samples[np.unravel_index(place, expected.shape)[0]])
         changes.note([old, new], margins.flat[place], sample, f"{noun} {name(old)} becomes {name(new)}")
+    return np.asarray(is_changed)
+
+
+def count_positions(changes: Changes, is_changed: Array, samples: Array) -> None:
+    """`is_changed` is [rows, positions]. The last counts apart, since a client that generates text reads only that."""
+    for position, column in [*enumerate(is_changed.T), ("last", is_changed[:, -1])]:
+        changes.taken_by_position[str(position)] += len(column)
+        changes.changed_by_position.setdefault(str(position), []).extend(samples[column].tolist())
+
+
+def count_missed_boxes(changes: Changes, overlaps: Array, samples: Array) -> None:
+    """`overlaps` is [rows, positions]: that of each box with the reference's box at the same position."""
+    changes.total += overlaps.size
+    changes.changed += int((overlaps < MATCHING_IOU).sum())
+    row, position = np.unravel_index(overlaps.argmin(), overlaps.shape)
+    what = f"box {position} has an IoU of {overlaps.min():.2f} with the reference's"
+    changes.note([], -overlaps.min(), int(samples[row]), what)
 
 
 def count_top_classes(changes: Changes, found: Array, expected: Array, tie: float, samples: Array) -> None:

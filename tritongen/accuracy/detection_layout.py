@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tritongen.accuracy.boxes import corners, has_corners
 from tritongen.data.arrays import Array, Feed, is_float, shapes_of
 from tritongen.errors import BadInput, suggest
 from tritongen.records.checks import BoxFormat, OutputKind
@@ -51,13 +52,9 @@ class Layout:
             return [table[~(table[:, self.score] <= 0)] for table in tables]
         return [table[table.any(axis=1)] for table in tables] if self.box is not None else tables
 
-    def corners(self, table: Array) -> Array:
+    def boxes(self, table: Array) -> Array:
         assert self.box is not None
-        first, second = table[:, self.box : self.box + 2], table[:, self.box + 2 : self.box + 4]
-        if self.box_format != "xyxy":
-            first = first - second / 2 if self.box_format == "cxcywh" else first
-            second = first + second
-        return np.hstack([np.minimum(first, second), np.maximum(first, second)])
+        return corners(table[:, self.box : self.box + 4], self.box_format)
 
     def extras(self, table: Array) -> Feed:
         """For each output, the columns that are no part of a detection itself, such as a mask or key points."""
@@ -128,12 +125,12 @@ def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> La
     own = layout.widths[layout.name]
     is_whole = (table == np.round(table)).all(axis=0)
     starts = [start for start in range(min(own - 4, _LAST_BOX_COLUMN) + 1) if not is_whole[start : start + 4].any()]
-    with_corners = [start for start in starts or [0] if _has_corners(table[:, start : start + 4])]
+    with_corners = [start for start in starts or [0] if has_corners(table[:, start : start + 4])]
     box = (with_corners or starts or [0])[0]
     if stated and stated.box_column is not None:
         box = stated.box_column
     is_sized = (table[:, box + 2 : box + 4] >= 0).all()
-    box_format: BoxFormat = "cxcywh" if is_sized and not _has_corners(table[:, box : box + 4]) else "xyxy"
+    box_format: BoxFormat = "cxcywh" if is_sized and not has_corners(table[:, box : box + 4]) else "xyxy"
 
     # Only narrow outputs hold scores and classes; a wide one holds masks or features.
     offsets = dict(zip(layout.widths, np.cumsum([0, *layout.widths.values()]).tolist(), strict=False))
@@ -153,10 +150,6 @@ def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> La
         raise BadInput("spec-invalid", layout.name, message, "Count the columns from 0.")
     keys = tuple(column for column in others if is_whole[column] and column != score)
     return replace(layout, box=box, box_format=(stated and stated.box_format) or box_format, score=score, keys=keys)
-
-
-def _has_corners(boxes: Array) -> bool:
-    return not len(boxes) or bool((boxes[:, 2:] >= boxes[:, :2]).all(axis=1).mean() > 0.98)
 
 
 def _count_output(layout: Layout, answers: Sequence[tuple[Feed, Feed]], free: Sequence[str]) -> str | None:
@@ -182,6 +175,6 @@ def _why_detections(layout: Layout, answers: Sequence[tuple[Feed, Feed]], varies
     if len(steps) >= 16 and (steps <= 0).all():
         return "its boxes are sorted by their scores"
     is_uneven = len(set(map(len, tables))) > 1 and layout.box_format == "xyxy"
-    if is_uneven and _has_corners(np.concatenate(tables)[:, layout.box :][:, :4]):
+    if is_uneven and has_corners(np.concatenate(tables)[:, layout.box :][:, :4]):
         return "the number of its boxes depends on the image"
     return None

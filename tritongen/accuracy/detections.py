@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tritongen.accuracy.answers import Figure
+from tritongen.accuracy.boxes import MATCHING_IOU, overlap
 from tritongen.accuracy.decisions import Changes
 from tritongen.accuracy.detection_layout import Layout
 from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.meaning import Meaning
 from tritongen.data.arrays import Array
 
-MATCHING_IOU = 0.5
 USUAL_THRESHOLD = 0.25
 _DRIFT = 3
 """Matched boxes may differ, in overlap and in score, by this many times the budget on average.
@@ -123,14 +123,7 @@ def _overlaps(layout: Layout, first: Array, second: Array, rounding: float) -> A
         is_alike &= first[:, key, None] == second[None, :, key]
     if layout.box is None:
         return is_alike.astype(np.float64)
-    # Each box grows by its coordinates' rounding, so that one with hardly any area still matches itself.
-    a, b = (
-        corners + (rounding * np.abs(corners).max(axis=1, keepdims=True, initial=0) + 1e-9) * np.array([-1, -1, 1, 1])
-        for corners in (layout.corners(first), layout.corners(second))
-    )
-    sides = np.minimum(a[:, None, 2:], b[None, :, 2:]) - np.maximum(a[:, None, :2], b[None, :, :2])
-    shared, areas = np.maximum(sides, 0).prod(axis=2), [(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (a, b)]
-    return np.asarray(np.nan_to_num(shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-300)) * is_alike)
+    return np.asarray(overlap(layout.boxes(first)[:, None], layout.boxes(second)[None], rounding) * is_alike)
 
 
 def _match(overlaps: Array) -> tuple[Array, Array]:

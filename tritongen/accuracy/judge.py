@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,6 +82,8 @@ class Judge:
         if not expected.size:
             return None
         answer = baseline.answer(name, exchange.feed, exchange.expected)
+        if self._limits.is_exact:  # In FP32 padding is stable too, and an axis of the mask's length may be another.
+            answer = replace(answer, in_use=None)
         self._variety[name].add(answer.values)
         samples = exchange.first_sample + np.arange(len(answer.values)) * self._outputs.by_row
         return self._judge_of(baseline, name).add(baseline.in_rows(name, found), answer, samples)
@@ -111,9 +114,11 @@ class Judge:
 
     def _judge_of(self, baseline: Baseline, name: str) -> FloatJudge | ExactJudge:
         if name not in self._judges:
-            known = baseline.tensors[name]
+            known, limits = baseline.tensors[name], self._limits
+            if not limits.is_exact and "min_agreement" not in limits.stated:
+                known = baseline.quantities.get(name, known)
             self._judges[name] = (
-                FloatJudge(known, self._limits) if isinstance(known, FloatBaseline) else ExactJudge(known, self._limits)
+                FloatJudge(known, limits) if isinstance(known, FloatBaseline) else ExactJudge(known, limits)
             )
         return self._judges[name]
 

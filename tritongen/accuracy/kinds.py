@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from tritongen.accuracy.boxes import has_corners
 from tritongen.accuracy.meaning import MASKED_BELOW, Meaning
 from tritongen.data.arrays import Array, is_float
 from tritongen.errors import BadInput
-from tritongen.records.checks import Kind, OutputKind
+from tritongen.records.checks import BoxFormat, Kind, OutputKind
 
 _MOST_VALUES = 1 << 18
 _MOST_MASK_CLASSES = 200
@@ -98,8 +99,10 @@ def _of_floats(survey: Survey, has_classes: bool) -> Meaning:
         return Meaning("values", "it holds no numbers")
     if softmax := _softmax_axis(survey):
         return Meaning(top, "its values are positive and sum to 1", softmax, is_softmax=True)
+    if box_format := _box_format(survey):
+        return Meaning("detections", "its name says that each position holds a box", box_format=box_format)
     if not is_named and (reason := _why_embedding(survey)):
-        return Meaning("embedding", reason)
+        return Meaning("embedding", reason, has_unit_length=_has_unit_length(survey))
     if _are_probabilities(survey.values):
         if len(shape) > 3 and width == 3 and not is_named:
             return Meaning("values", "it looks like an image")
@@ -165,11 +168,23 @@ def _are_probabilities(values: Array) -> bool:
     return bool(values.size and values.min() >= 0 and 0 < values.max() <= 1 + 1e-6)
 
 
+def _box_format(survey: Survey) -> BoxFormat | None:
+    """Offsets from anchors are named as boxes too, but have neither corners nor sizes."""
+    if "box" not in survey.name.lower() or len(survey.shape) > 3 or survey.shape[-1] != 4:
+        return None
+    boxes = survey.along(-1)
+    return "xyxy" if has_corners(boxes) else "cxcywh" if (boxes[:, 2:] >= 0).all() else None
+
+
+def _has_unit_length(survey: Survey) -> bool:
+    return bool(np.allclose(np.linalg.norm(survey.along(-1), axis=1), 1, atol=5e-3))
+
+
 def _why_embedding(survey: Survey) -> str | None:
     width = survey.shape[-1]
     if len(survey.shape) > 3 or width < 2:
         return None
-    if np.allclose(np.linalg.norm(survey.along(-1), axis=1), 1, atol=5e-3):
+    if _has_unit_length(survey):
         return "its vectors have length 1"
     if survey.is_named_as("embedding"):
         return "its name says so"
@@ -199,7 +214,8 @@ def _compete(survey: Survey, axis: int) -> bool:
         return False
     matrix = survey.along(axis)
     spreads = matrix.std(axis=0)
-    if len(matrix) < 8 or np.quantile(spreads, 0.9) > _UNLIKE_SPREADS * np.quantile(spreads, 0.3):
+    narrow, wide = np.quantile(spreads, [0.3, 0.9], method="nearest")
+    if len(matrix) < 8 or wide > _UNLIKE_SPREADS * narrow:
         return False
     is_image = len(survey.shape) > 3 and width == 3 and spreads.all() and np.corrcoef(matrix.T).min() > 0.5
     return not is_image and len(np.unique(matrix.argmax(axis=1))) > 1

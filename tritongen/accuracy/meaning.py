@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tritongen.data.arrays import Array
-from tritongen.records.checks import Kind
+from tritongen.records.checks import BoxFormat, Kind
 
 MASKED_BELOW = -5000.0
 """Models rule a score out by adding -10000 or less to it."""
@@ -24,6 +24,9 @@ class Meaning:
     threshold: float | None = None
     """Set where a client compares each score with a threshold, instead of taking the highest."""
     is_softmax: bool = False
+    has_unit_length: bool = False
+    box_format: BoxFormat | None = None
+    """Set where each position holds a box of its own, as each query of DETR does."""
     probabilities: Array | None = None
     """True for the channels that hold probabilities. It broadcasts against the output."""
     has_masked_scores: bool = False

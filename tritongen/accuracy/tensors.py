@@ -7,12 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from tritongen.accuracy.answers import Figure, comparable
+from tritongen.accuracy.boxes import corners, overlap
 from tritongen.accuracy.channels import ENOUGH_SAMPLES, Channels, Spread
 from tritongen.accuracy.decisions import (
     Changes,
     Decision,
     count_choices,
     count_crossings,
+    count_missed_boxes,
+    count_positions,
     count_top_classes,
     margins_of,
     usual_lead,
@@ -24,6 +27,8 @@ from tritongen.data.arrays import Array
 
 _LEAST_GALLERY = 2 * ENOUGH_SAMPLES
 _EDGE_LEAD = 0.5
+_LARGEST = 1e100
+"""Larger values are scaled down, since their squares would overflow."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class FloatBaseline:
     def __init__(self, meaning: Meaning, answers: Sequence[Answer], shape: Sequence[int], is_generated: bool) -> None:
         self.meaning = meaning
         self._answers = answers
+        peak = max(np.abs(answer.values[self.used(answer)]).max(initial=0) for answer in answers)
+        self._unit = max(1.0, float(peak) / _LARGEST)
         scaled = [self.scaled(answer.values, self.used(answer)) for answer in answers]
         masks = [self.used(answer) for answer in answers]
         self.spread = Spread(list(zip(scaled, masks, strict=True)), shape, is_generated=is_generated)
@@ -82,7 +89,7 @@ class FloatBaseline:
         return np.asarray(used if answer.in_use is None else used & answer.in_use)
 
     def scaled(self, values: Array, used: Array) -> Array:
-        return np.where(used, self.meaning.on_scale(np.where(used, values, 0).astype(np.float64)), 0)
+        return np.where(used, self.meaning.on_scale(np.where(used, values, 0).astype(np.float64) / self._unit), 0)
 
     def scores(self, scaled: Array, used: Array) -> Array:
         """What a client decides by, with the alternatives last. For a threshold, it is the distance above that."""
@@ -107,6 +114,9 @@ class FloatJudge:
         self._channels = Channels(baseline.spread, meaning, limits, baseline.lead if decision == "top class" else 0)
         named = replace(meaning, names=()) if decision == "neighbour" else meaning
         self._changes = Changes(decision, named, limits, limits.max_changed) if decision else None
+        self._limits = limits
+        if meaning.box_format:  # Without scores, a box that no client keeps cannot be told from any other.
+            self._changes = Changes("detection", named, limits, max(limits.max_changed, 1 - limits.min_agreement))
         # Most of a mask is background with a large lead, and its overlap is decided at the edges.
         self._tie = limits.near_tie * baseline.lead * (_EDGE_LEAD if decision == "mask" else 1)
 
@@ -125,6 +135,8 @@ class FloatJudge:
         if np.isnan(expected).all():
             return "only NaN, in the reference too"
         used = baseline.used(answer)
+        if "max_error" not in self._limits.stated and (fault := _lost_norm(baseline.meaning, found, expected, used)):
+            return fault
         ours, theirs = baseline.scaled(found, used), baseline.scaled(expected, used)
         if self._rows_as_sent:
             self._rows.add(np.where(used, found, 0).astype(float), np.where(used, expected, 0).astype(float), samples)
@@ -146,6 +158,10 @@ class FloatJudge:
 
     def _decide(self, changes: Changes, found: Array, expected: Array, used: Array, samples: Array) -> None:
         baseline = self._baseline
+        if box_format := baseline.meaning.box_format:
+            overlaps = overlap(corners(found, box_format), corners(expected, box_format), self._limits.rounding)
+            count_missed_boxes(changes, overlaps.reshape(len(overlaps), -1), samples)
+            return
         if changes.decision == "neighbour" and found.shape[-1] != baseline.gallery.shape[1]:
             return
         ours, theirs = baseline.scores(found, used), baseline.scores(expected, used)
@@ -214,13 +230,25 @@ class ExactJudge:
         if not self._baseline.is_threshold:
             found, expected = found.astype(np.int64), expected.astype(np.int64)
             margins = np.full(expected.shape, np.inf) if scores is None else margins_of(scores, found, expected)
-            count_choices(changes, found, expected, margins, tie, samples)
+            is_changed = count_choices(changes, found, expected, margins, tie, samples)
+            if scores is not None and expected.ndim == 2 and expected.shape[1] > 1:
+                count_positions(changes, is_changed, samples)
             return
         margins = np.full(expected.shape, np.inf) if scores is None else np.abs(scores[..., 0])
         is_valid, truth = (found == 0) | (found == 1), expected != 0
         arrays = np.where(is_valid, found != 0, ~truth), truth, np.where(is_valid, margins, np.inf)
         ours, theirs, margins = (_by_channel(array, changes.meaning.axis) for array in arrays)
         count_crossings(changes, ours, theirs, margins, tie, samples)
+
+
+def _lost_norm(meaning: Meaning, found: Array, expected: Array, used: Array) -> str | None:
+    """Clients rely on probabilities that sum to 1 and on vectors of length 1, and no precision loses a tenth of it."""
+    if not (meaning.is_softmax or meaning.has_unit_length):
+        return None
+    order, axis = (1, meaning.axis) if meaning.is_softmax else (2, -1)
+    ours, theirs = (np.linalg.norm(np.where(used, a, 0).astype(float), order, axis).sum() for a in (found, expected))
+    what = "its probabilities sum to" if meaning.is_softmax else "its vectors have length"
+    return f"{what} {ours / theirs:.2f}, not 1" if abs(ours - theirs) > 0.1 * theirs > 0 else None
 
 
 def _by_channel(array: Array, axis: int | None) -> Array:

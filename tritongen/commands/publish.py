@@ -1,7 +1,7 @@
 """`publish`: a validated repository goes to where Triton reads it."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +12,14 @@ from tritongen.comparison.standing import judged_in
 from tritongen.errors import BadInput
 from tritongen.files.cache import cache_dir
 from tritongen.files.stores import FileStore
-from tritongen.findings import Finding
+from tritongen.findings import Finding, Severity
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.options import Sources, StrPath, source_list
 from tritongen.records.results import Results
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.merging import verify
-from tritongen.repository.publishing import check_destination, publish_model, rehearse
+from tritongen.repository.publishing import check_destination, ensembles_at, is_published, publish_model, rehearse
 from tritongen.workflows.verdict import conclude, results_folder
 
 
@@ -48,6 +48,7 @@ def publish(
     allowed, alone = Allowed(unvalidated, allow_inconclusive), {model.name for model in judged_alone(models)}
     findings = [f for model in models for f in objections(model, entries, allowed, is_step=model.name not in alone)]
     findings += _load_failures(models)
+    findings += _ensembles_left_behind(models, place, allowed)
     versions: dict[str, dict[int, int]] = {}
     for model in models if not dry_run and all(finding.severity != "error" for finding in findings) else ():
         assert model.record
@@ -73,6 +74,19 @@ def _records(repository: Path, given: Sources) -> list[Results]:
     default = results_folder(repository, None)
     paths = [*map(Path, source_list(given)), *([default] if any(default.glob("*.json")) else [])]
     return measured([record for path in paths for record in load_results(path)])
+
+
+def _ensembles_left_behind(models: Sequence[StoredModel], place: FileStore, allowed: Allowed) -> Iterator[Finding]:
+    """An ensemble that is live takes a new step at once, and no record shows the two together."""
+    by_name = {model.name: model for model in models}
+    for ensemble, steps in ensembles_at(place).items():
+        used = [part for step in steps & by_name.keys() for part in [by_name[step], *by_name[step].members]]
+        used = [] if ensemble in by_name else used
+        if new := sorted({m.name for m in used if m.record and not is_published(m.folder, m.record, place)}):
+            message = f"It is at the destination, and would run the new {', '.join(new)} without a validation."
+            remedy = "" if allowed.unvalidated else "Validate and publish it with its steps, or pass --unvalidated."
+            severity: Severity = "warning" if allowed.unvalidated else "error"
+            yield Finding("not-validated", severity, ensemble, message, remedy)
 
 
 def _load_failures(models: Sequence[StoredModel]) -> list[Finding]:

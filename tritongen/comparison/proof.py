@@ -1,13 +1,13 @@
 """Whether the records prove a model, exactly as it would be published, on each architecture that it has a plan for."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tritongen.comparison.standing import Judged, Standing, still_standing
 from tritongen.findings import Finding, Severity
 from tritongen.records.checks import Expect
 from tritongen.records.results import SPEED, Gate, Validation
-from tritongen.repository.fingerprint import model_digest
+from tritongen.repository.fingerprint import model_digest, weights_digest
 from tritongen.repository.listing import StoredModel
 
 
@@ -27,8 +27,10 @@ def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, 
         digest = model_digest(model, arch, as_recorded=True)
         older = _from_version_1(model, arch, own, digest)
         bound = [entry for entry in own if entry.result.model_digest == digest or entry in older]
-        standing = list(still_standing(bound, model.record.source.digest if model.record.source else None))
-        if failures := [found for found in standing if found.status == "failed"]:
+        source = model.record.source.digest if model.record.source else None
+        standing = list(still_standing(bound, source))
+        inherited = still_standing(_accuracy_of_weights(own, weights_digest(model, arch, as_recorded=True)), source)
+        if failures := [found for found in (*standing, *inherited) if found.status == "failed"]:
             yield _failed(model, what, failures)
             continue
         validations = [entry.result for entry in bound if isinstance(entry.result, Validation) and entry.result.checks]
@@ -47,6 +49,18 @@ def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, 
             yield Finding("evidence-partial", "warning", model.name, message, "Validate it again to cover those.")
         elif validations:
             yield from _unchecked_gates(model, what, bound)
+
+
+def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
+    """How these weights did on the user's samples, under any config. Another batch size does not mend that."""
+    entries = []
+    for entry in own:
+        result = entry.result
+        is_alike = result.model_digest and result.weights_digest == digest
+        if is_alike and isinstance(result, Validation) and result.inputs_digest:
+            checks = tuple(check for check in result.checks if check.name in ("grpc", "http"))
+            entries.append(replace(entry, result=result.model_copy(update={"checks": checks})))
+    return entries
 
 
 def _from_version_1(model: StoredModel, arch: str | None, own: Sequence[Judged], digest: str) -> list[Judged]:

@@ -16,9 +16,10 @@ from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.results import Evidence
 from tritongen.repository.config import served_tensors
-from tritongen.repository.fingerprint import model_digest
+from tritongen.repository.fingerprint import model_digest, weights_digest
 from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
+from tritongen.targets.backends import backend
 
 E = TypeVar("E", bound=Evidence)
 
@@ -83,7 +84,7 @@ def known_evidence(subject: ModelUnderTest) -> Evidence:
         backend=record.backend,
         precision=record.precision,
         triton=record.triton,
-        simulated=record.backend == "onnxruntime" and record.precision != record.interface.precision,
+        simulated=backend(record.backend).serves == "onnx" and record.precision != record.interface.precision,
         tensorrt=record.plans[0].toolchain.version if record.plans else None,
     )
 
@@ -146,6 +147,7 @@ def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
     digests = {
         "artifact_digest": subject.artifact_digest(evidence.arch),
         "model_digest": model_digest(stored, evidence.arch),
+        "weights_digest": weights_digest(stored, evidence.arch),
     }
     return evidence.model_copy(update=digests)
 

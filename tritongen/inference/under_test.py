@@ -72,7 +72,7 @@ class ModelUnderTest:
         if self.reference_location:
             source = open_source(self.reference_location)
         elif record is None or record.source is None:
-            return open_source(str(stored.onnx_file)) if stored.backend == "onnxruntime" else None
+            return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
         else:
             source = self.original
         return edited(source, record.interface.edits) if record else source

@@ -71,6 +71,8 @@ class Evidence(Part):
     """Of the plan or the ONNX graph alone."""
     model_digest: str | None = None
     """Of all that Triton loads for it. None where that is not known, as on a server given by URL."""
+    weights_digest: str | None = None
+    """The same without the config and the labels."""
     samples_digest: str | None = None
     simulated: bool = False
     """A lower precision computed by ONNX Runtime, which says how TensorRT should do but not how it does."""

@@ -18,6 +18,15 @@ from tritongen.targets.arch import config_key
 
 def model_digest(model: StoredModel, arch: str | None, *, as_recorded: bool = False) -> str:
     """With `as_recorded`, it covers only the files that tritongen wrote, which are those that `publish` copies."""
+    return _digest(model, arch, as_recorded, with_config=True)
+
+
+def weights_digest(model: StoredModel, arch: str | None, *, as_recorded: bool = False) -> str:
+    """Of what it computes with: the files of its version and of its steps' versions, and no config or labels."""
+    return _digest(model, arch, as_recorded, with_config=False)
+
+
+def _digest(model: StoredModel, arch: str | None, as_recorded: bool, *, with_config: bool) -> str:
     members = {member.name: member for member in model.members}
 
     def digest(current: StoredModel, within: tuple[str, ...]) -> str:
@@ -30,8 +39,10 @@ def model_digest(model: StoredModel, arch: str | None, *, as_recorded: bool = Fa
         files = {
             f"version/{name.removeprefix(prefix)}" if name.startswith(prefix) else name: _content(current.folder / name)
             for name in _loaded_files(current, arch, as_recorded)
+            if with_config or name.startswith(prefix)
         }
-        return digest_of([_config(current, arch), files, current.record and current.record.requirements, steps])
+        config = _config(current, arch) if with_config else None
+        return digest_of([config, files, current.record and current.record.requirements, steps])
 
     return digest(model, ())
 
@@ -50,7 +61,7 @@ def _loaded_files(model: StoredModel, arch: str | None, as_recorded: bool) -> se
     names = set(record.files if record else ())
     if not as_recorded:
         # Python code can open any file beside it.
-        names |= set(_all_files(model) if record is None or model.backend == "python" else _named_files(model))
+        names |= set(_all_files(model) if record is None or model.traits.serves == "code" else _named_files(model))
     for plan in record.plans if record else ():
         assert record
         names -= set(record.plan_files(plan)) - {f"{record.version}/{plan.file}" if plan.arch == arch else ""}

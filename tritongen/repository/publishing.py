@@ -8,6 +8,7 @@ import copy
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def _with_steps_renumbered(record: ModelRecord, renumbered: Renumbered) -> Model
 
 
 def _versions(place: FileStore, name: str) -> list[int]:
-    return sorted(int(each) for each in place.names(name) if re.fullmatch("[0-9]+", each))
+    return sorted(int(entry) for entry in place.names(name) if re.fullmatch("[0-9]+", entry))
 
 
 def _version_there(folder: Path, record: ModelRecord, place: FileStore) -> tuple[int, bool]:
@@ -92,15 +93,31 @@ def _version_there(folder: Path, record: ModelRecord, place: FileStore) -> tuple
             for key in sorted(place.names(f"{name}/{version}"), key=lambda key: key == _UNFINISHED):
                 place.remove(f"{name}/{version}/{key}")
     highest = max(_versions(place, name), default=0)
-    if highest and (stored := place.read(f"{name}/{MODEL_RECORD}")):
-        same, contents = with_digests(*_as_version(folder, record, highest, pinned=not place.is_local))
-        try:
-            is_same = json.loads(stored)["files"] == same.files
-        except (ValueError, KeyError, TypeError):
-            is_same = False
-        if is_same and place.read(f"{name}/{CONFIG}") == contents[CONFIG]:
-            return highest, False
-    return max(record.version, highest + 1), True
+    return (highest, False) if is_published(folder, record, place) else (max(record.version, highest + 1), True)
+
+
+def is_published(folder: Path, record: ModelRecord, place: FileStore) -> bool:
+    """Is the highest version at the destination this very model?"""
+    name = record.name
+    highest, stored = max(_versions(place, name), default=0), place.read(f"{name}/{MODEL_RECORD}")
+    if not (highest and stored):
+        return False
+    same, contents = with_digests(*_as_version(folder, record, highest, pinned=not place.is_local))
+    try:
+        has_files = json.loads(stored)["files"] == same.files
+    except (ValueError, KeyError, TypeError):
+        return False
+    return bool(has_files) and place.read(f"{name}/{CONFIG}") == contents[CONFIG]
+
+
+def ensembles_at(place: FileStore) -> dict[str, set[str]]:
+    """Each ensemble at the destination, with the names of its steps."""
+    ensembles = {}
+    for name in (name for name in place.names("") if name and CONFIG in place.names(name)):
+        with suppress(ParseError, ValueError):  # Triton does not serve what it cannot read.
+            config = pbtxt.parse((place.read(f"{name}/{CONFIG}") or b"").decode())
+            ensembles[name] = {step.model_name for step in config.ensemble_scheduling.step}
+    return {name: steps for name, steps in ensembles.items() if steps}
 
 
 def _as_version(folder: Path, record: ModelRecord, version: int, *, pinned: bool) -> tuple[ModelRecord, Contents]:

@@ -1,7 +1,7 @@
 """The checks of one served model, in the order in which they run."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from tritongen.data.dataset import Labelled
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.traffic import GENERATED_SAMPLES, End
+from tritongen.records.base import Shape
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
@@ -22,7 +23,7 @@ from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.pace import Pace
 from tritongen.validation.replay import Failure
-from tritongen.validation.sizes import Axis, candidates, dynamic_axes
+from tritongen.validation.sizes import Axis, candidates, dynamic_axes, unreached_sizes
 
 CONCURRENT, SIZES = "concurrent", "sizes in between"
 CONCURRENT_REQUESTS = 16
@@ -85,7 +86,7 @@ class CheckRunner:
             if is_frozen and subject.results and subject.source
             else None
         )
-        last = Failure(self.traffic.make(1, 0), {}, {})
+        last, sent = Failure(self.traffic.make(1, 0), {}, {}), list[Mapping[str, Shape]]()
         try:
             self._measure_pace()
             total = self.traffic.count(self._generated)
@@ -102,6 +103,7 @@ class CheckRunner:
                     found = self._comparer.reply(live.infer(feed), expected)
                     judge.add(feed, found, expected)
                     self._remember(feed, expected)
+                    sent.append(shapes_of(feed))
                     if self.tally:
                         self.tally.add_reply(Batch(feed, found, expected, labels), live.outputs.names)
                     update(judge.samples, total)
@@ -111,6 +113,8 @@ class CheckRunner:
         self.inputs_digest = reference.inputs_digest if self.traffic.dataset else None
         # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
         self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
+        if self._oracle.knows_only_the_samples:
+            self._comparer.gap = self._comparer.gap or unreached_sizes([a for axes in self.axes for a in axes], sent)
         return self._with_doubts(self._comparer.result(name, judge, self._failure_at))
 
     def _varied_by_larger_inputs(self) -> set[str]:

@@ -20,7 +20,7 @@ Case = tuple[Feed, Feed]
 class Comparer:
     def __init__(self, live: LoadedModel, gap: str | None) -> None:
         """`gap` says why agreement with the reference proves nothing, if that is so."""
-        self._live, self._gap = live, gap
+        self._live, self.gap = live, gap
         self.baseline: Baseline | None = None
         """What the first check learnt about the outputs."""
         self._has_saved = False
@@ -61,8 +61,8 @@ class Comparer:
             worst = next((score for score in scores if score.fault), worst)
             random = "The model's answers are random, so only their shapes were checked."
             status, detail = ("failed", describe(worst)) if worst.fault else ("inconclusive", random)
-        elif self._gap and worst.passed:
-            status, detail = "inconclusive", self._gap
+        elif self.gap and worst.passed:
+            status, detail = "inconclusive", self.gap
         command = self._saved(name, worst, lambda: failure_at(worst.sample or 0)) if status == "failed" else None
         return Check(name=name, status=status, detail=detail, samples=judge.samples, outputs=scores, replay=command)
 

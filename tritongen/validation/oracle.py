@@ -34,6 +34,15 @@ class Oracle:
             return "It answers, and agrees with itself, but there is no reference."
         return "The reference is the converted model itself." if subject.is_its_own_reference else None
 
+    @property
+    def knows_only_the_samples(self) -> bool:
+        """Is any request but the user's own samples compared only with what the same code answers?"""
+        subject = self._live.subject
+        if self.pipeline:
+            steps = self.pipeline.steps_without_source
+            return subject.is_held_to_answers and any(not step.is_held_to_answers for step in steps)
+        return subject.is_held_to_answers and subject.source is None
+
     def answer(self, feed: Feed) -> Feed:
         live = self._live
         try:

@@ -31,7 +31,9 @@ class Pipeline:
 
     @property
     def steps_without_source(self) -> list[ModelUnderTest]:
-        return [step for step in self._steps.values() if step and not step.source and step.stored.backend != "ensemble"]
+        return [
+            step for step in self._steps.values() if step and not step.source and step.stored.traits.serves != "steps"
+        ]
 
     def _subject(self, name: str, version: int) -> ModelUnderTest | None:
         if name not in self._members:

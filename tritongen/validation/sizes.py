@@ -1,7 +1,7 @@
 """The sizes inside a profile to validate at. TensorRT changes kernels between a profile's ends."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -67,6 +67,18 @@ def dynamic_axes(traffic: Traffic, profile: int) -> list[Axis]:
     usual = min([rows, *(sizes.opt[0] for sizes in traffic.profiles[profile].values() if sizes.opt)])
     batch = [Axis(profile, [(name, 0) for name in ends[0]], 1, usual, rows, is_batch=True)] if rows > 1 else []
     return [*batch, *axes.values()]
+
+
+def unreached_sizes(axes: Sequence[Axis], requests: Sequence[Mapping[str, Shape]]) -> str | None:
+    """Says so if the requests stay more than an eighth of an axis's range away from one of its ends."""
+    for axis in (axis for axis in axes if not axis.is_batch):
+        sizes = [shapes[name][index] for shapes in requests for name, index in axis.places if name in shapes]
+        if sizes and max(min(sizes) - axis.low, axis.high - max(sizes)) > (axis.high - axis.low) / _STRETCHES:
+            return (
+                f"{axis.name} goes from {axis.low} to {axis.high}, but its samples only from {min(sizes)} to "
+                f"{max(sizes)}; at other sizes it is compared only with itself. Add samples, or narrow `shapes`."
+            )
+    return None
 
 
 def candidates(

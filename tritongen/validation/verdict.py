@@ -127,7 +127,7 @@ def _remedy(live: LoadedModel, check: Check) -> str:
     if any(score.fault and score.fault.startswith("missing from the reply") for score in check.outputs):
         return "List every output of the model in its config."
     if live.subject.expected or check.name.startswith("step "):
-        return "Correct the code, or the expected outputs if those are out of date."
+        return "Correct the model and its steps, or the expected outputs if those are out of date."
     if live.endpoint.info.kind == "url":
         return "Check that the server has loaded this build of the model."
     return (
@@ -151,7 +151,7 @@ def _way_to_proof(live: LoadedModel, check: Check, oracle: Oracle) -> str:
     if oracle.gap:
         return (
             _EXPECTED
-            if oracle.pipeline or live.subject.stored.backend == "python"
+            if oracle.pipeline or live.subject.stored.traits.serves == "code"
             else "Give the source model with --reference."
         )
     if live.is_repeatable and any(score.unproven for score in check.outputs):
