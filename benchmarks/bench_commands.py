@@ -1,6 +1,8 @@
 """What the main commands cost. Medians, each run with nothing cached but the embedded server's environment."""
 
-from harness import TRITONGEN, cost, heading, median, minilm, report, scratch
+from harness import TRITONGEN, cost, downloaded, heading, median, minilm, report, scratch
+
+WHISPER = "https://huggingface.co/Xenova/whisper-tiny/resolve/main/onnx/encoder_model.onnx"
 
 
 def cold(*arguments):
@@ -14,3 +16,8 @@ build = median([cold("build", "--backend", "onnxruntime") for _ in range(3)])
 report("MiniLM build --backend onnxruntime", build.seconds, "s", at_most=5)
 report("  its peak memory", build.megabytes, "MB", at_most=700)
 report("MiniLM run", median([cold("run") for _ in range(3)]).seconds, "s", at_most=30)
+with scratch() as folder:
+    source, shape = downloaded(WHISPER, "whisper.onnx"), "input_features=1x80x3000:4x80x3000:8x80x3000"
+    steps = [("build", source, "-o", folder / "repo", "--shape", shape), ("validate", folder / "repo")]
+    seconds = sum(cost(TRITONGEN, *step).seconds for step in steps)
+report("Whisper-tiny's encoder, build and validate", seconds, "s", at_most=120)

@@ -12,7 +12,7 @@ import sys
 from collections import Counter, defaultdict
 
 from harness import ROOT, heading, report, scratch
-from polygraphy.comparator import CompareFunc, IterationResult
+from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 from tasks import tasks
 from trials import PRECISIONS, Trials, scores_of
@@ -43,7 +43,8 @@ def passes_version_1(process, trial):
     return {b"True\n": True, b"False\n": False}[process.stdout.readline()]
 
 
-def passes_polygraphy(trial, compare=CompareFunc.simple()):  # noqa: B008
+def passes_polygraphy(trial):
+    compare = SimpleCompareFunc()
     pairs = ((IterationResult(found), IterationResult(expected)) for _, found, expected in trial.exchanges)
     return all(all(compare(*pair).values()) for pair in pairs)
 

@@ -30,10 +30,14 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def minilm(remote="onnx/model.onnx", name="minilm.onnx"):
+def downloaded(url, name):
     if not (_DOWNLOADS / name).exists():
-        download(MINILM + remote, _DOWNLOADS / name)
+        download(url, _DOWNLOADS / name)
     return _DOWNLOADS / name
+
+
+def minilm(remote="onnx/model.onnx", name="minilm.onnx"):
+    return downloaded(MINILM + remote, name)
 
 
 @contextmanager

@@ -48,9 +48,15 @@ def mean_average_precision(
     truths: list[dict[str, Any]] = []
     found = []
     for image, index in enumerate(picked):
-        for each in by_image[image_ids[index]]:
-            box = {"bbox": each["bbox"], "category_id": each["category_id"], "iscrowd": each.get("iscrowd", 0)}
-            truths.append(box | {"id": len(truths) + 1, "image_id": image, "area": each["bbox"][2] * each["bbox"][3]})
+        for annotation in by_image[image_ids[index]]:
+            box = {
+                "bbox": annotation["bbox"],
+                "category_id": annotation["category_id"],
+                "iscrowd": annotation.get("iscrowd", 0),
+            }
+            truths.append(
+                box | {"id": len(truths) + 1, "image_id": image, "area": annotation["bbox"][2] * annotation["bbox"][3]}
+            )
         for x1, y1, x2, y2, score, category in detections[index].tolist():
             found.append(
                 {"image_id": image, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score, "category_id": round(category)}

@@ -120,7 +120,7 @@ class Tally:
             raise BadInput(
                 "spec-invalid", self.subject, f"A metric names the output '{name}'.", suggest(name, batch.expected)
             )
-        arrays = [array if array.shape[:1] == (count,) else array[None] for array in (each[name] for each in sides)]
+        arrays = [array if array.shape[:1] == (count,) else array[None] for array in (side[name] for side in sides)]
         if (
             arrays[0].shape != arrays[1].shape or not arrays[1].size
         ):  # The judge reports that, or matches them as detections.
@@ -135,14 +135,14 @@ class Tally:
         else:
             scores = [np.nan_to_num(array.astype(np.float32), nan=-np.inf).reshape(count, -1) for array in arrays]
             ranked, classes = (
-                [np.argsort(-each, axis=1, kind="stable")[:, : metric.k or 1] for each in scores],
+                [np.argsort(-side, axis=1, kind="stable")[:, : metric.k or 1] for side in scores],
                 scores[1].shape[1],
             )
         if metric.kind == "agreement":
             truth = ranked[1][:, 0]
         else:
             truth = np.array([class_index(label, self.class_names, classes, self.subject) for label in batch.labels])
-        hits = [(each == truth[:, None]).any(axis=1) for each in ranked]
+        hits = [(classes == truth[:, None]).any(axis=1) for classes in ranked]
         return [*hits, ranked[0][:, 0], ranked[1][:, 0], truth]
 
     def _residuals(self, outputs: Sequence[Array], labels: Sequence[Any]) -> list[Array]:
@@ -265,9 +265,9 @@ def describe_metric(result: MetricResult) -> str:
     if result.chance is not None:
         return f"{result.name} is {result.value:.4f}, and guessing would reach {result.chance:.4f}"
     losers = [
-        f"{each.name} {each.reference:.2f} to {each.recall:.2f}"
-        for each in result.classes[:3]
-        if each.recall < each.reference
+        f"{loser.name} {loser.reference:.2f} to {loser.recall:.2f}"
+        for loser in result.classes[:3]
+        if loser.recall < loser.reference
     ]
     return f"{text}; recall fell most for {', '.join(losers)}" if losers else text
 
@@ -305,7 +305,8 @@ def _overlap(found: Array, expected: Array, k: int) -> Array:
     """For each sample, the share of its nearest neighbours that both models find."""
     k = max(1, min(k, len(found) - 1))
     nearest = [
-        np.argsort(3 * np.eye(len(each)) - each @ each.T, axis=1, kind="stable")[:, :k] for each in (found, expected)
+        np.argsort(3 * np.eye(len(vectors)) - vectors @ vectors.T, axis=1, kind="stable")[:, :k]
+        for vectors in (found, expected)
     ]
     return np.array([len(set(a) & set(b)) / k for a, b in zip(*nearest, strict=True)])
 

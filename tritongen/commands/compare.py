@@ -29,7 +29,7 @@ def compare(
 def report(results: Sources, output: Sources = "report.html") -> Results:
     """Render records as HTML, Markdown, JUnit, CSV or JSON, by each file's suffix. It passes if they are written."""
     paths, arguments = check_report_paths(source_list(output)), _load(results)
-    records = [record for each in arguments for record in each]
+    records = [record for argument in arguments for record in argument]
     whole = records[0] if len(records) == 1 else compared_records(arguments, None, Thresholds(), strict=False)
     written = write_reports(with_matrix(whole), paths)
     return Results(command="report", reports=written.reports, parts=(written,))

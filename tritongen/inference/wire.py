@@ -26,7 +26,7 @@ class Wire:
     def interface(self) -> ServedModel:
         inputs, outputs = (
             tuple(Tensor(name=e.name, datatype=from_config(pbtxt.type_name(e)), shape=self._dims(e)) for e in entries)
-            for entries in ([each for each in self.config.input if not each.optional], self.config.output)
+            for entries in ([tensor for tensor in self.config.input if not tensor.optional], self.config.output)
         )
         name, size = self.config.name, self.max_batch_size
         return ServedModel(name=name, max_batch_size=size, batching="as served", inputs=inputs, outputs=outputs)

@@ -44,7 +44,7 @@ def merged(parts: Sequence[Part], target: Path) -> tuple[ModelRecord, Contents]:
     # TensorRT may build the same job into different bytes; either plan will do, so the digest decides.
     offered = [(plan, where, record) for where, record in parts for plan in record.plans]
     for plan, where, record in sorted(
-        offered, key=lambda each: [each[2].files[n] for n in each[2].plan_files(each[0])]
+        offered, key=lambda offer: [offer[2].files[n] for n in offer[2].plan_files(offer[0])]
     ):
         kept, kept_from = chosen.setdefault(plan.arch, (plan, where))
         if kept.key != plan.key:
@@ -81,7 +81,7 @@ def _shared(record: ModelRecord) -> dict[str, object]:
     fields = record.model_dump(exclude={"plans", "files"})
     fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
     fields["interface"] = record.interface.model_dump(exclude={"findings", "batching"})
-    fields["metrics"] = [each.model_dump(exclude={"function"}) | {"name": each.label} for each in record.metrics]
+    fields["metrics"] = [metric.model_dump(exclude={"function"}) | {"name": metric.label} for metric in record.metrics]
     fields["build settings"] = fields.pop("recipe")
     tensorrt = sorted({plan.toolchain.version for plan in record.plans})
     return fields | {"TensorRT version": tensorrt, "files": _common_files(record)}

@@ -29,7 +29,7 @@ def compared_records(
         command="compare",
         findings=tuple(findings),
         comparison=comparison,
-        parts=tuple(measured([part for each in parts for part in each])),
+        parts=tuple(measured([part for argument in parts for part in argument])),
     )
     ran = any(cell.status != "not run" for cell in comparison.cells) or len(comparison.releases) > 1
     return conclude(results, strict=strict, ran=ran)
