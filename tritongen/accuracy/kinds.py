@@ -15,6 +15,7 @@ from tritongen.records.checks import BoxFormat, Kind, OutputKind
 
 _MOST_VALUES = 1 << 18
 _MOST_MASK_CLASSES = 200
+_FEW_CHANNELS, _LARGEST_LOGIT = 16, 30
 _UNLIKE_SPREADS = 20
 """Channels whose spreads differ by this factor are in different units, so no client takes the highest of them."""
 _NAMES: dict[Kind, str] = {
@@ -199,7 +200,11 @@ def _scores_beside_other_channels(survey: Survey) -> tuple[int, Array] | None:
     for axis in sorted((axis for axis in range(1, rank) if survey.shape[axis] > 1), key=survey.shape.__getitem__):
         low, high = survey.extremes(axis)
         inside = (low >= 0) & (high <= 1 + 1e-6) & (high > low)
-        if not inside.any() or np.maximum(high, -low)[~inside].max(initial=0) <= 1:
+        largest = np.maximum(high, -low)[~inside].max(initial=0)
+        # Among many logits, some stay between 0 and 1 by chance. Scores stand together, or beside pixels.
+        is_block = len(inside) <= 2 * inside.sum() and np.abs(np.diff(inside)).sum() <= 2
+        is_few = len(inside) <= _FEW_CHANNELS and "logit" not in survey.name.lower()
+        if not inside.any() or largest <= (1 if is_block or is_few else _LARGEST_LOGIT):
             continue
         # A channel that a ReLU has nearly silenced lies there too, but is mostly exactly 0.
         matrix = survey.along(axis)[:, inside]
