@@ -59,8 +59,24 @@ def record(
     return Results(command="run", builds=(build,), validations=(validation,), measurements=(measurement,), host=host)
 
 
+def ensemble_over_plans(device=None, tensorrt="1.7", triton=None):
+    """A Python step and FP16 plans for sm86 and sm89. Without `device`, the host had no GPU."""
+    plan = {"model": "net", "backend": "tensorrt_rtx", "precision": "fp16", "tensorrt": tensorrt, "triton": triton}
+    ensemble = {"model": "reader", "backend": "ensemble", "precision": "fp32"}
+    builds = [Build(**plan, name=f"net-{arch}", arch=arch, status="built") for arch in ("sm86", "sm89")]
+    builds += [Build(name="scale", model="scale", backend="python", precision="fp32", status="built")]
+    builds += [Build(**ensemble, name="reader", status="built")]
+    absent = {"status": "not run", "detail": "this machine has no such GPU"}
+    served = (
+        {"status": "passed", "device": device, "arch": ARCHS[device], "scores": {"top-1": 0.9}} if device else absent
+    )
+    validations = [Validation(**plan, **{"arch": "sm89"} | served), Validation(**plan, **absent, arch="sm86")]
+    validations += [Validation(**ensemble, **served, triton=triton)]
+    return Results(command="run", builds=builds, validations=validations)
+
+
 def saved(folder, *records):
     folder.mkdir(parents=True, exist_ok=True)
-    for each in records:
-        (folder / f"{len(list(folder.iterdir()))}.json").write_text(each.to_json(), encoding="utf-8")
+    for results in records:
+        (folder / f"{len(list(folder.iterdir()))}.json").write_text(results.to_json(), encoding="utf-8")
     return folder

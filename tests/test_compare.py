@@ -1,5 +1,5 @@
 import pytest
-from records import record, saved
+from records import ensemble_over_plans, record, saved
 from support import ROOT, cli_json, codes
 
 import tritongen
@@ -22,7 +22,7 @@ def test_the_published_turing_scores():
         ("lite", "int8", "sm75", None),
         ("pro", "int8", "sm75", "arch_precision: {sm75: fp16}"),
     ]
-    assert (status, [each["code"] for each in found["findings"]]) == (1, ["gpu-outlier"] * 2)
+    assert (status, [finding["code"] for finding in found["findings"]]) == (1, ["gpu-outlier"] * 2)
     assert "did not measure" in found["parts"][0]["note"]
 
 
@@ -95,8 +95,8 @@ def test_what_an_upgrade_mends_does_not_fail_it(tmp_path):
 
 def test_one_release_before_and_after(tmp_path):
     folders = [
-        saved(tmp_path / str(n), each)
-        for n, each in enumerate([record("T4"), record(), record("T4"), record(score=0.885)])
+        saved(tmp_path / str(n), results)
+        for n, results in enumerate([record("T4"), record(), record("T4"), record(score=0.885)])
     ]
     assert tritongen.compare(folders[:2]).comparison.releases == ("25.06",)
     assert failed(tritongen.compare(folders)) == [("m", "int8", "L4", "25.06 #2")]
@@ -147,3 +147,18 @@ def test_a_cell_shows_the_figure_that_it_was_judged_by(tmp_path):
         tmp_path, record(triton="24.04", throughput=461), record(throughput=708).updated(speedups=(race,))
     )
     assert cell_text(results.comparison.cells[1]) == "failed: 0.70x the speed"
+
+
+@pytest.mark.parametrize(("triton", "release"), [(None, "RTX 1.7"), ("25.06", "25.06")])
+@pytest.mark.parametrize(("device", "devices"), [(None, ("sm86", "sm89")), ("L4", ("sm86", "L4"))])
+def test_an_ensemble_stands_on_the_gpus_and_the_release_of_its_plans(device, devices, triton, release, tmp_path):
+    matrix = compare(tmp_path, ensemble_over_plans(device, triton=triton)).comparison
+    assert (matrix.devices, matrix.releases, matrix.baseline) == (devices, (release,), None)
+    assert {(cell.model, cell.precision) for cell in matrix.cells} == {("net", "fp16"), ("reader", "ensemble")}
+    assert [cell.status for cell in matrix.cells] == ["not run", "passed" if device else "not run"] * 2
+
+
+def test_an_ensemble_is_compared_across_versions_of_tensorrt(tmp_path):
+    sides = [saved(tmp_path / version, ensemble_over_plans("L4", version)) for version in ("1.6", "1.7")]
+    cells = tritongen.compare(sides).comparison.cells
+    assert [c.release for c in cells if (c.model, c.status) == ("reader", "passed")] == ["RTX 1.6", "RTX 1.7"]

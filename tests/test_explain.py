@@ -54,8 +54,8 @@ def layer(name, kind="gemm", types=("Half",), out="Half", channels=512, nodes=No
 def write(folder, name, layers, times=None):
     (folder / f"{name}.json").write_text(json.dumps({"Layers": layers, "I/O Tensors": []}))
     rows = "".join(
-        f', {{ "name" : "{each["Name"]}", "timeMs" : 9, "averageMs" : {ms} }}\n'
-        for each, ms in zip(layers, times or (), strict=False)
+        f', {{ "name" : "{info["Name"]}", "timeMs" : 9, "averageMs" : {ms} }}\n'
+        for info, ms in zip(layers, times or (), strict=False)
     )
     (folder / f"{name}.profile").write_text(f'[\n  {{ "count" : 1 }}\n{rows}]\n')
     return folder / f"{name}.json", folder / f"{name}.profile"
@@ -75,13 +75,15 @@ def test_public_layer_info(name, corpus):
     profile = path.with_name(f"{name}.profile.json")
     results = tritongen.explain(path, profile=profile if profile.exists() else None)
     (engine,), summary = results.explanations, results.summary
-    qdq = sum(each.role == "qdq" for each in engine.layers)
+    qdq = sum(found.role == "qdq" for found in engine.layers)
     main = engine.precisions[0]
     assert (summary.layers, summary.reformats, summary.fused_attention, main.name, main.layers, qdq) == LAYER_INFO[name]
     if profile.exists():
-        total = sum(each.get("averageMs", 0) for each in json.loads(profile.read_text()))
-        assert sum(each.ms for each in (*engine.precisions, *engine.overheads)) == pytest.approx(total)
-    assert any("--profilingVerbosity=detailed" in each.remedy for each in results.findings) == ("names_only" in name)
+        total = sum(timing.get("averageMs", 0) for timing in json.loads(profile.read_text()))
+        assert sum(share.ms for share in (*engine.precisions, *engine.overheads)) == pytest.approx(total)
+    assert any("--profilingVerbosity=detailed" in finding.remedy for finding in results.findings) == (
+        "names_only" in name
+    )
 
 
 @pytest.mark.parametrize("name", LOGS)
@@ -95,8 +97,8 @@ def test_public_logs(name, corpus):
 def test_a_dump_in_a_log_reads_as_its_json_does(corpus):
     dumped, exported = (
         [
-            each.model_dump(include={"kind", "role", "precision", "sparse_weights", "nodes"})
-            for each in tritongen.explain(corpus / path).explanations[0].layers
+            found.model_dump(include={"kind", "role", "precision", "sparse_weights", "nodes"})
+            for found in tritongen.explain(corpus / path).explanations[0].layers
         ]
         for path in ("logs/trtexec10.16_dump_layer_info.log", "layer_info/trt10.16_mnist_fp32_h100.layers.json")
     )
@@ -111,7 +113,7 @@ def test_two_exports_are_matched_by_their_products(corpus):
         against=f"{half}.layers.json",
         against_profile=f"{half}.profile.json",
     ).differences
-    assert sum((each.before, each.after) == ("fp16", "int8") for each in found.changes) >= 21
+    assert sum((change.before, change.after) == ("fp16", "int8") for change in found.changes) >= 21
     assert found.speedup < 1 < found.ceiling < 2
 
 
@@ -190,7 +192,7 @@ def test_the_ceiling(tmp_path):
         "61% of the time is in layers that FP8 speeds up; even at 2× on those, the gain is 1.44×."
     )
     assert found.speedup == pytest.approx(1.25)
-    assert [(each.node, each.before, each.after) for each in found.changes] == [
+    assert [(change.node, change.before, change.after) for change in found.changes] == [
         ("mm", "fp16", "fp8"),
         ("(unfused Q/DQ)", "", "fp16"),
     ]
@@ -211,7 +213,7 @@ def test_names_that_trtexec_does_not_escape(tmp_path):
     names = ['a "quoted" name', "back\\tslash", "[red]x[/red]\x1b[2J", "twice", "twice"]
     path, profile = write(tmp_path, "e", [layer(name, nodes=[f"{name}[0]"]) for name in names], [1, 2, 3, 4, 5])
     layers = tritongen.explain(path, profile=profile).explanations[0].layers
-    assert [(each.name, each.nodes, each.ms) for each in layers] == [
+    assert [(found.name, found.nodes, found.ms) for found in layers] == [
         (n, (f"{n}[0]",), ms) for ms, n in enumerate(names, 1)
     ]
     shown = cli("explain", path, "--profile", profile).stdout
@@ -262,7 +264,7 @@ def test_expectations(expect, statuses, tmp_path, save):
     options = {"backend": "tensorrt_rtx", "arch": "sm86", "precision": "fp16", "builder": {"sparsity": True}}
     tritongen.build(save(pruned_model()), tmp_path / "repo", expect=expect, **options)
     unseen = tritongen.explain(tmp_path / "repo")
-    assert "passed" not in {each.status for each in unseen.expectations}
+    assert "passed" not in {expected.status for expected in unseen.expectations}
     assert tritongen.explain(tmp_path / "repo", strict=True).exit_code == 1
     folder = tmp_path / "repo/model/1"
     path, profile = write(folder, "x", [layer("mm", TacticName=SPARSE), layer("copy", "Reformat")], [3, 1])
@@ -270,7 +272,7 @@ def test_expectations(expect, statuses, tmp_path, save):
     profile.rename(folder / "model.sm86.profile.json")
     for target in (tmp_path / "repo", folder.parent, folder / "model.sm86.plan", folder / "model.sm86.json"):
         results = tritongen.explain(target)
-        assert ([each.status for each in results.expectations], results.exit_code) == (statuses, 1)
+        assert ([expected.status for expected in results.expectations], results.exit_code) == (statuses, 1)
 
 
 def test_run_fails_when_nothing_could_be_sparse(tmp_path, save):

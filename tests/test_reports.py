@@ -9,13 +9,19 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+import typer
 from markdown_it import MarkdownIt
 from records import record, saved
 from support import cli
 from test_explain import layer, write
 
 import tritongen
-from tritongen.records.results import ClassChange, MetricResult
+from tritongen.cli.app import app
+from tritongen.cli.output import BRIEF_COMMANDS, show
+from tritongen.records.results import Check, ClassChange, Conversion, Gate, MetricResult, OutputScore, Speedup
+from tritongen.reports import sections
+from tritongen.reports.blocks import Sheet, StatusText
+from tritongen.workflows.comparing import compared_records, thresholds
 
 NAME = '=1+1</td></svg><script>alert(1)</script><img src="x">|**b**[a](http://x.invalid)@all $x^$ ]]>&lt;\x01猫'
 SHOWN = NAME.replace("\x01", "\\x01")
@@ -67,15 +73,15 @@ def test_html(reports):
     assert not {"script", "img", "i", "a"} & set(page.tags)
     assert all(address.startswith(("#", "data:")) for address in page.addresses)
     assert page.tags.count("svg") == 3
-    order = ["Failed", SHOWN, "Matrix", "Throughput and latency", "<i>cat", "int8 75%", "<b>mm", "Provenance"]
+    order = ["Failed", SHOWN, "Matrix", "<i>cat", "Throughput and latency", "int8 75%", "<b>mm", "Provenance"]
     places = [page.text.index(text) for text in order]
     assert places == sorted(places)
 
 
 def test_markdown(reports):
     page = Page(MarkdownIt("commonmark").enable("table").render(reports["md"].read_text(encoding="utf-8")))
-    assert set(page.tags) == {"h2", "p", "table", "thead", "tbody", "tr", "th", "td", "ul", "li", "strong"}
-    assert page.text.replace("\N{WORD JOINER}", "").count(SHOWN) == 5
+    assert set(page.tags) == {"h2", "h3", "p", "table", "thead", "tbody", "tr", "th", "td", "ul", "li", "strong"}
+    assert page.text.replace("\N{WORD JOINER}", "").count(SHOWN) == 6
     assert "@all" not in page.text
 
 
@@ -124,3 +130,86 @@ def test_in_chromium(width, reports, tmp_path):
     assert (overflow, fetched, colour) == ("0", "0", "rgb(180, 35, 24)")
     assert float(top) < 60
     assert 250 < float(drawing) < width
+
+
+def full_run(status="passed", **options):
+    """A run with something in every table, in which the check 'largest shape' has this status."""
+    results = record(status=status, **options)
+    logits = OutputScore(output="logits", passed=True, kind="classes", kind_reason="it has labels")
+    checks = (
+        Check(name="grpc", status="passed", samples=64, outputs=(logits,)),
+        Check(name="largest shape", status=status),
+    )
+    limits = {"min_speedup": 0.95, "concurrency": 8, "pairs": 8}
+    return results.updated(
+        exit_code=int(status == "failed"),
+        validations=(results.validations[0].model_copy(update={"checks": checks}),),
+        conversions=(Conversion(model="m_int8", precision="int8", nodes=9, quantized_share=0.87),),
+        speedups=(
+            Speedup(model="m_int8", baseline="m_fp16", status="passed", ratio=1.5, interval=(1.4, 1.6), **limits),
+        ),
+    )
+
+
+DETAILS = ["largest shape", "it has labels", "built", "87%", "1.500 (1.400 to 1.600)"]
+"""One value each from the checks, the outputs, the builds, the conversions and the speed-ups."""
+
+
+@pytest.fixture
+def shown(capsys):
+    def stdout(results, format="text", **options):
+        show(results, format, **options)
+        return capsys.readouterr().out
+
+    return stdout
+
+
+def test_the_terminal_leads_with_the_verdict_and_gives_a_passed_model_one_line(shown):
+    lines = shown(full_run()).splitlines()
+    (line,) = [line for line in lines if "m_int8" in line]
+    assert lines[0] == "Passed."
+    assert all(figure in line for figure in ("passed", "L4", "2/2 checks", "top-1 0.9000", "1,000 samples/s", "1.50x"))
+    assert not any(detail in line for detail in DETAILS for line in lines)
+
+
+@pytest.mark.parametrize("status", ["failed", "inconclusive"])
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_a_brief_report_has_the_detail_of_what_did_not_pass(status, format, shown):
+    text = shown(full_run(status), format)
+    assert status.title() in text.splitlines()[0]
+    assert ("largest shape" in text, "grpc" in text) == (True, False)
+
+
+def test_a_model_that_misses_a_gate_is_not_shown_as_passed(shown):
+    results = full_run()
+    gate = Gate.of(results.measurements[0], "speed", "failed", "Too slow.")
+    assert re.search(r"m_int8 +failed", shown(results.updated(gates=(gate,), exit_code=1)))
+
+
+def test_a_dry_run_shows_its_commands(shown):
+    results = record(built=False)
+    build = results.builds[0].model_copy(update={"status": "to build", "command": "trtexec --int8"})
+    assert "b: trtexec --int8" in shown(results.updated(command="build", builds=(build,)))
+
+
+def test_full_reports_have_every_detail(shown):
+    results = full_run()
+    upgrade = compared_records([[full_run(triton="24.04"), results]], None, thresholds(None, None), strict=False)
+    texts = [shown(results, verbose=True), shown(results.updated(command="merge")), shown(results, "html")]
+    for text in (*texts, shown(upgrade, verbose=True), shown(upgrade, "html")):
+        assert [detail for detail in DETAILS if detail not in text] == []
+
+
+def test_only_commands_with_the_verbose_flag_are_brief():
+    commands = typer.main.get_command(app).commands
+    assert {name for name in commands if any("--verbose" in p.opts for p in commands[name].params)} == BRIEF_COMMANDS
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_a_new_section_reaches_every_format(format, shown, monkeypatch):
+    def power(results):
+        yield Sheet("", ["Host", "Status"], [(f"{results.host}-psu", StatusText("inconclusive"))])
+
+    monkeypatch.setattr(sections, "SECTIONS", [*sections.SECTIONS, sections.Section("Power draw", power)])
+    text = shown(record(), format)
+    assert text.index("Power draw") < text.index("h-psu")

@@ -25,7 +25,7 @@ QUICK = {"concurrency": 2, "bench": {"max_seconds": 0.6}, "min_speedup": 0.2}
 )
 def test_known_changes(old, new, expected):
     assert [
-        each.code.removeprefix("known-") for each in known_changes(release(old), release(new), [])
+        finding.code.removeprefix("known-") for finding in known_changes(release(old), release(new), [])
     ] == expected.split()
 
 
@@ -56,7 +56,9 @@ def test_a_dropped_gpu_costs_only_its_own_cell(tmp_path):
     _, found = cli_json("upgrade", DIGITS / "model.onnx", "--from", "24.04", "--to", "25.06", *options)
     assert [(b["triton"], b["arch"]) for b in found["builds"] if b["status"] == "failed"] == [("25.06", "sm70")]
     assert len(found["builds"]) == 4
-    assert [each["remedy"] for each in found["findings"] if each["severity"] == "warning"] == ["Keep sm70 on 24.04."]
+    assert [finding["remedy"] for finding in found["findings"] if finding["severity"] == "warning"] == [
+        "Keep sm70 on 24.04."
+    ]
     assert not list(tmp_path.iterdir())
 
 

@@ -20,6 +20,9 @@ from tritongen.reports.terminal import plain, print_findings, print_results, pri
 if TYPE_CHECKING:
     from tritongen.server.endpoint import Endpoint
 
+BRIEF_COMMANDS = frozenset({"run", "build", "validate", "bench", "tune", "compare", "upgrade"})
+"""The commands that have `--verbose`. The others always show everything."""
+
 
 def _console(*, stderr: bool) -> Console:
     stream = sys.stderr if stderr else sys.stdout
@@ -34,7 +37,7 @@ def show(results: Results, format: str, *, verbose: bool = False) -> None:
         print(json.dumps(json.loads(json.dumps(results.model_dump(mode="json")), parse_constant=str), indent=2))
         return
     if results.matrix and format != "text":
-        entries = [each.model_dump(include={"arch", "capability"}) for each in results.matrix]
+        entries = [job.model_dump(include={"arch", "capability"}) for job in results.matrix]
         variables = [{key.upper(): value for key, value in entry.items()} for entry in entries]
         print(
             json.dumps({"include": entries} if format == "github" else {".matrix": {"parallel": {"matrix": variables}}})
@@ -53,9 +56,8 @@ def show(results: Results, format: str, *, verbose: bool = False) -> None:
         sys.stdout.buffer.write(render(results.parts[0] if results.command == "report" else results, format))
         return
     console = _console(stderr=False)
-    print_results(results, console)
-    print_findings(results.findings, console)
     print_verdict(results, console)
+    print_results(results, console, brief=results.command in BRIEF_COMMANDS and not verbose)
 
 
 def show_failure(error: TritongenError, command: str, format: str) -> None:

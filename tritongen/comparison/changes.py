@@ -12,7 +12,7 @@ from tritongen.records.results import Measurement, ServedModel
 
 _ENGINE_NOISE, _ENGINE_FLOOR_MS = 1.1, 0.005
 _GROWTH: dict[Aspect, tuple[float, float, str]] = {"load": (1.5, 1, "s"), "memory": (1.2, 64, "MB")}
-"""The factor and the amount that both have to be passed."""
+"""Growth is reported only if it exceeds both this factor and this amount, which is in this unit."""
 _SEVERITIES: dict[Status, Severity] = {"failed": "error", "passed": "info"}
 
 
@@ -29,7 +29,7 @@ class Found(NamedTuple):
     before: float | None = None
     after: float | None = None
     figure: str | None = None
-    """What it was judged by, in few enough words for a cell."""
+    """The figure that decided it, short enough to fit in a cell of the matrix."""
 
     @property
     def severity(self) -> Severity:
@@ -59,14 +59,16 @@ def changes(
         if refusal := _unlike(old, new, device):
             yield Found("speed", "not run", f"Speed is not compared, because {refusal}.")
             return
-        yield from (_as_evidence(found, new, device) if is_upgrade else found for found in _speed(old, new, limits))
+        yield from (
+            _softened_if_embedded(found, new, device) if is_upgrade else found for found in _speed(old, new, limits)
+        )
         yield from _growth("memory", memory_of(old), memory_of(new))
     if old.evidence and new.evidence and not _unlike_servers(old, new, device):
         yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
 
 
-def _as_evidence(found: Found, new: CellRecords, device: str) -> Found:
-    """The embedded server on a CPU has neither release's Triton nor its backends, so its speed condemns neither."""
+def _softened_if_embedded(found: Found, new: CellRecords, device: str) -> Found:
+    """The embedded server on a CPU runs neither release's Triton or backends, so a slowdown is inconclusive."""
     server = new.evidence.server if new.evidence else None
     if found.status != "failed" or device != "cpu" or not server or server.kind != "embedded":
         return found
@@ -76,14 +78,14 @@ def _as_evidence(found: Found, new: CellRecords, device: str) -> Found:
 
 
 def memory_of(entry: CellRecords) -> float | None:
-    return max((each.memory_mb for each in entry.measurements if each.memory_mb), default=None)
+    return max((measured.memory_mb for measured in entry.measurements if measured.memory_mb), default=None)
 
 
 def _interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
     if new.max_batch_size < old.max_batch_size:
         yield f"max_batch_size falls from {old.max_batch_size} to {new.max_batch_size}"
     for role in ("input", "output"):
-        before, after = ({each.name: each for each in getattr(side, f"{role}s")} for side in (old, new))
+        before, after = ({tensor.name: tensor for tensor in getattr(side, f"{role}s")} for side in (old, new))
         yield from (f"the {role} '{name}' is gone" for name in before if name not in after)
         yield from (f"the input '{name}' is new" for name in after if name not in before and role == "input")
         for name in (name for name in before if name in after):
@@ -118,9 +120,9 @@ def _engine(before: float | None, after: float | None, limits: Thresholds) -> It
         yield Found("speed", "failed", detail, before, after, f"engine {after:.4g} ms, was {before:.4g}")
 
 
-def _load_of(each: Measurement) -> tuple[object, ...]:
-    load = (each.rate, each.arrival) if each.rate else each.concurrency
-    return load, each.batch_size, each.protocol, each.shared_memory, sorted(each.shapes.items())
+def _load_of(measured: Measurement) -> tuple[object, ...]:
+    load = (measured.rate, measured.arrival) if measured.rate else measured.concurrency
+    return load, measured.batch_size, measured.protocol, measured.shared_memory, sorted(measured.shapes.items())
 
 
 def _pairs(old: CellRecords, new: CellRecords) -> list[tuple[Measurement, Measurement]]:
@@ -128,7 +130,7 @@ def _pairs(old: CellRecords, new: CellRecords) -> list[tuple[Measurement, Measur
 
 
 def _unlike_servers(old: CellRecords, new: CellRecords, device: str) -> str | None:
-    kinds = [each.evidence.server.kind if each.evidence and each.evidence.server else "unknown" for each in (old, new)]
+    kinds = [side.evidence.server.kind if side.evidence and side.evidence.server else "unknown" for side in (old, new)]
     if kinds[0] != kinds[1]:
         return "the servers are of different kinds, {} and {}".format(*kinds)
     if device == "cpu" and old.host != new.host and kinds[0] != "url":
@@ -144,7 +146,7 @@ def _unlike(old: CellRecords, new: CellRecords, device: str) -> str | None:
 
 def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
     required = f"{limits.min_speedup:g} is required."
-    if race := next((each for each in new.speedups if each.baseline_release), None):
+    if race := next((speedup for speedup in new.speedups if speedup.baseline_release), None):
         detail = "Measured in turns, it has {:.3f} times the throughput (99%: {:.3f} to {:.3f}); ".format(
             race.ratio, *race.interval
         )
@@ -156,7 +158,7 @@ def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[F
         return
     found = []
     for a, b in (pair for pair in _pairs(old, new) if pair[0].throughput and pair[1].throughput):
-        if a.rate:  # The rate is given, so it is the latency that tells.
+        if a.rate:  # At a fixed rate both sides have the same throughput, so latency is compared.
             ratio = a.latency_ms.p50 / max(b.latency_ms.p50, 1e-9)
             most = ratio * 1.1 if a.status == b.status == "passed" else 1
             detail = f"At {a.rate:g} requests/s, p50 goes from {a.latency_ms.p50:.4g} to {b.latency_ms.p50:.4g} ms"
@@ -166,7 +168,7 @@ def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[F
         status = "passed" if ratio >= limits.min_speedup else "failed" if most < limits.min_speedup else "inconclusive"
         detail += f": {ratio:.3f} times the speed; {required}"
         found.append(Found("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
-    yield from sorted(found, key=lambda each: (each.status != "failed", each.after))[:1]
+    yield from sorted(found, key=lambda change: (change.status != "failed", change.after))[:1]
 
 
 def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterator[Found]:

@@ -19,6 +19,7 @@ from tritongen.records.results import (
     Speedup,
     Validation,
 )
+from tritongen.targets.backends import TENSORRT, backend
 
 Key = tuple[str, str, str, str]
 """Model, precision, device and release."""
@@ -28,10 +29,10 @@ _BADNESS = ("not run", "passed", "inconclusive", "failed")
 
 @dataclass
 class CellRecords:
-    """Everything that is known about one cell. Of two records, the newer holds."""
+    """Everything that is known about one cell. A newer record replaces what an older one said."""
 
     name: str
-    """In Triton."""
+    """The model's name in Triton."""
     arch: str | None = None
     host: str = ""
     build: Build | None = None
@@ -49,13 +50,7 @@ class CellRecords:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """The task metrics, or failing those, the worst cosine against the source model."""
-        found = self.validation
-        if found is None:
-            return {}
-        cosines = [each.cosine for check in found.checks for each in check.outputs if each.cosine is not None]
-        metrics = found.scores | {metric.name: metric.value for metric in found.metrics}
-        return metrics or ({"worst cosine": min(cosines)} if cosines else {})
+        return scores_of(self.validation) if self.validation else {}
 
     @property
     def is_built(self) -> bool | None:
@@ -66,7 +61,7 @@ class CellRecords:
 
     @property
     def failed_figure(self) -> str | None:
-        """The measured value by which its own validation or gates failed it."""
+        """The measured value that failed the cell's validation or one of its gates."""
         validation = self.validation
         for metric in (m for m in (validation.metrics if validation else ()) if m.status == "failed"):
             return f"{metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
@@ -90,9 +85,11 @@ class CellRecords:
         validation = self.validation
         if self.build and self.build.status == "failed":
             return "failed", f"The build failed: {self.build.detail}"
-        reasons = [each.detail for each in self.expectations if each.status == "failed"] + self.gates
+        reasons = [expected.detail for expected in self.expectations if expected.status == "failed"] + self.gates
         reasons += [
-            each.wrong or f"{each.errors} requests failed." for each in self.measurements if each.status == "failed"
+            measured.wrong or f"{measured.errors} requests failed."
+            for measured in self.measurements
+            if measured.status == "failed"
         ]
         if validation and validation.status == "failed":
             missed = [
@@ -100,7 +97,9 @@ class CellRecords:
                 for m in validation.metrics
                 if m.status == "failed"
             ]
-            missed += [f"Check '{each.name}': {each.detail}" for each in validation.checks if each.status == "failed"]
+            missed += [
+                f"Check '{check.name}': {check.detail}" for check in validation.checks if check.status == "failed"
+            ]
             reasons = [*missed, validation.detail or "It failed validation."]
         if reasons:
             return "failed", reasons[0]
@@ -123,7 +122,7 @@ def _figure(score: OutputScore) -> str | None:
 
 
 def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
-    """A cell is as bad as its worst version, and a weaker run of the same model does not undo a failure."""
+    """Does the cell keep `old`? It keeps the worst version of one run, and a failure that `new` does not disprove."""
     if old is None:
         return False
     if any(old is other for other in record.validations):
@@ -138,28 +137,45 @@ def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
 def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, CellRecords]:
     """An argument that measures a cell again starts another generation, so that `compare before after` works."""
     devices: dict[str | None, list[str]] = defaultdict(list)
-    for evidence in (each for records in arguments for record in records for each in _evidence(record)):
+    for evidence in (part for records in arguments for record in records for part in _evidence(record)):
         if evidence.device and evidence.device not in devices[evidence.arch]:
             devices[evidence.arch].append(evidence.device)
     generations: list[tuple[list[Results], set[tuple[object, ...]]]] = []
     for records in arguments:
         ran: set[tuple[object, ...]] = {
-            (type(each), each.model, each.device, _release(record, each))
+            (type(part), part.model, part.device, _release(record, part, part.device))
             for record in records
-            for each in _evidence(record)
-            if each.device
+            for part in _evidence(record)
+            if part.device
         }
         index = max(
             (n + 1 for n, (_, seen) in enumerate(generations) if seen & ran), default=max(len(generations) - 1, 0)
         )
-        generations += [([], set())][: index == len(generations)]
+        if index == len(generations):
+            generations.append(([], set()))
         generations[index][0].extend(records)
         generations[index][1].update(ran)
     entries: dict[Key, CellRecords] = {}
     for index, (records, _) in enumerate(generations, 1):
-        for record in sorted(records, key=lambda each: each.created.timestamp()):
-            _add(entries, record, devices, f" #{index}" * (len(generations) > 1))
+        for record in sorted(records, key=lambda record: record.created.timestamp()):
+            _add(entries, record, devices, f" #{index}" if len(generations) > 1 else "")
     return entries
+
+
+def scores_of(validation: Validation) -> dict[str, float]:
+    """The task metrics or, if there are none, the worst cosine against the source model."""
+    cosines = [score.cosine for check in validation.checks for score in check.outputs if score.cosine is not None]
+    metrics = validation.scores | {metric.name: metric.value for metric in validation.metrics}
+    return metrics or ({"worst cosine": min(cosines)} if cosines else {})
+
+
+def precision_of(part: Build | Evidence) -> str:
+    """An ensemble is recorded as FP32, but each of its steps computes in a precision of its own."""
+    return "ensemble" if _is_ensemble(part) else part.precision or "unknown"
+
+
+def _is_ensemble(part: Build | Evidence) -> bool:
+    return backend(part.backend).serves == "steps"
 
 
 def _evidence(record: Results) -> Iterator[Validation | Measurement]:
@@ -167,9 +183,38 @@ def _evidence(record: Results) -> Iterator[Validation | Measurement]:
     yield from record.measurements
 
 
-def _release(record: Results, part: Build | Evidence) -> str:
-    library = "RTX" if part.backend == "tensorrt_rtx" else "TensorRT"
-    return record.label or part.triton or (f"{library} {part.tensorrt}" if part.tensorrt else UNSTATED)
+def _served_by(kind: str, record: Results) -> list[Build | Evidence]:
+    parts: list[Build | Evidence] = [*record.builds, *_evidence(record)]
+    return [part for part in parts if backend(part.backend).serves == kind]
+
+
+def _release(record: Results, part: Build | Evidence, device: str) -> str:
+    """An ensemble names no TensorRT, so on a GPU it takes that of the plans in its record."""
+    if stated := record.label or part.triton:
+        return stated
+    if _is_ensemble(part) and device != "cpu":
+        part = next((plan for plan in _served_by("plans", record) if plan.tensorrt), part)
+    traits = backend(part.backend)
+    library = (traits if traits.serves == "plans" else TENSORRT).title
+    return f"{library} {part.tensorrt}" if part.tensorrt else UNSTATED
+
+
+def _possible_devices(
+    record: Results, part: Build | Evidence, devices: dict[str | None, list[str]]
+) -> dict[str, str | None]:
+    """The devices, each with its architecture, for which a build or a validation that names no device holds."""
+    if part.arch:
+        return dict.fromkeys(devices.get(part.arch) or [part.arch], part.arch)
+    if own := {other.device: other.arch for other in _evidence(record) if other.model == part.model and other.device}:
+        return own
+    is_on_cpu = backend(part.backend).serves == "onnx"
+    if _is_ensemble(part):
+        # A record does not list an ensemble's steps, so the ensemble is put wherever the record's plans are.
+        plans = [plan for plan in _served_by("plans", record) if plan.arch]
+        if plans:
+            return {name: arch for plan in plans for name, arch in _possible_devices(record, plan, devices).items()}
+        is_on_cpu = bool(_served_by("onnx", record))
+    return dict.fromkeys(devices.get(None) or ["cpu" if is_on_cpu else "gpu"])
 
 
 def _add(
@@ -177,17 +222,16 @@ def _add(
 ) -> None:
     touched: dict[Key, CellRecords] = {}
 
-    def at(part: Build | Evidence, device: str | None) -> Iterator[CellRecords]:
-        """A part that names no GPU holds for every GPU of its architecture."""
-        own = [each.device for each in _evidence(record) if each.model == part.model and each.device and not part.arch]
-        known = own or devices.get(part.arch) or [part.arch or ("cpu" if part.backend == "onnxruntime" else "gpu")]
-        model = re.sub(r"_(fp32|fp16|bf16|int8|fp8)$", "", part.model)
-        for each in [device] if device else dict.fromkeys(known):
-            key = (model, part.precision or "unknown", each, _release(record, part) + generation)
-            touched[key] = entries.setdefault(key, CellRecords(part.model, part.arch))
+    def at(part: Build | Evidence, named_device: str | None) -> Iterator[CellRecords]:
+        model = part.model if _is_ensemble(part) else re.sub(r"_(fp32|fp16|bf16|int8|fp8)$", "", part.model)
+        places = {named_device: part.arch} if named_device else _possible_devices(record, part, devices)
+        for device, arch in places.items():
+            key = (model, precision_of(part), device, _release(record, part, device) + generation)
+            touched[key] = entries.setdefault(key, CellRecords(part.model, arch))
             yield touched[key]
 
-    for build in (each for each in record.builds if each.backend != "python"):
+    # Python models and ensembles are only written out, for no GPU or release, so their builds make no cells.
+    for build in (build for build in record.builds if backend(build.backend).serves not in ("code", "steps")):
         for entry in at(build, build.gpu):
             if entry.build is None or build.status not in ("not run", "to build"):
                 entry.build = build
@@ -200,15 +244,21 @@ def _add(
         for entry in at(measurement, measurement.device):
             if id(entry) not in replaced:
                 entry.measurements, entry.host = [], record.host
-                gates = (each for each in record.findings if each.code.endswith("-gate") and each.severity == "error")
-                entry.gates = [each.message for each in gates if each.subject == entry.name]
-                entry.speedups = [each for each in record.speedups if each.model == entry.name]
+                gates = (
+                    finding
+                    for finding in record.findings
+                    if finding.code.endswith("-gate") and finding.severity == "error"
+                )
+                entry.gates = [gate.message for gate in gates if gate.subject == entry.name]
+                entry.speedups = [speedup for speedup in record.speedups if speedup.model == entry.name]
                 replaced.add(id(entry))
             entry.measurements.append(measurement)
     for (_, _, device, _), entry in touched.items():
-        entry.interface = entry.interface or next((each for each in record.models if each.name == entry.name), None)
-        here = (each for each in record.explanations if (each.model, each.arch) == (entry.name, entry.arch))
-        entry.explanation = next((each for each in here if each.device in (device, None)), entry.explanation)
-        judged = [each for each in record.expectations if (each.model, each.arch) == (entry.name, entry.arch)]
-        if any(each.status != "not run" for each in judged):
+        entry.interface = entry.interface or next((model for model in record.models if model.name == entry.name), None)
+        here = (engine for engine in record.explanations if (engine.model, engine.arch) == (entry.name, entry.arch))
+        entry.explanation = next((engine for engine in here if engine.device in (device, None)), entry.explanation)
+        judged = [
+            expected for expected in record.expectations if (expected.model, expected.arch) == (entry.name, entry.arch)
+        ]
+        if any(expected.status != "not run" for expected in judged):
             entry.expectations = judged

@@ -32,7 +32,7 @@ def known_changes(old: Release, new: Release, fleet: Sequence[str]) -> Iterator[
         if before < (11,) <= after:
             message = "TensorRT 11 has no calibration caches and no precision flags; precision comes from the graph."
             yield note("calibration-removed", message, "Give samples as `calibration`, for Q/DQ.")
-    limits = [(each.max_ir_version, each.max_opset) for each in (old, new)]
+    limits = [(release.max_ir_version, release.max_opset) for release in (old, new)]
     if None not in (*limits[0], *limits[1]) and limits[0] != limits[1]:
         yield note(
             "onnx-limits",
@@ -40,5 +40,5 @@ def known_changes(old: Release, new: Release, fleet: Sequence[str]) -> Iterator[
                 *limits[0], *limits[1]
             ),
         )
-    for backend in (each for each in new.lacks if each not in old.lacks):
+    for backend in (name for name in new.lacks if name not in old.lacks):
         yield note("backend-missing", f"{new.name} has no {backend} backend.", "Choose another release.", "warning")

@@ -26,12 +26,12 @@ def load_results(path: Path) -> list[Results]:
 
 
 def measured(records: Sequence[Results]) -> list[Results]:
-    """A comparison stands for the records that it holds. Each counts once, and the newest comes last."""
+    """The records, oldest first and without repeats. A comparison is replaced by the records that it holds."""
     flat = [part for record in records for part in (measured(record.parts) if record.parts else [record])]
-    # A comparison's copy of a record may have gained the speeds that were measured between its sides.
+    # Of two copies of a record, keep the fuller one: `upgrade` adds the speed-ups to the copy in its comparison.
     flat.sort(key=lambda record: len(record.speedups) + len(record.gates))
-    unique = {(each.created, each.host, each.command, each.label, each.path): each for each in flat}
-    return sorted(unique.values(), key=lambda each: each.created.timestamp())
+    unique = {(record.created, record.host, record.command, record.label, record.path): record for record in flat}
+    return sorted(unique.values(), key=lambda record: record.created.timestamp())
 
 
 def _kind(path: Path) -> object:

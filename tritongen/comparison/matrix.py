@@ -30,7 +30,7 @@ def compare_records(
     rows: dict[tuple[str, str], set[str]] = defaultdict(set)
     for model, precision, _, release in entries:
         rows[model, precision].add(release)
-    # A backend's variants may each have releases of their own; then each is compared with its oldest.
+    # Rows may have different releases, so without --baseline a row is compared with its own oldest release.
     bases = {row: baseline or min(own, key=releases.index) for row, own in rows.items()}
     is_shared = any(len(own) > 1 for own in rows.values())
     for (model, precision, device, base), old in entries.items():
@@ -56,7 +56,9 @@ def compare_records(
         if (release in rows[row] or is_shared) and _belongs(row, device, entries, archs)
     ]
     cells = _with_fallbacks([_cell(key, archs[key[2]], entries.get(key), found[key]) for key in keys], entries)
-    listed = [Change(**_place(key), **each._asdict(), severity=each.severity) for key in keys for each in found[key]]
+    listed = [
+        Change(**_place(key), **change._asdict(), severity=change.severity) for key in keys for change in found[key]
+    ]
     superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
     findings = list(_findings(cells, listed, superseded))
     comparison = Comparison(
@@ -71,13 +73,13 @@ def compare_records(
 
 
 def _belongs(row: tuple[str, str], device: str, entries: dict[Key, CellRecords], archs: dict[str, str | None]) -> bool:
-    """A plan is not missing from the CPU, nor a model that only ever ran on a CPU from a GPU."""
+    """Does the row have a cell on this device? Plans have none on the CPU, and CPU-only models none on a GPU."""
     own = {key[2] for key in entries if key[:2] == row} if "cpu" in archs else {device}
     return device in own or (device != "cpu" and own != {"cpu"})
 
 
 def _named(release: str) -> str:
-    """Without the number that tells two runs of one release apart."""
+    """The release's name without the number that tells two runs of it apart."""
     return release.partition(" #")[0]
 
 
@@ -97,8 +99,8 @@ def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence
     if entry is None:
         return Cell(**_place(key), arch=arch, status="not run", detail="No record has it.")
     status, detail = entry.outcome
-    errors = [each.detail for each in found if each.severity == "error"]
-    best, evidence = max(entry.measurements, key=lambda each: each.throughput, default=None), entry.evidence
+    errors = [change.detail for change in found if change.severity == "error"]
+    best, evidence = max(entry.measurements, key=lambda measured: measured.throughput, default=None), entry.evidence
     return Cell(
         **_place(key),
         arch=arch,
@@ -113,12 +115,12 @@ def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence
         load_seconds=evidence.load_seconds if evidence else None,
         memory_mb=memory_of(entry),
         figure=_figure(entry, found),
-        flags=tuple(dict.fromkeys(each.aspect for each in found if each.status == "failed")),
+        flags=tuple(dict.fromkeys(change.aspect for change in found if change.status == "failed")),
     )
 
 
 def _figure(entry: CellRecords, found: Sequence[Found]) -> str | None:
-    """The cell's usual figures would say nothing of why it failed, or would even contradict that."""
+    """The figure that a failed or inconclusive cell shows in place of its score and throughput."""
     errors = [change for change in found if change.severity == "error"]
     if errors or entry.outcome[0] == "failed":
         return next((change.figure for change in errors if change.figure), None) or entry.failed_figure
@@ -126,7 +128,7 @@ def _figure(entry: CellRecords, found: Sequence[Found]) -> str | None:
 
 
 def _with_fallbacks(cells: list[Cell], entries: dict[Key, CellRecords]) -> list[Cell]:
-    """The fastest precision of the same source model that passed on that GPU and release."""
+    """Gives each failed cell the fastest precision of its source model that passed on that GPU and release."""
 
     def family(cell: Cell) -> tuple[str, str, str]:
         evidence = entries[cell.key].evidence
@@ -138,8 +140,8 @@ def _with_fallbacks(cells: list[Cell], entries: dict[Key, CellRecords]) -> list[
     mended = []
     for cell in cells:
         can_help = cell.status == "failed" and set(cell.flags) != {"interface"}
-        others = [each for each in passing[family(cell)] if each != cell.precision] if can_help else []
-        best = max(others, key=lambda each: (_rank(each) < _rank(cell.precision), _rank(each)), default=None)
+        others = [other for other in passing[family(cell)] if other != cell.precision] if can_help else []
+        best = max(others, key=lambda other: (_rank(other) < _rank(cell.precision), _rank(other)), default=None)
         line = f"arch_precision: {{{cell.arch}: {best}}}" if cell.arch else f"precision: {best}"
         mended.append(cell.model_copy(update={"fallback": line}) if best else cell)
     return mended
@@ -149,7 +151,7 @@ def _findings(cells: Sequence[Cell], listed: Sequence[Change], superseded: set[K
     remedies = {
         cell.key: f"This passed there; put it in the spec: {cell.fallback}" if cell.fallback else "" for cell in cells
     }
-    for change in (each for each in listed if each.status != "passed"):
+    for change in (change for change in listed if change.status != "passed"):
         code = "gpu-outlier" if (change.aspect, change.status) == ("outlier", "failed") else _CODES[change.status]
         code = "cell-missing" if (change.aspect, change.status) == ("build", "not run") else code
         severity = "warning" if change.key in superseded else change.severity

@@ -22,7 +22,7 @@ def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tup
             others = [other.scores[name] for other in alike if name in other.scores]
             if not others:
                 continue
-            # The high median and the low spread, so that a second bad GPU does not hide the first.
+            # Ties go to the higher score and the lower spread, so that a second bad GPU does not hide the first.
             usual = statistics.median_high(others)
             spread = statistics.median_low(abs(other - usual) for other in others)
             if usual - value > max(2 * limits.max_drop, _SPREADS * spread):
@@ -32,7 +32,8 @@ def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tup
                 found.append(
                     Found("outlier", "failed", detail, usual, value, None if is_shown else f"{name} {value:.4f}")
                 )
-        yield from ((device, each) for each in sorted(found, key=lambda f: (f.after or 0) - (f.before or 0))[:1])
+        if found:
+            yield device, min(found, key=lambda outlier: (outlier.after or 0) - (outlier.before or 0))
 
 
 def _samples(entry: CellRecords) -> str | None:

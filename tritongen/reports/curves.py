@@ -3,11 +3,10 @@
 import io
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
+from tritongen.reports.blocks import Points
 from tritongen.reports.sheets import printable
-
-Points = Sequence[tuple[float, float]]
 
 
 def curve_svg(series: Mapping[str, Points], salt: str) -> str:
@@ -17,7 +16,7 @@ def curve_svg(series: Mapping[str, Points], salt: str) -> str:
 
     style = {"svg.fonttype": "none", "svg.hashsalt": salt, "text.parse_math": False, "font.size": 9}
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter("ignore")  # About glyphs that its font lacks and the browser's has.
+        warnings.simplefilter("ignore")  # It warns of glyphs that its font lacks, but the browser draws the text.
         figure = Figure(figsize=(4.8, 2.8 + 0.18 * len(series)), layout="constrained")
         axes = figure.subplots()
         lines = [

@@ -18,8 +18,8 @@ def as_junit(results: Results) -> str:
     """A test for each cell. What did not run, or is inconclusive, is skipped and never passed."""
     cells = results.comparison.cells if results.comparison else ()
     suite = ElementTree.Element("testsuite", name=printable(f"tritongen {results.command}"))
-    excused = {each.subject for each in results.findings if each.severity == "warning" and results.parts}
-    excused -= {each.subject for each in results.findings if each.severity == "error"}
+    excused = {finding.subject for finding in results.findings if finding.severity == "warning" and results.parts}
+    excused -= {finding.subject for finding in results.findings if finding.severity == "error"}
 
     def case(group: str, name: str, outcome: str | None, message: str) -> None:
         added = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(name))
@@ -29,7 +29,7 @@ def as_junit(results: Results) -> str:
         child.text = printable(message)
 
     for cell in cells:
-        # A failure of the baseline alone is shown, but is not this run's.
+        # A cell that failed only in the baseline is skipped, since this run did not break it.
         outcome = (
             None
             if cell.status == "passed"
@@ -45,8 +45,9 @@ def as_junit(results: Results) -> str:
         if cell.status == "failed"
         for name in (cell.title, cell.model, f"{cell.model}_{cell.precision}")
     }
-    for finding in (each for each in results.findings if each.severity == "error" and each.subject not in failing):
-        case(finding.subject, finding.code, "failure", f"{finding.message} {finding.remedy}")
+    for finding in results.findings:
+        if finding.severity == "error" and finding.subject not in failing:
+            case(finding.subject, finding.code, "failure", f"{finding.message} {finding.remedy}")
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {key: str(len(suite.findall(path))) for key, path in counts.items()}
     root = ElementTree.Element("testsuites")

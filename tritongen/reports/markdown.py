@@ -1,41 +1,54 @@
-"""A summary for a pull request or a CI step."""
+"""A summary for a pull request or a CI step. Like the terminal's, it has detail only on what needs attention."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tritongen.findings import Finding
 from tritongen.records.results import Results
-from tritongen.reports.sheets import Sheet, expectation_sheet, matrix_sheet, printable, verdict
+from tritongen.reports.blocks import Block, FindingList, HeatMap, Paragraph, Sheet, StatusText
+from tritongen.reports.sections import sections_of
+from tritongen.reports.sheets import matrix_sheet, printable, verdict
 
 _MOST_FINDINGS = 50
 
 
 def as_markdown(results: Results) -> str:
-    return "\n\n".join(_blocks(results)) + "\n"
-
-
-def _blocks(results: Results) -> Iterator[str]:
-    yield f"## tritongen {_text(results.command)}: {verdict(results)}"
+    pieces = [f"## tritongen {_text(results.command)}: {verdict(results)}"]
     if results.comparison:
-        yield _text(results.comparison.verdict)
-        yield _table(matrix_sheet(results.comparison))
-    for note in dict.fromkeys(part.note for part in (results, *results.parts) if part.note):
-        yield f"> {_text(note)}"
-    if results.expectations:
-        yield _table(expectation_sheet(results))
-    findings = sorted(results.findings, key=lambda each: ["error", "warning", "info"].index(each.severity))
+        pieces.append(_text(results.comparison.verdict))
+    for title, blocks in sections_of(results, brief=True):
+        if body := [piece for block in blocks for piece in _pieces(block)]:
+            pieces += [f"### {title}", *body] if title else body
+    return "\n\n".join(pieces) + "\n"
+
+
+def _pieces(block: Block) -> Iterator[str]:
+    match block:
+        case Sheet():
+            yield from _table(block)
+        case HeatMap():
+            yield from _table(matrix_sheet(block.comparison))
+        case Paragraph():
+            yield f"> {_text(block.text)}"
+        case FindingList():
+            yield _findings(block.findings)
+
+
+def _findings(findings: Sequence[Finding]) -> str:
     lines = [f"- **{f.severity}** {_text(f'{f.subject}: {f.message} {f.remedy}')}" for f in findings[:_MOST_FINDINGS]]
-    lines += [f"- and {len(findings) - _MOST_FINDINGS} more"] * (len(findings) > _MOST_FINDINGS)
-    lines += [f"- {_text(f'{d.name} against {d.baseline}: {d.detail}')}" for d in results.differences if d.detail]
-    if lines:
-        yield "\n".join(lines)
+    if len(findings) > _MOST_FINDINGS:
+        lines.append(f"- and {len(findings) - _MOST_FINDINGS} more")
+    return "\n".join(lines)
 
 
-def _table(sheet: Sheet) -> str:
+def _table(sheet: Sheet) -> Iterator[str]:
     def cell(value: object) -> str:
-        return f"**{_text(value)}**" if str(value).startswith("failed") else _text(value)
+        return f"**{_text(value)}**" if isinstance(value, StatusText) and value.tone == "bad" else _text(value)
 
+    if sheet.title:
+        yield f"**{_text(sheet.title)}**"
     rows = [map(_text, sheet.headers), ["---"] * len(sheet.headers), *(map(cell, row) for row in sheet.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _text(value: object) -> str:

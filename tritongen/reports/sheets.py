@@ -1,20 +1,16 @@
-"""The tables that the terminal, Markdown and HTML share, as plain text that each of them escapes."""
+"""The verdict, and the tables of a matrix, a validation and an engine, as plain text."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from tritongen.errors import INTERRUPTED
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation
-from tritongen.records.results import Gate, Results, Validation, has_open_differences
+from tritongen.records.results import Evidence, Gate, Results, Validation, has_open_differences
+from tritongen.reports.blocks import Sheet, StatusText
 
 _MOST_ROWS = 12
-
-
-class Sheet(NamedTuple):
-    title: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[object]]
 
 
 def printable(text: object) -> str:
@@ -29,7 +25,7 @@ def verdict(results: Results) -> str:
 
 
 def _is_unproven(results: Results) -> bool:
-    """Nothing failed, but what the command is for was not shown."""
+    """Did the command end without a failure, but also without the evidence that it was run for?"""
     comparison = results.comparison
     if comparison and results.parts:
         newest = {cell.status for cell in comparison.cells if cell.release == comparison.releases[-1]}
@@ -59,11 +55,15 @@ def cell_text(cell: Cell) -> str:
 
 def matrix_sheet(comparison: Comparison) -> Sheet:
     rows = [
-        [*key, metric_of(row), *(cell_text(row[device]) if device in row else "" for device in comparison.devices)]
+        [
+            *key,
+            metric_of(row),
+            *(StatusText(cell_text(row[device])) if device in row else "" for device in comparison.devices),
+        ]
         for key, row in matrix_rows(comparison).items()
     ]
-    title = f"Against {comparison.baseline}" if comparison.baseline else "Matrix"
-    return Sheet(title, ["Model", "Precision", "Release", "Metric", *comparison.devices], rows)
+    title = f"Against {comparison.baseline}" if comparison.baseline else ""
+    return Sheet(title, ["Model", "Precision", "Release", "Metric", *comparison.devices], rows).without_empty_columns()
 
 
 def metric_of(row: dict[str, Cell]) -> str:
@@ -71,11 +71,12 @@ def metric_of(row: dict[str, Cell]) -> str:
 
 
 def output_sheet(validation: Validation) -> Sheet:
-    """How each output was judged, on every sample."""
+    """How each output was judged in the check that sent every sample."""
     scores = max(validation.checks, key=lambda check: check.name in ("grpc", "http") and check.samples).outputs
     rows = [
         (
             score.output,
+            StatusText("failed" if not score.passed else "inconclusive" if score.unproven else "passed"),
             score.kind or "",
             "" if score.channel_error is None else f"{score.channel_error:.2g} of {score.max_channel_error:.2g}",
             "" if score.changed is None else f"{score.changed:.1%} of {score.max_changed:.1%}",
@@ -84,8 +85,9 @@ def output_sheet(validation: Validation) -> Sheet:
         for score in scores
         if score.kind
     ]
-    headers = ["Output", "Judged as", "Worst channel", "Decisions changed", "Because"]
-    return _cut(Sheet(f"Outputs of {validation.model}", headers, rows))
+    headers = ["Output", "Status", "Judged as", "Worst channel", "Decisions changed", "Because"]
+    rows.sort(key=lambda row: row[1] == "passed")  # A long table is cut, and must keep what did not pass.
+    return _cut(Sheet(f"Outputs of {validation.model} on {validation.device}", headers, rows))
 
 
 def engine_title(engine: Explanation) -> str:
@@ -106,8 +108,8 @@ def engine_sheets(engine: Explanation) -> Iterator[Sheet]:
     known[3] += f" in {', '.join(attention.fused)}" if attention.fused else ""
     yield Sheet(engine_title(engine), headers, [known])
     shares = [
-        (each.name, each.layers, _ms(each.ms), "" if each.time_share is None else f"{each.time_share:.1%}")
-        for each in (*engine.precisions, *engine.overheads)
+        (share.name, share.layers, _ms(share.ms), "" if share.time_share is None else f"{share.time_share:.1%}")
+        for share in (*engine.precisions, *engine.overheads)
     ]
     if shares:
         yield Sheet("Precision and overhead", ["", "Layers", "ms", "Share of time"], shares)
@@ -116,8 +118,8 @@ def engine_sheets(engine: Explanation) -> Iterator[Sheet]:
         yield _cut(Sheet("Slowest layers", ["Layer", "Precision", "ms", "ONNX nodes"], layers))
     if engine.sparsity:
         rows = [
-            (_short(each.name), *map(_known, (each.pruned, each.eligible, each.chosen)), "; ".join(each.reasons))
-            for each in engine.sparsity
+            (_short(layer.name), *map(_known, (layer.pruned, layer.eligible, layer.chosen)), "; ".join(layer.reasons))
+            for layer in engine.sparsity
         ]
         yield _cut(Sheet("2:4 sparsity", ["Layer", "Pruned", "Eligible", "Chosen", "What speaks against it"], rows))
 
@@ -127,15 +129,27 @@ def difference_sheet(found: Difference) -> Sheet:
     return _cut(Sheet(f"{found.name} against {found.baseline}", ["ONNX node", "Was", "Is", "Was, ms", "Is, ms"], rows))
 
 
-def expectation_sheet(results: Results) -> Sheet:
-    rows = [(e.model, e.arch or "", e.name, e.status, e.detail) for e in results.expectations]
-    return Sheet("Expected", ["Model", "Architecture", "Of", "Status", ""], rows)
+def record_names(records: Sequence[Results]) -> list[str]:
+    """A short name for each record: its label, or its release and GPU. Its time tells equal names apart."""
+    names = []
+    for record in records:
+        parts: list[Evidence] = [*record.validations, *record.measurements]
+        releases = [record.label, *(part.triton for part in parts), *(build.triton for build in record.builds)]
+        devices = [*(part.device for part in parts), *(build.gpu for build in record.builds)]
+        firsts = [next(filter(None, choices), "") for choices in (releases, devices)]
+        names.append(record.label or ", ".join(filter(None, firsts)) or record.host)
+    models = [{b.model for b in r.builds} | {e.model for e in (*r.validations, *r.measurements)} for r in records]
+    seen = Counter((name, model) for name, own in zip(names, models, strict=True) for model in own)
+    return [
+        f"{name}, {record.created:%m-%d %H:%M:%S}" if any(seen[name, model] > 1 for model in own) else name
+        for name, record, own in zip(names, records, models, strict=True)
+    ]
 
 
 def _cut(sheet: Sheet) -> Sheet:
     if len(sheet.rows) <= _MOST_ROWS:
         return sheet
-    return Sheet(f"{sheet.title}: {_MOST_ROWS} of {len(sheet.rows)}", sheet.headers, sheet.rows[:_MOST_ROWS])
+    return replace(sheet, title=f"{sheet.title}: {_MOST_ROWS} of {len(sheet.rows)}", rows=sheet.rows[:_MOST_ROWS])
 
 
 def _short(text: str) -> str:

@@ -1,0 +1,79 @@
+"""What a section of a report is made of. Blocks hold plain text, which each format escapes in its own way."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tritongen.findings import Finding
+from tritongen.records.comparison import Comparison
+
+Row = Sequence[object]
+Points = Sequence[tuple[float, float]]
+
+
+class StatusText(str):
+    """A value in a table that starts with a status. It is coloured, and decides whether a brief report has its row."""
+
+    @property
+    def tone(self) -> str:
+        if self.startswith(("passed", "built", "cached", "yes")):
+            return "good"
+        return "bad" if self.startswith("failed") else "pending" if self == "to build" else "doubt"
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.startswith(("failed", "inconclusive", "to build"))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table. One without a title goes by that of its section."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Row]
+    is_folded: bool = False
+    """The HTML page shows only its title until it is clicked, unless a row needs attention."""
+
+    @property
+    def rows_needing_attention(self) -> list[Row]:
+        return [row for row in self.rows if any(isinstance(v, StatusText) and v.needs_attention for v in row)]
+
+    def without_empty_columns(self) -> "Sheet":
+        kept = [index for index in range(len(self.headers)) if any(row[index] != "" for row in self.rows)]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        return replace(self, headers=[self.headers[index] for index in kept], rows=rows)
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    is_code: bool = False
+
+
+@dataclass(frozen=True)
+class FindingList:
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """The matrix. The formats that cannot draw it show it as a table."""
+
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Throughput against latency, by the title of each drawing and the name of each line. Only HTML shows it."""
+
+    drawings: Mapping[str, Mapping[str, Points]]
+
+
+@dataclass(frozen=True)
+class ShareBar:
+    """The name, the kind and the share of each part of an engine's time. Only HTML shows it."""
+
+    shares: Sequence[tuple[str, str, float]]
+
+
+Block = Sheet | Paragraph | FindingList | HeatMap | Curves | ShareBar

@@ -1,0 +1,95 @@
+"""One line for each model and place: its status, and its main figures or the reason why it has none."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tritongen.comparison.entries import precision_of, scores_of
+from tritongen.records.results import Build, Measurement, Results, Validation
+from tritongen.reports.blocks import Row, StatusText
+
+_LONGEST_REASON = 120
+
+
+class _Line(NamedTuple):
+    model: str
+    status: str
+    precision: str
+    place: str
+    text: str
+
+
+def model_rows(results: Results) -> list[Row]:
+    """Places that have the same to say, such as four architectures that were all built, share a line."""
+    places: dict[_Line, list[str]] = defaultdict(list)
+    for line in sorted(_lines(results), key=lambda line: line.model):
+        places[line._replace(place="")].append(line.place)
+    return [
+        (line.model, StatusText(line.status), line.precision, ", ".join(dict.fromkeys(filter(None, names))), line.text)
+        for line, names in places.items()
+    ]
+
+
+def first_sentence(detail: str) -> str:
+    return detail.partition(". ")[0][:_LONGEST_REASON]
+
+
+def _lines(results: Results) -> Iterator[_Line]:
+    speeds: dict[tuple[str, str | None, int | None], list[Measurement]] = defaultdict(list)
+    for measurement in results.measurements:
+        speeds[measurement.model, measurement.device, measurement.version].append(measurement)
+    for validation in results.validations:
+        own = speeds.pop((validation.model, validation.device, validation.version), [])
+        yield _served_line(results, validation, own)
+    for measurements in speeds.values():
+        yield _served_line(results, measurements[0], measurements)
+    served = {(part.model, part.arch) for part in (*results.validations, *results.measurements)}
+    served |= {(model, None) for model, _ in served}
+    for build in results.builds:
+        if build.status == "failed" or (build.model, build.arch) not in served:
+            yield _built_line(results, build)
+
+
+def _served_line(results: Results, part: Validation | Measurement, measurements: Sequence[Measurement]) -> _Line:
+    place = part.device or part.arch or ""
+    place += f" ({part.server.kind})" if part.server else ""
+    if len({other.version for other in results.validations if other.model == part.model}) > 1:
+        place += f" version {part.version}"
+    precision = precision_of(part) + " (simulated)" * (part.simulated and part.status != "not run")
+    if part.status == "not run" and isinstance(part, Validation):
+        return _Line(part.model, part.status, precision, place, first_sentence(part.detail))
+
+    speedups = [speedup for speedup in results.speedups if speedup.model == part.model]
+    expectations = [e for e in results.expectations if (e.model, e.arch) == (part.model, part.arch)]
+    statuses = [part.status, *(speedup.status for speedup in speedups), *(e.status for e in expectations)]
+    statuses += [gate.status for gate in results.gates if (gate.model, gate.device) == (part.model, part.device)]
+    statuses += [measurement.status for measurement in measurements if measurement.status == "failed"]
+    status = next((worst for worst in ("failed", "inconclusive") if worst in statuses), "passed")
+
+    figures = _accuracy(part) if isinstance(part, Validation) else []
+    if fastest := max(measurements, key=lambda measurement: measurement.throughput, default=None):
+        doubt = f" ({fastest.status})" * (fastest.status != "passed")
+        figures.append(f"{fastest.throughput:,.0f} samples/s at p99 {fastest.latency_ms.p99:.2f} ms{doubt}")
+    figures += [f"{speedup.ratio:.2f}x {speedup.baseline}" for speedup in speedups]
+    figures += [f"{e.name} {e.status}" for e in expectations if e.status != "passed"]
+    return _Line(part.model, status, precision, place, "; ".join(figures))
+
+
+def _accuracy(validation: Validation) -> list[str]:
+    scores = [f"{name} {value:.4f}" for name, value in scores_of(validation).items()][:1]
+    if not validation.checks:
+        return scores or list(filter(None, [first_sentence(validation.detail)]))
+    passed, total = sum(check.status == "passed" for check in validation.checks), len(validation.checks)
+    return [f"{passed}/{total} checks", *scores]
+
+
+def _built_line(results: Results, build: Build) -> _Line:
+    """A model that was not served has no figures but those of its simulation."""
+    simulated = [
+        f"simulated {metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
+        for conversion in results.conversions
+        if (conversion.model, conversion.precision) == (build.model, build.precision)
+        for metric in conversion.metrics
+    ]
+    text = "; ".join(filter(None, [build.backend, first_sentence(build.detail), *simulated[:1]]))
+    return _Line(build.model, build.status, precision_of(build), build.arch or "", text)

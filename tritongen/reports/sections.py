@@ -1,0 +1,343 @@
+"""The sections of the terminal summary, the HTML page and the Markdown summary.
+
+To add one, write a function that yields blocks from a record, and give it a place in `SECTIONS`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tritongen.findings import Severity
+from tritongen.records.results import Evidence, Measurement, MetricResult, Results
+from tritongen.reports import sheets
+from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragraph, Points, ShareBar, Sheet, StatusText
+from tritongen.reports.overview import first_sentence, model_rows
+
+_MOST_CLASSES = 5
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Callable[[Results], Iterable[Block]]
+    """Tables without rows are left out, and so is a section without blocks."""
+    is_essential: bool = False
+    """A brief report shows all of it. Of any other section, it shows the rows whose status needs attention."""
+    is_per_record: bool = True
+    """In a comparison, `blocks` is called for each record that was compared, and not for the comparison itself."""
+
+
+def _compared(results: Results) -> Sequence[Results]:
+    return results.parts if results.comparison and results.parts else (results,)
+
+
+def _origin_notes(results: Results) -> Iterator[Block]:
+    yield from map(Paragraph, dict.fromkeys(record.note for record in (results, *_compared(results)) if record.note))
+
+
+def _findings(severity: Severity, results: Results) -> Iterator[Block]:
+    if findings := [finding for finding in results.findings if finding.severity == severity]:
+        yield FindingList(findings)
+
+
+def _capabilities(results: Results) -> Iterator[Block]:
+    rows = [(c.name, StatusText("yes" if c.available else "no"), c.detail) for c in results.capabilities]
+    yield Sheet("", ["Part", "Available", "Detail"], rows)
+
+
+def _models(results: Results) -> Iterator[Block]:
+    yield Sheet("", ["Model", "Status", "Precision", "On", "Result"], model_rows(results))
+
+
+def _matrix(results: Results) -> Iterator[Block]:
+    if results.comparison and results.comparison.cells:
+        yield HeatMap(results.comparison)
+
+
+def _jobs(results: Results) -> Iterator[Block]:
+    yield Sheet("", ["Architecture", "Models"], [(job.arch, ", ".join(job.models)) for job in results.matrix])
+
+
+def _expectations(results: Results) -> Iterator[Block]:
+    rows = [(e.model, e.arch or "", e.name, StatusText(e.status), e.detail) for e in results.expectations]
+    yield Sheet("", ["Model", "Architecture", "Of", "Status", "Detail"], rows)
+
+
+def _builds(results: Results) -> Iterator[Block]:
+    rows = [
+        (b.name, b.backend, StatusText(b.status), f"{b.seconds:.1f} s" if b.seconds else "", first_sentence(b.detail))
+        for b in results.builds
+    ]
+    yield Sheet("", ["Build", "Backend", "Status", "Took", "Detail"], rows)
+
+
+def _build_commands(results: Results) -> Iterator[Block]:
+    """Those of a dry run. The command of a build that failed is in its finding."""
+    for build in results.builds:
+        if build.command and build.status != "failed":
+            yield Paragraph(f"{build.name}: {build.command}", is_code=True)
+
+
+def _conversions(results: Results) -> Iterator[Block]:
+    rows = [
+        (
+            conversion.model,
+            conversion.precision,
+            conversion.nodes,
+            "" if conversion.quantized_share is None else f"{conversion.quantized_share:.0%}",
+            len(conversion.fp32),
+            StatusText(conversion.simulated.status if conversion.simulated else "not run"),
+            conversion.simulated.detail if conversion.simulated else "",
+        )
+        for conversion in results.conversions
+    ]
+    yield Sheet("", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated", "Worst output"], rows)
+
+
+def _interfaces(results: Results) -> Iterator[Block]:
+    for model in results.models:
+        rows = [
+            (role, tensor.name, tensor.datatype, list(tensor.shape))
+            for role, tensors in (("input", model.inputs), ("output", model.outputs))
+            for tensor in tensors
+        ]
+        title = f"{model.name}: max_batch_size {model.max_batch_size}"
+        yield Sheet(title, ["Role", "Tensor", "Type", "Shape for clients"], rows, is_folded=True)
+
+
+def _checks(results: Results) -> Iterator[Block]:
+    for validation in results.validations:
+        rows = [(c.name, StatusText(c.status), c.samples or "", c.detail) for c in validation.checks]
+        version = f" version {validation.version}" if validation.version else ""
+        title = f"Accuracy of {validation.model}{version}{' (simulated)' * validation.simulated}{_server(validation)}"
+        yield Sheet(title, ["Check", "Status", "Samples", "Worst output"], rows, is_folded=True)
+    unchecked = [
+        (validation.model, validation.arch or "", StatusText(validation.status), validation.detail)
+        for validation in results.validations
+        if not validation.checks and not validation.scores
+    ]
+    yield Sheet("Not validated", ["Model", "Architecture", "Status", "Why"], unchecked)
+
+
+def _outputs(results: Results) -> Iterator[Block]:
+    yield from (sheets.output_sheet(validation) for validation in results.validations if validation.checks)
+
+
+def _metrics(results: Results) -> Iterator[Block]:
+    for conversion in () if results.validations else results.conversions:
+        yield _metric_sheet(f"Metrics of {conversion.model} in {conversion.precision}, simulated", conversion.metrics)
+    for validation in results.validations:
+        title = f"Metrics of {validation.model} on {validation.device}{', simulated' * validation.simulated}"
+        yield _metric_sheet(title, validation.metrics)
+
+
+def _metric_sheet(title: str, metrics: Sequence[MetricResult]) -> Sheet:
+    rows = [
+        (
+            metric.name,
+            "no budget"
+            if (metric.status, metric.max_drop, metric.min) == ("passed", None, None)
+            else StatusText(metric.status),
+            f"{metric.value:.4f}",
+            f"{metric.reference:.4f}",
+            "{:.4f} ({:.4f} to {:.4f})".format(metric.drop, *metric.drop_interval),
+            "" if metric.max_drop is None else metric.max_drop,
+            ", ".join(lost.name for lost in metric.classes[:3] if lost.recall < lost.reference),
+        )
+        for metric in metrics
+    ]
+    return Sheet(title, ["Metric", "Status", "Served", "Source", "Drop (95%)", "Budget", "Lost most"], rows)
+
+
+def _classes(results: Results) -> Iterator[Block]:
+    rows = [
+        (
+            _served_as(validation),
+            lost.name,
+            lost.samples,
+            f"{lost.reference:.3f}",
+            f"{lost.recall:.3f}",
+            f"{lost.recall - lost.reference:+.3f}",
+        )
+        for validation in results.validations
+        for lost in next((metric.classes for metric in validation.metrics if metric.classes), ())[:_MOST_CLASSES]
+        if lost.recall < lost.reference
+    ]
+    yield Sheet("", ["Served as", "Class", "Samples", "Recall in the source", "Served", "Change"], rows)
+
+
+def _speeds(results: Results) -> Iterator[Block]:
+    by_server = defaultdict(list)
+    for measurement in results.measurements:
+        by_server[_server(measurement)].append(_speed_row(measurement))
+    headers = ["Model", "Load", "Status", "Samples/s", "p50 ms", "p99 ms", "Batch", "Queue+copy+compute ms", "GPU"]
+    yield from (Sheet(f"Speed{server}", headers, rows) for server, rows in by_server.items())
+
+
+def _speed_row(measured: Measurement) -> list[str]:
+    low, high = measured.throughput_interval
+    server, gpu = measured.server_ms, measured.gpu
+    readings = ((gpu.utilization, "{:.0%}"), (gpu.memory_mb, "{:.0f} MB"), (gpu.power_w, "{:.0f} W")) if gpu else ()
+    return [
+        measured.model,
+        (f"{measured.rate:g}/s" if measured.rate else f"{measured.concurrency} at once")
+        + (f" x {measured.batch_size}" if measured.batch_size > 1 else ""),
+        StatusText(measured.status),
+        f"{measured.throughput:,.1f} ±{(high - low) / 2 / max(measured.throughput, 1e-9):.0%}",
+        f"{measured.latency_ms.p50:.2f}",
+        f"{measured.latency_ms.p99:.2f}",
+        f"{measured.achieved_batch_size:.1f}" if measured.achieved_batch_size else "",
+        f"{server.queue:.2f} + {server.copy_in + server.copy_out:.2f} + {server.compute:.2f}" if server else "",
+        ", ".join(form.format(value) for value, form in readings if value is not None),
+    ]
+
+
+def _speedups(results: Results) -> Iterator[Block]:
+    rows = [
+        (
+            speedup.model,
+            ", ".join(filter(None, [speedup.baseline, speedup.baseline_release])),
+            StatusText(speedup.status),
+            "{:.3f} ({:.3f} to {:.3f})".format(speedup.ratio, *speedup.interval),
+            speedup.min_speedup,
+        )
+        for speedup in results.speedups
+    ]
+    yield Sheet("", ["Model", "Baseline", "Status", "Ratio (99%)", "Least"], rows)
+
+
+def _tunings(results: Results) -> Iterator[Block]:
+    for tuning in results.tunings:
+        marked = [*(("", trial) for trial in tuning.front), ("as it was", tuning.current), ("best", tuning.best)]
+        rows = [
+            (mark, t.setting, f"{t.throughput:,.1f}", f"{t.p99_ms:.2f}", f"{t.memory_mb:.0f}" if t.memory_mb else "")
+            for mark, t in marked
+        ]
+        title = f"Throughput-latency front of {tuning.model}, from {len(tuning.trials)} measurements"
+        yield Sheet(title, ["", "Setting", "Samples/s", "p99 ms", "MB"], rows)
+
+
+def _curves(results: Results) -> Iterator[Block]:
+    """One drawing for each source model, device and kind of server, since speeds across those do not compare."""
+    drawings: dict[str, dict[str, Points]] = defaultdict(dict)
+    for record in _compared(results):
+        lines = defaultdict(list)
+        for measured in sorted(record.measurements, key=lambda measured: measured.concurrency):
+            kind = measured.server.kind if measured.server else "unknown"
+            title = f"{measured.source_model or measured.model} on {measured.device}, {kind} server"
+            name = ", ".join(filter(None, [measured.model, record.label or measured.triton]))
+            lines[title, name].append((measured.throughput, measured.latency_ms.p99))
+        for (title, name), points in lines.items():
+            drawings[title][f"{name}, {record.created:%Y-%m-%d %H:%M:%S}" if name in drawings[title] else name] = points
+        for tuning in (tuning for tuning in record.tunings if tuning.front):
+            drawings[f"{tuning.model}, tuned"]["front"] = [(trial.throughput, trial.p99_ms) for trial in tuning.front]
+    if drawings:
+        yield Curves(drawings)
+
+
+def _engines(results: Results) -> Iterator[Block]:
+    for record in _compared(results):
+        for engine in record.explanations:
+            summary, *details = sheets.engine_sheets(engine)
+            yield replace(summary, title=", ".join(filter(None, [summary.title, record.label])))
+            shares = [(share.name, share.name, share.time_share or 0) for share in engine.precisions]
+            shares += [(share.name, "overhead", share.time_share or 0) for share in engine.overheads]
+            if any(time_share for _, _, time_share in shares):
+                yield ShareBar(shares)
+            yield from (replace(sheet, is_folded=True) for sheet in details)
+
+
+def _differences(results: Results) -> Iterator[Block]:
+    for difference in dict.fromkeys(d for record in (results, *_compared(results)) for d in record.differences):
+        sheet = sheets.difference_sheet(difference)
+        yield sheet
+        if difference.detail or not sheet.rows:
+            yield Paragraph(difference.detail if sheet.rows else f"{sheet.title}. {difference.detail}")
+
+
+def _provenance(results: Results) -> Iterator[Block]:
+    rows = dict.fromkeys(
+        (
+            ", ".join(filter(None, [_served_as(part), record.label or part.triton])),
+            "see the note"
+            if record.note
+            else f"{record.host}, {record.created:%Y-%m-%d %H:%M}, tritongen {record.tritongen}",
+            _triton(part),
+            part.tensorrt or "",
+            (part.artifact_digest or "")[:12],
+            (part.samples_digest or "")[:12],
+        )
+        for record in _compared(results)
+        for part in (*(v for v in record.validations if v.status != "not run"), *record.measurements)
+    )
+    yield Sheet("", ["Served as", "Recorded", "Server", "TensorRT", "Artifact", "Samples"], list(rows))
+
+
+def _served_as(evidence: Evidence) -> str:
+    return ", ".join(filter(None, [evidence.model, evidence.device]))
+
+
+def _triton(evidence: Evidence) -> str:
+    server = evidence.server
+    return f"{server.kind} Triton {server.version}" + f" ({server.detail})" * bool(server.detail) if server else ""
+
+
+def _server(evidence: Evidence) -> str:
+    return f" on {evidence.device}, {_triton(evidence)}" if evidence.server else ""
+
+
+SECTIONS = [
+    Section("", _origin_notes, is_essential=True, is_per_record=False),
+    Section("This machine", _capabilities, is_essential=True),
+    Section("Errors", partial(_findings, "error"), is_essential=True, is_per_record=False),
+    Section("Models", _models, is_essential=True, is_per_record=False),
+    Section("Matrix", _matrix, is_essential=True, is_per_record=False),
+    Section("Jobs", _jobs, is_essential=True),
+    Section("Tuning", _tunings, is_essential=True),
+    Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False),
+    Section("Notes", partial(_findings, "info"), is_essential=True, is_per_record=False),
+    Section("Expected", _expectations),
+    Section("Checks", _checks),
+    Section("Outputs", _outputs),
+    Section("Metrics", _metrics),
+    Section("Classes that lost most", _classes),
+    Section("Speed against the baseline", _speedups),
+    Section("Speed", _speeds),
+    Section("Throughput and latency", _curves, is_per_record=False),
+    Section("Time by layer and precision", _engines, is_per_record=False),
+    Section("What changed between engines", _differences, is_per_record=False),
+    Section("Builds", _builds),
+    Section("Build commands", _build_commands, is_essential=True),
+    Section("Conversions", _conversions),
+    Section("Inputs and outputs", _interfaces),
+    Section("Provenance", _provenance, is_per_record=False),
+]
+
+
+def sections_of(results: Results, *, brief: bool) -> Iterator[tuple[str, list[Block]]]:
+    """The title and the blocks of each section that has something to show."""
+    for section in SECTIONS:
+        blocks = _joined(section, _compared(results) if section.is_per_record else [results])
+        if brief and not section.is_essential:
+            blocks = [replace(b, rows=b.rows_needing_attention) for b in blocks if isinstance(b, Sheet)]
+        blocks = [block for block in blocks if not isinstance(block, Sheet) or block.rows]
+        if blocks:
+            yield section.title, [b.without_empty_columns() if isinstance(b, Sheet) else b for b in blocks]
+
+
+def _joined(section: Section, records: Sequence[Results]) -> list[Block]:
+    """Tables of the same title from several records become one, whose first column names the record."""
+    if len(records) == 1:
+        return list(section.blocks(records[0]))
+    tables: dict[tuple[str, ...], Sheet] = {}
+    others: list[Block] = []
+    for record, name in zip(records, sheets.record_names(records), strict=True):
+        for block in section.blocks(record):
+            if isinstance(block, Sheet):
+                key = (block.title, *block.headers)
+                rows = [*(tables[key].rows if key in tables else ()), *((name, *row) for row in block.rows)]
+                tables[key] = replace(block, headers=["Run", *block.headers], rows=rows)
+            else:
+                others.append(block)
+    return [*tables.values(), *others]
