@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tritongen.comparison.entries import precision_of, scores_of
 from tritongen.records.results import Build, Measurement, Results, Validation
 from tritongen.reports.blocks import Row, StatusText
+from tritongen.targets.backends import backend
 
 _LONGEST_REASON = 120
 
@@ -92,4 +93,5 @@ def _built_line(results: Results, build: Build) -> _Line:
         for metric in conversion.metrics
     ]
     text = "; ".join(filter(None, [build.backend, first_sentence(build.detail), *simulated[:1]]))
-    return _Line(build.model, build.status, precision_of(build), build.arch or "", text)
+    precision = "" if backend(build.backend).serves in ("code", "steps") else build.precision
+    return _Line(build.model, build.status, precision, build.arch or "", text)

@@ -51,16 +51,19 @@ def print_results(results: Results, console: Console, *, brief: bool = False) ->
         for block in blocks:
             match block:
                 case Sheet():
-                    console.print("", _table(block, title))
+                    console.print("", _table(block, title, console.width))
                 case HeatMap():
-                    console.print("", _table(sheets.matrix_sheet(block.comparison), title))
+                    console.print("", _table(sheets.matrix_sheet(block.comparison), title, console.width))
                 case Paragraph():
                     console.print(plain(f"\n{block.text}"), soft_wrap=True)
                 case FindingList():
                     console.print()
                     print_findings(block.findings, console)
-    if written := [f"\nWrote {path}" for path in (results.path, *results.reports) if path]:
-        console.print(plain("".join(written)), soft_wrap=True)
+    closing = [plain(f"Wrote {path}") for path in (results.path, *results.reports) if path]
+    if brief and results.outcomes:
+        closing.append(plain("Add --verbose to see every table.", "dim"))
+    if closing:
+        console.print("", *closing, sep="\n", soft_wrap=True)
 
 
 def print_findings(findings: Iterable[Finding], console: Console) -> None:
@@ -74,12 +77,14 @@ def print_findings(findings: Iterable[Finding], console: Console) -> None:
             console.print(plain(f"  {finding.remedy}", "dim"), soft_wrap=True)
 
 
-def _table(sheet: Sheet, section_title: str) -> Table:
+def _table(sheet: Sheet, section_title: str, console_width: int) -> Table:
     title = sheet.title or section_title
     table = Table(title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     table.min_width = min(len(title), 100)
-    for header in sheet.headers:
-        table.add_column(plain(header), overflow="fold")
+    for index, header in enumerate(sheet.headers):
+        # A narrow terminal wraps the other columns before it breaks a name in the first.
+        is_name = index == 0 and all(len(str(row[0])) <= console_width // 4 for row in sheet.rows)
+        table.add_column(plain(header), overflow="fold", no_wrap=is_name)
     for row in sheet.rows:
         table.add_row(*(plain(value, _TONES[value.tone] if isinstance(value, StatusText) else "") for value in row))
     return table
