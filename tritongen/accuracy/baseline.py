@@ -74,7 +74,8 @@ class Baseline:
         filled = filled or [Answer(np.zeros((1,) * first.values.ndim, first.values.dtype))]
         arrays = [a.values.astype(np.int64) if is_exact and is_float(a.values) else a.values for a in filled]
         survey, names = Survey(name, arrays), outputs.class_names.get(name, ())
-        meaning = meaning_of(survey, outputs.kinds.get(name), names, bool(names) or name in outputs.with_classes)
+        with np.errstate(over="ignore"):  # An infinite spread or length only rules a kind out.
+            meaning = meaning_of(survey, outputs.kinds.get(name), names, bool(names) or name in outputs.with_classes)
         if first.scores is not None:
             meaning = replace(meaning, threshold=0.5 if first.scores.shape[-1] == 1 else None)
         self.meanings.setdefault(name, meaning)

@@ -1,11 +1,8 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
-import jinja2
-
+from tritongen import templating
 from tritongen.records.comparison import Cell
 from tritongen.records.results import Results
 from tritongen.reports import sheets
@@ -19,7 +16,8 @@ _HEAT_STEPS = (0.005, 0.01, 0.025, 0.1)
 
 
 def as_html(results: Results) -> str:
-    page = _template().render(
+    page = templating.render(
+        "report.html.j2",
         results=results,
         verdict=sheets.verdict(results),
         sections=sections_of(results, brief=False),
@@ -30,19 +28,6 @@ def as_html(results: Results) -> str:
         figures_of=_figures,
     )
     return sheets.printable(page)
-
-
-@cache
-def _template() -> jinja2.Template:
-    source = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    return environment.from_string(source)
 
 
 def _heat(cells: Sequence[Cell]) -> dict[tuple[str, ...], int]:
