@@ -1,4 +1,4 @@
-"""Writes the reference pages that come from the code. Run it after changing a spec key or a lint rule."""
+"""Writes the reference pages that come from the code. Run it after changing a spec key, a rule or a finding code."""
 
 import inspect
 import json
@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
+from tritongen import finding_codes
 from tritongen.linting.rules import GROUPS
 from tritongen.records.base import AnyCase
 from tritongen.spec.schema import Listed, Spec
@@ -49,6 +50,14 @@ RULES_INTRODUCTION = """\
 
 The codes that [lint](lint.md) reports, and that `--ignore` takes. An error is what Triton would refuse, or what gives
 wrong answers. Where a rule cannot be certain, it reports the same code as a warning."""
+FINDINGS_INTRODUCTION = """\
+# Finding codes
+
+Every error, warning and note has a code. The terminal shows it in brackets, and JSON has it as `code` in `findings`.
+Codes keep working in later releases, so programs can match on them; the wording of a message may change. A code's
+severity can depend on the command and its options.
+
+[Lint rules](rules.md) have their own page. Other commands report some of their codes too, such as `onnx-invalid`."""
 
 _TYPES = {"string": "text", "boolean": "true or false", "integer": "integer", "number": "number"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -108,7 +117,7 @@ def spec_page() -> str:
     titles = {g: g.__name__ if g in shared else f"`{path}`" if path else "Top level" for g, path in paths.items()}
     links = {group.__name__: f"[{title}](#{_anchor(title)})" for group, title in titles.items()}
     parts = [NOTICE, SPEC_INTRODUCTION]
-    for group in sorted(paths, key=lambda each: (each is not Spec, each not in shared)):
+    for group in sorted(paths, key=lambda group: (group is not Spec, group not in shared)):
         own = schema["$defs"].get(group.__name__, schema)
         bases = [base for base in shared if base is not group and issubclass(group, base)]
         inherited = {key for base in bases for key in schema["$defs"][base.__name__]["properties"]}
@@ -131,9 +140,22 @@ def rules_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def findings_page() -> str:
+    parts = [NOTICE, FINDINGS_INTRODUCTION]
+    for title, meanings in finding_codes.GROUPS.items():
+        rows = [(f"`{code}`", meaning) for code, meaning in meanings.items()]
+        parts += [f"## {title}", _table(["Code", "Means"], rows)]
+    return "\n\n".join(parts) + "\n"
+
+
 def files() -> dict[str, str]:
     schema = json.dumps(json_schema(), indent=2) + "\n"
-    return {"spec.md": spec_page(), "spec.schema.json": schema, "rules.md": rules_page()}
+    return {
+        "spec.md": spec_page(),
+        "spec.schema.json": schema,
+        "rules.md": rules_page(),
+        "findings.md": findings_page(),
+    }
 
 
 def _groups() -> dict[Group, str]:
@@ -166,9 +188,9 @@ def _value(field: Schema, links: dict[str, str]) -> str:
     if "x-listed" in field:
         return f"one or more: {_value(field['anyOf'][1], links)}"
     if "anyOf" in field:
-        options = [each for each in field["anyOf"] if each != {"type": "null"}]
+        options = [option for option in field["anyOf"] if option != {"type": "null"}]
         options = options[:1] if {"enum", "const"} & options[0].keys() else options
-        return ", or ".join(_value(each, links) for each in options)
+        return ", or ".join(_value(option, links) for option in options)
     if choices := field.get("enum") or ([field["const"]] if "const" in field else None):
         return ", ".join(f"`{choice}`" for choice in choices)
     kind = field.get("type", "any")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 import tritongen
 from tritongen.cli import app as commands
+from tritongen.finding_codes import CODES
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
 from tritongen.spec.schema import Spec
@@ -64,7 +65,8 @@ def words(annotation):
 
 def current():
     fields = [*keys("spec", Spec, set()), *keys("record", ModelRecord | tritongen.Results, set())]
-    return {*python_names(), *command_line(), *fields, *(f"rule {code}" for code in RULES)}
+    codes = [*(f"rule {code}" for code in RULES), *(f"finding {code}" for code in CODES)]
+    return {*python_names(), *command_line(), *fields, *codes}
 
 
 def released():

@@ -8,7 +8,10 @@ Severity = Literal["error", "warning", "info"]
 
 @dataclass(frozen=True)
 class Finding:
-    """`code` is stable, so programs can match on it; the wording of `message` is not."""
+    """`code` is stable, so programs can match on it; the wording of `message` is not.
+
+    Each code is listed in `finding_codes.py`, or in `linting/rules.py` if it is a lint rule.
+    """
 
     code: str
     severity: Severity
