@@ -2,23 +2,35 @@ PYTHON ?= python3
 RELEASES ?= 24.04 25.06 26.06
 BIN := .venv/bin
 INSTALLED := .venv/installed
+UV := $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv
 
-.PHONY: install demo test test-gpu test-ngc check benchmarks
+.PHONY: install pins demo test test-quick test-gpu test-ngc coverage check benchmarks
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
-	$(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv pip install --quiet --compile-bytecode \
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(UV) pip install --quiet --compile-bytecode --constraints constraints.txt \
 		--python $(BIN)/python --editable '.[dev,rtx,kubernetes,s3]'
 	touch $@
+
+# Pins what pyproject.toml has gained, and keeps the other pins. `make pins UPGRADE=1` moves them all to the latest.
+pins:
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(if $(UPGRADE),--upgrade) \
+		--extra dev --extra rtx --extra kubernetes --extra s3 pyproject.toml --output-file constraints.txt
 
 demo: install
 	$(BIN)/tritongen run examples/digits/tritongen.yaml
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+test-quick: install
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
+
+coverage: install
+	$(BIN)/pytest -n 2 --dist loadgroup --cov --cov-report=term --cov-report=html
 
 test-gpu: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm

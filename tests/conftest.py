@@ -4,9 +4,17 @@ from pathlib import Path
 import onnx
 import pytest
 import zoo
+from slow_tests import is_slow
 from support import downloaded, fresh_cache
 
 MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if "slow" in config.option.markexpr:
+        for item in filter(is_slow, items):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

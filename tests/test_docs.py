@@ -127,6 +127,7 @@ def test_wrong_commands_are_found_wherever_they_stand(tmp_path):
             parse(arguments)
 
 
+@pytest.mark.slow
 @pages_with(lambda page: blocks(page, "console"))
 def test_console_commands_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
