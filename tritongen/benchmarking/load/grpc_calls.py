@@ -1,85 +1,141 @@
-"""Unary gRPC calls, any number at once, over one HTTP/2 connection (RFC 9113)."""
+"""Unary gRPC calls, any number at once, over one HTTP/2 connection (RFC 9113), with HPACK headers (RFC 7541).
+
+The constants are plain integers, and not enums, because they are read for every frame.
+"""
 
 import struct
 from collections import deque
+from collections.abc import Mapping
 
 from tritongen.benchmarking.load.connection import Address, Connection, Done
 
-_DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GOAWAY, _WINDOW = 0, 1, 3, 4, 6, 7, 8
-_END_STREAM = _ACK = 1
-_END_HEADERS = 4
-_LARGEST_WINDOW = 2**31 - 1
-_FRAME = struct.Struct(">IBI")  # The length and the type share the first word.
+_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_CONNECTION = 0
+"""The stream id of the frames that concern the whole connection."""
+
+# A frame's header is its length and type, which share a word; its flags; and its stream.
+_FRAME_HEADER = struct.Struct(">IBI")
+_FRAME_HEADER_SIZE = _FRAME_HEADER.size
+_TYPE_BITS, _TYPE_MASK = 8, 0xFF
+
+# Frame types.
+_DATA = 0x0
+_HEADERS = 0x1
+_RST_STREAM = 0x3
+_SETTINGS = 0x4
+_PING = 0x6
+_GOAWAY = 0x7
+_WINDOW_UPDATE = 0x8
+
+# Flags.
+_END_STREAM = 0x1
+_ACK = 0x1
+_END_HEADERS = 0x4
+_PADDED = 0x8
+
+# Settings, and their limits.
+_SETTING = struct.Struct(">HI")
+_MAX_CONCURRENT_STREAMS = 0x3
+_INITIAL_WINDOW_SIZE = 0x4
+_MAX_FRAME_SIZE = 0x5
+_DEFAULT_WINDOW, _LARGEST_WINDOW = 2**16 - 1, 2**31 - 1
+_DEFAULT_FRAME, _LARGEST_FRAME = 2**14, 2**24 - 1
+_STREAMS_BEFORE_SETTINGS = 100
+"""The least that RFC 9113 advises a server to allow. It holds until the server's settings arrive."""
+_UNLIMITED_STREAMS = 2**31 - 1
+
+_INCREMENT = struct.Struct(">I")
+_REPLENISH_AFTER = _LARGEST_WINDOW // 4
+_GOAWAY_TEXT_OFFSET = 8
+"""The last stream's id and an error code come before the text."""
+
+# HPACK.
+_INDEXED = 0x80
+_LITERAL_TO_INDEX = b"\x40"
+_LITERAL_NOT_TO_INDEX = b"\x00"
+_STATIC_TABLE_ENTRIES = 61
+_TABLE_ENTRY_OVERHEAD = 32
+_TABLE_BYTES_TO_USE = 4000
+"""A server's dynamic table starts with room for 4,096."""
+_TABLE_ENTRIES_TO_USE = 30
+"""Few enough that every index fits in one byte."""
+_SEVEN_BITS, _MORE_BYTES = 0x7F, 0x80
+
+# A gRPC message follows a byte that says whether it is compressed, and its length in four bytes.
+_UNCOMPRESSED = b"\x00"
+_MESSAGE_LENGTH = slice(1, 5)
+_MESSAGE_PREFIX_SIZE = 5
 
 
 def framed(message: bytes) -> bytes:
-    return b"\0" + len(message).to_bytes(4, "big") + message
+    return _UNCOMPRESSED + len(message).to_bytes(4, "big") + message
 
 
 class GrpcCalls:
     def __init__(self, address: Address, done: Done) -> None:
         self._link, self._done = Connection(address), done
         self.connections = [self._link]
-        fields = {":method": "POST", ":scheme": "https" if address.tls else "http", ":path": address.path}
-        fields |= {":authority": f"{address.host}:{address.port}", "content-type": "application/grpc", "te": "trailers"}
-        pairs = [_string(name) + _string(value) for name, value in {**fields, **address.headers}.items()]
-        # The first request puts the headers in the server's table, if they fit, and the others point at them.
-        is_small = len(pairs) < 30 and sum(len(pair) + 32 for pair in pairs) < 4000
-        self._headers = b"".join((b"\x40" if is_small else b"\0") + pair for pair in pairs)
-        self._later = bytes(0x80 | 61 + n for n in range(len(pairs), 0, -1)) if is_small else self._headers
-        self._next, self._window, self._stream_window, self._frame, self._most, self._unacknowledged = (
-            1,
-            65535,
-            65535,
-            16384,
-            100,
-            0,
-        )
+        self._headers, self._later_headers = _header_blocks(address)
+        self._next_stream = 1  # A client's streams have odd ids.
+        self._connection_window = self._initial_window = _DEFAULT_WINDOW
+        self._max_frame = _DEFAULT_FRAME
+        self._max_streams = _STREAMS_BEFORE_SETTINGS
+        self._has_settings = False
+        self._unacknowledged_bytes = 0
         self._open: dict[int, tuple[object, list[bytes]]] = {}
+        """For each open stream, its token and the parts of its reply so far."""
         self._unsent: dict[int, tuple[memoryview, int]] = {}
+        """For each stream that waits on flow control, the rest of its request and its window."""
         self._queued: deque[tuple[bytes, object]] = deque()
-        self._link.outgoing.append(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-        self._put(_SETTINGS, 0, 0, struct.pack(">HIHI", 4, _LARGEST_WINDOW, 5, 2**24 - 1))
-        self._put(_WINDOW, 0, 0, (_LARGEST_WINDOW - 65535).to_bytes(4, "big"))
+        """Requests that wait for a free stream."""
+        self._link.outgoing.append(_PREFACE)
+        ours = _SETTING.pack(_INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _LARGEST_FRAME)
+        self._put(_SETTINGS, 0, _CONNECTION, ours)
+        self._put(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(_LARGEST_WINDOW - _DEFAULT_WINDOW))
 
     def send(self, body: bytes, token: object) -> None:
-        if len(self._open) >= self._most:
+        if len(self._open) >= self._max_streams:
             self._queued.append((body, token))
             return
-        stream, self._next = self._next, self._next + 2
+        stream, self._next_stream = self._next_stream, self._next_stream + 2
         self._open[stream] = token, []
         self._put(_HEADERS, _END_HEADERS, stream, self._headers)
-        self._headers = self._later
-        if not self._unsent and len(body) <= min(self._window, self._stream_window, self._frame):
-            self._window -= len(body)
+        self._headers = self._later_headers
+        if not self._unsent and len(body) <= min(self._connection_window, self._initial_window, self._max_frame):
+            self._connection_window -= len(body)
             self._put(_DATA, _END_STREAM, stream, body)
         else:
-            self._unsent[stream] = memoryview(body), self._stream_window
+            self._unsent[stream] = memoryview(body), self._initial_window
             self._send_more()
 
     def receive(self, link: Connection) -> None:
         link.fill()
         data, start = link.incoming, 0
-        while len(data) - start >= 9:
-            word, flags, stream = _FRAME.unpack_from(data, start)
-            end = start + 9 + (word >> 8)
+        while len(data) - start >= _FRAME_HEADER_SIZE:
+            length_and_type, flags, stream = _FRAME_HEADER.unpack_from(data, start)
+            end = start + _FRAME_HEADER_SIZE + (length_and_type >> _TYPE_BITS)
             if end > len(data):
                 break
-            kind, payload, start = word & 255, bytes(data[start + 9 : end]), end
+            kind, payload, start = length_and_type & _TYPE_MASK, bytes(data[start + _FRAME_HEADER_SIZE : end]), end
             if kind == _DATA:
-                self._unacknowledged += len(payload)
+                self._unacknowledged_bytes += len(payload)
                 if stream in self._open:
-                    self._open[stream][1].append(payload[1 : len(payload) - payload[0]] if flags & 8 else payload)
-            if kind == _RESET or (kind <= _HEADERS and flags & _END_STREAM):
-                self._finish(stream, kind == _HEADERS)
-            elif kind > _HEADERS:
+                    self._open[stream][1].append(_unpadded(payload) if flags & _PADDED else payload)
+                if flags & _END_STREAM:
+                    self._finish(stream, has_trailers=False)
+            elif kind == _HEADERS:
+                if flags & _END_STREAM:
+                    self._finish(stream, has_trailers=True)
+            elif kind == _RST_STREAM:
+                self._finish(stream, has_trailers=False)
+            else:
                 self._control(kind, flags, stream, payload)
         del data[:start]
-        if self._unacknowledged > _LARGEST_WINDOW // 4:
-            self._put(_WINDOW, 0, 0, self._unacknowledged.to_bytes(4, "big"))
-            self._unacknowledged = 0
+        if self._unacknowledged_bytes > _REPLENISH_AFTER:
+            self._put(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(self._unacknowledged_bytes))
+            self._unacknowledged_bytes = 0
 
-    def _finish(self, stream: int, has_trailers: bool) -> None:
+    def _finish(self, stream: int, *, has_trailers: bool) -> None:
         """A unary call that fails has a status but no message, so the trailers need not be decoded."""
         if stream in self._open:
             token, parts = self._open.pop(stream)
@@ -87,53 +143,81 @@ class GrpcCalls:
             body = b"".join(parts)
             if self._queued:
                 self.send(*self._queued.popleft())
-            self._done(token, has_trailers and len(body) == 5 + int.from_bytes(body[1:5], "big"), body, {})
+            is_whole = len(body) == _MESSAGE_PREFIX_SIZE + int.from_bytes(body[_MESSAGE_LENGTH], "big")
+            self._done(token, has_trailers and is_whole, body, {})
 
     def _control(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
         if kind == _GOAWAY:
-            raise ConnectionResetError(f"the server ended the connection: {payload[8:].decode(errors='replace')}")
+            reason = payload[_GOAWAY_TEXT_OFFSET:].decode(errors="replace")
+            raise ConnectionResetError(f"the server ended the connection: {reason}")
         if kind == _PING and not flags & _ACK:
-            self._put(_PING, _ACK, 0, payload)
-        elif kind == _WINDOW and stream == 0:
-            self._window += int.from_bytes(payload, "big")
-        elif kind == _WINDOW and stream in self._unsent:
+            self._put(_PING, _ACK, _CONNECTION, payload)
+        elif kind == _WINDOW_UPDATE and stream == _CONNECTION:
+            self._connection_window += int.from_bytes(payload, "big")
+        elif kind == _WINDOW_UPDATE and stream in self._unsent:
             rest, window = self._unsent[stream]
             self._unsent[stream] = rest, window + int.from_bytes(payload, "big")
         elif kind == _SETTINGS and not flags & _ACK:
-            settings = dict(struct.iter_unpack(">HI", payload))
-            change = settings.get(4, self._stream_window) - self._stream_window
-            self._stream_window += change
-            self._unsent = {each: (rest, window + change) for each, (rest, window) in self._unsent.items()}
-            self._frame, self._most = (
-                settings.get(5, self._frame),
-                settings.get(3, _LARGEST_WINDOW if self._most == 100 else self._most),
-            )
-            self._put(_SETTINGS, _ACK, 0, b"")
-            while self._queued and len(self._open) < self._most:
-                self.send(*self._queued.popleft())
+            self._apply_settings(dict(_SETTING.iter_unpack(payload)))
         self._send_more()
 
+    def _apply_settings(self, settings: Mapping[int, int]) -> None:
+        """A setting that the frame leaves out keeps its value."""
+        change = settings.get(_INITIAL_WINDOW_SIZE, self._initial_window) - self._initial_window
+        self._initial_window += change
+        self._unsent = {stream: (rest, window + change) for stream, (rest, window) in self._unsent.items()}
+        self._max_frame = settings.get(_MAX_FRAME_SIZE, self._max_frame)
+        so_far = self._max_streams if self._has_settings else _UNLIMITED_STREAMS
+        self._max_streams, self._has_settings = settings.get(_MAX_CONCURRENT_STREAMS, so_far), True
+        self._put(_SETTINGS, _ACK, _CONNECTION, b"")
+        while self._queued and len(self._open) < self._max_streams:
+            self.send(*self._queued.popleft())
+
     def _send_more(self) -> None:
+        """Sends as much of the waiting requests as the windows allow."""
         for stream, (rest, window) in list(self._unsent.items()):
-            while (size := min(len(rest), window, self._window, self._frame)) > 0:
+            while (size := min(len(rest), window, self._connection_window, self._max_frame)) > 0:
                 self._put(_DATA, _END_STREAM if size == len(rest) else 0, stream, rest[:size])
-                rest, window, self._window = rest[size:], window - size, self._window - size
+                rest, window = rest[size:], window - size
+                self._connection_window -= size
             if rest:
                 self._unsent[stream] = rest, window
             else:
                 del self._unsent[stream]
 
     def _put(self, kind: int, flags: int, stream: int, payload: bytes | memoryview) -> None:
-        self._link.outgoing += (_FRAME.pack(len(payload) << 8 | kind, flags, stream), payload)
+        self._link.outgoing += (_FRAME_HEADER.pack(len(payload) << _TYPE_BITS | kind, flags, stream), payload)
+
+
+def _unpadded(payload: bytes) -> bytes:
+    """The first byte gives the length of the padding at the end."""
+    return payload[1 : len(payload) - payload[0]]
+
+
+def _header_blocks(address: Address) -> tuple[bytes, bytes]:
+    """The headers of the first request, and of the later ones.
+
+    If the headers fit, the first request puts them in the server's table, and the later ones only point at them.
+    """
+    fields = {":method": "POST", ":scheme": "https" if address.tls else "http", ":path": address.path}
+    fields |= {":authority": f"{address.host}:{address.port}", "content-type": "application/grpc", "te": "trailers"}
+    pairs = [_string(name) + _string(value) for name, value in {**fields, **address.headers}.items()]
+    table_bytes = sum(len(pair) + _TABLE_ENTRY_OVERHEAD for pair in pairs)
+    if len(pairs) >= _TABLE_ENTRIES_TO_USE or table_bytes >= _TABLE_BYTES_TO_USE:
+        spelled_out = b"".join(_LITERAL_NOT_TO_INDEX + pair for pair in pairs)
+        return spelled_out, spelled_out
+    # The entry that was added last has the lowest index.
+    indexes = (_STATIC_TABLE_ENTRIES + place for place in range(len(pairs), 0, -1))
+    return b"".join(_LITERAL_TO_INDEX + pair for pair in pairs), bytes(_INDEXED | index for index in indexes)
 
 
 def _string(text: str) -> bytes:
-    """An HPACK string literal (RFC 7541)."""
+    """An HPACK string literal. A length that fills the first byte's seven bits goes on, seven bits to a byte."""
     raw = text.encode()
-    if len(raw) < 127:
+    if len(raw) < _SEVEN_BITS:
         return bytes([len(raw)]) + raw
-    length, rest = [127], len(raw) - 127
-    while rest >= 128:
-        length.append(rest % 128 + 128)
-        rest //= 128
+    length, rest = [_SEVEN_BITS], len(raw) - _SEVEN_BITS
+    while rest > _SEVEN_BITS:
+        length.append(rest & _SEVEN_BITS | _MORE_BYTES)
+        rest >>= 7
     return bytes([*length, rest]) + raw
