@@ -169,7 +169,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "precision-unused": "No convolution or matrix product runs in the precision that was asked for.",
         "conversions-costly": "A large share of the time goes to changing layouts and types.",
         "attention-unfused": "Some attention blocks did not become fused kernels.",
-        "attention-type": "Attention fused, but a published condition for the fused kernel of this precision is not met.",
+        "attention-type": "Attention fused, but a published condition for the wanted kernel is not met.",
         "sparsity-not-chosen": "Some pruned or eligible layers run with dense kernels.",
         "sparsity-unknown": "Some pruned or eligible layers hide their kernel, so it may be sparse or dense.",
         "no-gain": "A lower precision, or sparsity, gains no speed over the baseline.",

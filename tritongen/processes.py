@@ -78,7 +78,7 @@ def describe_exit(status: int) -> str:
 
 
 def memory_mb(pid: int) -> float:
-    """Of a process and its descendants, with shared pages counted once."""
+    """The memory of a process and its descendants, with shared pages counted once."""
     total, family = 0, [pid]
     for member in family:
         with suppress(OSError):

@@ -21,6 +21,7 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.records.checks import Bench
 from tritongen.records.results import Latency, Measurement
 from tritongen.server import client
+from tritongen.targets.backends import backend
 
 DEFAULT_CONCURRENCY = (1, 8)
 WINDOW_S = 0.25
@@ -41,18 +42,19 @@ def bench_model(live: LoadedModel) -> tuple[list[Measurement], list[Finding]]:
                 f"Measuring {name} at {f'{rate:g} requests/s' if rate else f'concurrency {concurrency}'}"
             ):
                 measurements.append(measure(workload, concurrency, rate))
-    findings = [finding for each in measurements for finding in _findings(each)]
+    findings = [finding for measurement in measurements for finding in _findings(measurement)]
     return measurements, [*findings, *detours(live, settings.bench), *check_gates(name, measurements, settings.bench)]
 
 
 def detours(live: LoadedModel, settings: Bench) -> Iterator[Finding]:
-    """Python-based backends, as the embedded server's are, get inputs on the host unless the config says otherwise."""
+    """Warns if inputs in CUDA shared memory pass through the host, as they do by default in Python-based backends."""
     config = live.wire.config
-    is_python_based = config.backend == "tensorrt_rtx" or (
-        config.backend == "tensorrt" and live.endpoint.info.kind == "embedded"
-    )
+    traits = backend(config.backend)
+    is_python_based = not traits.is_in_stock_images or live.endpoint.info.kind == "embedded"
+    has_python_plan_backend = traits.serves == "plans" and is_python_based
     stated = config.parameters.get(_ON_HOST)
-    if settings.shared_memory == "cuda" and is_python_based and not (stated and stated.string_value == "no"):
+    stays_on_gpu = stated and stated.string_value == "no"
+    if settings.shared_memory == "cuda" and has_python_plan_backend and not stays_on_gpu:
         message = "Its inputs go from CUDA shared memory to the host and back."
         remedy = f'Put this in its spec: config: {{parameters: {{{_ON_HOST}: {{string_value: "no"}}}}}}'
         yield Finding("inputs-via-host", "warning", live.subject.name, message, remedy)
@@ -78,14 +80,15 @@ def generating(workload: Workload, concurrency: int, rate: float = 0, processes:
 
 
 def warm_up(generator: Generator, most_seconds: float, concurrency: int) -> tuple[float, float]:
-    """Until two windows agree. Returns a window length that holds enough requests, and how busy the client was."""
+    """Runs until two windows agree. Returns a window length with enough requests, and how busy the client was."""
     seconds, spent, previous = min(WINDOW_S, most_seconds / 2), 0.0, 0.0
     while True:
         window = generator.advance(seconds)
         spent, rate = spent + window.seconds, (len(window.latencies) + window.errors) / window.seconds
         # Replies come in batches, so a window needs several rounds of them for its count to mean anything.
         needed = _ROUNDS_IN_A_WINDOW * max(concurrency, 1) / rate if rate else 2 * seconds
-        if rate and needed > 3 * most_seconds:  # A slow model gets one round, and so a wide interval, but an end.
+        # A slow model gets only one round. Its interval is then wide, but the measurement ends in time.
+        if rate and needed > 3 * most_seconds:
             needed = max(3 * most_seconds / 2, needed / _ROUNDS_IN_A_WINDOW)
         if rate and (spent >= most_seconds or (abs(rate - previous) <= _STEADY * rate and needed <= 1.5 * seconds)):
             return max(seconds, needed), window.busy
@@ -139,11 +142,11 @@ def _summary(
     processes: int,
 ) -> Measurement:
     live, settings, every = workload.live, workload.settings, [*windows, last]
-    # What was in flight at the end ran on an emptying server, unless the loop is open.
+    # In a closed loop, the last requests ran on a server whose load was already falling.
     latencies = 1000 * np.concatenate([window.latencies for window in (every if rate else windows)])
     errors, seconds = sum(window.errors for window in every), sum(window.seconds for window in windows)
     if not len(latencies):
-        live.client.infer(live.subject.name, live.subject.version, workload.feeds[0])  # For Triton's own reason.
+        live.client.infer(live.subject.name, live.subject.version, workload.feeds[0])  # Raises Triton's error.
         raise Failed(
             "requests-failed", live.subject.name, "Under load, every request failed.", "Check the server's log."
         )
@@ -182,27 +185,37 @@ def _summary(
     )
 
 
-def _findings(each: Measurement) -> Iterator[Finding]:
-    at = f"At {each.rate:g} requests/s" if each.rate else f"At concurrency {each.concurrency}"
-    if each.errors:
-        message = f"{at}, {each.errors} requests failed; they are not in the timings."
-        yield Finding("requests-failed", "error", each.model, message, "Check the server's log and its queue limits.")
-    if each.wrong:
-        message = f"{at}, replies differ from those to the same requests without load: {each.wrong}."
-        yield Finding("wrong-under-load", "error", each.model, message, "Set max_batch_size to 0, or mend the model.")
-    if each.rate and each.throughput_interval[1] < 0.95 * each.rate * each.batch_size:
+def _findings(measured: Measurement) -> Iterator[Finding]:
+    at = f"At {measured.rate:g} requests/s" if measured.rate else f"At concurrency {measured.concurrency}"
+    if measured.errors:
+        message = f"{at}, {measured.errors} requests failed; they are not in the timings."
+        yield Finding(
+            "requests-failed", "error", measured.model, message, "Check the server's log and its queue limits."
+        )
+    if measured.wrong:
+        message = f"{at}, replies differ from those to the same requests without load: {measured.wrong}."
+        yield Finding(
+            "wrong-under-load", "error", measured.model, message, "Set max_batch_size to 0, or correct the model."
+        )
+    if measured.rate and measured.throughput_interval[1] < 0.95 * measured.rate * measured.batch_size:
         message = (
-            f"{at}, the server keeps up with only {each.throughput / each.batch_size:.0f}, so latency grows "
+            f"{at}, the server keeps up with only {measured.throughput / measured.batch_size:.0f}, so latency grows "
             "without end."
         )
-        yield Finding("server-overloaded", "warning", each.model, message, "Lower the rate.")
-    elif each.status == "inconclusive":
-        message = "{}, the figures did not settle: {:.4g} to {:.4g} samples/s.".format(at, *each.throughput_interval)
-        yield Finding(
-            "speed-inconclusive", "warning", each.model, message, "Raise --seconds, or use a quieter machine."
+        yield Finding("server-overloaded", "warning", measured.model, message, "Lower the rate.")
+    elif measured.status == "inconclusive":
+        message = "{}, the figures did not settle: {:.4g} to {:.4g} samples/s.".format(
+            at, *measured.throughput_interval
         )
-    if each.client_busy > _CLIENT_BOUND:
+        yield Finding(
+            "speed-inconclusive", "warning", measured.model, message, "Raise --seconds, or use a quieter machine."
+        )
+    if measured.client_busy > _CLIENT_BOUND:
         message = f"{at}, the client is the bottleneck, so the server can do more than was measured."
         yield Finding(
-            "client-bound", "warning", each.model, message, "Use --shared-memory system, or a client with more cores."
+            "client-bound",
+            "warning",
+            measured.model,
+            message,
+            "Use --shared-memory system, or a client with more cores.",
         )

@@ -19,17 +19,15 @@ def speed_gate(measurements: Sequence[Measurement], gates: Bench) -> Gate | None
 
 
 def check_gates(name: str, measurements: Sequence[Measurement], gates: Bench) -> list[Finding]:
-    """One load must meet both gates at once: throughput bought with too much latency does not count."""
+    """One load must meet both gates at once, so throughput counts only at loads within the latency limit."""
     least, longest = gates.min_throughput, gates.max_p99_ms
-    quick = [each for each in measurements if longest is None or each.latency_ms.p99 <= longest]
+    quick = [measured for measured in measurements if longest is None or measured.latency_ms.p99 <= longest]
     remedy = "`tritongen tune` searches for a config that does better."
     if not quick:
-        message = (
-            f"The lowest p99 is {min(each.latency_ms.p99 for each in measurements):.4g} ms, over the {longest:g} "
-            "ms allowed."
-        )
+        lowest = min(measured.latency_ms.p99 for measured in measurements)
+        message = f"The lowest p99 is {lowest:.4g} ms, over the {longest:g} ms allowed."
         return [Finding("latency-gate", "error", name, message, remedy)]
-    best = max(quick, key=lambda each: each.throughput)
+    best = max(quick, key=lambda measured: measured.throughput)
     low, high = best.throughput_interval
     if least is None or low >= least:
         return []

@@ -31,7 +31,8 @@ class Region:
         keys = ("shared_memory_region", "shared_memory_byte_size", "shared_memory_offset")
         roles = self.layout[index].items()
         return {
-            role: {n: dict(zip(keys, (self.name, *at), strict=True)) for n, at in each.items()} for role, each in roles
+            role: {n: dict(zip(keys, (self.name, *at), strict=True)) for n, at in tensors.items()}
+            for role, tensors in roles
         }
 
     def read(self, index: int) -> Feed:

@@ -16,7 +16,7 @@ from tritongen.records.results import Speedup
 NO_REGRESSION = 0.95
 _LEAST_PAIRS = 8
 _SHORTEST_TURN_S, _ROUNDS_IN_A_TURN = 0.02, 3
-"""Turns are short, so that a neighbour's burst falls on both of a pair."""
+"""Turns are short, so that a burst of other work on the machine slows both turns of a pair."""
 _CONFIDENCE = 0.99
 """Higher than usual, because the interval is looked at after every pair."""
 
@@ -74,6 +74,6 @@ def speedup_findings(found: Speedup) -> list[Finding]:
 
 
 def _rate(side: Generator, seconds: float) -> float:
-    """From a standing start to the last reply, so that no request is cut in two."""
+    """Measures from an idle server to the last reply, so that every request counts whole."""
     windows = side.advance(seconds), side.advance(None)
     return max(sum(len(window.latencies) for window in windows), 0.5) / sum(window.seconds for window in windows)

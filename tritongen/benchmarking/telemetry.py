@@ -22,7 +22,7 @@ class Telemetry:
 
     def sample(self) -> None:
         for name, read in self._sensors.items():
-            with suppress(Exception):  # Each GPU lacks some sensor, and NVML has an error class for each way.
+            with suppress(Exception):  # Each GPU lacks some sensor, and NVML raises many kinds of error for that.
                 self._readings[name].append(read())
 
     def gpu(self) -> GpuUse | None:
@@ -62,7 +62,7 @@ def _sensors(live: LoadedModel) -> dict[str, Callable[[], float]]:
     except pynvml.NVMLError:
         return {}
     return {
-        "memory_mb": lambda: max(pynvml.nvmlDeviceGetMemoryInfo(each).used for each in handles) / 2**20,
-        "utilization": lambda: max(pynvml.nvmlDeviceGetUtilizationRates(each).gpu for each in handles) / 100,
-        "power_w": lambda: sum(pynvml.nvmlDeviceGetPowerUsage(each) for each in handles) / 1000,
+        "memory_mb": lambda: max(pynvml.nvmlDeviceGetMemoryInfo(handle).used for handle in handles) / 2**20,
+        "utilization": lambda: max(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu for handle in handles) / 100,
+        "power_w": lambda: sum(pynvml.nvmlDeviceGetPowerUsage(handle) for handle in handles) / 1000,
     }

@@ -22,6 +22,7 @@ from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.checks import Bench
 from tritongen.server.client import outputs_of
+from tritongen.targets.backends import backend
 
 _MOST_REQUESTS, _MOST_BYTES = 64, 64 << 20
 _LEAST_REQUESTS, _MOST_SECONDS = 4, 3
@@ -36,18 +37,18 @@ class Workload:
     feeds: Sequence[Feed]
     requests: Sequence[bytes]
     answers: Sequence[Feed]
-    """What the server answered to each with no other load."""
+    """What the server answered to each request when it had no other load."""
     region: Region | None
     met: set[int] = field(default_factory=set)
-    """The batches, in requests, that the server has kernels for."""
+    """The batch sizes, counted in requests, for which the server has compiled kernels."""
 
     def meet_batch_sizes(self, concurrency: int) -> None:
-        """Sends each instance every batch that this load can form, which an open loop does not bound.
+        """Sends each instance a batch of every size that this load can form. An open loop can form any size.
 
-        TensorRT-RTX may stall for seconds at the first batch of a size, and a rare size would outwait any warm-up.
+        TensorRT-RTX may stall for seconds at the first batch of a size, and a warm-up may never form a rare size.
         """
         live, rows, config = self.live, self.settings.batch_size, self.live.wire.config
-        if config.backend != "tensorrt_rtx" or not config.HasField("dynamic_batching"):
+        if not backend(config.backend).compiles_when_serving or not config.HasField("dynamic_batching"):
             return
         most = min(live.traffic.usual_rows // rows, concurrency or config.max_batch_size)
         instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)

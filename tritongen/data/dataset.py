@@ -21,7 +21,7 @@ from tritongen.records.interface import Tensor
 class Labelled(NamedTuple):
     feed: Feed
     labels: list[Any]
-    """One for each sample in the feed; None where there is none."""
+    """One for each sample in the feed. A sample without a label has None."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Dataset:
         raise BadInput("data-mismatch", self.path, message, "Save it preprocessed, in the model's own type.")
 
     def _stacked(self, tensor: Tensor, array: Array) -> Array:
-        """As [samples, *shape]."""
+        """Returns the array in the shape [samples, *shape]."""
         rank, stack = len(tensor.shape), array
         if array.ndim == rank:
             rows = max(tensor.shape[0], 1) if rank else 1
@@ -152,7 +152,7 @@ class Dataset:
 
 
 def batched(samples: Iterable[Labelled], rows: int) -> Iterator[Labelled]:
-    """In order, with neighbours of one shape joined up to `rows`."""
+    """Joins consecutive samples of one shape into batches of up to `rows`, keeping their order."""
     for _, alike in groupby(samples, key=lambda sample: shapes_of(sample.feed)):
         while group := list(islice(alike, max(rows, 1))):
             yield Labelled(join([sample.feed for sample in group]), [sample.labels[0] for sample in group])

@@ -20,7 +20,7 @@ def read_json_samples(path: Path, inputs: Sequence[Tensor]) -> Iterator[Feed]:
     try:
         content = parse_json(read_text(path, "a JSON sample file"))
         items: Any = content.get("data", content.get("lst")) if isinstance(content, dict) else content
-        for item in (step for each in items for step in (each if isinstance(each, list) else [each])):
+        for item in (step for entry in items for step in (entry if isinstance(entry, list) else [entry])):
             yield {name: _array(value, tensors.get(name)) for name, value in item.items()}
     except (ValueError, TypeError, KeyError, AttributeError, EOFError, RecursionError) as error:
         message = f"It is not in perf_analyzer's or Polygraphy's format: {error}."

@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
     arrays: Feed
     file: Path
     is_item: bool = False
-    """One of many in a folder or a stream, which may be a single sample without the sample axis."""
+    """Whether it is one of many in a folder or a stream. If so, it may be one sample without the sample axis."""
     label: str | None = None
 
 
@@ -112,7 +112,7 @@ def _read(stream: IO[bytes], shape: tuple[int, ...], by_column: bool, dtype: np.
     if not 0 <= size <= MAX_PIECE_BYTES:
         raise ValueError(f"an array of shape {list(shape)} must be read whole, and is over {MAX_PIECE_BYTES >> 30} GiB")
     content = bytearray()
-    while len(content) < size:  # In steps, so that a header's claim alone takes no memory.
+    while len(content) < size:  # Read in steps, so that a false size in the header allocates nothing.
         if not (more := stream.read(min(size - len(content), _CHUNK_BYTES))):
             raise ValueError("it is truncated")
         content += more
@@ -139,7 +139,7 @@ def _folder(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
         by_input |= {name: root / f"{name}.npy" for name in LABEL_ARRAYS if root / f"{name}.npy" in arrays}
         with ExitStack() as stack:
             streams = {name: stack.enter_context(path.open("rb")) for name, path in by_input.items()}
-            yield from (Chunk(each, root) for each in _arrays(root, streams, inputs, whole=False))
+            yield from (Chunk(arrays, root) for arrays in _arrays(root, streams, inputs, whole=False))
     else:
         for path in arrays or [path for path in files if path.suffix.lower() == ".json"]:
             yield from _file(path, inputs, is_item=True)
@@ -170,5 +170,5 @@ def _only(inputs: Sequence[Tensor], path: Path) -> str:
 
 
 def _natural(text: str) -> list[object]:
-    """So that 2.png comes before 10.png."""
+    """A sort key that puts 2.png before 10.png."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]

@@ -65,7 +65,7 @@ def _table(path: Path, text: str) -> Targets:
     ]
     if not lines:
         raise ValueError("it is empty")
-    delimiter = max(",;\t", key=lambda each: sum(each in line for line in lines))
+    delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
     if not any(delimiter in line for line in lines) and all(
         "." in line.split()[0] and " " in line.strip() for line in lines
     ):

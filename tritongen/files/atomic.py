@@ -25,7 +25,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    """Never a hard link, through which a later edit of one file would change the other."""
+    """Makes a real copy. With a hard link, a later edit of one file would change the other."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with source.open("rb") as reader, target.open("wb") as writer, suppress(OSError):
         fcntl.ioctl(writer, _FICLONE, reader.fileno())

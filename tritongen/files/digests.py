@@ -20,7 +20,7 @@ def digest_of(value: object) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Large files are read once, then known by inode, size and change time, which no writer can preserve."""
+    """A large file's digest is cached by its inode, size and change time. Every write moves the change time."""
     stat = path.stat()
     if stat.st_size < _WORTH_REMEMBERING:
         return hashlib.sha256(path.read_bytes()).hexdigest()
@@ -51,7 +51,7 @@ def _state(stat: os.stat_result) -> tuple[int, int, int]:
 
 
 def code_digest(*packages: str) -> str:
-    """Of tritongen's own subpackages, so that what they cached is made again once they change."""
+    """The digest of some of tritongen's subpackages. In a cache key, it retires entries when that code changes."""
     root = Path(__file__).parent.parent
     files = {name: sorted((root / name).rglob("*.py")) for name in packages}
     if missing := [name for name, found in files.items() if not found]:

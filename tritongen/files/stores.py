@@ -25,7 +25,7 @@ class FileStore:
         options: dict[str, Any] = {"use_listings_cache": False}
         if location.startswith("s3://"):
             options["config_kwargs"] = {"signature_version": "s3v4"}
-            options["skip_instance_cache"] = True  # Or it would keep an earlier endpoint and its keys.
+            options["skip_instance_cache"] = True  # A cached one would keep an earlier endpoint and its keys.
         try:
             found = (
                 (fsspec.filesystem("file"), os.path.abspath(location))
@@ -49,7 +49,9 @@ class FileStore:
 
     def names(self, key: str) -> list[str]:
         with self._asking(), suppress(FileNotFoundError):
-            return [each.rstrip("/").rpartition("/")[2] for each in self._files.ls(f"{self.root}/{key}", detail=False)]
+            return [
+                entry.rstrip("/").rpartition("/")[2] for entry in self._files.ls(f"{self.root}/{key}", detail=False)
+            ]
         return []
 
     def read(self, key: str) -> bytes | None:

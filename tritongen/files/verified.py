@@ -14,7 +14,7 @@ _DIGESTS = "digests.json"
 
 
 def verified_folder(area: str, key: str, fill: Callable[[Path], None]) -> Path:
-    """As `cached_folder`, but an entry that has been damaged is made again."""
+    """Like `cached_folder`, but an entry that has been damaged is made again."""
 
     def fill_and_seal(folder: Path) -> None:
         fill(folder)

@@ -25,7 +25,7 @@ class Part(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
         protected_namespaces=(),
-        ser_json_inf_nan="strings",  # As null, it would not open again.
+        ser_json_inf_nan="strings",  # Written as null, an infinity could not be read back.
     )
 
 

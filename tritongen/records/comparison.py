@@ -34,7 +34,7 @@ class Cell(Place):
     throughput: float | None = None
     """The highest that was measured, in samples a second."""
     p99_ms: float | None = None
-    """At that load."""
+    """At the load that gave that throughput."""
     engine_ms: float | None = None
     load_seconds: float | None = None
     memory_mb: float | None = None

@@ -20,7 +20,7 @@ class Layer(Part):
     """The ONNX nodes that went into it."""
     sparse_weights: bool | None = None
     channels: tuple[int, int] | None = None
-    """In and out."""
+    """The numbers of input and output channels."""
     ms: float | None = None
 
 
@@ -52,9 +52,9 @@ class SparseLayer(Part):
 
 class AttentionUse(Part):
     blocks: int | None = None
-    """In the ONNX graph."""
+    """How many the ONNX graph has."""
     fused: dict[str, int] | None = None
-    """By the type that they run in."""
+    """How many blocks fused, for each type that they run in."""
     unmet: tuple[str, ...] = ()
 
 
@@ -62,7 +62,7 @@ class Explanation(Part):
     name: str
     model: str | None = None
     precision: Precision | None = None
-    """The one that was asked for."""
+    """The precision that was asked for."""
     arch: str | None = None
     device: str | None = None
     tensorrt: str | None = None
@@ -97,7 +97,7 @@ class Difference(Part):
     """Those that cost or gained most come first."""
     speedup: float | None = None
     affected_share: float | None = None
-    """Of the baseline's time: in the layers that the lower precision, or sparsity, can speed up."""
+    """The share of the baseline's time that goes to layers which the lower precision, or sparsity, can speed up."""
     ceiling: float | None = None
     detail: str = ""
 

@@ -21,7 +21,7 @@ def _inside(path: str) -> str:
 
 
 def valid_name(name: str) -> str:
-    """Others are percent-encoded by HTTP clients, and Triton then does not find the model."""
+    """Refuses names that HTTP clients would percent-encode, since Triton would then not find the model."""
     if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII) or ".." in name:
         raise ValueError(
             f"'{name}' cannot name a model: use up to 128 ASCII letters, digits, '_', '-' and single dots, "

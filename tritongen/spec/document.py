@@ -47,7 +47,7 @@ class Document:
         return document
 
     def line_of(self, keys: KeyPath) -> int:
-        """The line of the longest start of `keys` that the file has."""
+        """The line of `keys`, or of its nearest parent that is in the file."""
         return next((self.lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self.lines), 1)
 
     def error(self, line: int, message: str, remedy: str, code: str = "spec-invalid") -> BadInput:

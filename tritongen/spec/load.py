@@ -75,7 +75,7 @@ def default_names(sources: Sequence[str]) -> dict[str, str]:
             others = [other for other in paths if other is not path]
             own = (p.name for p in path.parents if not any(p.name in other.parts for other in others))
             name = next(own, name)
-        bare = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+        bare = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
         name = re.sub(r"[^A-Za-z0-9_.-]+|\.\.+", "_", bare).lstrip(".-")[:128]
         name = name if name.strip("_") else "model"
         if name in named:

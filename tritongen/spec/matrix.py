@@ -60,7 +60,7 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
                 message = f"The spec expands to more than {MAX_CELLS:,} builds."
                 raise BadInput("matrix-too-large", base, message, "Split it into several specs.")
     names = [*variants, *spec.python_models, *spec.ensembles]
-    for clash in (each for each in [*spec.python_models, *spec.ensembles] if names.count(each) > 1):
+    for clash in (name for name in [*spec.python_models, *spec.ensembles] if names.count(name) > 1):
         raise BadInput("name-clash", clash, "Two entries of the spec get this name.", "Rename one of them.")
     return list(variants.values())
 
@@ -71,7 +71,7 @@ def repository_settings(spec: Spec, overrides: RepositorySettings, variants: lis
 
 
 def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
-    """A variant that lists no architecture is for all."""
+    """A variant that lists no architecture counts as being for every one."""
     kept = []
     for variant in variants:
         own = tuple(arch for arch in archs if arch in (variant.settings.arch or archs))
@@ -95,7 +95,7 @@ def layered(schema: type[M], *layers: BaseModel) -> M:
                 new = layered(type(old), old, new)
             values[key] = new
         if "shapes" in layer.model_fields_set and "profiles" not in layer.model_fields_set:
-            values.pop("profiles", None)  # Or --shape would have no effect on a model with profiles.
+            values.pop("profiles", None)  # Otherwise --shape would not affect a model with profiles.
     return schema.model_construct(**values)
 
 

@@ -15,7 +15,7 @@ _WORTH_A_TRIAL = 0.001
 
 
 def space_of(config: pbtxt.Config, rows: int, has_plans: bool, concurrencies: Sequence[int]) -> Space:
-    """`max_batch_size` stays, since clients rely on it; the size of the batches that are formed is what varies."""
+    """The values to try. The preferred batch size varies, but not `max_batch_size`, on which clients rely."""
     most = config.max_batch_size if not config.HasField("sequence_batching") else 0
     sizes = sorted({size for size in (most, *(1 << n for n in range(most.bit_length()))) if size >= rows}) or [0]
     loads = [1 << n for n in range(max(4 * most // rows, 8).bit_length())]
@@ -50,7 +50,7 @@ def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
 
 
 def excess(trial: Trial, budget: Bench) -> float:
-    """By what factor it is over its budget; 1 or less is within."""
+    """The factor by which a trial exceeds its budget. At 1 or less, it is within the budget."""
     latency = trial.p99_ms / budget.max_p99_ms if budget.max_p99_ms else 0
     memory = (trial.memory_mb or 0) / budget.max_memory_mb if budget.max_memory_mb else 0
     return math.inf if trial.failure else max(latency, memory)
@@ -109,34 +109,34 @@ def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most
 def explore(
     space: Space, found: Sequence[Trial], measure: Callable[[Setting], Trial], budget: Bench, most: int
 ) -> list[Trial]:
-    """Goes on where a gain within the budget is most to be expected, while one is. The best come first."""
+    """Tries the setting with the highest expected gain until none is worth it. Returns the trials, best first."""
     settings, trials = all_settings(space), list(found)
-    points = {each: [values.index(getattr(each, key)) for key, values in space.items()] for each in settings}
-    while usable := [each for each in trials if each.throughput and not each.failure]:
-        known, everywhere = [points[each.setting] for each in usable], list(points.values())
-        speed = fit(known, [math.log(each.throughput) for each in usable], everywhere)
-        over = fit(known, [math.log(max(excess(each, budget), 0.2)) for each in usable], everywhere)
+    points = {setting: [values.index(getattr(setting, key)) for key, values in space.items()] for setting in settings}
+    while usable := [trial for trial in trials if trial.throughput and not trial.failure]:
+        known, everywhere = [points[trial.setting] for trial in usable], list(points.values())
+        speed = fit(known, [math.log(trial.throughput) for trial in usable], everywhere)
+        over = fit(known, [math.log(max(excess(trial, budget), 0.2)) for trial in usable], everywhere)
         speeds, chances = (
             dict(zip(settings, speed, strict=True)),
             {s: o.cdf(0) for s, o in zip(settings, over, strict=True)},
         )
-        best = max((speeds[each.setting].mean for each in usable if excess(each, budget) <= 1), default=None)
+        best = max((speeds[trial.setting].mean for trial in usable if excess(trial, budget) <= 1), default=None)
         gains = {
-            each: chances[each] * (1 if best is None else expected_gain(speeds[each], best))
-            for each in settings
-            if all(each != trial.setting for trial in trials)
+            setting: chances[setting] * (1 if best is None else expected_gain(speeds[setting], best))
+            for setting in settings
+            if all(setting != trial.setting for trial in trials)
         }
         if len(trials) >= most or max(gains.values(), default=0) < _WORTH_A_TRIAL:
             break
         trials.append(measure(max(gains, key=gains.__getitem__)))
-    return sorted(trials, key=lambda each: merit(each, budget), reverse=True)
+    return sorted(trials, key=lambda trial: merit(trial, budget), reverse=True)
 
 
 def front(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that no other beats in both throughput and latency, by rising latency."""
+    """The trials that no other beats in both throughput and latency, by rising latency."""
     kept: list[Trial] = []
     for trial in sorted(
-        (each for each in trials if not each.failure), key=lambda each: (each.p99_ms, -each.throughput)
+        (trial for trial in trials if not trial.failure), key=lambda trial: (trial.p99_ms, -trial.throughput)
     ):
         kept += [trial] if not kept or trial.throughput > kept[-1].throughput else []
     return kept

@@ -8,8 +8,10 @@ import numpy as np
 from tritongen.data.arrays import Array
 
 Points = Sequence[Sequence[int]]
-_REACH, _NOISE, _LEAST_SPREAD = 1.8, 0.06, 0.2
-"""In steps along an axis; and the other two in the values' own unit, a logarithm."""
+_REACH = 1.8
+"""The kernel's length scale, in steps along an axis."""
+_NOISE, _LEAST_SPREAD = 0.06, 0.2
+"""Standard deviations of the values, which are logarithms."""
 
 
 def fit(known: Points, values: Sequence[float], wanted: Points) -> list[NormalDist]:

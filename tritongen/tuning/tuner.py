@@ -26,7 +26,7 @@ _LEAST_MEASUREMENTS, _MOST_MEASUREMENTS = 12, 80
 
 
 class Tuner:
-    """Keeps one config loaded for as long as only the load changes, and each trial on disk."""
+    """Reloads the model only when its config changes, and saves each trial so that a search can resume."""
 
     def __init__(self, endpoint: Endpoint, subject: ModelUnderTest, stack: ExitStack) -> None:
         self._endpoint, self._subject, self._stack = endpoint, subject, stack
@@ -39,7 +39,7 @@ class Tuner:
             else budget.model_copy(update={"max_seconds": _TRIAL_SECONDS})
         )
         live = self._workload(None).live
-        # The file's own fields, not the server's completion of them, are what is written back.
+        # Write back the file's own fields, without those that the server's autocomplete adds.
         self.written, self._served = subject.stored.config, live.wire.config
         if self._served.HasField("dynamic_batching"):
             self.written.dynamic_batching.SetInParent()
@@ -58,7 +58,7 @@ class Tuner:
         self._earlier = list(TuningJournal.load(self.journal).trials) if self.journal.exists() else []
 
     def trial(self, setting: Setting) -> Trial:
-        found = next((each for each in self._earlier if each.setting == setting), None)
+        found = next((trial for trial in self._earlier if trial.setting == setting), None)
         if found:
             self._earlier.remove(found)
         else:
@@ -71,7 +71,7 @@ class Tuner:
         return found
 
     def search(self) -> tuple[Trial, Trial]:
-        """The best, and the config as it is at its own best load. Finalists are measured again, in turns."""
+        """Returns the best trial, and the unchanged config's best. Finalists are measured again, in turns."""
         self._workload(None).meet_batch_sizes(max(self.space["concurrency"]))
         quarter = len(search.all_settings(self.space)) // 4 - sum(_FINALISTS) - len(_FINALISTS) - 4
         most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
@@ -79,13 +79,15 @@ class Tuner:
         found = search.explore(self.space, found, self.trial, self.budget, most)
         unchanged: search.Space = {key: [getattr(Setting(concurrency=1), key)] for key in self.space}
         unchanged["concurrency"] = self.space["concurrency"]
-        own = search.climb(unchanged, lambda each: self.trial(Setting(concurrency=each.concurrency)), self.budget, 4)
+        own = search.climb(
+            unchanged, lambda setting: self.trial(Setting(concurrency=setting.concurrency)), self.budget, 4
+        )
         current = max(own, key=self._merit)
-        again: dict[Setting, list[Trial]] = {each.setting: [] for each in [*found, current]}
+        again: dict[Setting, list[Trial]] = {trial.setting: [] for trial in [*found, current]}
         for count in _FINALISTS:
-            for each in [*found[:count], current]:
-                again[each.setting].append(self.trial(each.setting))
-            found = sorted((_pooled(again[each.setting]) for each in found[:count]), key=self._merit, reverse=True)
+            for trial in [*found[:count], current]:
+                again[trial.setting].append(self.trial(trial.setting))
+            found = sorted((_pooled(again[trial.setting]) for trial in found[:count]), key=self._merit, reverse=True)
         current = _pooled(again[current.setting])
         return max([current, found[0]], key=self._merit), current
 
@@ -126,5 +128,5 @@ class Tuner:
 
 
 def _pooled(trials: list[Trial]) -> Trial:
-    medians = {key: statistics.median(getattr(each, key) for each in trials) for key in ("throughput", "p99_ms")}
-    return next((each for each in trials if each.failure), trials[0].model_copy(update=medians))
+    medians = {key: statistics.median(getattr(trial, key) for trial in trials) for key in ("throughput", "p99_ms")}
+    return next((trial for trial in trials if trial.failure), trials[0].model_copy(update=medians))

@@ -65,10 +65,10 @@ class Connection:
 
 
 def readable(links: Sequence[Connection], blocked: Sequence[Connection], seconds: float) -> list[Connection]:
-    """Waits for one, or until one of `blocked` can be written to."""
+    """The links that have data. Waits until there is one, or until one of `blocked` can be written to."""
     try:
         return select.select(links, blocked, (), seconds)[0]
-    except ValueError:  # It takes only the first 1,024 descriptors; poll takes any, but counts in milliseconds.
+    except ValueError:  # select takes only descriptors below 1,024. poll takes any, but is coarser in time.
         poll = select.poll()
         for link in links:
             poll.register(link, select.POLLIN | select.POLLOUT * (link in blocked))

@@ -35,12 +35,12 @@ class Load:
 class Window:
     seconds: float = 0
     latencies: list[float] = field(default_factory=list)
-    """Of the requests that succeeded, from when each was due to be sent."""
+    """One for each request that succeeded, counted from when it was due to be sent."""
     errors: int = 0
     busy: float = 0
     """The share of the time that the generator itself computed."""
     replies: list[tuple[int, bytes, Mapping[bytes, bytes]]] = field(default_factory=list)
-    """Some of them, each with its request's index."""
+    """A sample of the replies, each with its request's index."""
 
 
 class Driver:
@@ -91,7 +91,7 @@ class Driver:
             link.flush()
         window.seconds, self._ended = now - self._ended, now
         window.busy = (time.thread_time() - cpu) / max(window.seconds, 1e-9)
-        # Odd, so that the replies kept are to different requests.
+        # The stride is odd, so that the replies that are kept answer different requests.
         self._window, self._kept, self._stride = Window(), 0, len(window.latencies) // _KEPT_REPLIES | 1
         return window
 

@@ -22,7 +22,7 @@ class Generator:
             for n in range(processes)
         ]
         self._own = Driver(shares[0])
-        # A child ends when its input does, and so with this process.
+        # A child exits when its stdin closes, so it cannot outlive this process.
         self._children = [
             subprocess.Popen(
                 [sys.executable, "-c", _CHILD, *sys.path],
@@ -46,7 +46,7 @@ class Generator:
                 child.communicate()
 
     def advance(self, seconds: float | None) -> Window:
-        """None drains."""
+        """With None for `seconds`, it stops sending and waits for the outstanding replies."""
         for child in self._children:
             _tell(child, seconds)
         window = self._own.drain() if seconds is None else self._own.advance(seconds)

@@ -43,7 +43,7 @@ class HttpCalls:
             raise ConnectionResetError("the server closed the connection")
         if is_closed or (reply and reply[2].get(b"connection") == b"close"):
             self.connections.remove(link)
-            self._idle = [each for each in self._idle if each is not link]
+            self._idle = [idle for idle in self._idle if idle is not link]
             link.socket.close()
         elif reply:
             link.incoming.clear()
@@ -56,7 +56,7 @@ class HttpCalls:
 
 
 def _reply(data: bytearray) -> tuple[bool, bytes, dict[bytes, bytes]] | None:
-    """None until it has all arrived."""
+    """Parses one reply, or returns None if part of it has yet to arrive."""
     end = data.find(b"\r\n\r\n")
     if end < 0:
         return None
