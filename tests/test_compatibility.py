@@ -24,7 +24,7 @@ def leaves(value, path=()):
     if not isinstance(value, dict | list):
         return {(path, value)}
     items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {leaf for key, each in items for leaf in leaves(each, (*path, key))}
+    return {leaf for key, inner in items for leaf in leaves(inner, (*path, key))}
 
 
 def test_no_public_name_is_gone():

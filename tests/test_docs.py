@@ -1,4 +1,7 @@
-"""The manual against the product. Commands in `console` blocks are run; those in any other block are only parsed."""
+"""The manual against the product. Commands in `console` blocks are run; those in any other block are only parsed.
+
+A block marked `title=PATH` is a file that the reader saves, so it is written before the commands that follow it run.
+"""
 
 import json
 import os
@@ -36,7 +39,8 @@ def tokens(page):
 
 
 def blocks(page, language=None):
-    return [each for each in tokens(page) if each.type == "fence" and language in (None, each.info)]
+    fences = (token for token in tokens(page) if token.type == "fence")
+    return [block for block in fences if language in (None, block.info.partition(" ")[0])]
 
 
 def lines(block):
@@ -60,7 +64,7 @@ def specs(page):
 
 def links(page):
     inline = [child for token in tokens(page) for child in token.children or ()]
-    return [each.attrs.get("href") or each.attrs["src"] for each in inline if each.type in ("link_open", "image")]
+    return [link.attrs.get("href") or link.attrs["src"] for link in inline if link.type in ("link_open", "image")]
 
 
 def anchors(page):
@@ -127,13 +131,22 @@ def test_wrong_commands_are_found_wherever_they_stand(tmp_path):
             parse(arguments)
 
 
+def typed_lines(page, folder):
+    """Saves each titled block in `folder` when the page gets to it."""
+    for block in blocks(page):
+        if title := re.search(r" title=(\S+)", block.info):
+            (folder / title[1]).write_text(block.content, encoding="utf-8")
+        elif block.info == "console":
+            yield from lines(block)
+
+
 @pytest.mark.slow
 @pages_with(lambda page: blocks(page, "console"))
 def test_console_commands_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     variables = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
-    for line in (line for block in blocks(page, "console") for line in lines(block)):
+    for line in typed_lines(page, tmp_path):
         expected = re.search(r"# exit (\d+)\s*$", line)
         shell = ["bash", "-o", "pipefail", "-c", line]
         done = subprocess.run(shell, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=600)
