@@ -1,7 +1,7 @@
 """Tells which tests start Triton, Docker or Kubernetes, build plans or download. `make test-quick` leaves them out.
 
 A test is slow if it has one of the fixtures below, or if its source shows such work. That includes the source of its
-fixtures and of the helper functions that they name. A test that is slow for another reason takes `@pytest.mark.slow`.
+fixtures and of the helper functions and classes that they name. Mark any other slow test with `@pytest.mark.slow`.
 """
 
 import inspect
@@ -15,10 +15,11 @@ SLOW_FIXTURES = {"_needs_gpu", "cluster", "corpus", "dockerd", "minilm", "small_
 _SERVING = "(run|validate|bench|tune|upgrade|serve)"
 SLOW_WORK = re.compile(
     rf"""
-    tritongen\.{_SERVING}\b | (cli\(|cli_json\(|TRITONGEN,)\s*"{_SERVING}"  # Commands that start Triton.
-    | embedded_server | object_store
-    | tensorrt_rtx | rtx_python | downloaded\(
-    | SIGKILL | @given                                                      # Many runs of one case.
+    tritongen\.{_SERVING}\b | (cli\(|cli_json\(|TRITONGEN,)\s*"{_SERVING}"  # It starts Triton.
+    | embedded_server | object_store | Popen | "bash"                       # It starts a server or a script.
+    | tensorrt_rtx | _rtx\b | trtexec_script                                # It builds plans.
+    | rtx_python | downloaded\(                                             # It downloads.
+    | SIGKILL | @given                                                      # It repeats one case many times.
     """,
     re.VERBOSE,
 )
@@ -32,7 +33,9 @@ def is_slow(item):
     pending, seen = [item.function, *fixtures, *parameters], set()
     while pending:
         function = pending.pop()
-        if inspect.isfunction(function) and function not in seen:
+        if inspect.isclass(function):
+            pending += filter(inspect.isfunction, vars(function).values())
+        elif inspect.isfunction(function) and function not in seen:
             seen.add(function)
             shows_slow_work, helpers = _read(function)
             if shows_slow_work:

@@ -186,36 +186,22 @@ def _summary(
 
 
 def _findings(measured: Measurement) -> Iterator[Finding]:
+    name, (low, high) = measured.model, measured.throughput_interval
     at = f"At {measured.rate:g} requests/s" if measured.rate else f"At concurrency {measured.concurrency}"
     if measured.errors:
         message = f"{at}, {measured.errors} requests failed; they are not in the timings."
-        yield Finding(
-            "requests-failed", "error", measured.model, message, "Check the server's log and its queue limits."
-        )
+        yield Finding("requests-failed", "error", name, message, "Check the server's log and its queue limits.")
     if measured.wrong:
         message = f"{at}, replies differ from those to the same requests without load: {measured.wrong}."
-        yield Finding(
-            "wrong-under-load", "error", measured.model, message, "Set max_batch_size to 0, or correct the model."
-        )
-    if measured.rate and measured.throughput_interval[1] < 0.95 * measured.rate * measured.batch_size:
-        message = (
-            f"{at}, the server keeps up with only {measured.throughput / measured.batch_size:.0f}, so latency grows "
-            "without end."
-        )
-        yield Finding("server-overloaded", "warning", measured.model, message, "Lower the rate.")
+        yield Finding("wrong-under-load", "error", name, message, "Set max_batch_size to 0, or correct the model.")
+    if measured.rate and high < 0.95 * measured.rate * measured.batch_size:
+        served = measured.throughput / measured.batch_size
+        message = f"{at}, the server keeps up with only {served:.0f}, so latency grows without end."
+        yield Finding("server-overloaded", "warning", name, message, "Lower the rate.")
     elif measured.status == "inconclusive":
-        message = "{}, the figures did not settle: {:.4g} to {:.4g} samples/s.".format(
-            at, *measured.throughput_interval
-        )
-        yield Finding(
-            "speed-inconclusive", "warning", measured.model, message, "Raise --seconds, or use a quieter machine."
-        )
+        message = f"{at}, the figures did not settle: {low:.4g} to {high:.4g} samples/s."
+        yield Finding("speed-inconclusive", "warning", name, message, "Raise --seconds, or use a quieter machine.")
     if measured.client_busy > _CLIENT_BOUND:
         message = f"{at}, the client is the bottleneck, so the server can do more than was measured."
-        yield Finding(
-            "client-bound",
-            "warning",
-            measured.model,
-            message,
-            "Use --shared-memory system, or a client with more cores.",
-        )
+        remedy = "Use --shared-memory system, or a client with more cores."
+        yield Finding("client-bound", "warning", name, message, remedy)
