@@ -19,7 +19,7 @@ SLOW_WORK = re.compile(
     | embedded_server | object_store | Popen | "bash"                       # It starts a server or a script.
     | tensorrt_rtx | _rtx\b | trtexec_script                                # It builds plans.
     | rtx_python | downloaded\(                                             # It downloads.
-    | SIGKILL | @given                                                      # It repeats one case many times.
+    | SIGKILL | @given | preexec_fn                                         # It is a stress test.
     """,
     re.VERBOSE,
 )
