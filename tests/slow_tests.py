@@ -16,7 +16,7 @@ _SERVING = "(run|validate|bench|tune|upgrade|serve)"
 SLOW_WORK = re.compile(
     rf"""
     tritongen\.{_SERVING}\b | (cli\(|cli_json\(|TRITONGEN,)\s*"{_SERVING}"  # It starts Triton.
-    | embedded_server | object_store | Popen | "bash"                       # It starts a server or a script.
+    | (embedded|binary)_server | object_store | Popen | "bash"              # It starts a server or a script.
     | tensorrt_rtx | _rtx\b | trtexec_script                                # It builds plans.
     | rtx_python | downloaded\(                                             # It downloads.
     | SIGKILL | @given | preexec_fn                                         # It is a stress test.
