@@ -44,8 +44,8 @@ def explain(
 
     def inspect(target: Path, only: str | None, *more: StrPath | None) -> Inspection:
         inspection, extra = Inspection(settings.builder.python, measure), EngineFacts()
-        for each in filter(None, more):
-            extra |= read_facts(Path(each))
+        for extra_path in filter(None, more):
+            extra |= read_facts(Path(extra_path))
         _inspect(inspection, target, only, settings.arch, extra, graph)
         return inspection
 
@@ -119,7 +119,7 @@ def _of_model(inspection: Inspection, model: StoredModel, archs: Sequence[str], 
         inspection.add(explanation.model_copy(update={"model": model.name}))
     else:
         for path in sorted(
-            each for each in model.version_folder.glob("*") if each.is_file() and read_plan_header(each)
+            file for file in model.version_folder.glob("*") if file.is_file() and read_plan_header(file)
         ):
             _of_plan(inspection, path, f"{model.name} ({path.name})", EngineFacts(), graph)
 
@@ -154,7 +154,7 @@ def _of_results(inspection: Inspection, path: Path, name: str | None) -> None:
             return _of_plan(inspection, path.with_suffix(".plan"), path.stem, EngineFacts(), None)
     results = Results.load(path)
     for part in (results, *results.parts):
-        for explanation in (each for each in part.explanations if name in (None, each.model)):
+        for explanation in (candidate for candidate in part.explanations if name in (None, candidate.model)):
             inspection.add(explanation)
         inspection.differences += part.differences
     if not inspection.explanations:

@@ -60,7 +60,7 @@ class JudgedConverter:
         )
         source = calibration or self.data
         limit = None if request.precision in ("int8", "fp8") and calibration else _RANGE_SAMPLES
-        samples = _Stream(lambda: islice(source, limit) if source else (each.feed for each in self._generated()))
+        samples = _Stream(lambda: islice(source, limit) if source else (sample.feed for sample in self._generated()))
         self.converter = Converter(
             EditableGraph.open(request.source, scratch, self.name),
             request.precision,

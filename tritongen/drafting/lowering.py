@@ -124,7 +124,7 @@ def lower(request: ConversionRequest) -> Lowered:
 def blueprint_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
     precision = request.precision
     external = tuple(path.name for path in folder.glob("*.data"))
-    digest = digest_of([file_digest(folder / each) for each in (MODEL_FILE, *external)])
+    digest = digest_of([file_digest(folder / name) for name in (MODEL_FILE, *external)])
     types: set[Precision] = {precision, "fp16"} if precision in ("int8", "fp8") else {precision}
     return PreparedGraph(
         Source(request.source.location, folder / MODEL_FILE, external, digest),

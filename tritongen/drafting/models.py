@@ -75,7 +75,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
     else:
         cells, lowered = plan_cells(variant, job, backend, served, interface)
         findings += plan_findings(cells)
-        caches = (each.blueprint.calibration for each in lowered if each.blueprint.calibration)
+        caches = (graph.blueprint.calibration for graph in lowered if graph.blueprint.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
     converted = conversion_recipe(variant) if variant.precision != "fp32" else None
@@ -113,7 +113,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
         **check_fields(settings, samples, [tensor.name for tensor in interface.outputs], folder),
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
-    findings += [finding for each in lowered for finding in each.findings]
+    findings += [finding for graph in lowered for finding in graph.findings]
     return PreparedModel(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
 
 
@@ -151,7 +151,7 @@ def draft_what_builds(
                 )
             )
     rest = tuple(arch for arch, found in apart.items() if isinstance(found, PreparedModel))
-    return [each for each in ([judged(rest)] if rest else []) if isinstance(each, PreparedModel)]
+    return [model for model in ([judged(rest)] if rest else []) if isinstance(model, PreparedModel)]
 
 
 def _samples(variant: Variant) -> Samples | None:

@@ -38,7 +38,9 @@ def python_model(name: str, declared: PythonModel, job: RepositorySettings, repo
 
 
 def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
-    graph = {name: [step.model for step in each.steps if step.model in ensembles] for name, each in ensembles.items()}
+    graph = {
+        name: [step.model for step in declared.steps if step.model in ensembles] for name, declared in ensembles.items()
+    }
     try:
         return list(graphlib.TopologicalSorter(graph).static_order())
     except graphlib.CycleError as error:
@@ -72,8 +74,8 @@ def ensemble(
     outputs = declared.outputs or [tensor for tensor in ends["output"] if tensor not in ends["input"]]
     for wrong in (tensor for tensor in outputs if tensor not in ends["output"]):
         raise BadInput("spec-invalid", name, f"No step gives its output '{wrong}'.", suggest(wrong, ends["output"]))
-    for each in steps:  # Triton refuses a tensor that nothing reads.
-        each["output_map"] = {own: t for own, t in each["output_map"].items() if t in outputs or t in ends["input"]}
+    for wired in steps:  # Triton refuses a tensor that nothing reads.
+        wired["output_map"] = {own: t for own, t in wired["output_map"].items() if t in outputs or t in ends["input"]}
     fields = {
         "max_batch_size": size,
         "input": [entry for tensor, entry in ends["input"].items() if tensor not in ends["output"]],

@@ -49,8 +49,8 @@ def plan_cells(
         check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
     # One conversion for each precision, so every architecture gets the same scales.
     lowered = {
-        each: lower(ConversionRequest(variant, model, interface, each, toolchain))
-        for each in dict.fromkeys(precisions.values())
+        precision: lower(ConversionRequest(variant, model, interface, precision, toolchain))
+        for precision in dict.fromkeys(precisions.values())
     }
     cells = []
     for arch, precision in precisions.items():

@@ -16,7 +16,7 @@ def difference(engine: Explanation, baseline: Explanation) -> Difference:
     is_reordered = not _shared(engine, baseline)
     engine = _matched_by_order(engine, baseline) if is_reordered else engine
     shared = _shared(engine, baseline)
-    after, before = (_by_node(each.layers, shared) for each in (engine, baseline))
+    after, before = (_by_node(side.layers, shared) for side in (engine, baseline))
     is_timed = bool(_ms(engine.layers) and _ms(baseline.layers))
     changes = []
     for node in before | after:
@@ -29,7 +29,7 @@ def difference(engine: Explanation, baseline: Explanation) -> Difference:
             changes.append(
                 NodeChange(node=node, before=_types(old), after=_types(new), before_ms=times[0], after_ms=times[1])
             )
-    changes.sort(key=lambda each: -abs((each.after_ms or 0) - (each.before_ms or 0)))
+    changes.sort(key=lambda change: -abs((change.after_ms or 0) - (change.before_ms or 0)))
     speedup = baseline.ms / engine.ms if engine.ms and baseline.ms else None
     speedup = speedup or (_ms(baseline.layers) / _ms(engine.layers) if is_timed else None)
     share, ceiling, detail = _ceiling(engine, baseline, shared)
@@ -37,7 +37,7 @@ def difference(engine: Explanation, baseline: Explanation) -> Difference:
     if engine.shapes and baseline.shapes and engine.shapes != baseline.shapes:
         speedup, detail = None, f"{detail} The two were timed at different shapes."
     elif speedup:
-        costs = [sum(each.ms or 0 for each in side.overheads) for side in (baseline, engine)]
+        costs = [sum(overhead.ms or 0 for overhead in side.overheads) for side in (baseline, engine)]
         detail += f" It runs at {speedup:.2f}× the baseline's speed."
         detail += " Reformats, casts and unfused Q/DQ take {:.3g} ms, against {:.3g}.".format(*costs[::-1]) * any(costs)
     return Difference(
@@ -52,7 +52,7 @@ def difference(engine: Explanation, baseline: Explanation) -> Difference:
 
 
 def _shared(*engines: Explanation) -> set[str]:
-    return set.intersection(*({node for layer in each.layers for node in layer.nodes} for each in engines))
+    return set.intersection(*({node for layer in engine.layers for node in layer.nodes} for engine in engines))
 
 
 def _matched_by_order(engine: Explanation, baseline: Explanation) -> Explanation:
@@ -93,7 +93,7 @@ def _ceiling(engine: Explanation, baseline: Explanation, shared: set[str]) -> tu
     share, ceiling = affected / total, total / (total - saved)
     text = (
         f"{share:.0%} of the time is in layers that {' or '.join(sorted(causes))} speeds up; even at "
-        f"{' to '.join(f'{each}×' for each in sorted(factors))} on those, the gain is {ceiling:.2f}×."
+        f"{' to '.join(f'{factor}×' for factor in sorted(factors))} on those, the gain is {ceiling:.2f}×."
     )
     if taken := _ms([layer for layer in products if id(layer) in now]):
         text += f" Those layers take {taken:.3g} ms, against {affected:.3g}."

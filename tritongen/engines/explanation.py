@@ -42,7 +42,11 @@ def explanation_of(
         if evidence.is_detailed
         else None,
         fused_attention=None if attention.fused is None else sum(attention.fused.values()),
-        sparse_weights=sum(each.pruned for each in graph.weighted) if graph else sum(marked) if marked else None,
+        sparse_weights=sum(weighted.pruned for weighted in graph.weighted)
+        if graph
+        else sum(marked)
+        if marked
+        else None,
         sparse_kernels=count_kernels(layers, evidence, sparsity),
     )
     return Explanation(
@@ -85,4 +89,4 @@ def _shares(groups: Iterable[tuple[str, Sequence[Layer]]], total: float | None) 
         shares.append(
             Share(name=name, layers=len(layers), ms=ms if total else None, time_share=ms / total if total else None)
         )
-    return tuple(sorted(shares, key=lambda each: (-(each.ms or 0), -each.layers, each.name)))
+    return tuple(sorted(shares, key=lambda share: (-(share.ms or 0), -share.layers, share.name)))

@@ -40,4 +40,4 @@ def _last_axes(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) ->
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     values = [*model.graph.input, *model.graph.value_info]
     dims = {value.name: value.type.tensor_type.shape.dim for value in values}
-    return {name: each[-1].dim_value for name, each in dims.items() if each and each[-1].dim_value}
+    return {name: shape[-1].dim_value for name, shape in dims.items() if shape and shape[-1].dim_value}

@@ -37,7 +37,7 @@ def read_layer(entry: Mapping[str, Any] | str) -> Layer:
         return Layer(name=entry, role=role, nodes=nodes_in(entry))
     name, kind, tactic = (str(entry.get(key) or "") for key in ("Name", "LayerType", "TacticName"))
     inputs, outputs = (_tensors(entry.get(key)) for key in ("Inputs", "Outputs"))
-    taken, given = ([each for each in map(_type_of, tensors) if each] for tensors in (inputs, outputs))
+    taken, given = ([datatype for datatype in map(_type_of, tensors) if datatype] for tensors in (inputs, outputs))
     role = _role(name, kind, tactic, str(entry.get("Origin", "")), taken, given)
     # A product's other inputs are masks and residuals, which stay in a higher precision.
     precision = (min(taken, key=BITS.__getitem__) if role in ("product", "attention") else taken[0]) if taken else None
@@ -88,7 +88,7 @@ def _role(name: str, kind: str, tactic: str, origin: str, taken: list[str], give
 
 
 def _tensors(listed: object) -> list[Mapping[str, Any]]:
-    return [each for each in listed if isinstance(each, Mapping)] if isinstance(listed, list) else []
+    return [tensor for tensor in listed if isinstance(tensor, Mapping)] if isinstance(listed, list) else []
 
 
 def _type_of(tensor: Mapping[str, Any]) -> str | None:

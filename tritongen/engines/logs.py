@@ -80,7 +80,7 @@ def _add_time(times: list[tuple[str, float]], line: str, columns: int | None) ->
         average, name = row.groups()
     for count in (columns, columns - 1) if columns else ():  # Before 8.4 there is no median.
         first, *numbers = line.rsplit(None, count) or [""]
-        if not name and len(numbers) == count and all(re.fullmatch(_NUMBER, each) for each in numbers):
+        if not name and len(numbers) == count and all(re.fullmatch(_NUMBER, word) for word in numbers):
             name, average = first.strip(), numbers[1]
     if name in ("", "Total"):
         return ""

@@ -31,12 +31,12 @@ def parse_facts(text: str, subject: object) -> EngineFacts:
     content = _json(text, subject)
     entries = content.get("Layers") if isinstance(content, dict) else content
     if isinstance(entries, list):
-        objects = [each for each in entries if isinstance(each, dict)]
-        if any("count" in each or "timeMs" in each or "averageMs" in each for each in objects):
+        objects = [entry for entry in entries if isinstance(entry, dict)]
+        if any("count" in entry or "timeMs" in entry or "averageMs" in entry for entry in objects):
             return _profile(objects, subject)
-        if runs := [each["computeMs"] for each in objects if _is_time(each.get("computeMs"))]:
+        if runs := [entry["computeMs"] for entry in objects if _is_time(entry.get("computeMs"))]:
             return EngineFacts(ms=statistics.median(runs))
-        are_layers = all(isinstance(each, str) or (isinstance(each, dict) and "Name" in each) for each in entries)
+        are_layers = all(isinstance(entry, str) or (isinstance(entry, dict) and "Name" in entry) for entry in entries)
         if are_layers and (entries or isinstance(content, dict)):
             return EngineFacts(layers=tuple(map(read_layer, entries)))
     raise BadInput("explain-unreadable", subject, f"This is JSON, but not {_WHAT}.", _REMEDY)
@@ -64,11 +64,11 @@ def _json(text: str, subject: object) -> Any:
 
 def _profile(objects: list[dict[str, Any]], subject: object) -> EngineFacts:
     times = []
-    for each in (each for each in objects if "name" in each):
-        if not _is_time(each.get("averageMs")):
-            message = f"The layer '{each['name']}' has no usable averageMs."
+    for entry in (entry for entry in objects if "name" in entry):
+        if not _is_time(entry.get("averageMs")):
+            message = f"The layer '{entry['name']}' has no usable averageMs."
             raise BadInput("explain-unreadable", subject, message, "Export the profile again.")
-        times.append((str(each["name"]), float(each["averageMs"])))
+        times.append((str(entry["name"]), float(entry["averageMs"])))
     return EngineFacts(times=tuple(times))
 
 

@@ -21,9 +21,9 @@ def remarks(engine: Explanation) -> Iterator[Finding]:
     if opaque := sum(layer.role == "opaque" for layer in engine.layers):
         message = f"Compiled blocks: {opaque}. Their precision, and whether attention fused in them, cannot be seen."
         yield Finding("layers-opaque", "info", name, message, "The layer info of TensorRT 10 and later opens them.")
-    overhead = sum(each.time_share or 0 for each in engine.overheads)
+    overhead = sum(share.time_share or 0 for share in engine.overheads)
     if overhead >= _COSTLY:
-        listed = ", ".join(f"{each.name} {each.time_share or 0:.0%}" for each in engine.overheads)
+        listed = ", ".join(f"{share.name} {share.time_share or 0:.0%}" for share in engine.overheads)
         message = f"{overhead:.0%} of the time goes to changing layouts and types: {listed}."
         yield Finding("conversions-costly", "warning", name, message, "The layers show where the precision changes.")
     used = {layer.precision for layer in engine.layers if layer.role in ("product", "attention")}
@@ -87,7 +87,7 @@ def expectations(engine: Explanation, expect: Expect) -> Iterator[Expectation]:
 
     summary = engine.summary
     if least := int(expect.sparse_kernels):
-        low, hidden = (sum(row.chosen is each for row in engine.sparsity) for each in (True, None))
+        low, hidden = (sum(row.chosen is answer for row in engine.sparsity) for answer in (True, None))
         high = low + hidden if summary.sparse_weights is not None or summary.sparse_kernels is not None else least
         detail = f"Layers with a sparse kernel: {low}{f', and {hidden} hide theirs' * bool(hidden)}; expected {least}"
         yield judged("sparse_kernels", low, high, least, detail)
@@ -98,7 +98,7 @@ def expectations(engine: Explanation, expect: Expect) -> Iterator[Expectation]:
         detail = _fused(engine) if found is not None else "The layer info cannot show whether attention fused"
         yield judged("fused_attention", found or 0, high, least, f"{detail}; expected {least}")
     if expect.precision_share:
-        shares = {each.name: each.time_share for each in engine.precisions if each.time_share is not None}
+        shares = {share.name: share.time_share for share in engine.precisions if share.time_share is not None}
         share = shares.get(engine.precision or "", 0) + shares.get("tf32", 0) * (engine.precision == "fp32")
         detail = f"{share:.0%} of the time is in {engine.precision}" if shares else "The layers were not timed"
         detail += f", and {shares['unknown']:.0%} is hidden" if shares.get("unknown") else ""

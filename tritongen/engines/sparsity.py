@@ -19,7 +19,7 @@ def sparse_layers(
     layers: Sequence[Layer], evidence: EngineFacts, weighted: "Sequence[WeightedLayer] | None"
 ) -> tuple[SparseLayer, ...]:
     """Those of which at least one of the three is true."""
-    by_node = {each.name: each for each in weighted or ()}
+    by_node = {weights.name: weights for weights in weighted or ()}
     candidates = [layer for layer in layers if layer.role in ("product", None) or _is_sparse(layer)]
     known = {name for layer in candidates for name in (layer.name, *layer.nodes)}
     # What the log or the graph names may be hidden inside a compiled block.
@@ -31,7 +31,7 @@ def sparse_layers(
     rows = []
     for layer in candidates:
         own = [by_node[node] for node in (layer.name, *layer.nodes) if node in by_node]
-        pruned = any(each.pruned for each in own) if own else None
+        pruned = any(weights.pruned for weights in own) if own else None
         eligible, chosen = (None if names is None else bool(names & {layer.name, *layer.nodes}) for names in listed)
         chosen = _is_sparse(layer) if layer.tactic and not chosen else chosen
         eligible = chosen or layer.sparse_weights or (layer.sparse_weights if eligible is None else eligible)

@@ -85,7 +85,7 @@ class _Analysis:
             outputs=self.session.outputs,
             max_batch_size=size,
             batching=reason,
-            profiles=tuple(self.axes.profile(each) for each in spans),
+            profiles=tuple(self.axes.profile(profile_spans) for profile_spans in spans),
             unstated=tuple(self.axes.inputs_with(open_axes)),
             values=self.search.values,
             deterministic=deterministic,
@@ -206,7 +206,7 @@ class _Analysis:
         given = next((stated[name] for name in leading if name in stated), None)
         if batch_size:
             # Of several profiles, only the widest follows max_batch_size.
-            widest = max((span.max for each in self.stated for n, span in each.items() if n in leading), default=0)
+            widest = max((span.max for stated in self.stated for n, span in stated.items() if n in leading), default=0)
             most = min(given.max, batch_size) if given and given.max < widest else batch_size
             rows = Span(1, min(given.opt if given else most, most), most)
             return spans | stated | dict.fromkeys(leading, rows)
@@ -220,9 +220,9 @@ class _Analysis:
 
     def _check_ends(self, spans: Sequence[Spans]) -> None:
         """The user's own smallest and largest sizes must run. One row is enough to tell."""
-        for stated, each in zip(self.stated, spans, strict=True):
+        for stated, profile_spans in zip(self.stated, spans, strict=True):
             for end in (0, 2) if stated and self.search.values else ():
-                sizes = {name: span[0 if name in self.axes.leading else end] for name, span in each.items()}
+                sizes = {name: span[0 if name in self.axes.leading else end] for name, span in profile_spans.items()}
                 trial = self.search.attempt(sizes) if sizes != self.base else self.trial
                 if not trial.ok:
                     shapes = {name: list(shape) for name, shape in shapes_of(self.search.feed(sizes)).items()}

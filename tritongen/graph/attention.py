@@ -29,7 +29,7 @@ def attention_blocks(graph: onnx.GraphProto) -> list[Attention]:
         node = producers.get(name)
         if node is None or node.op_type == "MatMul":
             return node if node and node.input[1] not in weights else None
-        found = (before(each, depth - 1) for each in node.input) if depth and node.op_type in _BEFORE else ()
+        found = (before(source, depth - 1) for source in node.input) if depth and node.op_type in _BEFORE else ()
         return next(filter(None, found), None)
 
     def after(name: str, depth: int) -> onnx.NodeProto | None:

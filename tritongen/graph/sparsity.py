@@ -40,7 +40,7 @@ def weighted_layers(model: onnx.ModelProto, folder: Path) -> Iterator[WeightedLa
             continue
         array = read_weight(weights[name], folder)
         for step in (step for step in reversed(steps) if step.op_type == "Transpose"):
-            array = array.transpose(next((list(each.ints) for each in step.attribute), None))
+            array = array.transpose(next((list(attribute.ints) for attribute in step.attribute), None))
         summed = 1 if node.op_type == "Conv" else attribute(node, "transB", 0) if node.op_type == "Gemm" else -2
         produced = 0 if node.op_type == "Conv" else 1 - summed if node.op_type == "Gemm" else -1
         quantized = any(step.op_type == "DequantizeLinear" for step in steps)

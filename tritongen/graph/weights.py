@@ -29,7 +29,7 @@ def read_weight(tensor: onnx.TensorProto, folder: Path) -> Array:
 
 
 def attribute(node: onnx.NodeProto, name: str, default: int) -> int:
-    return next((int(each.i) for each in node.attribute if each.name == name), default)
+    return next((int(attribute.i) for attribute in node.attribute if attribute.name == name), default)
 
 
 def node_name(node: onnx.NodeProto) -> str:

@@ -35,7 +35,7 @@ def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> N
         entry.name: _End(ensemble.name, pbtxt.type_name(entry), model_dims(entry), config.max_batch_size > 0)
         for *_, entry in entries(config)
     }
-    for at, step in (each for each in steps_of(config) if each[1].model_name):
+    for at, step in (located for located in steps_of(config) if located[1].model_name):
         member = models.get(step.model_name)
         if member is None:
             message = f"The step's model '{step.model_name}' is not available in this repository."
@@ -136,9 +136,9 @@ def _cycle_from(start: str, models: Mapping[str, LintedModel]) -> list[str] | No
 def _is_decoupled(name: str, models: Mapping[str, LintedModel]) -> bool:
     """An ensemble is, if any model inside it is."""
     reached = [name]
-    for each in reached:
-        reached += [member for member in dict.fromkeys(_members(each, models)) if member not in reached]
-    configs = (models[each].config for each in reached if each in models)
+    for outer in reached:
+        reached += [member for member in dict.fromkeys(_members(outer, models)) if member not in reached]
+    configs = (models[member].config for member in reached if member in models)
     return any(config is not None and config.model_transaction_policy.decoupled for config in configs)
 
 

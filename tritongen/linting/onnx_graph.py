@@ -93,7 +93,7 @@ def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, 
     rows, constants, signs = set(inputs), constants_of(model), []
     for node in (node for node in model.graph.node if node.input and node.output):
         kind, first, label = node.op_type, node.input[0], f"{node.op_type} node '{node.name or node.output[0]}'"
-        attributes = {each.name: list(each.ints) or [each.i] for each in node.attribute}
+        attributes = {attribute.name: list(attribute.ints) or [attribute.i] for attribute in node.attribute}
         second = constants.get(node.input[1]) if len(node.input) > 1 else None
         given = numpy_helper.to_array(second).ravel().tolist() if second and second.data_type in (6, 7) else None
         rank = len(shapes.get(first, ()))

@@ -60,7 +60,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     listed_inputs = {value.name for value in proto.graph.input}
     weights = [t for t in proto.graph.initializer if t.name in listed_inputs and t.data_type in FROM_ONNX]
     graph = _Graph(
-        {each.name: each.tensor for each in inputs},
+        {declared.name: declared.tensor for declared in inputs},
         {t.name: Tensor(name=t.name, datatype=FROM_ONNX[t.data_type], shape=tuple(t.dims)) for t in weights},
         {tensor.name: tensor for tensor in (seen.outputs if seen else shaped)},
         bool(seen) or inferred.is_complete,
@@ -72,7 +72,9 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
         _check_batching(model, proto, graph, inferred)
     accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
-    if any(each.parameters.get("precision_mode") == "FP16" for each in accelerators) and (names := beyond_fp16(proto)):
+    if any(accelerator.parameters.get("precision_mode") == "FP16" for accelerator in accelerators) and (
+        names := beyond_fp16(proto)
+    ):
         message = f"The accelerator runs in FP16, where these constants overflow: {', '.join(names[:5])}."
         model.report("fp16-overflow", message, "Convert with `tritongen build --precision fp16`.", ("optimization",))
 
@@ -128,12 +130,12 @@ def _autocomplete(model: LintedModel, graph: _Graph) -> None:
 
 def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -> None:
     config, sequences = model.config, model.config.sequence_batching
-    supplied = {name for each in config.batch_input for name in each.target_name}
-    supplied |= {each.name for each in sequences.control_input} | {each.input_name for each in sequences.state}
+    supplied = {name for batch_input in config.batch_input for name in batch_input.target_name}
+    supplied |= {control.name for control in sequences.control_input} | {state.input_name for state in sequences.state}
     required = [entry.name for entry in config.input if not entry.optional]
     missing = [name for name in graph.inputs if name not in required and name not in supplied]
-    scattered = {name for each in config.batch_output for name in each.target_name}
-    for role, at, entry in (each for each in entries(config) if int(each[1][1]) < written[each[0]]):
+    scattered = {name for batch_output in config.batch_output for name in batch_output.target_name}
+    for role, at, entry in (located for located in entries(config) if int(located[1][1]) < written[located[0]]):
         provided = graph.inputs | graph.overridable if role == "input" else graph.outputs
         tensor = provided.get(entry.name)
         if tensor is None:
@@ -208,7 +210,7 @@ def _report_no_batch_axis(model: LintedModel, tensor: Tensor, graph: _Graph) -> 
         "axis of -1."
     )
     remedy = "Export it again with a dynamic first axis, which `reshape` cannot replace, or use 0 and full dims."
-    if tensor.name in graph.outputs and all(each.shape[:1] == (-1,) for each in graph.inputs.values()):
+    if tensor.name in graph.outputs and all(graph_input.shape[:1] == (-1,) for graph_input in graph.inputs.values()):
         remedy = "If only the declaration is wrong, `tritongen build --fix-graph` serves a corrected copy."
     if not model.has_error("batching-unsupported"):
         model.report("batching-unsupported", message, remedy, ("max_batch_size",), value="0")

@@ -180,10 +180,10 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             model.report("plan-profile", message, "Profiles count from 0.", ("instance_group", index, "profile"))
             continue
         profiles = [record.profiles[number] for number in chosen]
-        rows = [[(sizes.min or (1,))[0] for sizes in each.values()] for each in profiles]
+        rows = [[(sizes.min or (1,))[0] for sizes in profile.values()] for profile in profiles]
         smallest, largest = (
             min(map(max, rows)),
-            max(min((sizes.max or (1,))[0] for sizes in each.values()) for each in profiles),
+            max(min((sizes.max or (1,))[0] for sizes in profile.values()) for profile in profiles),
         )
         if config.max_batch_size > largest or (config.max_batch_size > 0 and smallest > 1):
             message = (
@@ -194,7 +194,7 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             model.report(
                 "plan-profile", message, remedy, ("max_batch_size",), value=str(largest) if smallest == 1 else None
             )
-        for _, at, entry in (each for each in entries(config) if each[0] == "input"):
+        for _, at, entry in (located for located in entries(config) if located[0] == "input"):
             for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
                 ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
                 if any(size > 0 and low < high and not low <= size <= high for size, low, high in ends):

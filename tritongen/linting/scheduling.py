@@ -59,7 +59,9 @@ def _check_priorities(model: LintedModel) -> None:
         )
     if batcher.preserve_ordering:
         policies = [batcher.default_queue_policy, *batcher.priority_queue_policy.values()]
-        delays = any(each.default_timeout_microseconds and each.timeout_action == each.DELAY for each in policies)
+        delays = any(
+            policy.default_timeout_microseconds and policy.timeout_action == policy.DELAY for policy in policies
+        )
         for present, what in (
             (levels > 1, "more than one priority level"),
             (delays, "a queue policy with DELAY as its timeout action"),

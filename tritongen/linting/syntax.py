@@ -65,7 +65,7 @@ def _parse_leniently(model: LintedModel, text: str) -> None:
         reason = re.sub(r"^\d+:\d+ : (?:'.*?': )?", "", str(error), flags=re.DOTALL)[:300].rstrip(".")
         lines = model.text.split("\n")
         line = min(error.GetLine() or len(lines), len(lines))
-        offset = sum(len(each) + 1 for each in lines[: line - 1]) + min(
+        offset = sum(len(earlier) + 1 for earlier in lines[: line - 1]) + min(
             (error.GetColumn() or 1) - 1, len(lines[line - 1])
         )
         remedy = "Comments start with #." if "//" in lines[line - 1] else "Check the brackets, commas and quotes here."

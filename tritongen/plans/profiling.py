@@ -45,7 +45,7 @@ def profile_plan(
         if response.get("error"):
             message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
             raise Failed("profile-failed", name, message, "Name the TensorRT that built it with --builder-python.")
-        paths = [job.folder / each for each in ("layers.json", "profile.json", *[LOG] * ("command" in request))]
+        paths = [job.folder / file for file in ("layers.json", "profile.json", *[LOG] * ("command" in request))]
         texts = [path.read_text(encoding="utf-8", errors="replace") for path in paths if path.exists()]
     return {"shapes": shapes} | response, texts
 

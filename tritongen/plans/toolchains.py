@@ -118,7 +118,7 @@ def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull:
             raise
         obstacle = f"{error.finding.message} {error.finding.remedy}".rstrip(".")
     if answer is None:
-        listed = target.tensorrt or next(each.tensorrt for each in reversed(releases()) if each.tensorrt)
+        listed = target.tensorrt or next(known.tensorrt for known in reversed(releases()) if known.tensorrt)
         toolchain = Toolchain(library=library, version=listed, builder=kind, image=image)
         message = f"The image was not probed; TensorRT {listed} is assumed. A real build asks the image."
         notes = (Finding("tensorrt-assumed", "info", image, message),) if library == "tensorrt" else ()

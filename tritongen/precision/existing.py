@@ -35,7 +35,7 @@ def _faults(model: onnx.ModelProto, source: Source) -> Iterator[str]:
         scale, zero = (
             read_weight(weights[n], source.path.parent) if n in weights else None for n in [*node.input, ""][1:3]
         )
-        is_typed = len(node.input) > 2 or any(each.name == "output_dtype" for each in node.attribute)
+        is_typed = len(node.input) > 2 or any(attribute.name == "output_dtype" for attribute in node.attribute)
         if node.input[1] in computed:
             yield f"{label} has a scale that is not a constant"
         elif scale is not None and not (np.isfinite(scale) & (scale > 0)).all():

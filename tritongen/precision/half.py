@@ -97,7 +97,7 @@ def _half_inputs(node: onnx.NodeProto, opset: int, spelled: str) -> list[bool] |
     except defs.SchemaError:
         return None
     formal = [schema.inputs[min(index, len(schema.inputs) - 1)] for index in range(len(node.input))]
-    takes = [spelled in each.types for each in formal]
+    takes = [spelled in parameter.types for parameter in formal]
     if node.op_type in ("Resize", "Upsample", "Dropout"):  # Their other inputs are settings, not data.
         takes[1:] = [False] * (len(takes) - 1)
     return takes
@@ -107,7 +107,7 @@ def _retype(node: onnx.NodeProto, floats: set[str], takes: list[bool], precision
     """Makes the node give half precision, if it can. Most do once their inputs are."""
     if node.op_type == "Cast":
         if node.output[0] in floats:
-            next(each for each in node.attribute if each.name == "to").i = _TYPES[precision][0]
+            next(attribute for attribute in node.attribute if attribute.name == "to").i = _TYPES[precision][0]
         return True
     if node.op_type == "ConstantOfShape":
         value = numpy_helper.to_array(node.attribute[0].t) if node.attribute else np.zeros(1)

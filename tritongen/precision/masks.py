@@ -22,7 +22,7 @@ def tame_masks(bench: EditableGraph) -> int:
         for name in reached:
             for node in readers[name]:
                 if node.op_type in _TOWARDS_SOFTMAX:
-                    reached += [each for each in node.output if each not in reached]
+                    reached += [output for output in node.output if output not in reached]
                 elif node.op_type == "Softmax":
                     masks = True
                 elif node.op_type not in ("Shape", "Size"):

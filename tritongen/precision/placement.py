@@ -80,7 +80,7 @@ def multiplications(bench: EditableGraph, layers: list[Site], observed: Mapping[
     nodes, counts = {node.name: node for node in bench.graph.node}, {}
     for site in (site for site in layers if site.weight and site.tensors[0] in observed):
         node, shape = nodes[site.node], observed[site.tensors[0]].shape
-        strides = math.prod(next((each.ints for each in node.attribute if each.name == "strides"), ()))
+        strides = math.prod(next((attribute.ints for attribute in node.attribute if attribute.name == "strides"), ()))
         positions = math.prod(shape) / (shape[1] * strides if node.op_type == "Conv" else shape[-1])
         counts[site.node] = positions * math.prod(bench.weights[site.weight or ""].dims)
     return counts

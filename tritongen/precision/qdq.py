@@ -86,7 +86,7 @@ def insert_qdq(
                     if site.tensors[0] in divisors:
                         name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
                     node.input[1] = pair(name, limits, site.channel_axis)
-                feeding[node.name] += [each.name for each in [*nodes[-2:], *after]]
+                feeding[node.name] += [added.name for added in [*nodes[-2:], *after]]
         nodes += [node, *after]
     bench.set_nodes(nodes)
     return feeding
@@ -129,8 +129,8 @@ def _levels(
         limits[site.tensors[0]].append(_channel_limits(_smoothed(bench, site, divisors), site))
     return {
         name: max(
-            min((float(np.median(each[each > 0])) for each in siblings if each.any()), default=1),
-            max(float(each.max()) for each in siblings) / _MOST_FACTOR,
+            min((float(np.median(sibling[sibling > 0])) for sibling in siblings if sibling.any()), default=1),
+            max(float(sibling.max()) for sibling in siblings) / _MOST_FACTOR,
             floor,
         )
         for name, siblings in limits.items()

@@ -166,7 +166,7 @@ class EditableGraph:
         if node.op_type == "Constant" and node.attribute[0].name in ("value_float", "value_floats"):
             return np.array(helper.get_attribute_value(node.attribute[0]), np.float32)
         if node.op_type in ("Identity", "Transpose") and node.input[0] in self.weights:
-            order = next((list(each.ints) for each in node.attribute), None)
+            order = next((list(attribute.ints) for attribute in node.attribute), None)
             return (
                 self.array(node.input[0]).transpose(order) if node.op_type == "Transpose" else self.array(node.input[0])
             )

@@ -67,7 +67,7 @@ def _remembered(runner: Runner | None, image: str, request: dict[str, Any], seco
 def _gpus_at(host: str | None, image: str) -> tuple[Gpu, ...]:
     with suppress(Unavailable):
         containers.ensure_image(containers.connect(), image)
-        return tuple(Gpu(**each) for each in _ask(DockerRunner(image), {"action": "gpus"}).get("gpus", ()))
+        return tuple(Gpu(**fields) for fields in _ask(DockerRunner(image), {"action": "gpus"}).get("gpus", ()))
     return ()
 
 

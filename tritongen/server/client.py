@@ -165,9 +165,9 @@ class Client:
 def outputs_of(result: Any) -> Feed:
     response = result.get_response()
     names = (
-        [each["name"] for each in response["outputs"]]
+        [output["name"] for output in response["outputs"]]
         if isinstance(response, dict)
-        else [each.name for each in response.outputs]
+        else [output.name for output in response.outputs]
     )
     return {name: result.as_numpy(name) for name in names}
 

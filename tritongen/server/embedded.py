@@ -53,7 +53,9 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
     (program, *flags), variables, detail = prepare(runtimes)
     with ExitStack() as stack:
         repository = _in_ascii(launch.repository.absolute(), stack)
-        flags = [f"{flag}={_in_ascii(Path(path), stack)}" for flag, path in (each.split("=", 1) for each in flags)]
+        flags = [
+            f"{flag}={_in_ascii(Path(path), stack)}" for flag, path in (setting.split("=", 1) for setting in flags)
+        ]
         # Python-based backends are not given the command line's settings.
         variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, repository))
         if needs_gpu:

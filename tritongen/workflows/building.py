@@ -53,26 +53,26 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cel
     results_folder(repository, job.results)
     builds: list[Build] = []
     if refusals_fail_cells:
-        drafts = [each for variant in variants for each in draft_what_builds(variant, job, repository, builds)]
+        drafts = [model for variant in variants for model in draft_what_builds(variant, job, repository, builds)]
     else:
         drafts = [draft(variant, job, repository) for variant in variants]
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
     # Mistakes show before anything is built.
-    _pipelines(spec, job, repository, [each.record for each in drafts], skip_incomplete=bool(builds or job.only_arch))
-    outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
-    findings = [finding for each in drafts for finding in each.findings]
+    _pipelines(spec, job, repository, [model.record for model in drafts], skip_incomplete=bool(builds or job.only_arch))
+    outcomes = build_plans([cell for model in drafts for cell in model.cells], job.triton, dry_run=job.dry_run)
+    findings = [finding for model in drafts for finding in model.findings]
     findings += [outcome.finding for outcome in outcomes if outcome.finding]
     records: list[ModelRecord] = []
-    for each in drafts:
-        own = [outcome for outcome in outcomes if outcome.cell.variant is each.variant]
-        builds += [outcome.build for outcome in own] or [_copy_build(each, job)]
+    for model in drafts:
+        own = [outcome for outcome in outcomes if outcome.cell.variant is model.variant]
+        builds += [outcome.build for outcome in own] or [_copy_build(model, job)]
         if job.dry_run:
-            records.append(_foreseen(each))
-        elif any(outcome.plan for outcome in own) or (not own and each.lowered[0].is_usable):
+            records.append(_foreseen(model))
+        elif any(outcome.plan for outcome in own) or (not own and model.lowered[0].is_usable):
             try:
                 with locked(repository) as store:
-                    record, notes = _install(store, each, own)
+                    record, notes = _install(store, model, own)
                 records.append(record)
                 findings += notes
             except Failed as error:
@@ -103,20 +103,20 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cel
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
         manifests=tuple(filter(None, (outcome.manifest for outcome in outcomes))),
-        conversions=tuple(low.conversion for each in drafts for low in each.lowered if low.conversion),
+        conversions=tuple(low.conversion for model in drafts for low in model.lowered if low.conversion),
     )
     return BuiltRepository(results, job, repository, drafts)
 
 
-def build_instead(each: PreparedModel, arch: str, blueprint: PreparedGraph, repository: Path) -> None:
+def build_instead(prepared: PreparedModel, arch: str, blueprint: PreparedGraph, repository: Path) -> None:
     """The draft's model for one architecture, from another graph."""
-    cell = next(cell for cell in each.cells if cell.arch == arch)
+    cell = next(cell for cell in prepared.cells if cell.arch == arch)
     model = plan_source(blueprint.model, cell.interface, cell.renamed)
     (outcome,) = build_plans([dataclasses.replace(cell, blueprint=dataclasses.replace(blueprint, model=model))], None)
     if outcome.finding:
         raise Failed("build-failed", cell.name, outcome.finding.message, outcome.finding.remedy)
     with locked(repository) as store:
-        _install(store, each, [outcome])
+        _install(store, prepared, [outcome])
 
 
 def served_model(record: ModelRecord) -> ServedModel:
@@ -147,35 +147,38 @@ def _pipelines(
     return folders
 
 
-def _foreseen(each: PreparedModel) -> ModelRecord:
+def _foreseen(prepared: PreparedModel) -> ModelRecord:
     """For a dry run: with the types that TensorRT will give the inputs and outputs."""
-    if not each.cells:
-        return each.record
+    if not prepared.cells:
+        return prepared.record
     tensors = {
-        role: bound_tensors(each.cells[0], getattr(each.record.interface, role), {}) for role in ("inputs", "outputs")
+        role: bound_tensors(prepared.cells[0], getattr(prepared.record.interface, role), {})
+        for role in ("inputs", "outputs")
     }
-    return each.record.model_copy(update={"interface": each.record.interface.model_copy(update=tensors)})
+    return prepared.record.model_copy(update={"interface": prepared.record.interface.model_copy(update=tensors)})
 
 
-def _copy_build(each: PreparedModel, job: RepositorySettings) -> Build:
+def _copy_build(prepared: PreparedModel, job: RepositorySettings) -> Build:
     return Build(
-        name=each.variant.cell_name(job.triton, None),
-        model=each.record.name,
-        backend=each.record.backend,
-        precision=each.record.precision,
+        name=prepared.variant.cell_name(job.triton, None),
+        model=prepared.record.name,
+        backend=prepared.record.backend,
+        precision=prepared.record.precision,
         triton=job.triton,
-        status="failed" if not each.lowered[0].is_usable else "to build" if job.dry_run else "built",
+        status="failed" if not prepared.lowered[0].is_usable else "to build" if job.dry_run else "built",
     )
 
 
-def _install(store: Store, each: PreparedModel, outcomes: Sequence[PlanResult]) -> tuple[ModelRecord, list[Finding]]:
-    version, folder = each.record.version, store.root / each.record.name
+def _install(
+    store: Store, prepared: PreparedModel, outcomes: Sequence[PlanResult]
+) -> tuple[ModelRecord, list[Finding]]:
+    version, folder = prepared.record.version, store.root / prepared.record.name
     plans = [outcome.plan for outcome in outcomes if outcome.plan]
-    contents = each.contents | {f"{version}/{n}": p for o in outcomes if o.plan for n, p in o.files.items()}
+    contents = prepared.contents | {f"{version}/{n}": p for o in outcomes if o.plan for n, p in o.files.items()}
     findings: list[Finding] = []
     if previous := read_record(folder):
-        plans, contents, findings = _with_earlier_plans(folder, previous, each.record, plans, contents)
-    record = each.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
+        plans, contents, findings = _with_earlier_plans(folder, previous, prepared.record, plans, contents)
+    record = prepared.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
     unchanged = ("recipe", "config", "instances", "cuda_graphs")
     if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
         record = record.model_copy(update={"tuned": previous.tuned})

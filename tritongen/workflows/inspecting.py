@@ -88,7 +88,7 @@ class Inspection:
                 and other.layers
             ]
             if rivals and explanation.layers and (is_sparse or plan.precision != "fp32") and not explanation.dense_ms:
-                self.differences.append(difference(explanation, min(rivals, key=lambda each: each[0])[1]))
+                self.differences.append(difference(explanation, min(rivals, key=lambda ranked: ranked[0])[1]))
 
     def timed(
         self, name: str, path: Path, record: PlanRecord | None, library: Library, *, trusted: bool = False
@@ -114,7 +114,7 @@ class Inspection:
         return evidence
 
     def into(self, results: Results) -> Results:
-        gains = [finding for each in self.differences for finding in gain_findings(each)]
+        gains = [finding for change in self.differences for finding in gain_findings(change)]
         return results.updated(
             findings=(*results.findings, *self.findings, *gains),
             explanations=tuple(self.explanations),

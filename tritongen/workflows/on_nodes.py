@@ -54,7 +54,7 @@ def tools_image(job: RepositorySettings) -> str:
 def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     job, image = built.job, tools_image(built.job)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
-    listed = {each.variant.name: each.variant.settings.arch for each in built.drafts}
+    listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.drafts}
     cells = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
     is_cluster, cancelled = job.runner == "kubernetes", threading.Event()
     runner: Runner = KubernetesRunner(image, job.kubernetes) if is_cluster else DockerRunner(image)
@@ -71,7 +71,7 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
                     raise Failed("validation-failed", name, response["error"], "Check --tools-image.")
-                return _own([Results.model_validate(each) for each in response["outputs"].values()], arch)
+                return _own([Results.model_validate(output) for output in response["outputs"].values()], arch)
             except TritongenError as error:
                 return _unserved(model, arch, error)
 
@@ -82,7 +82,7 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
     return results.updated(
-        **{key: tuple(each for part in (results, *parts) for each in getattr(part, key)) for key in _JOINED}
+        **{key: tuple(item for part in (results, *parts) for item in getattr(part, key)) for key in _JOINED}
     )
 
 
@@ -95,8 +95,8 @@ def _work(name: str, model: StoredModel, arch: str | None, job: RepositorySettin
     record, root = model.record, model.folder.parent
     assert record
     names = [record.bench.baseline, f"{record.model}_{record.bench.baseline}"] if record.bench.baseline else []
-    baselines = [each for name in names if (root / name).is_dir() for each in list_models(root, [name])]
-    linked = dict(pair for each in [model, *model.members, *baselines] for pair in _files(each, scratch))
+    baselines = [baseline for name in names if (root / name).is_dir() for baseline in list_models(root, [name])]
+    linked = dict(pair for stored in [model, *model.members, *baselines] for pair in _files(stored, scratch))
     served = [
         "--server",
         job.server if job.server and job.server_kind != "docker" else "tritonserver",
@@ -145,23 +145,25 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:
-    for file in sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]:
+    for file in sorted(entry for entry in path.rglob("*") if entry.is_file()) if path.is_dir() else [path]:
         yield f"{prefix}/{os.path.relpath(file, path.parent)}", file
 
 
 def _own(parts: list[Results], arch: str | None) -> Results:
     """Without what the node says of the other architectures, which have jobs of their own."""
-    name = next((each.model for part in parts for each in part.validations), None)
-    joined = {key: [each for part in parts for each in getattr(part, key)] for key in _JOINED}
+    name = next((validation.model for part in parts for validation in part.validations), None)
+    joined = {key: [item for part in parts for item in getattr(part, key)] for key in _JOINED}
     joined["validations"] = [
-        each for each in joined["validations"] if each.status != "not run" or each.arch in (arch, None)
+        validation
+        for validation in joined["validations"]
+        if validation.status != "not run" or validation.arch in (arch, None)
     ]
     for key in ("explanations", "expectations", "gates"):
-        joined[key] = [each for each in joined[key] if each.model == name]
+        joined[key] = [item for item in joined[key] if item.model == name]
     joined["findings"] = [
-        dataclasses.replace(each, message=f"On {arch}: {each.message}") if arch else each
-        for each in joined["findings"]
-        if each.code != "nothing-ran"
+        dataclasses.replace(finding, message=f"On {arch}: {finding.message}") if arch else finding
+        for finding in joined["findings"]
+        if finding.code != "nothing-ran"
     ]
     return Results(command="run").updated(**joined)
 

@@ -22,11 +22,11 @@ from tritongen.spec.schema import Settings
 from tritongen.workflows.building import build_instead
 
 
-def repair_on_plans(each: PreparedModel, arch: str, options: ServerOptions) -> Finding:
+def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Finding:
     """Each trial builds a plan and serves it, so this takes minutes, and runs only on request."""
-    cell = next(cell for cell in each.cells if cell.arch == arch)
+    cell = next(cell for cell in prepared.cells if cell.arch == arch)
     request = ConversionRequest(
-        each.variant, each.source, cell.interface, cell.blueprint.precision, cell.environment.toolchain
+        prepared.variant, prepared.source, cell.interface, cell.blueprint.precision, cell.environment.toolchain
     )
     with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
         judged, repository = JudgedConverter(request, Path(scratch)), Path(scratch, "repository")
@@ -37,7 +37,7 @@ def repair_on_plans(each: PreparedModel, arch: str, options: ServerOptions) -> F
             (folder / "model.data").unlink(missing_ok=True)
             converted.bench.save(folder, external=bool(request.source.external))
             converted.bench.discard()
-            build_instead(each, arch, blueprint_in(folder, request, converted.summary), repository)
+            build_instead(prepared, arch, blueprint_in(folder, request, converted.summary), repository)
             (model,) = list_models(repository)
             with (
                 choose_server(options, [model]).start(repository, [model]) as endpoint,

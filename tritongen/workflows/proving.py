@@ -35,15 +35,17 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) 
     results = built.results.updated(command="run")
     if runs_on_nodes(built.job):
         results = prove_on_nodes(built, results)
-        return conclude(results, strict=built.job.strict, ran=any(each.checks for each in results.validations))
+        return conclude(
+            results, strict=built.job.strict, ran=any(validation.checks for validation in results.validations)
+        )
     names = [model.name for model in results.models]
     tester = _tester(built, names, given, options)
     pairs = baseline_pairs(tester)
     tester.serve_each(tasks.validate_and_measure, validates=True)
     race_baselines(tester, pairs)
     _repair_failed_plans(built, tester)
-    drafts = [each for each in built.drafts if each.variant.name in names]
-    if any(_archs_to_inspect(each) for each in drafts):
+    drafts = [model for model in built.drafts if model.variant.name in names]
+    if any(_archs_to_inspect(model) for model in drafts):
         results = _inspect(built.repository, drafts).into(results)
     return tester.concluded(results)
 
@@ -81,33 +83,33 @@ def save_with_report(results: Results, folder: Path) -> Results:
     return saved
 
 
-def _archs_to_inspect(each: PreparedModel) -> list[str]:
+def _archs_to_inspect(prepared: PreparedModel) -> list[str]:
     """Those of this machine's GPUs; with `expect`, also the others, as far as their builds show it."""
     here = {gpu.arch for gpu in local_gpus()}
-    return [cell.arch for cell in each.cells if cell.arch in here or each.record.expect != Expect()]
+    return [cell.arch for cell in prepared.cells if cell.arch in here or prepared.record.expect != Expect()]
 
 
 def _inspect(repository: Path, drafts: list[PreparedModel]) -> "Inspection":
     from tritongen.workflows.inspecting import Inspection
 
     inspection = Inspection()
-    for each in drafts:
-        (model,) = list_models(repository, [each.variant.name])
-        inspection.python = each.variant.settings.builder.python
-        for arch in _archs_to_inspect(each):
-            inspection.of_model(model, [arch], _dense_twin(each, arch))
+    for prepared in drafts:
+        (model,) = list_models(repository, [prepared.variant.name])
+        inspection.python = prepared.variant.settings.builder.python
+        for arch in _archs_to_inspect(prepared):
+            inspection.of_model(model, [arch], _dense_twin(prepared, arch))
     inspection.pair_up()
     return inspection
 
 
-def _dense_twin(each: PreparedModel, arch: str) -> Path | None:
+def _dense_twin(prepared: PreparedModel, arch: str) -> Path | None:
     """The only way to tell what sparsity bought. It stays in the cache, and out of the repository."""
-    cell, settings = next(cell for cell in each.cells if cell.arch == arch), each.variant.settings
+    cell, settings = next(cell for cell in prepared.cells if cell.arch == arch), prepared.variant.settings
     if not (cell.gpu and settings.builder.sparsity and cell.interface.pruned_layers):
         return None
     dense = settings.model_copy(update={"builder": settings.builder.model_copy(update={"sparsity": False})})
     twin = dataclasses.replace(
-        cell, name=f"{cell.name}-dense", variant=dataclasses.replace(each.variant, settings=dense)
+        cell, name=f"{cell.name}-dense", variant=dataclasses.replace(prepared.variant, settings=dense)
     )
     (outcome,) = build_plans([twin], None)
     plan = outcome.files.get(f"model.{arch}.plan")

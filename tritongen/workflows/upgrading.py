@@ -50,7 +50,12 @@ def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path,
     with progress.step(f"Trying {side.label}"):
         built = build_repository(source, given, refusals_fail_cells=True)
         runtime = side.release.onnxruntime if any(d.record.backend == "onnxruntime" for d in built.drafts) else None
-        if "builder" in side.options and not runtime and all(not each.cells for each in built.drafts) and built.drafts:
+        if (
+            "builder" in side.options
+            and not runtime
+            and all(not model.cells for model in built.drafts)
+            and built.drafts
+        ):
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
         server = dataclasses.replace(server_options(given, built.job), onnxruntime=runtime)
@@ -65,15 +70,19 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
     speedups = tuple(_races(old, new, limits.min_speedup, findings))
     parts = [old.results, new.results.updated(speedups=(*new.results.speedups, *speedups))]
     compared = compared_records([parts], old.side.label, limits, strict=False)
-    rivals = {(each.model, each.arch): each for each in old.results.explanations if each.layers}
+    rivals = {
+        (explanation.model, explanation.arch): explanation
+        for explanation in old.results.explanations
+        if explanation.layers
+    }
     differences = [
-        difference(each, rival.model_copy(update={"name": f"{rival.name}, {old.side.label}"}))
-        for each in new.results.explanations
-        if each.layers and (rival := rivals.get((each.model, each.arch)))
+        difference(explanation, rival.model_copy(update={"name": f"{rival.name}, {old.side.label}"}))
+        for explanation in new.results.explanations
+        if explanation.layers and (rival := rivals.get((explanation.model, explanation.arch)))
     ]
-    findings += [*_coverage(old, new), *(each for each in compared.findings if each.code != "nothing-ran")]
+    findings += [*_coverage(old, new), *(finding for finding in compared.findings if finding.code != "nothing-ran")]
     results = compared.updated(command="upgrade", findings=tuple(findings), differences=tuple(differences))
-    ran = any(each.status != "not run" for each in new.results.validations)
+    ran = any(validation.status != "not run" for validation in new.results.validations)
     results = conclude(results, strict=strict, ran=ran)
     return _with_verdict(results, old.side.label, new.side.label)
 
@@ -81,7 +90,11 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
 def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]) -> Iterator[Speedup]:
     """The two runs were minutes apart, so their speeds are taken again, in turns."""
     kinds = [
-        {each.model: each.server and each.server.kind for each in side.results.measurements if each.status != "failed"}
+        {
+            measured.model: measured.server and measured.server.kind
+            for measured in side.results.measurements
+            if measured.status != "failed"
+        }
         for side in (old, new)
     ]
     is_fleet = runs_on_nodes(new.built.job)
@@ -108,10 +121,10 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
 
 
 def _coverage(old: TriedSide, new: TriedSide) -> Iterator[Finding]:
-    served = [[each for each in side.results.validations if each.server] for side in (old, new)]
-    details = [{each.server.detail for each in side if each.server} for side in served]
+    served = [[validation for validation in side.results.validations if validation.server] for side in (old, new)]
+    details = [{validation.server.detail for validation in side if validation.server} for side in served]
     if all(served) and all(e.device == "cpu" and e.server and e.server.kind == "embedded" for s in served for e in s):
-        message = _EMBEDDED.format(" and ".join(sorted(each)[0] for each in details))
+        message = _EMBEDDED.format(" and ".join(sorted(runtimes)[0] for runtimes in details))
         yield Finding("upgrade-coverage", "warning", "upgrade", message, "For those, run this with Docker and a GPU.")
     if all(served) and details[0] == details[1]:
         message = f"Both sides ran on the very same runtime, {', '.join(details[0])}, so no difference could show."

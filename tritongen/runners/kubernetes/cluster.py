@@ -85,7 +85,7 @@ class Cluster:
             events = self._call(
                 "", self._core.list_namespaced_event, self.namespace, field_selector=f"type=Warning,{field}"
             )
-            return next((str(each.get("message")) for each in reversed(events["items"])), None)
+            return next((str(event.get("message")) for event in reversed(events["items"])), None)
         return None
 
     def pods_of(self, uid: str) -> list[dict[str, Any]]:
@@ -205,7 +205,7 @@ def _load_configuration(settings: Any, context: str | None) -> str | None:
             return Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace").read_text().strip()
         config.load_kube_config(path, context, settings, persist_config=False)
         contexts, active = config.list_kube_config_contexts(path)
-        chosen = next((each for each in contexts if each["name"] == context), active)
+        chosen = next((listed for listed in contexts if listed["name"] == context), active)
         return str(chosen["context"].get("namespace") or "default")
     except Exception as error:  # Its readers raise all kinds, and may quote the file, tokens and all.
         reason = str(error)[:200] if isinstance(error, config.ConfigException) else type(error).__name__

@@ -75,7 +75,7 @@ def manifest(
         "affinity": affinity,
         "tolerations": [
             {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
-            *(each.model_dump(exclude_none=True) for each in settings.tolerations),
+            *(toleration.model_dump(exclude_none=True) for toleration in settings.tolerations),
         ],
         "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
         "securityContext": {"runAsNonRoot": True, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}},

@@ -19,9 +19,11 @@ class State:
 
 def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
     status, node = pod.get("status", {}), pod["spec"].get("nodeName")
-    state: Mapping[str, Any] = next((each.get("state", {}) for each in status.get("containerStatuses", ())), {})
+    state: Mapping[str, Any] = next(
+        (container.get("state", {}) for container in status.get("containerStatuses", ())), {}
+    )
     waiting, ended = state.get("waiting", {}), state.get("terminated", {})
-    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     disrupted = conditions.get("DisruptionTarget", {})
     if status.get("phase") == "Succeeded":
         return State("done", "done")
