@@ -14,6 +14,7 @@ from tritongen.options import Options
 from tritongen.records.results import Capability, Results
 from tritongen.runners.probes import probe_python, probe_trtexec
 from tritongen.server.environment import server_python
+from tritongen.targets.backends import backend
 from tritongen.targets.gpus import driver_version, local_gpus
 from tritongen.targets.releases import DEFAULT_RELEASE, Release, builds_for, loads_plan, numbers, release
 from tritongen.workflows.options import ParsedOptions
@@ -107,7 +108,7 @@ def _builders(target: Release, python: str) -> Iterator[Capability]:
         version = answer.get("version")
         if version is None:
             yield _part(name, False, f"Not usable: {answer['error']}.", remedy)
-        elif name != "tensorrt_rtx" and target.tensorrt and not loads_plan(target.tensorrt, version):
+        elif backend(name).is_in_stock_images and target.tensorrt and not loads_plan(target.tensorrt, version):
             yield _part(
                 name, False, f"Version {version}, but Triton {target.name} has TensorRT {target.tensorrt}.", remedy
             )

@@ -114,7 +114,7 @@ def _inspect(
 def _of_model(inspection: Inspection, model: StoredModel, archs: Sequence[str], graph: GraphFacts | None) -> None:
     if model.record and model.record.plans:
         inspection.of_model(model, archs)
-    elif model.backend == "onnxruntime" and model.onnx_file.is_file():
+    elif model.traits.serves == "onnx" and model.onnx_file.is_file():
         explanation = explanation_of(model.name, EngineFacts(), graph_facts(model.onnx_file, {}))
         inspection.add(explanation.model_copy(update={"model": model.name}))
     else:

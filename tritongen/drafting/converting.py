@@ -68,7 +68,7 @@ class JudgedConverter:
             samples,
             request.form,
             convolutions=request.quantizes_convolutions,
-            scales_apart=request.is_rtx,
+            scales_apart=request.keeps_scales_apart,
         )
         self.reference = Reference(request.source)
 

@@ -21,6 +21,7 @@ from tritongen.records.model import Toolchain
 from tritongen.records.results import Conversion
 from tritongen.spec.matrix import Variant
 from tritongen.targets.releases import numbers
+from tritongen.targets.tensorrt import Feature, is_strongly_typed, supports
 
 if TYPE_CHECKING:
     from tritongen.precision.converter import Form
@@ -64,23 +65,26 @@ class ConversionRequest:
             self.given_cache or self.variant.settings.quantization.mode == "implicit"
         )
 
+    def target_has(self, feature: Feature) -> bool:
+        """ONNX Runtime has none of TensorRT's limits."""
+        return self.toolchain is None or supports(self.toolchain, feature)
+
     @property
-    def is_rtx(self) -> bool:
-        return self.toolchain is not None and self.toolchain.library == "tensorrt_rtx"
+    def keeps_scales_apart(self) -> bool:
+        return not self.target_has(Feature.MATRIX_SCALES_BY_CHANNEL)
 
     @property
     def quantizes_convolutions(self) -> bool:
-        """TensorRT-RTX has INT8 convolutions from 1.7; before, one fails the whole build."""
-        return not (
-            self.precision == "int8" and self.toolchain and self.is_rtx and numbers(self.toolchain.version) < (1, 7)
-        )
+        """Where TensorRT has no INT8 convolutions, a single one fails the whole build."""
+        return self.precision != "int8" or self.target_has(Feature.INT8_CONVOLUTIONS)
 
     @property
     def form(self) -> "Form":
         if self.toolchain is None:
             return "runtime"
-        is_8 = self.toolchain.library == "tensorrt" and numbers(self.toolchain.version) < (10,)
-        return "flagged" if is_8 or self.is_implicit or self.variant.settings.builder.dla_core is not None else "typed"
+        uses_dla = self.variant.settings.builder.dla_core is not None
+        is_typed = is_strongly_typed(self.toolchain, has_calibration_cache=self.is_implicit, uses_dla=uses_dla)
+        return "typed" if is_typed else "flagged"
 
 
 @dataclass(frozen=True)
@@ -155,7 +159,7 @@ def _judged_by(request: ConversionRequest) -> object:
         data,
         tensorrt,
         request.quantizes_convolutions,
-        request.is_rtx,
+        request.keeps_scales_apart,
         repr(request.interface.profiles),
         code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
@@ -163,8 +167,7 @@ def _judged_by(request: ConversionRequest) -> object:
 
 def _check(request: ConversionRequest) -> None:
     precision, toolchain, own = request.precision, request.toolchain, request.interface.precision
-    is_classic = toolchain is not None and toolchain.library == "tensorrt"
-    major = numbers(toolchain.version)[0] if toolchain and is_classic else 0
+    major = numbers(toolchain.version)[0] if toolchain else 0
     samples = "Give a few hundred real samples with --calibration FILE.npz"
     for refused, code, message, remedy in [
         (
@@ -174,13 +177,13 @@ def _check(request: ConversionRequest) -> None:
             f"Convert to {precision} from its FP32 export.",
         ),
         (
-            precision in ("bf16", "fp8") and is_classic and major < 10,
+            precision in ("bf16", "fp8") and not request.target_has(Feature.BF16_AND_FP8),
             "precision-unsupported",
             f"TensorRT {major} has no {precision}.",
             "Target --triton 24.05 or later, or use fp16 or int8.",
         ),
         (
-            request.is_implicit and not (is_classic and major < 11),
+            request.is_implicit and not (toolchain and supports(toolchain, Feature.CALIBRATION_CACHE)),
             "calibration-unsupported",
             "Only TensorRT 8.6 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
             "the graph.",

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from tritongen import containers
 from tritongen.data.samples import Samples
@@ -17,7 +18,7 @@ from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
 from tritongen.plans.builds import PlanBuild
 from tritongen.plans.requests import plan_options, plugin_files
-from tritongen.plans.toolchains import find_environment
+from tritongen.plans.toolchains import Library, find_environment
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
@@ -29,6 +30,7 @@ from tritongen.repository.store import check_writable, read_record
 from tritongen.runners.probes import as_probed
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
+from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
 
@@ -58,22 +60,23 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
     if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
         message = f"It lies inside {folder}, which the build would replace."
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
-    backend, findings = _backend(variant, job)
-    runtime, profiles = _runtime(job) if backend == "onnxruntime" else None, settings.stated_profiles
+    backend_name, findings = _backend(variant, job)
+    serves_onnx = backend(backend_name).serves == "onnx"
+    runtime, profiles = _runtime(job) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
     request = ProbeRequest(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
     interface = interface_of(source, request)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
     cells: list[PlanBuild] = []
-    if backend == "onnxruntime":
+    if serves_onnx:
         lowered = [lower(ConversionRequest(variant, served, interface, variant.precision, None))]
         graph = lowered[0].blueprint.model
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
         prefix = f"{settings.version}/{MODEL_FILE}/" if graph.external else f"{settings.version}/"
         contents |= {prefix + name: path for name, path in graph.files.items()}
     else:
-        cells, lowered = plan_cells(variant, job, backend, served, interface)
+        cells, lowered = plan_cells(variant, job, cast(Library, backend_name), served, interface)
         findings += plan_findings(cells)
         caches = (graph.blueprint.calibration for graph in lowered if graph.blueprint.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}
@@ -84,7 +87,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
         name=variant.name,
         model=variant.model,
         version=settings.version,
-        backend=backend,
+        backend=backend_name,
         precision=interface.precision if variant.precision == "fp32" else variant.precision,
         triton=job.triton,
         image=job.image,
@@ -93,7 +96,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
         recipe=digest_of(
             [
                 served.digest,
-                backend,
+                backend_name,
                 variant.precision,
                 repr(interface.profiles),
                 plan_options(settings.builder),
@@ -131,18 +134,18 @@ def draft_what_builds(
                 raise
             return error.finding
 
-    archs, backend = variant.settings.arch, _backend(variant, job)[0]
+    archs, backend_name = variant.settings.arch, _backend(variant, job)[0]
     whole = judged(archs)
     if isinstance(whole, PreparedModel):
         return [whole]
-    apart = {arch: judged((arch,)) for arch in archs} if backend != "onnxruntime" else {}
+    apart = {arch: judged((arch,)) for arch in archs} if backend(backend_name).serves == "plans" else {}
     for arch, found in (apart or {"": whole}).items():
         if isinstance(found, Finding):
             refused.append(
                 Build(
                     name=variant.cell_name(job.triton, arch),
                     model=variant.name,
-                    backend=backend,
+                    backend=backend_name,
                     precision=variant.settings.arch_precision.get(arch, variant.precision),
                     triton=job.triton,
                     arch=arch or None,
@@ -174,17 +177,21 @@ def _runtime(job: RepositorySettings) -> Release | None:
 def _backend(variant: Variant, job: RepositorySettings) -> tuple[Backend, list[Finding]]:
     if variant.settings.backend:
         return variant.settings.backend, []
-    backend: Backend = "onnxruntime"
-    if job.runner == "kubernetes" or (job.runner == "docker" and containers.is_remote()):
-        backend, reason = "tensorrt", f"the runner is {job.runner}"
-    elif not local_gpus():
-        reason = "this machine has no GPU"
-    else:
-        reason = "no TensorRT builder is in reach"
-        if not find_environment("tensorrt", variant.settings.builder, job, pull=False).obstacle:
-            backend, reason = "tensorrt", "a GPU and a TensorRT builder are in reach"
-    message = f"Using the {backend} backend, because {reason}."
-    ignored = backend == "onnxruntime" and variant.settings.arch
+    builds_plans, reason = _can_build_plans(variant, job)
+    chosen: Backend = "tensorrt" if builds_plans else "onnxruntime"
+    message = f"Using the {chosen} backend, because {reason}."
+    ignored = not builds_plans and variant.settings.arch
     message += " No plans are built for the architectures given." if ignored else ""
     remedy = "Choose another with --backend; tensorrt_rtx builds plans without a GPU."
-    return backend, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
+    return chosen, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
+
+
+def _can_build_plans(variant: Variant, job: RepositorySettings) -> tuple[bool, str]:
+    """Whether classic TensorRT is in reach, and the reason."""
+    if job.runner == "kubernetes" or (job.runner == "docker" and containers.is_remote()):
+        return True, f"the runner is {job.runner}"
+    if not local_gpus():
+        return False, "this machine has no GPU"
+    if find_environment("tensorrt", variant.settings.builder, job, pull=False).obstacle:
+        return False, "no TensorRT builder is in reach"
+    return True, "a GPU and a TensorRT builder are in reach"

@@ -17,6 +17,7 @@ from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.tensorrt import Feature
 
 
 def plan_cells(
@@ -26,7 +27,8 @@ def plan_cells(
     builder = variant.settings.builder
     has_gpus = job.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
-    environment = find_environment(library, builder, job, pull=not job.dry_run and (has_gpus or library != "tensorrt"))
+    can_build = has_gpus or Feature.OFFLINE_BUILDS.is_in_any_version(library)
+    environment = find_environment(library, builder, job, pull=can_build and not job.dry_run)
     toolchain, gpus = environment.toolchain, environment.gpus()
     check_options(variant.name, toolchain, builder, interface, variant.precision)
     if environment.is_cluster and job.dry_run and not variant.settings.arch:

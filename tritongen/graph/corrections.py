@@ -10,6 +10,7 @@ from tritongen.graph.declared import Declared, Dims, axis_name, least_ir_version
 from tritongen.graph.interfaces import ProbeRequest
 from tritongen.graph.onnx_file import opset_of
 from tritongen.records.interface import GraphEdits
+from tritongen.targets.backends import ONNXRUNTIME
 from tritongen.targets.releases import oldest_loading, release
 
 FIX_GRAPH = "Pass --fix-graph (`fix_graph: true`) to serve a copy"
@@ -86,7 +87,7 @@ def _check_release(model: onnx.ModelProto, tensors: Sequence[Declared], request:
     runtime = request.runtime
     if runtime is None:
         return
-    if "onnxruntime" in runtime.lacks:
+    if ONNXRUNTIME.name in runtime.lacks:
         message = f"Triton {runtime.name} shipped without the ONNX Runtime backend."
         raise BadInput("backend-not-in-release", request.name, message, "Choose another release with --triton.")
     if runtime.max_opset and opset_of(model) > runtime.max_opset:

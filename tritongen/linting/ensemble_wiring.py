@@ -15,12 +15,12 @@ def steps_of(config: pbtxt.Config) -> Iterator[tuple[FieldPath, pbtxt.Config]]:
 def check_wiring(model: LintedModel) -> None:
     config = model.config
     at: FieldPath = ("ensemble_scheduling",)
-    if config.HasField("ensemble_scheduling") != (config.platform == "ensemble"):
+    if config.HasField("ensemble_scheduling") != model.is_ensemble:
         message = "An ensemble must set `ensemble_scheduling`."
-        if config.platform != "ensemble":
+        if not model.is_ensemble:
             message = "`ensemble_scheduling` cannot be set for a model whose platform is not ensemble."
         model.report("ensemble-config", message, 'platform: "ensemble" and `ensemble_scheduling` go together.', at)
-    if not config.HasField("ensemble_scheduling") or config.platform != "ensemble":
+    if not config.HasField("ensemble_scheduling") or not model.is_ensemble:
         return
     for field in (field.name for field, _ in config.ListFields()):
         if field in ("instance_group", "optimization", "model_warmup"):

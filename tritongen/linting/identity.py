@@ -4,21 +4,10 @@ import os
 
 from tritongen.linting.layout import subfolders
 from tritongen.linting.model import LintedModel
+from tritongen.targets.backends import BACKENDS, FORMS, backend
 from tritongen.templating import quoted
 
-# In the order in which Triton tries them: backend, platform, file.
-_KNOWN = [
-    ("tensorflow", "tensorflow_savedmodel", "model.savedmodel"),
-    ("tensorflow", "tensorflow_graphdef", "model.graphdef"),
-    ("tensorrt", "tensorrt_plan", "model.plan"),
-    ("onnxruntime", "onnxruntime_onnx", "model.onnx"),
-    ("openvino", "", "model.xml"),
-    ("pytorch", "pytorch_libtorch", "model.pt"),
-    ("pytorch", "torch_aoti", "model.pt2"),
-    ("python", "", "model.py"),
-]
-_PAIRED = ("tensorrt", "onnxruntime", "pytorch", "tensorflow")
-_MISTAKEN = {"onnx": "onnxruntime", "ort": "onnxruntime", "trt": "tensorrt", "torch": "pytorch"}
+_MISTAKEN = {nickname: traits.name for traits in BACKENDS for nickname in traits.nicknames}
 _FIELDS_SINCE = {"runtime": "24.01", "model_metrics": "24.11"}
 
 
@@ -49,17 +38,19 @@ def _complete(model: LintedModel) -> None:
     config = model.config
     first = next(iter(subfolders(model.folder)), None)
     unsaid = not (config.backend or config.platform or config.default_model_filename)
-    for backend, platform, file in _KNOWN:
+    for name, platform, file in FORMS:
         if not config.backend and (
             (platform and config.platform == platform)
             or config.default_model_filename == file
             or (unsaid and first and (first / file).exists())
         ):
-            config.backend = backend
+            config.backend = name
         is_this_form = (
-            backend != "tensorflow" or config.default_model_filename == file or (first and (first / file).exists())
+            not backend(name).platform_follows_file
+            or config.default_model_filename == file
+            or (first and (first / file).exists())
         )
-        if config.backend == backend and (config.platform == platform or (not config.platform and is_this_form)):
+        if config.backend == name and (config.platform == platform or (not config.platform and is_this_form)):
             config.platform = platform
             config.default_model_filename = config.default_model_filename or file
             return
@@ -69,8 +60,8 @@ def _complete(model: LintedModel) -> None:
 
 def _check_pair(model: LintedModel) -> None:
     config = model.config
-    platforms = [platform for backend, platform, _ in _KNOWN if backend == config.backend]
-    if config.platform == "ensemble":
+    platforms = [platform for name, platform, _ in FORMS if name == config.backend]
+    if model.is_ensemble:
         if config.backend:
             message = f"An ensemble must have an empty backend, but this has '{config.backend}'."
             model.report("backend-pair", message, "Remove `backend`.", ("backend",))
@@ -78,17 +69,14 @@ def _check_pair(model: LintedModel) -> None:
         message = "Triton could not determine the backend: the config names none, and no model file has a default name."
         model.report("backend-missing", message, "Set `backend` or `platform`.")
     elif not config.backend:
-        word = _MISTAKEN.get(config.platform.lower(), config.platform.lower())
-        meant = next(
-            (p for b, p, _ in _KNOWN if p and b != "tensorflow" and (word in (b, p) or b.startswith(word))), None
-        )
+        meant = _platform_meant_by(config.platform)
         message = f"Unexpected platform '{config.platform}', and no backend is named."
         remedy = f"Use '{meant}'." if meant else f'If it is a backend, write backend: "{config.platform}".'
         model.report("backend-pair", message, remedy, ("platform",), value=meant and quoted(meant), safe=True)
     elif (
-        config.backend in _PAIRED
+        any(platforms)
         and config.platform not in platforms
-        and (config.platform or config.backend != "tensorflow")
+        and (config.platform or not model.traits.platform_follows_file)
     ):
         message = f"The platform '{config.platform}' and the backend '{config.backend}' are not a valid pair."
         model.report(
@@ -98,6 +86,16 @@ def _check_pair(model: LintedModel) -> None:
             ("platform",),
             value=quoted(platforms[0]),
         )
-    elif meant := _MISTAKEN.get(config.backend) or next((b for b, p, _ in _KNOWN if p == config.backend), None):
+    elif meant := _MISTAKEN.get(config.backend) or next(
+        (name for name, platform, _ in FORMS if platform == config.backend), None
+    ):
         message = f"No Triton image has a backend named '{config.backend}'."
         model.report("backend-pair", message, f"Use '{meant}'.", ("backend",), value=quoted(meant), certain=False)
+
+
+def _platform_meant_by(text: str) -> str | None:
+    word = _MISTAKEN.get(text.lower(), text.lower())
+    for name, platform, _ in FORMS:
+        if platform and not backend(name).platform_follows_file and (word == platform or name.startswith(word)):
+            return platform
+    return None

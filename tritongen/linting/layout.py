@@ -6,15 +6,10 @@ from pathlib import Path
 from tritongen.files.text import is_lfs_pointer
 from tritongen.linting.model import LintedModel
 from tritongen.repository.versions import chosen_versions, version_of
+from tritongen.targets.backends import BACKENDS
 
 _NOT_VERSIONS = {"warmup", "initial_state", "configs"}
-_SUFFIXES = {
-    "onnxruntime": (".onnx",),
-    "tensorrt": (".plan", ".engine", ".trt"),
-    "python": (".py",),
-    "pytorch": (".pt",),
-}
-_MODEL_FILES = (".onnx", ".plan", ".engine", ".trt", ".pt")
+_MODEL_FILES = {suffix for traits in BACKENDS if traits.serves != "code" for suffix in traits.suffixes}
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -58,7 +53,7 @@ def check_versions(model: LintedModel) -> None:
     if not existing:
         loose = [path.name for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".py")]
         remedy = f"Move {loose[0]} into a folder named 1." if loose else "Add a folder named 1."
-        if model.config.platform == "ensemble":
+        if model.is_ensemble:
             remedy = "An ensemble needs one too. Git keeps no empty folder, so put a .keep file in it."
         model.report("version-missing", "The model has no version folder.", remedy, file=model.folder)
     elif not chosen and not model.has_error("version-missing"):
@@ -80,10 +75,10 @@ def model_file(model: LintedModel, version: int, name: str, at: tuple[str | int,
     """The file, if it is there and holds its content."""
     folder = model.folder / str(version)
     path = folder / name
-    if model.config.backend == "onnxruntime" and path.is_dir():
+    if model.traits.serves == "onnx" and path.is_dir():
         folder, path = path, path / "model.onnx"
     if not path.is_file():
-        suffixes = _SUFFIXES.get(model.config.backend, ())
+        suffixes = model.traits.suffixes
         others = sorted(p.name for p in folder.iterdir() if p.suffix.lower() in suffixes) if folder.is_dir() else []
         remedy = (
             f"Rename {others[0]}, or name it in `default_model_filename`." if others and not at else "Put it there."

@@ -11,6 +11,7 @@ from tritongen.findings import Finding, Severity
 from tritongen.linting.outline import Entry, FieldPath, outline
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
+from tritongen.targets.backends import ENSEMBLE, BackendTraits, backend
 from tritongen.targets.releases import Release
 
 
@@ -50,6 +51,15 @@ class LintedModel:
     @property
     def config_path(self) -> Path:
         return self.folder / "config.pbtxt"
+
+    @property
+    def traits(self) -> BackendTraits:
+        """Those of the backend that the config names, as far as it has been completed."""
+        return backend(self.config.backend)
+
+    @property
+    def is_ensemble(self) -> bool:
+        return bool(self.config.platform == ENSEMBLE.platform)
 
     @cached_property
     def outline(self) -> Entry:

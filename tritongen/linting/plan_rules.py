@@ -12,6 +12,7 @@ from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.model import PlanRecord
 from tritongen.targets.arch import config_key, parse_arch
+from tritongen.targets.backends import backend
 from tritongen.targets.plan_header import read_plan_header
 from tritongen.targets.releases import loads_plan
 from tritongen.templating import quoted
@@ -56,7 +57,7 @@ def _is_sound(model: LintedModel, version: int, key: str, name: str) -> bool:
 
 
 def _check_types(model: LintedModel) -> None:
-    release = model.target.release if model.config.backend == "tensorrt" else None
+    release = model.target.release if model.traits.is_in_stock_images else None
     for _, at, entry in entries(model.config):
         kind = pbtxt.type_name(entry)
         if kind not in _TYPES:
@@ -93,7 +94,7 @@ def _record_of(path: Path) -> PlanRecord | None:
 
 def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> str | None:
     """Returns the TensorRT version, where that is known."""
-    header, backend, release = read_plan_header(path), model.config.backend, model.target.release
+    header, traits, release = read_plan_header(path), model.traits, model.target.release
     if header is None:
         model.report(
             "plan-invalid", "This is not a TensorRT plan.", "Build it again, or copy it in binary mode.", file=path
@@ -107,16 +108,15 @@ def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> st
     if (header.size or 0) > (size := path.stat().st_size - header.prefix):
         message = f"The plan is truncated: it has {size:,} of its {header.size:,} bytes."
         model.report("plan-truncated", message, "Copy it again.", file=path)
-    if header.library != backend:
-        built, remedy = "TensorRT-RTX", 'Serve it with backend: "tensorrt_rtx", or build it with classic TensorRT.'
-        if header.library == "tensorrt":
-            built, remedy = "classic TensorRT", 'Serve it with platform: "tensorrt_plan".'
-        model.report(
-            "plan-library", f"This is a {built} plan, which the {backend} backend cannot load.", remedy, file=path
-        )
+    if header.library != traits.name:
+        needed = backend(header.library)
+        ((field, value),) = needed.selector.items()
+        otherwise = "" if needed.is_in_stock_images else ", or build it with classic TensorRT"
+        message = f"This is a {needed.long_title} plan, which the {traits.name} backend cannot load."
+        model.report("plan-library", message, f'Serve it with {field}: "{value}"{otherwise}.', file=path)
         return None
     version = header.version or (record.toolchain.version if record else None)
-    if version and backend == "tensorrt" and release and release.tensorrt:
+    if version and traits.is_in_stock_images and release and release.tensorrt:
         compatible = bool(record and record.options.get("version_compatible"))
         from_image = bool(record and (record.toolchain.image or "").endswith(f":{release.name}-py3"))
         if not from_image and not loads_plan(release.tensorrt, version, version_compatible=compatible):
@@ -174,7 +174,7 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
     config = model.config
     for index, group in enumerate(config.instance_group or [None]):
         listed_ = [int(text) for text in (group.profile if group else ()) if text.isdecimal()]
-        chosen = listed_ or (list(range(len(record.profiles))) if config.backend == "tensorrt_rtx" else [0])
+        chosen = listed_ or ([0] if model.traits.selects_profiles else list(range(len(record.profiles))))
         if max(chosen) >= len(record.profiles):
             message = f"The profile {max(chosen)} is asked for, but the plan has only {len(record.profiles)}."
             model.report("plan-profile", message, "Profiles count from 0.", ("instance_group", index, "profile"))

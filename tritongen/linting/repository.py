@@ -79,7 +79,7 @@ def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> li
             models[name] = model = _check_model(by_name[name], target)
             wanted += [step.model_name for step in model.config.ensemble_scheduling.step] if model.config else []
     for model in models.values():
-        if model.config is not None and model.config.platform == "ensemble":
+        if model.config is not None and model.is_ensemble:
             check_members(model, models)
     return list(models.values())
 
@@ -107,7 +107,7 @@ def _apply_rules(model: LintedModel) -> None:
     layout.check_versions(model)
     check_scheduling(model)
     check_wiring(model)
-    if config.backend == "onnxruntime":
+    if model.traits.serves == "onnx":
         paths = [
             layout.model_file(model, version, config.default_model_filename or "model.onnx")
             for version in model.versions
@@ -118,11 +118,11 @@ def _apply_rules(model: LintedModel) -> None:
             from tritongen.linting.onnx_rules import check_onnx  # Only ONNX models need ONNX imported.
 
             check_onnx(model, path)
-    elif config.backend in ("tensorrt", "tensorrt_rtx"):
+    elif model.traits.serves == "plans":
         check_plans(model)
-    elif config.backend in ("python", "pytorch") and not config.runtime and config.platform not in _OWN_FILES:
+    elif model.traits.loads_model_py and not config.runtime and config.platform not in _OWN_FILES:
         for version in (version for version in model.versions if _has_default(model, version)):
-            if not (model.folder / str(version) / "model.py").is_file() or config.backend == "python":
+            if not (model.folder / str(version) / "model.py").is_file() or model.traits.serves == "code":
                 layout.model_file(model, version, config.default_model_filename or "model.py")
     check_tensors(model)
     check_side_files(model)

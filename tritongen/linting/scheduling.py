@@ -6,6 +6,7 @@ from collections import Counter
 from tritongen import pbtxt
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
+from tritongen.targets.backends import TENSORRT
 
 _VALUE_FIELDS = ("int32_false_true", "fp32_false_true", "bool_false_true")
 _CORRELATION_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
@@ -25,7 +26,7 @@ def check_scheduling(model: LintedModel) -> None:
     ):
         message = "The response cache does not work with sequence batching or a decoupled model."
         model.report("response-cache", message, "Disable it.", ("response_cache",))
-    for index, group in enumerate(config.instance_group if config.platform != "ensemble" else ()):
+    for index, group in enumerate(() if model.is_ensemble else config.instance_group):
         _check_group(model, ("instance_group", index), group)
     for index, control in enumerate(config.model_metrics.metric_control):
         needed = {
@@ -118,11 +119,11 @@ def _check_group(model: LintedModel, at: FieldPath, group: pbtxt.Config) -> None
         model.report(
             "instance-group", message, "GPUs count from 0.", (*at, "gpus"), certain=not 0 <= gpu < 2 * _MOST_GPUS
         )
-    if group.kind == group.KIND_CPU and config.backend in ("tensorrt", "tensorrt_rtx"):
+    if group.kind == group.KIND_CPU and model.traits.serves == "plans":
         model.report(
             "instance-group", "TensorRT does not run on the CPU.", "Use KIND_GPU.", (*at, "kind"), value="KIND_GPU"
         )
-    if group.profile and config.platform != "tensorrt_plan":
+    if group.profile and config.platform != TENSORRT.platform:
         model.report("tensorrt-only", "Only TensorRT models take `profile`.", "Remove it.", (*at, "profile"))
     elif wrong := [profile for profile in group.profile if not re.match(r"\s*\+?[0-9]", profile)]:
         message = f"The profile '{wrong[0]}' is not a non-negative integer."

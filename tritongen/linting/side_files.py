@@ -19,7 +19,7 @@ def check_side_files(model: LintedModel) -> None:
     for index, output in enumerate(config.output):
         if output.label_filename:
             _check_labels(model, ("output", index, "label_filename"), output)
-    for index, sample in enumerate(config.model_warmup if config.platform != "ensemble" else ()):
+    for index, sample in enumerate(() if model.is_ensemble else config.model_warmup):
         if sample.batch_size:  # Triton skips a sample of no rows.
             _check_warmup(model, ("model_warmup", index), sample)
     for index, state in enumerate(config.sequence_batching.state):
@@ -65,11 +65,7 @@ def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.Config) -> No
     missing = [name for name, entry in inputs.items() if name not in sample.inputs and not entry.optional]
     if missing:
         model.report("warmup", f"{label} has no data for the inputs {missing}.", "Give every input.", at)
-    if (
-        sample.batch_size > max(config.max_batch_size, 1)
-        and model.tensors_known
-        and config.backend in ("onnxruntime", "tensorrt")
-    ):
+    if sample.batch_size > max(config.max_batch_size, 1) and model.tensors_known and model.traits.limits_warmup_batch:
         message = f"{label} has a batch of {sample.batch_size}, but max_batch_size is {config.max_batch_size}."
         model.report(
             "warmup", message, "Lower it.", (*at, "batch_size"), value=str(max(config.max_batch_size, 1)), certain=False

@@ -8,8 +8,8 @@ from tritongen.datatypes import to_config
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
 from tritongen.records.interface import Tensor
+from tritongen.targets.backends import TENSORRT
 
-_NEVER_COMPLETE_TENSORS = ("", "pytorch", "identity")
 _BATCH_INPUT_TYPES = (pbtxt.schema.TYPE_INT32, pbtxt.schema.TYPE_FP32)
 
 
@@ -26,10 +26,12 @@ def model_dims(entry: pbtxt.Config) -> list[int]:
 
 def completes_tensors(model: LintedModel) -> bool:
     """May the backend fill in what an input or an output leaves out?"""
-    backend = model.config.backend
-    if not model.target.autocomplete or backend in (*_NEVER_COMPLETE_TENSORS, "onnxruntime"):
+    traits = model.traits
+    if not model.target.autocomplete or not model.config.backend or not traits.completes_tensors:
         return False
-    if backend != "python":
+    if traits.serves == "onnx":  # The ONNX rules have already completed the config from the graph.
+        return False
+    if traits.serves != "code":
         return True
     scripts = [model.folder / str(version) / model.config.default_model_filename for version in model.versions]
     present = [script for script in scripts if script.is_file()]
@@ -38,7 +40,7 @@ def completes_tensors(model: LintedModel) -> bool:
 
 def check_tensors(model: LintedModel) -> None:
     config, completed, seen = model.config, completes_tensors(model), set()
-    if completed and config.backend not in ("tensorrt", "tensorrt_rtx"):
+    if completed and model.traits.serves != "plans":
         model.tensors_known = False
     elif completed:
         model.tensors_known = all([config.input, config.output, *(e.dims and e.data_type for *_, e in entries(config))])
@@ -108,7 +110,7 @@ def _check_format(model: LintedModel, at: FieldPath, entry: pbtxt.Config, label:
             message = f"{label} sets '{field}', which requires 3 dims, but has {len(entry.dims)}."
             model.report("format-invalid", message, f"Remove '{field}'.", (*at, field))
     for field in ("is_shape_tensor", "is_non_linear_format_io"):
-        if getattr(entry, field) and model.config.platform != "tensorrt_plan":
+        if getattr(entry, field) and model.config.platform != TENSORRT.platform:
             model.report(
                 "tensorrt-only", f"{label} sets '{field}', which only TensorRT takes.", "Remove it.", (*at, field)
             )

@@ -19,6 +19,7 @@ from tritongen.runners.kubernetes.runner import KubernetesRunner
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Builder
 from tritongen.targets.arch import capability
+from tritongen.targets.backends import backend
 from tritongen.targets.gpus import Gpu
 from tritongen.targets.releases import builds_for
 
@@ -112,7 +113,8 @@ def default_archs(environment: BuildEnvironment, precision: Precision, gpus: Seq
 
 def check_arch(name: str, arch: str, environment: BuildEnvironment, builder: Builder) -> None:
     toolchain = environment.toolchain
-    if toolchain.library == "tensorrt" and not builds_for(toolchain.version, arch):
+    # The release table knows the architectures only of the TensorRT in NGC's images.
+    if backend(toolchain.library).is_in_stock_images and not builds_for(toolchain.version, arch):
         message = f"TensorRT {toolchain.version} does not support {arch}."
         remedy = "Volta ends with --triton 24.09, Pascal with 24.04; Blackwell starts with 25.01."
         raise BadInput("arch-unsupported", name, message, remedy)

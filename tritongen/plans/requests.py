@@ -14,7 +14,7 @@ from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
 from tritongen.spec.schema import Builder
-from tritongen.targets.releases import numbers
+from tritongen.targets.tensorrt import Feature, is_strongly_typed, supports
 
 _NOT_PART_OF_THE_PLAN = {"kind", "python", "trtexec", "timeout", "timing_cache", "plugins"}
 
@@ -51,8 +51,9 @@ def make_request(
     renamed: Mapping[str, str],
 ) -> dict[str, Any]:
     toolchain = environment.toolchain
-    # From 10 on, the graph's own types can be binding. 8.6, calibration caches and DLA need flags instead.
-    by_flags = is_before(toolchain, 10) or blueprint.calibration is not None or builder.dla_core is not None
+    by_flags = not is_strongly_typed(
+        toolchain, has_calibration_cache=blueprint.calibration is not None, uses_dla=builder.dla_core is not None
+    )
     dynamic = {tensor.name for tensor in interface.inputs if -1 in tensor.shape}
     request = {
         "action": "build",
@@ -76,37 +77,41 @@ def make_request(
     return request
 
 
-def is_before(toolchain: Toolchain, *version: int) -> bool:
-    """Of classic TensorRT; RTX has numbers of its own."""
-    return toolchain.library == "tensorrt" and numbers(toolchain.version) < version
-
-
 def check_options(
     name: str, toolchain: Toolchain, builder: Builder, interface: Interface, precision: Precision
 ) -> None:
-    is_rtx, is_trtexec = toolchain.library == "tensorrt_rtx", toolchain.builder == "trtexec"
+    is_trtexec, uses_dla = toolchain.builder == "trtexec", builder.dla_core is not None
     settled = [flag for flag in builder.flags if flag.lstrip("-").partition("=")[0] in trtexec.SETTLED_BY_OPTIONS]
     settled += [flag for flag in builder.flags if flag in ("FP16", "BF16", "INT8", "FP8", "VERSION_COMPATIBLE")]
     foreign = [flag for flag in builder.flags if flag.startswith("-") != is_trtexec]
     for refused, what, remedy in [
         (settled, f"the extra flags {settled}, which would make its record untrue", "Use the spec's own keys."),
         (foreign, f"the extra flags {foreign}", "trtexec takes --flags; the API takes BuilderFlag names."),
-        (is_rtx and builder.hardware_compatibility, "hardware_compatibility", "List the architectures in `arch`."),
-        (is_rtx and builder.dla_core is not None, "DLA", "Use --backend tensorrt."),
-        (is_rtx and builder.timing_cache, "a timing cache, since it times nothing when building", "Leave it out."),
         (
-            builder.dla_core is not None and precision not in ("fp16", "int8"),
+            builder.hardware_compatibility and not supports(toolchain, Feature.HARDWARE_COMPATIBILITY),
+            "hardware_compatibility",
+            "List the architectures in `arch`.",
+        ),
+        (uses_dla and not Feature.DLA.is_in_any_version(toolchain.library), "DLA", "Use --backend tensorrt."),
+        (
+            builder.timing_cache and not supports(toolchain, Feature.TIMING_CACHE),
+            "a timing cache, since it times nothing when building",
+            "Leave it out.",
+        ),
+        (
+            uses_dla and precision not in ("fp16", "int8"),
             f"DLA in {precision}",
             "Use fp16 or int8.",
         ),
-        (builder.dla_core is not None and not is_before(toolchain, 11), "DLA", "Target a release with TensorRT 10."),
+        (uses_dla and not supports(toolchain, Feature.DLA), "DLA", "Target a release with TensorRT 10."),
         (
-            builder.hardware_compatibility == "same_compute_capability" and is_before(toolchain, 10, 9),
+            builder.hardware_compatibility == "same_compute_capability"
+            and not supports(toolchain, Feature.SAME_COMPUTE_CAPABILITY),
             "same_compute_capability",
             "Target --triton 25.03 or later.",
         ),
         (
-            len(interface.profiles) > 1 and is_trtexec and is_before(toolchain, 10),
+            len(interface.profiles) > 1 and is_trtexec and not supports(toolchain, Feature.TRTEXEC_PROFILES),
             "several profiles through trtexec",
             "Use `builder: {kind: api}`, or one variant for each profile.",
         ),
@@ -118,4 +123,4 @@ def check_options(
 
 def bound_datatype(datatype: str, toolchain: Toolchain) -> str:
     """What TensorRT makes of an ONNX input or output."""
-    return {"FP64": "FP32", "INT64": "INT32" if is_before(toolchain, 10) else "INT64"}.get(datatype, datatype)
+    return {"FP64": "FP32", "INT64": "INT64" if supports(toolchain, Feature.INT64) else "INT32"}.get(datatype, datatype)

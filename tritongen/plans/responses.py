@@ -12,7 +12,8 @@ from tritongen.records.interface import Tensor
 from tritongen.records.model import PlanRecord
 from tritongen.runners.jobs import LOG, Job
 from tritongen.targets.plan_header import read_plan_header
-from tritongen.targets.releases import loads_plan, numbers
+from tritongen.targets.releases import loads_plan
+from tritongen.targets.tensorrt import Feature, supports
 
 
 def plan_record(cell: PlanBuild, job: Job, response: dict[str, Any]) -> PlanRecord:
@@ -64,9 +65,8 @@ def _failure(cell: PlanBuild, job: Job, error: str, node: str | None) -> Failed:
     node = node or (f"node '{named[named.lastindex or 0]}'" if named else None)
     remedy = f"The log is {job.folder / LOG}. Repeat the build with: {cell.environment.runner.command(job)}"
     toolchain = cell.environment.toolchain
-    if toolchain.library == "tensorrt_rtx" and numbers(toolchain.version) >= (1, 7):
-        if cell.arch == "sm75" and cell.blueprint.precision != "fp16":
-            remedy = f"On sm75 this TensorRT-RTX has no FP32 matrix product; try --precision fp16. {remedy}"
-        elif cell.arch == "sm90":
-            remedy = f"TensorRT-RTX 1.4 to 1.6 run on Hopper, but 1.7 refuses it. {remedy}"
+    if cell.arch == "sm75" and cell.blueprint.precision != "fp16" and not supports(toolchain, Feature.TURING_FP32):
+        remedy = f"On sm75 this TensorRT-RTX has no FP32 matrix product; try --precision fp16. {remedy}"
+    elif cell.arch == "sm90" and not supports(toolchain, Feature.HOPPER):
+        remedy = f"TensorRT-RTX 1.4 to 1.6 run on Hopper, but 1.7 refuses it. {remedy}"
     return Failed("build-failed", cell.name, f"At ONNX {node}: {error}" if node else error, remedy)

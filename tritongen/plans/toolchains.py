@@ -16,11 +16,12 @@ from tritongen.runners.kubernetes.runner import KubernetesRunner
 from tritongen.runners.local import LocalRunner
 from tritongen.runners.probes import as_probed, probe_image, probe_in_cluster, probe_python, probe_trtexec, remote_gpus
 from tritongen.spec.schema import Builder, RepositorySettings
+from tritongen.targets.backends import backend
 from tritongen.targets.gpus import Gpu, local_gpus
 from tritongen.targets.releases import DEFAULT_RELEASE, loads_plan, release, releases
+from tritongen.targets.tensorrt import Feature
 
 Library = Literal["tensorrt", "tensorrt_rtx"]
-_EXTRAS = {"tensorrt": "tensorrt", "tensorrt_rtx": "rtx"}
 _IN_IMAGES = "/usr/src/tensorrt/bin/trtexec"
 
 
@@ -51,8 +52,8 @@ class BuildEnvironment:
 
 def find_environment(library: Library, builder: Builder, job: RepositorySettings, *, pull: bool) -> BuildEnvironment:
     """Classic TensorRT is by default the serving image's own, so that the two cannot differ."""
-    if library == "tensorrt_rtx" and (builder.kind == "trtexec" or builder.trtexec):
-        message = "trtexec does not build TensorRT-RTX plans."
+    if (builder.kind == "trtexec" or builder.trtexec) and not Feature.TRTEXEC.is_in_any_version(library):
+        message = f"trtexec does not build {backend(library).long_title} plans."
         raise BadInput("option-invalid", "builder", message, "Leave the kind of builder out.")
     is_local = job.runner == "local" or builder.python or builder.trtexec
     if job.runner not in (None, "local"):
@@ -60,7 +61,7 @@ def find_environment(library: Library, builder: Builder, job: RepositorySettings
             message = f"A builder on this host is named, but the runner is {job.runner}."
             raise BadInput("option-invalid", "builder", message, "Give only one of them.")
         return _in_image(library, builder, job, pull)
-    if is_local or library == "tensorrt_rtx":
+    if is_local or not backend(library).is_in_stock_images:
         return _checked(_on_host(library, builder), builder, job)
     if not (job.triton or job.image) or not containers.is_reachable():
         with suppress(_NoBuilder):
@@ -84,24 +85,25 @@ def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
                 Toolchain(library=library, version=answer["version"]), LocalRunner(python), tuple(answer["archs"])
             )
         reasons.append(f"{python} cannot import {library} ({answer['error']})")
-    if library == "tensorrt" and builder.kind != "api" and not builder.python:
+    if Feature.TRTEXEC.is_in_any_version(library) and builder.kind != "api" and not builder.python:
         answer = probe_trtexec(builder.trtexec)
         if "error" not in answer:
             toolchain = Toolchain(library=library, version=answer["version"], builder="trtexec")
             return BuildEnvironment(toolchain, LocalRunner(python), program=answer["file"])
         reasons.append(answer["error"])
-    remedy = (
-        f"Install tritongen's `{_EXTRAS[library]}` extra, name a Python with --builder-python, or use --runner docker."
-    )
+    extra = backend(library).extra
+    remedy = f"Install tritongen's `{extra}` extra, name a Python with --builder-python, or use --runner docker."
     raise _NoBuilder("builder-missing", library, f"{', and '.join(reasons)}.", remedy)
 
 
 def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull: bool) -> BuildEnvironment:
-    if library == "tensorrt_rtx" and not job.image:
-        message = "NGC's images do not hold TensorRT-RTX."
+    traits = backend(library)
+    if not traits.is_in_stock_images and not job.image:
+        message = f"NGC's images do not hold {traits.long_title}."
         raise BadInput("option-invalid", "--runner", message, "Name one that does with --image; docker/ has a recipe.")
     target = release(job.triton or DEFAULT_RELEASE)
-    image, kind = job.image or target.image, builder.kind or ("api" if library == "tensorrt_rtx" else "trtexec")
+    image = job.image or target.image
+    kind = builder.kind or ("trtexec" if Feature.TRTEXEC.is_in_any_version(library) else "api")
     runner = KubernetesRunner(image, job.kubernetes) if job.runner == "kubernetes" else DockerRunner(image)
     request, answer, obstacle = {"builder": kind, "library": library}, None, None
     try:
@@ -121,7 +123,7 @@ def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull:
         listed = target.tensorrt or next(known.tensorrt for known in reversed(releases()) if known.tensorrt)
         toolchain = Toolchain(library=library, version=listed, builder=kind, image=image)
         message = f"The image was not probed; TensorRT {listed} is assumed. A real build asks the image."
-        notes = (Finding("tensorrt-assumed", "info", image, message),) if library == "tensorrt" else ()
+        notes = (Finding("tensorrt-assumed", "info", image, message),) if traits.is_in_stock_images else ()
         return BuildEnvironment(toolchain, runner, obstacle=obstacle, is_probed=False, findings=notes)
     if "error" in answer:
         message = f"The image has no {kind} builder for {library}: {answer['error']}."
@@ -132,7 +134,7 @@ def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull:
 
 def _checked(environment: BuildEnvironment, builder: Builder, job: RepositorySettings) -> BuildEnvironment:
     local = environment.toolchain.version
-    if environment.toolchain.library != "tensorrt" or not (job.triton or job.image):
+    if not backend(environment.toolchain.library).is_in_stock_images or not (job.triton or job.image):
         return environment
     listed = release("" if job.image else job.triton or "")
     target, name = as_probed(listed, job.image or listed.image), job.image or f"Triton {job.triton}"

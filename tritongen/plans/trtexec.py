@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tritongen.targets.releases import numbers
+from tritongen.targets.tensorrt import Feature
 
 _HARDWARE = {"ampere_plus": "ampere+", "same_compute_capability": "sameComputeCapability"}
 _UNWRITABLE = re.compile(r"[,']")
@@ -28,7 +28,7 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
         for end in ("min", "opt", "max"):  # All three, since trtexec fills in a missing one with only a warning.
             shapes = (f"{spelling(n, inputs, version)}:{'x'.join(map(str, s[end]))}" for n, s in profile.items())
             flags.append(f"--{end}Shapes={','.join(shapes)}")
-    flags += ["--stronglyTyped"] if request["strongly_typed"] and numbers(version) < (11,) else []
+    flags += ["--stronglyTyped"] if request["strongly_typed"] and Feature.TRTEXEC_TYPING_FLAG.is_in(version) else []
     flags += [f"--{flag.lower()}" for flag in request["precision_flags"]]
     flags += [f"--calib={request['calibration']}"] if request["calibration"] else []
     if layers := [name for name in request["fp32_layers"] if not _UNWRITABLE.search(name)]:
@@ -54,8 +54,7 @@ def profile_command(
     options = request["options"]
     flags = ["--loadEngine=model.plan", "--exportProfile=profile.json", "--exportLayerInfo=layers.json"]
     flags += ["--profilingVerbosity=detailed", "--duration=1"]
-    # From 11 on, the profiler always has a run of its own.
-    flags += ["--separateProfileRun"] if numbers(version) < (11,) else []
+    flags += ["--separateProfileRun"] if Feature.TRTEXEC_PROFILE_RUN_FLAG.is_in(version) else []
     sizes = [f"{spelling(name, list(shapes), version)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
     flags += [f"--shapes={','.join(sizes)}"] if sizes else []
     flags += ["--versionCompatible"] if options.get("version_compatible") else []
@@ -72,7 +71,8 @@ def spelling(name: str, inputs: Sequence[str], version: str) -> str | None:
         return name
     start, *_, end = _UNWRITABLE.split(name)
     matching = [other for other in inputs if other.startswith(start) and other.endswith(end)]
-    return f"{start}*{end}" if numbers(version) >= (10,) and matching == [name] and "*" not in start + end else None
+    is_unique = matching == [name] and "*" not in start + end
+    return f"{start}*{end}" if is_unique and Feature.TRTEXEC_WILDCARDS.is_in(version) else None
 
 
 def renames(dynamic: Sequence[str], inputs: Sequence[str], version: str) -> dict[str, str]:

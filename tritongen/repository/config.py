@@ -9,14 +9,7 @@ from tritongen.errors import BadInput, Failed, suggest
 from tritongen.records.interface import Tensor
 from tritongen.records.model import ModelRecord
 from tritongen.targets.arch import config_key
-
-_SELECTS_BACKEND = {
-    "onnxruntime": {"platform": "onnxruntime_onnx"},
-    "tensorrt": {"platform": "tensorrt_plan"},
-    "tensorrt_rtx": {"backend": "tensorrt_rtx"},
-    "python": {"backend": "python"},
-    "ensemble": {"platform": "ensemble"},
-}
+from tritongen.targets.backends import backend
 
 
 def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
@@ -61,15 +54,14 @@ def warms_up(record: ModelRecord) -> bool:
 
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
+    traits = backend(record.backend)
     if record.source is None:
-        return pbtxt.from_mapping(
-            record.config | record.tuned | {"name": record.name, **_SELECTS_BACKEND[record.backend]}
-        )
+        return pbtxt.from_mapping(record.config | record.tuned | {"name": record.name, **traits.selector})
     size = record.interface.max_batch_size
     inputs, outputs = served_tensors(record)
     fields: dict[str, Any] = {
         "name": record.name,
-        **_SELECTS_BACKEND[record.backend],
+        **traits.selector,
         "max_batch_size": size,
         "input": [_tensor(tensor, size > 0) for tensor in inputs],
         "output": [
@@ -81,16 +73,12 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
         fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]
-    if record.backend == "tensorrt" and len(record.interface.profiles) > 1 and record.plans:
+    if traits.selects_profiles and len(record.interface.profiles) > 1 and record.plans:
         fields["instance_group"][0]["profile"] = [str(index) for index in range(len(record.interface.profiles))]
     if record.plans and "dla_core" in record.plans[0].options:
         device = {"kind": "KIND_NVDLA", "device_id": record.plans[0].options["dla_core"]}
         fields["instance_group"][0]["secondary_devices"] = [device]
-    if (
-        record.backend == "onnxruntime"
-        and record.precision != record.interface.precision
-        and record.precision != "fp16"
-    ):
+    if traits.serves == "onnx" and record.precision != record.interface.precision and record.precision != "fp16":
         # Basic optimizations only: ONNX Runtime's fused kernels would not compute what the converted graph says.
         fields["optimization"] = {"graph": {"level": -1}}
     if record.plans and record.cuda_graphs:

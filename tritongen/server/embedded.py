@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -25,15 +25,8 @@ from tritongen.server.binary import binary_server
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.environment import Environment, Interpreter, describe, environment, server_python
 from tritongen.server.launch import Launch
+from tritongen.targets.backends import BACKENDS, backend
 from tritongen.targets.releases import numbers
-
-_FOR_PLANS = ["tensorrt_model.py", "batching.py", "cuda_memory.py", "request_memory.py", "rtx_kernels.py"]
-BACKEND_FILES = {
-    "onnxruntime": ["onnxruntime_model.py", "batching.py"],
-    "tensorrt": _FOR_PLANS,
-    "tensorrt_rtx": _FOR_PLANS,
-}
-"""The first of each is installed as model.py."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,10 +104,12 @@ def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
     return [str(program), f"--backend-directory={backends}", f"--cache-directory={caches}"], variables, detail
 
 
-def install_backends(directory: Path, names: Sequence[str]) -> None:
-    for name in names:
-        for index, file in enumerate(BACKEND_FILES[name]):
-            copy_file(Path(__file__).with_name("backends") / file, directory / name / (file if index else "model.py"))
+def _install_backends(directory: Path) -> None:
+    for traits in BACKENDS:
+        for index, file in enumerate(traits.embedded_files or ()):
+            copy_file(
+                Path(__file__).with_name("backends") / file, directory / traits.name / (file if index else "model.py")
+            )
 
 
 def _installed_tensorrt(wanted: Toolchain, python: str, server: Interpreter) -> str | None:
@@ -123,7 +118,7 @@ def _installed_tensorrt(wanted: Toolchain, python: str, server: Interpreter) -> 
     same = numbers(answer.get("version", ""))[:3] == numbers(wanted.version)[:3]
     if same and owner and owner.version == server.version:
         return str(Path(answer["file"]).parent.parent)
-    if same or wanted.library == "tensorrt_rtx":
+    if same or backend(wanted.library).is_installed_on_demand:
         return None
     found = f"has {answer['version']}" if "version" in answer else "has none"
     message = f"The plans load only on TensorRT {wanted.version}, and {python} {found}."
@@ -142,6 +137,6 @@ def _backend_directory(made: Environment) -> Path:
         # Alone in a folder, because its own may hold libraries that would shadow the server's.
         library = Path(str(made.python.library))
         (folder / "lib" / library.name).symlink_to(library)
-        install_backends(folder, list(BACKEND_FILES))
+        _install_backends(folder)
 
     return cached_folder("backends", digest_of([str(made.root), code_digest("server/backends")])[:16], fill)

@@ -10,17 +10,32 @@ class BackendTraits:
     forms: tuple[tuple[str, str], ...] = ()
     """Each `platform` that selects it ("" for none), with the model file that Triton then looks for."""
     serves: Literal["onnx", "plans", "code", "steps", "other"] = "other"
+    """What its model is. This chooses how tritongen builds, lints and explains it."""
     title: str = ""
+    long_title: str = ""
+    """For a message that has to tell two backends for plans apart."""
+    nicknames: tuple[str, ...] = ()
+    """The names that users write for it by mistake."""
     suffixes: tuple[str, ...] = ()
-    """Of the files that users mean as its model."""
+    """The suffixes of the files that users mean as its model."""
     embedded_files: tuple[str, ...] | None = None
     """Our Python-based backend in `server/backends`, model.py first. None if the embedded server lacks it."""
     is_in_stock_images: bool = True
-    """A backend that is not can only be our Python-based one, on every server."""
+    """Do NGC's images hold it? If so, the Triton release decides its version. If not, every server runs ours."""
+    is_installed_on_demand: bool = False
+    """May the embedded server download the version that built a plan, where this machine has another?"""
     selects_profiles: bool = False
     """Does an instance use only the optimization profiles that its group lists, instead of all?"""
     compiles_when_serving: bool = False
     """Can the first request of a new shape stall while kernels are compiled?"""
+    completes_tensors: bool = True
+    """May it fill in the inputs and outputs that a config leaves out?"""
+    limits_warmup_batch: bool = False
+    """Is it known to refuse a warm-up sample with more rows than `max_batch_size`?"""
+    platform_follows_file: bool = False
+    """Does Triton choose among its platforms by the model file that is there, instead of taking the first?"""
+    loads_model_py: bool = False
+    """Can a `model.py` be its model?"""
     extra: str = ""
     """The extra of tritongen that installs its builder."""
 
@@ -40,44 +55,69 @@ class BackendTraits:
 
 _FOR_PLANS = ("tensorrt_model.py", "batching.py", "cuda_memory.py", "request_memory.py", "rtx_kernels.py")
 
+TENSORRT = BackendTraits(
+    "tensorrt",
+    (("tensorrt_plan", "model.plan"),),
+    serves="plans",
+    title="TensorRT",
+    long_title="classic TensorRT",
+    nicknames=("trt",),
+    suffixes=(".plan", ".engine", ".trt"),
+    embedded_files=_FOR_PLANS,
+    selects_profiles=True,
+    limits_warmup_batch=True,
+    extra="tensorrt",
+)
+TENSORRT_RTX = BackendTraits(
+    "tensorrt_rtx",
+    serves="plans",
+    title="RTX",
+    long_title="TensorRT-RTX",
+    embedded_files=_FOR_PLANS,
+    is_in_stock_images=False,
+    is_installed_on_demand=True,
+    compiles_when_serving=True,
+    extra="rtx",
+)
+ONNXRUNTIME = BackendTraits(
+    "onnxruntime",
+    (("onnxruntime_onnx", "model.onnx"),),
+    serves="onnx",
+    title="ONNX Runtime",
+    nicknames=("onnx", "ort"),
+    suffixes=(".onnx",),
+    embedded_files=("onnxruntime_model.py", "batching.py"),
+    limits_warmup_batch=True,
+)
+ENSEMBLE = BackendTraits("ensemble", (("ensemble", ""),), serves="steps", embedded_files=())
+UNKNOWN = BackendTraits("unknown", embedded_files=())
+"""For a model whose backend cannot be told. It counts as embedded, so that Triton gets to say what is wrong."""
+
 # In the order in which Triton tries them on a config that names no backend.
 BACKENDS = (
     BackendTraits(
-        "tensorflow", (("tensorflow_savedmodel", "model.savedmodel"), ("tensorflow_graphdef", "model.graphdef"))
+        "tensorflow",
+        (("tensorflow_savedmodel", "model.savedmodel"), ("tensorflow_graphdef", "model.graphdef")),
+        platform_follows_file=True,
     ),
-    TENSORRT := BackendTraits(
-        "tensorrt",
-        (("tensorrt_plan", "model.plan"),),
-        "plans",
-        title="TensorRT",
-        suffixes=(".plan", ".engine", ".trt"),
-        embedded_files=_FOR_PLANS,
-        selects_profiles=True,
-        extra="tensorrt",
-    ),
-    ONNXRUNTIME := BackendTraits(
-        "onnxruntime",
-        (("onnxruntime_onnx", "model.onnx"),),
-        "onnx",
-        title="ONNX Runtime",
-        suffixes=(".onnx",),
-        embedded_files=("onnxruntime_model.py", "batching.py"),
-    ),
+    TENSORRT,
+    ONNXRUNTIME,
     BackendTraits("openvino", (("", "model.xml"),)),
-    BackendTraits("pytorch", (("pytorch_libtorch", "model.pt"), ("torch_aoti", "model.pt2")), suffixes=(".pt",)),
-    BackendTraits("python", (("", "model.py"),), "code", suffixes=(".py",), embedded_files=()),
     BackendTraits(
-        "tensorrt_rtx",
-        serves="plans",
-        title="RTX",
-        embedded_files=_FOR_PLANS,
-        is_in_stock_images=False,
-        compiles_when_serving=True,
-        extra="rtx",
+        "pytorch",
+        (("pytorch_libtorch", "model.pt"), ("torch_aoti", "model.pt2")),
+        nicknames=("torch",),
+        suffixes=(".pt",),
+        completes_tensors=False,
+        loads_model_py=True,
     ),
-    ENSEMBLE := BackendTraits("ensemble", (("ensemble", ""),), "steps", embedded_files=()),
-    # Triton, and not tritongen, is to say what is wrong with a model whose backend cannot be told.
-    UNKNOWN := BackendTraits("unknown", embedded_files=()),
+    BackendTraits(
+        "python", (("", "model.py"),), serves="code", suffixes=(".py",), embedded_files=(), loads_model_py=True
+    ),
+    BackendTraits("identity", completes_tensors=False),
+    TENSORRT_RTX,
+    ENSEMBLE,
+    UNKNOWN,
 )
 FORMS = [(traits.name, platform, file) for traits in BACKENDS for platform, file in traits.forms if file]
 """Backend, platform and model file, as Triton completes a config from any one of them."""

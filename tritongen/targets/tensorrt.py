@@ -4,6 +4,7 @@ from enum import Enum, unique
 from typing import NamedTuple
 
 from tritongen.records.model import Toolchain
+from tritongen.targets.backends import TENSORRT, TENSORRT_RTX
 from tritongen.targets.releases import numbers
 
 
@@ -30,16 +31,25 @@ class Feature(Enum):
     HARDWARE_COMPATIBILITY = "plans for several architectures", ALL, NONE
     SAME_COMPUTE_CAPABILITY = "plans for every GPU of one architecture", Versions((10, 9)), NONE
     TIMING_CACHE = "a timing cache", ALL, NONE
+    OFFLINE_BUILDS = "plans for a GPU that the builder does not have", NONE, ALL
     HOPPER = "sm90", ALL, Versions(end=(1, 7))
     TURING_FP32 = "FP32 matrix products on sm75", ALL, Versions(end=(1, 7))
+    TRTEXEC = "building with trtexec", ALL, NONE
     TRTEXEC_PROFILES = "several profiles through trtexec", Versions((10,)), NONE
     TRTEXEC_WILDCARDS = "a * in the input names of trtexec's shapes", Versions((10,)), NONE
     TRTEXEC_TYPING_FLAG = "trtexec is weakly typed without --stronglyTyped", Versions(end=(11,)), NONE
     TRTEXEC_PROFILE_RUN_FLAG = "trtexec needs --separateProfileRun", Versions(end=(11,)), NONE
 
-    def is_in(self, version: str, library: str = "tensorrt") -> bool:
-        versions: Versions = dict(zip(("tensorrt", "tensorrt_rtx"), self.value[1:], strict=True))[library]
+    def is_in(self, version: str, library: str = TENSORRT.name) -> bool:
+        versions = self._versions(library)
         return versions.first <= numbers(version) < versions.end
+
+    def is_in_any_version(self, library: str) -> bool:
+        return self._versions(library) != NONE
+
+    def _versions(self, library: str) -> Versions:
+        _, classic, rtx = self.value
+        return {TENSORRT.name: classic, TENSORRT_RTX.name: rtx}[library]
 
 
 def supports(toolchain: Toolchain, feature: Feature) -> bool:

@@ -17,6 +17,7 @@ from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import ServerOptions
 from tritongen.spec.schema import Settings
+from tritongen.targets.backends import backend
 from tritongen.workflows.building import BuiltRepository, build_repository
 from tritongen.workflows.comparing import compared_records
 from tritongen.workflows.on_nodes import runs_on_nodes
@@ -49,7 +50,8 @@ def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path,
     given = dataclasses.replace(given, job=given.job.model_copy(update=target))
     with progress.step(f"Trying {side.label}"):
         built = build_repository(source, given, refusals_fail_cells=True)
-        runtime = side.release.onnxruntime if any(d.record.backend == "onnxruntime" for d in built.drafts) else None
+        serves_onnx = any(backend(model.record.backend).serves == "onnx" for model in built.drafts)
+        runtime = side.release.onnxruntime if serves_onnx else None
         if (
             "builder" in side.options
             and not runtime
@@ -103,7 +105,12 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
         for tried in (new, old):
             (model,) = list_models(tried.built.repository, [name])
             python = next(
-                (d.variant.settings.builder.python for d in tried.built.drafts if d.variant.name == name), None
+                (
+                    prepared.variant.settings.builder.python
+                    for prepared in tried.built.drafts
+                    if prepared.variant.name == name
+                ),
+                None,
             )
             subject = ModelUnderTest(model, Settings())
             options = dataclasses.replace(
