@@ -13,7 +13,7 @@ from support import DOWNLOADS, ROOT
 
 import tritongen
 from tritongen.drafting import plans as plan_drafts
-from tritongen.plans import toolchains
+from tritongen.runners import jobs
 from tritongen.targets.gpus import Gpu
 
 BINDINGS = {
@@ -40,7 +40,7 @@ def tensorrt(request, tmp_path, monkeypatch, own_cache):
     shutil.copy(standins.HERE / "tensorrt.py", folder)
     monkeypatch.setenv("PYTHONPATH", str(folder))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(standins.driver(folder)))
-    for module in (plan_drafts, toolchains):
+    for module in (plan_drafts, jobs):
         monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("NVIDIA L4", "GPU-89", "sm89"),))
     return major
 

@@ -14,8 +14,8 @@ from support import cli_json, codes, config_of
 import tritongen
 from tritongen import containers, pbtxt
 from tritongen.drafting import plans as plan_drafts
-from tritongen.plans import toolchains
 from tritongen.precision.calibration_cache import read_cache
+from tritongen.runners import jobs
 from tritongen.runners.worker.builder_trtexec import read_log
 from tritongen.targets.gpus import Gpu
 
@@ -25,7 +25,7 @@ IDS = {"input_ids": "1x1:4x8:8x16"}
 
 @pytest.fixture(autouse=True)
 def _two_gpus(monkeypatch, own_cache):
-    for module in (plan_drafts, toolchains):
+    for module in (plan_drafts, jobs):
         monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("T4", "GPU-75", "sm75"), Gpu("L4", "GPU-89", "sm89")))
 
 

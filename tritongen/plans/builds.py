@@ -15,7 +15,6 @@ from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.runners.jobs import Job
-from tritongen.runners.kubernetes.runner import KubernetesRunner
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Builder
 from tritongen.targets.arch import capability
@@ -104,8 +103,8 @@ class PlanBuild:
 
 def default_archs(environment: BuildEnvironment, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
     """The GPUs present, or the cluster's. With none, all that TensorRT-RTX builds for; not Turing in FP32."""
-    if isinstance(runner := environment.runner, KubernetesRunner):
-        return sorted(runner.cluster.architectures(runner.settings.node_selector), key=capability)
+    if environment.is_cluster:
+        return sorted(environment.runner.cluster_archs(), key=capability)
     offline = [arch for arch in environment.offline_archs if capability(arch) >= _LEAST.get(precision, (0, 0))]
     offline = [arch for arch in offline if arch != "sm75" or precision != "fp32"]
     return sorted({gpu.arch for gpu in gpus} or offline, key=capability)

@@ -24,7 +24,6 @@ from tritongen.plans.responses import plan_record
 from tritongen.records.model import PlanRecord
 from tritongen.records.results import Build
 from tritongen.runners.jobs import LOG, Job, execute
-from tritongen.runners.kubernetes.runner import IN_FLIGHT, KubernetesRunner
 
 _RECORD = "record.json"
 _KEPT = {"model.plan": "plan", LOG: "log", "layers.json": "layers.json"}
@@ -39,9 +38,8 @@ class PlanResult:
 
     @property
     def manifest(self) -> dict[str, Any] | None:
-        runner = self.cell.environment.runner
         is_due = self.build.status == "to build"
-        return runner.manifest(self.cell.job()) if is_due and isinstance(runner, KubernetesRunner) else None
+        return self.cell.environment.runner.manifest(self.cell.job()) if is_due else None
 
     @property
     def files(self) -> dict[str, Path | bytes]:
@@ -104,8 +102,8 @@ def build_plans(cells: Sequence[PlanBuild], triton: str | None, *, dry_run: bool
                 raise
             return dataclasses.replace(result("failed", detail=error.finding.message), finding=error.finding)
 
-    in_cluster = IN_FLIGHT * any(cell.environment.is_cluster for cell in cells)
-    pool = ThreadPoolExecutor(max(len(gpus), in_cluster, min(4, len(os.sched_getaffinity(0)))))
+    in_flight = max((cell.environment.runner.jobs_in_flight for cell in cells), default=1)
+    pool = ThreadPoolExecutor(max(len(gpus), in_flight, min(4, len(os.sched_getaffinity(0)))))
     try:
         # Each GPU's first cell, then each one's second, so that no thread waits while another GPU is idle.
         turns = [sum(other.gpu == cell.gpu for other in cells[:n]) if gpus else 0 for n, cell in enumerate(cells)]

@@ -10,14 +10,13 @@ from tritongen import containers
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.findings import Finding
 from tritongen.records.model import Toolchain
-from tritongen.runners.docker import DockerRunner
+from tritongen.runners.choice import image_runner
 from tritongen.runners.jobs import Runner
-from tritongen.runners.kubernetes.runner import KubernetesRunner
 from tritongen.runners.local import LocalRunner
-from tritongen.runners.probes import as_probed, probe_image, probe_in_cluster, probe_python, probe_trtexec, remote_gpus
+from tritongen.runners.probes import as_probed, probe_python, probe_trtexec
 from tritongen.spec.schema import Builder, RepositorySettings
 from tritongen.targets.backends import backend
-from tritongen.targets.gpus import Gpu, local_gpus
+from tritongen.targets.gpus import Gpu
 from tritongen.targets.releases import DEFAULT_RELEASE, loads_plan, release, releases
 from tritongen.targets.tensorrt import Feature
 
@@ -41,13 +40,10 @@ class BuildEnvironment:
 
     @property
     def is_cluster(self) -> bool:
-        return isinstance(self.runner, KubernetesRunner)
+        return self.runner.is_cluster
 
     def gpus(self) -> tuple[Gpu, ...]:
-        """Those that a job can be given. A cluster gives them out itself."""
-        if isinstance(self.runner, DockerRunner) and containers.is_remote():
-            return remote_gpus(self.runner.image) if self.is_probed else ()
-        return () if self.is_cluster else local_gpus()
+        return self.runner.gpus(may_start=self.is_probed)
 
 
 def find_environment(library: Library, builder: Builder, job: RepositorySettings, *, pull: bool) -> BuildEnvironment:
@@ -104,13 +100,10 @@ def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull:
     target = release(job.triton or DEFAULT_RELEASE)
     image = job.image or target.image
     kind = builder.kind or ("trtexec" if Feature.TRTEXEC.is_in_any_version(library) else "api")
-    runner = KubernetesRunner(image, job.kubernetes) if job.runner == "kubernetes" else DockerRunner(image)
+    runner = image_runner(image, job)
     request, answer, obstacle = {"builder": kind, "library": library}, None, None
     try:
-        if isinstance(runner, KubernetesRunner):
-            answer = probe_in_cluster(runner, request, may_start=pull)
-        else:
-            answer = probe_image(image, request, pull=pull)
+        answer = runner.probe(request, pull=pull)
     except Unavailable as error:
         if error.finding.code != "docker-missing":
             raise

@@ -8,18 +8,23 @@ import shlex
 import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tritongen import containers
-from tritongen.runners.jobs import LOG, OUTPUTS, Job, unpack
+from tritongen.errors import Unavailable
+from tritongen.runners.answers import ask, ask_once
+from tritongen.runners.jobs import LOG, OUTPUTS, Answer, ImageRunner, Job, unpack
+from tritongen.targets.gpus import Gpu
 
 _WORKER = ["python3", "/job/worker.py"]
 
 
 @dataclass(frozen=True)
-class DockerRunner:
+class DockerRunner(ImageRunner):
     image: str
 
     def run(self, job: Job) -> str:
@@ -66,6 +71,25 @@ class DockerRunner:
         for path, inside, fixed in _mounts(job):
             words += ["-v", f"{path}:{inside}{':ro' * fixed}"]
         return shlex.join([*words, self.image, *job.request.get("command", _WORKER)])
+
+    def gpus(self, *, may_start: bool = True) -> tuple[Gpu, ...]:
+        if not containers.is_remote():
+            return super().gpus()
+        return _gpus_at(os.environ.get("DOCKER_HOST"), self.image) if may_start else ()
+
+    def probe(self, request: dict[str, Any], *, pull: bool) -> Answer | None:
+        client = containers.connect()
+        found = containers.ensure_image(client, self.image) if pull else containers.local_image(client, self.image)
+        return None if found is None else ask_once(self, found.id, request)
+
+
+@cache
+def _gpus_at(host: str | None, image: str) -> tuple[Gpu, ...]:
+    """The GPUs that a container sees on a remote Docker host. `host` only keys the cache."""
+    with suppress(Unavailable):
+        containers.ensure_image(containers.connect(), image)
+        return tuple(Gpu(**fields) for fields in ask(DockerRunner(image), {"action": "gpus"}).get("gpus", ()))
+    return ()
 
 
 def _mounts(job: Job) -> list[tuple[Path, str, bool]]:

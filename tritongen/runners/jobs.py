@@ -6,18 +6,21 @@ import json
 import shutil
 import tarfile
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, ClassVar
 
 from tritongen.files.atomic import copy_file
 from tritongen.files.digests import file_digest
-from tritongen.targets.gpus import Gpu
+from tritongen.targets.gpus import Gpu, local_gpus
 
 LOG = "build.log"
 OUTPUTS = ("response.json", "model.plan", "layers.json", "profile.json", "timing.cache", LOG)
 _REQUEST = "request.json"
+Answer = dict[str, Any]
+"""What a probe found: `version`, `file` and `archs`, or else `error`."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +76,41 @@ def unpack(packed: IO[bytes], folder: Path) -> None:
                 shutil.copyfileobj(archive.extractfile(entry) or io.BytesIO(), file, 1 << 20)
 
 
-class Runner(Protocol):
-    """Where jobs run."""
+class Runner(ABC):
+    """Where jobs run. The defaults are those of a runner on this machine."""
 
+    is_cluster: ClassVar[bool] = False
+    """Does it find a GPU for each job by itself, and show the job's progress?"""
+    jobs_in_flight: ClassVar[int] = 1
+    """How many jobs it should be given at once, however few cores and GPUs this machine has."""
+
+    @abstractmethod
     def run(self, job: Job) -> str:
         """Run the worker with its output in the job's log, and say how it ended."""
 
+    @abstractmethod
     def command(self, job: Job) -> str:
         """A shell command that does the same."""
+
+    def manifest(self, job: Job) -> dict[str, Any] | None:
+        """What a cluster would be sent for the job."""
+        return None
+
+    def gpus(self, *, may_start: bool = True) -> tuple[Gpu, ...]:
+        """The GPUs that a job can be given. Without `may_start`, no job is run to find them."""
+        return local_gpus()
+
+    def cluster_archs(self) -> list[str]:
+        """The architectures of a cluster's nodes."""
+        return []
+
+
+class ImageRunner(Runner):
+    """A runner whose jobs run in a container image."""
+
+    @abstractmethod
+    def probe(self, request: dict[str, Any], *, pull: bool) -> Answer | None:
+        """What the image holds. None if that is not known yet, and without `pull` cannot be found out."""
 
 
 def execute(runner: Runner, job: Job) -> dict[str, Any]:

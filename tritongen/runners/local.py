@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tritongen.processes import describe_exit, spawn
-from tritongen.runners.jobs import LOG, Job
+from tritongen.runners.jobs import LOG, Job, Runner
 
 
 @dataclass(frozen=True)
-class LocalRunner:
+class LocalRunner(Runner):
     python: str
 
     def run(self, job: Job) -> str:

@@ -18,10 +18,9 @@ from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.model import MODEL_RECORD, FileRef
 from tritongen.records.results import Results, Validation
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
-from tritongen.runners.docker import DockerRunner
-from tritongen.runners.jobs import Job, Runner, execute
-from tritongen.runners.kubernetes.runner import IN_FLIGHT, KubernetesRunner
-from tritongen.runners.probes import remote_gpus
+from tritongen.runners.choice import image_runner
+from tritongen.runners.jobs import Job, execute
+from tritongen.runners.kubernetes.runner import IN_FLIGHT
 from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.targets.releases import DEFAULT_RELEASE
 from tritongen.workflows.building import BuiltRepository
@@ -55,17 +54,16 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     job, image = built.job, tools_image(built.job)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
     listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.drafts}
-    cells = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
-    is_cluster, cancelled = job.runner == "kubernetes", threading.Event()
-    runner: Runner = KubernetesRunner(image, job.kubernetes) if is_cluster else DockerRunner(image)
-    gpus, turn = () if is_cluster else remote_gpus(image), nullcontext() if is_cluster else threading.Lock()
+    checks = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
+    runner, cancelled = image_runner(image, job), threading.Event()
+    gpus, turn = runner.gpus(), nullcontext() if runner.is_cluster else threading.Lock()
 
-    def one(model: StoredModel, arch: str | None) -> Results:
+    def check_on_node(model: StoredModel, arch: str | None) -> Results:
         name = "-".join(filter(None, [model.name, job.triton, arch, "check"]))
         gpu = next((gpu for gpu in gpus if arch in (None, gpu.arch)), None)
         with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, turn:
             try:
-                if arch and not is_cluster and gpu is None:
+                if arch and not runner.is_cluster and gpu is None:
                     raise Unavailable("no-node", name, f"The Docker host has no {arch} GPU.")
                 work = _work(name, model, arch, job, Path(scratch))
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
@@ -77,7 +75,7 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
 
     pool = ThreadPoolExecutor(IN_FLIGHT)
     try:
-        parts = [future.result() for future in [pool.submit(one, *cell) for cell in cells]]
+        parts = [future.result() for future in [pool.submit(check_on_node, model, arch) for model, arch in checks]]
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)

@@ -15,6 +15,7 @@ class State:
     text: str
     code: str = ""
     remedy: str = ""
+    exit_status: int | None = None
 
 
 def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
@@ -48,9 +49,8 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
         lines = (ended.get("message") or waiting.get("message") or status.get("message") or "").strip().splitlines()
         how = f" with status {ended['exitCode']}" if ended else ""
         message = f"Its pod failed on {node}{how}: {_said(lines[-1] if lines else None)}"
-        return State(
-            "failed", message, "pod-failed", "Check that the image has python3, and that the pod reaches the storage."
-        )
+        remedy = "Check that the image has python3, and that the pod reaches the storage."
+        return State("failed", message, "pod-failed", remedy, ended.get("exitCode"))
     if node:
         return (
             State("running", f"running on {node}")

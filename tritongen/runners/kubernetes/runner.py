@@ -1,6 +1,7 @@
 """One job as one Kubernetes Job: submitted or picked up, followed, collected and removed."""
 
 import getpass
+import math
 import platform
 import shlex
 import threading
@@ -16,14 +17,19 @@ from tritongen import progress
 from tritongen.errors import Failed, TritongenError, Unavailable
 from tritongen.files.digests import digest_of
 from tritongen.processes import describe_exit
-from tritongen.runners.jobs import Job
+from tritongen.runners.answers import ask_once
+from tritongen.runners.jobs import Answer, ImageRunner, Job
 from tritongen.runners.kubernetes.cluster import Cluster, Tracked, cluster_for
 from tritongen.runners.kubernetes.manifests import OWNER, STORE, job_name, manifest
 from tritongen.runners.kubernetes.pods import State
 from tritongen.runners.kubernetes.storage import Storage
 from tritongen.spec.schema import Kubernetes
+from tritongen.targets.gpus import Gpu
 
 IN_FLIGHT = 256
+_A_DAY_S = 86400
+_TRANSFER_FAILED = 1
+"""The exit status of a pod that could not fetch its inputs or send its results."""
 _TRANSFERS = threading.Semaphore(4)
 _SAME_JOB: dict[str, threading.Lock] = defaultdict(threading.Lock)
 _LOOK_AFTER_S = 10
@@ -31,13 +37,27 @@ _LOOK_AFTER_S = 10
 
 
 @dataclass(frozen=True)
-class KubernetesRunner:
+class KubernetesRunner(ImageRunner):
     image: str
     settings: Kubernetes
+
+    is_cluster = True
+    jobs_in_flight = IN_FLIGHT
 
     @property
     def cluster(self) -> Cluster:
         return cluster_for(self.settings.context, self.settings.namespace)
+
+    def gpus(self, *, may_start: bool = True) -> tuple[Gpu, ...]:
+        """A job names only an architecture, and the cluster chooses the GPU."""
+        return ()
+
+    def cluster_archs(self) -> list[str]:
+        return self.cluster.architectures(self.settings.node_selector)
+
+    def probe(self, request: dict[str, Any], *, pull: bool) -> Answer | None:
+        """A tag may move to another image, so its answer is kept only for a day."""
+        return ask_once(self if pull else None, self.image, request, math.inf if "@" in self.image else _A_DAY_S)
 
     def manifest(self, job: Job) -> dict[str, Any]:
         """With placeholders for where the storage will hold the job."""
@@ -66,10 +86,10 @@ class KubernetesRunner:
                     return describe_exit(storage.receive(name, job.folder))
             except TritongenError as error:
                 is_ours = is_ours and error.finding.code not in ("kubernetes-unreachable", "storage-unreachable")
-                for inside in (
-                    inside for inside in files if f"Fetching {inside} failed: it does not" in error.finding.message
-                ):
-                    storage.forget(digests[inside])
+                state = tracked.states.get(metadata["uid"])
+                if state and state.exit_status == _TRANSFER_FAILED:
+                    with _TRANSFERS:
+                        storage.remove_damaged(digests.values())
                 raise
             finally:
                 if is_ours:  # Someone else's Job is theirs to collect, too.

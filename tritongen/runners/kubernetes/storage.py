@@ -11,11 +11,11 @@ import tarfile
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tritongen.errors import BadInput, Failed
+from tritongen.errors import BadInput, Failed, TritongenError
 from tritongen.files.stores import FileStore
 from tritongen.runners.jobs import unpack
 from tritongen.runners.kubernetes.manifests import STORE
@@ -35,7 +35,7 @@ class Storage:
             raise BadInput(
                 "option-invalid", "--storage", "Pods need a place to fetch models from and leave plans.", remedy
             )
-        self._place, self._is_remote = FileStore(settings.storage), settings.is_remote
+        self._store, self._is_remote = FileStore(settings.storage), settings.is_remote
         if not self._is_remote and not Path(settings.storage).is_dir():
             message = f"There is no folder {settings.storage}."
             raise BadInput("option-invalid", "--storage", message, "Mount the volume there first.")
@@ -44,9 +44,9 @@ class Storage:
         """Returns the order's place, as the pod sees it, and its digest."""
         for inside, path in files.items():
             blob = f"blobs/{digests[inside]}"
-            with _UPLOADS.setdefault((self._place.shown, blob), threading.Lock()):
-                if self._place.size(blob) != path.stat().st_size:
-                    self._place.put(blob, path)
+            with _UPLOADS.setdefault((self._store.shown, blob), threading.Lock()):
+                if self._store.size(blob) != path.stat().st_size:
+                    self._store.put(blob, path)
         order = {
             "schema": 1,
             "files": {inside: {"place": self._for_pod(f"blobs/{d}"), "sha256": d} for inside, d in digests.items()},
@@ -55,21 +55,21 @@ class Storage:
         }
         content = json.dumps(order).encode()
         digest = hashlib.sha256(content).hexdigest()
-        self._place.put(f"jobs/{name}/order-{digest[:16]}", content)
+        self._store.put(f"jobs/{name}/order-{digest[:16]}", content)
         if not self._is_remote:
             with suppress(PermissionError):
-                os.chmod(f"{self._place.root}/jobs/{name}", 0o777)  # The pod runs as another user.
+                os.chmod(f"{self._store.root}/jobs/{name}", 0o777)  # The pod runs as another user.
         return self._for_pod(f"jobs/{name}/order-{digest[:16]}"), digest
 
     def receive(self, name: str, folder: Path) -> int:
         """Returns the worker's exit status."""
         remedy = "Check that the pods and this machine see the same storage, and run again."
         try:
-            receipt = json.loads(self._place.read(f"jobs/{name}/receipt") or b"")
+            receipt = json.loads(self._store.read(f"jobs/{name}/receipt") or b"")
             with tempfile.TemporaryFile(dir=folder) as archive:
                 for index, digest in enumerate(receipt["parts"]):
                     start = archive.tell()
-                    with self._place.open(f"jobs/{name}/part{index}") as part:
+                    with self._store.open(f"jobs/{name}/part{index}") as part:
                         shutil.copyfileobj(part, archive, 1 << 20)
                     archive.seek(start)
                     if hashlib.file_digest(archive, "sha256").hexdigest() != digest:
@@ -83,11 +83,18 @@ class Storage:
             ) from error
 
     def discard(self, name: str) -> None:
-        self._place.remove(f"jobs/{name}")
+        self._store.remove(f"jobs/{name}")
 
-    def forget(self, digest: str) -> None:
-        """So that a damaged input is sent again."""
-        self._place.remove(f"blobs/{digest}")
+    def remove_damaged(self, digests: Iterable[str]) -> None:
+        """Removes the inputs that no longer have their digests, so that the next run sends them again."""
+        for digest in set(digests):
+            with suppress(TritongenError, OSError):  # The pod's own failure is the one to report.
+                found = hashlib.sha256()
+                with self._store.open(f"blobs/{digest}") as blob:
+                    while chunk := blob.read(1 << 20):
+                        found.update(chunk)
+                if found.hexdigest() != digest:
+                    self._store.remove(f"blobs/{digest}")
 
     def _for_pod(self, key: str, *, upload: bool = False) -> str:
-        return self._place.sign(key, _SIGNED_S, upload=upload) if self._is_remote else f"{STORE}/{key}"
+        return self._store.sign(key, _SIGNED_S, upload=upload) if self._is_remote else f"{STORE}/{key}"
