@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -31,7 +32,7 @@ from tritongen.repository.contents import labels_by_output
 
 _GENERATED = 32
 _JUDGED = 1024
-"""Samples. Validation then takes them all."""
+"""The most samples that a conversion is judged on. Validation later uses all of them."""
 _RANGE_SAMPLES = 256
 _SEARCH_BYTES = 128 << 20
 
@@ -46,8 +47,23 @@ class _Stream:
         return self._start()
 
 
+@dataclass(frozen=True)
+class Repair:
+    """What a search for nodes to keep in higher precision came to."""
+
+    found: str
+    next_step: str
+    """A sentence without its full stop."""
+    has_nodes: bool = False
+    confirmed: tuple[str, ...] = ()
+    """The nodes, if keeping them also met the budget on samples that the search did not use."""
+
+    def remedy(self, *, offers_flag: bool = False) -> str:
+        return f"{self.next_step}, or pass --repair." if offers_flag and self.has_nodes else f"{self.next_step}."
+
+
 class JudgedConverter:
-    """An order with its converter and its judge."""
+    """Converts one graph, and judges the result against the source model."""
 
     def __init__(self, request: ConversionRequest, scratch: Path) -> None:
         self.request, self.name, self.settings = request, request.variant.name, request.variant.settings
@@ -101,15 +117,13 @@ class JudgedConverter:
         finally:
             converted.discard()
 
-    def repair(
-        self, evaluate: Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement], where: str
-    ) -> tuple[list[str], str, str]:
-        """The nodes to keep, if any were found and confirmed; what was found; and the next step."""
+    def repair(self, evaluate: Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement], where: str) -> Repair:
+        """Searches on one half of the samples, and confirms on the other."""
         searched, unseen = (_held(self.cases(slice(first, _JUDGED, 2))) for first in (0, 1))
         if not unseen:
-            return [], "There are too few samples to search for a repair.", "Give more with --data."
+            return Repair("There are too few samples to search for a repair.", "Give more with --data")
         with progress.step(f"Searching {where} for nodes of {self.name} to keep in higher precision"):
-            for _ in range(2):  # What misses the budget may lie in either half.
+            for _ in range(2):  # The samples that miss the budget may be in either half.
                 if not evaluate((), searched).trial.passed:
                     break
                 searched, unseen = unseen, searched
@@ -117,10 +131,8 @@ class JudgedConverter:
             confirmation = evaluate(nodes, unseen) if nodes else None
         if not nodes or not confirmation or set(nodes) == set(self.converter.candidates):
             found = f"No set of up to {repair.MAX_NODES} nodes repairs it: the loss is spread over the model."
-            return (
-                [],
-                found,
-                "Try `quantization: {method: percentile}`, more calibration samples, or a higher precision.",
+            return Repair(
+                found, "Try `quantization: {method: percentile}`, more calibration samples, or a higher precision"
             )
         count, trial = confirmation.check.samples, confirmation.trial
         verdict = "meets" if trial.passed else "meets the budget on the samples searched, but misses"
@@ -129,7 +141,8 @@ class JudgedConverter:
             f"search did not use: {trial.detail}."
         )
         lines = f"quantization: {{keep: {json.dumps([*self.settings.quantization.keep, *nodes])}}}"
-        return nodes if trial.passed else [], found, f"Add `{lines}` to the model in the spec, or pass --repair."
+        next_step = f"Add `{lines}` to the model in the spec"
+        return Repair(found, next_step, has_nodes=True, confirmed=tuple(nodes) if trial.passed else ())
 
     def _generated(self) -> Iterator[Labelled]:
         interface = self.request.interface
@@ -153,18 +166,19 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
             judgement = judged.simulate(keep, judged.cases())
         if judgement and not judgement.trial.passed:
             missed = f"In {request.precision} it misses its accuracy budget (simulated): {judgement.trial.detail}."
-            nodes, found, remedy = judged.repair(judged.simulate, "in ONNX Runtime")
+            search = judged.repair(judged.simulate, "in ONNX Runtime")
+            message = f"{missed} {search.found}"
             if (
-                nodes
+                search.confirmed
                 and request.variant.settings.quantization.repair
-                and (again := judged.simulate(nodes, judged.cases())).trial.passed
+                and (again := judged.simulate(search.confirmed, judged.cases())).trial.passed
             ):
-                keep, judgement = nodes, again
-                findings.append(
-                    Finding("accuracy-repaired", "warning", "", f"{missed} {found}", remedy.partition(", or")[0] + ".")
-                )
+                keep, judgement = list(search.confirmed), again
+                findings.append(Finding("accuracy-repaired", "warning", "", message, search.remedy()))
             else:
-                findings.append(Finding("accuracy-budget-missed", "error", "", f"{missed} {found}", remedy))
+                findings.append(
+                    Finding("accuracy-budget-missed", "error", "", message, search.remedy(offers_flag=True))
+                )
         converted = judged.converter.convert(keep)
         converted.bench.save(folder, external=bool(request.source.external))
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}

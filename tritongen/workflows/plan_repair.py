@@ -47,7 +47,8 @@ def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
                 return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
 
         try:
-            _, found, remedy = judged.repair(evaluate, f"on {arch} plans")
+            search = judged.repair(evaluate, f"on {arch} plans")
+            found, remedy = search.found, search.remedy()
         except Failed as error:
             found, remedy = f"The search on real plans stopped: {error.finding.message}", error.finding.remedy
-    return Finding("accuracy-repair", "warning", request.variant.name, found, remedy.replace(", or pass --repair", ""))
+    return Finding("accuracy-repair", "warning", request.variant.name, found, remedy)
