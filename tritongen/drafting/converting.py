@@ -18,7 +18,7 @@ from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
-from tritongen.drafting.lowering import CACHE, ConversionRequest, Report
+from tritongen.drafting.conversion_request import CACHE, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.reference import Reference

@@ -9,7 +9,8 @@ from typing import cast
 from tritongen import containers
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
-from tritongen.drafting.lowering import ConversionRequest, Lowered, conversion_recipe, lower
+from tritongen.drafting.conversion_request import ConversionRequest
+from tritongen.drafting.lowering import Lowered, conversion_recipe, lower
 from tritongen.drafting.plans import plan_cells, plan_findings
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from tritongen import containers
-from tritongen.drafting.lowering import ConversionRequest, Lowered, lower
+from tritongen.drafting.conversion_request import ConversionRequest
+from tritongen.drafting.lowering import Lowered, lower
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source

@@ -14,8 +14,8 @@ from tritongen.graph.batching import Verdict, prove_batching
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Dims, axis_name, declared_inputs, declared_outputs, precision_of
 from tritongen.graph.hints import Hints
-from tritongen.graph.interfaces import ProbeRequest
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
+from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.source import Source, edited

@@ -7,8 +7,8 @@ import onnx
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.declared import Declared, Dims, axis_name, least_ir_version
-from tritongen.graph.interfaces import ProbeRequest
 from tritongen.graph.onnx_file import opset_of
+from tritongen.graph.probe_request import ProbeRequest
 from tritongen.records.interface import GraphEdits
 from tritongen.targets.backends import ONNXRUNTIME
 from tritongen.targets.releases import oldest_loading, release

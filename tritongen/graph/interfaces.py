@@ -1,30 +1,17 @@
-"""The way into this stage. Answers are cached, and a hit imports neither ONNX nor ONNX Runtime."""
+"""Finds a model's interface. Answers are cached, and a cached answer imports neither ONNX nor ONNX Runtime."""
 
 import dataclasses
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tritongen import progress
-from tritongen.data.samples import Samples
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_dir
 from tritongen.files.digests import code_digest, digest_of
+from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.source import Source
-from tritongen.records.interface import Interface, Profile
-from tritongen.targets.releases import Release
+from tritongen.records.interface import Interface
 
-
-@dataclass(frozen=True)
-class ProbeRequest:
-    """How the user wants a model served."""
-
-    name: str
-    profiles: tuple[Profile, ...] = ()
-    max_batch_size: int | None = None
-    fix_graph: bool = False
-    data: Samples | None = None
-    runtime: Release | None = None
-    """The release whose ONNX Runtime will load the file, if one will."""
+__all__ = ["ProbeRequest", "interface_of"]
 
 
 def interface_of(source: Source, request: ProbeRequest) -> Interface:

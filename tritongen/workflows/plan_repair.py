@@ -7,8 +7,9 @@ from pathlib import Path
 from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
+from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.converting import JudgedConverter
-from tritongen.drafting.lowering import ConversionRequest, blueprint_in
+from tritongen.drafting.lowering import blueprint_in
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
 from tritongen.files.cache import cache_dir

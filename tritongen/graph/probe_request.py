@@ -1,0 +1,20 @@
+"""What the probing of a model is asked for."""
+
+from dataclasses import dataclass
+
+from tritongen.data.samples import Samples
+from tritongen.records.interface import Profile
+from tritongen.targets.releases import Release
+
+
+@dataclass(frozen=True)
+class ProbeRequest:
+    """How the user wants a model served."""
+
+    name: str
+    profiles: tuple[Profile, ...] = ()
+    max_batch_size: int | None = None
+    fix_graph: bool = False
+    data: Samples | None = None
+    runtime: Release | None = None
+    """The release whose ONNX Runtime will load the file, if one will."""
