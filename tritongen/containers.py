@@ -83,7 +83,7 @@ def ensure_image(client: Any, image: str) -> Any:
 
 
 def gpu_request(ids: Sequence[str] = ()) -> list[Any]:
-    """For those GPUs, or for all."""
+    """A request for the GPUs that are named, or for all if none is."""
     from docker.types import DeviceRequest
 
     choice = {"device_ids": list(ids)} if ids else {"count": -1}

@@ -132,12 +132,12 @@ def _of_plan(inspection: Inspection, path: Path, name: str, extra: EngineFacts, 
         plans = model.record.plans if model.record and model.version_folder == path.resolve().parent else ()
         if archs := [plan.arch for plan in plans if plan.file == path.name]:
             return inspection.of_model(model, archs)
-    evidence = inspection.timed(name, path, None, header.library) | beside(path) | extra
-    if evidence.layers is None and inspection.measure:
+    facts = inspection.timed(name, path, None, header.library) | beside(path) | extra
+    if facts.layers is None and inspection.measure:
         reason = inspection.findings[-1].message if inspection.findings else "This machine has no GPU."
         raise Unavailable("layers-unavailable", path, reason, "Run this where the plan loads.")
-    inspection.add(explanation_of(name, evidence | EngineFacts(tensorrt=header.version), graph))
-    if evidence.layers is None:
+    inspection.add(explanation_of(name, facts | EngineFacts(tensorrt=header.version), graph))
+    if facts.layers is None:
         remedy = (
             f"There, pass --measure; or explain the output of trtexec --loadEngine={path.name} --exportLayerInfo=FILE."
         )

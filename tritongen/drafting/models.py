@@ -1,4 +1,4 @@
-"""The draft of one variant: its record, its files and its cells."""
+"""Prepares one variant: decides its record, its files and its plan builds, and writes nothing to the repository."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ from tritongen import containers
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
 from tritongen.drafting.conversion_request import ConversionRequest
-from tritongen.drafting.lowering import Lowered, conversion_recipe, lower
-from tritongen.drafting.plans import plan_cells, plan_findings
+from tritongen.drafting.graphs import conversion_recipe, prepare_graph
+from tritongen.drafting.plans import plan_findings, prepare_plan_builds
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
 from tritongen.plans.builds import PlanBuild
-from tritongen.plans.requests import plan_options, plugin_files
+from tritongen.plans.requests import PreparedGraph, plan_options, plugin_files
 from tritongen.plans.toolchains import Library, find_environment
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
@@ -47,13 +47,17 @@ class PreparedModel:
     record: ModelRecord
     """Without plans, until those are built."""
     contents: Contents
-    cells: Sequence[PlanBuild]
+    plan_builds: Sequence[PlanBuild]
     findings: Sequence[Finding]
     source: Source
-    lowered: Sequence[Lowered]
+    graphs: Sequence[PreparedGraph]
+    """One for each precision."""
+
+    def plan_build_for(self, arch: str) -> PlanBuild:
+        return next(plan_build for plan_build in self.plan_builds if plan_build.arch == arch)
 
 
-def draft(variant: Variant, job: RepositorySettings, repository: Path) -> PreparedModel:
+def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -> PreparedModel:
     settings, folder = variant.settings, repository / variant.name
     check_writable(repository, variant.name)
     read_record(folder)
@@ -69,21 +73,21 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
     interface = interface_of(source, request)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
-    cells: list[PlanBuild] = []
+    plan_builds: list[PlanBuild] = []
     if serves_onnx:
-        lowered = [lower(ConversionRequest(variant, served, interface, variant.precision, None))]
-        graph = lowered[0].blueprint.model
+        graphs = [prepare_graph(ConversionRequest(variant, served, interface, variant.precision, None))]
+        onnx = graphs[0].model
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
-        prefix = f"{settings.version}/{MODEL_FILE}/" if graph.external else f"{settings.version}/"
-        contents |= {prefix + name: path for name, path in graph.files.items()}
+        prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
+        contents |= {prefix + name: path for name, path in onnx.files.items()}
     else:
-        cells, lowered = plan_cells(variant, job, cast(Library, backend_name), served, interface)
-        findings += plan_findings(cells)
-        caches = (graph.blueprint.calibration for graph in lowered if graph.blueprint.calibration)
+        plan_builds, graphs = prepare_plan_builds(variant, job, cast(Library, backend_name), served, interface)
+        findings += plan_findings(plan_builds)
+        caches = (graph.calibration for graph in graphs if graph.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
     converted = conversion_recipe(variant) if variant.precision != "fp32" else None
-    plugins = [path_digest(path) for path in settings.builder.plugins if cells]
+    plugins = [path_digest(path) for path in settings.builder.plugins if plan_builds]
     record = ModelRecord(
         name=variant.name,
         model=variant.model,
@@ -106,7 +110,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
             ]
         ),
         labels=labels,
-        renamed=dict(cells[0].renamed) if cells else {},
+        renamed=dict(plan_builds[0].renamed) if plan_builds else {},
         cuda_graphs=settings.cuda_graphs,
         instances=settings.instances,
         warmup=settings.warmup,
@@ -117,19 +121,19 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
         **check_fields(settings, samples, [tensor.name for tensor in interface.outputs], folder),
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
-    findings += [finding for graph in lowered for finding in graph.findings]
-    return PreparedModel(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
+    findings += [finding for graph in graphs for finding in graph.findings]
+    return PreparedModel(variant, record, contents, plan_builds, [*interface.findings, *findings], served, graphs)
 
 
-def draft_what_builds(
+def prepare_what_builds(
     variant: Variant, job: RepositorySettings, repository: Path, refused: list[Build]
 ) -> list[PreparedModel]:
-    """Without the architectures that the target refuses, which are added to `refused`."""
+    """Leaves out the architectures that the target refuses, and adds a failed build to `refused` for each."""
 
     def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
         settings = variant.settings.model_copy(update={"arch": archs})
         try:
-            return draft(dataclasses.replace(variant, settings=settings), job, repository)
+            return prepare_model(dataclasses.replace(variant, settings=settings), job, repository)
         except BadInput as error:
             if error.finding.code not in _REFUSED_BY_TARGET:
                 raise
@@ -166,7 +170,7 @@ def _samples(variant: Variant) -> Samples | None:
 
 
 def _runtime(job: RepositorySettings) -> Release | None:
-    """The release that will load the ONNX file: as listed, or as its image says where that is here."""
+    """The release that will load the ONNX file. If its image is on this machine, that overrides the release table."""
     if not job.triton and not job.image:
         return None
     listed = release(job.triton or "")

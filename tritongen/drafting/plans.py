@@ -1,18 +1,18 @@
-"""The part of a draft that only TensorRT needs: one cell for each architecture."""
+"""The part of preparing a model that only TensorRT needs: one plan build for each architecture."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from tritongen import containers
 from tritongen.drafting.conversion_request import ConversionRequest
-from tritongen.drafting.lowering import Lowered, lower
+from tritongen.drafting.graphs import prepare_graph
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
 from tritongen.plans.builds import PlanBuild, check_arch, check_precision, default_archs
-from tritongen.plans.requests import bound_datatype, check_options
+from tritongen.plans.requests import PreparedGraph, bound_datatype, check_options
 from tritongen.plans.toolchains import Library, find_environment
 from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
@@ -21,9 +21,9 @@ from tritongen.targets.gpus import local_gpus
 from tritongen.targets.tensorrt import Feature
 
 
-def plan_cells(
+def prepare_plan_builds(
     variant: Variant, job: RepositorySettings, library: Library, model: Source, interface: Interface
-) -> tuple[list[PlanBuild], list[Lowered]]:
+) -> tuple[list[PlanBuild], list[PreparedGraph]]:
     check_for_plans(variant.name, interface)
     builder = variant.settings.builder
     has_gpus = job.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
@@ -51,43 +51,43 @@ def plan_cells(
         check_arch(variant.name, arch, environment, builder)
         check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
     # One conversion for each precision, so every architecture gets the same scales.
-    lowered = {
-        precision: lower(ConversionRequest(variant, model, interface, precision, toolchain))
+    graphs = {
+        precision: prepare_graph(ConversionRequest(variant, model, interface, precision, toolchain))
         for precision in dict.fromkeys(precisions.values())
     }
-    cells = []
+    plan_builds = []
     for arch, precision in precisions.items():
-        blueprint, refused = lowered[precision].blueprint, not lowered[precision].is_usable
-        blueprint = dataclasses.replace(blueprint, model=plan_source(blueprint.model, interface, renamed))
+        graph = graphs[precision]
+        graph = dataclasses.replace(graph, model=plan_source(graph.model, interface, renamed))
         name = dataclasses.replace(
-            variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=blueprint.precision
+            variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
         ).cell_name(job.triton, arch)
-        cells.append(PlanBuild(name, variant, arch, environment, blueprint, interface, renamed, gpus, refused))
-    return cells, list(lowered.values())
+        plan_builds.append(PlanBuild(name, variant, arch, environment, graph, interface, renamed, gpus))
+    return plan_builds, list(graphs.values())
 
 
-def plan_findings(cells: Sequence[PlanBuild]) -> list[Finding]:
-    """Where the plans' clients must know something that the ONNX file does not tell them."""
-    cell = cells[0]
-    name, interface, toolchain = cell.variant.name, cell.interface, cell.environment.toolchain
-    findings = list(cell.environment.findings)
+def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
+    """What the plans' clients must know and cannot learn from the ONNX file."""
+    plan_build = plan_builds[0]
+    name, interface, toolchain = plan_build.variant.name, plan_build.interface, plan_build.environment.toolchain
+    findings = list(plan_build.environment.findings)
     ranged = [(tensor, sizes) for tensor, sizes in interface.profiles[0].items() if sizes.min != sizes.max]
-    if ranged and not interface.max_batch_size and not cell.variant.settings.stated_profiles:
+    if ranged and not interface.max_batch_size and not plan_build.variant.settings.stated_profiles:
         message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
         findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
     for tensor in interface.inputs + interface.outputs:
         if (bound := bound_datatype(tensor.datatype, toolchain)) != tensor.datatype:
             message = f"TensorRT {toolchain.version} binds '{tensor.name}' as {bound}, not {tensor.datatype}."
             findings.append(Finding("type-narrowed", "warning", name, message, f"Clients must use {bound}."))
-    if cell.builder.sparsity and not interface.pruned_layers:
+    if plan_build.builder.sparsity and not interface.pruned_layers:
         message = "Sparse kernels are allowed, but no layer's weights are pruned 2:4 along the summed axis."
         findings.append(
             Finding("sparsity-unused", "warning", name, message, "Prune the model; `explain` shows each layer.")
         )
-    elif interface.pruned_layers and not cell.builder.sparsity:
+    elif interface.pruned_layers and not plan_build.builder.sparsity:
         message = f"Layers pruned 2:4: {interface.pruned_layers}. Sparse kernels are not allowed."
         findings.append(Finding("sparsity-off", "info", name, message, "Pass --sparsity, with fp16 or int8."))
-    for old, new in cell.renamed.items():
+    for old, new in plan_build.renamed.items():
         message = f"trtexec {toolchain.version} cannot name the input '{old}', so in the plans it is '{new}'."
         findings.append(Finding("input-renamed", "warning", name, message, "To keep the name, use --builder api."))
     return findings

@@ -10,16 +10,14 @@ from tritongen.targets.arch import capability
 Sizes = Sequence[tuple[int | None, int | None]]
 
 
-def attention_use(
-    layers: Sequence[Layer], evidence: EngineFacts, blocks: Sizes | None, asked: str | None
-) -> AttentionUse:
+def attention_use(layers: Sequence[Layer], facts: EngineFacts, blocks: Sizes | None, asked: str | None) -> AttentionUse:
     fused = Counter(layer.precision or "unknown" for layer in layers if layer.role == "attention")
-    can_tell = bool(fused) or (evidence.is_detailed and all(layer.role != "opaque" for layer in layers))
+    can_tell = bool(fused) or (facts.is_detailed and all(layer.role != "opaque" for layer in layers))
     products = Counter(layer.precision for layer in layers if layer.role == "product" and layer.precision)
     wanted = asked or next((kind for kind in ("fp8", "int8", "bf16", "fp16", "tf32", "fp32") if kind in products), None)
     unmet: list[str] = []
     if wanted and (blocks or fused) and fused[wanted] < (len(blocks) if blocks else fused.total()):
-        unmet = list(dict.fromkeys(_unmet(wanted, evidence.arch, blocks or (), bool(fused))))
+        unmet = list(dict.fromkeys(_unmet(wanted, facts.arch, blocks or (), bool(fused))))
     return AttentionUse(
         blocks=None if blocks is None else len(blocks), fused=dict(fused) if can_tell else None, unmet=tuple(unmet)
     )

@@ -23,7 +23,7 @@ def difference(engine: Explanation, baseline: Explanation) -> Difference:
         old, new = before.get(node, []), after.get(node, [])
         times = (_ms(old), _ms(new)) if is_timed else (None, None)
         is_slower_or_faster = is_timed and abs(_ms(new) - _ms(old)) > _NOTICED * _ms(old)
-        # A light node that one side lacks was only fused with another neighbour.
+        # A cheap node that only one side has was fused elsewhere on the other, which is no change of type.
         is_retyped = _types(old) != _types(new) and (bool(old and new) or node.startswith("("))
         if is_retyped or is_slower_or_faster:
             changes.append(
@@ -56,7 +56,7 @@ def _shared(*engines: Explanation) -> set[str]:
 
 
 def _matched_by_order(engine: Explanation, baseline: Explanation) -> Explanation:
-    """Two exports of one network number their nodes differently."""
+    """Pairs the products by their order, because two exports of one network number their nodes differently."""
     theirs = defaultdict(list)
     for layer in (layer for layer in baseline.layers if layer.role == "product"):
         theirs[layer.channels].append(layer.nodes)

@@ -19,9 +19,9 @@ OVERHEADS = {"reformat": "reformats", "qdq": "unfused Q/DQ", "cast": "casts"}
 
 
 def explanation_of(
-    name: str, evidence: EngineFacts, graph: "GraphFacts | None" = None, precision: Precision | None = None
+    name: str, facts: EngineFacts, graph: "GraphFacts | None" = None, precision: Precision | None = None
 ) -> Explanation:
-    layers = _timed(name, evidence)
+    layers = _timed(name, facts)
     is_timed = any(layer.ms for layer in layers)
     total = sum(layer.ms or 0 for layer in layers) if is_timed else None
     by_precision, by_overhead = defaultdict(list), defaultdict(list)
@@ -33,31 +33,29 @@ def explanation_of(
             by_precision[
                 str(layer.precision) if is_known else "unknown" if layer.role != "idle" else "no kernel"
             ].append(layer)
-    sparsity = sparse_layers(layers, evidence, graph.weighted if graph else None)
-    attention = attention_use(layers, evidence, graph.attention if graph else None, precision)
+    sparsity = sparse_layers(layers, facts, graph.weighted if graph else None)
+    attention = attention_use(layers, facts, graph.attention if graph else None, precision)
     marked = [layer.sparse_weights for layer in layers if layer.sparse_weights is not None]
     summary = Summary(
-        layers=len(evidence.layers) if evidence.layers is not None else len(layers) or None,
-        reformats=sum(layer.kind in ("Reformat", "MyelinReformat") for layer in layers)
-        if evidence.is_detailed
-        else None,
+        layers=len(facts.layers) if facts.layers is not None else len(layers) or None,
+        reformats=sum(layer.kind in ("Reformat", "MyelinReformat") for layer in layers) if facts.is_detailed else None,
         fused_attention=None if attention.fused is None else sum(attention.fused.values()),
         sparse_weights=sum(weighted.pruned for weighted in graph.weighted)
         if graph
         else sum(marked)
         if marked
         else None,
-        sparse_kernels=count_kernels(layers, evidence, sparsity),
+        sparse_kernels=count_kernels(layers, facts, sparsity),
     )
     return Explanation(
         name=name,
         precision=precision,
-        arch=evidence.arch,
-        device=evidence.device,
-        tensorrt=evidence.tensorrt,
+        arch=facts.arch,
+        device=facts.device,
+        tensorrt=facts.tensorrt,
         summary=summary,
-        ms=evidence.ms,
-        shapes=evidence.shapes,
+        ms=facts.ms,
+        shapes=facts.shapes,
         precisions=_shares(by_precision.items(), total),
         overheads=_shares(by_overhead.items(), total),
         sparsity=sparsity,
@@ -66,18 +64,18 @@ def explanation_of(
     )
 
 
-def _timed(name: str, evidence: EngineFacts) -> list[Layer]:
+def _timed(name: str, facts: EngineFacts) -> list[Layer]:
     """Joined by name, and in order where a name repeats. A time that no layer claims stays, as a layer."""
     pending: dict[str, deque[float]] = defaultdict(deque)
-    for layer_name, ms in evidence.times:
+    for layer_name, ms in facts.times:
         pending[layer_name].append(ms)
     layers = [
         layer.model_copy(update={"ms": pending[layer.name].popleft()}) if pending[layer.name] else layer
-        for layer in evidence.layers or ()
+        for layer in facts.layers or ()
     ]
     rest = [read_layer(key).model_copy(update={"ms": ms}) for key, times in pending.items() for ms in times]
-    if layers and 2 * len(rest) > len(evidence.times) and all(layer.role != "opaque" for layer in layers):
-        message = f"Only {len(evidence.times) - len(rest)} of the profile's {len(evidence.times)} layers are in it."
+    if layers and 2 * len(rest) > len(facts.times) and all(layer.role != "opaque" for layer in layers):
+        message = f"Only {len(facts.times) - len(rest)} of the profile's {len(facts.times)} layers are in it."
         raise BadInput("profile-mismatch", name, message, "Export both from the same engine.")
     return layers + rest
 

@@ -22,7 +22,7 @@ class EngineFacts:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     def __or__(self, other: "EngineFacts") -> "EngineFacts":
-        """This, with its gaps filled from the other."""
+        """These facts, with the missing ones taken from `other`."""
         known = {key: value for key, value in vars(self).items() if value not in (None, {}) and key != "times"}
         merged = dataclasses.replace(other, **known, times=self.times or other.times)
         if not self.is_detailed and other.is_detailed and len(other.layers or ()) == len(self.layers or ()):

@@ -25,7 +25,7 @@ _LONGEST_LINE = 1 << 20
 
 
 def read_log(text: str) -> EngineFacts | None:
-    """Of the last engine that it tells of. None if it is no such log."""
+    """The facts about the last engine in a TensorRT log. None if the text is not such a log."""
     found: dict[str, Any] = {}
     entries: list[Any] = []
     tactics: dict[str, str] = {}

@@ -43,7 +43,7 @@ def remarks(engine: Explanation) -> Iterator[Finding]:
 
 
 def gain_findings(found: Difference) -> Iterator[Finding]:
-    """A ceiling means that a lower precision, or sparsity, was meant to gain something."""
+    """Warns if a lower precision or sparsity gained nothing. Only such a difference has a ceiling."""
     if found.ceiling and found.speedup and found.speedup < _WORTHWHILE:
         message = f"It gains nothing over {found.baseline}: it runs at {found.speedup:.2f}× that speed."
         yield Finding("no-gain", "warning", found.name, message, "Serve the baseline on this GPU.")
@@ -63,8 +63,8 @@ def _sparsity(engine: Explanation) -> Iterator[Finding]:
     ):
         if own := [row for row in rows if row.chosen is chosen]:
             reasons = Counter(reason for row in own for reason in row.reasons)
-            evidence = "".join(f" For {count}, {reason}." for reason, count in reasons.most_common())
-            message = f"{len(own)} of {len(rows)} pruned or eligible layers {what}.{evidence}{timed}"
+            facts = "".join(f" For {count}, {reason}." for reason, count in reasons.most_common())
+            message = f"{len(own)} of {len(rows)} pruned or eligible layers {what}.{facts}{timed}"
             yield Finding(code, "warning", engine.name, message, untimed)
 
 
@@ -75,7 +75,7 @@ def _fused(engine: Explanation) -> str:
 
 
 def expectations(engine: Explanation, expect: Expect) -> Iterator[Expectation]:
-    """What cannot be seen is inconclusive, and where there is no engine to look at, not run."""
+    """An expectation is inconclusive if the engine hides the answer, and not run if there is no engine."""
 
     def judged(name: str, low: float, high: float, least: float, detail: str) -> Expectation:
         status: Status = "passed" if low >= least else "failed" if high < least else "inconclusive"

@@ -16,18 +16,18 @@ _BREAK_EVEN = 256
 
 
 def sparse_layers(
-    layers: Sequence[Layer], evidence: EngineFacts, weighted: "Sequence[WeightedLayer] | None"
+    layers: Sequence[Layer], facts: EngineFacts, weighted: "Sequence[WeightedLayer] | None"
 ) -> tuple[SparseLayer, ...]:
-    """Those of which at least one of the three is true."""
+    """The layers that are pruned, or eligible for a sparse kernel, or were given one."""
     by_node = {weights.name: weights for weights in weighted or ()}
     candidates = [layer for layer in layers if layer.role in ("product", None) or _is_sparse(layer)]
     known = {name for layer in candidates for name in (layer.name, *layer.nodes)}
-    # What the log or the graph names may be hidden inside a compiled block.
-    for name in (*(evidence.eligible or ()), *(evidence.chosen or ()), *(n for n, w in by_node.items() if w.pruned)):
+    # A layer that the log or the graph names may be hidden inside a compiled block.
+    for name in (*(facts.eligible or ()), *(facts.chosen or ()), *(n for n, w in by_node.items() if w.pruned)):
         if name not in known:
             candidates.append(Layer(name=name, nodes=nodes_in(name)))
             known |= {name, *nodes_in(name)}
-    listed = [None if names is None else set(names) for names in (evidence.eligible, evidence.chosen)]
+    listed = [None if names is None else set(names) for names in (facts.eligible, facts.chosen)]
     rows = []
     for layer in candidates:
         own = [by_node[node] for node in (layer.name, *layer.nodes) if node in by_node]
@@ -35,19 +35,19 @@ def sparse_layers(
         eligible, chosen = (None if names is None else bool(names & {layer.name, *layer.nodes}) for names in listed)
         chosen = _is_sparse(layer) if layer.tactic and not chosen else chosen
         eligible = chosen or layer.sparse_weights or (layer.sparse_weights if eligible is None else eligible)
-        if chosen is None and (eligible is False or any(_forbidding(evidence))):
+        if chosen is None and (eligible is False or any(_forbidding(facts))):
             chosen = False
         if pruned or eligible or chosen:
             channels = (own[0].inputs, own[0].outputs) if own else layer.channels
-            reasons = () if chosen else (*_forbidding(evidence), *_hints(layer, channels))
+            reasons = () if chosen else (*_forbidding(facts), *_hints(layer, channels))
             rows.append(SparseLayer(name=layer.name, pruned=pruned, eligible=eligible, chosen=chosen, reasons=reasons))
     return tuple(rows)
 
 
-def count_kernels(layers: Sequence[Layer], evidence: EngineFacts, rows: Sequence[SparseLayer]) -> int | None:
-    """None if one may be hidden."""
+def count_kernels(layers: Sequence[Layer], facts: EngineFacts, rows: Sequence[SparseLayer]) -> int | None:
+    """The number of sparse kernels. None if a compiled block may hide one."""
     chosen = sum(bool(row.chosen) for row in rows)
-    if chosen or evidence.chosen is not None or any(_forbidding(evidence)):
+    if chosen or facts.chosen is not None or any(_forbidding(facts)):
         return chosen
     hidden = [
         layer
@@ -55,18 +55,18 @@ def count_kernels(layers: Sequence[Layer], evidence: EngineFacts, rows: Sequence
         if layer.role == "opaque"
         or (layer.role == "product" and not layer.tactic and layer.sparse_weights is not False)
     ]
-    return None if hidden or not evidence.is_detailed or any(row.chosen is None for row in rows) else 0
+    return None if hidden or not facts.is_detailed or any(row.chosen is None for row in rows) else 0
 
 
 def _is_sparse(layer: Layer) -> bool:
     return any(sign in (layer.tactic or "").lower() for sign in ("sparse", "sptensor"))
 
 
-def _forbidding(evidence: EngineFacts) -> Iterator[str]:
-    if evidence.sparsity_allowed is False:
+def _forbidding(facts: EngineFacts) -> Iterator[str]:
+    if facts.sparsity_allowed is False:
         yield "it was built without the sparsity flag"
-    if evidence.arch and capability(evidence.arch) < (8, 0):
-        yield f"{evidence.arch} has no sparse tensor cores"
+    if facts.arch and capability(facts.arch) < (8, 0):
+        yield f"{facts.arch} has no sparse tensor cores"
 
 
 def _hints(layer: Layer, channels: tuple[int, int] | None) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Axes:
 
     @property
     def names(self) -> list[str]:
-        """Without those, such as `past + 1`, that follow from the others."""
+        """The names of the dynamic axes, except those that follow from the others, such as `past + 1`."""
         every = list(dict.fromkeys(d for tensor in self.inputs for d in tensor.dims or () if isinstance(d, str)))
         return [name for name in every if _computed(name, dict.fromkeys(set(every) - {name}, 1)) is None]
 

@@ -133,7 +133,7 @@ class _Probe:
         return None
 
     def _is_rounding(self, name: str, index: int, size: int, position: int, answer: Array) -> bool:
-        """Other batch sizes take other kernels. A small difference that no neighbour changes is only that."""
+        """Treat a small difference as rounding if it stays the same when the other rows change."""
         if _distance(answer, self._alone[index][name]) > self._amplified:
             return False
         copies = self._search.run(join([self._rows[index]] * size))

@@ -32,7 +32,7 @@ class Declared:
 
 
 def declared_inputs(model: onnx.ModelProto, subject: str) -> list[Declared]:
-    """Without the weights that older exporters also list as inputs."""
+    """The graph's inputs, without the weights that older exporters also list there."""
     weights = {tensor.name for tensor in model.graph.initializer}
     weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
     return [_declared(value, "Input", subject) for value in model.graph.input if value.name not in weights]
@@ -97,7 +97,7 @@ def precision_of(model: onnx.ModelProto) -> Precision:
 
 
 def redeclare(path: Path, edits: GraphEdits) -> None:
-    """In place: `path` must be a copy."""
+    """Edits the file in place, so `path` must be a copy."""
     model = load_model(path)
     model.ir_version = edits.ir_version or model.ir_version
     if edits.shapes:

@@ -33,7 +33,7 @@ class Reference:
         graph = load_model(source.path).graph
         self._decisions = dict(_decisions(graph))
         self.fixed_outputs = {output.name for output in graph.output} - _reached_by_values(graph)
-        """Those that do not depend on the inputs' values, and so are rightly the same for every sample."""
+        """The outputs that do not depend on the inputs' values, and so are rightly the same for every sample."""
         del graph
         self._session = Session(self._with_scores(source), source.location, basic=basic)
         self.inputs = self._session.inputs

@@ -26,7 +26,7 @@ def load_skeleton(path: Path) -> onnx.ModelProto:
                 return model
         except (DecodeError, IndexError, ValueError):
             pass
-    return load_model(path)  # Also for its account of what is wrong.
+    return load_model(path)  # For a damaged file, this raises the error that explains it.
 
 
 def has_data(tensor: onnx.TensorProto) -> bool:

@@ -25,14 +25,14 @@ MODEL_FILE = "model.onnx"
 @dataclass(frozen=True)
 class Source:
     location: str
-    """As the user would recognise it."""
+    """The path or URL, as the user would recognise it."""
     path: Path
     external: tuple[str, ...]
     digest: str
 
     @property
     def files(self) -> dict[str, Path]:
-        """By the names that a copy has."""
+        """The graph and its external data, by the names that they have in a copy."""
         return {MODEL_FILE: self.path} | {name: self.path.parent / name for name in self.external}
 
     def copy_to(self, folder: Path) -> None:

@@ -21,7 +21,7 @@ class WeightedLayer:
     pruned: bool
     inputs: int
     outputs: int
-    """Channels."""
+    """The numbers of input and output channels."""
     quantized: bool
     output: str
 

@@ -134,7 +134,7 @@ def _cycle_from(start: str, models: Mapping[str, LintedModel]) -> list[str] | No
 
 
 def _is_decoupled(name: str, models: Mapping[str, LintedModel]) -> bool:
-    """An ensemble is, if any model inside it is."""
+    """An ensemble counts as decoupled if any model inside it is decoupled."""
     reached = [name]
     for outer in reached:
         reached += [member for member in dict.fromkeys(_members(outer, models)) if member not in reached]

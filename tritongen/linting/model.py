@@ -38,7 +38,7 @@ class LintedModel:
     """None if it does not parse. Rules complete it as Triton would, so that ensembles see what would be served."""
     record: ModelRecord | None = None
     versions: list[int] = field(default_factory=list)
-    """Those that Triton would load."""
+    """The versions that Triton would load."""
     tensors_known: bool = True
     """False where autocomplete would add or change tensors in a way that lint cannot foresee."""
     findings: list[Finding] = field(default_factory=list)

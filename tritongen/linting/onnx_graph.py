@@ -38,7 +38,7 @@ _SUMMARIES = {"ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceProd", "
 @dataclass(frozen=True)
 class Inferred:
     shapes: dict[str, Shape]
-    """Of every tensor whose rank is known."""
+    """The shape of every tensor whose rank is known."""
     is_complete: bool
     """False where ONNX Runtime, which also folds constants and knows its own operators, may infer more."""
     type_error: str | None = None

@@ -107,7 +107,7 @@ def _check_release(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, pa
 
 
 def _autocomplete(model: LintedModel, graph: _Graph) -> None:
-    """Only where a list is empty; entries that are there are taken as they are."""
+    """Fills in the inputs or the outputs if their list is empty, as the backend does. Listed entries stay."""
     config = model.config
     if not model.target.autocomplete or ((config.input or config.batch_input) and config.output):
         return

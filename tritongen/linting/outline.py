@@ -42,7 +42,7 @@ class Entry:
 
 
 def outline(text: str) -> Entry:
-    """Of any text: what it cannot make sense of, it skips."""
+    """Accepts any text, and skips the parts that it cannot parse."""
     tokens = ((match[1], match.start(), match.end()) for match in _TOKEN.finditer(text) if match[1])
     root = Entry("", 0, 0, len(text))
     _Reader(tokens, len(text)).fields(root, "", 0)

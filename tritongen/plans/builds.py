@@ -27,16 +27,16 @@ _LEAST = {"bf16": (8, 0), "fp8": (8, 9)}
 
 @dataclass(frozen=True)
 class PlanBuild:
+    """One plan to build: a variant's graph for one GPU architecture."""
+
     name: str
     variant: Variant
     arch: str
     environment: BuildEnvironment
-    blueprint: PreparedGraph
+    graph: PreparedGraph
     interface: Interface
     renamed: Mapping[str, str]
     gpus: Sequence[Gpu]
-    is_refused: bool = False
-    """Its graph missed the accuracy budget."""
 
     @property
     def builder(self) -> Builder:
@@ -60,23 +60,23 @@ class PlanBuild:
 
     @cached_property
     def request(self) -> dict[str, Any]:
-        return make_request(self.environment, self.builder, self.blueprint, self.interface, self.renamed) | {
+        return make_request(self.environment, self.builder, self.graph, self.interface, self.renamed) | {
             "arch": self.gpu.arch if self.gpu else self.arch,
             "needs_gpu": self.gpu is not None or self.arch not in self.environment.offline_archs,
         }
 
     @cached_property
     def files(self) -> dict[str, Path]:
-        calibration = self.blueprint.calibration
+        calibration = self.graph.calibration
         return plugin_files(self.builder) | ({"calibration.cache": calibration} if calibration else {})
 
     @cached_property
     def key(self) -> str:
-        """Not the timing cache, which only saves time, nor where trtexec is."""
+        """The plan's cache key. It leaves out the timing cache and the path of trtexec, which do not shape a plan."""
         request = {key: value for key, value in self.request.items() if key not in ("command", "timing_cache")}
         files = {name: file_digest(path) for name, path in self.files.items()}
         toolchain = self.environment.toolchain.model_dump()
-        return digest_of([self.blueprint.model.digest, request, files, toolchain, self.gpu and self.gpu.name])
+        return digest_of([self.graph.model.digest, request, files, toolchain, self.gpu and self.gpu.name])
 
     @property
     def timing_cache(self) -> Path | None:
@@ -87,7 +87,7 @@ class PlanBuild:
     def job(self) -> Job:
         folder = cache_dir("jobs") / f"{self.name}-{self.key[:12]}"
         timings = {"timing.cache": self.timing_cache} if self.timing_cache and self.timing_cache.is_file() else {}
-        model = self.blueprint.model.path.parent
+        model = self.graph.model.path.parent
         return Job(
             self.name,
             folder,
@@ -102,7 +102,7 @@ class PlanBuild:
 
 
 def default_archs(environment: BuildEnvironment, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
-    """The GPUs present, or the cluster's. With none, all that TensorRT-RTX builds for; not Turing in FP32."""
+    """Those of the GPUs in reach. With no GPU, all that the builder can do without one, except Turing in FP32."""
     if environment.is_cluster:
         return sorted(environment.runner.cluster_archs(), key=capability)
     offline = [arch for arch in environment.offline_archs if capability(arch) >= _LEAST.get(precision, (0, 0))]

@@ -7,12 +7,14 @@ from typing import Any
 
 from tritongen.errors import BadInput
 from tritongen.files.text import require_file
+from tritongen.findings import Finding
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
 from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
+from tritongen.records.results import Conversion
 from tritongen.spec.schema import Builder
 from tritongen.targets.tensorrt import Feature, is_strongly_typed, supports
 
@@ -21,19 +23,30 @@ _NOT_PART_OF_THE_PLAN = {"kind", "python", "trtexec", "timeout", "timing_cache",
 
 @dataclass(frozen=True)
 class PreparedGraph:
-    """A graph, ready for TensorRT."""
+    """A graph in the precision that was asked for, ready to be served or built into plans."""
 
     model: Source
     precision: Precision
     types: frozenset[Precision]
     """The precisions below FP32 that the graph has tensors in."""
-    fp32_layers: tuple[str, ...] = ()
+    conversion: Conversion | None = None
+    """None if the source already had that precision."""
     calibration: Path | None = None
     """A calibration cache, for INT8 without Q/DQ."""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def fp32_layers(self) -> tuple[str, ...]:
+        return tuple(self.conversion.fp32) if self.conversion else ()
+
+    @property
+    def is_usable(self) -> bool:
+        """False if the conversion failed, as by missing its accuracy budget."""
+        return all(finding.severity != "error" for finding in self.findings)
 
 
 def plan_options(builder: Builder) -> dict[str, Any]:
-    """Those that differ from the default, and shape the plan."""
+    """The builder options that shape the plan and differ from their defaults."""
     return builder.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_PART_OF_THE_PLAN)
 
 
@@ -46,13 +59,13 @@ def plugin_files(builder: Builder) -> dict[str, Path]:
 def make_request(
     environment: BuildEnvironment,
     builder: Builder,
-    blueprint: PreparedGraph,
+    graph: PreparedGraph,
     interface: Interface,
     renamed: Mapping[str, str],
 ) -> dict[str, Any]:
     toolchain = environment.toolchain
     by_flags = not is_strongly_typed(
-        toolchain, has_calibration_cache=blueprint.calibration is not None, uses_dla=builder.dla_core is not None
+        toolchain, has_calibration_cache=graph.calibration is not None, uses_dla=builder.dla_core is not None
     )
     dynamic = {tensor.name for tensor in interface.inputs if -1 in tensor.shape}
     request = {
@@ -64,9 +77,9 @@ def make_request(
             for profile in interface.profiles
         ],
         "strongly_typed": not by_flags,
-        "precision_flags": sorted(kind.upper() for kind in blueprint.types) if by_flags else [],
-        "fp32_layers": list(blueprint.fp32_layers) if by_flags else [],
-        "calibration": "calibration.cache" if blueprint.calibration else None,
+        "precision_flags": sorted(kind.upper() for kind in graph.types) if by_flags else [],
+        "fp32_layers": list(graph.fp32_layers) if by_flags else [],
+        "calibration": "calibration.cache" if graph.calibration else None,
         "plugins": list(plugin_files(builder)),
         "timing_cache": builder.timing_cache is not None,
         "options": plan_options(builder),

@@ -1,4 +1,4 @@
-"""Builds the cells that the cache does not hold, in parallel. One cell's failure is only its own."""
+"""Builds the plans that the cache does not hold, in parallel. One failed build does not stop the others."""
 
 import dataclasses
 import os
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ _KEPT = {"model.plan": "plan", LOG: "log", "layers.json": "layers.json"}
 
 @dataclass(frozen=True)
 class PlanResult:
-    cell: PlanBuild
+    plan_build: PlanBuild
     build: Build
     plan: PlanRecord | None = None
     finding: Finding | None = None
@@ -39,79 +40,95 @@ class PlanResult:
     @property
     def manifest(self) -> dict[str, Any] | None:
         is_due = self.build.status == "to build"
-        return self.cell.environment.runner.manifest(self.cell.job()) if is_due else None
+        return self.plan_build.environment.runner.manifest(self.plan_build.job()) if is_due else None
 
     @property
     def files(self) -> dict[str, Path | bytes]:
         """What goes into the version folder, by name."""
         if self.plan is None:
             return {}
-        folder, stem = cache_dir("plans") / self.cell.key, f"model.{self.cell.arch}"
+        folder, stem = cache_dir("plans") / self.plan_build.key, f"model.{self.plan_build.arch}"
         kept = {f"{stem}.{suffix}": folder / name for name, suffix in _KEPT.items() if (folder / name).exists()}
         return {f"{stem}.json": self.plan.to_json().encode(), **kept}
 
 
-def build_plans(cells: Sequence[PlanBuild], triton: str | None, *, dry_run: bool = False) -> list[PlanResult]:
+def build_plans(plan_builds: Sequence[PlanBuild], triton: str | None, *, dry_run: bool = False) -> list[PlanResult]:
     cancelled = threading.Event()
     # TensorRT chooses kernels by timing them, so a build has its GPU to itself.
-    gpus = {cell.gpu: threading.Lock() for cell in cells if cell.gpu}
+    gpus = {plan_build.gpu: threading.Lock() for plan_build in plan_builds if plan_build.gpu}
 
-    def one(cell: PlanBuild) -> PlanResult:
-        job = dataclasses.replace(cell.job(), cancelled=cancelled)
-
-        def result(status: Any, plan: PlanRecord | None = None, detail: str = "", seconds: float = 0) -> PlanResult:
-            build = Build(
-                name=cell.name,
-                model=cell.variant.name,
-                backend=cell.environment.toolchain.library,
-                precision=cell.blueprint.precision,
-                triton=triton,
-                tensorrt=cell.environment.toolchain.version,
-                arch=cell.arch,
-                gpu=cell.gpu.name if cell.gpu else None,
-                status=status,
-                detail=detail,
-                seconds=seconds,
-                command=cell.environment.runner.command(job)
-                if (dry_run or status == "failed") and not cell.is_refused
-                else None,
-            )
-            own = {"arch": cell.arch, "file": f"model.{cell.arch}.plan", "precision": cell.blueprint.precision}
-            return PlanResult(cell, build, plan and plan.model_copy(update=own))
-
-        if cell.is_refused:
+    def build_one(plan_build: PlanBuild) -> PlanResult:
+        job = dataclasses.replace(plan_build.job(), cancelled=cancelled)
+        result = partial(_result, plan_build, job, triton, dry_run)
+        if not plan_build.graph.is_usable:
             return result("failed", detail="The converted graph missed its accuracy budget.")
-        if cell.obstacle:
-            return result("not run", detail=cell.obstacle)
-        if plan := _cached(cell):
+        if plan_build.obstacle:
+            return result("not run", detail=plan_build.obstacle)
+        if plan := _cached(plan_build):
             return result("cached", plan)
         if dry_run:
             return result("to build")
         try:
-            shown = nullcontext() if cell.environment.is_cluster else progress.step(f"Building {cell.name}")
-            with gpus[cell.gpu] if cell.gpu else nullcontext(), shown:
+            shown = nullcontext() if plan_build.environment.is_cluster else progress.step(f"Building {plan_build.name}")
+            with gpus[plan_build.gpu] if plan_build.gpu else nullcontext(), shown:
                 started = time.monotonic()
-                folder = cached_folder("plans", cell.key, lambda folder: _build(cell, job, folder))
+                folder = cached_folder("plans", plan_build.key, lambda folder: _build(plan_build, job, folder))
             return result("built", PlanRecord.load(folder / _RECORD), seconds=time.monotonic() - started)
         except TritongenError as error:
             if error.finding.code == "no-node":
                 absent = dataclasses.replace(error.finding, severity="warning")
                 return dataclasses.replace(result("not run", detail=absent.message), finding=absent)
-            if error.exit_code > 1 and cell.environment.is_cluster:  # It holds for every cell.
+            if error.exit_code > 1 and plan_build.environment.is_cluster:  # Every other build would meet it too.
                 cancelled.set()
                 raise
             return dataclasses.replace(result("failed", detail=error.finding.message), finding=error.finding)
 
-    in_flight = max((cell.environment.runner.jobs_in_flight for cell in cells), default=1)
+    in_flight = max((plan_build.environment.runner.jobs_in_flight for plan_build in plan_builds), default=1)
     pool = ThreadPoolExecutor(max(len(gpus), in_flight, min(4, len(os.sched_getaffinity(0)))))
     try:
-        # Each GPU's first cell, then each one's second, so that no thread waits while another GPU is idle.
-        turns = [sum(other.gpu == cell.gpu for other in cells[:n]) if gpus else 0 for n, cell in enumerate(cells)]
-        futures = {n: pool.submit(one, cells[n]) for n in sorted(range(len(cells)), key=turns.__getitem__)}
-        return [futures[n].result() for n in range(len(cells))]
+        # Submit every GPU's first build before any second one, so that no thread waits while a GPU is idle.
+        turns = [
+            sum(other.gpu == plan_build.gpu for other in plan_builds[:n]) if gpus else 0
+            for n, plan_build in enumerate(plan_builds)
+        ]
+        futures = {
+            n: pool.submit(build_one, plan_builds[n]) for n in sorted(range(len(plan_builds)), key=turns.__getitem__)
+        }
+        return [futures[n].result() for n in range(len(plan_builds))]
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _result(
+    plan_build: PlanBuild,
+    job: Job,
+    triton: str | None,
+    dry_run: bool,
+    status: Any,
+    plan: PlanRecord | None = None,
+    detail: str = "",
+    seconds: float = 0,
+) -> PlanResult:
+    environment, arch, precision = plan_build.environment, plan_build.arch, plan_build.graph.precision
+    shows_command = (dry_run or status == "failed") and plan_build.graph.is_usable
+    build = Build(
+        name=plan_build.name,
+        model=plan_build.variant.name,
+        backend=environment.toolchain.library,
+        precision=precision,
+        triton=triton,
+        tensorrt=environment.toolchain.version,
+        arch=arch,
+        gpu=plan_build.gpu.name if plan_build.gpu else None,
+        status=status,
+        detail=detail,
+        seconds=seconds,
+        command=environment.runner.command(job) if shows_command else None,
+    )
+    # A cached plan may have been built under another architecture's name.
+    own = {"arch": arch, "file": f"model.{arch}.plan", "precision": precision}
+    return PlanResult(plan_build, build, plan and plan.model_copy(update=own))
 
 
 def built_here(key: str, plan: Path) -> PlanRecord | None:
@@ -122,27 +139,27 @@ def built_here(key: str, plan: Path) -> PlanRecord | None:
     return None
 
 
-def _cached(cell: PlanBuild) -> PlanRecord | None:
-    folder = cache_dir("plans") / cell.key
+def _cached(plan_build: PlanBuild) -> PlanRecord | None:
+    folder = cache_dir("plans") / plan_build.key
     if not folder.is_dir():
         return None
     with suppress(BadInput, OSError):
         record = PlanRecord.load(folder / _RECORD)
-        # An entry from before the cache kept digests has only its plan's.
+        # In an entry that is not sealed, only the plan has a digest to check.
         if file_digest(folder / "model.plan") == record.digest and (is_intact(folder) or not is_sealed(folder)):
             return record
     shutil.rmtree(folder, ignore_errors=True)
     return None
 
 
-def _build(cell: PlanBuild, job: Job, folder: Path) -> None:
-    record = plan_record(cell, job, execute(cell.environment.runner, job))
+def _build(plan_build: PlanBuild, job: Job, folder: Path) -> None:
+    record = plan_record(plan_build, job, execute(plan_build.environment.runner, job))
     for name in _KEPT:
         if (job.folder / name).exists():
             (job.folder / name).rename(folder / name)
     (folder / _RECORD).write_text(record.to_json(), encoding="utf-8")
     seal(folder)
-    if cell.timing_cache and (job.folder / "timing.cache").exists():
-        cell.timing_cache.parent.mkdir(parents=True, exist_ok=True)
-        write_file(cell.timing_cache, (job.folder / "timing.cache").read_bytes())
+    if plan_build.timing_cache and (job.folder / "timing.cache").exists():
+        plan_build.timing_cache.parent.mkdir(parents=True, exist_ok=True)
+        write_file(plan_build.timing_cache, (job.folder / "timing.cache").read_bytes())
     shutil.rmtree(job.folder, ignore_errors=True)

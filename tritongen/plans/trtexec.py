@@ -15,7 +15,7 @@ SETTLED_BY_OPTIONS = {
     *("fp16", "bf16", "int8", "fp8", "int4", "best", "calib", "stronglyTyped"),
     *("memPoolSize", "workspace", "sparsity", "versionCompatible", "hardwareCompatibilityLevel"),
 }
-"""As extra flags these would make a plan other than its record and its config say."""
+"""These may not be given as extra flags, because the plan would then differ from its record and its config."""
 
 
 def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ _FORMATS: dict[str, tuple[type, float]] = {"int8": (np.int8, 127), "fp8": (ml_dt
 _SMALLEST_SCALE = 2.0**-14
 """The least normal FP16 number. In an FP16 graph the scales are FP16, and so may their reciprocals be."""
 _LEAST_FACTOR = 0.25
-"""A node stays in FP32 from a quarter of FP16's range on, so its output can be divided by this."""
+"""A node whose output passes a quarter of FP16's range stays in FP32, so dividing by this cannot overflow."""
 _MOST_FACTOR = 2.0**14
 
 

@@ -21,9 +21,9 @@ class Observed:
     channels: Array
     """The largest magnitude at each position of the last axis; a single one if that axis varies."""
     halved: Array
-    """The same on every other sample. The difference shows how far new samples may exceed it."""
+    """`channels`, measured on half of the samples. The difference shows how far new samples may exceed it."""
     shape: Shape
-    """The largest seen."""
+    """The largest shape seen."""
     energy: Array
     """The sum of squares at each position, over `rows` rows."""
     rows: int = 0
@@ -92,7 +92,7 @@ def set_limits(
     method: str,
     percentile: float,
 ) -> None:
-    """Of each tensor after its division by `divisors`. Percentile and entropy take a second pass."""
+    """Sets each tensor's limit, after its division by `divisors`. Percentile and entropy take a second pass."""
     for name, seen in found.items():
         seen.limit = float((seen.channels / divisors.get(name, 1)).max())
     if method == "max":
@@ -108,7 +108,7 @@ def set_limits(
 
 
 def rounded_up(values: Array) -> Array:
-    """To 8 bits, so that CPUs whose sums differ in the last bit arrive at the same scales."""
+    """Rounds to 8 bits, so that CPUs whose sums differ in the last bit arrive at the same scales."""
     mantissa, exponent = np.frexp(values)
     return np.asarray(np.ldexp(np.ceil(mantissa * 256) / 256, exponent), np.float32)
 

@@ -136,7 +136,7 @@ class EditableGraph:
         return Session(path, self.subject, basic=True)
 
     def save(self, folder: Path, *, external: bool) -> None:
-        """As one file, unless `external`."""
+        """Writes one file, or with `external` keeps the weights in a second one."""
         final = self.copy()
         final._drop_unused()
         final._file = folder / _DATA_FILE

@@ -39,7 +39,7 @@ def inner_shape(config: pbtxt.Config, entry: pbtxt.Config) -> tuple[int, ...]:
 
 
 def wire_shape(tensor: Tensor, batching: bool) -> tuple[int, ...]:
-    """As clients send it. Triton's dims cannot be empty, so a scalar, or one value a row, gains an axis."""
+    """The shape that clients send. Triton's dims cannot be empty, so a scalar or one value a row gains an axis."""
     return (*tensor.shape, 1) if len(tensor.shape) == int(batching) else tensor.shape
 
 
@@ -48,7 +48,7 @@ def warmup_file(index: int) -> str:
 
 
 def warms_up(record: ModelRecord) -> bool:
-    """Not where the spec takes over what a generated sample depends on."""
+    """There is no warm-up if the spec's `config` overrides something that a generated sample depends on."""
     taken_over = {"input", "sequence_batching", "model_warmup"} & record.config.keys()
     return record.warmup and bool(record.interface.values) and not taken_over
 

@@ -39,7 +39,7 @@ class Job:
     """More files, for a runner that copies the job: they are read from where they are."""
     arch: str | None = None
     uses_gpu: bool = False
-    """For a scheduler, which is to find a GPU of that architecture."""
+    """With `arch`, this tells a cluster which GPU to find for the job."""
 
     def write(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -52,7 +52,7 @@ class Job:
         return {name: self.folder / name for name in [*self._copied(), _REQUEST]} | self._elsewhere()
 
     def digests(self) -> dict[str, str]:
-        """Of the inputs, written or not."""
+        """The digest of each input, whether or not the job has been written."""
         found = {name: file_digest(path) for name, path in (self._copied() | self._elsewhere()).items()}
         return found | {_REQUEST: hashlib.sha256(self._request()).hexdigest()}
 

@@ -66,7 +66,7 @@ class Client:
         return False
 
     def config(self, model: str, version: str = "") -> pbtxt.Config:
-        """As the server completed it."""
+        """The model's config, as the server completed it."""
         with self._asking(model):
             fields = self._json(self._client.get_model_config, model, version)
         return pbtxt.from_mapping(fields.get("config", fields), allow_unknown=True)
@@ -102,7 +102,7 @@ class Client:
             return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options))
 
     def class_names(self, model: str, version: str, feed: Feed, output: str, count: int) -> dict[int, str]:
-        """By class, from Triton's classification extension, which answers `score:class:name`."""
+        """Each class's name, from Triton's classification extension, which answers `score:class:name`."""
         wanted = [self._api.InferRequestedOutput(output, class_count=count)]
         with self._asking(model):
             reply = self._client.infer(model, self._inputs(feed), version, outputs=wanted, **self._options)

@@ -134,7 +134,7 @@ def _backend_directory(made: Environment) -> Path:
             (folder / name).mkdir()
         for file in [*(server / "backends/python").glob("*.*"), stub]:
             shutil.copy(file, folder / "python")  # Triton refuses links that lead out of a backend's folder.
-        # Alone in a folder, because its own may hold libraries that would shadow the server's.
+        # Link libpython into a folder by itself, because its own folder may shadow the server's libraries.
         library = Path(str(made.python.library))
         (folder / "lib" / library.name).symlink_to(library)
         _install_backends(folder)

@@ -27,7 +27,7 @@ TRITON_WHEEL = "nvidia-pytriton==0.7.0"
 NUMPY = "numpy==1.26.4"
 WHEELS_VARIABLE = "TRITONGEN_WHEELS"
 _PYTHONS = ("3.12", "3.11", "3.10")
-"""Those with both a stub in the Triton wheel and a NumPy 1.x wheel."""
+"""The Python versions with both a stub in the Triton wheel and a NumPy 1.x wheel."""
 
 _DESCRIBE = """
 import json, os, sys, sysconfig

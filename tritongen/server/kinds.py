@@ -114,7 +114,7 @@ class DockerServer(Server):
         return docker_server(launch, self.options.image or self._image(models))
 
     def _image(self, models: Sequence[StoredModel]) -> str:
-        """That of the release asked for, or the one that it was built for, or one new enough for its ONNX files."""
+        """The image of the release asked for, or else the one the models were built for, or else one new enough."""
         asked, target = self.options.triton, built_for(models)
         if asked and target and asked != target:
             return release(asked).image

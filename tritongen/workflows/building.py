@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritongen.drafting.models import PreparedModel, draft, draft_what_builds
+from tritongen.drafting.models import PreparedModel, prepare_model, prepare_what_builds
 from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
 from tritongen.errors import Failed
 from tritongen.findings import Finding
@@ -36,15 +36,15 @@ class BuiltRepository:
     results: Results
     job: RepositorySettings
     repository: Path
-    drafts: Sequence[PreparedModel]
+    prepared_models: Sequence[PreparedModel]
 
     @property
     def anything(self) -> bool:
         return any(build.status != "not run" for build in self.results.builds)
 
 
-def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cells: bool = False) -> BuiltRepository:
-    """With `refusals_fail_cells`, what the target release cannot build is a failed cell, and not bad input."""
+def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_builds: bool = False) -> BuiltRepository:
+    """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input."""
     spec = load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
     job = repository_settings(spec, given.job, variants)
@@ -52,24 +52,28 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cel
     assert repository
     results_folder(repository, job.results)
     builds: list[Build] = []
-    if refusals_fail_cells:
-        drafts = [model for variant in variants for model in draft_what_builds(variant, job, repository, builds)]
+    if refusals_fail_builds:
+        prepared_models = [
+            model for variant in variants for model in prepare_what_builds(variant, job, repository, builds)
+        ]
     else:
-        drafts = [draft(variant, job, repository) for variant in variants]
+        prepared_models = [prepare_model(variant, job, repository) for variant in variants]
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
-    # Mistakes show before anything is built.
-    _pipelines(spec, job, repository, [model.record for model in drafts], skip_incomplete=bool(builds or job.only_arch))
-    outcomes = build_plans([cell for model in drafts for cell in model.cells], job.triton, dry_run=job.dry_run)
-    findings = [finding for model in drafts for finding in model.findings]
-    findings += [outcome.finding for outcome in outcomes if outcome.finding]
+    # The result is not used: this raises for a mistake in a pipeline before anything is built.
+    expected = [model.record for model in prepared_models]
+    _pipelines(spec, job, repository, expected, skip_incomplete=bool(builds or job.only_arch))
+    plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
+    plan_results = build_plans(plan_builds, job.triton, dry_run=job.dry_run)
+    findings = [finding for model in prepared_models for finding in model.findings]
+    findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
-    for model in drafts:
-        own = [outcome for outcome in outcomes if outcome.cell.variant is model.variant]
-        builds += [outcome.build for outcome in own] or [_copy_build(model, job)]
+    for model in prepared_models:
+        own = [plan_result for plan_result in plan_results if plan_result.plan_build.variant is model.variant]
+        builds += [plan_result.build for plan_result in own] or [_copy_build(model, job)]
         if job.dry_run:
             records.append(_foreseen(model))
-        elif any(outcome.plan for outcome in own) or (not own and model.lowered[0].is_usable):
+        elif any(plan_result.plan for plan_result in own) or (not own and model.graphs[0].is_usable):
             try:
                 with locked(repository) as store:
                     record, notes = _install(store, model, own)
@@ -102,21 +106,21 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cel
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
-        manifests=tuple(filter(None, (outcome.manifest for outcome in outcomes))),
-        conversions=tuple(low.conversion for model in drafts for low in model.lowered if low.conversion),
+        manifests=tuple(filter(None, (plan_result.manifest for plan_result in plan_results))),
+        conversions=tuple(graph.conversion for model in prepared_models for graph in model.graphs if graph.conversion),
     )
-    return BuiltRepository(results, job, repository, drafts)
+    return BuiltRepository(results, job, repository, prepared_models)
 
 
-def build_instead(prepared: PreparedModel, arch: str, blueprint: PreparedGraph, repository: Path) -> None:
-    """The draft's model for one architecture, from another graph."""
-    cell = next(cell for cell in prepared.cells if cell.arch == arch)
-    model = plan_source(blueprint.model, cell.interface, cell.renamed)
-    (outcome,) = build_plans([dataclasses.replace(cell, blueprint=dataclasses.replace(blueprint, model=model))], None)
-    if outcome.finding:
-        raise Failed("build-failed", cell.name, outcome.finding.message, outcome.finding.remedy)
+def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repository: Path) -> None:
+    """Builds and installs the model for one architecture, from another graph than its own."""
+    plan_build = prepared.plan_build_for(arch)
+    model = plan_source(graph.model, plan_build.interface, plan_build.renamed)
+    (plan_result,) = build_plans([dataclasses.replace(plan_build, graph=dataclasses.replace(graph, model=model))], None)
+    if plan_result.finding:
+        raise Failed("build-failed", plan_build.name, plan_result.finding.message, plan_result.finding.remedy)
     with locked(repository) as store:
-        _install(store, prepared, [outcome])
+        _install(store, prepared, [plan_result])
 
 
 def served_model(record: ModelRecord) -> ServedModel:
@@ -149,10 +153,10 @@ def _pipelines(
 
 def _foreseen(prepared: PreparedModel) -> ModelRecord:
     """For a dry run: with the types that TensorRT will give the inputs and outputs."""
-    if not prepared.cells:
+    if not prepared.plan_builds:
         return prepared.record
     tensors = {
-        role: bound_tensors(prepared.cells[0], getattr(prepared.record.interface, role), {})
+        role: bound_tensors(prepared.plan_builds[0], getattr(prepared.record.interface, role), {})
         for role in ("inputs", "outputs")
     }
     return prepared.record.model_copy(update={"interface": prepared.record.interface.model_copy(update=tensors)})
@@ -165,16 +169,18 @@ def _copy_build(prepared: PreparedModel, job: RepositorySettings) -> Build:
         backend=prepared.record.backend,
         precision=prepared.record.precision,
         triton=job.triton,
-        status="failed" if not prepared.lowered[0].is_usable else "to build" if job.dry_run else "built",
+        status="failed" if not prepared.graphs[0].is_usable else "to build" if job.dry_run else "built",
     )
 
 
 def _install(
-    store: Store, prepared: PreparedModel, outcomes: Sequence[PlanResult]
+    store: Store, prepared: PreparedModel, plan_results: Sequence[PlanResult]
 ) -> tuple[ModelRecord, list[Finding]]:
     version, folder = prepared.record.version, store.root / prepared.record.name
-    plans = [outcome.plan for outcome in outcomes if outcome.plan]
-    contents = prepared.contents | {f"{version}/{n}": p for o in outcomes if o.plan for n, p in o.files.items()}
+    plans = [plan_result.plan for plan_result in plan_results if plan_result.plan]
+    contents = prepared.contents | {
+        f"{version}/{name}": path for plan_result in plan_results for name, path in plan_result.files.items()
+    }
     findings: list[Finding] = []
     if previous := read_record(folder):
         plans, contents, findings = _with_earlier_plans(folder, previous, prepared.record, plans, contents)
@@ -216,8 +222,5 @@ def _with_earlier_plans(
         else:
             dropped.append(plan.arch)
     message = f"The earlier plans for {', '.join(dropped)} do not match this build, and were removed."
-    return (
-        plans,
-        contents,
-        [Finding("plans-dropped", "warning", record.name, message, "Build them again.")][: len(dropped)],
-    )
+    finding = Finding("plans-dropped", "warning", record.name, message, "Build them again.")
+    return plans, contents, [finding] if dropped else []

@@ -57,11 +57,11 @@ class Inspection:
         graph = self._graph(model, record) if plans else None
         for plan in plans:
             name, path = f"{model.name} ({plan.arch})", model.version_folder / plan.file
-            evidence = EngineFacts(
+            facts = EngineFacts(
                 sparsity_allowed=bool(plan.options.get("sparsity")), arch=plan.arch, tensorrt=plan.toolchain.version
             )
-            evidence = evidence | self.timed(name, path, plan, plan.toolchain.library) | beside(path)
-            explanation = explanation_of(name, evidence, graph, plan.precision).model_copy(update={"model": model.name})
+            facts = facts | self.timed(name, path, plan, plan.toolchain.library) | beside(path)
+            explanation = explanation_of(name, facts, graph, plan.precision).model_copy(update={"model": model.name})
             if dense and explanation.ms:
                 twin = self.timed(f"{name}, dense", dense, plan, plan.toolchain.library, trusted=True)
                 explanation = explanation.model_copy(update={"dense_ms": twin.ms})
@@ -108,10 +108,10 @@ class Inspection:
             self.findings.append(dataclasses.replace(error.finding, severity="warning"))
             return EngineFacts()
         shapes = {key: tuple(shape) for key, shape in response["shapes"].items()}
-        evidence = EngineFacts(ms=response.get("ms"), shapes=shapes, device=gpu.name, arch=gpu.arch)
+        facts = EngineFacts(ms=response.get("ms"), shapes=shapes, device=gpu.name, arch=gpu.arch)
         for text in texts:
-            evidence |= parse_facts(text, name)
-        return evidence
+            facts |= parse_facts(text, name)
+        return facts
 
     def into(self, results: Results) -> Results:
         gains = [finding for change in self.differences for finding in gain_findings(change)]
@@ -167,8 +167,8 @@ def _gates(model: StoredModel, plan: PlanRecord, explanation: Explanation) -> It
 
 def beside(plan: Path) -> EngineFacts:
     """The layer info, the profile and the log that lie beside a plan."""
-    evidence = EngineFacts()
+    facts = EngineFacts()
     for path in (plan.with_name(f"{plan.stem}.{suffix}") for suffix in ("layers.json", "profile.json", "log")):
         with suppress(BadInput):
-            evidence |= EngineFacts() if path.is_symlink() else read_facts(path)
-    return evidence
+            facts |= EngineFacts() if path.is_symlink() else read_facts(path)
+    return facts

@@ -53,7 +53,7 @@ def tools_image(job: RepositorySettings) -> str:
 def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     job, image = built.job, tools_image(built.job)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
-    listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.drafts}
+    listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.prepared_models}
     checks = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
     runner, cancelled = image_runner(image, job), threading.Event()
     gpus, turn = runner.gpus(), nullcontext() if runner.is_cluster else threading.Lock()
@@ -85,7 +85,7 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
 
 
 def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
-    """Those that every plan in it is for; without plans, those that the spec lists, or any node."""
+    """The architectures that all its steps have plans for. Without plans, those in the spec, or None for any node."""
     return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
 
 
@@ -148,7 +148,7 @@ def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _own(parts: list[Results], arch: str | None) -> Results:
-    """Without what the node says of the other architectures, which have jobs of their own."""
+    """Joins a node's results, leaving out the other architectures, which have jobs of their own."""
     name = next((validation.model for part in parts for validation in part.validations), None)
     joined = {key: [item for part in parts for item in getattr(part, key)] for key in _JOINED}
     joined["validations"] = [
@@ -168,9 +168,9 @@ def _own(parts: list[Results], arch: str | None) -> Results:
 
 def _unserved(model: StoredModel, arch: str | None, error: TritongenError) -> Results:
     is_absent = error.finding.code == "no-node"
-    evidence = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
+    known = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
     for plan in (plan for plan in (model.record.plans if model.record else ()) if plan.arch == arch):
-        evidence["precision"] = plan.precision
-    validation = Validation(**evidence, status="not run" if is_absent else "failed", detail=error.finding.message)
+        known["precision"] = plan.precision
+    validation = Validation(**known, status="not run" if is_absent else "failed", detail=error.finding.message)
     finding = dataclasses.replace(error.finding, severity="warning" if is_absent else "error")
     return Results(command="run", validations=(validation,), findings=(finding,))

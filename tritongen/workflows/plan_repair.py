@@ -9,7 +9,7 @@ from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.converting import JudgedConverter
-from tritongen.drafting.lowering import blueprint_in
+from tritongen.drafting.graphs import graph_in
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
 from tritongen.files.cache import cache_dir
@@ -25,9 +25,13 @@ from tritongen.workflows.building import build_instead
 
 def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Finding:
     """Each trial builds a plan and serves it, so this takes minutes, and runs only on request."""
-    cell = next(cell for cell in prepared.cells if cell.arch == arch)
+    plan_build = prepared.plan_build_for(arch)
     request = ConversionRequest(
-        prepared.variant, prepared.source, cell.interface, cell.blueprint.precision, cell.environment.toolchain
+        prepared.variant,
+        prepared.source,
+        plan_build.interface,
+        plan_build.graph.precision,
+        plan_build.environment.toolchain,
     )
     with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
         judged, repository = JudgedConverter(request, Path(scratch)), Path(scratch, "repository")
@@ -38,7 +42,7 @@ def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
             (folder / "model.data").unlink(missing_ok=True)
             converted.bench.save(folder, external=bool(request.source.external))
             converted.bench.discard()
-            build_instead(prepared, arch, blueprint_in(folder, request, converted.summary), repository)
+            build_instead(prepared, arch, graph_in(folder, request, converted.summary), repository)
             (model,) = list_models(repository)
             with (
                 choose_server(options, [model]).start(repository, [model]) as endpoint,

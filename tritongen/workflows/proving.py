@@ -44,9 +44,9 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) 
     tester.serve_each(tasks.validate_and_measure, validates=True)
     race_baselines(tester, pairs)
     _repair_failed_plans(built, tester)
-    drafts = [model for model in built.drafts if model.variant.name in names]
-    if any(_archs_to_inspect(model) for model in drafts):
-        results = _inspect(built.repository, drafts).into(results)
+    prepared_models = [model for model in built.prepared_models if model.variant.name in names]
+    if any(_archs_to_inspect(model) for model in prepared_models):
+        results = _inspect(built.repository, prepared_models).into(results)
     return tester.concluded(results)
 
 
@@ -56,16 +56,16 @@ def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, opti
     # The records hold what the options and the spec came to, so no settings need to override them.
     models = list_models(built.repository, names) if names else []
     subjects = [ModelUnderTest(model, Settings(), location, folder) for model in models]
-    pythons = {model.variant.name: model.variant.settings.builder.python for model in built.drafts}
+    pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
     return ModelTester(subjects, options, journal, built.job.strict, given.job.triton, pythons)
 
 
 def _repair_failed_plans(built: BuiltRepository, tester: ModelTester) -> None:
-    for model, validation in itertools.product(built.drafts, tester.journal.validations):
-        lowered = any(low.conversion and not low.blueprint.calibration for low in model.lowered)
+    for model, validation in itertools.product(built.prepared_models, tester.journal.validations):
+        is_converted = any(graph.conversion and not graph.calibration for graph in model.graphs)
         missed = (validation.model, validation.status) == (model.variant.name, "failed") and validation.checks
-        if missed and lowered and validation.arch and model.variant.settings.quantization.repair:
+        if missed and is_converted and validation.arch and model.variant.settings.quantization.repair:
             from tritongen.workflows.plan_repair import repair_on_plans
 
             options = dataclasses.replace(tester.options, builder_python=model.variant.settings.builder.python)
@@ -84,16 +84,20 @@ def save_with_report(results: Results, folder: Path) -> Results:
 
 
 def _archs_to_inspect(prepared: PreparedModel) -> list[str]:
-    """Those of this machine's GPUs; with `expect`, also the others, as far as their builds show it."""
+    """The architectures of this machine's GPUs. With `expect`, the others too, which are judged on their builds."""
     here = {gpu.arch for gpu in local_gpus()}
-    return [cell.arch for cell in prepared.cells if cell.arch in here or prepared.record.expect != Expect()]
+    return [
+        plan_build.arch
+        for plan_build in prepared.plan_builds
+        if plan_build.arch in here or prepared.record.expect != Expect()
+    ]
 
 
-def _inspect(repository: Path, drafts: list[PreparedModel]) -> "Inspection":
+def _inspect(repository: Path, prepared_models: list[PreparedModel]) -> "Inspection":
     from tritongen.workflows.inspecting import Inspection
 
     inspection = Inspection()
-    for prepared in drafts:
+    for prepared in prepared_models:
         (model,) = list_models(repository, [prepared.variant.name])
         inspection.python = prepared.variant.settings.builder.python
         for arch in _archs_to_inspect(prepared):
@@ -103,14 +107,14 @@ def _inspect(repository: Path, drafts: list[PreparedModel]) -> "Inspection":
 
 
 def _dense_twin(prepared: PreparedModel, arch: str) -> Path | None:
-    """The only way to tell what sparsity bought. It stays in the cache, and out of the repository."""
-    cell, settings = next(cell for cell in prepared.cells if cell.arch == arch), prepared.variant.settings
-    if not (cell.gpu and settings.builder.sparsity and cell.interface.pruned_layers):
+    """The same plan without sparsity, to measure what sparsity gained. It stays out of the repository."""
+    plan_build, settings = prepared.plan_build_for(arch), prepared.variant.settings
+    if not (plan_build.gpu and settings.builder.sparsity and plan_build.interface.pruned_layers):
         return None
     dense = settings.model_copy(update={"builder": settings.builder.model_copy(update={"sparsity": False})})
     twin = dataclasses.replace(
-        cell, name=f"{cell.name}-dense", variant=dataclasses.replace(prepared.variant, settings=dense)
+        plan_build, name=f"{plan_build.name}-dense", variant=dataclasses.replace(prepared.variant, settings=dense)
     )
-    (outcome,) = build_plans([twin], None)
-    plan = outcome.files.get(f"model.{arch}.plan")
+    (plan_result,) = build_plans([twin], None)
+    plan = plan_result.files.get(f"model.{arch}.plan")
     return plan if isinstance(plan, Path) else None

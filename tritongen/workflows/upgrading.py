@@ -49,14 +49,14 @@ def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path,
     target = {key: getattr(given.job, key) for key in ("triton", "image")}
     given = dataclasses.replace(given, job=given.job.model_copy(update=target))
     with progress.step(f"Trying {side.label}"):
-        built = build_repository(source, given, refusals_fail_cells=True)
-        serves_onnx = any(backend(model.record.backend).serves == "onnx" for model in built.drafts)
+        built = build_repository(source, given, refusals_fail_builds=True)
+        serves_onnx = any(backend(model.record.backend).serves == "onnx" for model in built.prepared_models)
         runtime = side.release.onnxruntime if serves_onnx else None
         if (
             "builder" in side.options
             and not runtime
-            and all(not model.cells for model in built.drafts)
-            and built.drafts
+            and all(not model.plan_builds for model in built.prepared_models)
+            and built.prepared_models
         ):
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
@@ -107,7 +107,7 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
             python = next(
                 (
                     prepared.variant.settings.builder.python
-                    for prepared in tried.built.drafts
+                    for prepared in tried.built.prepared_models
                     if prepared.variant.name == name
                 ),
                 None,

@@ -64,5 +64,5 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
 
 
 def _said(message: str | None) -> str:
-    """Without the query of any URL, which may be a signature."""
+    """The message on one line, without the query of any URL, which may be a signature."""
     return re.sub(r"(://\S+?)\?\S*", r"\1", " ".join((message or "no reason was given").split()))[:400]

@@ -143,7 +143,7 @@ class KubernetesRunner(ImageRunner):
             state = latest
 
     def _look(self, job: Job, tracked: Tracked, metadata: Mapping[str, Any]) -> None:
-        """For what no pod can tell: a Job that is gone, has lost its pod, or may not make one."""
+        """Asks about the Job itself, since no pod reports that it is gone, has lost its pod, or may not make one."""
         found = self.cluster.read(metadata["name"])
         if not found or found["metadata"]["uid"] != metadata["uid"]:
             raise Failed("pod-deleted", job.name, "Someone else deleted its Job.", "Run again.")

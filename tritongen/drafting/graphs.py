@@ -1,8 +1,7 @@
-"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A hit imports no ONNX."""
+"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A cached one imports no ONNX."""
 
 import dataclasses
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from tritongen import progress
@@ -11,7 +10,6 @@ from tritongen.drafting.conversion_request import CACHE, REPORT, ConversionReque
 from tritongen.errors import BadInput
 from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
 from tritongen.files.verified import verified_folder
-from tritongen.findings import Finding
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.plans.requests import PreparedGraph
 from tritongen.records.base import Precision
@@ -21,25 +19,14 @@ from tritongen.targets.releases import numbers
 from tritongen.targets.tensorrt import Feature, supports
 
 
-@dataclass(frozen=True)
-class Lowered:
-    blueprint: PreparedGraph
-    conversion: Conversion | None = None
-    findings: tuple[Finding, ...] = ()
-
-    @property
-    def is_usable(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
-
-
-def lower(request: ConversionRequest) -> Lowered:
+def prepare_graph(request: ConversionRequest) -> PreparedGraph:
     precision, own, name = request.precision, request.interface.precision, request.variant.name
     if precision in ("fp32", own):
         if request.toolchain and own in ("int8", "fp8"):
             from tritongen.precision.existing import check_quantized
 
             check_quantized(request.source, name)
-        return Lowered(PreparedGraph(request.source, own, frozenset({own} - {"fp32"})))
+        return PreparedGraph(request.source, own, frozenset({own} - {"fp32"}))
     _check(request)
     key = digest_of(
         [request.source.digest, precision, request.form, conversion_recipe(request.variant), _judged_by(request)]
@@ -54,12 +41,12 @@ def lower(request: ConversionRequest) -> Lowered:
     folder = verified_folder("conversions", key, fill)
     report = Report.model_validate_json((folder / REPORT).read_bytes())
     findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
-    return Lowered(
-        blueprint_in(folder, request, report.conversion), report.conversion.model_copy(update={"model": name}), findings
-    )
+    conversion = report.conversion.model_copy(update={"model": name})
+    return dataclasses.replace(graph_in(folder, request, conversion), findings=findings)
 
 
-def blueprint_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
+def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
+    """The converted graph that was saved in `folder`."""
     precision = request.precision
     external = tuple(path.name for path in folder.glob("*.data"))
     digest = digest_of([file_digest(folder / name) for name in (MODEL_FILE, *external)])
@@ -68,7 +55,7 @@ def blueprint_in(folder: Path, request: ConversionRequest, conversion: Conversio
         Source(request.source.location, folder / MODEL_FILE, external, digest),
         precision,
         frozenset(types),
-        tuple(conversion.fp32),
+        conversion,
         folder / CACHE if request.is_implicit else None,
     )
 
