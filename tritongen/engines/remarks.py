@@ -63,8 +63,8 @@ def _sparsity(engine: Explanation) -> Iterator[Finding]:
     ):
         if own := [row for row in rows if row.chosen is chosen]:
             reasons = Counter(reason for row in own for reason in row.reasons)
-            facts = "".join(f" For {count}, {reason}." for reason, count in reasons.most_common())
-            message = f"{len(own)} of {len(rows)} pruned or eligible layers {what}.{facts}{timed}"
+            why = "".join(f" For {count}, {reason}." for reason, count in reasons.most_common())
+            message = f"{len(own)} of {len(rows)} pruned or eligible layers {what}.{why}{timed}"
             yield Finding(code, "warning", engine.name, message, untimed)
 
 
