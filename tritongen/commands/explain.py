@@ -44,8 +44,8 @@ def explain(
 
     def inspect(target: Path, only: str | None, *more: StrPath | None) -> Inspection:
         inspection, extra = Inspection(settings.builder.python, measure), EngineFacts()
-        for each in filter(None, more):
-            extra |= read_facts(Path(each))
+        for extra_path in filter(None, more):
+            extra |= read_facts(Path(extra_path))
         _inspect(inspection, target, only, settings.arch, extra, graph)
         return inspection
 
@@ -114,12 +114,12 @@ def _inspect(
 def _of_model(inspection: Inspection, model: StoredModel, archs: Sequence[str], graph: GraphFacts | None) -> None:
     if model.record and model.record.plans:
         inspection.of_model(model, archs)
-    elif model.backend == "onnxruntime" and model.onnx_file.is_file():
+    elif model.traits.serves == "onnx" and model.onnx_file.is_file():
         explanation = explanation_of(model.name, EngineFacts(), graph_facts(model.onnx_file, {}))
         inspection.add(explanation.model_copy(update={"model": model.name}))
     else:
         for path in sorted(
-            each for each in model.version_folder.glob("*") if each.is_file() and read_plan_header(each)
+            file for file in model.version_folder.glob("*") if file.is_file() and read_plan_header(file)
         ):
             _of_plan(inspection, path, f"{model.name} ({path.name})", EngineFacts(), graph)
 
@@ -132,12 +132,12 @@ def _of_plan(inspection: Inspection, path: Path, name: str, extra: EngineFacts, 
         plans = model.record.plans if model.record and model.version_folder == path.resolve().parent else ()
         if archs := [plan.arch for plan in plans if plan.file == path.name]:
             return inspection.of_model(model, archs)
-    evidence = inspection.timed(name, path, None, header.library) | beside(path) | extra
-    if evidence.layers is None and inspection.measure:
+    facts = inspection.timed(name, path, None, header.library) | beside(path) | extra
+    if facts.layers is None and inspection.measure:
         reason = inspection.findings[-1].message if inspection.findings else "This machine has no GPU."
         raise Unavailable("layers-unavailable", path, reason, "Run this where the plan loads.")
-    inspection.add(explanation_of(name, evidence | EngineFacts(tensorrt=header.version), graph))
-    if evidence.layers is None:
+    inspection.add(explanation_of(name, facts | EngineFacts(tensorrt=header.version), graph))
+    if facts.layers is None:
         remedy = (
             f"There, pass --measure; or explain the output of trtexec --loadEngine={path.name} --exportLayerInfo=FILE."
         )
@@ -154,7 +154,7 @@ def _of_results(inspection: Inspection, path: Path, name: str | None) -> None:
             return _of_plan(inspection, path.with_suffix(".plan"), path.stem, EngineFacts(), None)
     results = Results.load(path)
     for part in (results, *results.parts):
-        for explanation in (each for each in part.explanations if name in (None, each.model)):
+        for explanation in (candidate for candidate in part.explanations if name in (None, candidate.model)):
             inspection.add(explanation)
         inspection.differences += part.differences
     if not inspection.explanations:

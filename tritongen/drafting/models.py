@@ -1,23 +1,25 @@
-"""The draft of one variant: its record, its files and its cells."""
+"""Prepares one variant: decides its record, its files and its plan builds, and writes nothing to the repository."""
 
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from tritongen import containers
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
-from tritongen.drafting.lowering import ConversionRequest, Lowered, conversion_recipe, lower
-from tritongen.drafting.plans import plan_cells, plan_findings
+from tritongen.drafting.conversion_request import ConversionRequest
+from tritongen.drafting.graphs import conversion_recipe, prepare_graph
+from tritongen.drafting.plans import plan_findings, prepare_plan_builds
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
 from tritongen.plans.builds import PlanBuild
-from tritongen.plans.requests import plan_options, plugin_files
-from tritongen.plans.toolchains import find_environment
+from tritongen.plans.requests import PreparedGraph, plan_options, plugin_files
+from tritongen.plans.toolchains import Library, find_environment
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
@@ -29,6 +31,7 @@ from tritongen.repository.store import check_writable, read_record
 from tritongen.runners.probes import as_probed
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
+from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
 
@@ -44,13 +47,17 @@ class PreparedModel:
     record: ModelRecord
     """Without plans, until those are built."""
     contents: Contents
-    cells: Sequence[PlanBuild]
+    plan_builds: Sequence[PlanBuild]
     findings: Sequence[Finding]
     source: Source
-    lowered: Sequence[Lowered]
+    graphs: Sequence[PreparedGraph]
+    """One for each precision."""
+
+    def plan_build_for(self, arch: str) -> PlanBuild:
+        return next(plan_build for plan_build in self.plan_builds if plan_build.arch == arch)
 
 
-def draft(variant: Variant, job: RepositorySettings, repository: Path) -> PreparedModel:
+def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -> PreparedModel:
     settings, folder = variant.settings, repository / variant.name
     check_writable(repository, variant.name)
     read_record(folder)
@@ -58,33 +65,34 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
     if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
         message = f"It lies inside {folder}, which the build would replace."
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
-    backend, findings = _backend(variant, job)
-    runtime, profiles = _runtime(job) if backend == "onnxruntime" else None, settings.stated_profiles
+    backend_name, findings = _backend(variant, job)
+    serves_onnx = backend(backend_name).serves == "onnx"
+    runtime, profiles = _runtime(job) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
     request = ProbeRequest(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
     interface = interface_of(source, request)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
-    cells: list[PlanBuild] = []
-    if backend == "onnxruntime":
-        lowered = [lower(ConversionRequest(variant, served, interface, variant.precision, None))]
-        graph = lowered[0].blueprint.model
+    plan_builds: list[PlanBuild] = []
+    if serves_onnx:
+        graphs = [prepare_graph(ConversionRequest(variant, served, interface, variant.precision, None))]
+        onnx = graphs[0].model
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
-        prefix = f"{settings.version}/{MODEL_FILE}/" if graph.external else f"{settings.version}/"
-        contents |= {prefix + name: path for name, path in graph.files.items()}
+        prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
+        contents |= {prefix + name: path for name, path in onnx.files.items()}
     else:
-        cells, lowered = plan_cells(variant, job, backend, served, interface)
-        findings += plan_findings(cells)
-        caches = (each.blueprint.calibration for each in lowered if each.blueprint.calibration)
+        plan_builds, graphs = prepare_plan_builds(variant, job, cast(Library, backend_name), served, interface)
+        findings += plan_findings(plan_builds)
+        caches = (graph.calibration for graph in graphs if graph.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
     converted = conversion_recipe(variant) if variant.precision != "fp32" else None
-    plugins = [path_digest(path) for path in settings.builder.plugins if cells]
+    plugins = [path_digest(path) for path in settings.builder.plugins if plan_builds]
     record = ModelRecord(
         name=variant.name,
         model=variant.model,
         version=settings.version,
-        backend=backend,
+        backend=backend_name,
         precision=interface.precision if variant.precision == "fp32" else variant.precision,
         triton=job.triton,
         image=job.image,
@@ -93,7 +101,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
         recipe=digest_of(
             [
                 served.digest,
-                backend,
+                backend_name,
                 variant.precision,
                 repr(interface.profiles),
                 plan_options(settings.builder),
@@ -102,7 +110,7 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
             ]
         ),
         labels=labels,
-        renamed=dict(cells[0].renamed) if cells else {},
+        renamed=dict(plan_builds[0].renamed) if plan_builds else {},
         cuda_graphs=settings.cuda_graphs,
         instances=settings.instances,
         warmup=settings.warmup,
@@ -113,36 +121,36 @@ def draft(variant: Variant, job: RepositorySettings, repository: Path) -> Prepar
         **check_fields(settings, samples, [tensor.name for tensor in interface.outputs], folder),
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
-    findings += [finding for each in lowered for finding in each.findings]
-    return PreparedModel(variant, record, contents, cells, [*interface.findings, *findings], served, lowered)
+    findings += [finding for graph in graphs for finding in graph.findings]
+    return PreparedModel(variant, record, contents, plan_builds, [*interface.findings, *findings], served, graphs)
 
 
-def draft_what_builds(
+def prepare_what_builds(
     variant: Variant, job: RepositorySettings, repository: Path, refused: list[Build]
 ) -> list[PreparedModel]:
-    """Without the architectures that the target refuses, which are added to `refused`."""
+    """Leaves out the architectures that the target refuses, and adds a failed build to `refused` for each."""
 
     def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
         settings = variant.settings.model_copy(update={"arch": archs})
         try:
-            return draft(dataclasses.replace(variant, settings=settings), job, repository)
+            return prepare_model(dataclasses.replace(variant, settings=settings), job, repository)
         except BadInput as error:
             if error.finding.code not in _REFUSED_BY_TARGET:
                 raise
             return error.finding
 
-    archs, backend = variant.settings.arch, _backend(variant, job)[0]
+    archs, backend_name = variant.settings.arch, _backend(variant, job)[0]
     whole = judged(archs)
     if isinstance(whole, PreparedModel):
         return [whole]
-    apart = {arch: judged((arch,)) for arch in archs} if backend != "onnxruntime" else {}
+    apart = {arch: judged((arch,)) for arch in archs} if backend(backend_name).serves == "plans" else {}
     for arch, found in (apart or {"": whole}).items():
         if isinstance(found, Finding):
             refused.append(
                 Build(
                     name=variant.cell_name(job.triton, arch),
                     model=variant.name,
-                    backend=backend,
+                    backend=backend_name,
                     precision=variant.settings.arch_precision.get(arch, variant.precision),
                     triton=job.triton,
                     arch=arch or None,
@@ -151,7 +159,7 @@ def draft_what_builds(
                 )
             )
     rest = tuple(arch for arch, found in apart.items() if isinstance(found, PreparedModel))
-    return [each for each in ([judged(rest)] if rest else []) if isinstance(each, PreparedModel)]
+    return [model for model in ([judged(rest)] if rest else []) if isinstance(model, PreparedModel)]
 
 
 def _samples(variant: Variant) -> Samples | None:
@@ -162,7 +170,7 @@ def _samples(variant: Variant) -> Samples | None:
 
 
 def _runtime(job: RepositorySettings) -> Release | None:
-    """The release that will load the ONNX file: as listed, or as its image says where that is here."""
+    """The release that will load the ONNX file. If its image is on this machine, that overrides the release table."""
     if not job.triton and not job.image:
         return None
     listed = release(job.triton or "")
@@ -174,17 +182,21 @@ def _runtime(job: RepositorySettings) -> Release | None:
 def _backend(variant: Variant, job: RepositorySettings) -> tuple[Backend, list[Finding]]:
     if variant.settings.backend:
         return variant.settings.backend, []
-    backend: Backend = "onnxruntime"
-    if job.runner == "kubernetes" or (job.runner == "docker" and containers.is_remote()):
-        backend, reason = "tensorrt", f"the runner is {job.runner}"
-    elif not local_gpus():
-        reason = "this machine has no GPU"
-    else:
-        reason = "no TensorRT builder is in reach"
-        if not find_environment("tensorrt", variant.settings.builder, job, pull=False).obstacle:
-            backend, reason = "tensorrt", "a GPU and a TensorRT builder are in reach"
-    message = f"Using the {backend} backend, because {reason}."
-    ignored = backend == "onnxruntime" and variant.settings.arch
+    builds_plans, reason = _can_build_plans(variant, job)
+    chosen: Backend = "tensorrt" if builds_plans else "onnxruntime"
+    message = f"Using the {chosen} backend, because {reason}."
+    ignored = not builds_plans and variant.settings.arch
     message += " No plans are built for the architectures given." if ignored else ""
     remedy = "Choose another with --backend; tensorrt_rtx builds plans without a GPU."
-    return backend, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
+    return chosen, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
+
+
+def _can_build_plans(variant: Variant, job: RepositorySettings) -> tuple[bool, str]:
+    """Whether classic TensorRT is in reach, and the reason."""
+    if job.runner == "kubernetes" or (job.runner == "docker" and containers.is_remote()):
+        return True, f"the runner is {job.runner}"
+    if not local_gpus():
+        return False, "this machine has no GPU"
+    if find_environment("tensorrt", variant.settings.builder, job, pull=False).obstacle:
+        return False, "no TensorRT builder is in reach"
+    return True, "a GPU and a TensorRT builder are in reach"

@@ -11,6 +11,7 @@ from tritongen.findings import Finding, Severity
 from tritongen.linting.outline import Entry, FieldPath, outline
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
+from tritongen.targets.backends import ENSEMBLE, BackendTraits, backend
 from tritongen.targets.releases import Release
 
 
@@ -37,7 +38,7 @@ class LintedModel:
     """None if it does not parse. Rules complete it as Triton would, so that ensembles see what would be served."""
     record: ModelRecord | None = None
     versions: list[int] = field(default_factory=list)
-    """Those that Triton would load."""
+    """The versions that Triton would load."""
     tensors_known: bool = True
     """False where autocomplete would add or change tensors in a way that lint cannot foresee."""
     findings: list[Finding] = field(default_factory=list)
@@ -50,6 +51,15 @@ class LintedModel:
     @property
     def config_path(self) -> Path:
         return self.folder / "config.pbtxt"
+
+    @property
+    def traits(self) -> BackendTraits:
+        """Those of the backend that the config names, as far as it has been completed."""
+        return backend(self.config.backend)
+
+    @property
+    def is_ensemble(self) -> bool:
+        return bool(self.config.platform == ENSEMBLE.platform)
 
     @cached_property
     def outline(self) -> Entry:

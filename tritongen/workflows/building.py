@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritongen.drafting.models import PreparedModel, draft, draft_what_builds
+from tritongen.drafting.models import PreparedModel, prepare_model, prepare_what_builds
 from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
 from tritongen.errors import Failed
 from tritongen.findings import Finding
@@ -36,15 +36,15 @@ class BuiltRepository:
     results: Results
     job: RepositorySettings
     repository: Path
-    drafts: Sequence[PreparedModel]
+    prepared_models: Sequence[PreparedModel]
 
     @property
     def anything(self) -> bool:
         return any(build.status != "not run" for build in self.results.builds)
 
 
-def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cells: bool = False) -> BuiltRepository:
-    """With `refusals_fail_cells`, what the target release cannot build is a failed cell, and not bad input."""
+def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_builds: bool = False) -> BuiltRepository:
+    """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input."""
     spec = load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
     job = repository_settings(spec, given.job, variants)
@@ -52,27 +52,31 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cel
     assert repository
     results_folder(repository, job.results)
     builds: list[Build] = []
-    if refusals_fail_cells:
-        drafts = [each for variant in variants for each in draft_what_builds(variant, job, repository, builds)]
+    if refusals_fail_builds:
+        prepared_models = [
+            model for variant in variants for model in prepare_what_builds(variant, job, repository, builds)
+        ]
     else:
-        drafts = [draft(variant, job, repository) for variant in variants]
+        prepared_models = [prepare_model(variant, job, repository) for variant in variants]
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
-    # Mistakes show before anything is built.
-    _pipelines(spec, job, repository, [each.record for each in drafts], skip_incomplete=bool(builds or job.only_arch))
-    outcomes = build_plans([cell for each in drafts for cell in each.cells], job.triton, dry_run=job.dry_run)
-    findings = [finding for each in drafts for finding in each.findings]
-    findings += [outcome.finding for outcome in outcomes if outcome.finding]
+    # The result is not used: this raises for a mistake in a pipeline before anything is built.
+    expected = [model.record for model in prepared_models]
+    _pipelines(spec, job, repository, expected, skip_incomplete=bool(builds or job.only_arch))
+    plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
+    plan_results = build_plans(plan_builds, job.triton, dry_run=job.dry_run)
+    findings = [finding for model in prepared_models for finding in model.findings]
+    findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
-    for each in drafts:
-        own = [outcome for outcome in outcomes if outcome.cell.variant is each.variant]
-        builds += [outcome.build for outcome in own] or [_copy_build(each, job)]
+    for model in prepared_models:
+        own = [plan_result for plan_result in plan_results if plan_result.plan_build.variant is model.variant]
+        builds += [plan_result.build for plan_result in own] or [_copy_build(model, job)]
         if job.dry_run:
-            records.append(_foreseen(each))
-        elif any(outcome.plan for outcome in own) or (not own and each.lowered[0].is_usable):
+            records.append(_foreseen(model))
+        elif any(plan_result.plan for plan_result in own) or (not own and model.graphs[0].is_usable):
             try:
                 with locked(repository) as store:
-                    record, notes = _install(store, each, own)
+                    record, notes = _install(store, model, own)
                 records.append(record)
                 findings += notes
             except Failed as error:
@@ -102,21 +106,21 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_cel
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
-        manifests=tuple(filter(None, (outcome.manifest for outcome in outcomes))),
-        conversions=tuple(low.conversion for each in drafts for low in each.lowered if low.conversion),
+        manifests=tuple(filter(None, (plan_result.manifest for plan_result in plan_results))),
+        conversions=tuple(graph.conversion for model in prepared_models for graph in model.graphs if graph.conversion),
     )
-    return BuiltRepository(results, job, repository, drafts)
+    return BuiltRepository(results, job, repository, prepared_models)
 
 
-def build_instead(each: PreparedModel, arch: str, blueprint: PreparedGraph, repository: Path) -> None:
-    """The draft's model for one architecture, from another graph."""
-    cell = next(cell for cell in each.cells if cell.arch == arch)
-    model = plan_source(blueprint.model, cell.interface, cell.renamed)
-    (outcome,) = build_plans([dataclasses.replace(cell, blueprint=dataclasses.replace(blueprint, model=model))], None)
-    if outcome.finding:
-        raise Failed("build-failed", cell.name, outcome.finding.message, outcome.finding.remedy)
+def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repository: Path) -> None:
+    """Builds and installs the model for one architecture, from another graph than its own."""
+    plan_build = prepared.plan_build_for(arch)
+    model = plan_source(graph.model, plan_build.interface, plan_build.renamed)
+    (plan_result,) = build_plans([dataclasses.replace(plan_build, graph=dataclasses.replace(graph, model=model))], None)
+    if plan_result.finding:
+        raise Failed("build-failed", plan_build.name, plan_result.finding.message, plan_result.finding.remedy)
     with locked(repository) as store:
-        _install(store, each, [outcome])
+        _install(store, prepared, [plan_result])
 
 
 def served_model(record: ModelRecord) -> ServedModel:
@@ -147,35 +151,40 @@ def _pipelines(
     return folders
 
 
-def _foreseen(each: PreparedModel) -> ModelRecord:
+def _foreseen(prepared: PreparedModel) -> ModelRecord:
     """For a dry run: with the types that TensorRT will give the inputs and outputs."""
-    if not each.cells:
-        return each.record
+    if not prepared.plan_builds:
+        return prepared.record
     tensors = {
-        role: bound_tensors(each.cells[0], getattr(each.record.interface, role), {}) for role in ("inputs", "outputs")
+        role: bound_tensors(prepared.plan_builds[0], getattr(prepared.record.interface, role), {})
+        for role in ("inputs", "outputs")
     }
-    return each.record.model_copy(update={"interface": each.record.interface.model_copy(update=tensors)})
+    return prepared.record.model_copy(update={"interface": prepared.record.interface.model_copy(update=tensors)})
 
 
-def _copy_build(each: PreparedModel, job: RepositorySettings) -> Build:
+def _copy_build(prepared: PreparedModel, job: RepositorySettings) -> Build:
     return Build(
-        name=each.variant.cell_name(job.triton, None),
-        model=each.record.name,
-        backend=each.record.backend,
-        precision=each.record.precision,
+        name=prepared.variant.cell_name(job.triton, None),
+        model=prepared.record.name,
+        backend=prepared.record.backend,
+        precision=prepared.record.precision,
         triton=job.triton,
-        status="failed" if not each.lowered[0].is_usable else "to build" if job.dry_run else "built",
+        status="failed" if not prepared.graphs[0].is_usable else "to build" if job.dry_run else "built",
     )
 
 
-def _install(store: Store, each: PreparedModel, outcomes: Sequence[PlanResult]) -> tuple[ModelRecord, list[Finding]]:
-    version, folder = each.record.version, store.root / each.record.name
-    plans = [outcome.plan for outcome in outcomes if outcome.plan]
-    contents = each.contents | {f"{version}/{n}": p for o in outcomes if o.plan for n, p in o.files.items()}
+def _install(
+    store: Store, prepared: PreparedModel, plan_results: Sequence[PlanResult]
+) -> tuple[ModelRecord, list[Finding]]:
+    version, folder = prepared.record.version, store.root / prepared.record.name
+    plans = [plan_result.plan for plan_result in plan_results if plan_result.plan]
+    contents = prepared.contents | {
+        f"{version}/{name}": path for plan_result in plan_results for name, path in plan_result.files.items()
+    }
     findings: list[Finding] = []
     if previous := read_record(folder):
-        plans, contents, findings = _with_earlier_plans(folder, previous, each.record, plans, contents)
-    record = each.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
+        plans, contents, findings = _with_earlier_plans(folder, previous, prepared.record, plans, contents)
+    record = prepared.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
     unchanged = ("recipe", "config", "instances", "cuda_graphs")
     if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
         record = record.model_copy(update={"tuned": previous.tuned})
@@ -213,8 +222,5 @@ def _with_earlier_plans(
         else:
             dropped.append(plan.arch)
     message = f"The earlier plans for {', '.join(dropped)} do not match this build, and were removed."
-    return (
-        plans,
-        contents,
-        [Finding("plans-dropped", "warning", record.name, message, "Build them again.")][: len(dropped)],
-    )
+    finding = Finding("plans-dropped", "warning", record.name, message, "Build them again.")
+    return plans, contents, [finding] if dropped else []

@@ -18,10 +18,9 @@ from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.model import MODEL_RECORD, FileRef
 from tritongen.records.results import Results, Validation
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
-from tritongen.runners.docker import DockerRunner
-from tritongen.runners.jobs import Job, Runner, execute
-from tritongen.runners.kubernetes.runner import IN_FLIGHT, KubernetesRunner
-from tritongen.runners.probes import remote_gpus
+from tritongen.runners.choice import image_runner
+from tritongen.runners.jobs import Job, execute
+from tritongen.runners.kubernetes.runner import IN_FLIGHT
 from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.targets.releases import DEFAULT_RELEASE
 from tritongen.workflows.building import BuiltRepository
@@ -54,40 +53,39 @@ def tools_image(job: RepositorySettings) -> str:
 def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     job, image = built.job, tools_image(built.job)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
-    listed = {each.variant.name: each.variant.settings.arch for each in built.drafts}
-    cells = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
-    is_cluster, cancelled = job.runner == "kubernetes", threading.Event()
-    runner: Runner = KubernetesRunner(image, job.kubernetes) if is_cluster else DockerRunner(image)
-    gpus, turn = () if is_cluster else remote_gpus(image), nullcontext() if is_cluster else threading.Lock()
+    listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.prepared_models}
+    checks = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
+    runner, cancelled = image_runner(image, job), threading.Event()
+    gpus, turn = runner.gpus(), nullcontext() if runner.is_cluster else threading.Lock()
 
-    def one(model: StoredModel, arch: str | None) -> Results:
+    def check_on_node(model: StoredModel, arch: str | None) -> Results:
         name = "-".join(filter(None, [model.name, job.triton, arch, "check"]))
         gpu = next((gpu for gpu in gpus if arch in (None, gpu.arch)), None)
         with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, turn:
             try:
-                if arch and not is_cluster and gpu is None:
+                if arch and not runner.is_cluster and gpu is None:
                     raise Unavailable("no-node", name, f"The Docker host has no {arch} GPU.")
                 work = _work(name, model, arch, job, Path(scratch))
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
                     raise Failed("validation-failed", name, response["error"], "Check --tools-image.")
-                return _own([Results.model_validate(each) for each in response["outputs"].values()], arch)
+                return _own([Results.model_validate(output) for output in response["outputs"].values()], arch)
             except TritongenError as error:
                 return _unserved(model, arch, error)
 
     pool = ThreadPoolExecutor(IN_FLIGHT)
     try:
-        parts = [future.result() for future in [pool.submit(one, *cell) for cell in cells]]
+        parts = [future.result() for future in [pool.submit(check_on_node, model, arch) for model, arch in checks]]
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
     return results.updated(
-        **{key: tuple(each for part in (results, *parts) for each in getattr(part, key)) for key in _JOINED}
+        **{key: tuple(item for part in (results, *parts) for item in getattr(part, key)) for key in _JOINED}
     )
 
 
 def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
-    """Those that every plan in it is for; without plans, those that the spec lists, or any node."""
+    """The architectures that all its steps have plans for. Without plans, those in the spec, or None for any node."""
     return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
 
 
@@ -95,8 +93,8 @@ def _work(name: str, model: StoredModel, arch: str | None, job: RepositorySettin
     record, root = model.record, model.folder.parent
     assert record
     names = [record.bench.baseline, f"{record.model}_{record.bench.baseline}"] if record.bench.baseline else []
-    baselines = [each for name in names if (root / name).is_dir() for each in list_models(root, [name])]
-    linked = dict(pair for each in [model, *model.members, *baselines] for pair in _files(each, scratch))
+    baselines = [baseline for name in names if (root / name).is_dir() for baseline in list_models(root, [name])]
+    linked = dict(pair for stored in [model, *model.members, *baselines] for pair in _files(stored, scratch))
     served = [
         "--server",
         job.server if job.server and job.server_kind != "docker" else "tritonserver",
@@ -145,32 +143,34 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:
-    for file in sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]:
+    for file in sorted(entry for entry in path.rglob("*") if entry.is_file()) if path.is_dir() else [path]:
         yield f"{prefix}/{os.path.relpath(file, path.parent)}", file
 
 
 def _own(parts: list[Results], arch: str | None) -> Results:
-    """Without what the node says of the other architectures, which have jobs of their own."""
-    name = next((each.model for part in parts for each in part.validations), None)
-    joined = {key: [each for part in parts for each in getattr(part, key)] for key in _JOINED}
+    """Joins a node's results, leaving out the other architectures, which have jobs of their own."""
+    name = next((validation.model for part in parts for validation in part.validations), None)
+    joined = {key: [item for part in parts for item in getattr(part, key)] for key in _JOINED}
     joined["validations"] = [
-        each for each in joined["validations"] if each.status != "not run" or each.arch in (arch, None)
+        validation
+        for validation in joined["validations"]
+        if validation.status != "not run" or validation.arch in (arch, None)
     ]
     for key in ("explanations", "expectations", "gates"):
-        joined[key] = [each for each in joined[key] if each.model == name]
+        joined[key] = [item for item in joined[key] if item.model == name]
     joined["findings"] = [
-        dataclasses.replace(each, message=f"On {arch}: {each.message}") if arch else each
-        for each in joined["findings"]
-        if each.code != "nothing-ran"
+        dataclasses.replace(finding, message=f"On {arch}: {finding.message}") if arch else finding
+        for finding in joined["findings"]
+        if finding.code != "nothing-ran"
     ]
     return Results(command="run").updated(**joined)
 
 
 def _unserved(model: StoredModel, arch: str | None, error: TritongenError) -> Results:
     is_absent = error.finding.code == "no-node"
-    evidence = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
+    known = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
     for plan in (plan for plan in (model.record.plans if model.record else ()) if plan.arch == arch):
-        evidence["precision"] = plan.precision
-    validation = Validation(**evidence, status="not run" if is_absent else "failed", detail=error.finding.message)
+        known["precision"] = plan.precision
+    validation = Validation(**known, status="not run" if is_absent else "failed", detail=error.finding.message)
     finding = dataclasses.replace(error.finding, severity="warning" if is_absent else "error")
     return Results(command="run", validations=(validation,), findings=(finding,))

@@ -7,8 +7,9 @@ from pathlib import Path
 from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
+from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.converting import JudgedConverter
-from tritongen.drafting.lowering import ConversionRequest, blueprint_in
+from tritongen.drafting.graphs import graph_in
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
 from tritongen.files.cache import cache_dir
@@ -22,11 +23,15 @@ from tritongen.spec.schema import Settings
 from tritongen.workflows.building import build_instead
 
 
-def repair_on_plans(each: PreparedModel, arch: str, options: ServerOptions) -> Finding:
+def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Finding:
     """Each trial builds a plan and serves it, so this takes minutes, and runs only on request."""
-    cell = next(cell for cell in each.cells if cell.arch == arch)
+    plan_build = prepared.plan_build_for(arch)
     request = ConversionRequest(
-        each.variant, each.source, cell.interface, cell.blueprint.precision, cell.environment.toolchain
+        prepared.variant,
+        prepared.source,
+        plan_build.interface,
+        plan_build.graph.precision,
+        plan_build.environment.toolchain,
     )
     with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
         judged, repository = JudgedConverter(request, Path(scratch)), Path(scratch, "repository")
@@ -37,7 +42,7 @@ def repair_on_plans(each: PreparedModel, arch: str, options: ServerOptions) -> F
             (folder / "model.data").unlink(missing_ok=True)
             converted.bench.save(folder, external=bool(request.source.external))
             converted.bench.discard()
-            build_instead(each, arch, blueprint_in(folder, request, converted.summary), repository)
+            build_instead(prepared, arch, graph_in(folder, request, converted.summary), repository)
             (model,) = list_models(repository)
             with (
                 choose_server(options, [model]).start(repository, [model]) as endpoint,
@@ -47,7 +52,8 @@ def repair_on_plans(each: PreparedModel, arch: str, options: ServerOptions) -> F
                 return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
 
         try:
-            _, found, remedy = judged.repair(evaluate, f"on {arch} plans")
+            search = judged.repair(evaluate, f"on {arch} plans")
+            found, remedy = search.found, search.remedy()
         except Failed as error:
             found, remedy = f"The search on real plans stopped: {error.finding.message}", error.finding.remedy
-    return Finding("accuracy-repair", "warning", request.variant.name, found, remedy.replace(", or pass --repair", ""))
+    return Finding("accuracy-repair", "warning", request.variant.name, found, remedy)

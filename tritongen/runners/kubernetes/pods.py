@@ -15,13 +15,16 @@ class State:
     text: str
     code: str = ""
     remedy: str = ""
+    exit_status: int | None = None
 
 
 def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
     status, node = pod.get("status", {}), pod["spec"].get("nodeName")
-    state: Mapping[str, Any] = next((each.get("state", {}) for each in status.get("containerStatuses", ())), {})
+    state: Mapping[str, Any] = next(
+        (container.get("state", {}) for container in status.get("containerStatuses", ())), {}
+    )
     waiting, ended = state.get("waiting", {}), state.get("terminated", {})
-    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     disrupted = conditions.get("DisruptionTarget", {})
     if status.get("phase") == "Succeeded":
         return State("done", "done")
@@ -46,9 +49,8 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
         lines = (ended.get("message") or waiting.get("message") or status.get("message") or "").strip().splitlines()
         how = f" with status {ended['exitCode']}" if ended else ""
         message = f"Its pod failed on {node}{how}: {_said(lines[-1] if lines else None)}"
-        return State(
-            "failed", message, "pod-failed", "Check that the image has python3, and that the pod reaches the storage."
-        )
+        remedy = "Check that the image has python3, and that the pod reaches the storage."
+        return State("failed", message, "pod-failed", remedy, ended.get("exitCode"))
     if node:
         return (
             State("running", f"running on {node}")
@@ -62,5 +64,5 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
 
 
 def _said(message: str | None) -> str:
-    """Without the query of any URL, which may be a signature."""
+    """The message on one line, without the query of any URL, which may be a signature."""
     return re.sub(r"(://\S+?)\?\S*", r"\1", " ".join((message or "no reason was given").split()))[:400]

@@ -1,107 +1,32 @@
-"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A hit imports no ONNX."""
+"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A cached one imports no ONNX."""
 
 import dataclasses
 import json
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tritongen import progress
 from tritongen.data.samples import Samples
+from tritongen.drafting.conversion_request import CACHE, REPORT, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
 from tritongen.files.verified import verified_folder
-from tritongen.findings import Finding
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.plans.requests import PreparedGraph
-from tritongen.precision.calibration_cache import is_calibration_cache
-from tritongen.records.base import Part, Precision
-from tritongen.records.interface import Interface
-from tritongen.records.model import Toolchain
+from tritongen.records.base import Precision
 from tritongen.records.results import Conversion
 from tritongen.spec.matrix import Variant
 from tritongen.targets.releases import numbers
-
-if TYPE_CHECKING:
-    from tritongen.precision.converter import Form
-
-REPORT, CACHE = "conversion.json", "calibration.cache"
+from tritongen.targets.tensorrt import Feature, supports
 
 
-class Report(Part):
-    conversion: Conversion
-    findings: tuple[Finding, ...] = ()
-
-
-@dataclass(frozen=True)
-class ConversionRequest:
-    """One conversion to make."""
-
-    variant: Variant
-    source: Source
-    interface: Interface
-    precision: Precision
-    toolchain: Toolchain | None
-    """None for ONNX Runtime."""
-
-    @property
-    def calibration(self) -> Samples | None:
-        settings = self.variant.settings
-        return (
-            Samples(settings.calibration, settings.preprocess)
-            if settings.calibration and not self.given_cache
-            else None
-        )
-
-    @property
-    def given_cache(self) -> Path | None:
-        path = self.variant.settings.calibration
-        return path if path and is_calibration_cache(path) else None
-
-    @property
-    def is_implicit(self) -> bool:
-        return self.precision == "int8" and bool(
-            self.given_cache or self.variant.settings.quantization.mode == "implicit"
-        )
-
-    @property
-    def is_rtx(self) -> bool:
-        return self.toolchain is not None and self.toolchain.library == "tensorrt_rtx"
-
-    @property
-    def quantizes_convolutions(self) -> bool:
-        """TensorRT-RTX has INT8 convolutions from 1.7; before, one fails the whole build."""
-        return not (
-            self.precision == "int8" and self.toolchain and self.is_rtx and numbers(self.toolchain.version) < (1, 7)
-        )
-
-    @property
-    def form(self) -> "Form":
-        if self.toolchain is None:
-            return "runtime"
-        is_8 = self.toolchain.library == "tensorrt" and numbers(self.toolchain.version) < (10,)
-        return "flagged" if is_8 or self.is_implicit or self.variant.settings.builder.dla_core is not None else "typed"
-
-
-@dataclass(frozen=True)
-class Lowered:
-    blueprint: PreparedGraph
-    conversion: Conversion | None = None
-    findings: tuple[Finding, ...] = ()
-
-    @property
-    def is_usable(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
-
-
-def lower(request: ConversionRequest) -> Lowered:
+def prepare_graph(request: ConversionRequest) -> PreparedGraph:
     precision, own, name = request.precision, request.interface.precision, request.variant.name
     if precision in ("fp32", own):
         if request.toolchain and own in ("int8", "fp8"):
             from tritongen.precision.existing import check_quantized
 
             check_quantized(request.source, name)
-        return Lowered(PreparedGraph(request.source, own, frozenset({own} - {"fp32"})))
+        return PreparedGraph(request.source, own, frozenset({own} - {"fp32"}))
     _check(request)
     key = digest_of(
         [request.source.digest, precision, request.form, conversion_recipe(request.variant), _judged_by(request)]
@@ -116,21 +41,21 @@ def lower(request: ConversionRequest) -> Lowered:
     folder = verified_folder("conversions", key, fill)
     report = Report.model_validate_json((folder / REPORT).read_bytes())
     findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
-    return Lowered(
-        blueprint_in(folder, request, report.conversion), report.conversion.model_copy(update={"model": name}), findings
-    )
+    conversion = report.conversion.model_copy(update={"model": name})
+    return dataclasses.replace(graph_in(folder, request, conversion), findings=findings)
 
 
-def blueprint_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
+def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
+    """The converted graph that was saved in `folder`."""
     precision = request.precision
     external = tuple(path.name for path in folder.glob("*.data"))
-    digest = digest_of([file_digest(folder / each) for each in (MODEL_FILE, *external)])
+    digest = digest_of([file_digest(folder / name) for name in (MODEL_FILE, *external)])
     types: set[Precision] = {precision, "fp16"} if precision in ("int8", "fp8") else {precision}
     return PreparedGraph(
         Source(request.source.location, folder / MODEL_FILE, external, digest),
         precision,
         frozenset(types),
-        tuple(conversion.fp32),
+        conversion,
         folder / CACHE if request.is_implicit else None,
     )
 
@@ -155,7 +80,7 @@ def _judged_by(request: ConversionRequest) -> object:
         data,
         tensorrt,
         request.quantizes_convolutions,
-        request.is_rtx,
+        request.keeps_scales_apart,
         repr(request.interface.profiles),
         code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
@@ -163,8 +88,7 @@ def _judged_by(request: ConversionRequest) -> object:
 
 def _check(request: ConversionRequest) -> None:
     precision, toolchain, own = request.precision, request.toolchain, request.interface.precision
-    is_classic = toolchain is not None and toolchain.library == "tensorrt"
-    major = numbers(toolchain.version)[0] if toolchain and is_classic else 0
+    major = numbers(toolchain.version)[0] if toolchain else 0
     samples = "Give a few hundred real samples with --calibration FILE.npz"
     for refused, code, message, remedy in [
         (
@@ -174,13 +98,13 @@ def _check(request: ConversionRequest) -> None:
             f"Convert to {precision} from its FP32 export.",
         ),
         (
-            precision in ("bf16", "fp8") and is_classic and major < 10,
+            precision in ("bf16", "fp8") and not request.target_has(Feature.BF16_AND_FP8),
             "precision-unsupported",
             f"TensorRT {major} has no {precision}.",
             "Target --triton 24.05 or later, or use fp16 or int8.",
         ),
         (
-            request.is_implicit and not (is_classic and major < 11),
+            request.is_implicit and not (toolchain and supports(toolchain, Feature.CALIBRATION_CACHE)),
             "calibration-unsupported",
             "Only TensorRT 8.6 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
             "the graph.",
