@@ -12,14 +12,13 @@ from rich.console import Console
 from support import ROOT, codes, rtx_python
 
 import tritongen
-from tritongen.reports.terminal import print_findings, print_results, print_verdict
+from tritongen.reports.terminal import print_results, print_verdict
 
 
 def shown(results):
     console = Console(width=170)
-    print_results(results, console)
-    print_findings(results.findings, console)
     print_verdict(results, console)
+    print_results(results, console)
     return results
 
 

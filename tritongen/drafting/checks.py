@@ -8,7 +8,7 @@ from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.text import require_file
 from tritongen.repository.references import refer_to_file
-from tritongen.spec.schema import Checks, check_output_kinds
+from tritongen.spec.schema import RECORDED_CHECKS, Checks, check_output_kinds
 
 
 def check_fields(checks: Checks, samples: Samples | None, outputs: Sequence[str], folder: Path) -> dict[str, Any]:
@@ -22,9 +22,8 @@ def check_fields(checks: Checks, samples: Samples | None, outputs: Sequence[str]
     for path in (path for path in (samples and samples.file, checks.expected) if path and not path.exists()):
         require_file(path, "a sample file")
     files = {"data": samples and samples.file, "targets": targets, "expected": checks.expected}
-    kept = ("preprocess", "metrics", "max_drop", "tolerance", "output_kinds", "time_budget")
     return (
         {key: refer_to_file(path, folder) for key, path in files.items() if path}
-        | {key: getattr(checks, key) for key in kept}
+        | {key: getattr(checks, key) for key in RECORDED_CHECKS}
         | {"data_function": samples.function if samples else None}
     )

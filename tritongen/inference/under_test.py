@@ -1,8 +1,9 @@
 """A model under test, with its reference and its samples. The repository need not be one that tritongen wrote."""
 
+import os
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import Source, edited, open_source
+from tritongen.options import Options
 from tritongen.records.checks import Bench
 from tritongen.records.interface import Interface
 from tritongen.records.model import FileRef
@@ -22,7 +24,7 @@ from tritongen.repository.config import config_tensors
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_file, find_source
 from tritongen.spec.matrix import layered
-from tritongen.spec.schema import Settings
+from tritongen.spec.schema import RECORDED_CHECKS, Settings
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class ModelUnderTest:
     stored: StoredModel
     given: Settings
     """Options of this command, which win over the record's."""
-    reference_location: str | None = None
+    options: Options = field(default_factory=Options)
+    """The command's own, for those that are no key of the spec."""
     results: Path | None = None
 
     @property
@@ -52,10 +55,15 @@ class ModelUnderTest:
             stored = replace(stored, record=self.stored.record)
         return replace(self, stored=stored)
 
+    @property
+    def reference_location(self) -> str | None:
+        reference = self.options.get("reference")
+        return os.fspath(reference) if reference else None
+
     @cached_property
     def settings(self) -> Settings:
         record = self.stored.record
-        keys = ("tolerance", "concurrency", "metrics", "max_drop", "preprocess", "bench", "output_kinds", "time_budget")
+        keys = (*RECORDED_CHECKS, "concurrency", "bench")
         kept: dict[str, Any] = {key: getattr(record, key) for key in keys} if record else {}
         if record:  # A record holds every default too; only what differs from them was chosen.
             kept["bench"] = Bench(**record.bench.model_dump(exclude_defaults=True))

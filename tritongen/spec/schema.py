@@ -22,7 +22,7 @@ from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
-from tritongen.records.model import Name, Requirement
+from tritongen.records.model import ModelRecord, Name, Requirement
 from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
 from tritongen.targets.arch import parse_arch
@@ -150,6 +150,10 @@ class Checks(Choice):
     """Output name to its kind. Default: inferred from the source model's answers."""
     time_budget: PositiveFloat | None = None
     """Seconds for the validation of one model. Default: 60, beside the time that `data` takes."""
+
+
+RECORDED_CHECKS = sorted(Checks.model_fields.keys() & ModelRecord.model_fields.keys() - {"data", "targets", "expected"})
+"""The settings that a model's record keeps as they are. It keeps those that name files as references."""
 
 
 def check_output_kinds(outputs: Sequence[str], checks: Checks) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,11 +50,10 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) 
 
 
 def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, options: ServerOptions) -> ModelTester:
-    folder, reference = results_folder(built.repository, built.job.results), given.options.get("reference")
-    location = os.fspath(reference) if reference else None
+    folder = results_folder(built.repository, built.job.results)
     # The records hold what the options and the spec came to, so no settings need to override them.
     models = list_models(built.repository, names) if names else []
-    subjects = [ModelUnderTest(model, Settings(), location, folder) for model in models]
+    subjects = [ModelUnderTest(model, Settings(), given.options, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
     return ModelTester(subjects, options, journal, built.job.strict, given.job.triton, pythons)

@@ -1,6 +1,5 @@
 """Serves a repository's models one after another, and gives each to a task, such as validating or measuring it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -58,8 +57,7 @@ class ModelTester:
         if reference and len(sources) > 1:
             message = "It is for one model, but the repository has several."
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
-        location = os.fspath(reference) if reference else None
-        subjects = [ModelUnderTest(model, given.settings, location, folder) for model in models]
+        subjects = [ModelUnderTest(model, given.settings, given.options, folder) for model in models]
         journal = Journal(command, repository, folder)
         return cls(subjects, server_options(given, given.job), journal, given.job.strict, given.job.triton)
 
