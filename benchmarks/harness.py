@@ -21,7 +21,7 @@ MINILM_SHAPE = "input_ids=1x1:8x64:32x256"
 _DOWNLOADS, _ENVIRONMENTS = cache_dir("test-downloads"), cache_dir("environments")
 
 compileall.compile_dir(ROOT / "tritongen", quiet=1)  # As an installation would.
-sys.path += [str(ROOT / "tests" / name) for name in ("", "gpu", "fleet")]  # For the zoo and other small models.
+sys.path += [str(ROOT / "tests/helpers")]  # For the zoo and other small models.
 sys.path.append(str(ROOT / "benchmarks/faults"))
 
 

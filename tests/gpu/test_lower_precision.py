@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from outliers import outlier_model
+from proven import assert_proven
 from support import ROOT, codes
-from test_precision import outlier_model
-from test_rtx import assert_proven
 
 import tritongen
 from tritongen.drafting.converting import JudgedConverter

@@ -3,8 +3,8 @@
 import os
 
 import pytest
+from proven import assert_proven
 from support import ROOT
-from test_rtx import assert_proven
 
 import tritongen
 

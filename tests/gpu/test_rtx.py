@@ -3,18 +3,10 @@
 import json
 
 import pytest
+from proven import assert_proven
 from timm_models import export
 
 import tritongen
-
-
-def assert_proven(results):
-    assert results.passed, results.findings
-    (validation,) = [each for each in results.validations if each.status != "not run"]
-    assert validation.status == "passed", validation.checks
-    assert validation.device not in ("cpu", None)
-    assert validation.arch == results.builds[0].arch
-    assert results.measurements[0].throughput > 0
 
 
 # On Hopper, TensorRT-RTX 1.6 itself answers some small FP32 batches of ResNet-50 wrongly; see docs/plans.md.

@@ -1,6 +1,6 @@
 import pytest
+from damage import corrupt
 from support import codes, config_of, dims_of
-from test_validation import corrupt
 
 import tritongen
 

@@ -7,6 +7,7 @@ import pytest
 import zoo
 from onnx import TensorProto as T
 from onnx.reference import ReferenceEvaluator
+from outliers import outlier_model
 from sentences import save_tokenized, sentences
 from support import ROOT, cli_json, codes, config_of, dims_of, downloaded
 from zoo import io, model, op, rand, weighted
@@ -198,19 +199,6 @@ def test_external_data_is_converted_and_the_source_is_untouched(zoo_model, sampl
     )
     assert results.passed, results.findings
     assert [path.read_bytes() for path in sorted(source.parent.iterdir())] == before
-
-
-def outlier_model():
-    """Six layers; the input of the fourth has one value, the same in every row, that dwarfs the rest."""
-    rng, nodes, weights = np.random.default_rng(0), [], {"spike": np.float32([3000] + [0] * 31)}
-    for index in range(6):
-        source = "x" if index == 0 else f"h{index - 1}"
-        weights[f"w{index}"] = np.linalg.qr(rng.standard_normal((32, 32)))[0].astype(np.float32)
-        if index == 3:
-            nodes.append(op("Add", f"{source} spike", "spiked"))
-            source, weights["w3"][0] = "spiked", 0
-        nodes.append(op("MatMul", f"{source} w{index}", "y" if index == 5 else f"h{index}"))
-    return model(nodes, [io("x", ["N", 32])], [io("y", ["N", 32])], weights)
 
 
 def test_repair_names_a_planted_outlier_and_its_spec_lines_work(save, samples, tmp_path):

@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from damage import corrupt
 from support import TRITONGEN, cli_json, codes, heeding_ctrl_c, processes_with, snapshot, wait_for
-from test_validation import corrupt
 
 import tritongen
 from tritongen.server.client import Client

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from damage import corrupt
 from PIL import Image
 from support import ROOT, codes
-from test_validation import corrupt
 
 import tritongen
 from tritongen.accuracy.metrics import Batch, Tally

@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 
 import pytest
 import typer
+from layer_info import layer, write
 from markdown_it import MarkdownIt
 from records import record, saved
 from support import cli
-from test_explain import layer, write
 
 import tritongen
 from tritongen.cli.app import app

@@ -4,6 +4,7 @@ import os
 import numpy as np
 import pytest
 import zoo
+from layer_info import layer, write
 from standins import driver, trtexec_script
 from support import cli, cli_json, codes
 
@@ -34,31 +35,6 @@ LOGS = {  # layers, reformats, eligible, architecture, TensorRT, milliseconds
 }
 SPARSE = "sm80_xmma_fprop_sparse_conv_interleaved_i8i8_i8i32_sptensor16x8x64"
 DENSE = "sm80_xmma_fprop_implicit_gemm_interleaved_i8f16_i8i32"
-
-
-def layer(name, kind="gemm", types=("Half",), out="Half", channels=512, nodes=None, **more):
-    def tensor(datatype):
-        return {"Name": "t", "Dimensions": [1, channels, 8, channels], "Datatype": datatype, "Format": "Linear"}
-
-    metadata = "\x1f".join(f"[ONNX Layer: {node}]" for node in nodes or [name])
-    return {
-        "Name": name,
-        "LayerType": kind,
-        "Inputs": [*map(tensor, types)],
-        "Outputs": [tensor(out)],
-        "Metadata": metadata,
-        **more,
-    }
-
-
-def write(folder, name, layers, times=None):
-    (folder / f"{name}.json").write_text(json.dumps({"Layers": layers, "I/O Tensors": []}))
-    rows = "".join(
-        f', {{ "name" : "{info["Name"]}", "timeMs" : 9, "averageMs" : {ms} }}\n'
-        for info, ms in zip(layers, times or (), strict=False)
-    )
-    (folder / f"{name}.profile").write_text(f'[\n  {{ "count" : 1 }}\n{rows}]\n')
-    return folder / f"{name}.json", folder / f"{name}.profile"
 
 
 def pruned_model(pruned=True):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from judged import score, scores
 
 from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.chance import guess_of
@@ -28,19 +29,6 @@ def softmax(logits):
 
 def half(array):
     return array.astype(np.float16).astype(np.float32)
-
-
-def scores(pairs, precision, by_row=True, **checks):
-    checks = Checks(**checks)
-    judge = Judge(Outputs(list(pairs[0][1]), by_row, checks.output_kinds), limits_for(precision, "fp32", False, checks))
-    for found, expected in pairs:
-        judge.add({"x": np.zeros((len(next(iter(expected.values()))) if by_row else 1, 1))}, found, expected)
-    return judge.scores()
-
-
-def score(found, expected, precision, name="y", **checks):
-    batches = [({name: found[n : n + 8]}, {name: expected[n : n + 8]}) for n in range(0, len(expected), 8)]
-    return scores(batches, precision, **checks)[0]
 
 
 HEAD = sigmoid(2 * normal(64, 50, 6)) * np.float32([640] * 4 + [1] * 2)

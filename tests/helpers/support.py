@@ -13,7 +13,7 @@ from filelock import FileLock
 from tritongen import pbtxt
 from tritongen.files.cache import cache_dir
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits"
 TRITONGEN = [sys.executable, "-m", "tritongen"]
 DOWNLOADS = cache_dir("test-downloads")

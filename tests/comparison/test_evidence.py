@@ -230,7 +230,7 @@ def test_evidence_of_merged_hosts_counts_for_their_plans_and_so_do_expectations(
 
 
 def test_a_version_1_record_publishes_only_what_its_digest_covered(tmp_path):
-    golden = shutil.copytree(Path(__file__).with_name("golden") / "v1", tmp_path / "golden")
+    golden = shutil.copytree(Path(__file__).parents[1] / "golden/v1", tmp_path / "golden")
     options = {"results": golden / "results", "name": "net_onnx"}
     results = tritongen.publish(golden / "repository", tmp_path / "old", **options)
     assert (results.exit_code, codes(results)) == (0, ["evidence-partial", "published"])

@@ -97,7 +97,7 @@ def test_a_record_with_an_infinite_figure_opens_again(tmp_path):
 
 
 def test_paths_with_spaces_and_other_alphabets(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("golden") / "v1", tmp_path / "мои modèles [1] 100% 模型")
+    folder = shutil.copytree(Path(__file__).parents[1] / "golden/v1", tmp_path / "мои modèles [1] 100% 模型")
     (folder / "model.onnx").rename(folder / "é #1.onnx")
     spec = (folder / "tritongen.yaml").read_text().replace("model.onnx", json.dumps("é #1.onnx"))
     (folder / "tritongen.yaml").write_text(spec, encoding="utf-8")

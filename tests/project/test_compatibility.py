@@ -11,7 +11,7 @@ from support import config_of, snapshot
 import tritongen
 from tritongen.records.model import ModelRecord, PlanRecord
 
-GOLDEN = sorted(Path(__file__).with_name("golden").glob("v*"))
+GOLDEN = sorted((Path(__file__).parents[1] / "golden").glob("v*"))
 KINDS = {"model": ModelRecord, "plan": PlanRecord, "results": tritongen.Results}
 
 

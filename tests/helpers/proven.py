@@ -1,0 +1,10 @@
+"""What a model that ran on a GPU must show."""
+
+
+def assert_proven(results):
+    assert results.passed, results.findings
+    (validation,) = [each for each in results.validations if each.status != "not run"]
+    assert validation.status == "passed", validation.checks
+    assert validation.device not in ("cpu", None)
+    assert validation.arch == results.builds[0].arch
+    assert results.measurements[0].throughput > 0
