@@ -12,6 +12,10 @@ from tritongen.workflows.verdict import conclude, results_folder, save
 def build(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
     """Write the model repository for ONNX files, URLs or a spec."""
     built = build_repository(source, ParsedOptions.of(options, output))
-    job = built.job
-    results = conclude(built.results, strict=job.strict, ran=built.anything or job.dry_run)
-    return save(results, results_folder(built.repository, job.results)) if job.results and not job.dry_run else results
+    repo_settings = built.repo_settings
+    results = conclude(built.results, strict=repo_settings.strict, ran=built.anything or repo_settings.dry_run)
+    return (
+        save(results, results_folder(built.repository, repo_settings.results))
+        if repo_settings.results and not repo_settings.dry_run
+        else results
+    )

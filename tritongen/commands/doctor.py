@@ -25,8 +25,11 @@ _LOW_DISK_GB = 5
 def doctor(**options: Unpack[Options]) -> Results:
     """Gaps are warnings; with `strict` they give exit code 3."""
     given = ParsedOptions.of(options)
-    target, python = release(given.job.triton or DEFAULT_RELEASE), given.settings.builder.python or sys.executable
-    parts = [*_gpus(target), *_docker(given.job.image or target.image), *_builders(target, python), *_local()]
+    target, python = (
+        release(given.repo_settings.triton or DEFAULT_RELEASE),
+        given.settings.builder.python or sys.executable,
+    )
+    parts = [*_gpus(target), *_docker(given.repo_settings.image or target.image), *_builders(target, python), *_local()]
     have = {part.name for part in parts if part.available}
     on_gpu = {"gpu", "driver"} <= have
     in_docker = on_gpu and {"docker", "gpu-runtime"} <= have
@@ -44,7 +47,7 @@ def doctor(**options: Unpack[Options]) -> Results:
         command="doctor",
         findings=tuple(gaps),
         capabilities=tuple(parts),
-        exit_code=3 if given.job.strict and gaps else 0,
+        exit_code=3 if given.repo_settings.strict and gaps else 0,
     )
 
 

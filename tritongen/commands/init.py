@@ -52,7 +52,11 @@ def init(
             }
         )
     text = templating.render(
-        "tritongen.yaml.j2", models=entries, triton=given.job.triton, backend=settings.backend, arch=settings.arch
+        "tritongen.yaml.j2",
+        models=entries,
+        triton=given.repo_settings.triton,
+        backend=settings.backend,
+        arch=settings.arch,
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, text)

@@ -32,7 +32,9 @@ def lint(
     ]
     for code in (code for code in ignored if code not in RULES):
         raise BadInput("option-invalid", "--ignore", f"There is no rule '{code}'.", suggest(code, RULES))
-    target = Target(release(given.job.triton) if given.job.triton else None, given.settings.arch, autocomplete)
+    target = Target(
+        release(given.repo_settings.triton) if given.repo_settings.triton else None, given.settings.arch, autocomplete
+    )
     findings, count = lint_repository(Path(repository), target, ignore=ignored, fix=fix)
     if target.release and target.release.tensorrt is None:
         message = "This release is not in tritongen's table, so plan and ONNX versions were not checked against it."

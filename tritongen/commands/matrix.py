@@ -15,7 +15,7 @@ def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
     """One entry for each GPU architecture, with the builds that `--only-arch` gives its job."""
     given, spec = ParsedOptions.of(options), load_spec(source_list(source))
     variants = expand(spec, given.settings, options.get("name"))
-    triton = repository_settings(spec, given.job, variants).triton
+    triton = repository_settings(spec, given.repo_settings, variants).triton
     archs = sorted({arch for variant in variants for arch in variant.settings.arch}, key=capability)
     if not archs:
         raise BadInput(

@@ -19,12 +19,12 @@ from tritongen.workflows.verdict import conclude, results_folder
 def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
     """Build the repository, serve it, validate it, measure it and write the report."""
     given = ParsedOptions.of(options, output)
-    choose_server(server_options(given, given.job), [])  # A mistyped server is reported before any work.
-    job = layered(RepositorySettings, load_spec(source_list(source)), given.job)
-    if runs_on_nodes(job) and not job.dry_run:
-        tools_image(job)
+    choose_server(server_options(given, given.repo_settings), [])  # A mistyped server is reported before any work.
+    repo_settings = layered(RepositorySettings, load_spec(source_list(source)), given.repo_settings)
+    if runs_on_nodes(repo_settings) and not repo_settings.dry_run:
+        tools_image(repo_settings)
     built = build_repository(source, given)
-    if built.job.dry_run:
-        return conclude(built.results.updated(command="run"), strict=built.job.strict, ran=True)
-    results = prove(built, given, server_options(given, built.job))
-    return save_with_report(results, results_folder(built.repository, built.job.results))
+    if built.repo_settings.dry_run:
+        return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict, ran=True)
+    results = prove(built, given, server_options(given, built.repo_settings))
+    return save_with_report(results, results_folder(built.repository, built.repo_settings.results))

@@ -29,12 +29,14 @@ def serve(
 ) -> Iterator[Endpoint]:
     """Yield the endpoint once every model that this host can run is ready. Ports not given are any free ones."""
     given, name = ParsedOptions.of(options), options.get("name")
-    chosen = dataclasses.replace(server_options(given, given.job), host=host, http_port=http_port, grpc_port=grpc_port)
+    chosen = dataclasses.replace(
+        server_options(given, given.repo_settings), host=host, http_port=http_port, grpc_port=grpc_port
+    )
     models = list_models(Path(repository), [name] if name else [])
     server = choose_server(chosen, models)
     obstacles = {model.name: reason for model in models if (reason := server.obstacle(model))}
     runnable = [model for model in models if model.name not in obstacles]
-    if not runnable or (obstacles and given.job.strict):
+    if not runnable or (obstacles and given.repo_settings.strict):
         message = "; ".join(f"{name} cannot be served: {reason}" for name, reason in obstacles.items())
         raise Unavailable("nothing-ran", repository, f"{message}.", "Serve it on a machine that has that.")
     if len(server.groups(runnable)) > 1:

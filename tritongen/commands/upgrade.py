@@ -32,9 +32,12 @@ def upgrade(
     """Build, serve, measure and compare two sides. Each gets a repository of its own, `OUTPUT-SIDE`."""
     given, spec = ParsedOptions.of(options, output), load_spec(source_list(source))
     variants = expand(spec, given.settings, options.get("name"))
-    job = repository_settings(spec, given.job, variants)
-    assert job.output
-    folder, limits = results_folder(job.output, job.results), thresholds(max_regression, min_speedup)
+    repo_settings = repository_settings(spec, given.repo_settings, variants)
+    assert repo_settings.output
+    folder, limits = (
+        results_folder(repo_settings.output, repo_settings.results),
+        thresholds(max_regression, min_speedup),
+    )
     sides = [side_of("--from", from_, options), side_of("--to", to, options)]
     if from_ == to:
         raise BadInput("option-invalid", "--to", "Both sides are the same.", "Name the side to upgrade to.")
@@ -42,15 +45,19 @@ def upgrade(
         sides = [
             dataclasses.replace(s, label=f"{s.label}-{word}") for s, word in zip(sides, ("old", "new"), strict=True)
         ]
-    if runs_on_nodes(job) and not job.dry_run and "{release}" not in (job.tools_image or tools_image(job)):
+    if (
+        runs_on_nodes(repo_settings)
+        and not repo_settings.dry_run
+        and "{release}" not in (repo_settings.tools_image or tools_image(repo_settings))
+    ):
         message = "Each side needs the image of its own release."
         raise BadInput("option-invalid", "--tools-image", message, "Put {release} in its tag.")
     fleet = [arch for variant in variants for arch in variant.settings.arch]
     findings = list(known_changes(sides[0].release, sides[1].release, fleet))
     for finding in findings:
         progress.log.info("Known to change: %s", finding.message)
-    old, new = (try_side(side, source, options, job.output, folder) for side in sides)
-    if job.dry_run:
+    old, new = (try_side(side, source, options, repo_settings.output, folder) for side in sides)
+    if repo_settings.dry_run:
         builds = (*old.results.builds, *new.results.builds)
         return Results(
             command="upgrade",
@@ -58,4 +65,4 @@ def upgrade(
             builds=builds,
             manifests=(*old.results.manifests, *new.results.manifests),
         )
-    return save_with_report(compare_sides(old, new, limits, findings, strict=job.strict), folder)
+    return save_with_report(compare_sides(old, new, limits, findings, strict=repo_settings.strict), folder)

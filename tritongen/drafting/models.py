@@ -57,7 +57,7 @@ class PreparedModel:
         return next(plan_build for plan_build in self.plan_builds if plan_build.arch == arch)
 
 
-def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -> PreparedModel:
+def prepare_model(variant: Variant, repo_settings: RepositorySettings, repository: Path) -> PreparedModel:
     settings, folder = variant.settings, repository / variant.name
     check_writable(repository, variant.name)
     read_record(folder)
@@ -65,9 +65,9 @@ def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -
     if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
         message = f"It lies inside {folder}, which the build would replace."
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
-    backend_name, findings = _backend(variant, job)
+    backend_name, findings = _backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
-    runtime, profiles = _runtime(job) if serves_onnx else None, settings.stated_profiles
+    runtime, profiles = _runtime(repo_settings) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
     request = ProbeRequest(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
     interface = interface_of(source, request)
@@ -81,7 +81,9 @@ def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -
         prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
         contents |= {prefix + name: path for name, path in onnx.files.items()}
     else:
-        plan_builds, graphs = prepare_plan_builds(variant, job, cast(Library, backend_name), served, interface)
+        plan_builds, graphs = prepare_plan_builds(
+            variant, repo_settings, cast(Library, backend_name), served, interface
+        )
         findings += plan_findings(plan_builds)
         caches = (graph.calibration for graph in graphs if graph.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}
@@ -94,8 +96,8 @@ def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -
         version=settings.version,
         backend=backend_name,
         precision=interface.precision if variant.precision == "fp32" else variant.precision,
-        triton=job.triton,
-        image=job.image,
+        triton=repo_settings.triton,
+        image=repo_settings.image,
         source=refer(source.location, source.path, source.digest, folder),
         interface=interface,
         recipe=digest_of(
@@ -126,20 +128,20 @@ def prepare_model(variant: Variant, job: RepositorySettings, repository: Path) -
 
 
 def prepare_what_builds(
-    variant: Variant, job: RepositorySettings, repository: Path, refused: list[Build]
+    variant: Variant, repo_settings: RepositorySettings, repository: Path, refused: list[Build]
 ) -> list[PreparedModel]:
     """Leaves out the architectures that the target refuses, and adds a failed build to `refused` for each."""
 
     def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
         settings = variant.settings.model_copy(update={"arch": archs})
         try:
-            return prepare_model(dataclasses.replace(variant, settings=settings), job, repository)
+            return prepare_model(dataclasses.replace(variant, settings=settings), repo_settings, repository)
         except BadInput as error:
             if error.finding.code not in _REFUSED_BY_TARGET:
                 raise
             return error.finding
 
-    archs, backend_name = variant.settings.arch, _backend(variant, job)[0]
+    archs, backend_name = variant.settings.arch, _backend(variant, repo_settings)[0]
     whole = judged(archs)
     if isinstance(whole, PreparedModel):
         return [whole]
@@ -148,11 +150,11 @@ def prepare_what_builds(
         if isinstance(found, Finding):
             refused.append(
                 Build(
-                    name=variant.cell_name(job.triton, arch),
+                    name=variant.cell_name(repo_settings.triton, arch),
                     model=variant.name,
                     backend=backend_name,
                     precision=variant.settings.arch_precision.get(arch, variant.precision),
-                    triton=job.triton,
+                    triton=repo_settings.triton,
                     arch=arch or None,
                     status="failed",
                     detail=f"{found.message} {found.remedy}",
@@ -169,20 +171,20 @@ def _samples(variant: Variant) -> Samples | None:
     return Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
 
 
-def _runtime(job: RepositorySettings) -> Release | None:
+def _runtime(repo_settings: RepositorySettings) -> Release | None:
     """The release that will load the ONNX file. If its image is on this machine, that overrides the release table."""
-    if not job.triton and not job.image:
+    if not repo_settings.triton and not repo_settings.image:
         return None
-    listed = release(job.triton or "")
-    if job.image or job.server_kind == "docker" or not listed.onnxruntime:
-        return as_probed(listed, job.image or listed.image)
+    listed = release(repo_settings.triton or "")
+    if repo_settings.image or repo_settings.server_kind == "docker" or not listed.onnxruntime:
+        return as_probed(listed, repo_settings.image or listed.image)
     return listed
 
 
-def _backend(variant: Variant, job: RepositorySettings) -> tuple[Backend, list[Finding]]:
+def _backend(variant: Variant, repo_settings: RepositorySettings) -> tuple[Backend, list[Finding]]:
     if variant.settings.backend:
         return variant.settings.backend, []
-    builds_plans, reason = _can_build_plans(variant, job)
+    builds_plans, reason = _can_build_plans(variant, repo_settings)
     chosen: Backend = "tensorrt" if builds_plans else "onnxruntime"
     message = f"Using the {chosen} backend, because {reason}."
     ignored = not builds_plans and variant.settings.arch
@@ -191,12 +193,12 @@ def _backend(variant: Variant, job: RepositorySettings) -> tuple[Backend, list[F
     return chosen, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
 
 
-def _can_build_plans(variant: Variant, job: RepositorySettings) -> tuple[bool, str]:
+def _can_build_plans(variant: Variant, repo_settings: RepositorySettings) -> tuple[bool, str]:
     """Whether classic TensorRT is in reach, and the reason."""
-    if job.runner == "kubernetes" or (job.runner == "docker" and containers.is_remote()):
-        return True, f"the runner is {job.runner}"
+    if repo_settings.runner == "kubernetes" or (repo_settings.runner == "docker" and containers.is_remote()):
+        return True, f"the runner is {repo_settings.runner}"
     if not local_gpus():
         return False, "this machine has no GPU"
-    if find_environment("tensorrt", variant.settings.builder, job, pull=False).obstacle:
+    if find_environment("tensorrt", variant.settings.builder, repo_settings, pull=False).obstacle:
         return False, "no TensorRT builder is in reach"
     return True, "a GPU and a TensorRT builder are in reach"

@@ -20,7 +20,7 @@ from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
 Folder = tuple[ModelRecord, Contents]
 
 
-def python_model(name: str, declared: PythonModel, job: RepositorySettings, repository: Path) -> Folder:
+def python_model(name: str, declared: PythonModel, repo_settings: RepositorySettings, repository: Path) -> Folder:
     source = declared.source
     require_file(source / "model.py" if source.is_dir() else source, "a Python model")
     files = {"model.py": source}
@@ -33,7 +33,7 @@ def python_model(name: str, declared: PythonModel, job: RepositorySettings, repo
         message = "A Python model's inputs and outputs cannot be read from its code."
         raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
     fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
-    record = _record(repository / name, declared, fields, job, requirements=declared.requirements)
+    record = _record(repository / name, declared, fields, repo_settings, requirements=declared.requirements)
     return record, {f"1/{file}": path for file, path in files.items()}
 
 
@@ -49,7 +49,11 @@ def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
 
 
 def ensemble(
-    name: str, declared: Ensemble, members: Mapping[str, ModelRecord], job: RepositorySettings, repository: Path
+    name: str,
+    declared: Ensemble,
+    members: Mapping[str, ModelRecord],
+    repo_settings: RepositorySettings,
+    repository: Path,
 ) -> Folder:
     for step in (step for step in declared.steps if step.model not in members):
         message = f"Its step '{step.model}' is not a model of this spec."
@@ -82,11 +86,15 @@ def ensemble(
         "output": [ends["output"][tensor] for tensor in outputs],
         "ensemble_scheduling": {"step": steps},
     }
-    return _record(repository / name, declared, fields | declared.config, job), {"1/.keep": b""}
+    return _record(repository / name, declared, fields | declared.config, repo_settings), {"1/.keep": b""}
 
 
 def _record(
-    folder: Path, declared: PythonModel | Ensemble, fields: dict[str, Any], job: RepositorySettings, **more: Any
+    folder: Path,
+    declared: PythonModel | Ensemble,
+    fields: dict[str, Any],
+    repo_settings: RepositorySettings,
+    **more: Any,
 ) -> ModelRecord:
     config, is_python = pbtxt.from_mapping(fields), isinstance(declared, PythonModel)
     interface = Interface(
@@ -105,8 +113,8 @@ def _record(
         version=1,
         backend="python" if is_python else "ensemble",
         precision="fp32",
-        triton=job.triton,
-        image=job.image,
+        triton=repo_settings.triton,
+        image=repo_settings.image,
         interface=interface,
         recipe=digest_of(fields),
         config=fields,

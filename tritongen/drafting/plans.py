@@ -22,17 +22,17 @@ from tritongen.targets.tensorrt import Feature
 
 
 def prepare_plan_builds(
-    variant: Variant, job: RepositorySettings, library: Library, model: Source, interface: Interface
+    variant: Variant, repo_settings: RepositorySettings, library: Library, model: Source, interface: Interface
 ) -> tuple[list[PlanBuild], list[PreparedGraph]]:
     check_for_plans(variant.name, interface)
     builder = variant.settings.builder
-    has_gpus = job.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
+    has_gpus = repo_settings.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
     can_build = has_gpus or Feature.OFFLINE_BUILDS.is_in_any_version(library)
-    environment = find_environment(library, builder, job, pull=can_build and not job.dry_run)
+    environment = find_environment(library, builder, repo_settings, pull=can_build and not repo_settings.dry_run)
     toolchain, gpus = environment.toolchain, environment.gpus()
     check_options(variant.name, toolchain, builder, interface, variant.precision)
-    if environment.is_cluster and job.dry_run and not variant.settings.arch:
+    if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
         message = "A dry run does not ask the cluster which GPUs it has."
         raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
     archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
@@ -61,7 +61,7 @@ def prepare_plan_builds(
         graph = dataclasses.replace(graph, model=plan_source(graph.model, interface, renamed))
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
-        ).cell_name(job.triton, arch)
+        ).cell_name(repo_settings.triton, arch)
         plan_builds.append(PlanBuild(name, variant, arch, environment, graph, interface, renamed, gpus))
     return plan_builds, list(graphs.values())
 

@@ -46,23 +46,25 @@ class BuildEnvironment:
         return self.runner.gpus(may_start=self.is_probed)
 
 
-def find_environment(library: Library, builder: Builder, job: RepositorySettings, *, pull: bool) -> BuildEnvironment:
+def find_environment(
+    library: Library, builder: Builder, repo_settings: RepositorySettings, *, pull: bool
+) -> BuildEnvironment:
     """Classic TensorRT is by default the serving image's own, so that the two cannot differ."""
     if (builder.kind == "trtexec" or builder.trtexec) and not Feature.TRTEXEC.is_in_any_version(library):
         message = f"trtexec does not build {backend(library).long_title} plans."
         raise BadInput("option-invalid", "builder", message, "Leave the kind of builder out.")
-    is_local = job.runner == "local" or builder.python or builder.trtexec
-    if job.runner not in (None, "local"):
+    is_local = repo_settings.runner == "local" or builder.python or builder.trtexec
+    if repo_settings.runner not in (None, "local"):
         if builder.python or builder.trtexec:
-            message = f"A builder on this host is named, but the runner is {job.runner}."
+            message = f"A builder on this host is named, but the runner is {repo_settings.runner}."
             raise BadInput("option-invalid", "builder", message, "Give only one of them.")
-        return _in_image(library, builder, job, pull)
+        return _in_image(library, builder, repo_settings, pull)
     if is_local or not backend(library).is_in_stock_images:
-        return _checked(_on_host(library, builder), builder, job)
-    if not (job.triton or job.image) or not containers.is_reachable():
+        return _checked(_on_host(library, builder), builder, repo_settings)
+    if not (repo_settings.triton or repo_settings.image) or not containers.is_reachable():
         with suppress(_NoBuilder):
-            return _checked(_on_host(library, builder), builder, job)
-    return _in_image(library, builder, job, pull)
+            return _checked(_on_host(library, builder), builder, repo_settings)
+    return _in_image(library, builder, repo_settings, pull)
 
 
 class _NoBuilder(Unavailable):
@@ -92,15 +94,15 @@ def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
     raise _NoBuilder("builder-missing", library, f"{', and '.join(reasons)}.", remedy)
 
 
-def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull: bool) -> BuildEnvironment:
+def _in_image(library: Library, builder: Builder, repo_settings: RepositorySettings, pull: bool) -> BuildEnvironment:
     traits = backend(library)
-    if not traits.is_in_stock_images and not job.image:
+    if not traits.is_in_stock_images and not repo_settings.image:
         message = f"NGC's images do not hold {traits.long_title}."
         raise BadInput("option-invalid", "--runner", message, "Name one that does with --image; docker/ has a recipe.")
-    target = release(job.triton or DEFAULT_RELEASE)
-    image = job.image or target.image
+    target = release(repo_settings.triton or DEFAULT_RELEASE)
+    image = repo_settings.image or target.image
     kind = builder.kind or ("trtexec" if Feature.TRTEXEC.is_in_any_version(library) else "api")
-    runner = image_runner(image, job)
+    runner = image_runner(image, repo_settings)
     request, answer, obstacle = {"builder": kind, "library": library}, None, None
     try:
         answer = runner.probe(request, pull=pull)
@@ -125,12 +127,17 @@ def _in_image(library: Library, builder: Builder, job: RepositorySettings, pull:
     return BuildEnvironment(toolchain, runner, tuple(answer["archs"]), answer["file"])
 
 
-def _checked(environment: BuildEnvironment, builder: Builder, job: RepositorySettings) -> BuildEnvironment:
+def _checked(environment: BuildEnvironment, builder: Builder, repo_settings: RepositorySettings) -> BuildEnvironment:
     local = environment.toolchain.version
-    if not backend(environment.toolchain.library).is_in_stock_images or not (job.triton or job.image):
+    if not backend(environment.toolchain.library).is_in_stock_images or not (
+        repo_settings.triton or repo_settings.image
+    ):
         return environment
-    listed = release("" if job.image else job.triton or "")
-    target, name = as_probed(listed, job.image or listed.image), job.image or f"Triton {job.triton}"
+    listed = release("" if repo_settings.image else repo_settings.triton or "")
+    target, name = (
+        as_probed(listed, repo_settings.image or listed.image),
+        repo_settings.image or f"Triton {repo_settings.triton}",
+    )
     if target.tensorrt is None:
         message = f"Which TensorRT {name} holds is not known, so nothing shows that plans from {local} load there."
         raise Unavailable(

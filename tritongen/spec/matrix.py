@@ -66,8 +66,12 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
 
 
 def repository_settings(spec: Spec, overrides: RepositorySettings, variants: list[Variant]) -> RepositorySettings:
-    job = layered(RepositorySettings, spec, overrides)
-    return job if job.output else job.model_copy(update={"output": Path("model_repos", variants[0].model)})
+    repo_settings = layered(RepositorySettings, spec, overrides)
+    return (
+        repo_settings
+        if repo_settings.output
+        else repo_settings.model_copy(update={"output": Path("model_repos", variants[0].model)})
+    )
 
 
 def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:

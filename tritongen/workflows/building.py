@@ -34,7 +34,7 @@ from tritongen.workflows.verdict import results_folder
 @dataclass(frozen=True)
 class BuiltRepository:
     results: Results
-    job: RepositorySettings
+    repo_settings: RepositorySettings
     repository: Path
     prepared_models: Sequence[PreparedModel]
 
@@ -47,31 +47,31 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_bui
     """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input."""
     spec = load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
-    job = repository_settings(spec, given.job, variants)
-    repository, variants = job.output, only_for(variants, job.only_arch)
+    repo_settings = repository_settings(spec, given.repo_settings, variants)
+    repository, variants = repo_settings.output, only_for(variants, repo_settings.only_arch)
     assert repository
-    results_folder(repository, job.results)
+    results_folder(repository, repo_settings.results)
     builds: list[Build] = []
     if refusals_fail_builds:
         prepared_models = [
-            model for variant in variants for model in prepare_what_builds(variant, job, repository, builds)
+            model for variant in variants for model in prepare_what_builds(variant, repo_settings, repository, builds)
         ]
     else:
-        prepared_models = [prepare_model(variant, job, repository) for variant in variants]
+        prepared_models = [prepare_model(variant, repo_settings, repository) for variant in variants]
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
     # The result is not used: this raises for a mistake in a pipeline before anything is built.
     expected = [model.record for model in prepared_models]
-    _pipelines(spec, job, repository, expected, skip_incomplete=bool(builds or job.only_arch))
+    _pipelines(spec, repo_settings, repository, expected, skip_incomplete=bool(builds or repo_settings.only_arch))
     plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
-    plan_results = build_plans(plan_builds, job.triton, dry_run=job.dry_run)
+    plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run)
     findings = [finding for model in prepared_models for finding in model.findings]
     findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
     for model in prepared_models:
         own = [plan_result for plan_result in plan_results if plan_result.plan_build.variant is model.variant]
-        builds += [plan_result.build for plan_result in own] or [_copy_build(model, job)]
-        if job.dry_run:
+        builds += [plan_result.build for plan_result in own] or [_copy_build(model, repo_settings)]
+        if repo_settings.dry_run:
             records.append(_foreseen(model))
         elif any(plan_result.plan for plan_result in own) or (not own and model.graphs[0].is_usable):
             try:
@@ -81,7 +81,7 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_bui
                 findings += notes
             except Failed as error:
                 findings.append(error.finding)
-    for record, contents in _pipelines(spec, job, repository, records, skip_incomplete=True):
+    for record, contents in _pipelines(spec, repo_settings, repository, records, skip_incomplete=True):
         records.append(record)
         builds.append(
             Build(
@@ -89,27 +89,27 @@ def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_bui
                 model=record.name,
                 backend=record.backend,
                 precision="fp32",
-                status="to build" if job.dry_run else "built",
+                status="to build" if repo_settings.dry_run else "built",
             )
         )
-        if not job.dry_run:
+        if not repo_settings.dry_run:
             with locked(repository) as store:
                 findings += store.install(record, contents)[1]
-    if records and not job.dry_run:
+    if records and not repo_settings.dry_run:
         findings += lint_repository(repository, Target(), only=[record.name for record in records])[0]
     if flags := server_flags(records, repository.absolute()):
         message = f"Triton must be started with {shlex.join(flags)}."
         findings.append(Finding("server-flags", "warning", str(repository), message, "tritongen's own servers are."))
     results = Results(
         command="build",
-        repository=str(repository) if records and not job.dry_run else None,
+        repository=str(repository) if records and not repo_settings.dry_run else None,
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
         manifests=tuple(filter(None, (plan_result.manifest for plan_result in plan_results))),
         conversions=tuple(graph.conversion for model in prepared_models for graph in model.graphs if graph.conversion),
     )
-    return BuiltRepository(results, job, repository, prepared_models)
+    return BuiltRepository(results, repo_settings, repository, prepared_models)
 
 
 def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repository: Path) -> None:
@@ -136,18 +136,18 @@ def served_model(record: ModelRecord) -> ServedModel:
 
 def _pipelines(
     spec: Spec,
-    job: RepositorySettings,
+    repo_settings: RepositorySettings,
     repository: Path,
     records: Sequence[ModelRecord],
     *,
     skip_incomplete: bool = False,
 ) -> list[Folder]:
     """An ensemble takes its tensors' types from its steps as they were built, so it comes last."""
-    folders = [python_model(name, declared, job, repository) for name, declared in spec.python_models.items()]
+    folders = [python_model(name, declared, repo_settings, repository) for name, declared in spec.python_models.items()]
     for name in ensemble_order(spec.ensembles):
         members = {record.name: record for record in [*records, *(record for record, _ in folders)]}
         if not skip_incomplete or all(step.model in members for step in spec.ensembles[name].steps):
-            folders.append(ensemble(name, spec.ensembles[name], members, job, repository))
+            folders.append(ensemble(name, spec.ensembles[name], members, repo_settings, repository))
     return folders
 
 
@@ -162,14 +162,14 @@ def _foreseen(prepared: PreparedModel) -> ModelRecord:
     return prepared.record.model_copy(update={"interface": prepared.record.interface.model_copy(update=tensors)})
 
 
-def _copy_build(prepared: PreparedModel, job: RepositorySettings) -> Build:
+def _copy_build(prepared: PreparedModel, repo_settings: RepositorySettings) -> Build:
     return Build(
-        name=prepared.variant.cell_name(job.triton, None),
+        name=prepared.variant.cell_name(repo_settings.triton, None),
         model=prepared.record.name,
         backend=prepared.record.backend,
         precision=prepared.record.precision,
-        triton=job.triton,
-        status="failed" if not prepared.graphs[0].is_usable else "to build" if job.dry_run else "built",
+        triton=repo_settings.triton,
+        status="failed" if not prepared.graphs[0].is_usable else "to build" if repo_settings.dry_run else "built",
     )
 
 

@@ -127,13 +127,13 @@ class Inspection:
         self, name: str, path: Path, record: PlanRecord | None, library: Library, gpu: Gpu, plugins: bool
     ) -> tuple[dict[str, Any], list[str]]:
         image, kind = (record.toolchain.image, record.toolchain.builder) if record else (None, None)
-        job = (
+        repo_settings = (
             RepositorySettings(runner="docker", image=image)
             if image and not self.python and containers.is_reachable()
             else RepositorySettings(runner="local")
         )
         environment = find_environment(
-            library, Builder(python=self.python, kind=None if self.python else kind), job, pull=False
+            library, Builder(python=self.python, kind=None if self.python else kind), repo_settings, pull=False
         )
 
         return profile_plan(

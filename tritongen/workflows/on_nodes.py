@@ -37,35 +37,35 @@ _JOINED = (
 )
 
 
-def runs_on_nodes(job: RepositorySettings) -> bool:
-    if job.server_kind == "url":
+def runs_on_nodes(repo_settings: RepositorySettings) -> bool:
+    if repo_settings.server_kind == "url":
         return False
-    return job.runner == "kubernetes" or (bool(job.tools_image) and containers.is_remote())
+    return repo_settings.runner == "kubernetes" or (bool(repo_settings.tools_image) and containers.is_remote())
 
 
-def tools_image(job: RepositorySettings) -> str:
-    if not job.tools_image:
+def tools_image(repo_settings: RepositorySettings) -> str:
+    if not repo_settings.tools_image:
         message = "Validating on a node takes an image with both Triton and tritongen."
         raise BadInput("option-invalid", "--tools-image", message, "Build one with docker/Dockerfile, and name it.")
-    return job.tools_image.replace("{release}", job.triton or DEFAULT_RELEASE)
+    return repo_settings.tools_image.replace("{release}", repo_settings.triton or DEFAULT_RELEASE)
 
 
 def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
-    job, image = built.job, tools_image(built.job)
+    repo_settings, image = built.repo_settings, tools_image(built.repo_settings)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
     listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.prepared_models}
     checks = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
-    runner, cancelled = image_runner(image, job), threading.Event()
+    runner, cancelled = image_runner(image, repo_settings), threading.Event()
     gpus, turn = runner.gpus(), nullcontext() if runner.is_cluster else threading.Lock()
 
     def check_on_node(model: StoredModel, arch: str | None) -> Results:
-        name = "-".join(filter(None, [model.name, job.triton, arch, "check"]))
+        name = "-".join(filter(None, [model.name, repo_settings.triton, arch, "check"]))
         gpu = next((gpu for gpu in gpus if arch in (None, gpu.arch)), None)
         with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, turn:
             try:
                 if arch and not runner.is_cluster and gpu is None:
                     raise Unavailable("no-node", name, f"The Docker host has no {arch} GPU.")
-                work = _work(name, model, arch, job, Path(scratch))
+                work = _work(name, model, arch, repo_settings, Path(scratch))
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
                     raise Failed("validation-failed", name, response["error"], "Check --tools-image.")
@@ -89,7 +89,7 @@ def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[s
     return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
 
 
-def _work(name: str, model: StoredModel, arch: str | None, job: RepositorySettings, scratch: Path) -> Job:
+def _work(name: str, model: StoredModel, arch: str | None, repo_settings: RepositorySettings, scratch: Path) -> Job:
     record, root = model.record, model.folder.parent
     assert record
     names = [record.bench.baseline, f"{record.model}_{record.bench.baseline}"] if record.bench.baseline else []
@@ -97,7 +97,7 @@ def _work(name: str, model: StoredModel, arch: str | None, job: RepositorySettin
     linked = dict(pair for stored in [model, *model.members, *baselines] for pair in _files(stored, scratch))
     served = [
         "--server",
-        job.server if job.server and job.server_kind != "docker" else "tritonserver",
+        repo_settings.server if repo_settings.server and repo_settings.server_kind != "docker" else "tritonserver",
         "--results",
         "results",
     ]

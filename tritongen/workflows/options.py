@@ -16,7 +16,7 @@ class ParsedOptions:
     """As they were given, for those that are no key of the spec."""
     settings: Settings
     """Those that apply to each model."""
-    job: RepositorySettings
+    repo_settings: RepositorySettings
     """Those that apply to the whole repository."""
 
     @classmethod

@@ -32,10 +32,10 @@ if TYPE_CHECKING:
 
 def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) -> Results:
     results = built.results.updated(command="run")
-    if runs_on_nodes(built.job):
+    if runs_on_nodes(built.repo_settings):
         results = prove_on_nodes(built, results)
         return conclude(
-            results, strict=built.job.strict, ran=any(validation.checks for validation in results.validations)
+            results, strict=built.repo_settings.strict, ran=any(validation.checks for validation in results.validations)
         )
     names = [model.name for model in results.models]
     tester = _tester(built, names, given, options)
@@ -50,13 +50,13 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) 
 
 
 def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, options: ServerOptions) -> ModelTester:
-    folder = results_folder(built.repository, built.job.results)
+    folder = results_folder(built.repository, built.repo_settings.results)
     # The records hold what the options and the spec came to, so no settings need to override them.
     models = list_models(built.repository, names) if names else []
     subjects = [ModelUnderTest(model, Settings(), given.options, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
-    return ModelTester(subjects, options, journal, built.job.strict, given.job.triton, pythons)
+    return ModelTester(subjects, options, journal, built.repo_settings.strict, given.repo_settings.triton, pythons)
 
 
 def _repair_failed_plans(built: BuiltRepository, tester: ModelTester) -> None:

@@ -23,11 +23,11 @@ from tritongen.workflows.verdict import conclude, results_folder, save
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
 
 
-def server_options(given: ParsedOptions, job: RepositorySettings) -> ServerOptions:
+def server_options(given: ParsedOptions, repo_settings: RepositorySettings) -> ServerOptions:
     return ServerOptions(
-        server=job.server_name,
-        triton=job.triton,
-        image=job.image,
+        server=repo_settings.server_name,
+        triton=repo_settings.triton,
+        image=repo_settings.image,
         headers=given.options.get("headers") or (),
         ca_cert=given.path("ca_cert"),
         load=bool(given.options.get("load")),
@@ -50,7 +50,10 @@ class ModelTester:
     @classmethod
     def of_repository(cls, command: str, repository: Path, given: ParsedOptions) -> "ModelTester":
         name, reference = given.options.get("name"), given.options.get("reference")
-        models, folder = list_models(repository, [name] if name else []), results_folder(repository, given.job.results)
+        models, folder = (
+            list_models(repository, [name] if name else []),
+            results_folder(repository, given.repo_settings.results),
+        )
         sources = {
             model.record.source.digest if model.record and model.record.source else model.name for model in models
         }
@@ -59,7 +62,13 @@ class ModelTester:
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
         subjects = [ModelUnderTest(model, given.settings, given.options, folder) for model in models]
         journal = Journal(command, repository, folder)
-        return cls(subjects, server_options(given, given.job), journal, given.job.strict, given.job.triton)
+        return cls(
+            subjects,
+            server_options(given, given.repo_settings),
+            journal,
+            given.repo_settings.strict,
+            given.repo_settings.triton,
+        )
 
     def server_for(self, model: StoredModel) -> Server:
         """One kind of server holds for all the models; the TensorRT that it loads is this model's."""

@@ -46,8 +46,8 @@ def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path,
     repository = output.with_name(f"{output.name}-{re.sub(r'[^A-Za-z0-9._-]+', '-', side.label)}")
     given = ParsedOptions.of(options | side.options | {"results": folder}, repository)
     # Set, even to None, so that the spec's own target holds for neither side.
-    target = {key: getattr(given.job, key) for key in ("triton", "image")}
-    given = dataclasses.replace(given, job=given.job.model_copy(update=target))
+    target = {key: getattr(given.repo_settings, key) for key in ("triton", "image")}
+    given = dataclasses.replace(given, repo_settings=given.repo_settings.model_copy(update=target))
     with progress.step(f"Trying {side.label}"):
         built = build_repository(source, given, refusals_fail_builds=True)
         serves_onnx = any(backend(model.record.backend).serves == "onnx" for model in built.prepared_models)
@@ -60,8 +60,8 @@ def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path,
         ):
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
-        server = dataclasses.replace(server_options(given, built.job), onnxruntime=runtime)
-        results = built.results if built.job.dry_run else prove(built, given, server)
+        server = dataclasses.replace(server_options(given, built.repo_settings), onnxruntime=runtime)
+        results = built.results if built.repo_settings.dry_run else prove(built, given, server)
     results = results.updated(label=side.label)
     # The side's record of its progress is completed, and the comparison later holds a copy of it.
     return TriedSide(side, built, server, save(results, folder) if results.path else results)
@@ -99,7 +99,7 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
         }
         for side in (old, new)
     ]
-    is_fleet = runs_on_nodes(new.built.job)
+    is_fleet = runs_on_nodes(new.built.repo_settings)
     for name in (name for name, kind in kinds[1].items() if kinds[0].get(name) == kind and not is_fleet):
         sides = []
         for tried in (new, old):
