@@ -40,7 +40,7 @@ if "--mutants" in sys.argv:
         verdicts = compare(folder, int(sys.argv[-1]), seed=2)[len(SEEDS) :]
     report("Mutants that Triton refused", sum(bool(refusal) for _, refusal, _ in verdicts), f"of {len(verdicts)}")
     for name, missed in (("Missed refusals", True), ("False errors", False)):
-        wrong = [each for each in verdicts if bool(each[1]) == missed != bool(each[2])]
+        wrong = [verdict for verdict in verdicts if bool(verdict[1]) == missed != bool(verdict[2])]
         report(name, len(wrong), at_most=0)
-        for each in wrong:
-            print(*each, sep="\n")
+        for verdict in wrong:
+            print(*verdict, sep="\n")

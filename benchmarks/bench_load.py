@@ -53,9 +53,9 @@ def analyzer(folder):
     with tritongen.serve(repository) as endpoint:
         for name, concurrency, data in (("minilm", 1, [folder / "tokens.json"]), ("plain_batch", 8, [])):
             ours = [TRITONGEN, "bench", repository, "--name", name, "--server", f"grpc://{endpoint.grpc}"]
-            ours += ["--concurrency", concurrency, "--results", folder / name, *(f"--data={each}" for each in data)]
+            ours += ["--concurrency", concurrency, "--results", folder / name, *(f"--data={sample}" for sample in data)]
             theirs = [*program, "-m", name, "-i", "grpc", "-u", endpoint.grpc, f"--concurrency-range={concurrency}"]
-            theirs += ["-f", folder / "report.csv", *(f"--input-data={each}" for each in data)]
+            theirs += ["-f", folder / "report.csv", *(f"--input-data={sample}" for sample in data)]
             seconds, their_seconds, rows = [cost(*ours).seconds], [], []
             for _ in range(3):
                 with suppress(SystemExit):
@@ -64,9 +64,9 @@ def analyzer(folder):
                 seconds += [cost(*ours).seconds for _ in range(2)]
             taken = [tritongen.Results.load(path).measurements[0] for path in (folder / name).glob("*.json")]
             rates = [float(row["Inferences/Second"]) for row in rows]
-            rate = statistics.median(each.throughput for each in taken) / statistics.median(rates)
+            rate = statistics.median(turn.throughput for turn in taken) / statistics.median(rates)
             their_p50 = statistics.median(float(row["p50 latency"]) / 1000 for row in rows)
-            p50 = statistics.median(each.latency_ms.p50 for each in taken) / their_p50
+            p50 = statistics.median(turn.latency_ms.p50 for turn in taken) / their_p50
             report(f"{name}, concurrency {concurrency}: perf_analyzer's throughput", statistics.median(rates), "/s")
             report(
                 f"  its own spread, over the {len(rates)} turns that settled", 100 * (max(rates) / min(rates) - 1), "%"
@@ -126,7 +126,7 @@ def regressions(folder):
     # Part of a request's time is the server's, so find on a quiet machine how many layers add 15% to the whole.
     bench = {"baseline": "base", "min_speedup": 1}
     doubled = [tritongen.bench(folder / "repo", name="slow", concurrency=1, bench=bench).speedups[0] for _ in range(3)]
-    layers = 100 + round(15 / (1 / statistics.median(each.ratio for each in doubled) - 1))
+    layers = 100 + round(15 / (1 / statistics.median(doubled_value.ratio for doubled_value in doubled) - 1))
     tritongen.build(matrix_model(folder / "slow.onnx", layers), folder / "repo")
     bursts = (
         "import random, time\nwhile 1:\n t = time.time() + random.random() / 4\n while time.time() < t: pass\n "
@@ -141,10 +141,12 @@ def regressions(folder):
         stack.callback(subprocess.Popen([sys.executable, "-c", bursts]).kill)
         started = time.monotonic()
         same, slow = zip(*([compare_speed(live, lives[0], None) for live in lives[1:]] for _ in range(20)), strict=True)
-    report("Unchanged model called a regression, of 20", sum(each.status == "failed" for each in same), at_most=1)
-    report("  called inconclusive", sum(each.status == "inconclusive" for each in same))
-    report("Model that takes 15% longer caught, of 20", sum(each.status == "failed" for each in slow), at_least=19)
-    report("  its median speed against the baseline", statistics.median(each.ratio for each in slow), "x")
+    report("Unchanged model called a regression, of 20", sum(speedup.status == "failed" for speedup in same), at_most=1)
+    report("  called inconclusive", sum(speedup.status == "inconclusive" for speedup in same))
+    report(
+        "Model that takes 15% longer caught, of 20", sum(speedup.status == "failed" for speedup in slow), at_least=19
+    )
+    report("  its median speed against the baseline", statistics.median(speedup.ratio for speedup in slow), "x")
     report("  seconds for a verdict", (time.monotonic() - started) / 40, "s")
 
 
@@ -158,11 +160,14 @@ def tuning_(folder):
         )
         tuner = Tuner(endpoint, subject, stack)
         settings = sorted(
-            search.all_settings(tuner.space), key=lambda each: (each.instances, each.batch_size, each.delay_us)
+            search.all_settings(tuner.space), key=lambda point: (point.instances, point.batch_size, point.delay_us)
         )
         best = max(map(tuner.trial, settings), key=lambda trial: search.merit(trial, tuner.budget))
         # The best of many noisy figures is too high, so the winners meet again, in turns.
-        turns = [[tuner.trial(each.setting).throughput for each in (found.best, best, found.current)] for _ in range(8)]
+        turns = [
+            [tuner.trial(candidate.setting).throughput for candidate in (found.best, best, found.current)]
+            for _ in range(8)
+        ]
     ours, exhaustive, default = map(statistics.median, zip(*turns, strict=True))
     report(f"tune's best ({found.best.setting}) against an exhaustive search's", ours / exhaustive, "x", at_least=0.95)
     report(f"  its measurements, as a share of {len(settings)}", len(found.trials) / len(settings), at_most=0.25)

@@ -14,7 +14,7 @@ def polygraphy(folder):
     for end, shape in {"min": "[1,1]", "opt": "[8,64]", "max": "[32,256]"}.items():
         command += [f"--trt-{end}-shapes", *(f"{name}:{shape}" for name in INPUTS)]
     costs = [cost(*command, "--compute-capabilities", cc, "-o", folder / f"{cc}.plan") for cc in CAPABILITIES]
-    return Cost(sum(each.seconds for each in costs), 0)
+    return Cost(sum(cost.seconds for cost in costs), 0)
 
 
 heading("Plans")

@@ -104,7 +104,7 @@ def accuracy(folder, model, variant, temporary):
         for index, metric in enumerate(validation["metrics"])
         if isinstance(metric["value"], float)
     ]
-    found += [each["message"][:300] for each in results["findings"] if each["severity"] == "error"]
+    found += [finding["message"][:300] for finding in results["findings"] if finding["severity"] == "error"]
     print(f"{model} {variant}: {'; '.join(found)}", flush=True)
 
 
@@ -123,7 +123,9 @@ def measure(folder, temporary):
     heading(f"{local_gpus()[0].name}, TensorRT-RTX {trt.__version__}")
     for variants in (VARIANTS[:1], VARIANTS[1:]):  # The first freezes the reference's answers for the others.
         with ThreadPoolExecutor(12) as pool:
-            jobs = [pool.submit(accuracy, folder, model, each, temporary) for model in MODELS for each in variants]
+            jobs = [
+                pool.submit(accuracy, folder, model, variant, temporary) for model in MODELS for variant in variants
+            ]
         for job in jobs:
             job.result()
     for model in MODELS:

@@ -65,7 +65,7 @@ def targets(path):
     read_targets(path)
 
 
-PARSERS = {each.__name__: each for each in (evidence, build_log, plan_header, calibration, config, spec, targets)}
+PARSERS = {parser.__name__: parser for parser in (evidence, build_log, plan_header, calibration, config, spec, targets)}
 
 
 def parse(name, content, folder):
@@ -87,7 +87,9 @@ def seeds(name):
         "spec": ["examples/*/tritongen.yaml", "tests/golden/*/tritongen.yaml"],
         "targets": ["examples/digits/labels.txt"],
     }[name]
-    for path in (path for each in patterns for base in (root, corpus) for path in base.glob(each) if path.is_file()):
+    for path in (
+        path for pattern in patterns for base in (root, corpus) for path in base.glob(pattern) if path.is_file()
+    ):
         content = path.read_bytes()
         yield from (content[start : start + 4096] for start in range(0, len(content), len(content) // 8 + 4096))
         if name == "evidence" and content.lstrip().startswith(b'{"Layers"'):

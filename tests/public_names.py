@@ -23,23 +23,27 @@ def python_names():
         value = getattr(tritongen, name)
         yield f"python {name}"
         if inspect.isfunction(value) or dataclasses.is_dataclass(value):
-            for index, each in enumerate(inspect.signature(value).parameters.values()):
-                place = f" at {index}" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
-                yield f"python {name}({each.name}){place}"
-                if each.default is not each.empty:
-                    yield f"python {name}({each.name}) is optional"
+            for index, parameter in enumerate(inspect.signature(value).parameters.values()):
+                place = f" at {index}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
+                yield f"python {name}({parameter.name}){place}"
+                if parameter.default is not parameter.empty:
+                    yield f"python {name}({parameter.name}) is optional"
     yield from (f"python Options.{key}" for key in tritongen.Options.__annotations__)
     for owner in (tritongen.Results, tritongen.Endpoint):
-        yield from (f"python {owner.__name__}.{key}" for key, each in vars(owner).items() if isinstance(each, property))
+        yield from (
+            f"python {owner.__name__}.{key}"
+            for key, attribute in vars(owner).items()
+            if isinstance(attribute, property)
+        )
 
 
 def command_line():
     for name, command in typer.main.get_command(commands.app).commands.items():
         hints = typing.get_type_hints(getattr(commands, name))
-        for each in command.params:
-            for flag in [*each.opts, *each.secondary_opts]:
+        for parameter in command.params:
+            for flag in [*parameter.opts, *parameter.secondary_opts]:
                 yield f"command {name} {flag}"
-                yield from (f"command {name} {flag} {choice}" for choice in words(hints[each.name]))
+                yield from (f"command {name} {flag} {choice}" for choice in words(hints[parameter.name]))
 
 
 def keys(kind, annotation, seen):
@@ -59,7 +63,9 @@ def keys(kind, annotation, seen):
 def words(annotation):
     inner = typing.get_args(annotation)
     return (
-        inner if typing.get_origin(annotation) is typing.Literal else [word for each in inner for word in words(each)]
+        inner
+        if typing.get_origin(annotation) is typing.Literal
+        else [word for argument in inner for word in words(argument)]
     )
 
 

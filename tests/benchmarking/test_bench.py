@@ -137,7 +137,7 @@ def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp
 
         def larger_batches():
             batches = live.client.statistics("m")["batch_stats"]
-            sizes = {int(each["batch_size"]): int(each["compute_infer"]["count"]) for each in batches}
+            sizes = {int(batch["batch_size"]): int(batch["compute_infer"]["count"]) for batch in batches}
             return {size: count for size, count in sizes.items() if size > 2}
 
         workload.meet_batch_sizes(3)

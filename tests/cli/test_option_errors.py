@@ -23,4 +23,5 @@ def test_the_error_names_the_flag(command, source, flag, value, tmp_path):
     status, results = cli_json(command, source, flag, value, cwd=tmp_path)
     assert status == 2
     assert [(finding["code"], finding["subject"]) for finding in results["findings"]] == [("option-invalid", flag)]
+    assert "max_" not in results["findings"][0]["message"]
     assert list(tmp_path.iterdir()) == []

@@ -73,12 +73,12 @@ def test_images_are_prepared_as_declared_and_labelled_by_their_folders(tmp_path)
     inputs = [Tensor(name="x", datatype="FP32", shape=(-1, 3, 8, 8))]
     steps = Preprocess(resize=10, crop=8, mean=(0.5, 0.5, 0.5), std=(0.5,), color="bgr")
     found = list(Dataset(Samples(tmp_path, steps), inputs).labelled())
-    assert [(each.feed["x"][0, :, 4, 4].tolist(), each.labels) for each in found] == [
+    assert [(point.feed["x"][0, :, 4, 4].tolist(), point.labels) for point in found] == [
         ([-1, -1, 1], ["cat"]),
         ([1, -1, -1], ["dog"]),
     ]
     (tmp_path / "t.csv").write_text("2.PNG,5\ncat\\1.png,7\n")
-    assert [each.labels for each in Dataset(Samples(tmp_path, steps), inputs, tmp_path / "t.csv").labelled()] == [
+    assert [batch.labels for batch in Dataset(Samples(tmp_path, steps), inputs, tmp_path / "t.csv").labelled()] == [
         ["7"],
         ["5"],
     ]
@@ -99,7 +99,9 @@ def test_images_are_prepared_as_declared_and_labelled_by_their_folders(tmp_path)
 )
 def test_label_files(text, tmp_path):
     (tmp_path / "t.csv").write_text(text)
-    assert [class_index(each, ["ant", "cat", "dog"], 3, "m") for each in read_targets(tmp_path / "t.csv").in_order] == [
+    assert [
+        class_index(target, ["ant", "cat", "dog"], 3, "m") for target in read_targets(tmp_path / "t.csv").in_order
+    ] == [
         2,
         0,
         1,
@@ -115,7 +117,7 @@ def test_labels_must_match_the_samples_in_number(count, tmp_path):
 
 
 def scored(metrics, found, expected, labels, **options):
-    tally = Tally("m", [Metric(**each) for each in metrics], **options)
+    tally = Tally("m", [Metric(**metric) for metric in metrics], **options)
     tally.add(Batch({}, found, expected, labels))
     return tally.results()
 
@@ -176,7 +178,7 @@ models:
 """)
     tritongen.build(tmp_path / "s.yaml", tmp_path / "repo")
     (good,) = tritongen.validate(tmp_path / "repo").validations
-    assert [(each.name, each.status, each.drop) for each in good.metrics] == [
+    assert [(metric.name, metric.status, metric.drop) for metric in good.metrics] == [
         ("top-1", "passed", 0),
         ("margin", "passed", pytest.approx(0, abs=1e-5)),
     ]

@@ -48,7 +48,7 @@ def spec(zoo_model, tmp_path):
 def test_built_and_validated_end_to_end(spec, tmp_path):
     results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench={"max_seconds": 0.5})
     assert results.passed, results.findings
-    assert {each.model: each.status for each in results.validations} == {
+    assert {validation.model: validation.status for validation in results.validations} == {
         "net": "passed",
         "front": "inconclusive",  # Nothing says what their Python step should answer.
         "whole": "inconclusive",

@@ -30,8 +30,8 @@ def example(name, tmp_path):
 
 def test_sparsity(tmp_path):
     results = example("sparsity", tmp_path)
-    assert [each.status for each in results.validations] == ["passed"] * 2
-    assert [each.precision for each in results.explanations] == ["fp16", "int8"]
+    assert [validation.status for validation in results.validations] == ["passed"] * 2
+    assert [explanation.precision for explanation in results.explanations] == ["fp16", "int8"]
     for engine in results.explanations:
         assert engine.summary.sparse_weights == sum(row.pruned is True for row in engine.sparsity) == 6
         assert min(engine.ms, engine.dense_ms) > 0
@@ -42,10 +42,10 @@ def test_sparsity(tmp_path):
 
 def test_fp8(tmp_path):
     results = example("fp8", tmp_path)
-    assert [each.status for each in results.validations] == ["passed"] * 2
+    assert [validation.status for validation in results.validations] == ["passed"] * 2
     half, low = results.explanations
     assert (half.attention.blocks, half.attention.fused) == (12, {"fp16": 12})
-    assert next(each for each in low.precisions if each.name == "fp8").time_share > 0
+    assert next(share for share in low.precisions if share.name == "fp8").time_share > 0
     (found,) = results.differences
     assert 0.3 < found.affected_share < 1 < found.ceiling < 2
     assert found.speedup == pytest.approx(half.ms / low.ms)
@@ -67,7 +67,7 @@ def test_upgrade(tmp_path, save):
     before, after = ({e.precision: e for e in part.explanations} for part in results.parts)
     print({kind: (before[kind].ms, after[kind].ms) for kind in before})
     assert before["int8"].tensorrt != after["int8"].tensorrt
-    assert [each.status for part in results.parts for each in part.validations] == ["passed"] * 4
+    assert [validation.status for part in results.parts for validation in part.validations] == ["passed"] * 4
     assert "sides-identical" not in codes(results)
     for cell in (cell for cell in results.comparison.cells if cell.release != results.comparison.baseline):
         assert "speed" in cell.flags or after[cell.precision].ms < 1.2 * before[cell.precision].ms

@@ -129,4 +129,4 @@ def test_all_of_them_pass_on_triton(zoo_model, tmp_path):
         tritongen.build(zoo_model(case), tmp_path / "repo", name=f"{case}_fixed", fix_graph=True)
     results = tritongen.validate(tmp_path / "repo", strict=True)
     assert results.passed, results.findings
-    assert [each.status for each in results.validations] == ["passed"] * (len(models) + 2)
+    assert [validation.status for validation in results.validations] == ["passed"] * (len(models) + 2)

@@ -67,21 +67,21 @@ class ControlPlane:
 
     def requests_of(self, user):
         """From the API server's audit log: the verb and the resource of each."""
-        own = (each for each in self._audit("RequestReceived") if each["user"]["username"] == user)
-        return [(each["verb"], each["objectRef"]["resource"]) for each in own]
+        own = (event for event in self._audit("RequestReceived") if event["user"]["username"] == user)
+        return [(event["verb"], event["objectRef"]["resource"]) for event in own]
 
     def most_watches_at_once(self):
         steps = sorted(
-            (each["stageTimestamp"], step)
+            (event["stageTimestamp"], step)
             for stage, step in (("RequestReceived", 1), ("ResponseComplete", -1))
-            for each in self._audit(stage)
-            if each["verb"] == "watch"
+            for event in self._audit(stage)
+            if event["verb"] == "watch"
         )
         return max(itertools.accumulate(step for _, step in steps))
 
     def _audit(self, stage):
         events = map(json.loads, (self.folder / "audit.log").read_text().splitlines())
-        return [each for each in events if each["stage"] == stage]
+        return [event for event in events if event["stage"] == stage]
 
 
 @contextmanager

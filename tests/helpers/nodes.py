@@ -90,7 +90,7 @@ def nodes(plane, archs, rare_image):
 
 def _make_ready(plane, name):
     node = plane.call("PATCH", f"/nodes/{name}/status", {"status": {"capacity": {"nvidia.com/gpu": "1"}}})
-    conditions = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
+    conditions = {condition["type"]: condition["status"] for condition in node["status"].get("conditions", ())}
     if conditions.get("Ready") != "True" or "nvidia.com/gpu" not in node["status"]["allocatable"]:
         raise OSError(f"{name} is not ready: {node['status']}")
     plane.call("PATCH", f"/nodes/{name}", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})

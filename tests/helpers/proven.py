@@ -3,7 +3,7 @@
 
 def assert_proven(results):
     assert results.passed, results.findings
-    (validation,) = [each for each in results.validations if each.status != "not run"]
+    (validation,) = [validation for validation in results.validations if validation.status != "not run"]
     assert validation.status == "passed", validation.checks
     assert validation.device not in ("cpu", None)
     assert validation.arch == results.builds[0].arch

@@ -13,7 +13,11 @@ def sentences():
 
     text = " ".join(" ".join(topics[name].split()) for name in sorted(topics))
     found = sorted(
-        {each for each in re.split(r"(?<=[.?]) ", text) if re.fullmatch(r"[A-Z][A-Za-z ,'’-]{30,200}\.", each)}
+        {
+            sentence
+            for sentence in re.split(r"(?<=[.?]) ", text)
+            if re.fullmatch(r"[A-Z][A-Za-z ,'’-]{30,200}\.", sentence)
+        }
     )
     random.Random(0).shuffle(found)
     return found

@@ -268,7 +268,7 @@ def test_doctor_gives_a_next_step_for_each_gap(tmp_path):
         "LD_LIBRARY_PATH": str(standins.driver(tmp_path)),
     }
     status, results = cli_json("doctor", env=environment)
-    able = {each["name"]: each for each in results["capabilities"]}
+    able = {capability["name"]: capability for capability in results["capabilities"]}
     assert (status, able["docker"]["available"], able["serve onnxruntime"]["available"]) == (0, False, True)
     assert able["gpu"]["detail"] == "Tesla T4 (sm75), NVIDIA L4 (sm89)"
     assert "no-docker" in [finding["code"] for finding in results["findings"]]

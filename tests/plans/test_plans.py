@@ -66,7 +66,7 @@ def test_what_cannot_run_here_is_said_and_never_passes(build, zoo_model, tmp_pat
     assert build("plain_batch", "H100", "other").exit_code == 3
     assert not (tmp_path / "other").exists()
     status, validated = cli_json("validate", tmp_path / "repo")
-    assert (status, [each["status"] for each in validated["validations"]]) == (3, ["not run"])
+    assert (status, [validation["status"] for validation in validated["validations"]]) == (3, ["not run"])
 
 
 def test_earlier_plans_stay_only_while_they_match(build, tmp_path):

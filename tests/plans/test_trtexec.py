@@ -128,7 +128,7 @@ models:
 
 def test_one_gpu_builds_a_hardware_compatible_plan_for_all(build, tmp_path):
     results = build(builder={"hardware_compatibility": "ampere_plus"}, arch="A100,L4,H100")
-    assert (results.exit_code, {each.gpu for each in results.builds}) == (0, {"L4"})
+    assert (results.exit_code, {build.gpu for build in results.builds}) == (0, {"L4"})
     assert set(config_of(tmp_path / "repo/m").cc_model_filenames) == {"8.0", "8.9", "9.0"}
 
 
@@ -153,7 +153,7 @@ def test_refusals(options, error, said, build, monkeypatch, tmp_path):
 def test_a_plan_built_on_another_gpu_is_never_labelled_as_asked(build, monkeypatch, tmp_path):
     monkeypatch.setenv("STANDIN_GPU", "75")
     results = build()
-    assert [each.status for each in results.builds] == ["built", "failed"]
+    assert [build.status for build in results.builds] == ["built", "failed"]
     assert list(config_of(tmp_path / "repo/m").cc_model_filenames) == ["7.5"]
 
 
@@ -175,11 +175,11 @@ def test_a_fault_costs_its_cell_alone_and_the_next_run_resumes(fault, said, buil
     build(arch="L4")
     monkeypatch.setenv("STANDIN_FAULT_75", fault)
     results = build(builder={"timeout": 2 if fault == "hang" else 60})
-    assert [each.status for each in results.builds] == ["failed", "cached"]
+    assert [build.status for build in results.builds] == ["failed", "cached"]
     assert said in results.builds[0].detail
     monkeypatch.delenv("STANDIN_FAULT_75")
     assert b"PASSED" in subprocess.run(results.builds[0].command, shell=True, capture_output=True).stdout
-    assert [each.status for each in build().builds] == ["built", "cached"]
+    assert [built.status for built in build().builds] == ["built", "cached"]
 
 
 def test_gpus_are_found_through_the_driver_and_choose_the_backend(trtexec, zoo_model, tmp_path):
@@ -187,7 +187,7 @@ def test_gpus_are_found_through_the_driver_and_choose_the_backend(trtexec, zoo_m
     arguments = ["build", zoo_model("plain_batch"), "-o", tmp_path / "repo", "--trtexec", trtexec("10.11.0.33")]
     status, results = cli_json(*arguments, "--triton", "25.06", env=environment)
     assert status == 0
-    assert [(each["name"], each["gpu"]) for each in results["builds"]] == [
+    assert [(build["name"], build["gpu"]) for build in results["builds"]] == [
         ("model-fp32-25.06-sm75", "Tesla T4"),
         ("model-fp32-25.06-sm89", "NVIDIA L4"),
     ]

@@ -205,7 +205,7 @@ def test_repair_names_a_planted_outlier_and_its_spec_lines_work(save, samples, t
     source, data = save(outlier_model()), {"calibration": samples(32), "data": samples(32, name="other", seed=1)}
     options = {"precision": "int8", "backend": "onnxruntime", **data}
     results = tritongen.build(source, tmp_path / "repo", quantization={"smooth": False}, **options)
-    (finding,) = [each for each in results.findings if each.severity == "error"]
+    (finding,) = [finding for finding in results.findings if finding.severity == "error"]
     assert (results.exit_code, (tmp_path / "repo").exists()) == (1, False)
     assert (
         "Keeping MatMul_h3 in higher precision meets the budget on 64 samples that the search did not use"
@@ -297,7 +297,7 @@ def test_matrices_for_rtx_have_one_scale_and_lose_nothing_by_it(precision, tmp_p
     (path,) = own_cache.glob("conversions/*/model.onnx")
     converted = onnx.load(path)
     scales = {node.input[1] for node in converted.graph.node if node.op_type == "QuantizeLinear"}
-    assert [list(each.dims) for each in converted.graph.initializer if each.name in scales] == [[]] * 3
+    assert [list(tensor.dims) for tensor in converted.graph.initializer if tensor.name in scales] == [[]] * 3
     found = ReferenceEvaluator(converted).run(None, {"x": x})
     for ours, exact in zip(found, [x @ weights["a"] + 1, x @ weights["b"].T + 1], strict=True):
         assert np.median(np.linalg.norm(ours - exact, axis=0) / np.linalg.norm(exact, axis=0)) < 0.05

@@ -98,7 +98,9 @@ def test_int8_convolutions_stay_in_fp16_where_rtx_has_none_and_it_is_said(tmp_pa
 
 def test_an_upgrade_pair_builds_from_one_spec(zoo_model, tmp_path):
     versions = ("1.4.0.76", "1.6.1.120")
-    variants = "".join(f"      v{each[:3]}: {{builder: {{python: {rtx_python(each)}}}}}\n" for each in versions)
+    variants = "".join(
+        f"      v{version[:3]}: {{builder: {{python: {rtx_python(version)}}}}}\n" for version in versions
+    )
     source = zoo_model("plain_batch")
     spec = f"backend: tensorrt_rtx\narch: L4\nmodels:\n  m:\n    source: {source}\n    variants:\n{variants}"
     (tmp_path / "s.yaml").write_text(spec)

@@ -54,7 +54,7 @@ def test_a_folder_that_is_not_ours_stays(built, tmp_path):
 def test_a_polling_triton_answers_throughout(built, tmp_path):
     class Polling(Launch):
         def arguments(self, *given):
-            return [each.replace("=explicit", "=poll") for each in super().arguments(*given)] + [
+            return [argument.replace("=explicit", "=poll") for argument in super().arguments(*given)] + [
                 "--repository-poll-secs=1"
             ]
 
@@ -79,7 +79,10 @@ def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path
     if missing(["weed"]):
         pytest.skip("needs SeaweedFS")
     repositories, served, put = [built(2), built(3)], [], FileStore.put
-    factors = {(each / "m/1/model.onnx").read_bytes(): int(each.name[1]) for each in repositories}
+    factors = {
+        (built_repository / "m/1/model.onnx").read_bytes(): int(built_repository.name[1])
+        for built_repository in repositories
+    }
 
     def put_and_look(place, key, content):
         if served[-1:] == [2] and key.endswith("2/model.onnx") and "cut" not in served:
@@ -102,7 +105,7 @@ def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path
         with pytest.raises(KeyboardInterrupt):
             tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)
         again = [tritongen.publish(repositories[1], "s3://store/live", unvalidated=True) for _ in range(2)]
-        assert [codes(each, "info") for each in again] == [["published"], ["unchanged"]]
+        assert [codes(outcome, "info") for outcome in again] == [["published"], ["unchanged"]]
         assert list(dict.fromkeys(served)) == [2, "cut", 3]
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
         with pytest.raises(tritongen.Unavailable, match="credentials"):

@@ -59,7 +59,10 @@ def test_a_full_disk_under_the_cache(options, small_disk, tmp_path, monkeypatch)
     (small_disk / "filler").write_bytes(bytes(10 << 20))
     arguments = ["build", heavy_model(tmp_path / "m.onnx", 0), "-o", tmp_path / "repo", "--backend", *options]
     status, found = cli_json(*arguments)
-    assert (status, [each["code"] for each in found["findings"] if each["severity"] == "error"]) == (3, ["disk-full"])
+    assert (status, [finding["code"] for finding in found["findings"] if finding["severity"] == "error"]) == (
+        3,
+        ["disk-full"],
+    )
     assert not (tmp_path / "repo").exists()
     enlarge(small_disk)
     assert cli_json(*arguments)[0] == 0
@@ -70,7 +73,7 @@ def test_triton_dying_under_load_costs_only_that_model(tmp_path):
     repository = write_timed(tmp_path / "repo/b", 0.001)
     results = tritongen.bench(repository, concurrency=2, bench={"max_seconds": 0.5})
     assert (results.exit_code, codes(results, "error")) == (1, ["server-died"])
-    assert [each.model for each in results.measurements] == ["b"]
+    assert [measurement.model for measurement in results.measurements] == ["b"]
     assert not processes_with(repository)
 
 

@@ -85,5 +85,5 @@ def test_past_a_limit(case, zoo_model, tmp_path):
     arguments = make(tmp_path)
     status, found = cli_json(*arguments, cwd=tmp_path, preexec_fn=capped)
     assert status == (1 if arguments[0] == "lint" else 2)
-    assert said in " ".join(each["message"] for each in found["findings"])
+    assert said in " ".join(finding["message"] for finding in found["findings"])
     assert not (tmp_path / "model_repos").exists()

@@ -26,8 +26,8 @@ tensors = st.lists(st.tuples(names, st.sampled_from(sorted(DATATYPES)), sizes), 
 @given(tensors, tensors, st.sampled_from([0, 1, 8]), names, st.dictionaries(names, names, max_size=2))
 def test_a_rendered_config_parses_to_its_record(inputs, outputs, size, reason, parameters):
     inputs, outputs = (
-        tuple(Tensor(name=name, datatype=kind, shape=[-1] * bool(size) + dims or [1]) for name, kind, dims in each)
-        for each in (inputs, outputs)
+        tuple(Tensor(name=name, datatype=kind, shape=[-1] * bool(size) + dims or [1]) for name, kind, dims in tensors)
+        for tensors in (inputs, outputs)
     )
     interface = Interface(
         inputs=inputs, outputs=outputs, max_batch_size=size, batching=reason, profiles=({},), ir_version=9, opset=17

@@ -104,7 +104,7 @@ def test_each_plan_is_built_on_its_node_and_they_merge_and_lint(cluster, options
         {"sm80": "built"},
         {"sm80": "cached", "sm86": "built", "sm89": "built"},
     )
-    placed = [each["message"] for each in cluster.items("events") if each["reason"] == "Scheduled"]
+    placed = [event["message"] for event in cluster.items("events") if event["reason"] == "Scheduled"]
     placed = [(text.split("-")[3], text.split()[-1]) for text in placed if "tritongen-model-fp32-" in text]
     assert sorted(placed) == [(arch, arch) for arch in ARCHS]
 
@@ -207,7 +207,7 @@ def test_run_validates_and_measures_on_each_node(options, tmp_path):
     quick = {"concurrency": 1, "bench": {"max_seconds": 0.3}}
     results = tritongen.run(DIGITS / "model.onnx", tmp_path / "r", arch="sm80,sm120", **quick, **options)
     assert results.passed, results.findings
-    assert [each.status for each in results.validations] == ["passed", "not run"]
+    assert [validation.status for validation in results.validations] == ["passed", "not run"]
     assert (results.validations[0].server.kind, results.validations[0].device) == ("binary", "cpu")
     assert results.validations[0].metrics[0].value > 0.98
     assert results.measurements[0].throughput > 0
@@ -216,7 +216,9 @@ def test_run_validates_and_measures_on_each_node(options, tmp_path):
 
 def test_a_plan_is_not_passed_by_a_node_whose_gpu_does_not_work(options, model, tmp_path):
     results = tritongen.run(model, tmp_path / "r", arch="sm89", tools_image=nodes.IMAGE, **options)
-    assert (results.exit_code, [each.status for each in results.validations]) == (3, ["not run"]), results.findings
+    assert (results.exit_code, [validation.status for validation in results.validations]) == (3, ["not run"]), (
+        results.findings
+    )
 
 
 def test_upgrade_validates_each_side_in_its_own_image(options, model, tmp_path):

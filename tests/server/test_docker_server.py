@@ -78,11 +78,13 @@ def test_no_daemon(repository, monkeypatch, tmp_path):
 
 def test_a_remote_daemon_gets_the_job_by_copy(docker_client, triton_image, zoo_model, tmp_path, monkeypatch, own_cache):
     mounts, ending = [], containers.ending
-    monkeypatch.setattr(containers, "ending", lambda each: mounts.extend(each.attrs["Mounts"]) or ending(each))
+    monkeypatch.setattr(
+        containers, "ending", lambda container: mounts.extend(container.attrs["Mounts"]) or ending(container)
+    )
     monkeypatch.setenv("TRITONGEN_DOCKER_REMOTE", "1")
     options = {"backend": "tensorrt_rtx", "runner": "docker", "image": triton_image, "arch": "sm86", "name": "m"}
     results = tritongen.run(zoo_model("external_one_file"), tmp_path / "repo", **options)
-    assert ([each.status for each in results.outcomes], mounts) == (["built", "not run"], [])
+    assert ([outcome.status for outcome in results.outcomes], mounts) == (["built", "not run"], [])
     assert "--tools-image" in results.validations[0].detail
     assert (tmp_path / "repo/m/1/model.sm86.plan").read_bytes()[:4] == b"vtrt"
 
@@ -102,7 +104,7 @@ def test_a_remote_daemon_validates_in_the_tools_image(docker_client, triton_imag
     monkeypatch.setenv("TRITONGEN_DOCKER_REMOTE", "1")
     options = {"backend": "onnxruntime", "tools_image": "tritongen-test/tools", "bench": {"max_seconds": 0.2}}
     results = tritongen.run(zoo_model("external_one_file"), tmp_path / "repo", concurrency=1, **options)
-    assert [(each.status, each.server and each.server.kind) for each in results.validations] == [
-        ("passed", "binary")
-    ], results.findings
+    assert [
+        (validation.status, validation.server and validation.server.kind) for validation in results.validations
+    ] == [("passed", "binary")], results.findings
     assert results.measurements[0].throughput > 0

@@ -42,7 +42,7 @@ def test_settings_are_inherited_and_the_innermost_wins(write, tmp_path):
         ("vit_b", ("sm90",)),
     ]
     assert variants[0].source == str(tmp_path / "vit.onnx")
-    assert variants[0].cell_name("25.10", "sm75") == "vit_a-fp16-25.10-sm75"
+    assert variants[0].build_name("25.10", "sm75") == "vit_a-fp16-25.10-sm75"
     assert (variants[2].settings.tolerance.max_error, variants[2].settings.tolerance.min_cosine) == (0.001, 0.9)
     assert {v.precision for v in expand(spec, Settings(precision="bf16"))} == {"bf16"}
 

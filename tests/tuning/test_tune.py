@@ -27,8 +27,8 @@ def test_the_search_nears_the_best_of_a_queueing_model_in_few_steps():
     budget, every = Bench(max_p99_ms=10), search.all_settings(space)
     found = search.explore(space, search.climb(space, measure, budget, 3), measure, budget, len(every) // 4)
     assert len(found) <= len(every) // 4
-    best = max(search.merit(measure(each), budget) for each in every)
-    assert max(search.merit(each, budget) for each in found) >= 0.95 * best
+    best = max(search.merit(measure(point), budget) for point in every)
+    assert max(search.merit(point, budget) for point in found) >= 0.95 * best
     assert all(a.throughput < b.throughput for a, b in zip(search.front(found), search.front(found)[1:], strict=False))
 
 

@@ -11,10 +11,15 @@ from judged import score
 from support import ROOT, cli, cli_json, codes
 
 import tritongen
+from tritongen.validation.comparing import Comparer
 
 
 def checks_of(results):
     return {check.name: check.status for check in results.validations[0].checks}
+
+
+def test_a_check_that_sends_nothing_does_not_pass():
+    assert Comparer(None, None).in_turn("nothing", []).status == "not run"
 
 
 def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
@@ -92,7 +97,7 @@ def test_a_model_that_does_not_load_shows_tritons_reason_and_spares_the_others(z
     config = tmp_path / "repo/fp16_io/config.pbtxt"
     config.write_text(config.read_text().replace("TYPE_FP16", "TYPE_FP32"))
     results = tritongen.validate(tmp_path / "repo")
-    assert [each.status for each in results.validations] == ["failed", "passed"]
+    assert [validation.status for validation in results.validations] == ["failed", "passed"]
     assert "model provides TYPE_FP16" in results.validations[0].detail
     assert codes(results) == ["files-altered", "load-failed"]
 

@@ -62,10 +62,10 @@ def test_the_pipelines_own_commands_give_one_repository_and_a_report(system, tmp
 
     if system == "github":
         job("plan")
-        archs = [each["arch"] for each in json.loads((tmp_path / "output").read_text().partition("=")[2])["include"]]
+        archs = [entry["arch"] for entry in json.loads((tmp_path / "output").read_text().partition("=")[2])["include"]]
     else:
         (tmp_path / "matrix.yml").write_text(cli("matrix", "--format", "gitlab", cwd=tmp_path).stdout)
-        archs = [each["ARCH"] for each in YAML().load(tmp_path / "matrix.yml")[".matrix"]["parallel"]["matrix"]]
+        archs = [entry["ARCH"] for entry in YAML().load(tmp_path / "matrix.yml")[".matrix"]["parallel"]["matrix"]]
     for arch in archs:
         job("gpu", ARCH=arch)
     job("join")
@@ -90,7 +90,7 @@ def test_a_dry_run_needs_no_cluster(tmp_path):
     )
     options = ["--runner", "kubernetes", "--triton", "25.06", "--arch", "T4,B200", "--dry-run"]
     status, found = cli_json("build", "s.yaml", *options, cwd=tmp_path, env=os.environ | {"KUBECONFIG": "/nonexistent"})
-    first, second = (each["spec"]["template"]["spec"] for each in found["manifests"])
+    first, second = (manifest["spec"]["template"]["spec"] for manifest in found["manifests"])
     assert status == 0
     assert [list(pod["nodeSelector"].values()) for pod in (first, second)] == [["gpu", "7", "5"], ["gpu", "10", "0"]]
     assert first["containers"][0]["image"] == "nvcr.io/nvidia/tritonserver:25.06-py3"

@@ -1,6 +1,7 @@
 """The commands. Each calls the Python function of its name, and shows what that returns.
 
-A command declares here only the parameters that are its own. It gets the shared ones from `tritongen.options`.
+A command declares here only the parameters that are its own. It gets the shared ones from `tritongen.options`. The
+functions below are only signatures and help: `bind` reads them, and their bodies never run.
 """
 
 import time

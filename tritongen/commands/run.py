@@ -12,19 +12,19 @@ from tritongen.workflows.building import build_repository
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove, save_with_report
-from tritongen.workflows.testing import server_options
+from tritongen.workflows.testing import server_options_of
 from tritongen.workflows.verdict import conclude, results_folder
 
 
 def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
     """Build the repository, serve it, validate it, measure it and write the report."""
     given = ParsedOptions.of(options, output)
-    choose_server(server_options(given, given.repo_settings), [])  # A mistyped server is reported before any work.
+    choose_server(server_options_of(given, given.repo_settings), [])  # A mistyped server is reported before any work.
     repo_settings = layered(RepositorySettings, load_spec(source_list(source)), given.repo_settings)
     if runs_on_nodes(repo_settings) and not repo_settings.dry_run:
         tools_image(repo_settings)
     built = build_repository(source, given)
     if built.repo_settings.dry_run:
         return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict, ran=True)
-    results = prove(built, given, server_options(given, built.repo_settings))
+    results = prove(built, given, server_options_of(given, built.repo_settings))
     return save_with_report(results, results_folder(built.repository, built.repo_settings.results))

@@ -15,7 +15,7 @@ from tritongen.server.choice import choose_server
 from tritongen.server.client import Client
 from tritongen.server.endpoint import Endpoint
 from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.testing import server_options
+from tritongen.workflows.testing import server_options_of
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def serve(
     """Yield the endpoint once every model that this host can run is ready. Ports not given are any free ones."""
     given, name = ParsedOptions.of(options), options.get("name")
     chosen = dataclasses.replace(
-        server_options(given, given.repo_settings), host=host, http_port=http_port, grpc_port=grpc_port
+        server_options_of(given, given.repo_settings), host=host, http_port=http_port, grpc_port=grpc_port
     )
     models = list_models(Path(repository), [name] if name else [])
     server = choose_server(chosen, models)

@@ -150,7 +150,7 @@ def prepare_what_builds(
         if isinstance(found, Finding):
             refused.append(
                 Build(
-                    name=variant.cell_name(repo_settings.triton, arch),
+                    name=variant.build_name(repo_settings.triton, arch),
                     model=variant.name,
                     backend=backend_name,
                     precision=variant.settings.arch_precision.get(arch, variant.precision),

@@ -61,7 +61,7 @@ def prepare_plan_builds(
         graph = dataclasses.replace(graph, model=plan_source(graph.model, interface, renamed))
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
-        ).cell_name(repo_settings.triton, arch)
+        ).build_name(repo_settings.triton, arch)
         plan_builds.append(PlanBuild(name, variant, arch, environment, graph, interface, renamed, gpus))
     return plan_builds, list(graphs.values())
 

@@ -38,7 +38,7 @@ class Traffic:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        given, names = self._subject.given.shapes, [tensor.name for tensor in self.inputs]
+        given, names = self._subject.given_settings.shapes, [tensor.name for tensor in self.inputs]
         for name in (name for name in given if name not in names):
             message = f"A shape is given for '{name}', but the model has no such input."
             raise BadInput("shape-invalid", self._subject.name, message, suggest(name, names))
@@ -56,7 +56,7 @@ class Traffic:
     def narrowed(self) -> list[str]:
         """The inputs whose range `--shape` makes smaller than the one that they were built for."""
         record = self._subject.stored.record
-        if not record or not record.source or not self._subject.given.shapes:
+        if not record or not record.source or not self._subject.given_settings.shapes:
             return []
         first, given = int(self.max_rows > 0), self.profiles[0]
         return [

@@ -30,7 +30,7 @@ from tritongen.spec.schema import RECORDED_CHECKS, Settings
 @dataclass(frozen=True)
 class ModelUnderTest:
     stored: StoredModel
-    given: Settings
+    given_settings: Settings
     """Options of this command, which win over the record's."""
     options: Options = field(default_factory=Options)
     """The command's own, for those that are no key of the spec."""
@@ -67,7 +67,7 @@ class ModelUnderTest:
         kept: dict[str, Any] = {key: getattr(record, key) for key in keys} if record else {}
         if record:  # A record holds every default too; only what differs from them was chosen.
             kept["bench"] = Bench(**record.bench.model_dump(exclude_defaults=True))
-        return layered(Settings, Settings.model_construct(None, **kept), self.given)
+        return layered(Settings, Settings.model_construct(None, **kept), self.given_settings)
 
     @cached_property
     def class_names(self) -> dict[str, list[str]]:
@@ -120,9 +120,9 @@ class ModelUnderTest:
     def expected(self) -> Samples | None:
         """The outputs that the user expects. The record's belong to the record's samples, not to others."""
         record, config = self.stored.record, self.stored.config
-        if self.given.expected:
-            return Samples(self.given.expected)
-        if record and record.expected and not self.given.data:
+        if self.given_settings.expected:
+            return Samples(self.given_settings.expected)
+        if record and record.expected and not self.given_settings.data:
             return Samples(self._found(record.expected, "--expected"))
         if self.data and self.source is None and self.data.file.is_file() and zipfile.is_zipfile(self.data.file):
             with zipfile.ZipFile(self.data.file) as archive:
@@ -142,7 +142,7 @@ class ModelUnderTest:
 
     @cached_property
     def data(self) -> Samples | None:
-        record, path = self.stored.record, self.given.data
+        record, path = self.stored.record, self.given_settings.data
         if path is None and record and record.data:
             path = self._found(record.data, "--data")
             path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
@@ -152,8 +152,8 @@ class ModelUnderTest:
     def targets(self) -> Path | None:
         """The record's belong to the record's samples, not to others."""
         record = self.stored.record
-        if self.given.targets or self.given.data or not record or not record.targets:
-            return self.given.targets
+        if self.given_settings.targets or self.given_settings.data or not record or not record.targets:
+            return self.given_settings.targets
         return self._found(record.targets, "--targets")
 
     def _found(self, reference: FileRef, option: str) -> Path:
@@ -170,7 +170,7 @@ class ModelUnderTest:
         if self.source is None:
             return None
         return interface_of(
-            self.source, ProbeRequest(self.name, self.given.stated_profiles, max_batch_size=0, data=self.data)
+            self.source, ProbeRequest(self.name, self.given_settings.stated_profiles, max_batch_size=0, data=self.data)
         )
 
     def artifact_digest(self, arch: str | None) -> str | None:

@@ -92,7 +92,7 @@ def _conversions(results: Results) -> Iterator[Block]:
         )
         for conversion in results.conversions
     ]
-    yield Sheet("", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated", "Worst output"], rows)
+    yield Sheet("", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated", "Detail"], rows)
 
 
 def _interfaces(results: Results) -> Iterator[Block]:
@@ -111,7 +111,7 @@ def _checks(results: Results) -> Iterator[Block]:
         rows = [(c.name, StatusText(c.status), c.samples or "", c.detail) for c in validation.checks]
         version = f" version {validation.version}" if validation.version else ""
         title = f"Accuracy of {validation.model}{version}{' (simulated)' * validation.simulated}{_server(validation)}"
-        yield Sheet(title, ["Check", "Status", "Samples", "Worst output"], rows, is_folded=True)
+        yield Sheet(title, ["Check", "Status", "Samples", "Detail"], rows, is_folded=True)
     unchecked = [
         (validation.model, validation.arch or "", StatusText(validation.status), validation.detail)
         for validation in results.validations

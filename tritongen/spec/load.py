@@ -60,7 +60,7 @@ def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
     try:
         return schema.model_validate({key: value for key, value in options.items() if value is not None})
     except ValidationError as error:
-        keys, message, remedy, _ = _explain(error, schema)
+        keys, message, remedy, _ = _explain(error, schema, names_the_key=False)
         raise BadInput("option-invalid", spelling(tuple(keys)), message, remedy) from error
 
 
@@ -99,7 +99,9 @@ def _without_blanks(content: Any) -> Any:
 _KNOWN_KEYS = {*Spec.model_fields, "variants", "sha256", "name"}
 
 
-def _explain(error: ValidationError, schema: type[BaseModel]) -> tuple[KeyPath, str, str, str]:
+def _explain(
+    error: ValidationError, schema: type[BaseModel], *, names_the_key: bool = True
+) -> tuple[KeyPath, str, str, str]:
     # A mistyped key also makes the right one go missing; the typo is the one to report.
     first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
     keys: KeyPath = first["loc"]
@@ -119,7 +121,8 @@ def _explain(error: ValidationError, schema: type[BaseModel]) -> tuple[KeyPath, 
         code = "spec-unknown-key" if "is not a field" in message else "spec-invalid"
         return (*keys, *inner), message, getattr(cause, "remedy", ""), code
     wanted = re.sub(r"a valid dictionary.*", "a mapping of keys to values", first["msg"].removeprefix("Input "))
-    return keys, f"'{last}' {wanted}; it is {str(first['input'])[:80]!r}.", "Correct the value.", "spec-invalid"
+    subject = f"'{last}'" if names_the_key else "The value"
+    return keys, f"{subject} {wanted}; it is {str(first['input'])[:80]!r}.", "Correct the value.", "spec-invalid"
 
 
 def _keys_at(annotation: Any, keys: KeyPath) -> list[str]:

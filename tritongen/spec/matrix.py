@@ -26,7 +26,7 @@ class Variant:
     precision: Precision
     settings: Settings
 
-    def cell_name(self, triton: str | None, arch: str | None) -> str:
+    def build_name(self, triton: str | None, arch: str | None) -> str:
         """As in `vit-fp8-25.06-sm90`."""
         parts = [self.name.removesuffix(f"_{self.precision}"), self.precision, triton, arch]
         return "-".join(part for part in parts if part)

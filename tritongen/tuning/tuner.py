@@ -44,7 +44,7 @@ class Tuner:
         if self._served.HasField("dynamic_batching"):
             self.written.dynamic_batching.SetInParent()
         self.space = search.space_of(
-            self._served, budget.batch_size, subject.stored.has_plans, subject.given.concurrency
+            self._served, budget.batch_size, subject.stored.has_plans, subject.given_settings.concurrency
         )
         key = digest_of(
             [

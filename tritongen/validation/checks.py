@@ -1,4 +1,4 @@
-"""The checks of one served model, in the order in which they run."""
+"""The checks of one served model. `CheckRunner.run` lists them, in the order in which they run."""
 
 import time
 from collections.abc import Iterator, Mapping

@@ -41,6 +41,8 @@ class Comparer:
         return found
 
     def in_turn(self, name: str, cases: Sequence[Case], protocol: str | None = None) -> Check:
+        if not cases:
+            return Check(name=name, status="not run", detail="There was no request to send.")
         judge, sent = self.new_judge(), list[tuple[int, Failure]]()
         for index, (feed, expected) in enumerate(cases):
             failure = Failure(feed, {}, expected, [earlier for earlier, _ in cases[:index]])

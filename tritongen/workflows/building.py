@@ -164,7 +164,7 @@ def _foreseen(prepared: PreparedModel) -> ModelRecord:
 
 def _copy_build(prepared: PreparedModel, repo_settings: RepositorySettings) -> Build:
     return Build(
-        name=prepared.variant.cell_name(repo_settings.triton, None),
+        name=prepared.variant.build_name(repo_settings.triton, None),
         model=prepared.record.name,
         backend=prepared.record.backend,
         precision=prepared.record.precision,

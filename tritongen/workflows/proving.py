@@ -66,7 +66,7 @@ def _repair_failed_plans(built: BuiltRepository, tester: ModelTester) -> None:
         if missed and is_converted and validation.arch and model.variant.settings.quantization.repair:
             from tritongen.workflows.plan_repair import repair_on_plans
 
-            options = dataclasses.replace(tester.options, builder_python=model.variant.settings.builder.python)
+            options = dataclasses.replace(tester.server_options, builder_python=model.variant.settings.builder.python)
             tester.journal.findings.append(repair_on_plans(model, validation.arch, options))
 
 

@@ -52,7 +52,7 @@ def baseline_pairs(tester: ModelTester) -> list[Pair]:
             continue
         variant = f"{record.model}_{wanted}" if record else wanted
         (other,) = list_models(repository, [variant if (repository / variant).is_dir() else wanted])
-        if reason := choose_server(tester.options, [other]).obstacle(other):
+        if reason := choose_server(tester.server_options, [other]).obstacle(other):
             message = f"Its baseline {other.name} cannot run, because {reason}."
             tester.journal.findings.append(Finding("speed-inconclusive", "warning", subject.name, message))
         elif other.name != subject.name:

@@ -23,7 +23,7 @@ from tritongen.workflows.verdict import conclude, results_folder, save
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
 
 
-def server_options(given: ParsedOptions, repo_settings: RepositorySettings) -> ServerOptions:
+def server_options_of(given: ParsedOptions, repo_settings: RepositorySettings) -> ServerOptions:
     return ServerOptions(
         server=repo_settings.server_name,
         triton=repo_settings.triton,
@@ -38,7 +38,7 @@ def server_options(given: ParsedOptions, repo_settings: RepositorySettings) -> S
 @dataclass
 class ModelTester:
     subjects: Sequence[ModelUnderTest]
-    options: ServerOptions
+    server_options: ServerOptions
     journal: Journal
     strict: bool
     asked_release: str | None = None
@@ -64,7 +64,7 @@ class ModelTester:
         journal = Journal(command, repository, folder)
         return cls(
             subjects,
-            server_options(given, given.repo_settings),
+            server_options_of(given, given.repo_settings),
             journal,
             given.repo_settings.strict,
             given.repo_settings.triton,
@@ -73,8 +73,8 @@ class ModelTester:
     def server_for(self, model: StoredModel) -> Server:
         """One kind of server holds for all the models; the TensorRT that it loads is this model's."""
         is_shared = any(subject.settings.bench.shared_memory != "none" for subject in self.subjects)
-        python = self.builder_pythons.get(model.name) or self.options.builder_python
-        options = replace(self.options, shares_memory=is_shared, builder_python=python)
+        python = self.builder_pythons.get(model.name) or self.server_options.builder_python
+        options = replace(self.server_options, shares_memory=is_shared, builder_python=python)
         return choose_server(options, [subject.stored for subject in self.subjects])
 
     def runnable(self) -> list[ModelUnderTest]:

@@ -25,7 +25,7 @@ from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove
 from tritongen.workflows.racing import Side, race
 from tritongen.workflows.sides import UpgradeSide
-from tritongen.workflows.testing import server_options
+from tritongen.workflows.testing import server_options_of
 from tritongen.workflows.verdict import conclude, save
 
 _EMBEDDED = (
@@ -60,7 +60,7 @@ def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path,
         ):
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
-        server = dataclasses.replace(server_options(given, built.repo_settings), onnxruntime=runtime)
+        server = dataclasses.replace(server_options_of(given, built.repo_settings), onnxruntime=runtime)
         results = built.results if built.repo_settings.dry_run else prove(built, given, server)
     results = results.updated(label=side.label)
     # The side's record of its progress is completed, and the comparison later holds a copy of it.

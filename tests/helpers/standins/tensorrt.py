@@ -30,7 +30,14 @@ class Fake:
             flat = [re.sub(r"\[.*?\]+", "", signature) for signature in signatures]
             assert any(s.count(",") - s.count(" = ") <= len(arguments) <= s.count(",") for s in flat), member.__doc__
             CALLS.append(
-                [name, *(getattr(each, "name", str(each)) for each in arguments if not isinstance(each, Fake))]
+                [
+                    name,
+                    *(
+                        getattr(argument, "name", str(argument))
+                        for argument in arguments
+                        if not isinstance(argument, Fake)
+                    ),
+                ]
             )
             return answer(*arguments) if answer else None
 
@@ -46,11 +53,11 @@ def _tensors(arguments):
     return [
         Fake(
             "ITensor",
-            name=each.name,
-            shape=[size if isinstance(size, int) else -1 for size in each.shape],
-            dtype=wide if "int64" in each.type else real.DataType.FLOAT,
+            name=argument.name,
+            shape=[size if isinstance(size, int) else -1 for size in argument.shape],
+            dtype=wide if "int64" in argument.type else real.DataType.FLOAT,
         )
-        for each in arguments
+        for argument in arguments
     ]
 
 

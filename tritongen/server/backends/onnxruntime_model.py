@@ -47,7 +47,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         path = os.path.join(pb_utils.get_model_dir(), fields["default_model_filename"] or "model.onnx")
         session = _open(path, fields)
         tensors = {"input": _described(session.get_inputs()), "output": _described(session.get_outputs())}
-        if all(shape[:1] == [-1] for each in tensors.values() for _, shape in each.values()):
+        if all(shape[:1] == [-1] for tensor in tensors.values() for _, shape in tensor.values()):
             fields["max_batch_size"] = fields["max_batch_size"] or _DEFAULT_BATCH_SIZE
             if fields["max_batch_size"] > 1 and not {"dynamic_batching", "sequence_batching"} & set(fields):
                 config.set_dynamic_batching()

@@ -120,7 +120,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self._check_tensors()
         self.kernels = Kernels(trt, self.engine, plan, capability) if trt.__name__ == "tensorrt_rtx" else None
         del plan
-        self.warmups = sum(max(each.get("count", 1), 1) for each in self.config.get("model_warmup", ()))
+        self.warmups = sum(max(sample.get("count", 1), 1) for sample in self.config.get("model_warmup", ()))
         self._open_profiles()
         limit = max(min(high[0] for _, _, high in profile.ranges) for profile in self.profiles)
         if self.config["max_batch_size"] > limit:
@@ -197,7 +197,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             raise self.logger.failure("failed to run the engine")
         if profile.allocators:
             call(driver.cuStreamSynchronize, self.stream)
-        found = {**profile.output_shapes, **{name: each.shape for name, each in profile.allocators.items()}}
+        found = {**profile.output_shapes, **{name: allocator.shape for name, allocator in profile.allocators.items()}}
         outputs = {name: self.buffers[name].download(found[name], self.stream) for name in self.outputs}
         call(driver.cuStreamSynchronize, self.stream)
         return outputs
