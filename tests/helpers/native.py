@@ -1,0 +1,32 @@
+"""Classic TensorRT and a Triton with NVIDIA's own backends, named by the environment. Tests that lack one skip."""
+
+import os
+
+import pytest
+
+# Later versions leave these libraries out by default. So do the tests, which then need neither installed.
+_BUILDER = {"disabled_tactic_sources": ["cublas", "cublas_lt", "cudnn"]}
+
+
+def _named(variable, what):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} does not name {what}")
+    return os.environ[variable]
+
+
+def tritonserver():
+    return _named("TRITONGEN_TEST_TRITONSERVER", "a tritonserver with the native backends")
+
+
+def trtexec():
+    return _named("TRITONGEN_TEST_TRTEXEC", "a trtexec")
+
+
+def builder_python():
+    return _named("TRITONGEN_TEST_BUILDER_PYTHON", "a Python with classic TensorRT")
+
+
+def builder(kind="trtexec", **settings):
+    """The spec's `builder`, for `trtexec` or `api`."""
+    place = {"trtexec": trtexec()} if kind == "trtexec" else {"python": builder_python()}
+    return _BUILDER | place | settings
