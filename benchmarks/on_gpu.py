@@ -1,17 +1,19 @@
 """On a GPU, with TensorRT-RTX and timm: the embedded backend against a bare loop, and the gain from `tune`.
 
-The models are ResNet-50 and the sparsity example's six MatMuls, in FP16. Name a part to run only that: backend, tuning.
+The models are ResNet-50 and six wide MatMuls, in FP16. Name a part to run only that: backend, tuning.
 """
 
 import json
-import shutil
-import subprocess
 import sys
 
+import numpy as np
+import onnx
 import tensorrt_rtx as trt
-from harness import ROOT, heading, report, scratch
+from harness import heading, report, scratch
 from bare_loop import BATCH, BareLoop
 from timm_models import export
+from zoo import io, op
+from zoo import model as model_of
 
 import tritongen
 from tritongen.targets.gpus import local_gpus
@@ -50,7 +52,12 @@ def backend(folder):
 
 
 def tuning(folder):
-    subprocess.run([sys.executable, shutil.copy(ROOT / "examples/sparsity/make_model.py", folder)], check=True)
+    rng, nodes, weights = np.random.default_rng(0), [], {}
+    for index in range(6):
+        weights[f"w{index}"] = rng.standard_normal((1024, 1024), np.float32) / 23
+        nodes += [op("MatMul", f"h{index} w{index}", f"m{index}"), op("Relu", f"m{index}", f"h{index + 1}")]
+    ends = ([io(name, ["batch", 128, 1024])] for name in ("h0", "h6"))
+    onnx.save(model_of(nodes, *ends, weights), folder / "model.onnx")
     repository = folder / "tuned"
     tritongen.build(folder / "model.onnx", repository, backend="tensorrt_rtx", precision="fp16", max_batch_size=BATCH)
     budget = {"max_p99_ms": 50, "shared_memory": "system"}

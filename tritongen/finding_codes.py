@@ -90,6 +90,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "tensorrt-unknown": "The target release's TensorRT version is not known.",
         "tensorrt-assumed": "The image was not asked for its TensorRT version, so the listed one is assumed.",
         "build-failed": "A plan's build failed, crashed or timed out.",
+        "profiles-uneven": "A joined batch could fit none of the profiles, so requests may not be joined.",
         "shape-assumed": "No range was given for an input, so the plans accept only an assumed one.",
         "type-narrowed": "TensorRT binds a tensor with a narrower type than the model has.",
         "input-dropped": "TensorRT dropped an unused input, so the config has none.",

@@ -81,6 +81,9 @@ class Options(TypedDict, total=False):
     shapes: Annotated[Mapping[str, str | Sequence[int]] | None,
         Flag("--shape NAME=SHAPE", "1x1:8x64:32x256 (min:opt:max) or one shape, with the batch axis.", Topic.MODEL,
              f"{_BUILD} init {_TEST}", list[str])]
+    shape_values: Annotated[Mapping[str, str | Sequence[int]] | None,
+        Flag("--shape-values NAME=RANGE", "For an input whose values are sizes: 32x32:64x64:256x256.", Topic.MODEL,
+             _BUILD, list[str])]
     max_batch_size: Annotated[int | None,
         Flag("--max-batch-size N", "The largest batch; 0 for none. Default: 8.", Topic.MODEL, f"{_BUILD} init", int)]
     labels: Annotated[StrPath | None,
@@ -118,7 +121,7 @@ class Options(TypedDict, total=False):
         Flag("--builder KIND", "api or trtexec.", Topic.PLANS, _BUILD, key="kind"),
         Flag("--builder-python PATH", "The Python that has TensorRT.", Topic.PLANS, f"{_WITH_RELEASE} explain",
              key="python"),
-        Flag("--trtexec PATH", "A trtexec on this host.", Topic.PLANS, "run build", key="trtexec"),
+        Flag("--trtexec PATH", "A trtexec on this host.", Topic.PLANS, "run build explain", key="trtexec"),
         Flag("--sparsity", "Allow sparse kernels for 2:4 weights.", Topic.PLANS, _BUILD, bool, key="sparsity"),
         Flag("--build-timeout SECONDS", "For each plan. Default: 3600.", Topic.PLANS, _BUILD, float, key="timeout")]
     expect: Mapping[str, Any] | None

@@ -1,14 +1,18 @@
-# One pruned model, without Q/DQ and with it. make_model.py writes the model and its samples.
+# One pruned network in INT8, without Q/DQ and with it. make_model.py writes the model and its samples.
 schema: 1
 output: ../../model_repos/sparsity
-backend: tensorrt_rtx
+backend: tensorrt
 
 models:
   pruned:
     source: model.onnx
-    precision: [fp16, int8]
-    calibration: samples.npz
-    shapes: {x: 1x128x1024:32x128x1024:32x128x1024}
+    precision: int8
+    calibration: calibration.npz
+    data: samples.npz
+    max_batch_size: 64
     concurrency: 2
     builder: {sparsity: true}
-    expect: {sparse_kernels: true}
+    expect: {sparse_kernels: 6}
+    variants:
+      implicit: {quantization: {mode: implicit}}
+      qdq: {}

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,10 @@ from standins import driver, trtexec_script
 from support import cli, cli_json, codes
 
 import tritongen
+from tritongen.engines.difference import difference
+from tritongen.engines.explanation import explanation_of
+from tritongen.engines.facts import EngineFacts
+from tritongen.engines.layers import read_layer
 
 LAYER_INFO = {  # layers, reformats, fused attention; the main precision and its layers; unfused Q/DQ
     "rtx1.4_matmul_int8_h200": (2, 0, 0, "int8", 1, 1),
@@ -291,3 +296,20 @@ def test_only_plans_built_here_are_run_to_time_them(version, tmp_path, save, own
         for flags, variables in [((), env), (("--no-measure",), env), ((), elsewhere), (("--measure",), elsewhere)]
     ]
     assert times == [0.2, None, None, 0.2]
+
+
+@pytest.mark.parametrize(
+    ("tactic", "said"),
+    [
+        (SPARSE, r"^100% of the time is in layers that sparsity speeds up"),
+        (DENSE, r"^No layer runs a sparse kernel\. .*could speed up"),
+    ],
+)
+def test_sparsity_is_said_to_speed_up_only_the_layers_that_have_its_kernel(tactic, said):
+    def engine(name, kernel, allowed):
+        entry = layer("conv", kind="CaskConvolution", TacticName=kernel, HasSparseWeights=1)
+        facts = EngineFacts(layers=(read_layer(entry),), times=(("conv", 1.0),), ms=1.0, sparsity_allowed=allowed)
+        return explanation_of(name, facts)
+
+    allowed = engine("sparse", tactic, True).model_copy(update={"dense_ms": 1.0})
+    assert re.search(said, difference(allowed, engine("dense", DENSE, False)).detail)

@@ -1,4 +1,4 @@
-"""The sparsity and FP8 examples, and an upgrade of TensorRT-RTX, on the GPU that is present."""
+"""The FP8 example, and an upgrade of TensorRT-RTX, on the GPU that is present."""
 
 import os
 import shutil
@@ -8,36 +8,16 @@ import sys
 import numpy as np
 import pytest
 import zoo
-from rich.console import Console
+from proven import shown
 from support import ROOT, codes, rtx_python
 
 import tritongen
-from tritongen.reports.terminal import print_results, print_verdict
-
-
-def shown(results):
-    console = Console(width=170)
-    print_verdict(results, console)
-    print_results(results, console)
-    return results
 
 
 def example(name, tmp_path):
     folder = shutil.copytree(ROOT / "examples" / name, tmp_path / name)
     subprocess.run([sys.executable, folder / "make_model.py"], check=True)
     return shown(tritongen.run(folder / "tritongen.yaml", tmp_path / "repo"))
-
-
-def test_sparsity(tmp_path):
-    results = example("sparsity", tmp_path)
-    assert [validation.status for validation in results.validations] == ["passed"] * 2
-    assert [explanation.precision for explanation in results.explanations] == ["fp16", "int8"]
-    for engine in results.explanations:
-        assert engine.summary.sparse_weights == sum(row.pruned is True for row in engine.sparsity) == 6
-        assert min(engine.ms, engine.dense_ms) > 0
-    for engine, expected in zip(results.explanations, results.expectations, strict=True):
-        assert (expected.status == "passed") == bool(engine.summary.sparse_kernels)
-    shown(tritongen.explain(tmp_path / "repo", name="pruned_int8"))
 
 
 def test_fp8(tmp_path):

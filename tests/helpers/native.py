@@ -30,3 +30,18 @@ def builder(kind="trtexec", **settings):
     """The spec's `builder`, for `trtexec` or `api`."""
     place = {"trtexec": trtexec()} if kind == "trtexec" else {"python": builder_python()}
     return _BUILDER | place | settings
+
+
+def rtx_python():
+    """Where the tests cannot install one themselves."""
+    return os.environ.get("TRITONGEN_TEST_RTX_PYTHON")
+
+
+def headers():
+    return _named("TRITONGEN_TEST_TENSORRT_INCLUDE", "the folder of TensorRT's headers")
+
+
+def options(kind="trtexec", **builder_settings):
+    """For `run`, with a short measurement."""
+    quick = {"concurrency": 2, "bench": {"max_seconds": 0.5}}
+    return {"backend": "tensorrt", "server": tritonserver(), "builder": builder(kind, **builder_settings), **quick}

@@ -1,5 +1,16 @@
 """What a model that ran on a GPU must show."""
 
+from rich.console import Console
+
+from tritongen.reports.terminal import print_results, print_verdict
+
+
+def shown(results):
+    console = Console(width=170)
+    print_verdict(results, console)
+    print_results(results, console)
+    return results
+
 
 def assert_proven(results):
     assert results.passed, results.findings

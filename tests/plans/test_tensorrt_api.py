@@ -55,6 +55,7 @@ def test_all_options(tensorrt, zoo_model, tmp_path):
     builder = {"workspace_mb": 64, "optimization_level": 5, "tf32": False, "sparsity": True, "version_compatible": True}
     builder |= {"hardware_compatibility": "ampere_plus", "timing_cache": tmp_path / "timings", "flags": ["REFIT"]}
     builder["plugins"] = [standins.compile_library(tmp_path / "plugin.so", "int x;")]
+    builder["disabled_tactic_sources"] = ["cudnn"]
     shapes = {"input_ids": "1x1:2x8:4x16"}
     results = tritongen.build(
         zoo_model("token_ids_gather"), tmp_path / "repo", backend="tensorrt", builder=builder, shapes=shapes
@@ -68,6 +69,7 @@ def test_all_options(tensorrt, zoo_model, tmp_path):
         ["set_shape", "input_ids", "[1, 1]", "[2, 8]", "[4, 16]"],
     ]:
         assert call in calls
+    assert (["set_tactic_sources", str(0b11011)] in calls) == (tensorrt != "11")
     assert results.models[0].inputs[0].datatype == ("INT32" if tensorrt == "8" else "INT64")
     assert [path.read_bytes() for path in (tmp_path / "timings").iterdir()] == [b"timings"]
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -13,46 +14,14 @@ from support import cli_json, codes, config_of
 
 import tritongen
 from tritongen import containers, pbtxt
-from tritongen.drafting import plans as plan_drafts
 from tritongen.precision.calibration_cache import read_cache
 from tritongen.runners import jobs
-from tritongen.runners.worker.builder_trtexec import read_log
-from tritongen.targets.gpus import Gpu
+from tritongen.runners.docker import DockerRunner
+from tritongen.runners.worker.builder_trtexec import read_bindings, read_log
+from tritongen.workflows import inspecting
 
 VERSIONS = ["8.6.1.6", "10.0.1.6", "10.11.0.33", "10.16.1.11", "11.0.0.114", "11.1.0.106"]
 IDS = {"input_ids": "1x1:4x8:8x16"}
-
-
-@pytest.fixture(autouse=True)
-def _two_gpus(monkeypatch, own_cache):
-    for module in (plan_drafts, jobs):
-        monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("T4", "GPU-75", "sm75"), Gpu("L4", "GPU-89", "sm89")))
-
-
-@pytest.fixture
-def trtexec(tmp_path):
-    def write(version):
-        path = tmp_path / f"trtexec-{version}"
-        if not path.exists():
-            path.write_text(standins.trtexec_script(version))
-            path.chmod(0o755)
-        return str(path)
-
-    return write
-
-
-@pytest.fixture
-def build(trtexec, zoo_model, tmp_path):
-    def go(case="plain_batch", version="10.11.0.33", builder=(), **options):
-        source = zoo_model(case) if isinstance(case, str) else case
-        options = {
-            "name": "m",
-            "backend": "tensorrt",
-            "builder": {"trtexec": trtexec(version), **dict(builder)},
-        } | options
-        return tritongen.build(source, tmp_path / "repo", **options)
-
-    return go
 
 
 def plan_of(tmp_path, arch="sm89"):
@@ -167,6 +136,9 @@ def test_gpus_build_in_parallel(build, monkeypatch):
     ("fault", "said"),
     [
         ("parse", "MatMul node with output 'y': ModelImporter.cpp:773: ERROR: No importer"),
+        ("driver", "Cuda failure: CUDA driver version is insufficient"),
+        ("default", "needed a range for 'x'"),
+        ("static", "the shape [1, 4] for 'x', but it is to be served as [8, 4]"),
         ("crash", "status -6"),
         ("hang", "time-out"),
     ],
@@ -217,7 +189,7 @@ def test_dry_run_needs_neither_gpu_nor_docker(zoo_model, tmp_path):
 
 @pytest.mark.xdist_group("docker")
 def test_built_inside_the_image_whose_probe_overrides_the_table(
-    docker_client, triton_image, zoo_model, tmp_path, monkeypatch
+    two_gpus, docker_client, triton_image, zoo_model, tmp_path, monkeypatch
 ):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
@@ -256,7 +228,7 @@ def test_real_logs(log, version, gpu, corpus):
     }
 
 
-@pytest.mark.parametrize("version", ["8.6.1.6", "10.11.0.33", "11.1.0.106"])
+@pytest.mark.parametrize("version", ["8.5.3.1", "8.6.1.6", "10.11.0.33", "11.1.0.106"])
 def test_precision_reaches_each_version_in_its_own_way(version, build, tmp_path):
     assert build("fp16_overflow_layernorm", version, precision="fp16", arch="L4").passed
     flags = " ".join(plan_of(tmp_path)["arguments"])
@@ -285,3 +257,55 @@ def test_implicit_int8_uses_one_cache_on_every_architecture(build, tmp_path, own
     own.write_text("TRT-8601-EntropyCalibration2\nimages: 3c010a14\n")
     with pytest.raises(tritongen.BadInput, match="another model"):
         build(precision="int8", calibration=own)
+
+
+@pytest.mark.parametrize(
+    ("file", "shapes"),
+    [
+        ("trt8_resnet_fp16_a100", {"input.1": [32, 3, 224, 224], "191": [32, 1000]}),
+        ("trt10.16_mnist_fp32_h100", {"x": [1, 1, 28, 28], "y": [1, 10], "z": [1]}),
+        ("rtx1.6_resnet50_fp16_h200", {"x": [-1, 3, 224, 224], "y": [-1, 1000]}),
+        ("trt8.6_mnist_names_only", {}),
+    ],
+)
+def test_shapes_are_read_from_real_layer_info(file, shapes, corpus):
+    assert read_bindings(json.loads((corpus / f"layer_info/{file}.layers.json").read_text()))["shapes"] == shapes
+
+
+def test_tensorrt_8_5(build, tmp_path):
+    (tmp_path / "my.so").write_bytes(b"plugin")
+    builder = {"plugins": [tmp_path / "my.so"], "disabled_tactic_sources": ["cuDNN", "cublas_lt"], "sparsity": True}
+    assert build(version="8.5.3.1", builder=builder, triton="23.02").passed
+    flags = {"--buildOnly", "--plugins=./plugin.0.my.so", "--tacticSources=-CUDNN,-CUBLAS_LT"}
+    assert flags < set(plan_of(tmp_path)["arguments"])
+    for key, value in {
+        "optimization_level": 0,
+        "version_compatible": True,
+        "hardware_compatibility": "ampere_plus",
+    }.items():
+        with pytest.raises(tritongen.BadInput, match=f"8.5.3 cannot build with {key}"):
+            build(version="8.5.3.1", builder={key: value})
+    with pytest.raises(tritongen.BadInput, match=r"Use TensorRT 8\.5 or later"):
+        build(version="8.4.3.1")
+
+
+def test_layers_are_timed_by_the_trtexec_that_was_named(build, trtexec, tmp_path, monkeypatch):
+    monkeypatch.setattr(inspecting, "local_gpus", jobs.local_gpus)
+    assert build(arch="L4").passed
+    named = tritongen.explain(tmp_path / "repo", builder={"trtexec": trtexec("10.11.0.33")})
+    assert (named.explanations[0].ms, codes(named, "warning")) == (0.2, [])
+    assert "builder-missing" in codes(tritongen.explain(tmp_path / "repo"))
+
+
+def test_trtexec_builds_while_a_python_is_named_for_the_embedded_server(build):
+    assert build(builder={"python": sys.executable}, arch="L4").passed
+
+
+@pytest.mark.parametrize("has_api", [False, True])
+def test_a_remedy_leads_to_the_api_of_an_image_only_if_that_has_it(has_api, zoo_model, tmp_path, monkeypatch, two_gpus):
+    answer = {"version": "8.6.1.6", "archs": [], "file": "trtexec", "has_api": has_api}
+    monkeypatch.setattr(DockerRunner, "probe", lambda *arguments, **options: answer)
+    options = {"backend": "tensorrt", "runner": "docker", "triton": "23.10", "arch": "L4", "dry_run": True}
+    results = tritongen.build(zoo_model("odd_names"), tmp_path / "repo", **options)
+    remedy = next(finding.remedy for finding in results.findings if finding.code == "input-renamed")
+    assert ("--builder api" in remedy, "--builder-python" in remedy) == (has_api, not has_api)

@@ -23,7 +23,7 @@ def test_architectures_sort_as_numbers():
 def test_the_table_has_every_month_and_never_goes_back():
     table = releases()
     months = [int(row.name[:2]) * 12 + int(row.name[3:]) for row in table]
-    assert (table[0].name, months) == ("23.04", list(range(months[0], months[-1] + 1)))
+    assert (table[0].name, months) == ("22.11", list(range(months[0], months[-1] + 1)))
     for field in ("tensorrt", "onnxruntime", "server"):
         versions = [numbers(getattr(row, field))[:3] for row in table if getattr(row, field)]
         assert versions == sorted(versions)

@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -67,18 +68,22 @@ def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _shapes(texts: list[str]) -> dict[str, Any]:
+def _ranges(flag: str, texts: list[str]) -> dict[str, Any]:
     from tritongen.spec.shapes import parse_option
 
     try:
         return dict(map(parse_option, texts))
     except ValueError as error:
-        raise BadInput("option-invalid", "--shape", f"{error}.", "Correct the value.") from error
+        raise BadInput("option-invalid", flag, f"{error}.", "Correct the value.") from error
 
 
 def _pairs(texts: list[str]) -> dict[str, str]:
     return dict(pair.partition("=")[::2] for text in texts for pair in text.split(","))
 
 
-_PARSERS: dict[str, Callable[[list[str]], Any]] = {"shapes": _shapes, "arch_precision": _pairs}
+_PARSERS: dict[str, Callable[[list[str]], Any]] = {
+    "shapes": partial(_ranges, "--shape"),
+    "shape_values": partial(_ranges, "--shape-values"),
+    "arch_precision": _pairs,
+}
 """For the keywords that are mappings in Python, and NAME=VALUE on the command line."""

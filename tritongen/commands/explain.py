@@ -43,7 +43,7 @@ def explain(
     graph = graph_facts(_file(onnx, "an ONNX model"), {}) if onnx else None
 
     def inspect(target: Path, only: str | None, *more: StrPath | None) -> Inspection:
-        inspection, extra = Inspection(settings.builder.python, measure), EngineFacts()
+        inspection, extra = Inspection(settings.builder, measure), EngineFacts()
         for extra_path in filter(None, more):
             extra |= read_facts(Path(extra_path))
         _inspect(inspection, target, only, settings.arch, extra, graph)

@@ -10,6 +10,7 @@ from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.records.results import Results
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, repository_settings
+from tritongen.targets.backends import backend
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
@@ -38,7 +39,8 @@ def upgrade(
         results_folder(repo_settings.output, repo_settings.results),
         thresholds(max_regression, min_speedup),
     )
-    sides = [side_of("--from", from_, options), side_of("--to", to, options)]
+    builds_plans = all(backend(variant.settings.backend or "").serves == "plans" for variant in variants)
+    sides = [side_of(*named, options, builds_plans=builds_plans) for named in (("--from", from_), ("--to", to))]
     if from_ == to:
         raise BadInput("option-invalid", "--to", "Both sides are the same.", "Name the side to upgrade to.")
     if sides[0].label == sides[1].label:

@@ -30,6 +30,8 @@ def _values(rule: Values, shape: Shape, random: np.random.RandomState, filled: A
         return np.asarray(random.uniform(rule.low, rule.high, shape))
     if rule.kind == "integers":
         return np.asarray(random.randint(int(rule.low), int(rule.high) + 1, shape, dtype=np.int64))
+    if rule.sizes:
+        return np.reshape(random.randint(rule.sizes.min, np.add(rule.sizes.max, 1), dtype=np.int64), shape)
     if rule.kind == "text":
         texts = [" ".join(random.choice(_WORDS, 3)) for _ in range(int(np.prod(shape)))]
         return np.array(texts, object).reshape(shape)

@@ -71,6 +71,10 @@ class ConversionRequest:
         return self.precision != "int8" or self.target_has(Feature.INT8_CONVOLUTIONS)
 
     @property
+    def favours_sparse_kernels(self) -> bool:
+        return self.precision == "int8" and self.toolchain is not None and self.variant.settings.builder.sparsity
+
+    @property
     def form(self) -> "Form":
         if self.toolchain is None:
             return "runtime"

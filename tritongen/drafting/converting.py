@@ -85,6 +85,7 @@ class JudgedConverter:
             request.form,
             convolutions=request.quantizes_convolutions,
             scales_apart=request.keeps_scales_apart,
+            sparse=request.favours_sparse_kernels,
         )
         self.reference = Reference(request.source)
 

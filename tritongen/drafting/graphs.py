@@ -81,6 +81,7 @@ def _judged_by(request: ConversionRequest) -> object:
         tensorrt,
         request.quantizes_convolutions,
         request.keeps_scales_apart,
+        request.favours_sparse_kernels,
         repr(request.interface.profiles),
         code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
@@ -106,8 +107,14 @@ def _check(request: ConversionRequest) -> None:
         (
             request.is_implicit and not (toolchain and supports(toolchain, Feature.CALIBRATION_CACHE)),
             "calibration-unsupported",
-            "Only TensorRT 8.6 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
+            "Only TensorRT 8 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
             "the graph.",
+            f"{samples}, and leave `mode: implicit` out.",
+        ),
+        (
+            request.is_implicit and bool(request.interface.shape_tensors),
+            "calibration-unsupported",
+            "Implicit INT8 cannot be calibrated for a model with inputs whose values are sizes.",
             f"{samples}, and leave `mode: implicit` out.",
         ),
         (

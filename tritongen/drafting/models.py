@@ -69,7 +69,9 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
     serves_onnx = backend(backend_name).serves == "onnx"
     runtime, profiles = _runtime(repo_settings) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
-    request = ProbeRequest(variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime)
+    request = ProbeRequest(
+        variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime, settings.shape_values
+    )
     interface = interface_of(source, request)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
@@ -109,6 +111,7 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
                 plan_options(settings.builder),
                 plugins,
                 converted,
+                *([repr(interface.shape_tensors)] if settings.shape_values else []),
             ]
         ),
         labels=labels,

@@ -12,7 +12,8 @@ from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
 from tritongen.plans.builds import PlanBuild, check_arch, check_precision, default_archs
-from tritongen.plans.requests import PreparedGraph, bound_datatype, check_options
+from tritongen.plans.limits import check_options
+from tritongen.plans.requests import PreparedGraph, bound_datatype, builder_profiles
 from tritongen.plans.toolchains import Library, find_environment
 from tritongen.records.interface import Interface
 from tritongen.spec.matrix import Variant
@@ -25,13 +26,14 @@ def prepare_plan_builds(
     variant: Variant, repo_settings: RepositorySettings, library: Library, model: Source, interface: Interface
 ) -> tuple[list[PlanBuild], list[PreparedGraph]]:
     check_for_plans(variant.name, interface)
+    _check_batcher(variant, interface)
     builder = variant.settings.builder
     has_gpus = repo_settings.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
     can_build = has_gpus or Feature.OFFLINE_BUILDS.is_in_any_version(library)
     environment = find_environment(library, builder, repo_settings, pull=can_build and not repo_settings.dry_run)
     toolchain, gpus = environment.toolchain, environment.gpus()
-    check_options(variant.name, toolchain, builder, interface, variant.precision)
+    check_options(variant.name, environment, builder, interface, variant.precision)
     if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
         message = "A dry run does not ask the cluster which GPUs it has."
         raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
@@ -42,10 +44,6 @@ def prepare_plan_builds(
         )
         remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
         raise Unavailable("no-gpu", variant.name, message, remedy)
-    renamed = {}
-    if toolchain.builder == "trtexec":
-        dynamic = [tensor.name for tensor in interface.inputs if -1 in tensor.shape]
-        renamed = trtexec.renames(dynamic, [tensor.name for tensor in interface.inputs], toolchain.version)
     precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
     for arch, precision in precisions.items():
         check_arch(variant.name, arch, environment, builder)
@@ -55,6 +53,10 @@ def prepare_plan_builds(
         precision: prepare_graph(ConversionRequest(variant, model, interface, precision, toolchain))
         for precision in dict.fromkeys(precisions.values())
     }
+    renamed = {}
+    if toolchain.builder == "trtexec":
+        named = builder_profiles(interface, is_calibrated=any(graph.calibration for graph in graphs.values()))[0]
+        renamed = trtexec.renames(list(named), [tensor.name for tensor in interface.inputs], toolchain.version)
     plan_builds = []
     for arch, precision in precisions.items():
         graph = graphs[precision]
@@ -66,6 +68,27 @@ def prepare_plan_builds(
     return plan_builds, list(graphs.values())
 
 
+def _check_batcher(variant: Variant, interface: Interface) -> None:
+    if interface.narrow_profiles and variant.settings.config.get("dynamic_batching") is not None:
+        cause, remedy = _uneven_profiles(interface)
+        raise BadInput("profiles-uneven", variant.name, f"`config` asks for dynamic batching, but {cause}.", remedy)
+
+
+def _uneven_profiles(interface: Interface) -> tuple[str, str]:
+    """The cause, as the end of a sentence, and the remedy."""
+    ranges = [(name, sizes) for profile in interface.narrow_profiles for name, sizes in profile.items()]
+    name, sizes = min(ranges, key=lambda named: named[1].max[0])
+    cause = (
+        f"Triton would join requests into batches of up to {interface.max_batch_size} rows, and the profile with "
+        f"{name}={sizes} takes only {sizes.max[0]}"
+    )
+    remedy = (
+        "To have requests joined, give every profile the same largest batch, make a variant of each profile, or set "
+        f"`max_batch_size: {sizes.max[0]}`."
+    )
+    return cause, remedy
+
+
 def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
     """What the plans' clients must know and cannot learn from the ONNX file."""
     plan_build = plan_builds[0]
@@ -75,8 +98,12 @@ def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
     if ranged and not interface.max_batch_size and not plan_build.variant.settings.stated_profiles:
         message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
         findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
+    if interface.narrow_profiles:
+        cause, remedy = _uneven_profiles(interface)
+        findings.append(Finding("profiles-uneven", "warning", name, f"Dynamic batching is off: {cause}.", remedy))
     for tensor in interface.inputs + interface.outputs:
-        if (bound := bound_datatype(tensor.datatype, toolchain)) != tensor.datatype:
+        bound = bound_datatype(tensor.datatype, toolchain, is_input=tensor in interface.inputs)
+        if bound != tensor.datatype:
             message = f"TensorRT {toolchain.version} binds '{tensor.name}' as {bound}, not {tensor.datatype}."
             findings.append(Finding("type-narrowed", "warning", name, message, f"Clients must use {bound}."))
     if plan_build.builder.sparsity and not interface.pruned_layers:
@@ -89,5 +116,6 @@ def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
         findings.append(Finding("sparsity-off", "info", name, message, "Pass --sparsity, with fp16 or int8."))
     for old, new in plan_build.renamed.items():
         message = f"trtexec {toolchain.version} cannot name the input '{old}', so in the plans it is '{new}'."
-        findings.append(Finding("input-renamed", "warning", name, message, "To keep the name, use --builder api."))
+        remedy = f"To keep the name, {plan_build.environment.way_to_the_api}."
+        findings.append(Finding("input-renamed", "warning", name, message, remedy))
     return findings

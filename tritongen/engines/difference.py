@@ -91,8 +91,12 @@ def _ceiling(engine: Explanation, baseline: Explanation, shared: set[str]) -> tu
     if not total or not causes:
         return None, None, ""
     share, ceiling = affected / total, total / (total - saved)
-    text = (
-        f"{share:.0%} of the time is in layers that {' or '.join(sorted(causes))} speeds up; even at "
+    kernels = engine.summary.sparse_kernels
+    is_applied = all(row.chosen for row in engine.sparsity if row.name in sparse) or "sparsity" not in causes
+    text = "No layer runs a sparse kernel. " if "sparsity" in causes and kernels == 0 else ""
+    text += (
+        f"{share:.0%} of the time is in layers that {' or '.join(sorted(causes))} "
+        f"{'speeds' if is_applied else 'could speed'} up; even at "
         f"{' to '.join(f'{factor}×' for factor in sorted(factors))} on those, the gain is {ceiling:.2f}×."
     )
     if taken := _ms([layer for layer in products if id(layer) in now]):

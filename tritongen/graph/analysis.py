@@ -18,9 +18,10 @@ from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
+from tritongen.graph.shape_tensors import shape_tensors
 from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
-from tritongen.records.interface import GraphEdits, Interface, Tensor
+from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
 
 DEFAULT_BATCH_SIZE = 8
 _SAMPLES_PROBED = 64
@@ -52,7 +53,9 @@ class _Analysis:
         self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
         samples = self._samples()
-        self.search = Search(self.axes, self.session, Hints(self.model), samples)
+        self.shape_tensors = shape_tensors(self.model, self.axes.inputs, request.shape_values, self.name)
+        stated_values = {name: Values(kind="sizes", sizes=sizes) for name, sizes in request.shape_values.items()}
+        self.search = Search(self.axes, self.session, Hints(self.model, stated_values), samples)
         self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
         self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
         self.search.misdeclared = {name: set(axes) for name, axes in self.trial.misdeclared.items()}
@@ -80,13 +83,16 @@ class _Analysis:
         self._check_ends(spans)
         known = {*self.search.dictated, *self.pinned, *self.axes.leading}
         open_axes = [n for n in self.axes.names if n not in known and any(n not in s for s in self.stated)]
+        inputs, dynamic = self._inputs(), [tensor.name for tensor in self.axes.inputs if -1 in tensor.tensor.shape]
         return Interface(
-            inputs=self._inputs(),
+            inputs=inputs,
             outputs=self.session.outputs,
             max_batch_size=size,
             batching=reason,
             profiles=tuple(self.axes.profile(profile_spans) for profile_spans in spans),
             unstated=tuple(self.axes.inputs_with(open_axes)),
+            pinned_inputs=tuple(tensor.name for tensor in inputs if tensor.name in dynamic and -1 not in tensor.shape),
+            shape_tensors=self.shape_tensors,
             values=self.search.values,
             deterministic=deterministic,
             precision=precision_of(self.model),

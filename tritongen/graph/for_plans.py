@@ -1,5 +1,6 @@
 """The copy of a model that TensorRT builds from."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,6 +19,15 @@ def check_for_plans(name: str, interface: Interface) -> None:
             kind = "string" if tensor.datatype == "BYTES" else tensor.datatype
             message = f"'{tensor.name}' is a {kind} tensor, which a TensorRT plan cannot take or give."
             raise BadInput("unsupported-type", name, message, "Serve it with --backend onnxruntime.")
+    for tensor in (tensor for tensor in interface.inputs if interface.shape_tensors.get(tensor.name, ()) is None):
+        example = ":".join("x".join([size] * math.prod(tensor.shape)) for size in ("1", "8", "64"))
+        raise BadInput(
+            "shape-needed",
+            name,
+            f"The values of '{tensor.name}' decide the size of a tensor, and a plan serves only the sizes it was "
+            "built for.",
+            f"Give the smallest, usual and largest values, such as --shape-values {tensor.name}={example}.",
+        )
     if interface.unstated:
         first = interface.unstated[0]
         raise BadInput(

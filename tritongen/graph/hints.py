@@ -5,7 +5,7 @@ These are only the first things tried. Running the model decides.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -25,7 +25,9 @@ _KEEP_SHAPE = {"Cast", "Identity", "Add", "Sub", "Mul", "Div", "Relu", "Quantize
 
 
 class Hints:
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, stated: Mapping[str, Values] | None = None) -> None:
+        """`stated` holds the rules that the user gave, which are the only ones tried for those inputs."""
+        self._stated = stated or {}
         self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
         self._constants: dict[str, onnx.TensorProto] = {}
         for graph in graphs_of(model.graph):
@@ -82,6 +84,8 @@ class Hints:
         return sizes
 
     def _ladder(self, tensor: Declared) -> list[Values]:
+        if tensor.name in self._stated:
+            return [self._stated[tensor.name]]
         if tensor.datatype == "BYTES":
             return [Values(kind="text")]
         ones, zeros = Values(kind="integers", low=1, high=1), Values(kind="integers", low=0, high=0)

@@ -1,9 +1,9 @@
 """What the probing of a model is asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tritongen.data.samples import Samples
-from tritongen.records.interface import Profile
+from tritongen.records.interface import Profile, ShapeRange
 from tritongen.targets.releases import Release
 
 
@@ -18,3 +18,4 @@ class ProbeRequest:
     data: Samples | None = None
     runtime: Release | None = None
     """The release whose ONNX Runtime will load the file, if one will."""
+    shape_values: dict[str, ShapeRange] = field(default_factory=dict)

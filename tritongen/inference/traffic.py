@@ -118,6 +118,14 @@ class Traffic:
             if array.ndim
         } | {name: array for name, array in feed.items() if not array.ndim}
 
+    def at_end(self, rows: int, end: End, profile: int, seed: int) -> Feed:
+        """At one end of a profile, where shape tensors have their least or greatest values too."""
+        feed = self.at(self.shapes(rows, end, profile), seed)
+        for name, values in self._interface.shape_tensors.items() if self._interface else ():
+            if values:
+                feed[name] = np.array(getattr(values, end), feed[name].dtype).reshape(feed[name].shape)
+        return feed
+
     @cached_property
     def _values(self) -> dict[str, Values]:
         if self._interface:

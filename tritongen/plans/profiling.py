@@ -34,7 +34,7 @@ def profile_plan(
         "arch": gpu.arch,
         "needs_gpu": True,
     }
-    shapes = _opt_shapes(record)
+    shapes = request["shapes"] = _opt_shapes(record)
     if environment.toolchain.builder == "trtexec":
         request["command"] = trtexec.profile_command(
             environment.program, environment.toolchain.version, request, shapes
@@ -44,12 +44,15 @@ def profile_plan(
         response = execute(environment.runner, job)
         if response.get("error"):
             message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
-            raise Failed("profile-failed", name, message, "Name the TensorRT that built it with --builder-python.")
+            remedy = "Name the TensorRT that built it with --trtexec or --builder-python."
+            raise Failed("profile-failed", name, message, remedy)
         paths = [job.folder / file for file in ("layers.json", "profile.json", *[LOG] * ("command" in request))]
         texts = [path.read_text(encoding="utf-8", errors="replace") for path in paths if path.exists()]
     return {"shapes": shapes} | response, texts
 
 
 def _opt_shapes(record: PlanRecord | None) -> Mapping[str, tuple[int, ...]]:
+    if record and record.opt_shapes:
+        return record.opt_shapes
     dynamic = {tensor.name for tensor in record.inputs if -1 in tensor.shape} if record else set()
     return {name: sizes.opt for name, sizes in record.profiles[0].items() if name in dynamic} if record else {}

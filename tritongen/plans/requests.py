@@ -1,18 +1,17 @@
-"""What the worker is asked to do, and the builder options that a given TensorRT cannot honour."""
+"""What the worker is asked to do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tritongen.errors import BadInput
 from tritongen.files.text import require_file
 from tritongen.findings import Finding
 from tritongen.graph.source import Source
 from tritongen.plans import trtexec
 from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.base import Precision
-from tritongen.records.interface import Interface
+from tritongen.records.interface import Interface, Profile, ShapeRange
 from tritongen.records.model import Toolchain
 from tritongen.records.results import Conversion
 from tritongen.spec.schema import Builder
@@ -56,6 +55,20 @@ def plugin_files(builder: Builder) -> dict[str, Path]:
     return {f"plugin.{index}.{path.name}": path for index, path in enumerate(builder.plugins)}
 
 
+def builder_profiles(interface: Interface, *, is_calibrated: bool) -> list[Profile]:
+    """The ranges that TensorRT needs: the shapes of dynamic inputs, and the values of shape tensors.
+
+    trtexec copies the first profile for calibration, and that copy must name the static inputs too.
+    """
+    dynamic, scalar = interface.dynamic_inputs, ShapeRange(min=(1,), opt=(1,), max=(1,))
+    named = [tensor.name for tensor in interface.inputs] if dynamic and is_calibrated else dynamic
+    values = {name: sizes for name, sizes in interface.shape_tensors.items() if sizes}
+    return [
+        {name: profile[name] if profile[name].opt else scalar for name in named} | values
+        for profile in interface.profiles
+    ]
+
+
 def make_request(
     environment: BuildEnvironment,
     builder: Builder,
@@ -67,15 +80,15 @@ def make_request(
     by_flags = not is_strongly_typed(
         toolchain, has_calibration_cache=graph.calibration is not None, uses_dla=builder.dla_core is not None
     )
-    dynamic = {tensor.name for tensor in interface.inputs if -1 in tensor.shape}
     request = {
         "action": "build",
         "builder": toolchain.builder,
         "library": toolchain.library,
         "profiles": [
-            {renamed.get(name, name): sizes.model_dump() for name, sizes in profile.items() if name in dynamic}
-            for profile in interface.profiles
+            {renamed.get(name, name): sizes.model_dump() for name, sizes in profile.items()}
+            for profile in builder_profiles(interface, is_calibrated=graph.calibration is not None)
         ],
+        "shape_tensors": [renamed.get(name, name) for name in interface.shape_tensors],
         "strongly_typed": not by_flags,
         "precision_flags": sorted(kind.upper() for kind in graph.types) if by_flags else [],
         "fp32_layers": list(graph.fp32_layers) if by_flags else [],
@@ -90,50 +103,9 @@ def make_request(
     return request
 
 
-def check_options(
-    name: str, toolchain: Toolchain, builder: Builder, interface: Interface, precision: Precision
-) -> None:
-    is_trtexec, uses_dla = toolchain.builder == "trtexec", builder.dla_core is not None
-    settled = [flag for flag in builder.flags if flag.lstrip("-").partition("=")[0] in trtexec.SETTLED_BY_OPTIONS]
-    settled += [flag for flag in builder.flags if flag in ("FP16", "BF16", "INT8", "FP8", "VERSION_COMPATIBLE")]
-    foreign = [flag for flag in builder.flags if flag.startswith("-") != is_trtexec]
-    for refused, what, remedy in [
-        (settled, f"the extra flags {settled}, which would make its record untrue", "Use the spec's own keys."),
-        (foreign, f"the extra flags {foreign}", "trtexec takes --flags; the API takes BuilderFlag names."),
-        (
-            builder.hardware_compatibility and not supports(toolchain, Feature.HARDWARE_COMPATIBILITY),
-            "hardware_compatibility",
-            "List the architectures in `arch`.",
-        ),
-        (uses_dla and not Feature.DLA.is_in_any_version(toolchain.library), "DLA", "Use --backend tensorrt."),
-        (
-            builder.timing_cache and not supports(toolchain, Feature.TIMING_CACHE),
-            "a timing cache, since it times nothing when building",
-            "Leave it out.",
-        ),
-        (
-            uses_dla and precision not in ("fp16", "int8"),
-            f"DLA in {precision}",
-            "Use fp16 or int8.",
-        ),
-        (uses_dla and not supports(toolchain, Feature.DLA), "DLA", "Target a release with TensorRT 10."),
-        (
-            builder.hardware_compatibility == "same_compute_capability"
-            and not supports(toolchain, Feature.SAME_COMPUTE_CAPABILITY),
-            "same_compute_capability",
-            "Target --triton 25.03 or later.",
-        ),
-        (
-            len(interface.profiles) > 1 and is_trtexec and not supports(toolchain, Feature.TRTEXEC_PROFILES),
-            "several profiles through trtexec",
-            "Use `builder: {kind: api}`, or one variant for each profile.",
-        ),
-    ]:
-        if refused:
-            message = f"{toolchain.library} {toolchain.version} cannot build with {what}."
-            raise BadInput("builder-option-unsupported", name, message, remedy)
-
-
-def bound_datatype(datatype: str, toolchain: Toolchain) -> str:
+def bound_datatype(datatype: str, toolchain: Toolchain, *, is_input: bool) -> str:
     """What TensorRT makes of an ONNX input or output."""
-    return {"FP64": "FP32", "INT64": "INT64" if supports(toolchain, Feature.INT64) else "INT32"}.get(datatype, datatype)
+    keeps_int8 = not is_input or toolchain.builder != "trtexec" or supports(toolchain, Feature.TRTEXEC_INT8_INPUTS)
+    changed = {"FP64": "FP32", "INT64": "INT32", "INT8": "FP32"}
+    is_kept = {"INT64": supports(toolchain, Feature.INT64), "INT8": keeps_int8}.get(datatype, False)
+    return datatype if is_kept else changed.get(datatype, datatype)

@@ -1,7 +1,7 @@
 """From a worker's response to a plan's record, once the plan has proved to be what was asked for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tritongen.errors import Failed
@@ -19,6 +19,7 @@ from tritongen.targets.tensorrt import Feature, supports
 def plan_record(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> PlanRecord:
     if error := response.get("error") or _discrepancy(plan_build, job, response):
         raise _failure(plan_build, job, str(error), response.get("node"))
+    bindings = response.get("bindings") or plan_build.request["profiles"][0]
     return PlanRecord(
         arch=plan_build.arch,
         precision=plan_build.graph.precision,
@@ -31,6 +32,9 @@ def plan_record(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> Pl
         outputs=bound_tensors(plan_build, plan_build.interface.outputs, response),
         profiles=plan_build.interface.profiles,
         options=plan_options(plan_build.builder),
+        opt_shapes={
+            name: sizes["opt"] for name, sizes in plan_build.request["profiles"][0].items() if name in bindings
+        },
     )
 
 
@@ -41,7 +45,8 @@ def bound_tensors(plan_build: PlanBuild, tensors: Sequence[Tensor], response: di
     for tensor in tensors:
         name = plan_build.renamed.get(tensor.name, tensor.name)
         if bindings is None or name in bindings:
-            datatype = datatypes.get(name) or bound_datatype(tensor.datatype, plan_build.environment.toolchain)
+            is_input, toolchain = tensor in plan_build.interface.inputs, plan_build.environment.toolchain
+            datatype = datatypes.get(name) or bound_datatype(tensor.datatype, toolchain, is_input=is_input)
             bound.append(Tensor(name=name, datatype=datatype, shape=tensor.shape or (1,)))
     return tuple(bound)
 
@@ -56,7 +61,27 @@ def _discrepancy(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> s
     header = read_plan_header(plan) if plan.is_file() else None
     if header is None or (header.size or 0) > plan.stat().st_size:
         return "The builder reported success, but left no whole plan. The disk may be full."
-    return None
+    return next(_wrong_shapes(plan_build, response), None)
+
+
+def _wrong_shapes(plan_build: PlanBuild, response: dict[str, Any]) -> Iterator[str]:
+    """Where the plan's own shapes, as far as the builder could read them back, are not what the config will say."""
+    interface = plan_build.interface
+    for name in response.get("defaulted", ()):
+        yield f"TensorRT needed a range for '{name}' that it was not given, and built the plan for a size of 1."
+    for tensor in interface.inputs + interface.outputs:
+        name, served = plan_build.renamed.get(tensor.name, tensor.name), tensor.shape or (1,)
+        found = response.get("shapes", {}).get(name, served)
+        ranges = [profile[tensor.name] for profile in interface.profiles if tensor.shape and tensor.name in profile]
+        for wanted in [served, *(sizes.min for sizes in ranges), *(sizes.max for sizes in ranges)]:
+            if len(found) != len(wanted) or any(
+                a != b and -1 not in (a, b) for a, b in zip(found, wanted, strict=True)
+            ):
+                yield f"The plan has the shape {list(found)} for '{name}', but it is to be served as {list(wanted)}."
+    for asked, built in zip(plan_build.request["profiles"], response.get("ranges", ()), strict=False):
+        for name in (name for name in asked if name in built and name not in interface.shape_tensors):
+            if (wanted_ends := [list(asked[name][end]) for end in ("min", "opt", "max")]) != built[name]:
+                yield f"The plan takes '{name}' at {built[name]} (min, opt, max), not at {wanted_ends}."
 
 
 def _failure(plan_build: PlanBuild, job: Job, error: str, node: str | None) -> Failed:
@@ -65,7 +90,9 @@ def _failure(plan_build: PlanBuild, job: Job, error: str, node: str | None) -> F
     node = node or (f"node '{named[named.lastindex or 0]}'" if named else None)
     remedy = f"The log is {job.folder / LOG}. Repeat the build with: {plan_build.environment.runner.command(job)}"
     toolchain = plan_build.environment.toolchain
-    if (
+    if error.startswith("Cuda failure") and "driver" in error:
+        remedy = f"Upgrade the NVIDIA driver, or target an older release; `tritongen doctor` compares them. {remedy}"
+    elif (
         plan_build.arch == "sm75"
         and plan_build.graph.precision != "fp16"
         and not supports(toolchain, Feature.TURING_FP32)

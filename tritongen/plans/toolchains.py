@@ -37,6 +37,15 @@ class BuildEnvironment:
     """Why it cannot be reached from here. The toolchain is then the one in the release table."""
     is_probed: bool = True
     findings: tuple[Finding, ...] = ()
+    has_api: bool = False
+    """Did the probe of an image find TensorRT's Python API in it? Stock images of Triton mostly lack it."""
+
+    @property
+    def way_to_the_api(self) -> str:
+        """The end of a remedy."""
+        if self.has_api:
+            return "build with --builder api"
+        return f"build on a host whose Python has TensorRT {self.toolchain.version}, named by --builder-python"
 
     @property
     def is_cluster(self) -> bool:
@@ -76,14 +85,15 @@ def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
     if python is None:
         raise BadInput("option-invalid", builder.python, "There is no such Python.", "Give its full path.")
     reasons = []
-    if builder.kind != "trtexec" and not builder.trtexec:
+    kind = builder.kind or ("trtexec" if builder.trtexec else "api" if builder.python else None)
+    if kind != "trtexec":
         answer = probe_python(python, library)
         if "error" not in answer:
             return BuildEnvironment(
                 Toolchain(library=library, version=answer["version"]), LocalRunner(python), tuple(answer["archs"])
             )
         reasons.append(f"{python} cannot import {library} ({answer['error']})")
-    if Feature.TRTEXEC.is_in_any_version(library) and builder.kind != "api" and not builder.python:
+    if Feature.TRTEXEC.is_in_any_version(library) and kind != "api":
         answer = probe_trtexec(builder.trtexec)
         if "error" not in answer:
             toolchain = Toolchain(library=library, version=answer["version"], builder="trtexec")
@@ -122,9 +132,13 @@ def _in_image(library: Library, builder: Builder, repo_settings: RepositorySetti
         return BuildEnvironment(toolchain, runner, obstacle=obstacle, is_probed=False, findings=notes)
     if "error" in answer:
         message = f"The image has no {kind} builder for {library}: {answer['error']}."
-        raise Unavailable("builder-missing", image, message, "Use an image with TensorRT and python3.")
+        has_other = kind == "api" and Feature.TRTEXEC.is_in_any_version(library)
+        remedy = "Leave --builder out, to use its trtexec." if has_other else "Use an image with TensorRT and python3."
+        raise Unavailable("builder-missing", image, message, remedy)
     toolchain = Toolchain(library=library, version=answer["version"], builder=kind, image=image)
-    return BuildEnvironment(toolchain, runner, tuple(answer["archs"]), answer["file"])
+    return BuildEnvironment(
+        toolchain, runner, tuple(answer["archs"]), answer["file"], has_api=bool(answer.get("has_api"))
+    )
 
 
 def _checked(environment: BuildEnvironment, builder: Builder, repo_settings: RepositorySettings) -> BuildEnvironment:

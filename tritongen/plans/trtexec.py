@@ -20,7 +20,8 @@ SETTLED_BY_OPTIONS = {
 
 def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequence[str]) -> list[str]:
     options = request["options"]
-    flags = ["--onnx=model/model.onnx", "--saveEngine=model.plan", "--skipInference", "--verbose"]
+    build_only = "--skipInference" if Feature.TRTEXEC_RENAMED_FLAGS.is_in(version) else "--buildOnly"
+    flags = ["--onnx=model/model.onnx", "--saveEngine=model.plan", build_only, "--verbose"]
     flags += ["--profilingVerbosity=detailed", "--exportLayerInfo=layers.json"]
     profiles = [profile for profile in request["profiles"] if profile]
     for index, profile in enumerate(profiles):
@@ -44,8 +45,9 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
     if "hardware_compatibility" in options:
         flags.append(f"--hardwareCompatibilityLevel={_HARDWARE[options['hardware_compatibility']]}")
     flags += [f"--useDLACore={options['dla_core']}", "--allowGPUFallback"] if "dla_core" in options else []
-    flags += [f"--staticPlugins=./{name}" for name in request["plugins"]]
-    return [program, *flags, *options.get("flags", ())]
+    if (sources := options.get("disabled_tactic_sources")) and Feature.LIBRARY_TACTICS.is_in(version):
+        flags.append(f"--tacticSources={','.join(f'-{source.upper()}' for source in sources)}")
+    return [program, *flags, *_plugin_flags(version, request), *options.get("flags", ())]
 
 
 def profile_command(
@@ -59,7 +61,12 @@ def profile_command(
     flags += [f"--shapes={','.join(sizes)}"] if sizes else []
     flags += ["--versionCompatible"] if options.get("version_compatible") else []
     flags += [f"--useDLACore={options['dla_core']}"] if "dla_core" in options else []
-    return [program, *flags, *(f"--staticPlugins=./{name}" for name in request["plugins"])]
+    return [program, *flags, *_plugin_flags(version, request)]
+
+
+def _plugin_flags(version: str, request: Mapping[str, Any]) -> list[str]:
+    flag = "--staticPlugins" if Feature.TRTEXEC_RENAMED_FLAGS.is_in(version) else "--plugins"
+    return [f"{flag}=./{name}" for name in request["plugins"]]
 
 
 def spelling(name: str, inputs: Sequence[str], version: str) -> str | None:

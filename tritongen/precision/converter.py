@@ -45,8 +45,9 @@ class Converter:
         *,
         convolutions: bool = True,
         scales_apart: bool = False,
+        sparse: bool = False,
     ) -> None:
-        self._scales_apart = scales_apart
+        self._scales_apart, self._sparse = scales_apart, sparse
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
         self.is_quantized = precision in ("int8", "fp8")
         self._half = "fp16" if self.is_quantized else precision
@@ -122,6 +123,7 @@ class Converter:
     def _calibrate(self, convolutions: bool) -> None:
         bench, settings = self.bench, self.settings
         sites = placement.find_sites(bench, self.precision, convolutions)
+        sites += placement.after_pruned_convolutions(bench, sites) if self._sparse else []
         if not any(site.weight for site in sites):
             kinds = "Conv, Gemm or MatMul" if convolutions else "Gemm or MatMul, which alone this TensorRT quantizes,"
             message = f"It has no {kinds} with FP32 weights, so {self.precision} would change nothing."

@@ -1,16 +1,21 @@
 """Where Q/DQ goes, so that TensorRT can fuse it: before layers with weights, on residual paths, and in attention."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx
 
 from tritongen.graph.attention import attention_blocks, fusion_obstacle
+from tritongen.graph.sparsity import is_pruned
 from tritongen.graph.weights import attribute
 from tritongen.precision.ranges import Observed
 from tritongen.precision.workbench import EditableGraph
 
+_FUSED_INTO_CONVOLUTIONS = {"BatchNormalization", "Add", "Relu", "Clip", "LeakyRelu"}
+_PASS_QUANTIZATION_BACK = {"MaxPool", "Reshape", "Flatten", "Transpose", "Identity"}
+"""TensorRT moves a quantization that follows one of these to before it."""
 _FP8_ALIGNMENT = 16
 _FP8_ATTENTION_PAYS_FROM = 128
 
@@ -58,6 +63,36 @@ def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list
         for s in layers + others
         if all(types.get(name, onnx.TensorProto.FLOAT) == onnx.TensorProto.FLOAT for name in s.tensors)
     ]
+
+
+def after_pruned_convolutions(bench: EditableGraph, sites: list[Site]) -> list[Site]:
+    """More sites, which quantize what pruned convolutions give: a sparse INT8 kernel writes only INT8."""
+    readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
+    for node in bench.graph.node:
+        for position, name in enumerate(node.input):
+            readers[name] += [(node, position)] if node.op_type not in ("Shape", "Size") else []
+    taken = {(site.node, position) for site in sites for position in site.activations}
+    has_site, outputs = {site.node for site in sites}, {value.name for value in bench.graph.output}
+
+    def is_quantized(node: onnx.NodeProto, position: int) -> bool:
+        onward = readers[node.output[0]] if node.op_type in _PASS_QUANTIZATION_BACK else []
+        return (node.name, position) in taken or (bool(onward) and all(is_quantized(*reader) for reader in onward))
+
+    wanted: dict[str, set[int]] = defaultdict(set)
+    for node in (node for node in bench.graph.node if node.op_type == "Conv" and node.name in has_site):
+        result = node.output[0]
+        while len(readers[result]) == 1 and not is_quantized(*readers[result][0]):
+            if (follower := readers[result][0][0]).op_type not in _FUSED_INTO_CONVOLUTIONS:
+                break
+            result = follower.output[0]
+        kinds = {reader.op_type for reader, _ in readers[result]}
+        if kinds == {"Sigmoid", "Mul"}:  # SiLU fuses too.
+            result = next(reader.output[0] for reader, _ in readers[result] if reader.op_type == "Mul")
+        if result not in outputs and is_pruned(bench.array(node.input[1]), 1):
+            for reader, position in readers[result]:
+                if reader.name not in has_site and not is_quantized(reader, position):
+                    wanted[reader.name].add(position)
+    return [_site(node, *sorted(wanted[node.name])) for node in bench.graph.node if node.name in wanted]
 
 
 def worthwhile(

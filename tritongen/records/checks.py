@@ -109,7 +109,7 @@ class Quantization(Choice):
     percentile: float = Field(default=99.99, gt=50, le=100)
     """For the `percentile` method."""
     mode: Annotated[Literal["explicit", "implicit"], AnyCase] = "explicit"
-    """`explicit` writes Q/DQ into the graph. `implicit` writes a calibration cache, for TensorRT 8.6 and 10."""
+    """`explicit` writes Q/DQ into the graph. `implicit` writes a calibration cache, for TensorRT 8 and 10."""
     attention: bool | None = None
     """Quantize the products inside attention. Default: in FP8, where the fused kernel is expected to pay."""
     smooth: bool = True

@@ -29,10 +29,12 @@ Profile = dict[str, ShapeRange]
 class Values(Part):
     """How to generate valid values for one input."""
 
-    kind: Literal["normal", "uniform", "integers", "mask", "lengths", "text"]
+    kind: Literal["normal", "uniform", "integers", "mask", "lengths", "text", "sizes"]
     low: float = 0
     high: float = 1
     """Inclusive."""
+    sizes: ShapeRange | None = None
+    """For `sizes`, the range of each value."""
 
 
 class GraphEdits(Part):
@@ -51,6 +53,10 @@ class Interface(Part):
     profiles: tuple[Profile, ...]
     unstated: tuple[str, ...] = ()
     """Inputs with an inner axis whose range in `profiles` was found by trial, not given."""
+    pinned_inputs: tuple[str, ...] = ()
+    """Inputs that the file declares dynamic, though they are served at one shape. A plan needs a profile for them."""
+    shape_tensors: dict[str, ShapeRange | None] = {}
+    """Inputs whose values are the sizes of other tensors, with the range that was given for those values."""
     values: dict[str, Values] = {}
     """Empty where only the user's data runs."""
     deterministic: bool = True
@@ -62,6 +68,28 @@ class Interface(Part):
     """Layers whose weights are 2:4 sparse."""
     edits: GraphEdits = GraphEdits()
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def dynamic_inputs(self) -> list[str]:
+        """As the ONNX file declares them, which is how TensorRT sees them."""
+        return [tensor.name for tensor in self.inputs if -1 in tensor.shape or tensor.name in self.pinned_inputs]
+
+    @property
+    def narrow_profiles(self) -> list[Profile]:
+        """The profiles at whose sizes a batch of `max_batch_size` rows fits no profile."""
+        size = self.max_batch_size
+        full = [profile for profile in self.profiles if all(sizes.max[:1] >= (size,) for sizes in profile.values())]
+        narrow = (profile for profile in self.profiles if not any(_covers(wide, profile) for wide in full))
+        return list(narrow) if size else []
+
+
+def _covers(wide: Profile, profile: Profile) -> bool:
+    """Apart from the batch axis."""
+    return all(
+        wide[name].min[axis] <= sizes.min[axis] and sizes.max[axis] <= wide[name].max[axis]
+        for name, sizes in profile.items()
+        for axis in range(1, len(sizes.min))
+    )
 
 
 def shape_text(shape: Shape) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, StringConstraints
 
-from tritongen.records.base import Backend, Part, Precision, Record
+from tritongen.records.base import Backend, Part, Precision, Record, Shape
 from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
@@ -68,6 +68,8 @@ class PlanRecord(Record):
     outputs: tuple[Tensor, ...]
     profiles: tuple[Profile, ...]
     options: dict[str, Any] = {}
+    opt_shapes: dict[str, Shape] = {}
+    """By the plan's own names, the first profile's usual shapes, and the usual values of shape tensors."""
 
 
 class ModelRecord(Record):

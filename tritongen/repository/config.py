@@ -53,23 +53,32 @@ def warms_up(record: ModelRecord) -> bool:
     return record.warmup and bool(record.interface.values) and not taken_over
 
 
+def may_join_requests(record: ModelRecord) -> bool:
+    """Triton joins requests up to `max_batch_size` at any shape, and all of a batch that fits no profile fail."""
+    return backend(record.backend).serves != "plans" or not record.interface.narrow_profiles
+
+
 def model_config(record: ModelRecord) -> pbtxt.Config:
     traits = backend(record.backend)
     if record.source is None:
         return pbtxt.from_mapping(record.config | record.tuned | {"name": record.name, **traits.selector})
     size = record.interface.max_batch_size
     inputs, outputs = served_tensors(record)
+    shape_tensors = record.interface.shape_tensors if record.plans else {}
     fields: dict[str, Any] = {
         "name": record.name,
         **traits.selector,
         "max_batch_size": size,
-        "input": [_tensor(tensor, size > 0) for tensor in inputs],
+        "input": [
+            _tensor(tensor, size > 0) | {"is_shape_tensor": record.source_name(tensor.name) in shape_tensors}
+            for tensor in inputs
+        ],
         "output": [
             _tensor(tensor, size > 0) | {"label_filename": record.labels.get(tensor.name)} for tensor in outputs
         ],
         "cc_model_filenames": {config_key(plan.arch): plan.file for plan in record.plans},
     }
-    if size > 1 and "sequence_batching" not in record.config:
+    if size > 1 and "sequence_batching" not in record.config and may_join_requests(record):
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
         fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]

@@ -110,6 +110,9 @@ class Builder(Choice):
     """Let FP32 matrix products run in TF32."""
     sparsity: bool = False
     """Allow sparse kernels for weights that are pruned 2:4."""
+    disabled_tactic_sources: tuple[Annotated[Literal["cublas", "cublas_lt", "cudnn"], AnyCase], ...] = ()
+    """Libraries whose kernels the plan may not use, which saves the server their memory. TensorRT 11 and RTX use
+    none of them."""
     plugins: tuple[File, ...] = ()
     """Plugin libraries. They are copied into the repository, and the server gets the flag that loads them."""
     timing_cache: File | None = None
@@ -182,6 +185,9 @@ class Settings(Checks):
     """Input name to `MIN:OPT:MAX` or one shape, batch axis included."""
     profiles: tuple[dict[str, Range], ...] = ()
     """Several optimization profiles, each written as `shapes` is. They replace `shapes`."""
+    shape_values: dict[str, Range] = {}
+    """For an input whose values are sizes, such as the target of a Resize: those values as `MIN:OPT:MAX`, as in
+    `32x32:64x64:256x256`. A plan needs it."""
     cuda_graphs: bool = False
     """Have the server replay plans as CUDA graphs, which helps small batches."""
     builder: Builder = Builder()

@@ -21,20 +21,28 @@ ALL, NONE = Versions(), Versions(end=())
 class Feature(Enum):
     """Each has a description, the versions of classic TensorRT that have it, and those of TensorRT-RTX."""
 
+    SUPPORTED = "tritongen builds with it", Versions((8, 5)), ALL
     STRONG_TYPING = "the graph's own types are binding", Versions((10,)), ALL
     INT64 = "INT64 inputs and outputs", Versions((10,)), ALL
     BF16_AND_FP8 = "BF16 and FP8", Versions((10,)), ALL
+    BF16_TENSORS = "Triton serves BF16 inputs and outputs, from 24.06", Versions((10, 1)), ALL
+    SHAPE_TENSORS = "Triton serves inputs whose values are sizes", ALL, NONE
     CALIBRATION_CACHE = "INT8 from a calibration cache", Versions(end=(11,)), NONE
     INT8_CONVOLUTIONS = "INT8 convolutions", ALL, Versions((1, 7))
     MATRIX_SCALES_BY_CHANNEL = "a scale for each channel of a matrix, without overflow", ALL, NONE
     DLA = "DLA", Versions(end=(11,)), NONE
-    HARDWARE_COMPATIBILITY = "plans for several architectures", ALL, NONE
+    HARDWARE_COMPATIBILITY = "plans for several architectures", Versions((8, 6)), NONE
+    VERSION_COMPATIBILITY = "plans for later versions", Versions((8, 6)), ALL
+    OPTIMIZATION_LEVELS = "builder optimization levels", Versions((8, 6)), ALL
+    LIBRARY_TACTICS = "kernels from cuBLAS and cuDNN", Versions(end=(11,)), NONE
     SAME_COMPUTE_CAPABILITY = "plans for every GPU of one architecture", Versions((10, 9)), NONE
     TIMING_CACHE = "a timing cache", ALL, NONE
     OFFLINE_BUILDS = "plans for a GPU that the builder does not have", NONE, ALL
     HOPPER = "sm90", ALL, Versions(end=(1, 7))
     TURING_FP32 = "FP32 matrix products on sm75", ALL, Versions(end=(1, 7))
     TRTEXEC = "building with trtexec", ALL, NONE
+    TRTEXEC_RENAMED_FLAGS = "--skipInference and --staticPlugins, for --buildOnly and --plugins", Versions((8, 6)), NONE
+    TRTEXEC_INT8_INPUTS = "trtexec leaves INT8 inputs as they are, instead of making them FP32", Versions((10, 1)), NONE
     TRTEXEC_PROFILES = "several profiles through trtexec", Versions((10,)), NONE
     TRTEXEC_WILDCARDS = "a * in the input names of trtexec's shapes", Versions((10,)), NONE
     TRTEXEC_TYPING_FLAG = "trtexec is weakly typed without --stronglyTyped", Versions(end=(11,)), NONE

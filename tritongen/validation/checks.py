@@ -117,13 +117,13 @@ class CheckRunner:
             self._comparer.gap = self._comparer.gap or unreached_sizes([a for axes in self.axes for a in axes], sent)
         return self._with_doubts(self._comparer.result(name, judge, self._failure_at))
 
-    def _varied_by_larger_inputs(self) -> set[str]:
-        """Generated values may all be too small to change a decision. These outputs vary, rightly, on larger ones."""
+    def _varied_by_larger_inputs(self, end: End) -> set[str]:
+        """Generated inputs may all be too small to change an answer. These outputs vary, rightly, on larger ones."""
         if self.traffic.dataset:
             return set()
         cases = []
         for seed in range(self._generated // 2):
-            feed = self.traffic.make(1, seed)
+            feed = self.traffic.at_end(1, end, 0, seed)
             larger = {name: a * a.dtype.type(_LARGER) if is_float(a) else a for name, a in feed.items()}
             with suppress(BadInput, RequestFailed):
                 cases.append((larger, self._oracle.answer(larger), self.live.infer(larger)))
@@ -136,7 +136,8 @@ class CheckRunner:
         reference = self.live.subject.reference
         doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
         doubted -= reference.fixed_outputs if reference else set()
-        doubted -= self._varied_by_larger_inputs() if doubted else set()
+        for end in ("opt", "max"):
+            doubted -= self._varied_by_larger_inputs(end) if doubted else set()
         doubts = [f"'{score.output}': {score.unproven}" for score in check.outputs if score.output in doubted]
         doubts += [f"The time budget left out {self.pace.left_out[-1]}"] if self.pace.is_partial else []
         if check.status != "passed" or not doubts:
@@ -199,8 +200,12 @@ class CheckRunner:
             return self._comparer.in_turn(name, cases, protocol)
 
     def _at_end(self, name: str, rows: int, end: End, profile: int) -> Check:
-        feed = self.traffic.at(self.traffic.shapes(rows, end, profile), 17)
-        shapes = _shapes_text(feed)
+        feed = self.traffic.at_end(rows, end, profile, 17)
+        interface = self.live.subject.interface
+        ranged = [name for name, values in interface.shape_tensors.items() if values] if interface else []
+        shapes = ", ".join(
+            [_shapes_text(feed), *(f"{name} is {shape_text(tuple(feed[name].flat))}" for name in ranged)]
+        )
         try:
             check = self._compare(name, [self._answered(feed, 17)])
         except BadInput as error:

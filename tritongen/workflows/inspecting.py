@@ -32,7 +32,8 @@ from tritongen.targets.gpus import Gpu, local_gpus
 
 @dataclass
 class Inspection:
-    python: str | None = None
+    builder: Builder = field(default_factory=Builder)
+    """Its `python` or `trtexec` is the TensorRT that times the plans."""
     measure: bool | None = None
     """Timing a plan runs it, so by default only those that this machine built are timed."""
     findings: list[Finding] = field(default_factory=list)
@@ -127,15 +128,14 @@ class Inspection:
         self, name: str, path: Path, record: PlanRecord | None, library: Library, gpu: Gpu, plugins: bool
     ) -> tuple[dict[str, Any], list[str]]:
         image, kind = (record.toolchain.image, record.toolchain.builder) if record else (None, None)
+        is_named = self.builder.python or self.builder.trtexec
         repo_settings = (
             RepositorySettings(runner="docker", image=image)
-            if image and not self.python and containers.is_reachable()
+            if image and not is_named and containers.is_reachable()
             else RepositorySettings(runner="local")
         )
-        environment = find_environment(
-            library, Builder(python=self.python, kind=None if self.python else kind), repo_settings, pull=False
-        )
-
+        builder = self.builder if is_named else Builder(kind=kind)
+        environment = find_environment(library, builder, repo_settings, pull=False)
         return profile_plan(
             name, path, record, environment, gpu, sorted(path.parent.glob("plugin.*")) if plugins else ()
         )

@@ -97,7 +97,7 @@ def _inspect(repository: Path, prepared_models: list[PreparedModel]) -> "Inspect
     inspection = Inspection()
     for prepared in prepared_models:
         (model,) = list_models(repository, [prepared.variant.name])
-        inspection.python = prepared.variant.settings.builder.python
+        inspection.builder = prepared.variant.settings.builder
         for arch in _archs_to_inspect(prepared):
             inspection.of_model(model, [arch], _dense_twin(prepared, arch))
     inspection.pair_up()

@@ -12,6 +12,7 @@ from tritongen.errors import BadInput
 from tritongen.files.urls import redact
 from tritongen.options import Options
 from tritongen.runners.probes import as_probed, probe_python
+from tritongen.targets.backends import BACKENDS
 from tritongen.targets.releases import Release, parse_release, release
 
 
@@ -23,7 +24,8 @@ class UpgradeSide:
     """As far as it is known."""
 
 
-def side_of(option: str, text: str, options: Options) -> UpgradeSide:
+def side_of(option: str, text: str, options: Options, *, builds_plans: bool = False) -> UpgradeSide:
+    """With `builds_plans`, a Python that has only one of classic TensorRT and TensorRT-RTX builds with that one."""
     with suppress(ValueError):
         name = parse_release(text)
         return UpgradeSide(name, {"triton": name}, release(name))
@@ -37,11 +39,11 @@ def side_of(option: str, text: str, options: Options) -> UpgradeSide:
         python = str(Path(python).absolute())
         label = Path(python).parent.parent.name if "/" in text or path.is_dir() else text
         tensorrt, runtime = (probe_python(python, key).get("version") for key in ("tensorrt", "onnxruntime"))
-        return UpgradeSide(
-            label,
-            {"builder": {**(options.get("builder") or {}), "python": python}},
-            Release(label, tensorrt=tensorrt, onnxruntime=runtime),
-        )
+        own: Options = {"builder": {**(options.get("builder") or {}), "python": python}}
+        libraries = [traits.name for traits in BACKENDS if traits.serves == "plans" and builds_plans]
+        if len(present := [name for name in libraries if "version" in probe_python(python, name)]) == 1:
+            own["backend"] = present[0]
+        return UpgradeSide(label, own, Release(label, tensorrt=tensorrt, onnxruntime=runtime))
     if re.fullmatch(r"\w[\w./:-]*[:@][\w.:-]+", text):
         tag = text.rpartition(":")[2]
         listed = Release(text)

@@ -81,7 +81,12 @@ def Builder(logger):
         get_layer=lambda index: Fake("ILayer", name="Pow_squares"),
     )
     timings = Fake("ITimingCache", serialize=lambda: b"timings")
-    config = Fake("IBuilderConfig", create_timing_cache=lambda content: timings, get_timing_cache=lambda: timings)
+    config = Fake(
+        "IBuilderConfig",
+        create_timing_cache=lambda content: timings,
+        get_timing_cache=lambda: timings,
+        get_tactic_sources=lambda: 0b11111,
+    )
     return Fake(
         "Builder",
         create_network=lambda flags: network,
@@ -103,6 +108,10 @@ def Runtime(logger):
         num_io_tensors=len(tensors),
         get_tensor_name=lambda index: tensors[index].name,
         get_tensor_dtype={tensor.name: tensor.dtype for tensor in tensors}.get,
+        get_tensor_shape={tensor.name: tensor.shape for tensor in tensors}.get,
+        get_tensor_profile_shape=lambda name, index: [
+            json.loads(end) for end in next(call for call in CALLS if call[:2] == ["set_shape", name])[2:]
+        ],
         create_engine_inspector=lambda: Fake("EngineInspector", get_engine_information=lambda form: "{}"),
     )
     return Fake("Runtime", deserialize_cuda_engine=lambda plan: engine)

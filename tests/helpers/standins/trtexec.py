@@ -59,7 +59,7 @@ if [name for name, _ in pairs].count("minShapes") > max(1, [name for name, _ in 
     fail("Multiple --minShapes/--optShapes/--maxShapes without --profile are not allowed.")
 if flags.get("hardwareCompatibilityLevel") == "sameComputeCapability" and (major, minor) < (10, 9):
     fail("Unknown hardwareCompatibilityLevel")
-for flag in ("calib", "staticPlugins"):
+for flag in ("calib", "staticPlugins", "plugins"):
     if flag in flags and not Path(flags[flag]).is_file():
         fail(f"--{flag} names no file")
 if "loadEngine" in flags:
@@ -84,6 +84,8 @@ for end in ("minShapes", "optShapes", "maxShapes") if dynamic else ():
     given = check_shapes(flags.get(end, ""), inputs)
     if not all(any(matches(pattern, name) for pattern in given) for name in dynamic):
         fail("A dynamic input has no shape, and would get a size of 1")
+    if "calib" in flags and not all(any(matches(pattern, tensor.name) for pattern in given) for tensor in inputs):
+        fail("Calibration profile for a tensor cannot be found!")
 
 capability = os.environ.get("STANDIN_GPU") or os.environ["CUDA_VISIBLE_DEVICES"][-2:]
 print(f"[01/01/2026-00:00:00] [I] Selected Device: GPU {capability}")
@@ -98,6 +100,11 @@ if fault == "parse":
         "[TRT] ModelImporter.cpp:773: ERROR: No importer registered for op",
         "Failed to parse onnx file",
     )
+elif fault == "driver":
+    print("Cuda failure: CUDA driver version is insufficient for CUDA runtime version")
+    sys.exit(1)
+elif fault == "default":
+    print("[W] Dynamic dimensions required for input: x, but no shapes were provided. Automatically overriding shape")
 elif fault == "crash":
     os.abort()
 elif fault == "hang":
@@ -113,7 +120,8 @@ Path(flags["saveEngine"]).write_bytes(header + body)
 names = [tensor.name for tensor in inputs if content.count(tensor.name.encode()) > 1]
 names += [tensor.name for tensor in session.get_outputs()]
 tensors = {"Bindings": names} if major < 11 else {"I/O Tensors": [{"Name": name} for name in names]}
-Path(flags["exportLayerInfo"]).write_text(json.dumps({"Layers": [], **tensors}))
+layers = [{"Name": "mm", "Inputs": [{"Name": "x", "Dimensions": [1, 4]}]}] if fault == "static" else []
+Path(flags["exportLayerInfo"]).write_text(json.dumps({"Layers": layers, **tensors}))
 if "timingCacheFile" in flags:
     with open(flags["timingCacheFile"], "a") as timings:
         timings.write("timed\n")

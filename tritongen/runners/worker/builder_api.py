@@ -1,4 +1,4 @@
-"""Builds a plan through TensorRT's Python API. Every difference between 8.6, 10, 11 and RTX is here."""
+"""Builds a plan through TensorRT's Python API. Every difference between 8.5, 8.6, 10, 11 and RTX is here."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ def profile(request: dict[str, Any]) -> dict[str, Any]:
         _runtime, engine = _open(trt, logger, Path("model.plan").read_bytes(), request)
     except Refused:
         return {"error": next(iter(errors), "TensorRT gave no reason.")}
-    return {"version": trt.__version__, **importlib.import_module("profiler").time_engine(trt, engine)}
+    return {
+        "version": trt.__version__,
+        **importlib.import_module("profiler").time_engine(trt, engine, request["shapes"]),
+    }
 
 
 def _logger(trt: Any, errors: list[str]) -> Any:
@@ -73,7 +76,7 @@ def _build(trt: Any, logger: Any, request: dict[str, Any]) -> dict[str, Any]:
     _set_precision(trt, config, network, request)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index) for index in range(network.num_outputs)]
-    _add_profiles(builder, config, inputs, request["profiles"])
+    _add_profiles(builder, config, inputs, request)
     timings = Path("timing.cache")
     if request["timing_cache"]:
         cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
@@ -84,10 +87,11 @@ def _build(trt: Any, logger: Any, request: dict[str, Any]) -> dict[str, Any]:
     Path("model.plan").write_bytes(plan)
     if request["timing_cache"]:
         timings.write_bytes(config.get_timing_cache().serialize())
-    datatypes = {tensor.name: _datatype(tensor.dtype) for tensor in inputs + outputs}
     if request["needs_gpu"]:
-        datatypes = _inspect(trt, logger, plan, request)
-    return {"datatypes": datatypes, "bindings": list(datatypes)}
+        return _inspect(trt, logger, plan, request)
+    datatypes = {tensor.name: _datatype(tensor.dtype) for tensor in inputs + outputs}
+    shapes = {tensor.name: list(tensor.shape) for tensor in inputs + outputs}
+    return {"datatypes": datatypes, "bindings": list(datatypes), "shapes": shapes}
 
 
 def _set_options(trt: Any, config: Any, request: dict[str, Any]) -> None:
@@ -103,6 +107,11 @@ def _set_options(trt: Any, config: Any, request: dict[str, Any]) -> None:
         config.builder_optimization_level = options["optimization_level"]
     if not options.get("tf32", True):
         config.clear_flag(trt.BuilderFlag.TF32)
+    for source in options.get("disabled_tactic_sources", ()):
+        if source.upper() in getattr(getattr(trt, "TacticSource", None), "__members__", ()):
+            config.set_tactic_sources(
+                config.get_tactic_sources() & ~(1 << int(getattr(trt.TacticSource, source.upper())))
+            )
     if "hardware_compatibility" in options:
         level = options["hardware_compatibility"].upper()
         config.hardware_compatibility_level = getattr(trt.HardwareCompatibilityLevel, level)
@@ -163,34 +172,46 @@ def _parse(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> tupl
         if not parser.num_errors:
             raise Refused("")
         first = parser.get_error(0)
-        name = first.node_name() if hasattr(first, "node_name") else ""  # 8.6 gives only the index.
+        name = first.node_name() if hasattr(first, "node_name") else ""  # 8.x gives only the index.
         raise Refused(first.desc(), f"{first.node_operator()} node '{name}'" if name else f"node {first.node()}")
     return network, parser
 
 
-def _add_profiles(builder: Any, config: Any, inputs: list[Any], profiles: list[dict[str, Any]]) -> None:
+def _add_profiles(builder: Any, config: Any, inputs: list[Any], request: dict[str, Any]) -> None:
     for tensor in inputs:
-        if tensor.is_shape_tensor:
+        if tensor.is_shape_tensor and tensor.name not in request["shape_tensors"]:
             raise Refused(f"The values of input '{tensor.name}' decide a shape; make it a constant at export.")
-    dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
-    for shapes in profiles if dynamic else []:
+    ranged = [tensor for tensor in inputs if tensor.is_shape_tensor or -1 in tuple(tensor.shape)]
+    for ranges in request["profiles"] if ranged else []:
         profile = builder.create_optimization_profile()
-        for name in dynamic:
-            profile.set_shape(name, shapes[name]["min"], shapes[name]["opt"], shapes[name]["max"])
+        for tensor in ranged:
+            set_range = profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape
+            set_range(tensor.name, *(ranges[tensor.name][end] for end in ("min", "opt", "max")))
         config.add_optimization_profile(profile)
 
 
-def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[str, str]:
+def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[str, Any]:
     """The engine has the last word on its tensors. Loading it takes a GPU."""
     _runtime, engine = _open(trt, logger, plan, request)
-    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
-    return {name: _datatype(engine.get_tensor_dtype(name)) for name in names}
+    names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+    shapes = {name: list(engine.get_tensor_shape(name)) for name in names}
+    ranges = [
+        {
+            name: [list(end) for end in engine.get_tensor_profile_shape(name, index)]
+            for name in asked
+            if -1 in shapes.get(name, ())
+        }
+        for index, asked in enumerate(request["profiles"])
+    ]
+    datatypes = {name: _datatype(engine.get_tensor_dtype(name)) for name in names}
+    return {"datatypes": datatypes, "bindings": names, "shapes": shapes, "ranges": ranges}
 
 
 def _open(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> tuple[Any, Any]:
     """The engine, and the runtime that must outlive it. Writes layers.json."""
     runtime = trt.Runtime(logger)
-    runtime.engine_host_code_allowed = True  # A version-compatible plan holds code.
+    if hasattr(runtime, "engine_host_code_allowed"):  # A version-compatible plan holds code. 8.5 has no such plans.
+        runtime.engine_host_code_allowed = True
     if "dla_core" in request["options"]:
         runtime.DLA_core = request["options"]["dla_core"]
     engine = runtime.deserialize_cuda_engine(plan)

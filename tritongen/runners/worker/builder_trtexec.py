@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import re
 import shutil
@@ -21,7 +22,7 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
     version = read_log(banner.decode(errors="replace").splitlines()).get("version")
     if version is None:
         return {"error": f"{program} does not say its version: {banner[-300:].decode(errors='replace')}"}
-    return {"version": version, "file": program, "archs": []}
+    return {"version": version, "file": program, "archs": [], "has_api": bool(importlib.util.find_spec("tensorrt"))}
 
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     if process.returncode or not found.get("passed") or not Path("model.plan").exists():
         return {**found, "error": found.get("error") or f"trtexec ended with status {process.returncode}."}
     found.pop("error", None)  # A tactic that fails is logged as an error, and skipped.
-    return {**found, "bindings": _bindings()}
+    return {**found, **_bindings()}
 
 
 profile = build
@@ -45,6 +46,7 @@ def read_log(lines: Iterable[str]) -> dict[str, Any]:
         banner = re.search(r"&&&& (\w+) TensorRT.trtexec \[TensorRT v(\d+)\](?: \[b(\d+)\])?", line)
         device = re.search(r"\[I\] (Selected Device|Compute Capability): (.+)", line)
         node = re.search(r'While parsing node number \d+ \[(\w+) -> "(.*)"\]', line)
+        defaulted = re.search(r"Dynamic dimensions required for input: (.*), but no shapes were provided", line)
         if banner:
             number = int(banner[2])
             major, rest = divmod(number, 1000 if number < 10000 else 10000)
@@ -57,6 +59,10 @@ def read_log(lines: Iterable[str]) -> dict[str, Any]:
         elif node:
             found.setdefault("node", f"{node[1]} node with output '{node[2]}'")
             found["in_dump"] = True
+        elif defaulted:
+            found.setdefault("defaulted", []).append(defaulted[1])
+        elif "Cuda failure" in line and "[E] " not in line:  # trtexec's own CUDA calls report so, and end it.
+            found["error"] = line[line.index("Cuda failure") :].strip()
         elif "--- End node ---" in line:
             found["in_dump"] = False
         elif "[E] " in line and not found.get("in_dump"):
@@ -72,10 +78,20 @@ def _echoed(output: Iterable[bytes]) -> Iterable[str]:
         yield line
 
 
-def _bindings() -> list[str] | None:
-    """None if the layer info cannot be read, which an odd name can cause: not every version escapes them."""
+def _bindings() -> dict[str, Any]:
+    """Empty if the layer info cannot be read, which an odd name can cause: not every version escapes them."""
     try:
-        info = json.loads(Path("layers.json").read_text(encoding="utf-8"), strict=False)
-        return list(info.get("Bindings") or [tensor["Name"] for tensor in info["I/O Tensors"]])
+        return read_bindings(json.loads(Path("layers.json").read_text(encoding="utf-8"), strict=False))
     except (OSError, ValueError, KeyError):
-        return None
+        return {}
+
+
+def read_bindings(info: dict[str, Any]) -> dict[str, Any]:
+    """The names and the shapes of the plan's tensors. Before 11, only the layers that use one tell its shape."""
+    tensors = info.get("I/O Tensors")
+    names = [tensor["Name"] for tensor in tensors] if tensors else list(info["Bindings"])
+    if not tensors:
+        layers = [layer for layer in info["Layers"] if isinstance(layer, dict)]
+        tensors = [tensor for layer in layers for end in ("Inputs", "Outputs") for tensor in layer.get(end, ())]
+    shapes = {tensor["Name"]: tensor.get("Dimensions") for tensor in tensors if tensor.get("Name") in names}
+    return {"bindings": names, "shapes": {name: shape for name, shape in shapes.items() if shape}}

@@ -44,8 +44,8 @@ def _pattern(dtype: str) -> bytes:
     return struct.pack(code, 1) if code else b"\x01"
 
 
-def time_engine(trt: Any, engine: Any) -> dict[str, Any]:
-    """At the first profile's opt shapes. Writes profile.json, as trtexec does."""
+def time_engine(trt: Any, engine: Any, values: dict[str, list[int]]) -> dict[str, Any]:
+    """At the first profile's opt shapes, with these values for shape tensors. Writes profile.json, as trtexec does."""
     cuda, shapes = _Cuda(), {}
     if trt.__name__ == "tensorrt_rtx":  # Or it would swap kernels in while it is being timed.
         settings = engine.create_runtime_config()
@@ -54,12 +54,17 @@ def time_engine(trt: Any, engine: Any) -> dict[str, Any]:
     else:
         context = engine.create_execution_context()
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+    on_host = {}
     for name in (name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT):
+        if engine.is_shape_inference_io(name):
+            kind = ctypes.c_int64 if engine.get_tensor_dtype(name).itemsize == 8 else ctypes.c_int32
+            on_host[name] = (kind * len(values[name]))(*values[name])
+            context.set_tensor_address(name, ctypes.addressof(on_host[name]))
         shapes[name] = list(engine.get_tensor_shape(name))
         if -1 in shapes[name]:
             shapes[name] = list(engine.get_tensor_profile_shape(name, 0)[1])
             context.set_input_shape(name, shapes[name])
-    for name in names:
+    for name in (name for name in names if name not in on_host):
         dtype, shape = engine.get_tensor_dtype(name), list(context.get_tensor_shape(name))
         size = dtype.itemsize
         for length in shape:

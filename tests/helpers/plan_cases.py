@@ -1,0 +1,50 @@
+"""Models whose plans need more care than their ONNX files suggest."""
+
+import numpy as np
+from zoo import T, ints, io, model, op, rand
+
+UNEVEN_PROFILES = [{"x": "1x3x64x64:2x3x64x64:2x3x64x64"}, {"x": "1x3x16x16:16x3x16x16:32x3x16x16"}]
+
+
+def _kernel():
+    return {"w": rand(np.random.default_rng(0), 4, 3, 3, 3)}
+
+
+def convolution(x_shape=("n", 3, "h", "w"), y_shape=("n", 4, "h", "w")):
+    return model([op("Conv", "x w", "y", pads=[1] * 4)], [io("x", x_shape)], [io("y", y_shape)], _kernel(), ir=8)
+
+
+def pinned_axes():
+    """The input is declared dynamic, but the output fixes its size."""
+    return convolution([1, 3, "h", "w"], [1, 4, 32, 32])
+
+
+def baked_batch():
+    return model([op("Reshape", "x s", "y")], [io("x", ["n", 3, 4])], [io("y", [1, 12])], {"s": ints(1, 12)}, ir=8)
+
+
+def shape_tensor():
+    inputs = [io("x", [1, 1]), io("size", [2], T.INT64)]
+    return model([op("Expand", "x size", "y")], inputs, [io("y", ["a", "b"])], ir=8)
+
+
+def resized():
+    """Its shape tensor reaches the Resize through other nodes."""
+    nodes = [op("Concat", "lead size", "whole", axis=0), op("Resize", ["x", "", "", "whole"], "y", mode="linear")]
+    inputs = [io("x", [1, 3, 8, 8]), io("size", [2], T.INT64)]
+    return model(nodes, inputs, [io("y", [1, 3, "h", "w"])], {"lead": ints(1, 3)}, ir=8)
+
+
+def static_beside_dynamic():
+    nodes = [op("Conv", "x w", "c"), op("Mul", "c s", "y")]
+    return model(nodes, [io("x", ["n", 3, 8, 8]), io("s", [1])], [io("y", ["n", 4, 6, 6])], _kernel(), ir=8)
+
+
+def static_beside_dynamic_samples(path):
+    np.savez(path, x=np.random.default_rng(0).standard_normal((64, 3, 8, 8), np.float32), s=np.ones(64, np.float32))
+    return path
+
+
+def cast_from(datatype):
+    nodes = [op("Cast", "x", "y", to=T.FLOAT)]
+    return model(nodes, [io("x", ["n", 4], datatype)], [io("y", ["n", 4])], ir=8)
