@@ -9,7 +9,7 @@ models:
     precision: int8
     calibration: calibration.npz
     data: samples.npz
-    max_batch_size: 64
+    max_batch_size: 32
     concurrency: 2
     builder: {sparsity: true}
     expect: {sparse_kernels: 6}

@@ -75,7 +75,8 @@ def test_an_upgrade_from_implicit_int8_to_tensorrt_rtx(tmp_path):
     assert "is not safe" in results.comparison.verdict and "Q/DQ" in after.builds[0].detail
     rtx = {"backend": "tensorrt_rtx", "precision": "int8", "builder": {"python": new}}
     explicit = shown(tritongen.run(DIGITS / "model.onnx", tmp_path / "rtx", **rtx, **options))
-    compared = shown(tritongen.compare([before.path, explicit.path], baseline=before.label))
+    (tmp_path / "before.json").write_text(before.to_json())
+    compared = shown(tritongen.compare([tmp_path / "before.json", explicit.path], baseline=before.label))
     assert len(compared.comparison.cells) == 2
     assert not any("accuracy" in cell.flags for cell in compared.comparison.cells)
 
