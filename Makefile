@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 UV := $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv
 
-.PHONY: install pins demo test test-quick test-gpu test-ngc coverage check benchmarks
+.PHONY: install pins demo test test-quick test-gpu test-native test-ngc coverage check benchmarks
 
 install: $(INSTALLED)
 
@@ -35,6 +35,10 @@ coverage: install
 test-gpu: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm
 	TRITONGEN_TEST_GPU=1 $(BIN)/pytest tests/gpu
+
+test-native: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python timm
+	TRITONGEN_TEST_GPU=1 $(BIN)/pytest -n auto --maxprocesses 8 tests/gpu/test_classic.py tests/gpu/test_conformance.py
 
 test-ngc: install
 	TRITONGEN_TEST_GPU=1 TRITONGEN_TEST_NGC="$(RELEASES)" $(BIN)/pytest tests/gpu/test_ngc.py
