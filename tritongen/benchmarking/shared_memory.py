@@ -15,6 +15,7 @@ from tritongen.data.arrays import Feed, to_bytes
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.processes import guard
 from tritongen.server.client import Client, RequestFailed
+from tritongen.server.launch import ALLOW_SHARED_MEMORY
 
 _ALIGNMENT = 256
 
@@ -59,6 +60,8 @@ def shared_region(client: Client, kind: str, feeds: Sequence[Feed], answers: Seq
         except RequestFailed as error:
             message = f"Triton cannot use {kind} shared memory: {error.finding.message}"
             remedy = "The server must be on this machine and share its IPC namespace, and its GPU for CUDA."
+            if ALLOW_SHARED_MEMORY in message:
+                remedy = f"Have it started with {ALLOW_SHARED_MEMORY}, or measure with --shared-memory none."
             raise Unavailable("shared-memory-unavailable", "Triton", message, remedy) from error
         try:
             yield Region(name, layout, answers, read)

@@ -93,6 +93,9 @@ def prepare(live: LoadedModel, settings: Bench) -> Iterator[Workload]:
             f"A request of {settings.batch_size} rows is asked for, but it takes at most {live.traffic.usual_rows}."
         )
         raise BadInput("option-invalid", subject.name, message, "Lower --batch-size.")
+    if settings.shared_memory == "cuda" and any(entry.is_shape_tensor for entry in live.wire.config.input):
+        message = "It takes a shape tensor, which Triton reads only from host memory."
+        raise BadInput("option-invalid", subject.name, message, "Use --shared-memory system.")
     feeds: list[Feed] = []
     answers: list[Feed] = []
     deadline = time.monotonic() + _MOST_SECONDS

@@ -8,6 +8,7 @@ from typing import Unpack
 
 from tritongen.errors import BadInput, Unavailable
 from tritongen.inference.loaded import load
+from tritongen.inference.under_test import ModelUnderTest
 from tritongen.options import Options, StrPath
 from tritongen.progress import log
 from tritongen.repository.listing import list_models
@@ -29,10 +30,16 @@ def serve(
 ) -> Iterator[Endpoint]:
     """Yield the endpoint once every model that this host can run is ready. Ports not given are any free ones."""
     given, name = ParsedOptions.of(options), options.get("name")
-    chosen = dataclasses.replace(
-        server_options_of(given, given.repo_settings), host=host, http_port=http_port, grpc_port=grpc_port
-    )
     models = list_models(Path(repository), [name] if name else [])
+    chosen = dataclasses.replace(
+        server_options_of(given, given.repo_settings),
+        host=host,
+        http_port=http_port,
+        grpc_port=grpc_port,
+        shares_memory=any(
+            ModelUnderTest(model, given.settings).settings.bench.shared_memory != "none" for model in models
+        ),
+    )
     server = choose_server(chosen, models)
     obstacles = {model.name: reason for model in models if (reason := server.obstacle(model))}
     runnable = [model for model in models if model.name not in obstacles]

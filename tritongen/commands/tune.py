@@ -1,6 +1,5 @@
 """`tune`: the fastest config within a latency budget."""
 
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -9,7 +8,7 @@ from tritongen.options import Options, StrPath
 from tritongen.records.results import Results
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.testing import ModelTester
-from tritongen.workflows.tuning import tune_model
+from tritongen.workflows.tuning import TuningTask
 
 
 def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]) -> Results:
@@ -20,5 +19,5 @@ def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]
         raise BadInput("option-invalid", "--server", message, "Allow it with --load.")
     tester = ModelTester.of_repository("tune", Path(repository), given)
     tester.subjects = [subject for subject in tester.subjects if subject.stored.traits.serves != "steps"]
-    tester.serve_each(partial(tune_model, apply=apply), validates=True)
+    tester.serve_each(TuningTask(apply), validates=True)
     return tester.finish()

@@ -1,12 +1,13 @@
 """A subject once a server has loaded it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
-from tritongen import progress
+from tritongen import pbtxt, progress
 from tritongen.accuracy.baseline import Outputs, outputs_for
 from tritongen.accuracy.limits import Limits, limits_for, loosest
 from tritongen.data.arrays import Feed
@@ -17,6 +18,7 @@ from tritongen.inference.wire import Wire
 from tritongen.records.results import Evidence
 from tritongen.repository.config import served_tensors
 from tritongen.repository.fingerprint import model_digest, weights_digest
+from tritongen.server import reloading
 from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.targets.backends import backend
@@ -95,7 +97,7 @@ def load(client: Client, name: str, version: str, config: str | None = None) -> 
     if client.endpoint.may_load:
         try:
             with progress.step(f"Loading {name}"):
-                seconds = client.load(name, config)
+                seconds = client.load(name, config and reloading.marked(config))
         except RequestFailed as error:
             message = f"Triton cannot load it: {error.finding.message}"
             raise Failed("load-failed", name, message, "`tritongen lint` may show the line at fault.") from error
@@ -106,6 +108,17 @@ def load(client: Client, name: str, version: str, config: str | None = None) -> 
     return seconds
 
 
+def _prevent_updates(client: Client, subject: ModelUnderTest) -> None:
+    """Someone else's server may hold the model, or a step of it, from before its config file was last written.
+
+    Unloading it would fail other clients' requests. So it is loaded anew with the config that it has, after which a
+    load from its folder cannot be an update in place.
+    """
+    for model in [subject.stored, *subject.stored.members]:
+        if client.is_ready(model.name) and reloading.dies_of_updates(served := client.config(model.name)):
+            load(client, model.name, "", json.dumps(pbtxt.to_mapping(served)))
+
+
 @contextmanager
 def bring_up(
     endpoint: Endpoint, subject: ModelUnderTest, config: str | None = None, *, unload: bool = True
@@ -114,7 +127,13 @@ def bring_up(
     with ExitStack() as stack:
         clients = {protocol: stack.enter_context(Client(endpoint, protocol)) for protocol in endpoint.protocols}
         client = next(iter(clients.values()))
+        loads_others_files = endpoint.info.kind == "url" and endpoint.may_load and not config
+        if loads_others_files:
+            _prevent_updates(client, subject)
         live = attach(endpoint, subject, clients, load(client, subject.name, subject.version, config))
+        if loads_others_files and reloading.lags_behind(live.wire.config, subject.stored.config):
+            message = "%s keeps the config that it had on the server. Unload it there to have config.pbtxt read again."
+            progress.log.warning(message, subject.name)
         if config:  # The repository's config is not the one that runs.
             live = replace(
                 live, evidence=live.evidence.model_copy(update={"artifact_digest": None, "model_digest": None})

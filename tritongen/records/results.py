@@ -306,6 +306,8 @@ class Trial(Part):
     p99_ms: float = 0
     memory_mb: float | None = None
     failure: str | None = None
+    crashed: bool = False
+    """Did the server die or hang with this setting?"""
 
 
 class Tuning(Part):

@@ -14,7 +14,7 @@ from tritongen.processes import describe_exit, memory_mb, spawn
 from tritongen.records.results import ServerInfo
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch
-from tritongen.server.logs import first_error
+from tritongen.server.logs import cause_of_death
 from tritongen.targets.gpus import local_gpus
 
 _STARTS = 3
@@ -37,7 +37,7 @@ def binary_server(
             def ending(process: "subprocess.Popen[bytes]" = process) -> str | None:
                 if process.poll() is None:
                     return None
-                return f"{describe_exit(process.returncode)}: {first_error(log.read_text(errors='replace'))}"
+                return f"{describe_exit(process.returncode)}: {cause_of_death(log.read_text(errors='replace'))}"
 
             try:
                 version = launch.wait(http, ending)

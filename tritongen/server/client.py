@@ -87,6 +87,14 @@ class Client:
         with self._asking(model):
             self._client.unload_model(model, unload_dependents=members, **self._options)
 
+    def is_unloading(self, model: str) -> bool:
+        with self._asking(model):
+            if self.protocol == "grpc":
+                index = self._json(self._client.get_model_repository_index).get("models", ())
+            else:
+                index = self._client.get_model_repository_index(**self._options)
+        return any(entry["name"] == model and entry.get("state") == "UNLOADING" for entry in index)
+
     def share(self, kind: str, name: str, handle: object, size: int) -> None:
         """Registers a region of `system` or `cuda` shared memory."""
         with self._asking(name):

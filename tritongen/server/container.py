@@ -1,16 +1,18 @@
 """Triton in a Docker container."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from docker.types import Mount
 
 from tritongen import containers
+from tritongen.processes import describe_exit
 from tritongen.records.results import ServerInfo
 from tritongen.server.binary import choose_ports
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch
-from tritongen.server.logs import first_error
+from tritongen.server.logs import cause_of_death
 from tritongen.targets.gpus import local_gpus
 
 SHARED_MEMORY = "2g"
@@ -36,7 +38,13 @@ def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
 
         def ending() -> str | None:
             how = containers.ending(container)
-            return how and f"{how}: {first_error(container.logs().decode(errors='replace'))}"
+            if how is None:
+                return None
+            status = container.attrs["State"]["ExitCode"]
+            # The container's init process exits with 128 plus the signal that killed Triton.
+            if status - 128 in set(signal.Signals) and not container.attrs["State"]["OOMKilled"]:
+                how = describe_exit(128 - status)
+            return f"{how}: {cause_of_death(container.logs().decode(errors='replace'))}"
 
         container.start()
         container.reload()

@@ -3,16 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritongen import containers, pbtxt, progress
+from tritongen.errors import Failed
 from tritongen.records.model import Toolchain
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
 from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.endpoint import Endpoint
-from tritongen.server.launch import Launch
+from tritongen.server.launch import ALLOW_SHARED_MEMORY, Launch
 from tritongen.server.remote import remote_server
 from tritongen.spec.servers import ServerName
 from tritongen.targets.arch import config_key
@@ -67,7 +68,14 @@ class Server(ABC):
         launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
         with ExitStack() as stack:
             with progress.step(self._starting):
-                endpoint = stack.enter_context(self._running(launch, models))
+                try:
+                    endpoint = stack.enter_context(self._running(launch, models))
+                except Failed as error:
+                    # A server tells its version only once it runs, and an older one refuses the flag at once.
+                    if ALLOW_SHARED_MEMORY not in error.finding.message:
+                        raise
+                    older = replace(launch, knows_shared_memory_flag=False)
+                    endpoint = stack.enter_context(self._running(older, models))
             yield endpoint
 
     @property

@@ -14,6 +14,8 @@ from tritongen.records.model import ModelRecord
 from tritongen.repository.server_flags import server_flags
 
 START_TIMEOUT_S = 300.0
+ALLOW_SHARED_MEMORY = "--allow-client-shm=true"
+"""From 2.68 (26.04), Triton refuses shared memory without this flag. Older servers refuse the flag."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Launch:
     grpc_port: int | None = None
     shares_memory: bool = False
     """Will clients pass tensors through shared memory?"""
+    knows_shared_memory_flag: bool = True
     server_id: str = field(default_factory=lambda: f"tritongen-{uuid.uuid4().hex[:12]}")
 
     def arguments(self, repository: object, host: str, http: int, grpc: int, metrics: int) -> list[str]:
@@ -36,6 +39,7 @@ class Launch:
             "--model-control-mode=explicit",
             *(f"--{name}-address={host}" for name in ports),
             *(f"--{name}-port={port}" for name, port in ports.items()),
+            *([ALLOW_SHARED_MEMORY] if self.shares_memory and self.knows_shared_memory_flag else []),
             *server_flags(self.records, repository),
         ]
 

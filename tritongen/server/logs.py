@@ -1,5 +1,6 @@
-"""The line of Triton's output that says what went wrong."""
+"""What Triton's output says went wrong: the top of its stack after a crash, and otherwise its first error."""
 
+import itertools
 import re
 
 # Logged on every start without a GPU, or only a consequence of an earlier error.
@@ -8,8 +9,38 @@ _NOISE = re.compile(
     r"|cudaDeviceEnablePeerAccess|number of CUDA devices|failed to load all models"
 )
 
+# Triton's own handler prints the first form. In NGC's images, that of the UCX library may print the second instead.
+_CRASH = re.compile(r"Signal \(\d+\) received\.\s*\n(?=(?:.*\n)*? *0# )|==== backtrace \(tid: *\d+\) ====")
+_FRAME = re.compile(r"^ *\d+(?:# | +(?=0x|/))(.+)$", re.MULTILINE)
+_RAISING = re.compile(
+    r"SignalHandler|\b(libc|libpthread|libstdc\+\+|libgcc_s|libucs)[.-]|^(__sigaction|gsignal|raise|abort)$"
+)
+"""The frames that only deliver the signal."""
+_TOP_FRAMES = 5
+
+
+def cause_of_death(log: str) -> str:
+    crash = _CRASH.search(log)
+    frames = [_frame(text) for text in _FRAME.findall(log, crash.end())] if crash else []
+    if not crash or not frames:
+        return first_error(log)
+    below_handler = frames[1:] or frames
+    telling = list(itertools.dropwhile(_RAISING.search, below_handler)) or below_handler
+    top = [frame for frame, _ in itertools.groupby(telling)][:_TOP_FRAMES]
+    thrown = re.findall(r"terminate called .*(?:\n +what\(\):.*)?", log[: crash.start()])
+    reason = f"{plain_error(thrown[-1]).rstrip('.')}; " if thrown else ""
+    return f"{reason}its top frames were {', '.join(top)}."
+
+
+def _frame(text: str) -> str:
+    """Without addresses, folders and argument lists. A frame that has no name is its library."""
+    text = re.sub(r"\b0x[0-9a-fA-F]+( in)?|\(anonymous namespace\)::|\?\?\?:0|(?<!\S)/\S*/", "", text)
+    return " ".join(re.sub(r"\(.*\)( const)?|\[\]", "", text).split()) or "an unknown place"
+
 
 def first_error(log: str) -> str:
+    if refused := re.search(r"unrecognized option '.*'", log):  # The whole usage text follows it.
+        return refused[0]
     log = log[max(log.rfind('] "loading: '), 0) :]  # Earlier models' errors were not what ended it.
     lines = [line for line in log.splitlines() if line.strip() and not _NOISE.search(line)]
     errors = (line for line in lines if re.match(r"[EF]\d{4} |error\b|.*: (error|not found)|terminate", line, re.I))

@@ -8,13 +8,16 @@ from typing import Any
 from tritongen import pbtxt
 from tritongen.records.checks import Bench
 from tritongen.records.results import Setting, Trial
+from tritongen.repository.cuda_graphs import graph_fields
+from tritongen.targets.backends import backend
+from tritongen.tuning.crashes import crash_against
 from tritongen.tuning.surrogate import expected_gain, fit
 
 Space = dict[str, Sequence[Any]]
 _WORTH_A_TRIAL = 0.001
 
 
-def space_of(config: pbtxt.Config, rows: int, has_plans: bool, concurrencies: Sequence[int]) -> Space:
+def space_of(config: pbtxt.Config, rows: int, tries_graphs: bool, concurrencies: Sequence[int]) -> Space:
     """The values to try. The preferred batch size varies, but not `max_batch_size`, on which clients rely."""
     most = config.max_batch_size if not config.HasField("sequence_batching") else 0
     sizes = sorted({size for size in (most, *(1 << n for n in range(most.bit_length()))) if size >= rows}) or [0]
@@ -24,7 +27,7 @@ def space_of(config: pbtxt.Config, rows: int, has_plans: bool, concurrencies: Se
         "instances": (1, 2, 4),
         "batch_size": sizes if config.HasField("dynamic_batching") else [0],
         "delay_us": (0, 200, 2000) if config.HasField("dynamic_batching") else (0,),
-        "cuda_graphs": (False, True) if has_plans else (False,),
+        "cuda_graphs": (False, True) if tries_graphs else (False,),
     }
 
 
@@ -33,7 +36,7 @@ def all_settings(space: Space) -> list[Setting]:
 
 
 def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
-    """The fields of `config` that a setting replaces."""
+    """The fields of `config` that a setting's instances and batching replace."""
     fields = pbtxt.to_mapping(config)
     changed: dict[str, Any] = {
         "instance_group": [group | {"count": setting.instances} for group in fields.get("instance_group", [{}])]
@@ -41,12 +44,18 @@ def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
     if setting.batch_size:
         batcher = {"preferred_batch_size": [setting.batch_size], "max_queue_delay_microseconds": setting.delay_us}
         changed["dynamic_batching"] = fields.get("dynamic_batching", {}) | batcher
-    optimization = fields.get("optimization", {})
-    if setting.cuda_graphs != config.optimization.cuda.graphs:
-        changed["optimization"] = optimization | {
-            "cuda": optimization.get("cuda", {}) | {"graphs": setting.cuda_graphs}
-        }
     return changed
+
+
+def optimization_fields(config: pbtxt.Config, served: pbtxt.Config, setting: Setting) -> dict[str, Any]:
+    """The `optimization` that turns CUDA graphs on or off, if `config` needs another. Its own `graph_spec` stays."""
+    optimization = pbtxt.to_mapping(config.optimization)
+    cuda = optimization.get("cuda", {})
+    if setting.cuda_graphs:
+        wanted = graph_fields(backend(served.backend), served.max_batch_size) | cuda | {"graphs": True}
+    else:
+        wanted = cuda | {"graphs": False} if cuda.get("graphs") else cuda
+    return {"optimization": optimization | {"cuda": wanted}} if wanted != cuda else {}
 
 
 def excess(trial: Trial, budget: Bench) -> float:
@@ -124,7 +133,7 @@ def explore(
         gains = {
             setting: chances[setting] * (1 if best is None else expected_gain(speeds[setting], best))
             for setting in settings
-            if all(setting != trial.setting for trial in trials)
+            if all(setting != trial.setting for trial in trials) and not crash_against(setting, trials)
         }
         if len(trials) >= most or max(gains.values(), default=0) < _WORTH_A_TRIAL:
             break
@@ -135,8 +144,7 @@ def explore(
 def front(trials: Sequence[Trial]) -> list[Trial]:
     """The trials that no other beats in both throughput and latency, by rising latency."""
     kept: list[Trial] = []
-    for trial in sorted(
-        (trial for trial in trials if not trial.failure), key=lambda trial: (trial.p99_ms, -trial.throughput)
-    ):
+    sound = (trial for trial in trials if not trial.failure and not crash_against(trial.setting, trials))
+    for trial in sorted(sound, key=lambda trial: (trial.p99_ms, -trial.throughput)):
         kept += [trial] if not kept or trial.throughput > kept[-1].throughput else []
     return kept

@@ -2,6 +2,8 @@
 
 import json
 import statistics
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,38 +15,51 @@ from tritongen.benchmarking.workload import Workload, prepare
 from tritongen.errors import Failed
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import digest_of
-from tritongen.inference.loaded import LoadedModel, bring_up
+from tritongen.inference.loaded import LoadedModel, bring_up, load
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import Setting, Trial, TuningJournal
+from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
+from tritongen.server.reloading import unload_fully
 from tritongen.tuning import search
+from tritongen.tuning.crashes import crash_against
+from tritongen.tuning.graphs import why_graphs_cannot_help
 
 _TRIAL_SECONDS = 0.9
 _FINALISTS = (5, 3, 2)
 """How many of the best are measured again, round by round."""
 _LEAST_MEASUREMENTS, _MOST_MEASUREMENTS = 12, 80
+_DYING_SECONDS = 5
+"""How long a server that no longer answers may take to end."""
 
 
 class Tuner:
     """Reloads the model only when its config changes, and saves each trial so that a search can resume."""
 
-    def __init__(self, endpoint: Endpoint, subject: ModelUnderTest, stack: ExitStack) -> None:
+    def __init__(
+        self, endpoint: Endpoint, subject: ModelUnderTest, stack: ExitStack, earlier: Sequence[Trial] = ()
+    ) -> None:
+        """`earlier` holds the trials from before the server crashed. Without any, they come from the saved journal."""
         self._endpoint, self._subject, self._stack = endpoint, subject, stack
         self._loaded: tuple[dict[str, Any] | None, Workload] | None = None
         self._met: set[int] = set()
+        self._in_use = Setting(concurrency=1)
         self.budget = budget = subject.settings.bench
         self._quick = (
             budget
             if "max_seconds" in budget.model_fields_set
             else budget.model_copy(update={"max_seconds": _TRIAL_SECONDS})
         )
-        live = self._workload(None).live
+        workload = self._load(None, None)
+        live = workload.live
         # Write back the file's own fields, without those that the server's autocomplete adds.
         self.written, self._served = subject.stored.config, live.wire.config
         if self._served.HasField("dynamic_batching"):
             self.written.dynamic_batching.SetInParent()
+        self.why_no_graphs = why_graphs_cannot_help(workload) if subject.stored.has_plans else None
+        self._tries_graphs = subject.stored.has_plans and not self.why_no_graphs
         self.space = search.space_of(
-            self._served, budget.batch_size, subject.stored.has_plans, subject.given_settings.concurrency
+            self._served, budget.batch_size, self._tries_graphs, subject.given_settings.concurrency
         )
         key = digest_of(
             [
@@ -55,24 +70,32 @@ class Tuner:
         )
         self.journal = (subject.results or Path()) / f"tuning-{key[:16]}.partial"
         self.trials: list[Trial] = []
-        self._earlier = list(TuningJournal.load(self.journal).trials) if self.journal.exists() else []
+        self._earlier = list(earlier or (TuningJournal.load(self.journal).trials if self.journal.exists() else ()))
+
+    @property
+    def all_trials(self) -> tuple[Trial, ...]:
+        """With those from before a crash or an interruption that the search has not asked for again."""
+        return (*self.trials, *self._earlier)
 
     def trial(self, setting: Setting) -> Trial:
         found = next((trial for trial in self._earlier if trial.setting == setting), None)
         if found:
             self._earlier.remove(found)
+        elif ruled_out := self._ruled_out(setting):
+            return ruled_out
         else:
             with progress.step(f"Trying {self._subject.name} with {setting}"):
                 found = self._measure(setting)
-        self.trials.append(found)
-        with suppress(OSError):
-            self.journal.parent.mkdir(parents=True, exist_ok=True)
-            write_file(self.journal, TuningJournal(trials=(*self.trials, *self._earlier)).to_json())
+        self._record(found)
         return found
+
+    def record_crash(self, message: str) -> None:
+        """Holds it against the setting that the server had."""
+        self._record(Trial(setting=self._in_use, failure=message, crashed=True))
 
     def search(self) -> tuple[Trial, Trial]:
         """Returns the best trial, and the unchanged config's best. Finalists are measured again, in turns."""
-        self._workload(None).meet_batch_sizes(max(self.space["concurrency"]))
+        self._workload(self._in_use).meet_batch_sizes(max(self.space["concurrency"]))
         quarter = len(search.all_settings(self.space)) // 4 - sum(_FINALISTS) - len(_FINALISTS) - 4
         most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
         found = search.climb(self.space, self.trial, self.budget, most * 2 // 3)
@@ -83,31 +106,54 @@ class Tuner:
             unchanged, lambda setting: self.trial(Setting(concurrency=setting.concurrency)), self.budget, 4
         )
         current = max(own, key=self._merit)
+        found = [trial for trial in found if not self._ruled_out(trial.setting)]
         again: dict[Setting, list[Trial]] = {trial.setting: [] for trial in [*found, current]}
         for count in _FINALISTS:
             for trial in [*found[:count], current]:
                 again[trial.setting].append(self.trial(trial.setting))
             found = sorted((_pooled(again[trial.setting]) for trial in found[:count]), key=self._merit, reverse=True)
-        current = _pooled(again[current.setting])
-        return max([current, found[0]], key=self._merit), current
+        current = self._ruled_out(current.setting) or _pooled(again[current.setting])
+        return max([current, *found[:1]], key=self._merit), current
 
     def live_with(self, setting: Setting) -> LoadedModel:
-        return self._workload(self.fields(setting)).live
+        return self._workload(setting).live
 
     def fields(self, setting: Setting) -> dict[str, Any] | None:
-        return search.config_fields(self.written, setting) if setting.instances else None
+        if not setting.instances:
+            return None
+        graphs = search.optimization_fields(self.written, self._served, setting) if self._tries_graphs else {}
+        return search.config_fields(self.written, setting) | graphs
+
+    def restore(self) -> None:
+        """Gives a server that others use the config that it had."""
+        if self._loaded is None or self._loaded[0] is not None:
+            self._stack.close()
+            with Client(self._endpoint) as client:
+                load(client, self._subject.name, self._subject.version, self._config({}))
+
+    def _ruled_out(self, setting: Setting) -> Trial | None:
+        crash = crash_against(setting, self.all_trials)
+        return crash and crash.model_copy(update={"setting": setting})
+
+    def _record(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        with suppress(OSError):
+            self.journal.parent.mkdir(parents=True, exist_ok=True)
+            write_file(self.journal, TuningJournal(trials=self.all_trials).to_json())
 
     def _merit(self, trial: Trial) -> float:
         return search.merit(trial, self.budget)
 
     def _measure(self, setting: Setting) -> Trial:
         try:
-            taken = measure(self._workload(self.fields(setting)), setting.concurrency)
+            taken = measure(self._workload(setting), setting.concurrency)
         except Failed as error:
             if error.finding.code not in ("load-failed", "requests-failed", "request-failed"):
                 raise
+            self._require_server()
             return Trial(setting=setting, failure=error.finding.message)
         failure = taken.wrong or (f"{taken.errors} requests failed" if taken.errors else None)
+        self._require_server()
         return Trial(
             setting=setting,
             throughput=taken.throughput,
@@ -116,14 +162,43 @@ class Tuner:
             failure=failure,
         )
 
-    def _workload(self, fields: dict[str, Any] | None) -> Workload:
-        if self._loaded is None or self._loaded[0] != fields:
-            self._loaded = None
-            self._stack.close()
-            config = json.dumps(pbtxt.to_mapping(self._served) | fields) if fields else None
-            live = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
-            workload = self._stack.enter_context(prepare(live, self._quick))
-            self._loaded = fields, replace(workload, met=self._met)  # Kernels outlast a reload.
+    def _require_server(self) -> None:
+        """Requests also fail while a server is dying, and that must not pass for an ordinary failure."""
+        try:
+            with Client(self._endpoint) as client:
+                client.metadata()
+        except RequestFailed as error:
+            deadline = time.monotonic() + (0 if self._is_shared else _DYING_SECONDS)
+            while not (ending := self._endpoint.ending()) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            message = f"Triton {ending or 'stopped answering.'}"
+            raise Failed("server-died", self._subject.name, message, "Check its log.") from error
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._endpoint.info.kind == "url"
+
+    def _workload(self, setting: Setting) -> Workload:
+        fields = self.fields(setting)
+        if self._loaded and self._loaded[0] == fields:
+            self._in_use = setting
+            return self._loaded[1]
+        self._loaded = None
+        self._stack.close()
+        if not self._is_shared:
+            with Client(self._endpoint) as client:
+                unload_fully(client, self._subject.name)
+        self._in_use = setting
+        # Asked to load a model that it holds from unchanged files, Triton may keep the config that it was last given.
+        return self._load(fields, self._config(fields or {}) if fields or self._is_shared else None)
+
+    def _config(self, fields: dict[str, Any]) -> str:
+        return json.dumps(pbtxt.to_mapping(self._served) | fields)
+
+    def _load(self, fields: dict[str, Any] | None, config: str | None) -> Workload:
+        live = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
+        workload = self._stack.enter_context(prepare(live, self._quick))
+        self._loaded = fields, replace(workload, met=self._met)  # Kernels outlast a reload.
         return self._loaded[1]
 
 

@@ -23,6 +23,10 @@ from tritongen.workflows.verdict import conclude, results_folder, save
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
 
 
+class ServerLost(Exception):
+    """A task raises it to be given the same model again, on a new server."""
+
+
 def server_options_of(given: ParsedOptions, repo_settings: RepositorySettings) -> ServerOptions:
     return ServerOptions(
         server=repo_settings.server_name,
@@ -125,11 +129,15 @@ class ModelTester:
         models = [subject.stored for subject in pending]
         with server.start(self.journal.repository, models) as endpoint:
             self.has_served = True
-            self.journal.findings += other_release(endpoint, self.asked_release, models)
+            notes = other_release(endpoint, self.asked_release, models)
+            self.journal.findings += [note for note in notes if note not in self.journal.findings]
             while pending:
                 subject = pending.pop(0)
                 try:
                     task(endpoint, subject, self.journal)
+                except ServerLost:
+                    pending.insert(0, subject)
+                    return
                 except Failed as error:
                     self._add_failure(endpoint, subject, error, validates)
                     if error.finding.code in ("server-died", "server-hung"):

@@ -1,0 +1,22 @@
+"""Which settings the search keeps away from, once some have crashed the server."""
+
+from collections.abc import Sequence
+
+from tritongen.records.results import Setting, Trial
+
+
+def crash_against(setting: Setting, trials: Sequence[Trial]) -> Trial | None:
+    """The crash that rules a setting out.
+
+    That is one of the same config, under any load. A number of instances, or the use of CUDA graphs, is also ruled out
+    once it has crashed twice and has never worked.
+    """
+    crashed = [trial for trial in trials if trial.crashed]
+    for trial in crashed:
+        if trial.setting.model_copy(update={"concurrency": setting.concurrency}) == setting:
+            return trial
+    for key in ("instances", "cuda_graphs") if setting.instances and len(crashed) > 1 else ():
+        alike = [trial for trial in trials if getattr(trial.setting, key) == getattr(setting, key)]
+        if sum(trial.crashed for trial in alike) > 1 and all(trial.failure for trial in alike):
+            return next(trial for trial in alike if trial.crashed)
+    return None
