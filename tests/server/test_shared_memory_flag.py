@@ -25,7 +25,9 @@ def test_an_older_server_is_started_again_without_the_flag(tmp_path):
 
 
 def test_serve_gives_a_newer_server_the_flag_only_for_a_model_that_shares_memory(tmp_path, zoo_model):
-    takes_flag = f'echo "$@" >> {tmp_path}/starts\nfor a; do shift; [ "$a" = {ALLOW_SHARED_MEMORY} ] || set -- "$@" "$a"; done'
+    takes_flag = (
+        f'echo "$@" >> {tmp_path}/starts\nfor a; do shift; [ "$a" = {ALLOW_SHARED_MEMORY} ] || set -- "$@" "$a"; done'
+    )
     server = write_server(tmp_path / "tritonserver", before=takes_flag)
     for bench in ({}, SHARED):
         tritongen.build(zoo_model("plain_batch"), tmp_path / "repo", name="m", bench=bench)

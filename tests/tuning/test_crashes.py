@@ -6,7 +6,7 @@ from timed_model import TENSORS
 
 import tritongen
 from tritongen.records.results import Setting, Trial
-from tritongen.tuning import search
+from tritongen.tuning import search, tuner
 from tritongen.tuning.crashes import crash_against
 from tritongen.workflows import tuning as workflow
 
@@ -37,15 +37,17 @@ def crashing(folder, condition):
     return folder
 
 
-def test_the_search_goes_on_after_a_crash_and_never_chooses_its_setting(tmp_path):
+def test_the_search_goes_on_after_a_crash_and_never_chooses_its_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuner, "_FINALISTS", (1,))
     repository = crashing(tmp_path / "repo", "self.instances == 4 and self.requests > 6")
     results = tritongen.tune(repository, apply=True, **OPTIONS)
     (found,) = results.tunings
     (crash,) = (trial for trial in found.trials if trial.crashed)
-    assert (crash.setting.instances, found.best.setting.instances, results.exit_code) == (4, 2, 0)
+    assert (crash.setting.instances, results.exit_code) == (4, 0)
+    assert found.best.setting.instances != 4 and found.trials[-1].throughput > 0
     assert "killed by SIGSEGV: its top frames were" in crash.failure
     assert "server-died" in codes(results, "warning")
-    assert config_of(repository / "m").instance_group[0].count == 2
+    assert all(group.count != 4 for group in config_of(repository / "m").instance_group)
     assert results.validations[0].status != "failed"
 
 

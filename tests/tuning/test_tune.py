@@ -7,11 +7,17 @@ from timed_model import write_timed
 import tritongen
 from tritongen.records.checks import Bench
 from tritongen.records.results import Trial
-from tritongen.tuning import search
+from tritongen.tuning import search, tuner
 from tritongen.tuning.tuner import Tuner
 from tritongen.workflows import tuning as workflow
 
 QUICK = {"max_seconds": 0.25}
+
+
+@pytest.fixture(autouse=True)
+def _few_finalists(monkeypatch):
+    """Each turn of a finalist is a load, which takes a Python model a second or more."""
+    monkeypatch.setattr(tuner, "_FINALISTS", (2,))
 
 
 def test_the_search_nears_the_best_of_a_queueing_model_in_few_steps():

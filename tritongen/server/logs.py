@@ -10,10 +10,10 @@ _NOISE = re.compile(
 )
 
 # Triton's own handler prints the first form. In NGC's images, that of the UCX library may print the second instead.
-_CRASH = re.compile(r"Signal \(\d+\) received\.\s*\n(?=(?:.*\n)*? *0# )|==== backtrace \(tid: *\d+\) ====")
+_CRASH = re.compile(r"Signal \(\d+\) received\.|==== backtrace \(tid: *\d+\) ====")
 _FRAME = re.compile(r"^ *\d+(?:# | +(?=0x|/))(.+)$", re.MULTILINE)
 _RAISING = re.compile(
-    r"SignalHandler|\b(libc|libpthread|libstdc\+\+|libgcc_s|libucs)[.-]|^(__sigaction|gsignal|raise|abort)$"
+    r"^lib(c|pthread|ucs)[.-]|lib(stdc\+\+|gcc_s)\.|^(__sigaction|pthread_kill|gsignal|raise|abort)\b|SignalHandler"
 )
 """The frames that only deliver the signal."""
 _TOP_FRAMES = 5
@@ -34,7 +34,7 @@ def cause_of_death(log: str) -> str:
 
 def _frame(text: str) -> str:
     """Without addresses, folders and argument lists. A frame that has no name is its library."""
-    text = re.sub(r"\b0x[0-9a-fA-F]+( in)?|\(anonymous namespace\)::|\?\?\?:0|(?<!\S)/\S*/", "", text)
+    text = re.sub(r"\b0x[0-9a-fA-F]+( in)?|\(anonymous namespace\)::|\?*:0$|:\?$|(?<!\S)/\S*/", "", text)
     return " ".join(re.sub(r"\(.*\)( const)?|\[\]", "", text).split()) or "an unknown place"
 
 

@@ -33,9 +33,8 @@ def dies_of_updates(config: pbtxt.Config) -> bool:
     return traits.serves == "plans" and traits.is_in_stock_images
 
 
-def unload_fully(client: Client, name: str) -> None:
-    """Returns once its memory is free. The next load then reads config.pbtxt, whichever config came before."""
-    client.unload(name, members=False)
+def wait_until_unloaded(client: Client, name: str) -> None:
+    """Triton answers an unload at once, and frees the model's memory later."""
     deadline = time.monotonic() + REQUEST_TIMEOUT_S
     while client.is_unloading(name):
         if time.monotonic() > deadline:

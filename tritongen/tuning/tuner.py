@@ -20,7 +20,7 @@ from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import Setting, Trial, TuningJournal
 from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
-from tritongen.server.reloading import unload_fully
+from tritongen.server.reloading import wait_until_unloaded
 from tritongen.tuning import search
 from tritongen.tuning.crashes import crash_against
 from tritongen.tuning.graphs import why_graphs_cannot_help
@@ -186,11 +186,16 @@ class Tuner:
         self._loaded = None
         self._stack.close()
         if not self._is_shared:
-            with Client(self._endpoint) as client:
-                unload_fully(client, self._subject.name)
+            self._unload()
         self._in_use = setting
         # Asked to load a model that it holds from unchanged files, Triton may keep the config that it was last given.
         return self._load(fields, self._config(fields or {}) if fields or self._is_shared else None)
+
+    def _unload(self) -> None:
+        with Client(self._endpoint) as client:
+            client.unload(self._subject.name, members=False)
+            if self._subject.stored.needs_gpu or self.budget.max_memory_mb:  # Two configs may not fit at once.
+                wait_until_unloaded(client, self._subject.name)
 
     def _config(self, fields: dict[str, Any]) -> str:
         return json.dumps(pbtxt.to_mapping(self._served) | fields)
