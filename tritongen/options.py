@@ -158,7 +158,7 @@ class Options(TypedDict, total=False):
              key="rates"),
         Flag("--arrival KIND", "With --rate: poisson or constant.", Topic.SPEED, "run bench", key="arrival"),
         Flag("--protocol NAME", "grpc or http.", Topic.SPEED, "run bench tune", key="protocol"),
-        Flag("--shared-memory KIND", "none, system or cuda.", Topic.SPEED, _MEASURE, key="shared_memory"),
+        Flag("--shared-memory KIND", "none, system or cuda.", Topic.SPEED, f"{_MEASURE} serve", key="shared_memory"),
         Flag("--max-p99 MS", "The highest p99 latency allowed.", Topic.SPEED, "run bench tune", float,
              key="max_p99_ms"),
         Flag("--max-memory MB", "The memory budget.", Topic.SPEED, "tune", float, key="max_memory_mb"),

@@ -11,6 +11,7 @@ from support import cli_json, codes, config_of, dims_of
 import tritongen
 from tritongen import pbtxt
 
+WIDE = {"x": "1x3x8x8:16x3x16x16:32x3x64x64"}
 IMPLICIT = {"precision": "int8", "quantization": {"mode": "implicit"}}
 
 
@@ -45,27 +46,19 @@ def test_implicit_int8_names_static_inputs_too(version, build, save, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("profiles", "settings", "joins"),
+    ("profiles", "settings", "largest"),
     [
-        (plan_cases.UNEVEN_PROFILES, {}, False),
-        (plan_cases.UNEVEN_PROFILES, {"max_batch_size": 2}, True),
-        ([{"x": "1x3x16x16:1x3x16x16:2x3x16x16"}, {"x": "1x3x8x8:16x3x16x16:32x3x64x64"}], {}, True),
-        ([{"x": "1x3x16x16:1x3x16x16:2x3x65x16"}, {"x": "1x3x8x8:16x3x16x16:32x3x64x64"}], {}, False),
+        (plan_cases.UNEVEN_PROFILES, {}, ["32x3x64x64", "32x3x16x16"]),
+        (plan_cases.UNEVEN_PROFILES, {"max_batch_size": 2}, ["2x3x64x64", "2x3x16x16"]),
+        ([{"x": "1x3x16x16:1x3x16x16:2x3x16x16"}, WIDE], {}, ["2x3x16x16", "32x3x64x64"]),
+        ([{"x": "1x3x16x16:1x3x16x16:2x3x65x16"}, WIDE], {}, ["32x3x65x16", "32x3x64x64"]),
     ],
 )
-def test_requests_are_joined_only_if_every_batch_fits_a_profile(profiles, settings, joins, build, save, tmp_path):
+def test_every_batch_that_triton_can_form_fits_a_profile(profiles, settings, largest, build, save, tmp_path):
     results = build(spec_with(tmp_path, save(plan_cases.convolution()), profiles=profiles, **settings), arch="L4")
-    config = config_of(tmp_path / "repo/m")
-    assert (config.HasField("dynamic_batching"), "profiles-uneven" in codes(results, "warning")) == (joins, not joins)
-    assert config.max_batch_size == settings.get("max_batch_size", 32)
-
-
-def test_dynamic_batching_is_refused_with_uneven_profiles(build, save, tmp_path):
-    settings = {"profiles": plan_cases.UNEVEN_PROFILES, "config": {"dynamic_batching": {}}}
-    spec = spec_with(tmp_path, save(plan_cases.convolution()), **settings)
-    with pytest.raises(tritongen.BadInput, match=r"up to 32 rows.*takes only 2.*max_batch_size: 2"):
-        build(spec, arch="L4")
-    assert tritongen.build(spec, tmp_path / "onnx", backend="onnxruntime").passed
+    assert [flag.partition(":")[2] for flag in flags_of(tmp_path) if flag.startswith("--maxShapes")] == largest
+    assert ("profiles-uneven" in codes(results, "warning")) == largest[0].startswith("32x")
+    assert config_of(tmp_path / "repo/m").max_batch_size == settings.get("max_batch_size", 32)
 
 
 @pytest.mark.parametrize("case", [plan_cases.shape_tensor, plan_cases.resized])

@@ -90,7 +90,7 @@ models:
         32,
         True,
     )
-    assert {"--profile=1", "--maxShapes=input_ids:4x512"} < set(plan_of(tmp_path)["arguments"])
+    assert {"--profile=1", "--maxShapes=input_ids:32x512"} < set(plan_of(tmp_path)["arguments"])
     with pytest.raises(tritongen.BadInput, match="several profiles"):
         build(spec, "8.6.1.6")
 

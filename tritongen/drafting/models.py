@@ -11,7 +11,7 @@ from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import conversion_recipe, prepare_graph
-from tritongen.drafting.plans import plan_findings, prepare_plan_builds
+from tritongen.drafting.plans import plan_findings, prepare_plan_builds, with_full_batches
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
@@ -73,6 +73,7 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
         variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime, settings.shape_values
     )
     interface = interface_of(source, request)
+    interface = interface if serves_onnx else with_full_batches(variant.name, interface)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
     plan_builds: list[PlanBuild] = []

@@ -26,7 +26,6 @@ def prepare_plan_builds(
     variant: Variant, repo_settings: RepositorySettings, library: Library, model: Source, interface: Interface
 ) -> tuple[list[PlanBuild], list[PreparedGraph]]:
     check_for_plans(variant.name, interface)
-    _check_batcher(variant, interface)
     builder = variant.settings.builder
     has_gpus = repo_settings.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
@@ -68,25 +67,29 @@ def prepare_plan_builds(
     return plan_builds, list(graphs.values())
 
 
-def _check_batcher(variant: Variant, interface: Interface) -> None:
-    if interface.narrow_profiles and variant.settings.config.get("dynamic_batching") is not None:
-        cause, remedy = _uneven_profiles(interface)
-        raise BadInput("profiles-uneven", variant.name, f"`config` asks for dynamic batching, but {cause}.", remedy)
+def with_full_batches(name: str, interface: Interface) -> Interface:
+    """Triton joins requests up to `max_batch_size` at any shape, and all of a batch that fits no profile fail.
 
-
-def _uneven_profiles(interface: Interface) -> tuple[str, str]:
-    """The cause, as the end of a sentence, and the remedy."""
-    ranges = [(name, sizes) for profile in interface.narrow_profiles for name, sizes in profile.items()]
-    name, sizes = min(ranges, key=lambda named: named[1].max[0])
-    cause = (
-        f"Triton would join requests into batches of up to {interface.max_batch_size} rows, and the profile with "
-        f"{name}={sizes} takes only {sizes.max[0]}"
+    Leaving dynamic batching out of the config would not help, since the TensorRT backend then adds it.
+    """
+    narrow, size = interface.narrow_profiles, interface.max_batch_size
+    if not narrow:
+        return interface
+    ranges = [(tensor, sizes) for profile in narrow for tensor, sizes in profile.items()]
+    tensor, least = min(ranges, key=lambda named: named[1].max[0])
+    message = (
+        f"Triton joins requests into batches of up to {size} rows at any shape, but the profile with {tensor}={least} "
+        f"takes only {least.max[0]}. Each such profile is built for {size} rows, which needs more GPU memory."
     )
-    remedy = (
-        "To have requests joined, give every profile the same largest batch, make a variant of each profile, or set "
-        f"`max_batch_size: {sizes.max[0]}`."
+    remedy = f"To save that memory, set `max_batch_size: {least.max[0]}`, or make a variant of each profile."
+    profiles = tuple(
+        {tensor: sizes.model_copy(update={"max": (size, *sizes.max[1:])}) for tensor, sizes in profile.items()}
+        if profile in narrow
+        else profile
+        for profile in interface.profiles
     )
-    return cause, remedy
+    findings = (*interface.findings, Finding("profiles-uneven", "warning", name, message, remedy))
+    return interface.model_copy(update={"profiles": profiles, "findings": findings})
 
 
 def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
@@ -98,9 +101,6 @@ def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
     if ranged and not interface.max_batch_size and not plan_build.variant.settings.stated_profiles:
         message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
         findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
-    if interface.narrow_profiles:
-        cause, remedy = _uneven_profiles(interface)
-        findings.append(Finding("profiles-uneven", "warning", name, f"Dynamic batching is off: {cause}.", remedy))
     for tensor in interface.inputs + interface.outputs:
         bound = bound_datatype(tensor.datatype, toolchain, is_input=tensor in interface.inputs)
         if bound != tensor.datatype:

@@ -8,6 +8,7 @@ from tritongen.datatypes import from_config, to_config
 from tritongen.errors import BadInput, Failed, suggest
 from tritongen.records.interface import Tensor
 from tritongen.records.model import ModelRecord
+from tritongen.repository.cuda_graphs import generated_graph_fields
 from tritongen.targets.arch import config_key
 from tritongen.targets.backends import backend
 
@@ -53,11 +54,6 @@ def warms_up(record: ModelRecord) -> bool:
     return record.warmup and bool(record.interface.values) and not taken_over
 
 
-def may_join_requests(record: ModelRecord) -> bool:
-    """Triton joins requests up to `max_batch_size` at any shape, and all of a batch that fits no profile fail."""
-    return backend(record.backend).serves != "plans" or not record.interface.narrow_profiles
-
-
 def model_config(record: ModelRecord) -> pbtxt.Config:
     traits = backend(record.backend)
     if record.source is None:
@@ -78,7 +74,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         ],
         "cc_model_filenames": {config_key(plan.arch): plan.file for plan in record.plans},
     }
-    if size > 1 and "sequence_batching" not in record.config and may_join_requests(record):
+    if size > 1 and "sequence_batching" not in record.config:
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
         fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]
@@ -91,7 +87,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         # Basic optimizations only: ONNX Runtime's fused kernels would not compute what the converted graph says.
         fields["optimization"] = {"graph": {"level": -1}}
     if record.plans and record.cuda_graphs:
-        fields["optimization"] = {"cuda": {"graphs": True}}
+        fields["optimization"] = {"cuda": generated_graph_fields(record)}
     if warms_up(record):
         fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, _usual_rows(record)})]
     for key, value in record.config.items():

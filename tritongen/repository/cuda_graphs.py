@@ -30,9 +30,8 @@ def graph_fields(traits: BackendTraits, max_batch_size: int, preferred: Iterable
 
 
 def generated_graph_fields(record: ModelRecord) -> dict[str, Any]:
-    """Triton refuses a graph beyond `max_batch_size`, so this follows the spec's `config` where that sets it."""
     preferred = (record.config.get("dynamic_batching") or {}).get("preferred_batch_size") or ()
-    return graph_fields(backend(record.backend), _max_batch_size(record), preferred)
+    return graph_fields(backend(record.backend), record.interface.max_batch_size, preferred)
 
 
 def why_never_replayed(traits: BackendTraits, max_batch_size: int, has_shape_tensors: bool) -> str | None:
@@ -45,12 +44,12 @@ def why_never_replayed(traits: BackendTraits, max_batch_size: int, has_shape_ten
     )
 
 
-def graph_findings(record: ModelRecord, has_shape_tensors: bool = False) -> list[Finding]:
+def graph_findings(record: ModelRecord) -> list[Finding]:
     """Says where `cuda_graphs` has no effect, or has one only at some shapes."""
     traits = backend(record.backend)
     if not (record.cuda_graphs and captures_at_load(traits)) or "optimization" in record.config:
         return []
-    if reason := why_never_replayed(traits, _max_batch_size(record), has_shape_tensors):
+    if reason := why_never_replayed(traits, record.interface.max_batch_size, bool(record.interface.shape_tensors)):
         message = f"`cuda_graphs` has no effect: {reason}."
         return [Finding("cuda-graphs-unused", "warning", record.name, message, "Leave `cuda_graphs` out.")]
     ranges = [sizes for profile in record.interface.profiles for sizes in profile.values()]
@@ -59,7 +58,3 @@ def graph_findings(record: ModelRecord, has_shape_tensors: bool = False) -> list
         remedy = "Pad requests to that shape, or list others in `config`, under `optimization.cuda.graph_spec`."
         return [Finding("cuda-graphs-unused", "info", record.name, message, remedy)]
     return []
-
-
-def _max_batch_size(record: ModelRecord) -> int:
-    return int(record.config.get("max_batch_size", record.interface.max_batch_size) or 0)

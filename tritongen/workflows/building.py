@@ -21,6 +21,7 @@ from tritongen.records.model import ModelRecord, PlanRecord
 from tritongen.records.results import Build, Results, ServedModel
 from tritongen.repository.config import served_tensors, wire_shape
 from tritongen.repository.contents import Contents, warmup_files
+from tritongen.repository.cuda_graphs import graph_findings
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import Store, altered_files, check_writable, locked, read_record
 from tritongen.spec.load import load_spec
@@ -189,6 +190,7 @@ def _install(
     if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
         record = record.model_copy(update={"tuned": previous.tuned})
     record, notes = store.install(record, contents | warmup_files(record))
+    notes += graph_findings(record)
     served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
     for name in (tensor.name for tensor in record.interface.inputs if tensor.name not in served):
         message = f"TensorRT dropped the unused input '{name}', so the config has none."
