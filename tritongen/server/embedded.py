@@ -23,7 +23,7 @@ from tritongen.repository.server_flags import server_flags
 from tritongen.runners.probes import probe_python
 from tritongen.server.binary import binary_server
 from tritongen.server.endpoint import Endpoint
-from tritongen.server.environment import Environment, Interpreter, describe, environment, server_python
+from tritongen.server.environment import Environment, describe, environment, server_python
 from tritongen.server.launch import Launch
 from tritongen.targets.backends import BACKENDS, backend
 from tritongen.targets.releases import numbers
@@ -74,14 +74,18 @@ def _in_ascii(folder: Path, stack: ExitStack) -> Path:
 
 def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
     """The command, its environment variables, and a description of the runtimes."""
-    python = server_python()
+    builder = runtimes.builder_python or sys.executable
+    installed = _installed_tensorrt(runtimes.tensorrt, builder) if runtimes.tensorrt else None
+    # The wheels of an old TensorRT exist only for old Pythons, so the Python that has it hosts the stub if it can.
+    python = server_python(preferred=[builder] if installed else [])
     # The server's Python may be older than tritongen's, and have no wheel of the very same version.
     own = f"<={importlib.metadata.version('onnxruntime')}"
     requirements = [f"onnxruntime{f'=={runtimes.onnxruntime}' if runtimes.onnxruntime else own}"]
     requirements += runtimes.packages
     borrowed = None
     if runtimes.tensorrt:
-        borrowed = _installed_tensorrt(runtimes.tensorrt, runtimes.builder_python or sys.executable, python)
+        owner = describe(builder)
+        borrowed = installed if owner and owner.version == python.version else None
         requirements.append("cuda-bindings")
         if borrowed is None:
             requirements.append(f"{runtimes.tensorrt.library}=={runtimes.tensorrt.version}.*")
@@ -112,13 +116,12 @@ def _install_backends(directory: Path) -> None:
             )
 
 
-def _installed_tensorrt(wanted: Toolchain, python: str, server: Interpreter) -> str | None:
-    """The folder of an installed TensorRT that the server can import, which saves gigabytes of download."""
-    answer, owner = probe_python(python, wanted.library), describe(python)
-    same = numbers(answer.get("version", ""))[:3] == numbers(wanted.version)[:3]
-    if same and owner and owner.version == server.version:
+def _installed_tensorrt(wanted: Toolchain, python: str) -> str | None:
+    """The folder of that TensorRT in this Python, which saves gigabytes of download. None if it may be downloaded."""
+    answer = probe_python(python, wanted.library)
+    if numbers(answer.get("version", ""))[:3] == numbers(wanted.version)[:3]:
         return str(Path(answer["file"]).parent.parent)
-    if same or backend(wanted.library).is_installed_on_demand:
+    if backend(wanted.library).is_installed_on_demand:
         return None
     found = f"has {answer['version']}" if "version" in answer else "has none"
     message = f"The plans load only on TensorRT {wanted.version}, and {python} {found}."

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from tritongen import progress
@@ -66,13 +67,13 @@ def describe(python: str) -> Interpreter | None:
     return None
 
 
-def server_python(*, may_download: bool = True) -> Interpreter:
-    """Triton's stub embeds Python, so it needs one with a shared library."""
+def server_python(*, may_download: bool = True, preferred: Sequence[str] = ()) -> Interpreter:
+    """Triton's stub embeds Python, so it needs one with a shared library. The `preferred` ones are tried first."""
     libc = platform.libc_ver()
     if platform.machine() != "x86_64" or libc[0] != "glibc" or numbers(libc[1]) < (2, 35):
         message = "The embedded server needs x86-64 Linux with glibc 2.35 or later."
         raise Unavailable("embedded-unsupported", "Triton", message, "Use --server docker, a binary or a URL.")
-    for candidate in _candidates(may_download):
+    for candidate in chain(preferred, _candidates(may_download)):
         if (found := describe(candidate)) and found.version in _PYTHONS and found.library:
             return found
     raise Unavailable(

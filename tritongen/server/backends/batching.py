@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 import triton_python_backend_utils as pb_utils
 
@@ -15,14 +15,23 @@ class BatchingModel:
         self.name = args["model_name"]
         self.batching = self.config["max_batch_size"] > 0
         self.device = int(args["model_instance_device_id"])
+        self.group = args["model_instance_name"].rpartition("_")[0]
         self.kind = args["model_instance_kind"]
         self.inputs = [tensor["name"] for tensor in self.config["input"]]
         self.outputs = [tensor["name"] for tensor in self.config["output"]]
         self.folder = os.path.join(args["model_repository"], args["model_version"])
+        for field in _unimplemented(self.config):
+            self.refuse_unimplemented(f"`{field}`")
         self.load()
 
     def load(self) -> None:
         raise NotImplementedError
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise pb_utils.TritonModelException(f"unable to load model '{self.name}', {reason}")
+
+    def refuse_unimplemented(self, what: str) -> NoReturn:
+        self.refuse(f"tritongen's backend does not implement {what}; use a Triton with the native backend")
 
     def read(self, tensor: Any) -> Any:
         return tensor.as_numpy()
@@ -48,21 +57,50 @@ class BatchingModel:
             outputs = self.run(parts)
             if not self.batching:
                 return [_response(outputs, slice(None))]
-            rows = [len(part) for part in parts[self.inputs[0]]]
-            for name, array in outputs.items():
-                if len(array) != sum(rows):
-                    raise ValueError(f"output '{name}' has {len(array)} rows for a batch of {sum(rows)}")
             responses, start = [], 0
-            for count in rows:
-                responses.append(_response(outputs, slice(start, start + count)))
-                start += count
+            for part in parts[self.inputs[0]]:
+                responses.append(_share(outputs, slice(start, start + len(part))))
+                start += len(part)
             return responses
         except Exception as error:
-            return [pb_utils.InferenceResponse(error=pb_utils.TritonError(str(error))) for _ in requests]
+            return [_failure(str(error)) for _ in requests]
+
+
+def _unimplemented(config: dict[str, Any]) -> list[str]:
+    """The fields in use that the native backends act on, and that would give wrong answers if they were ignored."""
+    sequences = config.get("sequence_batching", {})
+    used = {
+        "state": sequences.get("state"),
+        "control_input": sequences.get("control_input"),
+        "batch_input": config.get("batch_input"),
+        "batch_output": config.get("batch_output"),
+        "allow_ragged_batch": any(tensor.get("allow_ragged_batch") for tensor in config["input"]),
+        "decoupled": config.get("model_transaction_policy", {}).get("decoupled"),
+    }
+    return [field for field, value in used.items() if value]
+
+
+def _share(outputs: dict[str, Any], rows: slice) -> Any:
+    """One request's rows. As in the native backends, too few rows are an error, and extra ones are dropped."""
+    for name, array in outputs.items():
+        if len(array) < rows.stop:
+            return _failure(f"failed to split the output tensor '{name}': it has {len(array)} of {rows.stop} rows")
+    return _response(outputs, rows)
+
+
+def _failure(message: str) -> Any:
+    return pb_utils.InferenceResponse(error=pb_utils.TritonError(message))
 
 
 def _response(outputs: dict[str, Any], rows: slice) -> Any:
     return pb_utils.InferenceResponse([pb_utils.Tensor(name, array[rows]) for name, array in outputs.items()])
+
+
+def add_batcher(config: Any) -> None:
+    """While they complete a config, the native backends turn dynamic batching on if it names no scheduler."""
+    fields = config.as_dict()
+    if fields["max_batch_size"] > 1 and not {"dynamic_batching", "sequence_batching"} & set(fields):
+        config.set_dynamic_batching()
 
 
 def model_dims(tensor: dict[str, Any], batching: bool) -> list[int]:

@@ -62,6 +62,11 @@ class Buffer:
                 call(driver.cuMemcpyAsync, self.device + offset, part.address, size, stream)
             offset += size
 
+    def hold(self, array: Any) -> None:
+        """Keeps values in the pinned memory, for a tensor that TensorRT reads on the host."""
+        self.reserve(array.nbytes)
+        self._bytes[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
+
     def download(self, shape: tuple[int, ...], stream: Any) -> Any:
         """A view of the pinned memory, valid once the stream is synchronised and until the next run."""
         size = self.size_of(shape)

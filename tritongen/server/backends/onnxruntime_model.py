@@ -3,24 +3,50 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import triton_python_backend_utils as pb_utils
-from batching import BatchingModel, model_dims  # type: ignore[import-not-found]
+from batching import BatchingModel, add_batcher, model_dims  # type: ignore[import-not-found]
 
 _TYPES = {"float": "FP32", "float16": "FP16", "double": "FP64", "bfloat16": "BF16"}
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
 _DEFAULT_BATCH_SIZE = 4
+_SWITCHES = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+
+
+def _number(config: dict[str, Any], key: str) -> int:
+    """The native backend reads the digits at the start of a parameter, and ignores what follows them."""
+    text = config.get("parameters", {}).get(key, {}).get("string_value", "0")
+    digits = re.match(r"\s*[+-]?[0-9]+", text)
+    if not digits:
+        raise pb_utils.TritonModelException(f"failed to convert '{text}' to a number, for the parameter {key}")
+    return int(digits[0])
+
+
+def _switch(config: dict[str, Any], key: str) -> bool:
+    text = config.get("parameters", {}).get(key, {}).get("string_value", "true")
+    if text.lower() not in _SWITCHES:
+        raise pb_utils.TritonModelException(f"failed to convert '{text}' to a boolean, for the parameter {key}")
+    return _SWITCHES[text.lower()]
 
 
 def _open(path: str, config: dict[str, Any]) -> Any:
-    options, parameters = onnxruntime.SessionOptions(), config.get("parameters", {})
+    options, mode = onnxruntime.SessionOptions(), _number(config, "execution_mode")
+    if mode not in (0, 1):
+        raise pb_utils.TritonModelException(f"the parameter execution_mode must be 0 or 1, but is {mode}")
+    options.execution_mode = onnxruntime.ExecutionMode(mode)
     level = _LEVELS.get(config.get("optimization", {}).get("graph", {}).get("level"), "ORT_ENABLE_ALL")
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.log_severity_level = 3
-    options.intra_op_num_threads = int(parameters.get("intra_op_thread_count", {}).get("string_value", 0))
+    options.intra_op_num_threads = max(_number(config, "intra_op_thread_count"), 0)
+    options.inter_op_num_threads = max(_number(config, "inter_op_thread_count"), 0)
+    options.enable_cpu_mem_arena = _switch(config, "enable_mem_arena")
+    options.enable_mem_pattern = _switch(config, "enable_mem_pattern")
+    for library in config.get("model_operations", {}).get("op_library_filename", ()):
+        options.register_custom_ops_library(library)
     # Each instance is a process of its own, so spinning threads would take the cores from the others.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     path = os.path.join(path, "model.onnx") if os.path.isdir(path.encode()) else path
@@ -29,7 +55,7 @@ def _open(path: str, config: dict[str, Any]) -> Any:
 
 def _described(arguments: list[Any]) -> dict[str, tuple[str, list[int]]]:
     described = {}
-    for argument in arguments:
+    for argument in sorted(arguments, key=lambda argument: argument.name):
         if not argument.type.startswith("tensor("):
             raise pb_utils.TritonModelException(f"Unsupported ONNX Type '{argument.type}' for I/O '{argument.name}'")
         kind = argument.type[len("tensor(") : -1]
@@ -42,15 +68,14 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
     @staticmethod
     def auto_complete_config(config: Any) -> Any:
         fields = config.as_dict()
-        if fields["input"] and fields["output"]:
+        if (fields["input"] or fields.get("batch_input")) and fields["output"]:
             return config
         path = os.path.join(pb_utils.get_model_dir(), fields["default_model_filename"] or "model.onnx")
         session = _open(path, fields)
         tensors = {"input": _described(session.get_inputs()), "output": _described(session.get_outputs())}
         if all(shape[:1] == [-1] for tensor in tensors.values() for _, shape in tensor.values()):
             fields["max_batch_size"] = fields["max_batch_size"] or _DEFAULT_BATCH_SIZE
-            if fields["max_batch_size"] > 1 and not {"dynamic_batching", "sequence_batching"} & set(fields):
-                config.set_dynamic_batching()
+            add_batcher(config)
         elif fields["max_batch_size"]:
             raise pb_utils.TritonModelException("model does not support batching while max_batch_size is not 0")
         batching = fields["max_batch_size"] > 0
@@ -61,50 +86,47 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         return config
 
     def load(self) -> None:
+        accelerators = self.config.get("optimization", {}).get("execution_accelerators", {})
+        for accelerator in accelerators.get("cpu_execution_accelerator", ()):
+            self.refuse_unimplemented(f"the Execution Accelerator '{accelerator['name']}'")
         self.session = _open(self.model_file("model.onnx"), self.config)
         required = _described(self.session.get_inputs())
         inputs = {**required, **_described(self.session.get_overridable_initializers())}
         outputs = _described(self.session.get_outputs())
         expected = sum(not tensor.get("optional") for tensor in self.config["input"])
-        expected += len(self.config.get("batch_input", []))
-        sequence = self.config.get("sequence_batching", {})
-        expected += len(sequence.get("control_input", [])) + len(sequence.get("state", []))
         if expected != len(required):
-            self._refuse(f"configuration expects {expected} inputs, model provides {len(required)}")
+            self.refuse(f"configuration expects {expected} inputs, model provides {len(required)}")
         for role, provided in (("input", inputs), ("output", outputs)):
             for tensor in self.config[role]:
                 self._check(role, tensor, provided)
         self.scalars = {name for name, (_, shape) in inputs.items() if not shape}
+        self.output_dims = {tensor["name"]: model_dims(tensor, False) or [1] for tensor in self.config["output"]}
 
     def _check(self, role: str, tensor: dict[str, Any], provided: dict[str, tuple[str, list[int]]]) -> None:
         name = tensor["name"]
         if name not in provided:
-            self._refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
+            self.refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
         if tensor.get("optional") and self.batching:
-            self._refuse(f"optional input '{name}' is not supported for models that support batching")
+            self.refuse(f"optional input '{name}' is not supported for models that support batching")
         data_type, shape = provided[name]
         if tensor["data_type"] != data_type:
-            self._refuse(f"configuration expects {tensor['data_type']} for {role} '{name}', model provides {data_type}")
+            self.refuse(f"configuration expects {tensor['data_type']} for {role} '{name}', model provides {data_type}")
         dims = model_dims(tensor, self.batching and bool(shape))
-        if tensor.get("allow_ragged_batch"):
-            fits = shape == [-1]
-        elif not shape:
+        if not shape:
             fits = set(dims) <= {1}
         else:
             free = role == "input"
             fits = len(dims) == len(shape) and all(a == b or (free and a == -1) for a, b in zip(shape, dims))
         if not fits:
-            self._refuse(f"tensor '{name}': the model expects shape {shape} but the configuration specifies {dims}")
-
-    def _refuse(self, reason: str) -> None:
-        raise pb_utils.TritonModelException(f"unable to load model '{self.name}', {reason}")
+            self.refuse(f"tensor '{name}': the model expects shape {shape} but the configuration specifies {dims}")
 
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
         feed = {}
         for name, arrays in parts.items():
             array = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-            if array.dtype == object:
-                array = np.array([item.decode() for item in array.flat], object).reshape(array.shape)
-            feed[name] = array.reshape(()) if name in self.scalars else array
-        answers = self.session.run(self.outputs, feed)
-        return {name: array if array.ndim else array.reshape(1) for name, array in zip(self.outputs, answers)}
+            if array.dtype == object:  # The native backend hands on C strings, which end at the first zero byte.
+                texts = [item.partition(b"\0")[0].decode() for item in array.flat]
+                array = np.array(texts, object).reshape(array.shape)
+            feed[name] = array.reshape(-1)[:1].reshape(()) if name in self.scalars else array
+        answers = dict(zip(self.outputs, self.session.run(self.outputs, feed)))
+        return {name: array.reshape(array.shape or self.output_dims[name]) for name, array in answers.items()}

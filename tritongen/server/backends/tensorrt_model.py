@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
-from batching import BatchingModel, model_dims  # type: ignore[import-not-found]
+from batching import BatchingModel, add_batcher, model_dims  # type: ignore[import-not-found]
 from cuda.bindings import driver
 from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-found]
 from request_memory import Located, SharedPool, keep_freed_memory  # type: ignore[import-not-found]
@@ -20,9 +20,15 @@ from rtx_kernels import Kernels  # type: ignore[import-not-found]
 sys.path.extend(filter(None, os.environ.get("TRITONGEN_TENSORRT_PATH", "").split(os.pathsep)))
 trt: Any = importlib.import_module(os.path.basename(os.path.dirname(__file__)))
 
-_MOST_GRAPHS = 64
+_IS_RTX = trt.__name__ == "tensorrt_rtx"
 _COMPILING_S = 0.1
-_TYPES = {"FLOAT": "TYPE_FP32", "HALF": "TYPE_FP16"}
+_UNSCHEDULED_GRAPH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
+# From TensorRT's name for a type to Triton's and NumPy's. The table in TensorRT 8.5 fails under NumPy 1.24 and later.
+_TYPES = {
+    "FLOAT": ("TYPE_FP32", "float32"),
+    "HALF": ("TYPE_FP16", "float16"),
+    **{name: (f"TYPE_{name}", name.lower()) for name in ("INT8", "UINT8", "INT32", "INT64", "BOOL")},
+}
 
 
 class _Logger(trt.ILogger):  # type: ignore[misc]
@@ -56,13 +62,15 @@ class _Allocator(trt.IOutputAllocator):  # type: ignore[misc]
 
 
 class _Profile:
-    """One optimization profile, with an execution context of its own."""
+    """One optimization profile, with an execution context of its own.
+
+    Wherever `shapes` and `ranges` speak of a shape tensor, they hold its values.
+    """
 
     def __init__(self, model: TritonPythonModel, index: int) -> None:
         wants_graphs = model.config.get("optimization", {}).get("cuda", {}).get("graphs")
-        self.graphs: dict[tuple[Any, ...], Any] | None = {} if wants_graphs else None
         if model.kernels:
-            self.settings, self.graphs = model.kernels.settings(waits=model.warmups > 0, graphs=wants_graphs), None
+            self.settings = model.kernels.settings(waits=model.warmups > 0, graphs=wants_graphs)
             self.context = model.engine.create_execution_context(self.settings)
         else:
             self.context = model.engine.create_execution_context()
@@ -70,25 +78,34 @@ class _Profile:
             raise model.logger.failure("unable to create an execution context")
         if index:
             self.context.set_optimization_profile_async(index, int(model.stream))
-        self.ranges = [[tuple(s) for s in model.engine.get_tensor_profile_shape(n, index)] for n in model.inputs]
+        self.engine, self.index = model.engine, index
+        self.ranges = [model.range_of(name, index) for name in model.inputs]
+        self.graph_shapes = _graph_shapes(model, self.ranges) if wants_graphs and not _IS_RTX else set()
+        self.graphs: dict[Any, Any] = {}
         self.shapes: tuple[Any, ...] | None = None
         self.output_shapes: dict[str, tuple[int, ...]] = {}
         self.allocators: dict[str, _Allocator] = {}
 
     def launch(self, stream: Any) -> bool:
-        graphs = None if self.allocators else self.graphs
-        if graphs and graphs.get(self.shapes or ()):
-            call(driver.cuGraphLaunch, graphs[self.shapes or ()], stream)
+        if self.graphs.get(self.shapes):
+            call(driver.cuGraphLaunch, self.graphs[self.shapes], stream)
             return True
         launched = bool(self.context.execute_async_v3(int(stream)))
         # Captured only after a real run at these shapes, in which TensorRT does what a graph cannot hold.
-        if launched and graphs is not None and self.shapes not in graphs and len(graphs) < _MOST_GRAPHS:
+        if launched and self.shapes in self.graph_shapes and self.shapes not in self.graphs and not self.allocators:
             call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
             captured = self.context.execute_async_v3(int(stream))
             status, graph = driver.cuStreamEndCapture(stream)
             is_usable = captured and status == driver.CUresult.CUDA_SUCCESS
-            graphs[self.shapes or ()] = call(driver.cuGraphInstantiate, graph, 0) if is_usable else None
+            self.graphs[self.shapes] = call(driver.cuGraphInstantiate, graph, 0) if is_usable else None
         return launched
+
+    def set_values(self, name: str, values: tuple[int, ...], address: int) -> bool:
+        """Gives the context a shape tensor. TensorRT 8 also takes it by binding, and only then checks its range."""
+        by_binding = getattr(self.context, "set_shape_input", None)
+        if by_binding and not by_binding(_binding(self.engine, name, self.index), list(values)):
+            return False
+        return bool(self.context.set_tensor_address(name, address))
 
     def distance(self, shapes: tuple[Any, ...]) -> float:
         """From the opt shapes; infinite if the profile does not admit these."""
@@ -100,12 +117,48 @@ class _Profile:
         return total
 
 
+def _binding(old_engine: Any, name: str, profile: int) -> int:
+    """TensorRT 8 numbers the tensors anew for each profile."""
+    per_profile = old_engine.num_bindings // old_engine.num_optimization_profiles
+    return int(old_engine.get_binding_index(name) + profile * per_profile)
+
+
+def _graph_shapes(model: TritonPythonModel, ranges: list[Any]) -> set[tuple[Any, ...]]:
+    """The shapes at which the native backend replays a CUDA graph. Without batching it never finds a match."""
+    config, largest = model.config, model.config["max_batch_size"]
+    specs = config["optimization"]["cuda"].get("graph_spec", [])
+    for spec in specs:
+        if "graph_lower_bound" in spec:
+            model.refuse_unimplemented("`graph_lower_bound`")
+        if not min(largest, 1) <= spec["batch_size"] <= largest:
+            model.refuse(f"graph spec expects 'batch_size' to be from {min(largest, 1)} to {largest}")
+    if not largest:
+        return set()
+    if not specs:
+        scheduler = config.get("dynamic_batching", config.get("sequence_batching", {}).get("oldest"))
+        sizes = _UNSCHEDULED_GRAPH_SIZES if scheduler is None else scheduler.get("preferred_batch_size", ())
+        specs = [{"batch_size": size} for size in (1, *sizes, largest)]
+    found = set()
+    for spec in specs:
+        given = {name: tuple(map(int, shape["dim"])) for name, shape in spec.get("input", {}).items()}
+        inner = given or {name: opt[1:] for name, (_, opt, _) in zip(model.inputs, ranges)}
+        if set(model.inputs) <= set(inner):
+            found.add(tuple((spec["batch_size"], *inner[name]) for name in model.inputs))
+    return found
+
+
 class TritonPythonModel(BatchingModel):  # type: ignore[misc]
     profiles: list[_Profile]
 
+    @staticmethod
+    def auto_complete_config(config: Any) -> Any:
+        if not _IS_RTX:
+            add_batcher(config)
+        return config
+
     def load(self) -> None:
         if self.kind != "GPU":
-            self._refuse("TensorRT backend supports only GPU device")
+            self.refuse("TensorRT backend supports only GPU device")
         self.cuda_context, capability = open_device(self.device)
         self.stream = call(driver.cuStreamCreate, 1)
         self.logger = _Logger()
@@ -117,16 +170,15 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self.engine = self.runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise self.logger.failure(f"unable to load plan file {path}")
+        self.shape_inputs: set[str] = set()
         self._check_tensors()
-        self.kernels = Kernels(trt, self.engine, plan, capability) if trt.__name__ == "tensorrt_rtx" else None
+        self._check_profiles()
+        self.kernels = Kernels(trt, self.engine, plan, capability) if _IS_RTX else None
         del plan
         self.warmups = sum(max(sample.get("count", 1), 1) for sample in self.config.get("model_warmup", ()))
         self._open_profiles()
-        limit = max(min(high[0] for _, _, high in profile.ranges) for profile in self.profiles)
-        if self.config["max_batch_size"] > limit:
-            self._refuse(f"configuration specified a larger max-batch, but the engine only supports {limit}")
-        names = self.inputs + self.outputs
-        self.buffers = {name: Buffer(trt.nptype(self.engine.get_tensor_dtype(name))) for name in names}
+        kinds = {name: self.engine.get_tensor_dtype(name).name for name in self.inputs + self.outputs}
+        self.buffers = {name: Buffer(_TYPES[kind][1]) for name, kind in kinds.items()}
         # Where pinning is refused, the driver stages the copy instead.
         self.pool = SharedPool(lambda address, size: driver.cuMemHostRegister(address, size, 0))
         keep_freed_memory()
@@ -136,47 +188,119 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             self.profiles = []
             self.kernels.save()
 
-    def _open_profiles(self) -> None:
-        listed = [int(index) for group in self.config["instance_group"] for index in group.get("profile", [])]
+    def range_of(self, name: str, profile: int) -> list[tuple[int, ...]]:
+        """An input's smallest, best and largest shape, or those values of a shape tensor."""
+        if name not in self.shape_inputs:
+            try:
+                return [tuple(shape) for shape in self.engine.get_tensor_profile_shape(name, profile)]
+            except ValueError:  # A version that keeps no range for a static input gives shapes of no rank.
+                return [tuple(self.engine.get_tensor_shape(name))] * 3
+        by_name, by_binding = (
+            getattr(self.engine, method, None) for method in ("get_tensor_profile_values", "get_profile_shape_input")
+        )
+        # TensorRT 8 tells only the range of the first value. Its context refuses the others if they are outside.
+        ends = by_binding(profile, _binding(self.engine, name, profile)) if by_binding else by_name(profile, name)  # type: ignore[misc]
+        return [tuple(values) for values in ends] or [()] * 3
+
+    def _profiles_of(self, groups: list[Any]) -> list[int]:
+        """In rising order, because in TensorRT 8 the first context that is made takes profile 0."""
+        listed = {int(index) for group in groups for index in group.get("profile", [])}
         # Triton allows `profile` only with tensorrt_plan, so an RTX plan is served with all that it has.
-        every = range(self.engine.num_optimization_profiles if self.kernels else 1)
+        return sorted(listed or range(self.engine.num_optimization_profiles if _IS_RTX else 1))
+
+    def _own_profiles(self) -> list[int]:
+        groups = self.config["instance_group"]
+        return self._profiles_of([group for group in groups if group.get("name") == self.group] or groups)
+
+    def _open_profiles(self) -> None:
         self.profiles = []  # Frees the old contexts first.
-        self.profiles += [_Profile(self, index) for index in dict.fromkeys(listed) or every]
+        self.profiles += [_Profile(self, index) for index in self._own_profiles()]
         if self.kernels:
             self.kernels.save()
 
     def _apply_server_flags(self) -> None:
         for flag in os.environ.get("TRITONGEN_TENSORRT_FLAGS", "").splitlines():
             setting, _, value = flag.partition(",")[2].partition("=")
-            if setting == "version-compatible":
+            if setting == "version-compatible" and hasattr(self.runtime, "engine_host_code_allowed"):
                 self.runtime.engine_host_code_allowed = True
             for library in value.split(";") if setting == "plugins" else ():
                 ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-        if trt.__name__ == "tensorrt":
+        if not _IS_RTX:
             trt.init_libnvinfer_plugins(self.logger, "")
 
     def _check_tensors(self) -> None:
-        configured = {tensor["name"]: tensor for tensor in self.config["input"] + self.config["output"]}
         bound = [self.engine.get_tensor_name(index) for index in range(self.engine.num_io_tensors)]
-        for name in set(configured) ^ set(bound):
-            self._refuse(f"tensor '{name}' must be in both the configuration and the engine")
-        for name in bound:
-            kind = self.engine.get_tensor_dtype(name).name
-            if configured[name]["data_type"] != _TYPES.get(kind, "TYPE_" + kind):
-                self._refuse(f"unexpected datatype {configured[name]['data_type']} for '{name}', which is {kind}")
-            shape, dims = list(self.engine.get_tensor_shape(name)), model_dims(configured[name], self.batching)
-            if len(shape) != len(dims) or any(a != b and -1 not in (a, b) for a, b in zip(shape, dims)):
-                self._refuse(f"tensor '{name}': the engine has shape {shape}, the configuration {dims}")
+        for role, listed in (("input", self.inputs), ("output", self.outputs)):
+            provided = [name for name in bound if self.engine.get_tensor_mode(name).name == role.upper()]
+            if not listed:
+                self.refuse_unimplemented(f"completing the configuration's {role}s from the plan")
+            for name in (name for name in listed if name not in provided or listed.count(name) > 1):
+                self.refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
+            for name in (name for name in provided if name not in listed):
+                self.refuse(f"expected configuration for {role} '{name}'")
+            for tensor in self.config[role]:
+                self._check_shape_tensor(role, tensor)
+                self._check_tensor(tensor)
 
-    def _refuse(self, reason: str) -> None:
-        raise pb_utils.TritonModelException(f"unable to load model '{self.name}', {reason}")
+    def _check_shape_tensor(self, role: str, tensor: dict[str, Any]) -> None:
+        name = tensor["name"]
+        is_shape = bool(self.engine.is_shape_inference_io(name))
+        # Triton allows the mark only with tensorrt_plan, so an RTX plan does without it.
+        if is_shape != bool(tensor.get("is_shape_tensor")) and not _IS_RTX:
+            self.refuse(f"'{name}' is incorrectly specified as {'an execution' if is_shape else 'a shape'} tensor")
+        if not is_shape:
+            return
+        if role == "output" or self.batching:
+            self.refuse_unimplemented(f"the shape tensor '{name}' as an output, or with a max_batch_size")
+        if -1 in model_dims(tensor, False):
+            self.refuse(f"tensor '{name}' is a shape tensor, whose dims must be fixed")
+        self.shape_inputs.add(name)
+
+    def _check_tensor(self, tensor: dict[str, Any]) -> None:
+        name = tensor["name"]
+        kind = self.engine.get_tensor_dtype(name).name
+        if tensor.get("optional"):
+            self.refuse(f"'optional' is set for input '{name}', which the TensorRT backend does not support")
+        if kind not in _TYPES:
+            self.refuse_unimplemented(f"the type {kind} of '{name}'")
+        if self.engine.get_tensor_format(name).name != "LINEAR":
+            self.refuse_unimplemented(f"the non-linear format of '{name}'")
+        if tensor["data_type"] != _TYPES[kind][0]:
+            self.refuse(f"unexpected datatype {tensor['data_type']} for '{name}', which is {_TYPES[kind][0]}")
+        shape, dims = list(self.engine.get_tensor_shape(name)), model_dims(tensor, self.batching)
+        if len(shape) != len(dims) or any(a != b and -1 not in (a, b) for a, b in zip(shape, dims)):
+            self.refuse(f"tensor '{name}': the engine has shape {shape}, the configuration {dims}")
+
+    def _check_profiles(self) -> None:
+        every, count = self._profiles_of(self.config["instance_group"]), self.engine.num_optimization_profiles
+        for index in (index for index in every if not 0 <= index < count):
+            self.refuse(f"configuration specified invalid profile {index}, and the engine has {count}")
+        if self.batching:
+            limit = max(min(self.range_of(name, index)[2][0] for name in self.inputs) for index in every)
+            if self.config["max_batch_size"] > limit:
+                self.refuse(f"configuration specified a larger batch, but the engine only supports max-batch {limit}")
+        for tensor in (tensor for tensor in self.config["input"] if tensor["name"] not in self.shape_inputs):
+            name, dims = tensor["name"], model_dims(tensor, self.batching)
+            for index in self._own_profiles():
+                low, _, high = self.range_of(name, index)
+                if any(size != -1 and not a <= size <= b for a, size, b in zip(low, dims, high)):
+                    self.refuse(f"invalid shape for input '{name}': profile {index} takes {low} to {high}, not {dims}")
 
     def read(self, tensor: Any) -> Any:
-        return Located(tensor)
+        if tensor.name() not in self.shape_inputs:
+            return Located(tensor)
+        if not tensor.is_cpu():
+            raise ValueError(f"the shape tensor '{tensor.name()}' must be in the host's memory")
+        return tensor.as_numpy()
+
+    def _joined_shape(self, name: str, parts: list[Any]) -> tuple[int, ...]:
+        if name in self.shape_inputs:
+            return tuple(parts[0].reshape(-1).tolist())
+        return (sum(map(len, parts)), *parts[0].shape[1:])
 
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
         call(driver.cuCtxSetCurrent, self.cuda_context)
-        shapes = tuple((sum(map(len, parts[name])), *parts[name][0].shape[1:]) for name in self.inputs)
+        shapes = tuple(self._joined_shape(name, parts[name]) for name in self.inputs)
         started = time.monotonic()
         outputs = self._infer(parts, shapes)
         if self.kernels:
@@ -188,8 +312,10 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         return outputs
 
     def _infer(self, parts: dict[str, list[Any]], shapes: tuple[Any, ...]) -> dict[str, Any]:
+        for name in self.shape_inputs:
+            self.buffers[name].hold(parts[name][0])
         profile = next((profile for profile in self.profiles if profile.shapes == shapes), None) or self._bind(shapes)
-        for name in self.inputs:
+        for name in (name for name in self.inputs if name not in self.shape_inputs):
             for part in (part for part in parts[name] if part.is_cpu and part.address):
                 self.pool.pin_around(part.address)
             self.buffers[name].upload(parts[name], self.stream)
@@ -202,16 +328,29 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         call(driver.cuStreamSynchronize, self.stream)
         return outputs
 
+    def _choose(self, shapes: tuple[Any, ...]) -> _Profile:
+        """The nearest profile that admits the shapes. Its context is left holding the shape tensors' values."""
+        given = dict(zip(self.inputs, shapes))
+        for profile in sorted(self.profiles, key=lambda profile: profile.distance(shapes)):
+            if profile.distance(shapes) == float("inf"):
+                break
+            profile.shapes = None
+            if all(profile.set_values(name, given[name], self.buffers[name].host) for name in self.shape_inputs):
+                return profile
+            self.logger.first_error = ""
+        raise ValueError(f"no optimization profile admits the shapes {given}")
+
     def _bind(self, shapes: tuple[Any, ...]) -> _Profile:
-        profile = min(self.profiles, key=lambda profile: profile.distance(shapes))
-        if profile.distance(shapes) == float("inf"):
-            raise ValueError(f"no optimization profile admits the shapes {dict(zip(self.inputs, shapes))}")
-        context, profile.shapes = profile.context, None
-        for name, shape in zip(self.inputs, shapes):
+        profile = self._choose(shapes)
+        context = profile.context
+        on_device = [(name, shape) for name, shape in zip(self.inputs, shapes) if name not in self.shape_inputs]
+        for name, shape in on_device:
             if not context.set_input_shape(name, shape):
                 raise self.logger.failure(f"invalid shape for input '{name}'")
+        if self.shape_inputs and not hasattr(context, "set_shape_input"):
+            context.infer_shapes()  # The values are new, though their address is not.
         profile.output_shapes = {name: tuple(context.get_tensor_shape(name)) for name in self.outputs}
-        for name, shape in [*zip(self.inputs, shapes), *profile.output_shapes.items()]:
+        for name, shape in [*on_device, *profile.output_shapes.items()]:
             buffer = self.buffers[name]
             if -1 in shape:
                 context.set_output_allocator(name, profile.allocators.setdefault(name, _Allocator(buffer)))
@@ -219,7 +358,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             if buffer.reserve(buffer.size_of(shape)):
                 for other in self.profiles:
                     other.shapes = None
-                    other.graphs = other.graphs and {}  # They hold the old addresses.
+                    other.graphs = {}  # They hold the old addresses.
             context.set_tensor_address(name, buffer.device)
         profile.shapes = shapes
         return profile
