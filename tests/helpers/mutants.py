@@ -1,4 +1,4 @@
-"""Seeded mutations of valid configs, and what the embedded Triton and `lint` each make of them."""
+"""Seeded mutations of valid configs, and what Triton and `lint` each make of them."""
 
 import random
 import re
@@ -140,12 +140,22 @@ def compare(folder, count, seed):
         write_model(root / name, "python", text)
     for index, (text, kind) in enumerate(texts.items()):
         write_model(root / f"m{index}", kind, text)
+    return verdicts_on(root, list(texts), embedded)
+
+
+def embedded(root):
+    return embedded_server(Launch(root), Runtimes(), needs_gpu=False)
+
+
+def verdicts_on(root, texts, start, ignore=()):
+    """The models are named m0, m1 and so on, one for each text. `start` gives a server for the repository."""
     findings = [finding for finding in tritongen.lint(root).findings if finding.severity == "error"]
+    findings = [finding for finding in findings if finding.code not in ignore]
 
     def refusals(indices):
         pending, reasons = list(indices), {}
         while pending:  # A config that crashes or hangs Triton counts as refused.
-            with embedded_server(Launch(root), Runtimes(), needs_gpu=False) as endpoint, Client(endpoint) as client:
+            with start(root) as endpoint, Client(endpoint) as client:
                 while pending and not endpoint.ending():
                     index = pending.pop(0)
                     reasons[index] = refusal(client, f"m{index}")

@@ -9,7 +9,6 @@ import sys
 import time
 from typing import Any
 
-import triton_python_backend_utils as pb_utils
 from batching import BatchingModel, add_batcher, model_dims  # type: ignore[import-not-found]
 from cuda.bindings import driver
 from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-found]
