@@ -1,8 +1,13 @@
-"""`lint` on many models and on a large one; with --mutants N, also its agreement with the embedded Triton."""
+"""`lint` on many models and on a large one; with --mutants N, also its agreement with Triton.
 
+The mutants of a config against its model need the native ONNX backend, whose server TRITONGEN_TEST_TRITONSERVER names.
+"""
+
+import os
 import shutil
 import sys
 
+import model_mutants
 import onnx
 from harness import TRITONGEN, cost, heading, median, report, scratch
 from mutants import SEEDS, compare, write_model
@@ -11,6 +16,15 @@ from zoo import io, model, op
 
 def linted(root):
     return median([cost(TRITONGEN, "lint", root, "--triton", "25.06") for _ in range(3)])
+
+
+def report_agreement(title, verdicts):
+    report(title, sum(bool(refusal) for _, refusal, _ in verdicts), f"of {len(verdicts)}")
+    for name, missed in (("Missed refusals", True), ("False errors", False)):
+        wrong = [verdict for verdict in verdicts if bool(verdict[1]) == missed != bool(verdict[2])]
+        report(name, len(wrong), at_most=0)
+        for verdict in wrong:
+            print(*verdict, sep="\n")
 
 
 heading("Lint")
@@ -36,11 +50,10 @@ with scratch() as folder:
     report("  its peak memory", taken.megabytes, "MB", at_most=200)
 
 if "--mutants" in sys.argv:
+    count = int(sys.argv[-1])
     with scratch() as folder:
-        verdicts = compare(folder, int(sys.argv[-1]), seed=2)[len(SEEDS) :]
-    report("Mutants that Triton refused", sum(bool(refusal) for _, refusal, _ in verdicts), f"of {len(verdicts)}")
-    for name, missed in (("Missed refusals", True), ("False errors", False)):
-        wrong = [verdict for verdict in verdicts if bool(verdict[1]) == missed != bool(verdict[2])]
-        report(name, len(wrong), at_most=0)
-        for verdict in wrong:
-            print(*verdict, sep="\n")
+        report_agreement("Mutants that Triton refused", compare(folder, count, seed=2)[len(SEEDS) :])
+    if program := os.environ.get("TRITONGEN_TEST_TRITONSERVER"):
+        with scratch() as folder:
+            verdicts = model_mutants.compare_with_models(folder, count, 2, program)[len(model_mutants.SEEDS) :]
+        report_agreement("Mutants that the native ONNX backend refused", verdicts)

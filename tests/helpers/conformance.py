@@ -153,7 +153,9 @@ def assert_alike(case, ours, theirs):
 
 
 def _served(config):
-    return config.max_batch_size, list(config.input), list(config.output), config.WhichOneof("scheduling_choice")
+    """The native ONNX backend completes the tensors in no particular order."""
+    tensors = [sorted(entries, key=lambda entry: entry.name) for entries in (config.input, config.output)]
+    return config.max_batch_size, tensors, config.WhichOneof("scheduling_choice")
 
 
 def _assert_same(answer, right):

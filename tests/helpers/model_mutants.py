@@ -2,13 +2,17 @@
 
 import copy
 import random
+from functools import partial
 
 import numpy as np
-import onnx
+import tritonclient.grpc
 import zoo
+from conformance import native_server
 from google.protobuf import text_format
 from mutants import verdicts_on
 from onnx import TensorProto as T
+from onnx import printer
+from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 from zoo import io, model, op
 
 from tritongen import pbtxt
@@ -207,16 +211,36 @@ def _mutants(count, pick):
                 pick.choice(_CHANGES)(pick, proto.graph, config, pick.choice(entries))
         config |= {"backend": "onnxruntime", "instance_group": [{"kind": "KIND_CPU", "count": 1}]}
         text = text_format.MessageToString(pbtxt.from_mapping(config), as_one_line=True)
-        found[proto.SerializeToString(), text] = onnx.helper.printable_graph(proto.graph).partition("{")[0]
+        found[proto.SerializeToString(), text] = printer.to_text(proto.graph).partition("\n")[0]
     return found
 
 
-def compare_with_models(folder, count, seed, start):
-    """For each mutant: its description, the refusal of the server that `start` gives or None, and lint's errors."""
+def _unfed_input(client, name):
+    """The backend only counts the state inputs. If one is listed in place of another input, it loads and can never answer."""
+    config, inputs = client.config(name), []
+    if not config.sequence_batching.state:
+        return None
+    for entry in config.input:
+        kind = pbtxt.type_name(entry).removeprefix("TYPE_")
+        array = np.zeros(
+            [1] * bool(config.max_batch_size) + [abs(size) for size in entry.dims], triton_to_np_dtype(kind)
+        )
+        inputs.append(tritonclient.grpc.InferInput(entry.name, array.shape, kind).set_data_from_numpy(array))
+    sequence = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}
+    with tritonclient.grpc.InferenceServerClient(client.endpoint.grpc) as direct:
+        try:
+            direct.infer(name, inputs, client_timeout=15, **sequence)
+        except InferenceServerException as error:
+            return error.message() if "Missing Input" in error.message() else None
+    return None
+
+
+def compare_with_models(folder, count, seed, program):
+    """For each mutant: its description, the refusal of that `tritonserver` or None, and lint's errors."""
     mutants = _mutants(count, random.Random(seed))
     for index, (content, text) in enumerate(mutants):
         (folder / f"repo/m{index}/1").mkdir(parents=True)
         (folder / f"repo/m{index}/1/model.onnx").write_bytes(content)
         (folder / f"repo/m{index}/config.pbtxt").write_text(text)
     descriptions = [f"{' '.join(signature.split())}\n{text}" for (_, text), signature in mutants.items()]
-    return verdicts_on(folder / "repo", descriptions, start, ignore=_NOT_ABOUT_LOADING)
+    return verdicts_on(folder / "repo", descriptions, partial(native_server, program), _NOT_ABOUT_LOADING, _unfed_input)

@@ -147,8 +147,11 @@ def embedded(root):
     return embedded_server(Launch(root), Runtimes(), needs_gpu=False)
 
 
-def verdicts_on(root, texts, start, ignore=()):
-    """The models are named m0, m1 and so on, one for each text. `start` gives a server for the repository."""
+def verdicts_on(root, texts, start, ignore=(), once_loaded=None):
+    """The models are named m0, m1 and so on, one for each text. `start` gives a server for the repository.
+
+    `once_loaded(client, name)` may give a reason to count a model that loads as refused.
+    """
     findings = [finding for finding in tritongen.lint(root).findings if finding.severity == "error"]
     findings = [finding for finding in findings if finding.code not in ignore]
 
@@ -158,7 +161,7 @@ def verdicts_on(root, texts, start, ignore=()):
             with start(root) as endpoint, Client(endpoint) as client:
                 while pending and not endpoint.ending():
                     index = pending.pop(0)
-                    reasons[index] = refusal(client, f"m{index}")
+                    reasons[index] = refusal(client, f"m{index}", once_loaded)
                     if "no answer" in (reasons[index] or ""):
                         break
         return reasons
@@ -171,10 +174,10 @@ def verdicts_on(root, texts, start, ignore=()):
     ]
 
 
-def refusal(client, name):
+def refusal(client, name, once_loaded=None):
     try:
         client.load(name)
-        reason = None if client.is_ready(name) else "not ready"
+        reason = (once_loaded and once_loaded(client, name)) if client.is_ready(name) else "not ready"
         client.unload(name, members=False)
     except tritongen.Failed as error:
         reason = error.finding.message

@@ -60,6 +60,20 @@ FP16_ACCELERATOR = """optimization { execution_accelerators { gpu_execution_acce
   name: "tensorrt" parameters { key: "precision_mode" value: "FP16" } } } }"""
 SCALAR = tensor("input", "x", [-1, 4]) + tensor("output", "y", [-1, 4])
 KEYS = PLAN + 'cc_model_filenames { key: "8.6" value: "a.plan" }\n'
+RTX = 'backend: "tensorrt_rtx"\ndefault_model_filename: "model.plan"\n'
+START = 'sequence_batching { control_input { name: "%s" control { %s_false_true: [0, 1] } } }'
+STATE = 'sequence_batching { state { input_name: "s" output_name: "y" data_type: TYPE_FP32 dims: [4] } }'
+COUNT = 'batch_input { kind: BATCH_ELEMENT_COUNT target_name: "s" data_type: TYPE_FP32 source_input: "x" }\n'
+SCATTER = 'batch_output { kind: BATCH_SCATTER_WITH_INPUT_SHAPE target_name: "y" source_input: "x" }\n'
+RAGGED = ONNX + "max_batch_size: 4\n" + tensor("input", "x", [-1], more="allow_ragged_batch: true") + COUNT + SCATTER
+
+
+def parameter(key, value):
+    return f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
+
+
+def with_second_input(shape, x=("N", 4)):
+    return graph(model([op("Relu", "x", "y")], [io("x", list(x)), io("s", shape)], [io("y", list(x))]))
 
 
 def graph(proto):
@@ -104,6 +118,47 @@ FAULTS = {
         {"triton": "24.04"},
         "type-unsupported",
     ),
+    "BF16 before 24.06": (
+        PLAN + dense(kind="BF16"),
+        {"model.plan": plan((10, 0, 1, 6))},
+        {"triton": "24.05"},
+        "type-unsupported",
+    ),
+    "RTX in a stock image": (
+        RTX + dense(),
+        {"model.plan": plan((1, 6, 1, 120), b"vtrt")},
+        {"triton": "26.06"},
+        "backend-not-in-release",
+    ),
+    "control that the model lacks": (ONNX + dense() + START % ("s", "fp32"), "plain_batch", {}, "tensor-unknown"),
+    "control of another type": (
+        ONNX + dense(y=(4,)) + START % ("s", "int32"),
+        with_second_input(["N", 1]),
+        {},
+        "type-mismatch",
+    ),
+    "control of another shape": (
+        ONNX + dense(y=(4,)) + START % ("s", "fp32"),
+        with_second_input(["N"]),
+        {},
+        "dims-mismatch",
+    ),
+    "state that autocomplete lists too": (ONNX + STATE, with_second_input(["N", 4]), {}, "tensor-unknown"),
+    "batch input stops autocomplete": (ONNX + COUNT, with_second_input(["N"]), {}, "tensor-missing"),
+    "scattered along an absent axis": (
+        RAGGED + tensor("output", "y", [1, -1]),
+        with_second_input(["B"], ["K"]),
+        {},
+        "batch-output",
+    ),
+    "thread count in words": (
+        ONNX + parameter("intra_op_thread_count", "auto"),
+        "plain_batch",
+        {},
+        "parameter-invalid",
+    ),
+    "unknown execution mode": (ONNX + parameter("execution_mode", 2), "plain_batch", {}, "parameter-invalid"),
+    "yes for true": (ONNX + parameter("enable_mem_arena", "yes"), "plain_batch", {}, "parameter-invalid"),
     "truncated plan": (PLAN, {"model.plan": plan(size=999)}, {}, "plan-truncated"),
     "JSON prefix": (PLAN, {"model.plan": b'\x08\0\0\0{"a": 1}' + plan()}, {}, "plan-prefixed"),
     "RTX plan": (PLAN, {"model.plan": plan((1, 6, 1, 120), b"vtrt")}, {}, "plan-library"),
@@ -112,7 +167,8 @@ FAULTS = {
     "misplaced field": (ONNX + "preferred_batch_size: [2]", "plain_batch", {}, "field-misspelled"),
     "field from a later release": (ONNX + 'runtime: "x.so"', "plain_batch", {"triton": "23.10"}, "field-too-new"),
 }
-UNCERTAIN = {"dynamic quantization", "silent fallback", "constants beyond FP16"}
+UNCERTAIN = {"dynamic quantization", "silent fallback", "constants beyond FP16", "RTX in a stock image"}
+UNCERTAIN |= {"scattered along an absent axis"}
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -135,6 +191,11 @@ def test_faults(fault, write):
         ("max_batch_size: 4", "output_undeclared"),
         (ONNX + dense(x=(16,), y=(8,)), "initializers_as_inputs"),
         (ONNX + dense(0, (2, 4), (-1, 3)), "plain_batch"),
+        (ONNX + dense(y=(4,)) + START % ("s", "fp32"), with_second_input(["N", 1])),
+        (ONNX + dense(y=(4,)) + STATE, with_second_input(["N", 4])),
+        (RAGGED + tensor("output", "y", [-1]), with_second_input(["B"], ["K"])),
+        (ONNX + parameter("execution_mode", 1) + parameter("enable_mem_arena", "OFF"), "plain_batch"),
+        (PLAN + dense(kind="BF16"), {"model.plan": plan()}),
         (PLAN + 'input { name: "x" }', {"model.plan": plan()}),
         (PLAN, {"model.plan": plan(magic=b"ptrt")}),
         ('backend: "my_own"\nplatform: "anything"', {}),

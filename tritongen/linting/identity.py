@@ -28,6 +28,11 @@ def check_identity(model: LintedModel) -> None:
     if release and config.backend in release.lacks:
         message = f"Triton {release.name} shipped without the {config.backend} backend."
         model.report("backend-not-in-release", message, "Use another release.")
+    if release and not model.traits.is_in_stock_images:
+        # Only a warning, because an image that is built on that release may have the backend.
+        message = f"The stock image of Triton {release.name} cannot load {model.traits.long_title} plans."
+        remedy = "Serve it on the embedded server or an image from docker/Dockerfile.rtx, or use classic TensorRT."
+        model.report("backend-not-in-release", message, remedy, ("backend",), certain=False)
     for field, _ in config.ListFields() if release else ():
         if release and release.name < _FIELDS_SINCE.get(field.name, ""):
             message = f"'{field.name}' came with Triton {_FIELDS_SINCE[field.name]}, so {release.name} cannot parse it."

@@ -14,6 +14,7 @@ from tritongen.graph.onnx_file import check_external_files, external_files, opse
 from tritongen.graph.skeleton import load_skeleton
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
+from tritongen.linting.onnx_supplied import check_supplied, supplied_inputs
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.interface import Tensor
@@ -69,6 +70,8 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
     _autocomplete(model, graph)
     _check_tensors(model, graph, written)
+    check_supplied(model, graph.inputs)
+    _check_scattered(model)
     if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
         _check_batching(model, proto, graph, inferred)
     accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
@@ -119,7 +122,8 @@ def _autocomplete(model: LintedModel, graph: _Graph) -> None:
     elif config.max_batch_size > 0:
         _report_no_batch_axis(model, fixed[0], graph)
     batching = config.max_batch_size > 0
-    for tensors, entries_ in ((graph.inputs, config.input), (graph.outputs, config.output)):
+    inputs = {} if config.batch_input else graph.inputs  # A batch input counts as a listed input.
+    for tensors, entries_ in ((inputs, config.input), (graph.outputs, config.output)):
         for tensor in tensors.values() if not entries_ else ():
             entry = entries_.add(
                 name=tensor.name, data_type=to_config(tensor.datatype), dims=tensor.shape[batching:] or [1]
@@ -129,9 +133,8 @@ def _autocomplete(model: LintedModel, graph: _Graph) -> None:
 
 
 def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -> None:
-    config, sequences = model.config, model.config.sequence_batching
-    supplied = {name for batch_input in config.batch_input for name in batch_input.target_name}
-    supplied |= {control.name for control in sequences.control_input} | {state.input_name for state in sequences.state}
+    config = model.config
+    supplied = {name for name, _ in supplied_inputs(config)}
     required = [entry.name for entry in config.input if not entry.optional]
     missing = [name for name in graph.inputs if name not in required and name not in supplied]
     scattered = {name for batch_output in config.batch_output for name in batch_output.target_name}
@@ -145,13 +148,10 @@ def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -
             )
             model.report("tensor-unknown", message, suggest(entry.name, provided), (*at, "name"))
             continue
-        if role == "input" and entry.optional and config.max_batch_size:
-            model.report(
-                "optional-input",
-                f"'{entry.name}' is optional, but the model batches.",
-                "Remove one.",
-                (*at, "optional"),
-            )
+        if role == "input" and entry.optional and (config.max_batch_size or entry.allow_ragged_batch):
+            conflict = "the model batches" if config.max_batch_size else "it allows ragged batches"
+            message = f"'{entry.name}' is optional, but {conflict}."
+            model.report("optional-input", message, "Remove one.", (*at, "optional"))
         if (
             role == "input"
             and not entry.optional
@@ -170,6 +170,19 @@ def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -
     if missing and not model.has_error("tensor-unknown"):
         message = f"The model has {len(graph.inputs)} inputs, and the config does not require {missing}."
         model.report("tensor-missing", message, "List every input.", ("input",))
+
+
+def _check_scattered(model: LintedModel) -> None:
+    """Each -1 of a batch output is filled in from the same axis of its source input, which Triton does not check."""
+    config = model.config
+    ranks = {entry.name: len(model_dims(entry)) for entry in config.input}
+    for index, scatter in enumerate(config.batch_output):
+        for rank in (ranks[name] for name in scatter.source_input if name in ranks):
+            for entry in config.output:
+                if entry.name in scatter.target_name and -1 in model_dims(entry)[rank:]:
+                    message = f"'{entry.name}' has a -1 on an axis that its source input lacks, which can crash Triton."
+                    at = ("batch_output", index)
+                    model.report("batch-output", message, "Give that axis a fixed size.", at, certain=False)
 
 
 def _check_dims(

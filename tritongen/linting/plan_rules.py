@@ -65,10 +65,10 @@ def _check_types(model: LintedModel) -> None:
             model.report("type-unsupported", message, "Use the type that the plan binds.", (*at, "data_type"))
         elif release and release.name < _TYPES_SINCE.get(kind, ""):
             message = f"'{entry.name}' is {kind}, which plans have only from Triton {_TYPES_SINCE[kind]}."
-            value = "TYPE_INT32" if kind == "TYPE_INT64" else None
-            model.report(
-                "type-unsupported", message, "TensorRT 8.6 binds INT64 as INT32.", (*at, "data_type"), value=value
-            )
+            value, remedy = None, "Use a later release, or give the graph FP16 or FP32 inputs and outputs."
+            if kind == "TYPE_INT64":
+                value, remedy = "TYPE_INT32", "TensorRT 8 binds INT64 as INT32."
+            model.report("type-unsupported", message, remedy, (*at, "data_type"), value=value)
 
 
 def _check_key(model: LintedModel, key: str, at: tuple[str | int, ...]) -> None:
@@ -111,7 +111,7 @@ def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> st
     if header.library != traits.name:
         needed = backend(header.library)
         ((field, value),) = needed.selector.items()
-        otherwise = "" if needed.is_in_stock_images else ", or build it with classic TensorRT"
+        otherwise = "" if needed.is_in_stock_images else ", which no stock image has, or build it with classic TensorRT"
         message = f"This is a {needed.long_title} plan, which the {traits.name} backend cannot load."
         model.report("plan-library", message, f'Serve it with {field}: "{value}"{otherwise}.', file=path)
         return None

@@ -13,6 +13,7 @@ from tritongen.linting.ensemble_members import check_members
 from tritongen.linting.ensemble_wiring import check_wiring
 from tritongen.linting.identity import check_identity
 from tritongen.linting.model import LintedModel, Target
+from tritongen.linting.onnx_parameters import check_parameters
 from tritongen.linting.plan_rules import check_plans
 from tritongen.linting.scheduling import check_scheduling
 from tritongen.linting.side_files import check_side_files
@@ -113,6 +114,7 @@ def _apply_rules(model: LintedModel) -> None:
             for version in model.versions
             if _has_default(model, version)
         ]
+        check_parameters(model)
         model.tensors_known = any(paths) or bool(config.input and config.output)
         for path in filter(None, paths):
             from tritongen.linting.onnx_rules import check_onnx  # Only ONNX models need ONNX imported.

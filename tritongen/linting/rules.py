@@ -34,7 +34,9 @@ GROUPS: dict[str, dict[str, Rule]] = {
         "name-mismatch": Rule("error", "`name` differs from the folder's name."),
         "backend-missing": Rule("error", "Nothing says which backend serves the model."),
         "backend-pair": Rule("error", "`platform` and `backend` do not belong together."),
-        "backend-not-in-release": Rule("error", "The target release lacks the backend."),
+        "backend-not-in-release": Rule(
+            "error", "The target release lacks the backend. For TensorRT-RTX it is a warning."
+        ),
         "runtime-invalid": Rule("error", "`runtime` leads out of the backend's folder."),
         "max-batch-size": Rule("error", "`max_batch_size` is negative."),
         "tensor-incomplete": Rule("error", "An input or output lacks its name, type or dims."),
@@ -53,6 +55,7 @@ GROUPS: dict[str, dict[str, Rule]] = {
         "sequence-strategy": Rule("error", "A sequence batching strategy has a value out of range."),
         "response-cache": Rule("error", "The response cache is combined with sequences or decoupled replies."),
         "instance-group": Rule("error", "An instance group's kind, GPUs or profiles are invalid."),
+        "parameter-invalid": Rule("error", "The ONNX Runtime backend cannot read the value of one of its parameters."),
         "warmup": Rule("error", "A warm-up sample does not fit the inputs, or its file is missing or short."),
         "labels": Rule("error", "A label file is missing, or outside the model's folder."),
         "labels-misread": Rule("warning", "Triton would give classes other names than the label file means."),

@@ -55,7 +55,7 @@ def _open(path: str, config: dict[str, Any]) -> Any:
 
 def _described(arguments: list[Any]) -> dict[str, tuple[str, list[int]]]:
     described = {}
-    for argument in sorted(arguments, key=lambda argument: argument.name):
+    for argument in arguments:
         if not argument.type.startswith("tensor("):
             raise pb_utils.TritonModelException(f"Unsupported ONNX Type '{argument.type}' for I/O '{argument.name}'")
         kind = argument.type[len("tensor(") : -1]
