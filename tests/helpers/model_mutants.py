@@ -216,7 +216,7 @@ def _mutants(count, pick):
 
 
 def _unfed_input(client, name):
-    """The backend only counts the state inputs. If one is listed in place of another input, it loads and can never answer."""
+    """The backend only counts inputs. With a state listed in place of another input, it loads and can never answer."""
     config, inputs = client.config(name), []
     if not config.sequence_batching.state:
         return None
