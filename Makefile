@@ -38,7 +38,7 @@ test-gpu: install
 
 test-native: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm
-	TRITONGEN_TEST_GPU=1 $(BIN)/pytest -n auto --maxprocesses 8 tests/gpu/test_classic.py tests/gpu/test_conformance.py
+	TRITONGEN_TEST_GPU=1 $(BIN)/pytest -n auto --maxprocesses 8 tests/gpu/test_classic.py tests/gpu/test_plan_conformance.py
 
 test-ngc: install
 	TRITONGEN_TEST_GPU=1 TRITONGEN_TEST_NGC="$(RELEASES)" $(BIN)/pytest tests/gpu/test_ngc.py

@@ -10,6 +10,7 @@ from support import cli_json, codes, config_of, dims_of
 
 import tritongen
 from tritongen import pbtxt
+from tritongen.drafting import models
 
 WIDE = {"x": "1x3x8x8:16x3x16x16:32x3x64x64"}
 IMPLICIT = {"precision": "int8", "quantization": {"mode": "implicit"}}
@@ -59,6 +60,14 @@ def test_every_batch_that_triton_can_form_fits_a_profile(profiles, settings, lar
     assert [flag.partition(":")[2] for flag in flags_of(tmp_path) if flag.startswith("--maxShapes")] == largest
     assert ("profiles-uneven" in codes(results, "warning")) == largest[0].startswith("32x")
     assert config_of(tmp_path / "repo/m").max_batch_size == settings.get("max_batch_size", 32)
+
+
+def test_lint_warns_of_a_plan_that_was_built_with_uneven_profiles(build, save, tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "with_full_batches", lambda name, interface: interface)
+    assert build(
+        spec_with(tmp_path, save(plan_cases.convolution()), profiles=plan_cases.UNEVEN_PROFILES), arch="L4"
+    ).passed
+    assert codes(tritongen.lint(tmp_path / "repo"), "warning") == ["plan-profile"]
 
 
 @pytest.mark.parametrize("case", [plan_cases.shape_tensor, plan_cases.resized])

@@ -22,6 +22,10 @@ def record(zoo_model, tmp_path):
     return list_models(tmp_path / "repo")[0].record.model_copy(update={"backend": "tensorrt", "cuda_graphs": True})
 
 
+def with_batch(record, size):
+    return record.interface.model_copy(update={"max_batch_size": size})
+
+
 def sizes_of(cuda):
     return [
         spec.batch_size for spec in pbtxt.from_mapping({"optimization": {"cuda": cuda}}).optimization.cuda.graph_spec
@@ -34,16 +38,16 @@ def test_the_config_captures_the_batches_that_form_and_none_that_triton_would_re
 
     assert sizes() == [*range(1, 17), 32, 48]
     assert sizes(config={"dynamic_batching": {"preferred_batch_size": [24]}})[16:] == [24, 32, 48]
-    assert sizes(config={"max_batch_size": 4}) == [1, 2, 3, 4]
-    assert sizes(config={"max_batch_size": 0}) == sizes(backend="tensorrt_rtx") == []
+    assert sizes(interface=with_batch(record, 4)) == [1, 2, 3, 4]
+    assert sizes(interface=with_batch(record, 0)) == sizes(backend="tensorrt_rtx") == []
 
 
 def test_a_build_says_where_graphs_do_nothing(record):
     def severities(**changes):
         return [finding.severity for finding in graph_findings(record.model_copy(update=changes))]
 
-    assert (severities(), severities(config={"max_batch_size": 0})) == (["info"], ["warning"])
-    assert severities(cuda_graphs=False) == severities(backend="tensorrt_rtx", config={"max_batch_size": 0}) == []
+    assert (severities(), severities(interface=with_batch(record, 0))) == (["info"], ["warning"])
+    assert severities(cuda_graphs=False) == severities(backend="tensorrt_rtx", interface=with_batch(record, 0)) == []
 
 
 def test_tune_tries_graphs_only_for_requests_that_can_replay_one(record):

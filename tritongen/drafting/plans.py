@@ -15,7 +15,7 @@ from tritongen.plans.builds import PlanBuild, check_arch, check_precision, defau
 from tritongen.plans.limits import check_options
 from tritongen.plans.requests import PreparedGraph, bound_datatype, builder_profiles
 from tritongen.plans.toolchains import Library, find_environment
-from tritongen.records.interface import Interface
+from tritongen.records.interface import Interface, narrow_profiles
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
 from tritongen.targets.gpus import local_gpus
@@ -72,7 +72,8 @@ def with_full_batches(name: str, interface: Interface) -> Interface:
 
     Leaving dynamic batching out of the config would not help, since the TensorRT backend then adds it.
     """
-    narrow, size = interface.narrow_profiles, interface.max_batch_size
+    size = interface.max_batch_size
+    narrow = narrow_profiles(interface.profiles, size)
     if not narrow:
         return interface
     ranges = [(tensor, sizes) for profile in narrow for tensor, sizes in profile.items()]

@@ -10,6 +10,7 @@ from tritongen.files.digests import file_digest
 from tritongen.linting.layout import model_file
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.tensors import check_type, entries, model_dims
+from tritongen.records.interface import narrow_profiles
 from tritongen.records.model import PlanRecord
 from tritongen.targets.arch import config_key, parse_arch
 from tritongen.targets.backends import backend
@@ -65,10 +66,10 @@ def _check_types(model: LintedModel) -> None:
             model.report("type-unsupported", message, "Use the type that the plan binds.", (*at, "data_type"))
         elif release and release.name < _TYPES_SINCE.get(kind, ""):
             message = f"'{entry.name}' is {kind}, which plans have only from Triton {_TYPES_SINCE[kind]}."
-            value = "TYPE_INT32" if kind == "TYPE_INT64" else None
-            model.report(
-                "type-unsupported", message, "TensorRT 8.6 binds INT64 as INT32.", (*at, "data_type"), value=value
-            )
+            value, remedy = None, "Use a later release, or give the graph FP16 or FP32 inputs and outputs."
+            if kind == "TYPE_INT64":
+                value, remedy = "TYPE_INT32", "TensorRT 8 binds INT64 as INT32."
+            model.report("type-unsupported", message, remedy, (*at, "data_type"), value=value)
 
 
 def _check_key(model: LintedModel, key: str, at: tuple[str | int, ...]) -> None:
@@ -111,7 +112,7 @@ def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> st
     if header.library != traits.name:
         needed = backend(header.library)
         ((field, value),) = needed.selector.items()
-        otherwise = "" if needed.is_in_stock_images else ", or build it with classic TensorRT"
+        otherwise = "" if needed.is_in_stock_images else ", which no stock image has, or build it with classic TensorRT"
         message = f"This is a {needed.long_title} plan, which the {traits.name} backend cannot load."
         model.report("plan-library", message, f'Serve it with {field}: "{value}"{otherwise}.', file=path)
         return None
@@ -194,6 +195,14 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             model.report(
                 "plan-profile", message, remedy, ("max_batch_size",), value=str(largest) if smallest == 1 else None
             )
+        elif narrow := narrow_profiles(profiles, config.max_batch_size):
+            name, sizes = next(iter(narrow[0].items()))
+            message = (
+                f"Triton joins requests into batches of up to {config.max_batch_size} rows, but at the sizes of "
+                f"{name}={sizes} the plan takes fewer. Every request of such a batch fails."
+            )
+            remedy = "Build it again, or lower max_batch_size."
+            model.report("plan-profile", message, remedy, ("max_batch_size",), certain=False)
         for _, at, entry in (located for located in entries(config) if located[0] == "input"):
             for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
                 ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)

@@ -49,6 +49,11 @@ def check_options(
             f"inputs whose values are sizes, as those of {', '.join(map(repr, interface.shape_tensors))} are",
             "Use --backend tensorrt or onnxruntime, or make them constants at export.",
         ),
+        (
+            interface.shape_tensors and len(interface.profiles) > 1,
+            "several profiles beside a shape tensor, which Triton's backend does not serve safely",
+            "Make one variant for each profile.",
+        ),
         (uses_dla and not Feature.DLA.is_in_any_version(toolchain.library), "DLA", "Use --backend tensorrt."),
         (
             builder.timing_cache and not supports(toolchain, Feature.TIMING_CACHE),

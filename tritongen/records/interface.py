@@ -1,5 +1,6 @@
 """What running an ONNX model showed about how it can be served."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from tritongen.findings import Finding
@@ -74,13 +75,12 @@ class Interface(Part):
         """As the ONNX file declares them, which is how TensorRT sees them."""
         return [tensor.name for tensor in self.inputs if -1 in tensor.shape or tensor.name in self.pinned_inputs]
 
-    @property
-    def narrow_profiles(self) -> list[Profile]:
-        """The profiles at whose sizes a batch of `max_batch_size` rows fits no profile."""
-        size = self.max_batch_size
-        full = [profile for profile in self.profiles if all(sizes.max[:1] >= (size,) for sizes in profile.values())]
-        narrow = (profile for profile in self.profiles if not any(_covers(wide, profile) for wide in full))
-        return list(narrow) if size else []
+
+def narrow_profiles(profiles: Sequence[Profile], max_batch_size: int) -> list[Profile]:
+    """The profiles at whose sizes a batch of `max_batch_size` rows fits no profile."""
+    full = [profile for profile in profiles if all(sizes.max[:1] >= (max_batch_size,) for sizes in profile.values())]
+    narrow = (profile for profile in profiles if not any(_covers(wide, profile) for wide in full))
+    return list(narrow) if max_batch_size else []
 
 
 def _covers(wide: Profile, profile: Profile) -> bool:
