@@ -61,6 +61,7 @@ def _sensors(live: LoadedModel) -> dict[str, Callable[[], float]]:
         handles: list[Any] = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in live.endpoint.gpus]
     except pynvml.NVMLError:
         return {}
+    # A MIG instance tells only its memory. The other readings of its GPU would count the neighbours' work.
     return {
         "memory_mb": lambda: max(pynvml.nvmlDeviceGetMemoryInfo(handle).used for handle in handles) / 2**20,
         "utilization": lambda: max(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu for handle in handles) / 100,

@@ -10,17 +10,20 @@ from functools import cache
 from tritongen.targets.arch import arch_of
 
 # The driver API honours CUDA_VISIBLE_DEVICES and works on Jetson; NVML does neither. It runs in a child so
-# that tritongen itself never initialises CUDA.
+# that tritongen itself never initialises CUDA. It names a device as `visible_gpu` in the worker does.
 _QUERY = """
 import ctypes as c, json, uuid
 cuda, count, found = c.CDLL("libcuda.so.1"), c.c_int(), []
 if cuda.cuInit(0) == 0 and cuda.cuDeviceGetCount(c.byref(count)) == 0:
     for index in range(count.value):
-        name, ident, major, minor = c.create_string_buffer(256), c.create_string_buffer(16), c.c_int(), c.c_int()
+        name, major, minor = c.create_string_buffer(256), c.c_int(), c.c_int()
+        whole, own = c.create_string_buffer(16), c.create_string_buffer(16)
         cuda.cuDeviceGetName(name, 256, index)
-        getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(ident, index)
+        cuda.cuDeviceGetUuid(whole, index)
+        getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(own, index)
+        kind = "MIG" if own.raw != whole.raw or b" MIG " in name.value else "GPU"
         cuda.cuDeviceComputeCapability(c.byref(major), c.byref(minor), index)
-        found.append([name.value.decode(), f"GPU-{uuid.UUID(bytes=ident.raw)}", major.value, minor.value])
+        found.append([name.value.decode(), f"{kind}-{uuid.UUID(bytes=own.raw)}", major.value, minor.value])
 print(json.dumps(found))
 """
 
@@ -29,6 +32,7 @@ print(json.dumps(found))
 class Gpu:
     name: str
     uuid: str
+    """As CUDA_VISIBLE_DEVICES, Docker and NVML take it: it starts with `GPU-`, or for a MIG instance with `MIG-`."""
     arch: str
 
 

@@ -35,7 +35,8 @@ def manifest(
     labels = MANAGED | {OWNER: owner}
     resources = {key: dict(values) for key, values in settings.resources.items()}
     selector, affinity = dict(settings.node_selector), None
-    if job.uses_gpu:
+    # A container that asks for two kinds of device may get either, so a MIG instance takes the place of the GPU.
+    if job.uses_gpu and not any(key.startswith("nvidia.com/mig-") for key in resources.get("limits", {})):
         resources["limits"] = {"nvidia.com/gpu": "1"} | resources.get("limits", {})
     if job.arch:
         selector |= dict(zip((MAJOR, MINOR), map(str, capability(job.arch)), strict=True))

@@ -23,12 +23,15 @@ def visible_gpu(index: int = 0) -> dict[str, str] | None:
     if cuda.cuInit(0) or cuda.cuDeviceGetName(name, 256, index):
         return None
     cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
-    ident = ctypes.create_string_buffer(16)
-    cuda.cuDeviceGetUuid(ident, index)
+    # Only the second version of the call gives a MIG instance's own UUID. Its name is like "A100 MIG 1g.5gb".
+    whole, own = ctypes.create_string_buffer(16), ctypes.create_string_buffer(16)
+    cuda.cuDeviceGetUuid(whole, index)
+    getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(own, index)
+    kind = "MIG" if own.raw != whole.raw or b" MIG " in name.value else "GPU"
     return {
         "name": name.value.decode(),
         "arch": f"sm{major.value}{minor.value}",
-        "uuid": f"GPU-{uuid.UUID(bytes=ident.raw)}",
+        "uuid": f"{kind}-{uuid.UUID(bytes=own.raw)}",
     }
 
 
