@@ -12,7 +12,7 @@ from types import SimpleNamespace as Names
 
 import numpy as np
 from google.protobuf import json_format
-from plan_cases import answer
+from plan_conformance import answer
 from support import ROOT
 
 from tritongen import pbtxt

@@ -5,7 +5,7 @@ import subprocess
 
 import native
 import pytest
-from plan_cases import X, Y
+from plan_conformance import X, Y
 from support import ROOT
 
 from tritongen.records.model import Toolchain

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from conformance import tensor
 from fake_gpu import Backend
-from plan_cases import CASES, FILLED, GRAPHS, MARK, ONE, SIX_ROWS, SIZE, WHOLE, X, Y, answer, config, rows, size
+from plan_conformance import CASES, FILLED, GRAPHS, MARK, ONE, SIX_ROWS, SIZE, WHOLE, X, Y, answer, config, rows, size
 
 
 @pytest.fixture(params=[8, 10])
