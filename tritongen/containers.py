@@ -2,16 +2,24 @@
 
 import os
 import sys
+import tarfile
+import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from tritongen import progress
 from tritongen.errors import Failed, Unavailable
+from tritongen.files.cache import cache_dir
 from tritongen.processes import guard
 
 LABEL = "tritongen"
+SHARED_MEMORY = "2g"
+"""Python-based backends pass every tensor through it, and Docker's default is 64 MB. Only used pages cost."""
+UserMapping = Literal["none", "rootless", "remapped"]
+"""Who a container's root is on this machine: root, the caller, or a user that owns none of the caller's files."""
 _REMOVE = (
     "import docker, sys; docker.from_env(use_ssh_client=True).api.remove_container(sys.argv[1], v=True, force=True)"
 )
@@ -50,6 +58,16 @@ def is_reachable() -> bool:
     except Unavailable:
         return False
     return True
+
+
+def user_mapping(client: Any) -> UserMapping:
+    options = {option.partition(",")[0] for option in client.info().get("SecurityOptions") or ()}
+    return "rootless" if "name=rootless" in options else "remapped" if "name=userns" in options else "none"
+
+
+def caller(mapping: UserMapping = "none") -> str:
+    """The user to run a container as. In a user namespace, the caller's number is another user's, or nobody's."""
+    return f"{os.getuid()}:{os.getgid()}" if mapping == "none" else "0:0"
 
 
 def local_image(client: Any, image: str) -> Any:
@@ -115,3 +133,47 @@ def created(client: Any, image: str, command: Sequence[str], **settings: Any) ->
                 message = f"Docker cannot give the container a GPU: {reason}"
                 raise Unavailable("docker-no-gpu", image, message, remedy) from error
             raise Failed("docker-failed", image, f"Docker refused: {reason}", "Check the image.") from error
+
+
+@contextmanager
+def created_on(
+    client: Any, image: str, command: Sequence[str], folder: Path, inside: str, *, shares_memory: bool, **settings: Any
+) -> Iterator[Any]:
+    """As `created`, with a folder to read at `inside`. With `shares_memory`, it can open the caller's regions too."""
+    from docker.types import Mount
+
+    mapping = user_mapping(client)
+    is_copied = mapping == "remapped" and not shares_memory
+    mounts = [] if is_copied else [Mount(inside, str(folder.resolve()), type="bind", read_only=True)]
+    if not shares_memory:
+        settings["shm_size"] = SHARED_MEMORY
+    elif mapping == "rootless":  # Older daemons cannot join the host's IPC namespace, and the regions are only files.
+        mounts.append(Mount("/dev/shm", "/dev/shm", type="bind"))
+    else:
+        settings["ipc_mode"] = "host"
+        if mapping == "remapped":  # No remapped user may open the regions, so it runs as the caller instead.
+            settings |= {"userns_mode": "host", "user": caller(), "environment": {"HOME": "/tmp"}}
+    with created(client, image, command, mounts=mounts, **settings) as container:
+        if is_copied:
+            entries = {path.name: path for path in folder.iterdir() if not path.name.startswith(".")}
+            copy_in(container, inside, entries, caller(mapping), follows_links=False)
+        yield container
+
+
+def copy_in(container: Any, folder: str, entries: Mapping[str, Path], owner: str, *, follows_links: bool) -> None:
+    """Makes `folder` in the container, with these files and folders in it. `owner` is `UID:GID`."""
+
+    def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid = map(int, owner.split(":"))
+        entry.mode = 0o755
+        return entry
+
+    top = tarfile.TarInfo(folder.lstrip("/"))
+    top.type = tarfile.DIRTYPE
+    with tempfile.TemporaryFile(dir=cache_dir("jobs")) as packed:
+        with tarfile.open(fileobj=packed, mode="w", dereference=follows_links) as archive:
+            archive.addfile(owned(top))
+            for name, path in entries.items():
+                archive.add(path, f"{top.name}/{name}", filter=owned)
+        packed.seek(0)
+        container.put_archive("/", packed)

@@ -10,7 +10,7 @@ import subprocess
 import sysconfig
 import tarfile
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 
@@ -18,42 +18,80 @@ import pytest
 
 IMAGE = "tritongen-test/tritonserver:base"
 BRIDGE = "tritongen0"
+BACKENDS = Path("/opt/tritonserver/backends")
+NGC_ENTRYPOINT, BANNER = "/opt/nvidia/nvidia_entrypoint.sh", "== Triton Inference Server =="
+COMPAT = "/usr/local/cuda/compat/lib.real"
+NGC_SCRIPT = f'#!/bin/sh\necho "{BANNER}"\nexport LD_LIBRARY_PATH="{COMPAT}:$LD_LIBRARY_PATH"\nexec "$@"\n'.encode()
+"""It does what NGC's entry point does: it prints a banner, puts a newer driver first, and runs its arguments."""
 
 
-@pytest.fixture(scope="session")
-def dockerd():
+def needs_docker(*programs):
+    if absent := [name for name in ("dockerd", "ip", *programs) if not shutil.which(name)] + ["root"] * bool(
+        os.geteuid()
+    ):
+        pytest.skip(f"needs {', '.join(absent)}")
+
+
+@contextmanager
+def short_folder():
+    """Short, since it holds sockets. It is in memory, where layers are quick to write and to remove."""
+    folder = Path(tempfile.mkdtemp(prefix="dockerd-"))
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder])
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def bridge(name, address):
+    subprocess.run(["ip", "link", "delete", name], capture_output=True)
+    subprocess.run(["ip", "link", "add", name, "type", "bridge"], check=True)
+    try:
+        subprocess.run(["ip", "address", "add", address, "dev", name], check=True)
+        yield f"--bridge={name}"
+    finally:
+        subprocess.run(["ip", "link", "delete", name])
+
+
+@contextmanager
+def daemon(folder, command):
+    """A client of the daemon that `command` starts. The client's `url` is the socket, and `pid` the daemon."""
     from support import wait_for
 
-    if os.geteuid() or not shutil.which("dockerd") or not shutil.which("ip"):
-        pytest.skip("needs root, dockerd and iproute2")
     import docker
 
-    folder = Path(tempfile.mkdtemp(prefix="dockerd-"))  # Short, since it holds sockets.
     (folder / "daemon.json").write_text("{}")
-    subprocess.run(["ip", "link", "delete", BRIDGE], capture_output=True)
-    subprocess.run(["ip", "link", "add", BRIDGE, "type", "bridge"], check=True)
-    subprocess.run(["ip", "address", "add", "172.31.254.1/24", "dev", BRIDGE], check=True)
     places = {"data-root": "data", "exec-root": "exec", "pidfile": "pid", "config-file": "daemon.json"}
-    command = ["dockerd", "-H", f"unix://{folder}/sock", f"--bridge={BRIDGE}"]
-    command += [f"--{flag}={folder / name}" for flag, name in places.items()]
+    command = [*command, "-H", f"unix://{folder}/sock", *(f"--{flag}={folder / name}" for flag, name in places.items())]
     command += ["--iptables=false", "--ip-forward=false", "--ip-masq=false"]
     with (folder / "log").open("w") as log:
-        daemon = subprocess.Popen(command, stdout=log, stderr=log)
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
 
     def connected():
-        assert daemon.poll() is None, (folder / "log").read_text()
+        assert process.poll() is None, (folder / "log").read_text()
         with suppress(docker.errors.DockerException):
             return docker.DockerClient(f"unix://{folder}/sock", timeout=300)
 
     try:
         client = wait_for(connected)
-        client.url = f"unix://{folder}/sock"
+        client.url, client.pid = f"unix://{folder}/sock", int((folder / "pid").read_text())
         yield client
     finally:
-        daemon.terminate()
-        daemon.wait(60)
-        subprocess.run(["ip", "link", "delete", BRIDGE])
-        shutil.rmtree(folder, ignore_errors=True)
+        process.terminate()
+        process.wait(60)
+
+
+@pytest.fixture(scope="session")
+def dockerd():
+    needs_docker()
+    with (
+        short_folder() as folder,
+        bridge(BRIDGE, "172.31.254.1/24") as flag,
+        daemon(folder, ["dockerd", flag]) as client,
+    ):
+        yield client
 
 
 @pytest.fixture
@@ -64,7 +102,13 @@ def docker_client(dockerd, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def triton_image(dockerd, tmp_path_factory):
+def triton_image(dockerd, import_image):
+    return import_image(dockerd)
+
+
+@pytest.fixture(scope="session")
+def import_image(tmp_path_factory):
+    """A function that gives the image to a daemon, and returns its name."""
     from tritongen.server.embedded import Runtimes, prepare
     from tritongen.server.environment import server_python
 
@@ -74,12 +118,12 @@ def triton_image(dockerd, tmp_path_factory):
     environment = Path(variables["PATH"].partition(":")[0]).parent
     stdlib = Path(_ask(python.executable, "import os; print(os.path.dirname(os.__file__))"))
     rtx = sorted(Path(sysconfig.get_path("purelib")).glob("tensorrt_rtx*"))
-    trees = {environment: environment, backends: backends, stdlib: stdlib}
+    trees = {environment: environment, backends: BACKENDS, stdlib: stdlib}
     trees |= {path: environment / f"lib/python{python.version}/site-packages" / path.name for path in rtx}
     programs = [
         python.executable,
         python.library,
-        *map(shutil.which, ["sh", "bash", "env", "cp", "mkdir", "rm", "sleep"]),
+        *map(shutil.which, ["sh", "bash", "env", "cp", "chmod", "mkdir", "rm", "sleep"]),
     ]
     loaded = [*programs, server, *backends.glob("python/*"), *stdlib.glob("lib-dynload/*.so")]
     loaded += [library for tree in [environment, *rtx] for library in tree.glob("**/*.so*")]
@@ -88,6 +132,7 @@ def triton_image(dockerd, tmp_path_factory):
         skipped = {"site-packages", "dist-packages", "test", "idlelib", "__pycache__"}
         for tree, inside in trees.items():
             unwanted = skipped if tree == stdlib else {"lib64", "bin"} if tree == environment else set()
+            unwanted = {"tensorrt_rtx"} if tree == backends else unwanted  # NGC's images lack it.
             for entry in (entry for entry in tree.iterdir() if entry.name not in unwanted):
                 if not entry.name.startswith("config-3"):
                     tar.add(entry, str(inside / entry.name))
@@ -98,13 +143,18 @@ def triton_image(dockerd, tmp_path_factory):
         for name in ("python", "python3"):
             _add(tar, environment / "bin" / name, type=tarfile.SYMTYPE, linkname=python.executable)
         _add(tar, "/tmp", type=tarfile.DIRTYPE, mode=0o1777)
-        script = f'#!/bin/sh\nexec {server} --backend-directory={backends} "$@"\n'
+        script = f'#!/bin/sh\nexec {server} --backend-directory={BACKENDS} "$@"\n'
         _add(tar, "/opt/tritonserver/bin/tritonserver", script.encode(), mode=0o755)
-    settings = [f"ENV PATH={environment}/bin:/opt/tritonserver/bin:/usr/bin:/bin"]
-    settings.append(f"ENV LD_LIBRARY_PATH={variables['LD_LIBRARY_PATH']}")
-    dockerd.api.import_image_from_file(str(archive), *IMAGE.split(":"), changes=settings)
+        _add(tar, NGC_ENTRYPOINT, NGC_SCRIPT, mode=0o755)
+    settings = [f"ENV PATH={environment}/bin:/opt/tritonserver/bin:/usr/bin:/bin", f'ENTRYPOINT ["{NGC_ENTRYPOINT}"]']
+    settings.append(f"ENV LD_LIBRARY_PATH={variables['LD_LIBRARY_PATH'].replace(str(backends), str(BACKENDS))}")
+
+    def give(client):
+        client.api.import_image_from_file(str(archive), *IMAGE.split(":"), changes=settings)
+        return IMAGE
+
+    yield give
     archive.unlink()
-    return IMAGE
 
 
 def _ask(python, code):

@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from control_plane import gpu_labels, until
+from docker_daemon import NGC_ENTRYPOINT, NGC_SCRIPT
 
 from tritongen.files.cache import cache_dir
 from tritongen.processes import spawn
@@ -25,6 +26,8 @@ PROGRAMS = ("kubelet", "containerd", "ctr", "runc", "unshare", "ip", "/usr/lib/c
 IMAGE, BRIDGE, HOST = "tritongen.test/tools:1", "tritongen1", "172.31.253.1"
 """The pods reach this machine at HOST."""
 RELEASES = [f"tritongen.test/tools:{release}" for release in ("24.04", "25.06")]
+ENTRYPOINTS = {"tritongen.test/ngc:1": NGC_ENTRYPOINT, "tritongen.test/on-ngc:1": "tritongen"}
+"""Images that hold NGC's entry point, and the one that each is set to. IMAGE has none."""
 _PAUSE = "tritongen.test/pause:1"
 # The kubelet gets copies of the kernel settings that it writes, so that this machine's stay as they are.
 _BOOT = """
@@ -35,7 +38,7 @@ for name in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops,keys
 done
 mount --make-rshared /
 containerd --config containerd.toml > containerd.log 2>&1 &
-for image in ../pause.tar tools.tar; do
+for image in ../*.tar tools.tar; do
     until ctr -n k8s.io images import --snapshotter native $image; do sleep 0.2; done
 done
 kubelet --config kubelet.json "$@" &
@@ -139,6 +142,9 @@ def _prepare_images(folder):
     libraries = re.findall(r"(/\S+) \(0x", subprocess.run(["ldd", sleep], capture_output=True, text=True).stdout)
     files = {os.path.relpath(path, "/"): Path(path).read_bytes() for path in [sleep, *libraries]}
     _write_image(folder / "pause.tar", [_PAUSE], files, {"Entrypoint": [sleep, "infinity"]})
+    for index, (name, entrypoint) in enumerate(ENTRYPOINTS.items()):
+        config = {"Env": [path], "Entrypoint": [entrypoint]}
+        _write_image(folder / f"ngc{index}.tar", [name], tools | {NGC_ENTRYPOINT[1:]: NGC_SCRIPT}, config)
     return tools, {"Env": [path]}
 
 

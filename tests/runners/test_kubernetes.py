@@ -12,12 +12,15 @@ import control_plane
 import nodes
 import pytest
 import zoo
+from docker_daemon import COMPAT
 from object_store import SECRET, object_store
 from support import DIGITS, TRITONGEN, cli, cli_json, codes, config_of, heeding_ctrl_c, snapshot, wait_for
 
 import tritongen
 from tritongen.files.digests import file_digest
+from tritongen.runners.jobs import LOG, Job, execute
 from tritongen.runners.kubernetes import runner
+from tritongen.spec.schema import Kubernetes
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
 ARCHS = ["sm80", "sm86", "sm89"]
@@ -116,6 +119,18 @@ def test_each_plan_is_built_on_its_node_and_they_merge_and_lint(cluster, options
     assert sorted(config_of(tmp_path / "merged/model").cc_model_filenames) == ["8.0", "8.6", "8.9"]
     assert (tmp_path / "merged/model/1/model.sm89.plan").read_bytes()[:4] == b"vtrt"
     assert tritongen.lint(tmp_path / "merged", arch=ARCHS).passed
+
+
+def test_a_job_runs_behind_ngcs_entry_point_in_any_image_that_holds_it(options, tmp_path):
+    def has_compatibility(image):
+        request = {"action": "build", "builder": "trtexec", "command": ["sh", "-c", "echo path=$LD_LIBRARY_PATH"]}
+        job = Job("path", tmp_path / image, request)
+        execute(runner.KubernetesRunner(image, Kubernetes(**options["kubernetes"])), job)
+        (line,) = (line for line in (job.folder / LOG).read_text().splitlines() if line.startswith("path="))
+        return COMPAT in line
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(has_compatibility, [*nodes.ENTRYPOINTS, nodes.IMAGE])) == [True, True, False]
 
 
 def test_through_an_object_store(flags, zoo_model, tmp_path):

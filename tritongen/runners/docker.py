@@ -1,11 +1,11 @@
-"""Runs jobs in a container: one GPU, no network, and the caller's uid, so that what it writes is theirs.
+"""Runs jobs in a container: one GPU, no network, and as the caller, so that what it writes is theirs.
 
-A daemon on another machine cannot mount this one's folders, so there the job is copied in and out.
+A daemon on another machine cannot mount this one's folders, and one that remaps users cannot write to them. There the
+job is copied in and out.
 """
 
 import os
 import shlex
-import tarfile
 import tempfile
 import time
 from contextlib import suppress
@@ -21,6 +21,8 @@ from tritongen.runners.jobs import LOG, OUTPUTS, Answer, ImageRunner, Job, unpac
 from tritongen.targets.gpus import Gpu
 
 _WORKER = ["python3", "/job/worker.py"]
+_MAPPINGS: dict[str | None, containers.UserMapping] = {}
+"""By host, for those that have run a job. Showing a command asks no daemon, since a dry run needs none."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,13 @@ class DockerRunner(ImageRunner):
     def run(self, job: Job) -> str:
         from docker.types import Mount
 
-        is_remote, client = containers.is_remote(), containers.connect()
+        client = containers.connect()
+        mapping = _MAPPINGS[os.environ.get("DOCKER_HOST")] = containers.user_mapping(client)
         mounts = [Mount(inside, str(path), type="bind", read_only=fixed) for path, inside, fixed in _mounts(job)]
         (job.folder / "model").mkdir(exist_ok=True)  # Or the daemon would make the mount point, as root.
-        is_bound = not is_remote and not job.linked
+        is_bound = not containers.is_remote() and mapping != "remapped" and not job.linked
+        # These run in the tools image, whose entry point is tritongen itself.
+        is_in_tools = job.request["action"] in ("commands", "gpus")
         gpus = (
             containers.gpu_request([job.gpu.uuid] if job.gpu else ())
             if job.gpu or job.request["action"] == "gpus"
@@ -42,18 +47,17 @@ class DockerRunner(ImageRunner):
         with containers.created(
             client,
             self.image,
-            _WORKER,
+            [*_WORKER, "--enter"] if is_in_tools else _WORKER,
             mounts=mounts if is_bound else [],
             working_dir="/job",
-            user=_user(),
+            user=containers.caller(mapping),
             environment={"HOME": "/tmp"},
             network_mode="none",
             device_requests=gpus,
-            # These run in the tools image, whose entry point is tritongen itself.
-            **({"entrypoint": [], "shm_size": "2g"} if job.request["action"] in ("commands", "gpus") else {}),
+            **({"entrypoint": [], "shm_size": containers.SHARED_MEMORY} if is_in_tools else {}),
         ) as container:
             if not is_bound:
-                _copy_in(container, job)
+                containers.copy_in(container, "/job", job.inputs(), containers.caller(mapping), follows_links=True)
             container.start()
             deadline = time.monotonic() + job.timeout
             while time.monotonic() < deadline and not job.cancelled.wait(0.1):
@@ -66,7 +70,7 @@ class DockerRunner(ImageRunner):
             return ending or f"was stopped after its time-out of {job.timeout:g} s"
 
     def command(self, job: Job) -> str:
-        words = ["docker", "run", "--rm", "--network", "none", "--user", _user(), "-e", "HOME=/tmp", "-w", "/job"]
+        words = ["docker", "run", "--rm", "--network", "none", *_user_flags(), "-e", "HOME=/tmp", "-w", "/job"]
         words += ["--gpus", f"device={job.gpu.uuid if job.gpu else 0}"] if job.request.get("needs_gpu") else []
         for path, inside, fixed in _mounts(job):
             words += ["-v", f"{path}:{inside}{':ro' * fixed}"]
@@ -96,23 +100,12 @@ def _mounts(job: Job) -> list[tuple[Path, str, bool]]:
     return [(job.folder.resolve(), "/job", False), *([(job.model.resolve(), "/job/model", True)] if job.model else [])]
 
 
-def _user() -> str:
-    return f"{os.getuid()}:{os.getgid()}"
-
-
-def _copy_in(container: Any, job: Job) -> None:
-    with tempfile.TemporaryFile(dir=job.folder) as packed:
-        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
-            archive.add(job.folder, "job", recursive=False, filter=_ours)
-            for name, path in job.inputs().items():
-                archive.add(path, f"job/{name}", filter=_ours)
-        packed.seek(0)
-        container.put_archive("/", packed)
-
-
-def _ours(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    entry.uid, entry.gid, entry.mode = os.getuid(), os.getgid(), 0o755
-    return entry
+def _user_flags() -> list[str]:
+    """With these, a container can write to a mounted folder of the caller's."""
+    mapping = _MAPPINGS.get(os.environ.get("DOCKER_HOST"), "none")
+    if mapping == "remapped":
+        return ["--userns", "host", "--user", containers.caller()]
+    return ["--user", containers.caller(mapping)]
 
 
 def _copy_out(container: Any, job: Job) -> None:

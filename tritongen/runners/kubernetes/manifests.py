@@ -53,7 +53,8 @@ def manifest(
     container = {
         "name": "job",
         "image": image,
-        # As arguments, so that the image's entry point does not come between. Kubernetes expands $(NAME) in them.
+        # This replaces the image's entry point, which may be any program; the worker runs NGC's itself.
+        # Kubernetes expands $(NAME) in it.
         "command": [word.replace("$", "$$") for word in ("python3", "-c", courier, *order)],
         "workingDir": "/tritongen",
         "env": [{"name": "HOME", "value": "/tmp"}],

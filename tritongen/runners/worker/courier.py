@@ -73,7 +73,8 @@ def main(place: str, digest: str) -> None:
     for name, source in order["files"].items():
         retried(f"Fetching {name}", lambda: fetch(source["place"], source["sha256"], job / name))  # noqa: B023
     with (job / "build.log").open("wb") as log:
-        status = subprocess.call([sys.executable, str(job / "worker.py")], stdout=log, stderr=subprocess.STDOUT)
+        worker = [sys.executable, str(job / "worker.py"), "--enter"]
+        status = subprocess.call(worker, stdout=log, stderr=subprocess.STDOUT)
     with tarfile.open("out.tar", "w") as archive:
         for path in (path for path in job.iterdir() if path.is_file()):
             if path.name not in order["files"] or path.name == "timing.cache":

@@ -1,4 +1,7 @@
-"""Runs one job: `python3 worker.py` reads request.json beside it, and writes response.json."""
+"""Runs one job: `python3 worker.py` reads request.json beside it, and writes response.json.
+
+Where the container's entry point was replaced, `--enter` makes it start again behind NGC's, if the image has that.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,9 @@ import traceback
 import uuid
 from pathlib import Path
 from typing import Any
+
+NGC_ENTRYPOINT = "/opt/nvidia/nvidia_entrypoint.sh"
+"""It sets up CUDA forward compatibility, prints a banner, and then runs its arguments."""
 
 
 def visible_gpu(index: int = 0) -> dict[str, str] | None:
@@ -61,6 +67,8 @@ def respond(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> int:
+    if "--enter" in sys.argv and os.access(NGC_ENTRYPOINT, os.X_OK):
+        os.execv(NGC_ENTRYPOINT, [NGC_ENTRYPOINT, sys.executable, os.path.abspath(__file__)])
     os.chdir(Path(__file__).parent)
     try:
         response = respond(json.loads(Path("request.json").read_text(encoding="utf-8")))
