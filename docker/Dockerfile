@@ -14,6 +14,7 @@ RUN python3 -m pip install --no-cache-dir --target /tmp/uv uv \
     && /tmp/uv/bin/uv pip install --no-cache --compile-bytecode --python /opt/tritongen /src \
     && rm -rf /tmp/uv /src
 
+COPY docker/entrypoint.sh /opt/tritongen/
 ENV TRITONGEN_CACHE=/tmp/tritongen
 WORKDIR /work
-ENTRYPOINT ["/opt/tritongen/bin/tritongen"]
+ENTRYPOINT ["/bin/sh", "/opt/tritongen/entrypoint.sh", "/opt/tritongen/bin/tritongen"]
