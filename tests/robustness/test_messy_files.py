@@ -108,3 +108,9 @@ def test_paths_with_spaces_and_other_alphabets(tmp_path):
     ]
     assert [model.name for model in tritongen.build(folder / "é #1.onnx", folder / "bare").models] == ["e_1"]
     assert cli_json("compare", folder / "out put-results", "-o", folder / "ré sumé.html", env=env)[0] == 0
+
+
+def test_a_repository_whose_path_a_shell_would_split_is_served(zoo_model, tmp_path):
+    repository = tmp_path / "my repo (v2)"
+    tritongen.build(zoo_model("plain_batch"), repository, backend="onnxruntime")
+    assert tritongen.validate(repository).passed

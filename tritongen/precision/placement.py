@@ -66,7 +66,7 @@ def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list
 
 
 def after_pruned_convolutions(bench: EditableGraph, sites: list[Site]) -> list[Site]:
-    """More sites, which quantize what pruned convolutions give: a sparse INT8 kernel writes only INT8."""
+    """More sites, which quantize what pruned convolutions give: sparse INT8 kernels are reported to need that."""
     readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
     for node in bench.graph.node:
         for position, name in enumerate(node.input):

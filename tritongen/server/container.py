@@ -4,8 +4,6 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from docker.types import Mount
-
 from tritongen import containers
 from tritongen.processes import describe_exit
 from tritongen.records.results import ServerInfo
@@ -15,8 +13,6 @@ from tritongen.server.launch import Launch
 from tritongen.server.logs import cause_of_death
 from tritongen.targets.gpus import local_gpus
 
-SHARED_MEMORY = "2g"
-"""Python-based backends pass every tensor through it, and Docker's default is 64 MB. Only used pages cost."""
 _PORTS = (8000, 8001, 8002)
 
 
@@ -26,13 +22,14 @@ def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
     containers.ensure_image(client, image)
     choose_ports(launch)
     wanted = (launch.http_port, launch.grpc_port, None)
-    with containers.created(
+    with containers.created_on(
         client,
         image,
         ["tritonserver", *launch.arguments("/models", "0.0.0.0", *_PORTS)],
-        mounts=[Mount("/models", str(launch.repository.resolve()), type="bind", read_only=True)],
+        launch.repository,
+        "/models",
+        shares_memory=launch.shares_memory,
         ports={f"{inner}/tcp": (launch.host, outer) for inner, outer in zip(_PORTS, wanted, strict=True)},
-        **({"ipc_mode": "host"} if launch.shares_memory else {"shm_size": SHARED_MEMORY}),
         device_requests=containers.gpu_request([gpu.uuid for gpu in gpus]) if gpus else None,
     ) as container:
 

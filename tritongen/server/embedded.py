@@ -4,6 +4,7 @@ import dataclasses
 import glob
 import importlib.metadata
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -45,14 +46,14 @@ class Runtimes:
 def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iterator[Endpoint]:
     (program, *flags), variables, detail = prepare(runtimes)
     with ExitStack() as stack:
-        repository = _in_ascii(launch.repository.absolute(), stack)
+        repository = _plain_path(launch.repository.absolute(), stack)
         flags = [
-            f"{flag}={_in_ascii(Path(path), stack)}" for flag, path in (setting.split("=", 1) for setting in flags)
+            f"{flag}={_plain_path(Path(path), stack)}" for flag, path in (setting.split("=", 1) for setting in flags)
         ]
         # Python-based backends are not given the command line's settings.
         variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, repository))
         if needs_gpu:
-            variables["TRITONGEN_KERNELS"] = str(_in_ascii(cache_dir("kernels"), stack))
+            variables["TRITONGEN_KERNELS"] = str(_plain_path(cache_dir("kernels"), stack))
         else:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         launch = dataclasses.replace(launch, repository=repository)
@@ -61,9 +62,9 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
         yield dataclasses.replace(endpoint, info=info, gpus=endpoint.gpus if needs_gpu else ())
 
 
-def _in_ascii(folder: Path, stack: ExitStack) -> Path:
-    """The stub's Python ignores the locale, and can open no other path."""
-    if str(folder).isascii():
+def _plain_path(folder: Path, stack: ExitStack) -> Path:
+    """The stub's Python opens only ASCII paths, and Triton starts it through a shell, without quoting them."""
+    if re.fullmatch(r"[\w./+@=,-]+", str(folder), re.ASCII):
         return folder
     link = Path(tempfile.gettempdir(), f"tritongen-{uuid.uuid4().hex}", "link")
     stack.enter_context(guard([glob.escape(str(link.parent))]))

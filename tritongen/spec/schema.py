@@ -304,7 +304,7 @@ class Kubernetes(Choice):
     runtime_class: str | None = None
     """Such as `nvidia`, where that is not the nodes' default."""
     resources: dict[Literal["requests", "limits"], dict[str, str]] = {}
-    """As in a container's spec. A limit of one `nvidia.com/gpu` is added."""
+    """As in a container's spec. A limit of one `nvidia.com/gpu` is added, unless a MIG instance is named."""
     user: PositiveInt | None = None
     """The pods' uid. Default: yours, or for root, 65534."""
     node_wait: PositiveFloat = 10
