@@ -11,6 +11,9 @@ import zoo
 from support import TRITONGEN, processes_with, snapshot, wait_for
 
 import tritongen
+from tritongen import pbtxt
+from tritongen.files.stores import FileStore
+from tritongen.repository.versions import chosen_versions
 
 
 def killed(arguments, seconds, *, after=lambda: True, env=None):
@@ -90,3 +93,46 @@ def kill_set_ups(folder, count, pick):
         assert not any(cache.glob("*/*.partial"))
         shutil.rmtree(cache)
     return cut
+
+
+def kill_releases(folder, count, pick, destination=None):
+    """`publish` and `rollback` in turns. Returns, for each kill, whether the old or the new release was left."""
+    destination, left = destination or folder / "live", []
+    place = FileStore(str(destination))
+
+    def built(seed):
+        (folder / "labels.txt").write_text("\n".join(f"{seed}-{index}" for index in range(2048)))
+        options = {"name": "m", "backend": "onnxruntime", "labels": folder / "labels.txt", "instances": 1 + seed % 3}
+        tritongen.build(heavy_model(folder / "m.onnx", seed), folder / "repo", **options)
+        return ["publish", folder / "repo", destination, "--unvalidated"]
+
+    def what_triton_reads():
+        config = pbtxt.parse(place.read("m/config.pbtxt").decode())
+        (version,) = chosen_versions(config, [int(name) for name in place.names("m") if name.isdecimal()])
+        files = [f"{version}/model.onnx", config.output[0].label_filename, "warmup/input_0"]
+        assert tritongen.status(destination).live[0].versions == (version,)
+        return version, config.instance_group[0].count, [hash(place.read(f"m/{name}")) for name in files]
+
+    finished(built(0))
+    seconds = finished(built(1))
+    for index in range(count):
+        before = what_triton_reads()
+        arguments = ["rollback", destination, "--to", 1] if index % 2 else built(index + 2)
+        # Half of the kills come after the first write.
+        if index % 4 < 2:
+            killed(arguments, pick.uniform(0, 0.03 if place.is_local else 1.5), after=lambda: _is_writing(place))
+        else:
+            killed(arguments, pick.uniform(0, seconds))
+        found = what_triton_reads()
+        finished(arguments)
+        after = what_triton_reads()
+        assert after != before and found in (before, after)
+        assert place.names("") == ["m"] and not tritongen.status(destination).findings
+        left.append("old" if found == before else "new")
+    return left
+
+
+def _is_writing(place):
+    if place.is_local:
+        return os.path.exists(f"{os.path.dirname(place.root)}/.live.staging")
+    return len(place.names("")) > 1

@@ -1,25 +1,32 @@
 """`publish`: a validated repository goes to where Triton reads it."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from tritongen import progress
+from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.loading import load_results, measured
-from tritongen.comparison.proof import Allowed, objections
-from tritongen.comparison.standing import judged_in
+from tritongen.comparison.proof import Allowed
 from tritongen.errors import BadInput
-from tritongen.files.cache import cache_dir
 from tritongen.files.stores import FileStore
-from tritongen.findings import Finding, Severity
-from tritongen.linting.model import Target
-from tritongen.linting.repository import lint_repository
-from tritongen.options import Sources, StrPath, source_list
+from tritongen.findings import Finding
+from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.records.releases import LiveComparison
 from tritongen.records.results import Results
+from tritongen.releasing.candidates import versions_to_publish
+from tritongen.releasing.change import Change
+from tritongen.releasing.destination import Destination, read_destination
+from tritongen.releasing.history import version_in
+from tritongen.releasing.pruning import prunable
+from tritongen.releasing.writing import writer_of
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.merging import verify
-from tritongen.repository.publishing import check_destination, ensembles_at, is_published, publish_model, rehearse
+from tritongen.repository.store import check_writable
+from tritongen.workflows.comparing import thresholds
+from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.publishing import Publication, plan_publication
+from tritongen.workflows.releasing import make_live, settle_seconds, versions_text
 from tritongen.workflows.verdict import conclude, results_folder
 
 
@@ -32,41 +39,75 @@ def publish(
     unvalidated: bool = False,
     allow_inconclusive: bool = False,
     dry_run: bool = False,
+    allow_worse: bool = False,
+    allow_incompatible: bool = False,
+    data: StrPath | None = None,
+    targets: StrPath | None = None,
+    server: str | None = None,
+    max_regression: float | None = None,
+    min_speedup: float | None = None,
+    keep: int | None = None,
+    settle: float | None = None,
 ) -> Results:
-    """Copy to a folder or an object store. Nothing is copied unless every model, as it is now, passed validation."""
-    root, place = Path(repository), FileStore(str(destination))
-    if place.is_local and Path(place.root).resolve().is_relative_to(root.resolve()):
-        raise BadInput("output-invalid", destination, "This is the repository itself, or inside it.", "Choose another.")
-    models = _steps_first(list_models(root, [name] if name else []))
-    for model in models:
-        if model.record is None:
-            message = "It has no tritongen.json, so its files cannot be verified."
-            raise BadInput("folder-not-ours", model.folder, message, "Choose the others with --name.")
-        verify(model.folder, model.record)
-        check_destination(place, model.name)
-    entries = list(judged_in(_records(root, results)))
-    allowed, alone = Allowed(unvalidated, allow_inconclusive), {model.name for model in judged_alone(models)}
-    findings = [f for model in models for f in objections(model, entries, allowed, is_step=model.name not in alone)]
-    findings += _load_failures(models)
-    findings += _ensembles_left_behind(models, place, allowed)
-    versions: dict[str, dict[int, int]] = {}
-    for model in models if not dry_run and all(finding.severity != "error" for finding in findings) else ():
-        assert model.record
-        with progress.step(f"Publishing {model.name}"):
-            version, is_new = publish_model(model.folder, model.record, place, versions)
-        versions[model.name] = {model.record.version: version}
-        message = f"It is version {version} there." if is_new else "It is there already."
-        findings.append(Finding("published" if is_new else "unchanged", "info", model.name, message))
-        if "version_policy" in model.record.config:
-            message = "Its `version_policy` is left out: only the version that was published is served."
-            findings.append(Finding("version-policy-replaced", "warning", model.name, message))
-    done = Results(command="publish", repository=place.shown if versions else None, findings=tuple(findings))
+    """Copy to a folder or an object store.
+
+    Nothing is copied unless every model, as it is now, passed validation, and is no worse than the one that is live.
+    """
+    root, place, wait = Path(repository), FileStore(str(destination)), settle_seconds(settle)
+    options: Options = {"data": data, "targets": targets, "server": server}
+    given, limits = ParsedOptions.of(options), thresholds(max_regression, min_speedup)
+    if keep is not None and keep < 0:
+        raise BadInput("option-invalid", "--keep", "It is negative.", "Give the number of old versions to keep.")
+    if given.repo_settings.server_kind == "url":
+        message = "The live model and the candidate each need a server that tritongen starts."
+        raise BadInput("option-invalid", "--server", message, "Give embedded, docker or the path of a tritonserver.")
+    models, records = _verified(root, name, place), _records(root, results)
+    allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible)
+    names = [model.name for model in models]
+    while True:
+        there = read_destination(place, names)
+        publication = plan_publication(models, there, records, allowed)
+        comparisons = [] if publication.is_refused else _compared(models, publication, there, given, limits, allowed)
+        publication = publication.with_comparisons(comparisons, allowed)
+        changes = publication.with_overrides_recorded()
+        if keep is not None:
+            changes = [replace(change, removals=prunable(change, keep)) for change in changes]
+        if dry_run or publication.is_refused:
+            warnings = make_live(None, changes, there, wait)
+            break
+        with writer_of(place) as writer:
+            # The comparison can take minutes, and a rollback must not have to wait for it.
+            if _state(read_destination(place, names)) == _state(there):
+                warnings = make_live(writer, changes, there, wait)
+                break
+    notes = [] if publication.is_refused else [note for change in changes for note in _notes(change, dry_run)]
+    done = Results(
+        command="publish",
+        repository=None if dry_run or publication.is_refused else place.shown,
+        findings=(*publication.findings, *warnings, *notes),
+        against_live=tuple(comparisons),
+    )
     return conclude(done, strict=False, ran=True)
 
 
-def _steps_first(chosen: Sequence[StoredModel]) -> list[StoredModel]:
-    by_name = {part.name: part for model in chosen for part in [model, *model.members]}
-    return sorted(by_name.values(), key=lambda model: len(model.members))
+def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:
+    """The steps come before their ensembles."""
+    if place.is_local and Path(place.root).resolve().is_relative_to(repository.resolve()):
+        raise BadInput("output-invalid", place.shown, "This is the repository itself, or inside it.", "Choose another.")
+    chosen = list_models(repository, [name] if name else [])
+    models = {part.name: part for model in chosen for part in [model, *model.members]}
+    for model in models.values():
+        if model.record is None:
+            message = "It has no tritongen.json, so its files cannot be verified."
+            remedy = "Take the repository over with `tritongen init`, or choose the others with --name."
+            raise BadInput("folder-not-ours", model.folder, message, remedy)
+        verify(model.folder, model.record)
+        for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
+            own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
+            verify(model.folder, record.model_copy(update={"files": own}))
+        if place.is_local:
+            check_writable(Path(place.root), model.name)
+    return sorted(models.values(), key=lambda model: len(model.members))
 
 
 def _records(repository: Path, given: Sources) -> list[Results]:
@@ -76,30 +117,39 @@ def _records(repository: Path, given: Sources) -> list[Results]:
     return measured([record for path in paths for record in load_results(path)])
 
 
-def _ensembles_left_behind(models: Sequence[StoredModel], place: FileStore, allowed: Allowed) -> Iterator[Finding]:
-    """An ensemble that is live takes a new step at once, and no record shows the two together."""
-    by_name = {model.name: model for model in models}
-    for ensemble, steps in ensembles_at(place).items():
-        used = [part for step in steps & by_name.keys() for part in [by_name[step], *by_name[step].members]]
-        used = [] if ensemble in by_name else used
-        if new := sorted({m.name for m in used if m.record and not is_published(m.folder, m.record, place)}):
-            message = f"It is at the destination, and would run the new {', '.join(new)} without a validation."
-            remedy = "" if allowed.unvalidated else "Validate and publish it with its steps, or pass --unvalidated."
-            severity: Severity = "warning" if allowed.unvalidated else "error"
-            yield Finding("not-validated", severity, ensemble, message, remedy)
-
-
-def _load_failures(models: Sequence[StoredModel]) -> list[Finding]:
-    """Lints the models as they would be at the destination, where their files have other names."""
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
-        for model in models:
-            assert model.record
-            rehearse(model.folder, model.record, Path(scratch, model.name))
-        findings = lint_repository(Path(scratch), Target())[0]
-    return [
-        replace(
-            f, message=f"Once published, it would not load: {f.message}", file=None, line=None, column=None, fix=None
-        )
-        for f in findings
-        if f.severity == "error"
+def _compared(
+    models: Sequence[StoredModel],
+    publication: Publication,
+    there: Destination,
+    given: ParsedOptions,
+    limits: Thresholds,
+    allowed: Allowed,
+) -> list[LiveComparison]:
+    replacing = [
+        model for model in judged_alone(models) if there[model.name].live and publication.changes[model.name].is_new
     ]
+    if not replacing:
+        return []
+    from tritongen.workflows.gating import LiveGate  # It imports the servers, which a first release does not need.
+    from tritongen.workflows.testing import server_options_of
+
+    gate = LiveGate(there, given.settings, server_options_of(given, given.repo_settings), limits, allowed.unvalidated)
+    return [
+        gate.compare(versions_to_publish(model)[-1], publication.changes[model.name].release) for model in replacing
+    ]
+
+
+def _state(destination: Destination) -> Mapping[str, Any]:
+    return {name: (model.sizes, model.config, len(model.history)) for name, model in destination.items()}
+
+
+def _notes(change: Change, dry_run: bool) -> Iterator[Finding]:
+    name, versions = change.model.name, versions_text(change.release.versions)
+    if not change.is_new:
+        yield Finding("unchanged", "info", name, "It is there already.")
+    elif dry_run:
+        yield Finding("publishable", "info", name, f"It would be {versions} there.")
+    else:
+        yield Finding("published", "info", name, f"It is {versions} there.")
+    if pruned := sorted({version for key in change.removals if (version := version_in(key)) is not None}):
+        yield Finding("pruned", "info", name, f"Its old {versions_text(pruned)} {'would go' if dry_run else 'went'}.")

@@ -50,7 +50,7 @@ def changes(
         yield Found("build", "failed", f"It built before. {new.outcome[1]}")
     elif old.is_built is False and new.is_built:
         yield Found("build", "passed", "It did not build before, and does now.")
-    if old.interface and new.interface and (broken := list(_interface(old.interface, new.interface))):
+    if old.interface and new.interface and (broken := list(broken_interface(old.interface, new.interface))):
         yield Found("interface", "failed", f"Clients will break: {'; '.join(broken)}.")
     yield from _accuracy(old, new, limits)
     if old.explanation and new.explanation and old.explanation.shapes == new.explanation.shapes:
@@ -81,7 +81,7 @@ def memory_of(entry: CellRecords) -> float | None:
     return max((measured.memory_mb for measured in entry.measurements if measured.memory_mb), default=None)
 
 
-def _interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
+def broken_interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
     if new.max_batch_size < old.max_batch_size:
         yield f"max_batch_size falls from {old.max_batch_size} to {new.max_batch_size}"
     for role in ("input", "output"):

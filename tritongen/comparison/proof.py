@@ -15,6 +15,8 @@ from tritongen.repository.listing import StoredModel
 class Allowed:
     unvalidated: bool = False
     inconclusive: bool = False
+    worse: bool = False
+    incompatible: bool = False
 
 
 def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, *, is_step: bool) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -53,6 +54,28 @@ class FileStore:
                 entry.rstrip("/").rpartition("/")[2] for entry in self._files.ls(f"{self.root}/{key}", detail=False)
             ]
         return []
+
+    def sizes(self, key: str) -> dict[str, int]:
+        """Of the files at any depth under a folder, by their paths inside it."""
+        top = f"{self.root}/{key}/"
+        with self._asking(), suppress(FileNotFoundError, NotADirectoryError):
+            found = self._files.find(top, detail=True)
+            return {
+                name.removeprefix(top): int(info["size"])
+                for name, info in found.items()
+                if name.startswith(top) and not name.endswith("/")
+            }
+        return {}
+
+    def modified(self, key: str) -> datetime:
+        with self._asking():
+            when: datetime = self._files.modified(f"{self.root}/{key}")
+            return when
+
+    def get(self, key: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self._asking():
+            self._files.get_file(f"{self.root}/{key}", str(target))
 
     def read(self, key: str) -> bytes | None:
         with self._asking(), suppress(FileNotFoundError):

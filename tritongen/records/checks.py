@@ -100,6 +100,11 @@ class Metric(Choice):
     def needs_labels(self) -> bool:
         return self.kind in ("top_k", "macro_f1", "map", "r2")
 
+    @property
+    def is_task(self) -> bool:
+        """Does it score a model by itself? The others score it against a reference."""
+        return self.needs_labels or self.kind == "custom"
+
 
 class Quantization(Choice):
     """How a model is brought to a lower precision."""

@@ -84,12 +84,13 @@ def narrow_profiles(profiles: Sequence[Profile], max_batch_size: int) -> list[Pr
 
 
 def _covers(wide: Profile, profile: Profile) -> bool:
-    """Apart from the batch axis."""
-    return all(
-        wide[name].min[axis] <= sizes.min[axis] and sizes.max[axis] <= wide[name].max[axis]
-        for name, sizes in profile.items()
-        for axis in range(1, len(sizes.min))
-    )
+    return all(covers(wide[name], sizes) for name, sizes in profile.items())
+
+
+def covers(wide: ShapeRange, sizes: ShapeRange) -> bool:
+    """Apart from the first axis, which counts the rows of a batch."""
+    axes = range(1, len(sizes.min))
+    return all(wide.min[axis] <= sizes.min[axis] and sizes.max[axis] <= wide.max[axis] for axis in axes)
 
 
 def shape_text(shape: Shape) -> str:

@@ -1,0 +1,58 @@
+"""`rollback`: a destination serves an earlier release again, with its config and labels."""
+
+from contextlib import nullcontext
+
+from tritongen.errors import BadInput, suggest
+from tritongen.files.stores import FileStore
+from tritongen.findings import Finding
+from tritongen.options import StrPath
+from tritongen.records.results import Results
+from tritongen.releasing.destination import Destination, read_destination
+from tritongen.releasing.ensembles import broken_pins, settled
+from tritongen.releasing.rollback import plan_rollback
+from tritongen.releasing.writing import writer_of
+from tritongen.workflows.releasing import existing_destination, live_model, make_live, settle_seconds, versions_text
+from tritongen.workflows.verdict import conclude
+
+
+def rollback(
+    destination: StrPath,
+    *,
+    name: str | None = None,
+    to: int | None = None,
+    dry_run: bool = False,
+    settle: float | None = None,
+) -> Results:
+    """Serve the release before the live one again, or the one of version `to`. Ensembles move with their steps."""
+    place, wait = FileStore(str(destination)), settle_seconds(settle)
+    name = _chosen(existing_destination(place), name, place)
+    with nullcontext() if dry_run else writer_of(place) as writer:
+        there = read_destination(place)
+        planned, findings = plan_rollback(there, name, to)
+        changes = settled(planned, there)
+        if refusals := list(broken_pins(changes, there)):
+            return conclude(Results(command="rollback", findings=tuple(refusals)), strict=False, ran=True)
+        findings += make_live(writer, list(changes.values()), there, wait)
+    for moved, change in changes.items():
+        versions = versions_text(change.release.versions)
+        if change.is_needed:
+            findings.append(
+                Finding("rolled-back", "info", moved, f"It {'would serve' if dry_run else 'serves'} {versions}.")
+            )
+        elif moved == name:
+            findings.append(Finding("unchanged", "info", moved, f"It serves {versions} already."))
+    live = tuple(live_model(model) for moved, model in read_destination(place).items() if moved in changes)
+    done = Results(command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live)
+    return conclude(done, strict=False, ran=True)
+
+
+def _chosen(destination: Destination, name: str | None, place: FileStore) -> str:
+    ours = [key for key, model in destination.items() if model.live]
+    if name is None and len(ours) != 1:
+        raise BadInput("option-invalid", "--name", f"There are {len(ours)} published models there.", "Name one.")
+    if name is not None and name not in destination:
+        raise BadInput("model-missing", place.shown, f"It has no model '{name}'.", suggest(name, destination))
+    if name is not None and name not in ours:
+        message = "tritongen did not publish it, or it serves nothing, so there is no release to return to."
+        raise BadInput("folder-not-ours", destination[name].where(), message, "Publish the model that it should serve.")
+    return name or ours[0]

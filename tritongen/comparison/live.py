@@ -1,0 +1,130 @@
+"""The verdicts on a candidate against the model that is live."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tritongen.accuracy.metrics import describe_metric
+from tritongen.comparison.changes import Thresholds, broken_interface, changes
+from tritongen.comparison.entries import CellRecords
+from tritongen.records.base import Status
+from tritongen.records.checks import Metric
+from tritongen.records.interface import covers
+from tritongen.records.model import ModelRecord
+from tritongen.records.releases import ClassLoss, LiveDifference
+from tritongen.records.results import MetricResult, OutputScore, ServedModel
+from tritongen.releasing.history import StoredRelease
+
+ClassNames = Mapping[str, Sequence[str]]
+_CLASSES_SHOWN = 10
+
+
+def interface_difference(
+    interfaces: tuple[ServedModel, ServedModel],
+    records: tuple[ModelRecord, ModelRecord],
+    names: tuple[ClassNames, ClassNames],
+) -> LiveDifference:
+    """Each pair has the live model first."""
+    is_known = all(side.inputs and side.outputs for side in interfaces)
+    broken = [*(broken_interface(*interfaces) if is_known else ()), *_lost_plans(*records), *_moved_classes(*names)]
+    if broken:
+        return LiveDifference(aspect="interface", status="failed", detail=f"Clients will break: {'; '.join(broken)}.")
+    if not is_known:
+        return LiveDifference(aspect="interface", status="not run", detail="A config leaves its tensors to Triton.")
+    return LiveDifference(aspect="interface", status="passed", detail="Every request that worked still does.")
+
+
+def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
+    if not (live.plans and candidate.plans):
+        return
+    if lost := [plan.arch for plan in live.plans if all(plan.arch != new.arch for new in candidate.plans)]:
+        yield f"there is no plan for {', '.join(lost)} any more"
+    for profile in live.interface.profiles:
+        for name, sizes in profile.items():
+            ranges = [new[name] for new in candidate.interface.profiles if name in new]
+            ranges = [new for new in ranges if len(new.min) == len(sizes.min)]
+            ends = [sizes.model_copy(update={"min": end, "max": end}) for end in (sizes.min, sizes.max)]
+            if ranges and not all(any(covers(new, end) for new in ranges) for end in ends):
+                yield f"the input '{name}' took {sizes} and takes {', '.join(map(str, ranges))}"
+
+
+def _moved_classes(live: ClassNames, candidate: ClassNames) -> Iterator[str]:
+    """A class may be renamed, but a client that reads its number would take a moved one for another."""
+    for output, names in live.items():
+        new = {name: index for index, name in reversed(list(enumerate(candidate.get(output, ()))))}
+        kept = candidate.get(output, ())
+        moved = [(i, name) for i, name in enumerate(names) if name in new and list(kept[i : i + 1]) != [name]]
+        yield from (f"in '{output}', the class {name} was {index} and is {new[name]}" for index, name in moved[:1])
+
+
+def paired_accuracy(metric: Metric, result: MetricResult, limits: Thresholds) -> LiveDifference:
+    """Two trainings differ on single samples by chance, so a loss counts only if its interval lies above zero."""
+    budget = max(limits.max_drop, metric.max_drop or 0) if metric.kind == "custom" else limits.max_drop
+    is_beyond = result.drop > budget + 1e-12
+    status: Status = "passed" if not is_beyond else "failed" if result.drop_interval[0] > 0 else "inconclusive"
+    shown = result.model_copy(update={"max_drop": budget, "min": None, "classes": result.classes if is_beyond else ()})
+    return LiveDifference(
+        aspect="accuracy", status=status, detail=f"On {result.samples} samples, {describe_metric(shown)}."
+    )
+
+
+def classes_that_lost(results: Sequence[MetricResult]) -> list[ClassLoss]:
+    changed = next((result.classes for result in results if result.classes), ())
+    return [
+        ClassLoss(name=change.name, live=change.reference, candidate=change.recall, samples=change.samples)
+        for change in changed[:_CLASSES_SHOWN]
+        if change.recall < change.reference
+    ]
+
+
+def decisions_changed(scores: Sequence[OutputScore], samples: int, *, is_generated: bool) -> Iterator[LiveDifference]:
+    """Without labels nothing says which of the two is right, so a change is shown and not judged."""
+    on = f"On {samples}{' generated' * is_generated} samples"
+    for score in scores:
+        if score.fault:
+            what = f"cannot be compared: {score.fault}"
+        elif score.changed is not None:
+            what = f"changes {score.changed:.1%} of its decisions, near-ties aside"
+        elif score.agreement is not None:
+            what = f"changes {1 - score.agreement:.1%} of its values"
+        else:
+            what = f"differs by up to {score.error or 0:.2g} of a row's length"
+        yield LiveDifference(aspect="decisions", status="passed", detail=f"{on}, '{score.output}' {what}.")
+
+
+def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thresholds, why: str) -> LiveDifference:
+    """Where the two cannot be served here, their validations' scores stand in, if the samples are the same."""
+    drops = [
+        (old.scores[name] - new.scores[name], name, old.scores[name], new.scores[name], new.device)
+        for old in live.evidence
+        for new in candidate.evidence
+        if (old.samples_digest, old.device) == (new.samples_digest, new.device) and old.is_default and new.is_default
+        for name in old.scores.keys() & new.scores.keys()
+    ]
+    if not drops:
+        is_scored = all(any(proof.scores for proof in side.evidence) for side in (live, candidate))
+        rest = " Their records are of other samples or devices." * is_scored
+        detail = f"The answers were not compared. {why}{rest}"
+        return LiveDifference(aspect="accuracy", status="inconclusive" if is_scored else "not run", detail=detail)
+    drop, name, before, after, device = max(drops)
+    detail = (
+        f"By their records on {device}, {name} is {after:.4f} against {before:.4f}, budget {limits.max_drop:g}. "
+        f"There is no interval. {why}"
+    )
+    return LiveDifference(
+        aspect="accuracy", status="failed" if drop > limits.max_drop + 1e-9 else "passed", detail=detail
+    )
+
+
+def recorded_speed(live: StoredRelease, candidate: StoredRelease, limits: Thresholds) -> LiveDifference | None:
+    """The worst of the devices on which both were measured."""
+    found = []
+    for device in {taken.device for taken in live.measurements} & {taken.device for taken in candidate.measurements}:
+        old, new = (
+            CellRecords("", host=side.measured_on, measurements=[m for m in side.measurements if m.device == device])
+            for side in (live, candidate)
+        )
+        differences = changes(old, new, device or "", limits, is_upgrade=False)
+        found += [change for change in differences if change.aspect == "speed"]
+    worst = max(
+        found, key=lambda change: ("not run", "passed", "inconclusive", "failed").index(change.status), default=None
+    )
+    return worst and LiveDifference(aspect="speed", status=worst.status, detail=worst.detail)

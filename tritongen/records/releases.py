@@ -1,0 +1,73 @@
+"""The history of a model at a destination, and how a candidate compares with what is live there."""
+
+from datetime import datetime
+from typing import Literal
+
+from tritongen.records.base import Part, Status
+
+
+class Proof(Part):
+    """One validation that a release rests on."""
+
+    version: int | None = None
+    """In the repository that it was published from."""
+    is_default: bool = True
+    """Is it of the version that clients get when they name none?"""
+    status: Status
+    device: str | None = None
+    server: str | None = None
+    time: datetime
+    host: str
+    model_digest: str | None = None
+    samples_digest: str | None = None
+    scores: dict[str, float] = {}
+    """The task metrics, on those samples."""
+
+
+class Release(Part):
+    """One change to what a model serves."""
+
+    number: int
+    action: Literal["publish", "rollback", "found"]
+    """`found` is a state that left no entry of its own: an earlier tritongen published it, or someone edited it."""
+    time: datetime
+    host: str = ""
+    versions: tuple[int, ...]
+    evidence: tuple[Proof, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """The objections that an option overrode."""
+
+
+class LiveModel(Part):
+    model: str
+    versions: tuple[int, ...]
+    """Those that its config has Triton serve."""
+    stored_versions: tuple[int, ...]
+    since: datetime | None = None
+    evidence: tuple[Proof, ...] = ()
+    history: tuple[Release, ...] = ()
+    """The newest first. It is empty for a model that tritongen did not publish."""
+
+
+class LiveDifference(Part):
+    """One respect in which a candidate was compared with the live model."""
+
+    aspect: Literal["interface", "accuracy", "decisions", "speed"]
+    status: Status
+    detail: str
+
+
+class ClassLoss(Part):
+    name: str
+    live: float
+    candidate: float
+    """The two recalls."""
+    samples: int
+
+
+class LiveComparison(Part):
+    model: str
+    live_version: int
+    differences: tuple[LiveDifference, ...]
+    classes: tuple[ClassLoss, ...] = ()
+    """Those that lost most come first."""

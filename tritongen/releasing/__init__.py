@@ -1,0 +1,1 @@
+"""What is live at a destination, and changing that: publishing, rolling back and pruning."""

@@ -1,0 +1,136 @@
+"""How a built model goes into its folder at the destination: its versions' numbers, and its files' names."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tritongen import pbtxt
+from tritongen.records.model import MODEL_RECORD
+from tritongen.releasing.change import Change, content_name, record_at_destination
+from tritongen.releasing.destination import Published
+from tritongen.releasing.history import StoredRelease, files_of_version, is_served_file, serving, shared_files
+from tritongen.repository.config import render
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.store import CONFIG
+
+
+@dataclass(frozen=True)
+class Candidate:
+    change: Change
+    numbers: Mapping[int, int]
+    """From each version in the repository to its number at the destination."""
+    sources: Mapping[str, Path]
+    """For each file of the release, the repository's copy."""
+
+
+def versions_to_publish(model: StoredModel) -> list[StoredModel]:
+    """Those that its config serves, the lowest first. One that has no record cannot be verified, and stays behind."""
+    served = [version for number in model.served_versions[::-1] if (version := model.at(number)).is_recorded]
+    return [model] if not served or [version.version for version in served] == [model.version] else served
+
+
+def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, Candidate]) -> Candidate:
+    """`planned` holds its steps, if it is an ensemble."""
+    assert model.record
+    numbers, sources, files, uploads = dict[int, int](), dict[str, Path](), dict[str, str](), dict[str, Path | bytes]()
+    versions = versions_to_publish(model)
+    for version in versions:
+        assert version.record
+        digests = files_of_version(version.record.files, version.version)
+        paths = {name: version.version_folder / name for name in digests if is_served_file(name)}
+        number, is_there = _number(version.version, paths, digests, there, above=max(numbers.values(), default=0))
+        numbers[version.version] = number
+        sources |= {f"{number}/{name}": path for name, path in paths.items()}
+        files |= {f"{number}/{name}": digests[name] for name in paths}
+        uploads |= {} if is_there else {f"{number}/{name}": path for name, path in paths.items()}
+    fields, copies = pbtxt.to_mapping(model.config), {}
+    for name, digest in shared_files(model.record.files).items():
+        key, standing = name, there.digest(name)
+        if name == CONFIG:
+            continue
+        # Under a name of its own, a file never changes what the config that is still live reads.
+        if name in model.record.labels.values() or standing not in (None, digest):
+            renamed = _with_file_renamed(fields, name, content_name(name, digest))
+            key, fields = (content_name(name, digest), renamed) if renamed != fields else (name, fields)
+        if key == name and standing not in (None, digest):
+            copies[content_name(name, standing or "")] = name  # For a rollback.
+        sources[key], files[key] = model.folder / name, digest
+        uploads |= {} if there.digest(key) == digest else {key: model.folder / name}
+    config, served = pbtxt.from_mapping(fields), tuple(numbers.values())
+    for step in (step for step in config.ensemble_scheduling.step if step.model_name in planned):
+        step.model_version = planned[step.model_name].numbers.get(step.model_version, step.model_version)
+    release = StoredRelease(
+        **next_entry(there, "publish"),
+        versions=served,
+        config=render(with_policy(config, served, there), model.record.interface.batching),
+        files=files,
+        record=versions[-1].record or model.record,
+        previous=there.live.number if there.live else None,
+        following=tuple(index for index, step in enumerate(config.ensemble_scheduling.step) if step.model_version < 0),
+    )
+    uploads |= _version_records(versions, numbers, release, uploads)
+    return Candidate(Change(there, release, uploads, copies), numbers, sources)
+
+
+def next_entry(there: Published, action: str) -> dict[str, Any]:
+    """The fields that every new release gets."""
+    return {"number": len(there.history) + 1, "action": action, "time": datetime.now(UTC), "host": platform.node()}
+
+
+def with_policy(config: pbtxt.Config, versions: tuple[int, ...], there: Published) -> pbtxt.Config:
+    """In an object store the config always names its versions, so that one that is being uploaded is not served."""
+    is_default = there.place.is_local and versions == (max([*versions, *there.stored_versions]),)
+    return serving(config, None if is_default else versions)
+
+
+def _number(
+    own: int, paths: Mapping[str, Path], digests: Mapping[str, str], there: Published, *, above: int
+) -> tuple[int, bool]:
+    """Its number at the destination, and whether it is there already.
+
+    The versions keep their order, since clients that name none get the highest. A number is never given to other bytes.
+    """
+    preferred = [*there.served[::-1], own, *there.stored_versions[::-1]]
+    taken = {*there.stored_versions, *(version for release in there.history for version in release.versions)}
+    if own > above and there.holds(own, paths, digests):
+        return own, True
+    for number in (number for number in dict.fromkeys(preferred) if number > above):
+        if there.holds(number, paths, digests):
+            return number, True
+    return own if own > above and own not in taken else max(own, above, *taken) + 1, False
+
+
+def _with_file_renamed(fields: Any, old: str, new: str) -> Any:
+    """A copy of a config in which the fields that name this file have its new name."""
+    if isinstance(fields, list):
+        return [_with_file_renamed(item, old, new) for item in fields]
+    if not isinstance(fields, dict):
+        return fields
+    return dict(_renamed_items(fields, old, new))
+
+
+def _renamed_items(fields: dict[str, Any], old: str, new: str) -> Iterator[tuple[str, Any]]:
+    folders = {"label_filename": "", "input_data_file": "warmup/", "data_file": "initial_state/"}
+    for key, value in fields.items():
+        if key in folders and f"{folders[key]}{value}" == old:
+            yield key, new.removeprefix(folders[key])
+        elif key == "string_value" and value == f"$$TRITON_MODEL_DIRECTORY/{old}":
+            yield key, f"$$TRITON_MODEL_DIRECTORY/{new}"
+        else:
+            yield key, _with_file_renamed(value, old, new)
+
+
+def _version_records(
+    versions: list[StoredModel], numbers: Mapping[int, int], release: StoredRelease, uploads: Mapping[str, object]
+) -> dict[str, bytes]:
+    """Each new version keeps its own record, so that `validate` finds its source when it is no longer the highest."""
+    records = {}
+    for version in versions:
+        number = numbers[version.version]
+        if any(key.startswith(f"{number}/") for key in uploads):
+            alone = release.model_copy(update={"record": version.record, "versions": (number,)})
+            records[f"{number}/{MODEL_RECORD}"] = record_at_destination(alone, release.config).to_json().encode()
+    return records

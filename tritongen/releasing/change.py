@@ -1,0 +1,68 @@
+"""What is to be done to one model's folder at the destination."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tritongen import pbtxt
+from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.releasing.destination import Published
+from tritongen.releasing.history import HISTORY, History, StoredRelease, version_in
+from tritongen.repository.config import model_config, render
+from tritongen.repository.store import CONFIG
+
+_REWRITTEN = ("output", "model_warmup", "ensemble_scheduling", "sequence_batching", "parameters", "version_policy")
+"""The fields in which a config at the destination can differ from the one that was built."""
+
+
+@dataclass(frozen=True)
+class Change:
+    model: Published
+    release: StoredRelease
+    """What it serves afterwards. If that is the live release, only what an interruption left undone is written."""
+    uploads: Mapping[str, Path | bytes] = field(default_factory=dict)
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """Files to copy within the folder, from the value to the key, in this order and before the uploads."""
+    removals: Sequence[str] = ()
+
+    @property
+    def is_new(self) -> bool:
+        return self.release is not self.model.live
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.is_new or self.uploads or self.removals or self.model.config != self.release.parsed)
+
+    @property
+    def history(self) -> dict[str, bytes]:
+        releases = (*self.model.history, self.release) if self.is_new else tuple(self.model.history)
+        return {HISTORY: History(releases=releases).to_json().encode()}
+
+    def switch(self, config: pbtxt.Config) -> dict[str, bytes]:
+        """The config, which decides what is served, and the record that goes with it."""
+        release = self.release
+        text = release.config if config == release.parsed else render(config, release.record.interface.batching)
+        return {CONFIG: text.encode(), MODEL_RECORD: record_at_destination(release, text).to_json().encode()}
+
+
+def record_at_destination(release: StoredRelease, config_text: str) -> ModelRecord:
+    """With it, the destination is a repository like any other, which can be validated or published further."""
+    config, version = pbtxt.parse(config_text), max(release.versions)
+    fields, built = pbtxt.to_mapping(config), pbtxt.to_mapping(model_config(release.record))
+    passed = {key: value for key, value in release.record.config.items() if key != "version_policy"}
+    passed |= {key: fields[key] for key in _REWRITTEN if key in fields and fields[key] != built.get(key)}
+    passed |= {"version_policy": fields["version_policy"]} if "version_policy" in fields else {}
+    files = {key: digest for key, digest in release.files.items() if version_in(key) in (None, version)}
+    files[CONFIG] = hashlib.sha256(config_text.encode()).hexdigest()
+    labels = {entry.name: entry.label_filename for entry in config.output if entry.label_filename in files}
+    changes = {"version": version, "config": passed, "labels": labels, "files": dict(sorted(files.items()))}
+    return release.record.model_copy(update=changes)
+
+
+def content_name(key: str, digest: str) -> str:
+    """A second name for a shared file, under which no other content can stand."""
+    path = Path(key)
+    return (
+        key if f".{digest[:12]}" in path.name else path.with_name(f"{path.stem}.{digest[:12]}{path.suffix}").as_posix()
+    )

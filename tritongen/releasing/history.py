@@ -1,0 +1,73 @@
+"""A model's releases as the destination stores them: each with all that is needed to serve it again."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from tritongen import pbtxt
+from tritongen.records.base import Record
+from tritongen.records.model import MODEL_RECORD, Digest, InsidePath, ModelRecord
+from tritongen.records.releases import Release
+from tritongen.records.results import Measurement
+from tritongen.repository.config import render
+
+HISTORY = "tritongen-releases.json"
+
+
+class StoredRelease(Release):
+    config: str
+    files: dict[InsidePath, Digest]
+    """The digests of its files, as far as they are known, without the config and the records."""
+    record: ModelRecord
+    """Of its highest version, as that was built."""
+    previous: int | None = None
+    """The release that a rollback returns to."""
+    steps: dict[str, int] = {}
+    """For an ensemble, the release of each step that it went live with."""
+    following: tuple[int, ...] = ()
+    """The steps that ask for a model's default version. Its config pins them, so that they change with it."""
+    measurements: tuple[Measurement, ...] = ()
+    measured_on: str = ""
+
+    @property
+    def parsed(self) -> pbtxt.Config:
+        return pbtxt.parse(self.config)
+
+    def with_config(self, config: pbtxt.Config) -> "StoredRelease":
+        is_same = config == self.parsed
+        return self if is_same else self.model_copy(update={"config": render(config, self.record.interface.batching)})
+
+
+class History(Record):
+    kind: Literal["releases"] = "releases"
+    releases: tuple[StoredRelease, ...]
+
+
+def version_in(key: str) -> int | None:
+    """The version folder that a file lies in, if it lies in one."""
+    found = re.match(r"([0-9]{1,18})/", key)
+    return int(found[1]) if found else None
+
+
+def files_of_version(files: Mapping[str, str], version: int) -> dict[str, str]:
+    """By their names inside its folder."""
+    return {key.partition("/")[2]: value for key, value in files.items() if version_in(key) == version}
+
+
+def shared_files(files: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in files.items() if version_in(key) is None}
+
+
+def is_served_file(name: str) -> bool:
+    """Of a name inside a version's folder. Build logs and records are no part of the model."""
+    return not re.fullmatch(r"model\.sm\d+\.log", name) and name != MODEL_RECORD and "__pycache__" not in name
+
+
+def serving(config: pbtxt.Config, versions: Collection[int] | None) -> pbtxt.Config:
+    """A copy that serves exactly these versions. With None, it has no policy, and Triton serves the highest."""
+    copy = type(config)()
+    copy.CopyFrom(config)
+    copy.ClearField("version_policy")
+    if versions is not None:
+        copy.version_policy.specific.versions[:] = sorted(versions)
+    return copy

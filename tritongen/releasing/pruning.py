@@ -1,0 +1,23 @@
+"""The files of old versions that a destination can do without."""
+
+from tritongen.releasing.change import Change, content_name
+from tritongen.releasing.history import shared_files, version_in
+
+
+def prunable(change: Change, keep: int) -> list[str]:
+    """It keeps what is served, and the `keep` versions that were live most recently."""
+    model, release = change.model, change.release
+    recent = [version for earlier in model.history[::-1] for version in earlier.versions[::-1]]
+    older = [
+        version
+        for version in dict.fromkeys([*recent, *model.stored_versions[::-1]])
+        if version in model.stored_versions
+    ]
+    kept = {*release.versions, *[version for version in older if version not in release.versions][:keep]}
+    used, needed = set[str](), set[str]()
+    for earlier in (*model.history, release):
+        names = {
+            name for key, digest in shared_files(earlier.files).items() for name in (key, content_name(key, digest))
+        }
+        (needed if kept & set(earlier.versions) else used).update(names)
+    return [key for key in model.sizes if key in used - needed or version_in(key) not in (None, *kept)]

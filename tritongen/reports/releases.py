@@ -1,0 +1,58 @@
+"""The report's tables about a destination."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from tritongen.records.releases import Proof
+from tritongen.records.results import Results
+from tritongen.reports.blocks import Block, Sheet, StatusText
+
+
+def live_models(results: Results) -> Iterator[Block]:
+    rows = [
+        (
+            live.model,
+            _listed(live.versions) or "none",
+            _time(live.since),
+            _evidence(live.evidence),
+            _listed(live.stored_versions),
+        )
+        for live in results.live
+    ]
+    yield Sheet("", ["Model", "Serves", "Since", "Evidence", "Stored"], rows)
+    for live in (live for live in results.live if len(live.history) > 1 or any(r.overrides for r in live.history)):
+        history = [
+            (_time(r.time), r.action, _listed(r.versions), r.host, _evidence(r.evidence), " ".join(r.overrides))
+            for r in live.history
+        ]
+        yield Sheet(
+            f"History of {live.model}", ["When", "Action", "Versions", "From", "Evidence", "Overridden"], history
+        )
+
+
+def against_live(results: Results) -> Iterator[Block]:
+    for found in results.against_live:
+        # Changed decisions are shown, and not judged.
+        rows = [
+            (d.aspect, "" if d.aspect == "decisions" else StatusText(d.status), d.detail) for d in found.differences
+        ]
+        yield Sheet(f"{found.model}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
+        losses = [(lost.name, f"{lost.live:.2f}", f"{lost.candidate:.2f}", lost.samples) for lost in found.classes]
+        yield Sheet(f"The classes of {found.model} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
+
+
+def _listed(versions: Sequence[int]) -> str:
+    return ", ".join(map(str, versions))
+
+
+def _time(when: datetime | None) -> str:
+    return f"{when:%Y-%m-%d %H:%M %Z}" if when else ""
+
+
+def _evidence(proofs: Sequence[Proof]) -> str:
+    texts = (
+        f"{proof.status} on {proof.device}"
+        + "".join(f", {name} {value:.4f}" for name, value in list(proof.scores.items())[:1])
+        for proof in proofs
+    )
+    return "; ".join(dict.fromkeys(texts)) or "none recorded"

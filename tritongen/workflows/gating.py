@@ -1,0 +1,162 @@
+"""Compares a candidate with the model that is live: its interface, its answers on the same samples, and its speed."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tritongen import progress
+from tritongen.accuracy.judge import Judge
+from tritongen.accuracy.metrics import Batch, Tally
+from tritongen.benchmarking.speedup import compare_speed
+from tritongen.comparison.changes import Thresholds
+from tritongen.comparison.live import (
+    classes_that_lost,
+    decisions_changed,
+    interface_difference,
+    paired_accuracy,
+    recorded_accuracy,
+    recorded_speed,
+)
+from tritongen.errors import BadInput, Failed, Unavailable
+from tritongen.files.cache import cache_dir
+from tritongen.inference.loaded import LoadedModel, bring_up
+from tritongen.inference.traffic import GENERATED_SAMPLES
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.inference.wire import Wire
+from tritongen.records.releases import ClassLoss, LiveComparison, LiveDifference
+from tritongen.releasing.copies import download
+from tritongen.releasing.destination import Destination, Published
+from tritongen.releasing.history import StoredRelease
+from tritongen.repository.listing import StoredModel, list_models
+from tritongen.server.choice import choose_server
+from tritongen.server.kinds import ServerOptions
+from tritongen.spec.schema import Settings
+
+
+@dataclass(frozen=True)
+class LiveGate:
+    destination: Destination
+    settings: Settings
+    """The command's own, which can name other samples."""
+    server_options: ServerOptions
+    limits: Thresholds
+    needs_samples: bool
+    """Without the user's samples, should the models be left unserved, instead of getting generated ones?"""
+
+    def compare(self, model: StoredModel, candidate: StoredRelease) -> LiveComparison:
+        there, subject = self.destination[model.name], ModelUnderTest(model, self.settings)
+        live = there.live
+        assert live
+        interfaces = Wire(live.parsed).interface, Wire(candidate.parsed).interface
+        differences: list[LiveDifference] = []
+        speed = recorded_speed(live, candidate, self.limits)
+        classes: Sequence[ClassLoss] = ()
+        try:
+            with ExitStack() as stack:
+                ours, theirs = self._serve_both(subject, stack)
+                interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
+                differences, classes = self._answers(ours, theirs)
+                if speed and speed.status != "passed":  # The two records are of different times, and machines drift.
+                    speed = self._race(ours, theirs)
+        except (BadInput, Unavailable, Failed) as error:
+            if error.finding.code in ("option-invalid", "server-missing") or self._is_about_given_files(error):
+                raise
+            differences = differences or [recorded_accuracy(live, candidate, self.limits, error.finding.message)]
+        class_names = _class_names(there, live), subject.class_names
+        interface = interface_difference(interfaces, (live.record, candidate.record), class_names)
+        return LiveComparison(
+            model=model.name,
+            live_version=max(live.versions),
+            differences=(interface, *differences, *filter(None, [speed])),
+            classes=tuple(classes),
+        )
+
+    def _is_about_given_files(self, error: Exception) -> bool:
+        return isinstance(error, BadInput) and bool(self.settings.data or self.settings.targets)
+
+    def _serve_both(self, subject: ModelUnderTest, stack: ExitStack) -> tuple[LoadedModel, LoadedModel]:
+        name, server = subject.name, choose_server(self.server_options, [subject.stored])
+        if subject.data is None and self.needs_samples:
+            raise Unavailable("data-missing", name, "It has no samples.")
+        if reason := server.obstacle(subject.stored):
+            raise Unavailable("nothing-ran", name, f"It cannot run here, because {reason}.")
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache_dir("jobs"))))
+        with progress.step(f"Fetching the live {name}"):
+            for part, release in self._with_steps(name).items():
+                download(self.destination[part], release, copy)
+        (stored,) = list_models(copy, [name])
+        their_server = choose_server(self.server_options, [stored])
+        if reason := their_server.obstacle(stored):
+            raise Unavailable("nothing-ran", name, f"The live model cannot run here, because {reason}.")
+        ours = stack.enter_context(server.start(subject.stored.folder.parent, [subject.stored]))
+        theirs = stack.enter_context(their_server.start(copy, [stored]))
+        candidate = stack.enter_context(bring_up(ours, subject, unload=False))
+        # The live model gets the candidate's samples, and its own may be gone.
+        assert stored.record
+        record = stored.record.model_copy(update=dict.fromkeys(("data", "targets", "expected")))
+        settings = subject.settings.model_copy(update={"data": None, "targets": None, "output_kinds": {}})
+        loaded = stack.enter_context(
+            bring_up(theirs, ModelUnderTest(replace(stored, record=record), settings), unload=False)
+        )
+        return candidate, replace(loaded, traffic=candidate.traffic)
+
+    def _with_steps(self, name: str) -> dict[str, StoredRelease]:
+        releases, pending = dict[str, StoredRelease](), [(name, self.destination[name].live)]
+        for part, release in pending:
+            if release and part not in releases:
+                releases[part] = release
+                steps = release.steps.keys() & self.destination.keys()
+                pending += [(step, self.destination[step].release(release.steps[step])) for step in steps]
+        return releases
+
+    def _answers(self, ours: LoadedModel, theirs: LoadedModel) -> tuple[list[LiveDifference], list[ClassLoss]]:
+        subject, dataset = ours.subject, ours.traffic.dataset
+        names = [name for name in ours.outputs.names if name in theirs.outputs.names]
+        judge = Judge(replace(ours.outputs, names=names), ours.limits)
+        tally = Tally.of(
+            subject.name,
+            subject.settings,
+            subject.class_names,
+            dataset.targets if dataset else None,
+            fails_near_chance=False,
+        )
+        rows, total = (
+            min(ours.traffic.usual_rows, theirs.wire.max_batch_size or 1),
+            ours.traffic.count(GENERATED_SAMPLES),
+        )
+        with progress.step(f"Comparing {subject.name} with the live model", "samples") as update:
+            for feed, labels in ours.traffic.batches(rows, GENERATED_SAMPLES):
+                expected = theirs.infer(feed)
+                found = ours.infer(feed)
+                judge.add(feed, found, expected)
+                if dataset:
+                    tally.add_reply(Batch(feed, found, expected, labels), names)
+                update(judge.samples, total)
+        results = {result.name: result for result in tally.results()}
+        tasks = [
+            (metric, results[metric.label])
+            for metric in tally.metrics or ()
+            if metric.is_task and metric.label in results
+        ]
+        differences = [paired_accuracy(metric, result, self.limits) for metric, result in tasks]
+        differences += decisions_changed(judge.scores(), judge.samples, is_generated=dataset is None)
+        return differences, classes_that_lost([result for _, result in tasks])
+
+    def _race(self, ours: LoadedModel, theirs: LoadedModel) -> LiveDifference:
+        speedup = compare_speed(ours, theirs, self.limits.min_speedup)
+        detail = "Measured in turns, it has {:.2f} times the live model's throughput (99%: {:.2f} to {:.2f}); ".format(
+            speedup.ratio, *speedup.interval
+        )
+        return LiveDifference(
+            aspect="speed", status=speedup.status, detail=f"{detail}{self.limits.min_speedup:g} is required."
+        )
+
+
+def _class_names(model: Published, release: StoredRelease) -> dict[str, list[str]]:
+    files = {
+        entry.name: entry.label_filename for entry in release.parsed.output if entry.label_filename in release.files
+    }
+    contents = {output: model.place.read(f"{model.name}/{name}") or b"" for output, name in files.items()}
+    return {output: content.decode(errors="replace").splitlines() for output, content in contents.items()}

@@ -1,0 +1,139 @@
+"""Decides what a `publish` would change at its destination, and what speaks against that."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tritongen.comparison.proof import Allowed, objections
+from tritongen.comparison.standing import judged_in
+from tritongen.files.cache import cache_dir
+from tritongen.findings import Finding, Severity
+from tritongen.linting.model import Target
+from tritongen.linting.repository import lint_repository
+from tritongen.records.releases import LiveComparison
+from tritongen.records.results import Results
+from tritongen.releasing.candidates import Candidate, plan_candidate, versions_to_publish
+from tritongen.releasing.change import Change
+from tritongen.releasing.copies import rehearse
+from tritongen.releasing.destination import Destination, check_ours
+from tritongen.releasing.ensembles import broken_pins, settled
+from tritongen.releasing.evidence import evidence_of
+from tritongen.repository.listing import StoredModel, judged_alone
+
+
+@dataclass(frozen=True)
+class Publication:
+    changes: Mapping[str, Change]
+    """The steps come before their ensembles."""
+    findings: Sequence[Finding]
+
+    @property
+    def is_refused(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    def with_comparisons(self, comparisons: Sequence[LiveComparison], allowed: Allowed) -> "Publication":
+        findings = [finding for comparison in comparisons for finding in _gate_findings(comparison, allowed)]
+        return replace(self, findings=[*self.findings, *findings])
+
+    def with_overrides_recorded(self) -> list[Change]:
+        """An objection that an option turned into a warning stays in the history."""
+        changes = []
+        for name, change in self.changes.items():
+            overrides = [f.message for f in self.findings if f.code in _OVERRIDABLE and f.subject.split()[0] == name]
+            recorded = change.release.model_copy(update={"overrides": tuple(overrides)})
+            changes.append(replace(change, release=recorded) if change.is_new else change)
+        return changes
+
+
+_OVERRIDABLE = (
+    "not-validated",
+    "validation-inconclusive",
+    "worse-than-live",
+    "incompatible-with-live",
+    "live-inconclusive",
+)
+
+
+def plan_publication(
+    models: Sequence[StoredModel], destination: Destination, records: Sequence[Results], allowed: Allowed
+) -> Publication:
+    """`models` has the steps first."""
+    entries, alone = list(judged_in(records)), {model.name for model in judged_alone(models)}
+    candidates: dict[str, Candidate] = {}
+    findings: list[Finding] = []
+    for model in models:
+        check_ours(destination[model.name])
+        versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
+        release = candidate.change.release.model_copy(update=evidence_of(versions, records))
+        candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
+        for version in versions:
+            title = f"{model.name} version {version.version}" if len(versions) > 1 else model.name
+            found = objections(version, entries, allowed, is_step=model.name not in alone)
+            findings += [replace(finding, subject=title) for finding in found]
+        findings += _versions_left_out(model, versions)
+    changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
+    findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
+    findings += [*_ensembles_left_behind(changes, candidates, destination, allowed), *broken_pins(changes, destination)]
+    return Publication(changes, findings)
+
+
+def _versions_left_out(model: StoredModel, versions: Sequence[StoredModel]) -> Iterator[Finding]:
+    numbers = [version.version for version in versions]
+    if "version_policy" in (model.record.config if model.record else {}) and set(model.served_versions) != set(numbers):
+        message = f"Only version {', '.join(map(str, numbers))} is published and served; the others have no record."
+        yield Finding("version-policy-replaced", "warning", model.name, message, "List them under `versions`.")
+
+
+def _ensembles_left_behind(
+    changes: Mapping[str, Change], candidates: Mapping[str, Candidate], destination: Destination, allowed: Allowed
+) -> Iterator[Finding]:
+    """An ensemble that is live takes a new step at once, and no record shows the two together."""
+    for name, ensemble in destination.items():
+        new = sorted(step for step in ensemble.step_names if step in changes and changes[step].is_new)
+        if new and name not in candidates:
+            message = f"It is at the destination, and would run the new {', '.join(new)} without a validation."
+            remedy = "" if allowed.unvalidated else "Validate and publish it with its steps, or pass --unvalidated."
+            severity: Severity = "warning" if allowed.unvalidated else "error"
+            yield Finding("not-validated", severity, name, message, remedy)
+
+
+def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
+    """Lints the models as they would be at the destination, where their files have other names."""
+    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
+        for candidate in candidates.values():
+            rehearse(candidate.change, candidate.sources, Path(scratch))
+        findings = lint_repository(Path(scratch), Target())[0]
+    return [
+        replace(
+            finding,
+            message=f"Once published, it would not load: {finding.message}",
+            file=None,
+            line=None,
+            column=None,
+            fix=None,
+        )
+        for finding in findings
+        if finding.severity == "error"
+    ]
+
+
+def _gate_findings(comparison: LiveComparison, allowed: Allowed) -> Iterator[Finding]:
+    for found in comparison.differences:
+        message = f"Against the live version {comparison.live_version}: {found.detail}"
+        if found.status == "failed" and found.aspect == "interface":
+            remedy = "Publish it under a new name, or once the clients are ready, pass --allow-incompatible."
+            code, is_allowed = "incompatible-with-live", allowed.incompatible
+        elif found.status == "failed":
+            code, is_allowed, remedy = "worse-than-live", allowed.worse, "Improve the model, or pass --allow-worse."
+        elif found.status == "inconclusive" and found.aspect == "accuracy":
+            remedy = "Compare them on more samples with --data, where both can run; or pass --allow-inconclusive."
+            code, is_allowed = "live-inconclusive", allowed.inconclusive or allowed.unvalidated or allowed.worse
+        elif found.status == "not run" and found.aspect != "speed":
+            yield Finding("live-not-compared", "warning", comparison.model, message)
+            continue
+        else:
+            continue
+        yield Finding(
+            code, "warning" if is_allowed else "error", comparison.model, message, "" if is_allowed else remedy
+        )

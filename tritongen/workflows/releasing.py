@@ -1,0 +1,51 @@
+"""What `publish`, `rollback` and `status` share: making changes live, and saying what is live."""
+
+from collections.abc import Sequence
+
+from tritongen.errors import BadInput
+from tritongen.files.stores import FileStore
+from tritongen.findings import Finding
+from tritongen.records.releases import LiveModel, Release
+from tritongen.releasing.change import Change
+from tritongen.releasing.destination import Destination, Published, read_destination
+from tritongen.releasing.ensembles import overlaps
+from tritongen.releasing.writing import DEFAULT_SETTLE_SECONDS, Writer, apply
+
+
+def settle_seconds(given: float | None) -> float:
+    if given is not None and not 0 <= given <= 3600:
+        raise BadInput("option-invalid", "--settle", f"{given:g} is not from 0 to 3600 seconds.", "Correct the value.")
+    return DEFAULT_SETTLE_SECONDS if given is None else given
+
+
+def existing_destination(place: FileStore) -> Destination:
+    if not (destination := read_destination(place)):
+        remedy = "Give the folder or the s3://BUCKET/PREFIX that `tritongen publish` wrote to."
+        raise BadInput("repository-missing", place.shown, "There is no model there.", remedy)
+    return destination
+
+
+def make_live(
+    writer: Writer | None, changes: Sequence[Change], destination: Destination, settle: float
+) -> list[Finding]:
+    """Without a writer, it only gives the warnings."""
+    configs, findings = overlaps({change.model.name: change for change in changes}, destination)
+    if writer:
+        apply(writer, changes, configs, settle)
+    return findings
+
+
+def live_model(model: Published) -> LiveModel:
+    history = [Release(**{key: getattr(release, key) for key in Release.model_fields}) for release in model.history]
+    return LiveModel(
+        model=model.name,
+        versions=tuple(model.served),
+        stored_versions=tuple(model.stored_versions),
+        since=model.live and model.live.time,
+        evidence=model.live.evidence if model.live else (),
+        history=tuple(history[::-1]),
+    )
+
+
+def versions_text(versions: Sequence[int]) -> str:
+    return f"version{'s' * (len(versions) > 1)} {', '.join(map(str, versions))}"
