@@ -11,6 +11,8 @@ from tritongen.version import __version__
 if TYPE_CHECKING:
     from tritongen.commands.bench import bench
     from tritongen.commands.build import build
+    from tritongen.commands.bundle import bundle
+    from tritongen.commands.cache import cache
     from tritongen.commands.compare import compare, report
     from tritongen.commands.doctor import doctor
     from tritongen.commands.explain import explain
@@ -52,6 +54,8 @@ __all__ = [
     "__version__",
     "bench",
     "build",
+    "bundle",
+    "cache",
     "compare",
     "doctor",
     "explain",

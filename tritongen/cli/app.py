@@ -235,5 +235,38 @@ def publish(
 
 
 @command()
+def bundle(
+    repository: Repository,
+    output: Annotated[Path, option("--output DIR", "The folder for the bundle.", Topic.FIRST, "-o")],
+    tag: Annotated[str | None, option("--tag IMAGE", "The name of the image to build. Default: from REPO.")] = None,
+    name: Annotated[list[str] | None, option("--name NAME", "Only this model and its steps. Repeatable.")] = None,
+    force: Annotated[bool, option("--force", "Replace the files of an earlier bundle.")] = False,
+    triton: Annotated[str | None, option("--triton YY.MM", "The Triton release that serves.", Topic.SERVER)] = None,
+    image: Annotated[
+        str | None, option("--image IMAGE", "A Triton image other than the release's own.", Topic.SERVER)
+    ] = None,
+    arch: Annotated[
+        list[str] | None, option("--arch LIST", "The GPUs to run on: sm89, 8.9 or L4.", Topic.SERVER)
+    ] = None,
+    shared_memory: Annotated[
+        str | None, option("--shared-memory KIND", "What clients use: none, system or cuda.", Topic.SERVER)
+    ] = None,
+    format: Format = "text",
+) -> None:
+    """Write a Dockerfile, Compose and Kubernetes files, and a client."""
+
+
+@command()
+def cache(
+    prune: Annotated[bool, option("--prune", "Remove what is not in use; all of it, without a limit.")] = False,
+    older_than: Annotated[str | None, option("--older-than AGE", "Only what was last used before: 30d, 12h.")] = None,
+    max_size: Annotated[str | None, option("--max-size SIZE", "The least recently used, down to: 20GB.")] = None,
+    dry_run: Annotated[bool, option("--dry-run", "Show what would be removed, and remove nothing.")] = False,
+    format: Format = "text",
+) -> None:
+    """Show the cache, or prune it."""
+
+
+@command()
 def doctor(format: Format = "text") -> None:
     """Show what this machine can build and serve."""

@@ -8,6 +8,8 @@ from pydantic import Field, FiniteFloat
 
 from tritongen.findings import Finding
 from tritongen.records.base import Part, Precision, Record, Status
+from tritongen.records.bundle import Bundle
+from tritongen.records.cache import CacheUse
 from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
@@ -381,6 +383,8 @@ class Results(Record):
     matrix: tuple[MatrixEntry, ...] = ()
     manifests: tuple[dict[str, Any], ...] = ()
     """The Kubernetes Jobs that a dry run would submit."""
+    bundle: Bundle | None = None
+    cache: CacheUse | None = None
     parts: tuple["Results", ...] = ()
     """The records that were compared."""
 

@@ -12,6 +12,8 @@ from tritongen.findings import Severity
 from tritongen.records.results import Evidence, Measurement, MetricResult, Results
 from tritongen.reports import sheets
 from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragraph, Points, ShareBar, Sheet, StatusText
+from tritongen.reports.bundle import bundle_blocks
+from tritongen.reports.cache import cache_blocks
 from tritongen.reports.overview import first_sentence, model_rows
 
 _MOST_CLASSES = 5
@@ -294,6 +296,8 @@ SECTIONS = [
     Section("Models", _models, is_essential=True, is_per_record=False),
     Section("Matrix", _matrix, is_essential=True, is_per_record=False),
     Section("Jobs", _jobs, is_essential=True),
+    Section("Bundle", bundle_blocks, is_essential=True),
+    Section("Cache", cache_blocks, is_essential=True),
     Section("Tuning", _tunings, is_essential=True),
     Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False),
     Section("Notes", partial(_findings, "info"), is_essential=True, is_per_record=False),

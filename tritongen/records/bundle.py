@@ -1,0 +1,20 @@
+"""What `bundle` decided and wrote."""
+
+from tritongen.records.base import Part
+
+
+class Bundle(Part):
+    folder: str
+    files: tuple[str, ...]
+    name: str
+    """Of the Kubernetes objects and the Compose project."""
+    base_image: str
+    tag: str
+    """The name under which the files expect the image."""
+    models: tuple[str, ...]
+    needs_gpu: bool
+    archs: tuple[str, ...] = ()
+    """The architectures that it is kept to. None are listed where any will do."""
+    flags: tuple[str, ...] = ()
+    """Those of `tritonserver`."""
+    requirements: tuple[str, ...] = ()
