@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from tritongen.commands.matrix import matrix
     from tritongen.commands.merge import merge
     from tritongen.commands.publish import publish
+    from tritongen.commands.rollback import rollback
     from tritongen.commands.run import run
     from tritongen.commands.serve import serve
+    from tritongen.commands.status import status
     from tritongen.commands.tune import tune
     from tritongen.commands.upgrade import upgrade
     from tritongen.commands.validate import validate
@@ -65,8 +67,10 @@ __all__ = [
     "merge",
     "publish",
     "report",
+    "rollback",
     "run",
     "serve",
+    "status",
     "tune",
     "upgrade",
     "validate",

@@ -102,7 +102,7 @@ def kill_releases(folder, count, pick, destination=None):
 
     def built(seed):
         (folder / "labels.txt").write_text("\n".join(f"{seed}-{index}" for index in range(2048)))
-        options = {"name": "m", "backend": "onnxruntime", "labels": folder / "labels.txt", "instances": 1 + seed % 3}
+        options = {"name": "m", "backend": "onnxruntime", "labels": folder / "labels.txt", "max_batch_size": 8 + seed}
         tritongen.build(heavy_model(folder / "m.onnx", seed), folder / "repo", **options)
         return ["publish", folder / "repo", destination, "--unvalidated"]
 
@@ -111,7 +111,7 @@ def kill_releases(folder, count, pick, destination=None):
         (version,) = chosen_versions(config, [int(name) for name in place.names("m") if name.isdecimal()])
         files = [f"{version}/model.onnx", config.output[0].label_filename, "warmup/input_0"]
         assert tritongen.status(destination).live[0].versions == (version,)
-        return version, config.instance_group[0].count, [hash(place.read(f"m/{name}")) for name in files]
+        return version, config.max_batch_size, [hash(place.read(f"m/{name}")) for name in files]
 
     finished(built(0))
     seconds = finished(built(1))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support import ROOT
 
-SLOW_FIXTURES = {"_needs_gpu", "cluster", "corpus", "dockerd", "minilm", "small_disk", "tensorrt", "trtexec"}
+SLOW_FIXTURES = {"_needs_gpu", "cluster", "corpus", "dockerd", "minilm", "small_disk", "store", "tensorrt", "trtexec"}
 _SERVING = "(run|validate|bench|tune|upgrade|serve)"
 SLOW_WORK = re.compile(
     rf"""

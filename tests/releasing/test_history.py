@@ -168,5 +168,7 @@ def test_a_history_cannot_lead_out_of_its_folder(tmp_path):
     history = json.loads(path.read_text())
     history["releases"][0]["files"]["../../outside"] = "0" * 64
     path.write_text(json.dumps(history))
+    assert codes(tritongen.status(tmp_path / "live"), "error") == ["record-invalid"]
     with pytest.raises(tritongen.BadInput, match="damaged"):
-        tritongen.status(tmp_path / "live")
+        tritongen.rollback(tmp_path / "live", name="m")
+    release(pipeline(tmp_path, 2, 3), tmp_path / "live")

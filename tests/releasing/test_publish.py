@@ -1,20 +1,12 @@
-import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import zoo
-from control_plane import missing
-from object_store import object_store
-from support import codes, config_of, snapshot, wait_for
+from support import codes, config_of, snapshot
 
 import tritongen
 from tritongen.files.stores import FileStore
-from tritongen.server.binary import binary_server
-from tritongen.server.client import Client
-from tritongen.server.embedded import Runtimes, prepare
-from tritongen.server.launch import Launch
 
 
 @pytest.fixture
@@ -51,33 +43,8 @@ def test_a_folder_that_is_not_ours_stays(built, tmp_path):
     assert snapshot(tmp_path / "live") == {"m/config.pbtxt": b"theirs"}
 
 
-def test_a_polling_triton_answers_throughout(built, tmp_path):
-    class Polling(Launch):
-        def arguments(self, *given):
-            return [argument.replace("=explicit", "=poll") for argument in super().arguments(*given)] + [
-                "--repository-poll-secs=1"
-            ]
-
-    target, seen = tmp_path / "live", []
-    tritongen.publish(built(2), target, unvalidated=True)
-    command, variables, _ = prepare(Runtimes())
-    with binary_server(command, Polling(target), os.environ | variables) as endpoint, Client(endpoint) as client:
-
-        def factor():
-            seen.append(client.infer("m", "", {"x": np.ones((1, 4), np.float32)})["y"][0, 0])
-            return seen[-1]
-
-        assert factor() == 2
-        with ThreadPoolExecutor() as pool:
-            published = pool.submit(tritongen.publish, built(3), target, unvalidated=True)
-            wait_for(lambda: factor() == 3)
-    assert published.result().passed
-    assert set(seen) == {2, 3}
-
-
-def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path, monkeypatch):
-    if missing(["weed"]):
-        pytest.skip("needs SeaweedFS")
+@pytest.mark.xdist_group("store")
+def test_an_object_store_names_a_whole_version_after_every_write(built, store, tmp_path, monkeypatch):
     repositories, served, put = [built(2), built(3)], [], FileStore.put
     factors = {
         (built_repository / "m/1/model.onnx").read_bytes(): int(built_repository.name[1])
@@ -99,14 +66,13 @@ def test_an_object_store_names_a_whole_version_after_every_write(built, tmp_path
         else:  # With no config, Triton would serve whatever version folder there is.
             assert (folder / "config.pbtxt").exists() or not list(folder.glob("[0-9]*"))
 
-    with object_store(tmp_path, "127.0.0.1") as store:
-        monkeypatch.setattr(FileStore, "put", put_and_look)
-        assert tritongen.publish(repositories[0], "s3://store/live", unvalidated=True).passed
-        with pytest.raises(KeyboardInterrupt):
-            tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)
-        again = [tritongen.publish(repositories[1], "s3://store/live", unvalidated=True) for _ in range(2)]
-        assert [codes(outcome, "info") for outcome in again] == [["published"], ["unchanged"]]
-        assert list(dict.fromkeys(served)) == [2, "cut", 3]
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-        with pytest.raises(tritongen.Unavailable, match="credentials"):
-            tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)
+    monkeypatch.setattr(FileStore, "put", put_and_look)
+    assert tritongen.publish(repositories[0], "s3://store/live", unvalidated=True).passed
+    with pytest.raises(KeyboardInterrupt):
+        tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)
+    again = [tritongen.publish(repositories[1], "s3://store/live", unvalidated=True) for _ in range(2)]
+    assert [codes(outcome, "info") for outcome in again] == [["published"], ["unchanged"]]
+    assert list(dict.fromkeys(served)) == [2, "cut", 3]
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(tritongen.Unavailable, match="credentials"):
+        tritongen.publish(repositories[1], "s3://store/live", unvalidated=True)

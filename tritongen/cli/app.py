@@ -45,6 +45,11 @@ MaxRegression = Annotated[
     float | None, option("--max-regression SHARE", "How far a score may fall. Default: 0.01.", Topic.ACCURACY)
 ]
 MinSpeedup = Annotated[float | None, option("--min-speedup RATIO", "Against the baseline. Default: 0.95.", Topic.SPEED)]
+Destination = Annotated[str, Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")]
+Settle = Annotated[
+    float | None,
+    option("--settle SECONDS", "How long an ensemble's old steps stay, for Triton to poll. Default: 20.", Topic.SERVER),
+]
 
 
 def _call_and_show(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
@@ -73,6 +78,12 @@ def _report(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) 
     """A report that goes to stdout is not also written to the default file."""
     output = keywords.get("output") or (["report.html"] if format == "text" else [])
     _call_and_show(name, keywords | {"output": output}, format=format, verbose=verbose)
+
+
+def _publish(name: str, keywords: dict[str, Any], *, format: str | None, verbose: bool) -> None:
+    """A dry run is mostly for a pull request."""
+    format = format or ("markdown" if keywords.get("dry_run") else "text")
+    _call_and_show(name, keywords, format=format, verbose=verbose)
 
 
 def command(handler: Handler = _call_and_show) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -222,16 +233,56 @@ def matrix(
     """List the architectures for GitHub Actions or GitLab."""
 
 
-@command()
+@command(_publish)
 def publish(
     repository: Repository,
-    destination: Annotated[str, Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")],
+    destination: Destination,
     results: Annotated[list[str] | None, option("--results DIR", "Its records, beside those in REPO-results.")] = None,
+    keep: Annotated[int | None, option("--keep N", "Remove old versions there, but for the N live last.")] = None,
     unvalidated: Annotated[bool, option("--unvalidated", "Also copy what has no validation.")] = False,
     allow_inconclusive: Annotated[bool, option("--allow-inconclusive", "Also copy what is not proven.")] = False,
+    allow_worse: Annotated[bool, option("--allow-worse", "Also replace a better or faster live model.")] = False,
+    allow_incompatible: Annotated[bool, option("--allow-incompatible", "Also copy what breaks clients.")] = False,
+    data: Annotated[Path | None, option("--data FILE", "Other samples to compare the two on.", Topic.ACCURACY)] = None,
+    targets: Annotated[Path | None, option("--targets FILE", "Their labels.", Topic.ACCURACY)] = None,
+    max_regression: MaxRegression = None,
+    min_speedup: MinSpeedup = None,
+    server: Annotated[
+        str | None, option("--server KIND", "For the comparison: embedded, docker or a path.", Topic.SERVER)
+    ] = None,
+    settle: Settle = None,
+    format: Annotated[
+        Literal["text", "json", "markdown"] | None,
+        option(
+            "--format",
+            "What stdout gets. Default: text, or for a dry run, markdown.",
+            Topic.OUTPUT,
+            case_sensitive=False,
+        ),
+    ] = None,
+) -> None:
+    """Release a validated repository, unless the live model is better."""
+
+
+@command()
+def status(
+    destination: Destination,
+    name: Annotated[str | None, option("--name NAME", "Only this model.")] = None,
+    format: Annotated[Literal["text", "json", "markdown"], _FORMAT] = "text",
+) -> None:
+    """Show what a destination serves, since when, and on what evidence."""
+
+
+@command()
+def rollback(
+    destination: Destination,
+    name: Annotated[str | None, option("--name NAME", "The model. An ensemble moves with its steps.")] = None,
+    to: Annotated[int | None, option("--to VERSION", "Default: the release before the live one.")] = None,
+    settle: Settle = None,
+    dry_run: Annotated[bool, option("--dry-run", "Only say what would be served.", Topic.OUTPUT)] = False,
     format: Format = "text",
 ) -> None:
-    """Copy a validated repository to where Triton reads it."""
+    """Serve an earlier release again, with its config and labels."""
 
 
 @command()

@@ -7,7 +7,7 @@ from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import StrPath
 from tritongen.records.results import Results
-from tritongen.releasing.destination import Destination, read_destination
+from tritongen.releasing.destination import Destination, check_ours, read_destination
 from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.rollback import plan_rollback
 from tritongen.releasing.writing import writer_of
@@ -53,6 +53,7 @@ def _chosen(destination: Destination, name: str | None, place: FileStore) -> str
     if name is not None and name not in destination:
         raise BadInput("model-missing", place.shown, f"It has no model '{name}'.", suggest(name, destination))
     if name is not None and name not in ours:
+        check_ours(destination[name])
         message = "tritongen did not publish it, or it serves nothing, so there is no release to return to."
         raise BadInput("folder-not-ours", destination[name].where(), message, "Publish the model that it should serve.")
     return name or ours[0]

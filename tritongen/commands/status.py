@@ -26,7 +26,9 @@ def status(destination: StrPath, *, name: str | None = None) -> Results:
 
 def _findings(model: Published) -> Iterator[Finding]:
     live, again = model.live, "Run the `publish` or the `rollback` again, unless it is still running."
-    if not model.served:
+    if model.damage:
+        yield model.damage.finding
+    elif not model.served:
         yield Finding(
             "nothing-live", "warning", model.name, "Its config is unreadable, or serves no version that is there."
         )

@@ -14,6 +14,7 @@ from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.interface import Tensor
+from tritongen.records.releases import LiveComparison, LiveModel
 from tritongen.version import __version__
 
 SPEED, UNDER_LOAD = "speed", "answers under load"
@@ -380,6 +381,9 @@ class Results(Record):
     differences: tuple[Difference, ...] = ()
     expectations: tuple[Expectation, ...] = ()
     comparison: Comparison | None = None
+    live: tuple[LiveModel, ...] = ()
+    """What a destination serves."""
+    against_live: tuple[LiveComparison, ...] = ()
     matrix: tuple[MatrixEntry, ...] = ()
     manifests: tuple[dict[str, Any], ...] = ()
     """The Kubernetes Jobs that a dry run would submit."""

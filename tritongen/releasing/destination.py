@@ -43,6 +43,8 @@ class Published:
     """None if there is none, or if it does not parse."""
     history: Sequence[StoredRelease] = ()
     """The oldest first. The last is live."""
+    damage: BadInput | None = None
+    """Why its history cannot be read. That must not keep the other models from being published or rolled back."""
 
     @property
     def is_ours(self) -> bool:
@@ -112,7 +114,7 @@ def read_destination(place: FileStore, also: Sequence[str] = ()) -> Destination:
     """Every model that is there, and those named in `also` even if they are not."""
     names = sorted({name for name in place.names("") if name and not name.startswith(".")} | set(also))
     models = {name: model for name in names if (model := _read(place, name)).sizes or name in also}
-    models = {name: replace(model, history=_history(model)) for name, model in models.items()}
+    models = {name: _with_history(model) for name, model in models.items()}
     return {name: _with_steps(model, models) for name, model in models.items()}
 
 
@@ -127,6 +129,13 @@ def _read(place: FileStore, name: str) -> Published:
 
 def _config_text(place: FileStore, name: str) -> str:
     return (place.read(f"{name}/{CONFIG}") or b"").decode()
+
+
+def _with_history(model: Published) -> Published:
+    try:
+        return replace(model, history=_history(model))
+    except BadInput as error:
+        return replace(model, damage=error)
 
 
 def _with_steps(model: Published, models: Destination) -> Published:
@@ -175,6 +184,8 @@ def _found(model: Published, earlier: Sequence[StoredRelease]) -> StoredRelease:
 
 
 def check_ours(model: Published) -> None:
+    if model.damage:
+        raise model.damage
     if model.sizes and not model.is_ours:
         message = "This exists, and tritongen did not write it, so it will not be replaced."
         raise BadInput("folder-not-ours", model.where(), message, "Publish elsewhere, or move it away.")

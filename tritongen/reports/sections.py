@@ -15,6 +15,7 @@ from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragr
 from tritongen.reports.bundle import bundle_blocks
 from tritongen.reports.cache import cache_blocks
 from tritongen.reports.overview import first_sentence, model_rows
+from tritongen.reports.releases import against_live, live_models
 
 _MOST_CLASSES = 5
 
@@ -295,6 +296,8 @@ SECTIONS = [
     Section("Errors", partial(_findings, "error"), is_essential=True, is_per_record=False),
     Section("Models", _models, is_essential=True, is_per_record=False),
     Section("Matrix", _matrix, is_essential=True, is_per_record=False),
+    Section("Live", live_models, is_essential=True),
+    Section("Against what is live", against_live, is_essential=True),
     Section("Jobs", _jobs, is_essential=True),
     Section("Bundle", bundle_blocks, is_essential=True),
     Section("Cache", cache_blocks, is_essential=True),

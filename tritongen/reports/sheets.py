@@ -32,8 +32,8 @@ def _is_unproven(results: Results) -> bool:
         is_shown = newest == {"passed"} if results.command == "upgrade" else "passed" in newest
         return not is_shown or "inconclusive" in newest or has_open_differences(results)
     judged: list[Validation | Gate | Expectation] = [*results.validations, *results.gates, *results.expectations]
-    is_other_release = any(finding.code == "release-not-run" for finding in results.findings)
-    return is_other_release or any(part.status == "inconclusive" for part in judged)
+    has_gap = any(f.code in ("release-not-run", "live-inconclusive", "live-not-compared") for f in results.findings)
+    return has_gap or any(part.status == "inconclusive" for part in judged)
 
 
 def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, Cell]]:
