@@ -46,7 +46,7 @@ def test_records_stand_in_where_the_models_cannot_run(samples, scores, status):
         proof = Proof(
             status="passed", device="L4", time=datetime.now(UTC), host="h", samples_digest=digest, scores=values
         )
-        return SimpleNamespace(evidence=[proof])
+        return SimpleNamespace(evidence=[proof], is_scored=bool(values))
 
     assert (
         recorded_accuracy(side("a", {"top-1": 0.99}), side(samples, scores), Thresholds(), "No GPU.").status == status

@@ -51,6 +51,7 @@ def test_each_rollback_goes_one_release_further_back(tmp_path):
     assert snapshot(live) == before
     status, found = cli_json("rollback", live, "--name", "m", "--to", 3)
     assert (status, found["live"][0]["versions"]) == (0, [3])
+    assert tritongen.rollback(live).live[0].versions == (1,)
     assert "rollback" in cli("status", live).stdout
     assert tritongen.lint(live).passed
 

@@ -62,13 +62,17 @@ def test_release_refuse_release_and_roll_back(retrains, live):
 
 @pytest.mark.xdist_group("store")
 def test_the_dry_run_is_markdown_and_an_override_is_recorded(retrains, tmp_path):
-    first, worse, _ = retrains
+    """The candidate has no samples, and is not spared the live model's."""
+    first, worse = retrains[0], tmp_path / "worse"
+    assert tritongen.build(
+        retrains[1].with_suffix(".onnx"), worse, name="m", backend="onnxruntime", labels=retrains[1].with_suffix(".txt")
+    ).passed
     assert tritongen.publish(first, tmp_path / "live").passed
-    shown = cli("publish", worse, tmp_path / "live", "--dry-run")
+    shown = cli("publish", worse, tmp_path / "live", "--dry-run", "--unvalidated")
     assert shown.returncode == 1
     assert shown.stdout.startswith("## tritongen publish: Failed") and "| cat | 1.00 | 0.00 | 50 |" in shown.stdout
-    assert tritongen.publish(worse, tmp_path / "live", allow_worse=True).passed
-    assert "top-1 is 0.7500" in tritongen.status(tmp_path / "live").live[0].history[0].overrides[0]
+    assert tritongen.publish(worse, tmp_path / "live", allow_worse=True, unvalidated=True).passed
+    assert "top-1 is 0.7500" in tritongen.status(tmp_path / "live").live[0].history[0].overrides[1]
 
 
 def test_an_ensemble_and_its_steps_move_together(live, tmp_path):

@@ -100,7 +100,7 @@ def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thr
         for name in old.scores.keys() & new.scores.keys()
     ]
     if not drops:
-        is_scored = all(any(proof.scores for proof in side.evidence) for side in (live, candidate))
+        is_scored = live.is_scored and candidate.is_scored
         rest = " Their records are of other samples or devices." * is_scored
         detail = f"The answers were not compared. {why}{rest}"
         return LiveDifference(aspect="accuracy", status="inconclusive" if is_scored else "not run", detail=detail)

@@ -71,7 +71,11 @@ def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, C
         previous=there.live.number if there.live else None,
         following=tuple(index for index, step in enumerate(config.ensemble_scheduling.step) if step.model_version < 0),
     )
-    uploads |= _version_records(versions, numbers, release, uploads)
+    # Each version keeps its own record, so that `validate` finds its source when it is no longer the highest.
+    for version in (version for version in versions if numbers[version.version] not in there.stored_versions):
+        alone = release.model_copy(update={"record": version.record, "versions": (numbers[version.version],)})
+        record = record_at_destination(alone, release.config)
+        uploads[f"{record.version}/{MODEL_RECORD}"] = record.to_json().encode()
     return Candidate(Change(there, release, uploads, copies), numbers, sources)
 
 
@@ -121,16 +125,3 @@ def _renamed_items(fields: dict[str, Any], old: str, new: str) -> Iterator[tuple
             yield key, f"$$TRITON_MODEL_DIRECTORY/{new}"
         else:
             yield key, _with_file_renamed(value, old, new)
-
-
-def _version_records(
-    versions: list[StoredModel], numbers: Mapping[int, int], release: StoredRelease, uploads: Mapping[str, object]
-) -> dict[str, bytes]:
-    """Each new version keeps its own record, so that `validate` finds its source when it is no longer the highest."""
-    records = {}
-    for version in versions:
-        number = numbers[version.version]
-        if any(key.startswith(f"{number}/") for key in uploads):
-            alone = release.model_copy(update={"record": version.record, "versions": (number,)})
-            records[f"{number}/{MODEL_RECORD}"] = record_at_destination(alone, release.config).to_json().encode()
-    return records

@@ -39,6 +39,8 @@ class Published:
     name: str
     sizes: Mapping[str, int]
     """Of all its files."""
+    folders: Sequence[int]
+    """Its version folders, the lowest first. An ensemble's may be empty."""
     config: pbtxt.Config | None
     """None if there is none, or if it does not parse."""
     history: Sequence[StoredRelease] = ()
@@ -60,7 +62,7 @@ class Published:
 
     @property
     def stored_versions(self) -> list[int]:
-        return sorted({version for key in self.sizes if (version := version_in(key)) is not None} - self.unfinished)
+        return sorted(set(self.folders) - self.unfinished)
 
     @property
     def served(self) -> list[int]:
@@ -94,7 +96,7 @@ class Published:
     def holds(self, version: int, files: Mapping[str, Path], digests: Mapping[str, str]) -> bool:
         """Does that version's folder have exactly these files?"""
         sizes = {f"{version}/{name}": path.stat().st_size for name, path in files.items()}
-        has_sizes = version not in self.unfinished and sizes == {
+        has_sizes = version in self.stored_versions and sizes == {
             key: self.sizes[key] for key in self.version_keys(version)
         }
         return has_sizes and all(self.digest(f"{version}/{name}") == digests[name] for name in files)
@@ -124,7 +126,11 @@ def _read(place: FileStore, name: str) -> Published:
         config = pbtxt.parse(_config_text(place, name), allow_unknown=True) if CONFIG in sizes else None
     except (ParseError, ValueError):
         config = None
-    return Published(place, name, sizes, config)
+    entries = (version_in(f"{entry}/") for entry in (place.names(name) if sizes else ()) if entry not in sizes)
+    # Some object stores go on listing a folder after its last file is gone.
+    held = {version_in(key) for key in sizes}
+    folders = sorted(version for version in entries if version is not None and (place.is_local or version in held))
+    return Published(place, name, sizes, folders, config)
 
 
 def _config_text(place: FileStore, name: str) -> str:

@@ -33,6 +33,10 @@ class StoredRelease(Release):
     def parsed(self) -> pbtxt.Config:
         return pbtxt.parse(self.config)
 
+    @property
+    def is_scored(self) -> bool:
+        return any(proof.scores for proof in self.evidence)
+
     def with_config(self, config: pbtxt.Config) -> "StoredRelease":
         is_same = config == self.parsed
         return self if is_same else self.model_copy(update={"config": render(config, self.record.interface.batching)})

@@ -138,4 +138,6 @@ def _change(model: Published, target: StoredRelease) -> Change:
         copies |= {content_name(key, standing): key} if (standing := model.digest(key)) else {}
         copies[key] = content_name(key, digest)
     release = target.model_copy(update=next_entry(model, "rollback"))
+    if model.live and max(target.versions) > max(model.live.versions):  # The way back from here is where it came from.
+        release = release.model_copy(update={"previous": model.live.number})
     return Change(model, release.with_config(with_policy(target.parsed, target.versions, model)), copies=copies)

@@ -30,6 +30,7 @@ from tritongen.releasing.copies import download
 from tritongen.releasing.destination import Destination, Published
 from tritongen.releasing.history import StoredRelease
 from tritongen.repository.listing import StoredModel, list_models
+from tritongen.repository.references import find_file
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import ServerOptions
 from tritongen.spec.schema import Settings
@@ -46,9 +47,10 @@ class LiveGate:
     """Without the user's samples, should the models be left unserved, instead of getting generated ones?"""
 
     def compare(self, model: StoredModel, candidate: StoredRelease) -> LiveComparison:
-        there, subject = self.destination[model.name], ModelUnderTest(model, self.settings)
+        there = self.destination[model.name]
         live = there.live
         assert live
+        subject = ModelUnderTest(_with_labelled_samples(model, live, candidate), self.settings)
         interfaces = Wire(live.parsed).interface, Wire(candidate.parsed).interface
         differences: list[LiveDifference] = []
         speed = recorded_speed(live, candidate, self.limits)
@@ -64,6 +66,9 @@ class LiveGate:
             if error.finding.code in ("option-invalid", "server-missing") or self._is_about_given_files(error):
                 raise
             differences = differences or [recorded_accuracy(live, candidate, self.limits, error.finding.message)]
+        if live.is_scored and all(difference.aspect != "accuracy" for difference in differences):
+            detail = "The live model was scored on labels, and there are none for this one."
+            differences.append(LiveDifference(aspect="accuracy", status="not run", detail=detail))
         class_names = _class_names(there, live), subject.class_names
         interface = interface_difference(interfaces, (live.record, candidate.record), class_names)
         return LiveComparison(
@@ -152,6 +157,16 @@ class LiveGate:
         return LiveDifference(
             aspect="speed", status=speedup.status, detail=f"{detail}{self.limits.min_speedup:g} is required."
         )
+
+
+def _with_labelled_samples(model: StoredModel, live: StoredRelease, candidate: StoredRelease) -> StoredModel:
+    """A candidate that has no samples of its own gets those of the live model, if they can still be found."""
+    record, files = live.record, [live.record.data, live.record.targets]
+    is_usable = live.is_scored and record.data and all(find_file(file, model.folder) for file in files if file)
+    if candidate.record.data or not is_usable or not model.record:
+        return model
+    samples = {key: getattr(record, key) for key in ("data", "data_function", "preprocess", "targets", "metrics")}
+    return replace(model, record=model.record.model_copy(update=samples))
 
 
 def _class_names(model: Published, release: StoredRelease) -> dict[str, list[str]]:
