@@ -124,6 +124,9 @@ class Options(TypedDict, total=False):
         Flag("--trtexec PATH", "A trtexec on this host.", Topic.PLANS, "run build explain", key="trtexec"),
         Flag("--sparsity", "Allow sparse kernels for 2:4 weights.", Topic.PLANS, _BUILD, bool, key="sparsity"),
         Flag("--build-timeout SECONDS", "For each plan. Default: 3600.", Topic.PLANS, _BUILD, float, key="timeout")]
+    onnx: Annotated[Mapping[str, StrPath] | Sequence[str] | None,
+        Flag("--onnx NAME=FILE", "The ONNX source of a repository's model, or of NAME/VERSION.", Topic.PLANS, "upgrade",
+             list[str])]
     expect: Mapping[str, Any] | None
 
     runner: Annotated[str | None,

@@ -1,4 +1,4 @@
-"""`init`: a commented starter spec, filled in from the graph."""
+"""`init`: a commented spec, filled in from the graphs or from an existing repository."""
 
 import os
 from pathlib import Path
@@ -13,9 +13,9 @@ from tritongen.files.urls import is_url
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import open_source
-from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.options import Options, Sources, StrPath, source_list, spelling
 from tritongen.records.results import Results
-from tritongen.spec.load import DEFAULT_SPEC, spec_of_files
+from tritongen.spec.load import DEFAULT_SPEC, is_repository, spec_of_files
 from tritongen.spec.matrix import expand
 from tritongen.spec.schema import Settings
 from tritongen.workflows.options import ParsedOptions
@@ -24,10 +24,12 @@ from tritongen.workflows.options import ParsedOptions
 def init(
     models: Sources, output: StrPath = DEFAULT_SPEC, *, force: bool = False, **options: Unpack[Options]
 ) -> Results:
-    """Write a spec for ONNX files or URLs. An existing file is replaced only with `force`."""
+    """Write a spec for ONNX files, URLs or one Triton repository. An existing file is replaced only with `force`."""
     given, path = ParsedOptions.of(options), Path(output)
     if path.is_dir() or (path.exists() and not force):
         raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
+    if any(map(is_repository, source_list(models))):
+        return _of_repository(source_list(models), path, given)
     settings, entries = given.settings, []
     findings: list[Finding] = []
     for variant in expand(spec_of_files(source_list(models)), Settings(), options.get("name")):
@@ -58,6 +60,25 @@ def init(
         backend=settings.backend,
         arch=settings.arch,
     )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_file(path, text)
+    return Results(command="init", path=str(path), findings=tuple(findings))
+
+
+def _of_repository(sources: list[str], path: Path, given: ParsedOptions) -> Results:
+    from tritongen.workflows.taking_over import spec_text
+
+    if len(sources) > 1:
+        message = "A repository cannot be combined with other sources."
+        raise BadInput("option-invalid", sources[1], message, "Write its spec first, and add the others to that.")
+    for key in (key for key, value in given.options.items() if value is not None and key != "triton"):
+        message = "The spec of a repository says what is there, so this does not apply."
+        raise BadInput("option-invalid", spelling((key,)), message, "Leave it out, and set it in the spec afterwards.")
+    repository = Path(sources[0])
+    if path.parent.resolve().is_relative_to(repository.resolve()):
+        message = f"This is within {repository}, which is never changed."
+        raise BadInput("output-invalid", path, message, "Choose an -o outside it.")
+    text, findings = spec_text(repository, path.parent, given.repo_settings.triton)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, text)
     return Results(command="init", path=str(path), findings=tuple(findings))

@@ -6,7 +6,8 @@ from tritongen.errors import BadInput
 from tritongen.options import Options, Sources, source_list
 from tritongen.records.results import MatrixEntry, Results
 from tritongen.spec.load import load_spec
-from tritongen.spec.matrix import expand, repository_settings
+from tritongen.spec.matrix import expand, layered, repository_settings
+from tritongen.spec.schema import Settings
 from tritongen.targets.arch import capability, config_key
 from tritongen.workflows.options import ParsedOptions
 
@@ -16,7 +17,9 @@ def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
     given, spec = ParsedOptions.of(options), load_spec(source_list(source))
     variants = expand(spec, given.settings, options.get("name"))
     triton = repository_settings(spec, given.repo_settings, variants).triton
-    archs = sorted({arch for variant in variants for arch in variant.settings.arch}, key=capability)
+    listed = {variant.name: variant.settings.arch for variant in variants}
+    listed |= {name: layered(Settings, spec, own, given.settings).arch for name, own in spec.existing_models.items()}
+    archs = sorted({arch for own in listed.values() for arch in own}, key=capability)
     if not archs:
         raise BadInput(
             "option-invalid", "--arch", "No architecture is named.", "List the fleet under `arch` in the spec."
@@ -26,7 +29,7 @@ def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
             arch=arch,
             capability=config_key(arch),
             triton=triton,
-            models=tuple(variant.name for variant in variants if arch in (variant.settings.arch or [arch])),
+            models=tuple(name for name, own in listed.items() if arch in (own or [arch])),
         )
         for arch in archs
     ]

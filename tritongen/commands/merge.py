@@ -8,8 +8,8 @@ from tritongen.findings import Finding
 from tritongen.options import Sources, StrPath, source_list
 from tritongen.records.results import Results
 from tritongen.repository.listing import list_models
-from tritongen.repository.merging import Part, differences, merged, verify
-from tritongen.repository.store import altered_files, check_writable, locked, read_record
+from tritongen.repository.merging import Part, differences, merged_versions, verify
+from tritongen.repository.store import altered_files, check_writable, locked, read_records
 from tritongen.workflows.building import served_model
 from tritongen.workflows.verdict import conclude
 
@@ -17,25 +17,28 @@ from tritongen.workflows.verdict import conclude
 def merge(repositories: Sources, output: StrPath) -> Results:
     """Join repositories that tritongen built. With any conflict, nothing is written."""
     target, findings = Path(output), []
-    parts: dict[str, list[Part]] = defaultdict(list)
+    parts: dict[str, list[list[Part]]] = defaultdict(list)
     for model in (model for path in source_list(repositories) for model in list_models(Path(path))):
         if model.record is None:
             message = "It has no tritongen.json, so its files cannot be verified."
             raise BadInput("folder-not-ours", model.folder, message, "Move it away, and copy it in after the merge.")
         check_writable(target, model.name)
-        parts[model.name].append((model.folder, model.record))
+        for lacking in (version for version in model.built_versions if not version.is_recorded):
+            message = f"Its version {lacking.version} has no tritongen.json, so its files cannot be verified."
+            raise BadInput("record-invalid", model.folder, message, "Copy that repository again, or build it again.")
+        parts[model.name].append([(model.folder, version.record) for version in model.built_versions if version.record])
     models = []
     with locked(target) as store:
         ready = []
         for name, own in sorted(parts.items()):
             try:
-                for part in own:
+                for part in (part for versions in own for part in versions):
                     verify(*part)
-                ready.append(merged([*own, *_already_there(target / name, own)], target / name))
+                ready.append(merged_versions([*own, *_already_there(target / name, own)], target / name))
             except Failed as error:
                 findings.append(error.finding)
-        for record, contents in [] if findings else ready:
-            installed, notes = store.install(record, contents)
+        for records, contents in [] if findings else ready:
+            installed, notes = store.install_versions(records, contents)
             models.append(served_model(installed))
             findings += notes or _listed(installed.name, [plan.arch for plan in installed.plans])
     results = Results(
@@ -44,16 +47,21 @@ def merge(repositories: Sources, output: StrPath) -> Results:
     return conclude(results, strict=False, ran=True)
 
 
-def _already_there(folder: Path, parts: list[Part]) -> list[Part]:
-    """Plans in the output for architectures that no input has stay, if they match."""
-    record = read_record(folder)
-    if record is None or differences(record, parts[0][1]) or altered_files(folder, record):
-        return []
-    given = {plan.arch for _, part in parts for plan in part.plans}
-    others = tuple(plan for plan in record.plans if plan.arch not in given)
-    replaced = {name for plan in record.plans if plan.arch in given for name in record.plan_files(plan)}
-    files = {name: digest for name, digest in record.files.items() if name not in replaced}
-    return [(folder, record.model_copy(update={"plans": others, "files": files}))] if others else []
+def _already_there(folder: Path, parts: list[list[Part]]) -> list[list[Part]]:
+    """Plans in the output for architectures that no input has stay, if they match in every version."""
+    there, kept = read_records(folder), []
+    given = {plan.arch for versions in parts for _, part in versions for plan in part.plans}
+    for _, wanted in parts[0]:
+        record = there.get(wanted.version)
+        if record is None or differences(record, wanted) or altered_files(folder, record):
+            return []
+        others = tuple(plan for plan in record.plans if plan.arch not in given)
+        if not others:
+            return []
+        replaced = {name for plan in record.plans if plan.arch in given for name in record.plan_files(plan)}
+        files = {name: digest for name, digest in record.files.items() if name not in replaced}
+        kept.append((folder, record.model_copy(update={"plans": others, "files": files})))
+    return [kept]
 
 
 def _listed(name: str, archs: list[str]) -> list[Finding]:

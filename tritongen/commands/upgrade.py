@@ -1,21 +1,25 @@
 """`upgrade`: both sides built, served, measured and compared, with one verdict."""
 
 import dataclasses
+from pathlib import Path
 from typing import Unpack
 
 from tritongen import progress
 from tritongen.comparison.known_changes import known_changes
 from tritongen.errors import BadInput
+from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.records.results import Results
-from tritongen.spec.load import load_spec
+from tritongen.spec.load import is_repository, load_spec
 from tritongen.spec.matrix import expand, repository_settings
 from tritongen.targets.backends import backend
 from tritongen.workflows.comparing import thresholds
+from tritongen.workflows.existing_plans import plans_for, with_references
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import save_with_report
 from tritongen.workflows.sides import side_of
+from tritongen.workflows.taking_over import spec_of_repository
 from tritongen.workflows.upgrading import compare_sides, try_side
 from tritongen.workflows.verdict import results_folder
 
@@ -30,8 +34,17 @@ def upgrade(
     min_speedup: float | None = None,
     **options: Unpack[Options],
 ) -> Results:
-    """Build, serve, measure and compare two sides. Each gets a repository of its own, `OUTPUT-SIDE`."""
-    given, spec = ParsedOptions.of(options, output), load_spec(source_list(source))
+    """Build, serve, measure and compare two sides. Each gets a repository of its own, `OUTPUT-SIDE`.
+
+    The source may also be a Triton repository, which is only read.
+    """
+    given, sources = ParsedOptions.of(options, output), source_list(source)
+    findings: list[Finding] = []
+    if len(sources) == 1 and is_repository(sources[0]):
+        spec, findings = spec_of_repository(Path(sources[0]))
+    else:
+        spec = load_spec(sources)
+    spec = with_references(spec, options.get("onnx") or {})
     variants = expand(spec, given.settings, options.get("name"))
     repo_settings = repository_settings(spec, given.repo_settings, variants)
     assert repo_settings.output
@@ -39,7 +52,9 @@ def upgrade(
         results_folder(repo_settings.output, repo_settings.results),
         thresholds(max_regression, min_speedup),
     )
-    builds_plans = all(backend(variant.settings.backend or "").serves == "plans" for variant in variants)
+    builds_plans = bool(variants) and all(
+        backend(variant.settings.backend or "").serves == "plans" for variant in variants
+    )
     sides = [side_of(*named, options, builds_plans=builds_plans) for named in (("--from", from_), ("--to", to))]
     if from_ == to:
         raise BadInput("option-invalid", "--to", "Both sides are the same.", "Name the side to upgrade to.")
@@ -55,10 +70,12 @@ def upgrade(
         message = "Each side needs the image of its own release."
         raise BadInput("option-invalid", "--tools-image", message, "Put {release} in its tag.")
     fleet = [arch for variant in variants for arch in variant.settings.arch]
-    findings = list(known_changes(sides[0].release, sides[1].release, fleet))
-    for finding in findings:
+    plans = [plans_for(spec, sides[0], None), plans_for(spec, sides[1], sides[0])]
+    for finding in known_changes(sides[0].release, sides[1].release, [*fleet, *plans[1].archs]):
         progress.log.info("Known to change: %s", finding.message)
-    old, new = (try_side(side, source, options, repo_settings.output, folder) for side in sides)
+        findings.append(finding)
+    findings += [*plans[0].findings, *plans[1].findings]
+    old, new = (try_side(*pair, options, repo_settings.output, folder) for pair in zip(sides, plans, strict=True))
     if repo_settings.dry_run:
         builds = (*old.results.builds, *new.results.builds)
         return Results(

@@ -35,7 +35,7 @@ from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
 
-_REFUSED_BY_TARGET = {
+REFUSED_BY_TARGET = {
     *("arch-unsupported", "precision-unsupported", "calibration-unsupported", "builder-option-unsupported"),
     *("ir-version-too-new", "opset-too-new", "release-too-old", "backend-not-in-release"),
 }
@@ -67,7 +67,7 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
     backend_name, findings = _backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
-    runtime, profiles = _runtime(repo_settings) if serves_onnx else None, settings.stated_profiles
+    runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
     request = ProbeRequest(
         variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime, settings.shape_values
@@ -97,6 +97,7 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
         name=variant.name,
         model=variant.model,
         version=settings.version,
+        versions=variant.versions,
         backend=backend_name,
         precision=interface.precision if variant.precision == "fp32" else variant.precision,
         triton=repo_settings.triton,
@@ -141,7 +142,7 @@ def prepare_what_builds(
         try:
             return prepare_model(dataclasses.replace(variant, settings=settings), repo_settings, repository)
         except BadInput as error:
-            if error.finding.code not in _REFUSED_BY_TARGET:
+            if error.finding.code not in REFUSED_BY_TARGET:
                 raise
             return error.finding
 
@@ -175,7 +176,7 @@ def _samples(variant: Variant) -> Samples | None:
     return Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
 
 
-def _runtime(repo_settings: RepositorySettings) -> Release | None:
+def runtime_of(repo_settings: RepositorySettings) -> Release | None:
     """The release that will load the ONNX file. If its image is on this machine, that overrides the release table."""
     if not repo_settings.triton and not repo_settings.image:
         return None

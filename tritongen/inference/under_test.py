@@ -79,11 +79,25 @@ class ModelUnderTest:
         record, stored = self.stored.record, self.stored
         if self.reference_location:
             source = open_source(self.reference_location)
+        elif record and record.existing and record.source is None:
+            return self._own_file()
         elif record is None or record.source is None:
             return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
         else:
             source = self.original
         return edited(source, record.interface.edits) if record else source
+
+    def _own_file(self) -> Source | None:
+        """A carried ONNX model that could not be probed is no reference, unless this command's samples help."""
+        with suppress(BadInput):
+            if self.stored.traits.serves == "onnx":
+                self._probed(source := open_source(str(self.stored.onnx_file)))
+                return source
+        return None
+
+    def _probed(self, source: Source) -> Interface:
+        request = ProbeRequest(self.name, self.given_settings.stated_profiles, max_batch_size=0, data=self.data)
+        return interface_of(source, request)
 
     @property
     def original(self) -> Source:
@@ -167,11 +181,7 @@ class ModelUnderTest:
         """None for a model with no ONNX file, about which only the server can tell."""
         if self.stored.record and self.stored.record.source:
             return self.stored.record.interface
-        if self.source is None:
-            return None
-        return interface_of(
-            self.source, ProbeRequest(self.name, self.given_settings.stated_profiles, max_batch_size=0, data=self.data)
-        )
+        return self._probed(self.source) if self.source else None
 
     def artifact_digest(self, arch: str | None) -> str | None:
         """Of the file as it is now, which may not be what was built."""

@@ -2,11 +2,11 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, StringConstraints, model_validator
 
-from tritongen.records.base import Backend, Part, Precision, Record, Shape
+from tritongen.records.base import Part, Precision, Record, Shape
 from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
@@ -30,9 +30,16 @@ def valid_name(name: str) -> str:
     return name
 
 
+def _folder_name(name: str) -> str:
+    if not name or name.startswith(".") or "/" in name or not name.isprintable():
+        raise ValueError(f"{name!r} cannot name a model's folder: it must be printable, with no '/' or leading dot")
+    return name
+
+
 InsidePath = Annotated[str, AfterValidator(_inside)]
 Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, AfterValidator(valid_name)]
+FolderName = Annotated[str, AfterValidator(_folder_name)]
 Requirement = Annotated[str, StringConstraints(pattern=r"^\w[\w.,<>=!~*\[\] -]*$")]
 
 
@@ -79,12 +86,16 @@ class ModelRecord(Record):
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
-    name: Name
+    name: FolderName
     """The Triton model's name."""
     model: str
     """The name in the spec, which its variants share."""
     version: int
-    backend: Backend | Literal["python", "ensemble"]
+    versions: tuple[int, ...] = ()
+    """All the versions that were built together, where the spec lists them. Each has a record of its own."""
+    existing: bool = False
+    """Was it taken over from an existing repository? Then `config` is the whole config, and nothing is generated."""
+    backend: str
     precision: Precision
     triton: str | None = None
     image: str | None = None
@@ -121,6 +132,13 @@ class ModelRecord(Record):
     concurrency: tuple[int, ...] = ()
     files: dict[InsidePath, str] = {}
     """The digest of each file that tritongen wrote in the folder."""
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        """A model that was taken over keeps its name, whatever that is."""
+        if not self.existing:
+            valid_name(self.name)
+        return self
 
     def plan_files(self, plan: PlanRecord) -> list[str]:
         """The plan, its record, its log and its layer info."""

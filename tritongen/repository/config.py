@@ -1,6 +1,7 @@
 """config.pbtxt, as a pure function of a model's record."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tritongen import pbtxt, templating
@@ -15,6 +16,13 @@ from tritongen.targets.backends import backend
 
 def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     """Inputs and outputs. A plan may narrow a type or drop an input, and all plans must agree."""
+    inputs, outputs = _built_tensors(record)
+    # A hand-written config may serve only some of the model's outputs.
+    listed = {entry.get("name") for entry in record.config.get("output") or ()} if record.existing else None
+    return inputs, tuple(tensor for tensor in outputs if not listed or tensor.name in listed)
+
+
+def _built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     if not record.plans:
         return record.interface.inputs, record.interface.outputs
     first = record.plans[0]
@@ -56,8 +64,10 @@ def warms_up(record: ModelRecord) -> bool:
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
     traits = backend(record.backend)
+    if record.existing:
+        return _stated_config(record, {})
     if record.source is None:
-        return pbtxt.from_mapping(record.config | record.tuned | {"name": record.name, **traits.selector})
+        return _stated_config(record, {"name": record.name, **traits.selector})
     size = record.interface.max_batch_size
     inputs, outputs = served_tensors(record)
     shape_tensors = record.interface.shape_tensors if record.plans else {}
@@ -72,7 +82,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         "output": [
             _tensor(tensor, size > 0) | {"label_filename": record.labels.get(tensor.name)} for tensor in outputs
         ],
-        "cc_model_filenames": {config_key(plan.arch): plan.file for plan in record.plans},
+        "cc_model_filenames": plan_names(record),
     }
     if size > 1 and "sequence_batching" not in record.config:
         fields["dynamic_batching"] = {}
@@ -100,6 +110,27 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         message = f"`config` names it '{fields['name']}', but Triton needs the folder's name."
         raise BadInput("spec-invalid", record.name, message, "Set `name` on the model instead.")
     return pbtxt.from_mapping(fields | record.tuned)
+
+
+def config_fields(config: pbtxt.Config) -> dict[str, Any]:
+    """As a spec's `config` holds them, with numbers as numbers."""
+    fields = pbtxt.to_mapping(config)
+    with suppress(pbtxt.FieldError):  # An enum's value may be a number that has no name.
+        return pbtxt.checked_fields(fields)
+    return fields
+
+
+def plan_names(record: ModelRecord) -> dict[str, str]:
+    """As `cc_model_filenames` has them."""
+    return {config_key(plan.arch): plan.file for plan in record.plans}
+
+
+def _stated_config(record: ModelRecord, identity: dict[str, str]) -> pbtxt.Config:
+    """For a model whose whole config is in its record, apart from the names of its plans and label files."""
+    config = pbtxt.from_mapping({"cc_model_filenames": plan_names(record)} | record.config | record.tuned | identity)
+    for entry in config.output:
+        entry.label_filename = entry.label_filename or record.labels.get(entry.name, "")
+    return config
 
 
 def render(config: pbtxt.Config, batching: str) -> str:

@@ -1,18 +1,14 @@
 """The models of a repository, ours or not, as the commands that serve it need them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from google.protobuf.text_format import ParseError
-
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
-from tritongen.files.text import read_text
 from tritongen.records.model import ModelRecord
-from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES, read_record
+from tritongen.repository.store import CONFIG, read_config, read_record
 from tritongen.repository.versions import chosen_versions, versions_in
 from tritongen.targets.backends import FORMS, UNKNOWN, BackendTraits, backend, backend_of_platform
 
@@ -59,8 +55,24 @@ class StoredModel:
 
         A newer one does not. It is what clients get by default, so it has to be the model that was built last.
         """
-        kept = read_record(self.folder / str(version)) if self.record and version < self.record.version else None
+        kept = None
+        if self.record and version < self.record.version:
+            kept = read_record(self.folder / str(version))
+        elif self.record and version > self.record.version and version in self.record.versions:
+            kept = read_record(self.folder / str(version)) or read_record(self.folder)
         return replace(self, record=kept if kept and kept.version == version else self.record, chosen_version=version)
+
+    @property
+    def built_versions(self) -> list["StoredModel"]:
+        """Each version that the last build wrote, the lowest first."""
+        listed = self.record.versions if self.record else ()
+        return [self.at(version) for version in listed] if len(listed) > 1 else [self]
+
+    def as_served(self) -> "StoredModel":
+        """Of the versions that were built together, the highest that the config serves. That may be an older one."""
+        listed = self.record.versions if self.record else ()
+        served = next((version for version in self.served_versions if version in listed), self.version)
+        return self if served == self.version else self.at(served)
 
     def for_step(self, version: int) -> "StoredModel":
         """What an ensemble's step gets. A negative version stands for the highest that is served."""
@@ -144,7 +156,4 @@ def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:
 
 
 def _stored(folder: Path) -> StoredModel:
-    config = pbtxt.schema.ModelConfig()
-    with suppress(BadInput, OSError, ValueError, ParseError, RecursionError):
-        config = pbtxt.parse(read_text(folder / CONFIG, "a config", MAX_CONFIG_BYTES), allow_unknown=True)
-    return StoredModel(folder, read_record(folder), config)
+    return StoredModel(folder, read_record(folder), read_config(folder / CONFIG))

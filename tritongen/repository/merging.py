@@ -33,6 +33,15 @@ def differences(first: ModelRecord, second: ModelRecord) -> list[str]:
     return [key for key in a if a[key] != b[key]]
 
 
+def merged_versions(parts: Sequence[Sequence[Part]], target: Path) -> tuple[list[ModelRecord], Contents]:
+    """`parts` has, for each folder, its versions from the lowest to the highest."""
+    for other in (other for other in parts if len(other) != len(parts[0])):
+        message = f"{parts[0][0][0]} and {other[0][0]} differ in: versions."
+        raise Failed("merge-conflict", target.name, message, _REBUILD)
+    joined = [merged(version, target) for version in zip(*parts, strict=True)]
+    return [record for record, _ in joined], {name: path for _, files in joined for name, path in files.items()}
+
+
 def merged(parts: Sequence[Part], target: Path) -> tuple[ModelRecord, Contents]:
     folder, first = parts[0]
     for other_folder, other in parts[1:]:
@@ -40,6 +49,8 @@ def merged(parts: Sequence[Part], target: Path) -> tuple[ModelRecord, Contents]:
             message = f"{folder} and {other_folder} differ in: {', '.join(differing)}."
             raise Failed("merge-conflict", first.name, message, _REBUILD)
     contents: Contents = {name: folder / name for name in _common_files(first)}
+    if first.existing and CONFIG in first.files:  # Of hand-written configs that say the same, the digest chooses.
+        contents[CONFIG] = min((record.files.get(CONFIG, "~"), where) for where, record in parts)[1] / CONFIG
     chosen: dict[str, tuple[PlanRecord, Path]] = {}
     # TensorRT may build the same job into different bytes; either plan will do, so the digest decides.
     offered = [(plan, where, record) for where, record in parts for plan in record.plans]

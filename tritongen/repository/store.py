@@ -4,14 +4,18 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from google.protobuf.text_format import ParseError
+
+from tritongen import pbtxt
 from tritongen.errors import BadInput
 from tritongen.files.atomic import copy_file, exchange, write_file
 from tritongen.files.digests import file_digest
+from tritongen.files.text import read_text
 from tritongen.findings import Finding
 from tritongen.records.model import MODEL_RECORD, ModelRecord
 from tritongen.repository.config import model_config, render
@@ -23,6 +27,26 @@ MAX_CONFIG_BYTES = 4 << 20
 
 def read_record(folder: Path) -> ModelRecord | None:
     return ModelRecord.load(folder / MODEL_RECORD) if (folder / MODEL_RECORD).is_file() else None
+
+
+def read_records(folder: Path) -> dict[int, ModelRecord]:
+    """By version: the folder's own record, and those that its version folders keep."""
+    top = read_record(folder)
+    if top is None:
+        return {}
+    kept = {}
+    for path in (path for path in folder.iterdir() if path.name.isdecimal() and path.name != str(top.version)):
+        with suppress(BadInput):  # Building that version again replaces a damaged record.
+            if (record := read_record(path)) and str(record.version) == path.name:
+                kept[record.version] = record
+    return kept | {top.version: top}
+
+
+def read_config(path: Path) -> pbtxt.Config:
+    """As written; empty where it is absent or does not parse, which is Triton's to report."""
+    with suppress(BadInput, OSError, ValueError, ParseError, RecursionError):
+        return pbtxt.parse(read_text(path, "a config", MAX_CONFIG_BYTES), allow_unknown=True)
+    return pbtxt.schema.ModelConfig()
 
 
 def check_writable(repository: Path, name: str) -> None:
@@ -42,9 +66,23 @@ def altered_files(folder: Path, record: ModelRecord) -> list[str]:
 
 
 def with_digests(record: ModelRecord, contents: Contents) -> tuple[ModelRecord, Contents]:
-    """The contents with their config, and the record that lists them."""
-    contents = contents | {CONFIG: render(model_config(record), record.interface.batching).encode()}
-    return record.model_copy(update={"files": {name: _digest(contents[name]) for name in sorted(contents)}}), contents
+    """The contents with their config, and the record that lists those of its version and the shared ones."""
+    contents = _with_config(record, contents)
+    return _listing(record, contents), contents
+
+
+def _with_config(record: ModelRecord, contents: Contents) -> Contents:
+    """A model that was taken over keeps its own file, with its comments, for as long as that says the same."""
+    config, given = model_config(record), contents.get(CONFIG)
+    if record.existing and (read_config(given) == config if isinstance(given, Path) else not config.ListFields()):
+        return contents
+    return contents | {CONFIG: render(config, record.interface.batching).encode()}
+
+
+def _listing(record: ModelRecord, contents: Contents) -> ModelRecord:
+    others = tuple(f"{version}/" for version in record.versions if version != record.version)
+    files = {name: _digest(contents[name]) for name in sorted(contents) if not name.startswith(others)}
+    return record.model_copy(update={"files": files})
 
 
 @dataclass(frozen=True)
@@ -55,26 +93,48 @@ class Store:
     staging: Path
 
     def install(self, record: ModelRecord, contents: Contents) -> tuple[ModelRecord, list[Finding]]:
-        check_writable(self.root, record.name)
-        folder, previous = self.root / record.name, read_record(self.root / record.name)
-        record, contents = with_digests(record, contents)
-        altered = altered_files(folder, previous) if previous else []
-        if previous == record and not altered:
-            return record, []
-        staged = self.staging / "new" / record.name
-        for name, content in (contents | {MODEL_RECORD: record.to_json().encode()}).items():
+        """Writes one version. Those that were built with it stay, and get its tuning, since they share its config."""
+        folder, records = self.root / record.name, [record]
+        for version, other in (read_records(folder) if record.versions else {}).items():
+            if version != record.version and version in record.versions:
+                records.append(other.model_copy(update={"tuned": record.tuned}))
+                contents = contents | {name: folder / name for name in other.files if name.startswith(f"{version}/")}
+        return self.install_versions(records, contents)
+
+    def install_versions(self, records: Sequence[ModelRecord], contents: Contents) -> tuple[ModelRecord, list[Finding]]:
+        """Writes versions of one model at once, and returns the record of the highest."""
+        *older, top = sorted(records, key=lambda record: record.version)
+        check_writable(self.root, top.name)
+        folder = self.root / top.name
+        previous, before = read_record(folder), read_records(folder)
+        top, contents = with_digests(top, contents)
+        written = {record.version: _listing(record, contents) for record in older} | {top.version: top}
+        # A model that was taken over has exactly the versions of its spec, so those of its last build do not stay.
+        replaced = {*written, *(previous.versions if previous and previous.existing and top.existing else ())}
+        earlier = [record for version, record in before.items() if version in replaced or record is previous]
+        altered = [name for record in earlier for name in altered_files(folder, record)]
+        if previous == top and not altered and all(before.get(version) == written[version] for version in written):
+            return top, []
+        staged = self.staging / "new" / top.name
+        record_files: Contents = {
+            MODEL_RECORD if record is top else f"{version}/{MODEL_RECORD}": record.to_json().encode()
+            for version, record in written.items()
+        }
+        for name, content in (contents | record_files).items():
             (staged / name).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, bytes):
                 (staged / name).write_bytes(content)
             else:
                 copy_file(content, staged / name)
-        findings = _carry_over(folder, staged, previous, record, altered) if previous else []
-        if previous and previous.version != record.version and (staged / str(previous.version)).is_dir():
+                if top.existing and os.access(content, os.X_OK):  # Such as a Python model's own stub.
+                    (staged / name).chmod((staged / name).stat().st_mode | 0o111)
+        findings = _carry_over(folder, staged, previous, earlier, replaced) if previous else []
+        if previous and previous.version not in replaced and (staged / str(previous.version)).is_dir():
             # The version stays, and may still be served, so validation has to know its source.
             write_file(staged / str(previous.version) / MODEL_RECORD, previous.to_json())
         _flush(staged)
         self._swap(staged, folder)
-        return record, findings
+        return top, findings
 
     def _swap(self, staged: Path, folder: Path) -> None:
         if not folder.exists():
@@ -128,17 +188,17 @@ def _digest(content: Path | bytes) -> str:
 
 
 def _carry_over(
-    folder: Path, staged: Path, previous: ModelRecord, record: ModelRecord, altered: list[str]
+    folder: Path, staged: Path, previous: ModelRecord, earlier: Sequence[ModelRecord], replaced: set[int]
 ) -> list[Finding]:
     """Other versions and the user's own files stay. So does an edited config or label file, under a new name."""
-    findings = []
+    findings, altered = [], altered_files(folder, previous)
+    records = {MODEL_RECORD, *(f"{version}/{MODEL_RECORD}" for version in replaced)}
+    ours = {*previous.files, *(name for old in earlier for name in old.files if name.startswith(f"{old.version}/"))}
     for path in sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file()):
         name = path.relative_to(folder).as_posix()
         version = name.partition("/")[0]
-        is_superseded = name in previous.files and not (version.isdecimal() and int(version) != record.version)
-        if name in (MODEL_RECORD, f"{record.version}/{MODEL_RECORD}") or (
-            is_superseded and not (name in altered and "/" not in name)
-        ):
+        is_superseded = name in ours and not (version.isdecimal() and int(version) not in replaced)
+        if name in records or (is_superseded and not (name in altered and "/" not in name)):
             continue
         target = staged / name
         if is_superseded or target.exists():
@@ -150,7 +210,7 @@ def _carry_over(
             target = staged / f"{name.replace('/', '_')}.edited-{digest[:8]}"
             message = f"{name} was changed by hand, and is now kept as {target.name}."
             remedy = "Put the change in the spec, so that every build has it."
-            findings.append(Finding("edit-set-aside", "warning", record.name, message, remedy))
+            findings.append(Finding("edit-set-aside", "warning", previous.name, message, remedy))
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             os.link(path, target, follow_symlinks=False)

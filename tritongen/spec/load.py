@@ -26,6 +26,9 @@ def load_spec(sources: Sequence[str]) -> Spec:
     if not sources and not DEFAULT_SPEC.exists():
         message = f"No model was given, and there is no {DEFAULT_SPEC} here."
         raise BadInput("file-missing", DEFAULT_SPEC, message, "Give an ONNX file, or run `tritongen init`.")
+    for folder in (source for source in sources if is_repository(source)):
+        remedy = f"Give an ONNX file or a spec. For a Triton repository, `tritongen init {folder}` writes the spec."
+        raise BadInput("option-invalid", folder, "This is a folder of models.", remedy)
     specs = [s for s in sources if not is_url(s) and s.lower().endswith((".yaml", ".yml"))]
     if specs and len(sources) > 1:
         message = "A spec cannot be combined with other sources."
@@ -33,6 +36,12 @@ def load_spec(sources: Sequence[str]) -> Spec:
     if specs or not sources:
         return read_spec(Path(specs[0]) if specs else DEFAULT_SPEC)
     return spec_of_files(sources)
+
+
+def is_repository(source: str) -> bool:
+    """Is it a folder whose own folders hold a config or a version?"""
+    folder = Path(source)
+    return not is_url(source) and folder.is_dir() and any([*folder.glob("*/config.pbtxt"), *folder.glob("*/[0-9]*/")])
 
 
 def spec_of_files(sources: Sequence[str]) -> Spec:
@@ -96,7 +105,7 @@ def _without_blanks(content: Any) -> Any:
     }
 
 
-_KNOWN_KEYS = {*Spec.model_fields, "variants", "sha256", "name"}
+_KNOWN_KEYS = {*Spec.model_fields, "variants", "versions", "sha256", "name"}
 
 
 def _explain(

@@ -1,5 +1,6 @@
 """Expands a spec into the Triton models to build. Pure: it reads no file and asks nothing of the machine."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from tritongen.errors import BadInput
 from tritongen.records.base import Precision
 from tritongen.records.model import valid_name
-from tritongen.spec.schema import RepositorySettings, Settings, Spec
+from tritongen.spec.schema import Model, RepositorySettings, Settings, Spec
 
 MAX_CELLS = 10_000
 M = TypeVar("M", bound=BaseModel)
@@ -17,7 +18,7 @@ M = TypeVar("M", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Variant:
-    """One folder of the repository."""
+    """One version of one folder of the repository."""
 
     name: str
     model: str
@@ -25,10 +26,13 @@ class Variant:
     sha256: str | None
     precision: Precision
     settings: Settings
+    versions: tuple[int, ...] = ()
+    """All the versions of its folder, where the spec lists them."""
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
-        """As in `vit-fp8-25.06-sm90`."""
-        parts = [self.name.removesuffix(f"_{self.precision}"), self.precision, triton, arch]
+        """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""
+        version = f"v{self.settings.version}" if len(self.versions) > 1 else None
+        parts = [self.name.removesuffix(f"_{self.precision}"), version, self.precision, triton, arch]
         return "-".join(part for part in parts if part)
 
 
@@ -41,37 +45,55 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
     if name and len(spec.models) > 1:
         message = f"It names one model, but there are {len(spec.models)}."
         raise BadInput("option-invalid", "--name", message, "Name the models in a spec.")
-    variants: dict[str, Variant] = {}
+    if name and not spec.models:
+        message = "It names a model that is built from an ONNX file, and there is none."
+        raise BadInput("option-invalid", "--name", message, "Leave it out, and name the models in a spec.")
+    variants: dict[str, list[Variant]] = {}
     cells = 0
     for key, model in spec.models.items():
         base = name or model.name or key
         for suffix, own in (model.variants or {"": None}).items():
-            settings = _with_batch_size(layered(Settings, spec, model, own or Settings()))
-            settings = layered(Settings, settings, overrides)
+            shared = _with_batch_size(layered(Settings, spec, model, own or Settings()))
+            settings = layered(Settings, shared, overrides)
             for precision in settings.precision:
                 parts = [base, suffix, precision if len(settings.precision) > 1 else ""]
                 full = "_".join(part for part in parts if part)
                 if full in variants:
                     message = "Two models or variants get this name."
                     raise BadInput("name-clash", full, message, "Rename one of them.")
-                variants[full] = Variant(full, base, model.source, model.sha256, precision, settings)
-                cells += len(settings.arch) or 1
+                variant = Variant(full, base, model.source or "", model.sha256, precision, settings)
+                variants[full] = _versions(variant, model, shared, overrides) if model.versions else [variant]
+                cells += (len(settings.arch) or 1) * len(variants[full])
             if cells > MAX_CELLS:
                 message = f"The spec expands to more than {MAX_CELLS:,} builds."
                 raise BadInput("matrix-too-large", base, message, "Split it into several specs.")
-    names = [*variants, *spec.python_models, *spec.ensembles]
-    for clash in (name for name in [*spec.python_models, *spec.ensembles] if names.count(name) > 1):
+    names = Counter([*variants, *spec.existing_models, *spec.python_models, *spec.ensembles])
+    for clash in (name for name, count in names.items() if count > 1):
         raise BadInput("name-clash", clash, "Two entries of the spec get this name.", "Rename one of them.")
-    return list(variants.values())
+    return [variant for versions in variants.values() for variant in versions]
+
+
+def _versions(variant: Variant, model: Model, shared: Settings, overrides: Settings) -> list[Variant]:
+    if "version" in shared.model_fields_set:
+        raise BadInput("spec-invalid", variant.name, "It has both `version` and `versions`.", "Leave `version` out.")
+    numbers = tuple(sorted(model.versions))
+    config = {"version_policy": {"specific": {"versions": list(numbers)}}} | variant.settings.config
+    return [
+        replace(
+            variant,
+            source=own.source,
+            sha256=own.sha256,
+            settings=layered(Settings, shared, own, overrides).model_copy(update={"version": number, "config": config}),
+            versions=numbers,
+        )
+        for number, own in sorted(model.versions.items())
+    ]
 
 
 def repository_settings(spec: Spec, overrides: RepositorySettings, variants: list[Variant]) -> RepositorySettings:
     repo_settings = layered(RepositorySettings, spec, overrides)
-    return (
-        repo_settings
-        if repo_settings.output
-        else repo_settings.model_copy(update={"output": Path("model_repos", variants[0].model)})
-    )
+    first = variants[0].model if variants else next(iter([*spec.existing_models, *spec.python_models]))
+    return repo_settings.model_copy(update={"output": repo_settings.output or Path("model_repos", first)})
 
 
 def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
@@ -81,7 +103,7 @@ def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
         own = tuple(arch for arch in archs if arch in (variant.settings.arch or archs))
         if own:
             kept.append(replace(variant, settings=variant.settings.model_copy(update={"arch": own})))
-    if archs and not kept:
+    if archs and variants and not kept:
         message = f"No model is built for {', '.join(archs)}."
         raise BadInput("option-invalid", "--only-arch", message, "`tritongen matrix` lists the architectures.")
     return kept if archs else variants

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    model_validator,
 )
 
 from tritongen.errors import BadInput, suggest
@@ -22,7 +23,7 @@ from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
-from tritongen.records.model import ModelRecord, Name, Requirement
+from tritongen.records.model import FolderName, ModelRecord, Name, Requirement
 from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
 from tritongen.targets.arch import parse_arch
@@ -84,9 +85,23 @@ def _config(fields: object) -> dict[str, Any]:
     return pbtxt.checked_fields(fields)
 
 
+def _source_alone(value: object) -> object:
+    return {"source": value} if isinstance(value, str) else {} if value is None else value
+
+
+def _plain_numbers(versions: object) -> object:
+    """`1` and `01` would be one key, and one of the two would be lost."""
+    for key in versions if isinstance(versions, dict) else ():
+        if not re.fullmatch(r"0|[1-9][0-9]{0,17}", str(key)):
+            raise ValueError(f"'{key}' is not a version: write a whole number, with no prefix or leading zero")
+    return versions
+
+
 Listed = BeforeValidator(_listed)
 Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
 File = Annotated[Path, AfterValidator(_located)]
+OnnxSource = Annotated[str, AfterValidator(_source)]
+Sha256 = Annotated[str, AfterValidator(_sha256)]
 Program = Annotated[str, AfterValidator(_program)]
 Arch = Annotated[str, AfterValidator(parse_arch)]
 ConfigFields = Annotated[dict[str, Any], PlainValidator(_config, json_schema_input_type=dict[str, Any] | str)]
@@ -220,15 +235,80 @@ class Settings(Checks):
         return self.profiles or ((self.shapes,) if self.shapes else ())
 
 
-class Model(Settings):
-    source: Annotated[str, AfterValidator(_source)]
-    """An ONNX file or an http(s) URL."""
-    sha256: Annotated[str, AfterValidator(_sha256)] | None = None
+class _VersionSettings(Checks):
+    sha256: Sha256 | None = None
     """The digest that the ONNX file must have."""
+    calibration: File | None = None
+    """Samples to calibrate this version with."""
+    quantization: Quantization = Quantization()
+    """How the precision of this version is lowered."""
+    fix_graph: bool = False
+    """Correct wrong declarations in this version's copy."""
+
+
+class Version(_VersionSettings):
+    """One version of a model, or only its `source`. It sets nothing of the config, which all versions share."""
+
+    source: OnnxSource
+    """An ONNX file or an http(s) URL."""
+
+
+class Model(Settings):
+    source: OnnxSource | None = None
+    """An ONNX file or an http(s) URL. A model has this or `versions`."""
+    sha256: Sha256 | None = None
+    """The digest that the ONNX file must have."""
+    versions: Annotated[
+        dict[PositiveInt, Annotated[Version, BeforeValidator(_source_alone, json_schema_input_type=Version | str)]],
+        BeforeValidator(_plain_numbers),
+    ] = {}
+    """Version number to its source. All are served, unless `config` sets `version_policy`."""
     name: Name | None = None
     """The Triton model's name. Default: its key under `models`."""
     variants: dict[Name, Settings | None] = {}
     """Each becomes a Triton model named `NAME_VARIANT`, with these settings over the model's."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.versions and (self.source or self.sha256):
+            raise ValueError("With `versions`, each version has its own `source` and `sha256`; move them there")
+        if not self.versions and not self.source:
+            raise ValueError("The key 'source' is missing")
+        return self
+
+
+class ExistingVersion(_VersionSettings):
+    """One version of an existing model, or only its `source`. With no source, its files are carried as they are."""
+
+    source: OnnxSource | None = None
+    """The ONNX file or URL to build this version from, in place of the model file that its folder has."""
+    reference: OnnxSource | None = None
+    """For a version that is carried, the ONNX model to validate it against. `upgrade` rebuilds plans from it."""
+
+
+class ExistingModel(Settings):
+    """A model of any backend that keeps its own config and files. `tritongen init REPO` writes these entries. They
+    refuse the settings that shape a generated config: `max_batch_size`, `labels`, `instances`, `warmup`, `cuda_graphs`
+    and `version`."""
+
+    folder: File
+    """The model's folder in the existing repository. It is only read, and all its files are carried."""
+    config: ConfigFields = {}
+    """The whole config, as a mapping or as pbtxt text. Default: the folder's config.pbtxt, or none if it has none."""
+    versions: Annotated[
+        dict[
+            NonNegativeInt,
+            Annotated[
+                ExistingVersion, BeforeValidator(_source_alone, json_schema_input_type=ExistingVersion | str | None)
+            ],
+        ],
+        BeforeValidator(_plain_numbers),
+    ] = {}
+    """Version number to its source, or to nothing. Default: the folder's versions, carried as they are."""
+    source: OnnxSource | None = None
+    """For a model with one version, the `source` of that version."""
+    requirements: tuple[Requirement, ...] = ()
+    """For a Python model, the packages that the embedded server installs for it."""
 
 
 class PythonModel(Checks):
@@ -356,9 +436,17 @@ class RepositorySettings(Choice):
 class Spec(RepositorySettings, Settings):
     format_version: Annotated[int, Field(alias="schema", ge=1)] = 1
     """The version of the spec format."""
-    models: Annotated[dict[Name, Model], Field(min_length=1)]
+    models: dict[Name, Model] = {}
     """The models, by name."""
+    existing_models: dict[FolderName, ExistingModel] = {}
+    """Models that are taken over from an existing repository, by name."""
     python_models: dict[Name, PythonModel] = {}
     """Python models, by name."""
     ensembles: dict[Name, Ensemble] = {}
     """Ensembles, by name."""
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        if not (self.models or self.existing_models or self.python_models):
+            raise ValueError("The key 'models' is missing, or lists no model")
+        return self

@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tritongen.drafting.models import PreparedModel, prepare_model, prepare_what_builds
+from tritongen.drafting.folders import FolderDraft, existing_drafts, model_drafts, steps_first
+from tritongen.drafting.models import PreparedModel
 from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
 from tritongen.errors import Failed
 from tritongen.findings import Finding
@@ -17,17 +19,16 @@ from tritongen.options import Sources, source_list
 from tritongen.plans.requests import PreparedGraph
 from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import PlanResult, build_plans
-from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build, Results, ServedModel
-from tritongen.repository.config import served_tensors, wire_shape
-from tritongen.repository.contents import Contents, warmup_files
-from tritongen.repository.cuda_graphs import graph_findings
+from tritongen.repository.config import config_tensors, model_config, served_tensors, wire_shape
+from tritongen.repository.contents import warmup_files
 from tritongen.repository.server_flags import server_flags
-from tritongen.repository.store import Store, altered_files, check_writable, locked, read_record
+from tritongen.repository.store import check_writable, locked
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, only_for, repository_settings
 from tritongen.spec.schema import RepositorySettings, Spec
-from tritongen.targets.arch import capability
+from tritongen.workflows.installing import install_model, with_plans
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.verdict import results_folder
 
@@ -44,44 +45,46 @@ class BuiltRepository:
         return any(build.status != "not run" for build in self.results.builds)
 
 
-def build_repository(source: Sources, given: ParsedOptions, *, refusals_fail_builds: bool = False) -> BuiltRepository:
-    """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input."""
-    spec = load_spec(source_list(source))
+def build_repository(
+    source: Sources | Spec, given: ParsedOptions, *, refusals_fail_builds: bool = False, settled: Sequence[Build] = ()
+) -> BuiltRepository:
+    """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input.
+
+    The existing models that `settled` names are left out, and those builds stand for them.
+    """
+    spec = source if isinstance(source, Spec) else load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
     repo_settings = repository_settings(spec, given.repo_settings, variants)
-    repository, variants = repo_settings.output, only_for(variants, repo_settings.only_arch)
+    repository = repo_settings.output
     assert repository
-    results_folder(repository, repo_settings.results)
-    builds: list[Build] = []
-    if refusals_fail_builds:
-        prepared_models = [
-            model for variant in variants for model in prepare_what_builds(variant, repo_settings, repository, builds)
-        ]
-    else:
-        prepared_models = [prepare_model(variant, repo_settings, repository) for variant in variants]
+    folder = results_folder(repository, repo_settings.results)
+    builds, findings = list(settled), list[Finding]()
+    refused = builds if refusals_fail_builds else None
+    existing = existing_drafts(
+        spec, given.settings, repo_settings, (repository, folder), builds, findings, refusals_fail_builds
+    )
+    drafts = [*model_drafts(only_for(variants, repo_settings.only_arch), repo_settings, repository, refused), *existing]
+    prepared_models = [model for draft in drafts for model in draft.prepared]
     for name in [*spec.python_models, *spec.ensembles]:
         check_writable(repository, name)
     # The result is not used: this raises for a mistake in a pipeline before anything is built.
-    expected = [model.record for model in prepared_models]
+    expected = [draft.record for draft in drafts]
     _pipelines(spec, repo_settings, repository, expected, skip_incomplete=bool(builds or repo_settings.only_arch))
     plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
     plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run)
-    findings = [finding for model in prepared_models for finding in model.findings]
+    findings += dict.fromkeys(finding for model in prepared_models for finding in model.findings)
     findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
-    for model in prepared_models:
-        own = [plan_result for plan_result in plan_results if plan_result.plan_build.variant is model.variant]
-        builds += [plan_result.build for plan_result in own] or [_copy_build(model, repo_settings)]
-        if repo_settings.dry_run:
-            records.append(_foreseen(model))
-        elif any(plan_result.plan for plan_result in own) or (not own and model.graphs[0].is_usable):
-            try:
-                with locked(repository) as store:
-                    record, notes = _install(store, model, own)
-                records.append(record)
-                findings += notes
-            except Failed as error:
-                findings.append(error.finding)
+    # An existing ensemble is written only with its steps, so that it is not blamed for their absence.
+    unwritten = {*(variant.name for variant in variants), *spec.existing_models} - {draft.name for draft in drafts}
+    for draft in steps_first(drafts):
+        if lacking := sorted(unwritten & draft.steps):
+            builds.append(_copied(draft.record, repo_settings, "not run", f"Its step {lacking[0]} was not built."))
+            unwritten.add(draft.name)
+        elif written := _write(draft, plan_results, repo_settings, repository, builds, findings):
+            records.append(written)
+        else:
+            unwritten.add(draft.name)
     for record, contents in _pipelines(spec, repo_settings, repository, records, skip_incomplete=True):
         records.append(record)
         builds.append(
@@ -121,17 +124,67 @@ def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repo
     if plan_result.finding:
         raise Failed("build-failed", plan_build.name, plan_result.finding.message, plan_result.finding.remedy)
     with locked(repository) as store:
-        _install(store, prepared, [plan_result])
+        (record, contents), _ = with_plans(store, prepared, [plan_result])
+        store.install(record, contents | warmup_files(record))
 
 
 def served_model(record: ModelRecord) -> ServedModel:
-    size = record.interface.max_batch_size
+    size, batching, roles = record.interface.max_batch_size, record.interface.batching, served_tensors(record)
+    if record.existing:
+        config = model_config(record)
+        size, batching = config.max_batch_size, "as its own config says" if config.input else "as Triton completes it"
+        roles = (config_tensors(config, "input") or roles[0], config_tensors(config, "output") or roles[1])
     inputs, outputs = (
         tuple(tensor.model_copy(update={"shape": wire_shape(tensor, size > 0)}) for tensor in tensors)
-        for tensors in served_tensors(record)
+        for tensors in roles
     )
-    return ServedModel(
-        name=record.name, max_batch_size=size, batching=record.interface.batching, inputs=inputs, outputs=outputs
+    return ServedModel(name=record.name, max_batch_size=size, batching=batching, inputs=inputs, outputs=outputs)
+
+
+def _write(
+    draft: FolderDraft,
+    plan_results: Sequence[PlanResult],
+    repo_settings: RepositorySettings,
+    repository: Path,
+    builds: list[Build],
+    findings: list[Finding],
+) -> ModelRecord | None:
+    """Nothing is written unless every version can be. This adds to `builds` and `findings`."""
+    built = [(model, [r for r in plan_results if r.plan_build.variant is model.variant]) for model in draft.prepared]
+    own = [
+        build
+        for model, results in built
+        for build in [result.build for result in results] or [_copy_build(model, repo_settings)]
+    ]
+    if draft.carried:
+        own.append(_copied(draft.carried[-1][0], repo_settings, "to build" if repo_settings.dry_run else "built"))
+    # A comparison has one cell for all the versions, and shows the last build of it.
+    builds += sorted(own, key=lambda build: len(draft.record.versions) > 1 and build.status == "failed")
+    if repo_settings.dry_run:
+        return _foreseen(draft.prepared[-1]) if draft.prepared else draft.record
+    if not all(any(r.plan for r in results) if results else model.graphs[0].is_usable for model, results in built):
+        return None
+    try:
+        with locked(repository) as store:
+            record, notes = install_model(store, built, draft.carried)
+    except Failed as error:
+        findings.append(error.finding)
+        return None
+    findings += notes
+    return record
+
+
+def _copied(
+    record: ModelRecord, repo_settings: RepositorySettings, status: Any, detail: str = "Carried as it is."
+) -> Build:
+    return Build(
+        name=record.name,
+        model=record.name,
+        backend=record.backend,
+        precision=record.precision,
+        triton=repo_settings.triton,
+        status=status,
+        detail=detail,
     )
 
 
@@ -172,57 +225,3 @@ def _copy_build(prepared: PreparedModel, repo_settings: RepositorySettings) -> B
         triton=repo_settings.triton,
         status="failed" if not prepared.graphs[0].is_usable else "to build" if repo_settings.dry_run else "built",
     )
-
-
-def _install(
-    store: Store, prepared: PreparedModel, plan_results: Sequence[PlanResult]
-) -> tuple[ModelRecord, list[Finding]]:
-    version, folder = prepared.record.version, store.root / prepared.record.name
-    plans = [plan_result.plan for plan_result in plan_results if plan_result.plan]
-    contents = prepared.contents | {
-        f"{version}/{name}": path for plan_result in plan_results for name, path in plan_result.files.items()
-    }
-    findings: list[Finding] = []
-    if previous := read_record(folder):
-        plans, contents, findings = _with_earlier_plans(folder, previous, prepared.record, plans, contents)
-    record = prepared.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
-    unchanged = ("recipe", "config", "instances", "cuda_graphs")
-    if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
-        record = record.model_copy(update={"tuned": previous.tuned})
-    record, notes = store.install(record, contents | warmup_files(record))
-    notes += graph_findings(record)
-    served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
-    for name in (tensor.name for tensor in record.interface.inputs if tensor.name not in served):
-        message = f"TensorRT dropped the unused input '{name}', so the config has none."
-        notes.append(Finding("input-dropped", "warning", record.name, message, "Clients must not send it."))
-    higher = [path.name for path in folder.iterdir() if path.name.isdecimal() and int(path.name) > version]
-    if higher and "version_policy" not in record.config:
-        message = f"Version {version} was written, but Triton serves only the highest, {max(higher, key=int)}."
-        remedy = "Delete the higher versions, or set `version_policy` under `config`."
-        notes.append(Finding("version-not-served", "warning", record.name, message, remedy))
-    return record, findings + notes
-
-
-def _with_earlier_plans(
-    folder: Path, previous: ModelRecord, record: ModelRecord, plans: list[PlanRecord], contents: Contents
-) -> tuple[list[PlanRecord], Contents, list[Finding]]:
-    """Plans for other architectures stay, if they are intact and were built from the same recipe."""
-    others = [plan for plan in previous.plans if all(plan.arch != new.arch for new in plans)]
-    if not others or previous.version != record.version:
-        return plans, contents, []
-    altered = altered_files(folder, previous)
-    toolchains = {plan.toolchain.version for plan in plans}
-    dropped = []
-    for plan in others:
-        names = previous.plan_files(plan)
-        if (
-            previous.recipe == record.recipe
-            and {plan.toolchain.version} == toolchains
-            and not set(names) & set(altered)
-        ):
-            plans, contents = [*plans, plan], contents | {name: folder / name for name in names}
-        else:
-            dropped.append(plan.arch)
-    message = f"The earlier plans for {', '.join(dropped)} do not match this build, and were removed."
-    finding = Finding("plans-dropped", "warning", record.name, message, "Build them again.")
-    return plans, contents, [finding] if dropped else []

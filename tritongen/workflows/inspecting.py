@@ -50,14 +50,19 @@ class Inspection:
             self.expectations.append(found)
             self.findings += expectation_findings(found)
 
-    def of_model(self, model: StoredModel, archs: Sequence[str] = (), dense: Path | None = None) -> None:
+    def of_model(self, model: StoredModel, archs: Sequence[str] = ()) -> None:
+        for version in (version for version in model.built_versions if version.is_recorded):
+            self.of_version(version, archs)
+
+    def of_version(self, model: StoredModel, archs: Sequence[str] = (), dense: Path | None = None) -> None:
         """`dense` is the plan for this machine's GPU, built with sparse kernels forbidden."""
         record = model.record
         assert record
         plans = [plan for plan in record.plans if not archs or plan.arch in archs]
         graph = self._graph(model, record) if plans else None
         for plan in plans:
-            name, path = f"{model.name} ({plan.arch})", model.version_folder / plan.file
+            title = f"{model.name} version {model.version}" if len(record.versions) > 1 else model.name
+            name, path = f"{title} ({plan.arch})", model.version_folder / plan.file
             facts = EngineFacts(
                 sparsity_allowed=bool(plan.options.get("sparsity")), arch=plan.arch, tensorrt=plan.toolchain.version
             )

@@ -94,7 +94,12 @@ def _work(name: str, model: StoredModel, arch: str | None, repo_settings: Reposi
     assert record
     names = [record.bench.baseline, f"{record.model}_{record.bench.baseline}"] if record.bench.baseline else []
     baselines = [baseline for name in names if (root / name).is_dir() for baseline in list_models(root, [name])]
-    linked = dict(pair for stored in [model, *model.members, *baselines] for pair in _files(stored, scratch))
+    linked = dict(
+        pair
+        for stored in [model, *model.members, *baselines]
+        for version in stored.built_versions
+        for pair in _files(version, scratch)
+    )
     served = [
         "--server",
         repo_settings.server if repo_settings.server and repo_settings.server_kind != "docker" else "tritonserver",
@@ -108,10 +113,12 @@ def _work(name: str, model: StoredModel, arch: str | None, repo_settings: Reposi
 
 
 def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
-    """The model's folder, and what it is judged with. Its record is rewritten to point at those copies."""
+    """One version's files, and what it is judged with. Its record is rewritten to point at those copies."""
     record, subject, inside = model.record, ModelUnderTest(model, Settings()), f"repo/{model.name}"
     assert record
     yield from ((f"{inside}/{name}", model.folder / name) for name in record.files)
+    is_top = record.version == max(record.versions, default=record.version)
+    inputs = f"inputs/{model.name}" if is_top else f"inputs/{model.name}/{record.version}"
     changes: dict[str, object] = {}
     expected = subject.expected.file if record.expected and subject.expected else None
     for key, path in (
@@ -120,26 +127,22 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
         ("expected", expected),
     ):
         if path:
-            yield from _tree(f"inputs/{model.name}/{key}", path)
-            changes[key] = FileRef(
-                location=f"../../inputs/{model.name}/{key}/{path.name}", digest=getattr(record, key).digest
-            )
+            yield from _tree(f"{inputs}/{key}", path)
+            changes[key] = FileRef(location=f"../../{inputs}/{key}/{path.name}", digest=getattr(record, key).digest)
     if record.source:
         source = subject.original
-        yield from ((f"inputs/{model.name}/source/{name}", path) for name, path in source.files.items())
-        changes["source"] = FileRef(
-            location=f"../../inputs/{model.name}/source/model.onnx", digest=record.source.digest
-        )
+        yield from ((f"{inputs}/source/{name}", path) for name, path in source.files.items())
+        changes["source"] = FileRef(location=f"../../{inputs}/source/model.onnx", digest=record.source.digest)
     metrics = []
     for metric in record.metrics:
         file, function = split_function(Path(metric.function or ""))
         if file.is_absolute():
-            yield from _tree(f"inputs/{model.name}/metrics", file)
-            metric = metric.model_copy(update={"function": f"inputs/{model.name}/metrics/{file.name}:{function}"})
+            yield from _tree(f"{inputs}/metrics", file)
+            metric = metric.model_copy(update={"function": f"{inputs}/metrics/{file.name}:{function}"})
         metrics.append(metric)
-    rewritten = scratch / f"{model.name}.record"
+    rewritten = scratch / f"{model.name}.{record.version}.record"
     rewritten.write_text(record.model_copy(update=changes | {"metrics": tuple(metrics)}).to_json(), encoding="utf-8")
-    yield f"{inside}/{MODEL_RECORD}", rewritten
+    yield f"{inside}/{MODEL_RECORD}" if is_top else f"{inside}/{record.version}/{MODEL_RECORD}", rewritten
 
 
 def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:

@@ -53,7 +53,7 @@ def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, opti
     folder = results_folder(built.repository, built.repo_settings.results)
     # The records hold what the options and the spec came to, so no settings need to override them.
     models = list_models(built.repository, names) if names else []
-    subjects = [ModelUnderTest(model, Settings(), given.options, folder) for model in models]
+    subjects = [ModelUnderTest(model.as_served(), Settings(), given.options, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
     return ModelTester(subjects, options, journal, built.repo_settings.strict, given.repo_settings.triton, pythons)
@@ -62,7 +62,8 @@ def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, opti
 def _repair_failed_plans(built: BuiltRepository, tester: ModelTester) -> None:
     for model, validation in itertools.product(built.prepared_models, tester.journal.validations):
         is_converted = any(graph.conversion and not graph.calibration for graph in model.graphs)
-        missed = (validation.model, validation.status) == (model.variant.name, "failed") and validation.checks
+        is_own = validation.model == model.variant.name and validation.version in (None, model.record.version)
+        missed = is_own and validation.status == "failed" and validation.checks
         if missed and is_converted and validation.arch and model.variant.settings.quantization.repair:
             from tritongen.workflows.plan_repair import repair_on_plans
 
@@ -99,7 +100,7 @@ def _inspect(repository: Path, prepared_models: list[PreparedModel]) -> "Inspect
         (model,) = list_models(repository, [prepared.variant.name])
         inspection.builder = prepared.variant.settings.builder
         for arch in _archs_to_inspect(prepared):
-            inspection.of_model(model, [arch], _dense_twin(prepared, arch))
+            inspection.of_version(model.at(prepared.record.version), [arch], _dense_twin(prepared, arch))
     inspection.pair_up()
     return inspection
 

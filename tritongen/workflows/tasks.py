@@ -12,6 +12,7 @@ from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import Validation
 from tritongen.server.client import RequestFailed
 from tritongen.server.endpoint import Endpoint
+from tritongen.validation.batching import with_batching_check
 from tritongen.validation.replay import read_failure
 from tritongen.validation.verdict import replay_failure, validate_model
 from tritongen.workflows.journal import Journal
@@ -58,8 +59,9 @@ def _validate_versions(live: LoadedModel, journal: Journal) -> bool:
     statuses = []
     for version in _ready_versions(live, journal):
         validation, findings = validate_model(version)
+        validation, doubts = with_batching_check(version, validation)
         journal.validations.append(validation)
-        journal.findings += findings
+        journal.findings += [*findings, *doubts]
         statuses.append(validation.status)
     if live.evidence.arch:
         journal.validations += not_run(live.subject, live.evidence.arch, "this machine has no such GPU")

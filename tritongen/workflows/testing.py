@@ -64,7 +64,7 @@ class ModelTester:
         if reference and len(sources) > 1:
             message = "It is for one model, but the repository has several."
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
-        subjects = [ModelUnderTest(model, given.settings, given.options, folder) for model in models]
+        subjects = [ModelUnderTest(model.as_served(), given.settings, given.options, folder) for model in models]
         journal = Journal(command, repository, folder)
         return cls(
             subjects,
@@ -119,8 +119,10 @@ class ModelTester:
             _ = subject.source
         if subject.data and interface:
             next(Dataset(subject.data, interface.inputs, subject.targets).labelled())
-        record = subject.stored.record
-        if record and (altered := altered_files(subject.stored.folder, record)):
+        records = [version.record for version in subject.stored.built_versions if version.record]
+        if altered := dict.fromkeys(
+            name for record in records for name in altered_files(subject.stored.folder, record)
+        ):
             message = f"Changed or missing since the build: {', '.join(altered)}."
             remedy = "Build again to restore what the record describes."
             self.journal.findings.append(Finding("files-altered", "warning", subject.name, message, remedy))
@@ -138,12 +140,23 @@ class ModelTester:
                 except ServerLost:
                     pending.insert(0, subject)
                     return
+                except BadInput as error:
+                    self._leave_untried(subject, error)
                 except Failed as error:
                     self._add_failure(endpoint, subject, error, validates)
                     if error.finding.code in ("server-died", "server-hung"):
                         return
                 finally:
                     self.journal.save_progress()
+
+    def _leave_untried(self, subject: ModelUnderTest, error: BadInput) -> None:
+        """Of a whole repository that was taken over, one model that needs samples does not stop the others."""
+        record = subject.stored.record
+        if not (record and record.existing and error.finding.code == "shape-needed" and len(self.subjects) > 1):
+            raise error
+        self.journal.validations += not_run(subject, None, error.finding.message)
+        remedy = "Give it `data` or `shapes` in the spec."
+        self.journal.findings.append(replace(error.finding, severity="warning", remedy=remedy))
 
     def _add_failure(self, endpoint: Endpoint, subject: ModelUnderTest, error: Failed, validates: bool) -> None:
         journal, place = self.journal, dict[str, object](server=endpoint.info)

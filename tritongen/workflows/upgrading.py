@@ -11,7 +11,7 @@ from tritongen.engines.difference import difference
 from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.options import Options, Sources
+from tritongen.options import Options
 from tritongen.records.results import Results, Speedup, has_open_differences
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
@@ -20,6 +20,7 @@ from tritongen.spec.schema import Settings
 from tritongen.targets.backends import backend
 from tritongen.workflows.building import BuiltRepository, build_repository
 from tritongen.workflows.comparing import compared_records
+from tritongen.workflows.existing_plans import SidePlans
 from tritongen.workflows.on_nodes import runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove
@@ -42,21 +43,21 @@ class TriedSide:
     results: Results
 
 
-def try_side(side: UpgradeSide, source: Sources, options: Options, output: Path, folder: Path) -> TriedSide:
+def try_side(side: UpgradeSide, plans: SidePlans, options: Options, output: Path, folder: Path) -> TriedSide:
     repository = output.with_name(f"{output.name}-{re.sub(r'[^A-Za-z0-9._-]+', '-', side.label)}")
     given = ParsedOptions.of(options | side.options | {"results": folder}, repository)
     # Set, even to None, so that the spec's own target holds for neither side.
     target = {key: getattr(given.repo_settings, key) for key in ("triton", "image")}
     given = dataclasses.replace(given, repo_settings=given.repo_settings.model_copy(update=target))
     with progress.step(f"Trying {side.label}"):
-        built = build_repository(source, given, refusals_fail_builds=True)
-        serves_onnx = any(backend(model.record.backend).serves == "onnx" for model in built.prepared_models)
+        built = build_repository(plans.spec, given, refusals_fail_builds=True, settled=plans.builds)
+        serves_onnx = any(backend(build.backend).serves == "onnx" for build in built.results.builds)
         runtime = side.release.onnxruntime if serves_onnx else None
         if (
             "builder" in side.options
             and not runtime
-            and all(not model.plan_builds for model in built.prepared_models)
-            and built.prepared_models
+            and serves_onnx
+            and all(backend(build.backend).serves != "plans" for build in built.results.builds)
         ):
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
@@ -112,7 +113,7 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
                 ),
                 None,
             )
-            subject = ModelUnderTest(model, Settings())
+            subject = ModelUnderTest(model.as_served(), Settings())
             options = dataclasses.replace(
                 tried.server,
                 builder_python=python,

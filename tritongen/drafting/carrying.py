@@ -1,0 +1,136 @@
+"""The record of a version whose files are copied from an existing repository as they are."""
+
+from pathlib import Path
+from typing import Any
+
+from tritongen import pbtxt
+from tritongen.data.samples import Samples
+from tritongen.drafting.checks import check_fields
+from tritongen.drafting.models import REFUSED_BY_TARGET, runtime_of
+from tritongen.errors import BadInput
+from tritongen.files.digests import digest_of
+from tritongen.findings import Finding
+from tritongen.graph.interfaces import ProbeRequest
+from tritongen.graph.source import open_source
+from tritongen.records.interface import Interface
+from tritongen.records.model import ModelRecord
+from tritongen.repository.config import config_tensors
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.probing import probe_as_configured
+from tritongen.repository.references import moved, refer
+from tritongen.repository.store import altered_files
+from tritongen.spec.schema import ExistingVersion, RepositorySettings, Settings
+
+
+def is_own_file(location: str | None, model: StoredModel) -> bool:
+    """Is this the ONNX file that the version serves?"""
+    return (
+        location is not None and model.traits.serves == "onnx" and Path(location).resolve() == model.onnx_file.resolve()
+    )
+
+
+def carried_record(
+    model: StoredModel, declared: ExistingVersion, settings: Settings, repo_settings: RepositorySettings, target: Path
+) -> tuple[ModelRecord, list[Finding]]:
+    """What tritongen recorded when it built the version stays known, so it is still held to its true source."""
+    record, findings = _recorded(model, target) or _declared(model, settings, target), []
+    location = declared.reference or declared.source
+    if location is None and record.source is None and model.traits.serves == "onnx":
+        location = str(model.onnx_file)
+    if model.record and (altered := altered_files(model.folder, model.record)):
+        own = [name for name in altered if name.startswith(f"{model.version}/")]
+        message = f"Changed or missing since tritongen built it: {', '.join(own)}. It is carried as it is now."
+        findings += [Finding("files-altered", "warning", target.name, message)] if own else []
+    if location:
+        try:
+            record = _with_source(record, model, location, declared, settings, repo_settings, target)
+            findings += filter(None, map(_as_advice, record.interface.findings))
+        except BadInput as error:
+            code = error.finding.code
+            is_the_specs = code.startswith(("data-", "sha256-")) or (
+                code == "shape-invalid" and settings.stated_profiles
+            )
+            if code in REFUSED_BY_TARGET or is_the_specs or not is_own_file(location, model):
+                raise
+            message = f"Version {model.version} is carried as it is, since it cannot be probed: {error.finding.message}"
+            remedy = f"{error.finding.remedy} Or give another ONNX file as `versions.{model.version}.source`."
+            findings.append(Finding("model-carried", "warning", target.name, message, remedy))
+    update = {"triton": repo_settings.triton or record.triton, "image": repo_settings.image or record.image}
+    return with_checks(record.model_copy(update=update), settings, target), findings
+
+
+def with_checks(record: ModelRecord, settings: Settings, target: Path) -> ModelRecord:
+    """What the spec says about validating and measuring replaces what the record says."""
+    samples = Samples(settings.data, settings.preprocess) if settings.data else None
+    fields = check_fields(settings, samples, [tensor.name for tensor in record.interface.outputs], target)
+    fields |= {key: getattr(settings, key) for key in ("concurrency", "bench", "expect")}
+    stated = settings.model_fields_set
+    if samples:  # Labels and expected outputs belong to the samples that they were given with.
+        fields, stated = {"targets": None, "expected": None} | fields, {*stated, "data_function", "targets", "expected"}
+    return record.model_copy(update={key: value for key, value in fields.items() if key in stated})
+
+
+def recorded_inputs(model: StoredModel, target: Path) -> dict[str, Any]:
+    """The files that its record points at, as seen from `target`."""
+    references = ((key, getattr(model.record, key, None)) for key in ModelRecord.REFERENCES)
+    return {key: moved(reference, model.folder, target) for key, reference in references if reference}
+
+
+def _recorded(model: StoredModel, target: Path) -> ModelRecord | None:
+    if model.record is None or model.record.backend != model.backend:
+        return None
+    names = {"name": target.name} | ({} if target.name == model.record.name else {"model": target.name})
+    return model.record.model_copy(update=recorded_inputs(model, target) | names | {"files": {}})
+
+
+def _declared(model: StoredModel, settings: Settings, target: Path) -> ModelRecord:
+    interface = Interface(
+        inputs=config_tensors(model.config, "input"),
+        outputs=config_tensors(model.config, "output"),
+        max_batch_size=model.config.max_batch_size,
+        batching="as its own config says",
+        profiles=(settings.shapes,),
+        ir_version=0,
+        opset=0,
+    )
+    return ModelRecord(
+        name=target.name,
+        model=target.name,
+        version=model.version,
+        existing=True,
+        backend=model.backend,
+        precision="fp32",
+        interface=interface,
+        recipe=digest_of(pbtxt.to_mapping(model.config)),
+    )
+
+
+def _with_source(
+    record: ModelRecord,
+    model: StoredModel,
+    location: str,
+    declared: ExistingVersion,
+    settings: Settings,
+    repo_settings: RepositorySettings,
+    target: Path,
+) -> ModelRecord:
+    source = open_source(location, declared.sha256)
+    update: dict[str, Any] = {"source": refer(source.location, source.path, source.digest, target)}
+    is_known = record.source is not None and record.source.digest == source.digest
+    if not is_known or settings.stated_profiles or settings.data:
+        samples = Samples(settings.data, settings.preprocess) if settings.data else None
+        runtime = runtime_of(repo_settings) if model.traits.serves == "onnx" else None
+        request = ProbeRequest(
+            target.name, settings.stated_profiles, None, False, samples, runtime, settings.shape_values
+        )
+        update["interface"] = interface = probe_as_configured(source, request, model.config)
+        update["precision"] = record.precision if model.record else interface.precision
+    return record.model_copy(update=update)
+
+
+def _as_advice(finding: Finding) -> Finding | None:
+    """The probe's findings speak of a generated config, and this one stays as it was written."""
+    if not finding.code.startswith("batching-") or finding.severity == "info":
+        return None
+    message = f"Its config batches, but {finding.message.partition(': ')[2]} It will not pass validation."
+    return Finding(finding.code, "warning", finding.subject, message, finding.remedy)

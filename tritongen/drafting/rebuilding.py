@@ -1,0 +1,101 @@
+"""A version of an existing model that is built from an ONNX source, to be served with the model's own config."""
+
+import dataclasses
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tritongen.drafting.carrying import recorded_inputs, with_checks
+from tritongen.drafting.models import PreparedModel, prepare_model
+from tritongen.errors import BadInput, suggest
+from tritongen.graph.source import MODEL_FILE, open_source
+from tritongen.records.interface import GraphEdits
+from tritongen.repository.contents import Contents
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.probing import fixed_shapes
+from tritongen.spec.matrix import Variant, layered
+from tritongen.spec.schema import RECORDED_CHECKS, Builder, ExistingVersion, RepositorySettings, Settings
+from tritongen.targets.arch import parse_arch
+from tritongen.targets.backends import ONNXRUNTIME, backend
+
+
+def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel) -> Settings:
+    """What the spec leaves open follows from the config, and from how `like`, a version of it, was built."""
+    config, record = model.config, like.record
+    values: dict[str, Any] = {"backend": like.backend if like.traits.serves == "plans" else ONNXRUNTIME.name}
+    values["shapes"] = fixed_shapes(config)
+    with suppress(ValueError):
+        values["arch"] = tuple(parse_arch(key) for key in sorted(config.cc_model_filenames))
+    if record and record.source and like.traits.serves in ("onnx", "plans"):
+        interface = record.interface
+        values["precision"] = ("fp32" if record.precision == interface.precision else record.precision,)
+        values["fix_graph"] = interface.edits != GraphEdits()
+    if record and record.plans:
+        interface, own = record.interface, Counter(plan.precision for plan in record.plans)
+        values["arch_precision"] = {plan.arch: plan.precision for plan in record.plans if len(own) > 1}
+        values["shape_values"] = {name: sizes for name, sizes in interface.shape_tensors.items() if sizes}
+        if interface.max_batch_size == config.max_batch_size:
+            values["profiles"] = interface.profiles
+        plugins = tuple(like.folder / name for name in record.files if name.startswith(f"{like.version}/plugin."))
+        options = {key: value for key, value in record.plans[0].options.items() if key in Builder.model_fields}
+        values["builder"] = Builder.model_validate(options | {"plugins": plugins})
+        if "precision" in stated.model_fields_set:
+            del values["arch_precision"]
+    settings = layered(Settings, Settings.model_construct(**values), stated)
+    # With no tensors in its config, Triton reads the batching from the model, so that has to be probed.
+    size = max(config.max_batch_size, 0) if config.input or config.max_batch_size else None
+    return settings.model_copy(update={"max_batch_size": size, "version": model.version, "warmup": False})
+
+
+def prepare_rebuilt(
+    model: StoredModel,
+    declared: ExistingVersion,
+    settings: Settings,
+    versions: tuple[int, ...],
+    repo_settings: RepositorySettings,
+    target: Path,
+) -> PreparedModel:
+    assert declared.source
+    name, config = target.name, model.config
+    variant = Variant(name, name, declared.source, declared.sha256, settings.precision[0], settings, versions)
+    prepared = prepare_model(variant, repo_settings, target.parent)
+    interface = prepared.record.interface
+    if interface.max_batch_size < config.max_batch_size:
+        message = f"Its config batches up to {config.max_batch_size} rows, but {interface.batching}."
+        remedy = f"Set max_batch_size to {interface.max_batch_size} under `config`, with `dims` to match."
+        raise BadInput("batching-impossible", f"{name} version {model.version}", message, remedy)
+    for role, tensors in (("input", interface.inputs), ("output", interface.outputs)):
+        known = [prepared.record.renamed.get(tensor.name, tensor.name) for tensor in tensors]
+        for entry in (entry for entry in getattr(config, role) if entry.name not in known):
+            message = f"Its config has the {role} '{entry.name}', which the source of version {model.version} lacks."
+            raise BadInput("spec-invalid", name, message, suggest(entry.name, known))
+    record = prepared.record
+    if model.record:
+        kept = {
+            key: getattr(model.record, key)
+            for key in (*RECORDED_CHECKS, "data_function", "concurrency", "bench", "expect")
+        }
+        inputs = {key: reference for key, reference in recorded_inputs(model, target).items() if key != "source"}
+        record = with_checks(record.model_copy(update=kept | inputs), settings, target)
+    contents = prepared.contents
+    if record.backend == model.backend and config.default_model_filename and not prepared.plan_builds:
+        usual, own = (f"{model.version}/{file}" for file in (MODEL_FILE, config.default_model_filename))
+        contents = {own + path.removeprefix(usual): content for path, content in contents.items()}
+    return dataclasses.replace(prepared, record=record, contents=contents)
+
+
+def files_beside_model(model: StoredModel, files: Contents) -> Contents:
+    """Of a version's files, those that building it anew does not replace."""
+    config, prefix = model.config, f"{model.version}/"
+    names = {config.default_model_filename, *config.cc_model_filenames.values(), ".keep"}
+    names |= {file for _, file in backend(model.backend).forms}
+    if model.record and model.record.source and not model.record.existing:
+        names |= {name.removeprefix(prefix) for name in model.record.files}
+    elif model.record:
+        names |= {name.removeprefix(prefix) for plan in model.record.plans for name in model.record.plan_files(plan)}
+    if model.traits.serves == "onnx":
+        with suppress(BadInput):
+            names |= set(open_source(str(model.onnx_file)).external)
+    replaced = tuple(f"{prefix}{name}/" for name in names if name)
+    return {name: content for name, content in files.items() if not f"{name}/".startswith(replaced)}

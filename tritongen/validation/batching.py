@@ -1,0 +1,42 @@
+"""Holds a hand-written config's batching to the trial that decides it for a generated config.
+
+No other check can be relied on for this: the source model mixes the rows of one request just as the server does.
+"""
+
+from tritongen.findings import Finding
+from tritongen.graph.interfaces import ProbeRequest
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.results import Check, Validation
+from tritongen.repository.probing import probe_as_configured
+
+_NAME = "batching"
+_SURELY_WRONG = ("batching-mixes-rows", "batching-fails", "batching-output-not-by-row")
+
+
+def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
+    """The served config counts, since Triton may have completed it with batching that nobody wrote."""
+    subject, size = live.subject, live.wire.max_batch_size
+    record, source, interface = subject.stored.record, subject.source, subject.interface
+    if not (record and record.existing and source and interface and size > 1):
+        return validation, []
+    if interface.max_batch_size < size:
+        request = ProbeRequest(subject.name, subject.given_settings.stated_profiles, data=subject.data)
+        interface = probe_as_configured(source, request, live.wire.config)
+    if interface.max_batch_size >= size:
+        check = Check(name=_NAME, status="passed", detail=f"In the source model, {interface.batching}.")
+        return validation.model_copy(update={"checks": (*validation.checks, check)}), []
+    cause = next((finding for finding in interface.findings if finding.code.startswith("batching-")), None)
+    reason = interface.batching if cause else "the model could not be tried in such batches"
+    is_wrong = cause is not None and cause.code in _SURELY_WRONG
+    detail = f"Triton batches up to {size} rows, but {reason}."
+    check = Check(name=_NAME, status="failed" if is_wrong else "inconclusive", detail=detail)
+    status = "failed" if validation.status == "failed" else check.status
+    remedy = f"Set max_batch_size to {interface.max_batch_size} under `config`, with `dims` to match."
+    finding = Finding(
+        "validation-failed" if is_wrong else "validation-inconclusive",
+        "error" if is_wrong else "warning",
+        subject.title,
+        f"Check '{_NAME}': {detail}",
+        f"{cause.remedy} Or: {remedy}" if cause and cause.remedy else remedy,
+    )
+    return validation.model_copy(update={"checks": (*validation.checks, check), "status": status}), [finding]
