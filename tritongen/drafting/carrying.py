@@ -21,6 +21,9 @@ from tritongen.repository.references import moved, refer
 from tritongen.repository.store import altered_files
 from tritongen.spec.schema import ExistingVersion, RepositorySettings, Settings
 
+_ROWS_TRIED = 8
+"""Copying a model should not cost a batch of hundreds on the CPU. Validation tries the config's whole batch."""
+
 
 def is_own_file(location: str | None, model: StoredModel) -> bool:
     """Is this the ONNX file that the version serves?"""
@@ -123,7 +126,10 @@ def _with_source(
         request = ProbeRequest(
             target.name, settings.stated_profiles, None, False, samples, runtime, settings.shape_values
         )
-        update["interface"] = interface = probe_as_configured(source, request, model.config)
+        tried = type(model.config)()
+        tried.CopyFrom(model.config)
+        tried.max_batch_size = min(tried.max_batch_size, _ROWS_TRIED)
+        update["interface"] = interface = probe_as_configured(source, request, tried)
         update["precision"] = record.precision if model.record else interface.precision
     return record.model_copy(update=update)
 
@@ -132,5 +138,5 @@ def _as_advice(finding: Finding) -> Finding | None:
     """The probe's findings speak of a generated config, and this one stays as it was written."""
     if not finding.code.startswith("batching-") or finding.severity == "info":
         return None
-    message = f"Its config batches, but {finding.message.partition(': ')[2]} It will not pass validation."
+    message = f"Its config batches, but {finding.message.partition(': ')[2]} Validation will not pass that."
     return Finding(finding.code, "warning", finding.subject, message, finding.remedy)

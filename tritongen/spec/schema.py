@@ -287,9 +287,11 @@ class ExistingVersion(_VersionSettings):
 
 
 class ExistingModel(Settings):
-    """A model of any backend that keeps its own config and files. `tritongen init REPO` writes these entries. They
-    refuse the settings that shape a generated config: `max_batch_size`, `labels`, `instances`, `warmup`, `cuda_graphs`
-    and `version`."""
+    """A model of any backend that keeps its own config and files. `tritongen init REPO` writes these entries.
+
+    Its `config` is the whole config, and by default that of the folder. So it refuses `max_batch_size`, `labels`,
+    `instances`, `warmup`, `cuda_graphs` and `version`, which shape a generated one.
+    """
 
     folder: File
     """The model's folder in the existing repository. It is only read, and all its files are carried."""

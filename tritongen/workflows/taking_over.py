@@ -21,6 +21,7 @@ from tritongen.repository.survey import Survey
 from tritongen.spec.load import check_options
 from tritongen.spec.schema import Spec
 
+_FIRST = ("name", "platform", "backend", "default_model_filename", "max_batch_size")
 _RUNTIMES_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.internal", "org.pytorch.aten")
 
 
@@ -83,7 +84,8 @@ def _entry(survey: Survey, home: Path, findings: list[Finding]) -> _Entry:
         message = f"Its config.pbtxt is carried as it is, since a spec cannot hold it: {fault}"
         own.append(Finding("model-carried", "warning", name, message, "`tritongen lint` shows the line at fault."))
     elif survey.config.ListFields():
-        entry.config = _yaml(config_fields(survey.config))
+        fields = config_fields(survey.config)
+        entry.config = _yaml({key: fields[key] for key in _FIRST if key in fields} | fields)
     if not survey.versions:
         message, remedy = "It has no version folder, so Triton cannot load it.", "Add one, such as 1."
         own.append(Finding("version-missing", "warning", name, message, remedy))
