@@ -5,7 +5,7 @@ import shutil
 import pytest
 from small_models import linear, weights, written
 from support import codes, config_of, snapshot
-from written_by_hand import scorer
+from written_by_hand import put, scorer
 
 import tritongen
 from tritongen.errors import BadInput
@@ -13,6 +13,8 @@ from tritongen.files.digests import file_digest
 from tritongen.repository.config import model_config
 from tritongen.repository.listing import list_models
 from tritongen.repository.store import altered_files, locked
+from tritongen.spec.schema import RepositorySettings
+from tritongen.workflows.on_nodes import _work
 
 QUICK = {"concurrency": 1, "bench": {"max_seconds": 0.2}}
 
@@ -90,6 +92,19 @@ def test_mistakes_write_nothing(versions, more, said, spec, tmp_path):
     with pytest.raises(BadInput, match=said):
         tritongen.build(spec(versions, more))
     assert not (tmp_path / "repo").exists()
+
+
+def test_a_node_is_sent_every_version_with_its_source(spec, tmp_path):
+    tritongen.build(spec())
+    job = _work("check", list_models(tmp_path / "repo")[0], None, RepositorySettings(), tmp_path)
+    for name, path in job.linked.items():
+        put(tmp_path / "node" / name, path.read_bytes())
+    (model,) = list_models(tmp_path / "node/repo")
+    for version in (model.at(1), model.at(3)):
+        assert file_digest(model.folder / version.record.source.location) == file_digest(
+            tmp_path / f"{version.version}.onnx"
+        )
+        assert altered_files(model.folder, version.record) == []
 
 
 def test_every_served_version_is_held_to_its_own_source(spec, tmp_path):

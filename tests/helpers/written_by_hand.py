@@ -40,9 +40,9 @@ def scorer(path, seed=0, **saving):
     return linear(put(path), weights(4, 3, seed=seed), **saving)
 
 
-def plan(path, version=(10, 11, 0, 33)):
+def plan(path):
     """Only the header, which is all that can be read of a plan without a GPU."""
-    return put(path, struct.pack("<4sIQQ4B", b"ftrt", 0, 0, 28, *version))
+    return put(path, struct.pack("<4sIQQ4B", b"ftrt", 0, 0, 28, 10, 11, 0, 33))
 
 
 def tuned_repository(root):

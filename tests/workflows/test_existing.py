@@ -180,6 +180,8 @@ def test_taken_over_models_are_validated(repo, tmp_path):
     tritongen.build(scorer(tmp_path / "swapped.onnx"), repo, backend="onnxruntime")
     scorer(repo / "swapped/1/model.onnx", 5)
     edit(repo / "swapped/config.pbtxt", "max_batch_size: 8", "max_batch_size: 8  # As built.")
+    tritongen.build(scorer(tmp_path / "orphan.onnx", 7), repo, precision="fp16", backend="onnxruntime")
+    (tmp_path / "orphan.onnx").unlink()
     _, built, copy = taken_over(repo)
     assert ("batching-mixes-rows", "mixes") in [(finding.code, finding.subject) for finding in built.findings]
     assert files_of(copy / "half") == files_of(tmp_path / "kept")
@@ -187,6 +189,7 @@ def test_taken_over_models_are_validated(repo, tmp_path):
     assert {(v.model, v.version): v.status for v in results.validations} == {
         **dict.fromkeys([("scorer", 1), ("scorer", 3), ("chain", 1), ("half", 1), ("part", 1)], "passed"),
         **dict.fromkeys([("mixes", 1), ("mixes_unasked", 1), ("swapped", 1)], "failed"),
+        ("orphan", 1): "not run",
     }
     half = next(validation for validation in results.validations if validation.model == "half")
     assert (half.precision, half.source_digest) == ("fp16", file_digest(tmp_path / "half.onnx"))
@@ -216,17 +219,17 @@ def test_a_repository_gets_the_verdict_of_a_spec(tmp_path):
 def test_plans_are_rebuilt_from_a_recorded_or_a_given_source(tmp_path, monkeypatch, own_cache):
     for module in (plan_drafts, jobs):
         monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("L4", "GPU-89", "sm89"),))
-    old, new = ({"trtexec": str(put(tmp_path / v, standins.trtexec_script(v)))} for v in ("10.3.0.26", "10.11.0.33"))
+    old, new = ({"trtexec": str(put(tmp_path / v, standins.trtexec_script(v)))} for v in ("8.6.1.6", "10.11.0.33"))
     for builder in (old, new):
         (tmp_path / builder["trtexec"]).chmod(0o755)
     repo, source = tmp_path / "repo", scorer(tmp_path / "ours.onnx")
     first = tritongen.build(source, repo, backend="tensorrt", precision="fp16", builder=old | {"optimization_level": 2})
     assert first.passed, first.findings
     put(repo / "theirs/config.pbtxt", f'platform: "tensorrt_plan" max_batch_size: 16 {TENSORS}')
-    plan(repo / "theirs/1/model.plan", (10, 3, 0, 26))
-    results = tritongen.upgrade(repo, from_="24.08", to="25.06", builder=new, onnx={"theirs": source})
+    put(repo / "theirs/1/model.plan", b"ptrt" + bytes(24))
+    results = tritongen.upgrade(repo, from_="23.12", to="25.06", builder=new, onnx={"theirs": source})
     assert [f.subject for f in results.findings if f.code == "plans-need-rebuild"] == ["ours", "theirs"]
-    assert files_of(tmp_path / "repo-24.08") == files_of(repo)
+    assert files_of(tmp_path / "repo-23.12") == files_of(repo)
     ours, theirs = list_models(tmp_path / "repo-25.06")
     assert ours.config == config_of(repo / "ours")
     (built,) = ours.record.plans

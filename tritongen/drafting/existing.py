@@ -183,7 +183,7 @@ def _not_applied(
         message = f"Version {model.version} has no source, so it is carried as it is, without regard to `{asked[0]}`."
         yield Finding("model-carried", "warning", name, message, remedy)
     elif model.traits.serves != "onnx":
-        message = f"Version {model.version} is a {model.backend} model that is carried as it is."
+        message = f"Version {model.version} is carried as it is, for the {model.backend} backend."
         yield Finding("model-carried", "info", name, message, remedy)
 
 

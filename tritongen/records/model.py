@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, StringConstraints, model_validator
 
-from tritongen.records.base import Part, Precision, Record, Shape
+from tritongen.records.base import Backend, Part, Precision, Record, Shape
 from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 
@@ -95,7 +95,8 @@ class ModelRecord(Record):
     """All the versions that were built together, where the spec lists them. Each has a record of its own."""
     existing: bool = False
     """Was it taken over from an existing repository? Then `config` is the whole config, and nothing is generated."""
-    backend: str
+    backend: Backend | Literal["python", "ensemble"] | str
+    """A model that was taken over may have any backend."""
     precision: Precision
     triton: str | None = None
     image: str | None = None

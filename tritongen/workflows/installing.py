@@ -24,7 +24,7 @@ def install_model(
     store: Store, built: Sequence[Built], carried: Sequence[Folder] = ()
 ) -> tuple[ModelRecord, list[Finding]]:
     """Returns the record of the highest version."""
-    folders, findings = list(carried), []
+    folders, findings = [(_still_tuned(store, record), contents) for record, contents in carried], []
     for prepared, plan_results in built:
         folder, notes = with_plans(store, prepared, plan_results)
         folders.append(folder)
@@ -52,11 +52,16 @@ def with_plans(
     if version in before:
         plans, contents, findings = _with_earlier_plans(folder, before[version], prepared.record, plans, contents)
     record = prepared.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
-    unchanged = ("recipe", "config", "instances", "cuda_graphs")
-    previous = before.get(version) or read_record(folder)
+    return (_still_tuned(store, record), contents), findings
+
+
+def _still_tuned(store: Store, record: ModelRecord) -> ModelRecord:
+    """What `tune --apply` wrote lasts until the model or its config is changed."""
+    folder, unchanged = store.root / record.name, ("recipe", "config", "instances", "cuda_graphs")
+    previous = read_records(folder).get(record.version) or read_record(folder)
     if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
-        record = record.model_copy(update={"tuned": previous.tuned})
-    return (record, contents), findings
+        return record.model_copy(update={"tuned": previous.tuned})
+    return record
 
 
 def _dropped_inputs(record: ModelRecord) -> Iterator[Finding]:

@@ -21,6 +21,11 @@ from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.verdict import conclude, results_folder, save
 
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
+_WAYS_TO_TRY = {
+    "shape-needed": "Give it `data` or `shapes` in the spec.",
+    "data-missing": "Put that back, or give it `data` in the spec.",
+    "reference-missing": "Name it as the version's `reference` in the spec, or for `upgrade`, with --onnx NAME=FILE.",
+}
 
 
 class ServerLost(Exception):
@@ -93,7 +98,10 @@ class ModelTester:
         server, runnable = self.server_for(self.subjects[0].stored), {s.name: s for s in self.runnable()}
         for model in judged_alone([subject.stored for subject in self.subjects]):
             if model.name in runnable:
-                self._check_inputs(runnable[model.name], needs_source=validates)
+                try:
+                    self._check_inputs(runnable[model.name], needs_source=validates)
+                except BadInput as error:
+                    self._leave_untried(runnable.pop(model.name), error)
             else:
                 subject = next(subject for subject in self.subjects if subject.name == model.name)
                 self.journal.validations += not_run(subject, None, server.obstacle(model) or "")
@@ -150,12 +158,12 @@ class ModelTester:
                     self.journal.save_progress()
 
     def _leave_untried(self, subject: ModelUnderTest, error: BadInput) -> None:
-        """Of a whole repository that was taken over, one model that needs samples does not stop the others."""
+        """In a repository that was taken over, a model that lacks its samples or source does not stop the others."""
         record = subject.stored.record
-        if not (record and record.existing and error.finding.code == "shape-needed" and len(self.subjects) > 1):
+        if not (record and record.existing and error.finding.code in _WAYS_TO_TRY and len(self.subjects) > 1):
             raise error
         self.journal.validations += not_run(subject, None, error.finding.message)
-        remedy = "Give it `data` or `shapes` in the spec."
+        remedy = _WAYS_TO_TRY[error.finding.code]
         self.journal.findings.append(replace(error.finding, severity="warning", remedy=remedy))
 
     def _add_failure(self, endpoint: Endpoint, subject: ModelUnderTest, error: Failed, validates: bool) -> None:
