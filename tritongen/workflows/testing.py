@@ -21,6 +21,11 @@ from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.verdict import conclude, results_folder, save
 
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
+_WAYS_TO_TRY = {
+    "shape-needed": "Give it `data` or `shapes` in the spec.",
+    "data-missing": "Put that back, or give it `data` in the spec.",
+    "reference-missing": "Name it as the version's `reference` in the spec, or for `upgrade`, with --onnx NAME=FILE.",
+}
 
 
 class ServerLost(Exception):
@@ -64,7 +69,7 @@ class ModelTester:
         if reference and len(sources) > 1:
             message = "It is for one model, but the repository has several."
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
-        subjects = [ModelUnderTest(model, given.settings, given.options, folder) for model in models]
+        subjects = [ModelUnderTest(model.as_served(), given.settings, given.options, folder) for model in models]
         journal = Journal(command, repository, folder)
         return cls(
             subjects,
@@ -93,7 +98,10 @@ class ModelTester:
         server, runnable = self.server_for(self.subjects[0].stored), {s.name: s for s in self.runnable()}
         for model in judged_alone([subject.stored for subject in self.subjects]):
             if model.name in runnable:
-                self._check_inputs(runnable[model.name], needs_source=validates)
+                try:
+                    self._check_inputs(runnable[model.name], needs_source=validates)
+                except BadInput as error:
+                    self._leave_untried(runnable.pop(model.name), error)
             else:
                 subject = next(subject for subject in self.subjects if subject.name == model.name)
                 self.journal.validations += not_run(subject, None, server.obstacle(model) or "")
@@ -119,8 +127,10 @@ class ModelTester:
             _ = subject.source
         if subject.data and interface:
             next(Dataset(subject.data, interface.inputs, subject.targets).labelled())
-        record = subject.stored.record
-        if record and (altered := altered_files(subject.stored.folder, record)):
+        records = [version.record for version in subject.stored.built_versions if version.record]
+        if altered := dict.fromkeys(
+            name for record in records for name in altered_files(subject.stored.folder, record)
+        ):
             message = f"Changed or missing since the build: {', '.join(altered)}."
             remedy = "Build again to restore what the record describes."
             self.journal.findings.append(Finding("files-altered", "warning", subject.name, message, remedy))
@@ -138,12 +148,23 @@ class ModelTester:
                 except ServerLost:
                     pending.insert(0, subject)
                     return
+                except BadInput as error:
+                    self._leave_untried(subject, error)
                 except Failed as error:
                     self._add_failure(endpoint, subject, error, validates)
                     if error.finding.code in ("server-died", "server-hung"):
                         return
                 finally:
                     self.journal.save_progress()
+
+    def _leave_untried(self, subject: ModelUnderTest, error: BadInput) -> None:
+        """In a repository that was taken over, a model that lacks its samples or source does not stop the others."""
+        record = subject.stored.record
+        if not (record and record.existing and error.finding.code in _WAYS_TO_TRY and len(self.subjects) > 1):
+            raise error
+        self.journal.validations += not_run(subject, None, error.finding.message)
+        remedy = _WAYS_TO_TRY[error.finding.code]
+        self.journal.findings.append(replace(error.finding, severity="warning", remedy=remedy))
 
     def _add_failure(self, endpoint: Endpoint, subject: ModelUnderTest, error: Failed, validates: bool) -> None:
         journal, place = self.journal, dict[str, object](server=endpoint.info)
