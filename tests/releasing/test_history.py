@@ -173,3 +173,46 @@ def test_a_history_cannot_lead_out_of_its_folder(tmp_path):
     with pytest.raises(tritongen.BadInput, match="damaged"):
         tritongen.rollback(tmp_path / "live", name="m")
     release(pipeline(tmp_path, 2, 3), tmp_path / "live")
+
+
+def test_several_versions_are_each_proven_and_keep_their_order(tmp_path):
+    def listing(name, **factors):
+        versions = {key[1:]: linear(tmp_path / f"{factor}.onnx", factor * np.eye(4)) for key, factor in factors.items()}
+        return from_spec(tmp_path, name, models={"m": {"versions": versions, "instances": 1}})
+
+    first, live = listing("first", v1=2, v2=3), tmp_path / "live"
+    assert [finding.subject for finding in tritongen.publish(first, live).findings] == ["m version 1", "m version 2"]
+    assert tritongen.validate(first).passed and tritongen.publish(first, live).passed
+    assert served(live) == {"m": [1, 2]}
+    assert [(found.version, found.status) for found in tritongen.validate(live).validations] == [
+        (2, "passed"),
+        (1, "passed"),
+    ]
+    release(listing("second", v2=3, v3=4), live)
+    assert served(live) == {"m": [2, 3]}
+    release(listing("third", v1=5, v2=3), live)
+    assert (
+        served(live) == {"m": [4, 5]}
+        and (live / "m/5/model.onnx").read_bytes() == (live / "m/2/model.onnx").read_bytes()
+    )
+    assert tritongen.rollback(live).live[0].versions == (2, 3)
+
+
+def test_a_repository_that_was_taken_over_is_published_as_it_was_written(live, tmp_path):
+    theirs = tmp_path / "theirs"
+    for name in ("bare", "by hand"):
+        (theirs / name / "3").mkdir(parents=True)
+        linear(theirs / name / "3/model.onnx", np.eye(4))
+    text = '# Ours.\nbackend: "onnxruntime"\nversion_policy { specific { versions: 3 } }\n'
+    (theirs / "by hand/config.pbtxt").write_text(text)
+    place, notes = FileStore(str(live)), []
+    for note in ("first", "second"):
+        (theirs / "by hand/notes.txt").write_text(note)
+        tritongen.init(theirs, tmp_path / "spec.yaml", force=True)
+        assert tritongen.build(tmp_path / "spec.yaml", tmp_path / "repo").passed
+        release(tmp_path / "repo", live)
+        notes.append(place.read("by hand/notes.txt"))
+    assert (served(live), place.read("by hand/config.pbtxt").decode()) == ({"bare": [3], "by hand": [3]}, text)
+    assert tritongen.rollback(live, name="by hand").passed
+    assert [*notes, place.read("by hand/notes.txt")] == [b"first", b"second", b"first"]
+    assert codes(tritongen.status(live)) == []

@@ -112,12 +112,12 @@ def run(source: Source = None, output: Output = None, format: Format = "text", v
 
 @command()
 def init(
-    models: Annotated[list[str], Argument(metavar="MODEL.onnx...", help="ONNX files or URLs.")],
+    models: Annotated[list[str], Argument(metavar="MODEL.onnx... | REPO", help="ONNX files or URLs, or a repository.")],
     output: Annotated[Path | None, option("--output FILE", "Default: tritongen.yaml.", Topic.FIRST, "-o")] = None,
     force: Annotated[bool, option("--force", "Replace the file if it exists.")] = False,
     format: Format = "text",
 ) -> None:
-    """Write a commented starter spec."""
+    """Write a commented spec, for ONNX files or an existing repository."""
 
 
 @command()
@@ -209,7 +209,7 @@ def upgrade(
     format: ReportFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Try two releases side by side, and give one verdict."""
+    """Try a spec or a repository on two releases, and give one verdict."""
 
 
 @command(_report)

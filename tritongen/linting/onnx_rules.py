@@ -51,7 +51,11 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         _pass_on(model, _CODES.get(error.finding.code, "external-data"), error, path)
     # What tritongen saw ONNX Runtime do with this very file is better than any inference.
     record, name = model.record, path.relative_to(model.folder).as_posix()
-    seen = record.interface if record and name in record.files and record.files[name] == file_digest(path) else None
+    seen = (
+        record.interface
+        if record and record.source and name in record.files and record.files[name] == file_digest(path)
+        else None
+    )
     inferred = infer(proto) if not seen or model.config.max_batch_size > seen.max_batch_size else Inferred({}, True)
     if inferred.type_error:
         model.report(

@@ -23,7 +23,6 @@ class Part(BaseModel):
         defer_build=True,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
         protected_namespaces=(),
         ser_json_inf_nan="strings",  # Written as null, an infinity could not be read back.
     )
@@ -32,7 +31,8 @@ class Part(BaseModel):
 class Choice(Part):
     """A piece that users write in a spec, where an unknown key is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    # The docstrings become the spec's reference. Reading them is slow, so the records do without.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class Record(Part):
@@ -45,9 +45,13 @@ class Record(Part):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        return cls.parse(read_text(path, "a tritongen record"), path)
+
+    @classmethod
+    def parse(cls, text: str, path: object) -> Self:
         remedy = "Restore the file, or make it again with tritongen."
         try:
-            content = parse_json(read_text(path, "a tritongen record"))
+            content = parse_json(text)
             version = content.get("schema") if isinstance(content, dict) else None
             if not isinstance(version, int):
                 raise BadInput("record-invalid", path, "This is not a tritongen record.", remedy)

@@ -7,14 +7,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.text_format import ParseError
+
 from tritongen import pbtxt
+from tritongen.errors import BadInput
+from tritongen.files.text import read_text
 from tritongen.records.model import MODEL_RECORD
 from tritongen.releasing.change import Change, content_name, record_at_destination
 from tritongen.releasing.destination import Published
 from tritongen.releasing.history import StoredRelease, files_of_version, is_served_file, serving, shared_files
 from tritongen.repository.config import render
 from tritongen.repository.listing import StoredModel
-from tritongen.repository.store import CONFIG
+from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES
+from tritongen.repository.versions import chosen_versions
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,13 @@ def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, C
         if name == CONFIG:
             continue
         # Under a name of its own, a file never changes what the config that is still live reads.
-        if name in model.record.labels.values() or standing not in (None, digest):
+        # A model that was taken over keeps its names while it can, since its code may open the files too.
+        is_generated_label = name in model.record.labels.values() and not model.record.existing
+        if (
+            is_generated_label
+            or standing not in (None, digest)
+            or (not standing and content_name(name, digest) in there.sizes)
+        ):
             renamed = _with_file_renamed(fields, name, content_name(name, digest))
             key, fields = (content_name(name, digest), renamed) if renamed != fields else (name, fields)
         if key == name and standing not in (None, digest):
@@ -65,7 +76,7 @@ def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, C
     release = StoredRelease(
         **next_entry(there, "publish"),
         versions=served,
-        config=render(with_policy(config, served, there), model.record.interface.batching),
+        config=_config_text(model, with_policy(config, served, there)),
         files=files,
         record=versions[-1].record or model.record,
         previous=there.live.number if there.live else None,
@@ -86,8 +97,24 @@ def next_entry(there: Published, action: str) -> dict[str, Any]:
 
 def with_policy(config: pbtxt.Config, versions: tuple[int, ...], there: Published) -> pbtxt.Config:
     """In an object store the config always names its versions, so that one that is being uploaded is not served."""
-    is_default = there.place.is_local and versions == (max([*versions, *there.stored_versions]),)
-    return serving(config, None if is_default else versions)
+    existing = {*versions, *there.stored_versions}
+    unpinned = (config, serving(config, None)) if there.place.is_local else ()
+    fitting = (other for other in unpinned if set(chosen_versions(other, existing)) == set(versions))
+    return next(fitting, serving(config, versions))
+
+
+def _config_text(model: StoredModel, config: pbtxt.Config) -> str:
+    """The file itself, with its comments, if that says the same."""
+    assert model.record
+    path = model.folder / CONFIG
+    if path.is_file():
+        try:
+            if pbtxt.parse(text := read_text(path, "a config", MAX_CONFIG_BYTES)) == config:
+                return text
+        except ParseError as error:
+            message = f"Its config has what tritongen cannot write again: {error}."
+            raise BadInput("spec-invalid", model.name, message, "Remove that, or upgrade tritongen.") from error
+    return render(config, model.record.interface.batching)
 
 
 def _number(

@@ -56,7 +56,14 @@ def record_at_destination(release: StoredRelease, config_text: str) -> ModelReco
     files = {key: digest for key, digest in release.files.items() if version_in(key) in (None, version)}
     files[CONFIG] = hashlib.sha256(config_text.encode()).hexdigest()
     labels = {entry.name: entry.label_filename for entry in config.output if entry.label_filename in files}
-    changes = {"version": version, "config": passed, "labels": labels, "files": dict(sorted(files.items()))}
+    several = release.versions if len(release.versions) > 1 else ()
+    changes = {
+        "version": version,
+        "versions": several,
+        "config": passed,
+        "labels": labels,
+        "files": dict(sorted(files.items())),
+    }
     return release.record.model_copy(update=changes)
 
 

@@ -103,7 +103,7 @@ class Published:
 
     def read_record(self, schema: type[R], key: str) -> R | None:
         content = self.place.read(f"{self.name}/{key}") if key in self.sizes else None
-        return None if content is None else schema.model_validate_json(content)
+        return None if content is None else schema.parse(content.decode(errors="replace"), self.where(key))
 
     def where(self, key: str = "") -> str:
         return f"{self.place.shown.rstrip('/')}/{self.name}/{key}".rstrip("/")

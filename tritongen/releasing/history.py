@@ -49,7 +49,7 @@ class History(Record):
 
 def version_in(key: str) -> int | None:
     """The version folder that a file lies in, if it lies in one."""
-    found = re.match(r"([0-9]{1,18})/", key)
+    found = re.match(r"(0|[1-9][0-9]{0,17})/", key)
     return int(found[1]) if found else None
 
 

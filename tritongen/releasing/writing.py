@@ -23,8 +23,7 @@ from tritongen.releasing.change import Change
 from tritongen.releasing.destination import UNFINISHED
 from tritongen.releasing.history import serving, version_in
 from tritongen.releasing.lock import Lease, leased
-from tritongen.repository.store import CONFIG, Store, locked
-from tritongen.repository.store import _flush as flush
+from tritongen.repository.store import CONFIG, Store, flush, locked
 
 DEFAULT_SETTLE_SECONDS = 20.0
 """Triton polls every 15 seconds by default."""
@@ -73,7 +72,7 @@ class _FolderWriter:
     def write(self, switches: Sequence[Switch]) -> None:
         staged = [self._stage(change, config) for change, config in switches]
         for folder in staged:
-            self._store._swap(folder, self._store.root / folder.name)
+            self._store.swap(folder, self._store.root / folder.name)
         self._store.tidy()
 
     def _stage(self, change: Change, config: pbtxt.Config) -> Path:
@@ -92,6 +91,8 @@ class _FolderWriter:
                     write_file(staged / key, content)
                 else:
                     copy_file(content, staged / key)
+                    if os.access(content, os.X_OK):  # Such as a Python model's own stub.
+                        (staged / key).chmod(0o755)
             flush(staged)
         return staged
 

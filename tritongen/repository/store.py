@@ -132,11 +132,11 @@ class Store:
         if previous and previous.version not in replaced and (staged / str(previous.version)).is_dir():
             # The version stays, and may still be served, so validation has to know its source.
             write_file(staged / str(previous.version) / MODEL_RECORD, previous.to_json())
-        _flush(staged)
-        self._swap(staged, folder)
+        flush(staged)
+        self.swap(staged, folder)
         return top, findings
 
-    def _swap(self, staged: Path, folder: Path) -> None:
+    def swap(self, staged: Path, folder: Path) -> None:
         if not folder.exists():
             staged.rename(folder)
         elif not exchange(staged, folder):
@@ -219,7 +219,7 @@ def _carry_over(
     return findings
 
 
-def _flush(folder: Path) -> None:
+def flush(folder: Path) -> None:
     """So that a power cut cannot leave the new names with no content."""
     for path in [*folder.rglob("*"), folder]:
         if not path.is_symlink():

@@ -40,7 +40,12 @@ class Publication:
         """An objection that an option turned into a warning stays in the history."""
         changes = []
         for name, change in self.changes.items():
-            overrides = [f.message for f in self.findings if f.code in _OVERRIDABLE and f.subject.split()[0] == name]
+            own = (
+                finding
+                for finding in self.findings
+                if name in (finding.subject, finding.subject.rpartition(" version ")[0])
+            )
+            overrides = [finding.message for finding in own if finding.code in _OVERRIDABLE]
             recorded = change.release.model_copy(update={"overrides": tuple(overrides)})
             changes.append(replace(change, release=recorded) if change.is_new else change)
         return changes
