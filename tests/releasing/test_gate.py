@@ -38,7 +38,7 @@ def test_a_loss_fails_if_it_is_beyond_the_budget_and_not_chance(drop, interval, 
         ("a", {"top-1": 0.69}, "failed"),
         ("a", {"top-1": 0.985}, "passed"),
         ("b", {"top-1": 0.99}, "inconclusive"),
-        ("a", {}, "not run"),
+        ("a", {}, "inconclusive"),
     ],
 )
 def test_records_stand_in_where_the_models_cannot_run(samples, scores, status):
@@ -57,6 +57,14 @@ def classifier(tmp_path, name, weights, classes=CLASSES, **settings):
     (tmp_path / f"{name}.txt").write_text("\n".join(classes))
     model = {"source": linear(tmp_path / f"{name}.onnx", weights), "labels": f"{name}.txt", "instances": 1}
     return from_spec(tmp_path, name, models={"m": model | settings})
+
+
+def test_far_fewer_samples_than_the_live_model_had_prove_nothing():
+    result = MetricResult(name="top-1", status="passed", value=1, reference=1, drop=0, drop_interval=(0, 0), samples=3)
+    assert [paired_accuracy(Metric(kind="top_k"), result, Thresholds(), live).status for live in (3, 200)] == [
+        "passed",
+        "inconclusive",
+    ]
 
 
 def test_a_class_that_moves_breaks_clients(tmp_path):

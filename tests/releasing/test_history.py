@@ -41,11 +41,11 @@ def test_each_rollback_goes_one_release_further_back(tmp_path):
     for factor in (2, 3, 4):
         release(scaling(tmp_path, factor), live)
     assert [tritongen.rollback(live).live[0].versions for _ in range(2)] == [(2,), (1,)]
-    with pytest.raises(tritongen.BadInput, match="Nothing was live before"):
+    with pytest.raises(tritongen.BadInput, match="no earlier release"):
         tritongen.rollback(live)
     before = snapshot(live)
     assert codes(tritongen.rollback(live, to=1)) == ["unchanged"]
-    assert codes(tritongen.rollback(live, to=3, dry_run=True)) == ["rolled-back"]
+    assert codes(tritongen.rollback(live, to=3, dry_run=True)) == ["would-roll-back"]
     with pytest.raises(tritongen.BadInput, match="no version 9; it has 1, 2, 3"):
         tritongen.rollback(live, to=9)
     assert snapshot(live) == before
@@ -85,7 +85,7 @@ def test_pruning_keeps_what_was_live_last_and_never_frees_a_number(live, tmp_pat
     assert "pruned" in codes(release(scaling(tmp_path, 5), live, keep=1))
     assert tritongen.status(live).live[0].stored_versions == (1, 4)
     release(scaling(tmp_path, 5), live, keep=0)
-    with pytest.raises(tritongen.Failed, match="is gone"):
+    with pytest.raises(tritongen.Failed, match="was pruned"):
         tritongen.rollback(live)
     release(scaling(tmp_path, 6), live)
     assert served(live) == {"m": [5]}
@@ -216,3 +216,50 @@ def test_a_repository_that_was_taken_over_is_published_as_it_was_written(live, t
     assert tritongen.rollback(live, name="by hand").passed
     assert [*notes, place.read("by hand/notes.txt")] == [b"first", b"second", b"first"]
     assert codes(tritongen.status(live)) == []
+
+
+@pytest.mark.parametrize("config", [b"not a config", b"version_policy { specific { versions: 9 } }"])
+def test_a_broken_config_loses_no_history_and_opens_no_gate(config, tmp_path):
+    live = tmp_path / "live"
+    for factor in (2, 3):
+        release(scaling(tmp_path, factor), live)
+    (live / "m/config.pbtxt").write_bytes(config)
+    assert codes(tritongen.status(live), "error") == ["nothing-live"]
+    smaller = tritongen.publish(scaling(tmp_path, 4, max_batch_size=2), live, unvalidated=True)
+    assert codes(smaller, "error") == ["incompatible-with-live"]
+    assert [tritongen.rollback(live).live[0].versions for _ in range(2)] == [(2,), (1,)]
+
+
+def test_a_file_that_was_overwritten_is_never_rolled_back_to(live, tmp_path):
+    release(scaling(tmp_path, 2), live)
+    FileStore(str(live)).put("m/1/model.onnx", linear(tmp_path / "other.onnx", 9 * np.eye(4)))
+    assert codes(tritongen.status(live), "error") == ["files-altered"]
+    release(tmp_path / "r2", live)
+    with pytest.raises(tritongen.Failed, match="changed"):
+        tritongen.rollback(live)
+
+
+def test_rollbacks_do_not_go_round_and_pruning_leaves_the_way_back(tmp_path):
+    live = tmp_path / "live"
+    for factor in (2, 3, 2):
+        release(scaling(tmp_path, factor), live)
+    assert [tritongen.rollback(live).live[0].versions for _ in range(2)] == [(2,), (1,)]
+    with pytest.raises(tritongen.BadInput, match="no earlier release"):
+        tritongen.rollback(live)
+    release(scaling(tmp_path, 4), live)
+    tritongen.rollback(live)
+    release(scaling(tmp_path, 3), live, keep=1)
+    assert tritongen.rollback(live).live[0].stored_versions == (1, 2)
+
+
+def test_an_ensemble_returns_to_a_release_by_its_number_and_needs_its_steps(tmp_path):
+    live = tmp_path / "live"
+    for factor in (2, 3, 4):
+        release(pipeline(tmp_path, factor, factor), live)
+    assert (
+        "with the steps first 1, second 1"
+        in tritongen.rollback(live, name="both", release=1, settle=0).findings[-1].message
+    )
+    shutil.rmtree(live / "first")
+    assert codes(tritongen.status(live), "error") == ["step-version-gone"]
+    assert codes(tritongen.rollback(live, name="both", release=2, settle=0), "error") == ["step-version-gone"]

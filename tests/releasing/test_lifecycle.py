@@ -62,10 +62,16 @@ def test_release_refuse_release_and_roll_back(retrains, live):
 
 @pytest.mark.xdist_group("store")
 def test_the_dry_run_is_markdown_and_an_override_is_recorded(retrains, tmp_path):
-    """The candidate has no samples, and is not spared the live model's."""
+    """The candidate brings samples without labels, and is not spared the live model's."""
     first, worse = retrains[0], tmp_path / "worse"
+    np.savez(tmp_path / "x.npz", x=np.eye(4, dtype=np.float32))
     assert tritongen.build(
-        retrains[1].with_suffix(".onnx"), worse, name="m", backend="onnxruntime", labels=retrains[1].with_suffix(".txt")
+        retrains[1].with_suffix(".onnx"),
+        worse,
+        name="m",
+        backend="onnxruntime",
+        labels=retrains[1].with_suffix(".txt"),
+        data=tmp_path / "x.npz",
     ).passed
     assert tritongen.publish(first, tmp_path / "live").passed
     shown = cli("publish", worse, tmp_path / "live", "--dry-run", "--unvalidated")

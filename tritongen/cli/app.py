@@ -44,7 +44,9 @@ Reports = Annotated[
 MaxRegression = Annotated[
     float | None, option("--max-regression SHARE", "How far a score may fall. Default: 0.01.", Topic.ACCURACY)
 ]
-MinSpeedup = Annotated[float | None, option("--min-speedup RATIO", "Against the baseline. Default: 0.95.", Topic.SPEED)]
+MinSpeedup = Annotated[
+    float | None, option("--min-speedup RATIO", "Against the old model. Default: 0.95.", Topic.SPEED)
+]
 Destination = Annotated[str, Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")]
 Settle = Annotated[
     float | None,
@@ -238,7 +240,7 @@ def publish(
     repository: Repository,
     destination: Destination,
     results: Annotated[list[str] | None, option("--results DIR", "Its records, beside those in REPO-results.")] = None,
-    keep: Annotated[int | None, option("--keep N", "Remove old versions there, but for the N live last.")] = None,
+    keep: Annotated[int | None, option("--keep N", "Keep only N old versions there, to roll back to.")] = None,
     unvalidated: Annotated[bool, option("--unvalidated", "Also copy what has no validation.")] = False,
     allow_inconclusive: Annotated[bool, option("--allow-inconclusive", "Also copy what is not proven.")] = False,
     allow_worse: Annotated[bool, option("--allow-worse", "Also replace a better or faster live model.")] = False,
@@ -278,6 +280,7 @@ def rollback(
     destination: Destination,
     name: Annotated[str | None, option("--name NAME", "The model. An ensemble moves with its steps.")] = None,
     to: Annotated[int | None, option("--to VERSION", "Default: the release before the live one.")] = None,
+    release: Annotated[int | None, option("--release N", "Instead of --to: a release that `status` lists.")] = None,
     settle: Settle = None,
     dry_run: Annotated[bool, option("--dry-run", "Only say what would be served.", Topic.OUTPUT)] = False,
     format: Format = "text",

@@ -26,7 +26,7 @@ from tritongen.repository.store import check_writable
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.publishing import Publication, plan_publication
-from tritongen.workflows.releasing import make_live, settle_seconds, versions_text
+from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
 from tritongen.workflows.verdict import conclude, results_folder
 
 
@@ -69,7 +69,7 @@ def publish(
         publication = plan_publication(models, there, records, allowed)
         comparisons = [] if publication.is_refused else _compared(models, publication, there, given, limits, allowed)
         publication = publication.with_comparisons(comparisons, allowed)
-        changes = publication.with_overrides_recorded()
+        changes = publication.with_overrides_recorded(limits)
         if keep is not None:
             changes = [replace(change, removals=prunable(change, keep)) for change in changes]
         if dry_run or publication.is_refused:
@@ -92,6 +92,8 @@ def publish(
 
 def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:
     """The steps come before their ensembles."""
+    if place.is_local and Path(place.root).is_file():
+        raise BadInput("output-invalid", place.shown, "This is a file, not a folder.", "Choose another destination.")
     if place.is_local and Path(place.root).resolve().is_relative_to(repository.resolve()):
         raise BadInput("output-invalid", place.shown, "This is the repository itself, or inside it.", "Choose another.")
     chosen = list_models(repository, [name] if name else [])
@@ -144,12 +146,15 @@ def _state(destination: Destination) -> Mapping[str, Any]:
 
 
 def _notes(change: Change, dry_run: bool) -> Iterator[Finding]:
-    name, versions = change.model.name, versions_text(change.release.versions)
+    name, versions = change.model.name, served_text(change.release)
     if not change.is_new:
         yield Finding("unchanged", "info", name, "It is there already.")
     elif dry_run:
-        yield Finding("publishable", "info", name, f"It would be {versions} there.")
+        yield Finding("publishable", "info", name, f"The destination would serve {versions}.")
     else:
-        yield Finding("published", "info", name, f"It is {versions} there.")
+        yield Finding("published", "info", name, f"The destination now serves {versions}.")
     if pruned := sorted({version for key in change.removals if (version := version_in(key)) is not None}):
-        yield Finding("pruned", "info", name, f"Its old {versions_text(pruned)} {'would go' if dry_run else 'went'}.")
+        yield Finding("pruned", "info", name, f"{'To be removed' if dry_run else 'Removed'}: {versions_text(pruned)}.")
+    if change.is_new and change.model.live and change.model.live.action == "found" and change.model.live.previous:
+        message = "The config there was changed by hand, and this release replaces it."
+        yield Finding("edit-set-aside", "warning", name, message, "Put the change in the spec, or roll back to it.")

@@ -11,7 +11,7 @@ from tritongen.releasing.destination import Destination, check_ours, read_destin
 from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.rollback import plan_rollback
 from tritongen.releasing.writing import writer_of
-from tritongen.workflows.releasing import existing_destination, live_model, make_live, settle_seconds, versions_text
+from tritongen.workflows.releasing import existing_destination, live_model, make_live, served_text, settle_seconds
 from tritongen.workflows.verdict import conclude
 
 
@@ -20,28 +20,41 @@ def rollback(
     *,
     name: str | None = None,
     to: int | None = None,
+    release: int | None = None,
     dry_run: bool = False,
     settle: float | None = None,
 ) -> Results:
-    """Serve the release before the live one again, or the one of version `to`. Ensembles move with their steps."""
+    """Serve the release before the live one again, or the one that `to` or `release` names.
+
+    An ensemble moves with its steps.
+    """
     place, wait = FileStore(str(destination)), settle_seconds(settle)
+    if to is not None and release is not None:
+        raise BadInput("option-invalid", "--release", "It cannot be combined with --to.", "Give one of them.")
     name = _chosen(existing_destination(place), name, place)
     with nullcontext() if dry_run else writer_of(place) as writer:
         there = read_destination(place)
-        planned, findings = plan_rollback(there, name, to)
+        planned, findings = plan_rollback(there, name, to, release)
         changes = settled(planned, there)
         if refusals := list(broken_pins(changes, there)):
             return conclude(Results(command="rollback", findings=tuple(refusals)), strict=False, ran=True)
         findings += make_live(writer, list(changes.values()), there, wait)
     for moved, change in changes.items():
-        versions = versions_text(change.release.versions)
+        versions = served_text(change.release)
         if change.is_needed:
             findings.append(
-                Finding("rolled-back", "info", moved, f"It {'would serve' if dry_run else 'serves'} {versions}.")
+                Finding(
+                    "would-roll-back" if dry_run else "rolled-back",
+                    "info",
+                    moved,
+                    f"It {'would serve' if dry_run else 'serves'} {versions}.",
+                )
             )
         elif moved == name:
             findings.append(Finding("unchanged", "info", moved, f"It serves {versions} already."))
-    live = tuple(live_model(model) for moved, model in read_destination(place).items() if moved in changes)
+    live = tuple(
+        live_model(model) for moved, model in read_destination(place).items() if moved in changes and not dry_run
+    )
     done = Results(command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live)
     return conclude(done, strict=False, ran=True)
 

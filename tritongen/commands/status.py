@@ -7,7 +7,7 @@ from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import StrPath
 from tritongen.records.results import Results
-from tritongen.releasing.destination import Published
+from tritongen.releasing.destination import Destination, Published
 from tritongen.workflows.releasing import existing_destination, live_model, versions_text
 from tritongen.workflows.verdict import conclude
 
@@ -19,27 +19,42 @@ def status(destination: StrPath, *, name: str | None = None) -> Results:
     if name is not None and name not in there:
         raise BadInput("model-missing", place.shown, f"It has no model '{name}'.", suggest(name, there))
     models = [model for model in there.values() if name in (None, model.name)]
-    findings = tuple(finding for model in models for finding in _findings(model))
+    findings = tuple(finding for model in models for finding in _findings(model, there))
     results = Results(command="status", repository=place.shown, findings=findings, live=tuple(map(live_model, models)))
     return conclude(results, strict=False, ran=True)
 
 
-def _findings(model: Published) -> Iterator[Finding]:
-    live, again = model.live, "Run the `publish` or the `rollback` again, unless it is still running."
+def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
+    live, name, restore = model.live, model.name, "Publish it again, or roll it back."
+    is_step = any(name in other.step_names for other in destination.values())
+    if missing := sorted(step for step in model.step_names if not (step in destination and destination[step].served)):
+        yield Finding(
+            "step-version-gone", "error", name, f"Its step {', '.join(missing)} is not served there.", restore
+        )
     if model.damage:
         yield model.damage.finding
     elif not model.served:
-        yield Finding(
-            "nothing-live", "warning", model.name, "Its config is unreadable, or serves no version that is there."
-        )
+        message = "Its config is unreadable, or serves no version that is there."
+        yield Finding("nothing-live", "error" if live else "warning", name, message, restore if live else "")
     elif live is None:
-        yield Finding("history-missing", "info", model.name, "tritongen did not publish it, so it has no history.")
+        yield Finding("history-missing", "info", name, "tritongen did not publish it, so it has no history.")
     elif list(live.versions) != model.served:
-        message = f"It should serve only {versions_text(live.versions)}, and a change was left unfinished."
-        yield Finding("release-unfinished", "warning", model.name, message, again)
+        message = f"It should serve only {versions_text(live.versions)}."
+        if is_step:
+            remedy = "Run the `publish` or the `rollback` again, unless it is still running."
+            yield Finding("release-unfinished", "warning", name, f"{message} A change is unfinished.", remedy)
+        else:
+            yield Finding("files-altered", "warning", name, f"{message} Its folder was changed by hand.", restore)
     elif altered := [key for key, digest in live.files.items() if model.digest(key) != digest]:
         message = f"Changed or missing since it went live: {', '.join(altered)}."
-        yield Finding("files-altered", "error", model.name, message, "Publish it again, or roll it back.")
+        yield Finding("files-altered", "error", name, message, restore)
     elif live.action == "found" and len(model.history) > 1:
-        message = "Its config is not the one that tritongen wrote last, so no evidence covers it."
-        yield Finding("files-altered", "warning", model.name, message, "Put the change in the spec, and publish it.")
+        gone = [version for version in model.history[-2].versions if version not in model.stored_versions]
+        what = f"Its {versions_text(gone)} was deleted" if gone else "Its config was changed by hand"
+        yield Finding(
+            "files-altered",
+            "error" if gone else "warning",
+            name,
+            f"{what}, so no evidence covers what it serves.",
+            restore,
+        )

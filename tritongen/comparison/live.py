@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tritongen.accuracy.metrics import describe_metric
 from tritongen.comparison.changes import Thresholds, broken_interface, changes
 from tritongen.comparison.entries import CellRecords
 from tritongen.records.base import Status
@@ -14,22 +13,29 @@ from tritongen.records.results import MetricResult, OutputScore, ServedModel
 from tritongen.releasing.history import StoredRelease
 
 ClassNames = Mapping[str, Sequence[str]]
-_CLASSES_SHOWN = 10
+_CLASSES_SHOWN, _ENOUGH_SAMPLES = 10, 100
 
 
 def interface_difference(
     interfaces: tuple[ServedModel, ServedModel],
-    records: tuple[ModelRecord, ModelRecord],
+    releases: tuple[StoredRelease, StoredRelease],
     names: tuple[ClassNames, ClassNames],
 ) -> LiveDifference:
     """Each pair has the live model first."""
+    live, candidate = releases
     is_known = all(side.inputs and side.outputs for side in interfaces)
-    broken = [*(broken_interface(*interfaces) if is_known else ()), *_lost_plans(*records), *_moved_classes(*names)]
+    broken = [
+        *(broken_interface(*interfaces) if is_known else ()),
+        *_lost_plans(live.record, candidate.record),
+        *_moved_classes(*names),
+    ]
     if broken:
         return LiveDifference(aspect="interface", status="failed", detail=f"Clients will break: {'; '.join(broken)}.")
     if not is_known:
         return LiveDifference(aspect="interface", status="not run", detail="A config leaves its tensors to Triton.")
-    return LiveDifference(aspect="interface", status="passed", detail="Every request that worked still does.")
+    gone = ", ".join(str(version) for version in live.versions if version not in candidate.versions)
+    detail = "It takes and gives the same tensors." + f" Requests that name version {gone} will fail." * bool(gone)
+    return LiveDifference(aspect="interface", status="passed", detail=detail)
 
 
 def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
@@ -48,6 +54,7 @@ def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
 
 def _moved_classes(live: ClassNames, candidate: ClassNames) -> Iterator[str]:
     """A class may be renamed, but a client that reads its number would take a moved one for another."""
+    yield from (f"'{output}' has no labels any more" for output in live if output not in candidate)
     for output, names in live.items():
         new = {name: index for index, name in reversed(list(enumerate(candidate.get(output, ()))))}
         kept = candidate.get(output, ())
@@ -55,15 +62,23 @@ def _moved_classes(live: ClassNames, candidate: ClassNames) -> Iterator[str]:
         yield from (f"in '{output}', the class {name} was {index} and is {new[name]}" for index, name in moved[:1])
 
 
-def paired_accuracy(metric: Metric, result: MetricResult, limits: Thresholds) -> LiveDifference:
-    """Two trainings differ on single samples by chance, so a loss counts only if its interval lies above zero."""
+def paired_accuracy(metric: Metric, result: MetricResult, limits: Thresholds, live_samples: int = 0) -> LiveDifference:
+    """Two trainings differ on single samples by chance, so a loss counts only if its interval lies above zero.
+
+    `live_samples` is the number that the live model was scored on. Far fewer than that can hide a loss.
+    """
     budget = max(limits.max_drop, metric.max_drop or 0) if metric.kind == "custom" else limits.max_drop
-    is_beyond = result.drop > budget + 1e-12
-    status: Status = "passed" if not is_beyond else "failed" if result.drop_interval[0] > 0 else "inconclusive"
-    shown = result.model_copy(update={"max_drop": budget, "min": None, "classes": result.classes if is_beyond else ()})
-    return LiveDifference(
-        aspect="accuracy", status=status, detail=f"On {result.samples} samples, {describe_metric(shown)}."
+    (low, high), is_beyond = result.drop_interval, result.drop > budget + 1e-12
+    status: Status = "passed" if not is_beyond else "failed" if low > 0 else "inconclusive"
+    detail = (
+        f"On {result.samples} samples, {result.name} is {result.value:.4f} against {result.reference:.4f}, a change of "
+        f"{0.0 - result.drop:+.4f} (95%: {0.0 - high:+.4f} to {0.0 - low:+.4f}); it may fall by {budget:g}."
     )
+    if is_beyond and (lost := classes_that_lost([result])[:3]):
+        detail += f" Recall fell most for {', '.join(f'{c.name} ({c.live:.2f} to {c.candidate:.2f})' for c in lost)}."
+    elif status == "passed" and result.samples < min(live_samples, _ENOUGH_SAMPLES):
+        status, detail = "inconclusive", f"{detail} The live model was scored on {live_samples}."
+    return LiveDifference(aspect="accuracy", status=status, detail=detail)
 
 
 def classes_that_lost(results: Sequence[MetricResult]) -> list[ClassLoss]:
@@ -100,10 +115,9 @@ def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thr
         for name in old.scores.keys() & new.scores.keys()
     ]
     if not drops:
-        is_scored = live.is_scored and candidate.is_scored
-        rest = " Their records are of other samples or devices." * is_scored
-        detail = f"The answers were not compared. {why}{rest}"
-        return LiveDifference(aspect="accuracy", status="inconclusive" if is_scored else "not run", detail=detail)
+        rest = " Their records have no scores on the same samples and device." * live.is_scored
+        status: Status = "inconclusive" if live.is_scored else "not run"
+        return LiveDifference(aspect="accuracy", status=status, detail=f"Accuracy was not compared. {why}{rest}")
     drop, name, before, after, device = max(drops)
     detail = (
         f"By their records on {device}, {name} is {after:.4f} against {before:.4f}, budget {limits.max_drop:g}. "

@@ -40,7 +40,9 @@ def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, 
             yield _not_validated(model, arch, what, own, allowed)
         elif not is_step and (doubt := _doubt(validations, standing)):
             is_allowed = allowed.inconclusive or allowed.unvalidated
-            remedy = "" if is_allowed else "Validate it until it passes, or pass --allow-inconclusive."
+            remedy = (
+                "" if is_allowed else "`tritongen validate` says what would prove it. Or pass --allow-inconclusive."
+            )
             message = f"{what} is not proven: {doubt}."
             yield Finding("validation-inconclusive", "warning" if is_allowed else "error", model.name, message, remedy)
         if validations and all(validation.model_digest is None for validation in validations):

@@ -4,7 +4,6 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -55,22 +54,20 @@ class FileStore:
             ]
         return []
 
-    def sizes(self, key: str) -> dict[str, int]:
-        """Of the files at any depth under a folder, by their paths inside it."""
+    def listing(self, key: str) -> dict[str, tuple[int, float]]:
+        """The size and the time of each file at any depth under a folder, by its path inside that."""
         top = f"{self.root}/{key}/"
         with self._asking(), suppress(FileNotFoundError, NotADirectoryError):
             found = self._files.find(top, detail=True)
-            return {
-                name.removeprefix(top): int(info["size"])
-                for name, info in found.items()
-                if name.startswith(top) and not name.endswith("/")
-            }
+            files = {name: info for name, info in found.items() if name.startswith(top) and not name.endswith("/")}
+            return {name.removeprefix(top): (int(info["size"]), self._time(name, info)) for name, info in files.items()}
         return {}
 
-    def modified(self, key: str) -> datetime:
-        with self._asking():
-            when: datetime = self._files.modified(f"{self.root}/{key}")
-            return when
+    def _time(self, name: str, info: dict[str, Any]) -> float:
+        """Folders and S3 give it in their listings, and other stores have to be asked."""
+        return float(
+            info["mtime"] if self.is_local else (info.get("LastModified") or self._files.modified(name)).timestamp()
+        )
 
     def get(self, key: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)

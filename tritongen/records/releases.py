@@ -20,6 +20,7 @@ class Proof(Part):
     host: str
     model_digest: str | None = None
     samples_digest: str | None = None
+    samples: int = 0
     scores: dict[str, float] = {}
     """The task metrics, on those samples."""
 
@@ -33,6 +34,8 @@ class Release(Part):
     time: datetime
     host: str = ""
     versions: tuple[int, ...]
+    step_versions: dict[str, int] = {}
+    """For an ensemble, the highest version of each step."""
     evidence: tuple[Proof, ...] = ()
     overrides: tuple[str, ...] = ()
     """The objections that an option overrode."""

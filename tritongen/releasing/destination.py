@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,6 +40,7 @@ class Published:
     name: str
     sizes: Mapping[str, int]
     """Of all its files."""
+    times: Mapping[str, float]
     folders: Sequence[int]
     """Its version folders, the lowest first. An ensemble's may be empty."""
     config: pbtxt.Config | None
@@ -79,13 +81,14 @@ class Published:
         return next((release for release in self.history if release.number == number), None)
 
     def digest(self, key: str) -> str | None:
-        """In an object store, that of a version's file is taken from the history where it can be."""
+        """In an object store, that of a version's file comes from the history, unless it was written after its record."""
         if key not in self.sizes:
             return None
         if self.place.is_local:
             return file_digest(Path(self.place.root, self.name, key))
         known = (release.files[key] for release in self.history[::-1] if key in release.files and version_in(key))
-        if digest := next(known, None):
+        written = self.times.get(f"{version_in(key)}/{MODEL_RECORD}") or self.times.get(MODEL_RECORD, 0)
+        if (digest := next(known, None)) and self.times[key] <= written:
             return digest
         with self.place.open(f"{self.name}/{key}") as file:
             return str(hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
@@ -121,7 +124,8 @@ def read_destination(place: FileStore, also: Sequence[str] = ()) -> Destination:
 
 
 def _read(place: FileStore, name: str) -> Published:
-    sizes = place.sizes(name)
+    listing = place.listing(name)
+    sizes, times = {key: size for key, (size, _) in listing.items()}, {key: at for key, (_, at) in listing.items()}
     try:
         config = pbtxt.parse(_config_text(place, name), allow_unknown=True) if CONFIG in sizes else None
     except (ParseError, ValueError):
@@ -130,7 +134,7 @@ def _read(place: FileStore, name: str) -> Published:
     # Some object stores go on listing a folder after its last file is gone.
     held = {version_in(key) for key in sizes}
     folders = sorted(version for version in entries if version is not None and (place.is_local or version in held))
-    return Published(place, name, sizes, folders, config)
+    return Published(place, name, sizes, times, folders, config)
 
 
 def _config_text(place: FileStore, name: str) -> str:
@@ -148,17 +152,23 @@ def _with_steps(model: Published, models: Destination) -> Published:
     """An ensemble that was found runs with the steps that are live."""
     if not model.live or model.live.action != "found" or model.live.steps:
         return model
-    steps = {name: live.number for name in model.step_names & models.keys() if (live := models[name].live)}
-    return replace(model, history=[*model.history[:-1], model.live.model_copy(update={"steps": steps})])
+    steps = {name: live for name in model.step_names & models.keys() if (live := models[name].live)}
+    known = {
+        "steps": {name: live.number for name, live in steps.items()},
+        "step_versions": {name: max(live.versions) for name, live in steps.items()},
+    }
+    return replace(model, history=[*model.history[:-1], model.live.model_copy(update=known)])
 
 
 def _history(model: Published) -> list[StoredRelease]:
-    """A release is entered before its config is written, so the last entry may be of one that never went live."""
-    if not model.is_ours or model.config is None or not model.served:
-        return []
-    stored = model.read_record(History, HISTORY)
+    """In an object store, a release is entered before its config is written, so the last may never have gone live."""
+    stored = model.read_record(History, HISTORY) if model.is_ours else None
     releases = list(stored.releases) if stored else []
-    for kept in (releases, releases[:-1]):
+    if not model.is_ours or model.config is None or not model.served:
+        # Its last release still counts, so that a broken config neither loses the history nor opens the gate.
+        is_first_upload = model.config is not None and list(model.config.version_policy.specific.versions) == [0]
+        return releases[:-1] if is_first_upload else releases
+    for kept in (releases,) if model.place.is_local else (releases, releases[:-1]):
         if kept and _is_live(kept[-1], model):
             return kept
     return [*releases, _found(model, releases)]
@@ -179,7 +189,7 @@ def _found(model: Published, earlier: Sequence[StoredRelease]) -> StoredRelease:
     return StoredRelease(
         number=len(earlier) + 1,
         action="found",
-        time=model.place.modified(f"{model.name}/{CONFIG}"),
+        time=datetime.fromtimestamp(model.times[CONFIG], UTC),
         versions=tuple(model.served),
         config=_config_text(model.place, model.name),
         files=files,
@@ -195,7 +205,5 @@ def check_ours(model: Published) -> None:
     if model.sizes and not model.is_ours:
         message = "This exists, and tritongen did not write it, so it will not be replaced."
         raise BadInput("folder-not-ours", model.where(), message, "Publish elsewhere, or move it away.")
-    if model.config is None and CONFIG in model.sizes:
-        raise BadInput(
-            "folder-not-ours", model.where(CONFIG), "The config there cannot be read.", "Mend it, or delete it."
-        )
+    if model.config is None and CONFIG in model.sizes and not model.live:
+        raise BadInput("folder-not-ours", model.where(CONFIG), "The config there cannot be read.", "Mend it.")

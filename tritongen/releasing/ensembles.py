@@ -57,7 +57,8 @@ def _pinned(release: StoredRelease, steps: Mapping[str, StoredRelease]) -> Store
         if index in release.following and step.model_name in steps:
             step.model_version = max(steps[step.model_name].versions)
     numbers = {name: step.number for name, step in steps.items()}
-    return release.with_config(config).model_copy(update={"steps": numbers})
+    versions = {name: max(step.versions) for name, step in steps.items()}
+    return release.with_config(config).model_copy(update={"steps": numbers, "step_versions": versions})
 
 
 def _is_same(release: StoredRelease, live: StoredRelease, steps: Mapping[str, StoredRelease]) -> bool:
@@ -74,7 +75,10 @@ def broken_pins(changes: Mapping[str, Change], destination: Destination) -> Iter
     configs = {name: model.config for name, model in destination.items() if model.step_names}
     for name, config in (configs | {name: change.release.parsed for name, change in changes.items()}).items():
         for step in config.ensemble_scheduling.step if config else ():
-            change = changes.get(step.model_name)
+            change, there = changes.get(step.model_name), destination.get(step.model_name)
+            if name in changes and not change and not (there and there.served):
+                message = f"Its step {step.model_name} is not served there."
+                yield Finding("step-version-gone", "error", name, message, "Publish the ensemble with its steps.")
             if change and change.is_new and step.model_version not in (-1, *change.release.versions):
                 message = f"It runs version {step.model_version} of {step.model_name}, which would no longer be served."
                 remedy = "Keep that version among those that are served, or change the ensemble with it."

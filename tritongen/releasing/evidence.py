@@ -34,6 +34,7 @@ def evidence_of(versions: Sequence[StoredModel], records: Sequence[Results]) -> 
                 host=record.host,
                 model_digest=found.model_digest,
                 samples_digest=found.samples_digest,
+                samples=max((metric.samples for metric in found.metrics), default=0),
                 scores=scores,
             )
         own = [taken for taken in record.measurements if taken.model_digest in top]

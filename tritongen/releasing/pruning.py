@@ -5,9 +5,12 @@ from tritongen.releasing.history import shared_files, version_in
 
 
 def prunable(change: Change, keep: int) -> list[str]:
-    """It keeps what is served, and the `keep` versions that were live most recently."""
+    """It keeps what is served, and the `keep` versions that rollbacks would come to first."""
     model, release = change.model, change.release
-    recent = [version for earlier in model.history[::-1] for version in earlier.versions[::-1]]
+    way_back = [release]
+    while (earlier := model.release(way_back[-1].previous)) and earlier.number < way_back[-1].number:
+        way_back.append(earlier)
+    recent = [version for past in (*way_back, *model.history[::-1]) for version in past.versions[::-1]]
     older = [
         version
         for version in dict.fromkeys([*recent, *model.stored_versions[::-1]])
@@ -15,9 +18,7 @@ def prunable(change: Change, keep: int) -> list[str]:
     ]
     kept = {*release.versions, *[version for version in older if version not in release.versions][:keep]}
     used, needed = set[str](), set[str]()
-    for earlier in (*model.history, release):
-        names = {
-            name for key, digest in shared_files(earlier.files).items() for name in (key, content_name(key, digest))
-        }
-        (needed if kept & set(earlier.versions) else used).update(names)
+    for past in (*model.history, release):
+        names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}
+        (needed if kept & set(past.versions) else used).update(names)
     return [key for key in model.sizes if key in used - needed or version_in(key) not in (None, *kept)]

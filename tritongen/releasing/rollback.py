@@ -17,24 +17,31 @@ from tritongen.releasing.destination import Destination, Published
 from tritongen.releasing.history import StoredRelease, serving, shared_files, version_in
 
 
-def plan_rollback(destination: Destination, name: str, to: int | None) -> tuple[dict[str, Change], list[Finding]]:
+def plan_rollback(
+    destination: Destination, name: str, to: int | None, number: int | None
+) -> tuple[dict[str, Change], list[Finding]]:
     """Asked again after an interruption, it finishes that rollback, and does not go back a second step."""
-    findings, group = list[Finding](), _linked(destination, name) if to is None else {}
+    findings, is_named = list[Finding](), to is not None or number is not None
+    group = {} if is_named else _linked(destination, name)
     behind = [other for other, change in group.items() if _lags_its_steps(change.release, destination)]
     if not behind and any(change.is_needed and change.release.action == "rollback" for change in group.values()):
         return group, []
     name = behind[0] if behind else name
-    targets = {name: _target(destination[name], to, findings)}
+    targets = {
+        name: _target(destination[name], to, findings) if number is None else _numbered(destination[name], number)
+    }
     pending = [name]
     for moved in pending:
-        for other, release in _companions(destination, moved, targets[moved]):
+        for other, release in _companions(destination, moved, targets[moved], findings):
             if other not in targets:
                 targets[other] = release
                 pending.append(other)
             elif not _serves_alike(targets[other], release):
                 message = f"The ensembles that use {other} would need different releases of it."
                 raise Failed("rollback-impossible", name, message, "Build the earlier models again, and publish them.")
-    return {moved: _change(destination[moved], release) for moved, release in targets.items()}, findings
+    return {
+        moved: _change(destination[moved], release, is_named=is_named) for moved, release in targets.items()
+    }, findings
 
 
 def _linked(destination: Destination, name: str) -> dict[str, Change]:
@@ -52,15 +59,26 @@ def _lags_its_steps(ensemble: StoredRelease, destination: Destination) -> bool:
     return any(live and live.action == "rollback" and live.number > number for live, number in steps)
 
 
+def _numbered(model: Published, number: int) -> StoredRelease:
+    if release := model.release(number):
+        return release
+    message = f"It has no release {number}; it has 1 to {len(model.history)}."
+    raise BadInput("rollback-impossible", model.name, message, "`tritongen status` lists them.")
+
+
 def _target(model: Published, to: int | None, findings: list[Finding]) -> StoredRelease:
     live = model.live
     assert live
+    if to is None and not model.served:  # Its config was broken since.
+        return live
     if to is None and (earlier := model.release(live.previous)):
         return earlier
     lower = [version for version in model.stored_versions if version < min(live.versions)]
     if to is None and not (lower and _began_unrecorded(model, live)):
-        message = "Nothing was live before this release."
-        raise BadInput("rollback-impossible", model.name, message, "`tritongen status` lists its versions, for --to.")
+        remedy = "Name a version with --to, or a release with --release; `tritongen status` lists them."
+        if live.action == "found" and live.steps:
+            remedy = f"It has no history, so roll back each of its steps that changed: {', '.join(sorted(live.steps))}."
+        raise BadInput("rollback-impossible", model.name, "There is no earlier release to go back to.", remedy)
     version = lower[-1] if to is None else to
     if version not in model.stored_versions:
         message = f"It has no version {version}; it has {', '.join(map(str, model.stored_versions))}."
@@ -103,7 +121,9 @@ def _checked(model: Published, release: StoredRelease) -> StoredRelease:
     return release
 
 
-def _companions(destination: Destination, name: str, target: StoredRelease) -> Iterator[tuple[str, StoredRelease]]:
+def _companions(
+    destination: Destination, name: str, target: StoredRelease, findings: list[Finding]
+) -> Iterator[tuple[str, StoredRelease]]:
     """Its steps as they were then, and the ensembles that use it as they were with it."""
     for step, number in target.steps.items():
         if step in destination and (release := destination[step].release(number)):
@@ -120,6 +140,11 @@ def _companions(destination: Destination, name: str, target: StoredRelease) -> I
         elif ensemble.history[0].action != "found":
             message = f"The ensemble {other} uses it, and has never run with version {max(target.versions)}."
             raise Failed("rollback-impossible", name, message, "Validate the two together, and publish them.")
+        else:
+            message = f"Nothing records which of its other steps ran with version {max(target.versions)} of {name}."
+            findings.append(
+                Finding("rollback-config-unknown", "warning", other, message, "Roll back those that changed with it.")
+            )
 
 
 def _serves_alike(first: StoredRelease, second: StoredRelease) -> bool:
@@ -127,17 +152,23 @@ def _serves_alike(first: StoredRelease, second: StoredRelease) -> bool:
     return has_same_files and serving(first.parsed, None) == serving(second.parsed, None)
 
 
-def _change(model: Published, target: StoredRelease) -> Change:
+def _change(model: Published, target: StoredRelease, *, is_named: bool) -> Change:
     copies: dict[str, str] = {}
     for key, digest in target.files.items():
         if model.digest(key) == digest:
             continue
         if version_in(key) is not None or model.digest(content_name(key, digest)) != digest:
-            message = f"{key} is gone or has changed, so version {max(target.versions)} cannot be served as it was."
-            raise Failed("rollback-impossible", model.name, message, "Build that version again, and publish it.")
+            message = (
+                f"{key} was pruned, deleted or changed, so version {max(target.versions)} cannot be served as it was."
+            )
+            raise Failed(
+                "rollback-impossible", model.name, message, "Name another version with --to, or publish it again."
+            )
         copies |= {content_name(key, standing): key} if (standing := model.digest(key)) else {}
         copies[key] = content_name(key, digest)
     release = target.model_copy(update=next_entry(model, "rollback"))
-    if model.live and max(target.versions) > max(model.live.versions):  # The way back from here is where it came from.
+    if (
+        is_named and model.live and target.number > (model.live.previous or 0)
+    ):  # The way back from here is where it came from.
         release = release.model_copy(update={"previous": model.live.number})
     return Change(model, release.with_config(with_policy(target.parsed, target.versions, model)), copies=copies)

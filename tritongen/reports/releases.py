@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from tritongen.records.releases import Proof
+from tritongen.records.releases import Proof, Release
 from tritongen.records.results import Results
 from tritongen.reports.blocks import Block, Sheet, StatusText
 
@@ -21,13 +21,20 @@ def live_models(results: Results) -> Iterator[Block]:
     ]
     yield Sheet("", ["Model", "Serves", "Since", "Evidence", "Stored"], rows)
     for live in (live for live in results.live if len(live.history) > 1 or any(r.overrides for r in live.history)):
-        history = [
-            (_time(r.time), r.action, _listed(r.versions), r.host, _evidence(r.evidence), " ".join(r.overrides))
+        rows_of_history = [
+            (
+                r.number,
+                _time(r.time),
+                r.action,
+                _listed(r.versions),
+                _steps(r),
+                _evidence(r.evidence),
+                " ".join(r.overrides),
+            )
             for r in live.history
         ]
-        yield Sheet(
-            f"History of {live.model}", ["When", "Action", "Versions", "From", "Evidence", "Overridden"], history
-        )
+        headers = ["Release", "When", "Action", "Versions", "Steps", "Evidence", "Overridden"]
+        yield Sheet(f"History of {live.model}", headers, rows_of_history)
 
 
 def against_live(results: Results) -> Iterator[Block]:
@@ -49,10 +56,13 @@ def _time(when: datetime | None) -> str:
     return f"{when:%Y-%m-%d %H:%M %Z}" if when else ""
 
 
+def _steps(release: Release) -> str:
+    return ", ".join(f"{name} {version}" for name, version in release.step_versions.items())
+
+
 def _evidence(proofs: Sequence[Proof]) -> str:
-    texts = (
-        f"{proof.status} on {proof.device}"
-        + "".join(f", {name} {value:.4f}" for name, value in list(proof.scores.items())[:1])
-        for proof in proofs
-    )
+    texts = []
+    for proof in proofs:
+        score = [f", {name} {value:.4f} on {proof.samples} samples" for name, value in proof.scores.items()][:1]
+        texts.append(f"{'an older version ' * (not proof.is_default)}{proof.status} on {proof.device}{''.join(score)}")
     return "; ".join(dict.fromkeys(texts)) or "none recorded"

@@ -1,7 +1,6 @@
 """Compares a candidate with the model that is live: its interface, its answers on the same samples, and its speed."""
 
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,12 +18,14 @@ from tritongen.comparison.live import (
     recorded_accuracy,
     recorded_speed,
 )
+from tritongen.data.dataset import Dataset
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.files.cache import cache_dir
 from tritongen.inference.loaded import LoadedModel, bring_up
-from tritongen.inference.traffic import GENERATED_SAMPLES
+from tritongen.inference.traffic import GENERATED_SAMPLES, Traffic
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
+from tritongen.records.model import ModelRecord
 from tritongen.records.releases import ClassLoss, LiveComparison, LiveDifference
 from tritongen.releasing.copies import download
 from tritongen.releasing.destination import Destination, Published
@@ -50,33 +51,58 @@ class LiveGate:
         there = self.destination[model.name]
         live = there.live
         assert live
-        subject = ModelUnderTest(_with_labelled_samples(model, live, candidate), self.settings)
-        interfaces = Wire(live.parsed).interface, Wire(candidate.parsed).interface
-        differences: list[LiveDifference] = []
+        subject, interfaces = (
+            ModelUnderTest(model, self.settings),
+            (Wire(live.parsed).interface, Wire(candidate.parsed).interface),
+        )
         speed = recorded_speed(live, candidate, self.limits)
-        classes: Sequence[ClassLoss] = ()
+        differences, classes, obstacle = list[LiveDifference](), list[ClassLoss](), "No labelled samples fit both."
         try:
+            subjects = self._sample_sets(subject, live)
             with ExitStack() as stack:
-                ours, theirs = self._serve_both(subject, stack)
+                ours, theirs = self._serve_both(subjects[0], stack)
                 interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
-                differences, classes = self._answers(ours, theirs)
+                for samples in subjects:
+                    found, lost = self._answers(
+                        replace(ours, subject=samples, traffic=Traffic(samples, ours.wire)), theirs, live
+                    )
+                    differences, classes = [*differences, *found], classes or lost
                 if speed and speed.status != "passed":  # The two records are of different times, and machines drift.
                     speed = self._race(ours, theirs)
         except (BadInput, Unavailable, Failed) as error:
             if error.finding.code in ("option-invalid", "server-missing") or self._is_about_given_files(error):
                 raise
-            differences = differences or [recorded_accuracy(live, candidate, self.limits, error.finding.message)]
-        if live.is_scored and all(difference.aspect != "accuracy" for difference in differences):
-            detail = "The live model was scored on labels, and there are none for this one."
-            differences.append(LiveDifference(aspect="accuracy", status="not run", detail=detail))
+            obstacle = error.finding.message
+        if not differences or (live.is_scored and all(difference.aspect != "accuracy" for difference in differences)):
+            differences.append(recorded_accuracy(live, candidate, self.limits, obstacle))
         class_names = _class_names(there, live), subject.class_names
-        interface = interface_difference(interfaces, (live.record, candidate.record), class_names)
+        interface = interface_difference(interfaces, (live, candidate), class_names)
         return LiveComparison(
             model=model.name,
             live_version=max(live.versions),
             differences=(interface, *differences, *filter(None, [speed])),
             classes=tuple(classes),
         )
+
+    def _sample_sets(self, subject: ModelUnderTest, live: StoredRelease) -> list[ModelUnderTest]:
+        """The candidate with its own samples, and with those that the live model was scored on, if they are still here.
+
+        So a candidate cannot pass by bringing fewer samples, no labels or another metric. Labelled samples that the
+        command names replace both.
+        """
+        model, record = subject.stored, live.record
+        assert model.record
+        fields = {key: getattr(record, key) for key in ("data", "data_function", "preprocess", "targets", "metrics")}
+        is_here = record.data and all(find_file(file, model.folder) for file in (record.data, record.targets) if file)
+        if not (live.is_scored and is_here):
+            return [subject]
+        if self.settings.data and subject.data and subject.interface:
+            first = next(Dataset(subject.data, subject.interface.inputs, subject.targets).labelled())
+            if first.labels[0] is not None:
+                return [subject]
+        theirs = ModelUnderTest(replace(model, record=model.record.model_copy(update=fields)), Settings())
+        has_others = model.record.data and _samples_of(model.record) != _samples_of(record)
+        return [theirs, subject] if has_others or self.settings.data or self.settings.targets else [theirs]
 
     def _is_about_given_files(self, error: Exception) -> bool:
         return isinstance(error, BadInput) and bool(self.settings.data or self.settings.targets)
@@ -116,7 +142,9 @@ class LiveGate:
                 pending += [(step, self.destination[step].release(release.steps[step])) for step in steps]
         return releases
 
-    def _answers(self, ours: LoadedModel, theirs: LoadedModel) -> tuple[list[LiveDifference], list[ClassLoss]]:
+    def _answers(
+        self, ours: LoadedModel, theirs: LoadedModel, live: StoredRelease
+    ) -> tuple[list[LiveDifference], list[ClassLoss]]:
         subject, dataset = ours.subject, ours.traffic.dataset
         names = [name for name in ours.outputs.names if name in theirs.outputs.names]
         judge = Judge(replace(ours.outputs, names=names), ours.limits)
@@ -145,7 +173,8 @@ class LiveGate:
             for metric in tally.metrics or ()
             if metric.is_task and metric.label in results
         ]
-        differences = [paired_accuracy(metric, result, self.limits) for metric, result in tasks]
+        least = max((proof.samples for proof in live.evidence if proof.scores), default=0)
+        differences = [paired_accuracy(metric, result, self.limits, least) for metric, result in tasks]
         differences += decisions_changed(judge.scores(), judge.samples, is_generated=dataset is None)
         return differences, classes_that_lost([result for _, result in tasks])
 
@@ -159,14 +188,9 @@ class LiveGate:
         )
 
 
-def _with_labelled_samples(model: StoredModel, live: StoredRelease, candidate: StoredRelease) -> StoredModel:
-    """A candidate that has no samples of its own gets those of the live model, if they can still be found."""
-    record, files = live.record, [live.record.data, live.record.targets]
-    is_usable = live.is_scored and record.data and all(find_file(file, model.folder) for file in files if file)
-    if candidate.record.data or not is_usable or not model.record:
-        return model
-    samples = {key: getattr(record, key) for key in ("data", "data_function", "preprocess", "targets", "metrics")}
-    return replace(model, record=model.record.model_copy(update=samples))
+def _samples_of(record: ModelRecord) -> object:
+    digests = [file and file.digest for file in (record.data, record.targets)]
+    return digests, record.data_function, record.preprocess, record.metrics
 
 
 def _class_names(model: Published, release: StoredRelease) -> dict[str, list[str]]:

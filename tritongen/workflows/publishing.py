@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.proof import Allowed, objections
 from tritongen.comparison.standing import judged_in
 from tritongen.files.cache import cache_dir
@@ -36,9 +37,13 @@ class Publication:
         findings = [finding for comparison in comparisons for finding in _gate_findings(comparison, allowed)]
         return replace(self, findings=[*self.findings, *findings])
 
-    def with_overrides_recorded(self) -> list[Change]:
+    def with_overrides_recorded(self, limits: Thresholds) -> list[Change]:
         """An objection that an option turned into a warning stays in the history."""
-        changes = []
+        changes, usual = [], Thresholds()
+        loosened = [f"A score could fall by {limits.max_drop:g}."] * (limits.max_drop > usual.max_drop)
+        loosened += [f"Its speed could fall to {limits.min_speedup:g} times."] * (
+            limits.min_speedup < usual.min_speedup
+        )
         for name, change in self.changes.items():
             own = (
                 finding
@@ -46,7 +51,7 @@ class Publication:
                 if name in (finding.subject, finding.subject.rpartition(" version ")[0])
             )
             overrides = [finding.message for finding in own if finding.code in _OVERRIDABLE]
-            recorded = change.release.model_copy(update={"overrides": tuple(overrides)})
+            recorded = change.release.model_copy(update={"overrides": (*overrides, *loosened)})
             changes.append(replace(change, release=recorded) if change.is_new else change)
         return changes
 
@@ -132,7 +137,9 @@ def _gate_findings(comparison: LiveComparison, allowed: Allowed) -> Iterator[Fin
         elif found.status == "failed":
             code, is_allowed, remedy = "worse-than-live", allowed.worse, "Improve the model, or pass --allow-worse."
         elif found.status == "inconclusive" and found.aspect == "accuracy":
-            remedy = "Compare them on more samples with --data, where both can run; or pass --allow-inconclusive."
+            remedy = (
+                "Give more labelled samples with --data, on a machine that can run both, or pass --allow-inconclusive."
+            )
             code, is_allowed = "live-inconclusive", allowed.inconclusive or allowed.unvalidated or allowed.worse
         elif found.status == "not run" and found.aspect != "speed":
             yield Finding("live-not-compared", "warning", comparison.model, message)

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from tritongen.errors import BadInput
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
+from tritongen.records.model import MODEL_RECORD
 from tritongen.records.releases import LiveModel, Release
 from tritongen.releasing.change import Change
 from tritongen.releasing.destination import Destination, Published, read_destination
 from tritongen.releasing.ensembles import overlaps
 from tritongen.releasing.writing import DEFAULT_SETTLE_SECONDS, Writer, apply
+from tritongen.repository.store import CONFIG
 
 
 def settle_seconds(given: float | None) -> float:
@@ -19,6 +21,9 @@ def settle_seconds(given: float | None) -> float:
 
 
 def existing_destination(place: FileStore) -> Destination:
+    if {CONFIG, MODEL_RECORD} & set(place.names("")):
+        message = "This is one model's folder, not a destination."
+        raise BadInput("repository-missing", place.shown, message, "Give the folder above it, and use --name.")
     if not (destination := read_destination(place)):
         remedy = "Give the folder or the s3://BUCKET/PREFIX that `tritongen publish` wrote to."
         raise BadInput("repository-missing", place.shown, "There is no model there.", remedy)
@@ -49,3 +54,8 @@ def live_model(model: Published) -> LiveModel:
 
 def versions_text(versions: Sequence[int]) -> str:
     return f"version{'s' * (len(versions) > 1)} {', '.join(map(str, versions))}"
+
+
+def served_text(release: Release) -> str:
+    steps = ", ".join(f"{name} {version}" for name, version in release.step_versions.items())
+    return versions_text(release.versions) + f", with the steps {steps}" * bool(steps)
