@@ -15,6 +15,8 @@ from tritongen.data.arrays import Array, Feed
 from tritongen.data.images import IMAGE_SUFFIXES, read_image
 from tritongen.data.json_samples import read_json_samples
 from tritongen.data.samples import Samples
+from tritongen.data.trace_format import is_trace
+from tritongen.data.traces import read_traces
 from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput
 from tritongen.files.text import require_file
@@ -35,8 +37,13 @@ class Chunk(NamedTuple):
 
 def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
     path = samples.file
-    if samples.function:
+    if samples.function and path.suffix == ".py":
         yield from _generated(samples, inputs)
+    elif traces := _trace_files(path):
+        yield from (Chunk(feed, file) for file, feed in read_traces(path, traces, inputs, samples.function))
+    elif samples.function:
+        message = f"':{samples.function}' names a function of a Python file or a model in a trace, and this is neither."
+        raise BadInput("data-invalid", path, message, "Give the path alone.")
     elif path.is_dir():
         yield from _folder(samples, inputs)
     else:
@@ -119,14 +126,29 @@ def _read(stream: IO[bytes], shape: tuple[int, ...], by_column: bool, dtype: np.
     return np.frombuffer(content, dtype).reshape(shape, order="F" if by_column else "C")
 
 
-def _folder(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
-    root = samples.file
+def _visible_files(root: Path) -> list[Path]:
     visible = (
         p
         for p in root.rglob("*")
         if p.is_file() and not any(s[0] == "." or s == "__MACOSX" for s in p.relative_to(root).parts)
     )
-    files = sorted(visible, key=lambda path: _natural(str(path.relative_to(root))))
+    return sorted(visible, key=lambda path: _natural(str(path.relative_to(root))))
+
+
+def _trace_files(path: Path) -> list[Path]:
+    """A folder of traces may hold nothing else but traces without requests, so that none goes unread."""
+    files = _visible_files(path) if path.is_dir() else [path] * path.is_file()
+    traces = [file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, ".npy", ".npz") and is_trace(file)]
+    for other in sorted(set(files) - set(traces)) if traces else ():
+        if other.stat().st_size > 1 << 16 or other.read_bytes().strip(b"[,] \r\n"):
+            message = "It lies among Triton's trace files, and is not one."
+            raise BadInput("data-invalid", other, message, "Move it out of the folder, or unpack it.")
+    return traces
+
+
+def _folder(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+    root = samples.file
+    files = _visible_files(root)
     images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
     arrays = [path for path in files if path.suffix.lower() in (".npy", ".npz")]
     by_input = {tensor.name: root / f"{tensor.name}.npy" for tensor in inputs}

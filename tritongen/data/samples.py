@@ -12,7 +12,7 @@ from tritongen.records.checks import Preprocess
 @dataclass(frozen=True)
 class Samples:
     path: Path
-    """A file, a folder, or `FILE.py:function`."""
+    """A file, a folder, `FILE.py:function`, or `TRACES:model`."""
     preprocess: Preprocess | None = None
 
     @property
@@ -21,6 +21,7 @@ class Samples:
 
     @property
     def function(self) -> str | None:
+        """What follows the colon: a function of a Python file, or the model that is meant in traces."""
         return split_function(self.path)[1]
 
     @property
@@ -32,7 +33,10 @@ class Samples:
 
 def split_function(path: Path) -> tuple[Path, str | None]:
     """`data/loader.py:batches` and `data.loader:batches` both name a function in data/loader.py."""
-    match = re.fullmatch(r"(.+):([A-Za-z_]\w*)", path.name)
+    match = re.fullmatch(r"(.+):([^:]+)", path.name)
     if not match or path.exists():
         return path, None
-    return path.parent / (match[1] if match[1].endswith(".py") else f"{match[1].replace('.', '/')}.py"), match[2]
+    module = path.parent / (match[1] if match[1].endswith(".py") else f"{match[1].replace('.', '/')}.py")
+    if not module.exists() and (path.parent / match[1]).exists():
+        return path.parent / match[1], match[2]
+    return (module, match[2]) if re.fullmatch(r"[A-Za-z_]\w*", match[2]) else (path, None)

@@ -2,17 +2,28 @@
 
 import os
 import shutil
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from tritongen.errors import Unavailable
+from tritongen.files.holds import hold
+
+SCRATCH_PREFIX = "tritongen-scratch-"
+WHOLE_AREA = "*"
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("TRITONGEN_CACHE") or platformdirs.user_cache_dir("tritongen")).absolute()
 
 
 def cache_dir(*parts: str) -> Path:
-    root = Path(os.environ.get("TRITONGEN_CACHE") or platformdirs.user_cache_dir("tritongen"))
-    path = root.absolute().joinpath(*parts)
+    """A prune may take a file from here at any time. For what is not read in one go, use `cache_entry`."""
+    root = cache_root()
+    path = root.joinpath(*parts)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -25,9 +36,33 @@ def cache_dir(*parts: str) -> Path:
     return path
 
 
+def cache_entry(area: str, key: str) -> Path:
+    """The place of an entry, which may not exist yet. No prune removes it for as long as this process runs."""
+    path = cache_dir(area) / key
+    hold(cache_root(), f"{area}/{key}")
+    mark_used(path)
+    return path
+
+
+def mark_used(entry: Path) -> None:
+    with suppress(OSError):
+        os.utime(entry, follow_symlinks=False)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder for the block. If the process is killed, the next prune removes it."""
+    folder = cache_entry("jobs", SCRATCH_PREFIX + uuid.uuid4().hex)
+    folder.mkdir(0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def cached_folder(area: str, key: str, fill: Callable[[Path], None]) -> Path:
     """The folder for `key`, filled on first use. It appears whole or not at all."""
-    folder = cache_dir(area) / key
+    folder = cache_entry(area, key)
     if folder.is_dir():
         return folder
     from filelock import FileLock  # Slow to import, and a hit does not need it.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tritongen.files.cache import cache_dir, cached_folder
+from tritongen.files.cache import cache_entry, cached_folder
 from tritongen.files.digests import file_digest
 from tritongen.progress import log
 
@@ -20,7 +20,7 @@ def verified_folder(area: str, key: str, fill: Callable[[Path], None]) -> Path:
         fill(folder)
         seal(folder)
 
-    folder = cache_dir(area) / key
+    folder = cache_entry(area, key)
     if folder.is_dir() and not is_intact(folder):
         from filelock import FileLock
 

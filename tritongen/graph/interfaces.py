@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tritongen import progress
 from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import cache_entry
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.source import Source
@@ -23,7 +23,7 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
             code_digest("graph", "data"),
         ]
     )
-    memo = cache_dir("interfaces") / f"{key}.json"
+    memo = cache_entry("interfaces", f"{key}.json")
     with suppress(OSError, ValueError):
         known = Interface.model_validate_json(memo.read_bytes())
         findings = tuple(dataclasses.replace(finding, subject=request.name) for finding in known.findings)

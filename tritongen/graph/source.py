@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 from tritongen.errors import BadInput, Unavailable
 from tritongen.files.atomic import copy_file, write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import cache_dir, cache_entry
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.files.text import require_model
 from tritongen.files.urls import is_url, redact
@@ -81,7 +81,7 @@ def edited(source: Source, edits: GraphEdits) -> Source:
 
 
 def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:
-    memo = cache_dir("graphs") / f"{digest}.json"
+    memo = cache_entry("graphs", f"{digest}.json")
     with suppress(OSError, ValueError):
         return dict(json.loads(memo.read_text()))
     from tritongen.graph.onnx_file import external_files, load_model
@@ -98,7 +98,7 @@ def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:
 
 
 def _download_folder(url: str) -> Path:
-    return cache_dir("downloads", digest_of(url)[:32])
+    return cache_dir("downloads", cache_entry("downloads", digest_of(url)[:32]).name)
 
 
 def _sibling(url: str, name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tritongen.errors import BadInput
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import cache_entry
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.plans.requests import PreparedGraph, make_request, plugin_files
 from tritongen.plans.toolchains import BuildEnvironment
@@ -85,7 +85,7 @@ class PlanBuild:
         return folder / f"{gpu}-{self.environment.toolchain.version}.cache" if folder else None
 
     def job(self) -> Job:
-        folder = cache_dir("jobs") / f"{self.name}-{self.key[:12]}"
+        folder = cache_entry("jobs", f"{self.name}-{self.key[:12]}")
         timings = {"timing.cache": self.timing_cache} if self.timing_cache and self.timing_cache.is_file() else {}
         model = self.graph.model.path.parent
         return Job(

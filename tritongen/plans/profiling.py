@@ -1,13 +1,12 @@
 """Looks inside a plan, and times it, in a job on this machine's GPU."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tritongen import progress
 from tritongen.errors import Failed
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.plans import trtexec
 from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.model import PlanRecord
@@ -39,7 +38,7 @@ def profile_plan(
         request["command"] = trtexec.profile_command(
             environment.program, environment.toolchain.version, request, shapes
         )
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, progress.step(f"Timing the layers of {name}"):
+    with scratch_folder() as scratch, progress.step(f"Timing the layers of {name}"):
         job = Job(name, Path(scratch, "profile"), request, None, files, gpu)
         response = execute(environment.runner, job)
         if response.get("error"):

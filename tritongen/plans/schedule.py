@@ -16,7 +16,7 @@ from typing import Any
 from tritongen import progress
 from tritongen.errors import BadInput, TritongenError
 from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir, cached_folder
+from tritongen.files.cache import cache_dir, cache_entry, cached_folder
 from tritongen.files.digests import file_digest
 from tritongen.files.verified import is_intact, is_sealed, seal
 from tritongen.findings import Finding
@@ -47,7 +47,7 @@ class PlanResult:
         """What goes into the version folder, by name."""
         if self.plan is None:
             return {}
-        folder, stem = cache_dir("plans") / self.plan_build.key, f"model.{self.plan_build.arch}"
+        folder, stem = cache_entry("plans", self.plan_build.key), f"model.{self.plan_build.arch}"
         kept = {f"{stem}.{suffix}": folder / name for name, suffix in _KEPT.items() if (folder / name).exists()}
         return {f"{stem}.json": self.plan.to_json().encode(), **kept}
 
@@ -140,7 +140,7 @@ def built_here(key: str, plan: Path) -> PlanRecord | None:
 
 
 def _cached(plan_build: PlanBuild) -> PlanRecord | None:
-    folder = cache_dir("plans") / plan_build.key
+    folder = cache_entry("plans", plan_build.key)
     if not folder.is_dir():
         return None
     with suppress(BadInput, OSError):

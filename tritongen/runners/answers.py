@@ -2,21 +2,19 @@
 
 import json
 import math
-import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import cache_dir, scratch_folder
 from tritongen.files.digests import digest_of
 from tritongen.runners.jobs import Answer, Job, Runner, execute
 
 
 def ask(runner: Runner, request: dict[str, Any]) -> Answer:
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as folder:
-        return execute(runner, Job("probe", Path(folder, "probe"), {"action": "probe", **request}))
+    with scratch_folder() as folder:
+        return execute(runner, Job("probe", folder / "probe", {"action": "probe", **request}))
 
 
 def ask_once(runner: Runner | None, image: str, request: dict[str, Any], seconds: float = math.inf) -> Answer | None:

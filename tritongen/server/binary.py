@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tritongen.errors import Failed, Unavailable
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import cache_entry
 from tritongen.processes import describe_exit, memory_mb, spawn
 from tritongen.records.results import ServerInfo
 from tritongen.server.endpoint import Endpoint
@@ -24,7 +24,7 @@ _STARTS = 3
 def binary_server(
     command: Sequence[str | Path], launch: Launch, env: Mapping[str, str] | None = None
 ) -> Iterator[Endpoint]:
-    log = cache_dir("servers") / f"{launch.server_id}.log"
+    log = cache_entry("servers", f"{launch.server_id}.log")
     # A killed Python backend leaves its shared memory behind; the prefix makes it ours to remove.
     prefix = f"--backend-config=python,shm-region-prefix-name={launch.server_id}_"
     leftovers = [f"/dev/shm/{launch.server_id}_*", glob.escape(str(log))]

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tritongen import progress
 from tritongen.errors import Unavailable
-from tritongen.files.cache import cache_dir, cached_folder
+from tritongen.files.cache import WHOLE_AREA, cache_entry, cached_folder, mark_used
 from tritongen.files.digests import digest_of
 from tritongen.processes import spawn
 from tritongen.targets.releases import numbers
@@ -91,11 +91,13 @@ def _candidates(may_download: bool) -> Iterator[str]:
         pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
         yield from map(str, pyenv.glob(f"versions/{version}.*/bin/python"))
     if not os.environ.get(WHEELS_VARIABLE):
-        folder = cache_dir("pythons")
+        folder = cache_entry("pythons", WHOLE_AREA).parent
         if may_download and not any(folder.glob("*/bin/python3.12")):
             with progress.step("Fetching a Python for the embedded server"), suppress(Unavailable):
                 _uv(["python", "install", "--no-bin", "--install-dir", folder, "3.12"], folder)
-        yield from map(str, folder.glob("*/bin/python3.12"))
+        for python in folder.glob("*/bin/python3.12"):
+            mark_used(python.parent.parent.resolve())
+            yield str(python)
 
 
 def environment(python: Interpreter, requirements: Sequence[str]) -> Environment:

@@ -1,0 +1,156 @@
+"""The files that Triton writes with `--trace-config level=TENSORS`, as a stream of requests.
+
+They look like JSON, but no JSON parser reads them all: Triton escapes no strings, writes 8-bit integers as raw bytes,
+leaves a bare comma for a request that it refused, and closes the list only when it stops. So a file is cut into records
+wherever one begins, and each record must then have the exact form that Triton gives it.
+"""
+
+import gzip
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BufferedIOBase
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tritongen.data.arrays import Array, numpy_type
+from tritongen.datatypes import DATATYPES, FLOATS
+from tritongen.errors import BadInput
+
+MAX_RECORD_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 20
+_LONGEST_HEAD = 64
+_HEAD = re.compile(rb'\{"id":(\d{1,20}),"(model_name|timestamps|activity)":')
+_ANY_START = re.compile(rb'\W*\[[\s,]*\{\s*"id"\s*:\s*\d+\s*,\s*"(model_name|timestamps|activity)"')
+_BODIES = {
+    b"model_name": re.compile(rb'"(.*?)","model_version":-?\d+(?:,"request_id":".*")?(?:,"parent_id":\d+)?\}', re.S),
+    b"timestamps": re.compile(rb'\[\{"name":".*","ns":\d+\}\]\}', re.S),
+    b"activity": re.compile(
+        rb'"(\w+)","tensor":\{"name":"(.*?)","data":"(.*)","shape":"((?:\d+(?:,\d+)*)?)","dtype":"(\w+)"\}\}', re.S
+    ),
+}
+
+
+class TracedTensor(NamedTuple):
+    datatype: str
+    shape: tuple[int, ...]
+    """With the batch axis, and after the config's `reshape`."""
+    text: bytes
+
+    def array(self) -> Array:
+        """Raises ValueError, with the reason, where the text does not give the values back."""
+        count = math.prod(self.shape)
+        if self.datatype not in DATATYPES:
+            raise ValueError(f"its type {self.datatype} is not known")
+        if count and not self.text:
+            raise ValueError(f"Triton wrote no values for this {self.datatype} tensor")
+        values = self._values(count) if count else np.empty(0, numpy_type(self.datatype))
+        if values.size != count:
+            cause = ", since a string holds what separates them" * (self.datatype == "BYTES")
+            raise ValueError(f"its shape {list(self.shape)} needs {count} values, and it has {values.size}{cause}")
+        return values.reshape(self.shape)
+
+    def _values(self, count: int) -> Array:
+        text, dtype = self.text, numpy_type(self.datatype)
+        if self.datatype == "BYTES":
+            quote = b'\\"' if text.startswith(b"\\") else b'"'  # Releases before 22.08 wrote no backslash.
+            inner = text[len(quote) : -len(quote)]
+            return np.array([_text(item) for item in inner.split(quote + b"," + quote, -(count > 1))], object)
+        if self.datatype in ("UINT8", "INT8"):
+            if len(text) % 2 == 0 or text[1::2].strip(b","):
+                raise ValueError("its bytes are not as Triton wrote them")
+            return np.frombuffer(text[::2], dtype).copy()
+        try:
+            return np.fromiter(map(float if self.datatype in FLOATS else int, text.split(b",")), dtype)
+        except (ValueError, OverflowError):
+            raise ValueError(f"it holds a value that is not {self.datatype}") from None
+
+
+@dataclass
+class TracedRequest:
+    id: int
+    model: str | None = None
+    """Triton names it only if it traces TIMESTAMPS too."""
+    inputs: dict[str, TracedTensor] = field(default_factory=dict)
+    outputs: set[str] = field(default_factory=set)
+    is_cut: bool = False
+    """Is it the last of a file that is still open, or was cut short?"""
+
+
+def is_trace(path: Path) -> bool:
+    """By its content, since rotated files end in a number. One that was reformatted counts, and is refused later."""
+    with suppress(OSError, EOFError, zlib.error), _open(path) as file:
+        return bool(_ANY_START.match(file.read(1 << 16)))
+    return False
+
+
+def traced_requests(path: Path) -> Iterator[TracedRequest]:
+    """The records of one request stand together, and so do those of each step of an ensemble."""
+    request = TracedRequest(0)
+    for offset, piece, is_last in _pieces(path):
+        is_closed = is_last and piece.rstrip().endswith(b"]")
+        head = _HEAD.match(piece)
+        content = (piece.rstrip()[:-1] if is_closed else piece).rstrip(b",")
+        body = head and _BODIES[head[2]].fullmatch(content, head.end())
+        if not (body if offset else content == b"[") and not (is_last and head):
+            raise _damaged(path, offset)
+        if head and int(head[1]) != request.id:
+            if request.id:
+                yield request
+            request = TracedRequest(int(head[1]))
+        if head and body:
+            _add(request, head[2], body)
+        request.is_cut = is_last and not (is_closed and (body or not offset))
+    if request.id:
+        yield request
+
+
+def _add(request: TracedRequest, kind: bytes, body: re.Match[bytes]) -> None:
+    if kind == b"model_name":
+        request.model = body[1].decode(errors="replace")
+    elif kind == b"activity" and body[1] == b"TENSOR_QUEUE_INPUT":
+        shape = tuple(map(int, body[4].split(b","))) if body[4] else ()
+        request.inputs[body[2].decode(errors="replace")] = TracedTensor(body[5].decode(), shape, body[3])
+    elif kind == b"activity" and body[1] == b"TENSOR_BACKEND_OUTPUT":
+        request.outputs.add(body[2].decode(errors="replace"))
+
+
+def _pieces(path: Path) -> Iterator[tuple[int, bytes, bool]]:
+    """What stands before the first record, and then each record: its offset, its bytes, and whether it is the last."""
+    pending, offset = bytearray(), 0
+    try:
+        with _open(path) as file:
+            while block := file.read(_BLOCK_BYTES):
+                searched, start = max(1, len(pending) - _LONGEST_HEAD), 0
+                pending += block
+                for end in [head.start() for head in _HEAD.finditer(pending, searched)]:
+                    yield offset + start, bytes(pending[start:end]), False
+                    start = end
+                del pending[:start]
+                offset += start
+                if len(pending) > (MAX_RECORD_BYTES if offset else _BLOCK_BYTES):
+                    raise _damaged(path, offset)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput("data-invalid", path, f"It cannot be read: {error}.", "Copy the trace file again.") from error
+    yield offset, bytes(pending), True
+
+
+def _open(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _damaged(path: Path, offset: int) -> BadInput:
+    message = f"From byte {offset}, this is not a trace as Triton writes it. It was reformatted, joined or damaged."
+    return BadInput("data-invalid", path, message, "Give the file as Triton wrote it, or a folder of such files.")
+
+
+def _text(item: bytes) -> str | bytes:
+    """An encoded image, say, stays bytes."""
+    with suppress(UnicodeDecodeError):
+        return item.decode()
+    return item
