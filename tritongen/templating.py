@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +39,8 @@ def _environment() -> "jinja2.Environment":
     environment.filters["pbtxt"] = quoted
     environment.filters["comment"] = _one_line
     environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=not str(value).isprintable())
+    environment.filters["python"] = ascii
+    environment.filters["shell"] = lambda text: shlex.quote(_one_line(text))
     return environment
 
 

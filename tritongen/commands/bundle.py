@@ -1,8 +1,112 @@
 """`bundle`: what a platform team needs to run a repository."""
 
-from tritongen.options import StrPath
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tritongen import progress
+from tritongen.bundling.contents import image_contents
+from tritongen.bundling.hardware import Hardware, choose_hardware
+from tritongen.bundling.image import BaseImage, choose_image, flags_for, served_records
+from tritongen.bundling.rendering import check_reference, object_name, render_files
+from tritongen.bundling.requests import Input, request_for
+from tritongen.bundling.requirements import requirements_of
+from tritongen.bundling.writing import FILES, IMAGE_FOLDER, check_output, write_bundle
+from tritongen.errors import BadInput
+from tritongen.files.digests import digest_of, file_digest
+from tritongen.findings import Finding
+from tritongen.linting.model import Target
+from tritongen.linting.repository import lint_repository
+from tritongen.options import Options, StrPath
+from tritongen.records.bundle import Bundle
 from tritongen.records.results import Results
+from tritongen.repository.contents import Contents
+from tritongen.repository.listing import StoredModel, list_models
+from tritongen.workflows.options import ParsedOptions
 
 
-def bundle(repository: StrPath, output: StrPath, **options: object) -> Results:
-    raise NotImplementedError
+def bundle(
+    repository: StrPath,
+    output: StrPath,
+    *,
+    tag: str | None = None,
+    name: str | Sequence[str] | None = None,
+    force: bool = False,
+    triton: str | None = None,
+    image: str | None = None,
+    arch: str | Sequence[str] | None = None,
+    shared_memory: str | None = None,
+) -> Results:
+    """Write a Dockerfile, Compose and Kubernetes files, and a client. If a model would not load, nothing is written."""
+    root, folder = Path(repository), Path(output)
+    options: Options = {"triton": triton, "image": image, "arch": arch}
+    given = ParsedOptions.of(options | {"bench": {"shared_memory": shared_memory}} if shared_memory else options)
+    if tag is not None:
+        check_reference(tag, "--tag")
+    models = _with_steps(list_models(root, [name] if isinstance(name, str) else name or ()))
+    check_output(folder, [root, *(model.folder for model in models)], force)
+    base = choose_image(models, given.repo_settings.triton, given.repo_settings.image)
+    check_reference(base.name, "--image")
+    hardware = choose_hardware(models, given.settings.arch)
+    requirements, findings = requirements_of(models)
+    findings = [*base.findings, *findings, *_lint(root, models, base, hardware)]
+    if any(finding.severity == "error" for finding in findings):
+        return Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1)
+
+    benches = [given.settings.bench] if shared_memory else [record.bench for record in served_records(models)]
+    shares_memory = any(bench.shared_memory != "none" for bench in benches)
+    flags = flags_for(models, base, shares_memory)
+    contents = image_contents(models, requirements, base.rtx is not None)
+    asked = [model for model in models if not model.config.model_transaction_policy.decoupled]
+    requests = {model.name: request_for(model.for_step(-1)) for model in asked}
+    title = object_name(root.resolve().name)
+    described = Bundle(
+        folder=str(folder),
+        files=(*FILES, f"{IMAGE_FOLDER}/"),
+        name=title,
+        base_image=base.name,
+        tag=tag or f"{title}:{_digest(contents, base, flags)[:12]}",
+        models=tuple(model.name for model in models),
+        needs_gpu=hardware.gpus > 0,
+        archs=hardware.archs,
+        flags=tuple(flags),
+        requirements=tuple(requirements),
+    )
+    sequences = [m.name for m in asked if any(s.config.HasField("sequence_batching") for s in (m, *m.members))]
+    size = sum(file.stat().st_size for file in contents.values() if isinstance(file, Path))
+    texts = render_files(described, base, hardware, requests, sequences, shares_memory, size)
+    with progress.step("Copying the models"):
+        write_bundle(folder, texts, contents)
+    findings += _client_notes(models, requests)
+    return Results(command="bundle", repository=str(root), findings=tuple(findings), bundle=described)
+
+
+def _with_steps(models: Sequence[StoredModel]) -> list[StoredModel]:
+    found = {each.name: each for model in models for each in (model, *model.members)}
+    for name in (name for name in found if name.encode(errors="replace").decode() != name):
+        message = "This name is not UTF-8, so no client can ask for the model."
+        raise BadInput("path-unusable", found[name].folder, message, "Rename the folder.")
+    return [found[name] for name in sorted(found)]
+
+
+def _lint(root: Path, models: Sequence[StoredModel], base: BaseImage, hardware: Hardware) -> list[Finding]:
+    """The image gets the backend for TensorRT-RTX, and `choose_image` has checked the others."""
+    target = Target(base.release if base.is_stock else None, hardware.archs)
+    names = [model.name for model in models]
+    found, _ = lint_repository(root, target, ignore=["backend-not-in-release"], only=names)
+    return [finding for finding in found if finding.severity != "info"]
+
+
+def _digest(contents: Contents, base: BaseImage, flags: Sequence[str]) -> str:
+    """As a tag, it makes Kubernetes roll out other models, and keeps a node from using an image of older ones."""
+    files = {name: file_digest(file) if isinstance(file, Path) else file.hex() for name, file in contents.items()}
+    return digest_of([files, base.name, base.rtx, flags])
+
+
+def _client_notes(models: Sequence[StoredModel], requests: Mapping[str, Sequence[Input]]) -> Iterator[Finding]:
+    for name in (model.name for model in models):
+        if name not in requests:
+            message = "It is decoupled and answers only on a stream, so client.py sends it nothing."
+            yield Finding("request-guessed", "warning", name, message, "Try it with a streaming gRPC client.")
+        elif not requests[name] or any(tensor.is_guessed for tensor in requests[name]):
+            message = "The repository does not tell which sizes and values it takes, so client.py guesses them."
+            yield Finding("request-guessed", "warning", name, message, "Put a real request into client.py.")

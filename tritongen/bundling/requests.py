@@ -1,0 +1,108 @@
+"""A request for each model, small enough to stand in the client's source. The user's samples never ship in it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from tritongen import pbtxt
+from tritongen.data.arrays import Feed, is_float
+from tritongen.data.generate import generate
+from tritongen.datatypes import from_config
+from tritongen.errors import TritongenError
+from tritongen.graph.interfaces import ProbeRequest, interface_of
+from tritongen.graph.source import open_source
+from tritongen.inference.wire import Wire
+from tritongen.records.interface import Interface
+from tritongen.repository.listing import StoredModel
+
+_MOST_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    datatype: str
+    shape: list[int]
+    values: object
+    """All of them, or one for every place."""
+    is_guessed: bool = False
+
+
+def request_for(model: StoredModel, within: Sequence[str] = ()) -> list[Input]:
+    """Empty where only the running server knows the inputs."""
+    config = model.config
+    known = _through_steps(model, within) if config.ensemble_scheduling.step else _generated(model)
+    if not config.input:
+        return list(known.values())
+    entries = [entry for entry in config.input if not entry.optional or entry.name in known] or config.input
+    listed = [known.get(entry.name) or _guessed(model, entry) for entry in entries]
+    return listed + [tensor for name, tensor in known.items() if all(name != entry.name for entry in entries)]
+
+
+def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input]:
+    """An ensemble's input takes what the step that reads it takes."""
+    members, found = {member.name: member for member in model.members if member.name not in within}, {}
+    inputs = {entry.name: entry for entry in model.config.input}
+    for step in (step for step in model.config.ensemble_scheduling.step if step.model_name in members):
+        if inputs.keys() & step.input_map.values():
+            for tensor in request_for(members[step.model_name].for_step(step.model_version), (*within, model.name)):
+                entry = inputs.get(step.input_map.get(tensor.name))
+                if entry is not None and not tensor.is_guessed and _fits(tensor.shape, _dims(model, entry)):
+                    found[entry.name] = replace(tensor, name=entry.name)
+    return found
+
+
+def _generated(model: StoredModel) -> dict[str, Input]:
+    interface, config = _interface(model), model.config
+    if interface is None or not interface.values:
+        return {}
+    shapes = {name: sizes.opt for name, sizes in interface.profiles[0].items()}
+    if interface.max_batch_size:
+        shapes = {name: (interface.profiles[0][name].min[0], *shape[1:]) for name, shape in shapes.items()}
+    feed: Feed = generate(interface.inputs, interface.values, shapes, seed=0)
+    datatypes = {tensor.name: tensor.datatype for tensor in interface.inputs}
+    entries = {entry.name: entry for entry in config.input}
+    with suppress(TritongenError, ValueError, KeyError):  # The config asks for something else than the graph does.
+        # Triton completes the config of another's model, so its clients also send the inputs that it leaves out.
+        unlisted = {} if model.record or config.HasField("sequence_batching") else feed
+        feed = unlisted | Wire(config, model.record.renamed if model.record else {}).request(feed)
+        datatypes |= {name: from_config(pbtxt.type_name(entry)) for name, entry in entries.items()}
+        found = {}
+        for name, array in feed.items():
+            flat = array.ravel()[: _MOST_VALUES if array.size <= _MOST_VALUES else 1]
+            values = [float(f"{value:.3g}") for value in flat.astype(float)] if is_float(flat) else flat.tolist()
+            if name not in entries or _fits(array.shape, _dims(model, entries[name])):
+                found[name] = Input(name, datatypes[name], list(array.shape), values[0] if len(values) == 1 else values)
+        return found
+    return {}
+
+
+def _interface(model: StoredModel) -> Interface | None:
+    """Another's ONNX model is probed, as ours was when it was built."""
+    if model.record:
+        return model.record.interface
+    if model.traits.serves == "onnx":
+        with suppress(TritongenError):
+            return interface_of(open_source(str(model.onnx_file)), ProbeRequest(model.name))
+    return None
+
+
+def _guessed(model: StoredModel, entry: pbtxt.Config) -> Input:
+    """In the spec's shape, or else in that of a warm-up sample, or else in the smallest."""
+    dims, rows = _dims(model, entry), [1] * bool(model.config.max_batch_size)
+    profile = model.record.interface.profiles[0] if model.record else {}
+    stated = [[*rows, *profile[entry.name].opt[len(rows) :]]] if entry.name in profile else []
+    stated += [[*rows, *s.inputs[entry.name].dims] for s in model.config.model_warmup if entry.name in s.inputs]
+    shape = next((shape for shape in stated if _fits(shape, dims)), [abs(size) for size in dims])
+    datatype = from_config(pbtxt.type_name(entry))
+    is_safe = datatype.startswith(("FP", "BF")) and (bool(stated) or math.prod(entry.dims) == math.prod(shape))
+    return Input(entry.name, datatype, shape, "text" if datatype == "BYTES" else 1, is_guessed=not is_safe)
+
+
+def _dims(model: StoredModel, entry: pbtxt.Config) -> list[int]:
+    return [-1] * bool(model.config.max_batch_size) + list(entry.dims)
+
+
+def _fits(shape: Sequence[int], dims: Sequence[int]) -> bool:
+    return len(shape) == len(dims) and all(dim in (-1, size) for size, dim in zip(shape, dims, strict=True))

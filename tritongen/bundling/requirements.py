@@ -1,0 +1,78 @@
+"""The packages that the Python models need, which one image has to hold together."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import permutations
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from tritongen.bundling.image import served_records
+from tritongen.errors import BadInput
+from tritongen.files.text import read_text
+from tritongen.findings import Finding
+from tritongen.repository.listing import StoredModel
+
+_IN_EVERY_IMAGE = {"numpy", "triton_python_backend_utils", *sys.stdlib_module_names}
+
+
+def requirements_of(models: Sequence[StoredModel]) -> tuple[list[str], list[Finding]]:
+    """From the records, and from each `requirements.txt` in a Python model's folder or a served version's."""
+    needs, findings = list[tuple[str, Requirement]](), []
+    for model in (model for model in models if model.traits.loads_model_py and not _has_own_environment(model)):
+        own = [*_listed(model)]
+        needs += [(model.name, requirement) for requirement in own]
+        if not own and (imported := _imported(model)):
+            message = f"It imports {', '.join(imported)}, and names no requirements. Triton's images may lack those."
+            remedy = "List them under `requirements` in the spec, or in a requirements.txt in the model's folder."
+            findings.append(Finding("requirements-unknown", "warning", model.name, message, remedy))
+    for (name, pinned), (other_name, other) in permutations(needs, 2):
+        if _excludes(other, pinned):
+            message = f"{name} needs {pinned}, and {other_name} needs {other}."
+            remedy = "Agree on one version, or give each a bundle of its own with --name."
+            raise BadInput("bundle-conflict", pinned.name, message, remedy)
+    return sorted({str(requirement) for _, requirement in needs}), findings
+
+
+def _has_own_environment(model: StoredModel) -> bool:
+    return "EXECUTION_ENV_PATH" in model.config.parameters
+
+
+def _listed(model: StoredModel) -> Iterator[Requirement]:
+    lines = [(model.folder, line) for record in served_records([model]) for line in record.requirements]
+    folders = (model.folder, *(model.at(version).version_folder for version in model.served_versions))
+    for file in (folder / "requirements.txt" for folder in folders if (folder / "requirements.txt").is_file()):
+        lines += [(file, line) for line in read_text(file, "a list of requirements").splitlines()]
+    for place, line in lines:
+        try:
+            if text := re.sub(r"(^|\s)#.*", "", line).strip():
+                yield Requirement(text)
+        except InvalidRequirement as error:
+            remedy = "List only packages and their versions. For pip's own options, prepare an --image."
+            raise BadInput("bundle-conflict", place, f"'{line}' is not a plain requirement.", remedy) from error
+
+
+def _excludes(requirement: Requirement, pinned: Requirement) -> bool:
+    """Other conflicts take the package index to find, and stop the build of the image."""
+    if canonicalize_name(requirement.name) != canonicalize_name(pinned.name) or requirement.marker or pinned.marker:
+        return False
+    pins = (limit.version for limit in pinned.specifier if limit.operator == "==" and "*" not in limit.version)
+    return any(not requirement.specifier.contains(pin, prereleases=True) for pin in pins)
+
+
+def _imported(model: StoredModel) -> list[str]:
+    """The packages that its main file imports from outside its folder."""
+    names = set()
+    for version in model.served_versions:
+        file = model.at(version).version_folder / str(model.config.default_model_filename or "model.py")
+        with suppress(OSError, SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(file.read_bytes())):
+                if isinstance(node, ast.Import):
+                    names |= {alias.name.partition(".")[0] for alias in node.names}
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    names.add(node.module.partition(".")[0])
+    outside = names - _IN_EVERY_IMAGE
+    return sorted(outside and outside - {path.stem for path in model.folder.rglob("*")})
