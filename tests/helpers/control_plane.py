@@ -18,7 +18,7 @@ from tritongen.processes import spawn
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "openssl")
 NAMESPACE = "models"
 RBAC = Path(__file__).parents[2] / "examples/fleet/rbac.yaml"
-_GROUPS = {"jobs": "apis/batch/v1", "role": "apis/rbac.authorization.k8s.io/v1"}
+_GROUPS = {"deployments": "apis/apps/v1", "jobs": "apis/batch/v1", "role": "apis/rbac.authorization.k8s.io/v1"}
 
 
 def free_ports(count):
@@ -108,7 +108,7 @@ def control_plane(folder):
         f"--audit-log-path={folder}/audit.log",
         f"kube-scheduler {member}",
         f"kube-controller-manager {member} "
-        "--controllers=job,garbagecollector,serviceaccount,persistentvolume-binder,resourcequota",
+        "--controllers=deployment,replicaset,job,garbagecollector,serviceaccount,persistentvolume-binder,resourcequota",
     ]
     with ExitStack() as stack:
         for command in map(str.split, commands):

@@ -60,14 +60,18 @@ path = "/var/lib/opt"
 
 
 @contextmanager
-def nodes(plane, archs, rare_image):
-    """One for each architecture, named after it, with one GPU and the usual taint. The first has `rare_image` too."""
-    subprocess.run(["ip", "link", "delete", BRIDGE], capture_output=True)
+def nodes(plane, archs, rare_image=None, bridge=BRIDGE, host=HOST, shares_files=True):
+    """One for each architecture, named after it, with one GPU and the usual taint. The first has `rare_image` too.
+
+    Each also gets the images of the .tar files in the plane's folder. A second cluster needs a network of its own.
+    Without `shares_files`, containers have only what their image holds.
+    """
+    subprocess.run(["ip", "link", "delete", bridge], capture_output=True)
     with ExitStack() as stack:
-        stack.callback(subprocess.run, ["ip", "link", "delete", BRIDGE])
-        for step in (f"link add {BRIDGE} type bridge", f"address add {HOST}/24 dev {BRIDGE}", f"link set {BRIDGE} up"):
+        stack.callback(subprocess.run, ["ip", "link", "delete", bridge])
+        for step in (f"link add {bridge} type bridge", f"address add {host}/24 dev {bridge}", f"link set {bridge} up"):
             subprocess.run(["ip", *step.split()], check=True)
-        tools = _prepare_images(plane.folder)
+        tools = _prepare_images(plane.folder, shares_files)
         for index, arch in enumerate(archs, 1):
             command = [
                 "unshare",
@@ -81,10 +85,12 @@ def nodes(plane, archs, rare_image):
                 _BOOT,
                 "-",
             ]
-            command += [f"--kubeconfig={plane.kubeconfig('admin')}", f"--hostname-override={arch}", f"--node-ip={HOST}"]
+            command += [f"--kubeconfig={plane.kubeconfig('admin')}", f"--hostname-override={arch}", f"--node-ip={host}"]
             command.append(f"--node-labels={','.join(map('='.join, gpu_labels(arch).items()))}")
-            home = _home(plane.folder / arch, index)
-            _write_image(home / "tools.tar", [IMAGE, *RELEASES, *[rare_image] * (index == 1)], *tools)
+            home = _home(plane.folder / arch, index, bridge, host)
+            _write_image(
+                home / "tools.tar", [IMAGE, *RELEASES, *[rare_image] * bool(rare_image and index == 1)], *tools
+            )
             stack.enter_context(spawn(command, home / "kubelet.log", cwd=home))
         for arch in archs:
             until(_make_ready, plane, arch)
@@ -99,11 +105,11 @@ def _make_ready(plane, name):
     plane.call("PATCH", f"/nodes/{name}", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})
 
 
-def _home(home, index):
+def _home(home, index, bridge, host):
     (home / "cni").mkdir(parents=True)
-    span = {"rangeStart": f"{HOST[:-1]}{index * 50}", "rangeEnd": f"{HOST[:-1]}{index * 50 + 49}"}
-    addresses = {"type": "host-local", "subnet": f"{HOST[:-1]}0/24", **span}
-    network = {"cniVersion": "0.4.0", "name": "pods", "type": "bridge", "bridge": BRIDGE, "ipam": addresses}
+    span = {"rangeStart": f"{host[:-1]}{index * 50}", "rangeEnd": f"{host[:-1]}{index * 50 + 49}"}
+    addresses = {"type": "host-local", "subnet": f"{host[:-1]}0/24", **span}
+    network = {"cniVersion": "0.4.0", "name": "pods", "type": "bridge", "bridge": bridge, "ipam": addresses}
     (home / "cni/pods.conf").write_text(json.dumps(network))
     (home / "containerd.toml").write_text(_CONTAINERD.format(pause=_PAUSE, home=home))
     settings = {
@@ -122,7 +128,7 @@ def _home(home, index):
     return home
 
 
-def _prepare_images(folder):
+def _prepare_images(folder, shares_files):
     """Returns the files and the config of IMAGE."""
     (server, backends, _), variables, _ = prepare(Runtimes())
     shared = ["/usr", "/etc/alternatives", "/etc/ld.so.cache", sys.base_prefix, sys.prefix, Path(__file__).parents[2]]
@@ -131,7 +137,7 @@ def _prepare_images(folder):
     spec["process"] |= {"rlimits": [], "env": []}
     spec["mounts"] += [
         {"destination": path, "source": path, "type": "bind", "options": ["rbind", "ro"]}
-        for path in dict.fromkeys(map(str, shared))
+        for path in dict.fromkeys(map(str, shared if shares_files else ()))
     ]
     (folder / "spec.json").write_text(json.dumps(spec))
     settings = "".join(f"export {name}={variables[name]}\n" for name in ("PATH", "LD_LIBRARY_PATH"))

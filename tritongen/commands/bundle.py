@@ -1,5 +1,6 @@
 """`bundle`: what a platform team needs to run a repository."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -85,6 +86,12 @@ def _with_steps(models: Sequence[StoredModel]) -> list[StoredModel]:
     for name in (name for name in found if name.encode(errors="replace").decode() != name):
         message = "This name is not UTF-8, so no client can ask for the model."
         raise BadInput("path-unusable", found[name].folder, message, "Rename the folder.")
+    for model in found.values():
+        is_python_based = model.traits.serves == "code" or not model.traits.is_in_stock_images
+        if is_python_based and not re.fullmatch(r"[\w.+@=,-]+", model.name, re.ASCII):
+            message = "Triton's Python backend hands this name to a shell without quotes, and then fails to start."
+            remedy = "Rename the model, with only ASCII letters, digits, '_', '-' and '.'."
+            raise BadInput("path-unusable", model.folder, message, remedy)
     return [found[name] for name in sorted(found)]
 
 

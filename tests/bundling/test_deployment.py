@@ -1,0 +1,126 @@
+"""Builds bundles' images on a real dockerd, and runs one on a real kubelet."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import control_plane
+import nodes
+import numpy as np
+import pip
+import pytest
+import requests
+from bundled import ECHO, client, command, documents, tensors
+from docker_daemon import BANNER
+from small_models import linear, weights
+from support import wait_for
+
+import tritongen
+from tritongen import containers
+
+pytestmark = pytest.mark.xdist_group("docker")
+BASE = "tritongen-test/with-pip"
+# The index is a folder of wheels, so that nothing is downloaded.
+WITH_PIP = """
+FROM {}
+COPY . /opt/extra
+ENV PYTHONPATH=/opt/extra/pip.zip PIP_NO_INDEX=1 PIP_FIND_LINKS=/opt/extra
+"""
+
+
+def wheel(folder, name, code=""):
+    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as archive:
+        archive.writestr(f"{name}.py", code)
+        archive.writestr(f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        archive.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr(f"{name}-1.0.dist-info/RECORD", "")
+
+
+@pytest.fixture(scope="module")
+def base(dockerd, triton_image, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("with-pip")
+    (folder / "Dockerfile").write_text(WITH_PIP.format(triton_image))
+    wheel(folder, "factor", "FACTOR = 3")
+    wheel(folder, "cuda_bindings")
+    with zipfile.ZipFile(folder / "pip.zip", "w") as archive:
+        home = Path(pip.__file__).parent
+        for path in (path for path in home.rglob("*") if path.suffix != ".pyc"):
+            archive.write(path, path.relative_to(home.parent))
+    dockerd.images.build(path=str(folder), tag=BASE, network_mode="none", forcerm=True)
+    return BASE
+
+
+def built(docker, repository, folder, **options):
+    bundle = tritongen.bundle(repository, folder, **options).bundle
+    return docker.images.build(path=str(folder), tag=bundle.tag, network_mode="none", forcerm=True)[0]
+
+
+@pytest.fixture
+def pipeline(tmp_path):
+    """Its Python step imports a package that only the bundle's requirements bring."""
+    linear(tmp_path / "net.onnx", weights(4, 3))
+    (tmp_path / "scale.py").write_text(ECHO.format(imports="import factor", output="x", expression="a * factor.FACTOR"))
+    scale = {
+        "source": "scale.py",
+        "requirements": ["factor>=1"],
+        "config": f"max_batch_size: 8 {tensors(['raw'], 'x')}",
+    }
+    spec = {
+        "backend": "onnxruntime",
+        "models": {"net": {"source": "net.onnx", "instances": 1}},
+        "python_models": {"scale": scale},
+        "ensembles": {"whole": {"steps": [{"model": "scale"}, {"model": "net"}]}},
+    }
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    assert tritongen.build(tmp_path / "spec.yaml", tmp_path / "My Models").passed
+    return tmp_path / "My Models"
+
+
+def test_the_deployment_becomes_ready_and_the_client_gets_the_right_answer(docker_client, base, pipeline, tmp_path):
+    if absent := control_plane.missing([*control_plane.PROGRAMS, *nodes.PROGRAMS]):
+        pytest.skip(f"needs {', '.join(absent)}")
+    out = tmp_path / "bundle"
+    image = built(docker_client, pipeline, out, image=base, tag="tritongen.test/bundle:1", arch=["T4", "L4"])
+    deployment, service = documents(out / "kubernetes.yaml")
+    with tempfile.TemporaryDirectory(prefix="cluster-") as name, control_plane.control_plane(Path(name)) as plane:
+        with (plane.folder / "bundle.tar").open("wb") as file:
+            file.writelines(image.save(named=True))
+        with nodes.nodes(plane, ["sm89"], bridge="tritongen2", host="172.31.252.1", shares_files=False):
+            plane.call("POST", "deployments?fieldValidation=Strict", deployment)
+            plane.call("POST", "services?fieldValidation=Strict", service)
+            wait_for(lambda: plane.call("GET", "deployments/my-models")["status"].get("readyReplicas"), 120)
+            selector = ",".join(map("=".join, service["spec"]["selector"].items()))
+            (pod,) = plane.items(f"pods?labelSelector={selector}")
+            ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
+            assert ports == {port["targetPort"]: port["port"] for port in service["spec"]["ports"]}
+            url = f"http://{pod['status']['podIP']}:{ports['http']}"
+            done = subprocess.run([sys.executable, out / "client.py", url], capture_output=True, text=True)
+            with requests.Session() as session:
+                session.trust_env = False
+                assert session.get(url + pod["spec"]["containers"][0]["livenessProbe"]["httpGet"]["path"]).ok
+    assert done.returncode == 0, done.stderr
+    ((_, _, shape, values),) = client(out)["REQUESTS"]["whole"]
+    printed = done.stdout.partition("whole: y [1, 3]\n")[2].strip("[] \n").split()
+    np.testing.assert_allclose(np.array([printed], float), 3 * np.resize(values, shape) @ weights(4, 3), rtol=1e-5)
+
+
+def test_the_image_of_rtx_plans_has_their_backend_behind_ngcs_entry_point(docker_client, base, zoo_model, tmp_path):
+    repository, out = tmp_path / "repo", tmp_path / "bundle"
+    tritongen.build(zoo_model("plain_batch"), repository, backend="tensorrt_rtx", arch="sm86", name="m")
+    assert tritongen.bundle(repository, out).bundle.base_image == "nvcr.io/nvidia/tritonserver:25.10-py3"
+    assert f"tensorrt-rtx=={metadata.version('tensorrt-rtx')} " in (out / "Dockerfile").read_text()
+    assert list(repository.rglob("*.log")) and not list(out.rglob("*.log"))
+    image = built(docker_client, repository, out, image=base, force=True)
+    # With no GPU, Triton would refuse a GPU instance before it imported the backend.
+    config = (repository / "m/config.pbtxt").read_text().replace("KIND_GPU", "KIND_CPU")
+    (tmp_path / "config").write_text(config)
+    volumes = [f"{tmp_path / 'config'}:/models/m/config.pbtxt:ro"]
+    with containers.created(docker_client, image.id, command(out), volumes=volumes, network_mode="none") as container:
+        container.start()
+        container.wait(timeout=120)
+        log = container.logs().decode()
+    assert log.startswith(BANNER) and "TensorRT backend supports only GPU device" in log, log
