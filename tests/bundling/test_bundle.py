@@ -77,6 +77,7 @@ def test_models_that_share_no_gpu_or_no_tensorrt_are_refused_but_can_be_bundled_
     assert "cannot load: b from 10.3.0.26" in refusal(repo, out, name="b", triton="25.06")
     assert tritongen.bundle(repo, out, name="b").bundle.base_image == NGC.format("24.08")
     assert [path.name for path in (out / "image/models").iterdir()] == ["b"]
+    assert documents(out / "kserve.yaml")[0]["metadata"]["name"] == "b"
 
 
 def test_what_a_plan_does_not_tell_must_be_given(repo, out):
@@ -98,6 +99,18 @@ def test_the_image_and_the_flags_follow_the_records(repo, out, zoo_model):
     assert "--triton" in refusal(repo, out / "other", image="own/triton")
     tritongen.build(source, repo, name="b", backend="onnxruntime", triton="25.06")
     assert f"a for {NGC.format('26.04')}; b for {NGC.format('25.06')}" in refusal(repo, out / "other")
+
+
+def test_a_recorded_plugin_is_copied_and_named_to_the_server(repo, out, zoo_model):
+    tritongen.build(zoo_model("plain_batch"), repo, name="m", backend="onnxruntime", image="own/triton:1")
+    record = json.loads((repo / "m/tritongen.json").read_text())
+    record["files"]["1/plugin.a $b.so"] = "0" * 64
+    hand_written(
+        repo / "m", 'backend: "onnxruntime"', {"tritongen.json": json.dumps(record), "1/plugin.a $b.so": "code"}
+    )
+    assert tritongen.bundle(repo, out).bundle.base_image == "own/triton:1"
+    assert command(out)[-1] == "--backend-config=tensorrt,plugins=/models/m/1/plugin.a $b.so"
+    assert (out / "image/models/m/1/plugin.a $b.so").read_text() == "code"
 
 
 def test_an_onnx_model_gets_a_release_that_loads_it_or_no_bundle(repo, out, zoo_model):

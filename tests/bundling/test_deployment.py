@@ -3,8 +3,9 @@
 import json
 import subprocess
 import sys
-import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pip
 import pytest
 import requests
 from bundled import ECHO, client, command, documents, tensors
-from docker_daemon import BANNER
+from docker_daemon import BANNER, short_folder
 from small_models import linear, weights
 from support import wait_for
 
@@ -32,9 +33,9 @@ ENV PYTHONPATH=/opt/extra/pip.zip PIP_NO_INDEX=1 PIP_FIND_LINKS=/opt/extra
 """
 
 
-def wheel(folder, name, code=""):
+def wheel(folder, name, file, code):
     with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as archive:
-        archive.writestr(f"{name}.py", code)
+        archive.writestr(file, code)
         archive.writestr(f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         archive.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr(f"{name}-1.0.dist-info/RECORD", "")
@@ -44,8 +45,8 @@ def wheel(folder, name, code=""):
 def base(dockerd, triton_image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("with-pip")
     (folder / "Dockerfile").write_text(WITH_PIP.format(triton_image))
-    wheel(folder, "factor", "FACTOR = 3")
-    wheel(folder, "cuda_bindings")
+    wheel(folder, "factor", "factor.py", "FACTOR = 3")
+    wheel(folder, "cuda_bindings", "cuda/bindings/driver.py", "")  # The backend is refused before it calls CUDA.
     with zipfile.ZipFile(folder / "pip.zip", "w") as archive:
         home = Path(pip.__file__).parent
         for path in (path for path in home.rglob("*") if path.suffix != ".pyc"):
@@ -84,12 +85,18 @@ def test_the_deployment_becomes_ready_and_the_client_gets_the_right_answer(docke
     if absent := control_plane.missing([*control_plane.PROGRAMS, *nodes.PROGRAMS]):
         pytest.skip(f"needs {', '.join(absent)}")
     out = tmp_path / "bundle"
-    image = built(docker_client, pipeline, out, image=base, tag="tritongen.test/bundle:1", arch=["T4", "L4"])
-    deployment, service = documents(out / "kubernetes.yaml")
-    with tempfile.TemporaryDirectory(prefix="cluster-") as name, control_plane.control_plane(Path(name)) as plane:
-        with (plane.folder / "bundle.tar").open("wb") as file:
+
+    def save_image(path):
+        image = built(docker_client, pipeline, out, image=base, tag="tritongen.test/bundle:1", arch=["T4", "L4"])
+        with path.open("wb") as file:
             file.writelines(image.save(named=True))
-        with nodes.nodes(plane, ["sm89"], bridge="tritongen2", host="172.31.252.1", shares_files=False):
+
+    with short_folder() as folder, ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(save_image, folder / "bundle.tar")
+        with control_plane.control_plane(folder) as plane, ExitStack() as stack:
+            saving.result()
+            stack.enter_context(nodes.nodes(plane, ["sm89"], bridge="tritongen2", host="172.31.252.1", own_images=True))
+            deployment, service = documents(out / "kubernetes.yaml")
             plane.call("POST", "deployments?fieldValidation=Strict", deployment)
             plane.call("POST", "services?fieldValidation=Strict", service)
             wait_for(lambda: plane.call("GET", "deployments/my-models")["status"].get("readyReplicas"), 120)

@@ -14,7 +14,7 @@ from control_plane import free_ports
 from own_server import write_server
 from small_models import linear, weights
 from support import wait_for
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import np_to_triton_dtype
 
 import tritongen
 from tritongen.data import trace_format
@@ -95,8 +95,7 @@ def traces(tmp_path_factory):
             send("sink", **{name: array})
         gather("kinds", 3)
         send("whole", raw=X[:2])
-        with pytest.raises(InferenceServerException):
-            send("net", x=X[:, :3])
+        send("sink", BOOL=KINDS["BOOL"])
         send("sink", BYTES=np.array([['a\\",\\"b', "c"]], object))
         gather("bare-pipeline", 1)
         client.update_trace_settings(settings={"trace_level": ["TIMESTAMPS", "TENSORS"]})
@@ -174,7 +173,7 @@ def test_a_file_that_is_cut_anywhere_gives_whole_requests_and_a_warning(traces, 
     [
         (lambda text: json.dumps(json.loads(text), indent=2).encode(), "reformatted"),
         (lambda text: text + text, "joined"),
-        (lambda text: text[:200] + text[900:], "damaged|needs 32 values"),
+        (lambda text: text[:200] + text[text.index(b',{"id"', 200) :], "damaged"),
         (lambda text: text.replace(b'"data":"', b'"data":"1,', 1), "needs 32 values, and it has 33"),
         (lambda text: text.replace(b"TENSOR_QUEUE_INPUT", b"TENSOR_BACKEND_OUTPUT"), "level=TENSORS"),
     ],
@@ -183,6 +182,12 @@ def test_a_changed_file_is_refused(traces, tmp_path, change, reason):
     (tmp_path / "trace.json").write_bytes(change((traces / "bare/trace.json.0").read_bytes()))
     with pytest.raises(BadInput, match=reason):
         read(tmp_path / "trace.json")
+
+
+def test_unnamed_requests_of_another_shape_are_left_out_with_a_warning(traces, tmp_path, caplog):
+    (tmp_path / "trace.json").write_bytes((traces / "bare/trace.json.0").read_bytes().replace(b'"8,4"', b'"4,8"'))
+    assert_same(read(tmp_path / "trace.json"), X[8:])
+    assert "Left out: 1, of which request 1 has x FP32 [4, 8]" in caplog.text
 
 
 def test_no_file_of_a_folder_goes_unread(traces, tmp_path):

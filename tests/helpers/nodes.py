@@ -39,7 +39,7 @@ done
 mount --make-rshared /
 containerd --config containerd.toml > containerd.log 2>&1 &
 for image in ../*.tar tools.tar; do
-    until ctr -n k8s.io images import --snapshotter native $image; do sleep 0.2; done
+    until ctr -n k8s.io images import --snapshotter $0 $image; do sleep 0.2; done
 done
 kubelet --config kubelet.json "$@" &
 wait
@@ -52,7 +52,7 @@ disable_apparmor = true
 disable_hugetlb_controller = true
 restrict_oom_score_adj = true
 cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{home}/cni"}}
-containerd.snapshotter = "native"
+containerd.snapshotter = "{snapshotter}"
 containerd.runtimes.runc = {{runtime_type = "io.containerd.runc.v2", base_runtime_spec = "{home}/../spec.json"}}
 [plugins."io.containerd.internal.v1.opt"]
 path = "/var/lib/opt"
@@ -60,18 +60,20 @@ path = "/var/lib/opt"
 
 
 @contextmanager
-def nodes(plane, archs, rare_image=None, bridge=BRIDGE, host=HOST, shares_files=True):
+def nodes(plane, archs, rare_image=None, bridge=BRIDGE, host=HOST, own_images=False):
     """One for each architecture, named after it, with one GPU and the usual taint. The first has `rare_image` too.
 
     Each also gets the images of the .tar files in the plane's folder. A second cluster needs a network of its own.
-    Without `shares_files`, containers have only what their image holds.
+    With `own_images`, containers have only what their image holds, and its large layers are not copied.
     """
     subprocess.run(["ip", "link", "delete", bridge], capture_output=True)
     with ExitStack() as stack:
         stack.callback(subprocess.run, ["ip", "link", "delete", bridge])
         for step in (f"link add {bridge} type bridge", f"address add {host}/24 dev {bridge}", f"link set {bridge} up"):
             subprocess.run(["ip", *step.split()], check=True)
-        tools = _prepare_images(plane.folder, shares_files)
+        tools = _prepare_images(plane.folder, own_images)
+        can_overlay = "overlay" in Path("/proc/filesystems").read_text()
+        snapshotter = "overlayfs" if own_images and can_overlay else "native"
         for index, arch in enumerate(archs, 1):
             command = [
                 "unshare",
@@ -83,11 +85,11 @@ def nodes(plane, archs, rare_image=None, bridge=BRIDGE, host=HOST, shares_files=
                 "bash",
                 "-c",
                 _BOOT,
-                "-",
+                snapshotter,
             ]
             command += [f"--kubeconfig={plane.kubeconfig('admin')}", f"--hostname-override={arch}", f"--node-ip={host}"]
             command.append(f"--node-labels={','.join(map('='.join, gpu_labels(arch).items()))}")
-            home = _home(plane.folder / arch, index, bridge, host)
+            home = _home(plane.folder / arch, index, bridge, host, snapshotter)
             _write_image(
                 home / "tools.tar", [IMAGE, *RELEASES, *[rare_image] * bool(rare_image and index == 1)], *tools
             )
@@ -105,13 +107,13 @@ def _make_ready(plane, name):
     plane.call("PATCH", f"/nodes/{name}", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})
 
 
-def _home(home, index, bridge, host):
+def _home(home, index, bridge, host, snapshotter):
     (home / "cni").mkdir(parents=True)
     span = {"rangeStart": f"{host[:-1]}{index * 50}", "rangeEnd": f"{host[:-1]}{index * 50 + 49}"}
     addresses = {"type": "host-local", "subnet": f"{host[:-1]}0/24", **span}
     network = {"cniVersion": "0.4.0", "name": "pods", "type": "bridge", "bridge": bridge, "ipam": addresses}
     (home / "cni/pods.conf").write_text(json.dumps(network))
-    (home / "containerd.toml").write_text(_CONTAINERD.format(pause=_PAUSE, home=home))
+    (home / "containerd.toml").write_text(_CONTAINERD.format(pause=_PAUSE, home=home, snapshotter=snapshotter))
     settings = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -128,7 +130,7 @@ def _home(home, index, bridge, host):
     return home
 
 
-def _prepare_images(folder, shares_files):
+def _prepare_images(folder, own_images):
     """Returns the files and the config of IMAGE."""
     (server, backends, _), variables, _ = prepare(Runtimes())
     shared = ["/usr", "/etc/alternatives", "/etc/ld.so.cache", sys.base_prefix, sys.prefix, Path(__file__).parents[2]]
@@ -137,7 +139,7 @@ def _prepare_images(folder, shares_files):
     spec["process"] |= {"rlimits": [], "env": []}
     spec["mounts"] += [
         {"destination": path, "source": path, "type": "bind", "options": ["rbind", "ro"]}
-        for path in dict.fromkeys(map(str, shared if shares_files else ()))
+        for path in dict.fromkeys(map(str, () if own_images else shared))
     ]
     (folder / "spec.json").write_text(json.dumps(spec))
     settings = "".join(f"export {name}={variables[name]}\n" for name in ("PATH", "LD_LIBRARY_PATH"))

@@ -43,7 +43,8 @@ def bundle(
     given = ParsedOptions.of(options | {"bench": {"shared_memory": shared_memory}} if shared_memory else options)
     if tag is not None:
         check_reference(tag, "--tag")
-    models = _with_steps(list_models(root, [name] if isinstance(name, str) else name or ()))
+    names = [name] if isinstance(name, str) else list(name or ())
+    models = _with_steps(list_models(root, names))
     check_output(folder, [root, *(model.folder for model in models)], force)
     base = choose_image(models, given.repo_settings.triton, given.repo_settings.image)
     check_reference(base.name, "--image")
@@ -59,7 +60,7 @@ def bundle(
     contents = image_contents(models, requirements, base.rtx is not None)
     asked = [model for model in models if not model.config.model_transaction_policy.decoupled]
     requests = {model.name: request_for(model.for_step(-1)) for model in asked}
-    title = object_name(root.resolve().name)
+    title = object_name("-".join(names) or root.resolve().name)
     described = Bundle(
         folder=str(folder),
         files=(*FILES, f"{IMAGE_FOLDER}/"),

@@ -37,15 +37,16 @@ class Chunk(NamedTuple):
 
 def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
     path = samples.file
+    files = _visible_files(path) if path.is_dir() else [path] * path.is_file()
     if samples.function and path.suffix == ".py":
         yield from _generated(samples, inputs)
-    elif traces := _trace_files(path):
+    elif traces := _trace_files(files):
         yield from (Chunk(feed, file) for file, feed in read_traces(path, traces, inputs, samples.function))
     elif samples.function:
         message = f"':{samples.function}' names a function of a Python file or a model in a trace, and this is neither."
         raise BadInput("data-invalid", path, message, "Give the path alone.")
     elif path.is_dir():
-        yield from _folder(samples, inputs)
+        yield from _folder(samples, files, inputs)
     else:
         yield from _file(path, inputs, is_item=False)
 
@@ -135,9 +136,8 @@ def _visible_files(root: Path) -> list[Path]:
     return sorted(visible, key=lambda path: _natural(str(path.relative_to(root))))
 
 
-def _trace_files(path: Path) -> list[Path]:
+def _trace_files(files: Sequence[Path]) -> list[Path]:
     """A folder of traces may hold nothing else but traces without requests, so that none goes unread."""
-    files = _visible_files(path) if path.is_dir() else [path] * path.is_file()
     traces = [file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, ".npy", ".npz") and is_trace(file)]
     for other in sorted(set(files) - set(traces)) if traces else ():
         if other.stat().st_size > 1 << 16 or other.read_bytes().strip(b"[,] \r\n"):
@@ -146,9 +146,8 @@ def _trace_files(path: Path) -> list[Path]:
     return traces
 
 
-def _folder(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+def _folder(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -> Iterator[Chunk]:
     root = samples.file
-    files = _visible_files(root)
     images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
     arrays = [path for path in files if path.suffix.lower() in (".npy", ".npz")]
     by_input = {tensor.name: root / f"{tensor.name}.npy" for tensor in inputs}

@@ -1,7 +1,7 @@
 """The files that Triton writes with `--trace-config level=TENSORS`, as a stream of requests.
 
 They look like JSON, but no JSON parser reads them all: Triton escapes no strings, writes 8-bit integers as raw bytes,
-leaves a bare comma for a request that it refused, and closes the list only when it stops. So a file is cut into records
+leaves a bare comma for a request without records, and closes the list only when it stops. So a file is cut into records
 wherever one begins, and each record must then have the exact form that Triton gives it.
 """
 

@@ -101,6 +101,9 @@ def _survey(
         log.warning("%s is still open or was cut short. It is read as far as it is whole, in request %d.", file, last)
     if not isinstance(sender, str):
         log.warning("%s names no models, so every request with these inputs is used. %s.", path, _WITH_NAMES)
+    if own.misfit:
+        message = "%s: some requests do not fit, and may be another model's. Left out: %d, of which %s."
+        log.warning(message, path, own.requests - own.fitting, own.misfit)
     if own.spare:
         log.warning("%s: the model has no inputs %s, so they are left out.", path, sorted(own.spare))
     others = Counter(
