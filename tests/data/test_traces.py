@@ -13,7 +13,7 @@ from bundled import hand_written, python_model, tensors
 from control_plane import free_ports
 from own_server import write_server
 from small_models import linear, weights
-from support import wait_for
+from support import codes, wait_for
 from tritonclient.utils import np_to_triton_dtype
 
 import tritongen
@@ -171,7 +171,7 @@ def test_a_file_that_is_cut_anywhere_gives_whole_requests_and_a_warning(traces, 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda text: json.dumps(json.loads(text), indent=2).encode(), "reformatted"),
+        (lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True).encode(), "reformatted"),
         (lambda text: text + text, "joined"),
         (lambda text: text[:200] + text[text.index(b',{"id"', 200) :], "damaged"),
         (lambda text: text.replace(b'"data":"', b'"data":"1,', 1), "needs 32 values, and it has 33"),
@@ -218,6 +218,9 @@ def test_a_large_file_is_never_in_memory(traces, tmp_path):
 
 def test_a_model_is_calibrated_and_judged_on_traced_requests(traces, tmp_path):
     options = {"backend": "onnxruntime", "precision": "int8", "calibration": traces / "bare"}
-    assert tritongen.build(traces / "net.onnx", tmp_path / "repo", data=f"{traces}/named:net", **options).passed
+    # The requests to `net` are twice as large as those that it is calibrated with, so INT8 clips them.
+    clipped = tritongen.build(traces / "net.onnx", tmp_path / "repo", data=f"{traces}/named:net", **options)
+    assert codes(clipped, "error") == ["accuracy-budget-missed"]
+    assert tritongen.build(traces / "net.onnx", tmp_path / "repo", data=f"{traces}/named:twice", **options).passed
     (validation,) = tritongen.validate(tmp_path / "repo").validations
     assert validation.inputs_digest and len(X) in {check.samples for check in validation.checks}

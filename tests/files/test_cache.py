@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import cli, cli_json, codes, snapshot
+from support import cli, codes, snapshot
 
 import tritongen
 from tritongen.errors import BadInput
@@ -55,11 +55,7 @@ def test_it_is_shown_by_area_and_pruned_by_age_and_size(root):
     assert (tritongen.cache().cache.areas, root.exists()) == ((), False)
     for letter, days in zip("abcd", (1, 40, 10, 5), strict=True):
         entry(root, letter, days=days)
-    status, shown = cli_json("cache")
-    assert (status, [(a["name"], a["entries"], a["bytes"]) for a in shown["cache"]["areas"]]) == (
-        0,
-        [("plans", 4, 4000)],
-    )
+    assert [(area.name, area.entries, area.bytes) for area in tritongen.cache().cache.areas] == [("plans", 4, 4000)]
     assert "would remove 1.0 kB, and leave 3.0 kB" in cli("cache", "--prune", "--older-than", "30d", "--dry-run").stdout
     assert left(root) == "abcd"
     for limits, expected in (({"older_than": "30d"}, "acd"), ({"max_size": "2kB"}, "ad"), ({}, "")):

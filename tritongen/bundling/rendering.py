@@ -64,4 +64,4 @@ def render_files(
         # Triton does not find a model whose name had to be percent-encoded in a URL.
         "needs_grpc": any(quote(name) != name for name in requests),
     }
-    return {name: templating.render(f"bundle/{name}.j2", **values) for name in FILES}
+    return {name: templating.render(f"bundle-{name}.j2", **values) for name in FILES}

@@ -26,7 +26,8 @@ MAX_RECORD_BYTES = 1 << 30
 _BLOCK_BYTES = 1 << 20
 _LONGEST_HEAD = 64
 _HEAD = re.compile(rb'\{"id":(\d{1,20}),"(model_name|timestamps|activity)":')
-_ANY_START = re.compile(rb'\W*\[[\s,]*\{\s*"id"\s*:\s*\d+\s*,\s*"(model_name|timestamps|activity)"')
+_LIST_START = re.compile(rb"\W{0,8}\[[\s,]*\{")
+_SIGN = re.compile(rb'"activity"\s*:\s*"TENSOR_|"timestamps"\s*:\s*\[\s*\{\s*"n|"id":\d+,"model_name":"')
 _BODIES = {
     b"model_name": re.compile(rb'"(.*?)","model_version":-?\d+(?:,"request_id":".*")?(?:,"parent_id":\d+)?\}', re.S),
     b"timestamps": re.compile(rb'\[\{"name":".*","ns":\d+\}\]\}', re.S),
@@ -85,7 +86,8 @@ class TracedRequest:
 def is_trace(path: Path) -> bool:
     """By its content, since rotated files end in a number. One that was reformatted counts, and is refused later."""
     with suppress(OSError, EOFError, zlib.error), _open(path) as file:
-        return bool(_ANY_START.match(file.read(1 << 16)))
+        start = file.read(1 << 16)
+        return bool(_LIST_START.match(start) and _SIGN.search(start))
     return False
 
 
