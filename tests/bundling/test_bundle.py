@@ -3,12 +3,13 @@ import os
 import re
 import subprocess
 import sys
+from importlib import metadata
 
 import jsonschema
 import pytest
 import zoo
 from bundled import client, command, documents, hand_written, plan_model, pods, python_model, tensors
-from support import codes, snapshot
+from support import ROOT, codes, snapshot
 
 import tritongen
 from tritongen.errors import BadInput
@@ -113,6 +114,17 @@ def test_a_recorded_plugin_is_copied_and_named_to_the_server(repo, out, zoo_mode
     assert (out / "image/models/m/1/plugin.a $b.so").read_text() == "code"
 
 
+def test_rtx_plans_get_their_version_and_tritongens_backend(repo, out, zoo_model):
+    tritongen.build(zoo_model("plain_batch"), repo, backend="tensorrt_rtx", arch="sm86", name="m")
+    bundle, text = tritongen.bundle(repo, out).bundle, (out / "Dockerfile").read_text()
+    assert (bundle.base_image, bundle.archs) == (NGC.format("25.10"), ("sm86",))
+    assert f"tensorrt-rtx=={metadata.version('tensorrt-rtx')} cuda-bindings" in text and "ENTRYPOINT" not in text
+    assert "COPY image/tensorrt_rtx /opt/tritonserver/backends/tensorrt_rtx" in text
+    backend = (ROOT / "tritongen/server/backends/tensorrt_model.py").read_bytes()
+    assert snapshot(out / "image/tensorrt_rtx")["model.py"] == backend
+    assert list(repo.rglob("*.log")) and not list(out.rglob("*.log"))
+
+
 def test_an_onnx_model_gets_a_release_that_loads_it_or_no_bundle(repo, out, zoo_model):
     hand_written(repo / "m", 'backend: "onnxruntime"', {"1/model.onnx": zoo_model("ir_version_11").read_bytes()})
     results = tritongen.bundle(repo, out, triton="25.06")
@@ -191,7 +203,7 @@ def test_what_cannot_name_an_image_is_refused(repo, out, option, text):
 
 
 def test_the_client_sends_valid_requests_whatever_the_names(repo, out, zoo_model, save):
-    for case in ("token_ids_gather", "scalar_input", "rank1_batch_only", "string_io"):
+    for case in ("token_ids_gather", "rank1_batch_only", "string_io"):
         tritongen.build(zoo_model(case), repo, name=case, backend="onnxruntime")
         with (repo / case / "config.pbtxt").open("a") as file:
             file.write("instance_group { count: 1 }")

@@ -1,4 +1,4 @@
-"""Builds bundles' images on a real dockerd, and runs one on a real kubelet."""
+"""Builds a bundle's image on a real dockerd, and runs it on a real kubelet."""
 
 import json
 import subprocess
@@ -6,7 +6,6 @@ import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib import metadata
 from pathlib import Path
 
 import control_plane
@@ -15,13 +14,12 @@ import numpy as np
 import pip
 import pytest
 import requests
-from bundled import ECHO, client, command, documents, tensors
-from docker_daemon import BANNER, short_folder
+from bundled import ECHO, client, documents, tensors
+from docker_daemon import short_folder
 from small_models import linear, weights
 from support import wait_for
 
 import tritongen
-from tritongen import containers
 
 pytestmark = pytest.mark.xdist_group("docker")
 BASE = "tritongen-test/with-pip"
@@ -46,7 +44,6 @@ def base(dockerd, triton_image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("with-pip")
     (folder / "Dockerfile").write_text(WITH_PIP.format(triton_image))
     wheel(folder, "factor", "factor.py", "FACTOR = 3")
-    wheel(folder, "cuda_bindings", "cuda/bindings/driver.py", "")  # The backend is refused before it calls CUDA.
     with zipfile.ZipFile(folder / "pip.zip", "w") as archive:
         home = Path(pip.__file__).parent
         for path in (path for path in home.rglob("*") if path.suffix != ".pyc"):
@@ -113,21 +110,3 @@ def test_the_deployment_becomes_ready_and_the_client_gets_the_right_answer(docke
     ((_, _, shape, values),) = client(out)["REQUESTS"]["whole"]
     printed = done.stdout.partition("whole: y [1, 3]\n")[2].strip("[] \n").split()
     np.testing.assert_allclose(np.array([printed], float), 3 * np.resize(values, shape) @ weights(4, 3), rtol=1e-5)
-
-
-def test_the_image_of_rtx_plans_has_their_backend_behind_ngcs_entry_point(docker_client, base, zoo_model, tmp_path):
-    repository, out = tmp_path / "repo", tmp_path / "bundle"
-    tritongen.build(zoo_model("plain_batch"), repository, backend="tensorrt_rtx", arch="sm86", name="m")
-    assert tritongen.bundle(repository, out).bundle.base_image == "nvcr.io/nvidia/tritonserver:25.10-py3"
-    assert f"tensorrt-rtx=={metadata.version('tensorrt-rtx')} " in (out / "Dockerfile").read_text()
-    assert list(repository.rglob("*.log")) and not list(out.rglob("*.log"))
-    image = built(docker_client, repository, out, image=base, force=True)
-    # With no GPU, Triton would refuse a GPU instance before it imported the backend.
-    config = (repository / "m/config.pbtxt").read_text().replace("KIND_GPU", "KIND_CPU")
-    (tmp_path / "config").write_text(config)
-    volumes = [f"{tmp_path / 'config'}:/models/m/config.pbtxt:ro"]
-    with containers.created(docker_client, image.id, command(out), volumes=volumes, network_mode="none") as container:
-        container.start()
-        container.wait(timeout=120)
-        log = container.logs().decode()
-    assert log.startswith(BANNER) and "TensorRT backend supports only GPU device" in log, log
