@@ -24,13 +24,13 @@ demo: install
 	$(BIN)/tritongen run examples/digits/tritongen.yaml
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-quick: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
+	$(BIN)/pytest -n 3 --dist loadgroup -m 'not slow'
 
 coverage: install
-	$(BIN)/pytest -n 2 --dist loadgroup --cov --cov-report=term --cov-report=html
+	$(BIN)/pytest -n 3 --dist loadgroup --cov --cov-report=term --cov-report=html
 
 test-gpu: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from support import ROOT, cli, cli_json, codes, config_of, snapshot
 
 import tritongen
 from tritongen.files.stores import FileStore
+from tritongen.releasing import writing
 
 
 def release(repository, live, **options):
@@ -117,7 +118,7 @@ def test_a_destination_of_version_1_keeps_working(tmp_path):
     assert codes(release(tmp_path / "same", live), "info") == ["unchanged"] and snapshot(live) == before
     assert codes(tritongen.rollback(live)) == ["rollback-config-unknown", "rolled-back"]
     assert served(live) == {"m": [1]} and tritongen.lint(live).passed
-    release(scaling(tmp_path, 9), live)
+    release(scaling(tmp_path, 9, labels=tmp_path / "labels.txt"), live)
     assert served(live) == {"m": [3]}
 
 
@@ -133,7 +134,8 @@ def test_plans_go_without_their_logs_and_may_not_lose_an_architecture(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["publish", "rollback"])
-def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(command, tmp_path, monkeypatch):
+@pytest.mark.parametrize("waits", [[KeyboardInterrupt], [None, KeyboardInterrupt]], ids=["before it", "after it"])
+def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(waits, command, tmp_path, monkeypatch):
     live, repositories = tmp_path / "live", [pipeline(tmp_path, factor, factor) for factor in (2, 3, 4)]
     for repository in repositories[: 3 if command == "rollback" else 1]:
         release(repository, live)
@@ -144,7 +146,7 @@ def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(comman
         )
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(time, "sleep", lambda seconds: (_ for _ in ()).throw(KeyboardInterrupt) if seconds == 0 else None)
+        patch.setattr(writing, "wait_for_triton", Mock(side_effect=waits))
         change()
     assert codes(tritongen.status(live), "warning") == ["release-unfinished"] * 2
     assert change().passed

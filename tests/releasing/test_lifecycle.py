@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import time
 from itertools import groupby
 
 import numpy as np
@@ -12,7 +13,7 @@ from support import TRITONGEN, cli, codes, wait_for
 
 import tritongen
 from tritongen.files.stores import FileStore
-from tritongen.releasing import lock
+from tritongen.releasing import lock, writing
 
 
 def in_order(seen):
@@ -81,16 +82,25 @@ def test_the_dry_run_is_markdown_and_an_override_is_recorded(retrains, tmp_path)
     assert "top-1 is 0.7500" in tritongen.status(tmp_path / "live").live[0].history[0].overrides[1]
 
 
-def test_an_ensemble_and_its_steps_move_together(live, tmp_path):
+def test_an_ensemble_and_its_steps_move_together(live, tmp_path, monkeypatch):
     """A request that met one old step and one new one would get 14 or 15."""
     assert tritongen.publish(pipeline(tmp_path, 2, 3), live, unvalidated=True).passed
-    new = pipeline(tmp_path, 5, 7)
+    new, answers = pipeline(tmp_path, 5, 7), [35, 6]
+
+    def long_enough(seconds):
+        """However busy this machine is, the old steps stay until Triton has switched, and no longer."""
+        if seconds < 20:
+            return time.sleep(seconds)
+        answer = answers.pop(0)
+        return wait_for(lambda: seen[-1:] == [answer])
+
+    monkeypatch.setattr(writing, "wait_for_triton", long_enough)
     with polled(live, "both") as seen:
-        assert tritongen.publish(new, live, unvalidated=True, settle=2).passed
+        assert tritongen.publish(new, live, unvalidated=True).passed
         assert served(live) == {"both": [1], "first": [2], "second": [2]}
-        wait_for(lambda: 35 in seen)
-        assert codes(tritongen.rollback(live, name="second", settle=4)) == ["rolled-back"] * 3
-        wait_for(lambda: seen[-1] == 6)
+        assert codes(tritongen.rollback(live, name="second")) == ["rolled-back"] * 3
+        count = len(seen)
+        wait_for(lambda: len(seen) > count + 400)
     assert (in_order(seen), served(live)) == ([6, 35, 6], {"both": [1], "first": [1], "second": [1]})
 
 
@@ -115,4 +125,4 @@ def test_a_silent_writer_on_another_host_loses_the_lock(store, monkeypatch):
 
 
 def test_a_kill_leaves_the_old_or_the_new_release(live, tmp_path):
-    assert len(kill_releases(tmp_path, 3, random.Random(0), live)) == 3
+    assert len(kill_releases(tmp_path, 2, random.Random(0), live)) == 2

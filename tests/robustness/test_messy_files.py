@@ -114,3 +114,10 @@ def test_a_repository_whose_path_a_shell_would_split_is_served(zoo_model, tmp_pa
     repository = tmp_path / "my repo (v2)"
     tritongen.build(zoo_model("plain_batch"), repository, backend="onnxruntime")
     assert tritongen.validate(repository).passed
+
+
+def test_a_model_whose_name_would_hang_the_embedded_server_is_not_run(zoo_model, tmp_path):
+    (tmp_path / "repo/wide one/1").mkdir(parents=True)
+    (tmp_path / "repo/wide one/1/model.onnx").write_bytes(zoo_model("plain_batch").read_bytes())
+    results = tritongen.validate(tmp_path / "repo", server="embedded")
+    assert (results.exit_code, "to a shell" in results.validations[0].detail) == (3, True)

@@ -81,7 +81,7 @@ class Published:
         return next((release for release in self.history if release.number == number), None)
 
     def digest(self, key: str) -> str | None:
-        """In an object store, that of a version's file comes from the history, unless it was written after its record."""
+        """In an object store, the history gives that of a version's file, unless it is newer than its record."""
         if key not in self.sizes:
             return None
         if self.place.is_local:

@@ -1,11 +1,9 @@
 """Which earlier release a rollback returns to, for a model and for all that must move with it."""
 
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from tritongen.errors import BadInput, Failed
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
@@ -111,11 +109,9 @@ def _up_to(model: Published, release: StoredRelease, version: int) -> StoredRele
 def _checked(model: Published, release: StoredRelease) -> StoredRelease:
     if release.steps:  # An ensemble's version has no files that could disagree with its config.
         return release
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
-        download(model, release, Path(scratch))
-        for finding in (
-            finding for finding in lint_repository(Path(scratch), Target())[0] if finding.severity == "error"
-        ):
+    with scratch_folder() as scratch:
+        download(model, release, scratch)
+        for finding in (finding for finding in lint_repository(scratch, Target())[0] if finding.severity == "error"):
             message = f"Version {max(release.versions)} would not load with the present config: {finding.message}"
             raise Failed("rollback-impossible", model.name, message, "Build that version again, and publish it.")
     return release

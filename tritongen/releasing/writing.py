@@ -4,9 +4,9 @@ A folder is staged beside the destination and swapped in. An object store has no
 versions to serve, and is written last.
 """
 
+import itertools
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from typing import Protocol
 
 from tritongen import pbtxt, progress
 from tritongen.files.atomic import copy_file, write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.files.stores import FileStore
 from tritongen.records.model import MODEL_RECORD
 from tritongen.releasing.change import Change
@@ -27,13 +27,13 @@ from tritongen.repository.store import CONFIG, Store, flush, locked
 
 DEFAULT_SETTLE_SECONDS = 20.0
 """Triton polls every 15 seconds by default."""
-_CLOCK_TICK_SECONDS = 1.1
+_CLOCK_TICK_SECONDS, _POLL_READS_SECONDS = 1.1, 2.0
 Switch = tuple[Change, pbtxt.Config]
 
 
 class Writer(Protocol):
-    def write(self, switches: Sequence[Switch]) -> None:
-        """Gives each model its files, and then, in this order, its config."""
+    def write(self, groups: Sequence[Sequence[Switch]], pause: float) -> None:
+        """Gives each model its files, and then, in this order and with a pause between the groups, its config."""
 
 
 @contextmanager
@@ -51,28 +51,46 @@ def apply(writer: Writer, changes: Sequence[Change], overlaps: Mapping[str, pbtx
     """A step in `overlaps` serves its old versions too, until Triton has had time to see its ensemble change."""
     needed = [change for change in changes if change.is_needed]
     later = [change for change in needed if change.model.name in overlaps]
-    writer.write(
-        [
-            (replace(change, removals=()), overlaps[change.model.name])
-            if change in later
-            else (change, change.release.parsed)
-            for change in needed
-        ]
+    switches = [
+        (replace(change, removals=()), overlaps[change.model.name])
+        if change in later
+        else (change, change.release.parsed)
+        for change in needed
+    ]
+    if not later:
+        writer.write([switches], 0)
+        return
+    # A poll reads one config after another, and must not find a new ensemble after it has read an old step.
+    steps, ensembles = (
+        [switch for switch in switches if bool(switch[0].release.steps) == kind] for kind in (False, True)
     )
-    if later:
-        with progress.step(f"Waiting {settle:g} s for Triton to poll, before the old steps stop"):
-            time.sleep(settle)
-        writer.write([(replace(change, uploads={}, copies={}), change.release.parsed) for change in later])
+    writer.write([steps, ensembles], min(settle, _POLL_READS_SECONDS))
+    with progress.step(f"Waiting {settle:g} s for Triton to poll, before the old steps stop"):
+        wait_for_triton(settle)
+    writer.write([[(replace(change, uploads={}, copies={}), change.release.parsed) for change in later]], 0)
+
+
+def wait_for_triton(seconds: float) -> None:
+    """Nothing at a destination tells when Triton has read it."""
+    time.sleep(seconds)
+
+
+def _in_turn(groups: Sequence[Sequence[Switch]], pause: float) -> Iterator[Sequence[Switch]]:
+    for index, group in enumerate(groups):
+        if index:
+            wait_for_triton(pause)
+        yield group
 
 
 class _FolderWriter:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def write(self, switches: Sequence[Switch]) -> None:
-        staged = [self._stage(change, config) for change, config in switches]
-        for folder in staged:
-            self._store.swap(folder, self._store.root / folder.name)
+    def write(self, groups: Sequence[Sequence[Switch]], pause: float) -> None:
+        staged = {change.model.name: self._stage(change, config) for group in groups for change, config in group}
+        for group in _in_turn(groups, pause):
+            for name in (change.model.name for change, _ in group):
+                self._store.swap(staged[name], self._store.root / name)
         self._store.tidy()
 
     def _stage(self, change: Change, config: pbtxt.Config) -> Path:
@@ -108,16 +126,17 @@ class _ObjectWriter:
     def __init__(self, place: FileStore, lease: Lease) -> None:
         self._place, self._lease = place, lease
 
-    def write(self, switches: Sequence[Switch]) -> None:
+    def write(self, groups: Sequence[Sequence[Switch]], pause: float) -> None:
+        switches = [switch for group in groups for switch in group]
         for change, _ in switches:
             with progress.step(f"Uploading {change.model.name}"):
                 self._upload(change)
         if switches:  # Triton notices a change by a file's time, which an object store keeps in whole seconds.
             time.sleep(_CLOCK_TICK_SECONDS)
-        self._lease.renew()
-        files = {change.model.name: change.switch(config) for change, config in switches}
-        for key in (CONFIG, MODEL_RECORD):
-            for name in files:
+        for group in _in_turn(groups, pause):
+            self._lease.renew()
+            files = {change.model.name: change.switch(config) for change, config in group}
+            for key, name in itertools.product((CONFIG, MODEL_RECORD), files):
                 self._place.put(f"{name}/{key}", files[name][key])
         for change, _ in switches:
             self._remove(change.model.name, change.removals)
@@ -131,9 +150,9 @@ class _ObjectWriter:
             self._pin(change, versions)
             self._remove(name, [key for key in model.sizes if version_in(key) in model.unfinished])
         for key, source in change.copies.items():
-            with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
-                self._place.get(f"{name}/{source}", Path(scratch, "file"))
-                self._put(name, {key: Path(scratch, "file")})
+            with scratch_folder() as scratch:
+                self._place.get(f"{name}/{source}", scratch / "file")
+                self._put(name, {key: scratch / "file"})
         markers = {f"{version}/{UNFINISHED}": b"" for version in versions}
         self._put(name, markers | dict(change.uploads))
         for key in markers:

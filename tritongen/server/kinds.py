@@ -1,5 +1,6 @@
 """The four kinds of server, behind one interface: which models one can run, and starting it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -90,6 +91,8 @@ class EmbeddedServer(Server):
     def obstacle(self, model: StoredModel) -> str | None:
         if not model.traits.is_embedded:
             return f"the embedded server has no {model.backend} backend"
+        if model.traits.serves != "steps" and re.search(r"[\s'\"\\$&;|<>()`*?#]", model.name):
+            return "the embedded server hands a model's name to a shell, and hangs on one like this"
         if any(tensor.data_type == pbtxt.schema.TYPE_BF16 for tensor in [*model.config.input, *model.config.output]):
             return "the embedded server cannot carry BF16 inputs or outputs"
         return super().obstacle(model)

@@ -1,9 +1,7 @@
 """Compares a candidate with the model that is live: its interface, its answers on the same samples, and its speed."""
 
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tritongen import progress
 from tritongen.accuracy.judge import Judge
@@ -20,7 +18,7 @@ from tritongen.comparison.live import (
 )
 from tritongen.data.dataset import Dataset
 from tritongen.errors import BadInput, Failed, Unavailable
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import LoadedModel, bring_up
 from tritongen.inference.traffic import GENERATED_SAMPLES, Traffic
 from tritongen.inference.under_test import ModelUnderTest
@@ -113,7 +111,7 @@ class LiveGate:
             raise Unavailable("data-missing", name, "It has no samples.")
         if reason := server.obstacle(subject.stored):
             raise Unavailable("nothing-ran", name, f"It cannot run here, because {reason}.")
-        copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache_dir("jobs"))))
+        copy = stack.enter_context(scratch_folder())
         with progress.step(f"Fetching the live {name}"):
             for part, release in self._with_steps(name).items():
                 download(self.destination[part], release, copy)

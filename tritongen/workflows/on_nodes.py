@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from pathlib import Path
 from tritongen import containers
 from tritongen.data.samples import split_function
 from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import known_evidence
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.model import MODEL_RECORD, FileRef
@@ -61,11 +60,11 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     def check_on_node(model: StoredModel, arch: str | None) -> Results:
         name = "-".join(filter(None, [model.name, repo_settings.triton, arch, "check"]))
         gpu = next((gpu for gpu in gpus if arch in (None, gpu.arch)), None)
-        with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch, turn:
+        with scratch_folder() as scratch, turn:
             try:
                 if arch and not runner.is_cluster and gpu is None:
                     raise Unavailable("no-node", name, f"The Docker host has no {arch} GPU.")
-                work = _work(name, model, arch, repo_settings, Path(scratch))
+                work = _work(name, model, arch, repo_settings, scratch)
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
                     raise Failed("validation-failed", name, response["error"], "Check --tools-image.")

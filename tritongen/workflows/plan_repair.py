@@ -1,8 +1,6 @@
 """Accuracy repair on real plans, for a model that passed in simulation and then failed on its GPU."""
 
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 
 from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
@@ -12,7 +10,7 @@ from tritongen.drafting.converting import JudgedConverter
 from tritongen.drafting.graphs import graph_in
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.inference.loaded import bring_up
 from tritongen.inference.under_test import ModelUnderTest
@@ -33,11 +31,11 @@ def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
         plan_build.graph.precision,
         plan_build.environment.toolchain,
     )
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
-        judged, repository = JudgedConverter(request, Path(scratch)), Path(scratch, "repository")
+    with scratch_folder() as scratch:
+        judged, repository = JudgedConverter(request, scratch), scratch / "repository"
 
         def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
-            converted, folder = judged.converter.convert(list(keep)), Path(scratch, "trial")
+            converted, folder = judged.converter.convert(list(keep)), scratch / "trial"
             folder.mkdir(exist_ok=True)
             (folder / "model.data").unlink(missing_ok=True)
             converted.bench.save(folder, external=bool(request.source.external))

@@ -1,14 +1,12 @@
 """Decides what a `publish` would change at its destination, and what speaks against that."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.proof import Allowed, objections
 from tritongen.comparison.standing import judged_in
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding, Severity
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
@@ -110,10 +108,10 @@ def _ensembles_left_behind(
 
 def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
     """Lints the models as they would be at the destination, where their files have other names."""
-    with tempfile.TemporaryDirectory(dir=cache_dir("jobs")) as scratch:
+    with scratch_folder() as scratch:
         for candidate in candidates.values():
-            rehearse(candidate.change, candidate.sources, Path(scratch))
-        findings = lint_repository(Path(scratch), Target())[0]
+            rehearse(candidate.change, candidate.sources, scratch)
+        findings = lint_repository(scratch, Target())[0]
     return [
         replace(
             finding,
