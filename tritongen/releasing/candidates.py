@@ -1,8 +1,8 @@
 """How a built model goes into its folder at the destination: its versions' numbers, and its files' names."""
 
 import platform
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -37,47 +37,34 @@ def versions_to_publish(model: StoredModel) -> list[StoredModel]:
     return [model] if not served or [version.version for version in served] == [model.version] else served
 
 
+@dataclass
+class _Files:
+    """The files of a release, by their keys at the destination."""
+
+    sources: dict[str, Path] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    uploads: dict[str, Path | bytes] = field(default_factory=dict)
+    copies: dict[str, str] = field(default_factory=dict)
+
+    def add(self, key: str, source: Path, digest: str, *, is_there: bool) -> None:
+        self.sources[key], self.digests[key] = source, digest
+        if not is_there:
+            self.uploads[key] = source
+
+
 def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, Candidate]) -> Candidate:
     """`planned` holds its steps, if it is an ensemble."""
     assert model.record
-    numbers, sources, files, uploads = dict[int, int](), dict[str, Path](), dict[str, str](), dict[str, Path | bytes]()
-    versions = versions_to_publish(model)
-    for version in versions:
-        assert version.record
-        digests = files_of_version(version.record.files, version.version)
-        paths = {name: version.version_folder / name for name in digests if is_served_file(name)}
-        number, is_there = _number(version.version, paths, digests, there, above=max(numbers.values(), default=0))
-        numbers[version.version] = number
-        sources |= {f"{number}/{name}": path for name, path in paths.items()}
-        files |= {f"{number}/{name}": digests[name] for name in paths}
-        uploads |= {} if is_there else {f"{number}/{name}": path for name, path in paths.items()}
-    fields, copies = pbtxt.to_mapping(model.config), {}
-    for name, digest in shared_files(model.record.files).items():
-        key, standing = name, there.digest(name)
-        if name == CONFIG:
-            continue
-        # Under a name of its own, a file never changes what the config that is still live reads.
-        # A model that was taken over keeps its names while it can, since its code may open the files too.
-        is_generated_label = name in model.record.labels.values() and not model.record.existing
-        if (
-            is_generated_label
-            or standing not in (None, digest)
-            or (not standing and content_name(name, digest) in there.sizes)
-        ):
-            renamed = _with_file_renamed(fields, name, content_name(name, digest))
-            key, fields = (content_name(name, digest), renamed) if renamed != fields else (name, fields)
-        if key == name and standing not in (None, digest):
-            copies[content_name(name, standing or "")] = name  # For a rollback.
-        sources[key], files[key] = model.folder / name, digest
-        uploads |= {} if there.digest(key) == digest else {key: model.folder / name}
-    config, served = pbtxt.from_mapping(fields), tuple(numbers.values())
+    versions, files = versions_to_publish(model), _Files()
+    numbers = _place_versions(versions, there, files)
+    config, served = _place_shared_files(model, there, files), tuple(numbers.values())
     for step in (step for step in config.ensemble_scheduling.step if step.model_name in planned):
         step.model_version = planned[step.model_name].numbers.get(step.model_version, step.model_version)
     release = StoredRelease(
         **next_entry(there, "publish"),
         versions=served,
         config=_config_text(model, with_policy(config, served, there)),
-        files=files,
+        files=files.digests,
         record=versions[-1].record or model.record,
         previous=there.live.number if there.live else None,
         following=tuple(index for index, step in enumerate(config.ensemble_scheduling.step) if step.model_version < 0),
@@ -86,8 +73,40 @@ def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, C
     for version in (version for version in versions if numbers[version.version] not in there.stored_versions):
         alone = release.model_copy(update={"record": version.record, "versions": (numbers[version.version],)})
         record = record_at_destination(alone, release.config)
-        uploads[f"{record.version}/{MODEL_RECORD}"] = record.to_json().encode()
-    return Candidate(Change(there, release, uploads, copies), numbers, sources)
+        files.uploads[f"{record.version}/{MODEL_RECORD}"] = record.to_json().encode()
+    return Candidate(Change(there, release, files.uploads, files.copies), numbers, files.sources)
+
+
+def _place_versions(versions: Sequence[StoredModel], there: Published, files: _Files) -> dict[int, int]:
+    numbers: dict[int, int] = {}
+    for version in versions:
+        assert version.record
+        digests = files_of_version(version.record.files, version.version)
+        paths = {name: version.version_folder / name for name in digests if is_served_file(name)}
+        number, is_there = _number(version.version, paths, digests, there, above=max(numbers.values(), default=0))
+        numbers[version.version] = number
+        for name, path in paths.items():
+            files.add(f"{number}/{name}", path, digests[name], is_there=is_there)
+    return numbers
+
+
+def _place_shared_files(model: StoredModel, there: Published, files: _Files) -> pbtxt.Config:
+    """Returns the config that names them. Named by its content, a file cannot change what the live config reads."""
+    record, fields = model.record, pbtxt.to_mapping(model.config)
+    assert record
+    for name, digest in shared_files(record.files).items():
+        if name == CONFIG:
+            continue
+        key, own, standing = name, content_name(name, digest), there.digest(name)
+        is_taken = standing != digest and (standing is not None or own in there.sizes)
+        # A model that was taken over keeps its names while it can, since its code may open the files too.
+        if is_taken or (name in record.labels.values() and not record.existing):
+            renamed = _with_file_renamed(fields, name, own)
+            key, fields = own if renamed != fields else name, renamed
+        if key == name and standing and standing != digest:
+            files.copies[content_name(name, standing)] = name  # For a rollback.
+        files.add(key, model.folder / name, digest, is_there=there.digest(key) == digest)
+    return pbtxt.from_mapping(fields)
 
 
 def next_entry(there: Published, action: str) -> dict[str, Any]:
