@@ -9,7 +9,7 @@ import typer
 from pydantic import BaseModel
 
 import tritongen
-from tritongen.cli import app as commands
+from tritongen.cli.app import make_app
 from tritongen.finding_codes import CODES
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
@@ -38,8 +38,8 @@ def python_names():
 
 
 def command_line():
-    for name, command in typer.main.get_command(commands.app).commands.items():
-        hints = typing.get_type_hints(getattr(commands, name))
+    for name, command in typer.main.get_command(make_app()).commands.items():
+        hints = typing.get_type_hints(command.callback.__wrapped__)
         for parameter in command.params:
             for flag in [*parameter.opts, *parameter.secondary_opts]:
                 yield f"command {name} {flag}"

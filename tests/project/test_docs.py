@@ -23,7 +23,7 @@ from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 from support import ROOT
 
-from tritongen.cli.app import app
+from tritongen.cli.app import make_app
 from tritongen.errors import BadInput
 from tritongen.spec.load import read_spec
 from tritongen.spec.matrix import expand
@@ -80,7 +80,7 @@ def pages_with(content):
 
 
 def parse(arguments):
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(make_app())
     name, *rest = arguments
     with suppress(typer.Exit):  # --help and --version
         if name.startswith("-"):

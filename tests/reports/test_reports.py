@@ -16,7 +16,7 @@ from records import record, saved
 from support import cli
 
 import tritongen
-from tritongen.cli.app import app
+from tritongen.cli.app import make_app
 from tritongen.cli.output import BRIEF_COMMANDS, show
 from tritongen.records.results import Check, ClassChange, Conversion, Gate, MetricResult, OutputScore, Speedup
 from tritongen.reports import sections
@@ -201,7 +201,7 @@ def test_full_reports_have_every_detail(shown):
 
 
 def test_only_commands_with_the_verbose_flag_are_brief():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     assert {name for name in commands if any("--verbose" in p.opts for p in commands[name].params)} == BRIEF_COMMANDS
 
 

@@ -5,7 +5,7 @@ functions below are only signatures and help: `bind` reads them, and their bodie
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,15 +15,6 @@ from typer import Argument
 import tritongen
 from tritongen.cli.binding import GroupedCommand, Handler, bind, option
 from tritongen.options import Topic
-
-app = typer.Typer(
-    help="Turn ONNX models into Triton model repositories, and prove them on a running Triton.",
-    epilog="Exit codes: 0 passed; 1 a check or a build failed; 2 bad input; 3 something is missing here.",
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
 
 _FORMAT = option("--format", "What stdout gets.", Topic.OUTPUT, case_sensitive=False)
 Format = Annotated[Literal["text", "json"], _FORMAT]
@@ -88,8 +79,30 @@ def _publish(name: str, keywords: dict[str, Any], *, format: str | None, verbose
     _call_and_show(name, keywords, format=format, verbose=verbose)
 
 
-def command(handler: Handler = _call_and_show) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return lambda declaration: app.command(cls=GroupedCommand)(bind(declaration, handler))
+_COMMANDS: list[tuple[Callable[..., None], Handler]] = []
+
+
+def command(handler: Handler = _call_and_show) -> Callable[[Callable[..., None]], None]:
+    return lambda declaration: _COMMANDS.append((declaration, handler))
+
+
+def make_app(words: Collection[str] | None = None) -> typer.Typer:
+    """With the `words` of a command line, only the commands among them get their options, which keeps a start quick."""
+    app = typer.Typer(
+        help="Turn ONNX models into Triton model repositories, and prove them on a running Triton.",
+        epilog="Exit codes: 0 passed; 1 a check or a build failed; 2 bad input; 3 something is missing here.",
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback(invoke_without_command=True)(_root)
+    for declaration, handler in _COMMANDS:
+        if words is None or declaration.__name__ in words:
+            app.command(cls=GroupedCommand)(bind(declaration, handler))
+        else:
+            app.command(declaration.__name__, help=declaration.__doc__)(lambda: None)
+    return app
 
 
 def _version(asked: bool) -> None:
@@ -98,7 +111,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
@@ -119,7 +131,7 @@ def init(
     force: Annotated[bool, option("--force", "Replace the file if it exists.")] = False,
     format: Format = "text",
 ) -> None:
-    """Write a commented spec, for ONNX files or an existing repository."""
+    """Write a commented spec for ONNX files or a repository."""
 
 
 @command()
@@ -211,7 +223,7 @@ def upgrade(
     format: ReportFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Try a spec or a repository on two releases, and give one verdict."""
+    """Try a spec or a repository on two releases, for a verdict."""
 
 
 @command(_report)
@@ -272,7 +284,7 @@ def status(
     name: Annotated[str | None, option("--name NAME", "Only this model.")] = None,
     format: Annotated[Literal["text", "json", "markdown"], _FORMAT] = "text",
 ) -> None:
-    """Show what a destination serves, since when, and on what evidence."""
+    """Show what is served, since when, and on what evidence."""
 
 
 @command()

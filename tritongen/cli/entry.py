@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TextIO
 import typer
 
 from tritongen import interrupts
-from tritongen.cli.app import app
+from tritongen.cli.app import make_app
 from tritongen.errors import INTERRUPTED, BadInput, TritongenError, Unavailable
 
 
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     interrupts.watch()
     failure: TritongenError
     try:
-        sys.exit(app(arguments, prog_name="tritongen", standalone_mode=False) or 0)
+        sys.exit(make_app(arguments)(arguments, prog_name="tritongen", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(INTERRUPTED)
     except TritongenError as error:
