@@ -25,6 +25,7 @@ class ShapeRange(Part):
 
 
 Profile = dict[str, ShapeRange]
+Control = Literal["start", "end", "ready", "corrid"]
 
 
 class Values(Part):

@@ -22,7 +22,7 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
-from tritongen.records.interface import ShapeRange
+from tritongen.records.interface import Control, ShapeRange
 from tritongen.records.model import FolderName, ModelRecord, Name, Requirement
 from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
@@ -203,6 +203,14 @@ class Settings(Checks):
     shape_values: dict[str, Range] = {}
     """For an input whose values are sizes, such as the target of a Resize: those values as `MIN:OPT:MAX`, as in
     `32x32:64x64:256x256`. A plan needs it."""
+    state: dict[str, str] = {}
+    """Input name to the output that gives its value for the next request of a sequence. Triton keeps these
+    tensors, and clients send and receive only the others."""
+    initial_state: dict[str, File] = {}
+    """For an input in `state`, a `.npy` file with its value at the start of a sequence. Default: zeros."""
+    controls: dict[str, Annotated[Control, AnyCase]] = {}
+    """Input name to what Triton tells the model through it: whether the request is its sequence's `start` or `end`,
+    whether the row is `ready`, or the sequence's id, `corrid`."""
     cuda_graphs: bool = False
     """Have the server replay plans as CUDA graphs, which helps small batches."""
     builder: Builder = Builder()
