@@ -17,6 +17,12 @@ from tritongen.records.interface import Interface
 from tritongen.repository.listing import StoredModel
 
 _MOST_VALUES = 8
+_GRAY_PIXEL = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000010000000108000000003a7e9b55"
+    "0000000a49444154789c636800000082008177cd72b60000000049454e44ae426082"
+)
+"""A PNG file."""
+_STEP_VALUES = {"tokenize": "A sentence to try the model with.", "decode_image": _GRAY_PIXEL}
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,9 @@ def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input
 
 
 def _generated(model: StoredModel) -> dict[str, Input]:
+    if model.record and model.record.step and model.record.step.kind in _STEP_VALUES:
+        value = _STEP_VALUES[model.record.step.kind]
+        return {entry.name: Input(entry.name, "BYTES", [1, 1], value) for entry in model.config.input}
     interface, config = _interface(model), model.config
     if interface is None or not interface.values:
         return {}

@@ -1,5 +1,6 @@
 """An image file as one input, by the preprocessing that the spec declares."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -13,34 +14,39 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
 def read_image(path: Path, steps: Preprocess | None, tensor: Tensor) -> Array:
-    from PIL import Image, ImageOps
-
+    """An input of the type BYTES gets the file as it is."""
+    if tensor.datatype == "BYTES":
+        return _whole_file(path, tensor)
     if steps is None:
         message = "The folder holds images, and nothing says how the model wants them prepared."
         remedy = "Declare it in the spec, such as `preprocess: {resize: 256, crop: 224, mean: [...], std: [...]}`."
         raise BadInput("preprocess-missing", path.parent, message, remedy)
+    return decoded(path, steps, tensor.datatype)
+
+
+def decoded(file: Path | bytes, steps: Preprocess, datatype: str) -> Array:
+    from tritongen.data import pixels
+
+    check_channels(steps)
     try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened).convert("L" if steps.color == "gray" else "RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise BadInput(
-            "data-invalid", path, f"It cannot be read as an image: {error}.", "Remove or replace it."
-        ) from error
-    if steps.resize:
-        size = (
-            steps.resize[::-1]
-            if isinstance(steps.resize, tuple)
-            else [steps.resize * s // min(image.size) for s in image.size]
+        return np.asarray(
+            pixels.decode(file if isinstance(file, Path) else io.BytesIO(file), steps.model_dump(), datatype == "UINT8")
         )
-        image = image.resize((size[0], size[1]), Image.Resampling[steps.interpolation.upper()])
-    if steps.crop:
-        height, width = steps.crop if isinstance(steps.crop, tuple) else (steps.crop, steps.crop)
-        left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-        image = image.crop((left, top, left + width, top + height))
-    pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if steps.color == "bgr" else 1]
-    if {len(steps.mean), len(steps.std)} - {1, pixels.shape[-1]}:
-        message = f"`mean` and `std` need 1 or {pixels.shape[-1]} values."
+    except pixels.UNREADABLE as error:
+        subject = file if isinstance(file, Path) else "A sample"
+        message = f"It cannot be read as an image: {error}."
+        raise BadInput("data-invalid", subject, message, "Remove or replace it.") from error
+
+
+def check_channels(steps: Preprocess) -> int:
+    channels = 1 if steps.color == "gray" else 3
+    if {len(steps.mean), len(steps.std)} - {1, channels}:
+        message = f"`mean` and `std` need 1 or {channels} values."
         raise BadInput("spec-invalid", "preprocess", message, "Give one for each channel.")
-    if tensor.datatype != "UINT8":
-        pixels = ((pixels / steps.divide - np.array(steps.mean)) / np.array(steps.std)).astype(np.float32)
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1) if steps.layout == "nchw" else pixels)
+    return channels
+
+
+def _whole_file(path: Path, tensor: Tensor) -> Array:
+    """It is decoded once here, so that the error for a damaged file can name it."""
+    decoded(path, Preprocess(crop=1), "UINT8")
+    return np.array([path.read_bytes()], object).reshape((1,) * max(len(tensor.shape), 1))

@@ -14,7 +14,8 @@ import numpy as np
 from tritongen.data.arrays import Array, Feed
 from tritongen.data.images import IMAGE_SUFFIXES, read_image
 from tritongen.data.json_samples import read_json_samples
-from tritongen.data.samples import Samples
+from tritongen.data.samples import Samples, TextPreprocess
+from tritongen.data.texts import read_texts
 from tritongen.data.trace_format import is_trace
 from tritongen.data.traces import read_traces
 from tritongen.data.user_code import load_function
@@ -32,7 +33,7 @@ class Chunk(NamedTuple):
     file: Path
     is_item: bool = False
     """Whether it is one of many in a folder or a stream. If so, it may be one sample without the sample axis."""
-    label: str | None = None
+    label: object = None
 
 
 def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
@@ -45,6 +46,8 @@ def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
     elif samples.function:
         message = f"':{samples.function}' names a function of a Python file or a model in a trace, and this is neither."
         raise BadInput("data-invalid", path, message, "Give the path alone.")
+    elif samples.is_text:
+        yield from (Chunk(feed, path, True, label) for feed, label in read_texts(samples, inputs))
     elif path.is_dir():
         yield from _folder(samples, files, inputs)
     else:
@@ -153,8 +156,9 @@ def _folder(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -
     by_input = {tensor.name: root / f"{tensor.name}.npy" for tensor in inputs}
     if images and not arrays:
         name = _only(inputs, root)
+        steps = None if isinstance(samples.preprocess, TextPreprocess) else samples.preprocess
         for path in images:
-            image = read_image(path, samples.preprocess, inputs[0])
+            image = read_image(path, steps, inputs[0])
             yield Chunk({name: image}, path, True, path.parent.name if path.parent != root else None)
     elif all(path in arrays for path in by_input.values()):
         by_input |= {name: root / f"{name}.npy" for name in LABEL_ARRAYS if root / f"{name}.npy" in arrays}

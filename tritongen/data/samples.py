@@ -7,6 +7,18 @@ from pathlib import Path
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.records.checks import Preprocess
+from tritongen.records.steps import Tokenization
+
+TEXT_SUFFIXES = {".txt": "lines", ".csv": "table", ".tsv": "table", ".jsonl": "json", ".ndjson": "json"}
+
+
+class TextPreprocess(Preprocess):
+    """The `preprocess` of a model that follows a `tokenize` step, which lets it read files of text."""
+
+    tokenizer: Path
+    tokenization: Tokenization
+    location: str = ""
+    """Where the tokenizer came from, for the record."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +37,17 @@ class Samples:
         return split_function(self.path)[1]
 
     @property
+    def is_text(self) -> bool:
+        return self.file.suffix.lower() in TEXT_SUFFIXES and not self.file.is_dir()
+
+    @property
     def digest(self) -> str:
         if not self.file.exists():
             raise BadInput("file-missing", self.file, "There is no such file or folder of samples.", "Check the path.")
-        return digest_of([path_digest(self.file), self.function, self.preprocess and self.preprocess.model_dump()])
+        steps = self.preprocess.model_dump() if self.preprocess else None
+        if isinstance(self.preprocess, TextPreprocess):
+            steps = {"tokenizer": path_digest(self.preprocess.tokenizer), **self.preprocess.tokenization.model_dump()}
+        return digest_of([path_digest(self.file), self.function, steps])
 
 
 def split_function(path: Path) -> tuple[Path, str | None]:

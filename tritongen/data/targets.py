@@ -12,7 +12,7 @@ import numpy as np
 from tritongen.errors import BadInput, suggest
 from tritongen.files.text import parse_json, read_text, require_file
 
-_LABEL_COLUMNS = ("label", "labels", "class", "class_id", "class_name", "target", "category", "y")
+LABEL_COLUMNS = ("label", "labels", "class", "class_id", "class_name", "target", "category", "y")
 _FILE_COLUMNS = ("file", "filename", "file_name", "image", "path", "name")
 
 
@@ -74,8 +74,8 @@ def _table(path: Path, text: str) -> Targets:
     # A title may have such a word too, but the header has more of them, or is as wide as the rows.
     words = {n: {cell.lower() for cell in row} for n, row in enumerate(rows[:10])}
     header = max(
-        (n for n in words if words[n] & set(_LABEL_COLUMNS)),
-        key=lambda n: (len(words[n] & {*_LABEL_COLUMNS, *_FILE_COLUMNS}), len(rows[n]) == len(rows[-1])),
+        (n for n in words if words[n] & set(LABEL_COLUMNS)),
+        key=lambda n: (len(words[n] & {*LABEL_COLUMNS, *_FILE_COLUMNS}), len(rows[n]) == len(rows[-1])),
         default=None,
     )
     if header is None:
@@ -85,7 +85,7 @@ def _table(path: Path, text: str) -> Targets:
         label, file = -1, 0 if len(rows[0]) == 2 and not rows[0][0].isdecimal() else None
     else:
         names, rows = [cell.lower() for cell in rows[header]], rows[header + 1 :]
-        label = next(names.index(name) for name in _LABEL_COLUMNS if name in names)
+        label = next(names.index(name) for name in LABEL_COLUMNS if name in names)
         file = next((names.index(name) for name in _FILE_COLUMNS if name in names), None)
     for row in (row for row in rows if len(row) <= max(label, file or 0) or not row[label]):
         raise ValueError(f"the row {row} has no label")

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tritongen.data.samples import Samples
+from tritongen.data.samples import Samples, TextPreprocess
 from tritongen.errors import BadInput
+from tritongen.files.digests import path_digest
 from tritongen.files.text import require_file
-from tritongen.repository.references import refer_to_file
+from tritongen.repository.references import refer, refer_to_file
 from tritongen.spec.schema import RECORDED_CHECKS, Checks, check_output_kinds
 
 
@@ -26,4 +27,14 @@ def check_fields(checks: Checks, samples: Samples | None, outputs: Sequence[str]
         {key: refer_to_file(path, folder) for key, path in files.items() if path}
         | {key: getattr(checks, key) for key in RECORDED_CHECKS}
         | {"data_function": samples.function if samples else None}
+        | _text_fields(checks, folder)
     )
+
+
+def _text_fields(checks: Checks, folder: Path) -> dict[str, Any]:
+    """A record points at a tokenizer as it does at samples."""
+    steps = checks.preprocess
+    if not isinstance(steps, TextPreprocess):
+        return {}
+    tokenizer = refer(steps.location, steps.tokenizer, path_digest(steps.tokenizer), folder)
+    return {"preprocess": None, "tokenization": steps.tokenization, "tokenizer": tokenizer}

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from pathlib import Path
 
+from tritongen.data.samples import TextPreprocess
 from tritongen.drafting.models import REFUSED_BY_TARGET, PreparedModel, prepare_model, prepare_what_builds
 from tritongen.drafting.pipelines import Folder
 from tritongen.drafting.versions import sharing_one_config
@@ -44,14 +45,24 @@ def model_drafts(
     """A model of which the target refuses one version is left out whole."""
     for name, group in groupby(variants, lambda variant: variant.name):
         versions = list(group)
-        if refused is None:
-            prepared = [prepare_model(variant, repo_settings, repository) for variant in versions]
-        else:
-            prepared = [
-                m for variant in versions for m in prepare_what_builds(variant, repo_settings, repository, refused)
-            ]
+        prepared = [model for variant in versions for model in _prepared(variant, repo_settings, repository, refused)]
         if len(prepared) == len(versions):
             yield FolderDraft(name, sharing_one_config(prepared))
+
+
+def _prepared(
+    variant: Variant, repo_settings: RepositorySettings, repository: Path, refused: list[Build] | None
+) -> list[PreparedModel]:
+    try:
+        if refused is None:
+            return [prepare_model(variant, repo_settings, repository)]
+        return prepare_what_builds(variant, repo_settings, repository, refused)
+    except BadInput as error:
+        found = error.finding
+        if isinstance(variant.settings.preprocess, TextPreprocess) and "does not run at" in found.message:
+            remedy = "Set the `max_length` of its `tokenize` step, and any `shapes`, to what the model takes."
+            raise BadInput(found.code, found.subject, found.message, remedy) from error
+        raise
 
 
 def existing_drafts(

@@ -33,19 +33,26 @@ def python_model(name: str, declared: PythonModel, repo_settings: RepositorySett
         message = "A Python model's inputs and outputs cannot be read from its code."
         raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
     fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
-    record = _record(repository / name, declared, fields, repo_settings, requirements=declared.requirements)
+    record = pipeline_record(repository / name, declared, fields, repo_settings, requirements=declared.requirements)
     return record, {f"1/{file}": path for file, path in files.items()}
 
 
 def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
     graph = {
-        name: [step.model for step in declared.steps if step.model in ensembles] for name, declared in ensembles.items()
+        name: [step.model for step in declared.steps if step.model and step.model in ensembles]
+        for name, declared in ensembles.items()
     }
     try:
         return list(graphlib.TopologicalSorter(graph).static_order())
     except graphlib.CycleError as error:
         message = f"These ensembles contain each other: {' -> '.join(error.args[1])}."
         raise BadInput("spec-invalid", "ensembles", message, "Break the circle.") from error
+
+
+def check_members(name: str, declared: Ensemble, members: Mapping[str, ModelRecord]) -> None:
+    for model in (step.model for step in declared.steps if step.model and step.model not in members):
+        message = f"Its step '{model}' is not a model of this spec."
+        raise BadInput("spec-invalid", name, message, suggest(model, members))
 
 
 def ensemble(
@@ -55,10 +62,9 @@ def ensemble(
     repo_settings: RepositorySettings,
     repository: Path,
 ) -> Folder:
-    for step in (step for step in declared.steps if step.model not in members):
-        message = f"Its step '{step.model}' is not a model of this spec."
-        raise BadInput("spec-invalid", name, message, suggest(step.model, members))
-    configs = [model_config(members[step.model]) for step in declared.steps]
+    """Its built-in steps must have become models."""
+    check_members(name, declared, members)
+    configs = [model_config(members[step.model or ""]) for step in declared.steps]
     size = min(config.max_batch_size for config in configs)
     steps: list[dict[str, Any]] = []
     ends: dict[str, dict[str, dict[str, Any]]] = {"input": {}, "output": {}}
@@ -86,10 +92,10 @@ def ensemble(
         "output": [ends["output"][tensor] for tensor in outputs],
         "ensemble_scheduling": {"step": steps},
     }
-    return _record(repository / name, declared, fields | declared.config, repo_settings), {"1/.keep": b""}
+    return pipeline_record(repository / name, declared, fields | declared.config, repo_settings), {"1/.keep": b""}
 
 
-def _record(
+def pipeline_record(
     folder: Path,
     declared: PythonModel | Ensemble,
     fields: dict[str, Any],

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tritongen.errors import BadInput
 from tritongen.records.base import Precision
 from tritongen.records.model import valid_name
+from tritongen.records.steps import Folding
 from tritongen.spec.schema import Model, RepositorySettings, Settings, Spec
 
 MAX_CELLS = 10_000
@@ -28,6 +29,12 @@ class Variant:
     settings: Settings
     versions: tuple[int, ...] = ()
     """All the versions of its folder, where the spec lists them."""
+    folding: Folding | None = None
+    """The steps of an ensemble that go into its graph."""
+
+    @property
+    def needs_calibration(self) -> bool:
+        return bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
         """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""

@@ -1,6 +1,5 @@
 """The keys of tritongen.yaml. Each attribute's docstring is its entry in the spec reference."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,8 +23,10 @@ from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import Control, ShapeRange
 from tritongen.records.model import FolderName, ModelRecord, Name, Requirement
+from tritongen.spec.paths import File, located
 from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
+from tritongen.spec.steps import ListedStep
 from tritongen.targets.arch import parse_arch
 from tritongen.targets.releases import parse_release
 
@@ -39,26 +40,19 @@ def _listed(value: object) -> object:
     return [item.strip() if isinstance(item, str) else item for part in split for item in part if item != ""]
 
 
-def _located(path: Path, info: ValidationInfo) -> Path:
-    """Paths in a spec are relative to the spec; those on the command line, to the working directory."""
-    joined = Path((info.context or {}).get("folder", "")) / os.path.expanduser(path)
-    short = Path(os.path.normpath(joined))
-    return short if short.resolve() == joined.resolve() else joined
-
-
 def _source(text: str, info: ValidationInfo) -> str:
-    return text if is_url(text) else str(_located(Path(text), info))
+    return text if is_url(text) else str(located(Path(text), info))
 
 
 def _program(text: str, info: ValidationInfo) -> str:
     """A word or a URL stays as it is; a path is located."""
-    return str(_located(Path(text), info).absolute()) if "/" in text and "://" not in text else text
+    return str(located(Path(text), info).absolute()) if "/" in text and "://" not in text else text
 
 
 def _storage(text: str, info: ValidationInfo) -> str:
     if "://" in text and (not text.startswith("s3://") or "@" in text or "?" in text):
         raise ValueError("Storage is a folder or s3://BUCKET/PREFIX, with its credentials in the AWS_* variables")
-    return text if "://" in text else str(_located(Path(text), info).absolute())
+    return text if "://" in text else str(located(Path(text), info).absolute())
 
 
 def _sha256(text: str) -> str:
@@ -75,7 +69,7 @@ def _metric(metric: Metric, info: ValidationInfo) -> Metric:
     if not metric.function or ":" not in metric.function:
         raise ValueError("A custom metric needs `function`, written module:function")
     module, _, name = metric.function.rpartition(":")
-    file = _located(Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py"), info)
+    file = located(Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py"), info)
     return metric.model_copy(update={"function": f"{file.absolute()}:{name}"}) if file.is_file() else metric
 
 
@@ -99,7 +93,6 @@ def _plain_numbers(versions: object) -> object:
 
 Listed = BeforeValidator(_listed)
 Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
-File = Annotated[Path, AfterValidator(_located)]
 OnnxSource = Annotated[str, AfterValidator(_source)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Program = Annotated[str, AfterValidator(_program)]
@@ -150,7 +143,7 @@ class Checks(Choice):
     data: File | None = None
     """Samples to probe, validate and measure with. Default: generated."""
     preprocess: Preprocess | None = None
-    """How images in `data` and `calibration` become inputs."""
+    """How images in `data` and `calibration` become inputs, and what a `decode_image` step does."""
     targets: File | None = None
     """The right answer for each sample in `data`: text, CSV, `.npy` or COCO JSON. Default: an array named
     `labels` beside the samples, or the images' subfolders."""
@@ -334,22 +327,13 @@ class PythonModel(Checks):
     """The sizes to validate dynamic inputs at."""
 
 
-class Step(Choice):
-    model: Name
-    """A model, variant, Python model or ensemble of this spec, by its name in Triton."""
-    version: PositiveInt | None = None
-    """The version of that model to use. Default: the highest that is served."""
-    inputs: dict[str, str] = {}
-    """From the model's input to the ensemble's tensor. One that is not listed keeps its name."""
-    outputs: dict[str, str] = {}
-    """From the model's output to the ensemble's tensor. One that is not listed keeps its name."""
-
-
 class Ensemble(Checks):
     """Its inputs are the tensors that no step gives."""
 
-    steps: Annotated[tuple[Step, ...], Field(min_length=1)]
-    """Triton orders them by the tensors that they share."""
+    steps: Annotated[tuple[ListedStep, ...], Field(min_length=1)]
+    """Triton orders them by the tensors that they share. Built-in steps stand in the order in which they run."""
+    calibration: File | None = None
+    """Samples to calibrate the models after a built-in step with, in the form of `data`. Default: `data`."""
     outputs: tuple[str, ...] = ()
     """Default: the tensors that no step reads."""
     shapes: dict[str, Range] = {}

@@ -1,16 +1,33 @@
-"""What an ensemble should answer: its steps taken one by one, with the source model for each that has one."""
+"""What an ensemble should answer: its steps taken one by one, with the source model for each that has one.
+
+Built-in steps are computed here too, and so are those that were folded into a model. Where the answers allow it, each
+text goes through by itself and unpadded, so that the reference cannot share a fault in padding with the server.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tritongen.data.arrays import Feed, numpy_type
+from tritongen.data.arrays import Feed, join, numpy_type, take
 from tritongen.errors import Failed
+from tritongen.graph.reference import Reference, scores_key
+from tritongen.graph.source import edited
+from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.server.client import Client
 from tritongen.spec.schema import Settings
+from tritongen.steps.reference import step_answer, with_folded_steps
+
+
+class StepRun(NamedTuple):
+    """What a built-in step is sent, and what it should answer."""
+
+    step: ModelUnderTest
+    inputs: Feed
+    outputs: Feed
 
 
 class Pipeline:
@@ -28,12 +45,17 @@ class Pipeline:
         }
         self.absent_steps = [name for (name, _), step in self._steps.items() if step is None]
         self.absent_steps += [] if steps else ["that the repository's config does not list"]
+        self._unfolded: dict[tuple[str, int], Reference] = {}
+        self._tokenizers = {step.name: text_preprocess(step.stored) for step in self.built_in_steps}
 
     @property
     def steps_without_source(self) -> list[ModelUnderTest]:
-        return [
-            step for step in self._steps.values() if step and not step.source and step.stored.traits.serves != "steps"
-        ]
+        steps = (step for step in self._steps.values() if step and not _is_built_in(step))
+        return [step for step in steps if not step.source and step.stored.traits.serves != "steps"]
+
+    @property
+    def built_in_steps(self) -> list[ModelUnderTest]:
+        return [step for step in self._steps.values() if step and _is_built_in(step)]
 
     def _subject(self, name: str, version: int) -> ModelUnderTest | None:
         if name not in self._members:
@@ -46,28 +68,53 @@ class Pipeline:
 
     def run(self, wire: Wire, feed: Feed) -> Feed:
         """From and to the shapes that the model sees."""
+        has_token_axis = any(-1 in entry.dims for entry in wire.config.output)
+        if not any(self._tokenizers.values()) or has_token_axis or not wire.max_batch_size:
+            return self._run(wire, feed, [], padded=True)
+        rows = len(next(iter(feed.values())))
+        return join([self._run(wire, take(feed, row, row + 1), [], padded=False) for row in range(rows)])
+
+    def trace(self, wire: Wire, feed: Feed) -> list[StepRun]:
+        """What each built-in step has to do for this request."""
+        runs: list[StepRun] = []
+        self._run(wire, feed, runs, padded=True)
+        return runs
+
+    def run_step(self, step: ModelUnderTest, inputs: Feed, *, padded: bool = True) -> StepRun:
+        record, texts = step.stored.record, self._tokenizers[step.name]
+        assert record
+        outputs = step_answer(record, texts.tokenizer if texts else None, inputs, padded=padded)
+        types = {tensor.name: numpy_type(tensor.datatype) for tensor in record.interface.outputs}
+        return StepRun(step, inputs, {name: outputs[name].astype(dtype) for name, dtype in types.items()})
+
+    def _run(self, wire: Wire, feed: Feed, runs: list[StepRun], *, padded: bool) -> Feed:
         tensors, waiting = dict(feed), list(wire.config.ensemble_scheduling.step)
         while waiting:
             step = next((s for s in waiting if tensors.keys() >= set(s.input_map.values())), None)
             if step is None:
                 raise Failed("ensemble-stuck", wire.config.name, "A step lacks an input.", "Give every optional input.")
             waiting.remove(step)
-            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map))
+            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map), runs, padded)
             tensors |= {shared: outputs[own] for own, shared in step.output_map.items()}
-        return {entry.name: tensors[entry.name] for entry in wire.config.output}
+            tensors |= _scores(outputs, step.output_map)
+        names = {entry.name: entry.name for entry in wire.config.output}
+        return _picked(tensors, names) | _scores(tensors, names)
 
-    def _step(self, name: str, number: int, sent: Feed) -> Feed:
+    def _step(self, name: str, number: int, sent: Feed, runs: list[StepRun], padded: bool) -> Feed:
         member, version = self._steps.get((name, number)), str(number) if number > 0 else ""
+        if member and _is_built_in(member):
+            runs.append(self.run_step(member, sent, padded=padded))
+            return runs[-1].outputs | _ranked_scores(runs[-1])
         if (name, number) not in self._wires:
             record = member.stored.record if member else None
             self._wires[name, number] = Wire(self._client.config(name, version), record.renamed if record else {})
         wire = self._wires[name, number]
         if wire.config.HasField("ensemble_scheduling"):
-            return wire.outer(self.run(wire, wire.inner(sent)))
-        if member is None or member.reference is None:
+            outputs = self._run(wire, wire.inner(sent), runs, padded=padded)
+            return outputs | wire.outer(outputs)
+        if member is None or (reference := self._reference(member, number)) is None:
             return self._client.infer(name, version, sent)
-        inner, reference = wire.inner(sent), member.reference
-        feed = {}
+        inner, feed = wire.inner(sent), {}
         for tensor in reference.inputs:
             # An input that a plan dropped is unused, so anything of the right shape does for it.
             shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)
@@ -75,7 +122,40 @@ class Pipeline:
             if tensor.datatype == "BYTES":
                 array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
             feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
-        return wire.outer(reference.run(feed))
+        outputs, folding = reference.run(feed), member.stored.record and member.stored.record.folding
+        return wire.outer(with_folded_steps(folding, feed, outputs) if folding else outputs)
+
+    def _reference(self, member: ModelUnderTest, number: int) -> Reference | None:
+        """Its source model as the user gave it, without what was folded in."""
+        record = member.stored.record
+        if not (record and record.folding):
+            return member.reference
+        if (member.name, number) not in self._unfolded:
+            edits = record.interface.edits
+            shapes = {name: dims for name, dims in edits.shapes.items() if name != record.folding.output}
+            source = edited(member.original, edits.model_copy(update={"shapes": shapes}))
+            self._unfolded[member.name, number] = Reference(source, basic=record.interface.precision == "fp8")
+        return self._unfolded[member.name, number]
+
+
+def _is_built_in(step: ModelUnderTest) -> bool:
+    return bool(step.stored.record and step.stored.record.step)
+
+
+def _ranked_scores(run: StepRun) -> Feed:
+    """For `top_k`: every class's score at each rank, by which the judge tells a near-tie from a fault."""
+    if "classes" not in run.outputs:
+        return {}
+    scores = run.inputs["input"].astype(np.float32)
+    if scores.min() >= 0 and np.allclose(scores.sum(axis=-1), 1, atol=0.01):
+        scores = np.log(np.maximum(scores, 1e-30))  # Rounding moves logits alike, and not probabilities.
+    return {
+        scores_key("classes"): np.broadcast_to(scores[..., None, :], (*run.outputs["classes"].shape, scores.shape[-1]))
+    }
+
+
+def _scores(tensors: Feed, mapping: Mapping[str, str]) -> Feed:
+    return {scores_key(new): tensors[scores_key(old)] for old, new in mapping.items() if scores_key(old) in tensors}
 
 
 def _picked(tensors: Feed, mapping: Mapping[str, str]) -> Feed:

@@ -10,7 +10,9 @@ from typing import Any
 from tritongen.drafting.folders import FolderDraft, existing_drafts, model_drafts, steps_first
 from tritongen.drafting.models import PreparedModel
 from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
-from tritongen.errors import Failed
+from tritongen.drafting.step_models import step_models
+from tritongen.drafting.steps import PlannedSteps, plan_steps
+from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import plan_source
 from tritongen.linting.model import Target
@@ -63,13 +65,16 @@ def build_repository(
     existing = existing_drafts(
         spec, given.settings, repo_settings, (repository, folder), builds, findings, refusals_fail_builds
     )
-    drafts = [*model_drafts(only_for(variants, repo_settings.only_arch), repo_settings, repository, refused), *existing]
+    steps = plan_steps(spec, variants, given.settings)
+    findings += steps.findings
+    wanted = only_for(list(steps.variants), repo_settings.only_arch)
+    drafts = [*model_drafts(wanted, repo_settings, repository, refused), *existing]
     prepared_models = [model for draft in drafts for model in draft.prepared]
-    for name in [*spec.python_models, *spec.ensembles]:
+    # This raises for a mistake in a pipeline before anything is built.
+    expected, is_partial = [draft.record for draft in drafts], bool(builds or repo_settings.only_arch)
+    foreseen = _pipelines(spec, steps, repo_settings, repository, expected, skip_incomplete=is_partial)
+    for name in [*spec.ensembles, *(record.name for record, _ in foreseen)]:
         check_writable(repository, name)
-    # The result is not used: this raises for a mistake in a pipeline before anything is built.
-    expected = [draft.record for draft in drafts]
-    _pipelines(spec, repo_settings, repository, expected, skip_incomplete=bool(builds or repo_settings.only_arch))
     plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
     plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run)
     findings += dict.fromkeys(finding for model in prepared_models for finding in model.findings)
@@ -85,7 +90,7 @@ def build_repository(
             records.append(written)
         else:
             unwritten.add(draft.name)
-    for record, contents in _pipelines(spec, repo_settings, repository, records, skip_incomplete=True):
+    for record, contents in _pipelines(spec, steps, repo_settings, repository, records, skip_incomplete=True):
         records.append(record)
         builds.append(
             Build(
@@ -190,6 +195,7 @@ def _copied(
 
 def _pipelines(
     spec: Spec,
+    steps: PlannedSteps,
     repo_settings: RepositorySettings,
     repository: Path,
     records: Sequence[ModelRecord],
@@ -200,8 +206,15 @@ def _pipelines(
     folders = [python_model(name, declared, repo_settings, repository) for name, declared in spec.python_models.items()]
     for name in ensemble_order(spec.ensembles):
         members = {record.name: record for record in [*records, *(record for record, _ in folders)]}
-        if not skip_incomplete or all(step.model in members for step in spec.ensembles[name].steps):
-            folders.append(ensemble(name, spec.ensembles[name], members, repo_settings, repository))
+        if skip_incomplete and any(step.model not in (None, *members) for step in steps.ensembles[name].steps):
+            continue
+        built_in, declared = step_models(
+            name, steps.ensembles[name], members, steps.tokenizers, repo_settings, repository
+        )
+        for record in (record for record, _ in built_in if record.name in {*members, *spec.ensembles}):
+            raise BadInput("name-clash", record.name, f"A step of {name} gets this name too.", "Rename one of them.")
+        members |= {record.name: record for record, _ in built_in}
+        folders += [*built_in, ensemble(name, declared, members, repo_settings, repository)]
     return folders
 
 

@@ -1,0 +1,98 @@
+"""Decides which `pool` and `normalize` steps go into the graph of the model before them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tritongen.findings import Finding
+from tritongen.records.interface import Tensor
+from tritongen.records.steps import Folding
+from tritongen.spec.schema import Ensemble
+from tritongen.spec.steps import Step
+from tritongen.steps.wiring import EMBEDDING, INPUT, MASK, input_of, mask_of
+
+Tensors = tuple[Sequence[Tensor], Sequence[Tensor]]
+"""A model's inputs and outputs."""
+
+
+@dataclass(frozen=True)
+class _Use:
+    """One step that names a model."""
+
+    ensemble: str
+    index: int
+    folding: Folding | None = None
+    tail: Sequence[Step] = ()
+    obstacle: str | None = None
+
+
+def fold_steps(
+    ensembles: Mapping[str, Ensemble], built: Sequence[str], tensors_of: Callable[[str], Tensors | None]
+) -> tuple[dict[str, Ensemble], dict[str, Folding], list[Finding]]:
+    """The ensembles without the folded steps, and what goes into each model. `built` names those with a graph."""
+    uses: dict[str, list[_Use]] = {}
+    for name, declared in ensembles.items():
+        for index, step in enumerate(declared.steps):
+            if step.model and step.model in built:
+                uses.setdefault(step.model, []).append(_use(name, declared, index, tensors_of))
+    steps: dict[str, list[Step | None]] = {name: list(declared.steps) for name, declared in ensembles.items()}
+    foldings, findings = {}, []
+    for model, own in uses.items():
+        differs = "the model is also used with other steps after it" if len({u.folding for u in own}) > 1 else None
+        for use in (use for use in own if use.tail):
+            if (obstacle := use.obstacle or differs) or not use.folding:
+                message = f"Its step '{use.tail[0].kind}' runs in Python, and not inside {model}, because {obstacle}."
+                remedy = "The model's whole output is copied to that step, which costs time."
+                findings.append(Finding("step-not-folded", "info", use.ensemble, message, remedy))
+                continue
+            step, foldings[model] = ensembles[use.ensemble].steps[use.index], use.folding
+            outputs = {own: shared for own, shared in step.outputs.items() if own != use.folding.input}
+            merged = step.model_copy(update={"outputs": outputs | use.tail[-1].outputs})
+            steps[use.ensemble][use.index : use.index + 1 + len(use.tail)] = [merged, *[None] * len(use.tail)]
+    left = {
+        name: each.model_copy(update={"steps": tuple(filter(None, steps[name]))}) for name, each in ensembles.items()
+    }
+    return left, foldings, findings
+
+
+def _use(name: str, declared: Ensemble, index: int, tensors_of: Callable[[str], Tensors | None]) -> _Use:
+    step, tail = declared.steps[index], _tail(declared.steps[index + 1 :])
+    tensors = tensors_of(step.model or "") if tail else None
+    if tensors is None:
+        return _Use(name, index)
+    given = {step.gives(tensor.name): tensor for tensor in tensors[1]}
+    if tail[0].inputs.get(INPUT) not in (None, *given):
+        return _Use(name, index)
+    shared = input_of(name, tail[0], given, given)
+    mask = mask_of(name, tail[0], step, tensors[0], declared.steps[:index]) if tail[0].pool else None
+    later = declared.steps[index + 1 + len(tail) :]
+    obstacle = None
+    if shared != EMBEDDING and (shared in declared.outputs or any(_may_read(s, shared, tensors_of) for s in later)):
+        obstacle = f"'{shared}' is needed outside it too"
+    elif any(tensor.name == EMBEDDING and tensor is not given[shared] for tensor in tensors[1]):
+        obstacle = f"that has another output named '{EMBEDDING}'"
+    elif any(each.instances for each in tail):
+        obstacle = "it has `instances`"
+    folding = Folding(
+        input=given[shared].name,
+        output=EMBEDDING,
+        pooling=tail[0].pool,
+        mask=mask.name if mask else None,
+        normalize=tail[-1].normalize,
+    )
+    return _Use(name, index, None if obstacle else folding, tail, obstacle)
+
+
+def _tail(steps: Sequence[Step]) -> Sequence[Step]:
+    """A `pool`, a `normalize`, or both. One that names a tensor wrongly is left to be reported with the others."""
+    count = int(bool(steps and steps[0].pool))
+    if steps[count:] and steps[count].normalize and not (count and (steps[0].outputs or steps[1].inputs)):
+        count += 1
+    is_known = all(s.inputs.keys() <= {INPUT, MASK} and s.outputs.keys() <= {EMBEDDING} for s in steps[:count])
+    return steps[:count] if is_known else ()
+
+
+def _may_read(step: Step, shared: str, tensors_of: Callable[[str], Tensors | None]) -> bool:
+    if step.model is None:
+        return shared in step.inputs.values()
+    tensors = tensors_of(step.model)
+    return tensors is None or any(step.reads(tensor.name) == shared for tensor in tensors[0])

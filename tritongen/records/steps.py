@@ -1,0 +1,47 @@
+"""What the built-in steps of an ensemble do, as the records of their models keep it."""
+
+from typing import Literal
+
+from tritongen.records.base import Part
+
+StepKind = Literal["tokenize", "decode_image", "pool", "normalize", "softmax", "top_k"]
+Pooling = Literal["mean", "cls", "max", "last"]
+TOKENIZER_FILE = "tokenizer.json"
+TOKEN_FIELDS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+
+
+class Tokenization(Part):
+    """How texts become a model's inputs."""
+
+    texts: tuple[str, ...]
+    """The name of the text, or those of a pair. Samples have columns of these names."""
+    fields: dict[str, str]
+    """Each tensor that is made, with which of `TOKEN_FIELDS` it holds."""
+    max_length: int
+    multiple: int
+    """A request is padded to a multiple of this many tokens, but never beyond `max_length`."""
+
+    @property
+    def shortest(self) -> int:
+        return min(self.multiple, self.max_length)
+
+
+class BuiltInStep(Part):
+    """A Python model that tritongen wrote. Its record's `tokenization` or `preprocess` has that kind's settings."""
+
+    kind: StepKind
+    pooling: Pooling | None = None
+    k: int | None = None
+    class_names: tuple[str, ...] = ()
+
+
+class Folding(Part):
+    """Pooling and normalising that were appended to a model's graph."""
+
+    input: str
+    """The source model's output that they read. The served model no longer gives it."""
+    output: str
+    pooling: Pooling | None = None
+    mask: str | None = None
+    """The model's input that is 0 where a position is padding."""
+    normalize: bool = False

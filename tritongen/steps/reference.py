@@ -1,0 +1,44 @@
+"""What built-in steps should answer, computed here from their records and their sources, never from what is served."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tritongen.data.arrays import Feed
+from tritongen.data.images import decoded
+from tritongen.data.texts import encoder_of, tokenized
+from tritongen.records.model import ModelRecord
+from tritongen.records.steps import Folding
+from tritongen.steps.served import operations
+
+
+def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, padded: bool = True) -> Feed:
+    """Without `padded`, texts are no longer than the longest of them, unless the model takes only one length."""
+    step = record.step
+    assert step
+    if how := record.tokenization:
+        assert tokenizer
+        if not padded and how.multiple < how.max_length:
+            how = how.model_copy(update={"multiple": 1})
+        columns = [inputs[name].ravel().tolist() for name in how.texts]
+        return tokenized(encoder_of(tokenizer, how.max_length), how, columns, record.name)
+    if record.preprocess:
+        datatype = record.interface.outputs[0].datatype
+        files = (file if isinstance(file, bytes) else str(file).encode() for file in inputs["image"].flat)
+        return {"pixels": np.stack([decoded(file, record.preprocess, datatype) for file in files])}
+    if step.pooling:
+        return {"embedding": operations.pool(inputs["input"], inputs.get("attention_mask"), step.pooling)}
+    if step.k:
+        return operations.top_k(inputs["input"], step.k, step.class_names)
+    if step.kind == "normalize":
+        return {"embedding": operations.normalize(inputs["input"])}
+    return {"probabilities": operations.softmax(inputs["input"])}
+
+
+def with_folded_steps(folding: Folding, inputs: Feed, outputs: Feed) -> Feed:
+    """From the outputs of the source model to those of the served one, without the nodes that were added to that."""
+    result = outputs[folding.input]
+    if folding.pooling:
+        result = operations.pool(result, inputs[folding.mask] if folding.mask else None, folding.pooling)
+    others = {name: array for name, array in outputs.items() if name != folding.input}
+    return others | {folding.output: operations.normalize(result) if folding.normalize else result}

@@ -1,0 +1,85 @@
+"""A tokenizer's file on this machine, from a path, a URL or a name on the Hugging Face hub."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritongen.errors import BadInput
+from tritongen.files.text import parse_json, read_text, require_file
+from tritongen.files.urls import is_url, redact
+from tritongen.graph.source import fetched
+from tritongen.records.steps import TOKENIZER_FILE
+from tritongen.spec.steps import HUB_PREFIX
+
+# In this order, since the limit in tokenizer.json is often that of training, and not the model's.
+_LIMITS = (("sentence_bert_config.json", "max_seq_length"), ("tokenizer_config.json", "model_max_length"))
+_NO_LIMIT = 10**6
+"""Transformers writes 1e30 for a model whose limit it does not know."""
+_CONVERT = "`AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`, in Transformers, writes a tokenizer.json."
+
+
+@dataclass(frozen=True)
+class TokenizerSource:
+    location: str
+    """The file's path, or its URL with any credentials."""
+    path: Path
+
+    @property
+    def shown(self) -> str:
+        return redact(self.location) if is_url(self.location) else self.location
+
+    def stated_limit(self) -> tuple[int, str] | None:
+        """The most tokens that its files allow, and the file that says so."""
+        for name, key in _LIMITS:
+            limit = self._beside(name).get(key)
+            if isinstance(limit, int) and 0 < limit < _NO_LIMIT:
+                return limit, name
+        limit = (_content(self.path, self.shown).get("truncation") or {}).get("max_length")
+        return (limit, TOKENIZER_FILE) if limit else None
+
+    def _beside(self, name: str) -> dict[str, Any]:
+        if not is_url(self.location):
+            return _content(path, path) if (path := self.path.with_name(name)).is_file() else {}
+        address, mark, query = self.location.partition("?")
+        url = f"{address.rpartition('/')[0]}/{name}{mark}{query}"
+        with suppress(BadInput):  # The server has no such file.
+            return _content(fetched(url, name), redact(url))
+        return {}
+
+
+def open_tokenizer(source: str) -> TokenizerSource:
+    if source.startswith(HUB_PREFIX):
+        found = _from_hub(source.removeprefix(HUB_PREFIX))
+    elif is_url(source):
+        found = TokenizerSource(source, fetched(source, TOKENIZER_FILE))
+    else:
+        path = Path(source, TOKENIZER_FILE) if Path(source).is_dir() else Path(source)
+        if Path(source).is_dir() and not path.exists():
+            raise BadInput("tokenizer-invalid", source, f"The folder has no {TOKENIZER_FILE}.", _CONVERT)
+        require_file(path, "a tokenizer")
+        found = TokenizerSource(str(path), path)
+    if not isinstance(_content(found.path, found.shown).get("model"), dict):
+        raise BadInput("tokenizer-invalid", found.shown, f"This is JSON, but not a {TOKENIZER_FILE}.", _CONVERT)
+    return found
+
+
+def _from_hub(reference: str) -> TokenizerSource:
+    name, _, revision = reference.partition("@")
+    hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
+    url = f"{hub.rstrip('/')}/{name}/resolve/{revision or 'main'}/{TOKENIZER_FILE}"
+    try:
+        return TokenizerSource(url, fetched(url, TOKENIZER_FILE))
+    except BadInput as error:
+        message = f"It is no file or folder here, and the hub gives no {TOKENIZER_FILE} for it. {error.finding.message}"
+        remedy = f"Check the name; a private model needs your token in ~/.netrc. Otherwise, {_CONVERT}"
+        raise BadInput("tokenizer-invalid", reference, message, remedy) from error
+
+
+def _content(path: Path, shown: object) -> dict[str, Any]:
+    try:
+        content = parse_json(read_text(path, "a tokenizer's file"))
+    except (ValueError, RecursionError) as error:
+        raise BadInput("tokenizer-invalid", shown, f"This is not JSON: {error}.", _CONVERT) from error
+    return content if isinstance(content, dict) else {}

@@ -1,0 +1,88 @@
+"""Which tensors a built-in step reads and gives, where the spec does not say."""
+
+from collections.abc import Mapping, Sequence
+
+from tritongen.datatypes import FLOATS
+from tritongen.errors import BadInput, suggest
+from tritongen.records.interface import Tensor
+from tritongen.records.steps import TOKEN_FIELDS, StepKind
+from tritongen.spec.steps import Step
+
+INPUT, MASK, EMBEDDING = "input", "attention_mask", "embedding"
+MAIN_OUTPUT: dict[StepKind | None, str] = {
+    "decode_image": "pixels",
+    "pool": EMBEDDING,
+    "normalize": EMBEDDING,
+    "softmax": "probabilities",
+}
+_OLDER_NAMES = {"input_mask": MASK, "segment_ids": "token_type_ids", "input_word_ids": "input_ids"}
+_USUAL_INPUTS = {
+    "pool": ("last_hidden_state", "token_embeddings"),
+    "normalize": ("sentence_embedding", EMBEDDING),
+    "softmax": ("logits",),
+    "top_k": ("probabilities", "logits"),
+}
+
+
+def text_names(step: Step) -> tuple[str, ...]:
+    return ("text", "text_pair") if step.tokenize and step.tokenize.pairs else ("text",)
+
+
+def token_fields(tokenize: Step, model: Step, inputs: Sequence[Tensor]) -> dict[str, str]:
+    """The model's inputs that the tokenizer gives, each with what it holds."""
+    fields = {tokenize.gives(field): field for field in TOKEN_FIELDS}
+    return {tensor.name: fields[model.reads(tensor.name)] for tensor in inputs if model.reads(tensor.name) in fields}
+
+
+def joined_to(before: Step, model: Step, inputs: Sequence[Tensor]) -> Step:
+    """The model's step, reading from the built-in step before it even where their names differ."""
+    free = [tensor for tensor in inputs if tensor.name not in model.inputs]
+    added = {}
+    if before.tokenize:
+        added = {t.name: before.gives(_OLDER_NAMES[t.name]) for t in free if t.name in _OLDER_NAMES}
+    elif before.kind in MAIN_OUTPUT:
+        given = before.gives(MAIN_OUTPUT[before.kind])
+        fitting = [tensor for tensor in free if len(tensor.shape) == 4 or not before.decode_image]
+        if len(fitting) == 1 and all(model.reads(tensor.name) != given for tensor in inputs):
+            added = {fitting[0].name: given}
+    return model.model_copy(update={"inputs": model.inputs | added})
+
+
+def input_of(ensemble: str, step: Step, before: Mapping[str, Tensor], earlier: Mapping[str, Tensor]) -> str:
+    """The ensemble's tensor that the step reads. `before` holds those of the step before it, `earlier` those of all."""
+    what = "a vector of floats for each token" if step.pool else "a vector of floats for each row"
+
+    def fits(tensor: Tensor) -> bool:
+        return tensor.datatype in FLOATS and (len(tensor.shape) == 3 if step.pool else len(tensor.shape) > 1)
+
+    if stated := step.inputs.get(INPUT):
+        if stated not in earlier:
+            message = f"Its step '{step.kind}' reads '{stated}', which no earlier step gives."
+            raise BadInput("spec-invalid", ensemble, message, suggest(stated, earlier))
+        before = {stated: earlier[stated]}
+    fitting = [name for name, tensor in before.items() if fits(tensor)]
+    if usual := [name for name in _USUAL_INPUTS[step.kind or ""] if name in fitting]:
+        return usual[0]
+    if len(fitting) == 1:
+        return fitting[0]
+    found = ", ".join(f"'{name}' ({tensor.datatype} {list(tensor.shape)})" for name, tensor in before.items())
+    message = f"Its step '{step.kind}' reads {what}, and is given {found or 'nothing'}."
+    remedy = "Choose one, as in `inputs: {input: NAME}`." if fitting else "Put it after a step that gives that."
+    raise BadInput("spec-invalid", ensemble, message, remedy)
+
+
+def mask_of(ensemble: str, pool: Step, model: Step, inputs: Sequence[Tensor], earlier: Sequence[Step]) -> Tensor | None:
+    """The input of the model before `pool` that tells tokens from padding."""
+    by_shared = {model.reads(tensor.name): tensor for tensor in inputs}
+    if stated := pool.inputs.get(MASK):
+        if stated not in by_shared:
+            message = f"Its step 'pool' reads the mask '{stated}', which {model.model} does not."
+            raise BadInput("spec-invalid", ensemble, message, suggest(stated, by_shared))
+        return by_shared[stated]
+    for name in [*(step.gives(MASK) for step in earlier if step.tokenize), MASK, "input_mask"]:
+        if name in by_shared:
+            return by_shared[name]
+    for name in (name for name in by_shared if "mask" in name.lower()):
+        message = f"Its step 'pool' cannot tell whether '{name}' marks the tokens that are not padding."
+        raise BadInput("spec-invalid", ensemble, message, f"If it does, add `inputs: {{{MASK}: {name}}}`.")
+    return None

@@ -1,0 +1,152 @@
+"""The checks of an ensemble's built-in steps.
+
+Each step is held to its reference by itself too. The limits of a model in INT8 are wide enough to hide a fault in a
+step beside it, and a step has no rounding to excuse.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+
+from tritongen import progress
+from tritongen.accuracy.answers import comparable
+from tritongen.data.arrays import Array, Feed, is_float, join, take
+from tritongen.errors import BadInput
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.records.model import ModelRecord
+from tritongen.records.results import Check
+from tritongen.repository.config import model_config
+from tritongen.server.client import RequestFailed
+from tritongen.validation.comparing import Comparer
+from tritongen.validation.pipeline import Pipeline, StepRun
+
+LENGTHS, WIRING = "texts of every length", "wiring"
+_REQUESTS = 4
+_ODD_TEXTS = ("", "Ünïcödé, CAPITALS and 12,345.6 €!", "日本語のテキスト 🙂", " two\tspaces  and\na line break ")
+_RELATIVE, _ABSOLUTE = 1e-5, 1e-6
+
+
+def check_built_in_steps(live: LoadedModel, pipeline: Pipeline | None, comparer: Comparer) -> Iterator[Check]:
+    if pipeline is None or not pipeline.built_in_steps:
+        return
+    yield from _check_wiring(live)
+    with progress.step(f"Validating {live.subject.title}: built-in steps"):
+        lengths = _of_every_length(live, pipeline)
+        if lengths:
+            yield comparer.in_turn(LENGTHS, [(feed, pipeline.run(live.wire, feed)) for feed in lengths])
+        usual = [batch.feed for batch in islice(live.traffic.batches(live.traffic.usual_rows, 16), _REQUESTS)]
+        runs = [run for feed in [*usual, *lengths[-1:]] for run in pipeline.trace(live.wire, feed)]
+        for step in pipeline.built_in_steps:
+            own = [run for run in runs if run.step.name == step.name]
+            yield _check_step(live, step, [*own, *_further_runs(live, pipeline, own[0])])
+
+
+def _check_wiring(live: LoadedModel) -> Iterator[Check]:
+    """The reference follows the served config, so it would follow a wrong one too."""
+    record = live.subject.stored.record
+    if record is None:
+        return
+    served, built = (
+        [(step.model_name, dict(step.input_map), dict(step.output_map)) for step in config.ensemble_scheduling.step]
+        for config in (live.wire.config, model_config(record))
+    )
+    if differing := [step[0] for step in [*built, *served] if (step in built) != (step in served)]:
+        yield Check(name=WIRING, status="failed", detail=f"Its step {differing[0]} is not joined as it was built.")
+    else:
+        yield Check(name=WIRING, status="passed", detail="Its steps are joined as they were built.")
+
+
+def _of_every_length(live: LoadedModel, pipeline: Pipeline) -> list[Feed]:
+    """The samples may all be short. These are from a word to more than is kept: alone, and then in one request."""
+    limits = [how.max_length for step in pipeline.built_in_steps if (how := _record(step).tokenization)]
+    if not limits or not live.is_repeatable or any(tensor.datatype != "BYTES" for tensor in live.traffic.inputs):
+        return []
+    if any(_record(step).preprocess for step in pipeline.built_in_steps):
+        return []
+    first = live.traffic.make(1, 0)
+    texts = (comparable(array).flat[0] for seed in range(16) for array in live.traffic.make(1, seed).values())
+    words = [word for text in texts for word in text.decode(errors="replace").split()] or ["text"]
+    counts = [max(limits) + 8, 1, *(max(limits) * share // 16 + 2 for share in (8, 1, 4))]
+    feeds = [
+        {
+            name: np.full(array.shape, " ".join(np.resize(np.roll(words, -count - column), count)), object)
+            for column, (name, array) in enumerate(first.items())
+        }
+        for count in counts
+    ]
+    return [*feeds, join(feeds[: live.traffic.usual_rows])]
+
+
+def _further_runs(live: LoadedModel, pipeline: Pipeline, first: StepRun) -> Iterator[StepRun]:
+    """Inputs that cost little without the model: more of the texts, odd ones, and a win for every class."""
+    step, record = first.step, _record(first.step)
+    row, rows = take(first.inputs, 0, 1), max(record.interface.max_batch_size, 1)
+    if record.tokenization:
+        texts = [text for sample in live.traffic.pool for array in sample.values() for text in _texts(array)]
+        for text in [*_ODD_TEXTS, *texts]:
+            with suppress(BadInput):  # It has no tokens, or is no text.
+                yield pipeline.run_step(step, {name: np.full((1, 1), text, object) for name in row})
+    elif record.step and record.step.k and record.step.class_names:
+        scores, count = row["input"], len(record.step.class_names)
+        for start in range(0, count, rows * record.step.k):
+            firsts = start + np.arange(rows) * record.step.k
+            ranks = (np.arange(count) - firsts[:, None]) % count
+            falling = np.maximum(record.step.k - ranks, 0).reshape(rows, *[1] * (scores.ndim - 2), count)
+            yield pipeline.run_step(
+                step, {"input": np.broadcast_to(falling, (rows, *scores.shape[1:])).astype(scores.dtype)}
+            )
+
+
+def _texts(array: Array) -> list[object]:
+    return list(array.flat) if array.dtype == object else []
+
+
+def _check_step(live: LoadedModel, step: ModelUnderTest, runs: list[StepRun]) -> Check:
+    name, rows = f"step {step.name}", 0
+    try:
+        for run in runs:
+            reply = live.client.infer(step.name, step.version, run.inputs)
+            for output, expected in run.outputs.items():
+                if fault := _difference(reply.get(output), expected):
+                    return Check(name=name, status="failed", detail=f"'{output}' {fault}.", samples=rows)
+            rows += len(next(iter(run.inputs.values())))
+        if fault := _misnamed_class(live, step, runs[0]):
+            return Check(name=name, status="failed", detail=fault, samples=rows)
+    except RequestFailed as error:
+        return Check(name=name, status="failed", detail=f"The request failed: {error.finding.message}")
+    return Check(name=name, status="passed", detail="It answers as its reference does.", samples=rows)
+
+
+def _difference(found: Array | None, expected: Array) -> str | None:
+    if found is None:
+        return "is missing from the reply"
+    if found.shape != expected.shape:
+        return f"has the shape {list(found.shape)}, expected {list(expected.shape)}"
+    if is_float(expected):
+        is_equal = np.isclose(found, expected, _RELATIVE, _ABSOLUTE, equal_nan=True)
+    else:
+        is_equal = comparable(found) == comparable(expected)
+    if is_equal.all():
+        return None
+    place = tuple(np.argwhere(~is_equal)[0].tolist())
+    ours, theirs = (v.decode(errors="replace") if isinstance(v, bytes) else v for v in (found[place], expected[place]))
+    return f"is {ours!s} at {list(place)}, expected {theirs!s}"
+
+
+def _misnamed_class(live: LoadedModel, step: ModelUnderTest, run: StepRun) -> str | None:
+    """Among the names that Triton's classification extension gives."""
+    record = _record(step)
+    names = record.step.class_names if record.step else ()
+    for output in (output for output in record.labels if run.outputs[output].ndim == 2):
+        served = live.client.class_names(step.name, step.version, take(run.inputs, 0, 1), output, len(names))
+        for index in (index for index in sorted(served) if served[index] != names[index]):
+            return f"Triton names class {index} '{served[index]}', and it was built as '{names[index]}'."
+    return None
+
+
+def _record(step: ModelUnderTest) -> ModelRecord:
+    assert step.stored.record
+    return step.stored.record

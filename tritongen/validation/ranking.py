@@ -1,0 +1,64 @@
+"""Judging an ensemble that ends in `top_k`. Its classes are decisions, and its scores are not one for each class."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tritongen.accuracy.limits import DEFAULT_BUDGET
+from tritongen.accuracy.metrics import Tally
+from tritongen.data.arrays import Feed
+from tritongen.data.dataset import Dataset
+from tritongen.graph.reference import scores_key
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.records.checks import Metric
+from tritongen.repository.listing import StoredModel
+
+
+class _Ranking(NamedTuple):
+    classes: str
+    labels: str | None
+    names: tuple[str, ...]
+
+
+def tally_for(subject: ModelUnderTest, dataset: Dataset) -> Tally:
+    settings, names = subject.settings, subject.class_names
+    if ranking := next(_rankings(subject.stored, subject.stored.members), None):
+        defaults = [Metric(kind="agreement")]
+        if next(dataset.labelled()).labels[0] is not None:
+            defaults = [Metric(kind="top_k", max_drop=DEFAULT_BUDGET), Metric(kind="macro_f1")]
+        metrics = tuple(
+            metric.model_copy(update={"output": metric.output or ranking.classes})
+            if metric.kind in ("top_k", "macro_f1", "agreement")
+            else metric
+            for metric in settings.metrics or defaults
+        )
+        settings, names = settings.model_copy(update={"metrics": metrics}), {ranking.classes: list(ranking.names)}
+    return Tally.of(subject.name, settings, names, dataset.targets)
+
+
+def name_served_classes(subject: ModelUnderTest, found: Feed, expected: Feed) -> None:
+    """Makes `expected` hold the right labels for the classes that were served.
+
+    The classes are judged with their near-ties known. Without this, two that are all but tied would fail as labels.
+    """
+    for classes, labels, names in _rankings(subject.stored, subject.stored.members):
+        served = found.get(classes)
+        if labels and served is not None and scores_key(classes) in expected:
+            is_known = served.shape == expected[classes].shape and ((served >= 0) & (served < len(names))).all()
+            expected[labels] = np.array(names, object)[served if is_known else expected[classes]]
+
+
+def _rankings(model: StoredModel, members: list[StoredModel]) -> Iterator[_Ranking]:
+    """Those among its outputs, by its own names for them."""
+    if model.record and model.record.step and model.record.step.k:
+        names = model.record.step.class_names
+        yield _Ranking("classes", "labels" if names else None, names)
+    for step in model.config.ensemble_scheduling.step:
+        outputs = {entry.name for entry in model.config.output}
+        shared = {own: name for own, name in step.output_map.items() if name in outputs}
+        others = [member for member in members if member.name != step.model_name]
+        for member in (member for member in members if member.name == step.model_name):
+            for classes, labels, names in _rankings(member, others):
+                if classes in shared:
+                    yield _Ranking(shared[classes], shared.get(labels), names)
