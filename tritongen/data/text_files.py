@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ def read_text_samples(path: Path, names: Sequence[str]) -> list[TextSample]:
     if len({sample.label is None for _, sample in samples}) > 1:
         line = next(line for line, sample in samples if sample.label is None)
         raise _invalid(path, line, "has no label, though other lines have one", "Label every sample, or none.")
+    for index in (n for n in range(len(names)) if samples and not any(sample.texts[n] for _, sample in samples)):
+        raise BadInput("data-invalid", path, f"Every text for '{names[index]}' is empty.", "Export the file again.")
     return [sample for _, sample in samples]
 
 
@@ -64,22 +67,20 @@ def _json_lines(path: Path, text: str, names: Sequence[str]) -> Iterator[tuple[i
             raise _invalid(path, number, f"has the keys {list(row)}", f"Use {_listed(names)}.", "data-mismatch")
         texts, label = tuple(values[column] for column in columns), _label_column(list(row), columns)
         for wrong in (value for value in texts if not isinstance(value, str) or not _is_unicode(value)):
-            raise _invalid(path, number, f"has {wrong!a:.40} in place of a text", "Correct or remove it.")
-        yield number, TextSample(texts, None if label is None else values[label])
+            raise _invalid(path, number, f"has {json.dumps(wrong):.40} in place of a text", "Correct or remove it.")
+        given = None if label is None else values[label]
+        yield number, TextSample(texts, given if given == given else None)  # pandas writes NaN for a missing label.
 
 
 def _table(path: Path, text: str, names: Sequence[str]) -> list[tuple[int, TextSample]]:
     """The separator is the one under which there is a header, and no row has more cells than that."""
-    # Many tab-separated data sets quote nothing, and have stray quotes in their texts.
-    dialects = [*((mark, csv.QUOTE_MINIMAL) for mark in ",;\t"), ("\t", csv.QUOTE_NONE)]
     first_line = text.lstrip().partition("\n")[0]
-    is_tabbed = path.suffix.lower() == ".tsv"
+    dialects = [(mark, csv.QUOTE_MINIMAL) for mark in ",;\t"]
+    if path.suffix.lower() == ".tsv" or "\t" in first_line:
+        # Many tab-separated data sets quote nothing, and have stray quotes in their texts.
+        dialects = [("\t", csv.QUOTE_MINIMAL), ("\t", csv.QUOTE_NONE), *dialects]
     errors = []
-    for mark, quoting in sorted(dialects, key=lambda dialect: (dialect[0] == "\t") != is_tabbed):
-        # A file with one column has no separator to tell by, and a wrong one would take quotes for text.
-        is_possible = mark in "".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]) or (mark == "\t") == is_tabbed
-        if not is_possible or (quoting == csv.QUOTE_NONE and "\t" not in first_line and not is_tabbed):
-            continue
+    for mark, quoting in dialects:
         try:
             if (samples := _below_header(path, _rows(path, text, mark, quoting), names)) is not None:
                 return samples

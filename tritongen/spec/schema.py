@@ -341,6 +341,16 @@ class Ensemble(Checks):
     config: ConfigFields = {}
     """Fields that replace the generated ones."""
 
+    @property
+    def has_built_in_steps(self) -> bool:
+        return any(step.kind for step in self.steps)
+
+    @model_validator(mode="after")
+    def _check_calibration(self) -> Self:
+        if self.calibration and not self.has_built_in_steps:
+            raise ValueError("Only an ensemble with built-in steps passes `calibration` on; give it to the model")
+        return self
+
 
 class Toleration(Choice):
     """As in a pod's spec."""

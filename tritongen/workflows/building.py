@@ -214,7 +214,9 @@ def _pipelines(
         for record in (record for record, _ in built_in if record.name in {*members, *spec.ensembles}):
             raise BadInput("name-clash", record.name, f"A step of {name} gets this name too.", "Rename one of them.")
         members |= {record.name: record for record, _ in built_in}
-        folders += [*built_in, ensemble(name, declared, members, repo_settings, repository)]
+        record, contents = ensemble(name, declared, members, repo_settings, repository)
+        measuring = steps.measuring if spec.ensembles[name].has_built_in_steps else None
+        folders += [*built_in, (record.model_copy(update=measuring), contents)]
     return folders
 
 
