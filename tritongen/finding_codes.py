@@ -48,6 +48,9 @@ GROUPS: dict[str, dict[str, str]] = {
         "binary-tensors-needed": "The model has half-precision tensors, which clients cannot send as JSON.",
     },
     "Batching": {
+        "state-invalid": "`state`, `initial_state` or `controls` does not fit the model, or Triton.",
+        "state-suggested": "Some inputs look like state, and the spec has no `state`.",
+        "first-step-excluded": "A decoder takes an empty cache, and the shapes that were given do not allow one.",
         "batching-off": "The model's shapes rule out batching.",
         "batching-impossible": "A `max_batch_size` was asked for, and the model's shapes rule out batching.",
         "batching-fails": "The model fails at some batch size, so batching is off or limited.",

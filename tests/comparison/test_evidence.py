@@ -279,12 +279,12 @@ def test_a_step_is_not_replaced_under_a_live_ensemble(tmp_path):
     build(tmp_path, more=ensemble)
     assert tritongen.validate(tmp_path / "r").passed
     assert refusals(tmp_path) == refusals(tmp_path, name="m") == []
-    linear(tmp_path / "m.onnx", weights(8, 3))
+    linear(tmp_path / "m.onnx", 2 * weights(8, 2))
     build(tmp_path, more=ensemble)
     assert tritongen.validate(tmp_path / "r").passed
     assert refusals(tmp_path, name="m") == ["not-validated"]
     assert not (tmp_path / "live/m/2").exists()
-    assert refusals(tmp_path) == []
+    assert refusals(tmp_path, settle=0) == []
 
 
 VARIABLE_WIDTH = """

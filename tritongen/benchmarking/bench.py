@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,7 +64,8 @@ def detours(live: LoadedModel, settings: Bench) -> Iterator[Finding]:
 @contextmanager
 def generating(workload: Workload, concurrency: int, rate: float = 0, processes: int = 1) -> Iterator[Generator]:
     poisson, name = workload.settings.arrival == "poisson", workload.live.subject.name
-    load = Load(workload.address, workload.requests, concurrency, rate, poisson, patience=client.REQUEST_TIMEOUT_S)
+    load = Load(workload.address, workload.requests, concurrency, rate, poisson)
+    load = replace(load, patience=client.REQUEST_TIMEOUT_S, sequences=workload.sequences)
     workload.meet_batch_sizes(concurrency)
     try:
         with Generator(load, processes) as generator:
@@ -163,6 +165,7 @@ def _summary(
         rate=rate or None,
         arrival=settings.arrival if rate else None,
         batch_size=settings.batch_size,
+        sequence_length=workload.sequences.length if workload.sequences else None,
         shapes=shapes_of(workload.feeds[0]),
         throughput=settings.batch_size * count / seconds,
         throughput_interval=(settings.batch_size * max(low, 0), settings.batch_size * high),

@@ -16,12 +16,15 @@ from tritongen.accuracy.judge import Judge, describe
 from tritongen.benchmarking.load.connection import Address
 from tritongen.benchmarking.load.grpc_calls import framed
 from tritongen.benchmarking.load.http_calls import request_bytes
+from tritongen.benchmarking.load.sequences import STAND_IN_ID, SequenceForm
 from tritongen.benchmarking.shared_memory import Region, shared_region
 from tritongen.data.arrays import Feed, join, to_bytes
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.sequences import one_sequence, play
 from tritongen.records.checks import Bench
-from tritongen.server.client import outputs_of
+from tritongen.records.sequencing import Mark
+from tritongen.server.client import new_sequence_id, outputs_of
 from tritongen.targets.backends import backend
 
 _MOST_REQUESTS, _MOST_BYTES = 64, 64 << 20
@@ -39,6 +42,7 @@ class Workload:
     answers: Sequence[Feed]
     """What the server answered to each request when it had no other load."""
     region: Region | None
+    sequences: SequenceForm | None = None
     met: set[int] = field(default_factory=set)
     """The batch sizes, counted in requests, for which the server has compiled kernels."""
 
@@ -96,28 +100,39 @@ def prepare(live: LoadedModel, settings: Bench) -> Iterator[Workload]:
     if settings.shared_memory == "cuda" and any(entry.is_shape_tensor for entry in live.wire.config.input):
         message = "It takes a shape tensor, which Triton reads only from host memory."
         raise BadInput("option-invalid", subject.name, message, "Use --shared-memory system.")
-    feeds: list[Feed] = []
-    answers: list[Feed] = []
-    deadline = time.monotonic() + _MOST_SECONDS
-    for seed in range(min(_MOST_REQUESTS, len(live.traffic.pool) or 16)):
-        feeds.append(live.wire.request(live.traffic.make(settings.batch_size, seed)))
-        answers.append(live.clients[protocol].infer(subject.name, subject.version, feeds[-1]))
-        is_large = len(feeds) * sum(array.nbytes for array in feeds[0].values()) >= _MOST_BYTES
-        if is_large or (len(feeds) >= _LEAST_REQUESTS and time.monotonic() > deadline):
-            break
+    length = settings.sequence_length if live.open_sequences else 1
+    feeds, answers = _without_load(live, protocol, settings.batch_size, length)
     address = _address(live, protocol)
     with ExitStack() as stack:
         region = None
         if settings.shared_memory != "none":
             region = stack.enter_context(shared_region(live.clients[protocol], settings.shared_memory, feeds, answers))
         serialize = _grpc_request if protocol == "grpc" else _http_request
-        requests = [
-            serialize(live, address, feed, region.places(index) if region else None) for index, feed in enumerate(feeds)
-        ]
-        yield Workload(live, settings, address, feeds, requests, answers, region)
+        client, requests = live.clients[protocol], []
+        for index, feed in enumerate(feeds):
+            mark = Mark(STAND_IN_ID, start=index % length == 0, end=(index + 1) % length == 0)
+            places = region.places(index) if region else None
+            requests.append(serialize(live, address, feed, places, client.sequence_options(subject.name, mark)))
+        is_varint = protocol == "grpc" and client.sequence_id_types.get(subject.name) is int
+        sequences = SequenceForm(length, is_varint) if live.open_sequences else None
+        yield Workload(live, settings, address, feeds, requests, answers, region, sequences)
+
+
+def _without_load(live: LoadedModel, protocol: str, rows: int, length: int) -> tuple[list[Feed], list[Feed]]:
+    """Requests as they travel, in whole sequences of this length, and what the server answers to them."""
+    feeds, answers, deadline = list[Feed](), list[Feed](), time.monotonic() + _MOST_SECONDS
+    for first in range(0, min(_MOST_REQUESTS, len(live.traffic.pool) or max(16, 3 * length)), length):
+        made = [live.traffic.make(rows, seed) for seed in range(first, first + length)]
+        answers += play(live, one_sequence(made, new_sequence_id()), protocol)
+        feeds += map(live.wire.request, made)
+        is_large = len(feeds) * sum(array.nbytes for array in feeds[0].values()) >= _MOST_BYTES
+        if is_large or (len(feeds) >= _LEAST_REQUESTS and time.monotonic() > deadline):
+            break
+    return feeds, answers
 
 
 Places = Mapping[str, Mapping[str, Mapping[str, Any]]]
+_PARAMETER_FIELDS = {str: "string_param", int: "int64_param", bool: "bool_param"}
 
 
 def _address(live: LoadedModel, protocol: str) -> Address:
@@ -130,10 +145,14 @@ def _address(live: LoadedModel, protocol: str) -> Address:
     return Address(protocol, parts.hostname or "", parts.port or 0, path, dict(endpoint.headers), endpoint.tls, ca_cert)
 
 
-def _grpc_request(live: LoadedModel, address: Address, feed: Feed, places: Places | None) -> bytes:
+def _grpc_request(
+    live: LoadedModel, address: Address, feed: Feed, places: Places | None, sequence: Mapping[str, Any]
+) -> bytes:
     from tritonclient.grpc import service_pb2
 
     request = service_pb2.ModelInferRequest(model_name=live.subject.name, model_version=live.subject.version)
+    for key, value in sequence.items():
+        setattr(request.parameters[key], _PARAMETER_FIELDS[type(value)], value)
     for name, array in feed.items():
         request.inputs.add(name=name, datatype=np_to_triton_dtype(array.dtype), shape=array.shape)
         request.raw_input_contents.extend([] if places else [to_bytes(array)])
@@ -141,11 +160,13 @@ def _grpc_request(live: LoadedModel, address: Address, feed: Feed, places: Place
         for index, (name, parameters) in enumerate(tensors.items()):
             tensor = request.inputs[index] if role == "inputs" else request.outputs.add(name=name)
             for key, value in parameters.items():
-                setattr(tensor.parameters[key], "string_param" if isinstance(value, str) else "int64_param", value)
+                setattr(tensor.parameters[key], _PARAMETER_FIELDS[type(value)], value)
     return framed(request.SerializeToString())
 
 
-def _http_request(live: LoadedModel, address: Address, feed: Feed, places: Places | None) -> bytes:
+def _http_request(
+    live: LoadedModel, address: Address, feed: Feed, places: Places | None, sequence: Mapping[str, Any]
+) -> bytes:
     from tritonclient import http
 
     inputs = [http.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)) for name, array in feed.items()]
@@ -158,5 +179,5 @@ def _http_request(live: LoadedModel, address: Address, feed: Feed, places: Place
     else:
         for tensor, array in zip(inputs, feed.values(), strict=True):
             tensor.set_data_from_numpy(array)
-    body, json_size = http.InferenceServerClient.generate_request_body(inputs, outputs)
+    body, json_size = http.InferenceServerClient.generate_request_body(inputs, outputs, **sequence)
     return request_bytes(address, body, json_size)

@@ -60,7 +60,7 @@ def _generated(model: StoredModel) -> dict[str, Input]:
     shapes = {name: sizes.opt for name, sizes in interface.profiles[0].items()}
     if interface.max_batch_size:
         shapes = {name: (interface.profiles[0][name].min[0], *shape[1:]) for name, shape in shapes.items()}
-    feed: Feed = generate(interface.inputs, interface.values, shapes, seed=0)
+    feed: Feed = generate(interface.client_inputs, interface.values, shapes, seed=0)
     datatypes = {tensor.name: tensor.datatype for tensor in interface.inputs}
     entries = {entry.name: entry for entry in config.input}
     with suppress(TritongenError, ValueError, KeyError):  # The config asks for something else than the graph does.

@@ -18,6 +18,7 @@ from tritongen.repository.config import config_tensors
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.probing import probe_as_configured
 from tritongen.repository.references import moved, refer
+from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.repository.store import altered_files
 from tritongen.spec.schema import ExistingVersion, RepositorySettings, Settings
 
@@ -120,11 +121,17 @@ def _with_source(
     source = open_source(location, declared.sha256)
     update: dict[str, Any] = {"source": refer(source.location, source.path, source.digest, target)}
     is_known = record.source is not None and record.source.digest == source.digest
-    if not is_known or settings.stated_profiles or settings.data:
+    is_adapted = is_known and record.interface.edits.adapters  # Its config fits the served copy, and not the source.
+    if not is_adapted and (not is_known or settings.stated_profiles or settings.data):
         samples = Samples(settings.data, settings.preprocess) if settings.data else None
         runtime = runtime_of(repo_settings) if model.traits.serves == "onnx" else None
         request = ProbeRequest(
-            target.name, settings.stated_profiles, None, False, samples, runtime, settings.shape_values
+            target.name,
+            settings.stated_profiles,
+            data=samples,
+            runtime=runtime,
+            shape_values=settings.shape_values,
+            sequencing=sequencing_of_config(model.config, model.folder),
         )
         tried = type(model.config)()
         tried.CopyFrom(model.config)

@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,15 +15,17 @@ from tritongen.accuracy.limits import limits_for
 from tritongen.accuracy.metrics import Tally
 from tritongen.accuracy.simulation import Answer, Judgement, judge
 from tritongen.data.arrays import Feed
-from tritongen.data.dataset import Dataset, Labelled, batched
+from tritongen.data.dataset import Labelled, batched
 from tritongen.data.generate import generate
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
+from tritongen.data.sequences import marked
 from tritongen.drafting.conversion_request import CACHE, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
+from tritongen.graph.stepping import Stepper, whole_dataset
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.precision.converter import Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
@@ -67,10 +70,12 @@ class JudgedConverter:
 
     def __init__(self, request: ConversionRequest, scratch: Path) -> None:
         self.request, self.name, self.settings = request, request.variant.name, request.variant.settings
-        inputs, settings = request.interface.inputs, self.settings
-        calibration = Dataset(request.calibration, inputs) if request.calibration else None
+        interface, settings = request.interface, self.settings
+        self.reference = Reference(request.source)
+        read = partial(whole_dataset, inputs=interface.inputs, sequencing=interface.sequencing, run=self.reference.run)
+        calibration = read(request.calibration) if request.calibration else None
         self.data = (
-            Dataset(Samples(settings.data, settings.preprocess), inputs, settings.targets)
+            read(Samples(settings.data, settings.preprocess), targets=settings.targets)
             if settings.data
             else calibration
         )
@@ -87,7 +92,6 @@ class JudgedConverter:
             scales_apart=request.keeps_scales_apart,
             sparse=request.favours_sparse_kernels,
         )
-        self.reference = Reference(request.source)
 
     def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
@@ -150,9 +154,11 @@ class JudgedConverter:
         shapes = {
             name: (1, *s.opt[1:]) if interface.max_batch_size else s.opt for name, s in interface.profiles[0].items()
         }
-        return (
-            Labelled(generate(interface.inputs, interface.values, shapes, seed), [None]) for seed in range(_GENERATED)
-        )
+        feeds = (generate(interface.client_inputs, interface.values, shapes, seed) for seed in range(_GENERATED))
+        samples = (Labelled(feed, [None]) for feed in feeds)
+        if interface.sequencing:
+            return Stepper(self.reference.run, interface.inputs, interface.sequencing).completed(marked(samples))
+        return samples
 
 
 def convert(request: ConversionRequest, folder: Path) -> Report:

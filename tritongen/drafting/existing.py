@@ -26,7 +26,10 @@ from tritongen.spec.schema import ExistingModel, ExistingVersion, RepositorySett
 from tritongen.targets.arch import config_key
 from tritongen.targets.backends import backend
 
-_FOR_GENERATED_CONFIGS = {"max_batch_size", "labels", "instances", "warmup", "cuda_graphs", "version"}
+_FOR_GENERATED_CONFIGS = {
+    *("max_batch_size", "labels", "instances", "warmup", "cuda_graphs", "version"),
+    *("state", "initial_state", "controls"),
+}
 _FOR_BUILDS = {"backend", "precision", "arch_precision", "quantization", "calibration", "fix_graph"}
 
 

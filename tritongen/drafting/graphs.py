@@ -83,6 +83,7 @@ def _judged_by(request: ConversionRequest) -> object:
         request.keeps_scales_apart,
         request.favours_sparse_kernels,
         repr(request.interface.profiles),
+        *([repr(request.interface.sequencing)] if request.interface.sequencing else []),
         code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
 

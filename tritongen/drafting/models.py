@@ -24,9 +24,11 @@ from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
+from tritongen.records.sequencing import Sequencing
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
 from tritongen.repository.references import refer
+from tritongen.repository.sequence_batching import sequencing_of_spec
 from tritongen.repository.store import check_writable, read_record
 from tritongen.runners.probes import as_probed
 from tritongen.spec.matrix import Variant
@@ -57,7 +59,10 @@ class PreparedModel:
         return next(plan_build for plan_build in self.plan_builds if plan_build.arch == arch)
 
 
-def prepare_model(variant: Variant, repo_settings: RepositorySettings, repository: Path) -> PreparedModel:
+def prepare_model(
+    variant: Variant, repo_settings: RepositorySettings, repository: Path, configured: Sequencing | None = None
+) -> PreparedModel:
+    """`configured` holds the state and the controls of an existing model."""
     settings, folder = variant.settings, repository / variant.name
     check_writable(repository, variant.name)
     read_record(folder)
@@ -70,7 +75,14 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
     runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
     request = ProbeRequest(
-        variant.name, profiles, settings.max_batch_size, settings.fix_graph, samples, runtime, settings.shape_values
+        variant.name,
+        profiles,
+        settings.max_batch_size,
+        settings.fix_graph,
+        samples,
+        runtime,
+        settings.shape_values,
+        sequencing=configured or sequencing_of_spec(variant.name, settings),
     )
     interface = interface_of(source, request)
     interface = interface if serves_onnx else with_full_batches(variant.name, interface)
@@ -125,7 +137,7 @@ def prepare_model(variant: Variant, repo_settings: RepositorySettings, repositor
         concurrency=settings.concurrency,
         bench=settings.bench,
         expect=settings.expect,
-        **check_fields(settings, samples, [tensor.name for tensor in interface.outputs], folder),
+        **check_fields(settings, samples, [tensor.name for tensor in interface.client_outputs], folder),
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
     findings += [finding for graph in graphs for finding in graph.findings]

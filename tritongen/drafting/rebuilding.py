@@ -11,9 +11,11 @@ from tritongen.drafting.models import PreparedModel, prepare_model
 from tritongen.errors import BadInput, suggest
 from tritongen.graph.source import MODEL_FILE, open_source
 from tritongen.records.interface import GraphEdits
+from tritongen.records.sequencing import Sequencing
 from tritongen.repository.contents import Contents
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.probing import fixed_shapes
+from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import Variant, layered
 from tritongen.spec.schema import RECORDED_CHECKS, Builder, ExistingVersion, RepositorySettings, Settings
 from tritongen.targets.arch import parse_arch
@@ -30,13 +32,14 @@ def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel)
     if record and record.source and like.traits.serves in ("onnx", "plans"):
         interface = record.interface
         values["precision"] = ("fp32" if record.precision == interface.precision else record.precision,)
-        values["fix_graph"] = interface.edits != GraphEdits()
+        values["fix_graph"] = interface.edits.model_copy(update={"adapters": ()}) != GraphEdits()
     if record and record.plans:
         interface, own = record.interface, Counter(plan.precision for plan in record.plans)
         values["arch_precision"] = {plan.arch: plan.precision for plan in record.plans if len(own) > 1}
         values["shape_values"] = {name: sizes for name, sizes in interface.shape_tensors.items() if sizes}
         if interface.max_batch_size == config.max_batch_size:
-            values["profiles"] = interface.profiles
+            sent = [tensor.name for tensor in interface.client_inputs]
+            values["profiles"] = tuple({name: profile[name] for name in sent} for profile in interface.profiles)
         plugins = tuple(like.folder / name for name in record.files if name.startswith(f"{like.version}/plugin."))
         options = {key: value for key, value in record.plans[0].options.items() if key in Builder.model_fields}
         values["builder"] = Builder.model_validate(options | {"plugins": plugins})
@@ -59,7 +62,7 @@ def prepare_rebuilt(
     assert declared.source
     name, config = target.name, model.config
     variant = Variant(name, name, declared.source, declared.sha256, settings.precision[0], settings, versions)
-    prepared = prepare_model(variant, repo_settings, target.parent)
+    prepared = prepare_model(variant, repo_settings, target.parent, _sequencing(model))
     interface = prepared.record.interface
     if interface.max_batch_size < config.max_batch_size:
         message = f"Its config batches up to {config.max_batch_size} rows, but {interface.batching}."
@@ -83,6 +86,16 @@ def prepare_rebuilt(
         usual, own = (f"{model.version}/{file}" for file in (MODEL_FILE, config.default_model_filename))
         contents = {own + path.removeprefix(usual): content for path, content in contents.items()}
     return dataclasses.replace(prepared, record=record, contents=contents)
+
+
+def _sequencing(model: StoredModel) -> Sequencing | None:
+    """A config that tritongen wrote fits an adapted copy of the source, which must then be made again."""
+    interface = model.record.interface if model.record else None
+    if not (interface and interface.sequencing and interface.edits.adapters):
+        return sequencing_of_config(model.config, model.folder)
+    in_source = {adapter.served_name: adapter.name for adapter in interface.edits.adapters}
+    states = [s.model_copy(update={"output": in_source.get(s.output, s.output)}) for s in interface.sequencing.states]
+    return interface.sequencing.model_copy(update={"states": tuple(states)})
 
 
 def files_beside_model(model: StoredModel, files: Contents) -> Contents:

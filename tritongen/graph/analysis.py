@@ -1,18 +1,19 @@
 """Works out a model's `Interface`: its tensors, the sizes it runs at, and whether it may be batched."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, shapes_of
-from tritongen.data.dataset import Dataset
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.axes import Axes, Sizes, Span, Spans
+from tritongen.graph.axis_sums import sum_places
 from tritongen.graph.batching import Verdict, prove_batching
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
-from tritongen.graph.declared import Dims, axis_name, declared_inputs, declared_outputs, precision_of
+from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
+from tritongen.graph.decoders import find_decoder, tied
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
@@ -21,7 +22,10 @@ from tritongen.graph.session import RunError, Session
 from tritongen.graph.shape_tensors import shape_tensors
 from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
-from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
+from tritongen.graph.state_layout import StateLayout, check_state_sizes
+from tritongen.graph.state_pairs import carried_pairs, state_suggestion
+from tritongen.graph.stepping import whole_dataset
+from tritongen.records.interface import Decoder, GraphEdits, Interface, Tensor, Values
 
 DEFAULT_BATCH_SIZE = 8
 _SAMPLES_PROBED = 64
@@ -35,12 +39,41 @@ def analyse(source: Source, request: ProbeRequest) -> Interface:
         raise BadInput("onnx-invalid", request.name, "The model has no inputs.", "Export it with one.")
     edits, findings = corrections(model, inputs, outputs, request)
     del model
+    if request.sequencing and not request.sequencing.is_configured:
+        return _with_state(source, edits, request, findings, StateLayout(inputs, outputs, request))
+    return _probed(source, edits, request, findings)
+
+
+def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding]) -> Interface:
     analysis = _Analysis(source, edits, request)
     if shapes := analysis.redeclared_outputs():
-        findings.append(fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()]))
+        findings = [*findings, fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()])]
         edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
         analysis = _Analysis(source, edits, request)
-    return analysis.interface(findings)
+    return analysis.interface(list(findings))
+
+
+def _with_state(
+    source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding], layout: StateLayout
+) -> Interface:
+    """Where sequences cannot share a batch, the served copy is declared for one sequence."""
+    reason, notes = "turned off on request", list[Finding]()
+    if request.max_batch_size != 0 and layout.obstacle:
+        reason, notes = layout.obstacle, [_batching_off(request, layout.obstacle, _REEXPORT)]
+    elif request.max_batch_size != 0:
+        batched = _probed(source, *layout.served(edits, batches=True), findings)
+        if batched.max_batch_size:
+            return batched
+        reason, notes = batched.batching, [note for note in batched.findings if note.code.startswith("batching-")]
+    single = _probed(source, *layout.served(edits, batches=False), [*findings, *notes])
+    return single.model_copy(update={"batching": reason})
+
+
+def _batching_off(request: ProbeRequest, obstacle: str, remedy: str) -> Finding:
+    if request.max_batch_size:
+        message = f"A max_batch_size of {request.max_batch_size} was asked for, but {obstacle}."
+        raise BadInput("batching-impossible", request.name, message, f"{remedy} Or leave the option out.")
+    return Finding("batching-off", "info", request.name, f"Batching is off: {obstacle}.", remedy)
 
 
 class _Analysis:
@@ -48,18 +81,68 @@ class _Analysis:
         self.request, self.name, self.edits = request, request.name, edits
         path = edited(source, edits).path
         self.model = load_model(path)
-        self.axes = Axes(self.name, declared_inputs(self.model, self.name))
-        self.stated = [self.axes.stated(profile) for profile in request.profiles] or [{}]
         self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
-        samples = self._samples()
-        self.shape_tensors = shape_tensors(self.model, self.axes.inputs, request.shape_values, self.name)
-        stated_values = {name: Values(kind="sizes", sizes=sizes) for name, sizes in request.shape_values.items()}
-        self.search = Search(self.axes, self.session, Hints(self.model, stated_values), samples)
-        self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
-        self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
+        inputs, outputs = declared_inputs(self.model, self.name), declared_outputs(self.model, self.name)
+        self.pairs = {} if request.sequencing else carried_pairs(inputs, outputs)
+        self.decoder = None if request.sequencing else find_decoder(inputs, outputs)
+        if self.decoder and not self._is_decoder(inputs, self.decoder):
+            self.decoder = None
+        self._find_base(tied(inputs, self.decoder) if self.decoder else inputs)
         self.search.misdeclared = {name: set(axes) for name, axes in self.trial.misdeclared.items()}
+        if request.sequencing and not self.trial.error:
+            feed = self.search.feed(self.base) if self.search.values else self.search.samples[0]
+            check_state_sizes(self.name, request.sequencing, feed, self.trial.outputs)
         self.pinned = self._pinned_axes()
+
+    def _is_decoder(self, inputs: Sequence[Declared], decoder: Decoder) -> bool:
+        """Does each cache come out longer than it went in, by the number of new tokens?"""
+        axes = Axes(self.name, tied(inputs, decoder))
+        search = Search(axes, self.session, Hints(self.model), [])
+        rules = search.hints.value_rules(axes.inputs)
+        for search.values, new in product(rules, (2, 1)):
+            sizes = dict.fromkeys(axes.names, new) | dict.fromkeys(axes.leading, 1) | search.dictated
+            feed = search.feed(sizes)
+            if outputs := search.run(feed).outputs:
+                added, axis_of = feed[decoder.tokens].shape[1], decoder.cache_axes
+                return all(
+                    outputs[output].shape[axis_of[name] :][:1] == (feed[name].shape[axis_of[name]] + added,)
+                    for name, output in decoder.caches.items()
+                )
+        return False
+
+    def _find_base(self, inputs: Sequence[Declared]) -> None:
+        request, self.axes = self.request, Axes(self.name, inputs)
+        self.stated = [self.axes.stated(profile) for profile in request.profiles] or [{}]
+        samples = self._samples()
+        self.shape_tensors = shape_tensors(self.model, inputs, request.shape_values, self.name)
+        values = {name: Values(kind="sizes", sizes=sizes) for name, sizes in request.shape_values.items()}
+        for control in request.sequencing.controls if request.sequencing else ():
+            values[control.name] = Values(kind="integers", low=min(control.false_true), high=max(control.false_true))
+        self.search = Search(self.axes, self.session, Hints(self.model, values), samples)
+        self.search.dictated |= self._configured_sizes()
+        self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
+        if self._past in self.observed and not self.observed[self._past].max:
+            del self.observed[self._past]  # The samples are first steps, and the later ones have a cache.
+        self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
+
+    def _configured_sizes(self) -> Sizes:
+        """Of the axes of the states in a hand-written config, apart from the batch."""
+        sequencing, dims = self.request.sequencing, {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
+        states = sequencing.states if sequencing and sequencing.is_configured else ()
+        for state in (state for state in states if state.output not in [t.name for t in self.session.outputs]):
+            message = f"Its config names the state output '{state.output}', which the model does not have."
+            raise BadInput("state-invalid", self.name, message, "`tritongen lint` shows the line.")
+        sizes = (pair for state in states for pair in zip(dims.get(state.input, ()), state.shape or (), strict=False))
+        return {dim: size for dim, size in sizes if isinstance(dim, str) and dim not in self.axes.leading}
+
+    @property
+    def _past(self) -> str | None:
+        """The name of the axis along which a decoder's cache grows."""
+        if self.decoder is None:
+            return None
+        name, axis = next(iter(self.decoder.cache_axes.items()))
+        return next(str((tensor.dims or ())[axis]) for tensor in self.axes.inputs if tensor.name == name)
 
     def redeclared_outputs(self) -> dict[str, Dims]:
         """An output of unknown rank cannot be served at all, so that much is corrected without being asked."""
@@ -84,6 +167,10 @@ class _Analysis:
         known = {*self.search.dictated, *self.pinned, *self.axes.leading}
         open_axes = [n for n in self.axes.names if n not in known and any(n not in s for s in self.stated)]
         inputs, dynamic = self._inputs(), [tensor.name for tensor in self.axes.inputs if -1 in tensor.tensor.shape]
+        axis_names = {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
+        suggested = self._state_like()
+        notes += [state_suggestion(self.name, suggested)] if suggested else []
+        notes += self._first_step_warning(spans)
         return Interface(
             inputs=inputs,
             outputs=self.session.outputs,
@@ -100,19 +187,43 @@ class _Analysis:
             opset=opset_of(self.model),
             pruned_layers=self.pruned,
             edits=self.edits,
+            sequencing=self.request.sequencing,
+            suggested_state=suggested,
+            decoder=self.decoder,
+            axis_names=axis_names if sum_places(axis_names) else {},
             findings=(*findings, *notes, *self._warnings()),
         )
+
+    def _state_like(self) -> dict[str, str]:
+        """The pairs whose output comes out in the shape that their input went in with."""
+        shapes = self.axes.shapes(self.base)
+        pairs = {} if self.decoder else self.pairs
+        return {name: output for name, output in pairs.items() if self.trial.outputs[output].shape == shapes[name]}
+
+    def _first_step_warning(self, spans: Sequence[Spans]) -> list[Finding]:
+        past = self._past
+        if past is None or not self.decoder or any(own[past].min == 0 for own in spans):
+            return []
+        if not self.search.values or not self.search.attempt(self.base | {past: 0}).ok:
+            return []
+        name = next(iter(self.decoder.caches))
+        sizes = self.axes.profile(spans[0] | {past: spans[0][past]._replace(min=0)})[name]
+        message = (
+            "Its shapes allow no empty cache, so a plan cannot take a sequence's first step, and none is validated."
+        )
+        return [Finding("first-step-excluded", "warning", self.name, message, f"Start at 0, as in {name}={sizes}.")]
 
     def _samples(self) -> list[Feed]:
         if self.request.data is None:
             return []
-        dataset = Dataset(self.request.data, [tensor.tensor for tensor in self.axes.inputs])
-        samples = list(islice(dataset, _SAMPLES_PROBED))
+        inputs, path = [tensor.tensor for tensor in self.axes.inputs], self.request.data.path
         try:
+            dataset = whole_dataset(self.request.data, inputs, self.request.sequencing, self.session.run)
+            samples = list(islice(dataset, _SAMPLES_PROBED))
             self.session.run(samples[0])
         except RunError as error:
             message = f"The model rejects the first sample: {error}"
-            raise BadInput("data-mismatch", dataset.path, message, "Check its sizes and values.") from error
+            raise BadInput("data-mismatch", path, message, "Check its sizes and values.") from error
         return samples
 
     def _pinned_axes(self) -> set[str]:
@@ -158,10 +269,7 @@ class _Analysis:
             return 0, "turned off on request", []
         if obstacle := self._declared_obstacle():
             remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
-            if self.request.max_batch_size:
-                message = f"A max_batch_size of {wanted} was asked for, but {obstacle}."
-                raise BadInput("batching-impossible", self.name, message, f"{remedy} Or leave the option out.")
-            return 0, obstacle, [Finding("batching-off", "info", self.name, f"Batching is off: {obstacle}.", remedy)]
+            return 0, obstacle, [_batching_off(self.request, obstacle, remedy)]
         if not deterministic:
             reason = "the model answers the same input differently each time"
             verdict = Verdict(0, "batching-unproven", reason, "Export it in evaluation mode, without sampling.")
@@ -209,6 +317,9 @@ class _Analysis:
         free = [name for name in self.axes.names if name not in settled]
         followed = {name: span for name in free for span in stated.values() if span.opt == self.base[name] > 1}
         spans |= followed | self.search.range_around(self.base, [name for name in free if name not in followed])
+        past = self._past
+        if past in free and self.search.values and self.search.attempt(self.base | {past: 0}).ok:
+            spans[past] = spans[past]._replace(min=0)
         given = next((stated[name] for name in leading if name in stated), None)
         if batch_size:
             # Of several profiles, only the widest follows max_batch_size.

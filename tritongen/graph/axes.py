@@ -1,13 +1,12 @@
 """The named axes of a model's inputs, and the sizes that the user gave them."""
 
-import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tritongen.data.arrays import Feed
 from tritongen.errors import BadInput, suggest
+from tritongen.graph.axis_sums import computed
 from tritongen.graph.declared import Declared
 from tritongen.records.base import Shape
 from tritongen.records.interface import Profile, ShapeRange
@@ -32,7 +31,7 @@ class Axes:
     def names(self) -> list[str]:
         """The names of the dynamic axes, except those that follow from the others, such as `past + 1`."""
         every = list(dict.fromkeys(d for tensor in self.inputs for d in tensor.dims or () if isinstance(d, str)))
-        return [name for name in every if _computed(name, dict.fromkeys(set(every) - {name}, 1)) is None]
+        return [name for name in every if computed(name, dict.fromkeys(set(every) - {name}, 1)) is None]
 
     @property
     def leading(self) -> list[str]:
@@ -46,7 +45,10 @@ class Axes:
 
     def shapes(self, sizes: Mapping[str, int]) -> dict[str, Shape]:
         def size(dim: int | str) -> int:
-            return dim if isinstance(dim, int) else sizes.get(dim) or _computed(dim, sizes) or 1
+            if isinstance(dim, int):
+                return dim
+            total = computed(dim, sizes)
+            return sizes.get(dim, 1) if total is None else total
 
         return {tensor.name: tuple(map(size, tensor.dims or ())) for tensor in self.inputs}
 
@@ -75,16 +77,30 @@ class Axes:
                     message = f"'{givers[dim]}' and '{name}' share the axis '{dim}', but are given different sizes."
                     raise BadInput("shape-invalid", self.subject, message, "Give it the same sizes in both.")
                 givers[str(dim)] = name
-        return spans
+        names = self.names
+        for total in (dim for dim in spans if dim not in names):
+            self._check_sum(total, givers[total], spans)
+        return {name: span for name, span in spans.items() if name in names}
+
+    def _check_sum(self, total: str, giver: str, spans: Spans) -> None:
+        """TensorRT runs the model at each end of a profile, where the sum must hold too."""
+        ends = [computed(total, {name: span[end] for name, span in spans.items()}) for end in range(3)]
+        if ends != list(spans[total]):
+            given, wanted = (":".join(map(str, sizes)) for sizes in (spans[total], ends))
+            message = f"The axis '{total}' of '{giver}' is given as {given}, but " + (
+                "not all that it follows from have sizes." if None in ends else f"the others make it {wanted}."
+            )
+            remedy = f"Give the shapes of the other inputs, and leave '{giver}' out: its sizes follow from theirs."
+            raise BadInput("shape-invalid", self.subject, message, remedy)
 
     def observed(self, samples: Sequence[Feed]) -> Spans:
-        seen: dict[str, list[int]] = {}
+        seen, names = dict[str, list[int]](), self.names
         for sample in samples:
             for tensor in self.inputs:
                 for dim, size in zip(tensor.dims or (), sample[tensor.name].shape, strict=True):
                     if isinstance(dim, str):
                         seen.setdefault(dim, []).append(size)
-        return {name: Span(min(sizes), sizes[0], max(sizes)) for name, sizes in seen.items()}
+        return {name: Span(min(sizes), sizes[0], max(sizes)) for name, sizes in seen.items() if name in names}
 
     def example(self, name: str, profile: Profile | None = None) -> str:
         """A `--shape` option for one input, for the user to adjust."""
@@ -92,13 +108,3 @@ class Axes:
             return f"--shape {name}={profile[name]}"
         dims = next(tensor.dims or () for tensor in self.inputs if tensor.name == name)
         return f"--shape {name}=" + "x".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in dims)
-
-
-def _computed(expression: str, sizes: Mapping[str, int]) -> int | None:
-    """The value of an axis named by a sum of products, such as `past_length + 1` or `2*height`."""
-    if not re.search(r"[+*]", expression):
-        return None
-    terms = [[factor.strip() for factor in term.split("*")] for term in expression.split("+")]
-    if not all(factor in sizes or factor.isdecimal() for term in terms for factor in term):
-        return None
-    return sum(math.prod(sizes.get(factor) or int(factor) for factor in term) for term in terms)

@@ -7,6 +7,7 @@ import onnx
 
 from tritongen.datatypes import FROM_ONNX
 from tritongen.errors import BadInput
+from tritongen.graph.adapting import adapt
 from tritongen.graph.onnx_file import graphs_of, load_model, tensors_of
 from tritongen.records.base import Precision
 from tritongen.records.interface import GraphEdits, Tensor
@@ -106,4 +107,5 @@ def redeclare(path: Path, edits: GraphEdits) -> None:
         if value.name in edits.shapes:
             kind = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, edits.shapes[value.name]))
+    adapt(model, edits.adapters)
     path.write_bytes(model.SerializeToString())

@@ -105,6 +105,10 @@ class Hints:
             is_setting = tensor.dims in ((), (1,), (2,), (3,))
             first = Values(kind="uniform", low=0.75, high=1.25) if is_setting else Values(kind="normal")
             return [first, positive, Values(kind="uniform", low=1, high=2), positive]
+        if "use_cache" in tensor.name.lower():
+            return [ones, ones, zeros]
+        if tensor.name.lower() in ("sr", "sample_rate", "sampling_rate"):
+            return [Values(kind="integers", low=rate, high=rate) for rate in (16000, 16000, 16000, 8000, 1)]
         if tensor.datatype == "BOOL":
             return [bits, bits, bits, ones, zeros] if tensor.dims and tensor.dims != (1,) else [zeros, ones]
         if re.search(r"(^|[\W_])len(gth)?s?($|[\W_])", tensor.name.lower()):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tritongen.data.samples import Samples
 from tritongen.records.interface import Profile, ShapeRange
+from tritongen.records.sequencing import Sequencing
 from tritongen.targets.releases import Release
 
 
@@ -19,3 +20,4 @@ class ProbeRequest:
     runtime: Release | None = None
     """The release whose ONNX Runtime will load the file, if one will."""
     shape_values: dict[str, ShapeRange] = field(default_factory=dict)
+    sequencing: Sequencing | None = None

@@ -76,7 +76,7 @@ def edited(source: Source, edits: GraphEdits) -> Source:
         source.copy_to(folder)
         redeclare(folder / MODEL_FILE, edits)
 
-    key = digest_of([source.digest, edits.model_dump()])
+    key = digest_of([source.digest, edits.model_dump(exclude=None if edits.adapters else {"adapters"})])
     return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 

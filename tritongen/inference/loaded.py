@@ -16,8 +16,10 @@ from tritongen.inference.traffic import Traffic
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.results import Evidence
+from tritongen.records.sequencing import Mark
 from tritongen.repository.config import served_tensors
 from tritongen.repository.fingerprint import model_digest, weights_digest
+from tritongen.repository.sequence_batching import has_text_ids, open_sequences
 from tritongen.server import reloading
 from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
@@ -69,9 +71,14 @@ class LoadedModel:
         by_row, is_generated = self.wire.max_batch_size > 0, self.traffic.dataset is None
         return outputs_for(names, by_row, subject.settings, subject.class_names, is_generated=is_generated)
 
-    def infer(self, feed: Feed, protocol: str | None = None) -> Feed:
+    @property
+    def open_sequences(self) -> int:
+        """How many sequences it keeps open at once; 0 if it takes none."""
+        return min(map(open_sequences, self.subject.sequence_configs(self.wire.config)), default=0)
+
+    def infer(self, feed: Feed, protocol: str | None = None, mark: Mark | None = None) -> Feed:
         client = self.clients[protocol] if protocol else self.client
-        return client.infer(self.subject.name, self.subject.version, self.wire.request(feed))
+        return client.infer(self.subject.name, self.subject.version, self.wire.request(feed), mark)
 
 
 def known_evidence(subject: ModelUnderTest) -> Evidence:
@@ -151,6 +158,10 @@ def attach(
     record = subject.stored.record
     wire = Wire(next(iter(clients.values())).config(subject.name, subject.version), record.renamed if record else {})
     traffic = Traffic(subject, wire)
+    if configs := subject.sequence_configs(wire.config):
+        names = [subject.name, *(member.name for member in subject.stored.members)]
+        for client in clients.values():
+            client.sequence_id_types |= dict.fromkeys(names, str if any(map(has_text_ids, configs)) else int)
     known = {"server": endpoint.info, "load_seconds": load_seconds, "samples_digest": traffic.digest}
     evidence = known_evidence(subject).model_copy(update=known | _placement(endpoint, subject, wire))
     if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):

@@ -13,6 +13,7 @@ from tritongen.data.generate import generate
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of, path_digest
+from tritongen.graph.axis_sums import with_sums
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.base import Shape
@@ -28,7 +29,9 @@ class Traffic:
     def __init__(self, subject: ModelUnderTest, wire: Wire) -> None:
         self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
-        self.inputs = self._interface.inputs if self._interface else tuple(self._served.values())
+        self.inputs = subject.sent_inputs(self._interface.inputs) if self._interface else tuple(self._served.values())
+        self.takes_sequences = bool(subject.sequence_configs(wire.config))
+        self.axis_names = self._interface.axis_names if self._interface else {}
         self.dataset = Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
 
     @cached_property
@@ -46,9 +49,9 @@ class Traffic:
             record = self._subject.stored.record
             given = (record.interface.profiles[0] if record else {}) | given
             return [{tensor.name: given.get(tensor.name) or self._declared(tensor) for tensor in self.inputs}]
+        known, *others = ({name: profile[name] for name in names} for profile in self._interface.profiles)
         if not given:
-            return list(self._interface.profiles)
-        known = self._interface.profiles[0]
+            return [known, *others]
         like = {known[name]: shapes for name, shapes in given.items()}  # Inputs that were alike stay alike.
         return [{name: given.get(name) or like.get(shapes, shapes) for name, shapes in known.items()}]
 
@@ -78,6 +81,8 @@ class Traffic:
         return self.most_rows(0)
 
     def most_rows(self, profile: int) -> int:
+        if self.takes_sequences:  # A request is one step of one sequence; only Triton makes batches of them.
+            return 1
         if len(self.profiles) == 1 or not self.max_rows:
             return self.max_rows or 1
         return min(self.max_rows, *(sizes.max[0] for sizes in self.profiles[profile].values())) or 1
@@ -107,16 +112,25 @@ class Traffic:
         alike = [sample for sample in self.pool if shapes_of(sample) == first]
         return join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
 
+    def in_order(self, first: int, count: int) -> list[Feed]:
+        """Single rows that follow each other, as the steps of a sequence."""
+        numbers = range(first, first + count)
+        return [self.pool[number % len(self.pool)] if self.dataset else self.make(1, number) for number in numbers]
+
     def at(self, shapes: dict[str, Shape], seed: int) -> Feed:
+        shapes = with_sums(self.axis_names, shapes)
         if not self.dataset:
             return generate(self.inputs, self._values, shapes, 1000 + seed)
         feed = self.make(next(iter(shapes.values()))[0] if self.max_rows else 1, seed)
         # Cropped or tiled, since a model calibrated on real values may be far off on generated ones.
-        return {
+        tiled = {
             name: array[np.ix_(*(np.arange(new) % old for new, old in zip(shapes[name], array.shape, strict=True)))]
             for name, array in feed.items()
-            if array.ndim
-        } | {name: array for name, array in feed.items() if not array.ndim}
+            if array.ndim and array.size
+        }
+        empty = [tensor for tensor in self.inputs if not feed[tensor.name].size]
+        rules = {tensor.name: self._values.get(tensor.name, Values(kind="normal")) for tensor in empty}
+        return feed | tiled | (generate(empty, rules, shapes, 1000 + seed) if empty else {})
 
     def at_end(self, rows: int, end: End, profile: int, seed: int) -> Feed:
         """At one end of a profile, where shape tensors have their least or greatest values too."""

@@ -2,12 +2,15 @@
 
 import os
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tritongen import pbtxt
+from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Dataset
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
@@ -16,13 +19,16 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import Source, edited, open_source
+from tritongen.graph.stepping import Stepper
 from tritongen.options import Options
 from tritongen.records.checks import Bench
-from tritongen.records.interface import Interface
+from tritongen.records.interface import Interface, Tensor
 from tritongen.records.model import FileRef
+from tritongen.records.sequencing import Mark, Sequencing
 from tritongen.repository.config import config_tensors
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_file, find_source
+from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RECORDED_CHECKS, Settings
 
@@ -96,7 +102,8 @@ class ModelUnderTest:
         return None
 
     def _probed(self, source: Source) -> Interface:
-        request = ProbeRequest(self.name, self.given_settings.stated_profiles, max_batch_size=0, data=self.data)
+        profiles, sequencing = self.given_settings.stated_profiles, self.sequencing
+        request = ProbeRequest(self.name, profiles, max_batch_size=0, data=self.data, sequencing=sequencing)
         return interface_of(source, request)
 
     @property
@@ -129,6 +136,33 @@ class ModelUnderTest:
     def reference(self) -> Reference | None:
         basic = self.interface is not None and self.interface.precision == "fp8"
         return Reference(self.source, basic=basic) if self.source else None
+
+    @cached_property
+    def sequencing(self) -> Sequencing | None:
+        """What the spec asked for, so that a changed config cannot change the reference. Otherwise, the config's."""
+        built = self.stored.record.interface.sequencing if self.stored.record else None
+        if built and not built.is_configured:
+            return built
+        return sequencing_of_config(self.stored.config, self.stored.folder)
+
+    def sequence_configs(self, served: pbtxt.Config) -> list[pbtxt.Config]:
+        """Of its own config and those of its steps, the ones with a sequence batcher."""
+        configs = [served, *(member.config for member in self.stored.members)]
+        return [config for config in configs if config.HasField("sequence_batching")]
+
+    def sent_inputs(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Without those that Triton gives a stateful model."""
+        return tuple(tensor for tensor in inputs if not self.sequencing or tensor.name not in self.sequencing.inputs)
+
+    def reference_answer(self, feed: Feed, mark: Mark | None = None) -> Feed:
+        """`feed` is what a client sends."""
+        assert self.reference
+        return self._stepper.run(feed, mark) if self._stepper else self.reference.run(feed)
+
+    @cached_property
+    def _stepper(self) -> Stepper | None:
+        reference, sequencing = self.reference, self.sequencing
+        return Stepper(reference.run, reference.inputs, sequencing) if reference and sequencing else None
 
     @cached_property
     def expected(self) -> Samples | None:

@@ -151,6 +151,8 @@ class Bench(Choice):
 
     batch_size: PositiveInt = 1
     """Rows in each request."""
+    sequence_length: Annotated[PositiveInt, Field(le=10_000)] = 20
+    """For a model that takes sequences, the requests in each. Each request in flight belongs to another sequence."""
     rates: tuple[Annotated[float, Field(gt=0, le=1e6)], ...] = ()
     """Requests a second to send in an open loop, where latency counts from when a request was due."""
     arrival: Annotated[Literal["constant", "poisson"], AnyCase] = "poisson"

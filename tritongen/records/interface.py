@@ -5,6 +5,7 @@ from typing import Literal
 
 from tritongen.findings import Finding
 from tritongen.records.base import Part, Precision, Shape
+from tritongen.records.sequencing import Adapter, Sequencing
 
 
 class Tensor(Part):
@@ -25,7 +26,6 @@ class ShapeRange(Part):
 
 
 Profile = dict[str, ShapeRange]
-Control = Literal["start", "end", "ready", "corrid"]
 
 
 class Values(Part):
@@ -44,6 +44,21 @@ class GraphEdits(Part):
 
     ir_version: int | None = None
     shapes: dict[str, tuple[int | str, ...]] = {}
+    adapters: tuple[Adapter, ...] = ()
+
+
+class Decoder(Part):
+    """The inputs of a model that takes its own growing cache back at each step, by their names."""
+
+    tokens: str
+    caches: dict[str, str]
+    """Input name to the output that gives its next value."""
+    cache_axes: dict[str, int]
+    """The axis along which each grows."""
+    mask: str | None = None
+    positions: str | None = None
+    switch: str | None = None
+    """Says whether the cache is to be used."""
 
 
 class Interface(Part):
@@ -69,7 +84,22 @@ class Interface(Part):
     pruned_layers: int = 0
     """Layers whose weights are 2:4 sparse."""
     edits: GraphEdits = GraphEdits()
+    sequencing: Sequencing | None = None
+    suggested_state: dict[str, str] = {}
+    """Inputs that look like state, with the outputs that seem to give their next values."""
+    decoder: Decoder | None = None
+    axis_names: dict[str, tuple[int | str, ...]] = {}
+    """Of each input, if some axis follows from others, as `past + new` does."""
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def client_inputs(self) -> tuple[Tensor, ...]:
+        """Without those that Triton gives a stateful model."""
+        return tuple(t for t in self.inputs if not self.sequencing or t.name not in self.sequencing.inputs)
+
+    @property
+    def client_outputs(self) -> tuple[Tensor, ...]:
+        return tuple(t for t in self.outputs if not self.sequencing or t.name not in self.sequencing.outputs)
 
     @property
     def dynamic_inputs(self) -> list[str]:

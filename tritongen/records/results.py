@@ -254,6 +254,8 @@ class Measurement(Evidence):
     rate: float | None = None
     arrival: str | None = None
     batch_size: int
+    sequence_length: int | None = None
+    """For a model that takes sequences. Each request is one step, and counts as one sample."""
     shapes: dict[str, tuple[int, ...]] = {}
     throughput: float
     """Samples a second."""

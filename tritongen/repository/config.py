@@ -10,19 +10,23 @@ from tritongen.errors import BadInput, Failed, suggest
 from tritongen.records.interface import Tensor
 from tritongen.records.model import ModelRecord
 from tritongen.repository.cuda_graphs import generated_graph_fields
+from tritongen.repository.sequence_batching import batcher_fields
 from tritongen.targets.arch import config_key
 from tritongen.targets.backends import backend
 
 
 def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """Inputs and outputs. A plan may narrow a type or drop an input, and all plans must agree."""
-    inputs, outputs = _built_tensors(record)
+    """What clients send and receive. A plan may narrow a type or drop an input, and all plans must agree."""
+    inputs, outputs = built_tensors(record)
+    if sequencing := record.interface.sequencing:
+        inputs = tuple(tensor for tensor in inputs if record.source_name(tensor.name) not in sequencing.inputs)
+        outputs = tuple(tensor for tensor in outputs if tensor.name not in sequencing.outputs)
     # A hand-written config may serve only some of the model's outputs.
     listed = {entry.get("name") for entry in record.config.get("output") or ()} if record.existing else None
     return inputs, tuple(tensor for tensor in outputs if not listed or tensor.name in listed)
 
 
-def _built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+def built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     if not record.plans:
         return record.interface.inputs, record.interface.outputs
     first = record.plans[0]
@@ -57,9 +61,12 @@ def warmup_file(index: int) -> str:
 
 
 def warms_up(record: ModelRecord) -> bool:
-    """There is no warm-up if the spec's `config` overrides something that a generated sample depends on."""
+    """There is no warm-up if the spec's `config` overrides something that a generated sample depends on.
+
+    Nor is there for a stateful model, since a warm-up request gets no state.
+    """
     taken_over = {"input", "sequence_batching", "model_warmup"} & record.config.keys()
-    return record.warmup and bool(record.interface.values) and not taken_over
+    return record.warmup and bool(record.interface.values) and not taken_over and not record.interface.sequencing
 
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
@@ -84,7 +91,12 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         ],
         "cc_model_filenames": plan_names(record),
     }
-    if size > 1 and "sequence_batching" not in record.config:
+    given = dict(record.config)
+    if sequencing := record.interface.sequencing:
+        built = {record.source_name(tensor.name): tensor for tensor in built_tensors(record)[0]}
+        own = given.pop("sequence_batching", None) or {}
+        fields["sequence_batching"] = batcher_fields(sequencing, built, size > 0, own)
+    elif size > 1 and "sequence_batching" not in record.config:
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
         fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]
@@ -100,7 +112,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         fields["optimization"] = {"cuda": generated_graph_fields(record)}
     if warms_up(record):
         fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, _usual_rows(record)})]
-    for key, value in record.config.items():
+    for key, value in given.items():
         if key in ("input", "output"):
             value = _merged_tensors(record, key, fields[key], value)
         elif key == "instance_group" and value and record.plans:  # Plans need the GPU, and all their profiles.

@@ -1,4 +1,4 @@
-"""The small files of a model's folder: labels and warm-up samples."""
+"""The small files of a model's folder: labels, warm-up samples and initial states."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,8 @@ from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
-from tritongen.repository.config import served_tensors, warms_up, warmup_file
+from tritongen.repository.config import built_tensors, served_tensors, warms_up, warmup_file
+from tritongen.repository.sequence_batching import INITIAL_STATES, initial_file
 
 Contents = dict[str, Path | bytes]
 """By path inside the model's folder: a file to copy, or the bytes to write."""
@@ -18,7 +19,7 @@ def labels_by_output(name: str, interface: Interface, labels: Path | Mapping[str
     """One file labels the outputs that have as many classes as it has names."""
     if not isinstance(labels, Path):
         return labels or {}
-    count, outputs = len(read_class_names(labels)), interface.outputs
+    count, outputs = len(read_class_names(labels)), interface.client_outputs
     fitting = [t.name for t in outputs if len(outputs) == 1 or (t.shape[-1:] == (count,) and t.datatype in FLOATS)]
     if not fitting:
         message = f"It has {count} names, and no output of {name} has that many classes."
@@ -30,7 +31,7 @@ def label_files(
     name: str, interface: Interface, labels: Path | Mapping[str, Path] | None
 ) -> tuple[dict[str, str], Contents]:
     """Which file labels which output, and the files, cleaned of what Triton would take for part of a name."""
-    outputs = {tensor.name: tensor for tensor in interface.outputs}
+    outputs = {tensor.name: tensor for tensor in interface.client_outputs}
     chosen: dict[str, str] = {}
     contents: Contents = {}
     for index, (output, path) in enumerate(labels_by_output(name, interface, labels).items()):
@@ -46,7 +47,26 @@ def label_files(
     return chosen, contents
 
 
-def warmup_files(record: ModelRecord) -> Contents:
+def generated_files(record: ModelRecord) -> Contents:
+    """The files that a generated config names. Their types are those that the plans turned out to have."""
+    return _warmup_files(record) | _initial_states(record)
+
+
+def _initial_states(record: ModelRecord) -> Contents:
+    sequencing = record.interface.sequencing
+    if not sequencing or record.existing or not any(state.initial for state in sequencing.states):
+        return {}
+    from tritongen.graph.stepping import initial_value
+
+    types = {record.source_name(tensor.name): tensor.datatype for tensor in built_tensors(record)[0]}
+    return {
+        f"{INITIAL_STATES}/{initial_file(index)}": initial_value(state, types[state.input]).tobytes()
+        for index, state in enumerate(sequencing.states)
+        if state.initial and state.input in types
+    }
+
+
+def _warmup_files(record: ModelRecord) -> Contents:
     """Generated, because zeros are not valid for every model, and the user's data should not ship."""
     if not warms_up(record):
         return {}

@@ -1,9 +1,11 @@
 """tritonclient over gRPC or HTTP behind one interface, with errors that say when the server has died."""
 
 import importlib
+import itertools
+import random
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
@@ -13,11 +15,20 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from tritongen import pbtxt
 from tritongen.data.arrays import Feed
 from tritongen.errors import Failed
+from tritongen.records.sequencing import Mark
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.logs import plain_error
 
 REQUEST_TIMEOUT_S = 120.0
 LOAD_TIMEOUT_S = 1800.0
+
+
+_sequence_ids = itertools.count(random.SystemRandom().randrange(1, 1 << 23))
+
+
+def new_sequence_id() -> int:
+    """Random, since others may use the same server, and small enough that a model can take it as FP32."""
+    return next(_sequence_ids)
 
 
 class RequestFailed(Failed):
@@ -28,6 +39,8 @@ class Client:
     def __init__(self, endpoint: Endpoint, protocol: str | None = None) -> None:
         self.endpoint = endpoint
         self.protocol = protocol or endpoint.protocols[0]
+        self.sequence_id_types: dict[str, type] = {}
+        """For each model that takes sequences, `int` or `str`."""
         self._api: Any = importlib.import_module(f"tritonclient.{self.protocol}")
         self._options: dict[str, Any] = {"headers": dict(endpoint.headers)}
         ca_cert = str(endpoint.ca_cert) if endpoint.ca_cert else None
@@ -105,15 +118,16 @@ class Client:
         with self._asking(name):
             getattr(self._client, f"unregister_{kind}_shared_memory")(name, **self._options)
 
-    def infer(self, model: str, version: str, feed: Feed) -> Feed:
+    def infer(self, model: str, version: str, feed: Feed, mark: Mark | None = None) -> Feed:
+        """To a model that takes sequences, a request without a mark is a sequence of its own."""
         with self._asking(model):
-            return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options))
+            return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options_for(model, mark)))
 
     def class_names(self, model: str, version: str, feed: Feed, output: str, count: int) -> dict[int, str]:
         """Each class's name, from Triton's classification extension, which answers `score:class:name`."""
         wanted = [self._api.InferRequestedOutput(output, class_count=count)]
         with self._asking(model):
-            reply = self._client.infer(model, self._inputs(feed), version, outputs=wanted, **self._options)
+            reply = self._client.infer(model, self._inputs(feed), version, outputs=wanted, **self._options_for(model))
         parts = (item.decode(errors="replace").split(":", 2) for item in reply.as_numpy(output).flat)
         return {int(index): "".join(name).strip() for _, index, *name in parts}
 
@@ -121,25 +135,40 @@ class Client:
         with self._asking(model):
             return [int(version) for version in self._json(self._client.get_model_metadata, model).get("versions", ())]
 
-    def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed]) -> list[Feed]:
+    def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed], marks: Sequence[Mark] = ()) -> list[Feed]:
         """All requests are in flight together, so that the server can batch them."""
+        each_mark: Sequence[Mark | None] = marks or [None] * len(feeds)
         if self.protocol == "http":
             with ThreadPoolExecutor(len(feeds)) as pool:
-                return list(pool.map(partial(self._infer_apart, model, version), feeds))
+                return list(pool.map(partial(self._infer_apart, model, version), feeds, each_mark))
         replies: list[Future[Any]] = [Future() for _ in feeds]
         with self._asking(model):
-            for inputs, reply in zip([self._inputs(feed) for feed in feeds], replies, strict=True):
-                self._client.async_infer(model, inputs, partial(_settle, reply), version, **self._options)
+            for inputs, mark, reply in zip([self._inputs(feed) for feed in feeds], each_mark, replies, strict=True):
+                self._client.async_infer(
+                    model, inputs, partial(_settle, reply), version, **self._options_for(model, mark)
+                )
+            wait(replies)  # So that after one has failed, no other is still in flight.
             return [outputs_of(reply.result()) for reply in replies]
 
-    def _infer_apart(self, model: str, version: str, feed: Feed) -> Feed:
+    def _infer_apart(self, model: str, version: str, feed: Feed, mark: Mark | None) -> Feed:
         import gevent
 
         try:
             with Client(self.endpoint, self.protocol) as client:  # The HTTP client belongs to one thread.
-                return client.infer(model, version, feed)
+                client.sequence_id_types = self.sequence_id_types
+                return client.infer(model, version, feed, mark)
         finally:
             gevent.get_hub().destroy(destroy_loop=True)  # Or each thread would leave its event loop open.
+
+    def sequence_options(self, model: str, mark: Mark | None) -> dict[str, Any]:
+        """As tritonclient's keywords, which are the request's parameters too."""
+        if model not in self.sequence_id_types:
+            return {}
+        number, start, end = mark or Mark(new_sequence_id(), start=True, end=True)
+        return {"sequence_id": self.sequence_id_types[model](number), "sequence_start": start, "sequence_end": end}
+
+    def _options_for(self, model: str, mark: Mark | None = None) -> dict[str, Any]:
+        return self._options | self.sequence_options(model, mark)
 
     def _inputs(self, feed: Feed) -> list[Any]:
         inputs = []

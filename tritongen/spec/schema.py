@@ -22,8 +22,9 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
-from tritongen.records.interface import Control, ShapeRange
+from tritongen.records.interface import ShapeRange
 from tritongen.records.model import FolderName, ModelRecord, Name, Requirement
+from tritongen.records.sequencing import Control
 from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
 from tritongen.targets.arch import parse_arch

@@ -42,11 +42,13 @@ def _shape(part: object) -> Shape:
     if text in ("", "scalar") and not (isinstance(part, str) and not text):
         return ()
     sizes = re.split(r"\s*[x×]\s*", text)
-    if not all(re.fullmatch(r"[0-9]{1,12}", size) and int(size) > 0 for size in sizes):
-        raise ValueError(f"'{text}' is not a shape of positive sizes. {_SYNTAX}")
+    if not all(re.fullmatch(r"[0-9]{1,12}", size) for size in sizes):
+        raise ValueError(f"'{text}' is not a shape of whole sizes. {_SYNTAX}")
+    if int(sizes[0]) == 0:
+        raise ValueError(f"The first axis of '{text}' is 0, and a request needs at least one row. {_SYNTAX}")
     elements = 1
     for size in sizes:
-        elements *= int(size)
+        elements *= int(size) or 1
     if elements > MAX_ELEMENTS:
         raise ValueError(f"'{text}' has more than the {MAX_ELEMENTS:,} elements that a tensor may have")
     return tuple(map(int, sizes))

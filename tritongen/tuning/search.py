@@ -19,14 +19,15 @@ _WORTH_A_TRIAL = 0.001
 
 def space_of(config: pbtxt.Config, rows: int, tries_graphs: bool, concurrencies: Sequence[int]) -> Space:
     """The values to try. The preferred batch size varies, but not `max_batch_size`, on which clients rely."""
-    most = config.max_batch_size if not config.HasField("sequence_batching") else 0
+    most = config.max_batch_size
+    has_batcher = config.HasField("dynamic_batching") or (config.sequence_batching.HasField("oldest") and most > 1)
     sizes = sorted({size for size in (most, *(1 << n for n in range(most.bit_length()))) if size >= rows}) or [0]
     loads = [1 << n for n in range(max(4 * most // rows, 8).bit_length())]
     return {
         "concurrency": sorted(concurrencies) or loads,
         "instances": (1, 2, 4),
-        "batch_size": sizes if config.HasField("dynamic_batching") else [0],
-        "delay_us": (0, 200, 2000) if config.HasField("dynamic_batching") else (0,),
+        "batch_size": sizes if has_batcher else [0],
+        "delay_us": (0, 200, 2000) if has_batcher else (0,),
         "cuda_graphs": (False, True) if tries_graphs else (False,),
     }
 
@@ -43,7 +44,10 @@ def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
     }
     if setting.batch_size:
         batcher = {"preferred_batch_size": [setting.batch_size], "max_queue_delay_microseconds": setting.delay_us}
-        changed["dynamic_batching"] = fields.get("dynamic_batching", {}) | batcher
+        if sequences := fields.get("sequence_batching"):
+            changed["sequence_batching"] = sequences | {"oldest": sequences["oldest"] | batcher}
+        else:
+            changed["dynamic_batching"] = fields.get("dynamic_batching", {}) | batcher
     return changed
 
 

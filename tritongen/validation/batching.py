@@ -20,7 +20,9 @@ def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Vali
     if not (record and record.existing and source and interface and size > 1):
         return validation, []
     if interface.max_batch_size < size:
-        request = ProbeRequest(subject.name, subject.given_settings.stated_profiles, data=subject.data)
+        request = ProbeRequest(
+            subject.name, subject.given_settings.stated_profiles, data=subject.data, sequencing=subject.sequencing
+        )
         interface = probe_as_configured(source, request, live.wire.config)
     if interface.max_batch_size >= size:
         check = Check(name=_NAME, status="passed", detail=f"In the source model, {interface.batching}.")

@@ -19,10 +19,12 @@ from tritongen.records.interface import shape_text
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
 from tritongen.validation.comparing import Case, Comparer
+from tritongen.validation.decoding import DecodingChecks
 from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.pace import Pace
 from tritongen.validation.replay import Failure
+from tritongen.validation.sequences import SequenceChecks
 from tritongen.validation.sizes import Axis, candidates, dynamic_axes, unreached_sizes
 
 CONCURRENT, SIZES = "concurrent", "sizes in between"
@@ -34,9 +36,10 @@ _LARGER = 10
 
 class CheckRunner:
     def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
-        self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
+        self.live, self.traffic, self.rows = live, live.traffic, 1 if live.open_sequences else live.wire.max_batch_size
         self._oracle, self._comparer = oracle, Comparer(live, oracle.gap)
         self.pace = Pace(live.subject.settings.time_budget)
+        self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
         self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
         subject, dataset = live.subject, self.traffic.dataset
         is_scored = dataset and live.is_repeatable
@@ -48,6 +51,7 @@ class CheckRunner:
         self.reference_digest: str | None = None
         self.inputs_digest: str | None = None
         self._generated = GENERATED_SAMPLES
+        self._sent: list[Mapping[str, Shape]] = []
         self._known: list[Case] = []
         """Single rows with their answers, from which a slow model's batches are put together."""
 
@@ -75,25 +79,45 @@ class CheckRunner:
         # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
         checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
         concurrent = self._concurrent(singles)
+        if self._sequences:
+            checks.append(self._sequences.interleaved())
+        if (interface := self.live.subject.interface) and interface.decoder and not self._sequences:
+            checks += DecodingChecks(self.live, self._oracle, self._comparer, interface.decoder).run()
         return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live)]), concurrent]
 
     def every_sample(self) -> Check:
-        live, subject, name = self.live, self.live.subject, self.live.client.protocol
+        subject, name = self.live.subject, self.live.client.protocol
         judge = self._comparer.new_judge()
-        is_frozen = self.tally and subject.results and subject.source and not subject.expected
+        is_frozen = self.tally and subject.results and subject.source and not subject.expected and not self._sequences
         folder = (
             subject.results / "reference" / subject.source.digest[:16]
             if is_frozen and subject.results and subject.source
             else None
         )
-        last, sent = Failure(self.traffic.make(1, 0), {}, {}), list[Mapping[str, Shape]]()
         try:
             self._measure_pace()
-            total = self.traffic.count(self._generated)
-            with (
-                FrozenReference(self._oracle.answer, folder) as reference,
-                progress.step(f"Validating {subject.title}", "samples") as update,
-            ):
+        except RequestFailed as error:
+            return self._comparer.refused(name, error, Failure(self.traffic.make(1, 0), {}, {}))
+        with FrozenReference(self._oracle.answer, folder) as reference:
+            send = self._sequences.every_step if self._sequences else self._every_batch
+            if refusal := send(name, judge, self.tally, reference):
+                return refusal
+        self.reference_digest = reference.digest
+        self.inputs_digest = reference.inputs_digest if self.traffic.dataset else None
+        # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
+        self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
+        if self._oracle.knows_only_the_samples:
+            sent = self._sent or [shapes_of(feed) for feed in self.traffic.pool]
+            self._comparer.gap = self._comparer.gap or unreached_sizes([a for axes in self.axes for a in axes], sent)
+        failure_at = self._sequences.failure_at if self._sequences else self._failure_at
+        return self._with_doubts(self._comparer.result(name, judge, failure_at))
+
+    def _every_batch(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:
+        """Gives the judge every reply. Returns the failed check if the server refuses a request."""
+        live, total = self.live, self.traffic.count(self._generated)
+        last = Failure(self.traffic.make(1, 0), {}, {})
+        try:
+            with progress.step(f"Validating {live.subject.title}", "samples") as update:
                 for (feed, labels), given in self._batches():
                     if self.traffic.dataset and self.pace.stated and judge.samples and self.pace.has_spent(0.5):
                         self.pace.leave_out(f"the samples after the first {judge.samples}")
@@ -103,19 +127,13 @@ class CheckRunner:
                     found = self._comparer.reply(live.infer(feed), expected)
                     judge.add(feed, found, expected)
                     self._remember(feed, expected)
-                    sent.append(shapes_of(feed))
-                    if self.tally:
-                        self.tally.add_reply(Batch(feed, found, expected, labels), live.outputs.names)
+                    self._sent.append(shapes_of(feed))
+                    if tally:
+                        tally.add_reply(Batch(feed, found, expected, labels), live.outputs.names)
                     update(judge.samples, total)
         except RequestFailed as error:
             return self._comparer.refused(name, error, last)
-        self.reference_digest = reference.digest
-        self.inputs_digest = reference.inputs_digest if self.traffic.dataset else None
-        # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
-        self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
-        if self._oracle.knows_only_the_samples:
-            self._comparer.gap = self._comparer.gap or unreached_sizes([a for axes in self.axes for a in axes], sent)
-        return self._with_doubts(self._comparer.result(name, judge, self._failure_at))
+        return None
 
     def _varied_by_larger_inputs(self, end: End) -> set[str]:
         """Generated inputs may all be too small to change an answer. These outputs vary, rightly, on larger ones."""
@@ -265,7 +283,7 @@ class CheckRunner:
             feeds = [feed for feed, _ in cases]
             together = [Failure(*cases[n][:1], {}, cases[n][1], feeds[:n] + feeds[n + 1 :], True) for n in range(count)]
             for round_ in range(1, _ROUNDS_TO_FORM_A_BATCH + 1):
-                before, requests = self._counts(), [live.wire.request(feed) for feed in feeds] * min(round_, 4)
+                before, requests = self._comparer.counts(), [live.wire.request(feed) for feed in feeds] * min(round_, 4)
                 try:
                     replies = live.client.infer_at_once(subject.name, subject.version, requests)
                 except RequestFailed as error:
@@ -273,10 +291,8 @@ class CheckRunner:
                 for reply, case in zip(replies, together * 4, strict=False):
                     sent.append(replace(case, found=self._comparer.reply(reply, case.expected)))
                     judge.add(case.feed, sent[-1].found, case.expected)
-                after = self._counts()
-                if before and after and (runs := after[1] - before[1]) and after[0] - before[0] > runs:
-                    formed = f"{after[0] - before[0]} requests ran as {runs} batches"
-                if formed or not should_batch or not after or self.pace.has_spent(1):
+                formed = self._comparer.batches_since(before)
+                if formed or not should_batch or not before or self.pace.has_spent(1):
                     break
         check = self._comparer.result(CONCURRENT, judge, sent.__getitem__).model_copy(update={"samples": count})
         if formed:
@@ -285,12 +301,6 @@ class CheckRunner:
             detail = "Every reply was right, but Triton's statistics show no batch of several requests."
             return check.model_copy(update={"status": "inconclusive", "detail": detail})
         return check
-
-    def _counts(self) -> tuple[int, int] | None:
-        with suppress(RequestFailed):
-            counts = self.live.client.statistics(self.live.subject.name, self.live.subject.version)
-            return int(counts.get("inference_count", 0)), int(counts.get("execution_count", 0))
-        return None
 
 
 def _shapes_text(feed: Feed) -> str:

@@ -1,6 +1,7 @@
 """Sends a check's requests, and turns the judge's scores of the replies into its result."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tritongen.accuracy.baseline import Baseline
@@ -71,6 +72,20 @@ class Comparer:
     def refused(self, name: str, error: RequestFailed, failure: Failure) -> Check:
         detail = f"The request failed: {error.finding.message}"
         return Check(name=name, status="failed", detail=detail, replay=self._saved(name, None, lambda: failure))
+
+    def counts(self) -> tuple[int, int] | None:
+        """The requests that the server has answered so far, and the runs that those took."""
+        with suppress(RequestFailed):
+            counts = self._live.client.statistics(self._live.subject.name, self._live.subject.version)
+            return int(counts.get("inference_count", 0)), int(counts.get("execution_count", 0))
+        return None
+
+    def batches_since(self, before: tuple[int, int] | None) -> str | None:
+        """Says so if several requests have shared a run."""
+        after = self.counts()
+        if before and after and (runs := after[1] - before[1]) and after[0] - before[0] > runs:
+            return f"{after[0] - before[0]} requests ran as {runs} batches"
+        return None
 
     def _saved(self, name: str, score: OutputScore | None, failure: Callable[[], Failure]) -> str | None:
         """Only the first failure is saved, since the later ones mostly repeat it."""

@@ -8,6 +8,7 @@ from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.errors import BadInput
 from tritongen.graph.session import RunError
 from tritongen.inference.loaded import LoadedModel
+from tritongen.records.sequencing import Mark
 from tritongen.repository.config import config_tensors
 from tritongen.validation.pipeline import Pipeline
 
@@ -43,16 +44,18 @@ class Oracle:
             return subject.is_held_to_answers and any(not step.is_held_to_answers for step in steps)
         return subject.is_held_to_answers and subject.source is None
 
-    def answer(self, feed: Feed) -> Feed:
+    def answer(self, feed: Feed, mark: Mark | None = None) -> Feed:
         live = self._live
         try:
             if self.pipeline:
-                return self.pipeline.run(live.wire, feed)
+                return self.pipeline.run(live.wire, feed, mark)
             if live.subject.reference:
-                return live.subject.reference.run(feed)
+                return live.subject.reference_answer(feed, mark)
         except RunError as error:
             message = f"The source model rejects a sample: {error}"
             raise BadInput("data-mismatch", live.subject.name, message, "Check the samples.") from error
+        if mark:
+            return live.infer(feed, mark=mark)
         # All that can be asked is that the server gives each row the answer that it gives that row alone.
         rows = len(next(iter(feed.values()))) if live.wire.max_batch_size else 0
         alone = [live.infer(take(feed, row, row + 1)) for row in range(rows)]

@@ -9,6 +9,7 @@ from tritongen.data.arrays import Feed, numpy_type
 from tritongen.errors import Failed
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
+from tritongen.records.sequencing import Mark
 from tritongen.server.client import Client
 from tritongen.spec.schema import Settings
 
@@ -44,7 +45,7 @@ class Pipeline:
             return replace(step, stored=replace(step.stored, record=None))
         return step
 
-    def run(self, wire: Wire, feed: Feed) -> Feed:
+    def run(self, wire: Wire, feed: Feed, mark: Mark | None = None) -> Feed:
         """From and to the shapes that the model sees."""
         tensors, waiting = dict(feed), list(wire.config.ensemble_scheduling.step)
         while waiting:
@@ -52,30 +53,30 @@ class Pipeline:
             if step is None:
                 raise Failed("ensemble-stuck", wire.config.name, "A step lacks an input.", "Give every optional input.")
             waiting.remove(step)
-            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map))
+            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map), mark)
             tensors |= {shared: outputs[own] for own, shared in step.output_map.items()}
         return {entry.name: tensors[entry.name] for entry in wire.config.output}
 
-    def _step(self, name: str, number: int, sent: Feed) -> Feed:
+    def _step(self, name: str, number: int, sent: Feed, mark: Mark | None) -> Feed:
         member, version = self._steps.get((name, number)), str(number) if number > 0 else ""
         if (name, number) not in self._wires:
             record = member.stored.record if member else None
             self._wires[name, number] = Wire(self._client.config(name, version), record.renamed if record else {})
         wire = self._wires[name, number]
         if wire.config.HasField("ensemble_scheduling"):
-            return wire.outer(self.run(wire, wire.inner(sent)))
+            return wire.outer(self.run(wire, wire.inner(sent), mark))
         if member is None or member.reference is None:
-            return self._client.infer(name, version, sent)
+            return self._client.infer(name, version, sent, mark)
         inner, reference = wire.inner(sent), member.reference
         feed = {}
-        for tensor in reference.inputs:
+        for tensor in member.sent_inputs(reference.inputs):
             # An input that a plan dropped is unused, so anything of the right shape does for it.
             shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)
             array = inner.get(wire.renamed.get(tensor.name, tensor.name), np.zeros(shape))
             if tensor.datatype == "BYTES":
                 array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
             feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
-        return wire.outer(reference.run(feed))
+        return wire.outer(member.reference_answer(feed, mark))
 
 
 def _picked(tensors: Feed, mapping: Mapping[str, str]) -> Feed:

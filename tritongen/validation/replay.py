@@ -22,8 +22,10 @@ from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.text import require_file
 from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.sequences import Step, play
 from tritongen.records.base import Part
 from tritongen.records.results import Check, OutputScore
+from tritongen.records.sequencing import Mark
 from tritongen.server.client import RequestFailed
 
 _NOTE = "tritongen/failure"
@@ -37,6 +39,7 @@ class Note(Part):
     """None where the server refused the request."""
     companions: int
     at_once: bool
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Failure:
     companions: Sequence[Feed] = ()
     """The requests that came before it, or with `at_once`, together with it."""
     at_once: bool = False
+    marks: Sequence[Mark] = ()
+    """For sequences, the place of each companion, and then of the request itself."""
 
 
 def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failure: Failure) -> str | None:
@@ -55,7 +60,8 @@ def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failu
     if subject.results is None:
         return None
     known = {"model": subject.name, "version": live.evidence.version, "check": check, "score": score}
-    note = Note.model_validate(known | {"companions": len(failure.companions), "at_once": failure.at_once})
+    sent = {"companions": len(failure.companions), "at_once": failure.at_once, "marks": failure.marks}
+    note = Note.model_validate(known | sent)
     parts = {"": failure.feed, "found/": failure.found, "expected/": failure.expected}
     parts |= {f"companion {index}/": feed for index, feed in enumerate(failure.companions)}
     arrays = {prefix + name: _storable(array) for prefix, feed in parts.items() for name, array in feed.items()}
@@ -90,14 +96,16 @@ def read_failure(path: Path) -> tuple[Note, Failure]:
 
     found, expected = taken("found/"), taken("expected/")
     companions = [taken(f"companion {index}/") for index in range(note.companions)]
-    return note, Failure(arrays, found, expected, companions, note.at_once)
+    return note, Failure(arrays, found, expected, companions, note.at_once, note.marks)
 
 
 def replay(live: LoadedModel, note: Note, failure: Failure) -> Check:
     requests = [live.wire.request(feed) for feed in (*failure.companions, failure.feed)]
     name, version = live.subject.name, live.subject.version
     try:
-        if failure.at_once:
+        if failure.marks:
+            replies = play(live, list(map(Step, (*failure.companions, failure.feed), failure.marks)))[-1:]
+        elif failure.at_once:
             replies = live.client.infer_at_once(name, version, requests * 4)[len(requests) - 1 :: len(requests)]
         else:
             replies = [live.client.infer(name, version, request) for request in requests][-1:]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from tritongen.graph.axis_sums import sum_places
 from tritongen.inference.traffic import Traffic
 from tritongen.records.base import Shape
 from tritongen.records.results import AxisCoverage
@@ -60,9 +61,10 @@ class Axis:
 def dynamic_axes(traffic: Traffic, profile: int) -> list[Axis]:
     rows, axes = traffic.most_rows(profile), dict[tuple[int, ...], Axis]()
     ends = [traffic.shapes(1, end, profile) for end in ("min", "opt", "max")]
+    sums = sum_places(traffic.axis_names)  # These follow the others.
     for name in ends[0]:
         for index, sizes in enumerate(zip(*(shapes[name] for shapes in ends), strict=True)):
-            if sizes[0] < sizes[2]:
+            if sizes[0] < sizes[2] and (name, index) not in sums:
                 axes.setdefault(sizes, Axis(profile, [], *sizes)).places.append((name, index))
     usual = min([rows, *(sizes.opt[0] for sizes in traffic.profiles[profile].values() if sizes.opt)])
     batch = [Axis(profile, [(name, 0) for name in ends[0]], 1, usual, rows, is_batch=True)] if rows > 1 else []

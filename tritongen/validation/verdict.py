@@ -14,6 +14,7 @@ from tritongen.repository.store import altered_files
 from tritongen.validation.checks import CONCURRENT, CheckRunner
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.replay import read_failure, replay
+from tritongen.validation.sequences import INTERLEAVED
 
 _EXPECTED = "Give the outputs that it should have under `expected`, or labels and a metric with `min`."
 
@@ -122,6 +123,9 @@ def _remedy(live: LoadedModel, check: Check) -> str:
         return "Give the right names with `labels`, one a line, in the order of the classes."
     if not check.outputs:
         return "Triton's reason is above; look at the queue's limits in the config, and at the model's own code."
+    if live.open_sequences and check.name != CONCURRENT and not live.subject.expected:
+        causes = "Look for state that is lost, shared or drifting; `lint` checks how the config pairs the states."
+        return " ".join(filter(None, [causes, _lower_precision_remedy(live)]))
     if check.name == CONCURRENT:
         return "Answers change when requests are batched together. Set max_batch_size to 0, or correct the model."
     if any(score.fault and score.fault.startswith("missing from the reply") for score in check.outputs):
@@ -154,6 +158,8 @@ def _way_to_proof(live: LoadedModel, check: Check, oracle: Oracle) -> str:
             if oracle.pipeline or live.subject.stored.traits.serves == "code"
             else "Give the source model with --reference."
         )
+    if check.name == INTERLEAVED:
+        return "Give real samples through --data, in the order of their steps."
     if live.is_repeatable and any(score.unproven for score in check.outputs):
         return "Give samples with different answers through --data, or call the output `constant` in `output_kinds`."
     return ""

@@ -22,7 +22,7 @@ from tritongen.plans.schedule import PlanResult, build_plans
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build, Results, ServedModel
 from tritongen.repository.config import config_tensors, model_config, served_tensors, wire_shape
-from tritongen.repository.contents import warmup_files
+from tritongen.repository.contents import generated_files
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import check_writable, locked
 from tritongen.spec.load import load_spec
@@ -125,7 +125,7 @@ def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repo
         raise Failed("build-failed", plan_build.name, plan_result.finding.message, plan_result.finding.remedy)
     with locked(repository) as store:
         (record, contents), _ = with_plans(store, prepared, [plan_result])
-        store.install(record, contents | warmup_files(record))
+        store.install(record, contents | generated_files(record))
 
 
 def served_model(record: ModelRecord) -> ServedModel:

@@ -17,6 +17,7 @@ from tritongen.comparison.live import (
     recorded_speed,
 )
 from tritongen.data.dataset import Dataset
+from tritongen.data.sequences import marked
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import LoadedModel, bring_up
@@ -95,7 +96,7 @@ class LiveGate:
         if not (live.is_scored and is_here):
             return [subject]
         if self.settings.data and subject.data and subject.interface:
-            first = next(Dataset(subject.data, subject.interface.inputs, subject.targets).labelled())
+            first = next(Dataset(subject.data, subject.interface.client_inputs, subject.targets).labelled())
             if first.labels[0] is not None:
                 return [subject]
         theirs = ModelUnderTest(replace(model, record=model.record.model_copy(update=fields)), Settings())
@@ -158,9 +159,10 @@ class LiveGate:
             ours.traffic.count(GENERATED_SAMPLES),
         )
         with progress.step(f"Comparing {subject.name} with the live model", "samples") as update:
-            for feed, labels in ours.traffic.batches(rows, GENERATED_SAMPLES):
-                expected = theirs.infer(feed)
-                found = ours.infer(feed)
+            batches = ours.traffic.batches(rows, GENERATED_SAMPLES)
+            for (feed, labels), mark in marked(batches, subject.data if ours.open_sequences else None):
+                expected = theirs.infer(feed, mark=mark)
+                found = ours.infer(feed, mark=mark)
                 judge.add(feed, found, expected)
                 if dataset:
                     tally.add_reply(Batch(feed, found, expected, labels), names)

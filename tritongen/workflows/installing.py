@@ -11,7 +11,7 @@ from tritongen.findings import Finding
 from tritongen.plans.schedule import PlanResult
 from tritongen.records.model import ModelRecord, PlanRecord
 from tritongen.repository.config import served_tensors
-from tritongen.repository.contents import Contents, warmup_files
+from tritongen.repository.contents import Contents, generated_files
 from tritongen.repository.cuda_graphs import graph_findings
 from tritongen.repository.listing import list_models
 from tritongen.repository.store import Store, altered_files, read_record, read_records
@@ -35,7 +35,7 @@ def install_model(
     if len(records) > 1 and (message := config_conflict(records)):
         raise Failed("versions-disagree", top.name, message, "Build every version for the same architectures.")
     contents = {name: content for _, own in folders for name, content in own.items()}
-    top, notes = store.install_versions(records, contents | warmup_files(top))
+    top, notes = store.install_versions(records, contents | generated_files(top))
     return top, [*findings, *notes, *graph_findings(top), *_dropped_inputs(top), *_unserved(store.root, top)]
 
 
@@ -66,7 +66,7 @@ def _still_tuned(store: Store, record: ModelRecord) -> ModelRecord:
 
 def _dropped_inputs(record: ModelRecord) -> Iterator[Finding]:
     served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
-    for name in (tensor.name for tensor in record.interface.inputs if tensor.name not in served):
+    for name in (tensor.name for tensor in record.interface.client_inputs if tensor.name not in served):
         message = f"TensorRT dropped the unused input '{name}', so the config has none."
         yield Finding("input-dropped", "warning", record.name, message, "Clients must not send it.")
 

@@ -24,6 +24,9 @@ from tritongen.workflows.building import build_instead
 def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Finding:
     """Each trial builds a plan and serves it, so this takes minutes, and runs only on request."""
     plan_build = prepared.plan_build_for(arch)
+    if plan_build.interface.sequencing:
+        message = "The search on real plans is not implemented for a stateful model."
+        return Finding("accuracy-repair", "warning", prepared.variant.name, message, "Use a higher precision here.")
     request = ConversionRequest(
         prepared.variant,
         prepared.source,

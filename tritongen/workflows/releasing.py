@@ -57,5 +57,5 @@ def versions_text(versions: Sequence[int]) -> str:
 
 
 def served_text(release: Release) -> str:
-    steps = ", ".join(f"{name} {version}" for name, version in release.step_versions.items())
+    steps = ", ".join(f"{name} {version}" for name, version in sorted(release.step_versions.items()))
     return versions_text(release.versions) + f", with the steps {steps}" * bool(steps)

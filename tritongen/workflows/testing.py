@@ -126,7 +126,7 @@ class ModelTester:
         if needs_source:
             _ = subject.source
         if subject.data and interface:
-            next(Dataset(subject.data, interface.inputs, subject.targets).labelled())
+            next(Dataset(subject.data, subject.sent_inputs(interface.inputs), subject.targets).labelled())
         records = [version.record for version in subject.stored.built_versions if version.record]
         if altered := dict.fromkeys(
             name for record in records for name in altered_files(subject.stored.folder, record)

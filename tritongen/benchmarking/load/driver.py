@@ -12,6 +12,7 @@ from typing import Any
 from tritongen.benchmarking.load.connection import Address, readable
 from tritongen.benchmarking.load.grpc_calls import GrpcCalls
 from tritongen.benchmarking.load.http_calls import HttpCalls
+from tritongen.benchmarking.load.sequences import OpenSequences, SequenceForm
 
 _MOST_IN_FLIGHT = 4096
 _KEPT_REPLIES, _KEPT_BYTES = 16, 8 << 20
@@ -29,6 +30,7 @@ class Load:
     phase: float = 0
     """Where in each interval this process sends, so that several do not send together."""
     patience: float = 120
+    sequences: SequenceForm | None = None
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Driver:
         self._calls = (GrpcCalls if load.address.protocol == "grpc" else HttpCalls)(load.address, self._done)
         self._window, self._sent, self._in_flight, self._kept, self._stride = Window(), 0, 0, 0, 1
         self._due, self._heard, self._ended, self._is_sending = math.inf, 0.0, 0.0, False
+        self._sequences = OpenSequences(load.sequences, load.requests) if load.sequences else None
 
     def advance(self, seconds: float) -> Window:
         """Requests stay in flight from one call to the next, so the load has no gaps."""
@@ -63,6 +66,7 @@ class Driver:
     def drain(self) -> Window:
         """Stops sending, and waits for the replies still owed: the slowest are among them."""
         self._is_sending, self._due = False, math.inf
+        self._end_sequences()
         return self._run(math.inf)
 
     def close(self) -> None:
@@ -96,15 +100,29 @@ class Driver:
         return window
 
     def _send(self, due: float) -> None:
-        index = self._sent % len(self._load.requests)
+        if self._sequences:
+            request, index, sequence_id = self._sequences.next_request()
+        else:
+            index = self._sent % len(self._load.requests)
+            request, sequence_id = self._load.requests[index], b""
         self._sent += 1
         self._in_flight += 1
-        self._calls.send(self._load.requests[index], (index, due))
+        self._calls.send(request, (index, due, sequence_id))
+
+    def _end_sequences(self) -> None:
+        """These requests cut their sequences short, so they are neither timed nor checked."""
+        for request in self._sequences.endings() if self._sequences else ():
+            self._in_flight += 1
+            self._calls.send(request, None)
 
     def _done(self, token: Any, succeeded: bool, body: bytes, headers: Mapping[bytes, bytes]) -> None:
         window, now = self._window, time.perf_counter()
         self._heard = now
         self._in_flight -= 1
+        if token is None:
+            return
+        if self._sequences:
+            self._sequences.answered(token[0], token[2])
         if succeeded:
             window.latencies.append(now - token[1])
             if (
@@ -118,6 +136,8 @@ class Driver:
             window.errors += 1
         if self._is_sending and self._load.concurrency:
             self._send(now)
+        elif not self._is_sending:
+            self._end_sequences()
 
 
 def serve_parent() -> None:

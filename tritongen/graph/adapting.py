@@ -1,0 +1,49 @@
+"""Puts adapters at the ends of a graph."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import TensorProto, helper
+
+from tritongen.datatypes import DATATYPES
+from tritongen.graph.onnx_file import graphs_of
+from tritongen.records.sequencing import Adapter
+
+
+def adapt(model: onnx.ModelProto, adapters: Sequence[Adapter]) -> None:
+    graph, inner = model.graph, {adapter.name: f"{adapter.name}__source" for adapter in adapters}
+    for body in graphs_of(graph):
+        for names in (names for node in body.node for names in (node.input, node.output)):
+            names[:] = [inner.get(name, name) for name in names]
+        for value in [*body.value_info, *(body.output if body is not graph else ())]:
+            value.name = inner.get(value.name, value.name)
+    by_name = {adapter.name: adapter for adapter in adapters}
+    for is_input, values in ((True, graph.input), (False, graph.output)):
+        for value in (value for value in values if value.name in by_name):
+            adapter, own_type = by_name[value.name], value.type.tensor_type.elem_type
+            ends = (adapter.served_name, inner[adapter.name])
+            nodes = _nodes(graph, adapter, own_type, *(ends if is_input else ends[::-1]))
+            for index, node in enumerate(nodes, 0 if is_input else len(graph.node)):
+                graph.node.insert(index, node)
+            value.CopyFrom(
+                helper.make_tensor_value_info(adapter.served_name, DATATYPES[adapter.datatype].onnx, adapter.dims)
+            )
+
+
+def _nodes(graph: onnx.GraphProto, adapter: Adapter, own_type: int, source: str, target: str) -> list[onnx.NodeProto]:
+    nodes = []
+    if DATATYPES[adapter.datatype].onnx != own_type:
+        nodes.append(helper.make_node("Cast", [""], [""], to=own_type))
+    if adapter.order:
+        nodes.append(helper.make_node("Transpose", [""], [""], perm=adapter.order))
+    if adapter.reshape is not None:
+        shape = helper.make_tensor(f"{adapter.name}__shape", TensorProto.INT64, [len(adapter.reshape)], adapter.reshape)
+        graph.initializer.append(shape)
+        nodes.append(helper.make_node("Reshape", ["", shape.name], [""]))
+    nodes = nodes or [helper.make_node("Identity", [""], [""])]
+    for node in nodes:
+        node.name = f"{adapter.name}__{node.op_type.lower()}"
+        node.input[0], node.output[0] = source, node.name
+        source = node.name
+    nodes[-1].output[0] = target
+    return nodes

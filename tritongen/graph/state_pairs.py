@@ -1,0 +1,45 @@
+"""The inputs that look as if they take one of the model's own outputs at the next step."""
+
+import re
+from collections.abc import Sequence
+
+from tritongen.findings import Finding
+from tritongen.graph.declared import Declared
+
+_BEFORE = "past_key_values|past|previous|prev|old|initial|init|input|inp|in"
+_AFTER = "present_key_values|present|next|new|updated|final|output|out"
+
+
+def carried_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> dict[str, str]:
+    """By input name, as in `h0` and `hn`, `state` and `stateN`, or `past_key_values.0.key` and `present.0.key`."""
+    pairs: dict[str, str] = {}
+    for tensor in inputs:
+        stems = _stems(tensor.name, _BEFORE, "0i")
+        alike = [other.name for other in outputs if _fits(tensor, other) and stems & _stems(other.name, _AFTER, "no")]
+        if len(alike) == 1 and alike[0] not in pairs.values():
+            pairs[tensor.name] = alike[0]
+    # With no other input or output, it is a plain mapping, as from `input_image` to `output_image`.
+    return pairs if len(pairs) < min(len(inputs), len(outputs)) else {}
+
+
+def state_suggestion(subject: str, pairs: dict[str, str]) -> Finding:
+    listed = ", ".join(f"{name}: {output}" for name, output in pairs.items())
+    message = f"{', '.join(map(repr, pairs))} may be state. As it is, clients must send that back with each request."
+    return Finding("state-suggested", "warning", subject, message, f"For Triton to keep it, set `state: {{{listed}}}`.")
+
+
+def _stems(name: str, words: str, last_letters: str) -> set[str]:
+    """The name without each of the ways in which it may say when its value holds."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+    bare = re.sub(rf"(?<![a-z])(?:{words})(?![a-z])", "", spaced)
+    stem = re.sub(r"[\W_]+", "", bare)
+    if bare != spaced:
+        return {stem or "cache"} if stem or re.search("past|present", spaced) else set()
+    return {stem, stem[:-1] if stem.endswith(tuple(last_letters)) else stem} - {""}
+
+
+def _fits(tensor: Declared, output: Declared) -> bool:
+    if tensor.datatype != output.datatype or tensor.dims is None or output.dims is None:
+        return tensor.datatype == output.datatype
+    sizes = zip(tensor.dims, output.dims, strict=False)
+    return len(tensor.dims) == len(output.dims) and all(a == b or str in (type(a), type(b)) for a, b in sizes)

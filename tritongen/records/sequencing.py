@@ -1,0 +1,58 @@
+"""The tensors that Triton's sequence batcher gives a stateful model, and that its clients never see."""
+
+from typing import Literal, NamedTuple
+
+from tritongen.records.base import Part, Shape
+
+Control = Literal["start", "end", "ready", "corrid"]
+
+
+class Mark(NamedTuple):
+    """A request's place in its sequence."""
+
+    id: int
+    start: bool
+    end: bool
+
+
+class State(Part):
+    input: str
+    output: str
+    shape: Shape | None = None
+    """Of one sequence's state at its start, batch axis included. None until the model has been read."""
+    initial: str | None = None
+    """Its value at the start, as a `.npy` file in Base64. None for zeros."""
+
+
+class ControlInput(Part):
+    name: str
+    kind: Control
+    false_true: tuple[float, float] = (0, 1)
+
+
+class Sequencing(Part):
+    states: tuple[State, ...] = ()
+    controls: tuple[ControlInput, ...] = ()
+    is_configured: bool = False
+    """Does a config that someone wrote say so? The graph must then be served as it is."""
+
+    @property
+    def inputs(self) -> set[str]:
+        return {*(state.input for state in self.states), *(control.name for control in self.controls)}
+
+    @property
+    def outputs(self) -> set[str]:
+        return {state.output for state in self.states}
+
+
+class Adapter(Part):
+    """Nodes at one end of the served copy, between a tensor as Triton needs it and as the graph has it."""
+
+    name: str
+    served_name: str
+    datatype: str
+    dims: tuple[int | str, ...]
+    """As it is served."""
+    order: tuple[int, ...] | None = None
+    """The permutation of a Transpose."""
+    reshape: Shape | None = None

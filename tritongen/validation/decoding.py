@@ -1,0 +1,119 @@
+"""Runs a decoder as its clients do: a prompt with an empty cache, then a token at a time on its own cache."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tritongen import progress
+from tritongen.accuracy.judge import Judge
+from tritongen.data.arrays import Array, Feed, is_float, shapes_of
+from tritongen.errors import BadInput
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.interface import Decoder
+from tritongen.records.results import Check
+from tritongen.server.client import RequestFailed
+from tritongen.validation.comparing import Comparer
+from tritongen.validation.oracle import Oracle
+from tritongen.validation.replay import Failure
+
+FIRST_STEP, LATER_STEPS = "first step", "later steps"
+
+_PROMPT, _STEPS, _ROWS = 8, 16, 2
+
+
+class DecodingChecks:
+    def __init__(self, live: LoadedModel, oracle: Oracle, comparer: Comparer, decoder: Decoder) -> None:
+        self._live, self._oracle, self._comparer, self._decoder = live, oracle, comparer, decoder
+        self._traffic, self._rows = live.traffic, min(_ROWS, live.traffic.usual_rows)
+        self._cache, self._axis = next(iter(decoder.cache_axes.items()))
+        self._unchanging: Feed = {}
+
+    def run(self) -> Iterator[Check]:
+        profiles, tokens = self._traffic.profiles, self._decoder.tokens
+        first = min(range(len(profiles)), key=lambda index: profiles[index][self._cache].min[self._axis])
+        low, usual = (self._traffic.shapes(self._rows, end, first) for end in ("min", "opt"))
+        past, prompt = low[self._cache][self._axis], max(low[tokens][1], min(usual[tokens][1], _PROMPT))
+        with progress.step(f"Validating {self._live.subject.title}: decoding"):
+            try:
+                yield from self._decode(self._request(past, prompt, first, seed=0), past, first)
+            except BadInput as error:
+                yield Check(name=LATER_STEPS, status="inconclusive", detail=error.finding.message)
+
+    def _decode(self, feed: Feed, past: int, profile: int) -> Iterator[Check]:
+        """The server gets its own cache back, so that an error in it grows. Both get the reference's tokens."""
+        decoder, ours, exchanges = self._decoder, feed, list[Failure]()
+        least = min(sizes[decoder.tokens].min[1] for sizes in self._traffic.profiles)
+        if past:
+            yield Check(name=FIRST_STEP, status="not run", detail=f"Its cache is at least {past} long.")
+        while len(exchanges) <= _STEPS and (not exchanges or self._fits(feed)):
+            name, expected = LATER_STEPS if exchanges or past else FIRST_STEP, self._oracle.answer(feed)
+            try:
+                found = self._comparer.reply(self._live.infer(ours), expected)
+            except RequestFailed as error:
+                yield self._comparer.refused(name, error, Failure(ours, {}, expected))
+                return
+            exchanges.append(Failure(ours, found, expected))
+            if name == FIRST_STEP:
+                yield self._judged(name, exchanges, f"a prompt of {feed[decoder.tokens].shape[1]}, with an empty cache")
+            length = expected[decoder.caches[self._cache]].shape[self._axis]
+            feed = self._request(length, least, profile, len(exchanges)) | self._caches(expected)
+            feed[decoder.tokens] = self._chosen(expected, feed[decoder.tokens])
+            own = {name: array for name, array in self._caches(found).items() if array.shape == feed[name].shape}
+            ours = feed | own
+        if later := exchanges[not past :]:
+            yield self._judged(LATER_STEPS, later, f"{len(later)} steps, each on the cache that the server gave back")
+        else:
+            yield Check(name=LATER_STEPS, status="not run", detail="Its shapes allow no cache as long as the prompt.")
+
+    def _request(self, past: int, new: int, profile: int, seed: int) -> Feed:
+        decoder, shapes = self._decoder, self._traffic.shapes(self._rows, "opt", profile)
+        places = {name: (axis, past) for name, axis in decoder.cache_axes.items()} | {decoder.tokens: (1, new)}
+        if decoder.positions and len(shapes[decoder.positions]) > 1:
+            places[decoder.positions] = len(shapes[decoder.positions]) - 1, new
+        for name, (axis, size) in places.items():
+            shapes[name] = (*shapes[name][:axis], size, *shapes[name][axis + 1 :])
+        feed = self._traffic.at(shapes, 60 + seed)
+        changing = {decoder.tokens, decoder.mask, decoder.positions, decoder.switch, *decoder.caches}
+        for name in feed.keys() - changing:  # What an encoder gave stays the same from step to step.
+            feed[name] = self._unchanging.setdefault(name, feed[name])
+        if decoder.mask and (feed[decoder.mask].dtype.kind in "iub" or feed[decoder.mask].ndim == 2):
+            feed[decoder.mask] = np.ones_like(feed[decoder.mask])
+        if decoder.positions:
+            positions = feed[decoder.positions]
+            feed[decoder.positions] = np.zeros_like(positions) + np.arange(
+                past, past + positions.shape[-1], dtype=positions.dtype
+            )
+        if decoder.switch:
+            feed[decoder.switch] = np.full_like(feed[decoder.switch], past > 0)
+        return feed
+
+    def _caches(self, outputs: Feed) -> Feed:
+        return {name: outputs[output] for name, output in self._decoder.caches.items() if output in outputs}
+
+    def _chosen(self, outputs: Feed, tokens: Array) -> Array:
+        """The likeliest next tokens, where the model gives a score for each token that it takes."""
+        interface = self._live.subject.interface
+        rule = interface.values.get(self._decoder.tokens) if interface else None
+        for scores in outputs.values() if rule and rule.kind == "integers" and tokens.shape[1:] == (1,) else ():
+            if rule and scores.ndim == 3 and is_float(scores) and scores.shape[-1] == rule.high + 1:
+                return np.asarray(scores[:, -1:].argmax(-1), tokens.dtype)
+        return tokens
+
+    def _fits(self, feed: Feed) -> bool:
+        return any(
+            all(
+                low <= size <= high
+                for name, shape in shapes_of(feed).items()
+                for low, size, high in list(zip(profile[name].min, shape, profile[name].max, strict=True))[1:]
+            )
+            for profile in self._traffic.profiles
+        )
+
+    def _judged(self, name: str, exchanges: list[Failure], what: str) -> Check:
+        """A real cache is unlike a generated one, so what the first check learnt about the outputs is not used."""
+        judge = Judge(self._live.outputs, self._live.limits.for_repeated_samples())
+        for exchange in exchanges:
+            judge.add(exchange.feed, exchange.found, exchange.expected)
+        rows = judge.samples // len(exchanges)
+        check = self._comparer.result(name, judge, lambda sample: exchanges[sample // rows])
+        return check.model_copy(update={"detail": f"{what}; {check.detail}"})

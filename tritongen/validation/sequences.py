@@ -1,0 +1,164 @@
+"""The checks of a model that takes sequences. The reference is stepped by hand, one sequence at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby, islice, zip_longest
+
+from tritongen import progress
+from tritongen.accuracy.frozen import FrozenReference
+from tritongen.accuracy.judge import Judge, worst_score
+from tritongen.accuracy.metrics import Batch, Tally
+from tritongen.data.arrays import Feed
+from tritongen.data.dataset import Labelled
+from tritongen.data.sequences import marked
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.sequences import Step, one_sequence, play, rounds
+from tritongen.inference.traffic import GENERATED_SAMPLES
+from tritongen.records.results import Check
+from tritongen.server.client import RequestFailed, new_sequence_id
+from tritongen.validation.comparing import Comparer
+from tritongen.validation.oracle import Oracle
+from tritongen.validation.pace import Pace
+from tritongen.validation.replay import Failure
+
+INTERLEAVED = "interleaved sequences"
+
+_STREAMS, _STEPS, _FEWEST_STEPS = 8, 100, 12
+_LONGEST = 1000
+"""A sequence's answers are held until it ends, so the samples are cut into sequences of no more steps."""
+_CROWD, _TRIES_TO_FORM_A_BATCH = 64, 6
+
+Sample = tuple[Labelled, Feed | None]
+"""One step, with the outputs that the user expects of it."""
+
+
+class SequenceChecks:
+    def __init__(self, live: LoadedModel, oracle: Oracle, comparer: Comparer, pace: Pace) -> None:
+        self._live, self._oracle, self._comparer, self._pace = live, oracle, comparer, pace
+
+    def every_step(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:
+        """Gives the judge the user's samples in their order, or one generated sequence.
+
+        Returns the failed check if the server refuses a request.
+        """
+        live, pace = self._live, self._pace
+        with progress.step(f"Validating {live.subject.title}", "samples") as update:
+            for samples in self._sequences():
+                if live.traffic.dataset and pace.stated and judge.samples and pace.has_spent(0.5):
+                    pace.leave_out(f"the samples after the first {judge.samples}")
+                    break
+                steps = _steps(samples)
+                try:
+                    expected = self._expected(samples, steps)
+                    found = self._replies(steps, expected)
+                except RequestFailed as error:
+                    return self._comparer.refused(name, error, _failure(steps, len(steps) - 1, {}, {}))
+                for ((feed, labels), _), ours, theirs in zip(samples, found, expected, strict=True):
+                    judge.add(feed, ours, reference.run(feed, theirs))
+                    if tally:
+                        tally.add_reply(Batch(feed, ours, theirs, labels), live.outputs.names)
+                update(judge.samples, live.traffic.count(GENERATED_SAMPLES))
+        return None
+
+    def interleaved(self) -> Check:
+        """Streams that begin at different times, and of which some start anew, with and without an end."""
+        live, wanted = self._live, _STREAMS * _STEPS
+        length = self._pace.affordable(wanted, _STREAMS * _FEWEST_STEPS, 0.3, "steps of sequences") // _STREAMS
+        streams, before = [self._stream(number, length) for number in range(_STREAMS)], self._comparer.counts()
+        with progress.step(f"Validating {live.subject.title}: {INTERLEAVED}"):
+            check, formed = self._together(streams), None
+            should_batch = before and live.wire.max_batch_size > 1 and live.wire.config.HasField("sequence_batching")
+            for _ in range(_TRIES_TO_FORM_A_BATCH if should_batch and check.status != "failed" else 0):
+                if formed := self._comparer.batches_since(before):
+                    break
+                crowd = self._together([self._stream(number, 4) for number in range(_CROWD)], stagger=False)
+                if crowd.status == "failed":
+                    return crowd
+            at_once = min(_STREAMS, live.open_sequences)
+            detail = "; ".join(filter(None, [f"{_STREAMS} streams of {length} steps, {at_once} at once", formed]))
+            if check.status != "passed":
+                return check
+            if should_batch and not formed:
+                return _doubted(check, "Every reply was right, but Triton's statistics show no batch of several steps.")
+            if not self._reset_would_show(streams[0]):
+                return _doubted(
+                    check, "On these samples the answers hardly depend on the state, so a reset would pass."
+                )
+        return check.model_copy(update={"detail": f"{detail}; {check.detail}"})
+
+    def _sequences(self) -> Iterator[list[Sample]]:
+        live = self._live
+        samples: Iterator[Sample] = (
+            self._oracle.with_expected_outputs()
+            if live.subject.expected
+            else ((sample, None) for sample in live.traffic.batches(1, GENERATED_SAMPLES))
+        )
+        for _, group in groupby(marked(samples, live.subject.data), lambda step: step[1].id):
+            while sequence := [sample for sample, _ in islice(group, None if live.subject.expected else _LONGEST)]:
+                yield sequence
+
+    def _expected(self, samples: Sequence[Sample], steps: Sequence[Step]) -> list[Feed]:
+        return [given or self._oracle.answer(*step) for (_, given), step in zip(samples, steps, strict=False)]
+
+    def _replies(self, steps: Sequence[Step], expected: Sequence[Feed]) -> list[Feed]:
+        return list(map(self._comparer.reply, play(self._live, steps), expected))
+
+    def failure_at(self, sample: int) -> Failure:
+        """The sequences are not held, so the one at fault is read and sent again."""
+        for samples in self._sequences():
+            if sample < len(samples):
+                break
+            sample -= len(samples)
+        steps = _steps(samples[: sample + 1])
+        expected = self._expected(samples, steps)
+        return _failure(steps, sample, self._replies(steps, expected)[sample], expected[sample])
+
+    def _stream(self, number: int, length: int) -> list[Step]:
+        feeds, own_id = self._live.traffic.in_order(number * (length // 3 + 1), length), new_sequence_id()
+        cut = length * (number + 1) // (_STREAMS + 2) if number % 4 > 1 else 0
+        if not 0 < cut < length:
+            return one_sequence(feeds, own_id)
+        return one_sequence(feeds[:cut], own_id, ends=number % 4 == 2) + one_sequence(feeds[cut:], own_id)
+
+    def _together(self, streams: Sequence[list[Step]], *, stagger: bool = True) -> Check:
+        """No more streams are open at once than the model has slots for, since the others would only wait."""
+        steps, expected, found, slots = list[Step](), list[Feed](), list[Feed](), self._live.open_sequences
+        for group in (streams[first : first + slots] for first in range(0, len(streams), slots)):
+            late = [[*[None] * (index * stagger), *stream] for index, stream in enumerate(group)]
+            mixed = list(filter(None, chain.from_iterable(zip_longest(*late))))
+            try:
+                answers = {stream[0].mark.id: iter([self._oracle.answer(*step) for step in stream]) for stream in group}
+                expected += [next(answers[step.mark.id]) for step in mixed]
+                found += self._replies(mixed, expected[len(steps) :])
+            except RequestFailed as error:
+                return self._comparer.refused(INTERLEAVED, error, _failure(mixed, len(mixed) - 1, {}, {}))
+            steps += mixed
+        judge = self._comparer.new_judge()
+        for step, ours, theirs in zip(steps, found, expected, strict=True):
+            judge.add(step.feed, ours, theirs)
+        return self._comparer.result(INTERLEAVED, judge, lambda n: _failure(steps, n, found[n], expected[n]))
+
+    def _reset_would_show(self, stream: Sequence[Step]) -> bool:
+        """Would the judge fail a server that forgot the state after each request?"""
+        subject = self._live.subject
+        if not (subject.reference and subject.sequencing and subject.sequencing.states):
+            return True
+        judge = self._comparer.new_judge()
+        for feed, mark in stream:
+            judge.add(feed, self._oracle.answer(feed), self._oracle.answer(feed, mark))
+        return not worst_score(judge.scores()).passed
+
+
+def _steps(samples: Sequence[Sample]) -> list[Step]:
+    return one_sequence([sample.feed for sample, _ in samples], new_sequence_id())
+
+
+def _doubted(check: Check, detail: str) -> Check:
+    return check.model_copy(update={"status": "inconclusive", "detail": detail})
+
+
+def _failure(steps: Sequence[Step], index: int, found: Feed, expected: Feed) -> Failure:
+    """With all the requests that came before it, and those that were in flight beside it."""
+    end = next(indexes.stop for indexes in rounds(steps) if index in indexes)
+    others = [*steps[:index], *steps[index + 1 : end]]
+    marks = [*(step.mark for step in others), steps[index].mark]
+    return Failure(steps[index].feed, found, expected, [step.feed for step in others], marks=marks)
