@@ -2,15 +2,28 @@
 
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 
 import tritongen
 from tritongen.server.binary import binary_server
-from tritongen.server.client import Client
+from tritongen.server.client import Client, outputs_of
 from tritongen.server.launch import Launch
+
+
+@dataclass(frozen=True)
+class Step:
+    """One request of a sequence."""
+
+    sequence: int | str
+    feed: dict
+    answer: dict | None
+    """None if it must fail."""
+    start: bool = False
+    end: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,11 @@ class Case:
     """What the embedded backend must name as it refuses a case that the native one loads."""
     file: str | None = None
     """Where the model goes in the version folder, if not under its default name."""
+    turns: tuple = ()
+    """Lists of steps. Those of one list are sent at once."""
+    faulty: str | None = None
+    """A pattern in the embedded backend's refusal of a case that the native one loads, and then does not get right."""
+    side_files: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -40,6 +58,8 @@ class Outcome:
     failures: list = field(default_factory=list)
     answers: list = field(default_factory=list)
     runs: int = 0
+    stepped: list = field(default_factory=list)
+    """The answer to each step, or None for a failure."""
     error: str | None = None
     """What went wrong after it had loaded."""
 
@@ -60,6 +80,9 @@ def write_repository(root, cases, default_file, place):
         place(case.model, path)
         if case.config is not None:
             (root / name / "config.pbtxt").write_text(case.config)
+        for relative, content in case.side_files.items():
+            (root / name / relative).parent.mkdir(exist_ok=True)
+            (root / name / relative).write_bytes(content)
     return root
 
 
@@ -101,10 +124,31 @@ def _outcome(client, name, case):
             outcome.runs = _runs(client, name)
         else:
             outcome.answers = [client.infer(name, "", feed) for feed in feeds]
+        outcome.stepped = [answer for turn in case.turns for answer in _send(client, name, turn)]
         client.unload(name)
     except tritongen.Failed as error:
         outcome.error = error.finding.message
     return outcome
+
+
+def _send(client, name, steps):
+    replies = [Future() for _ in steps]
+    for step, reply in zip(steps, replies, strict=True):
+        client._client.async_infer(
+            name,
+            client._inputs(step.feed),
+            lambda result, error, reply=reply: reply.set_result(None if error else outputs_of(result)),
+            sequence_id=step.sequence,
+            sequence_start=step.start,
+            sequence_end=step.end,
+        )
+    return [reply.result(60) for reply in replies]
+
+
+def assert_stepped(case, answers):
+    for step, answer in zip([step for turn in case.turns for step in turn], answers, strict=True):
+        assert (answer is None) == (step.answer is None), (step, answer)
+        _assert_same(answer or {}, step.answer or {})
 
 
 def _runs(client, name):
@@ -127,10 +171,16 @@ def assert_as_stated(case, outcome, reference, is_embedded):
     """`reference(model, feed)` gives the right outputs."""
     assert outcome.error is None
     refusal = f"not implement .*{case.unimplemented}" if is_embedded and case.unimplemented else case.refusal
+    refusal = refusal or (is_embedded and case.faulty)
     if refusal:
         assert re.search(refusal, outcome.refusal or ""), outcome.refusal or "It loaded."
         return
     assert outcome.refusal is None
+    if case.faulty:
+        with pytest.raises(AssertionError):
+            assert_stepped(case, outcome.stepped)
+        return
+    assert_stepped(case, outcome.stepped)
     assert outcome.failures == ["request-failed"] * len(case.failing)
     assert case.serves is None or case.serves(outcome.config), outcome.config
     assert outcome.runs == case.joins
@@ -141,7 +191,7 @@ def assert_as_stated(case, outcome, reference, is_embedded):
 
 def assert_alike(case, ours, theirs):
     assert (ours.error, theirs.error) == (None, None)
-    if case.unimplemented:
+    if case.unimplemented or case.faulty:
         assert (bool(ours.refusal), theirs.refusal) == (True, None)
         return
     assert bool(ours.refusal) == bool(theirs.refusal), (ours.refusal, theirs.refusal)

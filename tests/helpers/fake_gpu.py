@@ -11,6 +11,7 @@ import sys
 from types import SimpleNamespace as Names
 
 import numpy as np
+from conformance import Step
 from google.protobuf import json_format
 from plan_conformance import answer
 from support import ROOT
@@ -24,7 +25,13 @@ _PLANS = {
         {"x": (1, 1), "size": (2,)},
         [{"size": [(1, 1), (2, 3), (4, 6)]}, {"size": [(1, 8), (2, 8), (4, 9)]}],
     ),
+    "stateful": (
+        {"x": (-1, 4), "mem": (-1, 4), "keep": (-1, 1)},
+        [{name: [(1, width), (2, width), (4, width)] for name, width in (("x", 4), ("mem", 4), ("keep", 1))}],
+    ),
+    "ragged": ({"x": (-1,), "count": (-1,)}, [{"x": [(1,), (8,), (32,)], "count": [(1,), (2,), (4,)]}]),
 }
+_OUTPUTS = {"stateful": {"y": (-1, 4), "mem_next": (-1, 4)}, "ragged": {"y": (-1,), "counts": (-1, 1)}}
 
 
 class Driver:
@@ -88,18 +95,19 @@ class _Context:
         return True
 
     def get_tensor_shape(self, name):
+        if name == "counts":
+            return (*self.shapes["count"], 1)
         return self.shapes.get("size") or self.shapes["x"]
 
     def execute_async_v3(self, stream):
-        feed, y = (
-            {"x": _at(self.addresses["x"], self.shapes["x"])},
-            _at(self.addresses["y"], self.get_tensor_shape("y")),
-        )
+        feed = {name: _at(self.addresses[name], self.shapes[name]) for name in self.engine.inputs if name != "size"}
+        outputs = {name: _at(self.addresses[name], self.get_tensor_shape(name)) for name in self.engine.outputs}
         if "size" in self.addresses:
             feed["size"] = _at(self.addresses["size"], (2,), ctypes.c_int32)
 
         def work():
-            y[...] = answer(self.engine.plan, feed)["y"]
+            for name, array in answer(self.engine.plan, feed).items():
+                outputs[name][...] = array
 
         work() if self.engine.driver.captured is None else self.engine.driver.captured.append(work)
         return True
@@ -120,10 +128,11 @@ class _Engine:
     def __init__(self, plan, driver):
         self.plan, self.driver = plan.decode(), driver
         self.inputs, self.profiles = _PLANS[self.plan]
-        self.num_io_tensors, self.num_optimization_profiles = len(self.inputs) + 1, len(self.profiles)
+        self.outputs = _OUTPUTS.get(self.plan, {"y": (-1, -1)})
+        self.num_io_tensors, self.num_optimization_profiles = len(self.inputs | self.outputs), len(self.profiles)
 
     def get_tensor_name(self, index):
-        return [*self.inputs, "y"][index]
+        return [*self.inputs, *self.outputs][index]
 
     def get_tensor_mode(self, name):
         return Names(name="INPUT" if name in self.inputs else "OUTPUT")
@@ -135,7 +144,7 @@ class _Engine:
         return Names(name="LINEAR")
 
     def get_tensor_shape(self, name):
-        return self.inputs.get(name, (-1, -1))
+        return (self.inputs | self.outputs)[name]
 
     def get_tensor_profile_shape(self, name, index):
         return self.profiles[index].get(name, [self.inputs[name]] * 3)
@@ -166,7 +175,15 @@ class _Engine10(_Engine):
         return _Context10(self)
 
 
-def _request(feed):
+def _request(feed, config):
+    """For a step of a sequence, it adds the state and the START control as Triton does."""
+    sequence, flags = 0, 0
+    if isinstance(feed, Step):
+        sequence, flags, start, feed = feed.sequence, feed.start + 2 * feed.end, feed.start, dict(feed.feed)
+        for state in config.sequence_batching.state:
+            feed[state.input_name] = np.zeros([1, *state.dims], np.float32)
+        for entry in config.sequence_batching.control_input:
+            feed[entry.name] = np.float32([[entry.control[0].fp32_false_true[start]]])
     tensors = [
         Names(
             name=lambda name=name: name,
@@ -177,7 +194,7 @@ def _request(feed):
         )
         for name, array in feed.items()
     ]
-    return Names(inputs=lambda: tensors)
+    return Names(inputs=lambda: tensors, correlation_id=lambda: sequence, flags=lambda: flags)
 
 
 class Backend:
@@ -221,7 +238,7 @@ class Backend:
         defaults = {"max_batch_size": 0, "input": [], "output": [], "cc_model_filenames": {}}
         place = {"model_repository": str(self.folder), "model_version": "1", "model_name": "m"}
         instance = {"model_instance_kind": "GPU", "model_instance_device_id": "0", "model_instance_name": "m_0_0"}
-        model = self.module.TritonPythonModel()
+        self.model = model = self.module.TritonPythonModel()
         config = json.dumps(defaults | {"default_model_filename": ""} | fields)
         model.initialize({"model_config": config, **place, **instance})
-        return lambda *feeds: model.execute([_request(feed) for feed in feeds])
+        return lambda *feeds: model.execute([_request(feed, pbtxt.parse(text)) for feed in feeds])

@@ -5,30 +5,30 @@ import shutil
 import numpy as np
 import onnx
 import onnxruntime
+import ragged_cases
+import sequence_cases
 import zoo
 from conformance import Case, floats, tensor, write_repository
 from onnx import TensorProto as T
 from zoo import io, model, op
 
 _TYPES = {"BOOL": bool, "INT8": "i1", "UINT8": "u1", "INT16": "i2", "UINT32": "u4", "INT64": "i8", "DOUBLE": "f8"}
-_MODELS = {
-    "every_type": model(
-        [op("Identity", kind, f"{kind}_out") for kind in _TYPES],
-        [io(kind, ["N", 2], getattr(T, kind)) for kind in _TYPES],
-        [io(f"{kind}_out", ["N", 2], getattr(T, kind)) for kind in _TYPES],
-    ),
-    "summed": model(
-        [op("Relu", "x", "y"), op("ReduceSum", "x", "total", keepdims=0)],
-        [io("x", ["N", 4])],
-        [io("y", ["N", 4]), io("total", [])],
-    ),
-    "stateful": model(
-        [op("Add", "x s", "y"), op("Identity", "y", "t")],
-        [io("x", ["N", 4]), io("s", ["N", 1])],
-        [io("y", ["N", 4]), io("t", ["N", 4])],
-    ),
-    "ragged": model([op("Relu", "x", "y")], [io("x", ["K"]), io("n", ["B"], T.INT32)], [io("y", ["K"])]),
-}
+_MODELS = (
+    sequence_cases.MODELS
+    | ragged_cases.MODELS
+    | {
+        "every_type": model(
+            [op("Identity", kind, f"{kind}_out") for kind in _TYPES],
+            [io(kind, ["N", 2], getattr(T, kind)) for kind in _TYPES],
+            [io(f"{kind}_out", ["N", 2], getattr(T, kind)) for kind in _TYPES],
+        ),
+        "summed": model(
+            [op("Relu", "x", "y"), op("ReduceSum", "x", "total", keepdims=0)],
+            [io("x", ["N", 4])],
+            [io("y", ["N", 4]), io("total", [])],
+        ),
+    }
+)
 
 
 def config(size, *parts):
@@ -45,7 +45,7 @@ def strings(*rows):
     return np.array([[text.encode() for text in row] for row in rows], object)
 
 
-X, Y, Y4 = tensor("input", "x", [4]), tensor("output", "y", [3]), tensor("output", "y", [4])
+X, Y = tensor("input", "x", [4]), tensor("output", "y", [3])
 WHOLE_X = tensor("input", "x", [-1, 4])
 WHOLE_16 = tensor("input", "x", [-1, 16]) + tensor("output", "y", [-1, 8])
 HITS = tensor("input", "scores", [6]) + tensor("output", "hits", [2], "INT64")
@@ -184,19 +184,11 @@ _REFUSED = {
         "plain_batch", config(2, X, Y, 'model_operations { op_library_filename: "libabsent.so" }'), refusal="libabsent"
     ),
 }
-_STATE = 'state { input_name: "s" output_name: "t" data_type: TYPE_FP32 dims: [1] }'
-_START = 'control_input { name: "s" control { kind: CONTROL_SEQUENCE_START fp32_false_true: [0, 1] } }'
-_COUNT = 'batch_input { kind: BATCH_ELEMENT_COUNT target_name: "n" data_type: TYPE_INT32 source_input: "x" }'
-_SCATTER = 'batch_output { kind: BATCH_SCATTER_WITH_INPUT_SHAPE target_name: "y" source_input: "x" }'
-_RAGGED = tensor("input", "x", [-1], more="allow_ragged_batch: true") + tensor("output", "y", [-1])
+_TENSORRT = 'optimization { execution_accelerators { gpu_execution_accelerator { name: "tensorrt" } } }'
 _UNIMPLEMENTED = {
-    "implicit_state": Case("stateful", config(2, X, Y4, f"sequence_batching {{ {_STATE} }}"), unimplemented="`state`"),
-    "control_input": Case(
-        "stateful", config(2, X, Y4, f"sequence_batching {{ {_START} }}"), unimplemented="`control_input`"
-    ),
-    "ragged_batch": Case("ragged", config(2, _RAGGED, _COUNT, _SCATTER), unimplemented="`batch_input`"),
+    "tensorrt_accelerator": Case("plain_batch", config(2, X, Y, _TENSORRT), unimplemented="Accelerator 'tensorrt'"),
 }
-CASES = _SERVED | _REFUSED | _UNIMPLEMENTED
+CASES = _SERVED | _REFUSED | _UNIMPLEMENTED | sequence_cases.cases(config) | ragged_cases.cases(config)
 
 
 class Models:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conformance import tensor
+from conformance import assert_stepped, tensor
 from fake_gpu import Backend
 from plan_conformance import CASES, FILLED, GRAPHS, MARK, ONE, SIX_ROWS, SIZE, WHOLE, X, Y, answer, config, rows, size
 
@@ -12,10 +12,12 @@ def backend(request, tmp_path, monkeypatch):
     return Backend(tmp_path, monkeypatch, request.param)
 
 
-def assert_answered(plan, execute, *feeds):
-    for feed, answered in zip(feeds, execute(*feeds), strict=True):
+def assert_answered(plan, execute, *requests):
+    pairs = [request if isinstance(request, tuple) else (request, answer(plan, request)) for request in requests]
+    for (_, right), answered in zip(pairs, execute(*(feed for feed, _ in pairs)), strict=True):
         assert isinstance(answered, dict), answered
-        np.testing.assert_array_equal(answered["y"], answer(plan, feed)["y"], strict=True)
+        for name, array in right.items():
+            np.testing.assert_array_equal(answered[name], array, strict=True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -28,6 +30,7 @@ def test_conformance_cases(name, backend):
     execute = backend.load(case.model, case.config)
     for feed in case.failing:
         assert "no optimization profile admits" in execute(feed)[0]
+    assert_stepped(case, [answered for turn in case.turns for answered in execute(*turn)])
     for batch in [case.requests] if case.joins else zip(case.requests):
         assert_answered(case.model, execute, *batch)
 
@@ -69,7 +72,6 @@ def test_graphs_are_replayed_only_where_the_native_backend_would(text, replayed,
     [
         ("doubled", config(8, Y), "implement completing the configuration's inputs"),
         ("doubled", config(8, tensor("input", "x", [-1], more="optional: true"), Y), "'optional'"),
-        ("doubled", config(8, tensor("input", "x", [-1], more="allow_ragged_batch: true"), Y), "allow_ragged_batch"),
         ("doubled", config(8, X, Y, SPEC.replace("batch_size: 2", "batch_size: 9")), "graph spec"),
         ("doubled", config(8, X, Y, SPEC.replace("input", "graph_lower_bound {} input")), "graph_lower_bound"),
         ("expanded", config(0, ONE, FILLED), "expected configuration for input 'size'"),

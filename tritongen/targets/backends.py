@@ -53,7 +53,8 @@ class BackendTraits:
         return self.embedded_files is not None
 
 
-_FOR_PLANS = ("tensorrt_model.py", "batching.py", "cuda_memory.py", "request_memory.py", "rtx_kernels.py")
+_SHARED = ("config_fields.py", "promises.py", "implicit_state.py", "ragged.py", "batching.py")
+_FOR_PLANS = ("tensorrt_model.py", *_SHARED, "cuda_memory.py", "request_memory.py", "rtx_kernels.py")
 
 TENSORRT = BackendTraits(
     "tensorrt",
@@ -86,7 +87,7 @@ ONNXRUNTIME = BackendTraits(
     title="ONNX Runtime",
     nicknames=("onnx", "ort"),
     suffixes=(".onnx",),
-    embedded_files=("onnxruntime_model.py", "batching.py"),
+    embedded_files=("onnxruntime_model.py", *_SHARED),
     limits_warmup_batch=True,
 )
 ENSEMBLE = BackendTraits("ensemble", (("ensemble", ""),), serves="steps", embedded_files=())

@@ -7,6 +7,10 @@ import os
 from typing import Any, NoReturn
 
 import triton_python_backend_utils as pb_utils
+from config_fields import unimplemented  # type: ignore[import-not-found]
+from implicit_state import States, state_faults  # type: ignore[import-not-found]
+from promises import promised_inputs, promised_outputs, states_of  # type: ignore[import-not-found]
+from ragged import batch_input, scatter  # type: ignore[import-not-found]
 
 
 class BatchingModel:
@@ -17,12 +21,32 @@ class BatchingModel:
         self.device = int(args["model_instance_device_id"])
         self.group = args["model_instance_name"].rpartition("_")[0]
         self.kind = args["model_instance_kind"]
-        self.inputs = [tensor["name"] for tensor in self.config["input"]]
-        self.outputs = [tensor["name"] for tensor in self.config["output"]]
         self.folder = os.path.join(args["model_repository"], args["model_version"])
-        for field in _unimplemented(self.config):
-            self.refuse_unimplemented(f"`{field}`")
+        self.promised = {"input": promised_inputs(self.config), "output": promised_outputs(self.config)}
+        self.inputs = [promise.name for promise in self.promised["input"]]
+        self.outputs = list(dict.fromkeys(promise.name for promise in self.promised["output"]))
+        self.answered = [tensor["name"] for tensor in self.config["output"]]
+        self.ragged = [promise.name for promise in self.promised["input"] if promise.field == "allow_ragged_batch"]
+        self.batch_inputs = [promise for promise in self.promised["input"] if promise.field == "batch_input"]
+        self._check_config()
+        sources = {entry["target_name"][0]: entry["source_input"][0] for entry in self.config.get("batch_output", ())}
+        self.scattered = {
+            promise.name: (promise.shape, sources[promise.name])
+            for promise in self.promised["output"]
+            if promise.field == "batch_output"
+        }
+        self.states = States(self.config) if states_of(self.config) else None
         self.load()
+
+    def _check_config(self) -> None:
+        for field in unimplemented(self.config):
+            self.refuse_unimplemented(f"`{field}`")
+        for fault in state_faults(self.config):
+            self.refuse(fault)
+        if any(len(entry["target_name"]) != 1 for entry in self.config.get("batch_output", ())):
+            self.refuse_unimplemented("a `batch_output` without exactly one target_name")
+        for name in (name for name in self.inputs if self.inputs.count(name) > 1):
+            self.refuse(f"the input '{name}' is named twice among the inputs, controls, states and batch inputs")
 
     def load(self) -> None:
         raise NotImplementedError
@@ -37,7 +61,7 @@ class BatchingModel:
         return tensor.as_numpy()
 
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
-        """From each input's arrays, one for each request, to each output for all of them."""
+        """From each input's arrays, which are to be joined along their first axis, to each output."""
         raise NotImplementedError
 
     def model_file(self, default: str, capability: str | None = None) -> str:
@@ -50,50 +74,65 @@ class BatchingModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         try:
-            parts: dict[str, list[Any]] = {}
-            for request in requests:
-                for tensor in request.inputs():
-                    parts.setdefault(tensor.name(), []).append(self.read(tensor))
-            outputs = self.run(parts)
-            if not self.batching:
-                return [_response(outputs, slice(None))]
-            responses, start = [], 0
-            for part in parts[self.inputs[0]]:
-                responses.append(_share(outputs, slice(start, start + len(part))))
-                start += len(part)
-            return responses
+            parts = self._parts(requests)
+            shares = self._shares(self.run(self._for_the_model(parts)), parts, len(requests))
+            return [self._respond(request, share) for request, share in zip(requests, shares)]
         except Exception as error:
             return [_failure(str(error)) for _ in requests]
+        finally:
+            if self.states:
+                self.states.release(requests)
+
+    def _parts(self, requests: list[Any]) -> dict[str, list[Any]]:
+        parts: dict[str, list[Any]] = {}
+        states: list[Any] = self.states.before(requests) if self.states else [{}] * len(requests)
+        for request, state in zip(requests, states):
+            for tensor in request.inputs():
+                name = tensor.name()
+                parts.setdefault(name, []).append(state[name] if name in state else self.read(tensor))
+        return parts
+
+    def _for_the_model(self, parts: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        added = {name: [part.ravel() for part in parts[name]] for name in self.ragged}
+        for promise in self.batch_inputs:
+            shapes = [part.shape for part in parts[promise.entry["source_input"][0]]]
+            added[promise.name] = [batch_input(promise.entry, shapes)]
+        return {**parts, **added}
+
+    def _shares(self, outputs: dict[str, Any], parts: dict[str, list[Any]], count: int) -> list[Any]:
+        """Each request's outputs, or its error. As in the native backends, extra rows are dropped."""
+        pieces = {
+            name: scatter(name, outputs.pop(name), dims, [part.shape for part in parts[source]])
+            for name, (dims, source) in self.scattered.items()
+        }
+        shares, end = [], 0
+        for index in range(count):
+            share: Any = outputs
+            if self.batching:
+                start, end = end, end + len(parts[self.inputs[0]][index])
+                share = _rows(outputs, start, end)
+            if pieces and isinstance(share, dict):
+                share = {**share, **{name: each[index] for name, each in pieces.items()}}
+            shares.append(share)
+        return shares
+
+    def _respond(self, request: Any, share: dict[str, Any] | str) -> Any:
+        if isinstance(share, str):
+            return _failure(share)
+        if self.states:
+            self.states.update(request, share)
+        return pb_utils.InferenceResponse([pb_utils.Tensor(name, share[name]) for name in self.answered])
 
 
-def _unimplemented(config: dict[str, Any]) -> list[str]:
-    """The fields in use that the native backends act on, and that would give wrong answers if they were ignored."""
-    sequences = config.get("sequence_batching", {})
-    used = {
-        "state": sequences.get("state"),
-        "control_input": sequences.get("control_input"),
-        "batch_input": config.get("batch_input"),
-        "batch_output": config.get("batch_output"),
-        "allow_ragged_batch": any(tensor.get("allow_ragged_batch") for tensor in config["input"]),
-        "decoupled": config.get("model_transaction_policy", {}).get("decoupled"),
-    }
-    return [field for field, value in used.items() if value]
-
-
-def _share(outputs: dict[str, Any], rows: slice) -> Any:
-    """One request's rows. As in the native backends, too few rows are an error, and extra ones are dropped."""
+def _rows(outputs: dict[str, Any], start: int, end: int) -> dict[str, Any] | str:
     for name, array in outputs.items():
-        if len(array) < rows.stop:
-            return _failure(f"failed to split the output tensor '{name}': it has {len(array)} of {rows.stop} rows")
-    return _response(outputs, rows)
+        if len(array) < end:
+            return f"failed to split the output tensor '{name}': it has {len(array)} of {end} rows"
+    return {name: array[start:end] for name, array in outputs.items()}
 
 
 def _failure(message: str) -> Any:
     return pb_utils.InferenceResponse(error=pb_utils.TritonError(message))
-
-
-def _response(outputs: dict[str, Any], rows: slice) -> Any:
-    return pb_utils.InferenceResponse([pb_utils.Tensor(name, array[rows]) for name, array in outputs.items()])
 
 
 def add_batcher(config: Any) -> None:
@@ -101,9 +140,3 @@ def add_batcher(config: Any) -> None:
     fields = config.as_dict()
     if fields["max_batch_size"] > 1 and not {"dynamic_batching", "sequence_batching"} & set(fields):
         config.set_dynamic_batching()
-
-
-def model_dims(tensor: dict[str, Any], batching: bool) -> list[int]:
-    """The shape that a config entry promises the model."""
-    dims = tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"]
-    return [-1] * batching + [int(size) for size in dims]

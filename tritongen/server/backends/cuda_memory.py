@@ -55,11 +55,12 @@ class Buffer:
         return math.prod(shape) * int(self.dtype.itemsize)
 
     def upload(self, parts: list[Any], stream: Any) -> None:
-        """One after another, from the address of each, on the host or on a GPU."""
+        """One after another, from the address of each, on the host or on a GPU. An array must be contiguous."""
         offset = 0
         for part in parts:
             if size := self.size_of(part.shape):
-                call(driver.cuMemcpyAsync, self.device + offset, part.address, size, stream)
+                address = part.ctypes.data if isinstance(part, np.ndarray) else part.address
+                call(driver.cuMemcpyAsync, self.device + offset, address, size, stream)
             offset += size
 
     def hold(self, array: Any) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import triton_python_backend_utils as pb_utils
-from batching import BatchingModel, add_batcher, model_dims  # type: ignore[import-not-found]
+from batching import BatchingModel, add_batcher  # type: ignore[import-not-found]
+from promises import model_dims  # type: ignore[import-not-found]
 
 _TYPES = {"float": "FP32", "float16": "FP16", "double": "FP64", "bfloat16": "BF16"}
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
@@ -87,45 +88,68 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
 
     def load(self) -> None:
         accelerators = self.config.get("optimization", {}).get("execution_accelerators", {})
-        for accelerator in accelerators.get("cpu_execution_accelerator", ()):
+        # `cuda` only tunes the GPU's kernels. The others are other runtimes, which may use another precision.
+        on_gpu = [entry for entry in accelerators.get("gpu_execution_accelerator", ()) if entry["name"] != "cuda"]
+        for accelerator in [*accelerators.get("cpu_execution_accelerator", ()), *on_gpu]:
             self.refuse_unimplemented(f"the Execution Accelerator '{accelerator['name']}'")
         self.session = _open(self.model_file("model.onnx"), self.config)
         required = _described(self.session.get_inputs())
         inputs = {**required, **_described(self.session.get_overridable_initializers())}
         outputs = _described(self.session.get_outputs())
-        expected = sum(not tensor.get("optional") for tensor in self.config["input"])
+        # The native backend counts a batch_input once, however many targets it has.
+        expected = len(self.inputs) - len(self.batch_inputs) + len(self.config.get("batch_input", ()))
+        expected -= sum(bool(tensor.get("optional")) for tensor in self.config["input"])
         if expected != len(required):
             self.refuse(f"configuration expects {expected} inputs, model provides {len(required)}")
         for role, provided in (("input", inputs), ("output", outputs)):
-            for tensor in self.config[role]:
-                self._check(role, tensor, provided)
+            for promise in self.promised[role]:
+                self._check(role, promise, provided)
         self.scalars = {name for name, (_, shape) in inputs.items() if not shape}
         self.output_dims = {tensor["name"]: model_dims(tensor, False) or [1] for tensor in self.config["output"]}
 
-    def _check(self, role: str, tensor: dict[str, Any], provided: dict[str, tuple[str, list[int]]]) -> None:
-        name = tensor["name"]
+    def _check(self, role: str, promise: Any, provided: dict[str, tuple[str, list[int]]]) -> None:
+        """The native backend loads a state or a batch input that does not fit, and then fails every request."""
+        name, field = promise.name, promise.field
         if name not in provided:
-            self.refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
-        if tensor.get("optional") and self.batching:
-            self.refuse(f"optional input '{name}' is not supported for models that support batching")
+            origin = "" if field == role else f" (`{field}`)"
+            self.refuse(f"unexpected inference {role} '{name}'{origin}, allowed {role}s are: {', '.join(provided)}")
+        if promise.entry.get("optional") and (self.batching or field == "allow_ragged_batch"):
+            self.refuse(f"optional input '{name}' is not supported for models that support batching, nor if ragged")
         data_type, shape = provided[name]
-        if tensor["data_type"] != data_type:
-            self.refuse(f"configuration expects {tensor['data_type']} for {role} '{name}', model provides {data_type}")
-        dims = model_dims(tensor, self.batching and bool(shape))
+        if promise.data_type != data_type:
+            self.refuse(f"configuration expects {promise.data_type} for {role} '{name}', model provides {data_type}")
+        if field == "batch_output" and data_type == "TYPE_STRING":
+            self.refuse_unimplemented(f"a `batch_output` of strings, as '{name}' is")
+        if not self._fits(role, promise, shape):
+            self.refuse(f"tensor '{name}': the model expects shape {shape} but `{field}` specifies {promise.shape}")
+
+    def _fits(self, role: str, promise: Any, shape: list[int]) -> bool:
+        dims, field = promise.shape, promise.field
+        if field == "batch_output":
+            return True
+        if field == "allow_ragged_batch":
+            return shape == [-1]
+        if field == "control_input":
+            return shape[self.batching :] == [1]
+        if field == "state" and role == "output":  # Only a listed output has dims that a scalar could be given.
+            return bool(shape) or promise.name in self.answered
         if not shape:
-            fits = set(dims) <= {1}
-        else:
-            free = role == "input"
-            fits = len(dims) == len(shape) and all(a == b or (free and a == -1) for a, b in zip(shape, dims))
-        if not fits:
-            self.refuse(f"tensor '{name}': the model expects shape {shape} but the configuration specifies {dims}")
+            return set(dims[self.batching :]) <= {1}
+        if len(dims) != len(shape):
+            return False
+        if field == "batch_input":
+            return all(a == b or -1 in (a, b) for a, b in zip(shape, dims))
+        if field == "state":  # It starts with the size 1 for each -1.
+            return all(a in (-1, abs(b)) for a, b in zip(shape, dims))
+        return all(a == b or (role == "input" and a == -1) for a, b in zip(shape, dims))
 
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
         feed = {}
         for name, arrays in parts.items():
             array = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
             if array.dtype == object:  # The native backend hands on C strings, which end at the first zero byte.
-                texts = [item.partition(b"\0")[0].decode() for item in array.flat]
+                # A state comes back as ONNX Runtime gave it, as text.
+                texts = [item if isinstance(item, str) else item.partition(b"\0")[0].decode() for item in array.flat]
                 array = np.array(texts, object).reshape(array.shape)
             feed[name] = array.reshape(-1)[:1].reshape(()) if name in self.scalars else array
         answers = dict(zip(self.outputs, self.session.run(self.outputs, feed)))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +24,11 @@ class Located:
 
     def __len__(self) -> int:
         return int(self.shape[0])
+
+    def ravel(self) -> Located:
+        flat = copy.copy(self)
+        flat.shape = (math.prod(self.shape),)
+        return flat
 
 
 class SharedPool:

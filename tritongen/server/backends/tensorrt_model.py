@@ -9,9 +9,10 @@ import sys
 import time
 from typing import Any
 
-from batching import BatchingModel, add_batcher, model_dims  # type: ignore[import-not-found]
+from batching import BatchingModel, add_batcher  # type: ignore[import-not-found]
 from cuda.bindings import driver
 from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-found]
+from promises import model_dims  # type: ignore[import-not-found]
 from request_memory import Located, SharedPool, keep_freed_memory  # type: ignore[import-not-found]
 from rtx_kernels import Kernels  # type: ignore[import-not-found]
 
@@ -231,19 +232,21 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         bound = [self.engine.get_tensor_name(index) for index in range(self.engine.num_io_tensors)]
         for role, listed in (("input", self.inputs), ("output", self.outputs)):
             provided = [name for name in bound if self.engine.get_tensor_mode(name).name == role.upper()]
-            if not listed:
+            if not self.config[role]:
                 self.refuse_unimplemented(f"completing the configuration's {role}s from the plan")
-            for name in (name for name in listed if name not in provided or listed.count(name) > 1):
+            for name in (name for name in listed if name not in provided):
                 self.refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
             for name in (name for name in provided if name not in listed):
                 self.refuse(f"expected configuration for {role} '{name}'")
-            for tensor in self.config[role]:
-                self._check_shape_tensor(role, tensor)
-                self._check_tensor(tensor)
+            for promise in self.promised[role]:
+                self._check_shape_tensor(role, promise)
+                self._check_tensor(promise)
 
-    def _check_shape_tensor(self, role: str, tensor: dict[str, Any]) -> None:
-        name = tensor["name"]
+    def _check_shape_tensor(self, role: str, promise: Any) -> None:
+        name, tensor = promise.name, promise.entry
         is_shape = bool(self.engine.is_shape_inference_io(name))
+        if is_shape and promise.field != role:
+            self.refuse_unimplemented(f"the shape tensor '{name}' with `{promise.field}`")
         # Triton allows the mark only with tensorrt_plan, so an RTX plan does without it.
         if is_shape != bool(tensor.get("is_shape_tensor")) and not _IS_RTX:
             self.refuse(f"'{name}' is incorrectly specified as {'an execution' if is_shape else 'a shape'} tensor")
@@ -255,18 +258,22 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             self.refuse(f"tensor '{name}' is a shape tensor, whose dims must be fixed")
         self.shape_inputs.add(name)
 
-    def _check_tensor(self, tensor: dict[str, Any]) -> None:
-        name = tensor["name"]
+    def _check_tensor(self, promise: Any) -> None:
+        name, dims = promise.name, promise.shape
         kind = self.engine.get_tensor_dtype(name).name
-        if tensor.get("optional"):
+        if promise.entry.get("optional"):
             self.refuse(f"'optional' is set for input '{name}', which the TensorRT backend does not support")
         if kind not in _TYPES:
             self.refuse_unimplemented(f"the type {kind} of '{name}'")
         if self.engine.get_tensor_format(name).name != "LINEAR":
             self.refuse_unimplemented(f"the non-linear format of '{name}'")
-        if tensor["data_type"] != _TYPES[kind][0]:
-            self.refuse(f"unexpected datatype {tensor['data_type']} for '{name}', which is {_TYPES[kind][0]}")
-        shape, dims = list(self.engine.get_tensor_shape(name)), model_dims(tensor, self.batching)
+        if promise.data_type != _TYPES[kind][0]:
+            self.refuse(f"unexpected datatype {promise.data_type} for '{name}', which is {_TYPES[kind][0]}")
+        shape = list(self.engine.get_tensor_shape(name))
+        if promise.field == "allow_ragged_batch" and not shape == model_dims(promise.entry, False)[:1] == [-1]:
+            self.refuse(f"tensor '{name}': if ragged, its dims must start with -1, and its shape {shape} must be [-1]")
+        if promise.field == "batch_output":
+            return
         if len(shape) != len(dims) or any(a != b and -1 not in (a, b) for a, b in zip(shape, dims)):
             self.refuse(f"tensor '{name}': the engine has shape {shape}, the configuration {dims}")
 
@@ -278,8 +285,8 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             limit = max(min(self.range_of(name, index)[2][0] for name in self.inputs) for index in every)
             if self.config["max_batch_size"] > limit:
                 self.refuse(f"configuration specified a larger batch, but the engine only supports max-batch {limit}")
-        for tensor in (tensor for tensor in self.config["input"] if tensor["name"] not in self.shape_inputs):
-            name, dims = tensor["name"], model_dims(tensor, self.batching)
+        for promise in (promise for promise in self.promised["input"] if promise.name not in self.shape_inputs):
+            name, dims = promise.name, promise.shape
             for index in self._own_profiles():
                 low, _, high = self.range_of(name, index)
                 if any(size != -1 and not a <= size <= b for a, size, b in zip(low, dims, high)):
@@ -315,7 +322,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             self.buffers[name].hold(parts[name][0])
         profile = next((profile for profile in self.profiles if profile.shapes == shapes), None) or self._bind(shapes)
         for name in (name for name in self.inputs if name not in self.shape_inputs):
-            for part in (part for part in parts[name] if part.is_cpu and part.address):
+            for part in (part for part in parts[name] if isinstance(part, Located) and part.is_cpu and part.address):
                 self.pool.pin_around(part.address)
             self.buffers[name].upload(parts[name], self.stream)
         if not profile.launch(self.stream):
