@@ -33,11 +33,25 @@ class Outputs:
 
 
 def outputs_for(
-    names: Sequence[str], by_row: bool, checks: Checks, class_names: Mapping[str, Sequence[str]], *, is_generated: bool
+    names: Sequence[str],
+    by_row: bool,
+    checks: Checks,
+    class_names: Mapping[str, Sequence[str]],
+    *,
+    is_generated: bool,
+    carried: Sequence[str] = (),
 ) -> Outputs:
+    """No client takes a decision on the `carried` outputs, which only feed the next step."""
     check_output_kinds(names, checks)
     scored = [metric.output for metric in checks.metrics if metric.output and metric.kind in ("top_k", "macro_f1")]
-    return Outputs(names, by_row, checks.output_kinds, class_names, scored, is_generated)
+    return Outputs(
+        names,
+        by_row,
+        {name: OutputKind(kind="values") for name in carried} | checks.output_kinds,
+        class_names,
+        scored,
+        is_generated,
+    )
 
 
 class Baseline:

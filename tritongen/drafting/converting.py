@@ -111,7 +111,14 @@ class JudgedConverter:
         if self.data and (settings.data or not any(metric.needs_labels for metric in settings.metrics)):
             # Labels that do not fit the source model are not the conversion's fault. Validation reports them.
             tally = Tally.of(self.name, settings, class_names, self.data.targets, fails_near_chance=False)
-        outputs = outputs_for(names, interface.max_batch_size > 0, settings, class_names, is_generated=not self.data)
+        outputs = outputs_for(
+            names,
+            interface.max_batch_size > 0,
+            settings,
+            class_names,
+            is_generated=not self.data,
+            carried=interface.carried_outputs,
+        )
         return judge(answer, cases, outputs, limits_for(self.request.precision, "fp32", False, settings), tally)
 
     def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:

@@ -69,7 +69,10 @@ class LoadedModel:
         built = [tensor.name for tensor in served_tensors(record)[1]] if record else []
         names = list(dict.fromkeys([*(entry.name for entry in self.wire.config.output), *built]))
         by_row, is_generated = self.wire.max_batch_size > 0, self.traffic.dataset is None
-        return outputs_for(names, by_row, subject.settings, subject.class_names, is_generated=is_generated)
+        carried = subject.interface.carried_outputs if subject.interface else ()
+        return outputs_for(
+            names, by_row, subject.settings, subject.class_names, is_generated=is_generated, carried=carried
+        )
 
     @property
     def open_sequences(self) -> int:

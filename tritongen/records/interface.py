@@ -102,6 +102,12 @@ class Interface(Part):
         return tuple(t for t in self.outputs if not self.sequencing or t.name not in self.sequencing.outputs)
 
     @property
+    def carried_outputs(self) -> list[str]:
+        """States and caches."""
+        caches = self.decoder.caches.values() if self.decoder else ()
+        return [*caches, *self.suggested_state.values(), *(self.sequencing.outputs if self.sequencing else ())]
+
+    @property
     def dynamic_inputs(self) -> list[str]:
         """As the ONNX file declares them, which is how TensorRT sees them."""
         return [tensor.name for tensor in self.inputs if -1 in tensor.shape or tensor.name in self.pinned_inputs]

@@ -185,8 +185,6 @@ class CheckRunner:
             self._oracle.answer(feed)
             self.live.infer(feed)
             self.pace.seconds_a_sample = time.monotonic() - started
-            if not self.pace.is_slow:
-                break
         if not self.traffic.dataset:
             self._generated = self.pace.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
 
