@@ -32,7 +32,7 @@ def lstm(seed=0):
 
 
 def running_mean():
-    """Triton would swap its states, since `mem` < `mem_len` but `mem_next` > `mem_len_next`. One has no axis of its own."""
+    """Triton would swap its states, whose outputs sort otherwise than their inputs. One has only a batch axis."""
     nodes = [
         op("Add", "mem x", "mem_next"),
         op("Add", "mem_len one", "mem_len_next"),
@@ -52,7 +52,7 @@ def running_sum(scale=1.0):
 
 
 def controlled():
-    """A sum that gains 100 at the start and 1,000 at the end. Its controls are in shapes and types that Triton lacks."""
+    """A sum that gains 100 at the start and 1,000 at the end. Triton cannot give `first` as it is."""
     nodes = [
         op("Cast", "first", "first_f", to=T.FLOAT),
         op("Unsqueeze", "first_f one", "first_2"),

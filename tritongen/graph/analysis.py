@@ -94,6 +94,8 @@ class _Analysis:
             feed = self.search.feed(self.base) if self.search.values else self.search.samples[0]
             check_state_sizes(self.name, request.sequencing, feed, self.trial.outputs)
         self.pinned = self._pinned_axes()
+        for state in request.sequencing.outputs if request.sequencing and self.trial.ok else ():
+            self.search.misdeclared.pop(state, None)  # It was declared for one sequence on purpose.
 
     def _is_decoder(self, inputs: Sequence[Declared], decoder: Decoder) -> bool:
         """Does each cache come out longer than it went in, by the number of new tokens?"""
@@ -353,8 +355,8 @@ class _Analysis:
         return f"Output '{output.name}' is declared as {list(output.shape)}, but differs from that on axes {axes}"
 
     def _warnings(self) -> list[Finding]:
-        found = []
-        if self.pinned and any(tensor.name in self.search.misdeclared for tensor in self.session.outputs):
+        found, sequencing = [], self.request.sequencing
+        if self.pinned and self.search.misdeclared.keys() - (sequencing.outputs if sequencing else set()):
             message = f"{self._misdeclared()} at other input sizes, so the inputs are fixed to match it."
             found.append(Finding("output-shape-wrong", "warning", self.name, message, f"{FIX_GRAPH} without that."))
         for tensor in self.axes.inputs:

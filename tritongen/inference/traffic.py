@@ -14,6 +14,7 @@ from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.graph.axis_sums import with_sums
+from tritongen.inference.ragged import is_ragged
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.base import Shape
@@ -23,6 +24,7 @@ from tritongen.repository.config import config_tensors
 End = Literal["min", "opt", "max"]
 GENERATED_SAMPLES = 64
 _POOL = 256
+_RAGGED_SIZES = (1, 5, 16)
 
 
 class Traffic:
@@ -30,7 +32,9 @@ class Traffic:
         self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
         self.inputs = subject.sent_inputs(self._interface.inputs) if self._interface else tuple(self._served.values())
-        self.takes_sequences = bool(subject.sequence_configs(wire.config))
+        self._ragged = {entry.name for entry in wire.config.input if entry.allow_ragged_batch}
+        self.sends_single_rows = bool(subject.sequence_configs(wire.config)) or is_ragged(wire.config)
+        """A step of a sequence, or a ragged item, is a request of its own. Only Triton makes batches of them."""
         self.axis_names = self._interface.axis_names if self._interface else {}
         self.dataset = Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
 
@@ -81,7 +85,7 @@ class Traffic:
         return self.most_rows(0)
 
     def most_rows(self, profile: int) -> int:
-        if self.takes_sequences:  # A request is one step of one sequence; only Triton makes batches of them.
+        if self.sends_single_rows:
             return 1
         if len(self.profiles) == 1 or not self.max_rows:
             return self.max_rows or 1
@@ -112,10 +116,21 @@ class Traffic:
         alike = [sample for sample in self.pool if shapes_of(sample) == first]
         return join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
 
-    def in_order(self, first: int, count: int) -> list[Feed]:
-        """Single rows that follow each other, as the steps of a sequence."""
+    def single(self, seed: int) -> Feed:
+        """One row. Generated ragged inputs differ in size from seed to seed, since Triton batches them regardless."""
+        ends: list[End] = ["opt", "min", "max"]
+        return (
+            self.at(self.shapes(1, ends[seed % 3], 0), seed)
+            if self._ragged and not self.dataset
+            else self.make(1, seed)
+        )
+
+    def in_order(self, first: int, count: int, end: End) -> list[Feed]:
+        """Single rows that follow each other, as the steps of a sequence. Generated ones are at this end's shape."""
         numbers = range(first, first + count)
-        return [self.pool[number % len(self.pool)] if self.dataset else self.make(1, number) for number in numbers]
+        if self.dataset:
+            return [self.pool[number % len(self.pool)] for number in numbers]
+        return [self.at(self.shapes(1, end, 0), number) for number in numbers]
 
     def at(self, shapes: dict[str, Shape], seed: int) -> Feed:
         shapes = with_sums(self.axis_names, shapes)
@@ -161,6 +176,9 @@ class Traffic:
     def _declared(self, tensor: Tensor) -> ShapeRange:
         if self.dataset:
             shape = self.pool[0][tensor.name].shape
+        elif tensor.name in self._ragged:
+            low, usual, high = ((1, *(n if size < 0 else size for size in tensor.shape[1:])) for n in _RAGGED_SIZES)
+            return ShapeRange(min=low, opt=usual, max=high)
         elif -1 in tensor.shape[1:]:
             message = f"Input '{tensor.name}' has the shape {list(tensor.shape)}, and nothing says which sizes work."
             remedy = f"Give --shape {tensor.name}=SHAPE, or samples with --data."

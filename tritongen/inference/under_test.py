@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import Source, edited, open_source
 from tritongen.graph.stepping import Stepper
+from tritongen.inference.ragged import is_ragged, run_alone
 from tritongen.options import Options
 from tritongen.records.checks import Bench
 from tritongen.records.interface import Interface, Tensor
@@ -97,7 +98,9 @@ class ModelUnderTest:
         """A carried ONNX model that could not be probed is no reference, unless this command's samples help."""
         with suppress(BadInput):
             if self.stored.traits.serves == "onnx":
-                self._probed(source := open_source(str(self.stored.onnx_file)))
+                source = open_source(str(self.stored.onnx_file))
+                if not is_ragged(self.stored.config):
+                    self._probed(source)
                 return source
         return None
 
@@ -157,7 +160,8 @@ class ModelUnderTest:
     def reference_answer(self, feed: Feed, mark: Mark | None = None) -> Feed:
         """`feed` is what a client sends."""
         assert self.reference
-        return self._stepper.run(feed, mark) if self._stepper else self.reference.run(feed)
+        run = partial(self._stepper.run, mark=mark) if self._stepper else self.reference.run
+        return run_alone(run, self.stored.config, feed) if is_ragged(self.stored.config) else run(feed)
 
     @cached_property
     def _stepper(self) -> Stepper | None:
@@ -212,7 +216,9 @@ class ModelUnderTest:
 
     @cached_property
     def interface(self) -> Interface | None:
-        """None for a model with no ONNX file, about which only the server can tell."""
+        """None for a model with no ONNX file, about which only the server can tell, and for one with ragged inputs."""
+        if is_ragged(self.stored.config):
+            return None
         if self.stored.record and self.stored.record.source:
             return self.stored.record.interface
         return self._probed(self.source) if self.source else None

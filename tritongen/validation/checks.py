@@ -36,7 +36,7 @@ _LARGER = 10
 
 class CheckRunner:
     def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
-        self.live, self.traffic, self.rows = live, live.traffic, 1 if live.open_sequences else live.wire.max_batch_size
+        self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
         self._oracle, self._comparer = oracle, Comparer(live, oracle.gap)
         self.pace = Pace(live.subject.settings.time_budget)
         self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
@@ -70,12 +70,12 @@ class CheckRunner:
             suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
             checks.append(self._at_end(f"smallest shape{suffix}", 1, "min", profile))
             checks.append(self._at_end(f"largest shape{suffix}", self.traffic.most_rows(profile), "max", profile))
-        if self.rows > 1:
+        if self.rows > 1 and not self.traffic.sends_single_rows:
             large = self.pace.affordable(self.traffic.usual_rows, 2, 0.03, "rows before and after a small batch")
             cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
             checks.append(self._compare("large, small, large", cases))
         count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "single requests")
-        singles = [self._case(1, 30 + seed) for seed in range(count)]
+        singles = [self._answered(self.traffic.single(30 + seed), 30 + seed) for seed in range(count)]
         # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
         checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
         concurrent = self._concurrent(singles)
@@ -180,11 +180,13 @@ class CheckRunner:
 
     def _measure_pace(self) -> None:
         feed = self.traffic.make(1, 0)
+        times = []
         for _ in range(2):  # A first request may wait for kernels to be compiled.
             started = time.monotonic()
             self._oracle.answer(feed)
             self.live.infer(feed)
-            self.pace.seconds_a_sample = time.monotonic() - started
+            times.append(time.monotonic() - started)
+        self.pace.seconds_a_sample = min(times)
         if not self.traffic.dataset:
             self._generated = self.pace.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
 

@@ -79,7 +79,7 @@ class SequenceChecks:
                 return check
             if should_batch and not formed:
                 return _doubted(check, "Every reply was right, but Triton's statistics show no batch of several steps.")
-            if not self._reset_would_show(streams[0]):
+            if not any(map(self._reset_would_show, streams[:2])):
                 return _doubted(
                     check, "On these samples the answers hardly depend on the state, so a reset would pass."
                 )
@@ -113,7 +113,9 @@ class SequenceChecks:
         return _failure(steps, sample, self._replies(steps, expected)[sample], expected[sample])
 
     def _stream(self, number: int, length: int) -> list[Step]:
-        feeds, own_id = self._live.traffic.in_order(number * (length // 3 + 1), length), new_sequence_id()
+        # After a short chunk, more of the state is left to see.
+        feeds = self._live.traffic.in_order(number * (length // 3 + 1), length, "min" if number % 4 == 1 else "opt")
+        own_id = new_sequence_id()
         cut = length * (number + 1) // (_STREAMS + 2) if number % 4 > 1 else 0
         if not 0 < cut < length:
             return one_sequence(feeds, own_id)
