@@ -30,6 +30,8 @@ class Outputs:
     """Those that a task metric scores as classes."""
     is_generated: bool = False
     """Are the samples generated, and not the user's?"""
+    carried: Sequence[str] = ()
+    """States and caches. They only feed the next step, so no client takes a decision on them."""
 
 
 def outputs_for(
@@ -41,17 +43,9 @@ def outputs_for(
     is_generated: bool,
     carried: Sequence[str] = (),
 ) -> Outputs:
-    """No client takes a decision on the `carried` outputs, which only feed the next step."""
     check_output_kinds(names, checks)
     scored = [metric.output for metric in checks.metrics if metric.output and metric.kind in ("top_k", "macro_f1")]
-    return Outputs(
-        names,
-        by_row,
-        {name: OutputKind(kind="values") for name in carried} | checks.output_kinds,
-        class_names,
-        scored,
-        is_generated,
-    )
+    return Outputs(names, by_row, checks.output_kinds, class_names, scored, is_generated, carried)
 
 
 class Baseline:
@@ -90,6 +84,8 @@ class Baseline:
         survey, names = Survey(name, arrays), outputs.class_names.get(name, ())
         with np.errstate(over="ignore"):  # An infinite spread or length only rules a kind out.
             meaning = meaning_of(survey, outputs.kinds.get(name), names, bool(names) or name in outputs.with_classes)
+        if name in outputs.carried and name not in outputs.kinds:
+            meaning = Meaning("values", "it only feeds the next step")
         if first.scores is not None:
             meaning = replace(meaning, threshold=0.5 if first.scores.shape[-1] == 1 else None)
         self.meanings.setdefault(name, meaning)

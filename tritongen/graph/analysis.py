@@ -1,7 +1,7 @@
 """Works out a model's `Interface`: its tensors, the sizes it runs at, and whether it may be batched."""
 
 from collections.abc import Sequence
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tritongen.graph.axis_sums import sum_places
 from tritongen.graph.batching import Verdict, prove_batching
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
-from tritongen.graph.decoders import find_decoder, tied
+from tritongen.graph.decoders import decoding_spans, find_decoder, first_step_warning, grows, step_axes, tied
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
@@ -25,7 +25,7 @@ from tritongen.graph.sparsity import weighted_layers
 from tritongen.graph.state_layout import StateLayout, check_state_sizes
 from tritongen.graph.state_pairs import carried_pairs, state_suggestion
 from tritongen.graph.stepping import whole_dataset
-from tritongen.records.interface import Decoder, GraphEdits, Interface, Tensor, Values
+from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
 
 DEFAULT_BATCH_SIZE = 8
 _SAMPLES_PROBED = 64
@@ -86,7 +86,9 @@ class _Analysis:
         inputs, outputs = declared_inputs(self.model, self.name), declared_outputs(self.model, self.name)
         self.pairs = {} if request.sequencing else carried_pairs(inputs, outputs)
         self.decoder = None if request.sequencing else find_decoder(inputs, outputs)
-        if self.decoder and not self._is_decoder(inputs, self.decoder):
+        if self.decoder and not grows(
+            Search(Axes(self.name, tied(inputs, self.decoder)), self.session, Hints(self.model), []), self.decoder
+        ):
             self.decoder = None
         self._find_base(tied(inputs, self.decoder) if self.decoder else inputs)
         self.search.misdeclared = {name: set(axes) for name, axes in self.trial.misdeclared.items()}
@@ -96,22 +98,6 @@ class _Analysis:
         self.pinned = self._pinned_axes()
         for state in request.sequencing.outputs if request.sequencing and self.trial.ok else ():
             self.search.misdeclared.pop(state, None)  # It was declared for one sequence on purpose.
-
-    def _is_decoder(self, inputs: Sequence[Declared], decoder: Decoder) -> bool:
-        """Does each cache come out longer than it went in, by the number of new tokens?"""
-        axes = Axes(self.name, tied(inputs, decoder))
-        search = Search(axes, self.session, Hints(self.model), [])
-        rules = search.hints.value_rules(axes.inputs)
-        for search.values, new in product(rules, (2, 1)):
-            sizes = dict.fromkeys(axes.names, new) | dict.fromkeys(axes.leading, 1) | search.dictated
-            feed = search.feed(sizes)
-            if outputs := search.run(feed).outputs:
-                added, axis_of = feed[decoder.tokens].shape[1], decoder.cache_axes
-                return all(
-                    outputs[output].shape[axis_of[name] :][:1] == (feed[name].shape[axis_of[name]] + added,)
-                    for name, output in decoder.caches.items()
-                )
-        return False
 
     def _find_base(self, inputs: Sequence[Declared]) -> None:
         request, self.axes = self.request, Axes(self.name, inputs)
@@ -124,8 +110,15 @@ class _Analysis:
         self.search = Search(self.axes, self.session, Hints(self.model, values), samples)
         self.search.dictated |= self._configured_sizes()
         self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
-        if self._past in self.observed and not self.observed[self._past].max:
-            del self.observed[self._past]  # The samples are first steps, and the later ones have a cache.
+        if (
+            self.decoder
+            and samples
+            and not any(sample[name].size for sample in samples for name in self.decoder.caches)
+        ):
+            # The samples are first steps, so they do not show the sizes of the later ones.
+            new, past = step_axes(self.axes, self.decoder)
+            del self.observed[past]
+            self.observed |= {name: span._replace(min=1) for name, span in self.observed.items() if name == new}
         self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
 
     def _configured_sizes(self) -> Sizes:
@@ -137,14 +130,6 @@ class _Analysis:
             raise BadInput("state-invalid", self.name, message, "`tritongen lint` shows the line.")
         sizes = (pair for state in states for pair in zip(dims.get(state.input, ()), state.shape or (), strict=False))
         return {dim: size for dim, size in sizes if isinstance(dim, str) and dim not in self.axes.leading}
-
-    @property
-    def _past(self) -> str | None:
-        """The name of the axis along which a decoder's cache grows."""
-        if self.decoder is None:
-            return None
-        name, axis = next(iter(self.decoder.cache_axes.items()))
-        return next(str((tensor.dims or ())[axis]) for tensor in self.axes.inputs if tensor.name == name)
 
     def redeclared_outputs(self) -> dict[str, Dims]:
         """An output of unknown rank cannot be served at all, so that much is corrected without being asked."""
@@ -172,7 +157,7 @@ class _Analysis:
         axis_names = {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
         suggested = self._state_like()
         notes += [state_suggestion(self.name, suggested)] if suggested else []
-        notes += self._first_step_warning(spans)
+        notes += first_step_warning(self.search, self.base, spans, self.decoder) if self.decoder else []
         return Interface(
             inputs=inputs,
             outputs=self.session.outputs,
@@ -201,19 +186,6 @@ class _Analysis:
         shapes = self.axes.shapes(self.base)
         pairs = {} if self.decoder else self.pairs
         return {name: output for name, output in pairs.items() if self.trial.outputs[output].shape == shapes[name]}
-
-    def _first_step_warning(self, spans: Sequence[Spans]) -> list[Finding]:
-        past = self._past
-        if past is None or not self.decoder or any(own[past].min == 0 for own in spans):
-            return []
-        if not self.search.values or not self.search.attempt(self.base | {past: 0}).ok:
-            return []
-        name = next(iter(self.decoder.caches))
-        sizes = self.axes.profile(spans[0] | {past: spans[0][past]._replace(min=0)})[name]
-        message = (
-            "Its shapes allow no empty cache, so a plan cannot take a sequence's first step, and none is validated."
-        )
-        return [Finding("first-step-excluded", "warning", self.name, message, f"Start at 0, as in {name}={sizes}.")]
 
     def _samples(self) -> list[Feed]:
         if self.request.data is None:
@@ -319,9 +291,12 @@ class _Analysis:
         free = [name for name in self.axes.names if name not in settled]
         followed = {name: span for name in free for span in stated.values() if span.opt == self.base[name] > 1}
         spans |= followed | self.search.range_around(self.base, [name for name in free if name not in followed])
-        past = self._past
-        if past in free and self.search.values and self.search.attempt(self.base | {past: 0}).ok:
-            spans[past] = spans[past]._replace(min=0)
+        if self.decoder and self.search.values:
+            spans |= {
+                name: span
+                for name, span in decoding_spans(self.search, self.base, spans, self.decoder).items()
+                if name in free
+            }
         given = next((stated[name] for name in leading if name in stated), None)
         if batch_size:
             # Of several profiles, only the widest follows max_batch_size.

@@ -3,8 +3,12 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from itertools import product
 
+from tritongen.findings import Finding
+from tritongen.graph.axes import Axes, Sizes, Spans
 from tritongen.graph.declared import Declared
+from tritongen.graph.search import Search
 from tritongen.graph.state_pairs import carried_pairs
 from tritongen.records.interface import Decoder
 
@@ -28,7 +32,9 @@ def find_decoder(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> Dec
         caches=caches,
         cache_axes={name: _length_axis(by_name[name]) for name in caches},
         mask=next(iter(masks), None),
-        positions=next((t.name for t in others if "position" in t.name.lower() and t.dims), None),
+        positions=next(
+            (t.name for t in others if "position" in t.name.lower() and isinstance((t.dims or [0])[-1], str)), None
+        ),
         switch=next((t.name for t in others if "use_cache" in t.name.lower()), None),
     )
 
@@ -43,9 +49,50 @@ def tied(inputs: Sequence[Declared], decoder: Decoder) -> list[Declared]:
         dims[name][axis] = past
     if decoder.mask:
         dims[decoder.mask][-1] = f"{past} + {new}"
-    if decoder.positions and isinstance(dims[decoder.positions][-1], str):
-        dims[decoder.positions][-1] = new if isinstance(new, str) else dims[decoder.positions][-1]
+    if decoder.positions and len(dims[decoder.positions]) > 1 and isinstance(new, str):
+        dims[decoder.positions][-1] = new
     return [dataclasses.replace(tensor, dims=tuple(dims[tensor.name])) for tensor in inputs]
+
+
+def step_axes(axes: Axes, decoder: Decoder) -> tuple[int | str, str]:
+    """The axis of the new tokens, and that of the cache."""
+    dims = {tensor.name: tensor.dims or () for tensor in axes.inputs}
+    cache, axis = next(iter(decoder.cache_axes.items()))
+    return dims[decoder.tokens][1], str(dims[cache][axis])
+
+
+def grows(search: Search, decoder: Decoder) -> bool:
+    """Does each cache come out longer than it went in, by the number of new tokens?"""
+    axes, axis_of = search.axes, decoder.cache_axes
+    for rules, size in product(search.hints.value_rules(axes.inputs), (2, 1)):
+        search.values = rules
+        feed = search.feed(dict.fromkeys(axes.names, size) | dict.fromkeys(axes.leading, 1) | search.dictated)
+        if outputs := search.run(feed).outputs:
+            added = feed[decoder.tokens].shape[1]
+            return all(
+                outputs[output].shape[axis_of[name] :][:1] == (feed[name].shape[axis_of[name]] + added,)
+                for name, output in decoder.caches.items()
+            )
+    return False
+
+
+def decoding_spans(search: Search, base: Sizes, spans: Spans, decoder: Decoder) -> Spans:
+    """The first step has an empty cache, and the usual step has one new token."""
+    (new, past), found = step_axes(search.axes, decoder), {}
+    if search.attempt(base | {past: 0}).ok:
+        found[past] = spans[past]._replace(min=0)
+    if isinstance(new, str) and spans[new].min == 1:
+        found[new] = spans[new]._replace(opt=1)
+    return found
+
+
+def first_step_warning(search: Search, base: Sizes, spans: Sequence[Spans], decoder: Decoder) -> list[Finding]:
+    past, cache = step_axes(search.axes, decoder)[1], next(iter(decoder.caches))
+    if any(own[past].min == 0 for own in spans) or not search.values or not search.attempt(base | {past: 0}).ok:
+        return []
+    sizes = search.axes.profile(spans[0] | {past: spans[0][past]._replace(min=0)})[cache]
+    message = "Its shapes allow no empty cache, so a plan cannot take a sequence's first step, and none is validated."
+    return [Finding("first-step-excluded", "warning", search.axes.subject, message, f"Start at 0: {cache}={sizes}.")]
 
 
 def _length_axis(cache: Declared) -> int:

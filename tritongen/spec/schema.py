@@ -299,7 +299,8 @@ class ExistingModel(Settings):
     """A model of any backend that keeps its own config and files. `tritongen init REPO` writes these entries.
 
     Its `config` is the whole config, and by default that of the folder. So it refuses `max_batch_size`, `labels`,
-    `instances`, `warmup`, `cuda_graphs` and `version`, which shape a generated one.
+    `instances`, `warmup`, `cuda_graphs`, `version`, `state`, `initial_state` and `controls`, which shape a
+    generated one.
     """
 
     folder: File
