@@ -1,4 +1,4 @@
-"""`run` on a real decoder with a cache: DistilGPT-2, as Optimum exports it. The export needs torch, in a scratch place."""
+"""`run` on a real decoder with a cache: DistilGPT-2, as Optimum exports it. The first export installs torch."""
 
 import subprocess
 import sys

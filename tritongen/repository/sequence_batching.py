@@ -139,5 +139,9 @@ def has_text_ids(config: pbtxt.Config) -> bool:
 
 def open_sequences(config: pbtxt.Config) -> int:
     """How many sequences the model keeps open at once. Any more wait until one of those ends."""
-    instances = sum(max(group.count, 1) * (len(group.gpus) or 1) for group in config.instance_group) or 1
-    return int(instances * (config.sequence_batching.oldest.max_candidate_sequences or max(config.max_batch_size, 1)))
+    slots = config.sequence_batching.oldest.max_candidate_sequences or max(config.max_batch_size, 1)
+    return int(slots * instance_count(config))
+
+
+def instance_count(config: pbtxt.Config) -> int:
+    return sum(max(group.count, 1) * (len(group.gpus) or 1) for group in config.instance_group) or 1

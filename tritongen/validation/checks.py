@@ -17,6 +17,7 @@ from tritongen.inference.traffic import GENERATED_SAMPLES, End
 from tritongen.records.base import Shape
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check
+from tritongen.repository.sequence_batching import instance_count
 from tritongen.server.client import RequestFailed
 from tritongen.validation.comparing import Case, Comparer
 from tritongen.validation.decoding import DecodingChecks
@@ -181,7 +182,8 @@ class CheckRunner:
     def _measure_pace(self) -> None:
         feed = self.traffic.make(1, 0)
         times = []
-        for _ in range(2):  # A first request may wait for kernels to be compiled.
+        # Each instance's first request is slow, and may wait for kernels to be compiled.
+        for _ in range(1 + min(instance_count(self.live.wire.config), 4)):
             started = time.monotonic()
             self._oracle.answer(feed)
             self.live.infer(feed)

@@ -59,7 +59,8 @@ def _still_tuned(store: Store, record: ModelRecord) -> ModelRecord:
     """What `tune --apply` wrote lasts until the model or its config is changed."""
     folder, unchanged = store.root / record.name, ("recipe", "config", "instances", "cuda_graphs")
     previous = read_records(folder).get(record.version) or read_record(folder)
-    if previous and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
+    has_same_state = previous and previous.interface.sequencing == record.interface.sequencing
+    if previous and has_same_state and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
         return record.model_copy(update={"tuned": previous.tuned})
     return record
 

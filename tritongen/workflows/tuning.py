@@ -119,7 +119,11 @@ def _conclude(
             Finding("memory-unknown", "warning", subject.name, message, "Tune on the server's machine.")
         )
     if is_within and fields:
-        remedy = f"In a spec: config: {json.dumps(fields)}" if is_applied else "Write it back with --apply."
+        remedy = (
+            f"In a spec: config: {json.dumps(_for_spec(fields, subject))}"
+            if is_applied
+            else "Write it back with --apply."
+        )
         if current.failure:
             message = f"The best is {best.setting}. The config as it was failed under load."
         else:
@@ -139,6 +143,13 @@ def _conclude(
         )
     )
     tuner.journal.unlink(missing_ok=True)
+
+
+def _for_spec(fields: dict[str, Any], subject: ModelUnderTest) -> dict[str, Any]:
+    """A spec's `state` and `controls` write the rest of the sequence batcher."""
+    sequencing, batcher = subject.sequencing, fields.get("sequence_batching")
+    is_generated = batcher and sequencing and not sequencing.is_configured
+    return fields | ({"sequence_batching": {"oldest": batcher["oldest"]}} if batcher and is_generated else {})
 
 
 def _write_back(model: StoredModel, fields: dict[str, Any]) -> None:
