@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from tritongen import pbtxt
 
 # This rule foresees wrong answers from a model that loads, so a load cannot confirm it.
 _NOT_ABOUT_LOADING = ("batching-unsafe",)
+_UNFED = r"Missing Input|for input: [sn]\b|Unexpected input data type|Invalid output name"
 
 
 def _entry(name, dims, kind="FP32", **more):
@@ -183,6 +185,10 @@ def _change_supplied(pick, graph, config, entry):
                 _control(name, "READY", bool_false_true=[False, True]),
             ]
         )
+    elif (supplied := sequences.get("state") or config.get("batch_input")) and pick.random() < 0.8:
+        changes = [("dims", [3]), ("output_name", "u")] if "state" in sequences else [("kind", "BATCH_ITEM_SHAPE")]
+        other = "TYPE_INT32" if "state" in sequences else "TYPE_FP32"
+        supplied[0].update([pick.choice([*changes, ("data_type", other)])])
     elif sequences or "batch_input" in config:
         config.pop("sequence_batching" if sequences else "batch_input")
     else:
@@ -216,9 +222,9 @@ def _mutants(count, pick):
 
 
 def _unfed_input(client, name):
-    """The backend only counts inputs. With a state listed in place of another input, it loads and can never answer."""
+    """The backend only counts states and batch inputs. With one that does not fit, it loads and can never answer."""
     config, inputs = client.config(name), []
-    if not config.sequence_batching.state:
+    if not config.sequence_batching.state and not config.batch_input:
         return None
     for entry in config.input:
         kind = pbtxt.type_name(entry).removeprefix("TYPE_")
@@ -231,7 +237,7 @@ def _unfed_input(client, name):
         try:
             direct.infer(name, inputs, client_timeout=15, **sequence)
         except InferenceServerException as error:
-            return error.message() if "Missing Input" in error.message() else None
+            return error.message() if re.search(_UNFED, error.message()) else None
     return None
 
 

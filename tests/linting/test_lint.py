@@ -62,7 +62,8 @@ SCALAR = tensor("input", "x", [-1, 4]) + tensor("output", "y", [-1, 4])
 KEYS = PLAN + 'cc_model_filenames { key: "8.6" value: "a.plan" }\n'
 RTX = 'backend: "tensorrt_rtx"\ndefault_model_filename: "model.plan"\n'
 START = 'sequence_batching { control_input { name: "%s" control { %s_false_true: [0, 1] } } }'
-STATE = 'sequence_batching { state { input_name: "s" output_name: "y" data_type: TYPE_FP32 dims: [4] } }'
+STATE = """sequence_batching { state { input_name: "s" output_name: "y" data_type: TYPE_FP32 dims: [4]
+  initial_state { name: "zeros" data_type: TYPE_FP32 dims: [4] zero_data: true } } }"""
 COUNT = 'batch_input { kind: BATCH_ELEMENT_COUNT target_name: "s" data_type: TYPE_FP32 source_input: "x" }\n'
 SCATTER = 'batch_output { kind: BATCH_SCATTER_WITH_INPUT_SHAPE target_name: "y" source_input: "x" }\n'
 RAGGED = ONNX + "max_batch_size: 4\n" + tensor("input", "x", [-1], more="allow_ragged_batch: true") + COUNT + SCATTER
@@ -192,7 +193,7 @@ def test_faults(fault, write):
         (ONNX + dense(x=(16,), y=(8,)), "initializers_as_inputs"),
         (ONNX + dense(0, (2, 4), (-1, 3)), "plain_batch"),
         (ONNX + dense(y=(4,)) + START % ("s", "fp32"), with_second_input(["N", 1])),
-        (ONNX + dense(y=(4,)) + STATE, with_second_input(["N", 4])),
+        (ONNX + dense(1, y=(4,)) + STATE, with_second_input(["N", 4])),
         (RAGGED + tensor("output", "y", [-1]), with_second_input(["B"], ["K"])),
         (ONNX + parameter("execution_mode", 1) + parameter("enable_mem_arena", "OFF"), "plain_batch"),
         (PLAN + dense(kind="BF16"), {"model.plan": plan()}),

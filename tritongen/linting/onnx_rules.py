@@ -14,8 +14,9 @@ from tritongen.graph.onnx_file import check_external_files, external_files, opse
 from tritongen.graph.skeleton import load_skeleton
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
-from tritongen.linting.onnx_supplied import check_supplied, supplied_inputs
+from tritongen.linting.onnx_operators import check_loading, check_release_and_locale
 from tritongen.linting.outline import FieldPath
+from tritongen.linting.supplied import check_ragged, check_supplied, supplied_inputs
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.interface import Tensor
 from tritongen.targets.releases import oldest_loading
@@ -57,10 +58,6 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         else None
     )
     inferred = infer(proto) if not seen or model.config.max_batch_size > seen.max_batch_size else Inferred({}, True)
-    if inferred.type_error:
-        model.report(
-            "onnx-invalid", f"The graph's types conflict: {inferred.type_error}", "Add a Cast there.", file=path
-        )
     shaped = [t.tensor.model_copy(update={"shape": inferred.shapes.get(t.name, t.tensor.shape)}) for t in outputs]
     listed_inputs = {value.name for value in proto.graph.input}
     weights = [t for t in proto.graph.initializer if t.name in listed_inputs and t.data_type in FROM_ONNX]
@@ -71,10 +68,15 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         bool(seen) or inferred.is_complete,
     )
     _check_release(model, proto, graph, path)
+    check_release_and_locale(model, proto, path)
+    if not seen and not check_loading(model, proto, path) and inferred.type_error:
+        message = f"The graph's types conflict: {inferred.type_error}"
+        model.report("onnx-invalid", message, "Add a Cast there.", file=path)
     written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
     _autocomplete(model, graph)
     _check_tensors(model, graph, written)
-    check_supplied(model, graph.inputs)
+    unranked = {each.name for each in [*inputs, *outputs] if each.dims is None and each.name not in inferred.shapes}
+    check_supplied(model, graph.inputs, graph.outputs, unranked)
     _check_scattered(model)
     if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
         _check_batching(model, proto, graph, inferred)
@@ -195,8 +197,9 @@ def _check_dims(
     shape, dims, batching = list(tensor.shape), model_dims(entry), model.config.max_batch_size > 0
     full, certain = [-1] * batching + dims, role == "input" or graph.is_certain
     if getattr(entry, "allow_ragged_batch", False):
-        fits, right = shape == [-1], None
-    elif not shape:  # A scalar, or a tensor of unknown rank, which the backend takes for one.
+        check_ragged(model, at, tensor)
+        return
+    if not shape:  # A scalar, or a tensor of unknown rank, which the backend takes for one.
         fits, right = set(dims) <= {1}, [1]
     elif batching and shape[0] != -1:
         _report_no_batch_axis(model, tensor, graph)
@@ -235,6 +238,7 @@ def _report_no_batch_axis(model: LintedModel, tensor: Tensor, graph: _Graph) -> 
 
 def _check_batching(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, inferred: Inferred) -> None:
     ragged = {entry.name for entry in model.config.input if entry.allow_ragged_batch}
+    ragged |= {name for entry in model.config.batch_input for name in entry.target_name}
     for sign in batching_signs(proto, [name for name in graph.inputs if name not in ragged], inferred.shapes)[:3]:
         # Without a batcher, the rows of a batch all come from one client, who may mean them to meet.
         certain = sign.is_certain and (sign.fails or model.config.HasField("dynamic_batching"))

@@ -9,6 +9,7 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import file_digest
 from tritongen.linting.layout import model_file
 from tritongen.linting.model import LintedModel, listed
+from tritongen.linting.supplied import check_ragged, check_supplied, supplied_inputs
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.interface import narrow_profiles
 from tritongen.records.model import PlanRecord
@@ -137,9 +138,13 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
         model.report(
             "plan-key", message, "Build a plan for that architecture.", model.map_entry(("cc_model_filenames",), key)
         )
+    supplied = {name for name, _ in supplied_inputs(config)}
+    supplied |= {state.output_name for state in config.sequence_batching.state}
+    scattered = {name for entry in config.batch_output for name in entry.target_name}
+    check_supplied(model, *({tensor.name: tensor for tensor in each} for each in (record.inputs, record.outputs)))
     for role, tensors in (("input", record.inputs), ("output", record.outputs)):
         named = {entry.name for entry in getattr(config, role)}
-        missing = [tensor.name for tensor in tensors if tensor.name not in named]
+        missing = [tensor.name for tensor in tensors if tensor.name not in named | supplied]
         if missing and (named or not model.target.autocomplete):
             model.report(
                 "tensor-missing",
@@ -158,6 +163,11 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
             )
             continue
         check_type(model, at, entry, provided[entry.name])
+        if role == "input" and entry.allow_ragged_batch:
+            check_ragged(model, at, provided[entry.name])
+            continue
+        if entry.name in scattered:
+            continue
         shape, dims = list(provided[entry.name].shape), model_dims(entry)
         # Without max_batch_size, autocomplete takes dims that are one short for a sign of batching.
         batching = config.max_batch_size > 0 or (model.target.autocomplete and len(dims) == len(shape) - 1)
@@ -203,7 +213,7 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             )
             remedy = "Build it again, or lower max_batch_size."
             model.report("plan-profile", message, remedy, ("max_batch_size",), certain=False)
-        for _, at, entry in (located for located in entries(config) if located[0] == "input"):
+        for _, at, entry in (each for each in entries(config) if each[0] == "input" and not each[2].allow_ragged_batch):
             for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
                 ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
                 if any(size > 0 and low < high and not low <= size <= high for size, low, high in ends):

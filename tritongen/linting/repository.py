@@ -17,6 +17,7 @@ from tritongen.linting.onnx_parameters import check_parameters
 from tritongen.linting.plan_rules import check_plans
 from tritongen.linting.scheduling import check_scheduling
 from tritongen.linting.side_files import check_side_files
+from tritongen.linting.states import check_states
 from tritongen.linting.syntax import read_config
 from tritongen.linting.tensors import check_tensors
 from tritongen.repository.store import read_record
@@ -107,6 +108,7 @@ def _apply_rules(model: LintedModel) -> None:
     check_identity(model)
     layout.check_versions(model)
     check_scheduling(model)
+    check_states(model)
     check_wiring(model)
     if model.traits.serves == "onnx":
         paths = [

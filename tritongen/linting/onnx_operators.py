@@ -1,0 +1,187 @@
+"""A graph's operators against what ONNX Runtime has: their names, their types, and the locale that they need."""
+
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import onnx
+import onnxruntime
+from onnx import shape_inference
+from onnxruntime.capi import _pybind_state as bindings
+
+from tritongen.errors import BadInput
+from tritongen.graph.onnx_file import graphs_of, load_model
+from tritongen.graph.session import RunError
+from tritongen.linting.model import LintedModel
+from tritongen.linting.onnx_trial import NO_KERNEL, lacks_attribute_data, load_error, nodes_of, weightless
+from tritongen.targets.onnxruntime_operators import lacks_contrib_operator, max_ml_opset
+from tritongen.targets.releases import numbers
+
+_PLUGIN_DOMAIN = "trt.plugins"
+_BUILT_IN_LOCALES = {"c", "posix", "c.utf-8", "c.utf8"}
+_NO_OPTIMIZATION = 2
+_MOST_REPORTED = 5
+
+
+def check_release_and_locale(model: LintedModel, proto: onnx.ModelProto, path: Path) -> None:
+    """What a graph that loads on this machine may still lack on the server."""
+    nodes, release = list(nodes_of(proto)), model.target.release
+    for node in (node for node in nodes if node.op_type == "StringNormalizer"):
+        named = next((each.s.decode(errors="replace") for each in node.attribute if each.name == "locale"), "")
+        if named.lower() not in _BUILT_IN_LOCALES:
+            message = (
+                f"The {_label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
+                f"server that has the locale {named or 'en_US.UTF-8'}."
+            )
+            remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
+            model.report("locale-needed", message, remedy, file=path)
+    if not release or not release.onnxruntime:
+        return
+    version = release.onnxruntime
+    newer = {n.op_type for n in nodes if n.domain == "com.microsoft" and lacks_contrib_operator(version, n.op_type)}
+    for name in sorted(newer):
+        message = f"Triton {release.name} has ONNX Runtime {version}, which lacks the operator com.microsoft.{name}."
+        remedy = "Use a later release, or optimise the model with that version of ONNX Runtime."
+        model.report("operator-unknown", message, remedy, file=path, certain=not _has_library(model))
+    if (found := _opsets(proto).get("ai.onnx.ml", 0)) > (limit := max_ml_opset(version)):
+        message = f"The model has ai.onnx.ml opset {found}, but Triton {release.name} loads up to {limit}."
+        model.report("onnx-too-new", message, "Export it for that limit, or use a later release.", file=path)
+
+
+def check_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> bool:
+    """False if ONNX Runtime could not judge the graph's types."""
+    with suppress(BadInput):
+        proto = load_model(path) if lacks_attribute_data(proto) else proto
+    trial = weightless(proto)
+    optimizes = model.config.optimization.graph.level != _NO_OPTIMIZATION
+    error = load_error(trial, optimizes=optimizes) if trial else None
+    if trial and not error:
+        return True
+    if unknown := _unknown_nodes(proto):
+        for node in unknown[:_MOST_REPORTED]:
+            _report_unknown(model, node, path)
+    elif error and NO_KERNEL in error:
+        _report_no_kernel(model, proto, error, path)
+    elif error:
+        _report_invalid(model, proto, error, path)
+    return bool(error) and not unknown
+
+
+@cache
+def _first_opsets() -> dict[tuple[str, str], int]:
+    schemas = sorted(bindings.get_all_operator_schema(), key=lambda schema: -schema.since_version)
+    return {(schema.domain, schema.name): schema.since_version for schema in schemas}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
+    imports = [*(entry for function in proto.functions for entry in function.opset_import), *proto.opset_import]
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def _unknown_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """The first node of each operator that ONNX Runtime does not have in the model's opset."""
+    functions, opsets = {(function.domain, function.name) for function in proto.functions}, _opsets(proto)
+    found: dict[tuple[str, str], onnx.NodeProto] = {}
+    for node in nodes_of(proto):
+        key = _domain(node.domain), node.op_type
+        first = _first_opsets().get(key)
+        if key not in functions and (first is None or first > opsets.get(key[0], first)):
+            found.setdefault(key, node)
+    return list(found.values())
+
+
+def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
+    accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
+    has_tensorrt = any(entry.name == "tensorrt" for entry in accelerators) and not _is_on_cpu(model)
+    if _has_library(model) or (has_tensorrt and node.domain == _PLUGIN_DOMAIN):
+        return
+    subject, is_certain = f"The {_label(node)}, in the domain '{node.domain or 'ai.onnx'}',", _knows_the_target(model)
+    if first := _first_opsets().get((_domain(node.domain), node.op_type)):
+        message = f"{subject} needs opset {first}, which the model does not import."
+        remedy, is_certain = "Export it for that opset.", True
+    elif node.domain in ("TRT", _PLUGIN_DOMAIN) or node.op_type.endswith("_TRT"):
+        message = f"{subject} is a TensorRT plugin, which ONNX Runtime does not have."
+        remedy = (
+            "Build a plan with `tritongen build --backend tensorrt`, or export the model with standard operators. "
+            f"The `tensorrt` accelerator finds plugins only in the domain '{_PLUGIN_DOMAIN}'."
+        )
+        is_certain = not has_tensorrt
+    else:
+        message = f"{subject} is not an operator of ONNX Runtime {onnxruntime.__version__}."
+        remedy = "Name its library in model_operations.op_library_filename, or export it with standard operators."
+        is_certain = is_certain or node.domain not in ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+    model.report("operator-unknown", message, remedy, file=path, certain=is_certain)
+
+
+def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, path: Path) -> None:
+    """Only the CPU's kernels can be seen here. A GPU has more, mostly for other floats and for com.microsoft."""
+    named = re.search(r"for (\w+)\(\d+\) node with name '(.*)'", error)
+    kind, name = named.groups() if named else ("", "")
+    alike = [node for node in nodes_of(proto) if node.op_type == kind]
+    nodes = [node for node in alike if node.name == name] or alike
+    types = _types(proto)
+    taken = sorted({types[tensor] for node in nodes for tensor in node.input if tensor in types})
+    label = _label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
+    label += f", which takes {' and '.join(taken)}" if taken else ""
+    message = f"ONNX Runtime has no CPU kernel for the {label}."
+    is_ordinary = taken and not any(node.domain for node in nodes) and not re.search(r"float\d|double", " ".join(taken))
+    wants_gpu = model.target.archs or any(group.kind == group.KIND_GPU for group in model.config.instance_group)
+    is_certain = _is_on_cpu(model) or bool(is_ordinary and not wants_gpu)
+    message += "" if is_certain else " The model loads only on a GPU, and only if that has one."
+    remedy = "Cast its inputs to a type that has a kernel, such as float, or export the model without it."
+    is_certain = is_certain and not _has_library(model) and _knows_the_target(model)
+    model.report("kernel-missing", message, remedy, file=path, certain=is_certain)
+
+
+def _types(proto: onnx.ModelProto) -> dict[str, str]:
+    with suppress(Exception):  # Its C++ raises several unrelated types.
+        proto = shape_inference.infer_shapes(proto)
+    codes: dict[str, int] = {}
+    for graph in graphs_of(proto.graph):
+        codes |= {v.name: v.type.tensor_type.elem_type for v in [*graph.input, *graph.value_info, *graph.output]}
+        codes |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    names = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
+    return {tensor: names[code] for tensor, code in codes.items() if code in names}
+
+
+def _report_invalid(model: LintedModel, proto: onnx.ModelProto, error: str, path: Path) -> None:
+    reason, is_certain = str(RunError(error)), _knows_the_target(model)
+    if re.search(r"Unsupported model IR version|is under development", error):
+        if not model.has_error("onnx-too-new"):
+            message = f"The IR version or an opset is beyond ONNX Runtime {onnxruntime.__version__}: {reason}"
+            model.report("onnx-too-new", message, "Export it for an earlier opset.", file=path, certain=is_certain)
+    elif re.search(r"Type Error|TypeInferenceError", error):
+        model.report("onnx-invalid", f"The graph's types conflict: {reason}", "Add a Cast there.", file=path)
+    else:
+        # A kernel that refuses its settings may have missed a weight that it expects to be constant.
+        is_about_the_graph = "Exception during initialization" not in error
+        is_certain = is_certain and (is_about_the_graph or proto.ByteSize() == path.stat().st_size)
+        message = f"ONNX Runtime cannot load the graph: {reason}"
+        model.report("onnx-invalid", message, "Export the model again.", file=path, certain=is_certain)
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node '{node.name or next(iter(node.output), '')}'"
+
+
+def _has_library(model: LintedModel) -> bool:
+    """Lint never opens one, since that would run its code."""
+    return bool(model.config.model_operations.op_library_filename)
+
+
+def _is_on_cpu(model: LintedModel) -> bool:
+    groups = model.config.instance_group
+    return bool(groups) and all(group.kind == group.KIND_CPU for group in groups)
+
+
+def _knows_the_target(model: LintedModel) -> bool:
+    """False if the release may have a later ONNX Runtime than this machine."""
+    release = model.target.release
+    if release is None:
+        return True
+    return bool(release.onnxruntime) and numbers(str(release.onnxruntime))[:2] <= numbers(onnxruntime.__version__)[:2]
