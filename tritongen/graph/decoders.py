@@ -31,6 +31,7 @@ def find_decoder(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> Dec
         tokens=sequences[0].name,
         caches=caches,
         cache_axes={name: _length_axis(by_name[name]) for name in caches},
+        encoder_caches={name: output for name, output in pairs.items() if "encoder" in name},
         mask=next(iter(masks), None),
         positions=next(
             (t.name for t in others if "position" in t.name.lower() and isinstance((t.dims or [0])[-1], str)), None

@@ -55,6 +55,8 @@ class Decoder(Part):
     """Input name to the output that gives its next value."""
     cache_axes: dict[str, int]
     """The axis along which each grows."""
+    encoder_caches: dict[str, str] = {}
+    """Caches that the first step computes, and that the later ones take unchanged."""
     mask: str | None = None
     positions: str | None = None
     switch: str | None = None
@@ -104,7 +106,7 @@ class Interface(Part):
     @property
     def carried_outputs(self) -> list[str]:
         """States and caches."""
-        caches = self.decoder.caches.values() if self.decoder else ()
+        caches = (self.decoder.caches | self.decoder.encoder_caches).values() if self.decoder else ()
         return [*caches, *self.suggested_state.values(), *(self.sequencing.outputs if self.sequencing else ())]
 
     @property

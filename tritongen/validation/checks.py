@@ -43,6 +43,7 @@ class CheckRunner:
         self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
         self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
         subject, dataset = live.subject, self.traffic.dataset
+        self._decoder = subject.interface.decoder if subject.interface and not self._sequences else None
         is_scored = dataset and live.is_repeatable
         self.tally = (
             Tally.of(subject.name, subject.settings, subject.class_names, dataset.targets)
@@ -82,8 +83,8 @@ class CheckRunner:
         concurrent = self._concurrent(singles)
         if self._sequences:
             checks.append(self._sequences.interleaved())
-        if (interface := self.live.subject.interface) and interface.decoder and not self._sequences:
-            checks += DecodingChecks(self.live, self._oracle, self._comparer, interface.decoder).run()
+        if self._decoder:
+            checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
         return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live)]), concurrent]
 
     def every_sample(self) -> Check:
@@ -155,6 +156,8 @@ class CheckRunner:
         reference = self.live.subject.reference
         doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
         doubted -= reference.fixed_outputs if reference else set()
+        if decoder := self._decoder:  # Only a first step gives these, and its own check judges them.
+            doubted -= set(decoder.encoder_caches.values())
         for end in ("opt", "max"):
             doubted -= self._varied_by_larger_inputs(end) if doubted else set()
         doubts = [f"'{score.output}': {score.unproven}" for score in check.outputs if score.output in doubted]

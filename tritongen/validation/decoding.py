@@ -31,8 +31,8 @@ class DecodingChecks:
     def run(self) -> Iterator[Check]:
         profiles, tokens = self._traffic.profiles, self._decoder.tokens
         first = min(range(len(profiles)), key=lambda index: profiles[index][self._cache].min[self._axis])
-        low, usual = (self._traffic.shapes(self._rows, end, first) for end in ("min", "opt"))
-        past, prompt = low[self._cache][self._axis], max(low[tokens][1], min(usual[tokens][1], _PROMPT))
+        low, high = (self._traffic.shapes(self._rows, end, first) for end in ("min", "max"))
+        past, prompt = low[self._cache][self._axis], max(low[tokens][1], min(high[tokens][1], _PROMPT))
         with progress.step(f"Validating {self._live.subject.title}: decoding"):
             try:
                 yield from self._decode(self._request(past, prompt, first, seed=0), past, first)
@@ -55,6 +55,8 @@ class DecodingChecks:
             exchanges.append(Failure(ours, found, expected))
             if name == FIRST_STEP:
                 yield self._judged(name, exchanges, f"a prompt of {feed[decoder.tokens].shape[1]}, with an empty cache")
+                for cache, output in decoder.encoder_caches.items():
+                    self._unchanging[cache] = expected[output] if expected[output].size else feed[cache]
             length = expected[decoder.caches[self._cache]].shape[self._axis]
             feed = self._request(length, least, profile, len(exchanges)) | self._caches(expected)
             feed[decoder.tokens] = self._chosen(expected, feed[decoder.tokens])
