@@ -48,8 +48,8 @@ def with_function(inner, kind=T.FLOAT, is_called=True):
     return graph([node], kind, functions=[function], local=1, own=1)
 
 
-def lowering(**attributes):
-    nodes = [op("StringNormalizer", "x", "y", case_change_action="LOWER", **attributes)]
+def lowering(action="LOWER", **attributes):
+    nodes = [op("StringNormalizer", "x", "y", case_change_action=action, **attributes)]
     return model(nodes, [io("x", ["n"], T.STRING)], [io("y", ["k"], T.STRING)])
 
 
@@ -143,6 +143,7 @@ LOADED = {
         [op("Constant", "", "w", value=numpy_helper.from_array(WEIGHT)), op("MatMul", "x w", "y")], shape=("n", 8192)
     ),
     "forest": forest(),
+    "no use for a locale": lowering("NONE", is_case_sensitive=1),
     "built-in locale": lowering(locale="C.UTF-8"),
 }
 TRIED = REFUSED | {name: (proto, CPU, None) for name, proto in LOADED.items()}
@@ -202,6 +203,17 @@ def test_operators_and_ml_opsets_that_an_old_release_lacks(tmp_path):
     write(tmp_path, rotary)
     found = {name: [code for _, code, _ in described(tmp_path, triton=name)] for name in ("23.10", "23.11", "24.03")}
     assert found == {"23.10": ["operator-unknown", "onnx-too-new"], "23.11": ["onnx-too-new"], "24.03": []}
+
+
+def test_an_opset_that_no_onnx_runtime_has_is_one_finding(tmp_path):
+    write(tmp_path, model([op("Novel", "x", "y")], [io("x", [4])], [io("y", [4])], opset=99))
+    for release in (None, "25.06"):
+        assert [each[:2] for each in described(tmp_path, triton=release)] == [("error", "onnx-too-new")]
+
+
+def test_a_damaged_operator_name_is_a_finding(tmp_path):
+    (write(tmp_path, NMS) / "m/1/model.onnx").write_bytes(NMS.SerializeToString().replace(b"NMS", b"N\xffS"))
+    assert [each[:2] for each in described(tmp_path)] == [("error", "onnx-invalid")]
 
 
 def test_no_model_of_the_zoo_gets_a_finding_about_its_operators(tmp_path):

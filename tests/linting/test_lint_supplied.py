@@ -15,7 +15,7 @@ import tritongen
 MODELS = sequence_cases.MODELS | ragged_cases.MODELS
 CONFORMANCE = sequence_cases.cases(config) | ragged_cases.cases(config)
 FLAGGED = {
-    "state_order": "warning state-pairing 'mem_len_next' to 'mem' instead of 'mem_len'",
+    "state_order": "error state-pairing 'mem_len_next' to 'mem' instead of 'mem_len'",
     "growing_state_beside_an_empty_slot": "warning state-unsafe without comparing the shapes",
     "growing_state_in_one_buffer": "warning state-unsafe never updates the shape",
     "state_that_starts_empty": "error sequence-state not at 0",

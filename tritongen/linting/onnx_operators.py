@@ -28,14 +28,7 @@ def check_release_and_locale(model: LintedModel, proto: onnx.ModelProto, path: P
     """What a graph that loads on this machine may still lack on the server."""
     nodes, release = list(nodes_of(proto)), model.target.release
     for node in (node for node in nodes if node.op_type == "StringNormalizer"):
-        named = next((each.s.decode(errors="replace") for each in node.attribute if each.name == "locale"), "")
-        if named.lower() not in _BUILT_IN_LOCALES:
-            message = (
-                f"The {_label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
-                f"server that has the locale {named or 'en_US.UTF-8'}."
-            )
-            remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
-            model.report("locale-needed", message, remedy, file=path)
+        _check_locale(model, node, path)
     if not release or not release.onnxruntime:
         return
     version = release.onnxruntime
@@ -49,6 +42,19 @@ def check_release_and_locale(model: LintedModel, proto: onnx.ModelProto, path: P
         model.report("onnx-too-new", message, "Export it for that limit, or use a later release.", file=path)
 
 
+def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
+    given = {attribute.name: attribute.i or attribute.s.decode(errors="replace") for attribute in node.attribute}
+    named = str(given.get("locale", ""))
+    leaves_case_alone = given.get("is_case_sensitive") and given.get("case_change_action", "NONE") == "NONE"
+    if named.lower() not in _BUILT_IN_LOCALES and not leaves_case_alone:
+        message = (
+            f"The {_label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
+            f"server that has the locale {named or 'en_US.UTF-8'}."
+        )
+        remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
+        model.report("locale-needed", message, remedy, file=path)
+
+
 def check_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> bool:
     """False if ONNX Runtime could not judge the graph's types."""
     with suppress(BadInput):
@@ -58,10 +64,13 @@ def check_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> boo
     error = load_error(trial, optimizes=optimizes) if trial else None
     if trial and not error:
         return True
+    if error and re.search(r"Unsupported model IR version|is under development", error):
+        _report_too_new(model, proto, path)
+        return False
     if unknown := _unknown_nodes(proto):
         for node in unknown[:_MOST_REPORTED]:
             _report_unknown(model, node, path)
-    elif error and NO_KERNEL in error:
+    elif error and NO_KERNEL.search(error):
         _report_no_kernel(model, proto, error, path)
     elif error:
         _report_invalid(model, proto, error, path)
@@ -120,7 +129,7 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
 
 def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, path: Path) -> None:
     """Only the CPU's kernels can be seen here. A GPU has more, mostly for other floats and for com.microsoft."""
-    named = re.search(r"for (\w+)\(\d+\) node with name '(.*)'", error)
+    named = re.search(r"for (\w+)\(\d+\) (?:node with name |\(node:)'(.*?)'", error)
     kind, name = named.groups() if named else ("", "")
     alike = [node for node in nodes_of(proto) if node.op_type == kind]
     nodes = [node for node in alike if node.name == name] or alike
@@ -133,7 +142,7 @@ def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, pa
     wants_gpu = model.target.archs or any(group.kind == group.KIND_GPU for group in model.config.instance_group)
     is_certain = _is_on_cpu(model) or bool(is_ordinary and not wants_gpu)
     message += "" if is_certain else " The model loads only on a GPU, and only if that has one."
-    remedy = "Cast its inputs to a type that has a kernel, such as float, or export the model without it."
+    remedy = "Cast its inputs to a type that has a kernel, such as float, or export it for another opset."
     is_certain = is_certain and not _has_library(model) and _knows_the_target(model)
     model.report("kernel-missing", message, remedy, file=path, certain=is_certain)
 
@@ -149,13 +158,20 @@ def _types(proto: onnx.ModelProto) -> dict[str, str]:
     return {tensor: names[code] for tensor, code in codes.items() if code in names}
 
 
+def _report_too_new(model: LintedModel, proto: onnx.ModelProto, path: Path) -> None:
+    if not model.has_error("onnx-too-new"):
+        opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in _opsets(proto).items())
+        message = (
+            f"The model has IR version {proto.ir_version} and the opsets {opsets}, which is beyond "
+            f"ONNX Runtime {onnxruntime.__version__}."
+        )
+        remedy = "Export it for an earlier opset, or upgrade onnxruntime to have its operators checked."
+        model.report("onnx-too-new", message, remedy, file=path, certain=_knows_the_target(model))
+
+
 def _report_invalid(model: LintedModel, proto: onnx.ModelProto, error: str, path: Path) -> None:
     reason, is_certain = str(RunError(error)), _knows_the_target(model)
-    if re.search(r"Unsupported model IR version|is under development", error):
-        if not model.has_error("onnx-too-new"):
-            message = f"The IR version or an opset is beyond ONNX Runtime {onnxruntime.__version__}: {reason}"
-            model.report("onnx-too-new", message, "Export it for an earlier opset.", file=path, certain=is_certain)
-    elif re.search(r"Type Error|TypeInferenceError", error):
+    if re.search(r"Type Error|TypeInferenceError", error):
         model.report("onnx-invalid", f"The graph's types conflict: {reason}", "Add a Cast there.", file=path)
     else:
         # A kernel that refuses its settings may have missed a weight that it expects to be constant.

@@ -15,6 +15,7 @@ from tritongen.graph.skeleton import load_skeleton
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
 from tritongen.linting.onnx_operators import check_loading, check_release_and_locale
+from tritongen.linting.onnx_trial import nodes_of
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.supplied import check_ragged, check_supplied, supplied_inputs
 from tritongen.linting.tensors import check_type, entries, model_dims
@@ -41,6 +42,7 @@ class _Graph:
 def check_onnx(model: LintedModel, path: Path) -> None:
     try:
         proto = load_skeleton(path)
+        _require_text_names(proto, path)
         inputs, outputs = declared_inputs(proto, model.name), declared_outputs(proto, model.name)
     except BadInput as error:
         model.tensors_known = False
@@ -86,6 +88,14 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     ):
         message = f"The accelerator runs in FP16, where these constants overflow: {', '.join(names[:5])}."
         model.report("fp16-overflow", message, "Convert with `tritongen build --precision fp16`.", ("optimization",))
+
+
+def _require_text_names(proto: onnx.ModelProto, path: Path) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    names = [value.name for value in [*proto.graph.input, *proto.graph.output]]
+    if not all(isinstance(name, str) for name in [*names, *(node.op_type for node in nodes_of(proto))]):
+        message = "The ONNX file is damaged: the name of a tensor or an operator is not UTF-8."
+        raise BadInput("onnx-invalid", path, message, "Download or export it again.")
 
 
 def _pass_on(model: LintedModel, code: str, error: BadInput, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Asks ONNX Runtime whether it would load a graph. It gets no weights, and no request."""
 
 import math
+import re
 from collections.abc import Iterator
 
 import onnx
@@ -10,7 +11,7 @@ from onnx import helper
 from tritongen.graph.onnx_file import graphs_of, tensors_of
 from tritongen.graph.skeleton import has_data
 
-NO_KERNEL = "Could not find an implementation"
+NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel")
 
 
 def nodes_of(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -90,7 +91,7 @@ def load_error(model: onnx.ModelProto, *, optimizes: bool) -> str | None:
     """Optimising is slow, so it is tried only where it may remove a node that has no kernel."""
     content, levels = model.SerializeToString(), onnxruntime.GraphOptimizationLevel
     error = _error_at(content, levels.ORT_DISABLE_ALL)
-    return _error_at(content, levels.ORT_ENABLE_BASIC) if optimizes and error and NO_KERNEL in error else error
+    return _error_at(content, levels.ORT_ENABLE_BASIC) if optimizes and error and NO_KERNEL.search(error) else error
 
 
 def _error_at(content: bytes, level: onnxruntime.GraphOptimizationLevel) -> str | None:

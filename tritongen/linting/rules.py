@@ -52,7 +52,7 @@ GROUPS: dict[str, dict[str, Rule]] = {
         "preserve-ordering": Rule("error", "`preserve_ordering` is combined with what reorders requests."),
         "sequence-control": Rule("error", "A sequence control tensor is incomplete or repeated."),
         "sequence-state": Rule("error", "A sequence state's initial value does not fit it."),
-        "state-pairing": Rule("warning", "Triton would feed one state's output to another state's input."),
+        "state-pairing": Rule("error", "Triton would feed one state's output to another state's input."),
         "state-unsafe": Rule("warning", "A state starts undefined, or goes wrong in a batch or as its shape changes."),
         "sequence-strategy": Rule("error", "A sequence batching strategy has a value out of range."),
         "response-cache": Rule("error", "The response cache is combined with sequences or decoupled replies."),

@@ -38,7 +38,8 @@ def _check_pairing(model: LintedModel) -> None:
             "Rename the tensors so that both lists sort alike, or, if their dims are fixed, set "
             "use_same_buffer_for_input_output on these states."
         )
-        model.report("state-pairing", message, remedy, ("sequence_batching", "state", wrong[0][0]))
+        at = ("sequence_batching", "state", wrong[0][0])
+        model.report("state-pairing", message, remedy, at, certain=model.traits.serves in ("onnx", "plans"))
 
 
 def _check_start(model: LintedModel, state: pbtxt.Config, at: FieldPath) -> None:
