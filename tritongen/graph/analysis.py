@@ -13,7 +13,7 @@ from tritongen.graph.axis_sums import sum_places
 from tritongen.graph.batching import Verdict, prove_batching
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
-from tritongen.graph.decoders import decoding_spans, find_decoder, first_step_warning, grows, step_axes, tied
+from tritongen.graph.decoders import decoding_spans, find_decoder, first_step_warning, grows, tied, with_later_steps
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
@@ -110,15 +110,8 @@ class _Analysis:
         self.search = Search(self.axes, self.session, Hints(self.model, values), samples)
         self.search.dictated |= self._configured_sizes()
         self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
-        if (
-            self.decoder
-            and samples
-            and not any(sample[name].size for sample in samples for name in self.decoder.caches)
-        ):
-            # The samples are first steps, so they do not show the sizes of the later ones.
-            new, past = step_axes(self.axes, self.decoder)
-            del self.observed[past]
-            self.observed |= {name: span._replace(min=1) for name, span in self.observed.items() if name == new}
+        if self.decoder and samples:
+            self.observed = with_later_steps(self.observed, self.axes, self.decoder)
         self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
 
     def _configured_sizes(self) -> Sizes:

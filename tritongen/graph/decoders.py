@@ -55,7 +55,7 @@ def tied(inputs: Sequence[Declared], decoder: Decoder) -> list[Declared]:
     return [dataclasses.replace(tensor, dims=tuple(dims[tensor.name])) for tensor in inputs]
 
 
-def step_axes(axes: Axes, decoder: Decoder) -> tuple[int | str, str]:
+def _step_axes(axes: Axes, decoder: Decoder) -> tuple[int | str, str]:
     """The axis of the new tokens, and that of the cache."""
     dims = {tensor.name: tensor.dims or () for tensor in axes.inputs}
     cache, axis = next(iter(decoder.cache_axes.items()))
@@ -77,9 +77,17 @@ def grows(search: Search, decoder: Decoder) -> bool:
     return False
 
 
+def with_later_steps(observed: Spans, axes: Axes, decoder: Decoder) -> Spans:
+    """Samples that are all first steps say nothing of the cache's range, and leave out the step of one token."""
+    new, past = _step_axes(axes, decoder)
+    if observed[past].max:
+        return observed
+    return {name: span._replace(min=1) if name == new else span for name, span in observed.items() if name != past}
+
+
 def decoding_spans(search: Search, base: Sizes, spans: Spans, decoder: Decoder) -> Spans:
     """The first step has an empty cache, and the usual step has one new token."""
-    (new, past), found = step_axes(search.axes, decoder), {}
+    (new, past), found = _step_axes(search.axes, decoder), {}
     if search.attempt(base | {past: 0}).ok:
         found[past] = spans[past]._replace(min=0)
     if isinstance(new, str) and spans[new].min == 1:
@@ -88,7 +96,7 @@ def decoding_spans(search: Search, base: Sizes, spans: Spans, decoder: Decoder) 
 
 
 def first_step_warning(search: Search, base: Sizes, spans: Sequence[Spans], decoder: Decoder) -> list[Finding]:
-    past, cache = step_axes(search.axes, decoder)[1], next(iter(decoder.caches))
+    past, cache = _step_axes(search.axes, decoder)[1], next(iter(decoder.caches))
     if any(own[past].min == 0 for own in spans) or not search.values or not search.attempt(base | {past: 0}).ok:
         return []
     sizes = search.axes.profile(spans[0] | {past: spans[0][past]._replace(min=0)})[cache]
