@@ -28,7 +28,7 @@ class _Use:
 def fold_steps(
     ensembles: Mapping[str, Ensemble], built: Sequence[str], tensors_of: Callable[[str], Tensors | None]
 ) -> tuple[dict[str, Ensemble], dict[str, Folding], list[Finding]]:
-    """The ensembles without the folded steps, and what goes into each model. `built` names those with a graph."""
+    """The ensembles without the folded steps, and what goes into each model. `built` names those that can take it."""
     uses: dict[str, list[_Use]] = {}
     for name, declared in ensembles.items():
         for index, step in enumerate(declared.steps):

@@ -12,6 +12,7 @@ from tritongen.errors import BadInput
 from tritongen.files.cache import cached_folder
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.graph.source import Source, open_source
+from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.interface import Tensor
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import Ensemble
@@ -33,8 +34,11 @@ def with_later_samples(variants: Sequence[Variant], ensembles: Sequence[Ensemble
                 continue
             if chain := _chain_to(steps, index, by_name):
                 first = by_name[chain[0][0].model or ""].settings
-                paths = {"data": first.data, "calibration": first.calibration}
-                if variant.needs_calibration and not first.calibration:
+                calibration = (
+                    None if first.calibration and is_calibration_cache(first.calibration) else first.calibration
+                )
+                paths = {"data": first.data, "calibration": calibration}
+                if variant.needs_calibration and not calibration:
                     paths = {"calibration": first.data}
                 own = {key: _samples_after(chain, Samples(p, first.preprocess)) for key, p in paths.items() if p}
                 changes.setdefault(variant.name, own)
@@ -48,7 +52,7 @@ def _chain_to(steps: Sequence[Step], index: int, variants: Mapping[str, Variant]
         return []
     chain, given = list[Link](), set[str]()
     for step in steps[start : index + 1]:
-        if (variant := variants.get(step.model or "")) is None:
+        if (variant := variants.get(step.model or "")) is None or variant.is_stateful:
             return []
         source = folded(open_source(variant.source, variant.sha256), variant.folding)
         inputs, outputs = declared_tensors(source, variant.name)

@@ -55,7 +55,7 @@ def step_models(
     repository: Path,
 ) -> tuple[list[Folder], Ensemble]:
     """The steps' folders, and the ensemble with those models in their place."""
-    if not any(step.kind for step in declared.steps):
+    if not declared.has_built_in_steps:
         return [], declared
     check_members(name, declared, members)
     chain = _Chain(name, declared, members)

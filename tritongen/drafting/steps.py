@@ -22,8 +22,8 @@ from tritongen.records.checks import Metric, Preprocess
 from tritongen.records.interface import ShapeRange, Tensor
 from tritongen.records.steps import Tokenization
 from tritongen.repository.config import config_tensors
-from tritongen.spec.matrix import Variant
-from tritongen.spec.schema import Ensemble, Settings, Spec
+from tritongen.spec.matrix import Variant, layered
+from tritongen.spec.schema import Checks, Ensemble, Settings, Spec
 from tritongen.spec.steps import Step
 from tritongen.steps.folding import declared_tensors
 from tritongen.steps.tokenizer_source import TokenizerSource, open_tokenizer
@@ -41,25 +41,31 @@ class PlannedSteps:
     tokenizers: Mapping[str, TokenizerSource]
     """By their `source`."""
     findings: Sequence[Finding]
+    measuring: Mapping[str, Any]
+    """The fields of a record that say how to measure an ensemble with built-in steps."""
 
 
 def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> PlannedSteps:
     planner = _Planner(spec, variants, overrides)
     ensembles = {
-        name: planner.completed(name, declared) if any(step.kind for step in declared.steps) else declared
+        name: planner.completed(name, declared) if declared.has_built_in_steps else declared
         for name, declared in spec.ensembles.items()
     }
     # A model that serves several ensembles is sized for the one with the longest texts.
     for declared in sorted(ensembles.values(), key=_most_tokens, reverse=True):
         planner.pass_on(declared)
-    ensembles, foldings, findings = fold_steps(ensembles, list(planner.variants), planner.tensors_of)
+    stateless = [variant.name for variant in variants if not variant.is_stateful]
+    ensembles, foldings, findings = fold_steps(ensembles, stateless, planner.tensors_of)
     changed = []
     for variant in variants:
         settings, folding = planner.settings_of(variant), foldings.get(variant.name)
         changed.append(dataclasses.replace(variant, settings=settings, folding=folding))
-    with_steps = [ensembles[name] for name, each in spec.ensembles.items() if any(step.kind for step in each.steps)]
+    with_steps = [ensembles[name] for name, each in spec.ensembles.items() if each.has_built_in_steps]
     changed = with_later_samples(changed, with_steps)
-    return PlannedSteps(changed, ensembles, planner.tokenizers, [*planner.findings, *findings])
+    shared = layered(Settings, spec, overrides)
+    bench = shared.bench.model_copy(update={"baseline": None, "min_speedup": None})  # Those compare a model's variants.
+    measuring = {"concurrency": shared.concurrency, "bench": bench}
+    return PlannedSteps(changed, ensembles, planner.tokenizers, [*planner.findings, *findings], measuring)
 
 
 @dataclass(frozen=True)
@@ -108,6 +114,8 @@ class _Planner:
                 message = f"Its `preprocess` differs from that of its model {first and first.name}."
                 raise BadInput("spec-invalid", name, message, "Give it once.")
             update["preprocess"] = declared.preprocess or own.preprocess or self._spec.preprocess
+        shared = layered(Checks, self._spec, declared, self._overrides)
+        update |= {key: getattr(shared, key) for key in ("tolerance", "max_drop", "time_budget")}
         if _gives_embeddings(steps) and not declared.metrics:
             update["metrics"] = (Metric(kind="cosine", output=steps[-1].gives("embedding")),)
         return declared.model_copy(update=update)
@@ -188,7 +196,7 @@ class _Planner:
     def pass_on(self, declared: Ensemble) -> None:
         """Notes what reaches each model that reads the ensemble's first step."""
         first, *later = declared.steps
-        if not any(step.kind for step in declared.steps):
+        if not declared.has_built_in_steps:
             return
         if first.model and not first.inputs:
             self._inflows.setdefault(first.model, _Inflow(declared, declared.preprocess, True))

@@ -2,12 +2,15 @@
 
 import os
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from tritongen import pbtxt
+from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Dataset
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
@@ -16,13 +19,17 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import Source, edited, open_source
+from tritongen.graph.stepping import Stepper
+from tritongen.inference.ragged import is_ragged, run_alone
 from tritongen.options import Options
 from tritongen.records.checks import Bench
-from tritongen.records.interface import Interface
+from tritongen.records.interface import Interface, Tensor
 from tritongen.records.model import FileRef
+from tritongen.records.sequencing import Mark, Sequencing
 from tritongen.repository.config import config_tensors
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_file, find_source
+from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RECORDED_CHECKS, Settings
 
@@ -91,12 +98,15 @@ class ModelUnderTest:
         """A carried ONNX model that could not be probed is no reference, unless this command's samples help."""
         with suppress(BadInput):
             if self.stored.traits.serves == "onnx":
-                self._probed(source := open_source(str(self.stored.onnx_file)))
+                source = open_source(str(self.stored.onnx_file))
+                if not is_ragged(self.stored.config):
+                    self._probed(source)
                 return source
         return None
 
     def _probed(self, source: Source) -> Interface:
-        request = ProbeRequest(self.name, self.given_settings.stated_profiles, max_batch_size=0, data=self.data)
+        profiles, sequencing = self.given_settings.stated_profiles, self.sequencing
+        request = ProbeRequest(self.name, profiles, max_batch_size=0, data=self.data, sequencing=sequencing)
         return interface_of(source, request)
 
     @property
@@ -129,6 +139,34 @@ class ModelUnderTest:
     def reference(self) -> Reference | None:
         basic = self.interface is not None and self.interface.precision == "fp8"
         return Reference(self.source, basic=basic) if self.source else None
+
+    @cached_property
+    def sequencing(self) -> Sequencing | None:
+        """What the spec asked for, so that a changed config cannot change the reference. Otherwise, the config's."""
+        built = self.stored.record.interface.sequencing if self.stored.record else None
+        if built and not built.is_configured:
+            return built
+        return sequencing_of_config(self.stored.config, self.stored.folder)
+
+    def sequence_configs(self, served: pbtxt.Config) -> list[pbtxt.Config]:
+        """Of its own config and those of its steps, the ones with a sequence batcher."""
+        configs = [served, *(member.config for member in self.stored.members)]
+        return [config for config in configs if config.HasField("sequence_batching")]
+
+    def sent_inputs(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Without those that Triton gives a stateful model."""
+        return tuple(tensor for tensor in inputs if not self.sequencing or tensor.name not in self.sequencing.inputs)
+
+    def reference_answer(self, feed: Feed, mark: Mark | None = None) -> Feed:
+        """`feed` is what a client sends."""
+        assert self.reference
+        run = partial(self._stepper.run, mark=mark) if self._stepper else self.reference.run
+        return run_alone(run, self.stored.config, feed) if is_ragged(self.stored.config) else run(feed)
+
+    @cached_property
+    def _stepper(self) -> Stepper | None:
+        reference, sequencing = self.reference, self.sequencing
+        return Stepper(reference.run, reference.inputs, sequencing) if reference and sequencing else None
 
     @cached_property
     def expected(self) -> Samples | None:
@@ -178,7 +216,9 @@ class ModelUnderTest:
 
     @cached_property
     def interface(self) -> Interface | None:
-        """None for a model with no ONNX file, about which only the server can tell."""
+        """None for a model with no ONNX file, about which only the server can tell, and for one with ragged inputs."""
+        if is_ragged(self.stored.config):
+            return None
         if self.stored.record and self.stored.record.source:
             return self.stored.record.interface
         return self._probed(self.source) if self.source else None

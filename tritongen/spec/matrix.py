@@ -33,6 +33,10 @@ class Variant:
     """The steps of an ensemble that go into its graph."""
 
     @property
+    def is_stateful(self) -> bool:
+        return bool(self.settings.state or self.settings.controls)
+
+    @property
     def needs_calibration(self) -> bool:
         return bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
 

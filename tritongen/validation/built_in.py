@@ -21,6 +21,7 @@ from tritongen.records.results import Check
 from tritongen.repository.config import model_config
 from tritongen.server.client import RequestFailed
 from tritongen.validation.comparing import Comparer
+from tritongen.validation.oracle import Oracle
 from tritongen.validation.pipeline import Pipeline, StepRun
 
 LENGTHS, WIRING = "texts of every length", "wiring"
@@ -29,14 +30,15 @@ _ODD_TEXTS = ("", "Ünïcödé, CAPITALS and 12,345.6 €!", "日本語のテキ
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 
 
-def check_built_in_steps(live: LoadedModel, pipeline: Pipeline | None, comparer: Comparer) -> Iterator[Check]:
+def check_built_in_steps(live: LoadedModel, oracle: Oracle, comparer: Comparer) -> Iterator[Check]:
+    pipeline = oracle.pipeline
     if pipeline is None or not pipeline.built_in_steps:
         return
     yield from _check_wiring(live)
     with progress.step(f"Validating {live.subject.title}: built-in steps"):
         lengths = _of_every_length(live, pipeline)
         if lengths:
-            yield comparer.in_turn(LENGTHS, [(feed, pipeline.run(live.wire, feed)) for feed in lengths])
+            yield comparer.in_turn(LENGTHS, [(feed, oracle.answer(feed)) for feed in lengths])
         usual = [batch.feed for batch in islice(live.traffic.batches(live.traffic.usual_rows, 16), _REQUESTS)]
         runs = [run for feed in [*usual, *lengths[-1:]] for run in pipeline.trace(live.wire, feed)]
         for step in pipeline.built_in_steps:

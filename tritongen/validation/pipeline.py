@@ -5,7 +5,7 @@ text goes through by itself and unpadded, so that the reference cannot share a f
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from tritongen.graph.source import edited
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
+from tritongen.records.sequencing import Mark
 from tritongen.server.client import Client
 from tritongen.spec.schema import Settings
 from tritongen.steps.reference import step_answer, with_folded_steps
@@ -28,6 +29,15 @@ class StepRun(NamedTuple):
     step: ModelUnderTest
     inputs: Feed
     outputs: Feed
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One request on its way through the steps."""
+
+    mark: Mark | None = None
+    padded: bool = True
+    runs: list[StepRun] = field(default_factory=list)
 
 
 class Pipeline:
@@ -66,19 +76,18 @@ class Pipeline:
             return replace(step, stored=replace(step.stored, record=None))
         return step
 
-    def run(self, wire: Wire, feed: Feed) -> Feed:
+    def run(self, wire: Wire, feed: Feed, mark: Mark | None = None) -> Feed:
         """From and to the shapes that the model sees."""
         has_token_axis = any(-1 in entry.dims for entry in wire.config.output)
-        if not any(self._tokenizers.values()) or has_token_axis or not wire.max_batch_size:
-            return self._run(wire, feed, [], padded=True)
+        if not any(self._tokenizers.values()) or has_token_axis or mark or not wire.max_batch_size:
+            return self._run(wire, feed, _Pass(mark))
         rows = len(next(iter(feed.values())))
-        return join([self._run(wire, take(feed, row, row + 1), [], padded=False) for row in range(rows)])
+        return join([self._run(wire, take(feed, row, row + 1), _Pass(padded=False)) for row in range(rows)])
 
     def trace(self, wire: Wire, feed: Feed) -> list[StepRun]:
         """What each built-in step has to do for this request."""
-        runs: list[StepRun] = []
-        self._run(wire, feed, runs, padded=True)
-        return runs
+        self._run(wire, feed, traced := _Pass())
+        return traced.runs
 
     def run_step(self, step: ModelUnderTest, inputs: Feed, *, padded: bool = True) -> StepRun:
         record, texts = step.stored.record, self._tokenizers[step.name]
@@ -87,43 +96,44 @@ class Pipeline:
         types = {tensor.name: numpy_type(tensor.datatype) for tensor in record.interface.outputs}
         return StepRun(step, inputs, {name: outputs[name].astype(dtype) for name, dtype in types.items()})
 
-    def _run(self, wire: Wire, feed: Feed, runs: list[StepRun], *, padded: bool) -> Feed:
+    def _run(self, wire: Wire, feed: Feed, way: _Pass) -> Feed:
         tensors, waiting = dict(feed), list(wire.config.ensemble_scheduling.step)
         while waiting:
             step = next((s for s in waiting if tensors.keys() >= set(s.input_map.values())), None)
             if step is None:
                 raise Failed("ensemble-stuck", wire.config.name, "A step lacks an input.", "Give every optional input.")
             waiting.remove(step)
-            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map), runs, padded)
+            outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map), way)
             tensors |= {shared: outputs[own] for own, shared in step.output_map.items()}
             tensors |= _scores(outputs, step.output_map)
         names = {entry.name: entry.name for entry in wire.config.output}
         return _picked(tensors, names) | _scores(tensors, names)
 
-    def _step(self, name: str, number: int, sent: Feed, runs: list[StepRun], padded: bool) -> Feed:
+    def _step(self, name: str, number: int, sent: Feed, way: _Pass) -> Feed:
         member, version = self._steps.get((name, number)), str(number) if number > 0 else ""
         if member and _is_built_in(member):
-            runs.append(self.run_step(member, sent, padded=padded))
-            return runs[-1].outputs | _ranked_scores(runs[-1])
+            way.runs.append(run := self.run_step(member, sent, padded=way.padded))
+            return run.outputs | _ranked_scores(run)
         if (name, number) not in self._wires:
             record = member.stored.record if member else None
             self._wires[name, number] = Wire(self._client.config(name, version), record.renamed if record else {})
         wire = self._wires[name, number]
         if wire.config.HasField("ensemble_scheduling"):
-            outputs = self._run(wire, wire.inner(sent), runs, padded=padded)
+            outputs = self._run(wire, wire.inner(sent), way)
             return outputs | wire.outer(outputs)
         if member is None or (reference := self._reference(member, number)) is None:
-            return self._client.infer(name, version, sent)
+            return self._client.infer(name, version, sent, way.mark)
         inner, feed = wire.inner(sent), {}
-        for tensor in reference.inputs:
+        for tensor in member.sent_inputs(reference.inputs):
             # An input that a plan dropped is unused, so anything of the right shape does for it.
             shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)
             array = inner.get(wire.renamed.get(tensor.name, tensor.name), np.zeros(shape))
             if tensor.datatype == "BYTES":
                 array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
             feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
-        outputs, folding = reference.run(feed), member.stored.record and member.stored.record.folding
-        return wire.outer(with_folded_steps(folding, feed, outputs) if folding else outputs)
+        if folding := member.stored.record and member.stored.record.folding:
+            return wire.outer(with_folded_steps(folding, feed, reference.run(feed)))
+        return wire.outer(member.reference_answer(feed, way.mark))
 
     def _reference(self, member: ModelUnderTest, number: int) -> Reference | None:
         """Its source model as the user gave it, without what was folded in."""
