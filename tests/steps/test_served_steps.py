@@ -13,6 +13,9 @@ from support import codes
 from tritonclient.utils import InferenceServerException
 
 import tritongen
+from tritongen.repository.listing import list_models
+from tritongen.server.choice import choose_server
+from tritongen.server.kinds import ServerOptions
 
 EMBED = "{data: texts.txt, steps: [{tokenize: tokenizer.json}, {model: %s}, {pool: mean}, normalize]}"
 PHOTO = """{data: photos, preprocess: {resize: 10, crop: 8, mean: [0.4], std: [0.2]},
@@ -85,7 +88,11 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(repository):
-    with tritongen.serve(repository, http_port=0, grpc_port=0) as running:
+    """`serve` would load the models one after another, and each step twice."""
+    ensembles = [model for model in list_models(repository) if model.members]
+    with choose_server(ServerOptions(), ensembles).start(repository, ensembles) as running:
+        with triton.InferenceServerClient(running.grpc) as client, ThreadPoolExecutor(len(ensembles)) as pool:
+            list(pool.map(client.load_model, [model.name for model in ensembles]))
         yield running
 
 
