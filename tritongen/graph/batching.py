@@ -11,7 +11,7 @@ import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, join, shapes_of
 from tritongen.graph.axes import Sizes
-from tritongen.graph.search import Search
+from tritongen.graph.search import ProbeRun, Search
 
 _MAGNITUDES = (1.0, 30.0, 0.02, 1.0, 300.0, 0.2, 5.0, 0.002)
 _MAX_DISTINCT_ROWS = 61
@@ -51,6 +51,16 @@ def prove_batching(search: Search, base: Sizes, wanted: int, is_low_precision: b
         reason = "every trial row got the same answer, so a row that got another's would go unnoticed"
         return Verdict(0, "batching-unproven", reason, "Give samples with different answers through --data.")
     return Verdict(wanted)
+
+
+def single_row_fault(search: Search, base: Sizes) -> Verdict:
+    """Why a model that works with several rows does not with one."""
+    trial = search.attempt(base | dict.fromkeys(search.axes.leading, 1)) if search.values else ProbeRun()
+    reason = "the model does not run on a single row" + (f", which fails in {trial.error[:-1]}" if trial.error else "")
+    for tensor in (tensor for tensor in search.session.outputs if tensor.name in trial.misdeclared):
+        shape = list(trial.outputs[tensor.name].shape)
+        reason = f"a single row gives output '{tensor.name}' the shape {shape}, not the declared {list(tensor.shape)}"
+    return Verdict(0, "batching-fails", reason, "Export it so that it treats one row as it treats several.")
 
 
 def _sizes_to_try(wanted: int) -> list[int]:

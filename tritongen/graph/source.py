@@ -4,6 +4,7 @@ A model seen before is recognised without importing ONNX, which is most of an un
 """
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,17 +67,41 @@ def open_source(location: str, sha256: str | None = None) -> Source:
 
 
 def edited(source: Source, edits: GraphEdits) -> Source:
-    """A cached copy of `source` with `edits` made; `source` itself where there are none."""
+    """A cached copy of `source` with `edits` made; `source` itself where there are none.
+
+    This is also the reference of a validation, so it leaves out `widened`, which must change no answer.
+    """
+    edits = edits.model_copy(update={"widened": ()})
     if edits == GraphEdits():
         return source
 
     def fill(folder: Path) -> None:
         from tritongen.graph.declared import redeclare
+        from tritongen.graph.rewrites import give_axes
 
         source.copy_to(folder)
+        if edits.squeeze_axes:
+            give_axes(folder / MODEL_FILE, edits.squeeze_axes)
         redeclare(folder / MODEL_FILE, edits)
 
-    key = digest_of([source.digest, edits.model_dump()])
+    # Stored recipes hold this key, so newer fields count only where they are used.
+    stated = edits.model_dump(include={"ir_version", "shapes"}) | edits.model_dump(exclude_defaults=True)
+    key = digest_of([source.digest, stated])
+    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
+
+
+def widened(source: Source, nodes: Sequence[str]) -> Source:
+    """A cached copy in which these nodes run in a wider type; `source` itself where there are none."""
+    if not nodes:
+        return source
+
+    def fill(folder: Path) -> None:
+        from tritongen.graph.rewrites import widen
+
+        source.copy_to(folder)
+        widen(folder / MODEL_FILE, nodes)
+
+    key = digest_of([source.digest, "widened", list(nodes)])
     return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 

@@ -1,6 +1,5 @@
 """From a worker's response to a plan's record, once the plan has proved to be what was asked for."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,12 +12,12 @@ from tritongen.records.model import PlanRecord
 from tritongen.runners.jobs import LOG, Job
 from tritongen.targets.plan_header import read_plan_header
 from tritongen.targets.releases import loads_plan
-from tritongen.targets.tensorrt import Feature, supports
 
 
 def plan_record(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> PlanRecord:
-    if error := response.get("error") or _discrepancy(plan_build, job, response):
-        raise _failure(plan_build, job, str(error), response.get("node"))
+    """For a build that reported no error."""
+    if error := _discrepancy(plan_build, job, response):
+        raise Failed("build-failed", plan_build.name, error, how_to_repeat(plan_build, job))
     bindings = response.get("bindings") or plan_build.request["profiles"][0]
     return PlanRecord(
         arch=plan_build.arch,
@@ -36,6 +35,10 @@ def plan_record(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> Pl
             name: sizes["opt"] for name, sizes in plan_build.request["profiles"][0].items() if name in bindings
         },
     )
+
+
+def how_to_repeat(plan_build: PlanBuild, job: Job) -> str:
+    return f"The log is {job.folder / LOG}. Repeat the build with: {plan_build.environment.runner.command(job)}"
 
 
 def bound_tensors(plan_build: PlanBuild, tensors: Sequence[Tensor], response: dict[str, Any]) -> tuple[Tensor, ...]:
@@ -82,22 +85,3 @@ def _wrong_shapes(plan_build: PlanBuild, response: dict[str, Any]) -> Iterator[s
         for name in (name for name in asked if name in built and name not in interface.shape_tensors):
             if (wanted_ends := [list(asked[name][end]) for end in ("min", "opt", "max")]) != built[name]:
                 yield f"The plan takes '{name}' at {built[name]} (min, opt, max), not at {wanted_ends}."
-
-
-def _failure(plan_build: PlanBuild, job: Job, error: str, node: str | None) -> Failed:
-    error = " ".join(error.split())[:800]
-    named = re.search(r"ONNX Layer: (.+?)\]|ForeignNode\[(.+?)\]|for node (\S+?)\.?(?: |$)", error)
-    node = node or (f"node '{named[named.lastindex or 0]}'" if named else None)
-    remedy = f"The log is {job.folder / LOG}. Repeat the build with: {plan_build.environment.runner.command(job)}"
-    toolchain = plan_build.environment.toolchain
-    if error.startswith("Cuda failure") and "driver" in error:
-        remedy = f"Upgrade the NVIDIA driver, or target an older release; `tritongen doctor` compares them. {remedy}"
-    elif (
-        plan_build.arch == "sm75"
-        and plan_build.graph.precision != "fp16"
-        and not supports(toolchain, Feature.TURING_FP32)
-    ):
-        remedy = f"On sm75 this TensorRT-RTX has no FP32 matrix product; try --precision fp16. {remedy}"
-    elif plan_build.arch == "sm90" and not supports(toolchain, Feature.HOPPER):
-        remedy = f"TensorRT-RTX 1.4 to 1.6 run on Hopper, but 1.7 refuses it. {remedy}"
-    return Failed("build-failed", plan_build.name, f"At ONNX {node}: {error}" if node else error, remedy)

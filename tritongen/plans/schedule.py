@@ -21,6 +21,7 @@ from tritongen.files.digests import file_digest
 from tritongen.files.verified import is_intact, is_sealed, seal
 from tritongen.findings import Finding
 from tritongen.plans.builds import PlanBuild
+from tritongen.plans.failures import Failures
 from tritongen.plans.responses import plan_record
 from tritongen.records.model import PlanRecord
 from tritongen.records.results import Build
@@ -52,8 +53,11 @@ class PlanResult:
         return {f"{stem}.json": self.plan.to_json().encode(), **kept}
 
 
-def build_plans(plan_builds: Sequence[PlanBuild], triton: str | None, *, dry_run: bool = False) -> list[PlanResult]:
-    cancelled = threading.Event()
+def build_plans(
+    plan_builds: Sequence[PlanBuild], triton: str | None, *, dry_run: bool = False, results: Path | None = None
+) -> list[PlanResult]:
+    """The small graphs that show why builds failed are saved under `results`, or else beside the builds' logs."""
+    cancelled, failures = threading.Event(), Failures(results)
     # TensorRT chooses kernels by timing them, so a build has its GPU to itself.
     gpus = {plan_build.gpu: threading.Lock() for plan_build in plan_builds if plan_build.gpu}
 
@@ -72,7 +76,7 @@ def build_plans(plan_builds: Sequence[PlanBuild], triton: str | None, *, dry_run
             shown = nullcontext() if plan_build.environment.is_cluster else progress.step(f"Building {plan_build.name}")
             with gpus[plan_build.gpu] if plan_build.gpu else nullcontext(), shown:
                 started = time.monotonic()
-                folder = cached_folder("plans", plan_build.key, lambda folder: _build(plan_build, job, folder))
+                folder = cached_folder("plans", plan_build.key, partial(_build, plan_build, job, failures))
             return result("built", PlanRecord.load(folder / _RECORD), seconds=time.monotonic() - started)
         except TritongenError as error:
             if error.finding.code == "no-node":
@@ -152,8 +156,11 @@ def _cached(plan_build: PlanBuild) -> PlanRecord | None:
     return None
 
 
-def _build(plan_build: PlanBuild, job: Job, folder: Path) -> None:
-    record = plan_record(plan_build, job, execute(plan_build.environment.runner, job))
+def _build(plan_build: PlanBuild, job: Job, failures: Failures, folder: Path) -> None:
+    response = execute(plan_build.environment.runner, job)
+    if response.get("error"):
+        raise failures.explained(plan_build, job, response)
+    record = plan_record(plan_build, job, response)
     for name in _KEPT:
         if (job.folder / name).exists():
             (job.folder / name).rename(folder / name)

@@ -122,5 +122,7 @@ def execute(runner: Runner, job: Job) -> dict[str, Any]:
     except (OSError, ValueError):
         log = job.folder / LOG
         lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        # TensorRT-RTX logs that it found no driver, even in a build that needs none.
+        lines = [line for line in lines if job.request.get("needs_gpu", True) or "catchCudaError" not in line]
         said = next((line for line in lines if "[E]" in line), lines[-1] if lines else "nothing")
         return {"error": f"The builder {ending}. Its log says: {said[:400]}"}

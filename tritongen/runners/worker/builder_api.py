@@ -29,7 +29,11 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"version": trt.__version__, **_build(trt, _logger(trt, errors), request)}
     except Refused as refusal:
-        return {"error": str(refusal) or next(iter(errors), "TensorRT gave no reason."), "node": refusal.node}
+        # A build for another machine's GPU needs no driver, but TensorRT-RTX still logs that it found none.
+        lines = [line for line in [*str(refusal).splitlines(), *errors] if line]
+        said = [line for line in lines if request["needs_gpu"] or "catchCudaError" not in line]
+        reason = next((line for line in said if not line.startswith("Invalid Node - ")), "TensorRT gave no reason.")
+        return {"error": reason, "node": refusal.node}
 
 
 def profile(request: dict[str, Any]) -> dict[str, Any]:
@@ -172,8 +176,8 @@ def _parse(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> tupl
         if not parser.num_errors:
             raise Refused("")
         first = parser.get_error(0)
-        name = first.node_name() if hasattr(first, "node_name") else ""  # 8.x gives only the index.
-        raise Refused(first.desc(), f"{first.node_operator()} node '{name}'" if name else f"node {first.node()}")
+        name = first.node_name() if hasattr(first, "node_name") else ""  # 8.x names the node only in its log.
+        raise Refused(first.desc(), f"{first.node_operator()} node '{name}'" if name else None)
     return network, parser
 
 
