@@ -127,6 +127,9 @@ class Cutter:
             helper.make_tensor_value_info(name, self.types[name].elem_type, _dims(ranges[name])) for name in replaced
         ]
         outputs = [self._output(name) for name in _loose_ends(nodes)]
+        if bodies_of(nodes[-1]) and nodes[-1] not in whole.node:  # Its body was cut.
+            shape: list[int | None] = [1] if nodes[-1].op_type == "If" else [None, 1]
+            outputs[-1] = helper.make_tensor_value_info(outputs[-1].name, TensorProto.FLOAT, shape)
         graph = helper.make_graph(nodes, "cut", inputs, outputs, weights, sparse_initializer=sparse)
         model = helper.make_model(
             graph,

@@ -24,6 +24,8 @@ _UNKNOWN_CAUSE = "Export the model without that node, try another version of Ten
 class _Location:
     node: str | None = None
     facts: NodeFacts = field(default_factory=NodeFacts)
+    alias: str | None = None
+    """For a node with a name, how trtexec describes it."""
     note: str = ""
     """What the search showed, where it found no single node."""
     saved: str = ""
@@ -47,6 +49,8 @@ class Failures:
         tensorrt = f"{backend(toolchain.library).long_title.removeprefix('classic ')} {toolchain.version}"
         names = {"tensorrt": tensorrt, "operator": location.facts.operator or "this operator"}
         node = location.node or response.get("node")
+        if location.alias and location.alias == response.get("node"):  # The log knows it only so.
+            node = f"{node}, the {location.alias}"
         said = "its parser refuses the node." if error == "false" else readable(error)
         message = [
             cause.cause.format(**names) if cause else "",
@@ -70,7 +74,7 @@ class Failures:
 
 
 def _location(plan_build: PlanBuild, found: "Narrowed", path: Path) -> _Location:
-    from tritongen.graph.nodes import label
+    from tritongen.graph.nodes import first_output, label
 
     cutter, saved = found.cutter, _save(found, path)
     if found.fails_on_any_graph:
@@ -82,7 +86,9 @@ def _location(plan_build: PlanBuild, found: "Narrowed", path: Path) -> _Location
         converted = (
             f", in the graph as converted to {plan_build.graph.precision}" if plan_build.graph.conversion else ""
         )
-        return _Location(", inside ".join(names) + converted, _facts(plan_build, found), saved=saved)
+        node = cutter.nodes[found.place]
+        alias = f"{node.op_type} node with output '{first_output(node)}'" if node.name else None
+        return _Location(", inside ".join(names) + converted, _facts(plan_build, found), alias, saved=saved)
     if found.is_complete:
         return _Location(note=f"In {found.builds} builds of parts of the graph, none failed in the same way.")
     note = f"The search for the node stopped after {found.builds} builds."
