@@ -22,8 +22,9 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
-from tritongen.records.interface import Control, ShapeRange
+from tritongen.records.interface import ShapeRange
 from tritongen.records.model import FolderName, ModelRecord, Name, Requirement
+from tritongen.records.sequencing import Control
 from tritongen.spec.servers import ServerName, parse_server
 from tritongen.spec.shapes import parse_range
 from tritongen.targets.arch import parse_arch
@@ -298,7 +299,8 @@ class ExistingModel(Settings):
     """A model of any backend that keeps its own config and files. `tritongen init REPO` writes these entries.
 
     Its `config` is the whole config, and by default that of the folder. So it refuses `max_batch_size`, `labels`,
-    `instances`, `warmup`, `cuda_graphs` and `version`, which shape a generated one.
+    `instances`, `warmup`, `cuda_graphs`, `version`, `state`, `initial_state` and `controls`, which shape a
+    generated one.
     """
 
     folder: File
