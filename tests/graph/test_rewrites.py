@@ -26,6 +26,9 @@ LETTERBOX = """a = Slice(x, zero, two, two) b = Concat<axis=2>(a, x) c, d = Spli
 IN_A_BRANCH = """f = Cast<to=1>(x) m = ReduceMax<keepdims=0>(f) c = Greater(m, zero) y = If(c) <
     then_branch = t () => (float[n,4,4] p) { r = Transpose<perm=[0,2,1]>(x) p = Cast<to=1>(r) },
     else_branch = e () => (float[n,4,4] q) { q = Tanh(f) }>"""
+BY_HAND = """backend: "onnxruntime"
+input { name: "x" data_type: TYPE_FP32 dims: [-1, 3, 4, 4] }
+output { name: "y" data_type: TYPE_FP32 dims: [-1, 5] }"""
 WIDENED = {
     "letterbox": graph(LETTERBOX, UINT8, zero=[0], two=[2], pads=[0, 1, 0, 0, 0, 0], grey=np.uint8(114)),
     "output": graph("a = Abs(x) b = Cast<to=2>(a) y = Transpose<perm=[0,2,1]>(b)", y=UINT8),
@@ -151,8 +154,7 @@ def test_a_single_row_in_another_shape_than_promised_fails_validation(build, tmp
     assert dims_of(config_of(repository / "fixed")) == {"x": [3, 4, 4], "y": [5]}
     build(bare_squeeze(), name="from_two_rows", shapes={"x": "2x3x4x4:2x3x4x4:4x3x4x4"})
     shutil.copytree(repository / "from_two_rows/1", repository / "by_hand/1")
-    config = (repository / "from_two_rows/config.pbtxt").read_text()
-    (repository / "by_hand/config.pbtxt").write_text(config.replace("from_two_rows", "by_hand"))
+    (repository / "by_hand/config.pbtxt").write_text(BY_HAND)
     build(graph("a = ReduceMax<axes=[2]>(x) [bare] y = Squeeze(a)", "float[2,t,4]", "float[2,t]"), name="inner")
     failed = {
         validation.model: " ".join(check.detail for check in validation.checks if check.status != "passed")
