@@ -89,7 +89,7 @@ class Options(TypedDict, total=False):
     labels: Annotated[StrPath | None,
         Flag("--labels FILE", "Class names, one a line.", Topic.MODEL, _BUILD, Path)]
     fix_graph: Annotated[bool | None,
-        Flag("--fix-graph", "Correct wrong declarations, in the served copy.", Topic.MODEL, f"{_BUILD} init", bool)]
+        Flag("--fix-graph", "Correct declarations and nodes, in a copy.", Topic.MODEL, f"{_BUILD} init", bool)]
 
     targets: Annotated[StrPath | None,
         Flag("--targets FILE", "The samples' labels: text, CSV or COCO.", Topic.ACCURACY, f"{_BUILD} validate", Path)]

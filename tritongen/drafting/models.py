@@ -12,11 +12,12 @@ from tritongen.drafting.checks import check_fields
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import conversion_recipe, prepare_graph
 from tritongen.drafting.plans import plan_findings, prepare_plan_builds, with_full_batches
+from tritongen.drafting.rewriting import refuse_squeezed_batch_axis
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
-from tritongen.graph.source import MODEL_FILE, Source, edited, open_source
+from tritongen.graph.source import MODEL_FILE, Source, edited, open_source, widened
 from tritongen.plans.builds import PlanBuild
 from tritongen.plans.requests import PreparedGraph, plan_options, plugin_files
 from tritongen.plans.toolchains import Library, find_environment
@@ -85,6 +86,7 @@ def prepare_model(
         sequencing=configured or sequencing_of_spec(variant.name, settings),
     )
     interface = interface_of(source, request)
+    refuse_squeezed_batch_axis(interface, builds_plans=not serves_onnx)
     interface = interface if serves_onnx else with_full_batches(variant.name, interface)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
@@ -99,6 +101,8 @@ def prepare_model(
         plan_builds, graphs = prepare_plan_builds(
             variant, repo_settings, cast(Library, backend_name), served, interface
         )
+        interface = plan_builds[0].interface
+        served = widened(served, interface.edits.widened)
         findings += plan_findings(plan_builds)
         caches = (graph.calibration for graph in graphs if graph.calibration)
         contents |= {f"{settings.version}/{path.name}": path for path in caches}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tritongen import containers
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import prepare_graph
+from tritongen.drafting.rewriting import rewritten_for_plans
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
@@ -33,6 +34,7 @@ def prepare_plan_builds(
     environment = find_environment(library, builder, repo_settings, pull=can_build and not repo_settings.dry_run)
     toolchain, gpus = environment.toolchain, environment.gpus()
     check_options(variant.name, environment, builder, interface, variant.precision)
+    model, interface = rewritten_for_plans(variant, model, interface, toolchain)
     if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
         message = "A dry run does not ask the cluster which GPUs it has."
         raise BadInput("option-invalid", "--arch", message, "Name the architectures.")

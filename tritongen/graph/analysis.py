@@ -10,7 +10,7 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.axes import Axes, Sizes, Span, Spans
 from tritongen.graph.axis_sums import sum_places
-from tritongen.graph.batching import Verdict, prove_batching
+from tritongen.graph.batching import Verdict, prove_batching, single_row_fault
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
 from tritongen.graph.decoders import decoding_spans, find_decoder, first_step_warning, grows, tied, with_later_steps
@@ -22,6 +22,7 @@ from tritongen.graph.session import RunError, Session
 from tritongen.graph.shape_tensors import shape_tensors
 from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
+from tritongen.graph.squeezes import bare_squeezes
 from tritongen.graph.state_layout import StateLayout, check_state_sizes
 from tritongen.graph.state_pairs import carried_pairs, state_suggestion
 from tritongen.graph.stepping import whole_dataset
@@ -46,6 +47,13 @@ def analyse(source: Source, request: ProbeRequest) -> Interface:
 
 def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding]) -> Interface:
     analysis = _Analysis(source, edits, request)
+    squeeze_axes, notes = bare_squeezes(
+        edited(source, edits), analysis.model, analysis.search, analysis.base, analysis.stated, request
+    )
+    findings = [*findings, *notes]
+    if squeeze_axes:
+        edits = edits.model_copy(update={"squeeze_axes": squeeze_axes})
+        analysis = _Analysis(source, edits, request)
     if shapes := analysis.redeclared_outputs():
         findings = [*findings, fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()])]
         edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
@@ -241,7 +249,7 @@ class _Analysis:
             reason = "the model answers the same input differently each time"
             verdict = Verdict(0, "batching-unproven", reason, "Export it in evaluation mode, without sampling.")
         elif any(self.base[name] != 1 for name in self.axes.leading):
-            verdict = Verdict(0, "batching-fails", "the model does not run on a single row", _REEXPORT)
+            verdict = single_row_fault(self.search, self.base)
         else:
             verdict = prove_batching(self.search, self.base, wanted, precision_of(self.model) != "fp32")
         if not verdict.code:

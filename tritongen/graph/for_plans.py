@@ -29,13 +29,17 @@ def check_for_plans(name: str, interface: Interface) -> None:
             f"Give the smallest, usual and largest values, such as --shape-values {tensor.name}={example}.",
         )
     if interface.unstated:
-        first = interface.unstated[0]
+        # Inputs of equal ranges share their axes, so one of them does for all.
+        firsts = {interface.profiles[0][name]: name for name in reversed(interface.unstated)}
+        options = " ".join(
+            f"--shape {name}={interface.profiles[0][name]}" for name in interface.unstated if name in firsts.values()
+        )
         raise BadInput(
             "shape-needed",
             name,
             f"A plan serves only the sizes it was built for, and no range is given for the dynamic axes of "
             f"{', '.join(map(repr, interface.unstated))}.",
-            f"Give the smallest, usual and largest shape, such as --shape {first}={interface.profiles[0][first]}.",
+            f"Give the smallest, usual and largest shape, such as {options}.",
         )
 
 

@@ -40,11 +40,15 @@ class Values(Part):
 
 
 class GraphEdits(Part):
-    """Corrected declarations. They change no computation, and are made in a copy."""
+    """Corrected declarations and rewritten nodes, which are made in a copy. A node is known by its first output."""
 
     ir_version: int | None = None
     shapes: dict[str, tuple[int | str, ...]] = {}
     adapters: tuple[Adapter, ...] = ()
+    squeeze_axes: dict[str, tuple[int, ...]] = {}
+    """The axes that are given to each Squeeze that had none."""
+    widened: tuple[str, ...] = ()
+    """Nodes that run in a wider type than UINT8 or BOOL. Only the graph that plans are built from has this edit."""
 
 
 class Decoder(Part):

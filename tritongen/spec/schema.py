@@ -217,7 +217,7 @@ class Settings(Checks):
     builder: Builder = Builder()
     """How plans are built."""
     fix_graph: bool = False
-    """Correct wrong declarations (axes, IR version) in the served copy instead of refusing or working around
+    """Correct wrong declarations, and rewrite nodes safely, in the served copy instead of refusing or working around
     them."""
     version: PositiveInt = 1
     """The version folder to write. Other versions stay."""
@@ -252,7 +252,7 @@ class _VersionSettings(Checks):
     quantization: Quantization = Quantization()
     """How the precision of this version is lowered."""
     fix_graph: bool = False
-    """Correct wrong declarations in this version's copy."""
+    """Correct wrong declarations, and rewrite nodes safely, in this version's copy."""
 
 
 class Version(_VersionSettings):

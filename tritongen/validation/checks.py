@@ -26,6 +26,7 @@ from tritongen.validation.oracle import Oracle
 from tritongen.validation.pace import Pace
 from tritongen.validation.replay import Failure
 from tritongen.validation.sequences import SequenceChecks
+from tritongen.validation.single_row import check_single_row
 from tritongen.validation.sizes import Axis, candidates, dynamic_axes, unreached_sizes
 
 CONCURRENT, SIZES = "concurrent", "sizes in between"
@@ -85,7 +86,8 @@ class CheckRunner:
             checks.append(self._sequences.interleaved())
         if self._decoder:
             checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
-        return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live)]), concurrent]
+        single_row = None if self._sequences else check_single_row(self.live)
+        return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live), single_row]), concurrent]
 
     def every_sample(self) -> Check:
         subject, name = self.live.subject, self.live.client.protocol

@@ -71,7 +71,7 @@ def build_repository(
     expected = [draft.record for draft in drafts]
     _pipelines(spec, repo_settings, repository, expected, skip_incomplete=bool(builds or repo_settings.only_arch))
     plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
-    plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run)
+    plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run, results=folder)
     findings += dict.fromkeys(finding for model in prepared_models for finding in model.findings)
     findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
