@@ -54,5 +54,5 @@ if "--mutants" in sys.argv:
         report_agreement("Mutants that Triton refused", compare(folder, count, seed=2)[len(SEEDS) :])
     if program := os.environ.get("TRITONGEN_TEST_TRITONSERVER"):
         with scratch() as folder:
-            verdicts = compare_models_with_models(folder, count, 2, program)[len(model_mutants.SEEDS) :]
+            verdicts = compare_with_models(folder, count, 2, program)[len(MODEL_SEEDS) :]
         report_agreement("Mutants that the native ONNX backend refused", verdicts)
