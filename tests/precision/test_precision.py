@@ -249,7 +249,7 @@ def test_a_precision_for_one_architecture(zoo_model, samples, tmp_path):
         ({"precision": "int8", "calibration": None}, "needs scales"),
         ({"precision": "fp8", "arch": "A100"}, "starts with SM 8.9"),
         ({"precision": "bf16", "arch": "T4"}, "--arch-precision sm75=fp16"),
-        ({"precision": "int8", "quantization": {"mode": "implicit"}}, "Only TensorRT 8.6 and 10"),
+        ({"precision": "int8", "quantization": {"mode": "implicit"}}, "Only TensorRT 8 and 10"),
         ({"precision": "int8", "quantization": {"keep": ["MatMul_Y"]}}, "Did you mean 'MatMul_y'"),
     ],
 )

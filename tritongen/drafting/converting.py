@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -26,7 +26,9 @@ from tritongen.graph.session import RunError
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.precision.converter import Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
+from tritongen.precision.reasons import KEPT, explained, listed
 from tritongen.precision.workbench import EditableGraph
+from tritongen.records.interface import Values
 from tritongen.records.results import Conversion
 from tritongen.repository.contents import labels_by_output
 
@@ -77,17 +79,20 @@ class JudgedConverter:
         source = calibration or self.data
         limit = None if request.precision in ("int8", "fp8") and calibration else _RANGE_SAMPLES
         samples = _Stream(lambda: islice(source, limit) if source else (sample.feed for sample in self._generated()))
+        self.reference = Reference(request.source)
+        if not self.data:
+            self._vary_switches()
         self.converter = Converter(
             EditableGraph.open(request.source, scratch, self.name),
             request.precision,
             settings.quantization,
             samples,
             request.form,
+            judged=_Stream(lambda: (batch.feed for batch, _ in self.cases())),
             convolutions=request.quantizes_convolutions,
             scales_apart=request.keeps_scales_apart,
             sparse=request.favours_sparse_kernels,
         )
-        self.reference = Reference(request.source)
 
     def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
@@ -145,6 +150,20 @@ class JudgedConverter:
         next_step = f"Add `{lines}` to the model in the spec"
         return Repair(found, next_step, has_nodes=True, confirmed=tuple(nodes) if trial.passed else ())
 
+    def _vary_switches(self) -> None:
+        """Probing gives a switch, such as `use_cache_branch`, one value. Both branches are converted if both run."""
+        for tensor in self.request.interface.inputs:
+            if tensor.datatype != "BOOL" or tensor.shape not in ((), (1,)):
+                continue
+            before = self.request
+            values = before.interface.values | {tensor.name: Values(kind="integers", low=0, high=1)}
+            self.request = replace(before, interface=before.interface.model_copy(update={"values": values}))
+            try:
+                for sample in self._generated():
+                    self.reference.run(sample.feed)
+            except RunError:
+                self.request = before
+
     def _generated(self) -> Iterator[Labelled]:
         interface = self.request.interface
         shapes = {
@@ -189,20 +208,9 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
 
 def _notes(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:
     request = judged.request
-    if overflowing := [name for name, reason in summary.fp32.items() if reason == OVERFLOW]:
-        listed = ", ".join(overflowing[:6]) + (f" and {len(overflowing) - 6} more" if len(overflowing) > 6 else "")
-        yield Finding(
-            "kept-in-fp32", "warning", "", f"These nodes would overflow in half precision, and stay in FP32: {listed}."
-        )
     if not summary.nodes and not request.is_implicit:
-        message = f"No node is left in {request.precision}, so the result would not be what was asked for."
-        yield Finding("precision-unsupported", "error", "", message, "Use a higher precision, or shorten `keep`.")
-    if not request.quantizes_convolutions and any(node.op_type == "Conv" for node in judged.converter.bench.graph.node):
-        message = (
-            f"This TensorRT-RTX has no INT8 convolutions, so they run in FP16; {summary.quantized_share or 0:.0%} "
-            "of the multiplications are in INT8."
-        )
-        yield Finding("convolutions-unquantized", "warning", "", message, "Use TensorRT-RTX 1.7 or later.")
+        yield _nothing_converted(summary)
+    yield from _left_in_higher_precision(judged, summary)
     if judged.data is None:
         message = "Ranges were measured on generated inputs; real ones may be larger."
         yield Finding("ranges-generated", "warning", "", message, "Give real samples with --data or --calibration.")
@@ -212,6 +220,38 @@ def _notes(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:
     if request.form == "runtime" and request.precision == "bf16":
         message = "ONNX Runtime has no BF16 kernels, so the served graph rounds to BF16 but computes in FP32."
         yield Finding("bf16-emulated", "warning", "", message, "It shows the accuracy of a BF16 plan, not its speed.")
+
+
+def _nothing_converted(summary: Conversion) -> Finding:
+    reasons = summary.unquantized if summary.precision in ("int8", "fp8") else summary.fp32
+    message = f"No node would compute in {summary.precision}, so the result would not be what was asked for. "
+    message += explained(reasons) or "The model has no FP32 tensors to convert."
+    remedy = "Use a higher precision, or shorten `keep`." if KEPT in reasons.values() else "Use --precision fp32."
+    return Finding("precision-unsupported", "error", "", message, remedy)
+
+
+def _left_in_higher_precision(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:
+    request, converter = judged.request, judged.converter
+    if overflowing := [name for name, reason in summary.fp32.items() if reason == OVERFLOW]:
+        message = f"These nodes would overflow in half precision, and stay in FP32: {listed(overflowing)}."
+        yield Finding("kept-in-fp32", "warning", "", message)
+    if converter.obstacles and summary.nodes:
+        yield Finding("kept-in-fp32", "warning", "", f"These nodes stay in FP32. {explained(converter.obstacles)}")
+    if converter.unreached:
+        message = (
+            f"The samples do not reach {listed(converter.unreached, 3)}. What is there stays in FP32, and its answers "
+            "were not checked."
+        )
+        options = "both --calibration and --data" if request.calibration and judged.settings.data else "the samples"
+        yield Finding("body-unreached", "warning", "", message, f"If clients use it, put inputs that do in {options}.")
+    if converter.out_of_reach and summary.nodes:
+        message = f"These layers are not in {request.precision}. {explained(converter.out_of_reach)}"
+        yield Finding("layers-unquantized", "warning", "", message)
+    if not request.quantizes_convolutions and any(node.op_type == "Conv" for node in converter.bench.nodes()):
+        share = summary.quantized_share
+        message = "This TensorRT-RTX has no INT8 convolutions, so they run in FP16"
+        message += "." if share is None else f"; {share:.0%} of the multiplications are in INT8."
+        yield Finding("convolutions-unquantized", "warning", "", message, "Use TensorRT-RTX 1.7 or later.")
 
 
 def _calibration_cache(judged: JudgedConverter) -> str:

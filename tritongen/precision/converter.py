@@ -11,13 +11,15 @@ from onnx import TensorProto
 from tritongen.data.arrays import Array, Feed
 from tritongen.errors import BadInput, suggest
 from tritongen.graph.onnx_file import opset_of
-from tritongen.precision import placement, ranges
-from tritongen.precision.fp32_nodes import fp32_nodes
-from tritongen.precision.half import emulate_half, to_half
+from tritongen.precision import placement, probes, ranges
+from tritongen.precision.bodies import bodies_of, nodes_inside, nodes_of
+from tritongen.precision.fp32_nodes import fp32_nodes, operator_obstacles
+from tritongen.precision.half import emulate_half, half_forms, to_half
 from tritongen.precision.masks import tame_masks
 from tritongen.precision.qdq import insert_qdq
+from tritongen.precision.reasons import KEPT, explained
 from tritongen.precision.smoothing import smoothing
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.workbench import REPEATED, EditableGraph
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 from tritongen.records.results import Conversion
@@ -28,10 +30,17 @@ precision from flags: the graph stays FP32, but for Q/DQ. `runtime` is what ONNX
 is `typed` as ONNX Runtime can compute it."""
 
 
+_ONLY_MOVE_DATA = {
+    *("Identity", "Cast", "Constant", "Shape", "Size", "If", "Loop", "Scan"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice"),
+}
+
+
 @dataclass(frozen=True)
 class Converted:
     bench: EditableGraph
     summary: Conversion
+    """It counts no nodes if all that compute stay in FP32, even if some that only move data were converted."""
 
 
 class Converter:
@@ -43,10 +52,12 @@ class Converter:
         samples: Iterable[Feed],
         form: Form,
         *,
+        judged: Iterable[Feed] | None = None,
         convolutions: bool = True,
         scales_apart: bool = False,
         sparse: bool = False,
     ) -> None:
+        """`samples` give the ranges. `judged` are those that the result will be judged on, if they are others."""
         self._scales_apart, self._sparse = scales_apart, sparse
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
         self.is_quantized = precision in ("int8", "fp8")
@@ -59,6 +70,17 @@ class Converter:
         self.always = self._named(settings.keep)
         self._has_half = form != "runtime" or not self.is_quantized
         self._fp32 = fp32_nodes(bench, ranges.peaks(bench, samples), self._half) if self._has_half else {}
+        self.obstacles = operator_obstacles(bench, self._half) if self._has_half else {}
+        """The nodes that stay in FP32 whatever their values, with the reason."""
+        self.unreached: list[str] = []
+        """The bodies that compute something, and that the samples do not reach."""
+        self._unchecked = self._unreached_nodes(samples, *[] if judged is None else [judged])
+        if self._unchecked and self._has_half:
+            affected = {*half_forms(bench, self._half, ()), *self._fp32}
+            self._fp32 |= {name: reason for name, reason in self._unchecked.items() if name in affected}
+        self.out_of_reach = self._out_of_reach() if self.is_quantized else {}
+        """The layers with weights that Q/DQ cannot be given to, with the reason."""
+        self._unquantized = dict(self.out_of_reach)
         self._sites: list[placement.Site] = []
         self._observed: dict[str, ranges.Observed] = {}
         self._divisors: dict[str, Array] = {}
@@ -71,36 +93,33 @@ class Converter:
         if self.is_quantized:
             names = {site.node for site in self._sites}
         else:
-            types = self.bench.types()
-            names = {
-                n.name for n in self.bench.graph.node if types.get(n.output[0]) == TensorProto.FLOAT
-            } - self._fp32.keys()
-        return [node.name for node in self.bench.graph.node if node.name in names - self.always]
+            names = {name for name, form in half_forms(self.bench, self._half, self._fp32).items() if form.outputs}
+        return [node.name for node in self.bench.nodes() if node.name in names and node.name not in self.always]
 
     def convert(self, keep: Collection[str] = (), form: Form | None = None) -> Converted:
         form, bench, kept = form or self.form, self.bench.copy(), self.always | set(keep)
+        in_order = [node.name for node in self.bench.nodes() if node.name in kept]
         groups = {site.group for site in self._sites if site.node in kept} - {None}
         sites = [site for site in self._sites if site.node not in kept and site.group not in groups]
-        fp32 = dict(self._fp32) if self.is_quantized else dict.fromkeys(kept, "it is listed in `keep`") | self._fp32
+        fp32 = dict(self._fp32) if self.is_quantized else dict.fromkeys(in_order, KEPT) | self._fp32
         feeding = (
             insert_qdq(bench, self.precision, sites, self._observed, self._divisors, scales_apart=self._scales_apart)
             if sites
             else {}
         )
-        in_fp32 = {*fp32, *(added for node in fp32 for added in feeding.get(node, ()))}
-        converted = len(sites)
         if self._has_half and form != "flagged":
             is_real = form == "typed" or (form == "runtime" and self.precision == "fp16")
-            count = (to_half if is_real else emulate_half)(bench, self._half, in_fp32)
-            converted = converted if self.is_quantized else count
-        elif not sites:
-            converted = len(bench.graph.node) - len(fp32)
-        work = placement.multiplications(self.bench, placement.all_layers(self.bench), self._observed)
+            in_fp32 = {*fp32, *(added for node in fp32 for added in feeding.get(node, ()))}
+            (to_half if is_real else emulate_half)(bench, self._half, in_fp32)
+        layers = placement.all_layers(self.bench)
+        work = {} if self.out_of_reach else placement.multiplications(self.bench, layers, self._observed)
+        left_out = {site.node: KEPT for site in self._sites if site.weight and site.node in kept}
         summary = Conversion(
             precision=self.precision,
-            nodes=converted,
+            nodes=len(sites) if self._sites else self._count_halves(fp32),
             fp32=fp32,
-            kept=tuple(node.name for node in self.bench.graph.node if node.name in kept),
+            unquantized=self._unquantized | left_out,
+            kept=tuple(in_order),
             masks=self._masks,
             method=self.settings.method if self.is_quantized else None,
             quantized_share=sum(work.get(site.node, 0) for site in sites) / sum(work.values()) if work else None,
@@ -110,7 +129,7 @@ class Converter:
         return Converted(bench, summary)
 
     def scales(self) -> dict[str, float]:
-        """For a calibration cache: of every activation, since TensorRT decides which it quantizes."""
+        """For a calibration cache: of every activation of the main graph, since TensorRT decides which it quantizes."""
         types, graph = self.bench.types(), self.bench.graph
         names = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)]
         left_out = {name for node in graph.node if node.name in {*self.always, *self._fp32} for name in node.output}
@@ -120,30 +139,63 @@ class Converter:
         ranges.set_limits(self.bench, observed, {}, self._samples, self.settings.method, self.settings.percentile)
         return {name: seen.limit / 127 for name, seen in observed.items() if seen.limit > 0}
 
+    def _count_halves(self, fp32: Collection[str]) -> int:
+        halves = half_forms(self.bench, self._half, fp32)
+        computing = {node.name for node in self.bench.nodes() if node.op_type not in _ONLY_MOVE_DATA}
+        return 0 if computing.isdisjoint(halves) and not computing.isdisjoint(fp32) else len(halves)
+
+    def _unreached_nodes(self, *sample_sets: Iterable[Feed]) -> dict[str, str]:
+        """A body is converted only if its ranges can be measured, and the result can be judged."""
+        unreached = {body for samples in sample_sets for body in probes.unreached_bodies(self.bench, samples)}
+        reasons: dict[str, str] = {}
+        for node in reversed(self.bench.nodes()):  # Outer nodes first, so that the outermost body is the one named.
+            for role, body in bodies_of(node).items():
+                if (node.name, role) in unreached and node.name not in reasons:
+                    place, inside = f"the {role} of {node.op_type} '{node.name}'", list(nodes_of(body))
+                    reasons |= {inner.name: f"the samples do not reach {place}" for inner in inside}
+                    self.unreached += [place] if any(n.op_type not in _ONLY_MOVE_DATA for n in inside) else []
+        return reasons
+
+    def _out_of_reach(self) -> dict[str, str]:
+        reasons = placement.inside_loops(self.bench) | self._unchecked
+        if self.settings.mode == "implicit":
+            inner = (inner for node in self.bench.graph.node for inner in nodes_inside(node))
+            reasons = {node.name: "a calibration cache holds no scales for the inside of a body" for node in inner}
+        layers = [node.name for node in self.bench.nodes() if node.op_type in ("Conv", "Gemm", "MatMul")]
+        return {name: reasons[name] for name in layers if name in reasons} | placement.closed_layers(self.bench)
+
     def _calibrate(self, convolutions: bool) -> None:
         bench, settings = self.bench, self.settings
-        sites = placement.find_sites(bench, self.precision, convolutions)
+        unseen = {*placement.inside_loops(bench), *self._unchecked}
+        sites = [site for site in placement.find_sites(bench, self.precision, convolutions) if site.node not in unseen]
         sites += placement.after_pruned_convolutions(bench, sites) if self._sparse else []
         if not any(site.weight for site in sites):
             kinds = "Conv, Gemm or MatMul" if convolutions else "Gemm or MatMul, which alone this TensorRT quantizes,"
             message = f"It has no {kinds} with FP32 weights, so {self.precision} would change nothing."
+            if self.out_of_reach:
+                message = f"No layer can be quantized to {self.precision}. {explained(self.out_of_reach)}"
             raise BadInput("precision-unsupported", bench.subject, message, "Use fp16 or fp32.")
-        names = list(dict.fromkeys(name for site in [*sites, *placement.all_layers(bench)] for name in site.tensors))
+        layers = [site for site in placement.all_layers(bench) if site.node not in unseen]
+        names = list(dict.fromkeys(name for site in [*sites, *layers] for name in site.tensors))
         self._observed = ranges.observe(bench, names, self._samples)
         self._sites = placement.worthwhile(sites, self._observed, self.precision, settings.attention)
+        self._unquantized |= placement.passed_over(bench, layers, self._sites, self._observed, convolutions)
         if settings.smooth and self.precision == "int8":
             self._divisors = smoothing(bench, self._sites, self._observed)
         ranges.set_limits(bench, self._observed, self._divisors, self._samples, settings.method, settings.percentile)
 
     def _named(self, patterns: Iterable[str]) -> set[str]:
-        names, found = [node.name for node in self.bench.graph.node], set()
+        """A name stands for every node that has it in the source, and for all that is inside those."""
+        nodes, found = {node.name: node for node in self.bench.nodes()}, set[str]()
+        names = list(nodes)
         for pattern in patterns:
-            matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+            matches = [name for name in names if pattern in (name, name.rpartition(REPEATED)[0] or name)]
+            matches = matches or fnmatch.filter(names, pattern)
             if not matches:
                 nearest = suggest(pattern, names)
                 remedy = nearest if nearest.startswith("Did") else "Give a node's name, or a pattern with *."
                 raise BadInput("spec-invalid", self.bench.subject, f"No node matches '{pattern}' in `keep`.", remedy)
-            found.update(matches)
+            found.update(matches, (inner.name for name in matches for inner in nodes_inside(nodes[name])))
         return found
 
 

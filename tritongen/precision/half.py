@@ -1,118 +1,169 @@
-"""Rewrites a graph to compute in FP16 or BF16. Its inputs and outputs keep their names and types."""
+"""Rewrites a graph to compute in FP16 or BF16, with its bodies. Its inputs and outputs keep their names and types."""
 
 from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import TensorProto, defs, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from tritongen.data.arrays import numpy_type
-from tritongen.graph.onnx_file import graphs_of, opset_of
+from tritongen.graph.onnx_file import opset_of
+from tritongen.precision.bodies import Port, bodies_of, ports_of, read_by, replace_nodes
+from tritongen.precision.operators import HalfForm, half_form
 from tritongen.precision.workbench import EditableGraph
 
 _FLOAT = TensorProto.FLOAT
-_TYPES = {"fp16": (TensorProto.FLOAT16, "tensor(float16)"), "bf16": (TensorProto.BFLOAT16, "tensor(bfloat16)")}
+_TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
+_NOT_EMULATED = ("Resize", "QuantizeLinear", "DequantizeLinear")
 
 
-def to_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> int:
-    """Returns the number of nodes converted. A tensor keeps its name in FP32, and gets another in half."""
-    half, spelled = _TYPES[precision]
-    types, nodes, converted = bench.types(), [], 0
-    floats = {name for name, kind in types.items() if kind == _FLOAT}
-    halves: dict[str, str] = {}
-    pending: set[str] = set()  # Tensors that so far exist only in half precision.
-    # ONNX lists BF16 for convolutions and pools only from opset 22, but TensorRT reads it at any opset.
-    opset = defs.onnx_opset_version() if precision == "bf16" else opset_of(bench.model)
-
-    def in_half(name: str) -> str:
-        if name not in halves:
-            halves[name] = bench.fresh(f"{name}/{precision}")
-            if name in bench.weights:
-                bench.put(halves[name], bench.array(name).astype(numpy_type(precision.upper())))
-            else:
-                nodes.append(bench.node("Cast", [name], halves[name], to=half))
-        return halves[name]
-
-    def in_float(name: str) -> None:
-        if name in pending:
-            pending.remove(name)
-            nodes.append(bench.node("Cast", [halves[name]], name, to=_FLOAT))
-
-    for node in onnx.GraphProto(node=bench.graph.node).node:
-        takes = _half_inputs(node, opset, spelled) if node.name not in keep else None
-        has_floats = any(name in floats for name in [*node.input, *node.output])
-        if takes is None or not has_floats or not _retype(node, floats, takes, precision):
-            bodies = list(graphs_of(onnx.GraphProto(node=[node])))
-            for name in dict.fromkeys(n for body in bodies for inner in body.node for n in inner.input):
-                in_float(name)
-            nodes.append(node)
-            continue
-        for index, name in enumerate(node.input):
-            if name in floats and takes[index]:
-                node.input[index] = in_half(name)
-            else:
-                in_float(name)
-        for index, name in ((index, name) for index, name in enumerate(node.output) if name in floats):
-            node.output[index] = halves[name] = bench.fresh(f"{name}/{precision}")
-            pending.add(name)
-        nodes.append(node)
-        converted += 1
-    for value in bench.graph.output:
-        in_float(value.name)
-    bench.set_nodes(nodes)
-    return converted
+def half_forms(bench: EditableGraph, precision: str, keep: Collection[str]) -> dict[str, HalfForm]:
+    """The nodes that are converted, by name. If, Loop and Scan compute nothing themselves, and are not among them."""
+    opset, floats = opset_of(bench.model), {name for name, kind in bench.types().items() if kind == _FLOAT}
+    nodes = (node for node in bench.nodes() if node.name not in keep and not bodies_of(node))
+    return {node.name: form for node in nodes if (form := half_form(node, opset, precision, floats))}
 
 
-def emulate_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> int:
+def to_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
+    _HalfRewrite(bench, precision, keep).convert(bench.graph)
+
+
+def emulate_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
     """The same rounding and overflow in an FP32 graph: ONNX Runtime has no BF16 kernels, and skips FP16 casts."""
-    half, dtype, types = _TYPES[precision][0], numpy_type(precision.upper()), bench.types()
-    nodes, rounded, converted = [], dict[str, str](), 0
-    for node in onnx.GraphProto(node=bench.graph.node).node:
-        is_half = node.name not in keep and node.op_type not in ("Resize", "QuantizeLinear", "DequantizeLinear")
+    dtype, forms, rounded_weights = numpy_type(precision.upper()), half_forms(bench, precision, keep), dict[str, str]()
+
+    def weight(name: str) -> str:
+        if name not in rounded_weights:
+            with np.errstate(over="ignore"):
+                array = bench.array(name).astype(dtype).astype(np.float32)
+            rounded_weights[name] = bench.put(bench.fresh(f"{name}/rounded"), array)
+        return rounded_weights[name]
+
+    def convert(graph: onnx.GraphProto) -> None:
+        nodes, rounded = [], dict[str, str]()
+        for node in graph.node:
+            for body in bodies_of(node).values():
+                convert(body)
+            for index in forms[node.name].inputs if node.name in forms and node.op_type not in _NOT_EMULATED else ():
+                if (name := node.input[index]) in bench.weights:
+                    rounded[name] = weight(name)
+                elif name not in rounded:
+                    rounded[name], narrow = bench.fresh(f"{name}/rounded"), bench.fresh(f"{name}/{precision}")
+                    nodes.append(bench.node("Cast", [name], narrow, to=_TYPES[precision]))
+                    nodes.append(bench.node("Cast", [narrow], rounded[name], to=_FLOAT))
+                node.input[index] = rounded[name]
+            nodes.append(node)
+        replace_nodes(graph, nodes)
+
+    convert(bench.graph)
+
+
+class _HalfRewrite:
+    """A tensor keeps its name in FP32, and gets another in half precision.
+
+    A Cast goes into the graph that makes the tensor, so a loop does not repeat it and branches share it.
+    """
+
+    def __init__(self, bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
+        self._bench, self._precision, self._half = bench, precision, _TYPES[precision]
+        self._forms = half_forms(bench, precision, keep)
+        self._half_ends = self._ends_in_half(keep)
+        self._halves: dict[str, str] = {}
+        self._only_half: set[str] = set()
+        self._homes: dict[str, list[onnx.NodeProto]] = {}
+        """For each tensor, the new nodes of the graph that makes it."""
+
+    def convert(self, graph: onnx.GraphProto) -> None:
+        nodes: list[onnx.NodeProto] = []
+        made = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)]
+        self._homes |= dict.fromkeys(made, nodes)
+        for value in (value for value in graph.input if value.name in self._half_ends):
+            value.name, value.type.tensor_type.elem_type = self._made_in_half(value.name), self._half
+        for node in graph.node:
+            self._convert_node(node)
+            nodes.append(node)
+        for value in graph.output:
+            if value.name in self._half_ends and graph is not self._bench.graph:
+                value.name, value.type.tensor_type.elem_type = self._in_half(value.name), self._half
+            else:
+                self._in_float(value.name)
+        replace_nodes(graph, nodes)
+
+    def _convert_node(self, node: onnx.NodeProto) -> None:
+        if bodies := bodies_of(node):
+            # The bodies of Loop and Scan take one input for each of the node's, and If's take none.
+            taken = next(iter(bodies.values())).input
+            form = HalfForm(
+                tuple(index for index, value in enumerate(taken) if value.name in self._half_ends),
+                tuple(index for index, name in enumerate(node.output) if name in self._half_ends),
+            )
+            for body in bodies.values():
+                self.convert(body)
+        elif node.name in self._forms:
+            form = self._forms[node.name]
+            if form.outputs:
+                _set_output_type(node, self._precision)
+        else:
+            for name in read_by(node):
+                self._in_float(name)
+            return
         for index, name in enumerate(node.input):
-            if not is_half or types.get(name) != _FLOAT:
+            node.input[index] = self._in_half(name) if index in form.inputs else self._in_float(name)
+        for index in form.outputs:
+            node.output[index] = self._made_in_half(node.output[index])
+
+    def _ends_in_half(self, keep: Collection[str]) -> set[str]:
+        """A value enters and leaves a body in half precision where no node needs or gives more, so nothing is lost."""
+        nodes, types, ends = self._bench.nodes(), self._bench.types(), set[str]()
+        made, needed = set[str](), set[str]()
+
+        def is_half(port: Port) -> bool:
+            inside = [value.name for value in [*port.inputs, *port.outputs]]
+            return (
+                all(types.get(name) == _FLOAT for name in inside)
+                and all(value.name in made for value in port.outputs)
+                and not any(value.name in needed for value in port.inputs)
+            )
+
+        for node in nodes:
+            if form := self._forms.get(node.name):
+                made.update(node.output[index] for index in form.outputs)
+                needed.update(name for index, name in enumerate(node.input) if index not in form.inputs)
                 continue
-            if name not in rounded:
-                rounded[name] = bench.fresh(f"{name}/rounded")
-                if name in bench.weights:
-                    with np.errstate(over="ignore"):
-                        bench.put(rounded[name], bench.array(name).astype(dtype).astype(np.float32))
-                else:
-                    narrow = bench.fresh(f"{name}/{precision}")
-                    nodes += [
-                        bench.node("Cast", [name], narrow, to=half),
-                        bench.node("Cast", [narrow], rounded[name], to=_FLOAT),
-                    ]
-            node.input[index] = rounded[name]
-        converted += is_half and any(name in rounded.values() for name in node.input)
-        nodes.append(node)
-    bench.set_nodes(nodes)
-    return converted
+            ports = [port for port in ports_of(node) if node.name not in keep and is_half(port)]
+            ends.update(name for port in ports for name in [*port.targets, *(value.name for value in port.outputs)])
+            made.update(port.result for port in ports)
+            needed.update(set(node.input) - {port.given for port in ports} if bodies_of(node) else read_by(node))
+        return ends
+
+    def _made_in_half(self, name: str) -> str:
+        self._halves[name] = self._bench.fresh(f"{name}/{self._precision}")
+        self._only_half.add(name)
+        return self._halves[name]
+
+    def _in_half(self, name: str) -> str:
+        if name not in self._halves:
+            bench = self._bench
+            self._halves[name] = half = bench.fresh(f"{name}/{self._precision}")
+            if name in bench.weights:
+                bench.put(half, bench.array(name).astype(numpy_type(self._precision.upper())))
+            else:
+                self._homes[name].append(bench.node("Cast", [name], half, to=self._half))
+        return self._halves[name]
+
+    def _in_float(self, name: str) -> str:
+        if name in self._only_half:
+            self._only_half.remove(name)
+            self._homes[name].append(self._bench.node("Cast", [self._halves[name]], name, to=_FLOAT))
+        return name
 
 
-def _half_inputs(node: onnx.NodeProto, opset: int, spelled: str) -> list[bool] | None:
-    """For each input, whether the operator takes it in half precision. None for an unknown operator."""
-    try:
-        schema = defs.get_schema(node.op_type, opset, node.domain)
-    except defs.SchemaError:
-        return None
-    formal = [schema.inputs[min(index, len(schema.inputs) - 1)] for index in range(len(node.input))]
-    takes = [spelled in parameter.types for parameter in formal]
-    if node.op_type in ("Resize", "Upsample", "Dropout"):  # Their other inputs are settings, not data.
-        takes[1:] = [False] * (len(takes) - 1)
-    return takes
-
-
-def _retype(node: onnx.NodeProto, floats: set[str], takes: list[bool], precision: str) -> bool:
-    """Makes the node give half precision, if it can. Most do once their inputs are."""
+def _set_output_type(node: onnx.NodeProto, precision: str) -> None:
+    """Other operators give half precision once their inputs are."""
     if node.op_type == "Cast":
-        if node.output[0] in floats:
-            next(attribute for attribute in node.attribute if attribute.name == "to").i = _TYPES[precision][0]
-        return True
-    if node.op_type == "ConstantOfShape":
+        next(attribute for attribute in node.attribute if attribute.name == "to").i = _TYPES[precision]
+    elif node.op_type == "ConstantOfShape":
         value = numpy_helper.to_array(node.attribute[0].t) if node.attribute else np.zeros(1)
         del node.attribute[:]
         tensor = numpy_helper.from_array(value.astype(numpy_type(precision.upper())))
         node.attribute.append(onnx.helper.make_attribute("value", tensor))
-        return True
-    return any(name in floats and half for name, half in zip(node.input, takes, strict=True))

@@ -8,14 +8,19 @@ from dataclasses import dataclass
 import onnx
 
 from tritongen.graph.attention import attention_blocks, fusion_obstacle
+from tritongen.graph.onnx_file import opset_of
 from tritongen.graph.sparsity import is_pruned
 from tritongen.graph.weights import attribute
+from tritongen.precision.bodies import nodes_inside, scopes_of
+from tritongen.precision.operators import is_standard, spelled_operator
 from tritongen.precision.ranges import Observed
 from tritongen.precision.workbench import EditableGraph
 
 _FUSED_INTO_CONVOLUTIONS = {"BatchNormalization", "Add", "Relu", "Clip", "LeakyRelu"}
 _PASS_QUANTIZATION_BACK = {"MaxPool", "Reshape", "Flatten", "Transpose", "Identity"}
 """TensorRT moves a quantization that follows one of these to before it."""
+_ONLY_LOOK_UP = {"EmbedLayerNormalization", "RotaryEmbedding", "GroupQueryAttention"}
+"""Their matrices are tables, not weights to multiply by."""
 _FP8_ALIGNMENT = 16
 _FP8_ATTENTION_PAYS_FROM = 128
 
@@ -36,8 +41,8 @@ class Site:
 
 
 def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list[Site]:
-    types, producers = bench.types(), {name: node for node in bench.graph.node for name in node.output}
-    layers = [s for node in bench.graph.node if (convolutions or node.op_type != "Conv") and (s := _layer(bench, node))]
+    types, producers = bench.types(), {name: node for node in bench.nodes() for name in node.output}
+    layers = [s for node in bench.nodes() if (convolutions or node.op_type != "Conv") and (s := _layer(bench, node))]
     if precision == "fp8":  # Other sizes have no FP8 kernel, and would only pay for the casts.
         layers = [site for site in layers if _is_aligned(bench, site)] or layers
     quantized = {site.node for site in layers}
@@ -49,14 +54,16 @@ def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list
         return bool(node and node.op_type == "Conv" and node.name in quantized)
 
     others = []
-    for node in bench.graph.node:
+    for node in bench.nodes():
         if node.op_type == "Add" and not bench.weights.keys() & set(node.input):
             # The other input stays as it is, so that the Add fuses into the convolution that makes it.
             fused = next((index for index in (0, 1) if after_convolution(node.input[index])), None)
             others += [_site(node, 1 - fused)] if fused is not None else []
         elif node.op_type == "GlobalAveragePool" and precision == "int8":
             others += [_site(node, 0)] if after_convolution(node.input[0], ("Relu", "Add", "Clip")) else []
-    for block in attention_blocks(bench.graph):
+    weights = [onnx.TensorProto(name=name) for name in bench.weights]
+    scopes = (onnx.GraphProto(node=graph.node, initializer=weights) for graph in scopes_of(bench.graph))
+    for block in (block for graph in scopes for block in attention_blocks(graph)):
         others += [_site(node, 0, 1, group=block.softmax.name) for node in (block.scores, block.values)]
     return [
         s
@@ -68,18 +75,21 @@ def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list
 def after_pruned_convolutions(bench: EditableGraph, sites: list[Site]) -> list[Site]:
     """More sites, which quantize what pruned convolutions give: sparse INT8 kernels are reported to need that."""
     readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-    for node in bench.graph.node:
+    for node in bench.nodes():
         for position, name in enumerate(node.input):
             readers[name] += [(node, position)] if node.op_type not in ("Shape", "Size") else []
     taken = {(site.node, position) for site in sites for position in site.activations}
-    has_site, outputs = {site.node for site in sites}, {value.name for value in bench.graph.output}
+    has_site, outputs = (
+        {site.node for site in sites},
+        {v.name for graph in scopes_of(bench.graph) for v in graph.output},
+    )
 
     def is_quantized(node: onnx.NodeProto, position: int) -> bool:
         onward = readers[node.output[0]] if node.op_type in _PASS_QUANTIZATION_BACK else []
         return (node.name, position) in taken or (bool(onward) and all(is_quantized(*reader) for reader in onward))
 
     wanted: dict[str, set[int]] = defaultdict(set)
-    for node in (node for node in bench.graph.node if node.op_type == "Conv" and node.name in has_site):
+    for node in (node for node in bench.nodes() if node.op_type == "Conv" and node.name in has_site):
         result = node.output[0]
         while len(readers[result]) == 1 and not is_quantized(*readers[result][0]):
             if (follower := readers[result][0][0]).op_type not in _FUSED_INTO_CONVOLUTIONS:
@@ -92,7 +102,7 @@ def after_pruned_convolutions(bench: EditableGraph, sites: list[Site]) -> list[S
             for reader, position in readers[result]:
                 if reader.name not in has_site and not is_quantized(reader, position):
                     wanted[reader.name].add(position)
-    return [_site(node, *sorted(wanted[node.name])) for node in bench.graph.node if node.name in wanted]
+    return [_site(node, *sorted(wanted[node.name])) for node in bench.nodes() if node.name in wanted]
 
 
 def worthwhile(
@@ -112,7 +122,7 @@ def worthwhile(
 
 def multiplications(bench: EditableGraph, layers: list[Site], observed: Mapping[str, Observed]) -> dict[str, float]:
     """For each layer with weights, on the largest sample."""
-    nodes, counts = {node.name: node for node in bench.graph.node}, {}
+    nodes, counts = {node.name: node for node in bench.nodes()}, {}
     for site in (site for site in layers if site.weight and site.tensors[0] in observed):
         node, shape = nodes[site.node], observed[site.tensors[0]].shape
         strides = math.prod(next((attribute.ints for attribute in node.attribute if attribute.name == "strides"), ()))
@@ -122,7 +132,45 @@ def multiplications(bench: EditableGraph, layers: list[Site], observed: Mapping[
 
 
 def all_layers(bench: EditableGraph) -> list[Site]:
-    return [site for node in bench.graph.node if (site := _layer(bench, node))]
+    return [site for node in bench.nodes() if (site := _layer(bench, node))]
+
+
+def inside_loops(bench: EditableGraph) -> dict[str, str]:
+    """The nodes that are not quantized because of where they are, with the reason."""
+    return {
+        inner.name: f"it is inside the {node.op_type} '{node.name}', and tritongen does not quantize inside loops"
+        for node in bench.nodes()
+        if node.op_type != "If"
+        for inner in nodes_inside(node)
+    }
+
+
+def closed_layers(bench: EditableGraph) -> dict[str, str]:
+    """The nodes that multiply by weights within themselves, where no Q/DQ can go, with the reason."""
+    opset = opset_of(bench.model)
+    return {
+        node.name: f"{spelled_operator(node)} keeps its weights within one node, which takes no Q/DQ"
+        for node in bench.nodes()
+        if node.op_type in ("LSTM", "GRU", "RNN") or not is_standard(node, opset)
+        if node.op_type not in _ONLY_LOOK_UP
+        if any(len(bench.weights[name].dims) > 1 for name in node.input if name in bench.weights)
+    }
+
+
+def passed_over(
+    bench: EditableGraph, layers: list[Site], sites: list[Site], observed: Mapping[str, Observed], convolutions: bool
+) -> dict[str, str]:
+    """Why each of the layers that is not among the sites was left out."""
+    chosen, kinds = {site.node for site in sites}, {node.name: node.op_type for node in bench.nodes()}
+
+    def reason(layer: Site) -> str:
+        if kinds[layer.node] == "Conv" and not convolutions:
+            return "this TensorRT-RTX has no INT8 convolutions"
+        if layer.tensors[0] not in observed:
+            return "its input is empty in every sample"
+        return f"FP8 kernels need channels in multiples of {_FP8_ALIGNMENT}"
+
+    return {layer.node: reason(layer) for layer in layers if layer.node not in chosen}
 
 
 def _site(node: onnx.NodeProto, *positions: int, group: str | None = None) -> Site:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from tritongen.data.arrays import Array
+from tritongen.precision.bodies import innermost_first, replace_nodes
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
 from tritongen.precision.workbench import EditableGraph
@@ -67,28 +68,32 @@ def insert_qdq(
             made[name] = pair(source, limit, None), [node.name for node in nodes[start:]]
         return made[name]
 
-    for node in onnx.GraphProto(node=bench.graph.node).node:
-        after: list[onnx.NodeProto] = []
-        if site := by_node.get(node.name):
-            feeding[node.name] = []
-            for index, name in zip(site.activations, site.tensors, strict=True):
-                node.input[index], added = activation(name)
-                feeding[node.name] += added
-            if site.weight and site.channel_axis is not None:
-                weight, name = _smoothed(bench, site, divisors), site.weight
-                limits = _channel_limits(weight, site)
-                if scales_apart and _is_matrix(bench, site):
-                    level = levels[site.tensors[0]]
-                    weight, after = _levelled(bench, node, weight, limits / level, site.channel_axis)
-                    name = bench.put(bench.fresh(f"{name}/levelled"), weight)
-                    node.input[1] = pair(name, np.array(level if after else limits.max(), np.float32), None)
-                else:
-                    if site.tensors[0] in divisors:
-                        name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
-                    node.input[1] = pair(name, limits, site.channel_axis)
-                feeding[node.name] += [added.name for added in [*nodes[-2:], *after]]
-        nodes += [node, *after]
-    bench.set_nodes(nodes)
+    # A pair stays in the graph of the node that reads it, since TensorRT does not fuse across a body's border.
+    for graph in innermost_first(bench.graph):
+        for node in graph.node:
+            after: list[onnx.NodeProto] = []
+            if site := by_node.get(node.name):
+                feeding[node.name] = []
+                for index, name in zip(site.activations, site.tensors, strict=True):
+                    node.input[index], added = activation(name)
+                    feeding[node.name] += added
+                if site.weight and site.channel_axis is not None:
+                    weight, name = _smoothed(bench, site, divisors), site.weight
+                    limits = _channel_limits(weight, site)
+                    if scales_apart and _is_matrix(bench, site):
+                        level = levels[site.tensors[0]]
+                        weight, after = _levelled(bench, node, weight, limits / level, site.channel_axis)
+                        name = bench.put(bench.fresh(f"{name}/levelled"), weight)
+                        node.input[1] = pair(name, np.array(level if after else limits.max(), np.float32), None)
+                    else:
+                        if site.tensors[0] in divisors:
+                            name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
+                        node.input[1] = pair(name, limits, site.channel_axis)
+                    feeding[node.name] += [added.name for added in [*nodes[-2:], *after]]
+            nodes += [node, *after]
+        replace_nodes(graph, nodes)
+        nodes.clear()
+        made.clear()
     return feeding
 
 
@@ -99,7 +104,7 @@ def _straight_from_matrices(bench: EditableGraph, sites: Sequence[Site]) -> set[
     most values saturate. A Clip to the range, which quantizing implies anyway, keeps them apart.
     """
     matrices, found = {site.node for site in sites if _is_matrix(bench, site)}, set()
-    for node in bench.graph.node:
+    for node in bench.nodes():
         others = [name for name in node.input if name not in bench.weights]
         is_factor = node.op_type in ("Mul", "Div", "Identity") and len(others) == 1
         if node.name in matrices or (is_factor and others[0] in found):

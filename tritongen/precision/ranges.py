@@ -1,14 +1,16 @@
 """The values that tensors take on real samples. Samples are streamed; memory does not grow with their number."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from onnx import TensorProto
 
 from tritongen.data.arrays import Array, Feed, shapes_of
 from tritongen.errors import BadInput
-from tritongen.graph.session import RunError, Session
+from tritongen.precision import probes
 from tritongen.precision.workbench import EditableGraph
 from tritongen.records.base import Shape
 
@@ -32,20 +34,10 @@ class Observed:
 
 
 def peaks(bench: EditableGraph, samples: Iterable[Feed]) -> dict[str, float]:
-    """The largest magnitude of every FP32 tensor. It is reduced inside the graph, so no activation is kept."""
-    probe, types = bench.copy(), bench.types()
-    names = [*(value.name for value in bench.graph.input), *(n for node in bench.graph.node for n in node.output)]
-    reduced = {name: probe.fresh(f"{name}/peak") for name in names if types.get(name) == TensorProto.FLOAT}
-    for name, peak in reduced.items():
-        magnitudes = probe.fresh(f"{name}/magnitudes")
-        probe.graph.node.extend(
-            [probe.node("Abs", [name], magnitudes), probe.node("ReduceMax", [magnitudes], peak, keepdims=0)]
-        )
-    found = dict.fromkeys(reduced, 0.0)
-    if reduced:
-        session = probe.session(list(reduced.values()))
-        for outputs in _run(session, samples, bench.subject):
-            found = {name: max(found[name], float(outputs[peak])) for name, peak in reduced.items()}
+    """The largest magnitude of every FP32 tensor. It is 0 for one that is always empty, or that no sample reaches."""
+    found: dict[str, float] = {}
+    for outputs in probes.magnitudes(bench, samples):
+        found = {name: max(found.get(name, 0.0), float(peak)) for name, peak in outputs.items()}
     weights = (name for name, tensor in bench.weights.items() if tensor.data_type == TensorProto.FLOAT)
     return found | {
         name: float(max(bench.array(name).max(initial=0), -bench.array(name).min(initial=0))) for name in weights
@@ -54,7 +46,8 @@ def peaks(bench: EditableGraph, samples: Iterable[Feed]) -> dict[str, float]:
 
 def observe(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Observed]:
     found: dict[str, Observed] = {}
-    for index, outputs in enumerate(_run(bench.session(names), samples, bench.subject)):
+    turns = defaultdict[str, Iterator[int]](count)
+    for outputs in probes.values(bench, names, samples):
         for name, array in ((name, array) for name, array in outputs.items() if array.size):
             rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
             channels = np.abs(rows).max(axis=0)
@@ -69,7 +62,8 @@ def observe(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed])
             else:
                 seen.energy, seen.rows = seen.energy + np.einsum("rc,rc->c", rows, rows), seen.rows + len(rows)
             seen.channels, seen.shape = np.maximum(seen.channels, channels), max(seen.shape, array.shape, key=np.prod)
-            if index % 2 == 0:
+            # Counted for each tensor, since a branch may be taken by every other sample.
+            if next(turns[name]) % 2 == 0:
                 seen.halved = np.maximum(seen.halved, channels)
     for seen in found.values():
         seen.channels, seen.halved = rounded_up(seen.channels), rounded_up(seen.halved)
@@ -78,9 +72,7 @@ def observe(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed])
 
 def observe_shapes(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Shape]:
     return {
-        name: shape
-        for outputs in _run(bench.session(names), samples, bench.subject)
-        for name, shape in shapes_of(outputs).items()
+        name: shape for outputs in probes.values(bench, names, samples) for name, shape in shapes_of(outputs).items()
     }
 
 
@@ -98,10 +90,10 @@ def set_limits(
     if method == "max":
         return
     counts = {name: np.zeros(_BINS) for name, seen in found.items() if seen.limit > 0}
-    for outputs in _run(bench.session(list(counts)), samples, bench.subject) if counts else ():
-        for name, histogram in counts.items():
+    for outputs in probes.values(bench, list(counts), samples):
+        for name in (name for name in counts if outputs[name].size):
             bins = np.abs(outputs[name] / divisors.get(name, np.float32(1))).ravel() * (_BINS / found[name].limit)
-            histogram += np.bincount(np.minimum(bins.astype(np.int32), _BINS - 1), minlength=_BINS)
+            counts[name] += np.bincount(np.minimum(bins.astype(np.int32), _BINS - 1), minlength=_BINS)
     for name, histogram in counts.items():
         kept = _least_divergent(histogram) if method == "entropy" else _covering(histogram, percentile)
         found[name].limit *= kept / _BINS
@@ -132,12 +124,3 @@ def _least_divergent(histogram: Array) -> int:
 
     # Few distinct values make any cut look lossless, so no more than a thousandth may be clipped.
     return min(range(_BINS, max(_LEVELS, _covering(histogram, 99.9)) - 1, -8), key=divergence)
-
-
-def _run(session: Session, samples: Iterable[Feed], subject: str) -> Iterable[Feed]:
-    for index, sample in enumerate(samples):
-        try:
-            yield session.run(sample)
-        except RunError as error:
-            message = f"The model rejects sample {index}: {error}"
-            raise BadInput("data-mismatch", subject, message, "Check its sizes and values.") from error

@@ -1,13 +1,13 @@
 """A graph being rewritten. Its weights stay in files, so copies are cheap and no size is too large."""
 
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper, shape_inference, version_converter
+from onnx import helper, inliner, numpy_helper, version_converter
 
 from tritongen.data.arrays import Array
 from tritongen.errors import BadInput
@@ -16,7 +16,20 @@ from tritongen.graph.onnx_file import graphs_of, load_model, opset_of, tensors_o
 from tritongen.graph.session import Session
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.graph.weights import node_name, read_weight
+from tritongen.precision.bodies import (
+    bodies_of,
+    defined_in,
+    give_outputs_nodes,
+    name_apart,
+    nodes_of,
+    replace_nodes,
+    scopes_of,
+)
+from tritongen.precision.operators import is_standard, tensor_types
 
+REPEATED = "#"
+"""Where nodes share a name, as in two branches, the second one is called NAME#2."""
+_OPSET_OF_CAST = 13
 _INLINE_BYTES = 1024
 _DATA_FILE = "model.data"
 
@@ -25,35 +38,28 @@ class EditableGraph:
     def __init__(self, model: onnx.ModelProto, folder: Path, subject: str) -> None:
         self.model, self.graph, self.folder, self.subject = model, model.graph, folder, subject
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._names = {
-            name for graph in graphs_of(model.graph) for node in graph.node for name in [node.name, *node.output]
-        }
-        self._names |= {*self.weights, *(value.name for value in model.graph.input)}
+        self._names = {node.name for graph in graphs_of(model.graph) for node in graph.node}
+        self._names |= {name for graph in graphs_of(model.graph) for name in defined_in(graph)}
         self._file = folder / f"{uuid.uuid4().hex}.data"
 
     @classmethod
     def open(cls, source: Source, folder: Path, subject: str) -> "EditableGraph":
-        """With every node named, and every constant that a layer reads as its weight an initializer."""
+        """With functions inlined, and a name of its own for every node and tensor.
+
+        Every constant that a layer reads as its weight, in a body too, is an initializer of the main graph.
+        """
         model = load_model(source.path)
         for name in source.external:
             copy_file(source.files[name], folder / name)
         bench = cls(inliner.inline_local_functions(model) if model.functions else model, folder, subject)
-        graph, names, nodes = bench.graph, set(), []
-        for tensor in graph.initializer:
+        if not opset_of(bench.model):  # A model of trees or of ONNX Runtime's operators needs none, but Cast does.
+            bench.model.opset_import.append(helper.make_opsetid("", _OPSET_OF_CAST))
+        for tensor in bench.graph.initializer:
             bench._move_out(tensor)
-        outputs = {value.name for value in graph.output}
-        for node in graph.node:
-            if node.output[0] not in outputs and (array := bench._folded(node)) is not None:
-                bench.put(node.output[0], array)
-                continue
-            node.name = bench.fresh(node_name(node)) if node_name(node) in names else node_name(node)
-            names.add(node.name)
-            nodes.append(node)
-        inputs = [value for value in graph.input if value.name not in bench.weights]
-        del graph.input[:], graph.value_info[:]
-        graph.input.extend(inputs)
+        name_apart(bench.graph, bench.fresh)
+        bench._tidy(bench.graph)
+        bench._name_nodes()
         bench.model.ir_version = max(bench.model.ir_version, 4)
-        bench.set_nodes(nodes)
         return bench.copy()  # Protobuf frees the weights' memory only with the whole message.
 
     def copy(self) -> "EditableGraph":
@@ -72,35 +78,25 @@ class EditableGraph:
         return read_weight(self.weights[name], self.folder)
 
     def put(self, name: str, array: Array) -> str:
-        tensor = numpy_helper.from_array(np.asarray(array), name)
-        self._move_out(tensor)
-        if name not in self.weights:
-            self.weights[name] = self.graph.initializer.add()
-        self.weights[name].CopyFrom(tensor)
+        self._keep(numpy_helper.from_array(np.asarray(array), name))
         return name
 
     def node(self, kind: str, inputs: Sequence[str], output: str, **attributes: int) -> onnx.NodeProto:
         return helper.make_node(kind, inputs, [output], self.fresh(f"{output}/{kind}"), None, None, None, **attributes)
 
-    def set_nodes(self, nodes: Iterable[onnx.NodeProto]) -> None:
-        copies = onnx.GraphProto(node=nodes)
-        del self.graph.node[:]
-        self.graph.node.extend(copies.node)
+    def nodes(self) -> list[onnx.NodeProto]:
+        """With those inside bodies."""
+        return list(nodes_of(self.graph))
 
     def readers(self) -> dict[str, list[onnx.NodeProto]]:
         found = defaultdict(list)
-        for node in self.graph.node:
-            for name in node.input:
+        for node in self.nodes():
+            for name in filter(None, node.input):
                 found[name].append(node)
         return found
 
     def types(self) -> dict[str, int]:
-        """The element type of each tensor whose type can be inferred."""
-        graph = shape_inference.infer_shapes(self.model).graph
-        values = [*graph.input, *graph.value_info, *graph.output]
-        return {v.name: v.type.tensor_type.elem_type for v in values} | {
-            n: t.data_type for n, t in self.weights.items()
-        }
+        return tensor_types(self.model)
 
     def at_least(self, opset: int) -> "EditableGraph":
         if opset_of(self.model) >= opset:
@@ -114,15 +110,19 @@ class EditableGraph:
             )
             raise BadInput("opset-too-old", self.subject, message, f"Export it with opset {opset}.") from error
         model.ir_version = max(model.ir_version, 9 if opset >= 19 else 7)
-        del model.graph.value_info[:]
         # The converter rewrites declared shapes with what it infers; the interface must stay as it was.
         for new, old in zip(
             [*model.graph.input, *model.graph.output], [*self.graph.input, *self.graph.output], strict=True
         ):
             new.CopyFrom(old)
-        for node in model.graph.node:
-            node.name = node_name(node)
-        return EditableGraph(model, self.folder, self.subject)
+        raised = EditableGraph(model, self.folder, self.subject)
+        name_apart(raised.graph, raised.fresh)
+        for graph in scopes_of(raised.graph):
+            raised._forget_shapes(graph)
+        for body in (body for node in raised.graph.node for body in bodies_of(node).values()):
+            raised._tidy(body)
+        raised._name_nodes()
+        return raised
 
     def session(self, exposed: Sequence[str] = ()) -> Session:
         """With only `exposed` as its outputs, if any are given. Nothing is fused, so Q/DQ is computed as written."""
@@ -152,6 +152,49 @@ class EditableGraph:
             else:
                 tensor.raw_data = content
         (folder / MODEL_FILE).write_bytes(final.model.SerializeToString())
+
+    def _tidy(self, graph: onnx.GraphProto) -> None:
+        weights = {tensor.name for tensor in graph.initializer}
+        inputs = [value for value in graph.input if value.name not in weights]
+        del graph.input[:]
+        graph.input.extend(inputs)
+        if graph is not self.graph:
+            give_outputs_nodes(graph, self.fresh)
+            for tensor in graph.initializer:
+                self._keep(tensor)
+            del graph.initializer[:]
+        outputs, nodes = {value.name for value in graph.output}, []
+        for node in graph.node:
+            if node.domain == "ai.onnx":
+                node.domain = ""
+            for body in bodies_of(node).values():
+                self._tidy(body)
+            if node.output[0] not in outputs and (array := self._folded(node)) is not None:
+                self.put(node.output[0], array)
+            else:
+                nodes.append(node)
+        replace_nodes(graph, nodes)
+        self._forget_shapes(graph)
+
+    def _forget_shapes(self, graph: onnx.GraphProto) -> None:
+        """Only the declared types of what custom operators give are kept, since nothing else tells those."""
+        opset = opset_of(self.model)
+        custom = {name for node in graph.node if not is_standard(node, opset) for name in node.output}
+        kinds = {value.name: value.type.tensor_type.elem_type for value in graph.value_info if value.name in custom}
+        del graph.value_info[:]
+        graph.value_info.extend(helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items() if kind)
+
+    def _name_nodes(self) -> None:
+        counts = Counter[str]()
+        for node in (node for graph in scopes_of(self.graph) for node in graph.node):
+            counts[name := node_name(node)] += 1
+            node.name = name if counts[name] == 1 else self.fresh(f"{name}{REPEATED}{counts[name]}")
+
+    def _keep(self, tensor: onnx.TensorProto) -> None:
+        self._move_out(tensor)
+        if tensor.name not in self.weights:
+            self.weights[tensor.name] = self.graph.initializer.add()
+        self.weights[tensor.name].CopyFrom(tensor)
 
     def _drop_unused(self) -> None:
         used = {name for graph in graphs_of(self.graph) for node in graph.node for name in node.input}

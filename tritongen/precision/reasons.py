@@ -1,0 +1,21 @@
+"""Says in a few sentences why nodes stayed in higher precision."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+KEPT = "it is listed in `keep`"
+_MOST_REASONS = 4
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def explained(reasons: Mapping[str, str]) -> str:
+    """`reasons` is by node. Each reason gets a sentence with its nodes."""
+    by_reason = defaultdict(list)
+    for name, reason in reasons.items():
+        by_reason[reason].append(name)
+    sentences = [f"{listed(names, 3)}: {reason}." for reason, names in by_reason.items()]
+    more = ["`conversions` in the JSON output lists the rest."] if len(sentences) > _MOST_REASONS else []
+    return " ".join(sentences[:_MOST_REASONS] + more)
