@@ -177,6 +177,14 @@ def test_a_carried_value_stays_in_half_precision_between_iterations(build, serve
     assert len(nodes_in(served, "Cast")) == 2
 
 
+def test_a_loop_in_half_precision_may_end_a_branch_whose_twin_stays_in_fp32(build, served):
+    steps = loop(["count", "", "x"], "a", [op("MatMul", "h w1", "next")], [io("h", ROWS)], [io("next", ROWS)])
+    node = either("switch", "y", body([steps], [], [io("a", ROWS)]), body([op("Neg", "x", "b")], [], [io("b", ROWS)]))
+    graph = model([node], [io("x", ROWS), io("switch", [], T.BOOL)], [io("y", ROWS)], W | {"count": np.int64(2)})
+    assert build(graph, quantization={"keep": ["Neg_b"]}).passed
+    assert_near(served, {"x": X, "switch": np.array(True)})
+
+
 @pytest.mark.parametrize("make", [twins, recurrence, scan])
 def test_the_simulation_rounds_inside_bodies(make, build):
     assert build(make(), "bf16").passed
@@ -247,8 +255,8 @@ def test_a_mask_that_leaves_a_branch_does_not_become_infinite(build):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
-def test_each_branch_is_quantized_with_its_own_ranges(precision, build, served):
-    samples = {"x": X[:, None] * np.resize(np.float32([1, 0.5]), 32)[:, None, None], "switch": np.arange(32) % 2 > 0}
+def test_branches_are_quantized_with_their_pairs_inside_them(precision, build, served):
+    samples = {"x": X[:, None], "switch": np.arange(32) % 2 > 0}
     (conversion,) = build(twins(gain=0.01), precision, calibration=samples).conversions
     assert (conversion.nodes, conversion.quantized_share, conversion.simulated.status) == (4, 1, "passed")
     for branch in list(graphs_of(onnx.load(served).graph))[1:]:

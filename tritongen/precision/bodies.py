@@ -39,6 +39,10 @@ def bodies_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
     return {} if node.op_type == "Scan" and len(bodies["body"].input) < len(node.input) else bodies
 
 
+def holds_graphs(node: onnx.NodeProto) -> bool:
+    return any(held.type in (held.GRAPH, held.GRAPHS) for held in node.attribute)
+
+
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """In the order in which they finish: the nodes of a body come before the node that holds it."""
     for node in graph.node:

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from tritongen.graph.onnx_file import opset_of
 from tritongen.graph.weights import attribute
-from tritongen.precision.bodies import bodies_of, nodes_inside, ports_of
+from tritongen.precision.bodies import bodies_of, holds_graphs, nodes_inside, ports_of
 from tritongen.precision.operators import half_form, is_fused, is_standard, spelled_operator
 from tritongen.precision.workbench import EditableGraph
 
@@ -16,6 +16,11 @@ _LARGEST = {"fp16": 65504 / 4, "bf16": 1e38}
 _SMALLEST = {"fp16": 1e-4, "bf16": 0.0}
 _EXACT_INTEGERS = {"fp16": 2048, "bf16": 256}
 _VARIANCE = {"ReduceMean", "ReduceSum", "Add", "Clip", "Max", "Sqrt", "Reciprocal"}
+_TOWARDS_ANGLES = {
+    *("Cast", "Range", "ConstantOfShape", "CumSum", "Add", "Sub", "Mul", "Div", "Neg", "Exp", "Log", "Pow"),
+    *("Reciprocal", "MatMul", "Einsum", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile"),
+    *("Transpose", "Concat", "Slice", "Gather", "Where", "Constant"),
+}
 _ENDLESS = 2**31 - 1
 """Exporters give a `while` loop the largest integer as its count."""
 
@@ -23,6 +28,9 @@ OVERFLOW = "its values are near or beyond the largest half-precision number"
 _SIZES = "it computes sizes or indices"
 _ALWAYS = {
     "Range": _SIZES,
+    **dict.fromkeys(
+        ("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), "it makes a filter from sizes"
+    ),
     "CumSum": "a running sum would lose its small terms",
     **dict.fromkeys(("NonMaxSuppression", "RoiAlign"), "it needs exact coordinates"),
     **dict.fromkeys(("EyeLike", "CastLike", "BitCast"), "converting it would change which type it gives"),
@@ -36,8 +44,9 @@ _ALWAYS = {
 def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: str) -> dict[str, str]:
     """From a node's name to the reason."""
     types, kept, of_shapes = bench.types(), _variances(bench), _from_shapes(bench)
-    kept |= _loop_controls(bench, types)
+    kept |= _loop_controls(bench, types) | _angles(bench, types)
     obstacles = operator_obstacles(bench, precision)
+    floored: set[str] = set()
     counts = {
         node.output[0]
         for node in bench.nodes()
@@ -56,11 +65,18 @@ def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: str)
             kept[node.name] = OVERFLOW
         elif node.op_type in _ALWAYS:
             kept[node.name] = _ALWAYS[node.op_type]
+        elif node.op_type.startswith("Scatter") and any(
+            a.name == "reduction" and a.s != b"none" for a in node.attribute
+        ):
+            kept[node.name] = "it combines many updates, which ONNX Runtime does not do in half precision"
         elif node.output[0] in of_shapes or counts & set(tensors):
             kept[node.name] = _SIZES
         # A bias that is all but zero loses nothing; an epsilon, or an activation that small, would vanish.
         elif any(name not in bench.weights or bench.array(name).size == 1 for name in tiny):
             kept[node.name] = "its values are too small for FP16"
+            floored.update(node.output)
+        elif node.op_type == "Log" and node.input[0] in floored:
+            kept[node.name] = "the floor of its input is 0 in FP16, and the logarithm of that is infinite"
     return kept
 
 
@@ -70,15 +86,17 @@ def operator_obstacles(bench: EditableGraph, precision: str) -> dict[str, str]:
     floats = {name for name, kind in types.items() if kind == TensorProto.FLOAT}
     for node in bench.nodes():
         tensors, operator = [name for name in [*node.input, *node.output] if name], spelled_operator(node)
-        untyped = next((name for name in tensors if name not in types), None)
+        untyped = any(name not in types for name in tensors)
         if bodies_of(node) or node.op_type in (*_ALWAYS, "Constant") or not (untyped or floats.intersection(tensors)):
             continue
-        if any(held.type in (held.GRAPH, held.GRAPHS) for held in node.attribute):
+        if holds_graphs(node):
             found[node.name] = f"tritongen does not convert the body of {operator}"
         elif not is_standard(node, opset) and not is_fused(node):
             found[node.name] = f"{operator} is not a standard operator, and is not known to run in {precision.upper()}"
+        elif node.domain == "ai.onnx.ml":
+            found[node.name] = "it is a classical ML operator, whose thresholds and coefficients are FP32"
         elif untyped:
-            found[node.name] = f"the model does not declare the type of '{untyped}', and it cannot be inferred"
+            found[node.name] = "the type of one of its tensors is not declared, and cannot be inferred"
         elif not all(map(types.get, tensors)):
             found[node.name] = "it takes or gives a sequence, a map or an optional value, and those stay in FP32"
         elif not half_form(node, opset, precision, floats):
@@ -99,6 +117,24 @@ def _variances(bench: EditableGraph) -> dict[str, str]:
                 )
                 chain += [reader for reader in following if reader.op_type in _VARIANCE]
             kept |= {link.name: "it is part of a variance" for link in chain}
+    return kept
+
+
+def _angles(bench: EditableGraph, types: Mapping[str, int]) -> dict[str, str]:
+    """A timestep or a position times a frequency is hundreds of radians, which half precision misses by up to two."""
+    makers = {name: node for node in bench.nodes() for name in node.output}
+    kept: dict[str, str] = {}
+    for wave in (node for node in bench.nodes() if node.op_type in ("Sin", "Cos")):
+        trail = {wave.name: wave}
+        for node in (pending := [wave]):
+            sources = (makers[name] for name in node.input if types.get(name) == TensorProto.FLOAT and name in makers)
+            found = {source.name: source for source in sources if source.name not in trail}
+            trail |= found
+            pending += [source for source in found.values() if source.op_type in _TOWARDS_ANGLES]
+        # After a layer with weights, the sine is an activation like any other.
+        has_layer = any(node.op_type == "MatMul" and node.input[1] in bench.weights for node in pending)
+        if len(pending) == len(trail) and not has_layer:
+            kept |= dict.fromkeys(trail, "it computes the angles of a position or time embedding")
     return kept
 
 

@@ -67,7 +67,9 @@ class _HalfRewrite:
     def __init__(self, bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
         self._bench, self._precision, self._half = bench, precision, _TYPES[precision]
         self._forms = half_forms(bench, precision, keep)
-        self._half_ends = self._ends_in_half(keep)
+        ports = self._ports_in_half(keep)
+        self._arrive_in_half = {name for port in ports for name in port.targets}
+        self._leave_in_half = {value.name for port in ports for value in port.outputs}
         self._halves: dict[str, str] = {}
         self._only_half: set[str] = set()
         self._homes: dict[str, list[onnx.NodeProto]] = {}
@@ -77,13 +79,13 @@ class _HalfRewrite:
         nodes: list[onnx.NodeProto] = []
         made = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)]
         self._homes |= dict.fromkeys(made, nodes)
-        for value in (value for value in graph.input if value.name in self._half_ends):
+        for value in (value for value in graph.input if value.name in self._arrive_in_half):
             value.name, value.type.tensor_type.elem_type = self._made_in_half(value.name), self._half
         for node in graph.node:
             self._convert_node(node)
             nodes.append(node)
         for value in graph.output:
-            if value.name in self._half_ends and graph is not self._bench.graph:
+            if value.name in self._leave_in_half:
                 value.name, value.type.tensor_type.elem_type = self._in_half(value.name), self._half
             else:
                 self._in_float(value.name)
@@ -94,8 +96,8 @@ class _HalfRewrite:
             # The bodies of Loop and Scan take one input for each of the node's, and If's take none.
             taken = next(iter(bodies.values())).input
             form = HalfForm(
-                tuple(index for index, value in enumerate(taken) if value.name in self._half_ends),
-                tuple(index for index, name in enumerate(node.output) if name in self._half_ends),
+                tuple(index for index, value in enumerate(taken) if value.name in self._arrive_in_half),
+                tuple(index for index, name in enumerate(node.output) if name in self._arrive_in_half),
             )
             for body in bodies.values():
                 self.convert(body)
@@ -112,9 +114,9 @@ class _HalfRewrite:
         for index in form.outputs:
             node.output[index] = self._made_in_half(node.output[index])
 
-    def _ends_in_half(self, keep: Collection[str]) -> set[str]:
+    def _ports_in_half(self, keep: Collection[str]) -> list[Port]:
         """A value enters and leaves a body in half precision where no node needs or gives more, so nothing is lost."""
-        nodes, types, ends = self._bench.nodes(), self._bench.types(), set[str]()
+        nodes, types, found = self._bench.nodes(), self._bench.types(), list[Port]()
         made, needed = set[str](), set[str]()
 
         def is_half(port: Port) -> bool:
@@ -131,10 +133,10 @@ class _HalfRewrite:
                 needed.update(name for index, name in enumerate(node.input) if index not in form.inputs)
                 continue
             ports = [port for port in ports_of(node) if node.name not in keep and is_half(port)]
-            ends.update(name for port in ports for name in [*port.targets, *(value.name for value in port.outputs)])
+            found += ports
             made.update(port.result for port in ports)
             needed.update(set(node.input) - {port.given for port in ports} if bodies_of(node) else read_by(node))
-        return ends
+        return found
 
     def _made_in_half(self, name: str) -> str:
         self._halves[name] = self._bench.fresh(f"{name}/{self._precision}")

@@ -10,9 +10,10 @@ from onnx import TensorProto, defs, helper, shape_inference
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from tritongen.graph.onnx_file import opset_of
-from tritongen.precision.bodies import innermost_first, replace_nodes, scopes_of
+from tritongen.precision.bodies import holds_graphs, innermost_first, replace_nodes, scopes_of
 
 _SPELLED = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
+_ELEMENT_TYPES = {f"tensor({name.lower()})": kind for name, kind in TensorProto.DataType.items()}
 _FUSED = {
     *("Attention", "MultiHeadAttention", "GroupQueryAttention", "RotaryEmbedding", "FusedMatMul"),
     *("EmbedLayerNormalization", "LayerNormalization", "SimplifiedLayerNormalization"),
@@ -38,6 +39,20 @@ class _Parameter:
     """Parameters with the same type variable have the same type."""
     types: Collection[str]
 
+    @property
+    def is_tensor(self) -> bool:
+        return all(name in _ELEMENT_TYPES for name in self.types)
+
+    @property
+    def only_type(self) -> int | None:
+        return _ELEMENT_TYPES.get(next(iter(self.types))) if len(self.types) == 1 else None
+
+    @property
+    def usual_float(self) -> int | None:
+        """The graph is FP32, so an output that may be any of several floats is FP32 too."""
+        is_float = "tensor(float)" in self.types and all("float" in name or "double" in name for name in self.types)
+        return TensorProto.FLOAT if is_float else None
+
 
 def is_standard(node: onnx.NodeProto, opset: int) -> bool:
     """Whether ONNX defines the operator. ONNX Runtime puts a few of its own into ONNX's domain."""
@@ -56,16 +71,16 @@ def half_form(node: onnx.NodeProto, opset: int, precision: str, floats: Collecti
     """None if the node cannot compute in this precision, or has no FP32 tensor."""
     # ONNX lists BF16 for convolutions and pools only from opset 22, but TensorRT reads it at any opset.
     opset = defs.onnx_opset_version() if precision == "bf16" else opset
-    if not is_standard(node, opset) and not is_fused(node):
+    if not is_fused(node) and (node.domain or not is_standard(node, opset)):
         return None
     takes, gives = _parameters(node, opset)
     takes = takes[:1] if node.op_type in _ONLY_FIRST_IS_DATA else takes
     inputs = [i for i, taken in enumerate(takes) if node.input[i] in floats and _SPELLED[precision] in taken.types]
     variables = {takes[index].variable for index in inputs}
-    follows = node.op_type in _SET_BY_ATTRIBUTE or (node.op_type == "DequantizeLinear" and bool(inputs))
-    outputs = [
-        i for i, given in enumerate(gives) if node.output[i] in floats and (follows or given.variable in variables)
-    ]
+    # An output with a type variable of its own follows the inputs too. Only a norm's statistics are set otherwise.
+    if node.op_type in _SET_BY_ATTRIBUTE or (inputs and not node.op_type.endswith("Normalization")):
+        variables |= {given.variable for given in gives if _SPELLED[precision] in given.types}
+    outputs = [i for i, given in enumerate(gives) if node.output[i] in floats and given.variable in variables]
     return HalfForm(tuple(inputs), tuple(outputs)) if inputs or outputs else None
 
 
@@ -74,9 +89,8 @@ def tensor_types(model: onnx.ModelProto) -> dict[str, int]:
     typed, opset = onnx.ModelProto.FromString(model.SerializeToString()), opset_of(model)
     typed.graph.input.append(helper.make_tensor_value_info(_ANYTHING, TensorProto.INT64, None))
     for graph in innermost_first(typed.graph):
-        if not all(is_standard(node, opset) for node in graph.node):
-            declared = {value.name: value.type.tensor_type.elem_type for value in [*graph.value_info, *graph.output]}
-            replace_nodes(graph, [new for node in graph.node for new in _stand_ins(node, opset, declared)])
+        declared = {value.name: value.type.tensor_type.elem_type for value in [*graph.value_info, *graph.output]}
+        replace_nodes(graph, [new for node in graph.node for new in _stand_ins(node, opset, declared)])
     scopes = scopes_of(shape_inference.infer_shapes(typed).graph)
     values = [value for graph in scopes for value in [*graph.input, *graph.value_info, *graph.output]]
     return {
@@ -91,27 +105,23 @@ def _holds_tensors(kind: onnx.TypeProto) -> bool:
 
 
 def _stand_ins(node: onnx.NodeProto, opset: int, declared: dict[str, int]) -> list[onnx.NodeProto]:
-    """ONNX's inference stops at an operator that it does not know. These nodes give the same types, and any shape."""
-    if is_standard(node, opset):
-        return [node]
+    """Nodes that give the same types, in any shape.
+
+    ONNX's inference stops at an operator that it does not know, and at a shape that it rejects but ONNX Runtime runs.
+    It is left only the nodes whose signature does not tell their types, such as Cast and Loop.
+    """
     takes, gives = _parameters(node, opset)
-    alike = {taken.variable: name for taken, name in zip(takes, node.input, strict=False) if name}
-    nodes = []
+    alike = {taken.variable: name for taken, name in zip(takes, node.input, strict=False) if name and taken.is_tensor}
+    is_known, nodes = is_standard(node, opset), []
     for index, name in ((index, name) for index, name in enumerate(node.output) if name):
         given = gives[index] if gives else _Parameter("", ())
-        if given.variable in alike:
+        if given.variable in alike and not holds_graphs(node):
             nodes.append(helper.make_node("Reshape", [alike[given.variable], _ANYTHING], [name]))
-        elif kind := declared.get(name) or _only_type(given.types):
+        elif kind := given.only_type or (None if is_known else declared.get(name) or given.usual_float):
             nodes.append(helper.make_node("Cast", [_ANYTHING], [name], to=kind))
+        elif is_known:
+            return [node]
     return nodes
-
-
-def _only_type(types: Collection[str]) -> int | None:
-    """The graph is FP32, so an output that may be any of several floats is FP32 too."""
-    if "tensor(float)" in types and all("float" in name or "double" in name for name in types):
-        return TensorProto.FLOAT
-    spelled = {f"tensor({name.lower()})": kind for name, kind in TensorProto.DataType.items()}
-    return spelled.get(next(iter(types))) if len(types) == 1 else None
 
 
 def _parameters(node: onnx.NodeProto, opset: int) -> tuple[list[_Parameter], list[_Parameter]]:
