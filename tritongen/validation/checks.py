@@ -17,6 +17,7 @@ from tritongen.inference.traffic import GENERATED_SAMPLES, End
 from tritongen.records.base import Shape
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check
+from tritongen.repository.sequence_batching import instance_count
 from tritongen.server.client import RequestFailed
 from tritongen.validation.comparing import Case, Comparer
 from tritongen.validation.decoding import DecodingChecks
@@ -36,12 +37,13 @@ _LARGER = 10
 
 class CheckRunner:
     def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
-        self.live, self.traffic, self.rows = live, live.traffic, 1 if live.open_sequences else live.wire.max_batch_size
+        self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
         self._oracle, self._comparer = oracle, Comparer(live, oracle.gap)
         self.pace = Pace(live.subject.settings.time_budget)
         self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
         self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
         subject, dataset = live.subject, self.traffic.dataset
+        self._decoder = subject.interface.decoder if subject.interface and not self._sequences else None
         is_scored = dataset and live.is_repeatable
         self.tally = (
             Tally.of(subject.name, subject.settings, subject.class_names, dataset.targets)
@@ -70,19 +72,19 @@ class CheckRunner:
             suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
             checks.append(self._at_end(f"smallest shape{suffix}", 1, "min", profile))
             checks.append(self._at_end(f"largest shape{suffix}", self.traffic.most_rows(profile), "max", profile))
-        if self.rows > 1:
+        if self.rows > 1 and not self.traffic.sends_single_rows:
             large = self.pace.affordable(self.traffic.usual_rows, 2, 0.03, "rows before and after a small batch")
             cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
             checks.append(self._compare("large, small, large", cases))
         count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "single requests")
-        singles = [self._case(1, 30 + seed) for seed in range(count)]
+        singles = [self._answered(self.traffic.single(30 + seed), 30 + seed) for seed in range(count)]
         # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
         checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
         concurrent = self._concurrent(singles)
         if self._sequences:
             checks.append(self._sequences.interleaved())
-        if (interface := self.live.subject.interface) and interface.decoder and not self._sequences:
-            checks += DecodingChecks(self.live, self._oracle, self._comparer, interface.decoder).run()
+        if self._decoder:
+            checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
         return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live)]), concurrent]
 
     def every_sample(self) -> Check:
@@ -154,6 +156,8 @@ class CheckRunner:
         reference = self.live.subject.reference
         doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
         doubted -= reference.fixed_outputs if reference else set()
+        if decoder := self._decoder:  # Only a first step gives these, and its own check judges them.
+            doubted -= set(decoder.encoder_caches.values())
         for end in ("opt", "max"):
             doubted -= self._varied_by_larger_inputs(end) if doubted else set()
         doubts = [f"'{score.output}': {score.unproven}" for score in check.outputs if score.output in doubted]
@@ -180,11 +184,14 @@ class CheckRunner:
 
     def _measure_pace(self) -> None:
         feed = self.traffic.make(1, 0)
-        for _ in range(2):  # A first request may wait for kernels to be compiled.
+        times = []
+        # Each instance's first request is slow, and may wait for kernels to be compiled.
+        for _ in range(1 + min(instance_count(self.live.wire.config), 4)):
             started = time.monotonic()
             self._oracle.answer(feed)
             self.live.infer(feed)
-            self.pace.seconds_a_sample = time.monotonic() - started
+            times.append(time.monotonic() - started)
+        self.pace.seconds_a_sample = min(times)
         if not self.traffic.dataset:
             self._generated = self.pace.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
 
