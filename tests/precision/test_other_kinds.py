@@ -110,6 +110,10 @@ def test_it_is_served_rightly_in_fp16(name, in_fp32, results):
     assert (validations[name].status, set(conversions[name].fp32)) == ("passed", in_fp32)
 
 
+def test_the_largest_graph_of_the_samples_is_tried(results):
+    assert {check.status for check in results[1]["graph_network"].checks} == {"passed"}
+
+
 def test_a_volume_is_tried_at_the_size_of_a_volume(save, tmp_path):
     """https://github.com/onnx/onnx-tensorrt/issues/328"""
     axes = ["n", 1, "d", "h", "w"]
