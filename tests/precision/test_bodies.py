@@ -284,6 +284,20 @@ def test_a_fused_operator_and_the_nodes_after_it_are_converted(build, served):
     )
 
 
+@pytest.mark.parametrize("kind", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_the_opset_is_raised_past_onnx_runtimes_operators_in_onnxs_domain(kind, build):
+    nodes = [op(kind, "x g", "h", axis=-1), op("MatMul", "h w1", "y")]
+    graph = model(nodes, [io("x", ROWS)], [io("y", ROWS)], W | {"g": np.ones(16, "f")}, opset=14)
+    (conversion,) = build(graph, "fp8", calibration={"x": X}).conversions
+    assert (conversion.nodes, conversion.simulated.status) == (1, "passed")
+
+
+def test_a_gru_stays_in_fp32_in_a_bf16_plan(build):
+    pytest.importorskip("tensorrt_rtx")
+    results = build(recurrent("GRU"), "bf16", "tensorrt_rtx", arch="sm89")
+    assert (results.exit_code, list(results.conversions[0].fp32)) == (0, ["GRU_"])
+
+
 def test_another_custom_operator_stays_in_fp32_and_is_named(build, served):
     distances = op("CDist", "x w1", "d", domain="com.microsoft", metric="euclidean")
     around = model([distances, op("MatMul", "d w2", "y")], [io("x", ROWS)], [io("y", ROWS)], W)

@@ -99,6 +99,8 @@ def operator_obstacles(bench: EditableGraph, precision: str) -> dict[str, str]:
             found[node.name] = "the type of one of its tensors is not declared, and cannot be inferred"
         elif not all(map(types.get, tensors)):
             found[node.name] = "it takes or gives a sequence, a map or an optional value, and those stay in FP32"
+        elif (node.op_type, precision) == ("GRU", "bf16"):
+            found[node.name] = "TensorRT-RTX fails to build a GRU in BF16"
         elif not half_form(node, opset, precision, floats):
             found[node.name] = f"{operator} has no {precision.upper()} form"
     return found

@@ -30,6 +30,7 @@ from tritongen.precision.operators import is_standard, tensor_types
 REPEATED = "#"
 """Where nodes share a name, as in two branches, the second one is called NAME#2."""
 _OPSET_OF_CAST = 13
+_HIDING_DOMAIN = "tritongen.hidden"
 _INLINE_BYTES = 1024
 _DATA_FILE = "model.data"
 
@@ -102,7 +103,7 @@ class EditableGraph:
         if opset_of(self.model) >= opset:
             return self
         try:
-            model = version_converter.convert_version(self.model, opset)
+            model = _with_opset(self.model, opset)
         except Exception as error:  # Its C++ raises several unrelated types.
             message = (
                 f"This precision needs opset {opset}, and the graph cannot be raised from {opset_of(self.model)}: "
@@ -227,3 +228,17 @@ class EditableGraph:
                 tensor.external_data.add(key=key, value=str(value))
             file.write(content)
         tensor.data_location = tensor.EXTERNAL
+
+
+def _with_opset(source: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """The converter refuses ONNX Runtime's own operators in ONNX's domain, but passes over those of other domains."""
+    model = onnx.ModelProto.FromString(source.SerializeToString())
+    for node in nodes_of(model.graph):
+        if not node.domain and not is_standard(node, opset_of(source)):
+            node.domain = _HIDING_DOMAIN
+    model.opset_import.append(helper.make_opsetid(_HIDING_DOMAIN, 1))
+    model = version_converter.convert_version(model, opset)
+    model.opset_import.remove(helper.make_opsetid(_HIDING_DOMAIN, 1))
+    for node in (node for node in nodes_of(model.graph) if node.domain == _HIDING_DOMAIN):
+        node.domain = ""
+    return model
