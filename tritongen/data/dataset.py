@@ -93,8 +93,13 @@ class Dataset:
                 raise BadInput(error.finding.code, chunk.file, error.finding.message, error.finding.remedy) from None
             counts |= {tensor.name: len(stacks[tensor.name])} if array.ndim else {}
         if len(set(counts.values())) > 1:
+            if chunk.is_item and all(chunk.arrays[t.name].ndim == len(t.shape) for t in self.inputs):
+                # Axis 0 counts something else, such as the nodes of a graph, so the file is one sample.
+                yield from self._samples(chunk._replace(arrays={n: a[None] for n, a in chunk.arrays.items()}))
+                return
             message = f"The inputs hold different numbers of samples: {counts}."
-            raise BadInput("data-mismatch", chunk.file, message, "Give each input the same length on axis 0.")
+            remedy = "Give each input the same length on axis 0, or a folder with a file for each request."
+            raise BadInput("data-mismatch", chunk.file, message, remedy)
         for index in range(max(counts.values(), default=1)):
             yield {name: stack[index if name in counts else 0, ...] for name, stack in stacks.items()}
 

@@ -310,7 +310,9 @@ class _Analysis:
             sizes = (DEFAULT_BATCH_SIZE * low, 2 * low)
             high = next((n for n in sizes if self.search.attempt(self._with_rows(self.base, n)).ok), low)
             given = Span(low, low, high)
-        spans |= (dict.fromkeys(leading, given) if given else {}) | stated
+        # Without batching, a first axis may count something that each sample has many of, such as a graph's nodes.
+        seen = {n: span for n, span in self.axes.observed(self.search.samples).items() if n in leading and span.max > 1}
+        spans |= (dict.fromkeys(leading, given) if given else {}) | seen | stated
         return spans | {name: Span(*[self.base[name]] * 3) for name in self.pinned & set(leading)}
 
     def _check_ends(self, spans: Sequence[Spans]) -> None:

@@ -129,7 +129,8 @@ class Search:
         leading = self.axes.leading
         fixed = self.dictated | {name: span.opt for name, span in known.items() if name not in leading}
         free = [name for name in self.axes.names if name not in fixed and name not in leading]
-        spatial = any(sum(dim in free for dim in tensor.dims or ()) > 1 for tensor in self.axes.inputs)
+        # An image has two free axes. A volume has three, and at an image's size one batch would take gigabytes.
+        spatial = max(sum(dim in free for dim in tensor.dims or ()) for tensor in self.axes.inputs) == 2
         declared = [size for tensor in self.session.outputs for size in tensor.shape if size > 0]
         weights = self.hints.weight_sizes()[:40]
         guesses = [224 if spatial else 32, *declared, *_COMMON_SIZES, *range(1, 65), *weights]

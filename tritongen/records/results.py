@@ -171,11 +171,13 @@ class Conversion(Part):
     """The number converted or quantized."""
     fp32: dict[str, str] = {}
     """Nodes that stay in FP32, with the reason."""
+    unquantized: dict[str, str] = {}
+    """In INT8 and FP8, the layers with weights that are not quantized, with the reason."""
     kept: tuple[str, ...] = ()
     masks: int = 0
     method: str | None = None
     quantized_share: float | None = None
-    """Of the multiplications in layers with weights."""
+    """Of the multiplications in layers with weights. None if those of some layer cannot be counted."""
     smoothed: int = 0
     attention: int = 0
     simulated: Check | None = None
