@@ -76,7 +76,7 @@ def build_repository(
     for name in [*spec.ensembles, *(record.name for record, _ in foreseen)]:
         check_writable(repository, name)
     plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
-    plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run)
+    plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run, results=folder)
     findings += dict.fromkeys(finding for model in prepared_models for finding in model.findings)
     findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
