@@ -121,11 +121,11 @@ def test_right_ensembles_pass(name, metric, repository, server):
 @pytest.mark.parametrize(
     ("name", "check", "said"),
     [
-        ("other_tokenizer", "step other_tokenizer_tokenize", "'input_ids' is 1 at"),
+        ("other_tokenizer", "built-in step other_tokenizer_tokenize", "'input_ids' is 1 at"),
         ("wrong_pooling", "grpc", "'embedding'"),
         ("padding_leak", "texts of every length", "'embedding'"),
-        ("shuffled_labels", "step shuffled_labels_top_k", "'labels' is blue at [0, 0], expected green"),
-        ("bgr", "step bgr_decode_image", "'pixels' is"),
+        ("shuffled_labels", "built-in step shuffled_labels_top_k", "'labels' is blue at [0, 0], expected green"),
+        ("bgr", "built-in step bgr_decode_image", "'pixels' is"),
     ],
 )
 def test_planted_faults_fail(name, check, said, repository, server):

@@ -24,13 +24,27 @@ from tritongen.validation.comparing import Comparer
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.pipeline import Pipeline, StepRun
 
-LENGTHS, WIRING = "texts of every length", "wiring"
+_LENGTHS, _WIRING, _STEP = "texts of every length", "wiring", "built-in step"
 _REQUESTS = 4
 _ODD_TEXTS = ("", "Ünïcödé, CAPITALS and 12,345.6 €!", "日本語のテキスト 🙂", " two\tspaces  and\na line break ")
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 
 
-def check_built_in_steps(live: LoadedModel, oracle: Oracle, comparer: Comparer) -> Iterator[Check]:
+def with_built_in_checks(checks: list[Check], live: LoadedModel, oracle: Oracle, comparer: Comparer) -> list[Check]:
+    """A step at fault comes first, since it is the cause of the other failures."""
+    every = [*checks, *_built_in_checks(live, oracle, comparer)]
+    return sorted(every, key=lambda check: not (check.status == "failed" and step_remedy(check)))
+
+
+def step_remedy(check: Check) -> str | None:
+    if check.name == _WIRING:
+        return "Build again, which restores the ensemble's config."
+    if check.name.startswith(_STEP):
+        return "Build again, which restores the step's files. Or the server's packages differ from yours."
+    return None
+
+
+def _built_in_checks(live: LoadedModel, oracle: Oracle, comparer: Comparer) -> Iterator[Check]:
     pipeline = oracle.pipeline
     if pipeline is None or not pipeline.built_in_steps:
         return
@@ -38,7 +52,7 @@ def check_built_in_steps(live: LoadedModel, oracle: Oracle, comparer: Comparer) 
     with progress.step(f"Validating {live.subject.title}: built-in steps"):
         lengths = _of_every_length(live, pipeline)
         if lengths:
-            yield comparer.in_turn(LENGTHS, [(feed, oracle.answer(feed)) for feed in lengths])
+            yield comparer.in_turn(_LENGTHS, [(feed, oracle.answer(feed)) for feed in lengths])
         usual = [batch.feed for batch in islice(live.traffic.batches(live.traffic.usual_rows, 16), _REQUESTS)]
         runs = [run for feed in [*usual, *lengths[-1:]] for run in pipeline.trace(live.wire, feed)]
         for step in pipeline.built_in_steps:
@@ -56,9 +70,9 @@ def _check_wiring(live: LoadedModel) -> Iterator[Check]:
         for config in (live.wire.config, model_config(record))
     )
     if differing := [step[0] for step in [*built, *served] if (step in built) != (step in served)]:
-        yield Check(name=WIRING, status="failed", detail=f"Its step {differing[0]} is not joined as it was built.")
+        yield Check(name=_WIRING, status="failed", detail=f"Its step {differing[0]} is not joined as it was built.")
     else:
-        yield Check(name=WIRING, status="passed", detail="Its steps are joined as they were built.")
+        yield Check(name=_WIRING, status="passed", detail="Its steps are joined as they were built.")
 
 
 def _of_every_length(live: LoadedModel, pipeline: Pipeline) -> list[Feed]:
@@ -107,7 +121,7 @@ def _texts(array: Array) -> list[object]:
 
 
 def _check_step(live: LoadedModel, step: ModelUnderTest, runs: list[StepRun]) -> Check:
-    name, rows = f"step {step.name}", 0
+    name, rows = f"{_STEP} {step.name}", 0
     try:
         for run in runs:
             reply = live.client.infer(step.name, step.version, run.inputs)
