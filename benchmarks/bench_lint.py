@@ -9,6 +9,8 @@ import sys
 
 import onnx
 from harness import TRITONGEN, cost, heading, median, report, scratch
+from model_mutants import SEEDS as MODEL_SEEDS
+from model_mutants import compare_with_models
 from mutants import SEEDS, compare, write_model
 from zoo import io, model, op
 

@@ -131,7 +131,7 @@ class Tally:
             a, b = (_embeddings(array, batch.feed, metric.pooling) for array in arrays)
             return [(a * b).sum(axis=1), np.ones(count)] if metric.kind == "cosine" else [a, b]
         if not is_float(arrays[1]):  # The model has already chosen.
-            ranked, classes = [array.reshape(count, -1) for array in arrays], 2**31
+            ranked, classes = [array.reshape(count, -1)[:, : metric.k or 1] for array in arrays], 2**31
         else:
             scores = [np.nan_to_num(array.astype(np.float32), nan=-np.inf).reshape(count, -1) for array in arrays]
             ranked, classes = (

@@ -34,6 +34,7 @@ from tritongen.repository.store import check_writable, read_record
 from tritongen.runners.probes import as_probed
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
+from tritongen.steps.folding import folded
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
@@ -71,6 +72,7 @@ def prepare_model(
     if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
         message = f"It lies inside {folder}, which the build would replace."
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
+    original, source = source, folded(source, variant.folding)
     backend_name, findings = _backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
     runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
@@ -118,7 +120,8 @@ def prepare_model(
         precision=interface.precision if variant.precision == "fp32" else variant.precision,
         triton=repo_settings.triton,
         image=repo_settings.image,
-        source=refer(source.location, source.path, source.digest, folder),
+        source=refer(original.location, original.path, original.digest, folder),
+        folding=variant.folding,
         interface=interface,
         recipe=digest_of(
             [

@@ -62,6 +62,7 @@ def prepare_rebuilt(
     assert declared.source
     name, config = target.name, model.config
     variant = Variant(name, name, declared.source, declared.sha256, settings.precision[0], settings, versions)
+    variant = dataclasses.replace(variant, folding=model.record.folding if model.record else None)
     prepared = prepare_model(variant, repo_settings, target.parent, _sequencing(model))
     interface = prepared.record.interface
     if interface.max_batch_size < config.max_batch_size:

@@ -29,6 +29,7 @@ AREAS = (
     Area("plans", "TensorRT plans", _DIGEST),
     Area("conversions", "models in a lower precision", _DIGEST),
     Area("models", "edited copies of models", _DIGEST),
+    Area("samples", "samples passed on by an ensemble's earlier models", _DIGEST),
     Area("downloads", "models given by URL", "[0-9a-f]{32}"),
     Area("environments", "the embedded server", "[0-9a-f]{16}"),
     Area("backends", "the embedded server's backends", "[0-9a-f]{16}"),

@@ -73,7 +73,9 @@ class _Probe:
         self._search = search
         self._amplified = _AMPLIFIED_LOW_PRECISION if is_low_precision else _AMPLIFIED_ROUNDING
         self._rounding = _HALF_ROUNDING if is_low_precision else _ROUNDING
-        real = [s for s in search.samples if shapes_of(s) == shapes_of(search.samples[0])]
+        alike = [[s for s in search.samples if shapes_of(s) == shapes_of(one)] for one in search.samples]
+        # Texts differ in length, and the first may be the only one of its own.
+        real = next((group for group in alike if len(group) > 1), search.samples[:1])
         self._rows: list[Feed] = []
         self._alone: list[Feed] = []
         for index in range(count):

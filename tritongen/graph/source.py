@@ -105,6 +105,11 @@ def widened(source: Source, nodes: Sequence[str]) -> Source:
     return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 
+def fetched(url: str, name: str) -> Path:
+    """A cached download of a file that goes with a model."""
+    return _fetch(url, name, _download_folder(url), None)
+
+
 def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:
     memo = cache_entry("graphs", f"{digest}.json")
     with suppress(OSError, ValueError):

@@ -21,6 +21,7 @@ from tritongen.graph.reference import Reference
 from tritongen.graph.source import Source, edited, open_source
 from tritongen.graph.stepping import Stepper
 from tritongen.inference.ragged import is_ragged, run_alone
+from tritongen.inference.tokenizer import text_preprocess
 from tritongen.options import Options
 from tritongen.records.checks import Bench
 from tritongen.records.interface import Interface, Tensor
@@ -32,6 +33,7 @@ from tritongen.repository.references import find_file, find_source
 from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RECORDED_CHECKS, Settings
+from tritongen.steps.folding import folded
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class ModelUnderTest:
             return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
         else:
             source = self.original
-        return edited(source, record.interface.edits) if record else source
+        return edited(folded(source, record.folding), record.interface.edits) if record else source
 
     def _own_file(self) -> Source | None:
         """A carried ONNX model that could not be probed is no reference, unless this command's samples help."""
@@ -198,7 +200,7 @@ class ModelUnderTest:
         if path is None and record and record.data:
             path = self._found(record.data, "--data")
             path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
-        return Samples(path, self.settings.preprocess) if path else None
+        return Samples(path, text_preprocess(self.stored) or self.settings.preprocess) if path else None
 
     @cached_property
     def targets(self) -> Path | None:

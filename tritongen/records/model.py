@@ -9,6 +9,7 @@ from pydantic import AfterValidator, StringConstraints, model_validator
 from tritongen.records.base import Backend, Part, Precision, Record, Shape
 from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
+from tritongen.records.steps import BuiltInStep, Folding, Tokenization
 
 MODEL_RECORD = "tritongen.json"
 
@@ -82,7 +83,7 @@ class PlanRecord(Record):
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
 
-    REFERENCES: ClassVar = ("source", "data", "targets", "expected")
+    REFERENCES: ClassVar = ("source", "data", "targets", "expected", "tokenizer")
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
@@ -111,6 +112,12 @@ class ModelRecord(Record):
     renamed: dict[str, str] = {}
     """Inputs that have another name in the plans than in the source."""
     requirements: tuple[Requirement, ...] = ()
+    step: BuiltInStep | None = None
+    folding: Folding | None = None
+    """`source` is the model without it."""
+    tokenizer: FileRef | None = None
+    tokenization: Tokenization | None = None
+    """With `tokenizer`: what a `tokenize` step does, or how the model after one reads samples of text."""
     cuda_graphs: bool = False
     instances: int | None = None
     warmup: bool = False

@@ -19,11 +19,13 @@ from tritongen.records.interface import shape_text
 from tritongen.records.results import Check
 from tritongen.repository.sequence_batching import instance_count
 from tritongen.server.client import RequestFailed
+from tritongen.validation.built_in import with_built_in_checks
 from tritongen.validation.comparing import Case, Comparer
 from tritongen.validation.decoding import DecodingChecks
 from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.pace import Pace
+from tritongen.validation.ranking import tally_for
 from tritongen.validation.replay import Failure
 from tritongen.validation.sequences import SequenceChecks
 from tritongen.validation.single_row import check_single_row
@@ -46,11 +48,7 @@ class CheckRunner:
         subject, dataset = live.subject, self.traffic.dataset
         self._decoder = subject.interface.decoder if subject.interface and not self._sequences else None
         is_scored = dataset and live.is_repeatable
-        self.tally = (
-            Tally.of(subject.name, subject.settings, subject.class_names, dataset.targets)
-            if dataset and is_scored
-            else None
-        )
+        self.tally = tally_for(subject, dataset) if dataset and is_scored else None
         self.reference_digest: str | None = None
         self.inputs_digest: str | None = None
         self._generated = GENERATED_SAMPLES
@@ -86,6 +84,7 @@ class CheckRunner:
             checks.append(self._sequences.interleaved())
         if self._decoder:
             checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
+        checks = with_built_in_checks(checks, self.live, self._oracle, self._comparer)
         single_row = None if self._sequences else check_single_row(self.live)
         return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live), single_row]), concurrent]
 

@@ -12,6 +12,7 @@ from tritongen.records.base import Status
 from tritongen.records.results import Check, OutputScore
 from tritongen.repository.config import config_tensors
 from tritongen.server.client import RequestFailed
+from tritongen.validation.ranking import name_served_classes
 from tritongen.validation.replay import Failure, save_failure
 
 Case = tuple[Feed, Feed]
@@ -33,6 +34,7 @@ class Comparer:
     def reply(self, raw: Feed, expected: Feed) -> Feed:
         """In the reference's shapes. A random model's dynamic axes may differ from run to run, and are cut to fit."""
         found = self._live.wire.reply(raw, expected)
+        name_served_classes(self._live.subject, found, expected)
         for tensor in () if self._live.is_repeatable else config_tensors(self._live.wire.config, "output"):
             ours, theirs = found.get(tensor.name), expected.get(tensor.name)
             if ours is not None and theirs is not None and ours.ndim == theirs.ndim == len(tensor.shape):

@@ -11,6 +11,7 @@ from tritongen.records.checks import Tolerance
 from tritongen.records.results import Check, MetricResult, Validation
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.store import altered_files
+from tritongen.validation.built_in import step_remedy
 from tritongen.validation.checks import CONCURRENT, CheckRunner
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.replay import read_failure, replay
@@ -121,6 +122,8 @@ def _remedy(live: LoadedModel, check: Check) -> str:
         return f"Build again, which restores {', '.join(altered)}."
     if check.name == "labels":
         return "Give the right names with `labels`, one a line, in the order of the classes."
+    if remedy := step_remedy(check):
+        return remedy
     if not check.outputs:
         return "Triton's reason is above; look at the queue's limits in the config, and at the model's own code."
     if live.open_sequences and check.name != CONCURRENT and not live.subject.expected:

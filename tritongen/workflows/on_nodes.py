@@ -13,6 +13,7 @@ from tritongen.data.samples import split_function
 from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
 from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import known_evidence
+from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.model import MODEL_RECORD, FileRef
 from tritongen.records.results import Results, Validation
@@ -124,6 +125,7 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
         ("data", subject.data and subject.data.file),
         ("targets", subject.targets),
         ("expected", expected),
+        ("tokenizer", texts.tokenizer if (texts := text_preprocess(model)) else None),
     ):
         if path:
             yield from _tree(f"{inputs}/{key}", path)
