@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tritongen import containers
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import prepare_graph
+from tritongen.drafting.plugins import unconverted_graph
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
@@ -47,9 +48,10 @@ def prepare_plan_builds(
     for arch, precision in precisions.items():
         check_arch(variant.name, arch, environment, builder)
         check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
+    prepare = unconverted_graph if interface.obstacle else prepare_graph
     # One conversion for each precision, so every architecture gets the same scales.
     graphs = {
-        precision: prepare_graph(ConversionRequest(variant, model, interface, precision, toolchain))
+        precision: prepare(ConversionRequest(variant, model, interface, precision, toolchain))
         for precision in dict.fromkeys(precisions.values())
     }
     renamed = {}

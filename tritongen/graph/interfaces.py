@@ -8,7 +8,7 @@ from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_entry
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.graph.probe_request import ProbeRequest
-from tritongen.graph.source import Source
+from tritongen.graph.source import Source, open_source
 from tritongen.records.interface import Interface
 
 __all__ = ["ProbeRequest", "interface_of"]
@@ -18,8 +18,9 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
     key = digest_of(
         [
             source.digest,
-            repr(dataclasses.replace(request, name="", data=None)),
+            repr(dataclasses.replace(request, name="", data=None, reference=None)),
             request.data and request.data.digest,
+            request.reference and open_source(request.reference).digest,
             code_digest("graph", "data"),
         ]
     )
@@ -28,9 +29,9 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
         known = Interface.model_validate_json(memo.read_bytes())
         findings = tuple(dataclasses.replace(finding, subject=request.name) for finding in known.findings)
         return known.model_copy(update={"findings": findings})
-    from tritongen.graph.analysis import analyse
+    from tritongen.graph.probing import probe
 
     with progress.step(f"Probing the shapes and batching of {request.name}"):
-        interface = analyse(source, request)
+        interface = probe(source, request)
     write_file(memo, interface.model_dump_json())
     return interface

@@ -19,3 +19,7 @@ class ProbeRequest:
     runtime: Release | None = None
     """The release whose ONNX Runtime will load the file, if one will."""
     shape_values: dict[str, ShapeRange] = field(default_factory=dict)
+    backend: str | None = None
+    """What the model is being built for. None where it is only run here, as a reference."""
+    reference: str | None = None
+    """The location of a model that computes the same, to probe instead if ONNX Runtime cannot run this one."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ import onnxruntime
 from tritongen import interrupts
 from tritongen.data.arrays import Array, Feed, numpy_type
 from tritongen.datatypes import DATATYPES
-from tritongen.errors import BadInput
+from tritongen.graph.load_errors import Unloadable
+from tritongen.graph.onnx_file import load_model
+from tritongen.graph.plugins import replace_plugins
 from tritongen.records.interface import Tensor
 
 _TYPES = {f"tensor({kind.onnxruntime})": name for name, kind in DATATYPES.items()}
@@ -37,19 +40,10 @@ class Session:
         if basic:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         try:
-            self._session = onnxruntime.InferenceSession(
-                str(model),
-                options,
-                providers=["CPUExecutionProvider"],
-                enable_fallback=False,
-            )
+            self._session = _load(model, options)
         except Exception as error:  # ONNX Runtime's exceptions share no base class.
-            raise BadInput(
-                "onnx-unloadable",
-                subject,
-                f"ONNX Runtime {onnxruntime.__version__} cannot load it: {_plain(str(error))}",
-                "Export it again with standard operators, or upgrade onnxruntime.",
-            ) from error
+            message = f"ONNX Runtime {onnxruntime.__version__} cannot load it: {_plain(str(error))}"
+            raise Unloadable(subject, message, str(error)) from error
         self._stoppable = stoppable = onnxruntime.RunOptions()
         interrupts.also(lambda: setattr(stoppable, "terminate", True))
         self.inputs = tuple(map(_tensor, self._session.get_inputs()))
@@ -64,6 +58,20 @@ class Session:
             return {t.name: _array(t, value) for t, value in zip(self.outputs, values, strict=True)}
         except Exception as error:
             raise RunError(str(error)) from error
+
+
+def _load(path: Path, options: Any) -> Any:
+    """A TensorRT plugin runs as standard operators, if it has a replacement."""
+    load = partial(
+        onnxruntime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+    try:
+        return load(str(path))
+    except Exception:
+        if not replace_plugins(model := load_model(path)):
+            raise
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    return load(model.SerializeToString())
 
 
 def _tensor(argument: Any) -> Tensor:
@@ -89,5 +97,6 @@ def _array(tensor: Tensor, value: Any) -> Array:
 def _plain(text: str) -> str:
     """Without the status prefix and the C++ locations and signatures."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", text)
+    text = re.sub(r"\S*\.(?:cc|h):\d+ .{0,300}?::<lambda\(.*?\)> ", "", text)
     text = re.sub(r"\S*\.(?:cc|h):\d+ (?:[^()]{0,200}\(.*?\)(?: const)?(?: \[with .*?\])? |\w+ )", "", text)
     return " ".join(text.split())[:400].rstrip(".") + "."

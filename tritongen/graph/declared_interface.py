@@ -1,0 +1,150 @@
+"""The interface of a graph that ONNX Runtime cannot run: as the file declares it, or as its reference shows it."""
+
+import dataclasses
+from collections.abc import Sequence
+from itertools import islice
+
+from tritongen.data.dataset import Dataset
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.graph.analysis import DEFAULT_BATCH_SIZE, analyse
+from tritongen.graph.axes import Axes, Span, Spans
+from tritongen.graph.corrections import corrections
+from tritongen.graph.declared import Declared, declared_inputs, declared_outputs, precision_of
+from tritongen.graph.hints import Hints
+from tritongen.graph.onnx_file import load_model, opset_of
+from tritongen.graph.probe_request import ProbeRequest
+from tritongen.graph.shape_tensors import shape_tensors
+from tritongen.graph.source import Source, edited, open_source
+from tritongen.graph.sparsity import weighted_layers
+from tritongen.records.interface import Interface, Values
+
+_SAMPLES_READ = 64
+_GUESSED = Span(1, 32, 64)
+"""For an axis with no range. It is only shown as an example, since no plan is built until the range is given."""
+
+
+def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> Interface:
+    """`obstacle` is a sentence that says why ONNX Runtime cannot run it."""
+    name, model = request.name, load_model(source.path)
+    edits, findings = corrections(model, declared_inputs(model, name), declared_outputs(model, name), request)
+    path = edited(source, edits).path
+    model = load_model(path)
+    inputs, outputs = declared_inputs(model, name), declared_outputs(model, name)
+    own = {
+        "precision": precision_of(model),
+        "ir_version": model.ir_version,
+        "opset": opset_of(model),
+        "pruned_layers": sum(layer.pruned for layer in weighted_layers(model, path.parent)),
+        "shape_tensors": shape_tensors(model, inputs, request.shape_values, name),
+        "edits": edits,
+        "obstacle": obstacle,
+    }
+    if request.reference:
+        shown = _of_reference(open_source(request.reference), request, inputs, outputs)
+        return shown.model_copy(update=own | {"findings": (*findings, *shown.findings)})
+    for tensor in (tensor for tensor in outputs if tensor.dims is None):
+        message = f"Output '{tensor.name}' declares no shape, and no run can show it. {obstacle}"
+        raise BadInput("shape-needed", name, message, "Declare its shape at export, or give --reference MODEL.onnx.")
+    axes = Axes(name, inputs)
+    hints = Hints(model, {key: Values(kind="sizes", sizes=sizes) for key, sizes in request.shape_values.items()})
+    stated = [axes.stated(profile) for profile in request.profiles] or [{}]
+    size, reason, notes = _batching(axes, outputs, stated, request)
+    known = _known_spans(axes, hints, request)
+    open_axes = [n for n in axes.names if n not in {*axes.leading, *known} and any(n not in s for s in stated)]
+    spans = [dict.fromkeys(open_axes, _GUESSED) | known | given | _rows(axes, given, stated, size) for given in stated]
+    return Interface.model_validate(
+        own
+        | {
+            "inputs": [tensor.tensor for tensor in inputs],
+            "outputs": [tensor.tensor for tensor in outputs],
+            "max_batch_size": size,
+            "batching": reason,
+            "profiles": [axes.profile(profile_spans) for profile_spans in spans],
+            "unstated": axes.inputs_with(open_axes),
+            "values": hints.value_rules(inputs)[0],
+            "findings": (*findings, *notes),
+        }
+    )
+
+
+def _of_reference(
+    reference: Source, request: ProbeRequest, inputs: Sequence[Declared], outputs: Sequence[Declared]
+) -> Interface:
+    """The reference is probed in the model's place, so the two must take the same sizes."""
+    theirs = declared_inputs(load_model(reference.path), request.name)
+    ours, theirs_text = (_listed(tensors) for tensors in (inputs, theirs))
+    if ours != theirs_text:
+        message = f"It takes {theirs_text}, but the model takes {ours}."
+        raise BadInput("reference-mismatch", reference.location, message, "Export both with the same inputs.")
+    shown = analyse(reference, dataclasses.replace(request, reference=None))
+    found = {tensor.name: tensor for tensor in shown.outputs}
+    for tensor in (tensor for tensor in outputs if tensor.name not in found):
+        message = f"It has no output '{tensor.name}', which the model has."
+        raise BadInput("reference-mismatch", reference.location, message, "Export both with the same outputs.")
+    served = tuple(
+        found[t.name].model_copy(update={"datatype": t.datatype}) if t.dims is None else t.tensor for t in outputs
+    )
+    if shown.max_batch_size and any(tensor.shape[:1] != (-1,) for tensor in served):
+        message = f"It batches, but the model's outputs are {_listed(outputs)}, without a dynamic first axis."
+        remedy = "Declare that axis as dynamic, or pass --max-batch-size 0."
+        raise BadInput("reference-mismatch", reference.location, message, remedy)
+    return shown.model_copy(update={"outputs": served})
+
+
+def _listed(tensors: Sequence[Declared]) -> str:
+    return ", ".join(sorted(f"'{t.name}' {t.datatype} {list(t.tensor.shape)}" for t in tensors))
+
+
+def _batching(
+    axes: Axes, outputs: Sequence[Declared], stated: Sequence[Spans], request: ProbeRequest
+) -> tuple[int, str, list[Finding]]:
+    """Nothing can show here that rows keep their own answers, so Triton joins requests only if that is asked for."""
+    asked, name = request.max_batch_size, request.name
+    if asked == 0:
+        return 0, "turned off on request", []
+    fixed = [tensor.name for tensor in axes.inputs if not tensor.dims or tensor.dims[0] not in axes.leading]
+    fixed += [tensor.name for tensor in outputs if tensor.tensor.shape[:1] != (-1,)]
+    if fixed:
+        reason, remedy = f"'{fixed[0]}' has no dynamic first axis of its own", "Export it with one on every tensor."
+        if asked:
+            message = f"A max_batch_size of {asked} was asked for, but {reason}."
+            raise BadInput("batching-impossible", name, message, f"{remedy} Or leave the option out.")
+        return 0, reason, [Finding("batching-off", "info", name, f"Batching is off: {reason}.", remedy)]
+    reason = "no trial can show that each row keeps its own answer, since ONNX Runtime cannot run the model"
+    if not asked:
+        remedy = "Give --reference to have it tried, or set --max-batch-size if you know that it does."
+        return 0, reason, [Finding("batching-unproven", "warning", name, f"Batching is off: {reason}.", remedy)]
+    ranges = [spans[axis] for spans in stated for axis in axes.leading if axis in spans]
+    if any(span.min < span.max for span in ranges) and asked > (largest := max(span.max for span in ranges)):
+        message = f"max_batch_size is {asked}, but the shapes allow batches of only {largest}."
+        raise BadInput("shape-invalid", name, message, "Raise the largest shape, or lower the batch size.")
+    message, remedy = f"It batches on request: {reason}.", "Validation compares each row with that row sent alone."
+    return (
+        asked,
+        "turned on by request, and not tried",
+        [Finding("batching-unproven", "warning", name, message, remedy)],
+    )
+
+
+def _known_spans(axes: Axes, hints: Hints, request: ProbeRequest) -> Spans:
+    """Of the inner axes whose size a weight dictates, or that the samples show."""
+    spans = {
+        dim: Span(size, size, size)
+        for tensor in axes.inputs
+        for axis, size in hints.axis_sizes(tensor).items()
+        if isinstance(dim := (tensor.dims or ())[axis], str)
+    }
+    if request.data:
+        dataset = Dataset(request.data, [tensor.tensor for tensor in axes.inputs])
+        spans |= axes.observed(list(islice(dataset, _SAMPLES_READ)))
+    return {name: span for name, span in spans.items() if name not in axes.leading}
+
+
+def _rows(axes: Axes, given: Spans, stated: Sequence[Spans], batch_size: int) -> Spans:
+    own = next((given[name] for name in axes.leading if name in given), None)
+    if not batch_size:
+        return {name: given.get(name) or own or Span(1, 1, DEFAULT_BATCH_SIZE) for name in axes.leading}
+    widest = max((spans[name].max for spans in stated for name in axes.leading if name in spans), default=0)
+    most = min(own.max, batch_size) if own and own.max < widest else batch_size
+    return dict.fromkeys(axes.leading, Span(1, min(own.opt if own else most, most), most))
