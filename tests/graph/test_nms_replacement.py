@@ -112,7 +112,8 @@ def test_every_opset_gets_a_valid_graph(opset, save):
         ("BatchedNMSDynamic_TRT", BATCHED, batched_nms),
     ]:
         assert_same(Session(save(plugin_alone(kind, feed, given, opset)), "m").run(feed), answer(feed, given))
-    assert replace_plugins(model := detector(opset=opset)) and not plugin_nodes(model)
+    model = detector(opset=opset)
+    assert replace_plugins(model) and not plugin_nodes(model)
     onnx.checker.check_model(model, full_check=True)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tritongen.accuracy.boxes import corners, has_corners
+from tritongen.accuracy.meaning import MASKED_BELOW
 from tritongen.data.arrays import Array, Feed, is_float, shapes_of
 from tritongen.errors import BadInput, suggest
 from tritongen.records.checks import BoxFormat, OutputKind
@@ -42,15 +43,18 @@ class Layout:
 
     def tables(self, outputs: Feed) -> list[Array]:
         """Without the rows that only pad the list. It raises ValueError if the outputs do not fit together."""
-        images, length = self._sizes(outputs[self.name])
-        parts = [outputs[name].astype(np.float64).reshape(images, length, n) for name, n in self.widths.items()]
-        tables = list(np.concatenate(parts, axis=2))
-        if self.count:
-            counts = outputs[self.count].reshape(images)
-            tables = [table[: max(int(count), 0)] for table, count in zip(tables, counts, strict=True)]
+        tables = self._counted_rows(outputs)
         if self.score is not None:
             return [table[~(table[:, self.score] <= 0)] for table in tables]
         return [table[table.any(axis=1)] for table in tables] if self.box is not None else tables
+
+    def counts_padding(self, outputs: Feed) -> bool:
+        """Does a count reach past an image's last box? A client that trusts it then reads padding as detections."""
+        if not self.count or self.score is None or self.box is None:
+            return False
+        rows = np.concatenate(self._counted_rows(outputs))
+        is_padding = (rows[:, self.score] <= 0) & (np.ptp(rows[:, self.box : self.box + 4], axis=1) == 0)
+        return bool(is_padding.any() or outputs[self.count].max(initial=0) > self._sizes(outputs[self.name])[1])
 
     def boxes(self, table: Array) -> Array:
         assert self.box is not None
@@ -62,6 +66,15 @@ class Layout:
         owners = np.repeat(list(self.widths), list(self.widths.values()))
         is_extra = ~np.isin(np.arange(len(owners)), [column for column in used if column is not None])
         return {name: table[:, own] for name in self.widths if (own := is_extra & (owners == name)).any()}
+
+    def _counted_rows(self, outputs: Feed) -> list[Array]:
+        images, length = self._sizes(outputs[self.name])
+        parts = [outputs[name].astype(np.float64).reshape(images, length, n) for name, n in self.widths.items()]
+        tables = list(np.concatenate(parts, axis=2))
+        if not self.count:
+            return tables
+        counts = outputs[self.count].reshape(images)
+        return [table[: max(int(count), 0)] for table, count in zip(tables, counts, strict=True)]
 
     def _sizes(self, boxes: Array) -> tuple[int, int]:
         if boxes.ndim != 2 + self.has_image_axis:
@@ -136,7 +149,8 @@ def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> La
     offsets = dict(zip(layout.widths, np.cumsum([0, *layout.widths.values()]).tolist(), strict=False))
     narrow = [*range(min(own, 7)), *(offsets[name] for name, width in layout.widths.items() if width == 1)]
     others = [column for column in narrow if not box <= column < box + 4]
-    is_score = ~is_whole & (table <= 1).all(axis=0) & ((table >= 0) | (table == -1)).all(axis=0)
+    is_rejected = (table == -1) | (table < MASKED_BELOW)
+    is_score = ~is_whole & (table <= 1).all(axis=0) & ((table >= 0) | is_rejected).all(axis=0)
     score = next((column for column in others if is_score[column]), None)
     if stated and stated.scores:
         if stated.scores not in offsets:

@@ -18,6 +18,12 @@ _DRIFT = 3
 
 A mean loss of overlap of 0.03 costs about one point of COCO mAP.
 """
+_FAINT_BY_CHANCE = 8
+"""So many new boxes may score below all of the reference's.
+
+The reference's own threshold is unknown, and may be far below its lowest score. But if both models have the same one,
+each further such box is half as likely.
+"""
 _ODDS = Meaning("scores", "", probabilities=np.array(True))
 
 
@@ -29,6 +35,8 @@ class Habits:
         lowest = float(scores.min()) if scores.size and layout.score is not None else 0.0
         self.threshold = max(lowest, USUAL_THRESHOLD) if (scores > USUAL_THRESHOLD).any() else lowest
         self.threshold = self.threshold if threshold is None else threshold
+        self.lowest = lowest if scores.size and threshold is None else 0.0
+        """The lowest score that it gave; 0 where the spec says that clients drop low scores themselves."""
         self.longest = max(map(len, tables))
         self.is_cut = sum(len(table) == self.longest for table in tables) > 1 and self.longest > 4
         """Does it keep only so many boxes?"""
@@ -47,6 +55,9 @@ class Detections:
         """In log-odds."""
         self._drifts: list[Array] = []
         self._worst_image = (0.0, 0, 0)
+        self._lowest, self._listed = habits.lowest, 0
+        self._faint: dict[float, int] = {}
+        """The scores of new boxes below the reference's lowest, each with its sample. A repeated box counts once."""
 
     def add(self, found: Array, expected: Array, sample: int) -> tuple[Array, Array]:
         """Takes one image's tables, and returns their rows that match."""
@@ -59,6 +70,9 @@ class Detections:
         self._drifts.append(np.stack(drifts)[:, counts])
         self.changes.total += int(counts.sum())
         self.changes.taken_by_class.update(self._class_of(row) for row in expected[theirs][counts])
+        self._lowest, self._listed = scores[1].min(initial=self._lowest), self._listed + len(expected)
+        new = np.delete(scores[0], ours)
+        self._faint |= dict.fromkeys(new[new < self._lowest].round(3).tolist(), sample)
         before = self.changes.changed
         self._count_unmatched("lost", expected, found, theirs, overlaps.T, sample)
         self._count_unmatched("new", found, expected, ours, overlaps, sample)
@@ -81,6 +95,18 @@ class Detections:
         share, changed, sample = self._worst_image
         if share > (limit := max(0.75, self.changes.budget)):
             yield Figure(share, limit, False, f"{changed} detections of one image are lost or new", sample)
+        yield from self._faint_figures()
+
+    def _faint_figures(self) -> Iterator[Figure]:
+        """Too low a score threshold loses no box, and adds only ones that are each excused as near the threshold."""
+        cut = float(_ODDS.on_scale(np.array(self._lowest))) - self._tie
+        faint = [score for score in self._faint if _ODDS.on_scale(np.array(score)) < cut]
+        if len(faint) > (limit := _FAINT_BY_CHANCE + self.changes.budget * self._listed):
+            text = (
+                f"{len(faint)} new detections score as low as {min(faint):.2f}, "
+                f"though the reference gives none below {self._lowest:.2f}"
+            )
+            yield Figure(len(faint), limit, False, text, self._faint[min(faint)])
 
     def _count_unmatched(
         self, way: str, own: Array, other: Array, matched: Array, overlaps: Array, sample: int

@@ -100,6 +100,8 @@ class Judge:
         if found is None or len(found) != len(expected):
             shapes = [{name: list(side[name].shape) for name in layout.outputs} for side in exchange[1:3]]
             return "shapes {}, expected {}".format(*shapes)
+        if layout.counts_padding(exchange.found) and not layout.counts_padding(exchange.expected):
+            return f"'{layout.count}' counts more boxes than there are"
         for image, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
             if np.isfinite(theirs).all() and not np.isfinite(ours).all():
                 return "NaN or infinity in other places than the reference"
