@@ -6,13 +6,14 @@ from itertools import islice
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, shapes_of
-from tritongen.data.dataset import Dataset
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.axes import Axes, Sizes, Span, Spans
+from tritongen.graph.axis_sums import sum_places
 from tritongen.graph.batching import Verdict, prove_batching
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
-from tritongen.graph.declared import Dims, axis_name, declared_inputs, declared_outputs, precision_of
+from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
+from tritongen.graph.decoders import decoding_spans, find_decoder, first_step_warning, grows, step_axes, tied
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
@@ -21,6 +22,9 @@ from tritongen.graph.session import RunError, Session
 from tritongen.graph.shape_tensors import shape_tensors
 from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
+from tritongen.graph.state_layout import StateLayout, check_state_sizes
+from tritongen.graph.state_pairs import carried_pairs, state_suggestion
+from tritongen.graph.stepping import whole_dataset
 from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
 
 DEFAULT_BATCH_SIZE = 8
@@ -35,12 +39,41 @@ def analyse(source: Source, request: ProbeRequest) -> Interface:
         raise BadInput("onnx-invalid", request.name, "The model has no inputs.", "Export it with one.")
     edits, findings = corrections(model, inputs, outputs, request)
     del model
+    if request.sequencing and not request.sequencing.is_configured:
+        return _with_state(source, edits, request, findings, StateLayout(inputs, outputs, request))
+    return _probed(source, edits, request, findings)
+
+
+def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding]) -> Interface:
     analysis = _Analysis(source, edits, request)
     if shapes := analysis.redeclared_outputs():
-        findings.append(fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()]))
+        findings = [*findings, fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()])]
         edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
         analysis = _Analysis(source, edits, request)
-    return analysis.interface(findings)
+    return analysis.interface(list(findings))
+
+
+def _with_state(
+    source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding], layout: StateLayout
+) -> Interface:
+    """Where sequences cannot share a batch, the served copy is declared for one sequence."""
+    reason, notes = "turned off on request", list[Finding]()
+    if request.max_batch_size != 0 and layout.obstacle:
+        reason, notes = layout.obstacle, [_batching_off(request, layout.obstacle, _REEXPORT)]
+    elif request.max_batch_size != 0:
+        batched = _probed(source, *layout.served(edits, batches=True), findings)
+        if batched.max_batch_size:
+            return batched
+        reason, notes = batched.batching, [note for note in batched.findings if note.code.startswith("batching-")]
+    single = _probed(source, *layout.served(edits, batches=False), [*findings, *notes])
+    return single.model_copy(update={"batching": reason})
+
+
+def _batching_off(request: ProbeRequest, obstacle: str, remedy: str) -> Finding:
+    if request.max_batch_size:
+        message = f"A max_batch_size of {request.max_batch_size} was asked for, but {obstacle}."
+        raise BadInput("batching-impossible", request.name, message, f"{remedy} Or leave the option out.")
+    return Finding("batching-off", "info", request.name, f"Batching is off: {obstacle}.", remedy)
 
 
 class _Analysis:
@@ -48,18 +81,55 @@ class _Analysis:
         self.request, self.name, self.edits = request, request.name, edits
         path = edited(source, edits).path
         self.model = load_model(path)
-        self.axes = Axes(self.name, declared_inputs(self.model, self.name))
-        self.stated = [self.axes.stated(profile) for profile in request.profiles] or [{}]
         self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
-        samples = self._samples()
-        self.shape_tensors = shape_tensors(self.model, self.axes.inputs, request.shape_values, self.name)
-        stated_values = {name: Values(kind="sizes", sizes=sizes) for name, sizes in request.shape_values.items()}
-        self.search = Search(self.axes, self.session, Hints(self.model, stated_values), samples)
-        self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
-        self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
+        inputs, outputs = declared_inputs(self.model, self.name), declared_outputs(self.model, self.name)
+        self.pairs = {} if request.sequencing else carried_pairs(inputs, outputs)
+        self.decoder = None if request.sequencing else find_decoder(inputs, outputs)
+        if self.decoder and not grows(
+            Search(Axes(self.name, tied(inputs, self.decoder)), self.session, Hints(self.model), []), self.decoder
+        ):
+            self.decoder = None
+        self._find_base(tied(inputs, self.decoder) if self.decoder else inputs)
         self.search.misdeclared = {name: set(axes) for name, axes in self.trial.misdeclared.items()}
+        if request.sequencing and not self.trial.error:
+            feed = self.search.feed(self.base) if self.search.values else self.search.samples[0]
+            check_state_sizes(self.name, request.sequencing, feed, self.trial.outputs)
         self.pinned = self._pinned_axes()
+        for state in request.sequencing.outputs if request.sequencing and self.trial.ok else ():
+            self.search.misdeclared.pop(state, None)  # It was declared for one sequence on purpose.
+
+    def _find_base(self, inputs: Sequence[Declared]) -> None:
+        request, self.axes = self.request, Axes(self.name, inputs)
+        self.stated = [self.axes.stated(profile) for profile in request.profiles] or [{}]
+        samples = self._samples()
+        self.shape_tensors = shape_tensors(self.model, inputs, request.shape_values, self.name)
+        values = {name: Values(kind="sizes", sizes=sizes) for name, sizes in request.shape_values.items()}
+        for control in request.sequencing.controls if request.sequencing else ():
+            values[control.name] = Values(kind="integers", low=min(control.false_true), high=max(control.false_true))
+        self.search = Search(self.axes, self.session, Hints(self.model, values), samples)
+        self.search.dictated |= self._configured_sizes()
+        self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
+        if (
+            self.decoder
+            and samples
+            and not any(sample[name].size for sample in samples for name in self.decoder.caches)
+        ):
+            # The samples are first steps, so they do not show the sizes of the later ones.
+            new, past = step_axes(self.axes, self.decoder)
+            del self.observed[past]
+            self.observed |= {name: span._replace(min=1) for name, span in self.observed.items() if name == new}
+        self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
+
+    def _configured_sizes(self) -> Sizes:
+        """Of the axes of the states in a hand-written config, apart from the batch."""
+        sequencing, dims = self.request.sequencing, {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
+        states = sequencing.states if sequencing and sequencing.is_configured else ()
+        for state in (state for state in states if state.output not in [t.name for t in self.session.outputs]):
+            message = f"Its config names the state output '{state.output}', which the model does not have."
+            raise BadInput("state-invalid", self.name, message, "`tritongen lint` shows the line.")
+        sizes = (pair for state in states for pair in zip(dims.get(state.input, ()), state.shape or (), strict=False))
+        return {dim: size for dim, size in sizes if isinstance(dim, str) and dim not in self.axes.leading}
 
     def redeclared_outputs(self) -> dict[str, Dims]:
         """An output of unknown rank cannot be served at all, so that much is corrected without being asked."""
@@ -84,6 +154,10 @@ class _Analysis:
         known = {*self.search.dictated, *self.pinned, *self.axes.leading}
         open_axes = [n for n in self.axes.names if n not in known and any(n not in s for s in self.stated)]
         inputs, dynamic = self._inputs(), [tensor.name for tensor in self.axes.inputs if -1 in tensor.tensor.shape]
+        axis_names = {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
+        suggested = self._state_like()
+        notes += [state_suggestion(self.name, suggested)] if suggested else []
+        notes += first_step_warning(self.search, self.base, spans, self.decoder) if self.decoder else []
         return Interface(
             inputs=inputs,
             outputs=self.session.outputs,
@@ -100,19 +174,30 @@ class _Analysis:
             opset=opset_of(self.model),
             pruned_layers=self.pruned,
             edits=self.edits,
+            sequencing=self.request.sequencing,
+            suggested_state=suggested,
+            decoder=self.decoder,
+            axis_names=axis_names if sum_places(axis_names) else {},
             findings=(*findings, *notes, *self._warnings()),
         )
+
+    def _state_like(self) -> dict[str, str]:
+        """The pairs whose output comes out in the shape that their input went in with."""
+        shapes = self.axes.shapes(self.base)
+        pairs = {} if self.decoder else self.pairs
+        return {name: output for name, output in pairs.items() if self.trial.outputs[output].shape == shapes[name]}
 
     def _samples(self) -> list[Feed]:
         if self.request.data is None:
             return []
-        dataset = Dataset(self.request.data, [tensor.tensor for tensor in self.axes.inputs])
-        samples = list(islice(dataset, _SAMPLES_PROBED))
+        inputs, path = [tensor.tensor for tensor in self.axes.inputs], self.request.data.path
         try:
+            dataset = whole_dataset(self.request.data, inputs, self.request.sequencing, self.session.run)
+            samples = list(islice(dataset, _SAMPLES_PROBED))
             self.session.run(samples[0])
         except RunError as error:
             message = f"The model rejects the first sample: {error}"
-            raise BadInput("data-mismatch", dataset.path, message, "Check its sizes and values.") from error
+            raise BadInput("data-mismatch", path, message, "Check its sizes and values.") from error
         return samples
 
     def _pinned_axes(self) -> set[str]:
@@ -158,10 +243,7 @@ class _Analysis:
             return 0, "turned off on request", []
         if obstacle := self._declared_obstacle():
             remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
-            if self.request.max_batch_size:
-                message = f"A max_batch_size of {wanted} was asked for, but {obstacle}."
-                raise BadInput("batching-impossible", self.name, message, f"{remedy} Or leave the option out.")
-            return 0, obstacle, [Finding("batching-off", "info", self.name, f"Batching is off: {obstacle}.", remedy)]
+            return 0, obstacle, [_batching_off(self.request, obstacle, remedy)]
         if not deterministic:
             reason = "the model answers the same input differently each time"
             verdict = Verdict(0, "batching-unproven", reason, "Export it in evaluation mode, without sampling.")
@@ -209,6 +291,12 @@ class _Analysis:
         free = [name for name in self.axes.names if name not in settled]
         followed = {name: span for name in free for span in stated.values() if span.opt == self.base[name] > 1}
         spans |= followed | self.search.range_around(self.base, [name for name in free if name not in followed])
+        if self.decoder and self.search.values:
+            spans |= {
+                name: span
+                for name, span in decoding_spans(self.search, self.base, spans, self.decoder).items()
+                if name in free
+            }
         given = next((stated[name] for name in leading if name in stated), None)
         if batch_size:
             # Of several profiles, only the widest follows max_batch_size.
@@ -242,8 +330,8 @@ class _Analysis:
         return f"Output '{output.name}' is declared as {list(output.shape)}, but differs from that on axes {axes}"
 
     def _warnings(self) -> list[Finding]:
-        found = []
-        if self.pinned and any(tensor.name in self.search.misdeclared for tensor in self.session.outputs):
+        found, sequencing = [], self.request.sequencing
+        if self.pinned and self.search.misdeclared.keys() - (sequencing.outputs if sequencing else set()):
             message = f"{self._misdeclared()} at other input sizes, so the inputs are fixed to match it."
             found.append(Finding("output-shape-wrong", "warning", self.name, message, f"{FIX_GRAPH} without that."))
         for tensor in self.axes.inputs:
