@@ -169,3 +169,12 @@ def test_what_is_not_implemented_is_not_replaced(changes, reason):
     model = detector(**changes)
     assert reason in why_not_replaced(model.graph.node[-1], model)
     assert not replace_plugins(model)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(1, 1), ("n", -1)])
+def test_output_shapes_that_are_not_declared_are_those_of_the_plugin(rows, size, save):
+    model = detector(rows=rows)
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    shapes = [tensor.shape for tensor in Session(save(model), "m").outputs]
+    assert shapes == [(size, 1), (size, 5, 4), (size, 5), (size, 5)]

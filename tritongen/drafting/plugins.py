@@ -59,7 +59,7 @@ def reference_findings(variant: Variant, interface: Interface, *, serves_onnx: b
         return []
     if settings.reference or settings.expected:
         evidence = "the reference model" if settings.reference else "the expected outputs"
-        message = f"{interface.obstacle} It is built as declared, and validated against {evidence}."
+        message = f"{interface.obstacle} It is built as declared, to be validated against {evidence}."
         return [Finding("interface-declared", "info", name, message)]
     message = f"{interface.obstacle} It is built as declared. There is no reference, so its validation is inconclusive."
     return [Finding("reference-none", "warning", name, message, _GIVE_A_REFERENCE)]

@@ -1,6 +1,5 @@
 """The interface of a graph that ONNX Runtime cannot run: as the file declares it, or as its reference shows it."""
 
-import dataclasses
 from collections.abc import Sequence
 from itertools import islice
 
@@ -9,9 +8,11 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.analysis import DEFAULT_BATCH_SIZE, analyse
 from tritongen.graph.axes import Axes, Span, Spans
+from tritongen.graph.axis_sums import sum_places
 from tritongen.graph.corrections import corrections
 from tritongen.graph.declared import Declared, declared_inputs, declared_outputs, precision_of
 from tritongen.graph.hints import Hints
+from tritongen.graph.load_errors import loading_a_reference
 from tritongen.graph.onnx_file import load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.shape_tensors import shape_tensors
@@ -27,6 +28,9 @@ _GUESSED = Span(1, 32, 64)
 def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> Interface:
     """`obstacle` is a sentence that says why ONNX Runtime cannot run it."""
     name, model = request.name, load_model(source.path)
+    if request.sequencing:
+        message = f"The state of a model is sized by running it. {obstacle}"
+        raise BadInput("state-invalid", name, message, "Leave `state` and `controls` out, and let clients send them.")
     edits, findings = corrections(model, declared_inputs(model, name), declared_outputs(model, name), request)
     path = edited(source, edits).path
     model = load_model(path)
@@ -53,6 +57,7 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
     known = _known_spans(axes, hints, request)
     open_axes = [n for n in axes.names if n not in {*axes.leading, *known} and any(n not in s for s in stated)]
     spans = [dict.fromkeys(open_axes, _GUESSED) | known | given | _rows(axes, given, stated, size) for given in stated]
+    axis_names = {tensor.name: tensor.dims or () for tensor in inputs}
     return Interface.model_validate(
         own
         | {
@@ -63,6 +68,7 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
             "profiles": [axes.profile(profile_spans) for profile_spans in spans],
             "unstated": axes.inputs_with(open_axes),
             "values": hints.value_rules(inputs)[0],
+            "axis_names": axis_names if sum_places(axis_names) else {},
             "findings": (*findings, *notes),
         }
     )
@@ -72,12 +78,12 @@ def _of_reference(
     reference: Source, request: ProbeRequest, inputs: Sequence[Declared], outputs: Sequence[Declared]
 ) -> Interface:
     """The reference is probed in the model's place, so the two must take the same sizes."""
-    theirs = declared_inputs(load_model(reference.path), request.name)
-    ours, theirs_text = (_listed(tensors) for tensors in (inputs, theirs))
-    if ours != theirs_text:
-        message = f"It takes {theirs_text}, but the model takes {ours}."
+    ours, theirs = _listed(inputs), _listed(declared_inputs(load_model(reference.path), request.name))
+    if ours != theirs:
+        message = f"It takes {theirs}, but the model takes {ours}."
         raise BadInput("reference-mismatch", reference.location, message, "Export both with the same inputs.")
-    shown = analyse(reference, dataclasses.replace(request, reference=None))
+    with loading_a_reference():
+        shown = analyse(reference, request)
     found = {tensor.name: tensor for tensor in shown.outputs}
     for tensor in (tensor for tensor in outputs if tensor.name not in found):
         message = f"It has no output '{tensor.name}', which the model has."

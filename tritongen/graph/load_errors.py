@@ -1,6 +1,8 @@
 """Why ONNX Runtime cannot load a model, and what to do about it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -105,3 +107,15 @@ class Unloadable(BadInput):
                 self.lack, remedy = cause.lack, cause.remedy.format_map(found.groupdict())
                 break
         super().__init__("onnx-unloadable", subject, message, remedy)
+
+
+@contextmanager
+def loading_a_reference() -> Iterator[None]:
+    """Choosing another backend is no remedy for a reference."""
+    try:
+        yield
+    except Unloadable as error:
+        if not error.lack:
+            raise
+        remedy = "A reference must run in ONNX Runtime on the CPU, so export it in FP32, with standard operators."
+        raise BadInput("onnx-unloadable", error.finding.subject, error.finding.message, remedy) from error

@@ -98,16 +98,18 @@ def _suppress(
     are_logits: bool = False,
     no_class: int = 0,
 ) -> Kept:
+    # ONNX infers no shape through a Loop. Gathering at these slots gives its result that of [images, length] again.
+    slots = op("Where", op("IsNaN", op.part(op("Flatten", boxes), 0, 1)), list(range(length)), list(range(length)))
     boxes, scores, classes = _best_first(op, boxes, scores, candidates)
     places = _search(op, boxes, scores, None if across_classes else classes, suppresses, length)
+    places = op("GatherElements", places, slots, axis=1)
     is_used = op("Greater", places, -1)
     scores = op("GatherElements", op("Sigmoid", scores) if are_logits else scores, places, axis=1)
-    boxes = op("Where", op("Reshape", is_used, [0, 0, 1]), _boxes_at(op, boxes, places), 0.0)
     return Kept(
-        op("MatMul", op("Cast", is_used, to=TensorProto.FLOAT), op("Expand", 1.0, [length, 1])),
-        op("Reshape", boxes, [0, length, 4]),
-        op("Reshape", op("Where", is_used, scores, 0.0), [0, length]),
-        op("Reshape", op("Where", is_used, op("GatherElements", classes, places, axis=1), no_class), [0, length]),
+        op.part(op("CumSum", op("Cast", is_used, to=TensorProto.FLOAT), 1), length - 1, length),
+        op("Where", op("Reshape", is_used, [0, 0, 1]), _boxes_at(op, boxes, places), 0.0),
+        op("Where", is_used, scores, 0.0),
+        op("Where", is_used, op("GatherElements", classes, places, axis=1), no_class),
     )
 
 

@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 from tritongen.data.arrays import Feed
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
+from tritongen.graph.load_errors import loading_a_reference
 from tritongen.graph.onnx_file import load_model
 from tritongen.graph.session import Session
 from tritongen.graph.source import MODEL_FILE, Source
@@ -35,7 +36,8 @@ class Reference:
         self.fixed_outputs = {output.name for output in graph.output} - _reached_by_values(graph)
         """The outputs that do not depend on the inputs' values, and so are rightly the same for every sample."""
         del graph
-        self._session = Session(self._with_scores(source), source.location, basic=basic)
+        with loading_a_reference():
+            self._session = Session(self._with_scores(source), source.location, basic=basic)
         self.inputs = self._session.inputs
 
     def run(self, feed: Feed) -> Feed:
