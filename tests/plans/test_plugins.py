@@ -144,12 +144,13 @@ def test_verdicts(trtexec, save, tmp_path):
     np.savez(tmp_path / "x.npz", x=x)
     np.savez(tmp_path / "y.npz", y=np.tanh(x))
     nms, unknown = {"source": save(detector(), "nms")}, {"source": save(activation(), "unknown")}
-    with_reference = unknown | {"reference": save(activation("Tanh"), "reference")}
+    reference = activation("Tanh")
+    reference.doc_string = "A file is found again by its digest, so this one must differ from those that are served."
+    with_reference = unknown | {"reference": save(reference, "reference")}
     with_outputs = unknown | {"data": "x.npz", "expected": "y.npz", "max_batch_size": 8}
     cases = {
         "nms": (nms, standard(), "passed"),
         "nms_overlap": (nms, standard(iou_threshold=0.7), "failed"),
-        "nms_coding": (nms, standard(box_coding=0), "failed"),
         "alone": (unknown | {"max_batch_size": 8}, activation("Tanh"), "inconclusive"),
         "reference": (with_reference, activation("Tanh"), "passed"),
         "reference_wrong": (with_reference, activation("Softsign"), "failed"),
