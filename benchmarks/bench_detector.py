@@ -76,12 +76,12 @@ def validation(results):
 
 
 def prove(folder, weights, name, precision):
-    """With the plugin, ONNX Runtime serves its standard operators. Faults go into the served copy of the FP32 model."""
+    """With the plugin, ONNX Runtime serves its standard operators. A faulty model has the right one as its reference."""
     repository, results = folder / f"{name}-{precision}", folder / "results"
     options = ["--backend", "onnxruntime", "--fix-graph", "--precision", precision, "--results", results]
     taken = cost(TRITONGEN, "run", folder / f"{name}.yaml", "-o", repository, *options)
-    status = validation(results)["status"]
-    report(f"{name}, {precision}: the whole run, whose validation is: {status}", taken.seconds, "s", at_most=180)
+    report(f"{name}, {precision}: the whole run", taken.seconds, "s", at_most=180)
+    report("  validations that passed", validation(results)["status"] == "passed", at_least=1)
     for fault, changes in FAULTS.items() if precision == "fp32" else ():
         onnx.save(ENDINGS[name](weights, **changes), folder / "faulty.onnx")
         faulty = ["-o", folder / "faulty", "--reference", folder / f"{name}.onnx"]

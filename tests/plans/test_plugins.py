@@ -171,7 +171,7 @@ def test_verdicts(trtexec, save, tmp_path):
         results = tritongen.validate(tmp_path / "plans", server=url)
         later = tritongen.validate(tmp_path / "plans", server=url, name="alone", reference=tmp_path / "reference.onnx")
         (tmp_path / "reference.onnx").unlink()
-        assert "reference-missing" in codes(tritongen.validate(tmp_path / "plans", server=url, name="reference"))
+        assert refusal(tritongen.validate, tmp_path / "plans", server=url, name="reference").code == "reference-missing"
     assert {v.model: v.status for v in results.validations} == {name: case[2] for name, case in cases.items()}
     assert "--reference" in finding(results, "validation-inconclusive").remedy
     assert later.validations[0].status == "passed"
