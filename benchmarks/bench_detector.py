@@ -76,7 +76,7 @@ def validation(results):
 
 
 def prove(folder, weights, name, precision):
-    """With the plugin, ONNX Runtime serves its standard operators. A faulty model has the right one as its reference."""
+    """ONNX Runtime serves the plugin as standard operators. A faulty model has the right one as its reference."""
     repository, results = folder / f"{name}-{precision}", folder / "results"
     options = ["--backend", "onnxruntime", "--fix-graph", "--precision", precision, "--results", results]
     taken = cost(TRITONGEN, "run", folder / f"{name}.yaml", "-o", repository, *options)
@@ -85,9 +85,8 @@ def prove(folder, weights, name, precision):
     for fault, changes in FAULTS.items() if precision == "fp32" else ():
         onnx.save(ENDINGS[name](weights, **changes), folder / "faulty.onnx")
         faulty = ["-o", folder / "faulty", "--reference", folder / f"{name}.onnx"]
-        (folder / "faulty.yaml").write_text(
-            (folder / f"{name}.yaml").read_text().replace(f"{name}.onnx", "faulty.onnx")
-        )
+        spec = (folder / f"{name}.yaml").read_text()
+        (folder / "faulty.yaml").write_text(spec.replace(f"{name}.onnx", "faulty.onnx"))
         cost(TRITONGEN, "run", folder / "faulty.yaml", *faulty, *options, "--time-budget", 30, status=1)
         print(f"  {fault}: {next(c['detail'] for c in validation(results)['checks'] if c['status'] == 'failed')}")
 
