@@ -29,6 +29,12 @@ GROUPS: dict[str, dict[str, str]] = {
     "The ONNX model": {
         "onnx-truncated": "The ONNX file is cut short or damaged.",
         "onnx-unloadable": "ONNX Runtime cannot load the model.",
+        "plugin-unsupported": "A node is a TensorRT plugin, which the chosen backend does not have.",
+        "plugin-replaced": "The reference runs a TensorRT plugin as standard operators.",
+        "interface-declared": "ONNX Runtime cannot run the graph, so it is built as its file declares it.",
+        "reference-none": "ONNX Runtime cannot run the graph, and nothing else says what its answers should be.",
+        "precision-by-flag": "ONNX Runtime cannot run the graph, so TensorRT lowers its precision, with no simulation.",
+        "reference-mismatch": "The reference model's inputs or outputs are not those of the model.",
         "external-data-missing": "A file of the model's external data does not exist.",
         "external-data-short": "A file of external data is shorter than the model expects.",
         "external-data-escapes": "External data lies outside the model's folder.",

@@ -100,7 +100,7 @@ class Options(TypedDict, total=False):
     time_budget: Annotated[float | None,
         Flag("--time-budget SECONDS", "For one model. Default: 60.", Topic.ACCURACY, f"{_BUILD} validate", float)]
     reference: Annotated[StrPath | None,
-        Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "validate tune")]
+        Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "run build validate tune")]
     replay: Annotated[StrPath | None,
         Flag("--replay FILE", "Only send the request that a failed check saved.", Topic.ACCURACY, "validate", Path)]
     preprocess: Mapping[str, Any] | None

@@ -1,6 +1,7 @@
 """`init`: a commented spec, filled in from the graphs or from an existing repository."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -18,6 +19,7 @@ from tritongen.records.results import Results
 from tritongen.spec.load import DEFAULT_SPEC, is_repository, spec_of_files
 from tritongen.spec.matrix import expand
 from tritongen.spec.schema import Settings
+from tritongen.targets.backends import TENSORRT
 from tritongen.workflows.options import ParsedOptions
 
 
@@ -30,7 +32,7 @@ def init(
         raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
     if any(map(is_repository, source_list(models))):
         return _of_repository(source_list(models), path, given)
-    settings, entries = given.settings, []
+    settings, entries, needs_tensorrt = given.settings, [], False
     findings: list[Finding] = []
     for variant in expand(spec_of_files(source_list(models)), Settings(), options.get("name")):
         source = open_source(variant.source)
@@ -38,8 +40,9 @@ def init(
         request = ProbeRequest(
             variant.name, settings.stated_profiles, settings.max_batch_size, settings.fix_graph, samples
         )
-        interface = interface_of(source, request)
+        interface = interface_of(source, replace(request, backend=settings.backend or TENSORRT.name))
         findings += interface.findings
+        needs_tensorrt |= bool(interface.plugins or interface.obstacle)
         is_remote = is_url(variant.source)
         entries.append(
             {
@@ -57,7 +60,7 @@ def init(
         "tritongen.yaml.j2",
         models=entries,
         triton=given.repo_settings.triton,
-        backend=settings.backend,
+        backend=settings.backend or (TENSORRT.name if needs_tensorrt else None),
         arch=settings.arch,
     )
     path.parent.mkdir(parents=True, exist_ok=True)

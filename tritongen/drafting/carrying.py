@@ -1,5 +1,6 @@
 """The record of a version whose files are copied from an existing repository as they are."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def carried_record(
 ) -> tuple[ModelRecord, list[Finding]]:
     """What tritongen recorded when it built the version stays known, so it is still held to its true source."""
     record, findings = _recorded(model, target) or _declared(model, settings, target), []
-    location = declared.reference or declared.source
+    location = declared.reference or settings.reference or declared.source
     if location is None and record.source is None and model.traits.serves == "onnx":
         location = str(model.onnx_file)
     if model.record and (altered := altered_files(model.folder, model.record)):
@@ -121,6 +122,7 @@ def _with_source(
     source = open_source(location, declared.sha256)
     update: dict[str, Any] = {"source": refer(source.location, source.path, source.digest, target)}
     is_known = record.source is not None and record.source.digest == source.digest
+    update["reference"] = record.reference if is_known else None
     is_adapted = is_known and record.interface.edits.adapters  # Its config fits the served copy, and not the source.
     if not is_adapted and (not is_known or settings.stated_profiles or settings.data):
         samples = Samples(settings.data, settings.preprocess) if settings.data else None
@@ -133,6 +135,8 @@ def _with_source(
             shape_values=settings.shape_values,
             sequencing=sequencing_of_config(model.config, model.folder),
         )
+        if model.traits.serves == "plans" or is_own_file(location, model):
+            request = replace(request, backend=model.backend)
         tried = type(model.config)()
         tried.CopyFrom(model.config)
         tried.max_batch_size = min(tried.max_batch_size, _ROWS_TRIED)

@@ -12,6 +12,7 @@ from tritongen.drafting.checks import check_fields
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import conversion_recipe, prepare_graph
 from tritongen.drafting.plans import plan_findings, prepare_plan_builds, with_full_batches
+from tritongen.drafting.plugins import recorded_reference, reference_findings, without_plugins
 from tritongen.drafting.rewriting import refuse_squeezed_batch_axis
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
@@ -86,16 +87,19 @@ def prepare_model(
         runtime,
         settings.shape_values,
         sequencing=configured or sequencing_of_spec(variant.name, settings),
+        backend=backend_name,
+        reference=settings.reference,
     )
     interface = interface_of(source, request)
     refuse_squeezed_batch_axis(interface, builds_plans=not serves_onnx)
+    findings += reference_findings(variant, interface, serves_onnx=serves_onnx)
     interface = interface if serves_onnx else with_full_batches(variant.name, interface)
     labels, contents = label_files(variant.name, interface, settings.labels)
     served = edited(source, interface.edits)
     plan_builds: list[PlanBuild] = []
     if serves_onnx:
         graphs = [prepare_graph(ConversionRequest(variant, served, interface, variant.precision, None))]
-        onnx = graphs[0].model
+        onnx = without_plugins(graphs[0].model, interface)
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
         prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
         contents |= {prefix + name: path for name, path in onnx.files.items()}
@@ -122,6 +126,7 @@ def prepare_model(
         image=repo_settings.image,
         source=refer(original.location, original.path, original.digest, folder),
         folding=variant.folding,
+        reference=recorded_reference(variant, folder),
         interface=interface,
         recipe=digest_of(
             [

@@ -33,6 +33,7 @@ def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel)
         interface = record.interface
         values["precision"] = ("fp32" if record.precision == interface.precision else record.precision,)
         values["fix_graph"] = interface.edits.model_copy(update={"adapters": ()}) != GraphEdits()
+        values["fix_graph"] |= bool(interface.plugins and not record.plans)
     if record and record.plans:
         interface, own = record.interface, Counter(plan.precision for plan in record.plans)
         values["arch_precision"] = {plan.arch: plan.precision for plan in record.plans if len(own) > 1}

@@ -88,6 +88,10 @@ class ModelUnderTest:
         record, stored = self.stored.record, self.stored
         if self.reference_location:
             source = open_source(self.reference_location)
+        elif record and record.reference:
+            source = self.recorded_reference
+        elif record and record.interface.obstacle:
+            return None
         elif record and record.existing and record.source is None:
             return self._own_file()
         elif record is None or record.source is None:
@@ -122,11 +126,21 @@ class ModelUnderTest:
         raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
 
     @property
+    def recorded_reference(self) -> Source:
+        record = self.stored.record
+        assert record and record.reference
+        if found := find_source(record.reference, self.stored.folder):
+            return found
+        message = f"Its reference, {record.reference.location}, is gone or has changed."
+        raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
+
+    @property
     def source_digest(self) -> str | None:
         """As the record has it, before any declarations were corrected."""
         record = self.stored.record
-        if self.reference_location:
-            return open_source(self.reference_location).digest
+        given = open_source(self.reference_location).digest if self.reference_location else None
+        if given and not (record and record.reference and record.reference.digest == given):
+            return given
         return record.source.digest if record and record.source else None
 
     @property
@@ -237,7 +251,7 @@ def _has_its_inputs(model: StoredModel) -> bool:
     """Are the source model and the samples that its record names still to be found?"""
     record = model.record
     assert record
-    files = (getattr(record, key) for key in record.REFERENCES if key != "source")
+    files = (getattr(record, key) for key in record.REFERENCES if key not in ("source", "reference"))
     has_source = record.source is None or find_source(record.source, model.folder, model.onnx_file)
     return bool(has_source) and all(find_file(file, model.folder) for file in files if file)
 

@@ -77,7 +77,8 @@ def make_request(
     renamed: Mapping[str, str],
 ) -> dict[str, Any]:
     toolchain = environment.toolchain
-    by_flags = not is_strongly_typed(
+    is_unconverted = graph.conversion is None and graph.precision != interface.precision
+    by_flags = is_unconverted or not is_strongly_typed(
         toolchain, has_calibration_cache=graph.calibration is not None, uses_dla=builder.dla_core is not None
     )
     request = {

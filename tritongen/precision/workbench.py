@@ -13,6 +13,7 @@ from tritongen.data.arrays import Array
 from tritongen.errors import BadInput
 from tritongen.files.atomic import copy_file
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of, tensors_of
+from tritongen.graph.plugins import import_plugin_domains
 from tritongen.graph.session import Session
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.graph.weights import node_name, read_weight
@@ -50,6 +51,7 @@ class EditableGraph:
         Every constant that a layer reads as its weight, in a body too, is an initializer of the main graph.
         """
         model = load_model(source.path)
+        import_plugin_domains(model)
         for name in source.external:
             copy_file(source.files[name], folder / name)
         bench = cls(inliner.inline_local_functions(model) if model.functions else model, folder, subject)

@@ -90,6 +90,10 @@ class Interface(Part):
     pruned_layers: int = 0
     """Layers whose weights are 2:4 sparse."""
     edits: GraphEdits = GraphEdits()
+    plugins: tuple[str, ...] = ()
+    """The TensorRT plugin nodes that ONNX Runtime runs as standard operators."""
+    obstacle: str | None = None
+    """Why ONNX Runtime cannot run the graph, if it cannot. The graph is then no reference for its plans."""
     sequencing: Sequencing | None = None
     suggested_state: dict[str, str] = {}
     """Inputs that look like state, with the outputs that seem to give their next values."""

@@ -83,7 +83,7 @@ class PlanRecord(Record):
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
 
-    REFERENCES: ClassVar = ("source", "data", "targets", "expected", "tokenizer")
+    REFERENCES: ClassVar = ("source", "data", "targets", "expected", "tokenizer", "reference")
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
@@ -103,6 +103,8 @@ class ModelRecord(Record):
     image: str | None = None
     source: FileRef | None = None
     """The ONNX model. A Python model or an ensemble has none."""
+    reference: FileRef | None = None
+    """The ONNX model to validate against, where that is not the source."""
     interface: Interface
     recipe: str
     """The digest of what all plans of the model share. Plans of equal recipes can be merged."""

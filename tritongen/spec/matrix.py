@@ -56,6 +56,9 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
     if name and len(spec.models) > 1:
         message = f"It names one model, but there are {len(spec.models)}."
         raise BadInput("option-invalid", "--name", message, "Name the models in a spec.")
+    if overrides.reference and len(spec.models) + len(spec.existing_models) > 1:
+        message = "It is for one model, but there are several."
+        raise BadInput("option-invalid", "--reference", message, "Give each its `reference` in a spec.")
     if name and not spec.models:
         message = "It names a model that is built from an ONNX file, and there is none."
         raise BadInput("option-invalid", "--name", message, "Leave it out, and name the models in a spec.")

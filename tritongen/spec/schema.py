@@ -1,5 +1,6 @@
 """The keys of tritongen.yaml. Each attribute's docstring is its entry in the spec reference."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,10 @@ def _listed(value: object) -> object:
     items = value if isinstance(value, list | tuple) else [value]
     split = (re.split(r"[,;]", item) if isinstance(item, str) else [item] for item in items)
     return [item.strip() if isinstance(item, str) else item for part in split for item in part if item != ""]
+
+
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _source(text: str, info: ValidationInfo) -> str:
@@ -94,7 +99,7 @@ def _plain_numbers(versions: object) -> object:
 
 Listed = BeforeValidator(_listed)
 Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
-OnnxSource = Annotated[str, AfterValidator(_source)]
+OnnxSource = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_source)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Program = Annotated[str, AfterValidator(_program)]
 Arch = Annotated[str, AfterValidator(parse_arch)]
@@ -211,7 +216,9 @@ class Settings(Checks):
     """How plans are built."""
     fix_graph: bool = False
     """Correct wrong declarations, and rewrite nodes safely, in the served copy instead of refusing or working around
-    them."""
+    them. For ONNX Runtime, it also replaces TensorRT's NMS plugins."""
+    reference: OnnxSource | None = None
+    """An ONNX file or URL to validate against instead of the source, such as the same model without its plugins."""
     version: PositiveInt = 1
     """The version folder to write. Other versions stay."""
     labels: File | dict[str, File] | None = None

@@ -155,6 +155,8 @@ def _lower_precision_remedy(live: LoadedModel) -> str | None:
 def _way_to_proof(live: LoadedModel, check: Check, oracle: Oracle) -> str:
     if live.subject.stored.is_unknown_older_version:
         return "Build that version again from its own source, with `version`, or stop serving it."
+    if oracle.gap and live.subject.interface and live.subject.interface.obstacle:
+        return "Give the model in standard operators with --reference, or --data with --expected."
     if oracle.gap:
         return (
             _EXPECTED

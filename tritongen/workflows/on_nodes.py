@@ -134,6 +134,9 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
         source = subject.original
         yield from ((f"{inputs}/source/{name}", path) for name, path in source.files.items())
         changes["source"] = FileRef(location=f"../../{inputs}/source/model.onnx", digest=record.source.digest)
+    if record.reference:
+        yield from ((f"{inputs}/reference/{name}", path) for name, path in subject.recorded_reference.files.items())
+        changes["reference"] = FileRef(location=f"../../{inputs}/reference/model.onnx", digest=record.reference.digest)
     metrics = []
     for metric in record.metrics:
         file, function = split_function(Path(metric.function or ""))

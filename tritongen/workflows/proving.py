@@ -53,7 +53,9 @@ def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, opti
     folder = results_folder(built.repository, built.repo_settings.results)
     # The records hold what the options and the spec came to, so no settings need to override them.
     models = list_models(built.repository, names) if names else []
-    subjects = [ModelUnderTest(model.as_served(), Settings(), given.options, folder) for model in models]
+    own = given.options.copy()
+    own.pop("reference", None)
+    subjects = [ModelUnderTest(model.as_served(), Settings(), own, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
     return ModelTester(subjects, options, journal, built.repo_settings.strict, given.repo_settings.triton, pythons)

@@ -10,6 +10,7 @@ import struct
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace as Names
 
 import onnxruntime
 
@@ -41,6 +42,18 @@ def check_shapes(text, inputs):
             fail(f'Cannot find input tensor with name "{name}" in the network inputs!')
         given.append(name)
     return given
+
+
+def as_declared(content):
+    """In place of a session, for a graph with a plugin."""
+    import onnx
+
+    graph = onnx.load_from_string(content).graph
+    inputs, outputs = (
+        [Names(name=v.name, shape=[dim.dim_value or None for dim in v.type.tensor_type.shape.dim]) for v in values]
+        for values in (graph.input, graph.output)
+    )
+    return Names(get_inputs=lambda: inputs, get_outputs=lambda: outputs)
 
 
 print(f"&&&& RUNNING {banner} # trtexec")
@@ -77,7 +90,12 @@ if "int8" in flags and "calib" not in flags and b"QuantizeLinear" not in content
 
 options = onnxruntime.SessionOptions()
 options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-session = onnxruntime.InferenceSession(flags["onnx"], options)
+try:
+    session = onnxruntime.InferenceSession(flags["onnx"], options)
+except Exception:
+    if b"_TRT" not in content and not {"plugins", "staticPlugins"} & flags.keys():
+        fail("[TRT] Plugin not found, are the plugin name, version, and namespace correct?")
+    session = as_declared(content)
 inputs = session.get_inputs()
 dynamic = [tensor.name for tensor in inputs if not all(isinstance(size, int) for size in tensor.shape)]
 for end in ("minShapes", "optShapes", "maxShapes") if dynamic else ():
