@@ -1,7 +1,7 @@
 """Speed figures, against a model whose timing is planted. Bounds are loose: they test meaning, not speed."""
 
 import pytest
-from support import cli_json, codes
+from support import cli_json, codes, wait_for
 from timed_model import write_timed
 
 import tritongen
@@ -144,9 +144,9 @@ def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp
         assert larger_batches() == {}
         live.wire.config.backend = "tensorrt_rtx"
         workload.meet_batch_sizes(3)
-        assert larger_batches() == {4: 2, 6: 2}
+        wait_for(lambda: larger_batches() == {4: 2, 6: 2})  # Triton counts a batch after it has answered.
         workload.meet_batch_sizes(100)
-        assert larger_batches() == {4: 2, 6: 2, 8: 2}
+        wait_for(lambda: larger_batches() == {4: 2, 6: 2, 8: 2})
         workload.met.clear()
         measure(workload, 2)
         assert workload.met == {2}

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import zoo
 from bundled import client, command, documents, hand_written, plan_model, pods, python_model, tensors
-from support import ROOT, codes, snapshot
+from support import ROOT, checkout, codes, snapshot
 
 import tritongen
 from tritongen.errors import BadInput
@@ -238,9 +238,9 @@ def closed(schema):
     return schema | {"items": closed(schema["items"])} if "items" in schema else schema
 
 
-def test_the_inference_service_fits_kserves_schema(repo, out, corpus):
+def test_the_inference_service_fits_kserves_schema(repo, out):
     yaml = pytest.importorskip("yaml")  # It reads these two megabytes ten times as fast as ruamel does.
-    path = corpus / "kserve/serving.kserve.io_inferenceservices.yaml"
+    path = checkout("kserve/kserve") / "config/crd/full/serving.kserve.io_inferenceservices.yaml"
     definition = yaml.load(path.read_text(), yaml.CSafeLoader)["spec"]
     plan_model(repo / "m", ["7.5", "8.9"])
     tritongen.bundle(repo, out)

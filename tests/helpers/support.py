@@ -1,6 +1,7 @@
 """What several test modules use."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -39,6 +40,14 @@ def downloaded(url, name):
             except TritongenError as error:
                 pytest.skip(f"{name} cannot be downloaded: {error}")
     return DOWNLOADS / name
+
+
+def checkout(project):
+    """A clone of a GitHub project, whose files are not ours to ship."""
+    folder = Path(os.environ.get("TRITONGEN_TEST_CHECKOUTS", "/nonexistent"), project.partition("/")[2])
+    if not folder.is_dir():
+        pytest.skip(f"TRITONGEN_TEST_CHECKOUTS does not name a folder with a clone of github.com/{project}")
+    return folder
 
 
 def rtx_python(version):

@@ -1,14 +1,15 @@
 """Taking over a repository with `init`, and judging one with `upgrade`."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 import standins
 import zoo
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from small_models import written
-from support import cli_json, codes, config_of, snapshot
+from support import checkout, cli_json, codes, config_of, snapshot
 from written_by_hand import TENSORS, configs_of, files_of, mixing_model, plan, put, scorer, taken_over, tuned_repository
 
 import tritongen
@@ -261,26 +262,37 @@ def model_for(config):
         shape = ["N"] * bool(config.max_batch_size) + [
             size if size > 0 else f"{name}_{n}" for n, size in enumerate(dims)
         ]
-        return zoo.io(
-            name, shape, {"TYPE_FP32": TensorProto.FLOAT, "TYPE_INT64": TensorProto.INT64}[pbtxt.type_name(entry)]
-        )
+        types = {"TYPE_FP32": TensorProto.FLOAT, "TYPE_FP16": TensorProto.FLOAT16, "TYPE_INT64": TensorProto.INT64}
+        return zoo.io(name, shape, types[pbtxt.type_name(entry)])
 
     nodes, constants = [zoo.op("Shape", [inputs[0][0]], "rows", end=int(config.max_batch_size > 0))], {}
     for name, entry in outputs:
         tensor = declared(name, entry).type.tensor_type
         inner = [dim.dim_value or 2 for dim in tensor.shape.dim][config.max_batch_size > 0 :]
         constants[f"{name}_inner"] = np.array(inner, np.int64)
-        zero = numpy_helper.from_array(np.zeros(1, "f4" if tensor.elem_type == TensorProto.FLOAT else "i8"))
+        zero = numpy_helper.from_array(np.zeros(1, helper.tensor_dtype_to_np_dtype(tensor.elem_type)))
         nodes.append(zoo.op("Concat", ["rows", f"{name}_inner"], [f"{name}_shape"], axis=0))
         nodes.append(zoo.op("ConstantOfShape", [f"{name}_shape"], [name], value=zero))
     return zoo.model(nodes, *([declared(*named) for named in role] for role in (inputs, outputs)), constants)
 
 
-@pytest.mark.parametrize("name", ["text_ensemble", "dali_resnet50", "streaming_zipformer"])
-def test_public_repositories_come_out_the_same(name, corpus, tmp_path):
-    repo, public = tmp_path / "repo", corpus / "repositories" / name
-    for file in (public / "layout.txt").read_text().splitlines():
-        put(repo / file, (public / file).read_bytes() if (public / file).exists() else "Ours.\n" * 1000)
+@pytest.mark.parametrize(
+    ("project", "folder"),
+    [
+        ("triton-inference-server/tutorials", "Conceptual_Guide/Part_5-Model_Ensembles/model_repository"),
+        ("triton-inference-server/dali_backend", "docs/examples/resnet50_trt/model_repository"),
+        ("k2-fsa/sherpa", "triton/model_repo_streaming_zipformer"),
+    ],
+)
+def test_public_repositories_come_out_the_same(project, folder, tmp_path):
+    repo = shutil.copytree(checkout(project) / folder, tmp_path / "repo")
+    for template in repo.glob("*/config.pbtxt.template"):
+        # Its words in capitals stand for sizes, except for Triton's own constants.
+        put(
+            template.with_suffix(""),
+            re.sub(r"\b(?!TYPE_|KIND_|CONTROL_)[A-Z]+_[A-Z_0-9]+\b", "4", template.read_text()),
+        )
+        template.unlink()
     for model in list_models(repo):
         if model.traits.serves == "onnx":
             put(model.onnx_file, model_for(model.config).SerializeToString())
