@@ -3,6 +3,9 @@ RELEASES ?= 24.04 25.06 26.06
 BIN := .venv/bin
 INSTALLED := .venv/installed
 UV := $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv
+# The tests start the command hundreds of times, so the package is compiled first, also where Python writes no bytecode.
+# They often wait for a server, so there are more workers than cores, and NumPy's threads would only compete with them.
+PYTEST := $(BIN)/python -m compileall -q tritongen && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup
 
 .PHONY: install pins demo test test-quick test-gpu test-native test-ngc coverage check benchmarks
 
@@ -24,13 +27,13 @@ demo: install
 	$(BIN)/tritongen run examples/digits/tritongen.yaml
 
 test: install
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(PYTEST)
 
 test-quick: install
-	$(BIN)/pytest -n 3 --dist loadgroup -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 coverage: install
-	$(BIN)/pytest -n 3 --dist loadgroup --cov --cov-report=term --cov-report=html
+	$(PYTEST) --cov --cov-report=term --cov-report=html
 
 test-gpu: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm

@@ -39,6 +39,8 @@ KINDS = {
 SINK = """
 import triton_python_backend_utils as pb
 
+pytestmark = pytest.mark.xdist_group("traces")
+
 class TritonPythonModel:
     def execute(self, requests):
         return [pb.InferenceResponse([]) for _ in requests]

@@ -10,6 +10,8 @@ from zoo import ints, io, model, op, rand
 import tritongen
 from tritongen.repository.store import read_record
 
+pytestmark = pytest.mark.xdist_group("kinds")
+
 RNG = np.random.default_rng(0)
 
 

@@ -17,6 +17,8 @@ from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import ServerOptions
 
+pytestmark = pytest.mark.xdist_group("steps")
+
 EMBED = "{data: texts.txt, steps: [{tokenize: tokenizer.json}, {model: %s}, {pool: mean}, normalize]}"
 PHOTO = """{data: photos, preprocess: {resize: 10, crop: 8, mean: [0.4], std: [0.2]},
     steps: [decode_image, {model: colours}, softmax, {top_k: 2}]}"""
