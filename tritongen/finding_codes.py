@@ -55,6 +55,7 @@ GROUPS: dict[str, dict[str, str]] = {
     },
     "Batching": {
         "state-invalid": "`state`, `initial_state` or `controls` does not fit the model, or Triton.",
+        "state-crossed": "A state is fed from another output than the one that its name goes with.",
         "state-suggested": "Some inputs look like state, and the spec has no `state`.",
         "first-step-excluded": "A decoder takes an empty cache, and the shapes that were given do not allow one.",
         "batching-off": "The model's shapes rule out batching.",

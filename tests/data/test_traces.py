@@ -25,6 +25,8 @@ from tritongen.errors import BadInput
 from tritongen.processes import spawn
 from tritongen.records.interface import Tensor
 
+pytestmark = pytest.mark.xdist_group("traces")
+
 X = weights(12, 4)
 KINDS = {
     "UINT8": np.arange(256, dtype=np.uint8).reshape(2, 128),
@@ -38,8 +40,6 @@ KINDS = {
 }
 SINK = """
 import triton_python_backend_utils as pb
-
-pytestmark = pytest.mark.xdist_group("traces")
 
 class TritonPythonModel:
     def execute(self, requests):

@@ -51,6 +51,11 @@ def running_sum(scale=1.0):
     return model(nodes, *ends, {"scale": np.float32(scale)})
 
 
+def cell():
+    """Its state is its only output."""
+    return model([op("Add", "mem x", "mem_next")], [io("x", ["n", 4]), io("mem", ["n", 4])], [io("mem_next", ["n", 4])])
+
+
 def controlled():
     """A sum that gains 100 at the start and 1,000 at the end. Triton cannot give `first` as it is."""
     nodes = [
@@ -94,6 +99,17 @@ def decoder(mask_axis="past_sequence_length + sequence_length", seed=0):
     outputs = [io("logits", ["batch_size", "sequence_length", 50]), io("present.0.key", ["batch_size", 1, "all", 8])]
     weights = {"table": 4 * rand(rng, 50, 8), "head": rand(rng, 8, 50), "one": ints(1), "onetwo": ints(1, 2)}
     return model(nodes, inputs, outputs, weights | {"f1": np.float32(1), "big": np.float32(1e4)})
+
+
+def with_stacked_cache(source):
+    """A decoder whose cache has the batch on its second axis, as in GPT-2's `[2, batch, heads, past, size]`."""
+    graph = source.graph
+    graph.node.insert(0, op("Squeeze", "past_0 zero", "past_key_values.0.key"))
+    graph.node.append(op("Unsqueeze", "present.0.key zero", "present_0"))
+    graph.initializer.append(helper.make_tensor("zero", T.INT64, [1], [0]))
+    graph.input[-1].CopyFrom(io("past_0", [1, "batch_size", 1, "past_sequence_length", 8]))
+    graph.output[-1].CopyFrom(io("present_0", [1, "batch_size", 1, "all", 8]))
+    return source
 
 
 def with_reset(source, state):

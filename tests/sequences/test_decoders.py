@@ -44,6 +44,12 @@ def test_the_mask_is_past_plus_new_whatever_its_name(mask_axis, save, tmp_path):
     assert profile_of(tmp_path / "r/model")["attention_mask"] == "1x1:2x9:4x40"
 
 
+def test_a_batch_inside_the_cache_is_not_sized_as_a_length(save, tmp_path):
+    source = save(stepped_models.with_stacked_cache(stepped_models.decoder()))
+    assert tritongen.build(source, tmp_path / "r", backend="onnxruntime").passed
+    assert profile_of(tmp_path / "r/model")["past_0"] == "1x1x1x0x8:1x1x1x32x8:1x8x1x64x8"
+
+
 def test_the_suggested_shapes_start_with_an_empty_cache_and_build(save, tmp_path):
     source, options = save(stepped_models.decoder()), {"backend": "tensorrt", "arch": "sm86", "dry_run": True}
     with pytest.raises(tritongen.BadInput, match=f"--shape {CACHE}=1x1x0x8:") as refusal:

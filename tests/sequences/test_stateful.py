@@ -1,5 +1,6 @@
 """Stateful models, from the spec to a client's streams."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,10 @@ from support import codes, config_of, dims_of
 from zoo import io, model, op
 
 import tritongen
+from tritongen.data.dataset import Dataset
+from tritongen.data.samples import Samples
+from tritongen.data.sequences import marked
+from tritongen.records.interface import Tensor
 from tritongen.validation.sequences import INTERLEAVED
 
 pytestmark = pytest.mark.xdist_group("stateful")
@@ -28,6 +33,7 @@ models:
   sum: {source: running_sum.onnx, state: {mem: mem_next}, initial_state: {mem: ten.npy}, max_batch_size: 0}
   marked: {source: controlled.onnx, state: {mem: mem_next}, controls: {first: start, last: end}}
   vad: {source: vad.onnx, state: {state: stateN}, data: voice.npz}
+  cell: {source: cell.onnx, state: {mem: mem_next}}
 ensembles:
   summed: {steps: [{model: marked}]}
 """
@@ -48,7 +54,7 @@ sequence_batching {
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stateful")
-    for name in ("lstm", "running_mean", "running_sum", "controlled"):
+    for name in ("lstm", "running_mean", "running_sum", "controlled", "cell"):
         onnx.save(getattr(stepped_models, name)(), folder / f"{name}.onnx")
     shutil.copy(stepped_models.silero(), folder / "vad.onnx")
     np.save(folder / "ten.npy", np.full(4, 10))
@@ -129,7 +135,13 @@ def test_batched_states_whose_batch_is_not_their_first_axis(built, url):
 
 @pytest.mark.parametrize(
     ("name", "right"),
-    [("mean", [1, 2, 3]), ("sum", [11, 14, 19]), ("marked", [101, 104, 1109]), ("summed", [101, 104, 1109])],
+    [
+        ("mean", [1, 2, 3]),
+        ("cell", [1, 4, 9]),
+        ("sum", [11, 14, 19]),
+        ("marked", [101, 104, 1109]),
+        ("summed", [101, 104, 1109]),
+    ],
 )
 def test_known_answers(url, name, right):
     feeds = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 3, 5)]
@@ -139,7 +151,7 @@ def test_known_answers(url, name, right):
 def test_they_validate(built, url):
     results = tritongen.validate(built / "repo", server=f"grpc://{url}", time_budget=600)
     assert {validation.model: validation.status for validation in results.validations} == dict.fromkeys(
-        ("lstm", "marked", "mean", "sum", "summed", "vad"), "passed"
+        ("cell", "lstm", "marked", "mean", "sum", "summed", "vad"), "passed"
     )
     for validation in results.validations:
         assert next(check.samples for check in validation.checks if check.name == INTERLEAVED) == 800
@@ -188,6 +200,47 @@ def test_hand_written_configs(tmp_path):
             assert (measured.errors, measured.wrong) == (0, None) and measured.checked
 
 
+def test_crossed_states_do_not_pass(tmp_path):
+    """The reference is stepped with the same pairs, so it agrees with the server."""
+    onnx.save(stepped_models.lstm(), tmp_path / "lstm.onnx")
+    frames = np.random.default_rng(0).normal(size=(12, 1, 1, 4)).astype(np.float32)
+    start = dict.fromkeys(("h0", "c0"), np.zeros((1, 1, 6), np.float32))
+    np.savez(tmp_path / "data.npz", x=frames[:, 0])
+    np.savez(tmp_path / "right.npz", y=stepped(tmp_path / "lstm.onnx", [{"x": frame} for frame in frames], start))
+    model = "{source: lstm.onnx, state: {h0: cn, c0: hn}, data: data.npz, backend: onnxruntime}"
+    (tmp_path / "spec.yaml").write_text(f"models: {{m: {model}}}")
+    assert codes(tritongen.build(tmp_path / "spec.yaml", tmp_path / "repo"), "warning") == ["state-crossed"]
+    with tritongen.serve(tmp_path / "repo", http_port=0, grpc_port=0) as endpoint:
+        given = {"server": f"grpc://{endpoint.grpc}", "time_budget": 5}
+        doubted = tritongen.validate(tmp_path / "repo", **given)
+        assert doubted.validations[0].status == "inconclusive"
+        assert "'h0' is fed from 'cn', but its name goes with 'hn'" in doubted.findings[0].message
+        held = tritongen.validate(tmp_path / "repo", expected=tmp_path / "right.npz", **given)
+        assert held.validations[0].status == "failed"
+
+
+@pytest.mark.parametrize("form", ["archive", "arrays", "recordings", "perf_analyzer", "generator"])
+def test_every_format_divides_its_samples_into_sequences(form, tmp_path):
+    steps, ids = np.ones((5, 4), np.float32), np.array(list("aaabb"))
+    path = tmp_path / {"archive": "all.npz", "perf_analyzer": "all.json", "generator": "made.py:steps"}.get(form, "")
+    if form == "archive":
+        np.savez(path, x=steps, sequence_id=ids)
+    elif form == "arrays":
+        np.save(path / "x.npy", steps)
+        np.save(path / "sequence_id.npy", ids)
+    elif form == "recordings":
+        np.savez(path / "1.npz", x=steps[:3], sequence_id=7)
+        np.savez(path / "2.npz", x=steps[3:], sequence_id=[3, 3])
+    elif form == "perf_analyzer":
+        path.write_text(json.dumps({"data": [[{"x": [1, 1, 1, 1]}] * length for length in (3, 2)]}))
+    else:
+        code = "def steps():\n    return ({'x': [[1.0] * 4], 'sequence_id': own} for own in 'aaabb')\n"
+        (tmp_path / "made.py").write_text(code)
+    dataset = Dataset(Samples(path), [Tensor(name="x", datatype="FP32", shape=(-1, 4))])
+    marks = [tuple(mark) for _, mark in marked(dataset, dataset)]
+    assert marks == [(1, True, False), (1, False, False), (1, False, True), (2, True, False), (2, False, True)]
+
+
 def test_plans_keep_their_state_too(built, tmp_path):
     spec = SPEC.replace("onnxruntime", "tensorrt_rtx\narch: sm86").partition("  sum:")[0]
     (built / "plans.yaml").write_text(spec)
@@ -233,6 +286,7 @@ def test_pairs_are_suggested_by_name(names, is_suggested, save, tmp_path):
         ("running_sum", "controls: {mem: start}", "one value for each row"),
         ("running_sum", "state: {mem: mem_next}, config: {dynamic_batching: {}}", "leave out `dynamic_batching`"),
         ("running_sum", "state: {mem: mem_next}, data: apart.npz", "sequence 1 do not lie together"),
+        ("running_sum", "state: {mem: mem_next}, data: short.npz", "3 samples, and 2 values of 'sequence_id'"),
         ("running_mean", "state: {mem_len: mem_next}", "is INT64, but 'mem_next' is FP32"),
         ("decoder", "state: {past_key_values.0.key: present.0.key}", "If it grows: Leave it out of `state`"),
         (
@@ -246,6 +300,7 @@ def test_refusals(source, settings, said, save, tmp_path):
     save(getattr(stepped_models, source)())
     np.save(tmp_path / "three.npy", np.ones(3))
     np.savez(tmp_path / "apart.npz", x=np.ones((3, 4), np.float32), sequence_id=[1, 2, 1])
+    np.savez(tmp_path / "short.npz", x=np.ones((3, 4), np.float32), sequence_id=[1, 2])
     (tmp_path / "spec.yaml").write_text(f"models: {{m: {{source: model.onnx, backend: onnxruntime, {settings}}}}}")
     with pytest.raises(tritongen.BadInput, match=said):
         tritongen.build(tmp_path / "spec.yaml", tmp_path / "r")

@@ -11,7 +11,7 @@ import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, join, numpy_type, shapes_of
 from tritongen.data.readers import LABEL_ARRAYS, Chunk, estimate_count, read_chunks
-from tritongen.data.samples import Samples
+from tritongen.data.samples import SEQUENCE_ID, Samples
 from tritongen.data.targets import Targets, read_targets
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
@@ -71,6 +71,15 @@ class Dataset:
                 yield Labelled(feed, [label])
         if self.targets:
             self.targets.check_count(count)
+
+    def sequence_ids(self) -> Iterator[object]:
+        """One for each sample, or None where its file has none. A file may give one id to all its samples."""
+        for chunk in self._chunks():
+            count, ids = sum(1 for _ in self._samples(chunk)), np.ravel(chunk.arrays.get(SEQUENCE_ID, [None])).tolist()
+            if len(ids) not in (1, count):
+                message = f"It holds {count} samples, and {len(ids)} values of '{SEQUENCE_ID}'."
+                raise BadInput("data-mismatch", chunk.file, message, "Give one id for each sample, or one for all.")
+            yield from ids if len(ids) == count else ids * count
 
     def _chunks(self) -> Iterator[Chunk]:
         is_empty = True

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, numpy_type
+from tritongen.data.samples import SEQUENCE_ID
 from tritongen.errors import BadInput
 from tritongen.files.text import parse_json, read_text
 from tritongen.records.interface import Tensor
@@ -20,8 +21,11 @@ def read_json_samples(path: Path, inputs: Sequence[Tensor]) -> Iterator[Feed]:
     try:
         content = parse_json(read_text(path, "a JSON sample file"))
         items: Any = content.get("data", content.get("lst")) if isinstance(content, dict) else content
-        for item in (step for entry in items for step in (entry if isinstance(entry, list) else [entry])):
-            yield {name: _array(value, tensors.get(name)) for name, value in item.items()}
+        for index, entry in enumerate(items):
+            # To perf_analyzer, an inner list is the steps of one sequence.
+            stream = {SEQUENCE_ID: np.array(f"{path}[{index}]")} if isinstance(entry, list) else {}
+            for item in entry if stream else [entry]:
+                yield stream | {name: _array(value, tensors.get(name)) for name, value in item.items()}
     except (ValueError, TypeError, KeyError, AttributeError, EOFError, RecursionError) as error:
         message = f"It is not in perf_analyzer's or Polygraphy's format: {error}."
         raise BadInput("data-invalid", path, message, 'Expected {"data": [{"INPUT": [...]}, ...]}.') from error

@@ -14,7 +14,7 @@ import numpy as np
 from tritongen.data.arrays import Array, Feed
 from tritongen.data.images import IMAGE_SUFFIXES, read_image
 from tritongen.data.json_samples import read_json_samples
-from tritongen.data.samples import Samples, TextPreprocess
+from tritongen.data.samples import SEQUENCE_ID, Samples, TextPreprocess
 from tritongen.data.texts import read_texts
 from tritongen.data.trace_format import is_trace
 from tritongen.data.traces import read_traces
@@ -24,6 +24,7 @@ from tritongen.files.text import require_file
 from tritongen.records.interface import Tensor
 
 LABEL_ARRAYS = ("labels", "label", "targets", "target", "y")
+_SIDE_ARRAYS = (*LABEL_ARRAYS, SEQUENCE_ID)
 MAX_PIECE_BYTES = 4 << 30
 _CHUNK_BYTES = 16 << 20
 
@@ -90,7 +91,7 @@ def _arrays(path: Path, streams: Mapping[str, IO[bytes]], inputs: Sequence[Tenso
     """A few megabytes of rows at a time, from arrays in NumPy's format."""
     wanted = {tensor.name for tensor in inputs}
     if wanted <= streams.keys():  # Otherwise all are read, so that the error can list them.
-        streams = {name: stream for name, stream in streams.items() if name in wanted or name in LABEL_ARRAYS}
+        streams = {name: stream for name, stream in streams.items() if name in wanted or name in _SIDE_ARRAYS}
     try:
         headers = {name: _header(stream) for name, stream in streams.items()}
         lengths = {shape[0] for shape, *_ in headers.values() if shape}
@@ -161,7 +162,7 @@ def _folder(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -
             image = read_image(path, steps, inputs[0])
             yield Chunk({name: image}, path, True, path.parent.name if path.parent != root else None)
     elif all(path in arrays for path in by_input.values()):
-        by_input |= {name: root / f"{name}.npy" for name in LABEL_ARRAYS if root / f"{name}.npy" in arrays}
+        by_input |= {name: root / f"{name}.npy" for name in _SIDE_ARRAYS if root / f"{name}.npy" in arrays}
         with ExitStack() as stack:
             streams = {name: stack.enter_context(path.open("rb")) for name, path in by_input.items()}
             yield from (Chunk(arrays, root) for arrays in _arrays(root, streams, inputs, whole=False))

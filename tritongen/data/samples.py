@@ -9,6 +9,8 @@ from tritongen.files.digests import digest_of, path_digest
 from tritongen.records.checks import Preprocess
 from tritongen.records.steps import Tokenization
 
+SEQUENCE_ID = "sequence_id"
+"""The array that divides the samples of a stateful model into sequences."""
 TEXT_SUFFIXES = {".txt": "lines", ".csv": "table", ".tsv": "table", ".jsonl": "json", ".ndjson": "json"}
 
 

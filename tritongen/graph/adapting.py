@@ -19,12 +19,15 @@ def adapt(model: onnx.ModelProto, adapters: Sequence[Adapter]) -> None:
             value.name = inner.get(value.name, value.name)
     by_name = {adapter.name: adapter for adapter in adapters}
     for is_input, values in ((True, graph.input), (False, graph.output)):
-        for value in (value for value in values if value.name in by_name):
+        for value in [value for value in values if value.name in by_name]:
             adapter, own_type = by_name[value.name], value.type.tensor_type.elem_type
             ends = (adapter.served_name, inner[adapter.name])
             nodes = _nodes(graph, adapter, own_type, *(ends if is_input else ends[::-1]))
             for index, node in enumerate(nodes, 0 if is_input else len(graph.node)):
                 graph.node.insert(index, node)
+            if adapter.keeps_output:
+                graph.node.append(helper.make_node("Identity", [ends[1]], [value.name], f"{value.name}__kept"))
+                graph.output.append(value)
             value.CopyFrom(
                 helper.make_tensor_value_info(adapter.served_name, DATATYPES[adapter.datatype].onnx, adapter.dims)
             )

@@ -13,7 +13,15 @@ from tritongen.graph.axis_sums import sum_places
 from tritongen.graph.batching import Verdict, prove_batching, single_row_fault
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
-from tritongen.graph.decoders import decoding_spans, find_decoder, first_step_warning, grows, tied, with_later_steps
+from tritongen.graph.decoders import (
+    decoding_spans,
+    find_decoder,
+    first_step_warning,
+    grows,
+    inner_batch,
+    tied,
+    with_later_steps,
+)
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import ProbeRequest
@@ -24,7 +32,7 @@ from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
 from tritongen.graph.squeezes import bare_squeezes
 from tritongen.graph.state_layout import StateLayout, check_state_sizes
-from tritongen.graph.state_pairs import carried_pairs, state_suggestion
+from tritongen.graph.state_pairs import carried_pairs, crossed_states, state_suggestion
 from tritongen.graph.stepping import whole_dataset
 from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
 
@@ -40,6 +48,8 @@ def analyse(source: Source, request: ProbeRequest) -> Interface:
         raise BadInput("onnx-invalid", request.name, "The model has no inputs.", "Export it with one.")
     edits, findings = corrections(model, inputs, outputs, request)
     del model
+    if request.sequencing:
+        findings = [*findings, *crossed_states(request.name, request.sequencing.states, inputs, outputs)]
     if request.sequencing and not request.sequencing.is_configured:
         return _with_state(source, edits, request, findings, StateLayout(inputs, outputs, request))
     return _probed(source, edits, request, findings)
@@ -120,6 +130,8 @@ class _Analysis:
         self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
         if self.decoder and samples:
             self.observed = with_later_steps(self.observed, self.axes, self.decoder)
+        if self.decoder:
+            self.observed = inner_batch(self.axes, self.decoder, DEFAULT_BATCH_SIZE) | self.observed
         self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
 
     def _configured_sizes(self) -> Sizes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from tritongen.findings import Finding
-from tritongen.graph.axes import Axes, Sizes, Spans
+from tritongen.graph.axes import Axes, Sizes, Span, Spans
 from tritongen.graph.declared import Declared
 from tritongen.graph.search import Search
 from tritongen.graph.state_pairs import carried_pairs
@@ -75,6 +75,12 @@ def grows(search: Search, decoder: Decoder) -> bool:
                 for name, output in decoder.caches.items()
             )
     return False
+
+
+def inner_batch(axes: Axes, decoder: Decoder, most: int) -> Spans:
+    """A cache that stacks keys and values has the batch on its second axis, where it would pass for a length."""
+    rows = next(tensor.dims or () for tensor in axes.inputs if tensor.name == decoder.tokens)[0]
+    return {rows: Span(1, 1, most)} if isinstance(rows, str) and rows not in axes.leading else {}
 
 
 def with_later_steps(observed: Spans, axes: Axes, decoder: Decoder) -> Spans:

@@ -29,6 +29,8 @@ class StateLayout:
         self._request, self._asked = request, request.sequencing
         self._inputs, self._outputs = ({tensor.name: tensor for tensor in side} for side in (inputs, outputs))
         self._check_names()
+        self._answers_state = self._asked.outputs == self._outputs.keys()
+        """A cell has no output but its state. Clients get a copy: Triton cannot batch a state that it returns."""
         self._sent = [tensor for tensor in inputs if tensor.name not in self._asked.inputs]
         self._batch_axes = {state.input: self._batch_axis(state) for state in self._asked.states}
         self._batch_names = {self._dims(name)[axis] for name, axis in self._batch_axes.items() if axis is not None}
@@ -49,7 +51,7 @@ class StateLayout:
         by_input, by_output = (sorted(self._asked.states, key=key) for key in (lambda s: s.input, lambda s: s.output))
         states, adapters = [], [self._control(control, rows) for control in self._asked.controls]
         for state in self._asked.states:
-            output = state.output if by_input == by_output else f"next_state/{state.input}"
+            output = state.output if by_input == by_output and not self._answers_state else f"next_state/{state.input}"
             served, *ends = self._state(state, output, rows)
             states.append(served)
             adapters += ends
@@ -84,9 +86,9 @@ class StateLayout:
                 if count > 1:
                     message = f"`state` and `controls` name the {role} '{tensor}' twice."
                     raise BadInput("state-invalid", name, message, "Give it one role.")
-            if len(names) == len(known):
-                message = f"`state` and `controls` take every {role}, which leaves none for clients."
-                raise BadInput("state-invalid", name, message, f"Export the model with another {role}.")
+        if len(given) == len(self._inputs):
+            message = "`state` and `controls` take every input, which leaves none for clients."
+            raise BadInput("state-invalid", name, message, "Export the model with another input.")
         for kind in (kind for kind, count in Counter(c.kind for c in self._asked.controls).items() if count > 1):
             message = f"Two inputs are the control '{kind}', and Triton gives it to only one."
             raise BadInput("state-invalid", name, message, "Export the model with one input for it.")
@@ -152,7 +154,13 @@ class StateLayout:
         )
         reshape = (-1,) * len(shape) + (1,) if lacks_axis else None
         out_of = Adapter(
-            name=state.output, served_name=output, datatype=datatype, dims=dims, order=order, reshape=reshape
+            name=state.output,
+            served_name=output,
+            datatype=datatype,
+            dims=dims,
+            order=order,
+            reshape=reshape,
+            keeps_output=self._answers_state,
         )
         initial = state.initial and self._initial(state.input, state.initial, shape)
         return State(input=state.input, output=output, shape=served, initial=initial), into, out_of

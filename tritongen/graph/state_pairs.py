@@ -1,16 +1,25 @@
 """The inputs that look as if they take one of the model's own outputs at the next step."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tritongen.findings import Finding
 from tritongen.graph.declared import Declared
+from tritongen.records.sequencing import State
+
+STATE_CROSSED = "state-crossed"
 
 _BEFORE = "past_key_values|past|previous|prev|old|initial|init|input|inp|in"
 _AFTER = "present_key_values|present|next|new|updated|final|output|out"
 
 
 def carried_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> dict[str, str]:
+    pairs = _named_pairs(inputs, outputs)
+    # With no other input or output, it is a plain mapping, as from `input_image` to `output_image`.
+    return pairs if len(pairs) < min(len(inputs), len(outputs)) else {}
+
+
+def _named_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> dict[str, str]:
     """By input name, as in `h0` and `hn`, `state` and `stateN`, or `past_key_values.0.key` and `present.0.key`."""
     pairs: dict[str, str] = {}
     for tensor in inputs:
@@ -18,8 +27,19 @@ def carried_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> di
         alike = [other.name for other in outputs if _fits(tensor, other) and stems & _stems(other.name, _AFTER, "no")]
         if len(alike) == 1 and alike[0] not in pairs.values():
             pairs[tensor.name] = alike[0]
-    # With no other input or output, it is a plain mapping, as from `input_image` to `output_image`.
-    return pairs if len(pairs) < min(len(inputs), len(outputs)) else {}
+    return pairs
+
+
+def crossed_states(
+    subject: str, states: Sequence[State], inputs: Sequence[Declared], outputs: Sequence[Declared]
+) -> Iterator[Finding]:
+    """The reference is stepped with the pairs that were given, so only the names can show that those are wrong."""
+    named = _named_pairs(inputs, outputs)
+    crossed = [state for state in states if named.get(state.input, state.output) != state.output]
+    if crossed:
+        pairs = (f"'{s.input}' is fed from '{s.output}', but its name goes with '{named[s.input]}'" for s in crossed)
+        remedy = "Pair them as they are named. If the pairs are right, prove it with `data` and `expected`."
+        yield Finding(STATE_CROSSED, "warning", subject, f"The state {'; '.join(pairs)}.", remedy)
 
 
 def state_suggestion(subject: str, pairs: dict[str, str]) -> Finding:

@@ -81,7 +81,7 @@ class _SteppedDataset(Dataset):
         return (sample.feed for sample in self.labelled())
 
     def labelled(self) -> Iterator[Labelled]:
-        return self.new_stepper().completed(marked(super().labelled(), self.samples))
+        return self.new_stepper().completed(marked(super().labelled(), self))
 
 
 def whole_dataset(

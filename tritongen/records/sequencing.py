@@ -56,3 +56,5 @@ class Adapter(Part):
     order: tuple[int, ...] | None = None
     """The permutation of a Transpose."""
     reshape: Shape | None = None
+    keeps_output: bool = False
+    """Does the graph's own output stay beside the served one, for clients?"""

@@ -53,7 +53,12 @@ class Launch:
         deadline = time.monotonic() + START_TIMEOUT_S
         while time.monotonic() < deadline:
             if how := ending():
-                raise Failed("server-died", "Triton", f"While starting, it {how}", "Mend that and run again.")
+                raise Failed(
+                    "server-died",
+                    "Triton",
+                    f"While starting, it {how}",
+                    "Correct what Triton reports, and run again.",
+                )
             try:
                 with direct.open(f"http://{http}/v2", timeout=2) as response:
                     metadata = json.load(response)

@@ -6,7 +6,9 @@ from itertools import zip_longest
 from tritongen.data.arrays import Feed, join, take
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.errors import BadInput
+from tritongen.findings import Finding
 from tritongen.graph.session import RunError
+from tritongen.graph.state_pairs import STATE_CROSSED
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.sequencing import Mark
 from tritongen.repository.config import config_tensors
@@ -33,7 +35,14 @@ class Oracle:
             return f"Its step {', '.join(steps)} is compared only with itself." if steps else None
         if subject.source is None:
             return "It answers, and agrees with itself, but there is no reference."
+        if self.crossed_state:
+            return f"{self.crossed_state.message} The reference is stepped with the same pairs."
         return "The reference is the converted model itself." if subject.is_its_own_reference else None
+
+    @property
+    def crossed_state(self) -> Finding | None:
+        interface = self._live.subject.interface
+        return next((note for note in interface.findings if note.code == STATE_CROSSED), None) if interface else None
 
     @property
     def knows_only_the_samples(self) -> bool:

@@ -92,7 +92,7 @@ class SequenceChecks:
             if live.subject.expected
             else ((sample, None) for sample in live.traffic.batches(1, GENERATED_SAMPLES))
         )
-        for _, group in groupby(marked(samples, live.subject.data), lambda step: step[1].id):
+        for _, group in groupby(marked(samples, live.traffic.dataset), lambda step: step[1].id):
             while sequence := [sample for sample, _ in islice(group, None if live.subject.expected else _LONGEST)]:
                 yield sequence
 

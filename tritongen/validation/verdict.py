@@ -157,6 +157,8 @@ def _way_to_proof(live: LoadedModel, check: Check, oracle: Oracle) -> str:
         return "Build that version again from its own source, with `version`, or stop serving it."
     if oracle.gap and live.subject.interface and live.subject.interface.obstacle:
         return "Give the model in standard operators with --reference, or --data with --expected."
+    if oracle.gap and oracle.crossed_state:
+        return oracle.crossed_state.remedy
     if oracle.gap:
         return (
             _EXPECTED

@@ -160,7 +160,7 @@ class LiveGate:
         )
         with progress.step(f"Comparing {subject.name} with the live model", "samples") as update:
             batches = ours.traffic.batches(rows, GENERATED_SAMPLES)
-            for (feed, labels), mark in marked(batches, subject.data if ours.open_sequences else None):
+            for (feed, labels), mark in marked(batches, dataset if ours.open_sequences else None):
                 expected = theirs.infer(feed, mark=mark)
                 found = ours.infer(feed, mark=mark)
                 judge.add(feed, found, expected)

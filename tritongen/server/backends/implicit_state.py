@@ -26,7 +26,7 @@ def state_faults(config: dict[str, Any]) -> Iterator[str]:
         if paired != name and not shares_buffer:
             yield (
                 f"Triton pairs states in the order of their sorted names, and would feed '{state['output_name']}' to "
-                f"'{paired}' instead of '{name}'; rename them so that inputs and outputs sort alike"
+                f"'{paired}' instead of '{name}'; check the pairs, or rename them so that both lists sort alike"
             )
         if shares_buffer and -1 in dims:
             yield f"Triton never updates the shape of the state '{name}', which has use_same_buffer_for_input_output"
