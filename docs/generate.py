@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import os
 import re
+import sys
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
+
+os.environ["TRITONGEN_READ_DOCSTRINGS"] = "1"
 
 from tritongen import finding_codes
 from tritongen.linting.rules import GROUPS
@@ -227,5 +231,6 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     for name, text in files().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
+        (folder / name).write_text(text, encoding="utf-8")

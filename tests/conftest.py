@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,10 @@ def pytest_collection_modifyitems(config, items):
     if "slow" in config.option.markexpr:
         for item in filter(is_slow, items):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks through every imported module and collected test.
 
 
 @pytest.fixture(scope="session", autouse=True)

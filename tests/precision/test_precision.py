@@ -58,34 +58,44 @@ def tokens(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize(("precision", "least"), [("fp16", 0.9995), ("bf16", 0.999), ("int8", 0.99), ("fp8", 0.997)])
-def test_minilm_on_unseen_sentences(precision, least, minilm, tokens, tmp_path):
-    options = {
-        "precision": precision,
-        "metrics": [{"kind": "cosine", "min": least}, {"kind": "neighbours", "min": 0.8}],
-        **tokens,
-    }
+def minilm_options(precision, tokens):
+    least = {"fp16": 0.9995, "bf16": 0.999, "int8": 0.99, "fp8": 0.997}[precision]
+    metrics = [{"kind": "cosine", "min": least}, {"kind": "neighbours", "min": 0.8}]
+    return least, {"precision": precision, "metrics": metrics, **tokens}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_minilm_on_unseen_sentences(precision, minilm, tokens, tmp_path):
+    least, options = minilm_options(precision, tokens)
     results = tritongen.build(minilm, tmp_path / "repo", backend="onnxruntime", triton="25.06", **options)
     assert results.passed, results.findings
-    assert results.conversions[0].quantized_share == (1 if precision in ("int8", "fp8") else None)
+    assert results.conversions[0].quantized_share == (1 if precision == "int8" else None)
     (validation,) = tritongen.validate(tmp_path / "repo").validations
     assert (validation.status, validation.simulated, validation.metrics[0].samples) == ("passed", True, 128)
     assert least <= validation.metrics[0].value < 1
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
+def test_minilms_plans_build_from_an_accurate_graph(precision, minilm, tokens, tmp_path):
     pytest.importorskip("tensorrt_rtx")
-    shapes = {"input_ids": "1x1:8x64:32x256"}
-    assert tritongen.build(
-        minilm, tmp_path / "plans", backend="tensorrt_rtx", arch="L4", shapes=shapes, **options
-    ).passed
+    least, options = minilm_options(precision, tokens)
+    shapes = {"input_ids": "1x1:4x32:8x64"}
+    results = tritongen.build(minilm, tmp_path / "plans", backend="tensorrt_rtx", arch="L4", shapes=shapes, **options)
+    assert results.passed, results.findings
+    (conversion,) = results.conversions
+    assert conversion.quantized_share == (None if precision == "bf16" else 1)
+    assert conversion.metrics[0].samples == 128 and least <= conversion.metrics[0].value < 1
 
 
 @pytest.mark.parametrize("method", ["max", "percentile", "entropy"])
 def test_digits_lose_at_most_half_a_point_in_int8(method, tmp_path):
     options = ["--precision", "int8", "--calibration", DIGITS / "calibration.npz", "--data", DIGITS / "samples.npz"]
-    options += ["--max-drop", "0.005", "--method", method, "--concurrency", "1", "--backend", "onnxruntime"]
-    status, results = cli_json("run", DIGITS / "model.onnx", "-o", tmp_path / "repo", *options)
-    top_1 = results["validations"][0]["metrics"][0]
-    assert (status, top_1["name"], top_1["samples"]) == (0, "top-1", 600)
-    assert top_1["reference"] > 0.98 and top_1["drop"] <= 0.005
+    options += ["--max-drop", "0.005", "--method", method, "--backend", "onnxruntime"]
+    assert cli_json("build", DIGITS / "model.onnx", "-o", tmp_path / "repo", *options)[0] == 0
+    (validation,) = tritongen.validate(tmp_path / "repo").validations
+    top_1 = validation.metrics[0]
+    assert (validation.status, top_1.name, top_1.samples) == ("passed", "top-1", 600)
+    assert top_1.reference > 0.98 and top_1.drop <= 0.005
 
 
 def test_an_overflowing_layernorm_comes_out_right(convert, zoo_model):

@@ -6,12 +6,12 @@ A block marked `title=PATH` is a file that the reader saves, so it is written be
 import json
 import os
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -34,6 +34,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 COMMAND = re.compile(r"(?:^\s*(?:- )?(?:(?:run|script): )?|[|&;(]\s*)(?:\w+=\S* +)*(?:\S*/)?tritongen +(?=[a-z-])")
 
 
+@cache
 def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
 
@@ -90,8 +91,16 @@ def parse(arguments):
             root.commands[name].make_context(name, rest)
 
 
+@cache
+def schema_validator():
+    schema = json.loads((ROOT / "docs/spec.schema.json").read_text())
+    validator = jsonschema.validators.validator_for(schema)
+    validator.check_schema(schema)
+    return validator(schema)
+
+
 def check_schema(text):
-    jsonschema.validate(YAML(typ="safe").load(text), json.loads((ROOT / "docs/spec.schema.json").read_text()))
+    schema_validator().validate(YAML(typ="safe").load(text))
 
 
 def check_spec(text, folder):
@@ -99,9 +108,11 @@ def check_spec(text, folder):
     expand(read_spec(folder / "tritongen.yaml"), Settings())
 
 
-def test_generated_files_are_current():
-    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["files"]().items():
-        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "Run `python docs/generate.py`."
+def test_generated_files_are_current(tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs/generate.py", tmp_path], check=True)
+    assert (tmp_path / "spec.md").exists()
+    for path in tmp_path.iterdir():
+        assert (ROOT / "docs" / path.name).read_bytes() == path.read_bytes(), "Run `python docs/generate.py`."
 
 
 @pages_with(links)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -31,8 +32,10 @@ class Part(BaseModel):
 class Choice(Part):
     """A piece that users write in a spec, where an unknown key is a mistake."""
 
-    # The docstrings become the spec's reference. Reading them is slow, so the records do without.
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    # The docstrings become the spec's reference. Reading them takes 0.1 s, so only docs/generate.py asks for them.
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, use_attribute_docstrings="TRITONGEN_READ_DOCSTRINGS" in os.environ
+    )
 
 
 class Record(Part):
