@@ -85,7 +85,7 @@ def polled(destination, model):
     with binary_server(command, Polling(Path()), os.environ | variables) as endpoint, Client(endpoint) as client:
 
         def ask():
-            while not done.wait(0.003):
+            while not done.wait(0.01):
                 try:
                     seen.append(round(float(client.infer(model, "", ONES)["y"][0, 0]), 3))
                 except tritongen.TritongenError as error:

@@ -1,6 +1,7 @@
 """The way in and out: every known failure becomes one message and an exit code. Bugs keep their traceback."""
 
 import errno
+import gc
 import io
 import os
 import re
@@ -36,6 +37,7 @@ def _forgiving(stream: TextIO | None) -> TextIO:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    gc.set_threshold(10_000)  # At the default of 700, collecting takes a seventh of the time that imports take.
     sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as findings.
     for ending in (signal.SIGTERM, signal.SIGHUP):

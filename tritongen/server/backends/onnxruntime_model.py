@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import triton_python_backend_utils as pb_utils
 from batching import BatchingModel, add_batcher  # type: ignore[import-not-found]
 from promises import model_dims  # type: ignore[import-not-found]
@@ -35,6 +34,8 @@ def _switch(config: dict[str, Any], key: str) -> bool:
 
 
 def _open(path: str, config: dict[str, Any]) -> Any:
+    import onnxruntime  # Triton starts one more process to complete the config, which seldom needs it.
+
     options, mode = onnxruntime.SessionOptions(), _number(config, "execution_mode")
     if mode not in (0, 1):
         raise pb_utils.TritonModelException(f"the parameter execution_mode must be 0 or 1, but is {mode}")
