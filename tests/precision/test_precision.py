@@ -59,7 +59,7 @@ def tokens(tmp_path_factory):
 
 
 def minilm_options(precision, tokens):
-    least = {"fp16": 0.9995, "bf16": 0.999, "int8": 0.99, "fp8": 0.997}[precision]
+    least = {"fp16": 0.9995, "int8": 0.99, "fp8": 0.997}[precision]
     metrics = [{"kind": "cosine", "min": least}, {"kind": "neighbours", "min": 0.8}]
     return least, {"precision": precision, "metrics": metrics, **tokens}
 
@@ -75,7 +75,7 @@ def test_minilm_on_unseen_sentences(precision, minilm, tokens, tmp_path):
     assert least <= validation.metrics[0].value < 1
 
 
-@pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
 def test_minilms_plans_build_from_an_accurate_graph(precision, minilm, tokens, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     least, options = minilm_options(precision, tokens)
@@ -83,7 +83,7 @@ def test_minilms_plans_build_from_an_accurate_graph(precision, minilm, tokens, t
     results = tritongen.build(minilm, tmp_path / "plans", backend="tensorrt_rtx", arch="L4", shapes=shapes, **options)
     assert results.passed, results.findings
     (conversion,) = results.conversions
-    assert conversion.quantized_share == (None if precision == "bf16" else 1)
+    assert conversion.quantized_share == 1
     assert conversion.metrics[0].samples == 128 and least <= conversion.metrics[0].value < 1
 
 

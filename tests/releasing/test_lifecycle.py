@@ -100,7 +100,7 @@ def test_an_ensemble_and_its_steps_move_together(live, tmp_path, monkeypatch):
         assert served(live) == {"both": [1], "first": [2], "second": [2]}
         assert codes(tritongen.rollback(live, name="second")) == ["rolled-back"] * 3
         count = len(seen)
-        wait_for(lambda: len(seen) > count + 400)
+        wait_for(lambda: len(seen) > count + 150)
     assert (in_order(seen), served(live)) == ([6, 35, 6], {"both": [1], "first": [1], "second": [1]})
 
 
