@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 UV := $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv
 # The tests start the command hundreds of times, so the package is compiled first, also where Python writes no bytecode.
 # They often wait for a server, so there are more workers than cores, and NumPy's threads would only compete with them.
-PYTEST := $(BIN)/python -m compileall -q tritongen && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 5 --dist loadgroup
+PYTEST := $(BIN)/python -m compileall -q tritongen && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup
 
 .PHONY: install pins demo test test-quick test-gpu test-native test-ngc coverage check benchmarks
 

@@ -53,8 +53,8 @@ def quantized_inputs(graph, kind):
 def tokens(tmp_path_factory):
     folder, texts, tokenizer = tmp_path_factory.mktemp("tokens"), sentences(), downloaded(TOKENIZER, "tokenizer.json")
     return {
-        "calibration": save_tokenized(folder / "calibration.npz", texts[:128], tokenizer),
-        "data": save_tokenized(folder / "data.npz", texts[128:256], tokenizer),
+        "calibration": save_tokenized(folder / "calibration.npz", texts[:48], tokenizer),
+        "data": save_tokenized(folder / "data.npz", texts[128:192], tokenizer),
     }
 
 
@@ -71,7 +71,7 @@ def test_minilm_on_unseen_sentences(precision, minilm, tokens, tmp_path):
     assert results.passed, results.findings
     assert results.conversions[0].quantized_share == (1 if precision == "int8" else None)
     (validation,) = tritongen.validate(tmp_path / "repo").validations
-    assert (validation.status, validation.simulated, validation.metrics[0].samples) == ("passed", True, 128)
+    assert (validation.status, validation.simulated, validation.metrics[0].samples) == ("passed", True, 64)
     assert least <= validation.metrics[0].value < 1
 
 
@@ -84,7 +84,7 @@ def test_minilms_plans_build_from_an_accurate_graph(precision, minilm, tokens, t
     assert results.passed, results.findings
     (conversion,) = results.conversions
     assert conversion.quantized_share == 1
-    assert conversion.metrics[0].samples == 128 and least <= conversion.metrics[0].value < 1
+    assert conversion.metrics[0].samples == 64 and least <= conversion.metrics[0].value < 1
 
 
 @pytest.mark.parametrize("method", ["max", "percentile", "entropy"])

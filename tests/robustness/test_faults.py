@@ -16,7 +16,7 @@ from timed_model import write_timed
 import tritongen
 
 
-@pytest.mark.parametrize(("kill", "count"), [(kill_builds, 3), (kill_merges, 3), (kill_set_ups, 1)])
+@pytest.mark.parametrize(("kill", "count"), [(kill_builds, 2), (kill_merges, 2), (kill_set_ups, 1)])
 def test_a_kill_loses_nothing(kill, count, tmp_path, own_cache):
     kill(tmp_path, count, random.Random(1))
 

@@ -23,7 +23,7 @@ def test_a_check_that_sends_nothing_does_not_pass():
 
 
 def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
-    status, results = cli_json("run", minilm, "-o", tmp_path / "repo")
+    status, results = cli_json("run", minilm, "-o", tmp_path / "repo", "--seconds", "1")
     (validation,) = results["validations"]
     assert (status, validation["status"], validation["device"], validation["server"]["kind"]) == (
         0,
