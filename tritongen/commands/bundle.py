@@ -83,7 +83,7 @@ def bundle(
 
 
 def _with_steps(models: Sequence[StoredModel]) -> list[StoredModel]:
-    found = {each.name: each for model in models for each in (model, *model.members)}
+    found = {used.name: used for model in models for used in (model, *model.members)}
     for name in (name for name in found if name.encode(errors="replace").decode() != name):
         message = "This name is not UTF-8, so no client can ask for the model."
         raise BadInput("path-unusable", found[name].folder, message, "Rename the folder.")

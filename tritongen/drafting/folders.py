@@ -12,6 +12,7 @@ from tritongen.drafting.pipelines import Folder
 from tritongen.drafting.versions import sharing_one_config
 from tritongen.errors import BadInput, Unavailable
 from tritongen.findings import Finding
+from tritongen.graph.probe_request import SizesRejected
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
 from tritongen.spec.matrix import Variant
@@ -57,9 +58,9 @@ def _prepared(
         if refused is None:
             return [prepare_model(variant, repo_settings, repository)]
         return prepare_what_builds(variant, repo_settings, repository, refused)
-    except BadInput as error:
+    except SizesRejected as error:
         found = error.finding
-        if isinstance(variant.settings.preprocess, TextPreprocess) and "does not run at" in found.message:
+        if isinstance(variant.settings.preprocess, TextPreprocess):
             remedy = "Set the `max_length` of its `tokenize` step, and any `shapes`, to what the model takes."
             raise BadInput(found.code, found.subject, found.message, remedy) from error
         raise

@@ -49,7 +49,8 @@ def fold_steps(
             merged = step.model_copy(update={"outputs": outputs | use.tail[-1].outputs})
             steps[use.ensemble][use.index : use.index + 1 + len(use.tail)] = [merged, *[None] * len(use.tail)]
     left = {
-        name: each.model_copy(update={"steps": tuple(filter(None, steps[name]))}) for name, each in ensembles.items()
+        name: declared.model_copy(update={"steps": tuple(filter(None, steps[name]))})
+        for name, declared in ensembles.items()
     }
     return left, foldings, findings
 
@@ -70,7 +71,7 @@ def _use(name: str, declared: Ensemble, index: int, tensors_of: Callable[[str], 
         obstacle = f"'{shared}' is needed outside it too"
     elif any(tensor.name == EMBEDDING and tensor is not given[shared] for tensor in tensors[1]):
         obstacle = f"that has another output named '{EMBEDDING}'"
-    elif any(each.instances for each in tail):
+    elif any(added.instances for added in tail):
         obstacle = "it has `instances`"
     folding = Folding(
         input=given[shared].name,

@@ -14,6 +14,7 @@ from tritongen.findings import Finding
 from tritongen.graph.source import Source, widened
 from tritongen.plans.causes import operators_without_bool
 from tritongen.precision.calibration_cache import is_calibration_cache
+from tritongen.precision.reasons import listed
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
 from tritongen.spec.matrix import Variant
@@ -40,8 +41,7 @@ def rewritten_for_plans(
     )
     if not labels:
         return model, interface
-    named = ", ".join(islice(labels.values(), _NODES_NAMED))
-    named += f" and {len(labels) - _NODES_NAMED} more" if len(labels) > _NODES_NAMED else ""
+    named = listed(list(labels.values()), _NODES_NAMED)
     message = (
         f"The plans are built from a copy with a wider type than UINT8 or BOOL in {named}. ONNX Runtime gave the same "
         "answers for both."

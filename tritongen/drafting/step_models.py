@@ -169,7 +169,7 @@ class _Chain:
         ranges = [(tensor.shape[-1],) * 2] if tensor.shape[-1] > 0 else [(1, most)]
         if record.source and backend(record.backend).serves == "plans":
             sizes = [profile[record.source_name(tensor.name)] for profile in record.interface.profiles]
-            ranges = [(each.min[-1], each.max[-1]) for each in sizes]
+            ranges = [(shapes.min[-1], shapes.max[-1]) for shapes in sizes]
         for length in [*range(multiple, most, multiple), most]:
             if not any(low <= length <= high for low, high in ranges):
                 taken = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in ranges)

@@ -17,6 +17,7 @@ from tritongen.drafting.folds import Tensors, fold_steps
 from tritongen.drafting.later_samples import with_later_samples
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
+from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE
 from tritongen.graph.source import open_source
 from tritongen.records.checks import Metric, Preprocess
 from tritongen.records.interface import ShapeRange, Tensor
@@ -29,7 +30,7 @@ from tritongen.steps.folding import declared_tensors
 from tritongen.steps.tokenizer_source import TokenizerSource, open_tokenizer
 from tritongen.steps.wiring import MASK, joined_to, text_names, token_fields
 
-_DEFAULT_MULTIPLE, _DEFAULT_ROWS, _USUAL_TOKENS = 16, 8, 64
+_DEFAULT_MULTIPLE, _USUAL_TOKENS = 16, 64
 _SAMPLES_MEASURED = 1024
 
 
@@ -60,7 +61,7 @@ def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> 
     for variant in variants:
         settings, folding = planner.settings_of(variant), foldings.get(variant.name)
         changed.append(dataclasses.replace(variant, settings=settings, folding=folding))
-    with_steps = [ensembles[name] for name, each in spec.ensembles.items() if each.has_built_in_steps]
+    with_steps = [ensembles[name] for name, declared in spec.ensembles.items() if declared.has_built_in_steps]
     changed = with_later_samples(changed, with_steps)
     shared = layered(Settings, spec, overrides)
     bench = shared.bench.model_copy(update={"baseline": None, "min_speedup": None})  # Those compare a model's variants.
@@ -257,7 +258,7 @@ def _token_shapes(
 
         samples = islice(Dataset(Samples(data, steps), read), _SAMPLES_MEASURED)
         usual = statistics.median_high(sample[read[0].name].shape[1] for sample in samples)
-    rows = _DEFAULT_ROWS if own.max_batch_size is None else max(own.max_batch_size, 1)
+    rows = DEFAULT_BATCH_SIZE if own.max_batch_size is None else max(own.max_batch_size, 1)
     least, most = (read[0].shape[0],) * 2 if read[0].shape[0] > 0 else (1, rows)
     sizes = ShapeRange(min=(least, how.shortest), opt=(most, usual), max=(most, how.max_length))
     return {tensor.name: sizes for tensor in read}

@@ -10,6 +10,7 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.axes import Axes, Sizes, Span, Spans
 from tritongen.graph.axis_sums import sum_places
+from tritongen.graph.batch_sizes import batch_spans, batching_off, wanted_batch_size
 from tritongen.graph.batching import Verdict, prove_batching, single_row_fault
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
 from tritongen.graph.declared import Declared, Dims, axis_name, declared_inputs, declared_outputs, precision_of
@@ -24,7 +25,7 @@ from tritongen.graph.decoders import (
 )
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
-from tritongen.graph.probe_request import ProbeRequest
+from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest, SizesRejected
 from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.shape_tensors import shape_tensors
@@ -36,7 +37,6 @@ from tritongen.graph.state_pairs import carried_pairs, crossed_states, state_sug
 from tritongen.graph.stepping import whole_dataset
 from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
 
-DEFAULT_BATCH_SIZE = 8
 _SAMPLES_PROBED = 64
 _REEXPORT = "Export it again with a dynamic first axis on every input and output."
 
@@ -77,7 +77,7 @@ def _with_state(
     """Where sequences cannot share a batch, the served copy is declared for one sequence."""
     reason, notes = "turned off on request", list[Finding]()
     if request.max_batch_size != 0 and layout.obstacle:
-        reason, notes = layout.obstacle, [_batching_off(request, layout.obstacle, _REEXPORT)]
+        reason, notes = layout.obstacle, [batching_off(request, layout.obstacle, _REEXPORT)]
     elif request.max_batch_size != 0:
         batched = _probed(source, *layout.served(edits, batches=True), findings)
         if batched.max_batch_size:
@@ -85,13 +85,6 @@ def _with_state(
         reason, notes = batched.batching, [note for note in batched.findings if note.code.startswith("batching-")]
     single = _probed(source, *layout.served(edits, batches=False), [*findings, *notes])
     return single.model_copy(update={"batching": reason})
-
-
-def _batching_off(request: ProbeRequest, obstacle: str, remedy: str) -> Finding:
-    if request.max_batch_size:
-        message = f"A max_batch_size of {request.max_batch_size} was asked for, but {obstacle}."
-        raise BadInput("batching-impossible", request.name, message, f"{remedy} Or leave the option out.")
-    return Finding("batching-off", "info", request.name, f"Batching is off: {obstacle}.", remedy)
 
 
 class _Analysis:
@@ -251,12 +244,12 @@ class _Analysis:
         return all(_same(first[name], array) for name, array in self.search.run(feed).outputs.items())
 
     def _batching(self, deterministic: bool) -> tuple[int, str, list[Finding]]:
-        wanted = self._wanted_batch_size()
+        wanted = wanted_batch_size(self.request, self.axes, self.stated)
         if wanted == 0:
             return 0, "turned off on request", []
         if obstacle := self._declared_obstacle():
             remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
-            return 0, obstacle, [_batching_off(self.request, obstacle, remedy)]
+            return 0, obstacle, [batching_off(self.request, obstacle, remedy)]
         if not deterministic:
             reason = "the model answers the same input differently each time"
             verdict = Verdict(0, "batching-unproven", reason, "Export it in evaluation mode, without sampling.")
@@ -270,14 +263,6 @@ class _Analysis:
         outcome = f"max_batch_size is {verdict.size}, not {wanted}" if verdict.size else "Batching is off"
         finding = Finding(verdict.code, "warning", self.name, f"{outcome}: {verdict.reason}.", verdict.remedy)
         return verdict.size, verdict.reason, [finding]
-
-    def _wanted_batch_size(self) -> int:
-        given = [spans[name] for spans in self.stated for name in self.axes.leading if name in spans]
-        largest, asked = max((span.max for span in given), default=None), self.request.max_batch_size
-        if asked and largest and asked > largest and any(span.min < span.max for span in given):
-            message = f"max_batch_size is {asked}, but the shapes allow batches of only {largest}."
-            raise BadInput("shape-invalid", self.name, message, "Raise the largest shape, or lower the batch size.")
-        return asked if asked is not None else largest or DEFAULT_BATCH_SIZE
 
     def _declared_obstacle(self) -> str | None:
         for tensor in self.axes.inputs:
@@ -312,11 +297,7 @@ class _Analysis:
             }
         given = next((stated[name] for name in leading if name in stated), None)
         if batch_size:
-            # Of several profiles, only the widest follows max_batch_size.
-            widest = max((span.max for stated in self.stated for n, span in stated.items() if n in leading), default=0)
-            most = min(given.max, batch_size) if given and given.max < widest else batch_size
-            rows = Span(1, min(given.opt if given else most, most), most)
-            return spans | stated | dict.fromkeys(leading, rows)
+            return spans | stated | batch_spans(self.axes, given, self.stated, batch_size)
         if given is None and leading and self.search.values and not self.pinned & set(leading):
             low = self.base[leading[0]]
             sizes = (DEFAULT_BATCH_SIZE * low, 2 * low)
@@ -337,7 +318,7 @@ class _Analysis:
                     shapes = {name: list(shape) for name, shape in shapes_of(self.search.feed(sizes)).items()}
                     message = f"The model does not run at {shapes}: {trial.error or self._misdeclared() + '.'}"
                     remedy = f"{FIX_GRAPH} that does." if trial.misdeclared else "Narrow the range in --shape."
-                    raise BadInput("shape-invalid", self.name, message, remedy)
+                    raise SizesRejected("shape-invalid", self.name, message, remedy)
 
     def _misdeclared(self) -> str:
         output = next(tensor for tensor in self.session.outputs if tensor.name in self.search.misdeclared)

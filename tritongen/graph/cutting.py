@@ -18,7 +18,7 @@ from tritongen.graph.session import RunError, Session
 from tritongen.graph.source import MODEL_FILE
 from tritongen.records.interface import Profile, ShapeRange
 
-Place = tuple[int, ...]
+NodePath = tuple[int, ...]
 """The index of a node. For one in a body, that is followed by the index of the body and its place there."""
 
 _Ranges = dict[str, list[ShapeRange]]
@@ -62,13 +62,13 @@ class Cutter:
         self.nodes = dict(_places(self.model.graph))
         """In the order of `nodes_of`."""
         self.types = inferred(path)
-        self._ranges: dict[Place, _Ranges] = {}
+        self._ranges: dict[NodePath, _Ranges] = {}
 
-    def up_to(self, place: Place) -> Cut:
+    def up_to(self, place: NodePath) -> Cut:
         """This node and all that come before it."""
         return self._cut(_until(self.model.graph, place, keeps_all=True), {})
 
-    def around(self, place: Place, depth: float) -> Cut:
+    def around(self, place: NodePath, depth: float) -> Cut:
         """This node, and those that lead to it within `depth` steps, or that no input can replace."""
         nodes = _until(self.model.graph, place, keeps_all=False)
         if depth < math.inf and place not in self._ranges:
@@ -83,7 +83,7 @@ class Cutter:
         model = helper.make_model(graph, ir_version=self.model.ir_version, opset_imports=self.model.opset_import)
         return Cut(model, [{} for _ in self._profiles], self._path.parent)
 
-    def holders(self, place: Place) -> list[onnx.NodeProto]:
+    def holders(self, place: NodePath) -> list[onnx.NodeProto]:
         """The If, Loop and Scan nodes around it, from the inside out."""
         return [self.nodes[place[:length]] for length in range(len(place) - 2, 0, -2)]
 
@@ -146,14 +146,14 @@ class Cutter:
         return helper.make_tensor_value_info(name, kind.elem_type, shape)
 
 
-def _places(graph: onnx.GraphProto) -> Iterator[tuple[Place, onnx.NodeProto]]:
+def _places(graph: onnx.GraphProto) -> Iterator[tuple[NodePath, onnx.NodeProto]]:
     for index, node in enumerate(graph.node):
         for number, body in enumerate(bodies_of(node)):
             yield from (((index, number, *place), inner) for place, inner in _places(body))
         yield (index,), node
 
 
-def _until(graph: onnx.GraphProto, place: Place, *, keeps_all: bool) -> list[onnx.NodeProto]:
+def _until(graph: onnx.GraphProto, place: NodePath, *, keeps_all: bool) -> list[onnx.NodeProto]:
     last = graph.node[place[0]]
     if len(place) > 1:
         last = _with_body(last, place[1], _until(bodies_of(last)[place[1]], place[2:], keeps_all=keeps_all))

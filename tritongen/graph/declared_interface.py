@@ -6,15 +6,16 @@ from itertools import islice
 from tritongen.data.dataset import Dataset
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
-from tritongen.graph.analysis import DEFAULT_BATCH_SIZE, analyse
+from tritongen.graph.analysis import analyse
 from tritongen.graph.axes import Axes, Span, Spans
 from tritongen.graph.axis_sums import sum_places
+from tritongen.graph.batch_sizes import batch_spans, batching_off, wanted_batch_size
 from tritongen.graph.corrections import corrections
 from tritongen.graph.declared import Declared, declared_inputs, declared_outputs, precision_of
 from tritongen.graph.hints import Hints
 from tritongen.graph.load_errors import loading_a_reference
 from tritongen.graph.onnx_file import load_model, opset_of
-from tritongen.graph.probe_request import ProbeRequest
+from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest
 from tritongen.graph.shape_tensors import shape_tensors
 from tritongen.graph.source import Source, edited, open_source
 from tritongen.graph.sparsity import weighted_layers
@@ -113,21 +114,14 @@ def _batching(
     fixed += [tensor.name for tensor in outputs if tensor.tensor.shape[:1] != (-1,)]
     if fixed:
         reason, remedy = f"'{fixed[0]}' has no dynamic first axis of its own", "Export it with one on every tensor."
-        if asked:
-            message = f"A max_batch_size of {asked} was asked for, but {reason}."
-            raise BadInput("batching-impossible", name, message, f"{remedy} Or leave the option out.")
-        return 0, reason, [Finding("batching-off", "info", name, f"Batching is off: {reason}.", remedy)]
+        return 0, reason, [batching_off(request, reason, remedy)]
     reason = "no trial can show that each row keeps its own answer, since ONNX Runtime cannot run the model"
     if not asked:
         remedy = "Give --reference to have it tried, or set --max-batch-size if you know that it does."
         return 0, reason, [Finding("batching-unproven", "warning", name, f"Batching is off: {reason}.", remedy)]
-    ranges = [spans[axis] for spans in stated for axis in axes.leading if axis in spans]
-    if any(span.min < span.max for span in ranges) and asked > (largest := max(span.max for span in ranges)):
-        message = f"max_batch_size is {asked}, but the shapes allow batches of only {largest}."
-        raise BadInput("shape-invalid", name, message, "Raise the largest shape, or lower the batch size.")
     message, remedy = f"It batches on request: {reason}.", "Validation compares each row with that row sent alone."
     return (
-        asked,
+        wanted_batch_size(request, axes, stated),
         "turned on by request, and not tried",
         [Finding("batching-unproven", "warning", name, message, remedy)],
     )
@@ -151,6 +145,4 @@ def _rows(axes: Axes, given: Spans, stated: Sequence[Spans], batch_size: int) ->
     own = next((given[name] for name in axes.leading if name in given), None)
     if not batch_size:
         return {name: given.get(name) or own or Span(1, 1, DEFAULT_BATCH_SIZE) for name in axes.leading}
-    widest = max((spans[name].max for spans in stated for name in axes.leading if name in spans), default=0)
-    most = min(own.max, batch_size) if own and own.max < widest else batch_size
-    return dict.fromkeys(axes.leading, Span(1, min(own.opt if own else most, most), most))
+    return batch_spans(axes, own, stated, batch_size)

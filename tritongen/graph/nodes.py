@@ -1,6 +1,6 @@
 """Walking a graph's nodes, with those in the bodies of If, Loop and Scan, and what can be inferred about them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def label(node: onnx.NodeProto) -> str:
     return f"{node.op_type} node " + (f"'{node.name}'" if node.name else f"with output '{first_output(node)}'")
 
 
-def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
     copies = onnx.GraphProto(node=nodes)
     del graph.node[:]
     graph.node.extend(copies.node)

@@ -3,9 +3,16 @@
 from dataclasses import dataclass, field
 
 from tritongen.data.samples import Samples
+from tritongen.errors import BadInput
 from tritongen.records.interface import Profile, ShapeRange
 from tritongen.records.sequencing import Sequencing
 from tritongen.targets.releases import Release
+
+DEFAULT_BATCH_SIZE = 8
+
+
+class SizesRejected(BadInput):
+    """The model does not run at one end of the shapes that the request states."""
 
 
 @dataclass(frozen=True)

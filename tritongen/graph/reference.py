@@ -15,6 +15,7 @@ from tritongen.data.arrays import Feed
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
 from tritongen.graph.load_errors import loading_a_reference
+from tritongen.graph.nodes import is_standard
 from tritongen.graph.onnx_file import load_model
 from tritongen.graph.session import Session
 from tritongen.graph.source import MODEL_FILE, Source
@@ -65,7 +66,7 @@ class Reference:
 
 
 def _decisions(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.NodeProto]]:
-    makers = {name: node for node in graph.node for name in node.output if node.domain in ("", "ai.onnx")}
+    makers = {name: node for node in graph.node for name in node.output if is_standard(node)}
     for output in graph.output:
         node = makers.get(output.name)
         while node and node.op_type in _KEEPS_ORDER:

@@ -4,7 +4,7 @@ A model seen before is recognised without importing ONNX, which is most of an un
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +66,16 @@ def open_source(location: str, sha256: str | None = None) -> Source:
     return Source(shown, path, tuple(needed), digest)
 
 
+def cached_copy(source: Source, key: str, edit: Callable[[Path], None]) -> Source:
+    """`edit` changes the copy's file in place. `key` stands for the result, and becomes its digest."""
+
+    def fill(folder: Path) -> None:
+        source.copy_to(folder)
+        edit(folder / MODEL_FILE)
+
+    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
+
+
 def edited(source: Source, edits: GraphEdits) -> Source:
     """A cached copy of `source` with `edits` made; `source` itself where there are none.
 
@@ -75,19 +85,18 @@ def edited(source: Source, edits: GraphEdits) -> Source:
     if edits == GraphEdits():
         return source
 
-    def fill(folder: Path) -> None:
+    def edit(path: Path) -> None:
         from tritongen.graph.declared import redeclare
         from tritongen.graph.rewrites import give_axes
 
-        source.copy_to(folder)
         if edits.squeeze_axes:
-            give_axes(folder / MODEL_FILE, edits.squeeze_axes)
-        redeclare(folder / MODEL_FILE, edits)
+            give_axes(path, edits.squeeze_axes)
+        redeclare(path, edits)
 
     # Stored recipes hold this key, so newer fields count only where they are used.
     stated = edits.model_dump(include={"ir_version", "shapes"}) | edits.model_dump(exclude_defaults=True)
     key = digest_of([source.digest, stated])
-    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
+    return cached_copy(source, key, edit)
 
 
 def widened(source: Source, nodes: Sequence[str]) -> Source:
@@ -95,14 +104,13 @@ def widened(source: Source, nodes: Sequence[str]) -> Source:
     if not nodes:
         return source
 
-    def fill(folder: Path) -> None:
+    def edit(path: Path) -> None:
         from tritongen.graph.rewrites import widen
 
-        source.copy_to(folder)
-        widen(folder / MODEL_FILE, nodes)
+        widen(path, nodes)
 
     key = digest_of([source.digest, "widened", list(nodes)])
-    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
+    return cached_copy(source, key, edit)
 
 
 def fetched(url: str, name: str) -> Path:

@@ -32,7 +32,7 @@ _SAMPLES_TRIED = 4
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _SizedRun:
     feed: Feed
     run: ProbeRun
     axes_of_one: Sequence[str]
@@ -72,7 +72,7 @@ def bare_squeezes(
     return {}, []
 
 
-def _trials(search: Search, base: Sizes) -> list[_Trial]:
+def _trials(search: Search, base: Sizes) -> list[_SizedRun]:
     """With several rows, with one, and with each other dynamic axis at 1 and at twice its usual size."""
     leading = search.axes.leading
     feeds: list[tuple[Feed, Sequence[str]]] = []
@@ -96,7 +96,7 @@ def _trials(search: Search, base: Sizes) -> list[_Trial]:
     )
     is_traced = is_traced or not any(run.ok for run in runs)
     return [
-        _Trial(
+        _SizedRun(
             feed,
             run,
             axes_of_one,
@@ -158,7 +158,7 @@ def _is_mended(session: Session, feed: Feed, right: ProbeRun) -> bool:
 
 
 def _findings(
-    node: str, axes: Sequence[int], trial: _Trial, right: ProbeRun, search: Search, stated: Sequence[Spans]
+    node: str, axes: Sequence[int], trial: _SizedRun, right: ProbeRun, search: Search, stated: Sequence[Spans]
 ) -> list[Finding]:
     subject, is_batch = search.axes.subject, trial.axes_of_one[0] in search.axes.leading
     lost = "a single row loses its batch axis" if is_batch else f"'{trial.axes_of_one[0]}' is lost when its size is 1"

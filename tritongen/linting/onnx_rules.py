@@ -77,7 +77,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
     _autocomplete(model, graph)
     _check_tensors(model, graph, written)
-    unranked = {each.name for each in [*inputs, *outputs] if each.dims is None and each.name not in inferred.shapes}
+    unranked = {t.name for t in [*inputs, *outputs] if t.dims is None and t.name not in inferred.shapes}
     check_supplied(model, graph.inputs, graph.outputs, unranked)
     _check_scattered(model)
     if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):

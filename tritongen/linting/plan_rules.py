@@ -141,7 +141,7 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
     supplied = {name for name, _ in supplied_inputs(config)}
     supplied |= {state.output_name for state in config.sequence_batching.state}
     scattered = {name for entry in config.batch_output for name in entry.target_name}
-    check_supplied(model, *({tensor.name: tensor for tensor in each} for each in (record.inputs, record.outputs)))
+    check_supplied(model, *({tensor.name: tensor for tensor in side} for side in (record.inputs, record.outputs)))
     for role, tensors in (("input", record.inputs), ("output", record.outputs)):
         named = {entry.name for entry in getattr(config, role)}
         missing = [tensor.name for tensor in tensors if tensor.name not in named | supplied]
@@ -213,7 +213,9 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             )
             remedy = "Build it again, or lower max_batch_size."
             model.report("plan-profile", message, remedy, ("max_batch_size",), certain=False)
-        for _, at, entry in (each for each in entries(config) if each[0] == "input" and not each[2].allow_ragged_batch):
+        for _, at, entry in (
+            found for found in entries(config) if found[0] == "input" and not found[2].allow_ragged_batch
+        ):
             for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
                 ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
                 if any(size > 0 and low < high and not low <= size <= high for size, low, high in ends):

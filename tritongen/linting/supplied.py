@@ -115,7 +115,7 @@ def _check_state_output(
 
 def _check_batch_input(model: LintedModel, entry: pbtxt.Config, tensor: Tensor, at: FieldPath, is_ranked: bool) -> None:
     _check_type(model, at, entry, tensor, "A batch input is TYPE_INT32 or TYPE_FP32; the model must take that type.")
-    source = next((each for each in model.config.input if each.name in entry.source_input), None)
+    source = next((listed for listed in model.config.input if listed.name in entry.source_input), None)
     if source is None or not is_ranked:
         return
     batching, shape = model.config.max_batch_size > 0, [-1]

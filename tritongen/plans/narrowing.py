@@ -12,7 +12,7 @@ from typing import Any
 from tritongen import progress
 from tritongen.errors import TritongenError
 from tritongen.files.cache import scratch_folder
-from tritongen.graph.cutting import Cut, Cutter, Place
+from tritongen.graph.cutting import Cut, Cutter, NodePath
 from tritongen.graph.nodes import bodies_of, first_output, label
 from tritongen.graph.source import MODEL_FILE
 from tritongen.plans import trtexec
@@ -32,9 +32,9 @@ class Narrowed:
     """What has been learnt so far."""
 
     cutter: Cutter
-    place: Place | None = None
+    place: NodePath | None = None
     """The node at fault."""
-    suspects: tuple[Place, Place] | None = None
+    suspects: tuple[NodePath, NodePath] | None = None
     """If the search ended early: the first and the last node that may be at fault."""
     cut: Cut | None = None
     """The smallest graph that has failed in the same way."""
@@ -91,7 +91,7 @@ class _Search:
             ):
                 found.place = named
 
-    def _named_by_the_parser(self) -> Place | None:
+    def _named_by_the_parser(self) -> NodePath | None:
         """The log names the outermost node by its output. The API, from TensorRT 10, also names one in a body."""
         log, nodes = self._job.folder / LOG, self._cutter.nodes
         text = log.read_text(errors="replace") if log.exists() else ""
@@ -100,7 +100,7 @@ class _Search:
         by_output = (p for p, node in nodes.items() if logged and (node.op_type, first_output(node)) == logged.groups())
         return by_label[0] if len(by_label) == 1 else next(by_output, None)
 
-    def _mentioned(self) -> Place | None:
+    def _mentioned(self) -> NodePath | None:
         """A layer is named after its node, often with a number added."""
         error, nodes = self._response["error"], self._cutter.nodes
         places = [
@@ -111,7 +111,7 @@ class _Search:
         ]
         return max(places, key=lambda place: len(nodes[place].name), default=None)
 
-    def _bisect(self, places: Sequence[Place]) -> Place | None:
+    def _bisect(self, places: Sequence[NodePath]) -> NodePath | None:
         """The first node with which the graph fails as the whole did. None if not even all of them do."""
         low, high = 0, len(places) - 1
         while low < high:
@@ -125,7 +125,7 @@ class _Search:
         self.found.suspects = None
         return places[high] if is_confirmed else None
 
-    def _shrink(self, place: Place) -> bool:
+    def _shrink(self, place: NodePath) -> bool:
         return any(self._fails(self._cutter.around(place, depth)) for depth in _DEPTHS)
 
     def _fails(self, cut: Cut) -> bool | None:

@@ -1,6 +1,6 @@
 """The bodies of If, Loop and Scan nodes, and the values that pass into and out of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -87,12 +87,6 @@ def ports_of(node: onnx.NodeProto) -> list[Port]:
         *(Port(given, (value,), (), "") for given, value in taken[carried:]),
         *(Port("", (), (value,), result) for value, result in made[carried:]),
     ]
-
-
-def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
-    copies = onnx.GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copies.node)
 
 
 def name_apart(graph: onnx.GraphProto, fresh: Callable[[str], str]) -> None:

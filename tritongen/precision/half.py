@@ -7,8 +7,9 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from tritongen.data.arrays import numpy_type
+from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import opset_of
-from tritongen.precision.bodies import Port, bodies_of, ports_of, read_by, replace_nodes
+from tritongen.precision.bodies import Port, bodies_of, ports_of, read_by
 from tritongen.precision.operators import HalfForm, half_form
 from tritongen.precision.workbench import EditableGraph
 

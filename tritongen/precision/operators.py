@@ -9,8 +9,9 @@ import onnx
 from onnx import TensorProto, defs, helper, shape_inference
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
+from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import opset_of
-from tritongen.precision.bodies import holds_graphs, innermost_first, replace_nodes, scopes_of
+from tritongen.precision.bodies import holds_graphs, innermost_first, scopes_of
 
 _SPELLED = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
 _ELEMENT_TYPES = {f"tensor({name.lower()})": kind for name, kind in TensorProto.DataType.items()}

@@ -8,8 +8,9 @@ from onnx import TensorProto, helper
 
 from tritongen.data.arrays import Feed
 from tritongen.errors import BadInput
+from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.session import RunError
-from tritongen.precision.bodies import bodies_of, nodes_of, replace_nodes
+from tritongen.precision.bodies import bodies_of, nodes_of
 from tritongen.precision.workbench import EditableGraph
 
 NOT_REACHED = -1.0
@@ -86,8 +87,8 @@ class _Lifter:
             for body in bodies:
                 for name, inner in self.lift(body).items():
                     node.output.append(result := self._probe.fresh(f"{name}/lifted"))
-                    for each in bodies:
-                        self._add_output(each, inner if each is body else self._absent)
+                    for branch in bodies:
+                        self._add_output(branch, inner if branch is body else self._absent)
                     if node.op_type != "If":
                         nodes += self._largest(result, result := self._probe.fresh(result))
                         for setting in (held for held in node.attribute if held.name.startswith("scan_output_")):

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from tritongen.data.arrays import Array
-from tritongen.precision.bodies import innermost_first, replace_nodes
+from tritongen.graph.nodes import replace_nodes
+from tritongen.precision.bodies import innermost_first
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
 from tritongen.precision.workbench import EditableGraph

@@ -12,6 +12,7 @@ from onnx import helper, inliner, numpy_helper, version_converter
 from tritongen.data.arrays import Array
 from tritongen.errors import BadInput
 from tritongen.files.atomic import copy_file
+from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of, tensors_of
 from tritongen.graph.plugins import import_plugin_domains
 from tritongen.graph.session import Session
@@ -23,7 +24,6 @@ from tritongen.precision.bodies import (
     give_outputs_nodes,
     name_apart,
     nodes_of,
-    replace_nodes,
     scopes_of,
 )
 from tritongen.precision.operators import is_standard, tensor_types

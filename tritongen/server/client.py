@@ -137,13 +137,13 @@ class Client:
 
     def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed], marks: Sequence[Mark] = ()) -> list[Feed]:
         """All requests are in flight together, so that the server can batch them."""
-        each_mark: Sequence[Mark | None] = marks or [None] * len(feeds)
+        marks_or_none: Sequence[Mark | None] = marks or [None] * len(feeds)
         if self.protocol == "http":
             with ThreadPoolExecutor(len(feeds)) as pool:
-                return list(pool.map(partial(self._infer_apart, model, version), feeds, each_mark))
+                return list(pool.map(partial(self._infer_apart, model, version), feeds, marks_or_none))
         replies: list[Future[Any]] = [Future() for _ in feeds]
         with self._asking(model):
-            for inputs, mark, reply in zip([self._inputs(feed) for feed in feeds], each_mark, replies, strict=True):
+            for inputs, mark, reply in zip([self._inputs(feed) for feed in feeds], marks_or_none, replies, strict=True):
                 self._client.async_infer(
                     model, inputs, partial(_settle, reply), version, **self._options_for(model, mark)
                 )

@@ -41,7 +41,7 @@ def load_spec(sources: Sequence[str]) -> Spec:
 def is_repository(source: str) -> bool:
     """Is it a folder of Triton models? One model's folder counts, so that the error can name the right one."""
     patterns = ("config.pbtxt", "*/config.pbtxt", "*/[0-9]*/")
-    return not is_url(source) and Path(source).is_dir() and any(any(Path(source).glob(each)) for each in patterns)
+    return not is_url(source) and Path(source).is_dir() and any(any(Path(source).glob(pattern)) for pattern in patterns)
 
 
 def spec_of_files(sources: Sequence[str]) -> Spec:

@@ -112,7 +112,7 @@ class BatchingModel:
                 start, end = end, end + len(parts[self.inputs[0]][index])
                 share = _rows(outputs, start, end)
             if pieces and isinstance(share, dict):
-                share = {**share, **{name: each[index] for name, each in pieces.items()}}
+                share = {**share, **{name: scattered[index] for name, scattered in pieces.items()}}
             shares.append(share)
         return shares
 
