@@ -58,7 +58,10 @@ def traces(tmp_path_factory):
     """`named/` is rotated and names its models. `bare/` is traced at the level TENSORS alone."""
     home = tmp_path_factory.mktemp("traces")
     repo, batching = home / "repo", "max_batch_size: 8\n"
-    tritongen.build(linear(home / "net.onnx", weights(4, 3)), repo, name="net", backend="onnxruntime")
+    linear(home / "net.onnx", weights(4, 3))
+    # One instance finishes each request's trace before it takes the next, so `bare/` is in the order of sending.
+    (home / "spec.yaml").write_text("models: {net: {source: net.onnx, instances: 1}}")
+    tritongen.build(home / "spec.yaml", repo, backend="onnxruntime")
     python_model(repo / "twice", "xz", batching, "a * 2")
     config = f'platform: "ensemble"\n{batching}{tensors(["raw"], [])}{tensors([], "y", dims="[3]")}{STEPS}'
     (hand_written(repo / "whole", config, {}) / "1").mkdir()
@@ -116,6 +119,11 @@ def assert_same(found, sent):
     np.testing.assert_allclose(found, sent, rtol=5.1e-6)
 
 
+def assert_same_rows(found, sent):
+    """Triton writes a trace after it has answered, so an ensemble's request can overtake the one before it."""
+    assert_same(*(rows[rows[:, 0].argsort()] for rows in (found, sent)))
+
+
 def test_batched_requests_become_rows(traces, caplog):
     assert_same(read(traces / "bare/trace.json.0"), X)
     assert "names no models" in caplog.text
@@ -123,10 +131,10 @@ def test_batched_requests_become_rows(traces, caplog):
 
 def test_one_models_requests_are_taken_from_rotated_files_of_many(traces, caplog):
     with caplog.at_level(logging.INFO):
-        assert_same(read(traces / "named", "raw"), X)
+        assert_same_rows(read(traces / "named", "raw"), X)
     assert "using 12 requests to 'whole', and not 12 to" in caplog.text
-    assert_same(read(traces / "named:twice"), X)
-    assert_same(read(traces / "named:net"), 2 * X)
+    assert_same_rows(read(traces / "named:twice"), X)
+    assert_same_rows(read(traces / "named:net"), 2 * X)
 
 
 @pytest.mark.parametrize("datatype", [name for name in KINDS if name != "FP16"])
