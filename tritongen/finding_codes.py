@@ -173,6 +173,8 @@ GROUPS: dict[str, dict[str, str]] = {
         "wrong-under-load": "Replies under load differ from those to the same requests without load.",
         "client-bound": "The load generator was the bottleneck, so the server can do more than was measured.",
         "server-overloaded": "The server cannot keep up with the request rate.",
+        "capacity-unknown": "No load was served in full and within the latency budget, so no capacity is reported.",
+        "load-refused": "Requests were refused during the search for the capacity, as a queue's limits may intend.",
         "speed-inconclusive": "The measurements are too noisy to settle a figure, a gate or a comparison.",
         "throughput-gate": "The best throughput is below `min_throughput`.",
         "latency-gate": "No load has a p99 within `max_p99_ms`.",

@@ -28,7 +28,7 @@ DEFAULT_CONCURRENCY = (1, 8)
 WINDOW_S = 0.25
 _LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 5
 _STEADY = 0.1
-_CLIENT_BOUND = 0.9
+CLIENT_BOUND = 0.9
 _ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
 
 
@@ -97,16 +97,22 @@ def warm_up(generator: Generator, most_seconds: float, concurrency: int) -> tupl
         seconds, previous = max(seconds, min(needed, 4 * seconds)), rate
 
 
-def measure(workload: Workload, concurrency: int, rate: float = 0) -> Measurement:
-    settings, processes = workload.settings, workload.settings.processes or 1
-    most_processes = min(len(os.sched_getaffinity(0)) // 2, concurrency or 64)
+def more_processes(settings: Bench, processes: int, concurrency: int, busy: float) -> int | None:
+    """Twice as many, if the client is the limit and may have them."""
+    most = min(len(os.sched_getaffinity(0)) // 2, concurrency or 64)
+    return 2 * processes if busy > CLIENT_BOUND and not settings.processes and 2 * processes <= most else None
+
+
+def measure(workload: Workload, concurrency: int, rate: float = 0, *, processes: int = 1) -> Measurement:
+    """`processes` is the number of client processes to start with."""
+    settings, processes = workload.settings, workload.settings.processes or processes
     while True:
         telemetry = Telemetry(workload.live)
         with generating(workload, concurrency, rate, processes) as generator:
             seconds, busy = warm_up(generator, settings.max_seconds / 3, concurrency)
-            if busy > _CLIENT_BOUND and not settings.processes and 2 * processes <= most_processes:
+            if more := more_processes(settings, processes, concurrency, busy):
                 generator.advance(None)
-                processes *= 2
+                processes = more
                 continue
             windows: list[Window] = []
             while not _is_enough(windows, settings.max_seconds, settings.margin, rate):
@@ -188,23 +194,36 @@ def _summary(
     )
 
 
-def _findings(measured: Measurement) -> Iterator[Finding]:
-    name, (low, high) = measured.model, measured.throughput_interval
+def is_overloaded(measured: Measurement) -> bool:
+    return bool(measured.rate and measured.throughput_interval[1] < 0.95 * measured.rate * measured.batch_size)
+
+
+def _at(measured: Measurement) -> str:
     at = f"At {measured.rate:g} requests/s" if measured.rate else f"At concurrency {measured.concurrency}"
+    return at + f" with {measured.batch_size} rows in each request" * (measured.batch_size > 1)
+
+
+def failures(measured: Measurement) -> Iterator[Finding]:
+    name, at = measured.model, _at(measured)
     if measured.errors:
         message = f"{at}, {measured.errors} requests failed; they are not in the timings."
         yield Finding("requests-failed", "error", name, message, "Check the server's log and its queue limits.")
     if measured.wrong:
         message = f"{at}, replies differ from those to the same requests without load: {measured.wrong}."
         yield Finding("wrong-under-load", "error", name, message, "Set max_batch_size to 0, or correct the model.")
-    if measured.rate and high < 0.95 * measured.rate * measured.batch_size:
+
+
+def _findings(measured: Measurement) -> Iterator[Finding]:
+    name, at, (low, high) = measured.model, _at(measured), measured.throughput_interval
+    yield from failures(measured)
+    if is_overloaded(measured):
         served = measured.throughput / measured.batch_size
         message = f"{at}, the server keeps up with only {served:.0f}, so latency grows without end."
         yield Finding("server-overloaded", "warning", name, message, "Lower the rate.")
     elif measured.status == "inconclusive":
         message = f"{at}, the figures did not settle: {low:.4g} to {high:.4g} samples/s."
         yield Finding("speed-inconclusive", "warning", name, message, "Raise --seconds, or use a quieter machine.")
-    if measured.client_busy > _CLIENT_BOUND:
+    if measured.client_busy > CLIENT_BOUND:
         message = f"{at}, the client is the bottleneck, so the server can do more than was measured."
         remedy = "Use --shared-memory system, or a client with more cores."
         yield Finding("client-bound", "warning", name, message, remedy)

@@ -3,11 +3,14 @@
 import statistics
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.results import GpuUse, ServerTime
-from tritongen.server.client import RequestFailed
+from tritongen.repository.sequence_batching import instance_count
+from tritongen.server.client import Client, RequestFailed
+from tritongen.targets.backends import backend
 
 _PHASES = {"queue": "queue", "copy_in": "compute_input", "compute": "compute_infer", "copy_out": "compute_output"}
 
@@ -49,6 +52,48 @@ class Telemetry:
                 "runs": int(found.get("execution_count", 0)),
             }
         return None
+
+
+class Totals(NamedTuple):
+    rows: int
+    busy_seconds: float
+    """Summed over its instances."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model of an ensemble, as the server has loaded it."""
+
+    client: Client
+    name: str
+    version: str
+    instances: int
+    is_code: bool
+
+    def totals(self) -> Totals:
+        with suppress(RequestFailed):
+            found = self.client.statistics(self.name, self.version)
+            phases = [phase for phase in _PHASES.values() if phase != "queue"]
+            times = (
+                int(batch.get(phase, {}).get("ns", 0)) for batch in found.get("batch_stats", ()) for phase in phases
+            )
+            return Totals(int(found.get("inference_count", 0)), sum(times) / 1e9)
+        return Totals(0, 0)
+
+
+def steps_of(live: LoadedModel) -> list[Step]:
+    """The ensemble itself, and then each model that computes for it, however deeply it is nested."""
+    steps, waiting = list[Step](), [(live.subject.name, live.subject.version)]
+    for name, version in waiting:
+        config = live.client.config(name, version)
+        if not steps or not config.HasField("ensemble_scheduling"):
+            steps.append(
+                Step(live.client, name, version, instance_count(config), backend(config.backend).serves == "code")
+            )
+        for step in config.ensemble_scheduling.step:
+            member = (step.model_name, str(step.model_version) if step.model_version > 0 else "")
+            waiting += [] if member in waiting else [member]
+    return steps
 
 
 def _sensors(live: LoadedModel) -> dict[str, Callable[[], float]]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -46,6 +47,11 @@ class Workload:
     met: set[int] = field(default_factory=set)
     """The batch sizes, counted in requests, for which the server has compiled kernels."""
 
+    @cached_property
+    def bytes_each(self) -> int:
+        """Of the tensors in the first request and in its reply."""
+        return sum(len(to_bytes(array)) for array in (*self.feeds[0].values(), *self.answers[0].values()))
+
     def meet_batch_sizes(self, concurrency: int) -> None:
         """Sends each instance a batch of every size that this load can form. An open loop can form any size.
 
@@ -86,7 +92,8 @@ class Workload:
 
 
 @contextmanager
-def prepare(live: LoadedModel, settings: Bench) -> Iterator[Workload]:
+def prepare(live: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS) -> Iterator[Workload]:
+    """After `seconds`, it makes no more distinct requests than it must."""
     subject, protocol = live.subject, settings.protocol or live.client.protocol
     if protocol not in live.clients:
         raise BadInput(
@@ -101,7 +108,7 @@ def prepare(live: LoadedModel, settings: Bench) -> Iterator[Workload]:
         message = "It takes a shape tensor, which Triton reads only from host memory."
         raise BadInput("option-invalid", subject.name, message, "Use --shared-memory system.")
     length = settings.sequence_length if live.open_sequences else 1
-    feeds, answers = _without_load(live, protocol, settings.batch_size, length)
+    feeds, answers = _without_load(live, protocol, settings.batch_size, length, seconds)
     address = _address(live, protocol)
     with ExitStack() as stack:
         region = None
@@ -118,9 +125,11 @@ def prepare(live: LoadedModel, settings: Bench) -> Iterator[Workload]:
         yield Workload(live, settings, address, feeds, requests, answers, region, sequences)
 
 
-def _without_load(live: LoadedModel, protocol: str, rows: int, length: int) -> tuple[list[Feed], list[Feed]]:
+def _without_load(
+    live: LoadedModel, protocol: str, rows: int, length: int, seconds: float
+) -> tuple[list[Feed], list[Feed]]:
     """Requests as they travel, in whole sequences of this length, and what the server answers to them."""
-    feeds, answers, deadline = list[Feed](), list[Feed](), time.monotonic() + _MOST_SECONDS
+    feeds, answers, deadline = list[Feed](), list[Feed](), time.monotonic() + seconds
     for first in range(0, min(_MOST_REQUESTS, len(live.traffic.pool) or max(16, 3 * length)), length):
         made = [live.traffic.make(rows, seed) for seed in range(first, first + length)]
         answers += play(live, one_sequence(made, new_sequence_id()), protocol)

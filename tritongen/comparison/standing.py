@@ -32,6 +32,7 @@ def judged_in(records: Sequence[Results]) -> Iterator[Judged]:
         results: list[Validation | Gate] = [
             *record.validations,
             *map(_load_gate, record.measurements),
+            *(_load_gate(measured) for capacity in record.capacity for measured in capacity.measurements),
             *(record.gates or _implied_gates(record)),
         ]
         yield from (Judged(result, record.path) for result in results if result.status != "not run")

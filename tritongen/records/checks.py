@@ -157,6 +157,10 @@ class Bench(Choice):
     """Requests a second to send in an open loop, where latency counts from when a request was due."""
     arrival: Annotated[Literal["constant", "poisson"], AnyCase] = "poisson"
     """How those requests are spaced."""
+    capacity: bool | None = None
+    """Search for the most that the model serves. Default: yes, except for a `bench` that names its loads."""
+    target_rate: Annotated[float, Field(gt=0, le=1e12)] | None = None
+    """Requests a second that a fleet must serve. The result is the number of replicas."""
     protocol: Annotated[Literal["grpc", "http"], AnyCase] | None = None
     """Default: gRPC, or that of the server's URL."""
     shared_memory: Annotated[Literal["none", "system", "cuda"], AnyCase] = "none"
@@ -170,7 +174,7 @@ class Bench(Choice):
     min_throughput: PositiveFloat | None = None
     """Gate: samples a second, at a load that also meets `max_p99_ms`."""
     max_p99_ms: PositiveFloat | None = None
-    """Gate, and the latency budget of `tune`."""
+    """Gate, and the latency budget of the capacity and of `tune`."""
     max_memory_mb: PositiveFloat | None = None
     """The memory budget of `tune`: the GPU's memory in use, or on a CPU, the server's."""
     baseline: str | None = None

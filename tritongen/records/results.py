@@ -10,6 +10,7 @@ from tritongen.findings import Finding
 from tritongen.records.base import Part, Precision, Record, Status
 from tritongen.records.bundle import Bundle
 from tritongen.records.cache import CacheUse
+from tritongen.records.capacity import Limit, Probe, Rung
 from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
@@ -277,6 +278,47 @@ class Measurement(Evidence):
     client_processes: int = 1
     client_busy: float = 0
 
+    @property
+    def margin(self) -> float:
+        """Half the throughput's interval, as a share of it."""
+        low, high = self.throughput_interval
+        return (high - low) / 2 / max(self.throughput, 1e-9)
+
+
+class Saturation(Measurement):
+    """The load that serves most, within the latency budget if there is one."""
+
+    limited_by: Limit | None = None
+    """None if the load failed, or if the server keeps no statistics."""
+    step: str | None = None
+    """For the limit `step`, the model."""
+    ladder: tuple[Rung, ...] = ()
+
+
+class Replicas(Part):
+    target_rate: float
+    """Requests a second, each of `bench.batch_size` rows."""
+    count: int
+    is_confirmed: bool
+    open_loop: Measurement
+    """One replica under its share of the rate."""
+
+
+class Capacity(Saturation):
+    """What one replica serves with the best number of rows in a request."""
+
+    single_row: Saturation | None = None
+    is_lower_bound: bool = False
+    """Did the search run out of time before the throughput had levelled off?"""
+    replicas: Replicas | None = None
+    tried: tuple[Probe, ...] = ()
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        """The closed loops, and an open one whose replies were wrong. Overloading one is no fault of the model."""
+        open_loops = [self.replicas.open_loop] if self.replicas and self.replicas.open_loop.wrong else []
+        return [self, *filter(None, [self.single_row]), *open_loops]
+
 
 class Speedup(Part):
     model: str
@@ -376,6 +418,7 @@ class Results(Record):
     conversions: tuple[Conversion, ...] = ()
     validations: tuple[Validation, ...] = ()
     measurements: tuple[Measurement, ...] = ()
+    capacity: tuple[Capacity, ...] = ()
     speedups: tuple[Speedup, ...] = ()
     gates: tuple[Gate, ...] = ()
     tunings: tuple[Tuning, ...] = ()

@@ -76,4 +76,12 @@ class ShareBar:
     shares: Sequence[tuple[str, str, float]]
 
 
-Block = Sheet | Paragraph | FindingList | HeatMap | Curves | ShareBar
+@dataclass(frozen=True)
+class Bars:
+    """The name, the kind and the value of each bar, drawn to one scale. Only HTML shows it."""
+
+    title: str
+    bars: Sequence[tuple[str, str, float]]
+
+
+Block = Bars | Sheet | Paragraph | FindingList | HeatMap | Curves | ShareBar

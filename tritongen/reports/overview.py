@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tritongen.comparison.entries import precision_of, scores_of
-from tritongen.records.results import Build, Measurement, Results, Validation
+from tritongen.records.results import Build, Evidence, Measurement, Results, Validation
 from tritongen.reports.blocks import Row, StatusText
+from tritongen.reports.capacity import capacity_summary
 from tritongen.targets.backends import backend
 
 _LONGEST_REASON = 120
@@ -38,9 +39,9 @@ def first_sentence(detail: str) -> str:
 def _lines(results: Results) -> Iterator[_Line]:
     speeds: dict[tuple[str, str | None, int | None], list[Measurement]] = defaultdict(list)
     for measurement in results.measurements:
-        speeds[measurement.model, measurement.device, measurement.version].append(measurement)
+        speeds[_place_of(measurement)].append(measurement)
     for validation in results.validations:
-        own = speeds.pop((validation.model, validation.device, validation.version), [])
+        own = speeds.pop(_place_of(validation), [])
         yield _served_line(results, validation, own)
     for measurements in speeds.values():
         yield _served_line(results, measurements[0], measurements)
@@ -49,6 +50,10 @@ def _lines(results: Results) -> Iterator[_Line]:
     for build in results.builds:
         if build.status == "failed" or (build.model, build.arch) not in served:
             yield _built_line(results, build)
+
+
+def _place_of(evidence: Evidence) -> tuple[str, str | None, int | None]:
+    return evidence.model, evidence.device, evidence.version
 
 
 def _served_line(results: Results, part: Validation | Measurement, measurements: Sequence[Measurement]) -> _Line:
@@ -64,11 +69,15 @@ def _served_line(results: Results, part: Validation | Measurement, measurements:
     expectations = [e for e in results.expectations if (e.model, e.arch) == (part.model, part.arch)]
     statuses = [part.status, *(speedup.status for speedup in speedups), *(e.status for e in expectations)]
     statuses += [gate.status for gate in results.gates if (gate.model, gate.device) == (part.model, part.device)]
-    statuses += [measurement.status for measurement in measurements if measurement.status == "failed"]
+    capacity = next((c for c in results.capacity if measurements and _place_of(c) == _place_of(part)), None)
+    loads = [*measurements, *(capacity.measurements if capacity else ())]
+    statuses += [measurement.status for measurement in loads if measurement.status == "failed"]
     status = next((worst for worst in ("failed", "inconclusive") if worst in statuses), "passed")
 
     figures = _accuracy(part) if isinstance(part, Validation) else []
-    if fastest := max(measurements, key=lambda measurement: measurement.throughput, default=None):
+    if capacity and capacity.status != "failed":
+        figures.append(capacity_summary(capacity))
+    elif fastest := max(measurements, key=lambda measurement: measurement.throughput, default=None):
         doubt = f" ({fastest.status})" * (fastest.status != "passed")
         figures.append(f"{fastest.throughput:,.0f} samples/s at p99 {fastest.latency_ms.p99:.2f} ms{doubt}")
     figures += [f"{speedup.ratio:.2f}x {speedup.baseline}" for speedup in speedups]

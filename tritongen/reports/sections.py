@@ -14,6 +14,7 @@ from tritongen.reports import sheets
 from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragraph, Points, ShareBar, Sheet, StatusText
 from tritongen.reports.bundle import bundle_blocks
 from tritongen.reports.cache import cache_blocks
+from tritongen.reports.capacity import capacity_blocks, replica_blocks
 from tritongen.reports.overview import first_sentence, model_rows
 from tritongen.reports.releases import against_live, live_models
 
@@ -179,7 +180,6 @@ def _speeds(results: Results) -> Iterator[Block]:
 
 
 def _speed_row(measured: Measurement) -> list[str]:
-    low, high = measured.throughput_interval
     server, gpu = measured.server_ms, measured.gpu
     readings = ((gpu.utilization, "{:.0%}"), (gpu.memory_mb, "{:.0f} MB"), (gpu.power_w, "{:.0f} W")) if gpu else ()
     return [
@@ -187,7 +187,7 @@ def _speed_row(measured: Measurement) -> list[str]:
         (f"{measured.rate:g}/s" if measured.rate else f"{measured.concurrency} at once")
         + (f" x {measured.batch_size}" if measured.batch_size > 1 else ""),
         StatusText(measured.status),
-        f"{measured.throughput:,.1f} ±{(high - low) / 2 / max(measured.throughput, 1e-9):.0%}",
+        f"{measured.throughput:,.1f} ±{measured.margin:.0%}",
         f"{measured.latency_ms.p50:.2f}",
         f"{measured.latency_ms.p99:.2f}",
         f"{measured.achieved_batch_size:.1f}" if measured.achieved_batch_size else "",
@@ -301,6 +301,7 @@ SECTIONS = [
     Section("Jobs", _jobs, is_essential=True),
     Section("Bundle", bundle_blocks, is_essential=True),
     Section("Cache", cache_blocks, is_essential=True),
+    Section("Replicas", replica_blocks, is_essential=True),
     Section("Tuning", _tunings, is_essential=True),
     Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False),
     Section("Notes", partial(_findings, "info"), is_essential=True, is_per_record=False),
@@ -310,6 +311,7 @@ SECTIONS = [
     Section("Metrics", _metrics),
     Section("Classes that lost most", _classes),
     Section("Speed against the baseline", _speedups),
+    Section("Capacity", capacity_blocks),
     Section("Speed", _speeds),
     Section("Throughput and latency", _curves, is_per_record=False),
     Section("Time by layer and precision", _engines, is_per_record=False),

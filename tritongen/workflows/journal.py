@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tritongen.errors import INTERRUPTED
 from tritongen.findings import Finding
-from tritongen.records.results import Evidence, Gate, Measurement, Results, Speedup, Tuning, Validation
+from tritongen.records.results import Capacity, Evidence, Gate, Measurement, Results, Speedup, Tuning, Validation
 from tritongen.workflows.verdict import save
 
 
@@ -19,6 +19,7 @@ class Journal:
     findings: list[Finding] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
+    capacity: list[Capacity] = field(default_factory=list)
     speedups: list[Speedup] = field(default_factory=list)
     tunings: list[Tuning] = field(default_factory=list)
     gates: list[Gate] = field(default_factory=list)
@@ -36,6 +37,7 @@ class Journal:
             findings=(*results.findings, *self.findings),
             validations=tuple(self.validations),
             measurements=tuple(self.measurements),
+            capacity=tuple(self.capacity),
             speedups=tuple(self.speedups),
             tunings=tuple(self.tunings),
             gates=(*results.gates, *self.gates),

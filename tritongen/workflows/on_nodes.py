@@ -29,6 +29,7 @@ _JOINED = (
     "findings",
     "validations",
     "measurements",
+    "capacity",
     "speedups",
     "gates",
     "explanations",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tritongen.drafting.models import PreparedModel
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.plans.schedule import build_plans
-from tritongen.records.checks import Expect
+from tritongen.records.checks import Bench, Expect
 from tritongen.records.results import Results
 from tritongen.reports.files import write_reports
 from tritongen.repository.listing import list_models
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tritongen.workflows.inspecting import Inspection
 
 
-def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) -> Results:
+def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, *, capacity: bool = True) -> Results:
     results = built.results.updated(command="run")
     if runs_on_nodes(built.repo_settings):
         results = prove_on_nodes(built, results)
@@ -38,7 +38,7 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) 
             results, strict=built.repo_settings.strict, ran=any(validation.checks for validation in results.validations)
         )
     names = [model.name for model in results.models]
-    tester = _tester(built, names, given, options)
+    tester = _tester(built, names, given, options, Settings() if capacity else Settings(bench=Bench(capacity=False)))
     pairs = baseline_pairs(tester)
     tester.serve_each(tasks.validate_and_measure, validates=True)
     race_baselines(tester, pairs)
@@ -49,13 +49,15 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) 
     return tester.concluded(results)
 
 
-def _tester(built: BuiltRepository, names: list[str], given: ParsedOptions, options: ServerOptions) -> ModelTester:
+def _tester(
+    built: BuiltRepository, names: list[str], given: ParsedOptions, options: ServerOptions, overrides: Settings
+) -> ModelTester:
     folder = results_folder(built.repository, built.repo_settings.results)
-    # The records hold what the options and the spec came to, so no settings need to override them.
+    # The records hold what the options and the spec came to, so those need not override them.
     models = list_models(built.repository, names) if names else []
     own = given.options.copy()
     own.pop("reference", None)
-    subjects = [ModelUnderTest(model.as_served(), Settings(), own, folder) for model in models]
+    subjects = [ModelUnderTest(model.as_served(), overrides, own, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
     return ModelTester(subjects, options, journal, built.repo_settings.strict, given.repo_settings.triton, pythons)

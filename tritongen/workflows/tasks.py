@@ -52,6 +52,22 @@ def _measure(live: LoadedModel, journal: Journal) -> None:
     journal.findings += findings
     if gate := speed_gate(measurements, live.subject.settings.bench):
         journal.gates.append(gate)
+    if _wants_capacity(live.subject) and all(measured.status != "failed" for measured in measurements):
+        from tritongen.benchmarking.capacity import find_capacity
+
+        journal.save_progress()
+        capacity, findings = find_capacity(live, measurements)
+        journal.capacity += [capacity] if capacity else []
+        journal.findings += findings
+
+
+def _wants_capacity(subject: ModelUnderTest) -> bool:
+    """Only `bench` has settings of its own, and one that names its loads is asked for just those figures."""
+    given, bench = subject.given_settings, subject.settings.bench
+    if bench.target_rate and given.bench.capacity is not False:
+        return True
+    is_narrow = bool(given.concurrency or given.bench.rates) and not given.bench.capacity
+    return bench.capacity is not False and not is_narrow
 
 
 def _validate_versions(live: LoadedModel, journal: Journal) -> bool:

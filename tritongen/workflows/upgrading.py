@@ -62,7 +62,7 @@ def try_side(side: UpgradeSide, plans: SidePlans, options: Options, output: Path
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
         server = dataclasses.replace(server_options_of(given, built.repo_settings), onnxruntime=runtime)
-        results = built.results if built.repo_settings.dry_run else prove(built, given, server)
+        results = built.results if built.repo_settings.dry_run else prove(built, given, server, capacity=False)
     results = results.updated(label=side.label)
     # The side's record of its progress is completed, and the comparison later holds a copy of it.
     return TriedSide(side, built, server, save(results, folder) if results.path else results)

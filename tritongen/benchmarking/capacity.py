@@ -1,0 +1,90 @@
+"""The most that one replica of a model serves, what limits it, and how many replicas a rate needs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from tritongen import progress
+from tritongen.benchmarking.bench import failures
+from tritongen.benchmarking.ladder import Ladders, limiting
+from tritongen.benchmarking.remedies import with_remedies
+from tritongen.benchmarking.replicas import count_replicas
+from tritongen.benchmarking.search import LoadSearch
+from tritongen.findings import Finding
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.results import Capacity, Measurement, Replicas, Saturation
+
+
+def find_capacity(live: LoadedModel, known: Sequence[Measurement]) -> tuple[Capacity | None, list[Finding]]:
+    """`known` are the measurements of the named loads, from which the search goes on."""
+    name = live.subject.name
+    with ExitStack() as stack:
+        search = LoadSearch(live, known, stack)
+        with progress.step(f"Finding the capacity of {name}"):
+            search.explore()
+            loads = _confirmed_loads(search)
+            tried = tuple(search.probes())
+            if failed := next((load for load in loads if load.status == "failed"), None):
+                return Capacity(**dict(failed), tried=tried), list(failures(failed))
+            if not loads:
+                message = "No load was served in full and within `max_p99_ms`, so it has no capacity to report."
+                return None, [Finding("capacity-unknown", "warning", name, message, "Raise --max-p99.")]
+            ladders = Ladders(search)
+            best = _explained(search, ladders, max(loads, key=lambda load: load.throughput))
+            single = next((_explained(search, ladders, load) for load in loads if load.batch_size == 1), None)
+        replicas = _replicas(search)
+    capacity = Capacity(
+        **dict(best), single_row=single, is_lower_bound=search.is_cut_short, replicas=replicas, tried=tried
+    )
+    return capacity, list(_findings(search, capacity))
+
+
+def _confirmed_loads(search: LoadSearch) -> list[Measurement]:
+    """The best with single rows and with any rows, and the lightest whose requests failed for no stated reason."""
+    refused = [probe for probe in search.probes() if probe.errors and not _sheds_load(search.live)]
+    suspects = sorted(refused, key=lambda probe: probe.concurrency * probe.batch_size)[:1]
+    failed = [load for load in map(search.measurement, suspects) if load.status == "failed"]
+    return failed or [load for load in (search.confirmed(1), search.confirmed()) if load]
+
+
+def _sheds_load(live: LoadedModel) -> bool:
+    """Is it meant to refuse requests when it is busy? A proxy in front of someone else's server may be."""
+    batchers = [
+        config.dynamic_batching for config in (live.wire.config, *(m.config for m in live.subject.stored.members))
+    ]
+    policies = [
+        p for batcher in batchers for p in (batcher.default_queue_policy, *batcher.priority_queue_policy.values())
+    ]
+    return live.endpoint.info.kind == "url" or any(p.max_queue_size or p.default_timeout_microseconds for p in policies)
+
+
+def _explained(search: LoadSearch, ladders: Ladders, measured: Measurement) -> Saturation:
+    if not (ladder := ladders.of(measured)):
+        return Saturation(**dict(measured))
+    limit = limiting(measured.throughput, ladder)
+    rungs = with_remedies(search.workload(measured.batch_size), measured.throughput, ladder)
+    return Saturation(**dict(measured), limited_by=limit.limit, step=limit.step, ladder=rungs)
+
+
+def _replicas(search: LoadSearch) -> Replicas | None:
+    settings = search.settings
+    capacity = search.confirmed(settings.batch_size) if settings.target_rate else None
+    if not settings.target_rate or not capacity:
+        return None
+    return count_replicas(
+        replace(search.workload(settings.batch_size), settings=settings), settings.target_rate, capacity
+    )
+
+
+def _findings(search: LoadSearch, capacity: Capacity) -> Iterator[Finding]:
+    name, replicas, target = capacity.model, capacity.replicas, search.settings.target_rate
+    if replicas and replicas.open_loop.wrong:
+        yield from failures(replicas.open_loop)
+    elif target and not (replicas and replicas.is_confirmed):
+        tried = f"not even {replicas.open_loop.rate:.4g} requests/s on one" if replicas else "no load of such requests"
+        message = f"No number of replicas was confirmed for {target:g} requests/s: {tried} was served in time."
+        yield Finding("speed-inconclusive", "warning", name, message, "Raise --max-p99, or use a quieter machine.")
+    if refused := [probe for probe in capacity.tried if probe.errors]:
+        load = min(refused, key=lambda probe: probe.concurrency * probe.batch_size)
+        message = f"With {load.concurrency} requests in flight, it refused some. Its capacity is that of lighter loads."
+        yield Finding("load-refused", "warning", name, message, "Check the limits of its queue, and the server's log.")

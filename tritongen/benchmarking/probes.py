@@ -1,0 +1,106 @@
+"""Short tries of a load, and the choice of the next one to try."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tritongen.benchmarking.bench import generating, more_processes
+from tritongen.benchmarking.load.driver import Window
+from tritongen.benchmarking.load.generator import Generator
+from tritongen.benchmarking.telemetry import Telemetry
+from tritongen.benchmarking.workload import Workload
+from tritongen.records.capacity import Probe
+from tritongen.records.results import Measurement, ServerTime
+
+GAIN = 1.05
+"""A load is better than another only if it serves this many times as much."""
+ROUNDS = 4
+"""How often a probe waits for all its requests: one round to warm up, two to measure, and one to end."""
+_FINEST_STEP = 1.15
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a load came to, on the client and in the server."""
+
+    probe: Probe
+    mean_ms: float
+    server_ms: ServerTime | None
+    achieved_batch_size: float | None
+    client_busy: float
+    processes: int
+
+    @classmethod
+    def of(cls, measured: Measurement) -> "Reading":
+        probe = Probe(
+            concurrency=measured.concurrency,
+            batch_size=measured.batch_size,
+            throughput=measured.throughput,
+            p99_ms=measured.latency_ms.p99,
+            errors=measured.errors,
+        )
+        server = (measured.server_ms, measured.achieved_batch_size)
+        return cls(probe, measured.latency_ms.mean, *server, measured.client_busy, measured.client_processes)
+
+
+def take_reading(workload: Workload, concurrency: int, seconds: float, processes: int = 1) -> Reading:
+    while True:
+        telemetry = Telemetry(workload.live)
+        with generating(workload, concurrency, 0, processes) as generator:
+            first = _run(generator, concurrency, seconds / 3)
+            window = _run(generator, 2 * concurrency, seconds)
+            errors = first.errors + window.errors + generator.advance(None).errors
+        if not (more := more_processes(workload.settings, processes, concurrency, window.busy)):
+            break
+        processes = more
+    latencies, rows = 1000 * np.array(window.latencies or [np.inf]), workload.settings.batch_size
+    # Replies come in batches, so their count in a short window is coarse. Little's law has no such steps.
+    throughput = 1000 * concurrency * rows / float(latencies.mean())
+    p99 = float(np.percentile(latencies, 99, method="higher"))
+    probe = Probe(concurrency=concurrency, batch_size=rows, throughput=throughput, p99_ms=p99, errors=errors)
+    return Reading(probe, float(latencies.mean()), *telemetry.server(), window.busy, processes)
+
+
+def _run(generator: Generator, replies: int, seconds: float) -> Window:
+    """For at least this long, and until this many requests are answered."""
+    window = generator.advance(seconds)
+    while len(window.latencies) + window.errors < replies:
+        more = generator.advance(seconds / 4)
+        window.latencies += more.latencies
+        window.errors += more.errors
+    return window
+
+
+def is_within(probe: Probe, max_p99_ms: float | None) -> bool:
+    return not probe.errors and (max_p99_ms is None or probe.p99_ms <= max_p99_ms)
+
+
+def next_concurrency(tried: Sequence[Probe], max_p99_ms: float | None, full: int, most: int) -> int | None:
+    """For probes of one batch size. None once throughput has levelled off, or the latency budget is reached.
+
+    `full` is the concurrency that gives every instance a full batch, and another one waiting.
+    """
+    within = sorted((probe for probe in tried if is_within(probe, max_p99_ms)), key=lambda probe: probe.concurrency)
+    highest = within[-1].concurrency if within else 0
+    if not within:
+        return min(probe.concurrency for probe in tried) // 2 or None
+    flat = 0  # A batcher can gain nothing from one doubling and much from the next, so below `full` it takes two.
+    while flat + 1 < len(within) and within[-1 - flat].throughput < GAIN * _best(within[: -1 - flat]):
+        flat += 1
+    if flat >= (1 if highest >= full else 2):
+        return None
+    if beyond := min((probe.concurrency for probe in tried if probe.concurrency > highest), default=0):
+        return (highest + beyond) // 2 if beyond > max(highest + 1, _FINEST_STEP * highest) else None
+    return min(2 * highest, most) if highest < most else None
+
+
+def ranked(probes: Sequence[Probe], max_p99_ms: float | None) -> list[Probe]:
+    """Those within the budget, the best first. Of loads that serve about as much, the lightest is the best."""
+    within = [probe for probe in probes if is_within(probe, max_p99_ms)]
+    level = _best(within) / GAIN**0.5
+    return sorted(within, key=lambda probe: (-min(probe.throughput, level), probe.concurrency * probe.batch_size))
+
+
+def _best(probes: Sequence[Probe]) -> float:
+    return max((probe.throughput for probe in probes), default=0)

@@ -1,0 +1,112 @@
+"""What to do about each rung of a ladder, with the gain to expect and the line for the spec."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tritongen.benchmarking.ladder import gains
+from tritongen.benchmarking.probes import GAIN
+from tritongen.benchmarking.telemetry import steps_of
+from tritongen.benchmarking.workload import Workload
+from tritongen.data.arrays import Array
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.capacity import Remedy, Rung
+
+_SEND_BATCHES = "Have clients send {} rows in each request."
+
+
+def with_remedies(workload: Workload, served: float, ladder: Sequence[Rung]) -> tuple[Rung, ...]:
+    return tuple(
+        rung.model_copy(update={"remedies": tuple(_remedies(workload, rung, gain, is_top=rung is ladder[-1]))})
+        for rung, gain in zip(ladder, gains(served, ladder), strict=True)
+    )
+
+
+def _remedies(workload: Workload, rung: Rung, gain: float, *, is_top: bool) -> Iterator[Remedy]:
+    live, config = workload.live, workload.live.wire.config
+    can_send_more = workload.settings.batch_size < live.traffic.usual_rows
+    if rung.limit == "bytes":
+        yield from (remedy for remedy in _smaller_tensors(workload, gain) if (remedy.gain or 0) >= GAIN)
+        action = "Have clients on the server's host use shared memory."
+        yield Remedy(action=action, spec="bench: {shared_memory: system}", gain=gain)
+    elif rung.limit == "queue":
+        yield from _fuller_batches(live, gain)
+    elif rung.limit == "client":
+        yield Remedy(action="Measure from a machine with more cores; the server can do more.", gain=gain)
+    elif rung.limit == "copies":
+        action = "Add an instance, so that one copies while another computes."
+        yield Remedy(action=action, spec=f"instances: {_instances(live) + 1}", gain=gain)
+    elif rung.limit == "step":
+        step = next(step for step in steps_of(live) if step.name == rung.step)
+        if step.is_code:
+            action = f"Double the instances of {step.name}, if the host has idle cores."
+            line = f"config: {{instance_group: [{{count: {2 * step.instances}, kind: KIND_CPU}}]}}"
+            line = f"instances: {2 * step.instances}" if _is_built_in(live, step.name) else line
+            yield Remedy(action=action, spec=line, gain=None if is_top else min(gain, 2))
+        else:
+            yield Remedy(action=f"Try a lower precision for {step.name}.", spec="precision: auto")
+    elif rung.limit == "engine" and _is_generated(live) and live.precision == "fp32":
+        yield Remedy(action="Try a lower precision.", spec="precision: auto")
+    if rung.limit in ("queue", "overhead") and can_send_more:
+        yield Remedy(action=_SEND_BATCHES.format(live.traffic.usual_rows), gain=gain if rung.is_measured else None)
+    elif rung.limit == "overhead" and config.max_batch_size and _is_generated(live):
+        action = "Allow larger batches, so that fewer requests carry the same rows."
+        yield Remedy(action=action, spec=f"max_batch_size: {4 * config.max_batch_size}")
+
+
+def _fuller_batches(live: LoadedModel, gain: float) -> Iterator[Remedy]:
+    config = live.wire.config
+    if config.WhichOneof("scheduling_choice") is None:
+        yield Remedy(action="Let Triton join requests into batches.", spec="config: {dynamic_batching: {}}", gain=gain)
+    elif config.dynamic_batching.max_queue_delay_microseconds:
+        action = "Do not wait for batches that this load cannot fill."
+        yield Remedy(action=action, spec="config: {dynamic_batching: {max_queue_delay_microseconds: 0}}")
+    elif config.HasField("dynamic_batching"):
+        yield Remedy(action="`tritongen tune` searches for the instances and the queue delay that fill batches best.")
+
+
+def _smaller_tensors(workload: Workload, gain: float) -> Iterator[Remedy]:
+    """The time that the bytes take is expected to shrink with them."""
+    live, feed, answer = workload.live, workload.feeds[0], workload.answers[0]
+    record = live.subject.stored.record
+    if not record or not _is_generated(live):
+        return
+
+    def expected(saved_bytes: float) -> float:
+        return 1 / (1 - (1 - 1 / gain) * saved_bytes / workload.bytes_each)
+
+    tensors = {record.source_name(name): array for name, array in (feed | answer).items()}
+    images = [record.source_name(name) for name, array in feed.items() if _is_image(array)]
+    for names, datatype, share, action in (
+        (images, "uint8", 0.75, "Send pixels as UINT8, and scale them in the graph. It needs `preprocess`."),
+        ([n for n, a in tensors.items() if a.dtype == np.float32], "fp16", 0.5, "Send and receive FP16."),
+        ([n for n, a in tensors.items() if a.dtype == np.int64], "int32", 0.5, "Send and receive INT32."),
+    ):
+        if names := [name for name in names if name not in record.interface.shape_tensors]:
+            line = f"tensor_types: {json.dumps(dict.fromkeys(names, datatype))}"
+            yield Remedy(action=action, spec=line, gain=expected(share * sum(tensors[name].nbytes for name in names)))
+    if len(answer) > 1:
+        largest = max(answer, key=lambda name: answer[name].nbytes)
+        line = f"outputs: {json.dumps([name for name in answer if name != largest])}"
+        action = f"Leave out '{largest}', if clients do not need it."
+        yield Remedy(action=action, spec=line, gain=expected(answer[largest].nbytes))
+
+
+def _is_image(array: Array) -> bool:
+    return array.dtype == np.float32 and array.ndim == 4 and bool({array.shape[1], array.shape[3]} & {1, 3})
+
+
+def _is_generated(live: LoadedModel) -> bool:
+    """Is it built from an ONNX file by a spec's `models`?"""
+    record = live.subject.stored.record
+    return bool(record and record.source and not record.existing)
+
+
+def _is_built_in(live: LoadedModel, name: str) -> bool:
+    return any(member.name == name and member.record and member.record.step for member in live.subject.stored.members)
+
+
+def _instances(live: LoadedModel) -> int:
+    """On each device."""
+    return max((int(group.count) for group in live.wire.config.instance_group), default=1)

@@ -1,0 +1,102 @@
+"""Raises the concurrency and the rows in a request until a model serves no more."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from tritongen.benchmarking.bench import measure
+from tritongen.benchmarking.probes import GAIN, ROUNDS, Reading, is_within, next_concurrency, ranked, take_reading
+from tritongen.benchmarking.workload import Workload, prepare
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.capacity import Probe
+from tritongen.records.results import Measurement
+from tritongen.repository.sequence_batching import instance_count
+
+_MOST_IN_FLIGHT, _MOST_BYTES_IN_FLIGHT = 1024, 512 << 20
+_MOST_CONFIRMATIONS = 3
+
+
+class LoadSearch:
+    """All its times are shares of `max_seconds`, so that one setting makes it quicker or more exact."""
+
+    def __init__(self, live: LoadedModel, known: Sequence[Measurement], stack: ExitStack) -> None:
+        """`known` are the measurements that were taken already. `stack` keeps the workloads open."""
+        self.live, self.settings, self._stack = live, live.subject.settings.bench, stack
+        self._measured = {(taken.batch_size, taken.concurrency): taken for taken in known if not taken.rate}
+        self.readings = [Reading.of(taken) for taken in self._measured.values()]
+        self.probe_seconds = min(self.settings.max_seconds / 30, 1)
+        self.is_cut_short = False
+        self._workloads: dict[tuple[int, str], Workload] = {}
+        self._deadline = 0.0
+
+    def explore(self) -> None:
+        """Single rows, the rows of `--batch-size`, a full batch, and then smaller batches while those are better."""
+        full = self.live.traffic.usual_rows
+        for rows in sorted({1, self.settings.batch_size}):
+            self._deadline = time.monotonic() + self.settings.max_seconds
+            self._climb(rows, 1)
+        self._deadline = time.monotonic() + self.settings.max_seconds
+        self._climb(full, 1)
+        larger = full
+        while (rows := larger // (4 if self.best(larger) else 2)) > 1 and not self.is_cut_short:
+            before = self.best(larger)
+            self._climb(rows, math.ceil(before.concurrency * larger / rows) if before else 1)
+            after, larger = self.best(rows), rows
+            if before and (not after or after.throughput < GAIN * before.throughput):
+                break
+
+    def probes(self, rows: int | None = None) -> list[Probe]:
+        return [reading.probe for reading in self.readings if rows in (None, reading.probe.batch_size)]
+
+    def best(self, rows: int | None = None) -> Probe | None:
+        return next(iter(ranked(self.probes(rows), self.settings.max_p99_ms)), None)
+
+    def confirmed(self, rows: int | None = None) -> Measurement | None:
+        """The best load, measured anew, since the best of many short probes is too high. Wrong replies end it."""
+        for probe in ranked(self.probes(rows), self.settings.max_p99_ms)[:_MOST_CONFIRMATIONS]:
+            measured = self.measurement(probe)
+            if measured.wrong or is_within(Reading.of(measured).probe, self.settings.max_p99_ms):
+                return measured
+        return None
+
+    def measurement(self, probe: Probe) -> Measurement:
+        load = (probe.batch_size, probe.concurrency)
+        if load not in self._measured:
+            processes = next(reading.processes for reading in self.readings if reading.probe == probe)
+            self._measured[load] = measure(self.workload(probe.batch_size), probe.concurrency, processes=processes)
+        return self._measured[load]
+
+    def workload(self, rows: int, shared_memory: str | None = None) -> Workload:
+        key = (rows, shared_memory or self.settings.shared_memory)
+        if key not in self._workloads:
+            seconds = self.settings.max_seconds / 3
+            settings = self.settings.model_copy(
+                update={"batch_size": rows, "shared_memory": key[1], "max_seconds": seconds}
+            )
+            self._workloads[key] = self._stack.enter_context(prepare(self.live, settings, seconds / 4))
+        return self._workloads[key]
+
+    def full_concurrency(self, rows: int) -> int:
+        config = self.live.wire.config
+        return math.ceil(2 * instance_count(config) * max(config.max_batch_size, 1) / rows)
+
+    def is_affordable(self, rows: int, concurrency: int, seconds: float) -> bool:
+        rate = max((probe.throughput for probe in self.probes()), default=math.inf)
+        return ROUNDS * rows * concurrency < seconds * rate
+
+    def _climb(self, rows: int, first: int) -> None:
+        concurrency = self._next(rows) if self.probes(rows) else first
+        while concurrency:
+            if self.readings and not self.is_affordable(rows, concurrency, self._deadline - time.monotonic()):
+                self.is_cut_short = True
+                return
+            processes = max((r.processes for r in self.readings if r.probe.batch_size == rows), default=1)
+            processes = self.settings.processes or processes
+            self.readings.append(take_reading(self.workload(rows), concurrency, self.probe_seconds, processes))
+            concurrency = self._next(rows)
+
+    def _next(self, rows: int) -> int | None:
+        fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(rows).requests))
+        most = min(self.live.open_sequences or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT, fitting)
+        return next_concurrency(self.probes(rows), self.settings.max_p99_ms, self.full_concurrency(rows), most)
