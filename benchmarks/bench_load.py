@@ -9,38 +9,23 @@ import statistics
 import subprocess
 import sys
 import time
-import zipfile
 from contextlib import ExitStack, suppress
 
 import numpy as np
-import onnx
 from harness import TRITONGEN, cost, heading, minilm, report, scratch
+from perf_analyzer import perf_analyzer
+from planted_limits import heavy_engine
 from timed_model import write_timed
-from zoo import io, model, op, write
+from zoo import write
 
 import tritongen
 from tritongen.benchmarking.speedup import compare_speed
-from tritongen.files.cache import cache_dir
 from tritongen.inference.loaded import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.repository.listing import list_models
 from tritongen.spec.schema import Settings
 from tritongen.tuning import search
 from tritongen.tuning.tuner import Tuner
-
-
-def perf_analyzer(folder):
-    """The last tritonclient wheel that holds one, with two libraries from the Triton wheel."""
-    options = ["-q", "--no-deps", "--only-binary=:all:", "--platform", "manylinux1_x86_64", "-d", folder]
-    subprocess.run([sys.executable, "-m", "pip", "download", *options, "tritonclient==2.51.0"], check=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        (folder / "perf_analyzer").write_bytes(wheel.read("tritonclient-2.51.0.data/data/bin/perf_analyzer"))
-    (folder / "perf_analyzer").chmod(0o755)
-    for name, pattern in {"libb64.so.0d": "libb64*", "libcudart.so.12": "libcudart*"}.items():
-        (folder / name).symlink_to(
-            next(cache_dir("environments").glob(f"*/env/lib/*/*/nvidia_pytriton.libs/{pattern}"))
-        )
-    return ["env", f"LD_LIBRARY_PATH={folder}", folder / "perf_analyzer"]
 
 
 def analyzer(folder):
@@ -111,23 +96,15 @@ def percentiles(folder):
             )
 
 
-def matrix_model(path, layers):
-    rng, names = np.random.default_rng(0), ["x", *(f"h{index}" for index in range(layers - 1)), "y"]
-    nodes = [op("MatMul", [names[index], "w"], [names[index + 1]]) for index in range(layers)]
-    weights = {"w": np.linalg.qr(rng.standard_normal((512, 512)))[0].astype(np.float32)}
-    onnx.save(model(nodes, [io("x", ["N", 512])], [io("y", ["N", 512])], weights), path)
-    return path
-
-
 def regressions(folder):
     """Compute-bound models, so that they feel the noise: a neighbour that takes a core in random bursts."""
     for name, layers in {"base": 100, "same": 100, "slow": 200}.items():
-        tritongen.build(matrix_model(folder / f"{name}.onnx", layers), folder / "repo")
+        tritongen.build(heavy_engine(folder / f"{name}.onnx", layers), folder / "repo")
     # Part of a request's time is the server's, so find on a quiet machine how many layers add 15% to the whole.
     bench = {"baseline": "base", "min_speedup": 1}
     doubled = [tritongen.bench(folder / "repo", name="slow", concurrency=1, bench=bench).speedups[0] for _ in range(3)]
     layers = 100 + round(15 / (1 / statistics.median(doubled_value.ratio for doubled_value in doubled) - 1))
-    tritongen.build(matrix_model(folder / "slow.onnx", layers), folder / "repo")
+    tritongen.build(heavy_engine(folder / "slow.onnx", layers), folder / "repo")
     bursts = (
         "import random, time\nwhile 1:\n t = time.time() + random.random() / 4\n while time.time() < t: pass\n "
         "time.sleep(random.random())"
@@ -151,7 +128,7 @@ def regressions(folder):
 
 
 def tuning_(folder):
-    tritongen.build(matrix_model(folder / "m.onnx", 20), folder / "repo")
+    tritongen.build(heavy_engine(folder / "m.onnx", 20), folder / "repo")
     bench = {"max_p99_ms": 10}
     (found,) = tritongen.tune(folder / "repo", bench=bench).tunings
     with tritongen.serve(folder / "repo") as endpoint, ExitStack() as stack:

@@ -66,7 +66,7 @@ class Options(TypedDict, total=False):
     backend: Annotated[str | None,
         Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init")]
     precision: Annotated[str | Sequence[str] | None,
-        Flag("--precision LIST", "fp32, fp16, bf16, int8 or fp8.", Topic.FIRST, _BUILD, list[str])]
+        Flag("--precision LIST", "fp32, fp16, bf16, int8, fp8 or auto.", Topic.FIRST, _BUILD, list[str])]
     data: Annotated[StrPath | None,
         Flag("--data FILE", "Samples: an array for each input.", Topic.FIRST, f"{_BUILD} init {_TEST}", Path)]
     triton: Annotated[str | None,
@@ -86,6 +86,11 @@ class Options(TypedDict, total=False):
              _BUILD, list[str])]
     max_batch_size: Annotated[int | None,
         Flag("--max-batch-size N", "The largest batch; 0 for none. Default: 8.", Topic.MODEL, f"{_BUILD} init", int)]
+    tensor_types: Annotated[Mapping[str, str] | None,
+        Flag("--tensor-type NAME=TYPE", "What clients use for it: uint8, fp16 or int32.", Topic.MODEL, _BUILD,
+             list[str])]
+    outputs: Annotated[str | Sequence[str] | None,
+        Flag("--only-outputs LIST", "The outputs to serve. Default: all.", Topic.MODEL, _BUILD, list[str])]
     labels: Annotated[StrPath | None,
         Flag("--labels FILE", "Class names, one a line.", Topic.MODEL, _BUILD, Path)]
     fix_graph: Annotated[bool | None,

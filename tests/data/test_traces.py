@@ -23,6 +23,7 @@ from tritongen.data.dataset import Dataset
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.processes import spawn
+from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
 
 pytestmark = pytest.mark.xdist_group("traces")
@@ -142,6 +143,14 @@ def test_each_type_comes_back_as_it_was_sent(traces, datatype, monkeypatch):
     monkeypatch.setattr(trace_format, "_BLOCK_BYTES", 70)
     found = read(traces / "kinds", datatype, datatype, (-1, -1))
     np.testing.assert_array_equal(found, KINDS[datatype], strict=True)
+
+
+def test_traced_pixels_are_scaled_for_a_model_that_takes_floats(traces, tmp_path):
+    text = b"".join(path.read_bytes() for path in (traces / "kinds").iterdir() if b'"UINT8"' in path.read_bytes())
+    (tmp_path / "trace.json").write_bytes(text.replace(b'"2,128"', b'"2,1,8,16"'))
+    samples = Samples(tmp_path / "trace.json", Preprocess(color="gray", mean=[0.5]))
+    found = join(list(Dataset(samples, [Tensor(name="UINT8", datatype="FP32", shape=(-1, 1, 8, 16))])))["UINT8"]
+    np.testing.assert_allclose(found.reshape(2, 128), KINDS["UINT8"] / 255 - 0.5, atol=1e-6)
 
 
 def test_a_reshaped_input_comes_as_the_model_sees_it(traces):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -21,9 +22,20 @@ RBAC = Path(__file__).parents[2] / "examples/fleet/rbac.yaml"
 _GROUPS = {"deployments": "apis/apps/v1", "jobs": "apis/batch/v1", "role": "apis/rbac.authorization.k8s.io/v1"}
 
 
+def _own_ports():
+    """Below the range that the kernel hands out, and apart for each test worker, so none is taken before its use."""
+    first = 20_000 + 200 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 48)
+    for port in itertools.cycle(range(first, first + 200)):
+        with suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield port
+
+
+_PORTS = _own_ports()
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return list(itertools.islice(_PORTS, count))
 
 
 def missing(programs):

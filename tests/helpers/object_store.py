@@ -25,18 +25,19 @@ def object_store(folder, host):
     command += ["-master.volumeSizeLimitMB=256", "-volume.max=50", "-volume.minFreeSpace=0"]
     command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
     sockets = [f"/tmp/seaweedfs-*-{port}.sock" for port in ports]
-    with spawn(command, folder / "log", cwd=folder, remove=sockets), pytest.MonkeyPatch.context() as patch:
+    with spawn(command, folder / "log", cwd=folder, remove=sockets) as server, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
             patch.delenv(name)
         variables = {"ENDPOINT_URL": f"http://{host}:{ports[0]}", "ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": SECRET}
         for name, value in (variables | {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}).items():
             patch.setenv(f"AWS_{name}", value)
         client = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
-        until(_make_bucket, client)
+        until(lambda: _make_bucket(client, server, folder / "log"))
         yield client
 
 
-def _make_bucket(client):
+def _make_bucket(client, server, log):
+    assert server.poll() is None, log.read_text()[-3000:]
     try:
         client.makedirs("store", exist_ok=True)
         client.pipe_file("store/ready", b"x" * 4096)

@@ -25,8 +25,9 @@ from tritongen.server import client
 from tritongen.targets.backends import backend
 
 DEFAULT_CONCURRENCY = (1, 8)
-WINDOW_S = 0.25
+WINDOW_S = 0.1
 _LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 5
+_LEAST_SECONDS, _LEAST_SECONDS_FOR_A_GATE = 1, 2
 _STEADY = 0.1
 CLIENT_BOUND = 0.9
 _ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
@@ -115,7 +116,7 @@ def measure(workload: Workload, concurrency: int, rate: float = 0, *, processes:
                 processes = more
                 continue
             windows: list[Window] = []
-            while not _is_enough(windows, settings.max_seconds, settings.margin, rate):
+            while not _is_enough(windows, settings, rate):
                 windows.append(generator.advance(seconds))
                 telemetry.sample()
                 del windows[-1].replies[max(1, 256 >> len(windows) // 2) if len(windows) > 4 else 32 :]
@@ -134,10 +135,12 @@ def _is_tight(windows: Sequence[Window], margin: float, rate: float) -> bool:
     return len(values) > 2 and high - low <= margin * (high + low)
 
 
-def _is_enough(windows: Sequence[Window], most_seconds: float, margin: float, rate: float) -> bool:
-    if len(windows) >= 3 and sum(window.seconds for window in windows) >= most_seconds:
+def _is_enough(windows: Sequence[Window], settings: Bench, rate: float) -> bool:
+    seconds = sum(window.seconds for window in windows)
+    if len(windows) >= 3 and seconds >= settings.max_seconds:
         return True
-    return len(windows) >= _LEAST_WINDOWS and _is_tight(windows, margin, rate)
+    least = _LEAST_SECONDS_FOR_A_GATE if settings.min_throughput or settings.max_p99_ms else _LEAST_SECONDS
+    return len(windows) >= _LEAST_WINDOWS and seconds >= least and _is_tight(windows, settings.margin, rate)
 
 
 def _summary(

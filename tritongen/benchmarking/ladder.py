@@ -1,6 +1,6 @@
 """What limits a model: the rates from the one that it serves up to that of its engine alone.
 
-Each rung takes one limit away, by a measurement where one can be made. The limit is the rung that gains most.
+Each rung takes one limit away, by a measurement where one can be made.
 """
 
 import shutil
@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from tritongen.benchmarking.bench import CLIENT_BOUND
-from tritongen.benchmarking.probes import GAIN, Reading, take_reading
+from tritongen.benchmarking.probes import Reading, take_reading
 from tritongen.benchmarking.search import LoadSearch
 from tritongen.benchmarking.telemetry import Step, steps_of
 from tritongen.errors import BadInput, Unavailable
@@ -18,6 +18,9 @@ from tritongen.records.results import Measurement
 
 _WORTH_NAMING = 1.25
 """If no rung gains this much, the limit is the engine, or the slowest step of an ensemble."""
+_PLAINLY_A_LIMIT = 1.5
+"""Of the rungs that gain this much, the lowest is the limit, since the others matter only once it is gone."""
+_WORTH_A_RUNG = 1.1
 _LARGE_REQUEST = 32 << 10
 """The bytes of a request and its reply, from which moving them costs more than handling a request at all."""
 _UNFILLED = 0.75
@@ -128,7 +131,7 @@ def _rising(served: float, rungs: Sequence[Rung]) -> list[Rung]:
     """Leaves out the rungs that gain nothing, and joins neighbours that take the same limit away."""
     kept: list[Rung] = []
     for rung in rungs[:-1]:
-        if rung.throughput >= GAIN * (kept[-1].throughput if kept else served):
+        if rung.throughput >= _WORTH_A_RUNG * (kept[-1].throughput if kept else served):
             if kept and (kept[-1].limit, kept[-1].step) == (rung.limit, rung.step):
                 kept.pop()
             kept.append(rung)
@@ -143,5 +146,6 @@ def gains(served: float, ladder: Sequence[Rung]) -> list[float]:
 
 
 def limiting(served: float, ladder: Sequence[Rung]) -> Rung:
-    gain, rung = max(zip(gains(served, ladder), ladder, strict=True), key=lambda pair: pair[0])
+    steps = list(zip(gains(served, ladder), ladder, strict=True))
+    gain, rung = max(steps, key=lambda step: min(step[0], _PLAINLY_A_LIMIT))
     return rung if gain >= _WORTH_NAMING else next(rung for rung in ladder if rung.limit in ("step", "engine"))

@@ -38,12 +38,12 @@ class LoadSearch:
             self._climb(rows, 1)
         self._deadline = time.monotonic() + self.settings.max_seconds
         self._climb(full, 1)
-        larger = full
-        while (rows := larger // (4 if self.best(larger) else 2)) > 1 and not self.is_cut_short:
-            before = self.best(larger)
-            self._climb(rows, math.ceil(before.concurrency * larger / rows) if before else 1)
-            after, larger = self.best(rows), rows
-            if before and (not after or after.throughput < GAIN * before.throughput):
+        rows = full
+        while (smaller := rows // (4 if self.best(rows) else 2)) > 1 and not self.is_cut_short:
+            before, rows = self.best(rows), smaller
+            first = math.ceil(before.concurrency * before.batch_size / rows) if before else 1
+            self._climb(rows, first, to_beat=before)
+            if before and self.best() not in self.probes(rows):
                 break
 
     def probes(self, rows: int | None = None) -> list[Probe]:
@@ -85,7 +85,8 @@ class LoadSearch:
         rate = max((probe.throughput for probe in self.probes()), default=math.inf)
         return ROUNDS * rows * concurrency < seconds * rate
 
-    def _climb(self, rows: int, first: int) -> None:
+    def _climb(self, rows: int, first: int, to_beat: Probe | None = None) -> None:
+        """With `to_beat`, it ends at a load within the budget that serves no more than that one."""
         concurrency = self._next(rows) if self.probes(rows) else first
         while concurrency:
             if self.readings and not self.is_affordable(rows, concurrency, self._deadline - time.monotonic()):
@@ -94,7 +95,9 @@ class LoadSearch:
             processes = max((r.processes for r in self.readings if r.probe.batch_size == rows), default=1)
             processes = self.settings.processes or processes
             self.readings.append(take_reading(self.workload(rows), concurrency, self.probe_seconds, processes))
-            concurrency = self._next(rows)
+            last = self.readings[-1].probe
+            is_no_better = to_beat and last.throughput < GAIN * to_beat.throughput
+            concurrency = None if is_no_better and is_within(last, self.settings.max_p99_ms) else self._next(rows)
 
     def _next(self, rows: int) -> int | None:
         fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(rows).requests))

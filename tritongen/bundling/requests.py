@@ -75,7 +75,7 @@ def _generated(model: StoredModel) -> dict[str, Input]:
     with suppress(TritongenError, ValueError, KeyError):  # The config asks for something else than the graph does.
         # Triton completes the config of another's model, so its clients also send the inputs that it leaves out.
         unlisted = {} if model.record or config.HasField("sequence_batching") else feed
-        feed = unlisted | Wire(config, model.record.renamed if model.record else {}).request(feed)
+        feed = unlisted | Wire.of(config, model.record).request(feed)
         datatypes |= {name: from_config(pbtxt.type_name(entry)) for name, entry in entries.items()}
         found = {}
         for name, array in feed.items():

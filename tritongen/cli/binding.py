@@ -85,5 +85,6 @@ _PARSERS: dict[str, Callable[[list[str]], Any]] = {
     "shapes": partial(_ranges, "--shape"),
     "shape_values": partial(_ranges, "--shape-values"),
     "arch_precision": _pairs,
+    "tensor_types": _pairs,
 }
 """For the keywords that are mappings in Python, and NAME=VALUE on the command line."""

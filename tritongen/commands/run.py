@@ -9,6 +9,7 @@ from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RepositorySettings
 from tritongen.workflows.building import build_repository
+from tritongen.workflows.choosing import choose_precisions
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove, save_with_report
@@ -23,7 +24,7 @@ def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[O
     repo_settings = layered(RepositorySettings, load_spec(source_list(source)), given.repo_settings)
     if runs_on_nodes(repo_settings) and not repo_settings.dry_run:
         tools_image(repo_settings)
-    built = build_repository(source, given)
+    built = build_repository(source, given, choose=choose_precisions)
     if built.repo_settings.dry_run:
         return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict, ran=True)
     results = prove(built, given, server_options_of(given, built.repo_settings))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, join, numpy_type, shapes_of
+from tritongen.data.images import is_image, scaled
 from tritongen.data.readers import LABEL_ARRAYS, Chunk, estimate_count, read_chunks
 from tritongen.data.samples import SEQUENCE_ID, Samples
 from tritongen.data.targets import Targets, read_targets
@@ -124,10 +125,12 @@ class Dataset:
         raise BadInput("data-mismatch", self.path, message, remedy)
 
     def _typed(self, tensor: Tensor, array: Array) -> Array:
-        """Floats may change width. Integers must keep their values; pixels are never taken for floats."""
-        wanted = numpy_type(tensor.datatype)
+        """Floats may change width. Integers must keep their values; pixels become floats only by `preprocess`."""
+        wanted, steps = numpy_type(tensor.datatype), self.samples.preprocess
         if array.dtype == wanted:
             return array
+        if steps and array.dtype == np.uint8 and tensor.datatype in FLOATS and is_image(array, tensor, steps):
+            array = scaled(array, steps)
         textual = array.dtype.kind in "USO"
         if tensor.datatype == "BYTES" and textual:
             return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)

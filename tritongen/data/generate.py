@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, numpy_type
+from tritongen.data.images import scaled
 from tritongen.records.base import Shape
 from tritongen.records.interface import Tensor, Values
 
@@ -18,7 +19,10 @@ def generate(inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Map
     longest = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=1)
     feed = {}
     for tensor in inputs:
-        array = _values(values[tensor.name], shapes[tensor.name], random, filled, longest)
+        rule = values[tensor.name]
+        array = _values(rule, shapes[tensor.name], random, filled, longest)
+        if rule.preprocess and tensor.datatype != "UINT8":
+            array = scaled(array, rule.preprocess)
         feed[tensor.name] = np.asarray(array).astype(numpy_type(tensor.datatype))
     return feed
 
@@ -30,6 +34,8 @@ def _values(rule: Values, shape: Shape, random: np.random.RandomState, filled: A
         return np.asarray(random.uniform(rule.low, rule.high, shape))
     if rule.kind == "integers":
         return np.asarray(random.randint(int(rule.low), int(rule.high) + 1, shape, dtype=np.int64))
+    if rule.kind == "pixels":
+        return np.asarray(random.randint(0, 256, shape, dtype=np.uint8))
     if rule.sizes:
         return np.reshape(random.randint(rule.sizes.min, np.add(rule.sizes.max, 1), dtype=np.int64), shape)
     if rule.kind == "text":

@@ -11,6 +11,7 @@ from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+_PIXEL_SLACK = 0.01
 
 
 def read_image(path: Path, steps: Preprocess | None, tensor: Tensor) -> Array:
@@ -36,6 +37,37 @@ def decoded(file: Path | bytes, steps: Preprocess, datatype: str) -> Array:
         subject = file if isinstance(file, Path) else "A sample"
         message = f"It cannot be read as an image: {error}."
         raise BadInput("data-invalid", subject, message, "Remove or replace it.") from error
+
+
+def is_image(array: Array, tensor: Tensor, steps: Preprocess) -> bool:
+    """Has it the channels of `preprocess`, on the axis of its layout?"""
+    axis = -3 if steps.layout == "nchw" else -1
+    return len(tensor.shape) == 4 and array.ndim >= 3 and array.shape[axis] == check_channels(steps)
+
+
+def scaled(pixels: Array, steps: Preprocess) -> Array:
+    """What the source model takes for these pixels."""
+    mean, std = _by_channel(steps)
+    return np.asarray((pixels / steps.divide - mean) / std, np.float32)
+
+
+def as_pixels(values: Array, steps: Preprocess, name: str) -> Array:
+    """The pixels that these values were scaled from. That there are such pixels shows that `preprocess` is right."""
+    mean, std = _by_channel(steps)
+    exact = (values * std + mean) * steps.divide
+    pixels = np.rint(exact).clip(0, 255)
+    if not (is_whole := np.abs(exact - pixels) <= _PIXEL_SLACK).all():
+        message = (
+            f"By `preprocess`, a sample has the pixel {exact[~is_whole][0]:.2f}, not a whole number from 0 to 255."
+        )
+        remedy = "Correct `divide`, `mean` and `std`, or give the samples as image files or UINT8 arrays."
+        raise BadInput("data-mismatch", f"Input '{name}'", message, remedy)
+    return np.asarray(pixels, np.uint8)
+
+
+def _by_channel(steps: Preprocess) -> tuple[Array, Array]:
+    shape = (-1, 1, 1) if steps.layout == "nchw" else (-1,)
+    return np.reshape(steps.mean, shape), np.reshape(steps.std, shape)
 
 
 def check_channels(steps: Preprocess) -> int:

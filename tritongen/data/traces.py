@@ -70,8 +70,10 @@ def _fits(request: TracedRequest, inputs: Sequence[Tensor]) -> bool:
 
 
 def _is_like(traced: TracedTensor, tensor: Tensor) -> bool:
-    """Widths may differ, as where a plan narrowed INT64. Axis 0 may hold several samples."""
-    kinds = {"float" if name in FLOATS else name == "BYTES" for name in (traced.datatype, tensor.datatype)}
+    """Widths may differ, as where a plan narrowed INT64, and images may be pixels. Axis 0 may hold several samples."""
+    are_pixels = traced.datatype == "UINT8" and tensor.datatype in FLOATS and len(tensor.shape) == 4
+    datatypes = [tensor.datatype] if are_pixels else [traced.datatype, tensor.datatype]
+    kinds = {"float" if name in FLOATS else name == "BYTES" for name in datatypes}
     if not tensor.shape:
         return len(kinds) == 1 and traced.shape in ((), (1,))
     sizes = zip(tensor.shape[1:], traced.shape[1:], strict=False)

@@ -122,8 +122,9 @@ def _with_source(
     source = open_source(location, declared.sha256)
     update: dict[str, Any] = {"source": refer(source.location, source.path, source.digest, target)}
     is_known = record.source is not None and record.source.digest == source.digest
-    update["reference"] = record.reference if is_known else None
-    is_adapted = is_known and record.interface.edits.adapters  # Its config fits the served copy, and not the source.
+    update |= {} if is_known else {"reference": None, "outputs": ()}
+    # The config of an adapted model fits the served copy, and not the source.
+    is_adapted = is_known and (record.interface.edits.adapters or record.interface.client_types or record.outputs)
     if not is_adapted and (not is_known or settings.stated_profiles or settings.data):
         samples = Samples(settings.data, settings.preprocess) if settings.data else None
         runtime = runtime_of(repo_settings) if model.traits.serves == "onnx" else None

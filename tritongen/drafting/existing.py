@@ -28,7 +28,7 @@ from tritongen.targets.backends import backend
 
 _FOR_GENERATED_CONFIGS = {
     *("max_batch_size", "labels", "instances", "warmup", "cuda_graphs", "version"),
-    *("state", "initial_state", "controls"),
+    *("state", "initial_state", "controls", "tensor_types", "outputs"),
 }
 _FOR_BUILDS = {"backend", "precision", "arch_precision", "quantization", "calibration", "fix_graph"}
 

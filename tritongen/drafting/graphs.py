@@ -84,6 +84,7 @@ def _judged_by(request: ConversionRequest) -> object:
         request.favours_sparse_kernels,
         repr(request.interface.profiles),
         *([repr(request.interface.sequencing)] if request.interface.sequencing else []),
+        [rule.model_dump() for rule in request.interface.values.values() if rule.preprocess],
         code_digest("precision", "accuracy", "drafting", "graph", "data"),
     ]
 
@@ -116,6 +117,12 @@ def _check(request: ConversionRequest) -> None:
             request.is_implicit and bool(request.interface.shape_tensors),
             "calibration-unsupported",
             "Implicit INT8 cannot be calibrated for a model with inputs whose values are sizes.",
+            f"{samples}, and leave `mode: implicit` out.",
+        ),
+        (
+            request.is_implicit and bool(request.interface.client_types),
+            "calibration-unsupported",
+            "Implicit INT8 has no scales for the tensors that `tensor_types` adds to the graph.",
             f"{samples}, and leave `mode: implicit` out.",
         ),
         (

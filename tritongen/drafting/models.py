@@ -9,6 +9,7 @@ from typing import cast
 from tritongen import containers
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
+from tritongen.drafting.client_types import with_client_types
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import conversion_recipe, prepare_graph
 from tritongen.drafting.plans import plan_findings, prepare_plan_builds, with_full_batches
@@ -17,6 +18,7 @@ from tritongen.drafting.rewriting import refuse_squeezed_batch_axis
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
+from tritongen.graph.client_tensors import retyped, with_outputs
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source, widened
 from tritongen.plans.builds import PlanBuild
@@ -73,7 +75,8 @@ def prepare_model(
     if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
         message = f"It lies inside {folder}, which the build would replace."
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
-    original, source = source, folded(source, variant.folding)
+    outputs = tuple(dict.fromkeys([*settings.outputs, *settings.state.values()])) if settings.outputs else ()
+    original, source = source, with_outputs(folded(source, variant.folding), outputs, prunes=True)
     backend_name, findings = _backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
     runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
@@ -90,7 +93,7 @@ def prepare_model(
         backend=backend_name,
         reference=settings.reference,
     )
-    interface = interface_of(source, request)
+    interface = with_client_types(variant.name, interface_of(source, request), settings)
     refuse_squeezed_batch_axis(interface, builds_plans=not serves_onnx)
     findings += reference_findings(variant, interface, serves_onnx=serves_onnx)
     interface = interface if serves_onnx else with_full_batches(variant.name, interface)
@@ -99,7 +102,7 @@ def prepare_model(
     plan_builds: list[PlanBuild] = []
     if serves_onnx:
         graphs = [prepare_graph(ConversionRequest(variant, served, interface, variant.precision, None))]
-        onnx = without_plugins(graphs[0].model, interface)
+        onnx = retyped(without_plugins(graphs[0].model, interface), interface.client_types)
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
         prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
         contents |= {prefix + name: path for name, path in onnx.files.items()}
@@ -126,6 +129,7 @@ def prepare_model(
         image=repo_settings.image,
         source=refer(original.location, original.path, original.digest, folder),
         folding=variant.folding,
+        outputs=outputs,
         reference=recorded_reference(variant, folder),
         interface=interface,
         recipe=digest_of(
@@ -138,6 +142,7 @@ def prepare_model(
                 plugins,
                 converted,
                 *([repr(interface.shape_tensors)] if settings.shape_values else []),
+                *([interface.client_types.model_dump()] if interface.client_types else []),
             ]
         ),
         labels=labels,

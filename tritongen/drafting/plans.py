@@ -107,9 +107,10 @@ def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
         message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
         findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
     for tensor in interface.inputs + interface.outputs:
-        bound = bound_datatype(tensor.datatype, toolchain, is_input=tensor in interface.inputs)
-        if bound != tensor.datatype:
-            message = f"TensorRT {toolchain.version} binds '{tensor.name}' as {bound}, not {tensor.datatype}."
+        declared = interface.as_served(tensor).datatype
+        bound = bound_datatype(declared, toolchain, is_input=tensor in interface.inputs)
+        if bound != declared:
+            message = f"TensorRT {toolchain.version} binds '{tensor.name}' as {bound}, not {declared}."
             findings.append(Finding("type-narrowed", "warning", name, message, f"Clients must use {bound}."))
     if plan_build.builder.sparsity and not interface.pruned_layers:
         message = "Sparse kernels are allowed, but no layer's weights are pruned 2:4 along the summed axis."

@@ -1,7 +1,6 @@
 """A version of an existing model that is built from an ONNX source, to be served with the model's own config."""
 
 import dataclasses
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,9 +33,13 @@ def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel)
         values["precision"] = ("fp32" if record.precision == interface.precision else record.precision,)
         values["fix_graph"] = interface.edits.model_copy(update={"adapters": ()}) != GraphEdits()
         values["fix_graph"] |= bool(interface.plugins and not record.plans)
+        values["outputs"] = record.outputs
+        if types := interface.client_types:
+            values["tensor_types"] = {name: datatype.lower() for name, datatype in types.datatypes.items()}
+            values["preprocess"] = record.preprocess
     if record and record.plans:
-        interface, own = record.interface, Counter(plan.precision for plan in record.plans)
-        values["arch_precision"] = {plan.arch: plan.precision for plan in record.plans if len(own) > 1}
+        interface = record.interface
+        values["arch_precision"] = {p.arch: p.precision for p in record.plans if p.precision != record.precision}
         values["shape_values"] = {name: sizes for name, sizes in interface.shape_tensors.items() if sizes}
         if interface.max_batch_size == config.max_batch_size:
             sent = [tensor.name for tensor in interface.client_inputs]
@@ -62,7 +65,10 @@ def prepare_rebuilt(
 ) -> PreparedModel:
     assert declared.source
     name, config = target.name, model.config
-    variant = Variant(name, name, declared.source, declared.sha256, settings.precision[0], settings, versions)
+    if (precision := settings.precision[0]) == "auto":
+        message = "`precision: auto` is not implemented for a model that is taken over."
+        raise BadInput("spec-invalid", name, message, "Name its precision, or list its source under `models`.")
+    variant = Variant(name, name, declared.source, declared.sha256, precision, settings, versions)
     variant = dataclasses.replace(variant, folding=model.record.folding if model.record else None)
     prepared = prepare_model(variant, repo_settings, target.parent, _sequencing(model))
     interface = prepared.record.interface

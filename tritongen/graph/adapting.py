@@ -6,17 +6,13 @@ import onnx
 from onnx import TensorProto, helper
 
 from tritongen.datatypes import DATATYPES
-from tritongen.graph.onnx_file import graphs_of
+from tritongen.graph.nodes import rename_inside
 from tritongen.records.sequencing import Adapter
 
 
 def adapt(model: onnx.ModelProto, adapters: Sequence[Adapter]) -> None:
     graph, inner = model.graph, {adapter.name: f"{adapter.name}__source" for adapter in adapters}
-    for body in graphs_of(graph):
-        for names in (names for node in body.node for names in (node.input, node.output)):
-            names[:] = [inner.get(name, name) for name in names]
-        for value in [*body.value_info, *(body.output if body is not graph else ())]:
-            value.name = inner.get(value.name, value.name)
+    rename_inside(graph, inner)
     by_name = {adapter.name: adapter for adapter in adapters}
     for is_input, values in ((True, graph.input), (False, graph.output)):
         for value in [value for value in values if value.name in by_name]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of
 from tritongen.files.verified import verified_folder
+from tritongen.graph.client_tensors import retyped
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.records.interface import Interface
 
@@ -49,6 +50,7 @@ def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str]
     Triton's TensorRT backend has no config for a tensor of rank 0. Clients send shape [1] either way.
     """
     scalars = [tensor.name for tensor in interface.inputs + interface.outputs if not tensor.shape]
+    source = retyped(source, interface.client_types)
 
     def fill(folder: Path) -> None:
         source.copy_to(folder)

@@ -52,6 +52,15 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> No
     graph.node.extend(copies.node)
 
 
+def rename_inside(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Everywhere but in the graph's own inputs and outputs, so that nodes can be put between those and the rest."""
+    for body in graphs_of(graph):
+        for own in (own for node in body.node for own in (node.input, node.output)):
+            own[:] = [names.get(name, name) for name in own]
+        for value in [*body.value_info, *(body.output if body is not graph else ())]:
+            value.name = names.get(value.name, value.name)
+
+
 def inferred(path: Path, shapes: Mapping[str, Shape] | None = None) -> dict[str, onnx.TypeProto.Tensor]:
     """The type of each tensor that ONNX's inference reaches. With `shapes` for the inputs, it finds sizes too."""
     model = load_skeleton(path)

@@ -60,7 +60,9 @@ class LoadedModel:
         source = subject.interface.precision if subject.interface else "fp32"
         # Expected outputs come from another framework or device, which rounds differently.
         rounds_freely = self.evidence.device != "cpu" or subject.expected is not None
-        return limits_for(self.precision, source, rounds_freely, subject.settings)
+        types = [record.interface.client_types for record in subject.stored.records]
+        travels_in = "fp16" if any(own and "FP16" in own.datatypes.values() for own in types) else "fp32"
+        return limits_for(loosest(self.precision, travels_in), source, rounds_freely, subject.settings)
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -158,8 +160,7 @@ def attach(
     endpoint: Endpoint, subject: ModelUnderTest, clients: dict[str, Client], load_seconds: float | None
 ) -> LoadedModel:
     """For a model that the server has loaded."""
-    record = subject.stored.record
-    wire = Wire(next(iter(clients.values())).config(subject.name, subject.version), record.renamed if record else {})
+    wire = Wire.of(next(iter(clients.values())).config(subject.name, subject.version), subject.stored.record)
     traffic = Traffic(subject, wire)
     if configs := subject.sequence_configs(wire.config):
         names = [subject.name, *(member.name for member in subject.stored.members)]

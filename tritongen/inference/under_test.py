@@ -16,6 +16,7 @@ from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.digests import file_digest
+from tritongen.graph.client_tensors import with_outputs
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import Source, edited, open_source
@@ -98,7 +99,11 @@ class ModelUnderTest:
             return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
         else:
             source = self.original
-        return edited(folded(source, record.folding), record.interface.edits) if record else source
+        if record is None:
+            return source
+        return edited(
+            with_outputs(folded(source, record.folding), record.outputs, prunes=False), record.interface.edits
+        )
 
     def _own_file(self) -> Source | None:
         """A carried ONNX model that could not be probed is no reference, unless this command's samples help."""

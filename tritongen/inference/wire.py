@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tritongen import pbtxt
-from tritongen.data.arrays import Feed, numpy_type
+from tritongen.data.arrays import Feed, is_float, numpy_type
+from tritongen.data.images import as_pixels, scaled
 from tritongen.datatypes import from_config
 from tritongen.errors import Failed
 from tritongen.records.base import Shape
+from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
+from tritongen.records.model import ModelRecord
 from tritongen.records.results import ServedModel
 from tritongen.repository.config import inner_shape
 
@@ -17,6 +20,15 @@ from tritongen.repository.config import inner_shape
 class Wire:
     config: pbtxt.Config
     renamed: Mapping[str, str] = field(default_factory=dict)
+    pixel_inputs: Mapping[str, Preprocess] = field(default_factory=dict)
+    """By their served names, the inputs that travel as UINT8 and that the graph scales."""
+
+    @classmethod
+    def of(cls, config: pbtxt.Config, record: ModelRecord | None) -> "Wire":
+        if record is None:
+            return cls(config)
+        pixels = record.interface.client_types.pixel_inputs if record.interface.client_types else {}
+        return cls(config, record.renamed, {record.renamed.get(name, name): steps for name, steps in pixels.items()})
 
     @property
     def max_batch_size(self) -> int:
@@ -32,11 +44,14 @@ class Wire:
         return ServedModel(name=name, max_batch_size=size, batching="as served", inputs=inputs, outputs=outputs)
 
     def request(self, feed: Feed) -> Feed:
-        """Inputs that a plan dropped are left out, and types that it narrowed are narrowed."""
+        """Inputs that a plan dropped are left out, and each gets the type that it travels in."""
         sent, feed = {}, {self.renamed.get(name, name): array for name, array in feed.items()}
         for entry in self.config.input:
             if entry.name in feed:
-                array = feed[entry.name].astype(numpy_type(from_config(pbtxt.type_name(entry))), copy=False)
+                array, datatype = feed[entry.name], from_config(pbtxt.type_name(entry))
+                if datatype == "UINT8" and is_float(array) and (steps := self.pixel_inputs.get(entry.name)):
+                    array = as_pixels(array, steps, entry.name)
+                array = array.astype(numpy_type(datatype), copy=False)
                 sent[entry.name] = array.reshape(self._outer(entry, array.shape))
             elif not entry.optional:
                 message = f"The server wants an input '{entry.name}', which the source model does not have."
@@ -55,6 +70,7 @@ class Wire:
     def inner(self, sent: Feed) -> Feed:
         """Inputs, from how they travel to how the model sees them."""
         entries = {entry.name: entry for entry in self.config.input}
+        sent = sent | {name: scaled(sent[name], steps) for name, steps in self.pixel_inputs.items() if name in sent}
         return {
             name: array.reshape(
                 _reshaped(array.shape, self._dims(entries[name]), inner_shape(self.config, entries[name]))

@@ -66,7 +66,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     graph = _Graph(
         {declared.name: declared.tensor for declared in inputs},
         {t.name: Tensor(name=t.name, datatype=FROM_ONNX[t.data_type], shape=tuple(t.dims)) for t in weights},
-        {tensor.name: tensor for tensor in (seen.outputs if seen else shaped)},
+        {tensor.name: tensor for tensor in (map(seen.as_served, seen.outputs) if seen else shaped)},
         bool(seen) or inferred.is_complete,
     )
     _check_release(model, proto, graph, path)

@@ -49,7 +49,8 @@ def bound_tensors(plan_build: PlanBuild, tensors: Sequence[Tensor], response: di
         name = plan_build.renamed.get(tensor.name, tensor.name)
         if bindings is None or name in bindings:
             is_input, toolchain = tensor in plan_build.interface.inputs, plan_build.environment.toolchain
-            datatype = datatypes.get(name) or bound_datatype(tensor.datatype, toolchain, is_input=is_input)
+            declared = plan_build.interface.as_served(tensor).datatype
+            datatype = datatypes.get(name) or bound_datatype(declared, toolchain, is_input=is_input)
             bound.append(Tensor(name=name, datatype=datatype, shape=tensor.shape or (1,)))
     return tuple(bound)
 

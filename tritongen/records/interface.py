@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from tritongen.findings import Finding
 from tritongen.records.base import Part, Precision, Shape
+from tritongen.records.checks import Preprocess
 from tritongen.records.sequencing import Adapter, Sequencing
 
 
@@ -31,12 +34,26 @@ Profile = dict[str, ShapeRange]
 class Values(Part):
     """How to generate valid values for one input."""
 
-    kind: Literal["normal", "uniform", "integers", "mask", "lengths", "text", "sizes"]
+    kind: Literal["normal", "uniform", "integers", "mask", "lengths", "text", "sizes", "pixels"]
     low: float = 0
     high: float = 1
     """Inclusive."""
     sizes: ShapeRange | None = None
     """For `sizes`, the range of each value."""
+    preprocess: Preprocess | None = Field(default=None, repr=False)  # Stored digests of samples hold the repr.
+    """For `pixels`, how they are scaled."""
+
+
+class ClientTypes(Part):
+    """The tensors that travel in a smaller type than the source model's. The served graph casts them."""
+
+    datatypes: dict[str, str]
+    preprocess: Preprocess | None = None
+    """How it scales those that are UINT8."""
+
+    @property
+    def pixel_inputs(self) -> dict[str, Preprocess]:
+        return {name: self.preprocess for name, kind in self.datatypes.items() if kind == "UINT8" and self.preprocess}
 
 
 class GraphEdits(Part):
@@ -100,7 +117,12 @@ class Interface(Part):
     decoder: Decoder | None = None
     axis_names: dict[str, tuple[int | str, ...]] = {}
     """Of each input, if some axis follows from others, as `past + new` does."""
+    client_types: ClientTypes | None = None
     findings: tuple[Finding, ...] = ()
+
+    def as_served(self, tensor: Tensor) -> Tensor:
+        datatype = self.client_types.datatypes.get(tensor.name) if self.client_types else None
+        return tensor.model_copy(update={"datatype": datatype}) if datatype else tensor
 
     @property
     def client_inputs(self) -> tuple[Tensor, ...]:

@@ -117,6 +117,8 @@ class ModelRecord(Record):
     step: BuiltInStep | None = None
     folding: Folding | None = None
     """`source` is the model without it."""
+    outputs: tuple[str, ...] = ()
+    """The outputs of `source` that are served, where that is not all of them."""
     tokenizer: FileRef | None = None
     tokenization: Tokenization | None = None
     """With `tokenizer`: what a `tokenize` step does, or how the model after one reads samples of text."""

@@ -12,6 +12,7 @@ from tritongen.records.bundle import Bundle
 from tritongen.records.cache import CacheUse
 from tritongen.records.capacity import Limit, Probe, Rung
 from tritongen.records.checks import Kind, Tolerance
+from tritongen.records.choices import PrecisionChoice
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.interface import Tensor
@@ -416,6 +417,7 @@ class Results(Record):
     models: tuple[ServedModel, ...] = ()
     builds: tuple[Build, ...] = ()
     conversions: tuple[Conversion, ...] = ()
+    choices: tuple[PrecisionChoice, ...] = ()
     validations: tuple[Validation, ...] = ()
     measurements: tuple[Measurement, ...] = ()
     capacity: tuple[Capacity, ...] = ()

@@ -15,6 +15,7 @@ from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragr
 from tritongen.reports.bundle import bundle_blocks
 from tritongen.reports.cache import cache_blocks
 from tritongen.reports.capacity import capacity_blocks, replica_blocks
+from tritongen.reports.choices import choice_blocks
 from tritongen.reports.overview import first_sentence, model_rows
 from tritongen.reports.releases import against_live, live_models
 
@@ -301,6 +302,7 @@ SECTIONS = [
     Section("Jobs", _jobs, is_essential=True),
     Section("Bundle", bundle_blocks, is_essential=True),
     Section("Cache", cache_blocks, is_essential=True),
+    Section("Precision", choice_blocks, is_essential=True),
     Section("Replicas", replica_blocks, is_essential=True),
     Section("Tuning", _tunings, is_essential=True),
     Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False),

@@ -28,7 +28,8 @@ def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tenso
 
 def built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     if not record.plans:
-        return record.interface.inputs, record.interface.outputs
+        interface = record.interface
+        return tuple(map(interface.as_served, interface.inputs)), tuple(map(interface.as_served, interface.outputs))
     first = record.plans[0]
     for plan in record.plans[1:]:
         if differing := {*first.inputs, *first.outputs} ^ {*plan.inputs, *plan.outputs}:
@@ -111,7 +112,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
     if record.plans and record.cuda_graphs:
         fields["optimization"] = {"cuda": generated_graph_fields(record)}
     if warms_up(record):
-        fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, _usual_rows(record)})]
+        fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, usual_rows(record)})]
     for key, value in given.items():
         if key in ("input", "output"):
             value = _merged_tensors(record, key, fields[key], value)
@@ -178,7 +179,7 @@ def _tensor(tensor: Tensor, batching: bool) -> dict[str, Any]:
     return fields | ({"reshape": {"shape": []}} if batching and len(tensor.shape) == 1 else {})
 
 
-def _usual_rows(record: ModelRecord) -> int:
+def usual_rows(record: ModelRecord) -> int:
     """The largest batch of the first profile, whose shapes the warm-up samples have."""
     size = record.interface.max_batch_size
     return min(size, *(sizes.max[0] for sizes in record.interface.profiles[0].values())) if size else 1

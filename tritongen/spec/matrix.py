@@ -37,8 +37,13 @@ class Variant:
         return bool(self.settings.state or self.settings.controls)
 
     @property
+    def is_auto(self) -> bool:
+        """Is its precision still to be chosen? Until then, it is FP32."""
+        return self.settings.precision == ("auto",)
+
+    @property
     def needs_calibration(self) -> bool:
-        return bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
+        return self.is_auto or bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
         """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""
@@ -75,7 +80,8 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
                 if full in variants:
                     message = "Two models or variants get this name."
                     raise BadInput("name-clash", full, message, "Rename one of them.")
-                variant = Variant(full, base, model.source or "", model.sha256, precision, settings)
+                first: Precision = "fp32" if precision == "auto" else precision
+                variant = Variant(full, base, model.source or "", model.sha256, first, settings)
                 variants[full] = _versions(variant, model, shared, overrides) if model.versions else [variant]
                 cells += (len(settings.arch) or 1) * len(variants[full])
             if cells > MAX_CELLS:

@@ -97,6 +97,13 @@ def _plain_numbers(versions: object) -> object:
     return versions
 
 
+def _auto_alone(precisions: tuple[str, ...]) -> tuple[str, ...]:
+    if "auto" in precisions and len(precisions) > 1:
+        raise ValueError("`auto` chooses among all precisions, so it stands alone")
+    return precisions
+
+
+PrecisionOrAuto = Annotated[Literal["fp32", "fp16", "bf16", "int8", "fp8", "auto"], AnyCase]
 Listed = BeforeValidator(_listed)
 Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
 OnnxSource = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_source)]
@@ -149,7 +156,8 @@ class Checks(Choice):
     data: File | None = None
     """Samples to probe, validate and measure with. Default: generated."""
     preprocess: Preprocess | None = None
-    """How images in `data` and `calibration` become inputs, and what a `decode_image` step does."""
+    """How images in `data` and `calibration` become inputs, what a `decode_image` step does, and how UINT8
+    pixels are scaled."""
     targets: File | None = None
     """The right answer for each sample in `data`: text, CSV, `.npy` or COCO JSON. Default: an array named
     `labels` beside the samples, or the images' subfolders."""
@@ -184,8 +192,11 @@ class Settings(Checks):
     backend: Backend | None = None
     """What Triton serves the model with. Default: `tensorrt` if a builder and a GPU are in reach, otherwise
     `onnxruntime`."""
-    precision: Annotated[tuple[Precision, ...], Listed, Unique, Field(min_length=1)] = ("fp32",)
-    """One or several. Several give one Triton model each, named `NAME_PRECISION`."""
+    precision: Annotated[
+        tuple[PrecisionOrAuto, ...], Listed, Unique, Field(min_length=1), AfterValidator(_auto_alone)
+    ] = ("fp32",)
+    """One or several. Several give one Triton model each, named `NAME_PRECISION`. With `auto`, each architecture
+    gets the fastest that keeps the accuracy budget."""
     arch_precision: dict[Arch, Precision] = {}
     """Exceptions for single architectures, such as `sm75: fp16`. The model still has one folder and one config."""
     quantization: Quantization = Quantization()
@@ -202,6 +213,11 @@ class Settings(Checks):
     shape_values: dict[str, Range] = {}
     """For an input whose values are sizes, such as the target of a Resize: those values as `MIN:OPT:MAX`, as in
     `32x32:64x64:256x256`. A plan needs it."""
+    tensor_types: dict[str, Annotated[Literal["uint8", "fp16", "int32"], AnyCase]] = {}
+    """Input or output name to the smaller type that clients use for it: `fp16` for FP32, `int32` for INT64, or
+    `uint8` for images, which the graph then scales as `preprocess` says."""
+    outputs: Annotated[tuple[str, ...], Listed, Unique] = ()
+    """The outputs to serve. Default: all."""
     state: dict[str, str] = {}
     """Input name to the output that gives its value for the next request of a sequence. Triton keeps these
     tensors, and clients send and receive only the others."""
@@ -299,8 +315,8 @@ class ExistingModel(Settings):
     """A model of any backend that keeps its own config and files. `tritongen init REPO` writes these entries.
 
     Its `config` is the whole config, and by default that of the folder. So it refuses `max_batch_size`, `labels`,
-    `instances`, `warmup`, `cuda_graphs`, `version`, `state`, `initial_state` and `controls`, which shape a
-    generated one.
+    `instances`, `warmup`, `cuda_graphs`, `version`, `state`, `initial_state`, `controls`, `tensor_types` and
+    `outputs`, which shape a generated one.
     """
 
     folder: File

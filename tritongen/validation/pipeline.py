@@ -116,7 +116,7 @@ class Pipeline:
             return run.outputs | _ranked_scores(run)
         if (name, number) not in self._wires:
             record = member.stored.record if member else None
-            self._wires[name, number] = Wire(self._client.config(name, version), record.renamed if record else {})
+            self._wires[name, number] = Wire.of(self._client.config(name, version), record)
         wire = self._wires[name, number]
         if wire.config.HasField("ensemble_scheduling"):
             outputs = self._run(wire, wire.inner(sent), way)

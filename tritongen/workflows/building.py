@@ -2,7 +2,7 @@
 
 import dataclasses
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,18 +21,24 @@ from tritongen.options import Sources, source_list
 from tritongen.plans.requests import PreparedGraph
 from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import PlanResult, build_plans
+from tritongen.records.choices import PrecisionChoice
 from tritongen.records.model import ModelRecord
-from tritongen.records.results import Build, Results, ServedModel
+from tritongen.records.results import Build, Conversion, Results, ServedModel
 from tritongen.repository.config import config_tensors, model_config, served_tensors, wire_shape
 from tritongen.repository.contents import generated_files
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import check_writable, locked
 from tritongen.spec.load import load_spec
-from tritongen.spec.matrix import expand, only_for, repository_settings
+from tritongen.spec.matrix import Variant, expand, only_for, repository_settings
 from tritongen.spec.schema import RepositorySettings, Spec
 from tritongen.workflows.installing import install_model, with_plans
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.verdict import results_folder
+
+Chooser = Callable[
+    [Sequence[Variant], RepositorySettings, ParsedOptions], tuple[list[Variant], list[PrecisionChoice], list[Finding]]
+]
+"""Gives the variants with `precision: auto` their precisions, and says what it chose."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +54,17 @@ class BuiltRepository:
 
 
 def build_repository(
-    source: Sources | Spec, given: ParsedOptions, *, refusals_fail_builds: bool = False, settled: Sequence[Build] = ()
+    source: Sources | Spec,
+    given: ParsedOptions,
+    *,
+    refusals_fail_builds: bool = False,
+    settled: Sequence[Build] = (),
+    choose: Chooser | None = None,
 ) -> BuiltRepository:
     """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input.
 
-    The existing models that `settled` names are left out, and those builds stand for them.
+    The existing models that `settled` names are left out, and those builds stand for them. Without `choose`,
+    `precision: auto` is refused.
     """
     spec = source if isinstance(source, Spec) else load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
@@ -68,6 +80,13 @@ def build_repository(
     steps = plan_steps(spec, variants, given.settings)
     findings += steps.findings
     wanted = only_for(list(steps.variants), repo_settings.only_arch)
+    choices = list[PrecisionChoice]()
+    if undecided := next((variant for variant in wanted if variant.is_auto), None):
+        if choose is None:
+            message = "`precision: auto` could give the two sides different precisions, which would hide a regression."
+            raise BadInput("spec-invalid", undecided.name, message, "Pin what `tritongen run` chose in the spec.")
+        wanted, choices, notes = choose(wanted, repo_settings, given)
+        findings += notes
     drafts = [*model_drafts(wanted, repo_settings, repository, refused), *existing]
     prepared_models = [model for draft in drafts for model in draft.prepared]
     # This raises for a mistake in a pipeline before anything is built.
@@ -115,10 +134,35 @@ def build_repository(
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
+        choices=tuple(choices),
         manifests=tuple(filter(None, (plan_result.manifest for plan_result in plan_results))),
-        conversions=tuple(graph.conversion for model in prepared_models for graph in model.graphs if graph.conversion),
+        conversions=_conversions(prepared_models),
     )
     return BuiltRepository(results, repo_settings, repository, prepared_models)
+
+
+def build_alone(variants: Sequence[Variant], repo_settings: RepositorySettings) -> BuiltRepository:
+    """Only these models, for a trial. What the target refuses is a failed build."""
+    repository, builds = repo_settings.output, list[Build]()
+    assert repository
+    drafts = list(model_drafts(variants, repo_settings, repository, builds))
+    prepared_models = [model for draft in drafts for model in draft.prepared]
+    plan_builds = [plan_build for model in prepared_models for plan_build in model.plan_builds]
+    plan_results = build_plans(plan_builds, repo_settings.triton, dry_run=repo_settings.dry_run)
+    findings = [finding for model in prepared_models for finding in model.findings]
+    records = [_write(draft, plan_results, repo_settings, repository, builds, findings) for draft in drafts]
+    results = Results(
+        command="build",
+        findings=tuple(findings),
+        models=tuple(map(served_model, filter(None, records))),
+        builds=tuple(builds),
+        conversions=_conversions(prepared_models),
+    )
+    return BuiltRepository(results, repo_settings, repository, prepared_models)
+
+
+def _conversions(prepared_models: Sequence[PreparedModel]) -> tuple[Conversion, ...]:
+    return tuple(graph.conversion for model in prepared_models for graph in model.graphs if graph.conversion)
 
 
 def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repository: Path) -> None:

@@ -37,16 +37,28 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, 
         return conclude(
             results, strict=built.repo_settings.strict, ran=any(validation.checks for validation in results.validations)
         )
+    tester = _tested(built, given, options, Settings() if capacity else Settings(bench=Bench(capacity=False)))
     names = [model.name for model in results.models]
-    tester = _tester(built, names, given, options, Settings() if capacity else Settings(bench=Bench(capacity=False)))
-    pairs = baseline_pairs(tester)
-    tester.serve_each(tasks.validate_and_measure, validates=True)
-    race_baselines(tester, pairs)
-    _repair_failed_plans(built, tester)
     prepared_models = [model for model in built.prepared_models if model.variant.name in names]
     if any(_archs_to_inspect(model) for model in prepared_models):
         results = _inspect(built.repository, prepared_models).into(results)
     return tester.concluded(results)
+
+
+def try_out(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) -> Results:
+    """Validates and measures, for a trial that needs no verdict."""
+    if runs_on_nodes(built.repo_settings):
+        return prove_on_nodes(built, built.results)
+    return _tested(built, given, options, Settings()).journal.added_to(built.results)
+
+
+def _tested(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, overrides: Settings) -> ModelTester:
+    tester = _tester(built, [model.name for model in built.results.models], given, options, overrides)
+    pairs = baseline_pairs(tester)
+    tester.serve_each(tasks.validate_and_measure, validates=True)
+    race_baselines(tester, pairs)
+    _repair_failed_plans(built, tester)
+    return tester
 
 
 def _tester(

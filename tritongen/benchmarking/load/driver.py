@@ -40,7 +40,7 @@ class Window:
     """One for each request that succeeded, counted from when it was due to be sent."""
     errors: int = 0
     busy: float = 0
-    """The share of the time that the generator itself computed."""
+    """The share of the time that the generator was not waiting for the server."""
     replies: list[tuple[int, bytes, Mapping[bytes, bytes]]] = field(default_factory=list)
     """A sample of the replies, each with its request's index."""
 
@@ -74,7 +74,7 @@ class Driver:
             link.socket.close()
 
     def _run(self, end: float) -> Window:
-        window, calls, load, cpu = self._window, self._calls, self._load, time.thread_time()
+        window, calls, load, waited = self._window, self._calls, self._load, 0.0
         while (now := time.perf_counter()) < end and (self._is_sending or self._in_flight):
             while self._due <= now and self._in_flight < _MOST_IN_FLIGHT:
                 self._send(self._due)
@@ -85,7 +85,10 @@ class Driver:
                     link.flush()
                     blocked += [link] if link.outgoing else []
             wake = min(end, now + 1, self._due if self._in_flight < _MOST_IN_FLIGHT else end)
-            for link in readable(calls.connections, blocked, max(0, wake - time.perf_counter())):
+            idle_since = time.perf_counter()
+            ready = readable(calls.connections, blocked, max(0, wake - idle_since))
+            waited += time.perf_counter() - idle_since
+            for link in ready:
                 calls.receive(link)
             if not self._in_flight:
                 self._heard = now
@@ -94,7 +97,7 @@ class Driver:
         for link in calls.connections:
             link.flush()
         window.seconds, self._ended = now - self._ended, now
-        window.busy = (time.thread_time() - cpu) / max(window.seconds, 1e-9)
+        window.busy = 1 - waited / window.seconds if window.seconds else 0
         # The stride is odd, so that the replies that are kept answer different requests.
         self._window, self._kept, self._stride = Window(), 0, len(window.latencies) // _KEPT_REPLIES | 1
         return window

@@ -1,0 +1,173 @@
+"""The capacity of models whose timing is planted by sleeping. `benchmarks/bench_capacity.py` has the computing ones."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from planted_limits import large_requests, slow_client, write_slow_step
+from support import cli, codes
+from timed_model import write_timed
+
+import tritongen
+from tritongen.benchmarking.ladder import Ladders, limiting
+from tritongen.benchmarking.probes import next_concurrency, ranked
+from tritongen.benchmarking.remedies import with_remedies
+from tritongen.benchmarking.search import LoadSearch
+from tritongen.comparison.standing import judged_in, still_standing
+from tritongen.inference.loaded import bring_up
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.records.capacity import Probe, Rung
+from tritongen.reports.page import as_html
+from tritongen.repository.listing import list_models
+from tritongen.spec.schema import Settings
+
+pytestmark = pytest.mark.xdist_group("capacity")
+BATCHED = "dynamic_batching {}"
+BREAKS_ON_FULL_REQUESTS = """
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def execute(self, requests):
+        x = requests[0].inputs()[0].as_numpy()
+        self.count = getattr(self, "count", 0) + (len(x) == 8)
+        return [{}]
+"""
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    root = write_slow_step(tmp_path_factory.mktemp("capacity") / "repo")
+    write_timed(root / "unbatched", 0.02)
+    write_timed(root / "batched", 0.02, BATCHED)
+    write_timed(root / "quick", 0, BATCHED)
+    write_timed(root / "sheds", 0.02, "dynamic_batching { default_queue_policy { max_queue_size: 2 } }")
+    with tritongen.serve(root) as endpoint:
+
+        def run(name, concurrency=None, **settings):
+            options = {"server": f"grpc://{endpoint.grpc}", "bench": {"max_seconds": 1.5, "margin": 0.3} | settings}
+            return tritongen.bench(root, name=name, concurrency=concurrency, **options)
+
+        run.arguments = [root, "--server", f"grpc://{endpoint.grpc}"]
+        yield run
+
+
+def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its_engine_for_batches(bench):
+    results = bench("unbatched", 1, capacity=True)
+    (capacity,) = results.capacity
+    assert [measured.concurrency for measured in results.measurements] == [1]
+    assert (capacity.batch_size, capacity.single_row.batch_size) == (8, 1)
+    assert capacity.throughput > 4 * capacity.single_row.throughput and capacity.checked
+    assert (capacity.limited_by, capacity.single_row.limited_by) == ("engine", "queue")
+    first, *_, top = capacity.single_row.ladder
+    assert (first.remedies[0].spec, top.limit) == ("config: {dynamic_batching: {}}", "engine")
+    assert first.remedies[0].gain == pytest.approx(first.throughput / capacity.single_row.throughput)
+    assert tritongen.Results.load(Path(results.path)).capacity == results.capacity
+    page = as_html(results)
+    assert page.count('<figure class="ladder">') == 2 and "without batches that do not fill" in page
+
+
+def test_a_python_step_is_named(bench):
+    (capacity,) = bench("whole", 2, capacity=True).capacity
+    assert (capacity.limited_by, capacity.step) == ("step", "prepare")
+    (remedy,) = next(rung for rung in capacity.ladder if rung.step == "prepare").remedies
+    assert "count: 2" in remedy.spec
+
+
+def test_a_slow_client_is_named(bench):
+    with slow_client(0.02):
+        (capacity,) = bench("quick", 4, capacity=True).capacity
+    assert capacity.single_row.limited_by == "client"
+
+
+def test_replicas_are_counted_with_headroom_and_confirmed_in_an_open_loop(bench):
+    results = bench("batched", 8, target_rate=10_000, max_p99_ms=2000)
+    (capacity,) = results.capacity
+    replicas = capacity.replicas
+    assert replicas.is_confirmed and replicas.count >= 10_000 / (0.8 * capacity.single_row.throughput)
+    assert replicas.open_loop.rate == pytest.approx(10_000 / replicas.count)
+    assert results.passed
+
+
+def test_a_budget_that_no_load_meets_gives_no_capacity(bench):
+    results = bench("batched", 1, target_rate=100, max_p99_ms=5, max_seconds=0.3)
+    assert results.capacity == () and {"latency-gate", "capacity-unknown"} <= set(codes(results))
+
+
+def test_a_queue_that_is_meant_to_refuse_requests_bounds_the_capacity_and_fails_nothing(bench):
+    results = bench("sheds", 1, capacity=True)
+    assert results.passed and "load-refused" in codes(results, "warning")
+    assert results.capacity[0].errors == 0 and any(probe.errors for probe in results.capacity[0].tried)
+
+
+def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
+    assert bench("batched", 1, max_seconds=0.1).capacity == ()
+    assert bench("batched", capacity=False, max_seconds=0.1).capacity == ()
+    done = cli("bench", *bench.arguments, "--name", "unbatched", "--seconds", 1, env={"COLUMNS": "250"})
+    assert "in requests of 8, limited by the engine" in done.stdout and "Remedies" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [
+        ("pb.InferenceResponse([pb.Tensor('y', x + (self.count > 16) * (len(x) == 8))])", "wrong-under-load"),
+        ("pb.InferenceResponse(error=pb.TritonError('x')) if self.count > 16 and len(x) == 8 and self.count % 2 "
+         "else pb.InferenceResponse([pb.Tensor('y', x)])", "requests-failed"),
+    ],
+)  # fmt: skip
+def test_a_fault_that_only_the_search_reaches_fails_the_command_and_stands(answer, code, tmp_path):
+    root = write_timed(tmp_path / "repo/m")
+    (root / "m/1/model.py").write_text(BREAKS_ON_FULL_REQUESTS.format(answer))
+    results = tritongen.bench(root, concurrency=1, bench={"max_seconds": 1.5, "margin": 0.9, "capacity": True})
+    assert results.measurements[0].status != "failed"
+    assert (results.exit_code, codes(results, "error"), results.capacity[0].status) == (1, [code], "failed")
+    lighter = results.updated(capacity=())
+    assert {standing.status for standing in still_standing(list(judged_in([results, lighter])))} == {"failed"}
+
+
+def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_shrink_them(tmp_path):
+    tritongen.build(large_requests(tmp_path / "m.onnx", 64), tmp_path / "repo", backend="onnxruntime")
+    subject = ModelUnderTest(list_models(tmp_path / "repo")[0], Settings(bench={"max_seconds": 0.9}))
+    with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live, ExitStack() as stack:
+        search = LoadSearch(live, [], stack)
+        search.explore()
+        search.is_affordable = lambda *_: True
+        assert Ladders(search)._through_shared_memory(1).probe.throughput > 0
+        ladder = [Rung(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
+        remedies = with_remedies(search.workload(1), 100, ladder)[0].remedies
+    # Three quarters of the time go to bytes. UINT8 saves three quarters of those, and FP16 half.
+    assert [(remedy.spec, pytest.approx(remedy.gain, rel=0.01)) for remedy in remedies] == [
+        ('tensor_types: {"image": "uint8"}', 16 / 7),
+        ('tensor_types: {"image": "fp16", "y": "fp16"}', 1.6),
+        ("bench: {shared_memory: system}", 4),
+    ]
+
+
+def climbed(rate, max_p99_ms=None, first=1, full=16, most=1024):
+    """Latency follows from the rate by Little's law."""
+    tried, concurrency = [], first
+    while concurrency:
+        latency = 1000 * concurrency / rate(concurrency)
+        tried.append(Probe(concurrency=concurrency, batch_size=1, throughput=rate(concurrency), p99_ms=latency))
+        concurrency = next_concurrency(tried, max_p99_ms, full, most)
+    return [probe.concurrency for probe in tried], [probe.concurrency for probe in ranked(tried, max_p99_ms)][:1]
+
+
+def test_the_search_takes_few_steps_and_stops_where_it_should():
+    assert climbed(lambda c: 100 * min(c, 16)) == ([1, 2, 4, 8, 16, 32], [16])
+    assert climbed(lambda c: 100 * min(max(c // 2, 1), 8)) == ([1, 2, 4, 8, 16, 32], [16])  # 2 is no better than 1.
+    assert climbed(lambda c: 100) == ([1, 2, 4], [1])
+    assert climbed(lambda c: 100 * c, most=6) == ([1, 2, 4, 6], [6])
+    assert climbed(lambda c: 100 * c**0.5, max_p99_ms=50) == ([1, 2, 4, 8, 16, 32, 24, 28, 26], [24])
+    assert climbed(lambda c: 100 * c**0.5, max_p99_ms=15, first=16) == ([16, 8, 4, 2, 3], [2])
+    assert climbed(lambda c: 100, max_p99_ms=1) == ([1], [])
+
+
+@pytest.mark.parametrize(
+    ("rates", "limit"),
+    [((110, 120, 130), "engine"), ((130, 180, 185), "queue"), ((200, 900, 950), "bytes"), ((105, 110, 400), "copies")],
+)
+def test_the_limit_is_the_lowest_rung_that_plainly_gains(rates, limit):
+    names = ("bytes", "queue", "copies", "engine")
+    ladder = [Rung(limit=n, throughput=r, is_measured=True) for n, r in zip(names, (*rates, rates[-1]), strict=True)]
+    assert limiting(100, ladder).limit == limit

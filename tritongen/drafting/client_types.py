@@ -1,0 +1,59 @@
+"""Checks a model's `tensor_types` against its interface, and notes them there."""
+
+from tritongen.errors import BadInput, suggest
+from tritongen.records.checks import Preprocess
+from tritongen.records.interface import ClientTypes, Interface, Tensor, Values
+from tritongen.spec.schema import Settings
+
+_STANDS_FOR = {"UINT8": "FP32", "FP16": "FP32", "INT32": "INT64"}
+"""The source's type for each that clients may use in its place."""
+
+
+def with_client_types(name: str, interface: Interface, settings: Settings) -> Interface:
+    tensors = {tensor.name: tensor for tensor in (*interface.client_inputs, *interface.client_outputs)}
+    datatypes = {}
+    for tensor, asked in sorted(settings.tensor_types.items()):
+        if tensor not in tensors:
+            message = f"`tensor_types` names '{tensor}', which clients neither send nor receive."
+            raise BadInput("spec-invalid", name, message, suggest(tensor, tensors))
+        if (datatype := asked.upper()) != tensors[tensor].datatype:
+            _check(name, tensors[tensor], datatype, interface, settings)
+            datatypes[tensor] = datatype
+    if not datatypes:
+        return interface
+    has_pixels = "UINT8" in datatypes.values()
+    types = ClientTypes(datatypes=datatypes, preprocess=settings.preprocess if has_pixels else None)
+    pixels = {tensor: Values(kind="pixels", preprocess=steps) for tensor, steps in types.pixel_inputs.items()}
+    return interface.model_copy(
+        update={"client_types": types, "values": interface.values and interface.values | pixels}
+    )
+
+
+def _check(name: str, tensor: Tensor, datatype: str, interface: Interface, settings: Settings) -> None:
+    is_input = tensor.name in {own.name for own in interface.inputs}
+    is_output = tensor.name in {own.name for own in interface.outputs}
+    replaced = _STANDS_FOR[datatype]
+    for is_refused, reason in [
+        (tensor.datatype != replaced, f"it is {tensor.datatype}, and {datatype} stands only for {replaced}"),
+        (is_input and is_output, "it is both an input and an output"),
+        (tensor.name in interface.shape_tensors, "its values are the sizes of other tensors"),
+        (datatype == "UINT8" and (is_output or len(tensor.shape) != 4), "it is no input of images, with four axes"),
+    ]:
+        if is_refused:
+            message = f"'{tensor.name}' cannot travel as {datatype}, because {reason}."
+            raise BadInput("spec-invalid", name, message, "Leave it out of `tensor_types`.")
+    if datatype == "UINT8":
+        _check_scaling(name, tensor, settings.preprocess)
+
+
+def _check_scaling(name: str, tensor: Tensor, steps: Preprocess | None) -> None:
+    from tritongen.data.images import check_channels
+
+    if steps is None:
+        message = f"'{tensor.name}' is to take UINT8 pixels, and nothing says how the model wants them scaled."
+        remedy = "Declare it in the spec, such as `preprocess: {divide: 255, mean: [...], std: [...]}`."
+        raise BadInput("preprocess-missing", name, message, remedy)
+    channels = check_channels(steps)
+    if tensor.shape[1 if steps.layout == "nchw" else 3] not in (-1, channels):
+        message = f"'{tensor.name}' is {list(tensor.shape)}, and `preprocess` has {channels} channels, {steps.layout}."
+        raise BadInput("spec-invalid", name, message, "Correct `color` or `layout`.")

@@ -1,0 +1,26 @@
+"""What `precision: auto` chose for a model on one architecture, and why each other precision lost."""
+
+from typing import Literal
+
+from tritongen.records.base import Part, Precision
+
+
+class Loss(Part):
+    precision: Precision
+    reason: Literal["inaccurate", "unproven", "slower", "unavailable", "not tried"]
+    detail: str
+    throughput: float | None = None
+
+
+class PrecisionChoice(Part):
+    model: str
+    arch: str | None = None
+    """None for ONNX Runtime, which serves one graph everywhere."""
+    precision: Precision
+    device: str | None = None
+    """The GPU that it was measured on. None if it was chosen by simulated accuracy alone."""
+    throughput: float | None = None
+    """Samples a second of the engine alone, by Triton's statistics for a full batch."""
+    sparsity: bool = False
+    is_repaired: bool = False
+    lost: tuple[Loss, ...] = ()

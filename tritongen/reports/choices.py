@@ -1,0 +1,33 @@
+"""What `precision: auto` chose, and why the others lost."""
+
+from collections.abc import Iterator
+
+from tritongen.records.choices import PrecisionChoice
+from tritongen.records.results import Results
+from tritongen.reports.blocks import Block, Row, Sheet
+
+
+def choice_blocks(results: Results) -> Iterator[Block]:
+    """Architectures that have the same to say share their rows."""
+    alike: dict[PrecisionChoice, list[str]] = {}
+    for choice in results.choices:
+        alike.setdefault(choice.model_copy(update={"arch": None}), []).append(choice.arch or "")
+    rows = list[Row]()
+    for choice, archs in alike.items():
+        rows.append((choice.model, ", ".join(archs), choice.precision, "chosen", _why(choice)))
+        rows += [
+            ("", "", loss.precision, loss.reason, loss.detail) for loss in choice.lost if loss.reason != "not tried"
+        ]
+    yield Sheet("", ["Model", "Architecture", "Precision", "Outcome", "Why"], rows)
+
+
+def _why(choice: PrecisionChoice) -> str:
+    why = "By simulated accuracy alone: no GPU measured its speed."
+    if choice.device:
+        speed = f"its engine takes {choice.throughput:,.0f} samples/s" if choice.throughput else "no other was proven"
+        why = f"On {choice.device}, {speed}."
+    return (
+        why
+        + " Some nodes stay in a higher precision." * choice.is_repaired
+        + " Sparse kernels are allowed." * choice.sparsity
+    )
