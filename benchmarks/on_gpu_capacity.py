@@ -10,10 +10,10 @@ import json
 import sys
 from pathlib import Path
 
-import native
 import numpy as np
 from harness import heading, report
 from bench_capacity import against_a_sweep, time_to_a_figure
+from native import builder, rtx_python, tritonserver
 from perf_analyzer import perf_analyzer
 from planted_limits import heavy_engine
 from timm_models import export
@@ -35,14 +35,14 @@ def spec(folder, name, architecture="resnet50", **keys):
     model = {"source": source, "max_batch_size": BATCH, "preprocess": IMAGENET, "precision": "fp16"}
     model |= {"data": "data.npz", "calibration": "calibration.npz"} | keys
     if "backend" not in keys:
-        model |= {"backend": "tensorrt", "builder": native.builder(timing_cache=folder / "timings")}
+        model |= {"backend": "tensorrt", "builder": builder(timing_cache=folder / "timings")}
     path = folder / f"{name}.yaml"
     path.write_text(json.dumps({"output": name, "models": {"net": model}}, default=str))
     return path
 
 
 def run(path, **options):
-    results = tritongen.run(path, **{"server": native.tritonserver()} | options)
+    results = tritongen.run(path, **{"server": tritonserver()} | options)
     assert results.passed, results.findings
     return results
 
@@ -50,9 +50,9 @@ def run(path, **options):
 def sweep(folder):
     tritongen.build(spec(folder, "plain"))
     tiny = heavy_engine(folder / "tiny.onnx", 1, 4)
-    tritongen.build(tiny, folder / "plain", backend="tensorrt", builder=native.builder())
+    tritongen.build(tiny, folder / "plain", backend="tensorrt", builder=builder())
     program = perf_analyzer(folder)
-    with tritongen.serve(folder / "plain", server=native.tritonserver()) as endpoint:
+    with tritongen.serve(folder / "plain", server=tritonserver()) as endpoint:
         for name in ("tiny", "net"):
             against_a_sweep(program, folder / "plain", name, endpoint, folder)
             time_to_a_figure(program, folder / "plain", name, endpoint, folder)
@@ -88,7 +88,7 @@ def auto_classic(folder):
 
 
 def auto_rtx(folder):
-    keys = {"backend": "tensorrt_rtx", "precision": "auto", "builder": {"python": native.rtx_python()}}
+    keys = {"backend": "tensorrt_rtx", "precision": "auto", "builder": {"python": rtx_python()}}
     chosen(run(spec(folder, "auto_rtx", "vit_small_patch16_224", **keys), server="embedded"), "fp16")
 
 

@@ -26,7 +26,7 @@ from tritongen.targets.backends import backend
 
 DEFAULT_CONCURRENCY = (1, 8)
 WINDOW_S = 0.1
-_LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 5
+_LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 3
 _LEAST_SECONDS, _LEAST_SECONDS_FOR_A_GATE = 1, 2
 _STEADY = 0.1
 CLIENT_BOUND = 0.9
@@ -87,7 +87,7 @@ def warm_up(generator: Generator, most_seconds: float, concurrency: int) -> tupl
     seconds, spent, previous = min(WINDOW_S, most_seconds / 2), 0.0, 0.0
     while True:
         window = generator.advance(seconds)
-        spent, rate = spent + window.seconds, (len(window.latencies) + window.errors) / window.seconds
+        spent, rate = spent + window.seconds, _rate(window, concurrency) + window.errors / window.seconds
         # Replies come in batches, so a window needs several rounds of them for its count to mean anything.
         needed = _ROUNDS_IN_A_WINDOW * max(concurrency, 1) / rate if rate else 2 * seconds
         # A slow model gets only one round. Its interval is then wide, but the measurement ends in time.
@@ -116,7 +116,7 @@ def measure(workload: Workload, concurrency: int, rate: float = 0, *, processes:
                 processes = more
                 continue
             windows: list[Window] = []
-            while not _is_enough(windows, settings, rate):
+            while not _is_enough(windows, settings, concurrency):
                 windows.append(generator.advance(seconds))
                 telemetry.sample()
                 del windows[-1].replies[max(1, 256 >> len(windows) // 2) if len(windows) > 4 else 32 :]
@@ -124,23 +124,29 @@ def measure(workload: Workload, concurrency: int, rate: float = 0, *, processes:
         return _summary(workload, windows, last, telemetry, concurrency, rate, generator.processes)
 
 
-def _throughputs(windows: Sequence[Window]) -> list[float]:
-    return [len(window.latencies) / window.seconds for window in windows]
+def _rate(window: Window, concurrency: int) -> float:
+    """Requests a second. Replies come in batches, so their count is coarse; in a closed loop, Little's law is not."""
+    if concurrency and not window.errors and len(window.latencies) >= concurrency:
+        return concurrency * len(window.latencies) / sum(window.latencies)
+    return len(window.latencies) / window.seconds
 
 
-def _is_tight(windows: Sequence[Window], margin: float, rate: float) -> bool:
+def _is_tight(windows: Sequence[Window], margin: float, concurrency: int) -> bool:
     """In an open loop the rate is given, so it is the latency that has to settle."""
-    values = [float(np.median(w.latencies)) for w in windows if w.latencies] if rate else _throughputs(windows)
+    if concurrency:
+        values = [_rate(window, concurrency) for window in windows]
+    else:
+        values = [float(np.median(window.latencies)) for window in windows if window.latencies]
     low, high = interval(values)
     return len(values) > 2 and high - low <= margin * (high + low)
 
 
-def _is_enough(windows: Sequence[Window], settings: Bench, rate: float) -> bool:
+def _is_enough(windows: Sequence[Window], settings: Bench, concurrency: int) -> bool:
     seconds = sum(window.seconds for window in windows)
     if len(windows) >= 3 and seconds >= settings.max_seconds:
         return True
     least = _LEAST_SECONDS_FOR_A_GATE if settings.min_throughput or settings.max_p99_ms else _LEAST_SECONDS
-    return len(windows) >= _LEAST_WINDOWS and seconds >= least and _is_tight(windows, settings.margin, rate)
+    return len(windows) >= _LEAST_WINDOWS and seconds >= least and _is_tight(windows, settings.margin, concurrency)
 
 
 def _summary(
@@ -162,9 +168,11 @@ def _summary(
             "requests-failed", live.subject.name, "Under load, every request failed.", "Check the server's log."
         )
     checked, wrong = workload.check([reply for window in every for reply in window.replies])
-    count, (low, high) = sum(len(window.latencies) for window in windows), interval(_throughputs(windows))
+    count = sum(len(window.latencies) for window in windows)
+    low, high = interval([_rate(window, concurrency) for window in windows])
+    throughput, spread = settings.batch_size * count / seconds, settings.batch_size * (high - low) / 2
     (server_ms, achieved), gpu = telemetry.server(), telemetry.gpu()
-    is_tight = _is_tight(windows, settings.margin, rate)
+    is_tight = _is_tight(windows, settings.margin, concurrency)
     return Measurement(
         **dict(live.evidence),
         status="failed" if errors or wrong else "passed" if is_tight else "inconclusive",
@@ -176,8 +184,8 @@ def _summary(
         batch_size=settings.batch_size,
         sequence_length=workload.sequences.length if workload.sequences else None,
         shapes=shapes_of(workload.feeds[0]),
-        throughput=settings.batch_size * count / seconds,
-        throughput_interval=(settings.batch_size * max(low, 0), settings.batch_size * high),
+        throughput=throughput,
+        throughput_interval=(max(throughput - spread, 0), throughput + spread),
         latency_ms=Latency(
             mean=latencies.mean(),
             max=latencies.max(),
