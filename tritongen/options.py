@@ -66,7 +66,8 @@ class Options(TypedDict, total=False):
     backend: Annotated[str | None,
         Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init")]
     precision: Annotated[str | Sequence[str] | None,
-        Flag("--precision LIST", "fp32, fp16, bf16, int8, fp8 or auto.", Topic.FIRST, _BUILD, list[str])]
+        Flag("--precision LIST", "fp32, fp16, bf16, int8, fp8 or auto.", Topic.FIRST, "run build", list[str]),
+        Flag("--precision LIST", "fp32, fp16, bf16, int8 or fp8.", Topic.FIRST, "upgrade", list[str])]
     data: Annotated[StrPath | None,
         Flag("--data FILE", "Samples: an array for each input.", Topic.FIRST, f"{_BUILD} init {_TEST}", Path)]
     triton: Annotated[str | None,

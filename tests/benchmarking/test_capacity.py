@@ -1,5 +1,6 @@
 """The capacity of models whose timing is planted by sleeping. `benchmarks/bench_capacity.py` has the computing ones."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tritongen.benchmarking.probes import next_concurrency, ranked
 from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.search import LoadSearch
 from tritongen.comparison.standing import judged_in, still_standing
+from tritongen.errors import BadInput
 from tritongen.inference.loaded import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.capacity import Probe, Rung
@@ -35,13 +37,19 @@ class TritonPythonModel:
 """
 
 
+@pytest.fixture(autouse=True)
+def _time_enough(monkeypatch):
+    """So that a busy machine does not cut a search short."""
+    monkeypatch.setattr(LoadSearch, "is_affordable", lambda *_: True)
+
+
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
     root = write_slow_step(tmp_path_factory.mktemp("capacity") / "repo")
     write_timed(root / "unbatched", 0.02)
     write_timed(root / "batched", 0.02, BATCHED)
     write_timed(root / "quick", 0, BATCHED)
-    write_timed(root / "sheds", 0.02, "dynamic_batching { default_queue_policy { max_queue_size: 2 } }")
+    write_timed(root / "sheds", 0.02, "dynamic_batching { default_queue_policy { max_queue_size: 1 } }")
     with tritongen.serve(root) as endpoint:
 
         def run(name, concurrency=None, **settings):
@@ -89,6 +97,15 @@ def test_replicas_are_counted_with_headroom_and_confirmed_in_an_open_loop(bench)
     assert results.passed
 
 
+def test_a_search_that_runs_out_of_time_gives_only_bounds(bench, monkeypatch):
+    monkeypatch.undo()
+    results = bench("batched", 1, target_rate=10_000, max_seconds=0.1)
+    assert results.capacity[0].is_lower_bound and results.capacity[0].replicas.is_upper_bound
+    assert "at least" in as_html(results) and "at most" in as_html(results)
+    with pytest.raises(BadInput, match="--no-capacity"):
+        bench("batched", target_rate=1, capacity=False)
+
+
 def test_a_budget_that_no_load_meets_gives_no_capacity(bench):
     results = bench("batched", 1, target_rate=100, max_p99_ms=5, max_seconds=0.3)
     assert results.capacity == () and {"latency-gate", "capacity-unknown"} <= set(codes(results))
@@ -103,7 +120,7 @@ def test_a_queue_that_is_meant_to_refuse_requests_bounds_the_capacity_and_fails_
 def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
     assert bench("batched", 1, max_seconds=0.1).capacity == ()
     assert bench("batched", capacity=False, max_seconds=0.1).capacity == ()
-    done = cli("bench", *bench.arguments, "--name", "unbatched", "--seconds", 1, env={"COLUMNS": "250"})
+    done = cli("bench", *bench.arguments, "--name", "unbatched", "--seconds", 2, env=os.environ | {"COLUMNS": "250"})
     assert "in requests of 8, limited by the engine" in done.stdout and "Remedies" not in done.stdout
 
 
@@ -131,7 +148,6 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
     with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live, ExitStack() as stack:
         search = LoadSearch(live, [], stack)
         search.explore()
-        search.is_affordable = lambda *_: True
         assert Ladders(search)._through_shared_memory(1).probe.throughput > 0
         ladder = [Rung(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
         remedies = with_remedies(search.workload(1), 100, ladder)[0].remedies

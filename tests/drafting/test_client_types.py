@@ -103,6 +103,7 @@ def test_each_is_validated_against_the_source(served, name, data):
 def test_a_value_that_the_smaller_type_cannot_hold_fails(served):
     results = served("overflows")
     assert codes(results, "error") == ["validation-failed"] and "moved" in results.findings[0].message
+    assert "`tensor_types` sends 'moved' as INT32" in results.findings[0].remedy
 
 
 def test_samples_that_were_scaled_otherwise_show_a_wrong_preprocess(served, tmp_path):
@@ -152,6 +153,7 @@ def test_a_quantized_plan_takes_pixels(tmp_path):
         ({"tensor_types": {"image": "uint8"}, "preprocess": {"layout": "nhwc"}}, "Correct `color` or `layout`"),
         ({"tensor_types": {"logits": "uint8"}, "preprocess": PREPROCESS}, "no input of images"),
         ({"tensor_types": {"spare": "fp16"}, "outputs": ["logits"]}, "neither send nor receive"),
+        ({"outputs": ""}, "--only-outputs"),
         ({"outputs": ["logit"]}, "Did you mean 'logits'"),
     ],
 )

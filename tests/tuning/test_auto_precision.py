@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from small_models import samples, written
-from support import cli_json, codes, config_of
+from support import cli_json, codes, config_of, snapshot
 from zoo import io, model, op
 
 import tritongen
@@ -101,10 +101,12 @@ def test_without_a_gpu_accuracy_alone_chooses_and_the_pin_gives_the_same_plans(z
     results = tritongen.build(source, tmp_path / "auto", **options)
     assert [(choice.arch, choice.precision, choice.device) for choice in results.choices] == [("sm89", "int8", None)]
     assert "precision-unmeasured" in codes(results, "warning")
-    pin = next(finding for finding in results.findings if finding.code == "precision-chosen").message.split("`")[3]
-    spec = written(tmp_path / "spec.yaml", f"models: {{model: {{source: {source}, {pin}}}}}")
+    note = next(finding for finding in results.findings if finding.code == "precision-chosen")
+    pin = "\n    ".join(note.message.split("`")[3::2])
+    spec = written(tmp_path / "spec.yaml", f"models:\n  model:\n    source: {source}\n    {pin}\n")
     pinned = tritongen.build(spec, tmp_path / "pinned", **options | {"precision": None})
     assert pinned.choices == () and plans_of(tmp_path / "pinned/model") == {"sm86": "fp16", "sm89": "int8"}
+    assert snapshot(tmp_path / "pinned/model/1") == snapshot(tmp_path / "auto/model/1")
     # A rebuild for another release must not fall back to the FP32 that the plans are exceptions to.
     entry = f"{{folder: {tmp_path}/auto/model, source: {source}, calibration: {options['calibration']}}}"
     assert tritongen.build(written(spec, f"existing_models: {{model: {entry}}}"), tmp_path / "again").passed

@@ -34,7 +34,7 @@ def find_capacity(live: LoadedModel, known: Sequence[Measurement]) -> tuple[Capa
             single = next((_explained(search, ladders, load) for load in loads if load.batch_size == 1), None)
         replicas = _replicas(search)
     capacity = Capacity(
-        **dict(best), single_row=single, is_lower_bound=search.is_cut_short, replicas=replicas, tried=tried
+        **dict(best), single_row=single, is_lower_bound=bool(search.cut_short), replicas=replicas, tried=tried
     )
     return capacity, list(_findings(search, capacity))
 
@@ -71,8 +71,10 @@ def _replicas(search: LoadSearch) -> Replicas | None:
     capacity = search.confirmed(settings.batch_size) if settings.target_rate else None
     if not settings.target_rate or not capacity:
         return None
-    return count_replicas(
-        replace(search.workload(settings.batch_size), settings=settings), settings.target_rate, capacity
+    workload = replace(search.workload(settings.batch_size), settings=settings)
+    replicas = count_replicas(workload, settings.target_rate, capacity)
+    return replicas.model_copy(
+        update={"is_upper_bound": replicas.count > 1 and settings.batch_size in search.cut_short}
     )
 
 
@@ -84,6 +86,9 @@ def _findings(search: LoadSearch, capacity: Capacity) -> Iterator[Finding]:
         tried = f"not even {replicas.open_loop.rate:.4g} requests/s on one" if replicas else "no load of such requests"
         message = f"No number of replicas was confirmed for {target:g} requests/s: {tried} was served in time."
         yield Finding("speed-inconclusive", "warning", name, message, "Raise --max-p99, or use a quieter machine.")
+    elif replicas and replicas.is_upper_bound:
+        message = f"{replicas.count:,} replicas are enough, but the search ran out of time, so fewer may be too."
+        yield Finding("speed-inconclusive", "warning", name, message, "Raise --seconds.")
     if refused := [probe for probe in capacity.tried if probe.errors]:
         load = min(refused, key=lambda probe: probe.concurrency * probe.batch_size)
         message = f"With {load.concurrency} requests in flight, it refused some. Its capacity is that of lighter loads."

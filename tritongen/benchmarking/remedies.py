@@ -25,6 +25,7 @@ def with_remedies(workload: Workload, served: float, ladder: Sequence[Rung]) -> 
 
 def _remedies(workload: Workload, rung: Rung, gain: float, *, is_top: bool) -> Iterator[Remedy]:
     live, config = workload.live, workload.live.wire.config
+    is_on_gpu = live.evidence.device != "cpu"
     can_send_more = workload.settings.batch_size < live.traffic.usual_rows
     if rung.limit == "bytes":
         yield from (remedy for remedy in _smaller_tensors(workload, gain) if (remedy.gain or 0) >= GAIN)
@@ -33,32 +34,35 @@ def _remedies(workload: Workload, rung: Rung, gain: float, *, is_top: bool) -> I
     elif rung.limit == "queue":
         yield from _fuller_batches(live, gain)
     elif rung.limit == "client":
-        yield Remedy(action="Measure from a machine with more cores; the server can do more.", gain=gain)
+        yield Remedy(
+            action="Measure from a machine with more cores; the server can do more.", gain=gain, is_ceiling=True
+        )
     elif rung.limit == "copies":
         action = "Add an instance, so that one copies while another computes."
-        yield Remedy(action=action, spec=f"instances: {_instances(live) + 1}", gain=gain)
+        yield Remedy(action=action, spec=f"instances: {_instances(live) + 1}", gain=gain, is_ceiling=True)
     elif rung.limit == "step":
         step = next(step for step in steps_of(live) if step.name == rung.step)
         if step.is_code:
             action = f"Double the instances of {step.name}, if the host has idle cores."
             line = f"config: {{instance_group: [{{count: {2 * step.instances}, kind: KIND_CPU}}]}}"
             line = f"instances: {2 * step.instances}" if _is_built_in(live, step.name) else line
-            yield Remedy(action=action, spec=line, gain=None if is_top else min(gain, 2))
-        else:
+            yield Remedy(action=action, spec=line, gain=None if is_top else min(gain, 2), is_ceiling=True)
+        elif is_on_gpu:
             yield Remedy(action=f"Try a lower precision for {step.name}.", spec="precision: auto")
-    elif rung.limit == "engine" and _is_generated(live) and live.precision == "fp32":
+    elif rung.limit == "engine" and is_on_gpu and _is_generated(live) and live.precision == "fp32":
         yield Remedy(action="Try a lower precision.", spec="precision: auto")
     if rung.limit in ("queue", "overhead") and can_send_more:
         yield Remedy(action=_SEND_BATCHES.format(live.traffic.usual_rows), gain=gain if rung.is_measured else None)
     elif rung.limit == "overhead" and config.max_batch_size and _is_generated(live):
-        action = "Allow larger batches, so that fewer requests carry the same rows."
+        action = "Allow larger batches, so that fewer requests carry the same rows. Any `shapes` must allow them too."
         yield Remedy(action=action, spec=f"max_batch_size: {4 * config.max_batch_size}")
 
 
 def _fuller_batches(live: LoadedModel, gain: float) -> Iterator[Remedy]:
     config = live.wire.config
     if config.WhichOneof("scheduling_choice") is None:
-        yield Remedy(action="Let Triton join requests into batches.", spec="config: {dynamic_batching: {}}", gain=gain)
+        action = "Let Triton join requests into batches."
+        yield Remedy(action=action, spec="config: {dynamic_batching: {}}", gain=gain, is_ceiling=True)
     elif config.dynamic_batching.max_queue_delay_microseconds:
         action = "Do not wait for batches that this load cannot fill."
         yield Remedy(action=action, spec="config: {dynamic_batching: {max_queue_delay_microseconds: 0}}")
@@ -89,7 +93,7 @@ def _smaller_tensors(workload: Workload, gain: float) -> Iterator[Remedy]:
     if len(answer) > 1:
         largest = max(answer, key=lambda name: answer[name].nbytes)
         line = f"outputs: {json.dumps([name for name in answer if name != largest])}"
-        action = f"Leave out '{largest}', if clients do not need it."
+        action = f"Leave out '{largest}', if clients do not need it. It then takes no `tensor_types`."
         yield Remedy(action=action, spec=line, gain=expected(answer[largest].nbytes))
 
 

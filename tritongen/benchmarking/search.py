@@ -26,7 +26,8 @@ class LoadSearch:
         self._measured = {(taken.batch_size, taken.concurrency): taken for taken in known if not taken.rate}
         self.readings = [Reading.of(taken) for taken in self._measured.values()]
         self.probe_seconds = min(self.settings.max_seconds / 30, 1)
-        self.is_cut_short = False
+        self.cut_short: set[int] = set()
+        """The rows in a request for which the search ran out of time."""
         self._workloads: dict[tuple[int, str], Workload] = {}
         self._deadline = 0.0
 
@@ -39,7 +40,7 @@ class LoadSearch:
         self._deadline = time.monotonic() + self.settings.max_seconds
         self._climb(full, 1)
         rows = full
-        while (smaller := rows // (4 if self.best(rows) else 2)) > 1 and not self.is_cut_short:
+        while (smaller := rows // (4 if self.best(rows) else 2)) > 1 and rows not in self.cut_short:
             before, rows = self.best(rows), smaller
             first = math.ceil(before.concurrency * before.batch_size / rows) if before else 1
             self._climb(rows, first, to_beat=before)
@@ -53,12 +54,16 @@ class LoadSearch:
         return next(iter(ranked(self.probes(rows), self.settings.max_p99_ms)), None)
 
     def confirmed(self, rows: int | None = None) -> Measurement | None:
-        """The best load, measured anew, since the best of many short probes is too high. Wrong replies end it."""
-        for probe in ranked(self.probes(rows), self.settings.max_p99_ms)[:_MOST_CONFIRMATIONS]:
-            measured = self.measurement(probe)
-            if measured.wrong or is_within(Reading.of(measured).probe, self.settings.max_p99_ms):
+        """The best load is measured anew, since the best of many short probes is too high. Wrong replies end it."""
+        budget = self.settings.max_p99_ms
+        for probe in ranked(self.probes(rows), budget)[:_MOST_CONFIRMATIONS]:
+            if (measured := self.measurement(probe)).wrong:
                 return measured
-        return None
+            if is_within(Reading.of(measured).probe, budget):
+                break
+        own = [taken for taken in self._measured.values() if rows in (None, taken.batch_size) and not taken.wrong]
+        within = [taken for taken in own if is_within(Reading.of(taken).probe, budget)]
+        return max(within, key=lambda taken: taken.throughput, default=None)
 
     def measurement(self, probe: Probe) -> Measurement:
         load = (probe.batch_size, probe.concurrency)
@@ -90,7 +95,7 @@ class LoadSearch:
         concurrency = self._next(rows) if self.probes(rows) else first
         while concurrency:
             if self.readings and not self.is_affordable(rows, concurrency, self._deadline - time.monotonic()):
-                self.is_cut_short = True
+                self.cut_short.add(rows)
                 return
             processes = max((r.processes for r in self.readings if r.probe.batch_size == rows), default=1)
             processes = self.settings.processes or processes

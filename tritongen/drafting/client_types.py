@@ -15,7 +15,8 @@ def with_client_types(name: str, interface: Interface, settings: Settings) -> In
     for tensor, asked in sorted(settings.tensor_types.items()):
         if tensor not in tensors:
             message = f"`tensor_types` names '{tensor}', which clients neither send nor receive."
-            raise BadInput("spec-invalid", name, message, suggest(tensor, tensors))
+            reminder = " An output must also be among `outputs`." * bool(settings.outputs)
+            raise BadInput("spec-invalid", name, message, suggest(tensor, tensors) + reminder)
         if (datatype := asked.upper()) != tensors[tensor].datatype:
             _check(name, tensors[tensor], datatype, interface, settings)
             datatypes[tensor] = datatype

@@ -23,6 +23,8 @@ class Remedy(Part):
     """Its line for the model's entry in the spec."""
     gain: float | None = None
     """The throughput that is expected, as a multiple of that on the rung below. None if only a trial can tell."""
+    is_ceiling: bool = False
+    """Does the remedy remove only a part of the limit, so that the gain is at most that?"""
 
 
 class Rung(Part):

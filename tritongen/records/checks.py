@@ -160,7 +160,7 @@ class Bench(Choice):
     capacity: bool | None = None
     """Search for the most that the model serves. Default: yes, except for a `bench` that names its loads."""
     target_rate: Annotated[float, Field(gt=0, le=1e12)] | None = None
-    """Requests a second that a fleet must serve. The result is the number of replicas."""
+    """Requests a second that a fleet must serve. The capacity then comes with the number of replicas."""
     protocol: Annotated[Literal["grpc", "http"], AnyCase] | None = None
     """Default: gRPC, or that of the server's URL."""
     shared_memory: Annotated[Literal["none", "system", "cuda"], AnyCase] = "none"

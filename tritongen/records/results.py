@@ -301,6 +301,8 @@ class Replicas(Part):
     """Requests a second, each of `bench.batch_size` rows."""
     count: int
     is_confirmed: bool
+    is_upper_bound: bool = False
+    """Did the search run out of time, so that fewer may be enough?"""
     open_loop: Measurement
     """One replica under its share of the rate."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tritongen.records.capacity import Limit, Rung
+from tritongen.records.capacity import Limit, Remedy, Rung
 from tritongen.records.results import Capacity, Results, Saturation
 from tritongen.reports.blocks import Bars, Block, Sheet, StatusText
 
@@ -59,7 +59,7 @@ def replica_blocks(results: Results) -> Iterator[Block]:
             capacity.model,
             capacity.device or "",
             f"{replicas.target_rate:,.10g}",
-            f"{replicas.count:,}",
+            "at most " * replicas.is_upper_bound + f"{replicas.count:,}",
             StatusText("passed" if replicas.is_confirmed else "inconclusive"),
             f"{replicas.open_loop.rate:,.1f} requests/s at p99 {replicas.open_loop.latency_ms.p99:.2f} ms",
         )
@@ -80,10 +80,14 @@ def _ladder(load: Saturation) -> Iterator[Block]:
     yield Bars(f"{title}: samples a second", [("served", "served", load.throughput), *bars])
     rows = [("served", f"{load.throughput:,.0f}", "", "", "")]
     for name, rung in rungs:
-        remedies = [(r.action, f"{r.gain:.2f}x" if r.gain else "", r.spec or "") for r in rung.remedies]
+        remedies = [(r.action, _gain(r), r.spec or "") for r in rung.remedies]
         first, *others = remedies or [("", "", "")]
         rows += [(name, f"{rung.throughput:,.0f}", *first), *(("", "", *other) for other in others)]
     yield Sheet(f"Remedies for {title}", ["Rung", "Samples/s", "Remedy", "Expected", "In the spec"], rows)
+
+
+def _gain(remedy: Remedy) -> str:
+    return f"{'up to ' * remedy.is_ceiling}{remedy.gain:.2f}x" if remedy.gain else ""
 
 
 def _rung_name(rung: Rung, *, is_top: bool) -> str:

@@ -216,7 +216,7 @@ class Settings(Checks):
     tensor_types: dict[str, Annotated[Literal["uint8", "fp16", "int32"], AnyCase]] = {}
     """Input or output name to the smaller type that clients use for it: `fp16` for FP32, `int32` for INT64, or
     `uint8` for images, which the graph then scales as `preprocess` says."""
-    outputs: Annotated[tuple[str, ...], Listed, Unique] = ()
+    outputs: Annotated[tuple[str, ...], Listed, Unique, Field(min_length=1)] = ()
     """The outputs to serve. Default: all."""
     state: dict[str, str] = {}
     """Input name to the output that gives its value for the next request of a sequence. Triton keeps these

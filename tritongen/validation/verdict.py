@@ -135,6 +135,10 @@ def _remedy(live: LoadedModel, check: Check) -> str:
         return "List every output of the model in its config."
     if live.subject.expected or check.name.startswith("step "):
         return "Correct the model and its steps, or the expected outputs if those are out of date."
+    if types := record and record.interface.client_types:
+        names = ", ".join(f"'{name}' as {datatype}" for name, datatype in types.datatypes.items())
+        first = f"`tensor_types` sends {names}; check that the values fit."
+        return " ".join(filter(None, [first, _lower_precision_remedy(live)]))
     if live.endpoint.info.kind == "url":
         return "Check that the server has loaded this build of the model."
     return (

@@ -45,7 +45,7 @@ def choose_precisions(
 def _notes(choices: Sequence[PrecisionChoice]) -> Iterator[Finding]:
     for name, group in groupby(choices, lambda choice: choice.model):
         own = list(group)
-        message = f"To keep this choice without a search, replace `precision: auto` by `{_pin(own)}`."
+        message = f"To keep this choice without a search, replace `precision: auto` by {_pin(own)}."
         yield Finding("precision-chosen", "info", name, message)
         if unmeasured := [choice.arch or "ONNX Runtime" for choice in own if not choice.device]:
             message = (
@@ -60,7 +60,8 @@ def _pin(choices: Sequence[PrecisionChoice]) -> str:
     by_arch = ", ".join(f"{choice.arch}: {choice.precision}" for choice in choices)
     keys = [f"arch_precision: {{{by_arch}}}" if choices[0].arch else f"precision: {choices[0].precision}"]
     keys += ["quantization: {repair: true}"] * any(choice.is_repaired for choice in choices)
-    return ", ".join(keys + ["builder: {sparsity: true}"] * choices[0].sparsity)
+    keys += ["builder: {sparsity: true}"] * choices[0].sparsity
+    return " and ".join(f"`{key}`" for key in keys)
 
 
 class _Search:

@@ -28,7 +28,11 @@ class ParsedOptions:
             {key: value for key, value in values.items() if key in schema.model_fields}
             for schema in (Settings, RepositorySettings)
         )
-        return cls(options, check_options(Settings, for_models), check_options(RepositorySettings, for_repository))
+        settings = check_options(Settings, for_models)
+        if settings.bench.target_rate and settings.bench.capacity is False:
+            message = "The replicas are counted from the capacity, which --no-capacity leaves out."
+            raise BadInput("option-invalid", "--target-rate", message, "Give only one of the two.")
+        return cls(options, settings, check_options(RepositorySettings, for_repository))
 
     def path(self, key: str) -> Path | None:
         value: Any = self.options.get(key)

@@ -37,7 +37,7 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, 
         return conclude(
             results, strict=built.repo_settings.strict, ran=any(validation.checks for validation in results.validations)
         )
-    tester = _tested(built, given, options, Settings() if capacity else Settings(bench=Bench(capacity=False)))
+    tester = _tested(built, given, options, Settings() if capacity else _without_capacity())
     names = [model.name for model in results.models]
     prepared_models = [model for model in built.prepared_models if model.variant.name in names]
     if any(_archs_to_inspect(model) for model in prepared_models):
@@ -49,7 +49,11 @@ def try_out(built: BuiltRepository, given: ParsedOptions, options: ServerOptions
     """Validates and measures, for a trial that needs no verdict."""
     if runs_on_nodes(built.repo_settings):
         return prove_on_nodes(built, built.results)
-    return _tested(built, given, options, Settings()).journal.added_to(built.results)
+    return _tested(built, given, options, _without_capacity()).journal.added_to(built.results)
+
+
+def _without_capacity() -> Settings:
+    return Settings(bench=Bench(capacity=False))
 
 
 def _tested(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, overrides: Settings) -> ModelTester:

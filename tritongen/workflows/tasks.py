@@ -62,12 +62,11 @@ def _measure(live: LoadedModel, journal: Journal) -> None:
 
 
 def _wants_capacity(subject: ModelUnderTest) -> bool:
-    """Only `bench` has settings of its own, and one that names its loads is asked for just those figures."""
-    given, bench = subject.given_settings, subject.settings.bench
-    if bench.target_rate and given.bench.capacity is not False:
-        return True
-    is_narrow = bool(given.concurrency or given.bench.rates) and not given.bench.capacity
-    return bench.capacity is not False and not is_narrow
+    """The command's own options win. A `bench` that names its loads is asked for just those figures."""
+    given, asked = subject.given_settings, subject.options.get("bench") or {}
+    if asked.get("capacity") or asked.get("target_rate"):
+        return given.bench.capacity is not False
+    return subject.settings.bench.capacity is not False and not (given.concurrency or given.bench.rates)
 
 
 def _validate_versions(live: LoadedModel, journal: Journal) -> bool:
