@@ -1,6 +1,6 @@
 import pytest
 from damage import corrupt
-from support import codes, config_of, dims_of
+from support import BRIEFLY, codes, config_of, dims_of
 
 import tritongen
 
@@ -46,7 +46,7 @@ def spec(zoo_model, tmp_path):
 
 
 def test_built_and_validated_end_to_end(spec, tmp_path):
-    results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench={"max_seconds": 0.5})
+    results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench=BRIEFLY)
     assert results.passed, results.findings
     assert {validation.model: validation.status for validation in results.validations} == {
         "net": "passed",

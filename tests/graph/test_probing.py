@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto as T
+from support import BRIEFLY
 from zoo import ints, io, model, op, rand
 
 import tritongen
@@ -158,7 +159,9 @@ def test_external_data_in_many_files_and_over_2_gb(tmp_path):
             file.truncate(4 * int(np.prod(dims)))
     onnx.save(graph, tmp_path / "src/big.onnx")
     np.savez(tmp_path / "d.npz", ids=[[0, rows - 1], [5, 0], [0, 0]])
-    results = tritongen.run(tmp_path / "src/big.onnx", tmp_path / "repo", data=tmp_path / "d.npz", concurrency=1)
+    results = tritongen.run(
+        tmp_path / "src/big.onnx", tmp_path / "repo", data=tmp_path / "d.npz", concurrency=1, bench=BRIEFLY
+    )
     assert results.passed, results.findings
     served = tmp_path / "repo/big/1/model.onnx"
     assert (served / "parts/table.bin").stat().st_size > 2**31

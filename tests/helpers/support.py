@@ -17,6 +17,8 @@ from tritongen.files.cache import cache_dir
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits"
 TRITONGEN = [sys.executable, "-m", "tritongen"]
+BRIEFLY = {"max_seconds": 0.2, "capacity": False}
+"""The `bench` of a test that is not about speed."""
 DOWNLOADS = cache_dir("test-downloads")
 SHARED = {area: cache_dir(area) for area in ("environments", "pythons")}
 

@@ -9,7 +9,7 @@ from onnx import TensorProto as T
 from onnx.reference import ReferenceEvaluator
 from outliers import outlier_model
 from sentences import save_tokenized, sentences
-from support import ROOT, cli_json, codes, config_of, dims_of, downloaded
+from support import BRIEFLY, ROOT, cli_json, codes, config_of, dims_of, downloaded
 from zoo import io, model, op, rand, weighted
 
 import tritongen
@@ -205,7 +205,7 @@ def test_external_data_is_converted_and_the_source_is_untouched(zoo_model, sampl
     source = zoo_model("external_one_file")
     before = [path.read_bytes() for path in sorted(source.parent.iterdir())]
     results = tritongen.run(
-        source, tmp_path / "repo", precision="int8", calibration=samples(16), backend="onnxruntime", concurrency=1
+        source, tmp_path / "repo", precision="int8", calibration=samples(16), backend="onnxruntime", bench=BRIEFLY
     )
     assert results.passed, results.findings
     assert [path.read_bytes() for path in sorted(source.parent.iterdir())] == before

@@ -22,7 +22,7 @@ def test_the_wheel_runs_outside_the_checkout(zoo_model, tmp_path):
         assert {f"tritongen/templates/{path.name}" for path in (ROOT / "templates").iterdir()} < set(wheel.namelist())
     # Without `site`, the editable install's path file is not read, so the checkout is out of reach.
     path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
-    for arguments in (["init", zoo_model("plain_batch")], ["run", "--concurrency", "1"]):
+    for arguments in (["init", zoo_model("plain_batch")], ["run", "--concurrency", "1", "--seconds", "0.2"]):
         command = [sys.executable, "-S", "-m", "tritongen", *arguments]
         done = subprocess.run(
             command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support import ROOT, codes, config_of, snapshot
+from support import BRIEFLY, ROOT, codes, config_of, snapshot
 
 import tritongen
 
@@ -12,7 +12,7 @@ def plain(zoo_model):
 
 
 def test_only_models_sit_in_the_root(plain, tmp_path):
-    tritongen.run(plain, tmp_path / "out/repo", name="m", concurrency=1)
+    tritongen.run(plain, tmp_path / "out/repo", name="m", concurrency=1, bench=BRIEFLY)
     assert [path.name for path in (tmp_path / "out/repo").iterdir()] == ["m"]
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["repo", "repo-results"]
 

@@ -102,7 +102,7 @@ def test_paths_with_spaces_and_other_alphabets(tmp_path):
     spec = (folder / "tritongen.yaml").read_text().replace("model.onnx", json.dumps("é #1.onnx"))
     (folder / "tritongen.yaml").write_text(spec, encoding="utf-8")
     env = os.environ | {"LC_ALL": "C", "CUDA_VISIBLE_DEVICES": "", "TRITONGEN_CACHE": fresh_cache(folder / "cache")}
-    status, found = cli_json("run", folder / "tritongen.yaml", "-o", folder / "out put", env=env)
+    status, found = cli_json("run", folder / "tritongen.yaml", "-o", folder / "out put", "--seconds=0.2", env=env)
     assert (status, [validation["status"] for validation in found["validations"]].count("passed")) == (0, 1), found[
         "findings"
     ]

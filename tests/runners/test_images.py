@@ -182,6 +182,7 @@ def test_the_tools_image_serves_with_its_triton_and_keeps_the_banner_off_stdout(
         "tritonserver",
         "--concurrency",
         "1",
+        "--seconds=0.2",
         "--format",
         "json",
     ]
@@ -211,7 +212,7 @@ def test_the_cpu_image_runs_a_model_with_no_network(docker_client, base, spec, t
     slim = derive(
         docker_client, base, "slim", changes=[f"ENV PATH={PLAIN}/bin:/usr/bin:/bin LD_LIBRARY_PATH=", "ENTRYPOINT []"]
     )
-    command = ["run", spec, "--concurrency", "1", "--format", "json"]
+    command = ["run", spec, "--concurrency", "1", "--seconds", "0.2", "--format", "json"]
     status, output, log = run(docker_client, build(docker_client, "Dockerfile.cpu", slim), command, tmp_path)
     assert status == 0, output + log
     assert [validation["server"]["kind"] for validation in json.loads(output)["validations"]] == ["embedded"]

@@ -23,8 +23,9 @@ def repository(zoo_model, tmp_path):
 
 
 def test_run(docker_client, triton_image, zoo_model, tmp_path):
-    results = tritongen.run(zoo_model("token_ids_gather"), tmp_path / "repo", server="docker", image=triton_image)
-    assert results.passed, results.findings
+    options = {"server": "docker", "image": triton_image, "bench": {"max_seconds": 0.5}}
+    results = tritongen.run(zoo_model("token_ids_gather"), tmp_path / "repo", **options)
+    assert results.passed and results.capacity, results.findings
     assert (results.validations[0].server.kind, results.validations[0].device) == ("docker", "cpu")
 
 

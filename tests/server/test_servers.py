@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from damage import corrupt
-from support import TRITONGEN, cli_json, codes, heeding_ctrl_c, processes_with, snapshot, wait_for
+from support import BRIEFLY, TRITONGEN, cli_json, codes, heeding_ctrl_c, processes_with, snapshot, wait_for
 
 import tritongen
 from tritongen.server.client import Client
@@ -113,7 +113,13 @@ def test_grpc_with_tls_and_a_token(repository, tritonserver, certificate, tmp_pa
     with binary_server([server], Launch(repository)) as endpoint:
         url, header = f"grpcs://localhost:{endpoint.grpc.split(':')[1]}", "triton-grpc-protocol-key: s3cret"
         assert tritongen.run(
-            repository / "m/1/model.onnx", tmp_path / "new", name="m", server=url, ca_cert=cert, headers=[header]
+            repository / "m/1/model.onnx",
+            tmp_path / "new",
+            name="m",
+            server=url,
+            ca_cert=cert,
+            headers=[header],
+            bench=BRIEFLY,
         ).passed
         for options in ({"ca_cert": cert}, {"headers": [header]}):
             with pytest.raises(tritongen.Unavailable, match="No Triton answers"):
@@ -156,7 +162,7 @@ def test_https_behind_a_gateway_that_wants_a_token(repository, certificate):
             results = tritongen.validate(repository, headers=["Authorization: Bearer s3cret"], **options)
             assert [check.status for check in results.validations[0].checks[:2]] == ["not run", "passed"]
             assert tritongen.bench(
-                repository, headers=["Authorization: Bearer s3cret"], concurrency=2, **options
+                repository, headers=["Authorization: Bearer s3cret"], concurrency=2, bench=BRIEFLY, **options
             ).passed
             with pytest.raises(tritongen.Unavailable, match="No Triton answers"):
                 tritongen.validate(repository, **options)
@@ -172,5 +178,5 @@ def test_http_leaves_no_descriptors_open_and_works_beyond_a_thousand(repository)
             stack.callback(os.close, os.dup(1))
         before, url = len(os.listdir("/proc/self/fd")), f"http://{endpoint.http}"
         assert tritongen.validate(repository, server=url).passed
-        assert tritongen.bench(repository, server=url, bench={"max_seconds": 0.2}).measurements[1].requests > 0
+        assert tritongen.bench(repository, server=url, bench=BRIEFLY).measurements[1].requests > 0
         assert len(os.listdir("/proc/self/fd")) < before + 10

@@ -23,7 +23,7 @@ def test_a_check_that_sends_nothing_does_not_pass():
 
 
 def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
-    status, results = cli_json("run", minilm, "-o", tmp_path / "repo", "--seconds", "1")
+    status, results = cli_json("run", minilm, "-o", tmp_path / "repo", "--seconds", "1", "--no-capacity")
     (validation,) = results["validations"]
     assert (status, validation["status"], validation["device"], validation["server"]["kind"]) == (
         0,
@@ -48,7 +48,9 @@ def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
 
 def test_the_demo(tmp_path):
     pytest.importorskip("tensorrt_rtx")
-    done = cli("run", ROOT / "examples/digits/tritongen.yaml", "-o", tmp_path / "repo", "--concurrency", "2")
+    done = cli(
+        "run", ROOT / "examples/digits/tritongen.yaml", "-o", tmp_path / "repo", "--concurrency", "2", "--seconds=1"
+    )
     assert done.returncode == 0, done.stdout
     assert "not run" in done.stdout
     assert len(list((tmp_path / "repo/digits_rtx/1").glob("*.plan"))) == 4
