@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from planted_limits import large_requests, slow_client, write_slow_step
@@ -10,21 +11,25 @@ from support import cli, codes
 from timed_model import write_timed
 
 import tritongen
+from tritongen import pbtxt
 from tritongen.benchmarking.ladder import Ladders, limiting
-from tritongen.benchmarking.probes import next_concurrency, ranked
+from tritongen.benchmarking.probes import Reading, next_concurrency, ranked
 from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.search import LoadSearch
 from tritongen.comparison.standing import judged_in, still_standing
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import bring_up
 from tritongen.inference.under_test import ModelUnderTest
+from tritongen.inference.wire import Wire
 from tritongen.records.capacity import Probe, Rung
+from tritongen.records.results import ServerTime
 from tritongen.reports.page import as_html
 from tritongen.repository.listing import list_models
 from tritongen.spec.schema import Settings
 
 pytestmark = pytest.mark.xdist_group("capacity")
 BATCHED = "dynamic_batching {}"
+WAITING = "dynamic_batching { max_queue_delay_microseconds: 5000 }"
 BREAKS_ON_FULL_REQUESTS = """
 import numpy as np
 import triton_python_backend_utils as pb
@@ -121,7 +126,7 @@ def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
     assert bench("batched", 1, max_seconds=0.1).capacity == ()
     assert bench("batched", capacity=False, max_seconds=0.1).capacity == ()
     done = cli("bench", *bench.arguments, "--name", "unbatched", "--seconds", 2, env=os.environ | {"COLUMNS": "250"})
-    assert "in requests of 8, limited by the engine" in done.stdout and "Remedies" not in done.stdout
+    assert "in requests of 8, limited by the engine" in done.stdout and "ladder" not in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -157,6 +162,18 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
         ('tensor_types: {"image": "fp16", "y": "fp16"}', 1.6),
         ("bench: {shared_memory: system}", 4),
     ]
+
+
+@pytest.mark.parametrize(
+    ("batcher", "concurrency", "cause"),
+    [("", 64, "queue"), (BATCHED, 2, "queue"), (BATCHED, 64, "overhead"), (WAITING, 64, "queue")],
+)
+def test_small_batches_are_blamed_only_where_they_are_the_cause(batcher, concurrency, cause):
+    live = SimpleNamespace(wire=Wire(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
+    ladders = Ladders(SimpleNamespace(live=live, workload=lambda _: SimpleNamespace(region=None, bytes_each=16)))
+    probe = Probe(concurrency=concurrency, batch_size=1, throughput=1000, p99_ms=9)
+    times = ServerTime(queue=3, copy_in=0, compute=2, copy_out=0)
+    assert ladders._cause(Reading(probe, 6, times, 2, client_busy=0.2, processes=1)) == cause
 
 
 def climbed(rate, max_p99_ms=None, first=1, full=16, most=1024):

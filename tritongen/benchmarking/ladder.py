@@ -95,7 +95,15 @@ class Ladders:
         """Why this load is served more slowly than the model computes."""
         rows, ms, config = reading.probe.batch_size, reading.server_ms, self._live.wire.config
         is_unfilled = (reading.achieved_batch_size or 0) < _UNFILLED * config.max_batch_size
-        if ms and is_unfilled and ms.queue + ms.copy_in + ms.compute + ms.copy_out >= reading.mean_ms / 2:
+        # A batcher that never waits, under a load that could fill it, is only as slow as the requests reach it.
+        never_waits = config.HasField("dynamic_batching") and not config.dynamic_batching.max_queue_delay_microseconds
+        is_starved = never_waits and rows * reading.probe.concurrency >= 2 * config.max_batch_size
+        if (
+            ms
+            and is_unfilled
+            and not is_starved
+            and ms.queue + ms.copy_in + ms.compute + ms.copy_out >= reading.mean_ms / 2
+        ):
             return "queue"
         if self._is_large(rows) and not self._shared.get(rows):
             return "bytes"

@@ -83,7 +83,7 @@ def _ladder(load: Saturation) -> Iterator[Block]:
         remedies = [(r.action, _gain(r), r.spec or "") for r in rung.remedies]
         first, *others = remedies or [("", "", "")]
         rows += [(name, f"{rung.throughput:,.0f}", *first), *(("", "", *other) for other in others)]
-    yield Sheet(f"Remedies for {title}", ["Rung", "Samples/s", "Remedy", "Expected", "In the spec"], rows)
+    yield Sheet(f"The ladder of {title}", ["Rung", "Samples/s", "Remedy", "Expected", "In the spec"], rows)
 
 
 def _gain(remedy: Remedy) -> str:
