@@ -18,7 +18,6 @@ SPEC = f"""
 concurrency: 1
 bench: {{max_seconds: 0.2}}
 arch: [A10, L4]
-bench: {{max_seconds: 0.2}}
 models:
   plans: {{source: {DIGITS}/model.onnx, backend: tensorrt_rtx}}
   plain: {{source: {DIGITS}/model.onnx, backend: onnxruntime}}
