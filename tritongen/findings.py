@@ -1,5 +1,6 @@
 """One thing worth telling the user, in the same form for every command."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,3 +30,7 @@ class Finding:
         for key, value in vars(self).items():
             if isinstance(value, str) and not value.isascii():
                 object.__setattr__(self, key, value.encode(errors="backslashreplace").decode())
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -22,14 +22,14 @@ from tritongen.data.samples import Samples
 from tritongen.data.sequences import marked
 from tritongen.drafting.conversion_request import CACHE, ConversionRequest, Report
 from tritongen.errors import BadInput
-from tritongen.findings import Finding
+from tritongen.findings import Finding, listed
 from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
 from tritongen.graph.stepping import Stepper, whole_dataset
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.precision.converter import Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
-from tritongen.precision.reasons import KEPT, explained, listed
+from tritongen.precision.reasons import KEPT, explained
 from tritongen.precision.workbench import EditableGraph
 from tritongen.records.interface import Values
 from tritongen.records.results import Conversion

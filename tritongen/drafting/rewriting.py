@@ -10,11 +10,10 @@ from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_entry
 from tritongen.files.digests import code_digest, digest_of
-from tritongen.findings import Finding
+from tritongen.findings import Finding, listed
 from tritongen.graph.source import Source, widened
 from tritongen.plans.causes import operators_without_bool
 from tritongen.precision.calibration_cache import is_calibration_cache
-from tritongen.precision.reasons import listed
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
 from tritongen.spec.matrix import Variant

@@ -11,6 +11,7 @@ from onnx import shape_inference
 from onnxruntime.capi import _pybind_state as bindings
 
 from tritongen.errors import BadInput
+from tritongen.graph.nodes import label
 from tritongen.graph.onnx_file import graphs_of, load_model
 from tritongen.graph.session import RunError
 from tritongen.linting.model import LintedModel
@@ -48,7 +49,7 @@ def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
     leaves_case_alone = given.get("is_case_sensitive") and given.get("case_change_action", "NONE") == "NONE"
     if named.lower() not in _BUILT_IN_LOCALES and not leaves_case_alone:
         message = (
-            f"The {_label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
+            f"The {label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
             f"server that has the locale {named or 'en_US.UTF-8'}."
         )
         remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
@@ -109,7 +110,7 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
     has_tensorrt = any(entry.name == "tensorrt" for entry in accelerators) and not _is_on_cpu(model)
     if _has_library(model) or (has_tensorrt and node.domain == _PLUGIN_DOMAIN):
         return
-    subject, is_certain = f"The {_label(node)}, in the domain '{node.domain or 'ai.onnx'}',", _knows_the_target(model)
+    subject, is_certain = f"The {label(node)}, in the domain '{node.domain or 'ai.onnx'}',", _knows_the_target(model)
     if first := _first_opsets().get((_domain(node.domain), node.op_type)):
         message = f"{subject} needs opset {first}, which the model does not import."
         remedy, is_certain = "Export it for that opset.", True
@@ -135,9 +136,9 @@ def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, pa
     nodes = [node for node in alike if node.name == name] or alike
     types = _types(proto)
     taken = sorted({types[tensor] for node in nodes for tensor in node.input if tensor in types})
-    label = _label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
-    label += f", which takes {' and '.join(taken)}" if taken else ""
-    message = f"ONNX Runtime has no CPU kernel for the {label}."
+    subject = label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
+    subject += f", which takes {' and '.join(taken)}" if taken else ""
+    message = f"ONNX Runtime has no CPU kernel for the {subject}."
     is_ordinary = taken and not any(node.domain for node in nodes) and not re.search(r"float\d|double", " ".join(taken))
     wants_gpu = model.target.archs or any(group.kind == group.KIND_GPU for group in model.config.instance_group)
     is_certain = _is_on_cpu(model) or bool(is_ordinary and not wants_gpu)
@@ -179,10 +180,6 @@ def _report_invalid(model: LintedModel, proto: onnx.ModelProto, error: str, path
         is_certain = is_certain and (is_about_the_graph or proto.ByteSize() == path.stat().st_size)
         message = f"ONNX Runtime cannot load the graph: {reason}"
         model.report("onnx-invalid", message, "Export the model again.", file=path, certain=is_certain)
-
-
-def _label(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} node '{node.name or next(iter(node.output), '')}'"
 
 
 def _has_library(model: LintedModel) -> bool:

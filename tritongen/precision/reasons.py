@@ -1,14 +1,12 @@
 """Says in a few sentences why nodes stayed in higher precision."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+
+from tritongen.findings import listed
 
 KEPT = "it is listed in `keep`"
 _MOST_REASONS = 4
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def explained(reasons: Mapping[str, str]) -> str:
