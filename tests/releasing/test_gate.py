@@ -76,6 +76,15 @@ def test_a_class_that_moves_breaks_clients(tmp_path):
     assert "the class ant was 0 and is 3" in results.against_live[0].differences[0].detail
 
 
+@pytest.mark.parametrize(("renamed", "errors"), [(2, []), (3, ["incompatible-with-live"])])
+def test_renamed_classes_are_shown_and_another_models_labels_are_refused(renamed, errors, tmp_path):
+    assert tritongen.publish(classifier(tmp_path, "old", np.eye(4)), tmp_path / "live", unvalidated=True).passed
+    names = [*["red", "green", "blue"][:renamed], *CLASSES[renamed:]]
+    results = tritongen.publish(classifier(tmp_path, "new", np.eye(4), names), tmp_path / "live", unvalidated=True)
+    assert codes(results, "error") == errors
+    assert f"'y' loses {renamed} of its 4 class names" in results.against_live[0].differences[0].detail
+
+
 def test_without_labels_it_shows_how_many_decisions_change(tmp_path):
     np.savez(tmp_path / "x.npz", x=np.float32(3 * np.eye(4)[np.arange(40) % 4] + np.linspace(0, 1, 40)[:, None]))
     old, new = classifier(tmp_path, "old", np.eye(4)), classifier(tmp_path, "new", np.eye(4)[[0, 1, 3, 2]])

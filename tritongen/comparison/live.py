@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tritongen.comparison.changes import Thresholds, broken_interface, changes
 from tritongen.comparison.entries import CellRecords
+from tritongen.findings import listed
 from tritongen.records.base import Status
 from tritongen.records.checks import Metric
 from tritongen.records.interface import covers
@@ -14,6 +15,8 @@ from tritongen.releasing.history import StoredRelease
 
 ClassNames = Mapping[str, Sequence[str]]
 _CLASSES_SHOWN, _ENOUGH_SAMPLES = 10, 100
+_MOST_RENAMED = 0.5
+"""A few names may be corrected. If more than this share are gone, the label file is probably another model's."""
 
 
 def interface_difference(
@@ -24,10 +27,12 @@ def interface_difference(
     """Each pair has the live model first."""
     live, candidate = releases
     is_known = all(side.inputs and side.outputs for side in interfaces)
+    renamed = list(_renamed_classes(*names))
     broken = [
         *(broken_interface(*interfaces) if is_known else ()),
         *_lost_plans(live.record, candidate.record),
         *_moved_classes(*names),
+        *(text for text, share in renamed if share > _MOST_RENAMED),
     ]
     if broken:
         return LiveDifference(aspect="interface", status="failed", detail=f"Clients will break: {'; '.join(broken)}.")
@@ -35,6 +40,7 @@ def interface_difference(
         return LiveDifference(aspect="interface", status="not run", detail="A config leaves its tensors to Triton.")
     gone = ", ".join(str(version) for version in live.versions if version not in candidate.versions)
     detail = "It takes and gives the same tensors." + f" Requests that name version {gone} will fail." * bool(gone)
+    detail += "".join(f" Clients that ask for labels will see that {text}." for text, _ in renamed)
     return LiveDifference(aspect="interface", status="passed", detail=detail)
 
 
@@ -53,13 +59,24 @@ def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
 
 
 def _moved_classes(live: ClassNames, candidate: ClassNames) -> Iterator[str]:
-    """A class may be renamed, but a client that reads its number would take a moved one for another."""
+    """A client that reads a class's number would take a moved one for another."""
     yield from (f"'{output}' has no labels any more" for output in live if output not in candidate)
     for output, names in live.items():
         new = {name: index for index, name in reversed(list(enumerate(candidate.get(output, ()))))}
         kept = candidate.get(output, ())
         moved = [(i, name) for i, name in enumerate(names) if name in new and list(kept[i : i + 1]) != [name]]
         yield from (f"in '{output}', the class {name} was {index} and is {new[name]}" for index, name in moved[:1])
+
+
+def _renamed_classes(live: ClassNames, candidate: ClassNames) -> Iterator[tuple[str, float]]:
+    """For each output that loses class names, a description and the share that it loses."""
+    for output in (output for output in live if output in candidate):
+        names, kept = list(dict.fromkeys(filter(None, live[output]))), set(candidate[output])
+        if gone := [name for name in names if name not in kept]:
+            yield (
+                f"'{output}' loses {len(gone)} of its {len(names)} class names ({listed(gone, 3)})",
+                len(gone) / len(names),
+            )
 
 
 def paired_accuracy(metric: Metric, result: MetricResult, limits: Thresholds, live_samples: int = 0) -> LiveDifference:
