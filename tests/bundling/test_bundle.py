@@ -228,6 +228,7 @@ def test_the_client_sends_valid_requests_whatever_the_names(repo, out, zoo_model
     assert done.returncode == 0, done.stderr
     assert f"stateful: {ODD}! [4]\n[7. 7. 7. 7.]" in done.stdout and f"{ODD}: out [1, 2]" in done.stdout
     assert (over_http.returncode, over_http.stdout[:10], over_http.stderr[:9]) == (1, "string_io:", "absent at")
+    assert subprocess.check_output([sys.executable, out / "client.py", "--help"], text=True).startswith("usage:")
 
 
 def closed(schema):
