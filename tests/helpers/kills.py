@@ -101,7 +101,8 @@ def kill_releases(folder, count, pick, destination=None):
     place = FileStore(str(destination))
 
     def built(seed):
-        (folder / "labels.txt").write_text("\n".join(f"{seed}-{index}" for index in range(2048)))
+        # One renamed class gives each release a label file of its own, and is not enough for `publish` to refuse it.
+        (folder / "labels.txt").write_text("\n".join([f"release-{seed}", *map(str, range(1, 2048))]))
         options = {"name": "m", "backend": "onnxruntime", "labels": folder / "labels.txt", "max_batch_size": 8 + seed}
         tritongen.build(heavy_model(folder / "m.onnx", seed), folder / "repo", **options)
         return ["publish", folder / "repo", destination, "--unvalidated"]
