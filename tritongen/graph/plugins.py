@@ -81,10 +81,6 @@ def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
-def describe(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} node '{node_name(node)}'"
-
-
 def why_not_replaced(node: onnx.NodeProto, model: onnx.ModelProto) -> str | None:
     return next(_obstacles(node, opset_of(model)), None)
 

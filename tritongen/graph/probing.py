@@ -7,9 +7,10 @@ from tritongen.graph.analysis import analyse
 from tritongen.graph.declared_interface import declared_interface
 from tritongen.graph.load_errors import Unloadable
 from tritongen.graph.onnx_file import load_model
-from tritongen.graph.plugins import describe, plugin_nodes, why_not_replaced
+from tritongen.graph.plugins import plugin_nodes, why_not_replaced
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.source import Source
+from tritongen.graph.weights import describe
 from tritongen.records.interface import Interface
 from tritongen.targets.backends import ONNXRUNTIME, TENSORRT, TENSORRT_RTX
 

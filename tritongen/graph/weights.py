@@ -34,3 +34,7 @@ def attribute(node: onnx.NodeProto, name: str, default: int) -> int:
 
 def node_name(node: onnx.NodeProto) -> str:
     return str(node.name or f"{node.op_type}_{next(iter(node.output), '')}")
+
+
+def describe(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node '{node_name(node)}'"

@@ -88,11 +88,15 @@ def beyond_fp16(model: onnx.ModelProto) -> list[str]:
     ]
 
 
+def node_label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node '{node.name or next(iter(node.output), '')}'"
+
+
 def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, Shape]) -> list[Sign]:
     """Follows the batch axis from the inputs for as long as it is certain to come first, and no further."""
     rows, constants, signs = set(inputs), constants_of(model), []
     for node in (node for node in model.graph.node if node.input and node.output):
-        kind, first, label = node.op_type, node.input[0], f"{node.op_type} node '{node.name or node.output[0]}'"
+        kind, first, label = node.op_type, node.input[0], node_label(node)
         attributes = {attribute.name: list(attribute.ints) or [attribute.i] for attribute in node.attribute}
         second = constants.get(node.input[1]) if len(node.input) > 1 else None
         given = numpy_helper.to_array(second).ravel().tolist() if second and second.data_type in (6, 7) else None

@@ -11,10 +11,10 @@ from onnx import shape_inference
 from onnxruntime.capi import _pybind_state as bindings
 
 from tritongen.errors import BadInput
-from tritongen.graph.nodes import label
 from tritongen.graph.onnx_file import graphs_of, load_model
 from tritongen.graph.session import RunError
 from tritongen.linting.model import LintedModel
+from tritongen.linting.onnx_graph import node_label
 from tritongen.linting.onnx_trial import NO_KERNEL, lacks_attribute_data, load_error, nodes_of, weightless
 from tritongen.targets.onnxruntime_operators import lacks_contrib_operator, max_ml_opset
 from tritongen.targets.releases import numbers
@@ -49,7 +49,7 @@ def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
     leaves_case_alone = given.get("is_case_sensitive") and given.get("case_change_action", "NONE") == "NONE"
     if named.lower() not in _BUILT_IN_LOCALES and not leaves_case_alone:
         message = (
-            f"The {label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
+            f"The {node_label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
             f"server that has the locale {named or 'en_US.UTF-8'}."
         )
         remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
@@ -110,7 +110,8 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
     has_tensorrt = any(entry.name == "tensorrt" for entry in accelerators) and not _is_on_cpu(model)
     if _has_library(model) or (has_tensorrt and node.domain == _PLUGIN_DOMAIN):
         return
-    subject, is_certain = f"The {label(node)}, in the domain '{node.domain or 'ai.onnx'}',", _knows_the_target(model)
+    subject = f"The {node_label(node)}, in the domain '{node.domain or 'ai.onnx'}',"
+    is_certain = _knows_the_target(model)
     if first := _first_opsets().get((_domain(node.domain), node.op_type)):
         message = f"{subject} needs opset {first}, which the model does not import."
         remedy, is_certain = "Export it for that opset.", True
@@ -136,7 +137,7 @@ def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, pa
     nodes = [node for node in alike if node.name == name] or alike
     types = _types(proto)
     taken = sorted({types[tensor] for node in nodes for tensor in node.input if tensor in types})
-    subject = label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
+    subject = node_label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
     subject += f", which takes {' and '.join(taken)}" if taken else ""
     message = f"ONNX Runtime has no CPU kernel for the {subject}."
     is_ordinary = taken and not any(node.domain for node in nodes) and not re.search(r"float\d|double", " ".join(taken))

@@ -8,7 +8,7 @@ import onnx
 from tritongen.errors import BadInput
 from tritongen.graph.onnx_file import load_model
 from tritongen.graph.source import Source
-from tritongen.graph.weights import node_name, read_weight, weight_tensors
+from tritongen.graph.weights import describe, read_weight, weight_tensors
 
 _INTEGER_OPERATORS = ("QLinear", "DynamicQuantize", "MatMulInteger", "ConvInteger", "QGemm", "QAttention")
 
@@ -25,7 +25,7 @@ def _faults(model: onnx.ModelProto, source: Source) -> Iterator[str]:
     weights = weight_tensors(model.graph)
     computed = {value.name for value in model.graph.input} - weights.keys()
     for node in model.graph.node:
-        label = f"{node.op_type} node '{node_name(node)}'"
+        label = describe(node)
         if computed & set(node.input):
             computed.update(node.output)
         if node.op_type.startswith(_INTEGER_OPERATORS):
