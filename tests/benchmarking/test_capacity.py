@@ -30,6 +30,8 @@ from tritongen.spec.schema import Settings
 pytestmark = pytest.mark.xdist_group("capacity")
 BATCHED = "dynamic_batching {}"
 WAITING = "dynamic_batching { max_queue_delay_microseconds: 5000 }"
+STEADY = {"max_seconds": 8, "margin": 0.05}
+"""For the tests that name a limit: in a shorter measurement, one stall of the machine looks like a limit of its own."""
 BREAKS_ON_FULL_REQUESTS = """
 import numpy as np
 import triton_python_backend_utils as pb
@@ -66,7 +68,7 @@ def bench(tmp_path_factory):
 
 
 def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its_engine_for_batches(bench):
-    results = bench("unbatched", 1, capacity=True)
+    results = bench("unbatched", 1, capacity=True, **STEADY)
     (capacity,) = results.capacity
     assert [measured.concurrency for measured in results.measurements] == [1]
     assert (capacity.batch_size, capacity.single_row.batch_size) == (8, 1)
@@ -81,7 +83,7 @@ def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its
 
 
 def test_a_python_step_is_named(bench):
-    (capacity,) = bench("whole", 2, capacity=True).capacity
+    (capacity,) = bench("whole", 2, capacity=True, **STEADY).capacity
     assert (capacity.limited_by, capacity.step) == ("step", "prepare")
     (remedy,) = next(rung for rung in capacity.ladder if rung.step == "prepare").remedies
     assert "count: 2" in remedy.spec
@@ -125,7 +127,8 @@ def test_a_queue_that_is_meant_to_refuse_requests_bounds_the_capacity_and_fails_
 def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
     assert bench("batched", 1, max_seconds=0.1).capacity == ()
     assert bench("batched", capacity=False, max_seconds=0.1).capacity == ()
-    done = cli("bench", *bench.arguments, "--name", "unbatched", "--seconds", 2, env=os.environ | {"COLUMNS": "250"})
+    arguments = [*bench.arguments, "--name", "unbatched", "--seconds", STEADY["max_seconds"]]
+    done = cli("bench", *arguments, env=os.environ | {"COLUMNS": "250"})
     assert "in requests of 8, limited by the engine" in done.stdout and "ladder" not in done.stdout
 
 
