@@ -41,7 +41,8 @@ test-gpu: install
 
 test-native: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python timm
-	TRITONGEN_TEST_GPU=1 $(BIN)/pytest -n auto --maxprocesses 8 tests/gpu/test_classic.py tests/gpu/test_plan_conformance.py
+	TRITONGEN_TEST_GPU=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup \
+		tests/gpu/test_classic.py tests/gpu/test_plan_conformance.py tests/gpu/test_detectors.py
 
 test-ngc: install
 	TRITONGEN_TEST_GPU=1 TRITONGEN_TEST_NGC="$(RELEASES)" $(BIN)/pytest tests/gpu/test_ngc.py

@@ -29,7 +29,7 @@ def bench(repository, name, endpoint, *options):
     return json.loads(done.stdout), time.perf_counter() - started
 
 
-def against_a_sweep(program, repository, name, endpoint, folder, data=()):
+def against_a_sweep(program, repository, name, endpoint, folder, data=(), turns=3):
     """It sweeps powers of two: up to a full batch in a request, and up to eight full batches in flight."""
     full = list_models(repository, [name])[0].config.max_batch_size
     theirs = [*program, "-m", name, "-i", "grpc", "-u", endpoint.grpc, *(f"--input-data={path}" for path in data)]
@@ -37,9 +37,11 @@ def against_a_sweep(program, repository, name, endpoint, folder, data=()):
     powers = [2**power for power in range((8 * full).bit_length())]
     loads = [(count, rows) for rows in powers for count in powers if rows <= full and count * rows <= 8 * full]
     swept = {load: one_figure(theirs, folder, *load) for load in loads}
+    for (count, rows), (rate, taken) in swept.items():
+        print(f"  {count} requests of {rows}: {f'{rate:.0f}/s' if rate else 'not settled'}, in {taken:.1f} s")
     best = max(swept, key=lambda load: swept[load][0] or 0)
     again = []
-    for _ in range(3):  # The machine drifts during a sweep, so its winner is also measured in turns with ours.
+    for _ in range(turns):  # The machine drifts during a sweep, so its winner is also measured in turns with ours.
         again.append(one_figure(theirs, folder, *best)[0])
         ours.append(bench(repository, name, endpoint, *(f"--data={path}" for path in data)))
     rate = statistics.median(found["capacity"][0]["throughput"] for found, _ in ours)
@@ -67,10 +69,10 @@ def sweep(folder):
             against_a_sweep(program, folder / "repo", name, endpoint, folder, data)
 
 
-def time_to_a_figure(program, repository, name, endpoint, folder, data=()):
+def time_to_a_figure(program, repository, name, endpoint, folder, data=(), count=9):
     theirs = [*program, "-m", name, "-i", "grpc", "-u", endpoint.grpc, *(f"--input-data={path}" for path in data)]
     options = ["--concurrency=8", *(f"--data={path}" for path in data)]
-    turns = [(bench(repository, name, endpoint, *options), one_figure(theirs, folder, 8)) for _ in range(9)]
+    turns = [(bench(repository, name, endpoint, *options), one_figure(theirs, folder, 8)) for _ in range(count)]
     seconds = statistics.median(taken for _, (_, taken) in turns)
     share = statistics.median(taken for (_, taken), _ in turns) / seconds
     ratios = [found["measurements"][0]["throughput"] / rate for (found, _), (rate, _) in turns if rate]

@@ -1,100 +1,154 @@
-"""On a GPU, with timm: the capacity on Triton's native TensorRT backend, its remedies, and `precision: auto`.
+"""On a GPU: the capacity on Triton's native TensorRT backend, its remedies, and `precision: auto`.
 
-    python benchmarks/on_gpu_capacity.py FOLDER [PART...]    # sweep, remedies, instances, auto_classic, auto_rtx
+    python benchmarks/on_gpu_capacity.py FOLDER [PART...]
 
-The parts of the native stack come from the environment, as for `make test-native`. FOLDER keeps the models between
-runs. The weights are not trained, so the accuracy budget is that of the outputs, and not of a task.
+The parts are build, sweep, figure, remedies, instances, auto_classic and auto_rtx; the next four need `build` first.
+The native stack comes from the environment, as for `make test-native`. FOLDER holds ImageNet photos, as for
+`on_gpu_precision.py`. A model that is not there yet is downloaded and exported, which needs timm.
 """
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 from harness import heading, report
 from bench_capacity import against_a_sweep, time_to_a_figure
 from native import builder, rtx_python, tritonserver
 from perf_analyzer import perf_analyzer
 from planted_limits import heavy_engine
-from timm_models import export
+from proven import shown
+from timm_models import export_trained
 
 import tritongen
 from tritongen.targets.gpus import local_gpus
 
 BATCH = 32
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+RESNET, VIT = "resnet50.tv_in1k", "vit_small_patch16_224.augreg_in21k_ft_in1k"
+PREPROCESS = {
+    RESNET: {"resize": 256, "crop": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
+    VIT: {"resize": 248, "crop": 224, "mean": [0.5], "std": [0.5]},
+}
+# Instances, and the batcher's delay in microseconds.
+SCHEDULES = [(1, 0), (2, 0), (4, 0), (1, 500), (2, 500)]
 
 
-def spec(folder, name, architecture="resnet50", **keys):
-    source = folder / f"{architecture}.onnx"
+def classic(folder):
+    return {"backend": "tensorrt", "builder": builder(timing_cache=folder / "timings")}
+
+
+def classifier(folder, name):
+    source = folder / f"{name}.onnx"
     if not source.exists():
-        export(architecture, source)
-    for seed, samples in enumerate(("data", "calibration")):
-        pixels = np.random.default_rng(seed).integers(0, 256, (BATCH, 3, 224, 224), np.uint8)
-        np.savez(folder / f"{samples}.npz", image=pixels)
-    model = {"source": source, "max_batch_size": BATCH, "preprocess": IMAGENET, "precision": "fp16"}
-    model |= {"data": "data.npz", "calibration": "calibration.npz"} | keys
-    if "backend" not in keys:
-        model |= {"backend": "tensorrt", "builder": builder(timing_cache=folder / "timings")}
-    path = folder / f"{name}.yaml"
-    path.write_text(json.dumps({"output": name, "models": {"net": model}}, default=str))
+        export_trained(name, source)
+    samples = {"data": "validation", "calibration": "calibration", "preprocess": PREPROCESS[name]}
+    return {"source": source, "max_batch_size": BATCH, **samples}
+
+
+def models(folder):
+    floats = classifier(folder, RESNET) | classic(folder) | {"precision": "fp16"}
+    tiny = {"source": heavy_engine(folder / "tiny.onnx", 1, 4), **classic(folder)}
+    return {"tiny": tiny, "floats": floats, "pixels": floats | {"tensor_types": {"image": "uint8"}}}
+
+
+def spec(folder, repository, entries):
+    path = folder / f"{repository}.yaml"
+    path.write_text(json.dumps({"output": repository, "models": entries}, default=str))
     return path
 
 
-def run(path, **options):
-    results = tritongen.run(path, **{"server": tritonserver()} | options)
-    assert results.passed, results.findings
+def passed(results):
+    assert shown(results).passed, results.findings
     return results
 
 
-def sweep(folder):
-    tritongen.build(spec(folder, "plain"))
-    tiny = heavy_engine(folder / "tiny.onnx", 1, 4)
-    tritongen.build(tiny, folder / "plain", backend="tensorrt", builder=builder())
+def build(folder):
+    """Each model gets a repository of its own name."""
+
+    def prove(name, model):
+        passed(tritongen.build(spec(folder, name, {name: model})))
+        passed(tritongen.validate(folder / name, server=tritonserver()))
+
+    with ThreadPoolExecutor() as pool:
+        for job in [pool.submit(prove, *entry) for entry in models(folder).items()]:
+            job.result()
+
+
+def beside_perf_analyzer(folder, compare, **options):
     program = perf_analyzer(folder)
-    with tritongen.serve(folder / "plain", server=tritonserver()) as endpoint:
-        for name in ("tiny", "net"):
-            against_a_sweep(program, folder / "plain", name, endpoint, folder)
-            time_to_a_figure(program, folder / "plain", name, endpoint, folder)
+    for name in ("floats", "tiny"):
+        with tritongen.serve(folder / name, server=tritonserver()) as endpoint:
+            compare(program, folder / name, name, endpoint, folder, **options)
+
+
+def sweep(folder):
+    beside_perf_analyzer(folder, against_a_sweep, turns=1)
+
+
+def figure(folder):
+    beside_perf_analyzer(folder, time_to_a_figure, count=5)
 
 
 def remedies(folder):
-    before = run(spec(folder, "plain"))
-    today = max(measured.throughput for measured in before.measurements)
-    print(f"Single images are limited by {before.capacity[0].single_row.limited_by}.")
-    pixels = spec(folder, "pixels", tensor_types={"image": "uint8"})
-    after = run(pixels)
-    rate = after.capacity[0].single_row.throughput
+    before, after = (passed(tritongen.bench(folder / name, server=tritonserver())) for name in ("floats", "pixels"))
+    today, rate = before.measurements[-1].throughput, after.capacity[0].single_row.throughput
     report("Single UINT8 images over gRPC, against FP32 at concurrency 8", rate / today, "x", at_least=3)
-    (shared,) = run(pixels, bench={"shared_memory": "cuda"}).capacity
-    alone = 1000 * BATCH / after.explanations[0].ms
-    report("With CUDA shared memory, against the engine alone", shared.throughput / alone, "x", at_least=0.95)
+    report("  against the capacity for single FP32 images", rate / before.capacity[0].single_row.throughput, "x")
+    (shared,) = passed(
+        tritongen.bench(folder / "pixels", server=tritonserver(), bench={"shared_memory": "cuda"})
+    ).capacity
+    (engine,) = tritongen.explain(folder / "pixels", builder=builder()).explanations
+    alone = 1000 * BATCH / engine.ms
+    report(f"With CUDA shared memory, against the engine's {alone:.0f}", shared.throughput / alone, "x", at_least=0.95)
 
 
 def instances(folder):
-    for count in (1, 2, 4):
-        (found,) = run(spec(folder, "pixels", tensor_types={"image": "uint8"}, instances=count)).capacity
-        report(f"Instances: {count}. Single images", found.single_row.throughput, "/s")
-        report("  the best batch", found.throughput, "/s")
+    """Single rows at three loads, and then full batches."""
+    variants = {
+        f"{count}_{delay}": {
+            "instances": count,
+            "config": {"dynamic_batching": {"max_queue_delay_microseconds": delay}},
+        }
+        for count, delay in SCHEDULES
+    }
+    entries = {name: model | {"variants": variants} for name, model in models(folder).items() if name != "floats"}
+    built = tritongen.build(spec(folder, "schedules", entries))
+    with tritongen.serve(folder / "schedules", server=tritonserver()) as endpoint:
+        for model in built.models:
+            for rows, loads in ((1, [1, 8, 64]), (model.max_batch_size, [8])):
+                bench = {"batch_size": rows, "max_seconds": 1}
+                options = {
+                    "name": model.name,
+                    "server": f"grpc://{endpoint.grpc}",
+                    "concurrency": loads,
+                    "bench": bench,
+                }
+                for taken in tritongen.bench(folder / "schedules", **options).measurements:
+                    what = f"{model.name}: {taken.concurrency} requests of {rows}, p99 {taken.latency_ms.p99:.2f} ms"
+                    report(what, taken.throughput, "/s")
 
 
-def chosen(results, expected):
-    (choice,) = results.choices
-    print(f"It chose {choice.precision}, and {expected} is expected:", *choice.lost, sep="\n  ")
+def chosen(folder, repository, model, server, expected):
+    path = spec(folder, repository, {"net": model | {"precision": "auto"}})
+    (choice,) = passed(tritongen.run(path, server=server, concurrency=1, bench={"capacity": False})).choices
+    print(
+        f"It chose {choice.precision} at {choice.throughput:.0f}/s, and {expected} is expected:",
+        *choice.lost,
+        sep="\n  ",
+    )
 
 
 def auto_classic(folder):
-    chosen(run(spec(folder, "auto_classic", precision="auto")), "int8")
+    chosen(folder, "auto_classic", classifier(folder, RESNET) | classic(folder), tritonserver(), "int8")
 
 
 def auto_rtx(folder):
-    keys = {"backend": "tensorrt_rtx", "precision": "auto", "builder": {"python": rtx_python()}}
-    chosen(run(spec(folder, "auto_rtx", "vit_small_patch16_224", **keys), server="embedded"), "fp16")
+    model = classifier(folder, VIT) | {"backend": "tensorrt_rtx", "builder": {"python": rtx_python()}}
+    chosen(folder, "auto_rtx", model, "embedded", "fp16")
 
 
-heading(f"Capacity on {local_gpus()[0].name}")
-PARTS = {part.__name__: part for part in (sweep, remedies, instances, auto_classic, auto_rtx)}
-home = Path(sys.argv[1]).absolute()
-home.mkdir(exist_ok=True)
-for part in sys.argv[2:] or PARTS:
-    PARTS[part](home)
+if __name__ == "__main__":
+    heading(f"Capacity on {local_gpus()[0].name}")
+    PARTS = {part.__name__: part for part in (build, sweep, figure, remedies, instances, auto_classic, auto_rtx)}
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](Path(sys.argv[1]).absolute())

@@ -15,7 +15,10 @@ from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.launch import Launch
 
 # A fixture would skip too late: these are set up before it.
-pytestmark = pytest.mark.skipif(not os.environ.get("TRITONGEN_TEST_GPU"), reason="needs an NVIDIA GPU")
+pytestmark = [
+    pytest.mark.skipif(not os.environ.get("TRITONGEN_TEST_GPU"), reason="needs an NVIDIA GPU"),
+    pytest.mark.xdist_group("plan_conformance"),
+]
 
 
 @pytest.fixture(scope="module")

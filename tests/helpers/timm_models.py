@@ -1,9 +1,16 @@
-"""Real architectures from timm, exported to ONNX. Their weights are seeded, so nothing is downloaded."""
+"""Real architectures from timm, exported to ONNX."""
 
 import warnings
 
 
+def export_trained(name, path):
+    import timm
+
+    return to_onnx(timm.create_model(name, pretrained=True), path)
+
+
 def export(name, path):
+    """With seeded weights, so nothing is downloaded."""
     import timm
     import torch
 
