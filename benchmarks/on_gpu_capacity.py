@@ -42,7 +42,7 @@ def classifier(folder, name):
     if not source.exists():
         export_trained(name, source)
     samples = {"data": "validation", "calibration": "calibration", "preprocess": PREPROCESS[name]}
-    return {"source": source, "max_batch_size": BATCH, **samples}
+    return {"source": source, "max_batch_size": BATCH, "quantization": {"repair": True}, **samples}
 
 
 def models(folder):

@@ -97,7 +97,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "layers-unquantized": "Some layers with weights cannot be given Q/DQ, as inside a loop or a fused operator.",
         "bf16-emulated": "ONNX Runtime rounds to BF16 but computes in FP32.",
         "convolutions-unquantized": "This TensorRT-RTX has no INT8 convolutions, so they run in FP16.",
-        "accuracy-repaired": "`--repair` kept some nodes in higher precision, so that the model meets its budget.",
+        "accuracy-repaired": "`--repair` clipped the ranges or kept nodes in higher precision, to meet the budget.",
         "precision-chosen": "`precision: auto` has chosen; the message gives the keys that pin its choice.",
         "precision-unmeasured": "`precision: auto` chose by simulated accuracy alone, since no GPU measured the speed.",
         "accuracy-repair": "A search on real plans reports which nodes to keep in higher precision.",

@@ -12,6 +12,7 @@ from timed_model import write_timed
 
 import tritongen
 from tritongen import pbtxt
+from tritongen.benchmarking.bench import generating
 from tritongen.benchmarking.ladder import Ladders, limiting
 from tritongen.benchmarking.probes import Reading, next_concurrency, ranked
 from tritongen.benchmarking.remedies import with_remedies
@@ -159,6 +160,17 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
         assert Ladders(search)._through_shared_memory(1).probe.throughput > 0
         ladder = [Rung(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
         remedies = with_remedies(search.workload(1), 100, ladder)[0].remedies
+        copies = [Rung(limit=limit, throughput=400, is_measured=False) for limit in ("copies", "engine")]
+        both = [Rung(limit="bytes", throughput=200, is_measured=True), *copies]
+        for other in (copies, both):
+            rungs = with_remedies(search.workload(1), 100, other)
+            shrinking = [remedy for rung in rungs for remedy in rung.remedies if "tensor_types" in (remedy.spec or "")]
+            assert shrinking == list(rungs[0].remedies[:2]) == list(remedies[:2])
+        for concurrency, connections in ((1, 1), (3, 3), (9, 4)):
+            with generating(search.workload(1), concurrency) as generator:
+                window, links = generator.advance(0.2), generator._own._calls.connections
+                assert (len(links), window.errors + generator.advance(None).errors) == (connections, 0)
+                assert window.replies and search.workload(1).check(window.replies)[1] is None
     # Three quarters of the time go to bytes. UINT8 saves three quarters of those, and FP16 half.
     assert [(remedy.spec, pytest.approx(remedy.gain, rel=0.01)) for remedy in remedies] == [
         ('tensor_types: {"image": "uint8"}', 16 / 7),
@@ -173,7 +185,7 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
 )
 def test_small_batches_are_blamed_only_where_they_are_the_cause(batcher, concurrency, cause):
     live = SimpleNamespace(wire=Wire(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
-    ladders = Ladders(SimpleNamespace(live=live, workload=lambda _: SimpleNamespace(region=None, bytes_each=16)))
+    ladders = Ladders(SimpleNamespace(live=live, workload=lambda _: SimpleNamespace(region=None, is_large=False)))
     probe = Probe(concurrency=concurrency, batch_size=1, throughput=1000, p99_ms=9)
     times = ServerTime(queue=3, copy_in=0, compute=2, copy_out=0)
     assert ladders._cause(Reading(probe, 6, times, 2, client_busy=0.2, processes=1)) == cause

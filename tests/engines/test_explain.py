@@ -190,6 +190,37 @@ def test_a_lower_precision_that_gains_nothing_is_said_to(ms, warns, tmp_path):
     assert "no-gain" not in codes(again)
 
 
+@pytest.mark.parametrize("layers", ['[{\n  "Name": "the "gain""\n}]', '["the "gain""\n]'])
+def test_names_in_the_lists_of_layers_and_bindings_are_not_escaped_either(layers, tmp_path):
+    (tmp_path / "e.json").write_text(f'{{"Layers": {layers},\n"Bindings": ["a "b""\n,"it\'s\\out"\n]}}')
+    assert [found.name for found in tritongen.explain(tmp_path / "e.json").explanations[0].layers] == ['the "gain"']
+
+
+@pytest.mark.parametrize(
+    "timing",
+    [
+        "first Set Tactic Name: {0} Tactic: {1}\n[V] [TRT] Tactic: {1} Time: {2}",  # 8.5
+        "Tactic Name: {0} Tactic: {1} Time: {2}",
+    ],
+)
+def test_a_sparse_kernel_that_lost_is_shown_with_both_times(timing, tmp_path):
+    faster = DENSE.replace("i8f16", "i8i8")
+    log = []
+    for kernels in ([(SPARSE, "0x1", 0.032), (faster, "0x2", 0.03), (SPARSE, "0x3", 0.05)], [(DENSE, "0x4", 0.04)]):
+        log += ["*** Autotuning format combination: Int8 -> Int8 ***", "--- Timing Runner: first (CaskConvolution)"]
+        log += [timing.format(*kernel) for kernel in kernels]
+    (tmp_path / "build.log").write_text("".join(f"[V] [TRT] {line}\n" for line in log))
+    convolution = {"kind": "CaskConvolution", "types": ["Int8"], "out": "Int8", "HasSparseWeights": 1}
+    kernels = {"first": faster, "equal": faster, "other_types": DENSE, "untimed": "sm90_xmma"}
+    path, _ = write(tmp_path, "e", [layer(name, **convolution, TacticName=kernel) for name, kernel in kernels.items()])
+    assert [row.reasons for row in tritongen.explain(path, log=tmp_path / "build.log").explanations[0].sparsity] == [
+        ("TensorRT timed the best sparse kernel at 0.032 ms, and this one at 0.03",),
+        ("for first, TensorRT timed the best sparse kernel at 0.032 ms, and this one at 0.03",),
+        ("TensorRT tried no sparse kernel for its types",),
+        (),
+    ]
+
+
 def test_names_that_trtexec_does_not_escape(tmp_path):
     names = ['a "quoted" name', "back\\tslash", "[red]x[/red]\x1b[2J", "twice", "twice"]
     path, profile = write(tmp_path, "e", [layer(name, nodes=[f"{name}[0]"]) for name in names], [1, 2, 3, 4, 5])

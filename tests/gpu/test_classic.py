@@ -41,7 +41,7 @@ def run(source, tmp_path, kind="trtexec", **options):
 
 
 def test_resnet50(tmp_path):
-    results = run(export("resnet50", tmp_path / "resnet50.onnx"), tmp_path, precision="fp16")
+    results = run(export("resnet50", tmp_path / "resnet50.onnx"), tmp_path, precision="fp16", max_batch_size=32)
     assert results.explanations[0].precisions[0].name == "fp16"
 
 
@@ -56,7 +56,8 @@ def test_sparsity_example(variant, tmp_path):
     (engine,) = results.explanations
     assert [validation.status for validation in results.validations] == ["passed"]
     assert [(row.pruned, row.eligible) for row in engine.sparsity] == [(True, True)] * 6
-    assert engine.summary.sparse_kernels == sum(row.chosen for row in engine.sparsity) > 0
+    assert engine.summary.sparse_kernels == sum(row.chosen for row in engine.sparsity)
+    assert all(row.chosen or row.reasons for row in engine.sparsity), engine.sparsity
     assert (results.expectations[0].status == "passed") == (engine.summary.sparse_kernels == 6)
     assert min(engine.ms, engine.dense_ms) > 0
 

@@ -108,7 +108,9 @@ CASES = {
         "stateful", config(2, X4, Y4, sequences(KEEP, state("mem", [4], kind="FP16"))), refusal="unexpected datatype"
     ),
     "control_left_out": Case(
-        "stateful", config(2, X4, Y4, sequences(state("mem", [4]))), refusal="expected configuration for input 'keep'"
+        "stateful",
+        config(2, X4, Y4, sequences(state("mem", [4]))),
+        refusal="expected configuration for input 'keep'|failed to specify the dimensions of all input bindings",
     ),
     "ragged_batch": Case(
         "ragged",

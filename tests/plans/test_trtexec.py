@@ -8,6 +8,7 @@ import sys
 import tarfile
 
 import numpy as np
+import plan_cases
 import pytest
 import standins
 from support import cli_json, codes, config_of
@@ -135,7 +136,7 @@ def test_gpus_build_in_parallel(build, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
-        ("parse", "MatMul node with output 'y': ModelImporter.cpp:773: ERROR: No importer"),
+        ("parse", "MatMul node with output 'y': No importer registered for op"),
         ("driver", "Cuda failure: CUDA driver version is insufficient"),
         ("default", "needed a range for 'x'"),
         ("static", "the shape [1, 4] for 'x', but it is to be served as [8, 4]"),
@@ -295,6 +296,21 @@ def test_layers_are_timed_by_the_trtexec_that_was_named(build, trtexec, tmp_path
     named = tritongen.explain(tmp_path / "repo", builder={"trtexec": trtexec("10.11.0.33")})
     assert (named.explanations[0].ms, codes(named, "warning")) == (0.2, [])
     assert "builder-missing" in codes(tritongen.explain(tmp_path / "repo"))
+
+
+def test_a_plan_with_a_shape_tensor_is_timed_in_two_runs(build, trtexec, save, tmp_path, monkeypatch):
+    monkeypatch.setattr(inspecting, "local_gpus", jobs.local_gpus)
+    assert build(save(plan_cases.resized()), arch="L4", shape_values={"size": "2x3:8x8:20x24"}).passed
+    results = tritongen.explain(tmp_path / "repo", builder={"trtexec": trtexec("10.11.0.33")})
+    (engine,) = results.explanations
+    assert (engine.ms, engine.layers[0].ms, codes(results, "warning")) == (0.2, 0.25, [])
+
+
+def test_timings_that_cannot_be_read_are_a_warning(build, trtexec, tmp_path, monkeypatch):
+    monkeypatch.setattr(inspecting, "local_gpus", jobs.local_gpus)
+    monkeypatch.setattr(inspecting.Inspection, "_profile", lambda *_, **__: ({"shapes": {}}, ['{"Layers": [{']))
+    assert build(arch="L4").passed
+    assert codes(tritongen.explain(tmp_path / "repo"), "warning") == ["explain-unreadable"]
 
 
 def test_trtexec_builds_while_a_python_is_named_for_the_embedded_server(build):

@@ -352,6 +352,39 @@ def test_smoothing_on_few_samples_does_not_clip_new_ones(tmp_path, save):
     assert errors[True] <= 1.1 * errors[False]
 
 
+def test_clipped_ranges_are_the_first_repair(save, tmp_path):
+    weights = {"w": rand(np.random.default_rng(0), 32, 32)}
+    source = save(model([op("MatMul", "x w", "y")], [io("x", ["N", 32])], [io("y", ["N", 32])], weights))
+    rows = np.random.default_rng(1).standard_normal((1064, 32), np.float32)
+    rows[0, 0] = 300
+    np.savez(tmp_path / "calibration.npz", x=rows[:1000])
+    np.savez(tmp_path / "data.npz", x=rows[1000:])
+    options = {"backend": "onnxruntime", "precision": "int8", "data": tmp_path / "data.npz"}
+    options["calibration"] = tmp_path / "calibration.npz"
+
+    def build(**quantization):
+        results = tritongen.build(source, tmp_path / "repo", quantization={"smooth": False} | quantization, **options)
+        return results, (results.exit_code, results.conversions[0].method, results.conversions[0].kept)
+
+    refused, outcome = build()
+    assert outcome == (1, "max", ())
+    assert "`quantization: {method: entropy}`" in next(f.remedy for f in refused.findings if f.severity == "error")
+    repaired, outcome = build(repair=True)
+    assert outcome == build(method="entropy")[1] == (0, "entropy", ())
+    assert "accuracy-repaired" in codes(repaired, "warning")
+
+
+def test_a_quantized_convolution_states_its_kernel_shape(save, tmp_path, own_cache):
+    """TensorRT's parser refuses it otherwise."""
+    rng, image = np.random.default_rng(0), io("x", ["N", 4, 6, 6])
+    source = save(model([op("Conv", "x w", "y")], [image], [io("y", ["N", 8, 4, 5])], {"w": rand(rng, 8, 4, 3, 2)}))
+    np.savez(tmp_path / "x.npz", x=rand(rng, 16, 4, 6, 6))
+    tritongen.build(source, tmp_path / "repo", backend="onnxruntime", precision="int8", calibration=tmp_path / "x.npz")
+    (path,) = own_cache.glob("conversions/*/model.onnx")
+    (convolution,) = [node for node in onnx.load(path).graph.node if node.op_type == "Conv"]
+    assert [(attribute.name, attribute.ints) for attribute in convolution.attribute] == [("kernel_shape", [3, 2])]
+
+
 def test_int8_matrices_in_a_chain_are_kept_apart_for_rtx(save, samples, tmp_path, own_cache):
     pytest.importorskip("tensorrt_rtx")
     weights = {name: rand(np.random.default_rng(seed), 32, 32) for seed, name in enumerate("abc")}

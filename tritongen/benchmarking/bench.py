@@ -29,6 +29,7 @@ WINDOW_S = 0.1
 _LEAST_WINDOWS, _ROUNDS_IN_A_WINDOW = 8, 3
 _LEAST_SECONDS, _LEAST_SECONDS_FOR_A_GATE = 1, 2
 _STEADY = 0.1
+_CONNECTIONS_FOR_LARGE_TENSORS = 4
 CLIENT_BOUND = 0.9
 _ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
 
@@ -67,6 +68,8 @@ def generating(workload: Workload, concurrency: int, rate: float = 0, processes:
     poisson, name = workload.settings.arrival == "poisson", workload.live.subject.name
     load = Load(workload.address, workload.requests, concurrency, rate, poisson)
     load = replace(load, patience=client.REQUEST_TIMEOUT_S, sequences=workload.sequences)
+    if workload.is_large and workload.region is None:
+        load = replace(load, grpc_connections=_CONNECTIONS_FOR_LARGE_TENSORS)
     workload.meet_batch_sizes(concurrency)
     try:
         with Generator(load, processes) as generator:

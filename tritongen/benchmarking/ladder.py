@@ -21,8 +21,6 @@ _WORTH_NAMING = 1.25
 _PLAINLY_A_LIMIT = 1.5
 """Of the rungs that gain this much, the lowest is the limit, since the others matter only once it is gone."""
 _WORTH_A_RUNG = 1.1
-_LARGE_REQUEST = 32 << 10
-"""The bytes of a request and its reply, from which moving them costs more than handling a request at all."""
 _UNFILLED = 0.75
 
 
@@ -117,7 +115,7 @@ class Ladders:
 
     def _is_large(self, rows: int) -> bool:
         workload = self._search.workload(rows)
-        return workload.region is None and workload.bytes_each >= _LARGE_REQUEST * rows
+        return workload.region is None and workload.is_large
 
     def _through_shared_memory(self, rows: int) -> Reading | None:
         """Only on a server that tritongen started on this host, and only if the host has the room."""

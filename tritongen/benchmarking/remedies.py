@@ -17,10 +17,18 @@ _SEND_BATCHES = "Have clients send {} rows in each request."
 
 
 def with_remedies(workload: Workload, served: float, ladder: Sequence[Rung]) -> tuple[Rung, ...]:
-    return tuple(
-        rung.model_copy(update={"remedies": tuple(_remedies(workload, rung, gain, is_top=rung is ladder[-1]))})
-        for rung, gain in zip(ladder, gains(served, ladder), strict=True)
-    )
+    """Smaller tensors shorten both the transport and the backend's copies. The lower of those rungs lists them."""
+    steps = list(zip(ladder, gains(served, ladder), strict=True))
+    limits = ("bytes", "copies") if workload.is_large else ("bytes",)
+    moving = [(rung, gain) for rung, gain in steps if rung.limit in limits]
+    time_share = sum(served * (gain - 1) / rung.throughput for rung, gain in moving)
+    smaller = [remedy for remedy in _smaller_tensors(workload, time_share) if (remedy.gain or 0) >= GAIN]
+    rungs = []
+    for rung, gain in steps:
+        first = smaller if moving and rung is moving[0][0] else []
+        remedies = (*first, *_remedies(workload, rung, gain, is_top=rung is ladder[-1]))
+        rungs.append(rung.model_copy(update={"remedies": remedies}))
+    return tuple(rungs)
 
 
 def _remedies(workload: Workload, rung: Rung, gain: float, *, is_top: bool) -> Iterator[Remedy]:
@@ -28,7 +36,6 @@ def _remedies(workload: Workload, rung: Rung, gain: float, *, is_top: bool) -> I
     is_on_gpu = live.evidence.device != "cpu"
     can_send_more = workload.settings.batch_size < live.traffic.usual_rows
     if rung.limit == "bytes":
-        yield from (remedy for remedy in _smaller_tensors(workload, gain) if (remedy.gain or 0) >= GAIN)
         action = "Have clients on the server's host use shared memory."
         yield Remedy(action=action, spec="bench: {shared_memory: system}", gain=gain)
     elif rung.limit == "queue":
@@ -70,15 +77,15 @@ def _fuller_batches(live: LoadedModel, gain: float) -> Iterator[Remedy]:
         yield Remedy(action="`tritongen tune` searches for the instances and the queue delay that fill batches best.")
 
 
-def _smaller_tensors(workload: Workload, gain: float) -> Iterator[Remedy]:
-    """The time that the bytes take is expected to shrink with them."""
+def _smaller_tensors(workload: Workload, time_share: float) -> Iterator[Remedy]:
+    """The share of the time that the bytes take is expected to shrink with them."""
     live, feed, answer = workload.live, workload.feeds[0], workload.answers[0]
     record = live.subject.stored.record
     if not record or not _is_generated(live):
         return
 
     def expected(saved_bytes: float) -> float:
-        return 1 / (1 - (1 - 1 / gain) * saved_bytes / workload.bytes_each)
+        return 1 / (1 - time_share * saved_bytes / workload.bytes_each)
 
     tensors = {record.source_name(name): array for name, array in (feed | answer).items()}
     images = [record.source_name(name) for name, array in feed.items() if _is_image(array)]

@@ -31,6 +31,8 @@ from tritongen.targets.backends import backend
 _MOST_REQUESTS, _MOST_BYTES = 64, 64 << 20
 _LEAST_REQUESTS, _MOST_SECONDS = 4, 3
 """A slow model gets fewer distinct requests, since each is first sent alone."""
+_LARGE_ROW = 32 << 10
+"""The bytes of a row and its reply, from which moving them costs more than handling a request at all."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Workload:
     def bytes_each(self) -> int:
         """Of the tensors in the first request and in its reply."""
         return sum(len(to_bytes(array)) for array in (*self.feeds[0].values(), *self.answers[0].values()))
+
+    @property
+    def is_large(self) -> bool:
+        return self.bytes_each >= _LARGE_ROW * self.settings.batch_size
 
     def meet_batch_sizes(self, concurrency: int) -> None:
         """Sends each instance a batch of every size that this load can form. An open loop can form any size.

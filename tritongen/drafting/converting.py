@@ -148,9 +148,7 @@ class JudgedConverter:
             confirmation = evaluate(nodes, unseen) if nodes else None
         if not nodes or not confirmation or set(nodes) == set(self.converter.candidates):
             found = f"No set of up to {repair.MAX_NODES} nodes repairs it: the loss is spread over the model."
-            return Repair(
-                found, "Try `quantization: {method: percentile}`, more calibration samples, or a higher precision"
-            )
+            return Repair(found, "Try more calibration samples, or a higher precision")
         count, trial = confirmation.check.samples, confirmation.trial
         verdict = "meets" if trial.passed else "meets the budget on the samples searched, but misses"
         found = (
@@ -198,25 +196,53 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         elif request.interface.deterministic:
             judgement = judged.simulate(keep, judged.cases())
         if judgement and not judgement.trial.passed:
-            missed = f"In {request.precision} it misses its accuracy budget (simulated): {judgement.trial.detail}."
-            search = judged.repair(judged.simulate, "in ONNX Runtime")
-            message = f"{missed} {search.found}"
-            if (
-                search.confirmed
-                and request.variant.settings.quantization.repair
-                and (again := judged.simulate(search.confirmed, judged.cases())).trial.passed
-            ):
-                keep, judgement = list(search.confirmed), again
-                findings.append(Finding("accuracy-repaired", "warning", "", message, search.remedy()))
-            else:
-                findings.append(
-                    Finding("accuracy-budget-missed", "error", "", message, search.remedy(offers_flag=True))
-                )
+            keep, judgement, finding = _by_clipping(judged, judgement) or _by_keeping_nodes(judged, judgement)
+            findings.append(finding)
         converted = judged.converter.convert(keep)
         converted.bench.save(folder, external=bool(request.source.external))
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
         summary = converted.summary.model_copy(update=figures)
         return Report(conversion=summary, findings=(*_notes(judged, summary), *findings))
+
+
+Repaired = tuple[list[str], Judgement, Finding]
+"""The nodes to keep in higher precision, how the graph then does, and what to tell the user."""
+
+
+def _missed(judged: JudgedConverter, first: Judgement) -> str:
+    return f"In {judged.request.precision} it misses its accuracy budget (simulated): {first.trial.detail}."
+
+
+def _by_clipping(judged: JudgedConverter, first: Judgement) -> Repaired | None:
+    """It is tried before a search for nodes, since it takes two trials and costs no speed. None if it does not help."""
+    settings, converter = judged.settings.quantization, judged.converter
+    if judged.request.precision != "int8" or settings.method != "max":
+        return None
+    for method in ("entropy", "percentile"):
+        with progress.step(f"Trying ranges by {method} for {judged.name}"):
+            converter.recalibrate(method)
+            again = judged.simulate((), judged.cases())
+        if again.trial.passed:
+            break
+    message = f"{_missed(judged, first)} With ranges by {method}, it meets the budget: {again.trial.detail}."
+    next_step = f"Add `quantization: {{method: {method}}}` to the model in the spec"
+    if again.trial.passed and settings.repair:
+        return [], again, Finding("accuracy-repaired", "warning", "", message, f"{next_step}.")
+    converter.recalibrate("max")
+    refusal = Finding("accuracy-budget-missed", "error", "", message, f"{next_step}, or pass --repair.")
+    return ([], first, refusal) if again.trial.passed else None
+
+
+def _by_keeping_nodes(judged: JudgedConverter, first: Judgement) -> Repaired:
+    search = judged.repair(judged.simulate, "in ONNX Runtime")
+    message = f"{_missed(judged, first)} {search.found}"
+    if (
+        search.confirmed
+        and judged.settings.quantization.repair
+        and (again := judged.simulate(search.confirmed, judged.cases())).trial.passed
+    ):
+        return list(search.confirmed), again, Finding("accuracy-repaired", "warning", "", message, search.remedy())
+    return [], first, Finding("accuracy-budget-missed", "error", "", message, search.remedy(offers_flag=True))
 
 
 def _notes(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:

@@ -7,6 +7,17 @@ from tritongen.records.engine import Layer
 
 
 @dataclass(frozen=True)
+class Race:
+    """The kernels that the builder timed for one layer, with one choice of types and formats."""
+
+    layer: str
+    ms: float
+    """Of the fastest."""
+    sparse_ms: float | None
+    """Of the fastest sparse one. None if there was none."""
+
+
+@dataclass(frozen=True)
 class EngineFacts:
     layers: tuple[Layer, ...] | None = None
     times: tuple[tuple[str, float], ...] = ()
@@ -14,6 +25,8 @@ class EngineFacts:
     eligible: tuple[str, ...] | None = None
     chosen: tuple[str, ...] | None = None
     """The layers that the builder's log names as able to use, and as using, sparse kernels."""
+    races: dict[str, tuple[Race, ...]] = field(default_factory=dict)
+    """By the name of the kernel that won them."""
     sparsity_allowed: bool | None = None
     arch: str | None = None
     device: str | None = None

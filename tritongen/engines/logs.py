@@ -5,6 +5,7 @@ from typing import Any
 
 from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import read_layer
+from tritongen.engines.races import read_races
 
 _PREFIX = re.compile(r"(?:\[(?:[\d/:.-]+|TRT|[VIWE])\] ?)*")
 _NUMBER = r"\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?"
@@ -57,7 +58,9 @@ def read_log(text: str) -> EngineFacts | None:
             _note(line, found, tactics)
     if not (is_log or entries or times):
         return None
-    return EngineFacts(layers=tuple(map(read_layer, entries)) or None, times=tuple(times), **found)
+    return EngineFacts(
+        layers=tuple(map(read_layer, entries)) or None, times=tuple(times), races=read_races(text), **found
+    )
 
 
 def _note(line: str, found: dict[str, Any], tactics: dict[str, str]) -> None:

@@ -16,7 +16,10 @@ from tritongen.files.text import parse_json, read_text
 _WHAT = "layer info, a profile or a log from TensorRT"
 _REMEDY = "Make them with trtexec --profilingVerbosity=detailed --exportLayerInfo=FILE --exportProfile=FILE."
 _RAW_NAME = re.compile(r'("name"\s*:\s*")(.*?)("\s*,\s*"timeMs")')
-_RAW_FIELD = re.compile(r'^(\s*"(?:Name|Metadata)"\s*:\s*")(.*)("\s*,?\s*)$', re.MULTILINE)
+_RAW_FIELD = re.compile(
+    r'^(\s*"(?:Name|Metadata)"\s*:\s*"|\{?"(?:Layers|Bindings)": \["|,")(.*)("\s*,?\s*)$', re.MULTILINE
+)
+"""A name in layer info: as a field, or on a line of its own in the list of layers or of bindings."""
 
 
 def read_facts(path: Path) -> EngineFacts:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import nodes_in
+from tritongen.engines.races import is_sparse_kernel
 from tritongen.records.engine import Layer, SparseLayer
 from tritongen.targets.arch import capability
 
@@ -39,7 +40,7 @@ def sparse_layers(
             chosen = False
         if pruned or eligible or chosen:
             channels = (own[0].inputs, own[0].outputs) if own else layer.channels
-            reasons = () if chosen else (*_forbidding(facts), *_hints(layer, channels))
+            reasons = () if chosen else (*_forbidding(facts), *_lost(layer, facts, eligible), *_hints(layer, channels))
             rows.append(SparseLayer(name=layer.name, pruned=pruned, eligible=eligible, chosen=chosen, reasons=reasons))
     return tuple(rows)
 
@@ -59,7 +60,7 @@ def count_kernels(layers: Sequence[Layer], facts: EngineFacts, rows: Sequence[Sp
 
 
 def _is_sparse(layer: Layer) -> bool:
-    return any(sign in (layer.tactic or "").lower() for sign in ("sparse", "sptensor"))
+    return is_sparse_kernel(layer.tactic)
 
 
 def _forbidding(facts: EngineFacts) -> Iterator[str]:
@@ -69,10 +70,22 @@ def _forbidding(facts: EngineFacts) -> Iterator[str]:
         yield f"{facts.arch} has no sparse tensor cores"
 
 
+def _lost(layer: Layer, facts: EngineFacts, eligible: bool | None) -> Iterator[str]:
+    """TensorRT times only the first of several equal layers, so the others are known by the kernel that they share."""
+    won = facts.races.get(layer.tactic or "", ()) if eligible and not any(_forbidding(facts)) else ()
+    races = [race for race in won if race.layer == layer.name] or won
+    if races and all(race.sparse_ms is None for race in races):
+        yield "TensorRT tried no sparse kernel for its types"
+    elif len(races) == 1:
+        (race,) = races
+        where = "" if race.layer == layer.name else f"for {race.layer}, "
+        yield f"{where}TensorRT timed the best sparse kernel at {race.sparse_ms:.4g} ms, and this one at {race.ms:.4g}"
+
+
 def _hints(layer: Layer, channels: tuple[int, int] | None) -> Iterator[str]:
     if layer.precision in ("fp32", "tf32"):
         yield "it runs in FP32, and sparse kernels are for FP16 and INT8"
     if channels and min(channels) < _BREAK_EVEN:
         yield f"it has under {_BREAK_EVEN} channels, where dense kernels tend to be faster"
     if layer.precision == "int8" and layer.output_precision not in ("int8", None):
-        yield "its output is not quantized, which sparse INT8 kernels are reported to need"
+        yield "its output is not quantized, which sparse INT8 kernels need"

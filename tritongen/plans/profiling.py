@@ -33,21 +33,33 @@ def profile_plan(
         "arch": gpu.arch,
         "needs_gpu": True,
     }
-    shapes = request["shapes"] = _opt_shapes(record)
+    request["shapes"] = _opt_shapes(record)
+    requests = [request]
     if environment.toolchain.builder == "trtexec":
-        request["command"] = trtexec.profile_command(
-            environment.program, environment.toolchain.version, request, shapes
+        commands = trtexec.profile_commands(
+            environment.program, environment.toolchain.version, request, has_shape_tensors=_has_shape_tensors(record)
         )
+        requests = [request | {"command": command} for command in commands]
+    texts = []
     with scratch_folder() as scratch, progress.step(f"Timing the layers of {name}"):
-        job = Job(name, Path(scratch, "profile"), request, None, files, gpu)
-        response = execute(environment.runner, job)
-        if response.get("error"):
-            message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
-            remedy = "Name the TensorRT that built it with --trtexec or --builder-python."
-            raise Failed("profile-failed", name, message, remedy)
-        paths = [job.folder / file for file in ("layers.json", "profile.json", *[LOG] * ("command" in request))]
-        texts = [path.read_text(encoding="utf-8", errors="replace") for path in paths if path.exists()]
-    return {"shapes": shapes} | response, texts
+        for number, each in enumerate(requests):
+            job = Job(name, Path(scratch, f"profile{number}"), each, None, files, gpu)
+            response = execute(environment.runner, job)
+            if response.get("error"):
+                message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
+                remedy = "Name the TensorRT that built it with --trtexec or --builder-python."
+                raise Failed("profile-failed", name, message, remedy)
+            paths = [job.folder / file for file in ("layers.json", "profile.json", *[LOG] * ("command" in each))]
+            texts += [path.read_text(encoding="utf-8", errors="replace") for path in paths if path.exists()]
+    return {"shapes": request["shapes"]} | response, texts
+
+
+def _has_shape_tensors(record: PlanRecord | None) -> bool:
+    """For such an input, `opt_shapes` holds its values, and not its shape, which is fixed."""
+    if record is None:
+        return False
+    fixed = (tensor for tensor in record.inputs if -1 not in tensor.shape)
+    return any(record.opt_shapes.get(tensor.name, tensor.shape) != tensor.shape for tensor in fixed)
 
 
 def _opt_shapes(record: PlanRecord | None) -> Mapping[str, tuple[int, ...]]:

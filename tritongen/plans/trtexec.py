@@ -50,18 +50,27 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
     return [program, *flags, *_plugin_flags(version, request), *options.get("flags", ())]
 
 
-def profile_command(
-    program: str, version: str, request: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
-) -> list[str]:
-    options = request["options"]
-    flags = ["--loadEngine=model.plan", "--exportProfile=profile.json", "--exportLayerInfo=layers.json"]
-    flags += ["--profilingVerbosity=detailed", "--duration=1"]
-    flags += ["--separateProfileRun"] if Feature.TRTEXEC_PROFILE_RUN_FLAG.is_in(version) else []
+def profile_commands(
+    program: str, version: str, request: Mapping[str, Any], *, has_shape_tensors: bool
+) -> list[list[str]]:
+    """They time the whole plan and its layers in separate runs, since timing the layers slows it down."""
+    options, shapes = request["options"], request["shapes"]
+    flags = [
+        "--loadEngine=model.plan",
+        "--exportLayerInfo=layers.json",
+        "--profilingVerbosity=detailed",
+        "--duration=1",
+    ]
     sizes = [f"{spelling(name, list(shapes), version)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
     flags += [f"--shapes={','.join(sizes)}"] if sizes else []
     flags += ["--versionCompatible"] if options.get("version_compatible") else []
     flags += [f"--useDLACore={options['dla_core']}"] if "dla_core" in options else []
-    return [program, *flags, *_plugin_flags(version, request)]
+    whole = [program, *flags, *_plugin_flags(version, request)]
+    by_layer = [*whole, "--exportProfile=profile.json"]
+    if not Feature.TRTEXEC_PROFILE_RUN_FLAG.is_in(version):
+        return [by_layer]
+    # With shape tensors, the second run of one trtexec 8.5 fails with "context is destroyed".
+    return [whole, by_layer] if has_shape_tensors else [[*by_layer, "--separateProfileRun"]]
 
 
 def _plugin_flags(version: str, request: Mapping[str, Any]) -> list[str]:

@@ -73,7 +73,7 @@ def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list
 
 
 def after_pruned_convolutions(bench: EditableGraph, sites: list[Site]) -> list[Site]:
-    """More sites, which quantize what pruned convolutions give: sparse INT8 kernels are reported to need that."""
+    """More sites, which quantize what pruned convolutions give: sparse INT8 kernels write no other type."""
     readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
     for node in bench.nodes():
         for position, name in enumerate(node.input):

@@ -122,7 +122,7 @@ class Quantization(Choice):
     keep: tuple[str, ...] = ()
     """ONNX nodes to keep in higher precision, by name or by a pattern with `*`."""
     repair: bool = False
-    """If the budget is missed, build with the nodes that the search finds, instead of only naming them."""
+    """If the budget is missed, build with the repair that is found, instead of only naming it."""
 
 
 class Preprocess(Choice):

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -110,14 +112,13 @@ class Inspection:
             return EngineFacts()
         try:
             response, texts = self._profile(name, path, own or record, library, gpu, plugins=bool(own or self.measure))
+            found = [parse_facts(text, name) for text in texts]
         except TritongenError as error:
             self.findings.append(dataclasses.replace(error.finding, severity="warning"))
             return EngineFacts()
         shapes = {key: tuple(shape) for key, shape in response["shapes"].items()}
         facts = EngineFacts(ms=response.get("ms"), shapes=shapes, device=gpu.name, arch=gpu.arch)
-        for text in texts:
-            facts |= parse_facts(text, name)
-        return facts
+        return reduce(or_, found, facts)
 
     def into(self, results: Results) -> Results:
         gains = [finding for change in self.differences for finding in gain_findings(change)]

@@ -36,6 +36,9 @@ def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
     )
     with scratch_folder() as scratch:
         judged, repository = JudgedConverter(request, scratch), scratch / "repository"
+        built = plan_build.graph.conversion
+        if built and built.method and built.method != judged.settings.quantization.method:  # A repair changed it.
+            judged.converter.recalibrate(built.method)
 
         def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
             converted, folder = judged.converter.convert(list(keep)), scratch / "trial"

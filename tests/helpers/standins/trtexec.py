@@ -79,8 +79,11 @@ if "loadEngine" in flags:
     assert Path(flags["loadEngine"]).read_bytes()[1:4] == b"trt"
     layer = {"Name": "mm", "LayerType": "gemm", "Inputs": [{"Format/Datatype": "Half"}]}
     Path(flags["exportLayerInfo"]).write_text(json.dumps({"Layers": [layer]}))
-    Path(flags["exportProfile"]).write_text(json.dumps([{"count": 9}, {"name": "mm", "averageMs": 0.25}]))
-    if "separateProfileRun" in flags or major >= 11:
+    if "exportProfile" in flags:
+        Path(flags["exportProfile"]).write_text(json.dumps([{"count": 9}, {"name": "mm", "averageMs": 0.25}]))
+    if "separateProfileRun" in flags and "size:" in flags.get("shapes", ""):
+        fail("Error[1]: [executionContext.cpp::syncShapeBindingsToDevice::1997] Cuda Runtime (context is destroyed)")
+    if "separateProfileRun" in flags or "exportProfile" not in flags or major >= 11:
         print("[01/01/2026-00:00:00] [I] GPU Compute Time: min = 0.1 ms, max = 0.3 ms, mean = 0.2 ms, median = 0.2 ms")
     print(f"&&&& PASSED {banner}")
     sys.exit(0)
@@ -115,7 +118,8 @@ if fault == "parse":
         "[TRT] ModelImporter.cpp:769: --- Begin node ---",
         '[TRT] ModelImporter.cpp:770: input: "x"',
         "[TRT] ModelImporter.cpp:771: --- End node ---",
-        "[TRT] ModelImporter.cpp:773: ERROR: No importer registered for op",
+        "[TRT] ModelImporter.cpp:773: ERROR: ModelImporter.cpp:162 In function parseGraph:\n"
+        "[8] No importer registered for op",
         "Failed to parse onnx file",
     )
 elif fault == "driver":

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tritongen.benchmarking.load.connection import Address, readable
+from tritongen.benchmarking.load.connection import Address, Done, readable
 from tritongen.benchmarking.load.grpc_calls import GrpcCalls
+from tritongen.benchmarking.load.grpc_pool import GrpcPool
 from tritongen.benchmarking.load.http_calls import HttpCalls
 from tritongen.benchmarking.load.sequences import OpenSequences, SequenceForm
 
@@ -31,6 +32,8 @@ class Load:
     """Where in each interval this process sends, so that several do not send together."""
     patience: float = 120
     sequences: SequenceForm | None = None
+    grpc_connections: int = 1
+    """The most for each process."""
 
 
 @dataclass
@@ -45,10 +48,17 @@ class Window:
     """A sample of the replies, each with its request's index."""
 
 
+def _connect(load: Load, done: Done) -> GrpcCalls | GrpcPool | HttpCalls:
+    if load.address.protocol != "grpc":
+        return HttpCalls(load.address, done)
+    count = min(load.grpc_connections, load.concurrency or load.grpc_connections)
+    return GrpcPool(load.address, done, count) if count > 1 else GrpcCalls(load.address, done)
+
+
 class Driver:
     def __init__(self, load: Load) -> None:
         self._load, self._random = load, random.Random(load.phase)
-        self._calls = (GrpcCalls if load.address.protocol == "grpc" else HttpCalls)(load.address, self._done)
+        self._calls = _connect(load, self._done)
         self._window, self._sent, self._in_flight, self._kept, self._stride = Window(), 0, 0, 0, 1
         self._due, self._heard, self._ended, self._is_sending = math.inf, 0.0, 0.0, False
         self._sequences = OpenSequences(load.sequences, load.requests) if load.sequences else None

@@ -93,6 +93,10 @@ class GrpcCalls:
         self._put(_SETTINGS, 0, _CONNECTION, ours)
         self._put(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(_LARGEST_WINDOW - _DEFAULT_WINDOW))
 
+    @property
+    def in_flight(self) -> int:
+        return len(self._open) + len(self._queued)
+
     def send(self, body: bytes, token: object) -> None:
         if len(self._open) >= self._max_streams:
             self._queued.append((body, token))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Iterable
 
 _PLACES = ("trtexec", "/usr/src/tensorrt/bin/trtexec", "/opt/tensorrt/bin/trtexec")
+_PARSER_PLACE = re.compile(r"ERROR: \S+ In function \S+:$")
 
 
 def probe(request: dict[str, Any]) -> dict[str, Any]:
@@ -63,6 +64,8 @@ def read_log(lines: Iterable[str]) -> dict[str, Any]:
             found.setdefault("defaulted", []).append(defaulted[1])
         elif "Cuda failure" in line and "[E] " not in line:  # trtexec's own CUDA calls report so, and end it.
             found["error"] = line[line.index("Cuda failure") :].strip()
+        elif _PARSER_PLACE.search(found.get("error", "")):  # The parser's reason has a line of its own.
+            found["error"] = re.sub(r"^\[\d+\] ", "", line).strip()
         elif "--- End node ---" in line:
             found["in_dump"] = False
         elif "[E] " in line and not found.get("in_dump"):
