@@ -8,6 +8,7 @@ import sys
 import tarfile
 
 import numpy as np
+import onnx
 import plan_cases
 import pytest
 import standins
@@ -311,6 +312,17 @@ def test_timings_that_cannot_be_read_are_a_warning(build, trtexec, tmp_path, mon
     monkeypatch.setattr(inspecting.Inspection, "_profile", lambda *_, **__: ({"shapes": {}}, ['{"Layers": [{']))
     assert build(arch="L4").passed
     assert codes(tritongen.explain(tmp_path / "repo"), "warning") == ["explain-unreadable"]
+
+
+@pytest.mark.parametrize("case", ["sparse_conv", "sparse_conv_qdq"])
+def test_a_quantized_convolution_states_its_kernel_shape(case, build, tmp_path, own_cache):
+    """Whether tritongen or the exporter quantized it. TensorRT's parser refuses it otherwise."""
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).standard_normal((16, 32, 8, 8), np.float32))
+    options = {"precision": "int8", "calibration": tmp_path / "x.npz"} if case == "sparse_conv" else {}
+    assert build(case, "8.5.3.1", arch="L4", **options).passed
+    (path,) = own_cache.glob("models/*/model.onnx")
+    (convolution,) = [node for node in onnx.load(path).graph.node if node.op_type == "Conv"]
+    assert {attribute.name: attribute.ints for attribute in convolution.attribute}["kernel_shape"] == [3, 3]
 
 
 def test_trtexec_builds_while_a_python_is_named_for_the_embedded_server(build):

@@ -374,17 +374,6 @@ def test_clipped_ranges_are_the_first_repair(save, tmp_path):
     assert "accuracy-repaired" in codes(repaired, "warning")
 
 
-def test_a_quantized_convolution_states_its_kernel_shape(save, tmp_path, own_cache):
-    """TensorRT's parser refuses it otherwise."""
-    rng, image = np.random.default_rng(0), io("x", ["N", 4, 6, 6])
-    source = save(model([op("Conv", "x w", "y")], [image], [io("y", ["N", 8, 4, 5])], {"w": rand(rng, 8, 4, 3, 2)}))
-    np.savez(tmp_path / "x.npz", x=rand(rng, 16, 4, 6, 6))
-    tritongen.build(source, tmp_path / "repo", backend="onnxruntime", precision="int8", calibration=tmp_path / "x.npz")
-    (path,) = own_cache.glob("conversions/*/model.onnx")
-    (convolution,) = [node for node in onnx.load(path).graph.node if node.op_type == "Conv"]
-    assert [(attribute.name, attribute.ints) for attribute in convolution.attribute] == [("kernel_shape", [3, 2])]
-
-
 def test_int8_matrices_in_a_chain_are_kept_apart_for_rtx(save, samples, tmp_path, own_cache):
     pytest.importorskip("tensorrt_rtx")
     weights = {name: rand(np.random.default_rng(seed), 32, 32) for seed, name in enumerate("abc")}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tritongen.errors import BadInput
-from tritongen.files.digests import digest_of
+from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
 from tritongen.graph.client_tensors import retyped
 from tritongen.graph.source import MODEL_FILE, Source
@@ -45,7 +45,7 @@ def check_for_plans(name: str, interface: Interface) -> None:
 
 
 def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str]) -> Source:
-    """In the cache, under the name that jobs expect, and with no scalar for an input or an output.
+    """In the cache, under the name that jobs expect, with kernel shapes, and with no scalar for an input or an output.
 
     Triton's TensorRT backend has no config for a tensor of rank 0. Clients send shape [1] either way.
     """
@@ -54,19 +54,22 @@ def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str]
 
     def fill(folder: Path) -> None:
         source.copy_to(folder)
-        if scalars or renamed:
-            _rewrite(folder / MODEL_FILE, scalars, renamed)
+        _rewrite(folder / MODEL_FILE, scalars, renamed)
 
     key = digest_of([source.digest, scalars, dict(renamed)])
-    return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
+    folder = verified_folder("models", digest_of([key, code_digest("graph")]), fill)
+    return Source(source.location, folder / MODEL_FILE, source.external, key)
 
 
 def _rewrite(path: Path, scalars: list[str], renamed: Mapping[str, str]) -> None:
     from onnx import TensorProto, helper
 
+    from tritongen.graph.kernel_shapes import state_kernel_shapes
     from tritongen.graph.onnx_file import graphs_of, load_model
 
     model = load_model(path)
+    if not (state_kernel_shapes(model) or scalars or renamed):
+        return
     graph, inner = model.graph, {name: f"{name}__scalar" for name in scalars}
     for node in (node for body in graphs_of(graph) for node in body.node):
         for names in (node.input, node.output):

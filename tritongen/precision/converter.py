@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from tritongen.data.arrays import Array, Feed
 from tritongen.errors import BadInput, suggest
@@ -66,7 +66,6 @@ class Converter:
         needs_19 = precision == "fp8" or (precision == "int8" and form == "typed")
         _softmax_over_last_axis(bench, samples)
         self.bench = bench = bench.at_least(19 if needs_19 else 7 if precision == "fp16" else 13)
-        _state_kernel_shapes(bench)
         self._masks = tame_masks(bench)
         self.always = self._named(settings.keep)
         self._has_half = form != "runtime" or not self.is_quantized
@@ -203,13 +202,6 @@ class Converter:
                 raise BadInput("spec-invalid", self.bench.subject, f"No node matches '{pattern}' in `keep`.", remedy)
             found.update(matches, (inner.name for name in matches for inner in nodes_inside(nodes[name])))
         return found
-
-
-def _state_kernel_shapes(bench: EditableGraph) -> None:
-    """ONNX makes the attribute optional, but TensorRT needs it once the weight comes through Q/DQ or a Cast."""
-    for node in (node for node in bench.nodes() if node.op_type == "Conv" and node.input[1] in bench.weights):
-        if all(attribute.name != "kernel_shape" for attribute in node.attribute):
-            node.attribute.append(helper.make_attribute("kernel_shape", list(bench.weights[node.input[1]].dims[2:])))
 
 
 def _softmax_over_last_axis(bench: EditableGraph, samples: Iterable[Feed]) -> None:
