@@ -111,7 +111,7 @@ def instances(folder):
         }
         for count, delay in SCHEDULES
     }
-    entries = {name: model | {"variants": variants} for name, model in models(folder).items() if name != "floats"}
+    entries = {name: model | {"variants": variants} for name, model in models(folder).items()}
     built = tritongen.build(spec(folder, "schedules", entries))
     with tritongen.serve(folder / "schedules", server=tritonserver()) as endpoint:
         for model in built.models:
