@@ -86,7 +86,7 @@ def sweep(folder):
 
 
 def figure(folder):
-    beside_perf_analyzer(folder, time_to_a_figure, count=5)
+    beside_perf_analyzer(folder, time_to_a_figure, count=3)
 
 
 def remedies(folder):
