@@ -3,8 +3,8 @@
     python benchmarks/on_gpu_classic.py build FOLDER    # takes minutes
     python benchmarks/on_gpu_classic.py time FOLDER     # needs the GPU to itself
 
-TRITONGEN_TEST_TRTEXEC names the trtexec. All builds share one timing cache, so that they choose their kernels from the
-same measurements, and what differs is the graph and the flags.
+TRITONGEN_TEST_TRTEXEC names the trtexec. Each plain build starts from the timing cache of tritongen's FP16 or
+implicit INT8 build. The two then choose their kernels from the same measurements, and differ in graph and flags alone.
 """
 
 import os
@@ -33,8 +33,8 @@ PLAIN = {"fp16": ["--fp16"], "int8": ["--int8", "--fp16"]}
 SHAPES = [f"--{end}Shapes=image:{rows}x3x224x224" for end, rows in (("min", 1), ("opt", BATCH), ("max", BATCH))]
 
 
-def build_ours(folder, name, timings):
-    builder = {"trtexec": TRTEXEC, "disabled_tactic_sources": LIBRARIES, "timing_cache": folder / timings}
+def build_ours(folder, name):
+    builder = {"trtexec": TRTEXEC, "disabled_tactic_sources": LIBRARIES, "timing_cache": folder / f"{name}-timings"}
     # The weights are not trained, so only the speed means anything.
     any_accuracy = {"max_drop": 1, "tolerance": {"max_error": 1e9, "min_cosine": -1, "max_channel_error": 1e9}}
     options = {
@@ -48,24 +48,28 @@ def build_ours(folder, name, timings):
     print(f"Built {name} in {results.builds[0].seconds:.0f} s", flush=True)
 
 
-def build_plain(folder, name):
+def build_plain(folder, name, ours):
     timings = folder / f"{name}.cache"
-    timings.write_bytes(next(folder.glob("timings/*.cache")).read_bytes())
+    timings.write_bytes(next(folder.glob(f"{ours}-timings/*.cache")).read_bytes())
     flags = [*PLAIN[name], *SHAPES, f"--timingCacheFile={timings}", "--duration=0"]
     flags.append(f"--tacticSources={','.join(f'-{library}' for library in LIBRARIES)}")
     files = [f"--onnx={folder}/resnet50.onnx", f"--saveEngine={folder}/plain_{name}.plan"]
     subprocess.run([TRTEXEC, *files, *flags], check=True, capture_output=True)
 
 
+def build_pair(folder, ours, plain):
+    build_ours(folder, ours)
+    build_plain(folder, plain, ours)
+
+
 def build(folder):
     folder.mkdir(exist_ok=True)
-    export("resnet50", folder / "resnet50.onnx")
+    if not (folder / "resnet50.onnx").exists():
+        export("resnet50", folder / "resnet50.onnx")
     np.savez(folder / "samples.npz", image=np.random.default_rng(0).standard_normal((8, 3, 224, 224), np.float32))
     with ThreadPoolExecutor() as pool:
-        jobs = [pool.submit(build_ours, folder, "qdq", "qdq-timings")]  # Its layers differ from all the others'.
-        build_ours(folder, "implicit", "timings")
-        jobs += [pool.submit(build_plain, folder, name) for name in PLAIN]
-        build_ours(folder, "fp16", "timings")
+        jobs = [pool.submit(build_pair, folder, *pair) for pair in (("implicit", "int8"), ("fp16", "fp16"))]
+        build_ours(folder, "qdq")
     for job in jobs:
         job.result()
 

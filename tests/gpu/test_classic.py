@@ -90,6 +90,17 @@ def test_digits(kind, precision, tmp_path):
     assert results.validations[0].metrics[0].drop <= 0.005
 
 
+def test_auto_chooses_among_real_plans(tmp_path):
+    results = run(DIGITS / "model.onnx", tmp_path, precision="auto", **LABELLED)
+    (choice,) = results.choices
+    assert choice.throughput > 0 and {choice.precision, *(loss.precision for loss in choice.lost)} >= {"fp16", "int8"}
+
+
+@pytest.mark.parametrize("case", ["integers_from_large_values", "suppression"])
+def test_a_node_that_stays_in_fp32_need_not_give_floats(case, save, tmp_path):
+    assert run(save(getattr(plan_cases, case)()), tmp_path, precision="fp16").conversions[0].fp32
+
+
 def test_tune(zoo_model, tmp_path):
     options = native.options()
     assert tritongen.build(

@@ -31,11 +31,12 @@ def run(source, tmp_path, kind="trtexec", **options):
     [
         (detector(), "trtexec", "fp32"),
         (detector(), "trtexec", "fp16"),
+        (batched_detector(), "api", "fp16"),
         (detector(domain="", background_class=0, box_coding=0, max_output_boxes=20), "api", "fp32"),
         (detector(score_activation=1, score_threshold=0.57, max_output_boxes=20), "trtexec", "fp32"),
         (batched_detector(), "trtexec", "fp32"),
     ],
-    ids=["efficient", "fp16", "corners", "logits", "batched"],
+    ids=["efficient", "fp16", "batched_fp16", "corners", "logits", "batched"],
 )
 def test_the_plugin_agrees_with_its_replacement(model, kind, precision, save, tmp_path):
     results = run(save(model), tmp_path, kind, precision=precision)

@@ -45,6 +45,29 @@ def static_beside_dynamic_samples(path):
     return path
 
 
+def integers_from_large_values():
+    """In FP16, the nodes that read `large` stay in FP32, and none of them gives a float."""
+    nodes = [
+        op("MatMul", "x w", "y"),
+        op("Mul", "x factor", "large"),
+        op("ArgMax", "large", "best", axis=1),
+        op("Greater", "large factor", "above"),
+        op("Shape", "large", "size"),
+        op("Reshape", "y size", "z"),
+    ]
+    outputs = [io("z", ["n", 4]), io("best", ["n", 1], T.INT64), io("above", ["n", 4], T.BOOL)]
+    weights = {"w": rand(np.random.default_rng(0), 4, 4), "factor": np.float32([1e6])}
+    return model(nodes, [io("x", ["n", 4])], outputs, weights, ir=8)
+
+
+def suppression():
+    """NonMaxSuppression stays in FP32, and gives indices."""
+    nodes = [op("MatMul", "x w", "y"), op("NonMaxSuppression", "boxes scores most overlap", "kept")]
+    inputs = [io("x", [1, 4]), io("boxes", [1, 8, 4]), io("scores", [1, 1, 8])]
+    weights = {"w": rand(np.random.default_rng(0), 4, 4), "most": ints(1), "overlap": np.float32([0.5])}
+    return model(nodes, inputs, [io("y", [1, 4]), io("kept", ["count", 3], T.INT64)], weights, ir=8)
+
+
 def cast_from(datatype):
     nodes = [op("Cast", "x", "y", to=T.FLOAT)]
     return model(nodes, [io("x", ["n", 4], datatype)], [io("y", ["n", 4])], ir=8)

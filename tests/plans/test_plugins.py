@@ -75,6 +75,15 @@ def test_a_conversion_is_simulated_and_keeps_the_plugin(precision, domain, save,
     assert "EfficientNMS_TRT" in operators and "Loop" not in operators
 
 
+@pytest.mark.parametrize(("triton", "is_weakly_typed"), [("23.02", True), ("24.04", True), ("25.06", False)])
+def test_a_weakly_typed_build_holds_the_plugin_in_fp32_by_its_outputs(triton, is_weakly_typed, save, tmp_path):
+    """TensorRT 8.5 finds no format for an NMS plugin that is given a precision."""
+    (built,) = tritongen.build(save(detector()), tmp_path / "out", precision="fp16", triton=triton, **DRY).builds
+    by_outputs = ["--precisionConstraints=obey", "--layerOutputTypes=EfficientNMS_TRT_count:int32+fp32+fp32+int32"]
+    constraints = [flag for flag in built.command.split() if flag.startswith(("--precision", "--layer"))]
+    assert constraints == (by_outputs if is_weakly_typed else [])
+
+
 def test_an_attribute_that_is_not_implemented_leaves_no_reference(save, tmp_path):
     found = finding(tritongen.build(save(detector(clip=1)), tmp_path / "out", **DRY), "reference-none")
     assert "does not implement the attribute `clip`" in found.message and "There is no reference" in found.message

@@ -1,4 +1,4 @@
-"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A cached one imports no ONNX."""
+"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached."""
 
 import dataclasses
 import json
@@ -57,7 +57,15 @@ def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -
         frozenset(types),
         conversion,
         folder / CACHE if request.is_implicit else None,
+        output_types=_plugin_output_types(folder / MODEL_FILE) if request.interface.plugins else {},
     )
+
+
+def _plugin_output_types(path: Path) -> dict[str, tuple[str, ...]]:
+    from tritongen.graph.plugins import fp32_output_types
+    from tritongen.graph.skeleton import load_skeleton
+
+    return fp32_output_types(load_skeleton(path))
 
 
 def conversion_recipe(variant: Variant) -> object:

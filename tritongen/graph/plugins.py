@@ -81,6 +81,15 @@ def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
+def fp32_output_types(model: onnx.ModelProto) -> dict[str, tuple[str, ...]]:
+    """From the name of each plugin node that has a replacement to the types that it gives when it runs in FP32."""
+    return {
+        node.name: tuple("int32" if kind == _INT32 else "fp32" for kind in _REPLACEMENTS[node.op_type].output_types)
+        for node in plugin_nodes(model)
+        if node.op_type in _REPLACEMENTS
+    }
+
+
 def why_not_replaced(node: onnx.NodeProto, model: onnx.ModelProto) -> str | None:
     return next(_obstacles(node, opset_of(model)), None)
 

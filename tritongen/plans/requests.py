@@ -1,7 +1,7 @@
 """What the worker is asked to do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +33,12 @@ class PreparedGraph:
     calibration: Path | None = None
     """A calibration cache, for INT8 without Q/DQ."""
     findings: tuple[Finding, ...] = ()
+    output_types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Of the NMS plugins. These keep them in FP32: given a precision instead, TensorRT finds no format for them."""
 
     @property
     def fp32_layers(self) -> tuple[str, ...]:
-        return tuple(self.conversion.fp32) if self.conversion else ()
+        return tuple(name for name in self.conversion.fp32 if name not in self.output_types) if self.conversion else ()
 
     @property
     def is_usable(self) -> bool:
@@ -98,6 +100,8 @@ def make_request(
         "timing_cache": builder.timing_cache is not None,
         "options": plan_options(builder),
     }
+    if by_flags and graph.output_types:
+        request["output_types"] = dict(graph.output_types)
     if toolchain.builder == "trtexec":
         names = [renamed.get(tensor.name, tensor.name) for tensor in interface.inputs]
         request["command"] = trtexec.command(environment.program, toolchain.version, request, names)

@@ -32,8 +32,7 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
     flags += ["--stronglyTyped"] if request["strongly_typed"] and Feature.TRTEXEC_TYPING_FLAG.is_in(version) else []
     flags += [f"--{flag.lower()}" for flag in request["precision_flags"]]
     flags += [f"--calib={request['calibration']}"] if request["calibration"] else []
-    if layers := [name for name in request["fp32_layers"] if not _UNWRITABLE.search(name)]:
-        flags += ["--precisionConstraints=obey", f"--layerPrecisions={','.join(f'{name}:fp32' for name in layers)}"]
+    flags += _constraint_flags(request)
     # A bare number is MiB in every version; 10.x would read "1024MiB" as 1024 bytes.
     flags += [f"--memPoolSize=workspace:{options['workspace_mb']}"] if "workspace_mb" in options else []
     if "optimization_level" in options:
@@ -71,6 +70,19 @@ def profile_commands(
         return [by_layer]
     # With shape tensors, the second run of one trtexec 8.5 fails with "context is destroyed".
     return [whole, by_layer] if has_shape_tensors else [[*by_layer, "--separateProfileRun"]]
+
+
+def _constraint_flags(request: Mapping[str, Any]) -> list[str]:
+    constraints = {
+        "--layerPrecisions": dict.fromkeys(request["fp32_layers"], "fp32"),
+        "--layerOutputTypes": {name: "+".join(types) for name, types in request.get("output_types", {}).items()},
+    }
+    flags = [
+        f"{flag}={','.join(pairs)}"
+        for flag, layers in constraints.items()
+        if (pairs := [f"{name}:{types}" for name, types in layers.items() if not _UNWRITABLE.search(name)])
+    ]
+    return ["--precisionConstraints=obey", *flags] if flags else []
 
 
 def _plugin_flags(version: str, request: Mapping[str, Any]) -> list[str]:

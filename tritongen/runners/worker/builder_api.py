@@ -133,11 +133,14 @@ def _set_precision(trt: Any, config: Any, network: Any, request: dict[str, Any])
     """Only for a network that is not strongly typed, which 11 and RTX no longer have."""
     for flag in request["precision_flags"]:
         config.set_flag(getattr(trt.BuilderFlag, flag))
-    if request["fp32_layers"]:
+    output_types = request.get("output_types", {})
+    if request["fp32_layers"] or output_types:
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         for layer in map(network.get_layer, range(network.num_layers)):
             if layer.name in request["fp32_layers"]:
                 layer.precision = trt.float32
+            for index, kind in enumerate(output_types.get(layer.name, ())):
+                layer.set_output_type(index, trt.int32 if kind == "int32" else trt.float32)
     if request["calibration"]:
         config.int8_calibrator = _calibrator(trt, Path(request["calibration"]).read_bytes())
 
