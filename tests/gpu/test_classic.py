@@ -90,13 +90,17 @@ def test_digits(kind, precision, tmp_path):
     assert results.validations[0].metrics[0].drop <= 0.005
 
 
-def test_auto_chooses_among_real_plans(tmp_path):
-    results = run(DIGITS / "model.onnx", tmp_path, precision="auto", **LABELLED)
+def test_auto_chooses_among_real_plans(save, tmp_path):
+    rng = np.random.default_rng(0)
+    np.savez(tmp_path / "x.npz", x=rng.standard_normal((64, 32), np.float32))
+    inputs, outputs = [zoo.io("x", ["n", 32])], [zoo.io("y", ["n", 32])]
+    layer = zoo.model([zoo.op("MatMul", "x w", "y")], inputs, outputs, {"w": zoo.rand(rng, 32, 32)})
+    results = run(save(layer), tmp_path, precision="auto", calibration=tmp_path / "x.npz")
     (choice,) = results.choices
     assert choice.throughput > 0 and {choice.precision, *(loss.precision for loss in choice.lost)} >= {"fp16", "int8"}
 
 
-@pytest.mark.parametrize("case", ["integers_from_large_values", "suppression"])
+@pytest.mark.parametrize("case", ["integers_from_large_values", "halved", "suppression"])
 def test_a_node_that_stays_in_fp32_need_not_give_floats(case, save, tmp_path):
     assert run(save(getattr(plan_cases, case)()), tmp_path, precision="fp16").conversions[0].fp32
 

@@ -60,6 +60,24 @@ def integers_from_large_values():
     return model(nodes, [io("x", ["n", 4])], outputs, weights, ir=8)
 
 
+def halved():
+    """The size of its output is computed in floats, and so is a factor that decides no size."""
+    nodes = [
+        op("Conv", "x w", "c"),
+        op("Shape", "c", "size"),
+        op("Cast", "size", "floats", to=T.FLOAT),
+        op("Mul", "floats halves", "scaled"),
+        op("Cast", "scaled", "wanted", to=T.INT64),
+        op("Resize", ["c", "", "", "wanted"], "small"),
+        op("Size", "c", "count"),
+        op("Cast", "count", "number", to=T.FLOAT),
+        op("Sqrt", "number", "root"),
+        op("Div", "small root", "y"),
+    ]
+    weights = _kernel() | {"halves": np.float32([1, 1, 0.5, 0.5])}
+    return model(nodes, [io("x", [1, 3, 10, 10])], [io("y", [1, 4, 4, 4])], weights, ir=8)
+
+
 def suppression():
     """NonMaxSuppression stays in FP32, and gives indices."""
     nodes = [op("MatMul", "x w", "y"), op("NonMaxSuppression", "boxes scores most overlap", "kept")]

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import standins
+from nms_models import detector
 from support import DOWNLOADS, ROOT
 
 import tritongen
@@ -115,3 +116,10 @@ def test_implicit_int8_with_layers_pinned_to_fp32(tensorrt, zoo_model, tmp_path)
         for call in (["set_flag", "INT8"], ["set_flag", "OBEY_PRECISION_CONSTRAINTS"], ["precision", "FLOAT"])
     )
     assert "int8_calibrator" in [call[0] for call in calls]
+
+
+@pytest.mark.parametrize("tensorrt", ["8"], indirect=True)
+def test_an_nms_plugin_is_given_output_types_and_no_precision(tensorrt, save, tmp_path):
+    built = tritongen.build(save(detector()), tmp_path / "repo", backend="tensorrt", precision="fp16")
+    constraints = [call for call in calls_of(built, tmp_path) if call[0] in ("precision", "set_output_type")]
+    assert [call[-1] for call in constraints] == ["INT32", "FLOAT", "FLOAT", "INT32"]

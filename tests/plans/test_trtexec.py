@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -239,6 +240,25 @@ def test_precision_reaches_each_version_in_its_own_way(version, build, tmp_path)
         version[0] == "8",
         version[:2] == "10",
     )
+
+
+@pytest.mark.parametrize(
+    ("case", "free", "constrained"),
+    [
+        ("integers_from_large_values", {"ArgMax_best", "Greater_above", "Shape_size"}, ["Mul_large"]),
+        (
+            "halved",
+            {"Shape_size", "Cast_floats", "Mul_scaled", "Cast_wanted", "Size_count"},
+            ["Cast_number", "Sqrt_root"],
+        ),
+        ("suppression", {"NonMaxSuppression_kept"}, []),
+    ],
+)
+def test_a_layer_that_computes_indices_or_sizes_is_given_no_precision(case, free, constrained, build, save, tmp_path):
+    """TensorRT would refuse it: "cannot use precision Float for layer that computes indices"."""
+    results = build(save(getattr(plan_cases, case)()), "8.5.3.1", precision="fp16", arch="L4")
+    assert results.passed and set(results.conversions[0].fp32) == free | set(constrained)
+    assert re.findall(r"(\w+):fp32", " ".join(plan_of(tmp_path)["arguments"])) == constrained
 
 
 def test_implicit_int8_uses_one_cache_on_every_architecture(build, tmp_path, own_cache):

@@ -18,7 +18,7 @@ from tritongen.targets.tensorrt import Feature, is_strongly_typed, supports
 if TYPE_CHECKING:
     from tritongen.precision.converter import Form
 
-REPORT, CACHE = "conversion.json", "calibration.cache"
+REPORT, CACHE, CONSTRAINTS = "conversion.json", "calibration.cache", "constraints.json"
 
 
 class Report(Part):

@@ -20,14 +20,15 @@ from tritongen.data.generate import generate
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
 from tritongen.data.sequences import marked
-from tritongen.drafting.conversion_request import CACHE, ConversionRequest, Report
+from tritongen.drafting.conversion_request import CACHE, CONSTRAINTS, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding, listed
 from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
 from tritongen.graph.stepping import Stepper, whole_dataset
 from tritongen.precision.calibration_cache import cache_text, read_cache
-from tritongen.precision.converter import Converter
+from tritongen.precision.constraints import constraints
+from tritongen.precision.converter import Converted, Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
 from tritongen.precision.reasons import KEPT, explained
 from tritongen.precision.workbench import EditableGraph
@@ -199,10 +200,16 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
             keep, judgement, finding = _by_clipping(judged, judgement) or _by_keeping_nodes(judged, judgement)
             findings.append(finding)
         converted = judged.converter.convert(keep)
-        converted.bench.save(folder, external=bool(request.source.external))
+        save(converted, request, folder)
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
         summary = converted.summary.model_copy(update=figures)
         return Report(conversion=summary, findings=(*_notes(judged, summary), *findings))
+
+
+def save(converted: Converted, request: ConversionRequest, folder: Path) -> None:
+    converted.bench.save(folder, external=bool(request.source.external))
+    needed = constraints(converted.bench, converted.summary.fp32) if request.form == "flagged" else {}
+    (folder / CONSTRAINTS).write_text(json.dumps(needed), encoding="utf-8")
 
 
 Repaired = tuple[list[str], Judgement, Finding]

@@ -1,4 +1,4 @@
-"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached."""
+"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A cached one imports no ONNX."""
 
 import dataclasses
 import json
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tritongen import progress
 from tritongen.data.samples import Samples
-from tritongen.drafting.conversion_request import CACHE, REPORT, ConversionRequest, Report
+from tritongen.drafting.conversion_request import CACHE, CONSTRAINTS, REPORT, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
 from tritongen.files.verified import verified_folder
@@ -57,15 +57,8 @@ def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -
         frozenset(types),
         conversion,
         folder / CACHE if request.is_implicit else None,
-        output_types=_plugin_output_types(folder / MODEL_FILE) if request.interface.plugins else {},
+        constraints=json.loads((folder / CONSTRAINTS).read_bytes()),
     )
-
-
-def _plugin_output_types(path: Path) -> dict[str, tuple[str, ...]]:
-    from tritongen.graph.plugins import fp32_output_types
-    from tritongen.graph.skeleton import load_skeleton
-
-    return fp32_output_types(load_skeleton(path))
 
 
 def conversion_recipe(variant: Variant) -> object:

@@ -14,7 +14,7 @@ _SIZE_OPERANDS = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Pad", "TopK", "OneHot", "Split"), (1,)),
     "ConstantOfShape": (0,),
     "Range": (0, 1, 2),
-    "Resize": (3,),
+    "Resize": (2, 3),
     "Slice": (1, 2, 4),
 }
 """For each operator, the positions of the inputs whose values decide the shape of its output."""
@@ -47,7 +47,7 @@ def shape_tensors(
     model: onnx.ModelProto, inputs: Sequence[Declared], given: Mapping[str, ShapeRange], subject: str
 ) -> dict[str, ShapeRange | None]:
     """Each with the range that was given for its values, if one was."""
-    deciding = _deciding_sizes(model)
+    deciding = deciding_sizes(model)
     counts = {tensor.name: count for tensor in inputs if tensor.name in deciding and (count := _count(tensor))}
     for name, values in given.items():
         if name not in counts:
@@ -67,7 +67,7 @@ def _count(tensor: Declared) -> int:
     return math.prod(sizes) if is_short_list and tensor.datatype in ("INT32", "INT64") else 0
 
 
-def _deciding_sizes(model: onnx.ModelProto) -> set[str]:
+def deciding_sizes(model: onnx.ModelProto) -> set[str]:
     """The tensors from whose values a size is computed."""
     nodes = [node for graph in graphs_of(model.graph) for node in graph.node]
     producers = {name: node for node in nodes if node.op_type in _COMPUTE_SIZES for name in node.output}

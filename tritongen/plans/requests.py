@@ -33,12 +33,8 @@ class PreparedGraph:
     calibration: Path | None = None
     """A calibration cache, for INT8 without Q/DQ."""
     findings: tuple[Finding, ...] = ()
-    output_types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Of the NMS plugins. These keep them in FP32: given a precision instead, TensorRT finds no format for them."""
-
-    @property
-    def fp32_layers(self) -> tuple[str, ...]:
-        return tuple(name for name in self.conversion.fp32 if name not in self.output_types) if self.conversion else ()
+    constraints: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of a request that keep nodes in FP32, for a build that takes its precision from flags."""
 
     @property
     def is_usable(self) -> bool:
@@ -94,14 +90,13 @@ def make_request(
         "shape_tensors": [renamed.get(name, name) for name in interface.shape_tensors],
         "strongly_typed": not by_flags,
         "precision_flags": sorted(kind.upper() for kind in graph.types) if by_flags else [],
-        "fp32_layers": list(graph.fp32_layers) if by_flags else [],
+        "fp32_layers": [],
+        **(graph.constraints if by_flags else {}),
         "calibration": "calibration.cache" if graph.calibration else None,
         "plugins": list(plugin_files(builder)),
         "timing_cache": builder.timing_cache is not None,
         "options": plan_options(builder),
     }
-    if by_flags and graph.output_types:
-        request["output_types"] = dict(graph.output_types)
     if toolchain.builder == "trtexec":
         names = [renamed.get(tensor.name, tensor.name) for tensor in interface.inputs]
         request["command"] = trtexec.command(environment.program, toolchain.version, request, names)

@@ -6,7 +6,7 @@ from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
 from tritongen.drafting.conversion_request import ConversionRequest
-from tritongen.drafting.converting import JudgedConverter
+from tritongen.drafting.converting import JudgedConverter, save
 from tritongen.drafting.graphs import graph_in
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
@@ -44,7 +44,7 @@ def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
             converted, folder = judged.converter.convert(list(keep)), scratch / "trial"
             folder.mkdir(exist_ok=True)
             (folder / "model.data").unlink(missing_ok=True)
-            converted.bench.save(folder, external=bool(request.source.external))
+            save(converted, request, folder)
             converted.bench.discard()
             build_instead(prepared, arch, graph_in(folder, request, converted.summary), repository)
             (model,) = list_models(repository)

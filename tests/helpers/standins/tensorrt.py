@@ -8,6 +8,7 @@ import json
 import re
 import struct
 
+import onnx
 import onnxruntime
 import tensorrt_bindings as real
 from tensorrt_bindings import *  # noqa: F403
@@ -61,7 +62,11 @@ def _tensors(arguments):
     ]
 
 
-_session = lambda: onnxruntime.InferenceSession("model/model.onnx")  # noqa: E731
+def _session():
+    from tritongen.graph.plugins import replace_plugins
+
+    replace_plugins(model := onnx.load("model/model.onnx"))
+    return onnxruntime.InferenceSession(model.SerializeToString())
 
 
 def _plan(network, config):
@@ -71,14 +76,15 @@ def _plan(network, config):
 
 def Builder(logger):
     inputs, outputs = _tensors(_session().get_inputs()), _tensors(_session().get_outputs())
+    nodes = onnx.load("model/model.onnx").graph.node
     network = Fake(
         "INetworkDefinition",
         num_inputs=len(inputs),
         num_outputs=len(outputs),
-        num_layers=1,
+        num_layers=len(nodes),
         get_input=inputs.__getitem__,
         get_output=outputs.__getitem__,
-        get_layer=lambda index: Fake("ILayer", name="Pow_squares"),
+        get_layer=lambda index: Fake("ILayer", name=nodes[index].name),
     )
     timings = Fake("ITimingCache", serialize=lambda: b"timings")
     config = Fake(

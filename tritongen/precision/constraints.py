@@ -1,0 +1,26 @@
+"""What a weakly typed TensorRT must be told about each node that stays in FP32."""
+
+from collections.abc import Collection
+from typing import Any
+
+from onnx import TensorProto
+
+from tritongen.graph.plugins import fp32_output_types
+from tritongen.graph.shape_tensors import deciding_sizes
+from tritongen.precision.workbench import EditableGraph
+
+
+def constraints(bench: EditableGraph, in_fp32: Collection[str]) -> dict[str, Any]:
+    """As the keys of a build request.
+
+    TensorRT refuses a precision for a layer that computes indices or sizes, so those get none. It finds no format for
+    an NMS plugin that is given one, so that gets the types of its outputs.
+    """
+    types, sizes, plugins = bench.types(), deciding_sizes(bench.model), fp32_output_types(bench.model)
+    give_floats = {
+        node.name
+        for node in bench.nodes()
+        if node.name not in plugins and types.get(node.output[0]) == TensorProto.FLOAT and node.output[0] not in sizes
+    }
+    layers: dict[str, Any] = {"fp32_layers": [name for name in in_fp32 if name in give_floats]}
+    return layers | {"output_types": plugins} if plugins else layers
