@@ -2,7 +2,7 @@
 
     python benchmarks/on_gpu_capacity.py FOLDER [PART...]
 
-The parts are build, sweep, figure, remedies, instances, auto_classic and auto_rtx; the next four need `build` first.
+The parts are build, sweep, figure, remedies, instances, auto_classic and auto_rtx; the four after `build` need it.
 The native stack comes from the environment, as for `make test-native`. FOLDER holds ImageNet photos, as for
 `on_gpu_precision.py`. A model that is not there yet is downloaded and exported, which needs timm.
 """
