@@ -5,15 +5,14 @@ from typing import Any
 
 from tritongen.engines.facts import EngineFacts
 from tritongen.engines.layers import read_layer
-from tritongen.engines.races import read_races
+from tritongen.engines.races import NUMBER, read_races
 
 _PREFIX = re.compile(r"(?:\[(?:[\d/:.-]+|TRT|[VIWE])\] ?)*")
-_NUMBER = r"\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?"
 _FACTS = {
     "device": re.compile(r"Selected Device: (.+)"),
     "arch": re.compile(r"Compute Capability: (\d{1,2}\.\d)$"),
     "tensorrt": re.compile(r"TensorRT(?:-RTX)? version: ([\d.]+)"),
-    "ms": re.compile(rf"GPU Compute Time: min = .{{0,100}}?median = ({_NUMBER}) ms"),
+    "ms": re.compile(rf"GPU Compute Time: min = .{{0,100}}?median = ({NUMBER}) ms"),
     "sparsity_allowed": re.compile(r"Sparsity: (\w+)"),
 }
 _SPARSITY = {
@@ -21,7 +20,7 @@ _SPARSITY = {
     "chosen": re.compile(r"\(Sparsity\) (?:Chose \d+ layer\(s\)|TRT inference plan picked)[^:]{0,60}:(.*)"),
 }
 _TENSOR = re.compile(r"[(\[](Float|Half|BFloat16|Int\d+|UInt8|FP\d|Bool)[\[(]([-\d,:]*)")
-_TIMES_LAST = re.compile(rf"\s*{_NUMBER}\s+({_NUMBER})\s+(?:{_NUMBER}\s+)?{_NUMBER}\s+(\S.*)")
+_TIMES_LAST = re.compile(rf"\s*{NUMBER}\s+({NUMBER})\s+(?:{NUMBER}\s+)?{NUMBER}\s+(\S.*)")
 _LONGEST_LINE = 1 << 20
 
 
@@ -83,7 +82,7 @@ def _add_time(times: list[tuple[str, float]], line: str, columns: int | None) ->
         average, name = row.groups()
     for count in (columns, columns - 1) if columns else ():  # Before 8.4 there is no median.
         first, *numbers = line.rsplit(None, count) or [""]
-        if not name and len(numbers) == count and all(re.fullmatch(_NUMBER, word) for word in numbers):
+        if not name and len(numbers) == count and all(re.fullmatch(NUMBER, word) for word in numbers):
             name, average = first.strip(), numbers[1]
     if name in ("", "Total"):
         return ""

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from tritongen.engines.facts import Race
 
+NUMBER = r"\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?"
 _START = "Autotuning format combination"
 _LAYER = re.compile(r"Timing Runner: (.*) \(\w+(?:\[\w+\])?\)\s*$")
 _NAME = re.compile(r"Tactic Name: (\S{1,500}) Tactic: (\S+)")
-_TIME = re.compile(r"Tactic: (\S+) Time: (\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?)")
+_TIME = re.compile(rf"Tactic: (\S+) Time: ({NUMBER})")
 
 
 def is_sparse_kernel(name: str | None) -> bool:

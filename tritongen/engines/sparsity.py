@@ -21,7 +21,7 @@ def sparse_layers(
 ) -> tuple[SparseLayer, ...]:
     """The layers that are pruned, or eligible for a sparse kernel, or were given one."""
     by_node = {weights.name: weights for weights in weighted or ()}
-    candidates = [layer for layer in layers if layer.role in ("product", None) or _is_sparse(layer)]
+    candidates = [layer for layer in layers if layer.role in ("product", None) or is_sparse_kernel(layer.tactic)]
     known = {name for layer in candidates for name in (layer.name, *layer.nodes)}
     # A layer that the log or the graph names may be hidden inside a compiled block.
     for name in (*(facts.eligible or ()), *(facts.chosen or ()), *(n for n, w in by_node.items() if w.pruned)):
@@ -34,7 +34,7 @@ def sparse_layers(
         own = [by_node[node] for node in (layer.name, *layer.nodes) if node in by_node]
         pruned = any(weights.pruned for weights in own) if own else None
         eligible, chosen = (None if names is None else bool(names & {layer.name, *layer.nodes}) for names in listed)
-        chosen = _is_sparse(layer) if layer.tactic and not chosen else chosen
+        chosen = is_sparse_kernel(layer.tactic) if layer.tactic and not chosen else chosen
         eligible = chosen or layer.sparse_weights or (layer.sparse_weights if eligible is None else eligible)
         if chosen is None and (eligible is False or any(_forbidding(facts))):
             chosen = False
@@ -57,10 +57,6 @@ def count_kernels(layers: Sequence[Layer], facts: EngineFacts, rows: Sequence[Sp
         or (layer.role == "product" and not layer.tactic and layer.sparse_weights is not False)
     ]
     return None if hidden or not facts.is_detailed or any(row.chosen is None for row in rows) else 0
-
-
-def _is_sparse(layer: Layer) -> bool:
-    return is_sparse_kernel(layer.tactic)
 
 
 def _forbidding(facts: EngineFacts) -> Iterator[str]:

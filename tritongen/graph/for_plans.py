@@ -66,10 +66,11 @@ def _rewrite(path: Path, scalars: list[str], renamed: Mapping[str, str]) -> None
 
     from tritongen.graph.kernel_shapes import state_kernel_shapes
     from tritongen.graph.onnx_file import graphs_of, load_model
+    from tritongen.graph.skeleton import load_skeleton
 
-    model = load_model(path)
-    if not (state_kernel_shapes(model) or scalars or renamed):
+    if not (scalars or renamed or state_kernel_shapes(load_skeleton(path))):  # Most need no change, nor their weights.
         return
+    state_kernel_shapes(model := load_model(path))
     graph, inner = model.graph, {name: f"{name}__scalar" for name in scalars}
     for node in (node for body in graphs_of(graph) for node in body.node):
         for names in (node.input, node.output):

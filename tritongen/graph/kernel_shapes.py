@@ -3,7 +3,7 @@
 import onnx
 
 from tritongen.graph.onnx_file import graphs_of
-from tritongen.graph.weights import weight_tensors
+from tritongen.graph.weights import traced_back, weight_tensors
 
 _KEEP_THE_SHAPE = {"QuantizeLinear", "DequantizeLinear", "Cast", "Identity"}
 
@@ -12,12 +12,11 @@ def state_kernel_shapes(model: onnx.ModelProto) -> bool:
     """For weights that come through Q/DQ or a Cast. Returns whether any node lacked it."""
     graphs, is_changed = list(graphs_of(model.graph)), False
     weights = {name: tensor for graph in graphs for name, tensor in weight_tensors(graph).items()}
-    passed_on: dict[str, onnx.TensorProto] = {}
-    for node in (node for graph in graphs for node in graph.node):
-        if node.op_type in _KEEP_THE_SHAPE and (weight := weights.get(node.input[0], passed_on.get(node.input[0]))):
-            passed_on[node.output[0]] = weight
-        is_stated = any(attribute.name == "kernel_shape" for attribute in node.attribute)
-        if node.op_type == "Conv" and node.input[1] in passed_on and not is_stated:
-            node.attribute.append(onnx.helper.make_attribute("kernel_shape", passed_on[node.input[1]].dims[2:]))
+    nodes = [node for graph in graphs for node in graph.node]
+    producers = {name: node for node in nodes for name in node.output}
+    for node in (node for node in nodes if node.op_type == "Conv"):
+        name, steps = traced_back(node.input[1], producers, _KEEP_THE_SHAPE)
+        if steps and name in weights and all(attribute.name != "kernel_shape" for attribute in node.attribute):
+            node.attribute.append(onnx.helper.make_attribute("kernel_shape", weights[name].dims[2:]))
             is_changed = True
     return is_changed

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from tritongen.data.arrays import Array
-from tritongen.graph.weights import attribute, node_name, read_weight, weight_tensors
+from tritongen.graph.weights import attribute, node_name, read_weight, traced_back, weight_tensors
 
 _SEEN_THROUGH = {"QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Transpose"}
 _PACKED_TYPES = range(21, 30)
@@ -30,12 +30,7 @@ def weighted_layers(model: onnx.ModelProto, folder: Path) -> Iterator[WeightedLa
     weights = weight_tensors(model.graph)
     producers = {name: node for node in model.graph.node for name in node.output}
     for node in (n for n in model.graph.node if n.op_type in ("Conv", "MatMul", "Gemm") and len(n.input) > 1):
-        name, steps = node.input[1], list[onnx.NodeProto]()
-        while (
-            name not in weights and name in producers and producers[name].op_type in _SEEN_THROUGH and len(steps) < 16
-        ):
-            steps.append(producers[name])
-            name = producers[name].input[0]
+        name, steps = traced_back(node.input[1], producers, _SEEN_THROUGH)
         if name not in weights or len(weights[name].dims) < 2 or weights[name].data_type in _PACKED_TYPES:
             continue
         array = read_weight(weights[name], folder)

@@ -1,5 +1,6 @@
 """A model's weights as arrays, mapped from disk where they are external."""
 
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,17 @@ def weight_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     found = {tensor.name: tensor for tensor in graph.initializer}
     constants = (node for node in graph.node if node.op_type == "Constant" and node.attribute and node.output)
     return found | {node.output[0]: node.attribute[0].t for node in constants if node.attribute[0].name == "value"}
+
+
+def traced_back(
+    name: str, producers: Mapping[str, onnx.NodeProto], through: Container[str]
+) -> tuple[str, list[onnx.NodeProto]]:
+    """The tensor that `name` is made from by the operators in `through`, and their nodes, the last one first."""
+    steps: list[onnx.NodeProto] = []
+    while name in producers and producers[name].op_type in through and len(steps) < 16:
+        steps.append(producers[name])
+        name = producers[name].input[0]
+    return name, steps
 
 
 def read_weight(tensor: onnx.TensorProto, folder: Path) -> Array:

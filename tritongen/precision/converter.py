@@ -187,7 +187,7 @@ class Converter:
         self._unquantized |= placement.passed_over(bench, layers, self._sites, self._observed, convolutions)
         if settings.smooth and self.precision == "int8":
             self._divisors = smoothing(bench, self._sites, self._observed)
-        ranges.set_limits(bench, self._observed, self._divisors, self._samples, settings.method, settings.percentile)
+        self.recalibrate(settings.method)
 
     def _named(self, patterns: Iterable[str]) -> set[str]:
         """A name stands for every node that has it in the source, and for all that is inside those."""
