@@ -2,15 +2,18 @@
 
 import numpy as np
 import pytest
+from planted_gpus import WrongIn, plant
 from small_models import samples, written
 from support import cli_json, codes, config_of, snapshot
 from zoo import io, model, op
 
 import tritongen
 from tritongen.errors import BadInput
-from tritongen.records.results import Check, Measurement, ServerTime, Validation
 from tritongen.repository.store import read_record
-from tritongen.workflows import choosing
+from tritongen.server.kinds import ServerOptions
+from tritongen.workflows import choosing, plan_repair
+from tritongen.workflows.building import build_repository
+from tritongen.workflows.options import ParsedOptions
 
 
 def normal(path, width, seed=0):
@@ -36,26 +39,8 @@ def options(tmp_path):
 
 @pytest.fixture
 def gpus(monkeypatch):
-    """By architecture and precision, the milliseconds of a batch, or the status of a validation that did not pass."""
     pytest.importorskip("tensorrt_rtx")
-    planted = {}
-
-    def try_out(built, *_):
-        validations, measurements = [], []
-        for build in (build for build in built.results.builds if build.status != "failed"):
-            found = planted[build.arch][build.precision]
-            place = {"model": build.model, "backend": build.backend, "arch": build.arch, "device": "A GPU"}
-            check = Check(name="grpc", status=found if isinstance(found, str) else "passed", detail="planted")
-            validations.append(Validation(**place, status=check.status, checks=(check,)))
-            if not isinstance(found, str):
-                times = ServerTime(queue=0, copy_in=9, compute=found, copy_out=9)
-                measurements.append(
-                    Measurement.model_construct(**place, status="passed", batch_size=8, server_ms=times)
-                )
-        return built.results.updated(validations=tuple(validations), measurements=tuple(measurements))
-
-    monkeypatch.setattr(choosing, "try_out", try_out)
-    return planted
+    return plant(monkeypatch)
 
 
 def test_each_architecture_gets_the_fastest_that_is_right_and_hosts_that_chose_differently_merge(
@@ -94,6 +79,73 @@ def test_a_lower_precision_must_be_proven_and_clearly_faster(
     assert plans_of(tmp_path / "r/model") == {"sm86": best} and reasons.items() <= lost(results.choices[0]).items()
 
 
+def two_layers(seed=0):
+    rng = np.random.default_rng(seed)
+    weights = {name: np.linalg.qr(rng.standard_normal((64, 64)))[0].astype(np.float32) for name in ("v", "w")}
+    nodes = [op("MatMul", "x v", "h"), op("Relu", "h", "r"), op("MatMul", "r w", "y")]
+    return model(nodes, [io("x", ["N", 64])], [io("y", ["N", 64])], weights)
+
+
+def pinned_spec(results, path, source):
+    note = next(finding for finding in results.findings if finding.code == "precision-chosen")
+    pin = "\n    ".join(note.message.split("`")[3::2])
+    return written(path, f"models:\n  model:\n    source: {source}\n    {pin}\n")
+
+
+def test_a_fault_on_one_gpu_is_repaired_in_its_plan_alone(gpus, save, options, tmp_path):
+    gpus["sm86"] = {"int8": WrongIn("MatMul_y", then=1.5), "fp16": 2, "fp32": 4}
+    gpus["sm80"] = {"int8": 1, "fp16": 2, "fp32": 4}
+    source, options = save(two_layers()), options | {"backend": "tensorrt_rtx", "arch": "sm80,sm86"}
+    results = tritongen.build(source, tmp_path / "auto", **options)
+    sound, faulty = results.choices
+    assert (sound.precision, sound.kept, sound.is_repaired) == ("int8", (), False)
+    assert (faulty.precision, faulty.kept[0].nodes, round(faulty.throughput)) == ("int8", ("MatMul_y",), 5333)
+    assert {part.archs: part.kept for part in results.conversions} == {("sm80",): (), ("sm86",): ("MatMul_y",)}
+    # The pin gives the same plans, also when each is built by itself.
+    spec, options = pinned_spec(results, tmp_path / "spec.yaml", source), options | {"precision": None}
+    assert all(tritongen.build(spec, tmp_path / arch, only_arch=arch, **options).passed for arch in gpus)
+    assert tritongen.merge([tmp_path / arch for arch in gpus], tmp_path / "all").passed
+    assert snapshot(tmp_path / "all/model/1") == snapshot(tmp_path / "auto/model/1")
+
+
+@pytest.mark.parametrize(("then", "reason"), [(2.5, "slower"), ("failed", "inaccurate")])
+def test_a_repaired_plan_must_still_win(then, reason, gpus, save, options, tmp_path):
+    gpus["sm86"] = {"int8": WrongIn("MatMul_y", then), "fp16": 2, "fp32": 4}
+    results = tritongen.build(save(two_layers()), tmp_path / "r", backend="tensorrt_rtx", arch="sm86", **options)
+    (choice,), (conversion,) = results.choices, results.conversions
+    assert (choice.precision, choice.kept, conversion.kept) == ("fp16", (), ())
+    assert choice.lost[0].reason == reason and "with MatMul_y in higher precision" in choice.lost[0].detail
+
+
+def test_each_version_is_repaired_with_its_own_nodes(gpus, save, options, tmp_path):
+    gpus["sm86"] = {"int8": WrongIn("MatMul_y", then=1), "fp16": 2, "fp32": 4}
+    first = f"{{source: {save(two_layers(), 'a')}, arch_keep: {{A10: [MatMul_y]}}}}"
+    spec = written(tmp_path / "s.yaml", f"models: {{m: {{versions: {{1: {first}, 2: {save(two_layers(1), 'b')}}}}}}}")
+    results = tritongen.build(spec, tmp_path / "r", backend="tensorrt_rtx", arch="sm86", **options)
+    assert [(kept.version, kept.nodes) for kept in results.choices[0].kept] == [(2, ("MatMul_y",))]
+    assert [conversion.kept for conversion in results.conversions] == [("MatMul_y",)] * 2
+    note = next(finding for finding in results.findings if finding.code == "precision-chosen")
+    assert note.message.endswith('`arch_keep: {sm86: ["MatMul_y"]}` on version 2.')
+
+
+def test_a_precision_that_no_repair_saves_says_so(gpus, save, options, tmp_path, monkeypatch):
+    gpus["sm86"] = {"int8": "failed", "fp16": 2, "fp32": 4}
+    source, options = save(two_layers()), options | {"backend": "tensorrt_rtx", "arch": "sm86"}
+    assert "No set of up to 12 nodes" in tritongen.build(source, tmp_path / "r", **options).choices[0].lost[0].detail
+    monkeypatch.setattr(plan_repair, "runs_on_nodes", lambda _: True)
+    (choice,) = tritongen.build(source, tmp_path / "r", **options).choices
+    assert choice.precision == "fp16" and "not implemented for Kubernetes" in choice.lost[0].detail
+
+
+def test_no_repair_is_searched_for_a_plan_in_fp32_beside_a_converted_one(gpus, save, options, tmp_path):
+    options |= {"precision": "int8", "arch_precision": {"sm80": "fp32"}, "quantization": {"repair": True}}
+    given = ParsedOptions.of(options | {"backend": "tensorrt_rtx", "arch": "sm80,sm86"}, tmp_path / "r")
+    built = build_repository(save(two_layers()), given)
+    gpus |= {"sm80": {"fp32": "failed"}, "sm86": {"int8": WrongIn("MatMul_h", then=1)}}
+    (repair,) = plan_repair.repair_failed_plans(built, choosing.try_out(built).validations, ServerOptions())
+    assert repair.finding.remedy == 'Add `arch_keep: {sm86: ["MatMul_h"]}` to the model in the spec.'
+
+
 def test_without_a_gpu_accuracy_alone_chooses_and_the_pin_gives_the_same_plans(zoo_model, options, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     source = zoo_model("sparse_matmul")
@@ -101,9 +153,7 @@ def test_without_a_gpu_accuracy_alone_chooses_and_the_pin_gives_the_same_plans(z
     results = tritongen.build(source, tmp_path / "auto", **options)
     assert [(choice.arch, choice.precision, choice.device) for choice in results.choices] == [("sm89", "int8", None)]
     assert "precision-unmeasured" in codes(results, "warning")
-    note = next(finding for finding in results.findings if finding.code == "precision-chosen")
-    pin = "\n    ".join(note.message.split("`")[3::2])
-    spec = written(tmp_path / "spec.yaml", f"models:\n  model:\n    source: {source}\n    {pin}\n")
+    spec = pinned_spec(results, tmp_path / "spec.yaml", source)
     pinned = tritongen.build(spec, tmp_path / "pinned", **options | {"precision": None})
     assert pinned.choices == () and plans_of(tmp_path / "pinned/model") == {"sm86": "fp16", "sm89": "int8"}
     assert snapshot(tmp_path / "pinned/model/1") == snapshot(tmp_path / "auto/model/1")

@@ -41,6 +41,8 @@ _JUDGED = 1024
 """The most samples that a conversion is judged on. Validation later uses all of them."""
 _RANGE_SAMPLES = 256
 _SEARCH_BYTES = 128 << 20
+Evaluate = Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement]
+"""Judges the graph with these nodes in higher precision, on these samples and their right answers."""
 
 
 class _Stream:
@@ -135,8 +137,9 @@ class JudgedConverter:
         finally:
             converted.discard()
 
-    def repair(self, evaluate: Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement], where: str) -> Repair:
-        """Searches on one half of the samples, and confirms on the other."""
+    def repair(self, evaluate: Evaluate, arch: str | None = None) -> Repair:
+        """Searches on one half of the samples, and confirms on the other. `arch` is that of the plans, if any."""
+        where = f"on {arch} plans" if arch else "in ONNX Runtime"
         searched, unseen = (_held(self.cases(slice(first, _JUDGED, 2))) for first in (0, 1))
         if not unseen:
             return Repair("There are too few samples to search for a repair.", "Give more with --data")
@@ -147,6 +150,9 @@ class JudgedConverter:
                 searched, unseen = unseen, searched
             nodes = repair.search(self.converter.candidates, lambda keep: evaluate(keep, searched).trial)
             confirmation = evaluate(nodes, unseen) if nodes else None
+        if nodes == []:
+            found = "Each half of the samples meets the budget by itself, so the search cannot tell what helps."
+            return Repair(found, "Give more samples with --data, or use a higher precision")
         if not nodes or not confirmation or set(nodes) == set(self.converter.candidates):
             found = f"No set of up to {repair.MAX_NODES} nodes repairs it: the loss is spread over the model."
             return Repair(found, "Try more calibration samples, or a higher precision")
@@ -156,8 +162,12 @@ class JudgedConverter:
             f"Keeping {', '.join(nodes)} in higher precision {verdict} the budget on {count} samples that the "
             f"search did not use: {trial.detail}."
         )
-        lines = f"quantization: {{keep: {json.dumps([*self.settings.quantization.keep, *nodes])}}}"
-        next_step = f"Add `{lines}` to the model in the spec"
+        if arch:
+            line = f"arch_keep: {{{arch}: {json.dumps([*self.settings.arch_keep.get(arch, ()), *nodes])}}}"
+        else:
+            line = f"quantization: {{keep: {json.dumps([*self.settings.quantization.keep, *nodes])}}}"
+        owner = f"version {self.settings.version}" if self.request.variant.versions else "the model"
+        next_step = f"Add `{line}` to {owner} in the spec"
         return Repair(found, next_step, has_nodes=True, confirmed=tuple(nodes) if trial.passed else ())
 
     def _vary_switches(self) -> None:
@@ -241,7 +251,7 @@ def _by_clipping(judged: JudgedConverter, first: Judgement) -> Repaired | None:
 
 
 def _by_keeping_nodes(judged: JudgedConverter, first: Judgement) -> Repaired:
-    search = judged.repair(judged.simulate, "in ONNX Runtime")
+    search = judged.repair(judged.simulate)
     message = f"{_missed(judged, first)} {search.found}"
     if (
         search.confirmed

@@ -30,7 +30,7 @@ _FOR_GENERATED_CONFIGS = {
     *("max_batch_size", "labels", "instances", "warmup", "cuda_graphs", "version"),
     *("state", "initial_state", "controls", "tensor_types", "outputs"),
 }
-_FOR_BUILDS = {"backend", "precision", "arch_precision", "quantization", "calibration", "fix_graph"}
+_FOR_BUILDS = {"backend", "precision", "arch_precision", "quantization", "arch_keep", "calibration", "fix_graph"}
 
 
 @dataclass

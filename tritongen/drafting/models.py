@@ -58,7 +58,7 @@ class PreparedModel:
     findings: Sequence[Finding]
     source: Source
     graphs: Sequence[PreparedGraph]
-    """One for each precision."""
+    """Each graph that is served, or that plans are built from."""
 
     def plan_build_for(self, arch: str) -> PlanBuild:
         return next(plan_build for plan_build in self.plan_builds if plan_build.arch == arch)

@@ -1,7 +1,7 @@
 """The part of preparing a model that only TensorRT needs: one plan build for each architecture."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tritongen import containers
 from tritongen.drafting.conversion_request import ConversionRequest
@@ -17,6 +17,7 @@ from tritongen.plans.builds import PlanBuild, check_arch, check_precision, defau
 from tritongen.plans.limits import check_options
 from tritongen.plans.requests import PreparedGraph, bound_datatype, builder_profiles
 from tritongen.plans.toolchains import Library, find_environment
+from tritongen.records.base import Precision
 from tritongen.records.interface import Interface, narrow_profiles
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
@@ -50,25 +51,38 @@ def prepare_plan_builds(
     for arch, precision in precisions.items():
         check_arch(variant.name, arch, environment, builder)
         check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
-    prepare = unconverted_graph if interface.obstacle else prepare_graph
-    # One conversion for each precision, so every architecture gets the same scales.
-    graphs = {
-        precision: prepare(ConversionRequest(variant, model, interface, precision, toolchain))
-        for precision in dict.fromkeys(precisions.values())
-    }
+    graphs, graph_for = _graphs(ConversionRequest(variant, model, interface, variant.precision, toolchain), precisions)
     renamed = {}
     if toolchain.builder == "trtexec":
-        named = builder_profiles(interface, is_calibrated=any(graph.calibration for graph in graphs.values()))[0]
+        named = builder_profiles(interface, is_calibrated=any(graph.calibration for graph in graphs))[0]
         renamed = trtexec.renames(list(named), [tensor.name for tensor in interface.inputs], toolchain.version)
     plan_builds = []
-    for arch, precision in precisions.items():
-        graph = graphs[precision]
+    for arch in archs:
+        graph = graph_for[arch]
         graph = dataclasses.replace(graph, model=plan_source(graph.model, interface, renamed))
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
         ).build_name(repo_settings.triton, arch)
         plan_builds.append(PlanBuild(name, variant, arch, environment, graph, interface, renamed, gpus))
-    return plan_builds, list(graphs.values())
+    return plan_builds, graphs
+
+
+def _graphs(
+    request: ConversionRequest, precisions: Mapping[str, Precision]
+) -> tuple[list[PreparedGraph], dict[str, PreparedGraph]]:
+    """Each graph once, and that of each architecture. Those that ask for the same share one, and so its scales."""
+    prepare = unconverted_graph if request.interface.obstacle else prepare_graph
+    alike: dict[tuple[Precision, tuple[str, ...]], list[str]] = {}
+    for arch, precision in precisions.items():
+        alike.setdefault((precision, request.variant.settings.arch_keep.get(arch, ())), []).append(arch)
+    graphs, graph_for = list[PreparedGraph](), dict[str, PreparedGraph]()
+    for (precision, kept), archs in alike.items():
+        graph = prepare(dataclasses.replace(request, variant=request.variant.keeping(kept), precision=precision))
+        if graph.conversion:
+            graph = dataclasses.replace(graph, conversion=graph.conversion.model_copy(update={"archs": tuple(archs)}))
+        graphs.append(graph)
+        graph_for |= dict.fromkeys(archs, graph)
+    return graphs, graph_for
 
 
 def with_full_batches(name: str, interface: Interface) -> Interface:

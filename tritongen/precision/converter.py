@@ -199,7 +199,8 @@ class Converter:
             if not matches:
                 nearest = suggest(pattern, names)
                 remedy = nearest if nearest.startswith("Did") else "Give a node's name, or a pattern with *."
-                raise BadInput("spec-invalid", self.bench.subject, f"No node matches '{pattern}' in `keep`.", remedy)
+                message = f"No node matches '{pattern}' in `keep` or `arch_keep`."
+                raise BadInput("spec-invalid", self.bench.subject, message, remedy)
             found.update(matches, (inner.name for name in matches for inner in nodes_inside(nodes[name])))
         return found
 

@@ -12,6 +12,13 @@ class Loss(Part):
     throughput: float | None = None
 
 
+class KeptNodes(Part):
+    """The nodes of one version that a search on real plans kept in higher precision."""
+
+    version: int
+    nodes: tuple[str, ...]
+
+
 class PrecisionChoice(Part):
     model: str
     arch: str | None = None
@@ -23,4 +30,6 @@ class PrecisionChoice(Part):
     """Samples a second of the engine alone, by Triton's statistics for a full batch."""
     sparsity: bool = False
     is_repaired: bool = False
+    kept: tuple[KeptNodes, ...] = ()
+    """What the spec's `arch_keep` needs, for each version that a search on real plans repaired."""
     lost: tuple[Loss, ...] = ()

@@ -169,6 +169,8 @@ class Conversion(Part):
 
     model: str = ""
     precision: Precision
+    archs: tuple[str, ...] = ()
+    """The architectures whose plans are built from it. Empty for ONNX Runtime."""
     nodes: int
     """The number converted or quantized."""
     fp32: dict[str, str] = {}
@@ -184,6 +186,9 @@ class Conversion(Part):
     attention: int = 0
     simulated: Check | None = None
     metrics: tuple[MetricResult, ...] = ()
+
+    def is_for(self, arch: str | None) -> bool:
+        return not (arch and self.archs) or arch in self.archs
 
 
 class Validation(Evidence):

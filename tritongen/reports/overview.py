@@ -98,7 +98,7 @@ def _built_line(results: Results, build: Build) -> _Line:
     simulated = [
         f"simulated {metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
         for conversion in results.conversions
-        if (conversion.model, conversion.precision) == (build.model, build.precision)
+        if (conversion.model, conversion.precision) == (build.model, build.precision) and conversion.is_for(build.arch)
         for metric in conversion.metrics
     ]
     text = "; ".join(filter(None, [build.backend, first_sentence(build.detail), *simulated[:1]]))

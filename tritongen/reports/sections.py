@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tritongen.findings import Severity
-from tritongen.records.results import Evidence, Measurement, MetricResult, Results
+from tritongen.records.results import Conversion, Evidence, Measurement, MetricResult, Results
 from tritongen.reports import sheets
 from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragraph, Points, ShareBar, Sheet, StatusText
 from tritongen.reports.bundle import bundle_blocks
@@ -88,7 +88,7 @@ def _conversions(results: Results) -> Iterator[Block]:
     rows = [
         (
             conversion.model,
-            conversion.precision,
+            _converted_to(conversion, results),
             conversion.nodes,
             "" if conversion.quantized_share is None else f"{conversion.quantized_share:.0%}",
             len(conversion.fp32),
@@ -98,6 +98,13 @@ def _conversions(results: Results) -> Iterator[Block]:
         for conversion in results.conversions
     ]
     yield Sheet("", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated", "Detail"], rows)
+
+
+def _converted_to(conversion: Conversion, results: Results) -> str:
+    """It names the architectures only if others have that precision with other nodes kept."""
+    alike = [c for c in results.conversions if (c.model, c.precision) == (conversion.model, conversion.precision)]
+    is_alone = all(other.archs == conversion.archs for other in alike)
+    return conversion.precision if is_alone else f"{conversion.precision} for {', '.join(conversion.archs)}"
 
 
 def _interfaces(results: Results) -> Iterator[Block]:
@@ -131,7 +138,8 @@ def _outputs(results: Results) -> Iterator[Block]:
 
 def _metrics(results: Results) -> Iterator[Block]:
     for conversion in () if results.validations else results.conversions:
-        yield _metric_sheet(f"Metrics of {conversion.model} in {conversion.precision}, simulated", conversion.metrics)
+        title = f"Metrics of {conversion.model} in {_converted_to(conversion, results)}, simulated"
+        yield _metric_sheet(title, conversion.metrics)
     for validation in results.validations:
         title = f"Metrics of {validation.model} on {validation.device}{', simulated' * validation.simulated}"
         yield _metric_sheet(title, validation.metrics)

@@ -1,6 +1,7 @@
 """Expands a spec into the Triton models to build. Pure: it reads no file and asks nothing of the machine."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,6 +45,12 @@ class Variant:
     @property
     def needs_calibration(self) -> bool:
         return self.is_auto or bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
+
+    def keeping(self, nodes: Sequence[str]) -> "Variant":
+        """With these nodes added to those that stay in higher precision."""
+        quantization = self.settings.quantization
+        quantization = quantization.model_copy(update={"keep": (*quantization.keep, *nodes)})
+        return replace(self, settings=self.settings.model_copy(update={"quantization": quantization}))
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
         """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""

@@ -201,6 +201,8 @@ class Settings(Checks):
     """Exceptions for single architectures, such as `sm75: fp16`. The model still has one folder and one config."""
     quantization: Quantization = Quantization()
     """How the precision is lowered."""
+    arch_keep: dict[Arch, tuple[str, ...]] = {}
+    """Architecture to the nodes that only its plan keeps in higher precision, besides those of `quantization.keep`."""
     arch: Annotated[tuple[Arch, ...], Listed, Unique] = ()
     """The architectures to build plans for, as `sm89`, `8.9` or a GPU's name. Default: the GPUs present."""
     max_batch_size: Annotated[NonNegativeInt, Field(le=MAX_BATCH_SIZE)] | None = None
@@ -267,6 +269,8 @@ class _VersionSettings(Checks):
     """Samples to calibrate this version with."""
     quantization: Quantization = Quantization()
     """How the precision of this version is lowered."""
+    arch_keep: dict[Arch, tuple[str, ...]] = {}
+    """Architecture to the nodes of this version that only its plan keeps in higher precision."""
     fix_graph: bool = False
     """Correct wrong declarations, and rewrite nodes safely, in this version's copy."""
 

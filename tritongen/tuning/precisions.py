@@ -1,11 +1,12 @@
 """Chooses a precision from the records of its trials. Pure: it builds and serves nothing."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tritongen.accuracy.metrics import describe_metric
+from tritongen.findings import listed
 from tritongen.records.base import Precision
-from tritongen.records.choices import Loss, PrecisionChoice
+from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice
 from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results, Validation
 
 LOWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
@@ -23,6 +24,17 @@ class Outcome:
     throughput: float | None = None
     is_repaired: bool = False
     is_built: bool = True
+    kept: tuple[KeptNodes, ...] = ()
+
+    def after_keeping(self, kept: tuple[KeptNodes, ...]) -> "Outcome":
+        """For the trial that followed a repair on real plans."""
+        loss = self.loss and self.loss.model_copy(update={"detail": self.loss.detail + _was_with(kept)})
+        return replace(self, loss=loss, is_repaired=True, kept=kept)
+
+
+def _was_with(kept: tuple[KeptNodes, ...]) -> str:
+    nodes = list(dict.fromkeys(node for version in kept for node in version.nodes))
+    return f" That is with {listed(nodes)} in higher precision, without which its plan is inaccurate." if nodes else ""
 
 
 def outcome_of(precision: Precision, trial: Results, arch: str | None) -> Outcome:
@@ -53,7 +65,7 @@ def _losses(precision: Precision, trial: Results, arch: str | None) -> Iterator[
     repairs = [f"{f.message} {f.remedy}" for f in trial.findings if f.code == "accuracy-repair"]
     builds = [build for build in trial.builds if arch in (None, build.arch)]
     served = [v for v in trial.validations if arch in (None, v.arch) and v.status != "not run"]
-    simulated = [part for c in trial.conversions for part in (c.simulated, *c.metrics) if part]
+    simulated = [part for c in trial.conversions if c.is_for(arch) for part in (c.simulated, *c.metrics) if part]
     if any(part.status == "failed" for part in simulated):
         missed = (finding.message for finding in trial.findings if finding.code == "accuracy-budget-missed")
         yield Loss(precision=precision, reason="inaccurate", detail=next(missed, "It misses the accuracy budget."))
@@ -100,6 +112,7 @@ def choose(model: str, arch: str | None, outcomes: Mapping[Precision, Outcome]) 
         device=device,
         throughput=won.throughput,
         is_repaired=won.is_repaired,
+        kept=won.kept,
         lost=tuple(lost),
     )
 
@@ -115,4 +128,5 @@ def _loss(precision: Precision, outcome: Outcome | None, best: Precision, won: O
     ratio = outcome.throughput / won.throughput
     detail = f"It has {ratio:.2f} times the speed of {best}"
     detail += f"; a lower precision needs {WORTH_THE_RISK}." if ratio >= 1 else "."
+    detail += _was_with(outcome.kept)
     return Loss(precision=precision, reason="slower", detail=detail, throughput=outcome.throughput)

@@ -1,63 +1,65 @@
 """Accuracy repair on real plans, for a model that passed in simulation and then failed on its GPU."""
 
-from collections.abc import Iterable
+import dataclasses
+import itertools
+from collections.abc import Sequence
 
-from tritongen.accuracy.simulation import Judgement
-from tritongen.data.arrays import Feed
-from tritongen.data.dataset import Labelled
-from tritongen.drafting.conversion_request import ConversionRequest
-from tritongen.drafting.converting import JudgedConverter, save
-from tritongen.drafting.graphs import graph_in
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
-from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
-from tritongen.inference.loaded import bring_up
-from tritongen.inference.under_test import ModelUnderTest
-from tritongen.repository.listing import list_models
-from tritongen.server.choice import choose_server
+from tritongen.records.results import Validation
 from tritongen.server.kinds import ServerOptions
-from tritongen.spec.schema import Settings
-from tritongen.workflows.building import build_instead
+from tritongen.workflows.building import BuiltRepository
+from tritongen.workflows.on_nodes import runs_on_nodes
 
 
-def repair_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Finding:
-    """Each trial builds a plan and serves it, so this takes minutes, and runs only on request."""
-    plan_build = prepared.plan_build_for(arch)
-    if plan_build.interface.sequencing:
+@dataclasses.dataclass(frozen=True)
+class PlanRepair:
+    """What the search came to, for one version on one architecture."""
+
+    version: int
+    arch: str
+    finding: Finding
+    nodes: tuple[str, ...] = ()
+    """Empty unless keeping them also met the budget on samples that the search did not use."""
+
+
+def repair_failed_plans(
+    built: BuiltRepository, validations: Sequence[Validation], options: ServerOptions
+) -> list[PlanRepair]:
+    """A search takes minutes, so it runs only for the models that ask for repair."""
+    asking = [model for model in built.prepared_models if model.variant.settings.quantization.repair]
+    return [
+        _repair(model, validation.arch, options, is_on_nodes=runs_on_nodes(built.repo_settings))
+        for model, validation in itertools.product(asking, validations)
+        if validation.arch and _has_missed(model, validation)
+    ]
+
+
+def _has_missed(model: PreparedModel, validation: Validation) -> bool:
+    """Did this model's plan answer wrongly, in a precision whose nodes tritongen chooses?"""
+    is_own = validation.model == model.variant.name and validation.version in (None, model.record.version)
+    graphs = [plan_build.graph for plan_build in model.plan_builds if plan_build.arch == validation.arch]
+    is_converted = any(graph.conversion and not graph.calibration for graph in graphs)
+    return is_own and is_converted and validation.status == "failed" and bool(validation.checks)
+
+
+def _repair(model: PreparedModel, arch: str, options: ServerOptions, *, is_on_nodes: bool) -> PlanRepair:
+    from tritongen.workflows.plan_search import search_on_plans
+
+    def outcome(message: str, remedy: str, nodes: tuple[str, ...] = ()) -> PlanRepair:
+        finding = Finding("accuracy-repair", "warning", model.variant.name, message, remedy)
+        return PlanRepair(model.record.version, arch, finding, nodes)
+
+    if model.record.interface.sequencing:
         message = "The search on real plans is not implemented for a stateful model."
-        return Finding("accuracy-repair", "warning", prepared.variant.name, message, "Use a higher precision here.")
-    request = ConversionRequest(
-        prepared.variant,
-        prepared.source,
-        plan_build.interface,
-        plan_build.graph.precision,
-        plan_build.environment.toolchain,
-    )
-    with scratch_folder() as scratch:
-        judged, repository = JudgedConverter(request, scratch), scratch / "repository"
-        built = plan_build.graph.conversion
-        if built and built.method and built.method != judged.settings.quantization.method:  # A repair changed it.
-            judged.converter.recalibrate(built.method)
-
-        def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
-            converted, folder = judged.converter.convert(list(keep)), scratch / "trial"
-            folder.mkdir(exist_ok=True)
-            (folder / "model.data").unlink(missing_ok=True)
-            save(converted, request, folder)
-            converted.bench.discard()
-            build_instead(prepared, arch, graph_in(folder, request, converted.summary), repository)
-            (model,) = list_models(repository)
-            with (
-                choose_server(options, [model]).start(repository, [model]) as endpoint,
-                bring_up(endpoint, ModelUnderTest(model, Settings())) as live,
-            ):
-                expected = {id(batch.feed): answer for batch, answer in cases}
-                return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
-
-        try:
-            search = judged.repair(evaluate, f"on {arch} plans")
-            found, remedy = search.found, search.remedy()
-        except Failed as error:
-            found, remedy = f"The search on real plans stopped: {error.finding.message}", error.finding.remedy
-    return Finding("accuracy-repair", "warning", request.variant.name, found, remedy)
+        return outcome(message, "Use a higher precision here.")
+    if is_on_nodes:
+        message = "The search on real plans is not implemented for Kubernetes or a remote Docker host."
+        return outcome(message, f"Run it on a machine with that GPU, with --only-arch {arch}.")
+    options = dataclasses.replace(options, builder_python=model.variant.settings.builder.python)
+    try:
+        search = search_on_plans(model, arch, options)
+    except Failed as error:
+        return outcome(f"The search on real plans stopped: {error.finding.message}", error.finding.remedy)
+    return outcome(search.found, search.remedy(), search.confirmed)

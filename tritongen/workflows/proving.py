@@ -1,7 +1,6 @@
 """What follows a build in `run` and `upgrade`: serve, validate, measure and explain, then report."""
 
 import dataclasses
-import itertools
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +21,7 @@ from tritongen.workflows.comparing import with_matrix
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.on_nodes import prove_on_nodes, runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.plan_repair import repair_failed_plans
 from tritongen.workflows.racing import baseline_pairs, race_baselines
 from tritongen.workflows.testing import ModelTester
 from tritongen.workflows.verdict import conclude, results_folder, save
@@ -34,10 +34,14 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, 
     results = built.results.updated(command="run")
     if runs_on_nodes(built.repo_settings):
         results = prove_on_nodes(built, results)
+        repairs = repair_failed_plans(built, results.validations, options)
+        results = results.updated(findings=(*results.findings, *(repair.finding for repair in repairs)))
         return conclude(
             results, strict=built.repo_settings.strict, ran=any(validation.checks for validation in results.validations)
         )
     tester = _tested(built, given, options, Settings() if capacity else _without_capacity())
+    repairs = repair_failed_plans(built, tester.journal.validations, options)
+    tester.journal.findings += [repair.finding for repair in repairs]
     names = [model.name for model in results.models]
     prepared_models = [model for model in built.prepared_models if model.variant.name in names]
     if any(_archs_to_inspect(model) for model in prepared_models):
@@ -61,7 +65,6 @@ def _tested(built: BuiltRepository, given: ParsedOptions, options: ServerOptions
     pairs = baseline_pairs(tester)
     tester.serve_each(tasks.validate_and_measure, validates=True)
     race_baselines(tester, pairs)
-    _repair_failed_plans(built, tester)
     return tester
 
 
@@ -77,18 +80,6 @@ def _tester(
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
     journal = Journal("run", built.repository, folder)
     return ModelTester(subjects, options, journal, built.repo_settings.strict, given.repo_settings.triton, pythons)
-
-
-def _repair_failed_plans(built: BuiltRepository, tester: ModelTester) -> None:
-    for model, validation in itertools.product(built.prepared_models, tester.journal.validations):
-        is_converted = any(graph.conversion and not graph.calibration for graph in model.graphs)
-        is_own = validation.model == model.variant.name and validation.version in (None, model.record.version)
-        missed = is_own and validation.status == "failed" and validation.checks
-        if missed and is_converted and validation.arch and model.variant.settings.quantization.repair:
-            from tritongen.workflows.plan_repair import repair_on_plans
-
-            options = dataclasses.replace(tester.server_options, builder_python=model.variant.settings.builder.python)
-            tester.journal.findings.append(repair_on_plans(model, validation.arch, options))
 
 
 def save_with_report(results: Results, folder: Path) -> Results:
