@@ -92,6 +92,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "calibration-unsupported": "This backend or TensorRT version takes no calibration cache.",
         "ranges-generated": "Ranges were measured on generated inputs, and real ones may be larger.",
         "judged-on-calibration": "Accuracy was judged on the calibration samples, which flatters it.",
+        "precision-unconstrained": "A node would overflow in half precision, and TensorRT may run it so all the same.",
         "kept-in-fp32": "Some nodes stay in FP32: they would overflow in half precision, or cannot compute in it.",
         "body-unreached": "The samples do not reach a branch or a loop, so it stays in FP32 and is not checked.",
         "layers-unquantized": "Some layers with weights cannot be given Q/DQ, as inside a loop or a fused operator.",

@@ -57,6 +57,8 @@ def test_sparsity_example(variant, tmp_path):
     assert [validation.status for validation in results.validations] == ["passed"]
     assert [(row.pruned, row.eligible) for row in engine.sparsity] == [(True, True)] * 6
     assert engine.summary.sparse_kernels == sum(row.chosen for row in engine.sparsity)
+    # In implicit INT8, TensorRT 8.5 finds its dense kernels faster on Hopper, so only Q/DQ must get a sparse one.
+    assert variant == "implicit" or engine.summary.sparse_kernels > 0
     assert all(row.chosen or row.reasons for row in engine.sparsity), engine.sparsity
     assert (results.expectations[0].status == "passed") == (engine.summary.sparse_kernels == 6)
     assert min(engine.ms, engine.dense_ms) > 0

@@ -35,6 +35,17 @@ def resized():
     return model(nodes, inputs, [io("y", [1, 3, "h", "w"])], {"lead": ints(1, 3)}, ir=8)
 
 
+def zoomed():
+    """Its shape tensor is cast to the floats that a Resize takes as scales."""
+    nodes = [
+        op("Cast", "size", "factors", to=T.FLOAT),
+        op("Concat", "lead factors", "scales", axis=0),
+        op("Resize", ["x", "", "scales"], "y"),
+    ]
+    inputs = [io("x", [1, 3, 8, 8]), io("size", [2], T.INT64)]
+    return model(nodes, inputs, [io("y", [1, 3, "h", "w"])], {"lead": np.float32([1, 1])}, ir=8)
+
+
 def static_beside_dynamic():
     nodes = [op("Conv", "x w", "c"), op("Mul", "c s", "y")]
     return model(nodes, [io("x", ["n", 3, 8, 8]), io("s", [1])], [io("y", ["n", 4, 6, 6])], _kernel(), ir=8)

@@ -70,7 +70,7 @@ def test_lint_warns_of_a_plan_that_was_built_with_uneven_profiles(build, save, t
     assert codes(tritongen.lint(tmp_path / "repo"), "warning") == ["plan-profile"]
 
 
-@pytest.mark.parametrize("case", [plan_cases.shape_tensor, plan_cases.resized])
+@pytest.mark.parametrize("case", [plan_cases.shape_tensor, plan_cases.resized, plan_cases.zoomed])
 def test_a_shape_tensor_gets_the_range_of_its_values(case, build, save, tmp_path):
     with pytest.raises(tritongen.BadInput, match="--shape-values size=1x1:8x8:64x64"):
         build(save(case()), arch="L4")

@@ -259,6 +259,11 @@ def test_a_layer_that_computes_indices_or_sizes_is_given_no_precision(case, free
     results = build(save(getattr(plan_cases, case)()), "8.5.3.1", precision="fp16", arch="L4")
     assert results.passed and set(results.conversions[0].fp32) == free | set(constrained)
     assert re.findall(r"(\w+):fp32", " ".join(plan_of(tmp_path)["arguments"])) == constrained
+    reading = {name for name in free if not name.startswith(("Shape", "Size"))}
+    assert {name for name, reason in results.conversions[0].fp32.items() if "chooses one itself" in reason} == reading
+    warnings = {finding.code: finding.message for finding in results.findings}
+    assert ("ArgMax_best, Greater_above" in warnings.get("precision-unconstrained", "")) == ("ArgMax_best" in free)
+    assert "ArgMax_best" not in warnings.get("kept-in-fp32", "")
 
 
 def test_implicit_int8_uses_one_cache_on_every_architecture(build, tmp_path, own_cache):

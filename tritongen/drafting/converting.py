@@ -27,10 +27,10 @@ from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
 from tritongen.graph.stepping import Stepper, whole_dataset
 from tritongen.precision.calibration_cache import cache_text, read_cache
-from tritongen.precision.constraints import constraints
+from tritongen.precision.constraints import constraints, unconstrained
 from tritongen.precision.converter import Converted, Converter
 from tritongen.precision.fp32_nodes import OVERFLOW
-from tritongen.precision.reasons import KEPT, explained
+from tritongen.precision.reasons import KEPT, UNCONSTRAINED, explained
 from tritongen.precision.workbench import EditableGraph
 from tritongen.records.interface import Values
 from tritongen.records.results import Conversion
@@ -212,7 +212,10 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         converted = judged.converter.convert(keep)
         save(converted, request, folder)
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
-        summary = converted.summary.model_copy(update=figures)
+        fp32 = converted.summary.fp32
+        free = unconstrained(converted.bench, fp32) if request.form == "flagged" else []
+        reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
+        summary = converted.summary.model_copy(update=figures | {"fp32": reasons})
         return Report(conversion=summary, findings=(*_notes(judged, summary), *findings))
 
 
@@ -291,6 +294,12 @@ def _left_in_higher_precision(judged: JudgedConverter, summary: Conversion) -> I
     if overflowing := [name for name, reason in summary.fp32.items() if reason == OVERFLOW]:
         message = f"These nodes would overflow in half precision, and stay in FP32: {listed(overflowing)}."
         yield Finding("kept-in-fp32", "warning", "", message)
+    if at_risk := [name for name, reason in summary.fp32.items() if reason == OVERFLOW + UNCONSTRAINED]:
+        message = (
+            "These nodes would overflow in half precision, and TensorRT cannot be told to keep them in FP32, since "
+            f"they give indices, sizes or booleans: {listed(at_risk)}. The simulation ran them in FP32."
+        )
+        yield Finding("precision-unconstrained", "warning", "", message, "Validate the plan on its GPU, with --data.")
     if converter.obstacles and summary.nodes:
         yield Finding("kept-in-fp32", "warning", "", f"These nodes stay in FP32. {explained(converter.obstacles)}")
     if converter.unreached:

@@ -24,3 +24,10 @@ def constraints(bench: EditableGraph, in_fp32: Collection[str]) -> dict[str, Any
     }
     layers: dict[str, Any] = {"fp32_layers": [name for name in in_fp32 if name in give_floats]}
     return layers | {"output_types": plugins} if plugins else layers
+
+
+def unconstrained(bench: EditableGraph, in_fp32: Collection[str]) -> list[str]:
+    """Those of the nodes whose precision TensorRT chooses all the same. Shape and Size read no values, so have none."""
+    held = {name for layers in constraints(bench, in_fp32).values() for name in layers}
+    reading = {node.name for node in bench.nodes() if node.op_type not in ("Shape", "Size")}
+    return [name for name in in_fp32 if name in reading - held]

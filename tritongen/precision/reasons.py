@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from tritongen.findings import listed
 
 KEPT = "it is listed in `keep`"
+UNCONSTRAINED = ", but this TensorRT takes no precision for such a node, and chooses one itself"
+"""It follows the reason why a node should stay in FP32."""
 _MOST_REASONS = 4
 
 
