@@ -12,6 +12,7 @@ import zoo
 from support import wait_for
 
 import tritongen
+from tritongen.files.cache import cache_entry
 from tritongen.server.binary import binary_server
 from tritongen.server.client import Client
 from tritongen.server.embedded import Runtimes, prepare
@@ -81,8 +82,8 @@ def polled(destination, model):
             return [*flags, "--repository-poll-secs=1"]
 
     command, variables, _ = prepare(Runtimes())
-    seen, failures, done = [], [], threading.Event()
-    with binary_server(command, Polling(Path()), os.environ | variables) as endpoint, Client(endpoint) as client:
+    seen, failures, done, launch = [], [], threading.Event(), Polling(Path())
+    with binary_server(command, launch, os.environ | variables) as endpoint, Client(endpoint) as client:
 
         def ask():
             while not done.wait(0.01):
@@ -99,4 +100,6 @@ def polled(destination, model):
         finally:
             done.set()
             asking.join()
+            # pytest shows this if the test fails. The log goes with the server.
+            print(failures[:3], cache_entry("servers", f"{launch.server_id}.log").read_text(errors="replace"))
     assert not failures, failures[:3]
