@@ -104,6 +104,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "accuracy-repair": "A search on real plans reports which nodes to keep in higher precision.",
     },
     "Building plans": {
+        "only-for-plans": "A setting for single architectures does not apply to a model that ONNX Runtime serves.",
         "backend-chosen": "No backend was named, so tritongen chose one.",
         "builder-missing": "No TensorRT builder is here, or the image has none.",
         "builder-option-unsupported": "This TensorRT version cannot build with one of the `builder` keys.",

@@ -1,7 +1,7 @@
 """Prepares one variant: decides its record, its files and its plan builds, and writes nothing to the repository."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -101,6 +101,7 @@ def prepare_model(
     served = edited(source, interface.edits)
     plan_builds: list[PlanBuild] = []
     if serves_onnx:
+        findings += _only_for_plans(variant)
         graphs = [prepare_graph(ConversionRequest(variant, served, interface, variant.precision, None))]
         onnx = retyped(without_plugins(graphs[0].model, interface), interface.client_types)
         # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
@@ -196,6 +197,13 @@ def prepare_what_builds(
             )
     rest = tuple(arch for arch, found in apart.items() if isinstance(found, PreparedModel))
     return [model for model in ([judged(rest)] if rest else []) if isinstance(model, PreparedModel)]
+
+
+def _only_for_plans(variant: Variant) -> Iterator[Finding]:
+    """They are not refused, since one spec may serve machines with and without a GPU."""
+    for key in (key for key in ("arch_precision", "arch_keep") if getattr(variant.settings, key)):
+        message = f"`{key}` does not apply, since ONNX Runtime serves one graph on every architecture."
+        yield Finding("only-for-plans", "info", variant.name, message, "Build plans with --backend tensorrt.")
 
 
 def _samples(variant: Variant) -> Samples | None:

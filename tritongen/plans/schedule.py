@@ -65,7 +65,9 @@ def build_plans(
         job = dataclasses.replace(plan_build.job(), cancelled=cancelled)
         result = partial(_result, plan_build, job, triton, dry_run)
         if not plan_build.graph.is_usable:
-            return result("failed", detail="The converted graph missed its accuracy budget.")
+            has_missed = any(finding.code == "accuracy-budget-missed" for finding in plan_build.graph.findings)
+            cause = "missed its accuracy budget" if has_missed else f"has no node in {plan_build.graph.precision}"
+            return result("failed", detail=f"The converted graph {cause}.")
         if plan_build.obstacle:
             return result("not run", detail=plan_build.obstacle)
         if plan := _cached(plan_build):

@@ -130,6 +130,7 @@ def _explain(
         code = "spec-unknown-key" if "is not a field" in message else "spec-invalid"
         return (*keys, *inner), message, getattr(cause, "remedy", ""), code
     wanted = re.sub(r"a valid dictionary.*", "a mapping of keys to values", first["msg"].removeprefix("Input "))
+    wanted = wanted.replace("a valid tuple", "a list")
     subject = f"'{last}'" if names_the_key else "The value"
     return keys, f"{subject} {wanted}; it is {str(first['input'])[:80]!r}.", "Correct the value.", "spec-invalid"
 
