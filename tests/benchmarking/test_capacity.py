@@ -12,6 +12,7 @@ from timed_model import write_timed
 
 import tritongen
 from tritongen import pbtxt
+from tritongen.benchmarking import search as search_module
 from tritongen.benchmarking.bench import generating
 from tritongen.benchmarking.ladder import Ladders, limiting
 from tritongen.benchmarking.probes import Reading, next_concurrency, ranked
@@ -81,6 +82,31 @@ def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its
     assert tritongen.Results.load(Path(results.path)).capacity == results.capacity
     page = as_html(results)
     assert page.count('<figure class="ladder">') == 2 and "without batches that do not fill" in page
+
+
+def test_a_slow_spell_of_the_machine_is_not_taken_for_a_limit(bench, monkeypatch):
+    """It falls on the measurements that are reported, and not on the short tries that the rungs come from."""
+    measure = search_module.measure
+
+    def slowed(*arguments, **options):
+        measured = measure(*arguments, **options)
+        return measured.model_copy(update={"throughput": 0.7 * measured.throughput})
+
+    monkeypatch.setattr(search_module, "measure", slowed)
+    (capacity,) = bench("batched", 1, capacity=True, max_seconds=STEADY["max_seconds"]).capacity
+    assert (capacity.limited_by, capacity.single_row.limited_by) == ("engine", "engine")
+
+
+@pytest.mark.parametrize(("sizes", "following"), [((5, 8), 64), ((8, 8), None)])
+def test_one_step_that_gains_nothing_ends_the_search_only_once_batches_are_full(sizes, following):
+    config = pbtxt.parse("max_batch_size: 8 instance_group { count: 2 kind: KIND_CPU }")
+    live = SimpleNamespace(subject=SimpleNamespace(settings=Settings()), wire=Wire(config), open_sequences=0)
+    search = LoadSearch(live, [], None)
+    search.workload = lambda _: SimpleNamespace(requests=[b"x"])
+    for concurrency, rate, size in [(8, 600, 3), (16, 715, sizes[0]), (32, 680, sizes[1])]:
+        probe = Probe(concurrency=concurrency, batch_size=1, throughput=rate, p99_ms=9)
+        search.readings.append(Reading(probe, 6, None, size, client_busy=0.2, processes=1))
+    assert search._next(1) == following
 
 
 def test_a_python_step_is_named(bench):

@@ -22,19 +22,49 @@ _PLAINLY_A_LIMIT = 1.5
 """Of the rungs that gain this much, the lowest is the limit, since the others matter only once it is gone."""
 _WORTH_A_RUNG = 1.1
 _UNFILLED = 0.75
+_BEYOND_DRIFT, _TURNS = 2, 3
+"""A smaller gain may only show that the machine was busier at one time, so it is measured again in turns."""
 
 
 class Ladders:
-    def __init__(self, search: LoadSearch) -> None:
-        self._search, self._live = search, search.live
+    def __init__(self, search: LoadSearch, readings: Sequence[Reading] = ()) -> None:
+        """With `readings`, the rungs follow from those instead of the search's own."""
+        self._search, self._live, self._given = search, search.live, readings
         self._shared: dict[int, Reading | None] = {}
 
     def of(self, measured: Measurement) -> list[Rung]:
         """Empty if the server keeps no statistics."""
-        served = Reading.of(measured)
+        search, served = self._search, Reading.of(measured)
+        ladder = self._ladder(served)
+        has_time = search.is_affordable(measured.batch_size, measured.concurrency, search.settings.max_seconds / 4)
+        if not (ladder and has_time and _is_narrow(measured.throughput, ladder)):
+            return ladder
+        turns = sorted(filter(None, (self._turn(served) for _ in range(_TURNS))), key=lambda turn: turn[-1].throughput)
+        return turns[len(turns) // 2] if turns else ladder
+
+    @property
+    def _readings(self) -> Sequence[Reading]:
+        return self._given or self._search.readings
+
+    def _ladder(self, served: Reading) -> list[Rung]:
         rungs = list(self._transport(served))
         top = self._steps(served) if self._live.wire.config.HasField("ensemble_scheduling") else self._engine(served)
-        return _rising(measured.throughput, [*rungs, *top]) if top else []
+        return _rising(served.probe.throughput, [*rungs, *top]) if top else []
+
+    def _turn(self, served: Reading) -> list[Rung]:
+        """From readings taken one right after another. Their gains are applied to the rate that was served."""
+        now, full = self._again(served), self._live.traffic.usual_rows
+        batched = self._fastest_plain(full) if served.probe.batch_size < full else None
+        turn = Ladders(self._search, [now, self._again(batched)] if batched else [now])
+        turn._shared = {rows: shared and self._again(shared, "system") for rows, shared in self._shared.items()}
+        if any(reading and reading.probe.errors for reading in [*turn._readings, *turn._shared.values()]):
+            return []
+        scale = served.probe.throughput / now.probe.throughput
+        return [rung.model_copy(update={"throughput": scale * rung.throughput}) for rung in turn._ladder(now)]
+
+    def _again(self, reading: Reading, shared_memory: str | None = None) -> Reading:
+        workload = self._search.workload(reading.probe.batch_size, shared_memory)
+        return take_reading(workload, reading.probe.concurrency, self._search.probe_seconds, reading.processes)
 
     def _transport(self, served: Reading) -> Iterator[Rung]:
         """The same requests through shared memory, and then full batches."""
@@ -46,7 +76,7 @@ class Ladders:
 
     def _engine(self, served: Reading) -> list[Rung]:
         """From the batch that Triton computed fastest: with its copies, and without."""
-        readings = [served, *self._search.readings, *filter(None, self._shared.values())]
+        readings = [served, *self._readings, *filter(None, self._shared.values())]
         timed = [(r.achieved_batch_size, r.server_ms) for r in readings if r.achieved_batch_size and r.server_ms]
         if not (timed := [(rows, ms) for rows, ms in timed if ms.compute]):
             return []
@@ -109,9 +139,14 @@ class Ladders:
 
     def _fastest(self, rows: int) -> Reading | None:
         """Whatever its latency, since a rung shows what the model could do."""
-        own = [r for r in self._search.readings if r.probe.batch_size == rows and not r.probe.errors]
-        shared = self._through_shared_memory(rows) if own else None
-        return max(filter(None, [*own, shared]), key=lambda reading: reading.probe.throughput, default=None)
+        plain = self._fastest_plain(rows)
+        shared = self._through_shared_memory(rows) if plain else None
+        return max(filter(None, [plain, shared]), key=lambda reading: reading.probe.throughput, default=None)
+
+    def _fastest_plain(self, rows: int) -> Reading | None:
+        """Of the loads with the transport that was asked for."""
+        own = [r for r in self._readings if r.probe.batch_size == rows and not r.probe.errors]
+        return max(own, key=lambda reading: reading.probe.throughput, default=None)
 
     def _is_large(self, rows: int) -> bool:
         workload = self._search.workload(rows)
@@ -149,6 +184,12 @@ def _rising(served: float, rungs: Sequence[Rung]) -> list[Rung]:
 def gains(served: float, ladder: Sequence[Rung]) -> list[float]:
     below = [served, *(rung.throughput for rung in ladder)]
     return [rung.throughput / max(rate, 1e-9) for rung, rate in zip(ladder, below, strict=False)]
+
+
+def _is_narrow(served: float, ladder: Sequence[Rung]) -> bool:
+    """Does it name a limit other than the computing, by a gain that drift could explain?"""
+    limit = limiting(served, ladder)
+    return limit.limit not in ("step", "engine") and gains(served, ladder)[ladder.index(limit)] < _BEYOND_DRIFT
 
 
 def limiting(served: float, ladder: Sequence[Rung]) -> Rung:

@@ -15,6 +15,8 @@ from tritongen.repository.sequence_batching import instance_count
 
 _MOST_IN_FLIGHT, _MOST_BYTES_IN_FLIGHT = 1024, 512 << 20
 _MOST_CONFIRMATIONS = 3
+_STILL_FILLING = 1.2
+"""Triton's batches count as still filling if the last step made them this many times as large."""
 
 
 class LoadSearch:
@@ -107,4 +109,9 @@ class LoadSearch:
     def _next(self, rows: int) -> int | None:
         fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(rows).requests))
         most = min(self.live.open_sequences or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT, fitting)
-        return next_concurrency(self.probes(rows), self.settings.max_p99_ms, self.full_concurrency(rows), most)
+        full = self.full_concurrency(rows)
+        own = sorted((r for r in self.readings if r.probe.batch_size == rows), key=lambda r: r.probe.concurrency)
+        sizes = [reading.achieved_batch_size or 0 for reading in own[-2:]]
+        if sizes[-1] > _STILL_FILLING * sizes[0]:  # Then a step that gained nothing is more likely a slow moment.
+            full = max(full, 2 * own[-1].probe.concurrency)
+        return next_concurrency(self.probes(rows), self.settings.max_p99_ms, full, most)
