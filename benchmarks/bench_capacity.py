@@ -1,6 +1,6 @@
 """The capacity beside a full perf_analyzer sweep, the limits that it names, and the time to one figure.
 
-Name parts to run only those: sweep, limits, figure, pixels. `on_gpu_capacity.py` has the parts that need a GPU.
+Name parts to run only those: sweep, limits, drift, figure, pixels. `on_gpu_capacity.py` has the parts that need a GPU.
 """
 
 import json
@@ -16,9 +16,18 @@ from planted_limits import heavy_engine, large_requests, slow_client, write_slow
 from timed_model import write_timed
 
 import tritongen
+from tritongen.processes import spawn
 from tritongen.repository.listing import list_models
 
 TOKENS = {"input_ids": list(range(1000, 1032)), "attention_mask": [1] * 32, "token_type_ids": [0] * 32}
+NEIGHBOUR = """
+import random, time
+while True:
+    end = time.time() + random.uniform(1, 8)
+    while time.time() < end:
+        pass
+    time.sleep(random.uniform(0, 8))
+"""
 
 
 def bench(repository, name, endpoint, *options):
@@ -112,6 +121,14 @@ def limits(folder):
     report("Planted limits that are named rightly, of 5", right, at_least=5)
 
 
+def drift(folder, runs=24):
+    """A neighbour takes a core for seconds at a time, so that some loads are measured on a slower machine."""
+    tritongen.build(heavy_engine(folder / "engine.onnx", 200), folder / "repo", backend="onnxruntime")
+    with spawn([sys.executable, "-c", NEIGHBOUR], folder / "neighbour.log"):
+        named = [tritongen.bench(folder / "repo").capacity[0].single_row.limited_by for _ in range(runs)]
+    report(f"Beside a neighbour, runs that name a planted engine, of {runs}", named.count("engine"))
+
+
 def pixels(folder):
     """The gain that the ladder expects of UINT8 pixels, and the gain that they bring."""
     source = large_requests(folder / "m.onnx")
@@ -125,7 +142,7 @@ def pixels(folder):
 
 if __name__ == "__main__":
     heading("Capacity")
-    PARTS = {"sweep": sweep, "limits": limits, "figure": figure, "pixels": pixels}
+    PARTS = {"sweep": sweep, "limits": limits, "drift": drift, "figure": figure, "pixels": pixels}
     for part in sys.argv[1:] or PARTS:
         with scratch() as scratch_folder:
             PARTS[part](scratch_folder)
