@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from tritongen import progress
 from tritongen.accuracy import repair
@@ -210,19 +211,21 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
             keep, judgement, finding = _by_clipping(judged, judgement) or _by_keeping_nodes(judged, judgement)
             findings.append(finding)
         converted = judged.converter.convert(keep)
-        save(converted, request, folder)
+        given = save(converted, request, folder)
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
         fp32 = converted.summary.fp32
-        free = unconstrained(converted.bench, fp32) if request.form == "flagged" else []
+        free = unconstrained(converted.bench, fp32, given) if request.form == "flagged" else []
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
         summary = converted.summary.model_copy(update=figures | {"fp32": reasons})
         return Report(conversion=summary, findings=(*_notes(judged, summary), *findings))
 
 
-def save(converted: Converted, request: ConversionRequest, folder: Path) -> None:
+def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict[str, Any]:
+    """Returns the constraints that it saved beside the graph."""
     converted.bench.save(folder, external=bool(request.source.external))
     needed = constraints(converted.bench, converted.summary.fp32) if request.form == "flagged" else {}
     (folder / CONSTRAINTS).write_text(json.dumps(needed), encoding="utf-8")
+    return needed
 
 
 Repaired = tuple[list[str], Judgement, Finding]

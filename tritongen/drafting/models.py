@@ -1,6 +1,5 @@
 """Prepares one variant: decides its record, its files and its plan builds, and writes nothing to the repository."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -168,9 +167,8 @@ def prepare_what_builds(
     """Leaves out the architectures that the target refuses, and adds a failed build to `refused` for each."""
 
     def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
-        settings = variant.settings.model_copy(update={"arch": archs})
         try:
-            return prepare_model(dataclasses.replace(variant, settings=settings), repo_settings, repository)
+            return prepare_model(variant.with_settings(arch=archs), repo_settings, repository)
         except BadInput as error:
             if error.finding.code not in REFUSED_BY_TARGET:
                 raise

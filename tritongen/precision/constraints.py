@@ -1,6 +1,6 @@
 """What a weakly typed TensorRT must be told about each node that stays in FP32."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from onnx import TensorProto
@@ -26,8 +26,8 @@ def constraints(bench: EditableGraph, in_fp32: Collection[str]) -> dict[str, Any
     return layers | {"output_types": plugins} if plugins else layers
 
 
-def unconstrained(bench: EditableGraph, in_fp32: Collection[str]) -> list[str]:
-    """Those of the nodes whose precision TensorRT chooses all the same. Shape and Size read no values, so have none."""
-    held = {name for layers in constraints(bench, in_fp32).values() for name in layers}
+def unconstrained(bench: EditableGraph, in_fp32: Collection[str], given: Mapping[str, Any]) -> list[str]:
+    """Those of the nodes that the `given` constraints leave out, except Shape and Size, which read no values."""
+    held = {name for layers in given.values() for name in layers}
     reading = {node.name for node in bench.nodes() if node.op_type not in ("Shape", "Size")}
     return [name for name in in_fp32 if name in reading - held]

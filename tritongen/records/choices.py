@@ -1,5 +1,6 @@
 """What `precision: auto` chose for a model on one architecture, and why each other precision lost."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from tritongen.records.base import Part, Precision
@@ -17,6 +18,11 @@ class KeptNodes(Part):
 
     version: int
     nodes: tuple[str, ...]
+
+
+def all_nodes(kept: Iterable[KeptNodes]) -> list[str]:
+    """Each name once, whichever versions keep it."""
+    return list(dict.fromkeys(node for version in kept for node in version.nodes))
 
 
 class PrecisionChoice(Part):

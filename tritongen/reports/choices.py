@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tritongen.findings import listed
-from tritongen.records.choices import PrecisionChoice
+from tritongen.records.choices import PrecisionChoice, all_nodes
 from tritongen.records.results import Results
 from tritongen.reports.blocks import Block, Row, Sheet
 
@@ -27,7 +27,7 @@ def _why(choice: PrecisionChoice) -> str:
     if choice.device:
         speed = f"its engine takes {choice.throughput:,.0f} samples/s" if choice.throughput else "no other was proven"
         why = f"On {choice.device}, {speed}."
-    if nodes := list(dict.fromkeys(node for version in choice.kept for node in version.nodes)):
+    if nodes := all_nodes(choice.kept):
         why += f" Its plan keeps {listed(nodes)} in higher precision."
     elif choice.is_repaired:
         why += " It keeps the budget after a repair."

@@ -46,11 +46,13 @@ class Variant:
     def needs_calibration(self) -> bool:
         return self.is_auto or bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
 
+    def with_settings(self, **keys: Any) -> "Variant":
+        return replace(self, settings=self.settings.model_copy(update=keys))
+
     def keeping(self, nodes: Sequence[str]) -> "Variant":
         """With these nodes added to those that stay in higher precision."""
         quantization = self.settings.quantization
-        quantization = quantization.model_copy(update={"keep": (*quantization.keep, *nodes)})
-        return replace(self, settings=self.settings.model_copy(update={"quantization": quantization}))
+        return self.with_settings(quantization=quantization.model_copy(update={"keep": (*quantization.keep, *nodes)}))
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
         """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""
@@ -129,7 +131,7 @@ def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
     for variant in variants:
         own = tuple(arch for arch in archs if arch in (variant.settings.arch or archs))
         if own:
-            kept.append(replace(variant, settings=variant.settings.model_copy(update={"arch": own})))
+            kept.append(variant.with_settings(arch=own))
     if archs and variants and not kept:
         message = f"No model is built for {', '.join(archs)}."
         raise BadInput("option-invalid", "--only-arch", message, "`tritongen matrix` lists the architectures.")

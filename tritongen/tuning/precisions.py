@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tritongen.accuracy.metrics import describe_metric
 from tritongen.findings import listed
 from tritongen.records.base import Precision
-from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice
+from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice, all_nodes
 from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results, Validation
 
 LOWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
@@ -33,7 +33,7 @@ class Outcome:
 
 
 def _was_with(kept: tuple[KeptNodes, ...]) -> str:
-    nodes = list(dict.fromkeys(node for version in kept for node in version.nodes))
+    nodes = all_nodes(kept)
     return f" That is with {listed(nodes)} in higher precision, without which its plan is inaccurate." if nodes else ""
 
 

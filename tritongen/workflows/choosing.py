@@ -180,10 +180,8 @@ def _needs_trial(precision: Precision, outcomes: dict[Precision, Outcome]) -> bo
 def _keeping(variant: Variant, arch: str, kept: Sequence[KeptNodes]) -> Variant:
     stated = variant.settings.arch_keep
     found = [node for own in kept if own.version == variant.settings.version for node in own.nodes]
-    arch_keep = stated | {arch: (*stated.get(arch, ()), *found)} if found else stated
-    return dataclasses.replace(variant, settings=variant.settings.model_copy(update={"arch_keep": arch_keep}))
+    return variant.with_settings(arch_keep=stated | {arch: (*stated.get(arch, ()), *found)}) if found else variant
 
 
 def _changed(variant: Variant, precision: Precision, **keys: Any) -> Variant:
-    settings = variant.settings.model_copy(update={"precision": (precision,), **keys})
-    return dataclasses.replace(variant, precision=precision, settings=settings)
+    return dataclasses.replace(variant.with_settings(precision=(precision,), **keys), precision=precision)

@@ -45,8 +45,6 @@ def _has_missed(model: PreparedModel, validation: Validation) -> bool:
 
 
 def _repair(model: PreparedModel, arch: str, options: ServerOptions, *, is_on_nodes: bool) -> PlanRepair:
-    from tritongen.workflows.plan_search import search_on_plans
-
     def outcome(message: str, remedy: str, nodes: tuple[str, ...] = ()) -> PlanRepair:
         finding = Finding("accuracy-repair", "warning", model.variant.name, message, remedy)
         return PlanRepair(model.record.version, arch, finding, nodes)
@@ -57,6 +55,8 @@ def _repair(model: PreparedModel, arch: str, options: ServerOptions, *, is_on_no
     if is_on_nodes:
         message = "The search on real plans is not implemented for Kubernetes or a remote Docker host."
         return outcome(message, f"Run it on a machine with that GPU, with --only-arch {arch}.")
+    from tritongen.workflows.plan_search import search_on_plans
+
     options = dataclasses.replace(options, builder_python=model.variant.settings.builder.python)
     try:
         search = search_on_plans(model, arch, options)

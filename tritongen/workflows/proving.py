@@ -121,10 +121,8 @@ def _dense_twin(prepared: PreparedModel, arch: str) -> Path | None:
     plan_build, settings = prepared.plan_build_for(arch), prepared.variant.settings
     if not (plan_build.gpu and settings.builder.sparsity and plan_build.interface.pruned_layers):
         return None
-    dense = settings.model_copy(update={"builder": settings.builder.model_copy(update={"sparsity": False})})
-    twin = dataclasses.replace(
-        plan_build, name=f"{plan_build.name}-dense", variant=dataclasses.replace(prepared.variant, settings=dense)
-    )
+    dense = prepared.variant.with_settings(builder=settings.builder.model_copy(update={"sparsity": False}))
+    twin = dataclasses.replace(plan_build, name=f"{plan_build.name}-dense", variant=dense)
     (plan_result,) = build_plans([twin], None)
     plan = plan_result.files.get(f"model.{arch}.plan")
     return plan if isinstance(plan, Path) else None
