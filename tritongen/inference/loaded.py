@@ -166,7 +166,12 @@ def attach(
         names = [subject.name, *(member.name for member in subject.stored.members)]
         for client in clients.values():
             client.sequence_id_types |= dict.fromkeys(names, str if any(map(has_text_ids, configs)) else int)
-    known = {"server": endpoint.info, "load_seconds": load_seconds, "samples_digest": traffic.digest}
+    known = {
+        "server": endpoint.info,
+        "load_seconds": load_seconds,
+        "samples_digest": traffic.digest,
+        "sample_origin": "real" if traffic.dataset else "generated",
+    }
     evidence = known_evidence(subject).model_copy(update=known | _placement(endpoint, subject, wire))
     if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):
         evidence = evidence.model_copy(update={"backend": wire.config.backend, "simulated": False})

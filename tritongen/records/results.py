@@ -79,6 +79,8 @@ class Evidence(Part):
     weights_digest: str | None = None
     """The same without the config and the labels."""
     samples_digest: str | None = None
+    sample_origin: Literal["real", "generated"] | None = None
+    """Whether the model was sent the user's samples or generated ones. None if it was sent nothing."""
     simulated: bool = False
     """A lower precision computed by ONNX Runtime, which says how TensorRT should do but not how it does."""
     load_seconds: float | None = None
@@ -155,6 +157,11 @@ class MetricResult(Part):
     """Set where the score is no better than this, which guessing would reach."""
     label_shift: int | None = None
     """Set where the model's classes match the labels once this number is added to the labels."""
+    output: str | None = None
+    is_estimate: bool = False
+    """True where there are no labels, and the drop is estimated from how the answers differ."""
+    samples_needed: int | None = None
+    """For an inconclusive result: about how many samples would settle it."""
 
 
 class ClassChange(Part):

@@ -1,0 +1,1 @@
+"""Decides what passed. Every command and report takes its statuses, its headline and its exit code from here."""
