@@ -23,8 +23,9 @@ pins:
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(if $(UPGRADE),--upgrade) \
 		--extra dev --extra rtx --extra kubernetes --extra s3 pyproject.toml --output-file constraints.txt
 
+# The spec has plans for four GPUs, and no machine can prove them all.
 demo: install
-	$(BIN)/tritongen run examples/digits/tritongen.yaml
+	$(BIN)/tritongen run examples/digits/tritongen.yaml --no-strict
 
 test: install
 	$(PYTEST)

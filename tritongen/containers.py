@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tritongen import progress
-from tritongen.errors import Failed, Unavailable
+from tritongen.errors import Failed, Unavailable, Unreachable
 from tritongen.files.cache import cache_dir
 from tritongen.processes import guard
 
@@ -34,10 +34,10 @@ def connect() -> Any:
     except (docker.errors.DockerException, OSError, ImportError) as error:
         denied = "Permission" in str(error)
         if "paramiko" in str(error):
-            raise Unavailable(
+            raise Unreachable(
                 "docker-missing", "Docker", "An ssh:// host needs paramiko.", "pip install paramiko"
             ) from error
-        raise Unavailable(
+        raise Unreachable(
             "docker-missing",
             "Docker",
             "This user may not use the Docker daemon." if denied else "The Docker daemon cannot be reached.",

@@ -2,9 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tritongen.findings import Finding
 
+UNPROVEN = 4
+"""The exit code when nothing failed, but something that was asked for did not run or is inconclusive."""
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""
 
@@ -28,6 +31,12 @@ class TritongenError(Exception):
         super().__init__(f"{subject}: {message} {remedy}".strip())
         self.finding = Finding(code, "error", str(subject), message, remedy, file, line, column)
 
+    def about(self, model: str) -> Finding:
+        """Return the finding with the model's name in it, for a command that goes on with other models."""
+        if self.finding.subject == model:
+            return self.finding
+        return replace(self.finding, message=f"For {model}: {self.finding.message}")
+
 
 class Failed(TritongenError):
     """A build, a server or a check failed."""
@@ -43,6 +52,22 @@ class Unavailable(TritongenError):
     """Something needed is missing from this machine."""
 
     exit_code = 3
+
+
+class ServerDown(Failed):
+    """Triton ended or stopped answering, so it cannot be given another model."""
+
+
+class ImageMissing(Failed):
+    """A node cannot pull the image of a job."""
+
+
+class NoNode(Unavailable):
+    """No machine with the GPU that a job needs took it."""
+
+
+class Unreachable(Unavailable):
+    """Docker, a cluster or an object store cannot be reached."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -212,7 +212,7 @@ GROUPS: dict[str, dict[str, str]] = {
     "Comparisons and upgrades": {
         "results-missing": "No results were given, or they hold nothing to compare.",
         "cell-failed": "A model failed for one precision, device and release.",
-        "cell-missing": "The baseline has results for a model, precision and device, and the other side has none.",
+        "cell-missing": "Only one of two sides has results for a model, precision and device.",
         "gpu-outlier": "A model scores worse on one GPU than on the others.",
         "not-comparable": "Two sides were not measured alike, so they are not compared.",
         "build-regressed": "A model built on the baseline, and no longer does.",
@@ -295,7 +295,7 @@ GROUPS: dict[str, dict[str, str]] = {
     },
     "Any command": {
         "nothing-ran": "This machine could run none of what was asked for.",
-        "strict": "Something did not run or was inconclusive, and `--strict` makes that a failure.",
+        "strict": "Something that was asked for did not run or is inconclusive, so the exit code is 4.",
         "interrupted": "The command ended before it was done.",
         "cancelled": "A job was cancelled before it was done.",
         "results-unsaved": "The results could not be saved.",

@@ -145,7 +145,8 @@ class Options(TypedDict, total=False):
     tools_image: Annotated[str | None,
         Flag("--tools-image IMAGE", "Triton and tritongen, to validate on nodes.", Topic.FLEET, "run upgrade")]
     only_arch: Annotated[str | Sequence[str] | None,
-        Flag("--only-arch LIST", "Only these of the spec's architectures.", Topic.FLEET, _BUILD, list[str])]
+        Flag("--only-arch LIST", "Only these of the spec's architectures.", Topic.FLEET, _BUILD, list[str]),
+        Flag("--only-arch LIST", "Only the plans for these architectures.", Topic.FLEET, _TEST, list[str])]
 
     server: Annotated[str | None,
         Flag("--server KIND", "embedded, docker, a tritonserver's path, or a URL.", Topic.SERVER, f"{_CONNECT} serve")]
@@ -186,8 +187,9 @@ class Options(TypedDict, total=False):
         Flag("--dry-run", "Show what would be built, and write nothing.", Topic.OUTPUT, _BUILD, bool),
         Flag("--dry-run", "Only check that it may be published.", Topic.OUTPUT, "publish", bool)]
     strict: Annotated[bool | None,
-        Flag("--strict", "Fail if anything did not run, or was inconclusive.", Topic.OUTPUT,
-             f"{_BUILD} {_TEST} serve explain compare", bool),
+        Flag("--strict/--no-strict", "Exit 4 if anything did not run, or is inconclusive. Default: strict.",
+             Topic.OUTPUT, f"{_BUILD} {_TEST} explain compare", bool),
+        Flag("--strict/--no-strict", "Exit 3 unless every model can be served.", Topic.OUTPUT, "serve", bool),
         Flag("--strict", "Fail on warnings too.", Topic.OUTPUT, "lint", bool),
         Flag("--strict", "Exit 3 if anything is missing.", Topic.OUTPUT, "doctor", bool)]
 # fmt: on

@@ -14,9 +14,9 @@ from tritongen.records.checks import Metric
 from tritongen.records.results import Gate, MetricResult
 from tritongen.reports.files import render
 from tritongen.reports.terminal import print_verdict
+from tritongen.verdict.decision import conclude
 from tritongen.verdict.rule import at_most
 from tritongen.workflows.comparing import with_matrix
-from tritongen.workflows.verdict import conclude
 
 
 def metric(drop, interval, budget, **more):
@@ -98,9 +98,9 @@ RUNS = {
 
 @pytest.mark.parametrize(("make", "shown", "lenient", "strict", "compared", "standing"), RUNS.values(), ids=RUNS)
 def test_one_record_in_every_command(make, shown, lenient, strict, compared, standing, tmp_path):
-    results = conclude(make(), strict=False, ran=True)
+    results = conclude(make(), strict=False)
     assert (headlines(results), results.exit_code) == (shown, lenient)
-    assert conclude(make(), strict=True, ran=True).exit_code == strict
+    assert conclude(make(), strict=True).exit_code == strict
     assert tritongen.compare(saved(tmp_path, results), strict=True).exit_code == compared
     assert [found.status for found in still_standing(list(judged_in([results])))] == standing
 

@@ -9,20 +9,21 @@ from dataclasses import replace
 import numpy as np
 
 from tritongen import progress
-from tritongen.benchmarking.gates import check_gates
+from tritongen.benchmarking.gates import seconds_to_decide
 from tritongen.benchmarking.intervals import interval
 from tritongen.benchmarking.load.driver import Load, Window
 from tritongen.benchmarking.load.generator import Generator
 from tritongen.benchmarking.telemetry import Telemetry
 from tritongen.benchmarking.workload import Workload, prepare
 from tritongen.data.arrays import shapes_of
-from tritongen.errors import Failed
+from tritongen.errors import Failed, ServerDown
 from tritongen.findings import Finding
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.checks import Bench
 from tritongen.records.results import Latency, Measurement
 from tritongen.server import client
 from tritongen.targets.backends import backend
+from tritongen.verdict.rule import Interval, at_least
 
 DEFAULT_CONCURRENCY = (1, 8)
 WINDOW_S = 0.1
@@ -46,7 +47,7 @@ def bench_model(live: LoadedModel) -> tuple[list[Measurement], list[Finding]]:
             ):
                 measurements.append(measure(workload, concurrency, rate))
     findings = [finding for measurement in measurements for finding in _findings(measurement)]
-    return measurements, [*findings, *detours(live, settings.bench), *check_gates(name, measurements, settings.bench)]
+    return measurements, [*findings, *detours(live, settings.bench)]
 
 
 def detours(live: LoadedModel, settings: Bench) -> Iterator[Finding]:
@@ -75,11 +76,11 @@ def generating(workload: Workload, concurrency: int, rate: float = 0, processes:
         with Generator(load, processes) as generator:
             yield generator
     except TimeoutError as error:
-        raise Failed("server-hung", name, f"Under load, Triton gave {error}.", "Check its log.") from error
+        raise ServerDown("server-hung", name, f"Under load, Triton gave {error}.", "Check its log.") from error
     except OSError as error:
         time.sleep(0.5)  # The connection breaks a moment before the process can be seen to have ended.
         if ending := workload.live.endpoint.ending():
-            raise Failed("server-died", name, f"Under load, Triton {ending}", "Check its memory.") from error
+            raise ServerDown("server-died", name, f"Under load, Triton {ending}", "Check its memory.") from error
         raise Failed(
             "requests-failed", name, f"Under load, the connection broke: {error}.", "Check the server."
         ) from error
@@ -146,10 +147,22 @@ def _is_tight(windows: Sequence[Window], margin: float, concurrency: int) -> boo
 
 def _is_enough(windows: Sequence[Window], settings: Bench, concurrency: int) -> bool:
     seconds = sum(window.seconds for window in windows)
+    if len(windows) >= 3 and concurrency and settings.min_throughput and seconds < seconds_to_decide(settings):
+        ends = _throughput(windows, settings, concurrency)[1]
+        if at_least(ends, settings.min_throughput) == "inconclusive":
+            return False
     if len(windows) >= 3 and seconds >= settings.max_seconds:
         return True
     least = _LEAST_SECONDS_FOR_A_GATE if settings.min_throughput or settings.max_p99_ms else _LEAST_SECONDS
     return len(windows) >= _LEAST_WINDOWS and seconds >= least and _is_tight(windows, settings.margin, concurrency)
+
+
+def _throughput(windows: Sequence[Window], settings: Bench, concurrency: int) -> tuple[float, Interval]:
+    """Return the samples a second, and their 95% interval."""
+    rate = sum(len(window.latencies) for window in windows) / sum(window.seconds for window in windows)
+    low, high = interval([_rate(window, concurrency) for window in windows])
+    throughput, spread = settings.batch_size * rate, settings.batch_size * (high - low) / 2
+    return throughput, (max(throughput - spread, 0), throughput + spread)
 
 
 def _summary(
@@ -172,8 +185,7 @@ def _summary(
         )
     checked, wrong = workload.check([reply for window in every for reply in window.replies])
     count = sum(len(window.latencies) for window in windows)
-    low, high = interval([_rate(window, concurrency) for window in windows])
-    throughput, spread = settings.batch_size * count / seconds, settings.batch_size * (high - low) / 2
+    throughput, ends = _throughput(windows, settings, concurrency)
     (server_ms, achieved), gpu = telemetry.server(), telemetry.gpu()
     is_tight = _is_tight(windows, settings.margin, concurrency)
     return Measurement(
@@ -188,7 +200,7 @@ def _summary(
         sequence_length=workload.sequences.length if workload.sequences else None,
         shapes=shapes_of(workload.feeds[0]),
         throughput=throughput,
-        throughput_interval=(max(throughput - spread, 0), throughput + spread),
+        throughput_interval=ends,
         latency_ms=Latency(
             mean=latencies.mean(),
             max=latencies.max(),

@@ -2,40 +2,42 @@
 
 from collections.abc import Sequence
 
-from tritongen.findings import Finding
-from tritongen.records.base import Status
 from tritongen.records.checks import Bench
-from tritongen.records.results import SPEED, Gate, Measurement
+from tritongen.records.results import Measurement
+from tritongen.verdict.outcome import Outcome
+from tritongen.verdict.rule import at_least
+
+_PATIENCE = 10
 
 
-def speed_gate(measurements: Sequence[Measurement], gates: Bench) -> Gate | None:
-    """The record of what `check_gates` found, if there was anything to check."""
-    if gates.min_throughput is None and gates.max_p99_ms is None:
-        return None
-    findings = check_gates("", measurements, gates)
-    status: Status = "passed" if not findings else "failed" if findings[0].severity == "error" else "inconclusive"
-    detail = "".join(finding.message for finding in findings)
-    return Gate.of(measurements[0], SPEED, status, detail, least=gates.min_throughput, most=gates.max_p99_ms)
+def seconds_to_decide(settings: Bench, stated_times: float = 1) -> float:
+    """Return how long a measurement may go on while its gate is undecided, as it is for longer on a busy machine.
+
+    A `max_seconds` that the user stated is kept to, and taken `stated_times` times.
+    """
+    return settings.max_seconds * (stated_times if "max_seconds" in settings.model_fields_set else _PATIENCE)
 
 
-def check_gates(name: str, measurements: Sequence[Measurement], gates: Bench) -> list[Finding]:
+def speed_gate(name: str, measurements: Sequence[Measurement], gates: Bench) -> Outcome | None:
     """One load must meet both gates at once, so throughput counts only at loads within the latency limit."""
     least, longest = gates.min_throughput, gates.max_p99_ms
+    if least is None and longest is None:
+        return None
     quick = [measured for measured in measurements if longest is None or measured.latency_ms.p99 <= longest]
     remedy = "`tritongen tune` searches for a config that does better."
     if not quick:
         lowest = min(measured.latency_ms.p99 for measured in measurements)
         message = f"The lowest p99 is {lowest:.4g} ms, over the {longest:g} ms allowed."
-        return [Finding("latency-gate", "error", name, message, remedy)]
-    best = max(quick, key=lambda measured: measured.throughput)
+        return Outcome("failed", name, message, "latency-gate", remedy)
+    if least is None or any(at_least(measured.throughput_interval, least) == "passed" for measured in quick):
+        return Outcome("passed", name)
+    best = max(quick, key=lambda measured: measured.throughput_interval[1])
     low, high = best.throughput_interval
-    if least is None or low >= least:
-        return []
     within = f" within a p99 of {longest:g} ms" if longest else ""
     message = (
         f"The best throughput{within} is {best.throughput:.5g} samples/s (95%: {low:.5g} to {high:.5g}); "
         f"{least:g} is required."
     )
-    if high < least:
-        return [Finding("throughput-gate", "error", name, message, remedy)]
-    return [Finding("speed-inconclusive", "warning", name, message, "Measure for longer, with a smaller `margin`.")]
+    if at_least((low, high), least) == "failed":
+        return Outcome("failed", name, message, "throughput-gate", remedy)
+    return Outcome("inconclusive", name, message, "speed-inconclusive", "Raise --seconds, or use a quieter machine.")

@@ -5,13 +5,15 @@ import time
 
 from tritongen import progress
 from tritongen.benchmarking.bench import DEFAULT_CONCURRENCY, generating, warm_up
+from tritongen.benchmarking.gates import seconds_to_decide
 from tritongen.benchmarking.intervals import interval
 from tritongen.benchmarking.load.generator import Generator
 from tritongen.benchmarking.workload import prepare
-from tritongen.findings import Finding
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.base import Status
 from tritongen.records.results import Speedup
+from tritongen.verdict.outcome import Outcome
+from tritongen.verdict.rule import at_least
 
 NO_REGRESSION = 0.95
 _LEAST_PAIRS = 8
@@ -37,7 +39,7 @@ def compare_speed(live: LoadedModel, baseline: LoadedModel, least: float | None)
             side.advance(None)
             seconds = max(seconds, _ROUNDS_IN_A_TURN * concurrency / _rate(side, window / 2))
         least_pairs = max(_LEAST_PAIRS, min(1, bench.max_seconds) / 2 / seconds)
-        deadline, ratios = time.monotonic() + 3 * bench.max_seconds, list[float]()
+        deadline, ratios = time.monotonic() + seconds_to_decide(bench, 3), list[float]()
         status: Status = "inconclusive"
         while status == "inconclusive" and (len(ratios) < least_pairs or time.monotonic() < deadline):
             order = (first, second) if len(ratios) % 2 else (second, first)  # ABBA cancels a steady drift too.
@@ -45,7 +47,7 @@ def compare_speed(live: LoadedModel, baseline: LoadedModel, least: float | None)
             ratios.append(math.log(rates[first] / rates[second]))
             low, high = (math.exp(min(end, 50)) for end in interval(ratios, _CONFIDENCE))
             if len(ratios) >= least_pairs and len(ratios) % 2 == 0:
-                status = "passed" if low >= required else "failed" if high < required else "inconclusive"
+                status = at_least((low, high), required)
     return Speedup(
         model=live.subject.name,
         baseline=baseline.subject.name,
@@ -58,19 +60,15 @@ def compare_speed(live: LoadedModel, baseline: LoadedModel, least: float | None)
     )
 
 
-def speedup_findings(found: Speedup) -> list[Finding]:
+def speedup_gate(found: Speedup) -> Outcome:
     low, high = found.interval
     message = (
         f"It has {found.ratio:.3f} times the throughput of {found.baseline} (99%: {low:.3f} to {high:.3f}); "
         f"{found.min_speedup:g} is required."
     )
     if found.status == "failed":
-        return [
-            Finding("speedup-gate", "error", found.model, message, "`tritongen explain` shows where the time goes.")
-        ]
-    return [Finding("speed-inconclusive", "warning", found.model, message, "Raise --seconds.")][
-        : found.status != "passed"
-    ]
+        return Outcome("failed", found.model, message, "speedup-gate", "`tritongen explain` shows where the time goes.")
+    return Outcome(found.status, found.model, message, "speed-inconclusive", "Raise --seconds.")
 
 
 def _rate(side: Generator, seconds: float) -> float:

@@ -8,6 +8,7 @@ from tritongen.errors import BadInput
 from tritongen.options import Sources, source_list
 from tritongen.records.results import Results
 from tritongen.reports.files import check_report_paths, write_reports
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import compared_records, thresholds, with_matrix
 
 
@@ -18,19 +19,19 @@ def compare(
     baseline: str | None = None,
     max_regression: float | None = None,
     min_speedup: float | None = None,
-    strict: bool = False,
+    strict: bool = True,
 ) -> Results:
     """Join records into one matrix, and flag what is worse than in the baseline or on the other GPUs."""
     paths = check_report_paths(source_list(output))
-    compared = compared_records(_load(results), baseline, thresholds(max_regression, min_speedup), strict=strict)
-    return write_reports(compared, paths)
+    compared = compared_records(_load(results), baseline, thresholds(max_regression, min_speedup))
+    return write_reports(conclude(compared, strict=strict), paths)
 
 
 def report(results: Sources, output: Sources = "report.html") -> Results:
     """Render records as HTML, Markdown, JUnit, CSV or JSON, by each file's suffix. It passes if they are written."""
     paths, arguments = check_report_paths(source_list(output)), _load(results)
     records = [record for argument in arguments for record in argument]
-    whole = records[0] if len(records) == 1 else compared_records(arguments, None, Thresholds(), strict=False)
+    whole = records[0] if len(records) == 1 else conclude(compared_records(arguments, None, Thresholds()), strict=False)
     written = write_reports(with_matrix(whole), paths)
     return Results(command="report", reports=written.reports, parts=(written,))
 

@@ -47,7 +47,7 @@ def doctor(**options: Unpack[Options]) -> Results:
         command="doctor",
         findings=tuple(gaps),
         capabilities=tuple(parts),
-        exit_code=3 if given.repo_settings.strict and gaps else 0,
+        exit_code=3 if options.get("strict") and gaps else 0,
     )
 
 

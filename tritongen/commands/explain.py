@@ -19,9 +19,10 @@ from tritongen.records.results import Results
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.repository.store import CONFIG
 from tritongen.targets.plan_header import read_plan_header
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.inspecting import Inspection, beside
 from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.verdict import conclude, results_folder, save
+from tritongen.workflows.saving import results_folder, save
 
 
 def explain(
@@ -36,7 +37,7 @@ def explain(
     arch: str | Sequence[str] | None = None,
     measure: bool | None = None,
     builder: dict[str, Any] | None = None,
-    strict: bool = False,
+    strict: bool = True,
 ) -> Results:
     """Explain a repository, a record of results, a plan, an ONNX file, or TensorRT's layer info, profile or log."""
     settings = ParsedOptions.of({"arch": arch, "builder": builder}).settings
@@ -63,7 +64,7 @@ def explain(
                 "option-invalid", "--against", message, "Give two layer info files, or run this on that GPU."
             )
     results = Results(command="explain", summary=inspection.explanations[0].summary)
-    results = conclude(inspection.into(results), strict=strict, ran=True)
+    results = conclude(inspection.into(results), strict=strict)
     if all(gate.status == "not run" for gate in results.gates):
         return results
     # An expectation that was judged is evidence for `publish`, so it is kept with the repository's other records.

@@ -10,8 +10,8 @@ from tritongen.records.results import Results
 from tritongen.repository.listing import list_models
 from tritongen.repository.merging import Part, differences, merged_versions, verify
 from tritongen.repository.store import altered_files, check_writable, locked, read_records
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.building import served_model
-from tritongen.workflows.verdict import conclude
 
 
 def merge(repositories: Sources, output: StrPath) -> Results:
@@ -44,7 +44,7 @@ def merge(repositories: Sources, output: StrPath) -> Results:
     results = Results(
         command="merge", repository=str(target) if models else None, findings=tuple(findings), models=tuple(models)
     )
-    return conclude(results, strict=False, ran=True)
+    return conclude(results, strict=False)
 
 
 def _already_there(folder: Path, parts: list[list[Part]]) -> list[list[Part]]:

@@ -23,11 +23,12 @@ from tritongen.releasing.writing import writer_of
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.merging import verify
 from tritongen.repository.store import check_writable
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.publishing import Publication, plan_publication
 from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
-from tritongen.workflows.verdict import conclude, results_folder
+from tritongen.workflows.saving import results_folder
 
 
 def publish(
@@ -85,9 +86,11 @@ def publish(
         command="publish",
         repository=None if dry_run or publication.is_refused else place.shown,
         findings=(*publication.findings, *warnings, *notes),
+        evidence=tuple(proof for change in publication.changes.values() for proof in change.release.evidence),
+        caveats=tuple(objection.outcome.as_caveat() for objection in publication.objections),
         against_live=tuple(comparisons),
     )
-    return conclude(done, strict=False, ran=True)
+    return conclude(done, strict=False)
 
 
 def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:

@@ -11,8 +11,8 @@ from tritongen.releasing.destination import Destination, check_ours, read_destin
 from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.rollback import plan_rollback
 from tritongen.releasing.writing import writer_of
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.releasing import existing_destination, live_model, make_live, served_text, settle_seconds
-from tritongen.workflows.verdict import conclude
 
 
 def rollback(
@@ -37,7 +37,7 @@ def rollback(
         planned, findings = plan_rollback(there, name, to, release)
         changes = settled(planned, there)
         if refusals := list(broken_pins(changes, there)):
-            return conclude(Results(command="rollback", findings=tuple(refusals)), strict=False, ran=True)
+            return conclude(Results(command="rollback", findings=tuple(refusals)), strict=False)
         findings += make_live(writer, list(changes.values()), there, wait)
     for moved, change in changes.items():
         versions = served_text(change.release)
@@ -56,7 +56,7 @@ def rollback(
         live_model(model) for moved, model in read_destination(place).items() if moved in changes and not dry_run
     )
     done = Results(command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live)
-    return conclude(done, strict=False, ran=True)
+    return conclude(done, strict=False)
 
 
 def _chosen(destination: Destination, name: str | None, place: FileStore) -> str:

@@ -8,13 +8,14 @@ from tritongen.server.choice import choose_server
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RepositorySettings
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.building import build_repository
 from tritongen.workflows.choosing import choose_precisions
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove, save_with_report
+from tritongen.workflows.saving import results_folder
 from tritongen.workflows.testing import server_options_of
-from tritongen.workflows.verdict import conclude, results_folder
 
 
 def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
@@ -26,6 +27,6 @@ def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[O
         tools_image(repo_settings)
     built = build_repository(source, given, choose=choose_precisions)
     if built.repo_settings.dry_run:
-        return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict, ran=True)
+        return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict)
     results = prove(built, given, server_options_of(given, built.repo_settings))
     return save_with_report(results, results_folder(built.repository, built.repo_settings.results))

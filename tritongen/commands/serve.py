@@ -43,7 +43,7 @@ def serve(
     server = choose_server(chosen, models)
     obstacles = {model.name: reason for model in models if (reason := server.obstacle(model))}
     runnable = [model for model in models if model.name not in obstacles]
-    if not runnable or (obstacles and given.repo_settings.strict):
+    if not runnable or (obstacles and options.get("strict")):
         message = "; ".join(f"{name} cannot be served: {reason}" for name, reason in obstacles.items())
         raise Unavailable("nothing-ran", repository, f"{message}.", "Serve it on a machine that has that.")
     if len(server.groups(runnable)) > 1:

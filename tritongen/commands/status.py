@@ -8,8 +8,8 @@ from tritongen.findings import Finding
 from tritongen.options import StrPath
 from tritongen.records.results import Results
 from tritongen.releasing.destination import Destination, Published
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.releasing import existing_destination, live_model, versions_text
-from tritongen.workflows.verdict import conclude
 
 
 def status(destination: StrPath, *, name: str | None = None) -> Results:
@@ -21,7 +21,7 @@ def status(destination: StrPath, *, name: str | None = None) -> Results:
     models = [model for model in there.values() if name in (None, model.name)]
     findings = tuple(finding for model in models for finding in _findings(model, there))
     results = Results(command="status", repository=place.shown, findings=findings, live=tuple(map(live_model, models)))
-    return conclude(results, strict=False, ran=True)
+    return conclude(results, strict=False)
 
 
 def _findings(model: Published, destination: Destination) -> Iterator[Finding]:

@@ -13,15 +13,16 @@ from tritongen.records.results import Results
 from tritongen.spec.load import is_repository, load_spec
 from tritongen.spec.matrix import expand, repository_settings
 from tritongen.targets.backends import backend
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.existing_plans import plans_for, with_references
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import save_with_report
+from tritongen.workflows.saving import results_folder
 from tritongen.workflows.sides import side_of
 from tritongen.workflows.taking_over import spec_of_repository
-from tritongen.workflows.upgrading import compare_sides, try_side
-from tritongen.workflows.verdict import results_folder
+from tritongen.workflows.upgrading import compare_sides, try_side, with_faults
 
 
 def upgrade(
@@ -78,10 +79,9 @@ def upgrade(
     old, new = (try_side(*pair, options, repo_settings.output, folder) for pair in zip(sides, plans, strict=True))
     if repo_settings.dry_run:
         builds = (*old.results.builds, *new.results.builds)
-        return Results(
-            command="upgrade",
-            findings=tuple(findings),
-            builds=builds,
-            manifests=(*old.results.manifests, *new.results.manifests),
-        )
+        refused = [build for build in new.results.builds if build.status == "failed"]
+        findings += [Finding("cell-failed", "error", build.name, build.detail) for build in refused]
+        manifests = (*old.results.manifests, *new.results.manifests)
+        shown = Results(command="upgrade", is_dry_run=True, builds=builds, manifests=manifests)
+        return conclude(with_faults(shown, findings, old, new), strict=repo_settings.strict)
     return save_with_report(compare_sides(old, new, limits, findings, strict=repo_settings.strict), folder)

@@ -1,14 +1,16 @@
 """One cell against the same cell of the baseline. A difference is given only between like measurements."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tritongen.comparison.entries import CellRecords
+from tritongen.comparison.entries import CellRecords, scores_of, worst_cosine
 from tritongen.findings import Severity
 from tritongen.records.base import Status
 from tritongen.records.comparison import Aspect
-from tritongen.records.results import Measurement, ServedModel
+from tritongen.records.results import Measurement, MetricResult, ServedModel, Validation
+from tritongen.verdict.rule import Interval, at_least, at_most, worst
 
 _ENGINE_NOISE, _ENGINE_FLOOR_MS = 1.1, 0.005
 _GROWTH: dict[Aspect, tuple[float, float, str]] = {"load": (1.5, 1, "s"), "memory": (1.2, 64, "MB")}
@@ -46,6 +48,8 @@ def changes(
             yield Found("build", "not run", "The baseline has results for it, and this side has none.")
         if new is None:
             return
+    elif old.outcome[0] == "not run":
+        yield Found("build", "not run", f"The baseline did not run, so nothing is compared. {old.outcome[1]}".strip())
     if old.is_built and new.is_built is False:
         yield Found("build", "failed", f"It built before. {new.outcome[1]}")
     elif old.is_built is False and new.is_built:
@@ -99,18 +103,42 @@ def broken_interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
 def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
     if not old.validation or not new.validation or "not run" in (old.validation.status, new.validation.status):
         return
-    names = [name for name in old.scores if name in new.scores]
     is_alike = old.validation.samples_digest == new.validation.samples_digest
-    worst = max(names, key=lambda name: old.scores[name] - new.scores[name], default=None) if is_alike else None
-    if worst and old.scores[worst] - new.scores[worst] > limits.max_drop + 1e-9:
-        before, after = old.scores[worst], new.scores[worst]
-        detail = f"{worst} falls from {before:.4f} to {after:.4f}; {limits.max_drop:g} is allowed."
-        yield Found("accuracy", "failed", detail, before, after, f"{worst} {after:.4f}, was {before:.4f}")
+    found = list(_score_changes(old.validation, new.validation, limits.max_drop)) if is_alike else []
+    failed = [change for change in found if change.status == "failed"]
+    if failed:
+        yield max(failed, key=lambda change: (change.before or 0) - (change.after or 0))
     elif new.validation.status == "failed" != old.validation.status:
         yield Found("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
-    elif old.scores and new.scores and not worst:
+    elif old.scores and new.scores and not found:
         reason = "the two have no metric in common" if is_alike else "the samples differ"
         yield Found("accuracy", "not run", f"Accuracy is not compared, because {reason}.")
+    else:
+        yield from [change for change in found if change.status == "inconclusive"][:1]
+
+
+def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterator[Found]:
+    before, after = scores_of(old), scores_of(new)
+    if not (old.metrics or old.scores) or not (new.metrics or new.scores):
+        before, after = worst_cosine(old), worst_cosine(new)
+    for name in (name for name in before if name in after):
+        drop = before[name] - after[name]
+        low, high = _drop_interval(drop, *(next((m for m in v.metrics if m.name == name), None) for v in (old, new)))
+        detail = f"{name} goes from {before[name]:.4f} to {after[name]:.4f}"
+        if low < high:
+            detail += f", a drop of {low:.4f} to {high:.4f} (95%)"
+        detail += f"; {max_drop:g} is allowed."
+        figure = f"{name} {after[name]:.4f}, was {before[name]:.4f}"
+        yield Found("accuracy", at_most((low, high), max_drop), detail, before[name], after[name], figure)
+
+
+def _drop_interval(drop: float, old: MetricResult | None = None, new: MetricResult | None = None) -> Interval:
+    """Join the two sides' intervals against their source. Equal results are the same answers, which differ by 0."""
+    if not old or not new or (old.value, old.drop_interval) == (new.value, new.drop_interval):
+        return drop, drop
+    below = math.hypot(new.drop - new.drop_interval[0], old.drop_interval[1] - old.drop)
+    above = math.hypot(new.drop_interval[1] - new.drop, old.drop - old.drop_interval[0])
+    return drop - below, drop + above
 
 
 def _engine(before: float | None, after: float | None, limits: Thresholds) -> Iterator[Found]:
@@ -150,25 +178,25 @@ def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[F
         detail = "Measured in turns, it has {:.3f} times the throughput (99%: {:.3f} to {:.3f}); ".format(
             race.ratio, *race.interval
         )
-        low, high = race.interval
-        status: Status = (
-            "passed" if low >= limits.min_speedup else "failed" if high < limits.min_speedup else "inconclusive"
-        )
+        status = at_least(race.interval, limits.min_speedup)
         yield Found("speed", status, detail + required, 1, race.ratio, f"{race.ratio:.2f}x the speed")
         return
     found = []
     for a, b in (pair for pair in _pairs(old, new) if pair[0].throughput and pair[1].throughput):
         if a.rate:  # At a fixed rate both sides have the same throughput, so latency is compared.
             ratio = a.latency_ms.p50 / max(b.latency_ms.p50, 1e-9)
-            most = ratio * 1.1 if a.status == b.status == "passed" else 1
+            # A median is recorded without an interval. Only one that settled is known to within a tenth.
+            ends = (ratio, 1.1 * ratio) if a.status == b.status == "passed" else (0, math.inf)
             detail = f"At {a.rate:g} requests/s, p50 goes from {a.latency_ms.p50:.4g} to {b.latency_ms.p50:.4g} ms"
         else:
-            ratio, most = b.throughput / a.throughput, b.throughput_interval[1] / max(a.throughput_interval[0], 1e-9)
+            ratio, margin = b.throughput / a.throughput, math.hypot(a.margin, b.margin)
+            ends = ratio * (1 - margin), ratio * (1 + margin)
             detail = f"At concurrency {a.concurrency}, throughput goes from {a.throughput:,.1f} to {b.throughput:,.1f}"
-        status = "passed" if ratio >= limits.min_speedup else "failed" if most < limits.min_speedup else "inconclusive"
+        status = at_least(ends, limits.min_speedup)
         detail += f": {ratio:.3f} times the speed; {required}"
         found.append(Found("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
-    yield from sorted(found, key=lambda change: (change.status != "failed", change.after))[:1]
+    status = worst(change.status for change in found)
+    yield from sorted((change for change in found if change.status == status), key=lambda change: change.after or 0)[:1]
 
 
 def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterator[Found]:

@@ -12,6 +12,7 @@ from tritongen.records.engine import Expectation, Explanation
 from tritongen.records.results import (
     Build,
     Evidence,
+    Gate,
     Measurement,
     OutputScore,
     Results,
@@ -20,11 +21,11 @@ from tritongen.records.results import (
     Validation,
 )
 from tritongen.targets.backends import TENSORRT, backend
+from tritongen.verdict.rule import worst
 
 Key = tuple[str, str, str, str]
 """Model, precision, device and release."""
 UNSTATED = "current"
-_BADNESS = ("not run", "passed", "inconclusive", "failed")
 
 
 @dataclass
@@ -42,7 +43,7 @@ class CellRecords:
     explanation: Explanation | None = None
     expectations: list[Expectation] = field(default_factory=list)
     speedups: list[Speedup] = field(default_factory=list)
-    gates: list[str] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
 
     @property
     def evidence(self) -> Evidence | None:
@@ -69,7 +70,7 @@ class CellRecords:
             return (
                 next((_figure(score) for score in check.outputs if not score.passed), None) or f"check '{check.name}'"
             )
-        if self.gates and self.measurements:
+        if self.measurements and any(gate.status == "failed" for gate in self.gates):
             fastest, quickest = (
                 max(m.throughput for m in self.measurements),
                 min(m.latency_ms.p99 for m in self.measurements),
@@ -85,7 +86,8 @@ class CellRecords:
         validation = self.validation
         if self.build and self.build.status == "failed":
             return "failed", f"The build failed: {self.build.detail}"
-        reasons = [expected.detail for expected in self.expectations if expected.status == "failed"] + self.gates
+        demands: list[Expectation | Gate] = [*self.expectations, *self.gates]
+        reasons = [demand.detail for demand in demands if demand.status == "failed"]
         reasons += [
             measured.wrong or f"{measured.errors} requests failed."
             for measured in self.measurements
@@ -103,6 +105,8 @@ class CellRecords:
             reasons = [*missed, validation.detail or "It failed validation."]
         if reasons:
             return "failed", reasons[0]
+        if doubts := [demand.detail for demand in demands if demand.status == "inconclusive"]:
+            return "inconclusive", doubts[0]
         if validation and validation.status != "not run":
             return validation.status, validation.detail
         if self.measurements:
@@ -126,7 +130,7 @@ def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
     if old is None:
         return False
     if any(old is other for other in record.validations):
-        return _BADNESS.index(old.status) >= _BADNESS.index(new.status)
+        return new.status == "not run" or (old.status != "not run" and worst([old.status, new.status]) == old.status)
     is_same_model = old.model_digest is not None and old.model_digest == new.model_digest
     standing = still_standing([Judged(old, None), Judged(new, None)]) if is_same_model else ()
     return new.status == "not run" or (
@@ -164,9 +168,12 @@ def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, CellRecords]
 
 def scores_of(validation: Validation) -> dict[str, float]:
     """The task metrics or, if there are none, the worst cosine against the source model."""
+    return validation.scores | {metric.name: metric.value for metric in validation.metrics} or worst_cosine(validation)
+
+
+def worst_cosine(validation: Validation) -> dict[str, float]:
     cosines = [score.cosine for check in validation.checks for score in check.outputs if score.cosine is not None]
-    metrics = validation.scores | {metric.name: metric.value for metric in validation.metrics}
-    return metrics or ({"worst cosine": min(cosines)} if cosines else {})
+    return {"worst cosine": min(cosines)} if cosines else {}
 
 
 def precision_of(part: Build | Evidence) -> str:
@@ -243,13 +250,7 @@ def _add(
     for measurement in record.measurements:
         for entry in at(measurement, measurement.device):
             if id(entry) not in replaced:
-                entry.measurements, entry.host = [], record.host
-                gates = (
-                    finding
-                    for finding in record.findings
-                    if finding.code.endswith("-gate") and finding.severity == "error"
-                )
-                entry.gates = [gate.message for gate in gates if gate.subject == entry.name]
+                entry.measurements, entry.gates, entry.host = [], [], record.host
                 entry.speedups = [speedup for speedup in record.speedups if speedup.model == entry.name]
                 replaced.add(id(entry))
             entry.measurements.append(measurement)
@@ -262,3 +263,5 @@ def _add(
         ]
         if any(expected.status != "not run" for expected in judged):
             entry.expectations = judged
+        gates = [gate for gate in record.gates if gate.model == entry.name and gate.status != "not run"]
+        entry.gates = [g for g in gates if g.device in (device, None) and g.arch in (entry.arch, None)] or entry.gates

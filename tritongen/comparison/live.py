@@ -12,6 +12,7 @@ from tritongen.records.model import ModelRecord
 from tritongen.records.releases import ClassLoss, LiveDifference
 from tritongen.records.results import MetricResult, OutputScore, ServedModel
 from tritongen.releasing.history import StoredRelease
+from tritongen.verdict.rule import at_most, samples_to_settle, worst
 
 ClassNames = Mapping[str, Sequence[str]]
 _CLASSES_SHOWN, _ENOUGH_SAMPLES = 10, 100
@@ -79,19 +80,22 @@ def _renamed_classes(live: ClassNames, candidate: ClassNames) -> Iterator[tuple[
             )
 
 
-def paired_accuracy(metric: Metric, result: MetricResult, limits: Thresholds, live_samples: int = 0) -> LiveDifference:
-    """Two trainings differ on single samples by chance, so a loss counts only if its interval lies above zero.
+def paired_accuracy(
+    metric: Metric | None, result: MetricResult, limits: Thresholds, live_samples: int = 0
+) -> LiveDifference:
+    """Hold the candidate's drop from the live model, with its interval, to the budget. An estimate has no `metric`.
 
     `live_samples` is the number that the live model was scored on. Far fewer than that can hide a loss.
     """
-    budget = max(limits.max_drop, metric.max_drop or 0) if metric.kind == "custom" else limits.max_drop
-    (low, high), is_beyond = result.drop_interval, result.drop > budget + 1e-12
-    status: Status = "passed" if not is_beyond else "failed" if low > 0 else "inconclusive"
+    budget = max(limits.max_drop, metric.max_drop or 0) if metric and metric.kind == "custom" else limits.max_drop
+    (low, high), status = result.drop_interval, at_most(result.drop_interval, budget)
     detail = (
         f"On {result.samples} samples, {result.name} is {result.value:.4f} against {result.reference:.4f}, a change of "
         f"{0.0 - result.drop:+.4f} (95%: {0.0 - high:+.4f} to {0.0 - low:+.4f}); it may fall by {budget:g}."
     )
-    if is_beyond and (lost := classes_that_lost([result])[:3]):
+    if status == "inconclusive" and (needed := samples_to_settle(result.drop, (low, high), budget, result.samples)):
+        detail += f" About {needed:,} samples would settle it."
+    if status != "passed" and (lost := classes_that_lost([result])[:3]):
         detail += f" Recall fell most for {', '.join(f'{c.name} ({c.live:.2f} to {c.candidate:.2f})' for c in lost)}."
     elif status == "passed" and result.samples < min(live_samples, _ENOUGH_SAMPLES):
         status, detail = "inconclusive", f"{detail} The live model was scored on {live_samples}."
@@ -109,7 +113,7 @@ def classes_that_lost(results: Sequence[MetricResult]) -> list[ClassLoss]:
 
 def decisions_changed(scores: Sequence[OutputScore], samples: int, *, is_generated: bool) -> Iterator[LiveDifference]:
     """Without labels nothing says which of the two is right, so a change is shown and not judged."""
-    on = f"On {samples}{' generated' * is_generated} samples"
+    on = f"On {samples} generated samples" if is_generated else f"On {samples} samples"
     for score in scores:
         if score.fault:
             what = f"cannot be compared: {score.fault}"
@@ -119,7 +123,7 @@ def decisions_changed(scores: Sequence[OutputScore], samples: int, *, is_generat
             what = f"changes {1 - score.agreement:.1%} of its values"
         else:
             what = f"differs by up to {score.error or 0:.2g} of a row's length"
-        yield LiveDifference(aspect="decisions", status="passed", detail=f"{on}, '{score.output}' {what}.")
+        yield LiveDifference(aspect="decisions", status="not judged", detail=f"{on}, '{score.output}' {what}.")
 
 
 def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thresholds, why: str) -> LiveDifference:
@@ -140,9 +144,7 @@ def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thr
         f"By their records on {device}, {name} is {after:.4f} against {before:.4f}, budget {limits.max_drop:g}. "
         f"There is no interval. {why}"
     )
-    return LiveDifference(
-        aspect="accuracy", status="failed" if drop > limits.max_drop + 1e-9 else "passed", detail=detail
-    )
+    return LiveDifference(aspect="accuracy", status=at_most((drop, drop), limits.max_drop), detail=detail)
 
 
 def recorded_speed(live: StoredRelease, candidate: StoredRelease, limits: Thresholds) -> LiveDifference | None:
@@ -155,7 +157,7 @@ def recorded_speed(live: StoredRelease, candidate: StoredRelease, limits: Thresh
         )
         differences = changes(old, new, device or "", limits, is_upgrade=False)
         found += [change for change in differences if change.aspect == "speed"]
-    worst = max(
-        found, key=lambda change: ("not run", "passed", "inconclusive", "failed").index(change.status), default=None
+    status = worst(change.status for change in found if change.status != "not run")
+    return next(
+        (LiveDifference(aspect="speed", status=status, detail=c.detail) for c in found if c.status == status), None
     )
-    return worst and LiveDifference(aspect="speed", status=worst.status, detail=worst.detail)

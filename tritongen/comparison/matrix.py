@@ -14,6 +14,10 @@ from tritongen.records.results import Results
 
 _PRECISIONS = ("fp32", "bf16", "fp16", "fp8", "int8")
 _CODES = {"failed": "{}-regressed", "inconclusive": "{}-inconclusive", "not run": "not-comparable"}
+_WAYS_TO_SETTLE = {
+    "accuracy": "Validate both sides on more samples, or raise --max-regression.",
+    "speed": "Measure both sides on their own servers with a smaller `bench: {margin: ...}`, or lower --min-speedup.",
+}
 
 
 def compare_records(
@@ -60,6 +64,8 @@ def compare_records(
         Change(**_place(key), **change._asdict(), severity=change.severity) for key in keys for change in found[key]
     ]
     superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
+    judged = entries.keys() - superseded
+    cells = [cell.model_copy(update={"is_judged": cell.key in judged}) for cell in cells]
     findings = list(_findings(cells, listed, superseded))
     comparison = Comparison(
         baseline=baseline or (releases[0] if is_shared else None),
@@ -107,6 +113,7 @@ def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence
         status="failed" if errors else status,
         detail=" ".join(errors) or detail,
         scores=entry.scores,
+        sample_origin=evidence.sample_origin if evidence else None,
         simulated=bool(evidence and evidence.simulated),
         server=evidence.server.kind if evidence and evidence.server else None,
         throughput=best.throughput if best else None,
@@ -156,7 +163,14 @@ def _findings(cells: Sequence[Cell], listed: Sequence[Change], superseded: set[K
         code = "cell-missing" if (change.aspect, change.status) == ("build", "not run") else code
         severity = "warning" if change.key in superseded else change.severity
         remedy = remedies[change.key] if severity == "error" else ""
+        if change.status == "inconclusive":
+            remedy = _WAYS_TO_SETTLE[change.aspect]
         yield Finding(code.format(change.aspect), severity, change.title, change.detail, remedy)
+    for cell in (cell for cell in cells if cell.status == "inconclusive" and cell.is_judged):
+        message = cell.detail or "Its validation is inconclusive."
+        yield Finding(
+            "validation-inconclusive", "warning", cell.title, message, "Its own record says what would settle it."
+        )
     explained = {change.key for change in listed if change.severity == "error"}
     for cell in (cell for cell in cells if cell.status == "failed" and cell.key not in explained):
         severity = "warning" if cell.key in superseded else "error"
@@ -170,6 +184,7 @@ def _verdict(cells: Sequence[Cell], listed: Sequence[Change]) -> str:
     }
     text = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
     open_ends = sum(change.status in ("inconclusive", "not run") for change in listed)
-    return f"Of {len(cells)} cell{'s' * (len(cells) != 1)}, {text or 'none ran'}." + (
-        f" Differences that are inconclusive or were refused: {open_ends}." if open_ends else ""
-    )
+    sentence = f"Of {len(cells)} cell{'' if len(cells) == 1 else 's'}, {text or 'none ran'}."
+    if open_ends:
+        sentence += f" {open_ends} comparison{' is' if open_ends == 1 else 's are'} inconclusive or could not be made."
+    return sentence

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tritongen.comparison.standing import Judged, Standing, still_standing
-from tritongen.findings import Finding, Severity
+from tritongen.findings import Finding
 from tritongen.records.checks import Expect
 from tritongen.records.results import SPEED, Gate, Validation
 from tritongen.repository.fingerprint import model_digest, weights_digest
 from tritongen.repository.listing import StoredModel
+from tritongen.verdict.outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,25 @@ class Allowed:
     incompatible: bool = False
 
 
-def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, *, is_step: bool) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class Objection:
+    """What speaks against publishing a model. It refuses that, unless it is only a remark or an option overrode it."""
+
+    outcome: Outcome
+    is_overridden: bool = False
+    is_remark: bool = False
+
+    @property
+    def finding(self) -> Finding:
+        (finding,) = self.outcome.findings()
+        if self.is_overridden:
+            return replace(finding, severity="warning", remedy="")
+        return replace(finding, severity="warning" if self.is_remark else "error")
+
+
+def objections(
+    model: StoredModel, entries: Sequence[Judged], allowed: Allowed, *, is_step: bool
+) -> Iterator[Objection]:
     """A Python step is proven by its ensemble, but a failure of its own still counts."""
     assert model.record
     own = [entry for entry in entries if entry.result.model == model.name]
@@ -39,18 +58,17 @@ def objections(model: StoredModel, entries: Sequence[Judged], allowed: Allowed, 
         if not validations and not is_step:
             yield _not_validated(model, arch, what, own, allowed)
         elif not is_step and (doubt := _doubt(validations, standing)):
-            is_allowed = allowed.inconclusive or allowed.unvalidated
-            remedy = (
-                "" if is_allowed else "`tritongen validate` says what would prove it. Or pass --allow-inconclusive."
-            )
+            remedy = "`tritongen validate` says what would prove it. Or pass --allow-inconclusive."
             message = f"{what} is not proven: {doubt}."
-            yield Finding("validation-inconclusive", "warning" if is_allowed else "error", model.name, message, remedy)
+            outcome = Outcome("inconclusive", model.name, message, "validation-inconclusive", remedy)
+            yield Objection(outcome, allowed.inconclusive or allowed.unvalidated)
         if validations and all(validation.model_digest is None for validation in validations):
             message = (
                 f"{what} was validated by an earlier tritongen, whose record covers that one file. It covers neither "
                 "the config, the labels and the warm-up, nor the channels, decisions and sizes that are checked now."
             )
-            yield Finding("evidence-partial", "warning", model.name, message, "Validate it again to cover those.")
+            remedy = "Validate it again to cover those."
+            yield Objection(Outcome("not run", model.name, message, "evidence-partial", remedy), is_remark=True)
         elif validations:
             yield from _unchecked_gates(model, what, bound)
 
@@ -85,7 +103,7 @@ def _from_version_1(model: StoredModel, arch: str | None, own: Sequence[Judged],
     return older if is_covered else [entry for entry in older if entry.result.status == "failed" and not has_changed]
 
 
-def _failed(model: StoredModel, what: str, failures: Sequence[Standing]) -> Finding:
+def _failed(model: StoredModel, what: str, failures: Sequence[Standing]) -> Objection:
     first = failures[0]
     device = f" on {first.entry.result.device}" if first.entry.result.device else ""
     files = ", ".join(dict.fromkeys(found.entry.path or "its record" for found in failures))
@@ -93,10 +111,12 @@ def _failed(model: StoredModel, what: str, failures: Sequence[Standing]) -> Find
         "Correct the model, or pass that check again on the same samples with limits as tight. If the check itself "
         f"was mistaken, delete {files}."
     )
-    return Finding("validation-failed", "error", model.name, f"{what} failed {first.what}{device}.", remedy)
+    return Objection(Outcome("failed", model.name, f"{what} failed {first.what}{device}.", "validation-failed", remedy))
 
 
-def _not_validated(model: StoredModel, arch: str | None, what: str, own: Sequence[Judged], allowed: Allowed) -> Finding:
+def _not_validated(
+    model: StoredModel, arch: str | None, what: str, own: Sequence[Judged], allowed: Allowed
+) -> Objection:
     others = [
         e.result for e in own if isinstance(e.result, Validation) and e.result.checks and arch in (None, e.result.arch)
     ]
@@ -109,9 +129,9 @@ def _not_validated(model: StoredModel, arch: str | None, what: str, own: Sequenc
         reason = " A server given by URL does not show which files it has loaded."
     elif others:
         reason = " Its records cover neither external weights, plugins, Python files, steps nor a changed config."
-    remedy = "" if allowed.unvalidated else "Validate it, name its records with --results, or pass --unvalidated."
-    severity: Severity = "warning" if allowed.unvalidated else "error"
-    return Finding("not-validated", severity, model.name, f"{what} has no validation.{reason}", remedy)
+    remedy = "Validate it, name its records with --results, or pass --unvalidated."
+    outcome = Outcome("not run", model.name, f"{what} has no validation.{reason}", "not-validated", remedy)
+    return Objection(outcome, allowed.unvalidated)
 
 
 def _doubt(validations: Sequence[Validation], standing: Sequence[Standing]) -> str | None:
@@ -125,7 +145,7 @@ def _doubt(validations: Sequence[Validation], standing: Sequence[Standing]) -> s
     return None
 
 
-def _unchecked_gates(model: StoredModel, what: str, bound: Sequence[Judged]) -> Iterator[Finding]:
+def _unchecked_gates(model: StoredModel, what: str, bound: Sequence[Judged]) -> Iterator[Objection]:
     record = model.record
     assert record
     checked = {entry.result.name for entry in bound if isinstance(entry.result, Gate)}
@@ -134,4 +154,5 @@ def _unchecked_gates(model: StoredModel, what: str, bound: Sequence[Judged]) -> 
     for name in (name for name, limit in asked.items() if limit and not any(c.startswith(name) for c in checked)):
         key = "`expect`" if name == "expect" else "gates under `bench`"
         message = f"{what} has {key} in its spec, and no record shows them checked."
-        yield Finding("gate-unchecked", "warning", model.name, message, "`tritongen run` checks them.")
+        outcome = Outcome("not run", model.name, message, "gate-unchecked", "`tritongen run` checks them.")
+        yield Objection(outcome, is_remark=True)

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tritongen.records.base import Status
-from tritongen.records.results import SPEED, UNDER_LOAD, Evidence, Gate, Measurement, MetricResult, Results, Validation
+from tritongen.records.results import UNDER_LOAD, Evidence, Gate, Measurement, MetricResult, Results, Validation
 
-_GATES_OF_FINDINGS = {"throughput-gate": SPEED, "latency-gate": SPEED, "speedup-gate": "", "expectation-missed": ""}
+_WAIVERS = ("max_error", "max_channel_error")
+"""A tolerance that states one of these replaces the default rule. Any other limit only adds to it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def judged_in(records: Sequence[Results]) -> Iterator[Judged]:
             *record.validations,
             *map(_load_gate, record.measurements),
             *(_load_gate(measured) for capacity in record.capacity for measured in capacity.measurements),
-            *(record.gates or _implied_gates(record)),
+            *record.gates,
         ]
         yield from (Judged(result, record.path) for result in results if result.status != "not run")
 
@@ -57,18 +58,24 @@ def _of_validation(old: Validation, later: list[Validation], own_source: str | N
     for check in (check for check in old.checks if check.status == "failed"):
         again = (other for new in repeats for other in new.checks if other.name == check.name)
         # A random model, or one with no reference, is at best inconclusive, also once its requests succeed.
-        enough = ("passed",) if check.outputs else ("passed", "inconclusive")
+        enough: tuple[Status, ...] = ("passed",) if check.outputs else ("passed", "inconclusive")
         is_repeated = any(other.status in enough and other.samples >= check.samples for other in again)
         if not is_repeated:
             yield "failed", f"the check '{check.name}' ({check.detail.rstrip('.')})"
     for metric in (metric for metric in old.metrics if metric.status != "passed"):
         # More samples are the way out of an inconclusive metric, so they need not be the same ones.
         runs = repeats if metric.status == "failed" else later
-        again_scored = [other for new in runs for other in new.metrics if _holds_as_tightly(metric, other)]
-        if not any(
-            other.status in ("passed", "inconclusive")[: 1 + (metric.status == "failed")] for other in again_scored
-        ):
+        enough = ("passed", "inconclusive") if metric.status == "failed" else ("passed",)
+        is_settled = any(m.status in enough and _holds_as_tightly(metric, m) for new in runs for m in new.metrics)
+        if not is_settled and not (metric.is_estimate and any(_outranks(new, old, metric) for new in runs)):
             yield metric.status, f"{metric.name} ({metric.value:.4f}, against {metric.reference:.4f} in the source)"
+
+
+def _outranks(new: Validation, old: Validation, estimate: MetricResult) -> bool:
+    """Did `new` pass as tight a budget on better evidence than the estimate had: labels, or real samples?"""
+    is_more_real = (old.sample_origin, new.sample_origin) == ("generated", "real")
+    better = [metric for metric in new.metrics if is_more_real or not metric.is_estimate]
+    return new.status == "passed" and any(_is_at_most(metric.max_drop, estimate.max_drop) for metric in better)
 
 
 def _is_same_place(old: Evidence, new: Evidence) -> bool:
@@ -90,7 +97,10 @@ def _repeats(old: Validation, new: Validation, own_source: str | None) -> bool:
 
 
 def _limits_hold(old: Validation, new: Validation) -> bool:
+    """A limit that is not stated is the default rule, which is at least as tight as any number."""
     before, after = (side.tolerance.model_dump(exclude_none=True) if side.tolerance else {} for side in (old, new))
+    if old.tolerance and any(key in after and key not in before for key in _WAIVERS):
+        return False
     return all(
         after[key] >= limit if key.startswith("min_") else after[key] <= limit
         for key, limit in before.items()
@@ -126,12 +136,3 @@ def _load_gate(measured: Measurement) -> Gate:
     name = f"{UNDER_LOAD} at a rate" if measured.rate else UNDER_LOAD
     detail = measured.wrong or f"{measured.errors} requests failed"
     return Gate.of(measured, name, status, detail, least=(measured.rate or measured.concurrency) * measured.batch_size)
-
-
-def _implied_gates(record: Results) -> Iterator[Gate]:
-    """Before gates were recorded, only a finding showed that one had failed."""
-    for finding in record.findings:
-        if finding.code in _GATES_OF_FINDINGS:
-            own = (part for part in (*record.measurements, *record.validations) if part.model == finding.subject)
-            for evidence in [part for part in own if part.model_digest is None and part.artifact_digest][:1]:
-                yield Gate.of(evidence, _GATES_OF_FINDINGS[finding.code], "failed", finding.message)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tritongen.findings import Finding
-from tritongen.records.base import Status
 from tritongen.records.checks import Expect
 from tritongen.records.engine import Difference, Expectation, Explanation
+from tritongen.verdict.rule import at_least
 
 _COSTLY = 0.15
 _WORTHWHILE = 1.05
@@ -78,7 +78,7 @@ def expectations(engine: Explanation, expect: Expect) -> Iterator[Expectation]:
     """An expectation is inconclusive if the engine hides the answer, and not run if there is no engine."""
 
     def judged(name: str, low: float, high: float, least: float, detail: str) -> Expectation:
-        status: Status = "passed" if low >= least else "failed" if high < least else "inconclusive"
+        status = at_least((low, high), least)
         if status == "inconclusive" and not engine.layers:
             status, detail = "not run", f"Looking inside the plan takes a {engine.arch or 'matching'} GPU"
         return Expectation(
@@ -113,4 +113,6 @@ def expectation_findings(found: Expectation) -> Iterator[Finding]:
     if found.status == "failed":
         yield Finding("expectation-missed", "error", found.model, message, "`tritongen explain` shows each layer.")
     elif found.status == "inconclusive":
-        yield Finding("expectation-inconclusive", "warning", found.model, message, "With --strict, this fails.")
+        yield Finding(
+            "expectation-inconclusive", "warning", found.model, message, "`tritongen explain` shows what is hidden."
+        )

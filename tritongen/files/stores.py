@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from tritongen.errors import BadInput, TritongenError, Unavailable
+from tritongen.errors import BadInput, TritongenError, Unavailable, Unreachable
 from tritongen.files.urls import redact
 
 _BINARY = "application/octet-stream"
@@ -127,4 +127,4 @@ class FileStore:
                 raise
             message = f"{type(error).__name__}: {str(error).partition('?')[0][:300]}"
             remedy = "Check the bucket, the credentials and AWS_ENDPOINT_URL."
-            raise Unavailable("storage-unreachable", self.shown, message, remedy) from None
+            raise Unreachable("storage-unreachable", self.shown, message, remedy) from None

@@ -33,7 +33,7 @@ from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
 from tritongen.graph.squeezes import bare_squeezes
 from tritongen.graph.state_layout import StateLayout, check_state_sizes
-from tritongen.graph.state_pairs import carried_pairs, crossed_states, state_suggestion
+from tritongen.graph.state_pairs import carried_pairs, crossed_state, state_suggestion
 from tritongen.graph.stepping import whole_dataset
 from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
 
@@ -48,19 +48,21 @@ def analyse(source: Source, request: ProbeRequest) -> Interface:
         raise BadInput("onnx-invalid", request.name, "The model has no inputs.", "Export it with one.")
     edits, findings = corrections(model, inputs, outputs, request)
     del model
-    if request.sequencing:
-        findings = [*findings, *crossed_states(request.name, request.sequencing.states, inputs, outputs)]
+    crossed = crossed_state(request.name, request.sequencing.states, inputs, outputs) if request.sequencing else None
+    findings = [*findings, *filter(None, [crossed])]
     if request.sequencing and not request.sequencing.is_configured:
-        return _with_state(source, edits, request, findings, StateLayout(inputs, outputs, request))
-    return _probed(source, edits, request, findings)
+        interface = _with_state(source, edits, request, findings, StateLayout(inputs, outputs, request))
+    else:
+        interface = _probed(source, edits, request, findings)
+    return interface.model_copy(update={"crossed_state": crossed})
 
 
 def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding]) -> Interface:
     analysis = _Analysis(source, edits, request)
-    squeeze_axes, notes = bare_squeezes(
+    squeeze_axes, note, harm = bare_squeezes(
         edited(source, edits), analysis.model, analysis.search, analysis.base, analysis.stated, request
     )
-    findings = [*findings, *notes]
+    findings = [*findings, *filter(None, [note])]
     if squeeze_axes:
         edits = edits.model_copy(update={"squeeze_axes": squeeze_axes})
         analysis = _Analysis(source, edits, request)
@@ -68,23 +70,24 @@ def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: 
         findings = [*findings, fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()])]
         edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
         analysis = _Analysis(source, edits, request)
-    return analysis.interface(list(findings))
+    interface = analysis.interface(list(findings))
+    return interface.model_copy(update={"squeeze": note, "squeeze_harm": harm}) if harm else interface
 
 
 def _with_state(
     source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding], layout: StateLayout
 ) -> Interface:
     """Where sequences cannot share a batch, the served copy is declared for one sequence."""
-    reason, notes = "turned off on request", list[Finding]()
+    reason, fault, is_wrong = "turned off on request", None, False
     if request.max_batch_size != 0 and layout.obstacle:
-        reason, notes = layout.obstacle, [batching_off(request, layout.obstacle, _REEXPORT)]
+        reason, fault = layout.obstacle, batching_off(request, layout.obstacle, _REEXPORT)
     elif request.max_batch_size != 0:
         batched = _probed(source, *layout.served(edits, batches=True), findings)
         if batched.max_batch_size:
             return batched
-        reason, notes = batched.batching, [note for note in batched.findings if note.code.startswith("batching-")]
-    single = _probed(source, *layout.served(edits, batches=False), [*findings, *notes])
-    return single.model_copy(update={"batching": reason})
+        reason, fault, is_wrong = batched.batching, batched.batching_fault, batched.batches_wrongly
+    single = _probed(source, *layout.served(edits, batches=False), [*findings, *filter(None, [fault])])
+    return single.model_copy(update={"batching": reason, "batching_fault": fault, "batches_wrongly": is_wrong})
 
 
 class _Analysis:
@@ -154,7 +157,8 @@ class _Analysis:
             message = f"{self._misdeclared()}, whatever the input."
             raise BadInput("output-shape-wrong", self.name, message, f"{FIX_GRAPH} that declares it rightly.")
         deterministic = self._is_deterministic()
-        size, reason, notes = self._batching(deterministic)
+        size, reason, fault, is_wrong = self._batching(deterministic)
+        notes = [fault] if fault else []
         spans = [self._spans(stated, size) for stated in self.stated]
         self._check_ends(spans)
         known = {*self.search.dictated, *self.pinned, *self.axes.leading}
@@ -185,6 +189,8 @@ class _Analysis:
             decoder=self.decoder,
             axis_names=axis_names if sum_places(axis_names) else {},
             findings=(*findings, *notes, *self._warnings()),
+            batching_fault=fault,
+            batches_wrongly=is_wrong,
         )
 
     def _state_like(self) -> dict[str, str]:
@@ -243,26 +249,28 @@ class _Analysis:
         first = self.search.run(feed).outputs if self.search.samples else self.trial.outputs
         return all(_same(first[name], array) for name, array in self.search.run(feed).outputs.items())
 
-    def _batching(self, deterministic: bool) -> tuple[int, str, list[Finding]]:
+    def _batching(self, deterministic: bool) -> tuple[int, str, Finding | None, bool]:
+        """Return the size, the reason for it, why it is less than was wanted, and whether more would be wrong."""
         wanted = wanted_batch_size(self.request, self.axes, self.stated)
         if wanted == 0:
-            return 0, "turned off on request", []
+            return 0, "turned off on request", None, False
         if obstacle := self._declared_obstacle():
             remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
-            return 0, obstacle, [batching_off(self.request, obstacle, remedy)]
+            return 0, obstacle, batching_off(self.request, obstacle, remedy), False
         if not deterministic:
             reason = "the model answers the same input differently each time"
-            verdict = Verdict(0, "batching-unproven", reason, "Export it in evaluation mode, without sampling.")
+            remedy = "Export it in evaluation mode, without sampling."
+            verdict = Verdict(0, "batching-unproven", reason, remedy, is_wrong=False)
         elif any(self.base[name] != 1 for name in self.axes.leading):
             verdict = single_row_fault(self.search, self.base)
         else:
             verdict = prove_batching(self.search, self.base, wanted, precision_of(self.model) != "fp32")
         if not verdict.code:
             self.pinned -= set(self.axes.leading)
-            return wanted, f"each row kept its own answer in batches of up to {wanted}", []
+            return wanted, f"each row kept its own answer in batches of up to {wanted}", None, False
         outcome = f"max_batch_size is {verdict.size}, not {wanted}" if verdict.size else "Batching is off"
         finding = Finding(verdict.code, "warning", self.name, f"{outcome}: {verdict.reason}.", verdict.remedy)
-        return verdict.size, verdict.reason, [finding]
+        return verdict.size, verdict.reason, finding, verdict.is_wrong
 
     def _declared_obstacle(self) -> str | None:
         for tensor in self.axes.inputs:

@@ -5,7 +5,7 @@ cleanly and then answers wrongly, only under load. Declared shapes cannot rule t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class Verdict:
     code: str = ""
     reason: str = ""
     remedy: str = ""
+    is_wrong: bool = True
+    """False if larger batches could only not be shown to be right."""
+    mixes_rows: bool = False
 
 
 def prove_batching(search: Search, base: Sizes, wanted: int, is_low_precision: bool) -> Verdict:
@@ -44,13 +47,15 @@ def prove_batching(search: Search, base: Sizes, wanted: int, is_low_precision: b
                 found = probe.fault_together(middle)
                 good, size, fault = (good, middle, found) if found else (middle, size, fault)
             # Mixing that depends on the values may show only in a large batch, yet be there in a small one.
-            safe = good if good > 1 and (fault.code != "batching-mixes-rows" or probe.is_own_at(good)) else 0
-            return Verdict(safe, fault.code, fault.reason, fault.remedy)
+            safe = good if good > 1 and (not fault.mixes_rows or probe.is_own_at(good)) else 0
+            return replace(fault, size=safe)
         good = size
     if wanted > 1 and not probe.answers_differ():
         reason = "every trial row got the same answer, so a row that got another's would go unnoticed"
-        return Verdict(0, "batching-unproven", reason, "Give samples with different answers through --data.")
-    return Verdict(wanted)
+        return Verdict(
+            0, "batching-unproven", reason, "Give samples with different answers through --data.", is_wrong=False
+        )
+    return Verdict(wanted, is_wrong=False)
 
 
 def single_row_fault(search: Search, base: Sizes) -> Verdict:
@@ -141,6 +146,7 @@ class _Probe:
                         f"rows depend on each other: in a batch of {size}, row {position} of output '{name}' "
                         f"differs {change} from that row run alone",
                         "Look for operations across axis 0, dynamic quantization, or a loop unrolled at export.",
+                        mixes_rows=True,
                     )
         return None
 

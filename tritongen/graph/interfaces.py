@@ -7,6 +7,7 @@ from tritongen import progress
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_entry
 from tritongen.files.digests import code_digest, digest_of
+from tritongen.findings import Finding
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.source import Source, open_source
 from tritongen.records.interface import Interface
@@ -28,7 +29,8 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
     with suppress(OSError, ValueError):
         known = Interface.model_validate_json(memo.read_bytes())
         findings = tuple(dataclasses.replace(finding, subject=request.name) for finding in known.findings)
-        return known.model_copy(update={"findings": findings})
+        notes = {key: dataclasses.replace(f, subject=request.name) for key, f in known if isinstance(f, Finding)}
+        return known.model_copy(update={"findings": findings, **notes})
     from tritongen.graph.probing import probe
 
     with progress.step(f"Probing the shapes and batching of {request.name}"):

@@ -26,6 +26,7 @@ from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.records.base import Shape
+from tritongen.records.interface import SqueezeHarm
 
 SqueezeAxes = dict[str, tuple[int, ...]]
 _SAMPLES_TRIED = 4
@@ -43,11 +44,11 @@ class _SizedRun:
 
 def bare_squeezes(
     source: Source, model: onnx.ModelProto, search: Search, base: Sizes, stated: Sequence[Spans], request: ProbeRequest
-) -> tuple[SqueezeAxes, list[Finding]]:
+) -> tuple[SqueezeAxes, Finding | None, SqueezeHarm | None]:
     """With `fix_graph`, the axes to give each such node. Without it, the harm that they do."""
     nodes = {first_output(node): label(node) for node in nodes_of(model.graph) if is_bare_squeeze(node)}
     if not nodes or not search.axes.names:
-        return {}, []
+        return {}, None, None
     trials = _trials(search, base)
     right = sorted((trial for trial in trials if trial.is_right), key=lambda trial: -_elements(trial.feed))
     # In a plan, a single row is harmed even where the nodes after the Squeeze restore its axis.
@@ -56,20 +57,20 @@ def bare_squeezes(
     shapes = _input_shapes(source, list(nodes), [trial.feed for trial in right]) if right else [{}]
     axes = {name: _always_one([found[name] for found in shapes if name in found]) for name in shapes[0]}
     if not axes:
-        return {}, []
+        return {}, None, None
     with scratch_folder() as folder:
         source.copy_to(folder)
         give_axes(folder / MODEL_FILE, axes)
         if request.fix_graph:
             rewrite = f"give {', '.join(f'{nodes[name]} the axes {list(axes[name])}' for name in axes)}"
             check_equal(source.path, folder / MODEL_FILE, [trial.feed for trial in right], request.name, rewrite)
-            return axes, [fixed(request.name, [f"{nodes[name]} has the axes {list(axes[name])}" for name in axes])]
+            return axes, fixed(request.name, [f"{nodes[name]} has the axes {list(axes[name])}" for name in axes]), None
         session = Session(folder / MODEL_FILE, request.name)
     for trial in (trial for trial in harmed if _is_mended(session, trial.feed, right[0].run)):
         for name in axes:  # One at a time, since the nodes after the first that drops too much may fail.
             if _ones(_input_shapes(source, [name], [trial.feed])[0].get(name, ())) not in ((), axes[name]):
-                return {}, _findings(nodes[name], axes[name], trial, right[0].run, search, stated)
-    return {}, []
+                return {}, *_harm(nodes[name], axes[name], trial, right[0].run, search, stated)
+    return {}, None, None
 
 
 def _trials(search: Search, base: Sizes) -> list[_SizedRun]:
@@ -157,9 +158,9 @@ def _is_mended(session: Session, feed: Feed, right: ProbeRun) -> bool:
         return False
 
 
-def _findings(
+def _harm(
     node: str, axes: Sequence[int], trial: _SizedRun, right: ProbeRun, search: Search, stated: Sequence[Spans]
-) -> list[Finding]:
+) -> tuple[Finding | None, SqueezeHarm | None]:
     subject, is_batch = search.axes.subject, trial.axes_of_one[0] in search.axes.leading
     lost = "a single row loses its batch axis" if is_batch else f"'{trial.axes_of_one[0]}' is lost when its size is 1"
     cause = f"{node} has no axes, so it drops every axis of size 1, and {lost}"
@@ -167,7 +168,9 @@ def _findings(
     least = [spans[name].min for spans in stated for name in trial.axes_of_one if name in spans]
     if trial.is_right:
         message = f"{cause}. Later nodes restore it, but a TensorRT plan cannot change a tensor's rank."
-        return [Finding("squeeze-unfit-for-plans", "info", subject, message, remedy)] if min(least or [1]) == 1 else []
+        if min(least or [1]) != 1:
+            return None, None
+        return Finding("squeeze-unfit-for-plans", "info", subject, message, remedy), "plans"
     message = f"{cause}: the model then fails in {trial.run.error}"
     for name, array in trial.run.outputs.items():
         if array.shape != (usual := right.outputs[name].shape) and (
@@ -179,9 +182,6 @@ def _findings(
     # Where the outputs are declared without the axis, the model is served one row at a time, as it is declared.
     if 1 in least and right.ok:
         raise BadInput("squeeze-without-axes", subject, message, remedy)
-    answers_wrongly = is_batch and right.ok and not trial.run.error and not least
-    return [
-        Finding(
-            "batch-axis-squeezed" if answers_wrongly else "squeeze-without-axes", "warning", subject, message, remedy
-        )
-    ]
+    if is_batch and right.ok and not trial.run.error and not least:
+        return Finding("batch-axis-squeezed", "warning", subject, message, remedy), "answers"
+    return Finding("squeeze-without-axes", "warning", subject, message, remedy), "sizes"

@@ -1,7 +1,7 @@
 """The inputs that look as if they take one of the model's own outputs at the next step."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tritongen.findings import Finding
 from tritongen.graph.declared import Declared
@@ -30,16 +30,17 @@ def _named_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> dic
     return pairs
 
 
-def crossed_states(
+def crossed_state(
     subject: str, states: Sequence[State], inputs: Sequence[Declared], outputs: Sequence[Declared]
-) -> Iterator[Finding]:
+) -> Finding | None:
     """The reference is stepped with the pairs that were given, so only the names can show that those are wrong."""
     named = _named_pairs(inputs, outputs)
     crossed = [state for state in states if named.get(state.input, state.output) != state.output]
-    if crossed:
-        pairs = (f"'{s.input}' is fed from '{s.output}', but its name goes with '{named[s.input]}'" for s in crossed)
-        remedy = "Pair them as they are named. If the pairs are right, prove it with `data` and `expected`."
-        yield Finding(STATE_CROSSED, "warning", subject, f"The state {'; '.join(pairs)}.", remedy)
+    if not crossed:
+        return None
+    pairs = (f"'{s.input}' is fed from '{s.output}', but its name goes with '{named[s.input]}'" for s in crossed)
+    remedy = "Pair them as they are named. If the pairs are right, prove it with `data` and `expected`."
+    return Finding(STATE_CROSSED, "warning", subject, f"The state {'; '.join(pairs)}.", remedy)
 
 
 def state_suggestion(subject: str, pairs: dict[str, str]) -> Finding:

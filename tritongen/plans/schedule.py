@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tritongen import progress
-from tritongen.errors import BadInput, TritongenError
+from tritongen.errors import BadInput, NoNode, TritongenError
 from tritongen.files.atomic import write_file
 from tritongen.files.cache import cache_dir, cache_entry, cached_folder
 from tritongen.files.digests import file_digest
@@ -65,8 +65,9 @@ def build_plans(
         job = dataclasses.replace(plan_build.job(), cancelled=cancelled)
         result = partial(_result, plan_build, job, triton, dry_run)
         if not plan_build.graph.is_usable:
-            has_missed = any(finding.code == "accuracy-budget-missed" for finding in plan_build.graph.findings)
-            cause = "missed its accuracy budget" if has_missed else f"has no node in {plan_build.graph.precision}"
+            graph = plan_build.graph
+            has_nodes = graph.conversion and graph.conversion.nodes
+            cause = "missed its accuracy budget" if has_nodes else f"has no node in {graph.precision}"
             return result("failed", detail=f"The converted graph {cause}.")
         if plan_build.obstacle:
             return result("not run", detail=plan_build.obstacle)
@@ -80,10 +81,10 @@ def build_plans(
                 started = time.monotonic()
                 folder = cached_folder("plans", plan_build.key, partial(_build, plan_build, job, failures))
             return result("built", PlanRecord.load(folder / _RECORD), seconds=time.monotonic() - started)
+        except NoNode as error:
+            absent = dataclasses.replace(error.finding, severity="warning")
+            return dataclasses.replace(result("not run", detail=absent.message), finding=absent)
         except TritongenError as error:
-            if error.finding.code == "no-node":
-                absent = dataclasses.replace(error.finding, severity="warning")
-                return dataclasses.replace(result("not run", detail=absent.message), finding=absent)
             if error.exit_code > 1 and plan_build.environment.is_cluster:  # Every other build would meet it too.
                 cancelled.set()
                 raise

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tritongen import containers
-from tritongen.errors import BadInput, Failed, Unavailable
+from tritongen.errors import BadInput, ImageMissing, Unavailable, Unreachable
 from tritongen.findings import Finding
 from tritongen.records.model import Toolchain
 from tritongen.runners.choice import image_runner
@@ -116,13 +116,11 @@ def _in_image(library: Library, builder: Builder, repo_settings: RepositorySetti
     request, answer, obstacle = {"builder": kind, "library": library}, None, None
     try:
         answer = runner.probe(request, pull=pull)
-    except Unavailable as error:
-        if error.finding.code != "docker-missing":
+    except Unreachable:
+        if runner.is_cluster:
             raise
         obstacle = "there is no TensorRT here, and Docker cannot be reached"
-    except Failed as error:
-        if error.finding.code != "image-missing":
-            raise
+    except ImageMissing as error:
         obstacle = f"{error.finding.message} {error.finding.remedy}".rstrip(".")
     if answer is None:
         listed = target.tensorrt or next(known.tensorrt for known in reversed(releases()) if known.tensorrt)

@@ -28,6 +28,9 @@ class Cell(Place):
     arch: str | None = None
     status: Status
     detail: str = ""
+    is_judged: bool = True
+    """False for a cell of the baseline, and for one that no record has. Only the changes against those count."""
+    sample_origin: Literal["real", "generated"] | None = None
     scores: dict[str, float] = {}
     simulated: bool = False
     server: str | None = None

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tritongen.findings import Finding
+from tritongen.records import older
 from tritongen.records.base import Part, Precision, Shape
 from tritongen.records.checks import Preprocess
 from tritongen.records.sequencing import Adapter, Sequencing
+
+SqueezeHarm = Literal["answers", "sizes", "plans"]
+"""A single row is answered wrongly; or some size does not work; or only a TensorRT plan would be harmed."""
 
 
 class Tensor(Part):
@@ -119,6 +123,18 @@ class Interface(Part):
     """Of each input, if some axis follows from others, as `past + new` does."""
     client_types: ClientTypes | None = None
     findings: tuple[Finding, ...] = ()
+    """What to tell the user. Those that decide something are also in the fields below."""
+    crossed_state: Finding | None = None
+    """Set if the names of the states speak against the way in which they were paired."""
+    batching_fault: Finding | None = None
+    """Why it takes smaller batches than were wanted, or none."""
+    batches_wrongly: bool = False
+    """Did a trial show larger batches to fail or to mix rows? Otherwise they are only unproven."""
+    squeeze: Finding | None = None
+    """Set if a Squeeze without axes drops one that it should keep."""
+    squeeze_harm: SqueezeHarm | None = None
+
+    _from_older = model_validator(mode="before")(older.interface)
 
     def as_served(self, tensor: Tensor) -> Tensor:
         datatype = self.client_types.datatypes.get(tensor.name) if self.client_types else None

@@ -9,6 +9,7 @@ from tritongen.records.base import Part, Status
 class Proof(Part):
     """One validation that a release rests on."""
 
+    model: str | None = None
     version: int | None = None
     """In the repository that it was published from."""
     is_default: bool = True
@@ -20,6 +21,7 @@ class Proof(Part):
     host: str
     model_digest: str | None = None
     samples_digest: str | None = None
+    sample_origin: Literal["real", "generated"] | None = None
     samples: int = 0
     scores: dict[str, float] = {}
     """The task metrics, on those samples."""
@@ -56,7 +58,8 @@ class LiveDifference(Part):
     """One respect in which a candidate was compared with the live model."""
 
     aspect: Literal["interface", "accuracy", "decisions", "speed"]
-    status: Status
+    status: Status | Literal["not judged"]
+    """Changed decisions are only shown, since without labels nothing says which of the two models is right."""
     detail: str
 
 

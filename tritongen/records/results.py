@@ -4,9 +4,10 @@ import platform
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field, FiniteFloat, model_validator
 
 from tritongen.findings import Finding
+from tritongen.records import older
 from tritongen.records.base import Part, Precision, Record, Status
 from tritongen.records.bundle import Bundle
 from tritongen.records.cache import CacheUse
@@ -16,7 +17,7 @@ from tritongen.records.choices import PrecisionChoice
 from tritongen.records.comparison import Cell, Comparison
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.interface import Tensor
-from tritongen.records.releases import LiveComparison, LiveModel
+from tritongen.records.releases import LiveComparison, LiveModel, Proof
 from tritongen.version import __version__
 
 SPEED, UNDER_LOAD = "speed", "answers under load"
@@ -408,6 +409,15 @@ class Capability(Part):
     remedy: str = ""
 
 
+class Caveat(Part):
+    """Something that keeps a command from being a plain pass, and that no other part of its record holds."""
+
+    subject: str
+    status: Status
+    """'failed' is an objection to a `publish`, which fails it only if no option overrode it."""
+    detail: str
+
+
 class Results(Record):
     kind: Literal["results"] = "results"
     command: str
@@ -415,6 +425,8 @@ class Results(Record):
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     host: str = Field(default_factory=platform.node)
     exit_code: int = 0
+    is_dry_run: bool = False
+    """Set where a build was only shown, so that nothing was asked to be proven."""
     repository: str | None = None
     path: str | None = None
     """The file that the command wrote: these results, or the spec of `init`."""
@@ -437,6 +449,7 @@ class Results(Record):
     capacity: tuple[Capacity, ...] = ()
     speedups: tuple[Speedup, ...] = ()
     gates: tuple[Gate, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
     tunings: tuple[Tuning, ...] = ()
     summary: Summary | None = None
     """Of the first explanation."""
@@ -446,6 +459,8 @@ class Results(Record):
     comparison: Comparison | None = None
     live: tuple[LiveModel, ...] = ()
     """What a destination serves."""
+    evidence: tuple[Proof, ...] = ()
+    """The validations that a `publish` rests on."""
     against_live: tuple[LiveComparison, ...] = ()
     matrix: tuple[MatrixEntry, ...] = ()
     manifests: tuple[dict[str, Any], ...] = ()
@@ -455,22 +470,17 @@ class Results(Record):
     parts: tuple["Results", ...] = ()
     """The records that were compared."""
 
+    _from_older = model_validator(mode="before")(older.results)
+
     @property
     def passed(self) -> bool:
         return self.exit_code == 0
 
     @property
     def outcomes(self) -> list[Build | Validation | Measurement | Speedup | Expectation | Cell]:
+        """Every part that has a status. `tritongen.verdict` decides which of them count."""
         cells = self.comparison.cells if self.comparison else ()
         return [*self.builds, *self.validations, *self.measurements, *self.speedups, *self.expectations, *cells]
 
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)
-
-
-def has_open_differences(results: Results) -> bool:
-    """Is a difference between the sides inconclusive, refused, or one that could not have shown?"""
-    changes = results.comparison.changes if results.comparison else ()
-    return any(change.status in ("inconclusive", "not run") for change in changes) or any(
-        finding.code == "sides-identical" for finding in results.findings
-    )

@@ -23,8 +23,9 @@ def evidence_of(versions: Sequence[StoredModel], records: Sequence[Results]) -> 
     proofs, measurements, host = {}, dict[str | None, list[Measurement]](), ""
     for record in records:
         for found in (found for found in record.validations if found.model_digest in digests and found.checks):
-            scores = {m.name: m.value for m in found.metrics if not m.name.startswith(_AGAINST_THE_SOURCE)}
+            tasks = [m for m in found.metrics if not m.is_estimate and not m.name.startswith(_AGAINST_THE_SOURCE)]
             proofs[found.model_digest, found.device, found.samples_digest] = Proof(
+                model=found.model,
                 version=found.version,
                 is_default=found.model_digest in top,
                 status=found.status,
@@ -34,8 +35,9 @@ def evidence_of(versions: Sequence[StoredModel], records: Sequence[Results]) -> 
                 host=record.host,
                 model_digest=found.model_digest,
                 samples_digest=found.samples_digest,
+                sample_origin=found.sample_origin,
                 samples=max((metric.samples for metric in found.metrics), default=0),
-                scores=scores,
+                scores={metric.name: metric.value for metric in tasks},
             )
         own = [taken for taken in record.measurements if taken.model_digest in top]
         measurements |= {taken.device: [other for other in own if other.device == taken.device] for taken in own}

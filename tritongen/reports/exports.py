@@ -11,6 +11,7 @@ from tritongen.reports.sheets import cell_text, printable
 _COLUMNS = (
     *("model", "precision", "device", "arch", "release", "status", "simulated", "server"),
     *("throughput", "p99_ms", "engine_ms", "load_seconds", "memory_mb", "flags", "detail", "fallback"),
+    "sample_origin",
 )
 
 
@@ -18,8 +19,6 @@ def as_junit(results: Results) -> str:
     """A test for each cell. What did not run, or is inconclusive, is skipped and never passed."""
     cells = results.comparison.cells if results.comparison else ()
     suite = ElementTree.Element("testsuite", name=printable(f"tritongen {results.command}"))
-    excused = {finding.subject for finding in results.findings if finding.severity == "warning" and results.parts}
-    excused -= {finding.subject for finding in results.findings if finding.severity == "error"}
 
     def case(group: str, name: str, outcome: str | None, message: str) -> None:
         added = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(name))
@@ -30,14 +29,9 @@ def as_junit(results: Results) -> str:
 
     for cell in cells:
         # A cell that failed only in the baseline is skipped, since this run did not break it.
-        outcome = (
-            None
-            if cell.status == "passed"
-            else "failure"
-            if cell.status == "failed" and cell.title not in excused
-            else "skipped"
-        )
-        message = " ".join(filter(None, [f"{cell_text(cell)}.", cell.detail, cell.fallback]))
+        outcome = {"passed": None, "failed": "failure" if cell.is_judged else "skipped"}.get(cell.status, "skipped")
+        samples = cell.sample_origin and f"The samples were {cell.sample_origin}."
+        message = " ".join(filter(None, [f"{cell_text(cell)}.", samples, cell.detail, cell.fallback]))
         case(cell.model, f"{cell.precision} on {cell.device}, {cell.release}", outcome, message)
     failing = {
         name

@@ -7,15 +7,15 @@ from tritongen.findings import Finding
 from tritongen.records.results import Results
 from tritongen.reports.blocks import Block, FindingList, HeatMap, Paragraph, Sheet, StatusText
 from tritongen.reports.sections import sections_of
-from tritongen.reports.sheets import matrix_sheet, printable, verdict
+from tritongen.reports.sheets import matrix_sheet, printable
+from tritongen.verdict.decision import verdict_of
 
 _MOST_FINDINGS = 50
 
 
 def as_markdown(results: Results) -> str:
-    pieces = [f"## tritongen {_text(results.command)}: {verdict(results)}"]
-    if results.comparison:
-        pieces.append(_text(results.comparison.verdict))
+    verdict = verdict_of(results)
+    pieces = [f"## tritongen {_text(results.command)}: {verdict.headline}", *filter(None, [_text(verdict.summary)])]
     for title, blocks in sections_of(results, brief=True):
         if body := [piece for block in blocks for piece in _pieces(block)]:
             pieces += [f"### {title}", *body] if title else body

@@ -9,6 +9,7 @@ from tritongen.records.results import Build, Evidence, Measurement, Results, Val
 from tritongen.reports.blocks import Row, StatusText
 from tritongen.reports.capacity import capacity_summary
 from tritongen.targets.backends import backend
+from tritongen.verdict.rule import worst
 
 _LONGEST_REASON = 120
 
@@ -67,12 +68,12 @@ def _served_line(results: Results, part: Validation | Measurement, measurements:
 
     speedups = [speedup for speedup in results.speedups if speedup.model == part.model]
     expectations = [e for e in results.expectations if (e.model, e.arch) == (part.model, part.arch)]
-    statuses = [part.status, *(speedup.status for speedup in speedups), *(e.status for e in expectations)]
+    statuses = [*(speedup.status for speedup in speedups), *(e.status for e in expectations)]
     statuses += [gate.status for gate in results.gates if (gate.model, gate.device) == (part.model, part.device)]
     capacity = next((c for c in results.capacity if measurements and _place_of(c) == _place_of(part)), None)
     loads = [*measurements, *(capacity.measurements if capacity else ())]
     statuses += [measurement.status for measurement in loads if measurement.status == "failed"]
-    status = next((worst for worst in ("failed", "inconclusive") if worst in statuses), "passed")
+    status = worst([part.status if isinstance(part, Validation) else "passed", *statuses])
 
     figures = _accuracy(part) if isinstance(part, Validation) else []
     if capacity and capacity.status != "failed":
@@ -90,7 +91,8 @@ def _accuracy(validation: Validation) -> list[str]:
     if not validation.checks:
         return scores or list(filter(None, [first_sentence(validation.detail)]))
     passed, total = sum(check.status == "passed" for check in validation.checks), len(validation.checks)
-    return [f"{passed}/{total} checks", *scores]
+    samples = " on generated samples" if validation.sample_origin == "generated" else ""
+    return [f"{passed}/{total} checks{samples}", *scores]
 
 
 def _built_line(results: Results, build: Build) -> _Line:

@@ -9,6 +9,7 @@ from tritongen.reports import sheets
 from tritongen.reports.blocks import Curves
 from tritongen.reports.curves import curve_svg
 from tritongen.reports.sections import sections_of
+from tritongen.verdict.decision import verdict_of
 
 _MOST_DRAWINGS, _MOST_LINES = 24, 10
 _HEAT_STEPS = (0.005, 0.01, 0.025, 0.1)
@@ -19,7 +20,7 @@ def as_html(results: Results) -> str:
     page = templating.render(
         "report.html.j2",
         results=results,
-        verdict=sheets.verdict(results),
+        verdict=verdict_of(results),
         sections=sections_of(results, brief=False),
         kind_of=lambda block: type(block).__name__,
         matrix_rows=sheets.matrix_rows,

@@ -39,10 +39,7 @@ def live_models(results: Results) -> Iterator[Block]:
 
 def against_live(results: Results) -> Iterator[Block]:
     for found in results.against_live:
-        # Changed decisions are shown, and not judged.
-        rows = [
-            (d.aspect, "" if d.aspect == "decisions" else StatusText(d.status), d.detail) for d in found.differences
-        ]
+        rows = [(d.aspect, StatusText(d.status), d.detail) for d in found.differences]
         yield Sheet(f"{found.model}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
         losses = [(lost.name, f"{lost.live:.2f}", f"{lost.candidate:.2f}", lost.samples) for lost in found.classes]
         yield Sheet(f"The classes of {found.model} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
@@ -63,6 +60,11 @@ def _steps(release: Release) -> str:
 def _evidence(proofs: Sequence[Proof]) -> str:
     texts = []
     for proof in proofs:
-        score = [f", {name} {value:.4f} on {proof.samples} samples" for name, value in proof.scores.items()][:1]
-        texts.append(f"{'an older version ' * (not proof.is_default)}{proof.status} on {proof.device}{''.join(score)}")
+        text = f"{proof.status} on {proof.device}"
+        samples = f"{proof.sample_origin} samples" if proof.sample_origin else "samples"
+        if score := next(iter(proof.scores.items()), None):
+            text += f", {score[0]} {score[1]:.4f} on {proof.samples} {samples}"
+        elif proof.sample_origin:
+            text += f", on {samples}"
+        texts.append(text if proof.is_default else f"an older version {text}")
     return "; ".join(dict.fromkeys(texts)) or "none recorded"

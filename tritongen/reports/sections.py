@@ -156,11 +156,13 @@ def _metric_sheet(title: str, metrics: Sequence[MetricResult]) -> Sheet:
             f"{metric.reference:.4f}",
             "{:.4f} ({:.4f} to {:.4f})".format(metric.drop, *metric.drop_interval),
             "" if metric.max_drop is None else metric.max_drop,
+            f"about {metric.samples_needed:,}, not {metric.samples:,}" if metric.samples_needed else "",
             ", ".join(lost.name for lost in metric.classes[:3] if lost.recall < lost.reference),
         )
         for metric in metrics
     ]
-    return Sheet(title, ["Metric", "Status", "Served", "Source", "Drop (95%)", "Budget", "Lost most"], rows)
+    headers = ["Metric", "Status", "Served", "Source", "Drop (95%)", "Budget", "Samples needed", "Lost most"]
+    return Sheet(title, headers, rows)
 
 
 def _classes(results: Results) -> Iterator[Block]:

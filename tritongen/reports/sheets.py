@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tritongen.errors import INTERRUPTED
 from tritongen.records.comparison import Cell, Comparison
-from tritongen.records.engine import Difference, Expectation, Explanation
-from tritongen.records.results import Evidence, Gate, Results, Validation, has_open_differences
+from tritongen.records.engine import Difference, Explanation
+from tritongen.records.results import Evidence, Results, Validation
 from tritongen.reports.blocks import Sheet, StatusText
 
 _MOST_ROWS = 12
@@ -16,24 +15,6 @@ _MOST_ROWS = 12
 def printable(text: object) -> str:
     """Control characters would drive a terminal, and are not allowed in XML."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
-
-
-def verdict(results: Results) -> str:
-    if results.passed and _is_unproven(results):
-        return "Inconclusive"
-    return {0: "Passed", 3: "Nothing ran", INTERRUPTED: "Interrupted"}.get(results.exit_code, "Failed")
-
-
-def _is_unproven(results: Results) -> bool:
-    """Did the command end without a failure, but also without the evidence that it was run for?"""
-    comparison = results.comparison
-    if comparison and results.parts:
-        newest = {cell.status for cell in comparison.cells if cell.release == comparison.releases[-1]}
-        is_shown = newest == {"passed"} if results.command == "upgrade" else "passed" in newest
-        return not is_shown or "inconclusive" in newest or has_open_differences(results)
-    judged: list[Validation | Gate | Expectation] = [*results.validations, *results.gates, *results.expectations]
-    has_gap = any(f.code in ("release-not-run", "live-inconclusive", "live-not-compared") for f in results.findings)
-    return has_gap or any(part.status == "inconclusive" for part in judged)
 
 
 def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, Cell]]:
@@ -78,8 +59,8 @@ def output_sheet(validation: Validation) -> Sheet:
             score.output,
             StatusText("failed" if not score.passed else "inconclusive" if score.unproven else "passed"),
             score.kind or "",
-            "" if score.channel_error is None else f"{score.channel_error:.2g} of {score.max_channel_error:.2g}",
-            "" if score.changed is None else f"{score.changed:.1%} of {score.max_changed:.1%}",
+            _beside_limit(score.channel_error, score.max_channel_error, ".2g"),
+            _beside_limit(score.changed, score.max_changed, ".1%"),
             score.kind_reason or "",
         )
         for score in scores
@@ -88,6 +69,12 @@ def output_sheet(validation: Validation) -> Sheet:
     headers = ["Output", "Status", "Judged as", "Worst channel", "Decisions changed", "Because"]
     rows.sort(key=lambda row: row[1] == "passed")  # A long table is cut, and must keep what did not pass.
     return _cut(Sheet(f"Outputs of {validation.model} on {validation.device}", headers, rows))
+
+
+def _beside_limit(value: float | None, limit: float | None, form: str) -> str:
+    if value is None:
+        return ""
+    return f"{value:{form}}" if limit is None else f"{value:{form}} of {limit:{form}}"
 
 
 def engine_title(engine: Explanation) -> str:

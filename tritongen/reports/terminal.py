@@ -12,6 +12,7 @@ from tritongen.records.results import Results
 from tritongen.reports import sheets
 from tritongen.reports.blocks import FindingList, HeatMap, Paragraph, Sheet, StatusText
 from tritongen.reports.sections import sections_of
+from tritongen.verdict.decision import verdict_of
 
 _TONES = {"good": "green", "bad": "bold red", "doubt": "yellow", "pending": "cyan"}
 _SEVERITIES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
@@ -22,20 +23,8 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def print_verdict(results: Results, console: Console) -> None:
-    open_ends = [
-        f"{count} {status}"
-        for status in ("not run", "inconclusive")
-        if (count := sum(part.status == status for part in results.outcomes))
-    ]
-    is_judged = results.validations or results.checked or results.comparison or results.exit_code
-    verdict = sheets.verdict(results) if is_judged else "Done"
-    line = plain(
-        verdict, "bold yellow" if verdict == "Inconclusive" else "bold green" if results.passed else "bold red"
-    )
-    if results.comparison:
-        rest = f". {results.comparison.verdict}"
-    else:
-        rest = f"{':' if verdict == 'Inconclusive' else ', with'} {' and '.join(open_ends)}." if open_ends else "."
+    verdict = verdict_of(results)
+    line, rest = plain(verdict.headline, f"bold {_TONES[verdict.tone]}"), f". {verdict.summary}".rstrip()
     if results.checked is not None:
         severities = [finding.severity for finding in results.findings]
         errors, warnings = severities.count("error"), severities.count("warning")

@@ -135,6 +135,10 @@ class StoredModel:
 
 
 def list_models(repository: Path, names: Sequence[str] = ()) -> list[StoredModel]:
+    return [_stored(folder) for folder in model_folders(repository, names)]
+
+
+def model_folders(repository: Path, names: Sequence[str] = ()) -> list[Path]:
     if not repository.is_dir():
         remedy = "Give the folder that `tritongen build -o` wrote."
         raise BadInput("repository-missing", repository, "There is no such model repository.", remedy)
@@ -146,7 +150,7 @@ def list_models(repository: Path, names: Sequence[str] = ()) -> list[StoredModel
         raise BadInput("repository-empty", repository, "It holds no models.", "Write one with `tritongen build`.")
     for name in (name for name in names if name not in folders):
         raise BadInput("model-missing", repository, f"It has no model '{name}'.", suggest(name, folders))
-    return [_stored(folders[name]) for name in names or folders]
+    return [folders[name] for name in names or folders]
 
 
 def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:

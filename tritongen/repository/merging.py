@@ -91,9 +91,8 @@ def _common_files(record: ModelRecord) -> dict[str, str]:
 def _shared(record: ModelRecord) -> dict[str, object]:
     fields = record.model_dump(exclude={"plans", "files"})
     fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
-    fields["interface"] = record.interface.model_dump(
-        exclude={"findings", "batching", "pinned_inputs", "shape_tensors"}
-    )
+    notes = {"findings", "batching", "batching_fault", "batches_wrongly", "squeeze", "squeeze_harm", "crossed_state"}
+    fields["interface"] = record.interface.model_dump(exclude={*notes, "pinned_inputs", "shape_tensors"})
     fields["metrics"] = [metric.model_dump(exclude={"function"}) | {"name": metric.label} for metric in record.metrics]
     fields["build settings"] = fields.pop("recipe")
     tensorrt = sorted({plan.toolchain.version for plan in record.plans})

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from tritongen import containers
 from tritongen.errors import BadInput, Unavailable
-from tritongen.findings import Finding
 from tritongen.repository.listing import StoredModel
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import (
@@ -23,6 +22,7 @@ from tritongen.spec.servers import ServerName
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import numbers, release
+from tritongen.verdict.outcome import Outcome
 
 _KINDS: dict[str, type[Server]] = {
     "embedded": EmbeddedServer,
@@ -51,17 +51,15 @@ def _default(options: ServerOptions, models: Sequence[StoredModel]) -> ServerNam
     return ServerName("docker" if has_docker else "embedded")
 
 
-def other_release(endpoint: Endpoint, asked: str | None, models: Sequence[StoredModel]) -> list[Finding]:
+def other_release(endpoint: Endpoint, asked: str | None, models: Sequence[StoredModel]) -> Outcome | None:
     """Says so if the server is not the release that the command `asked` for, or that the models were built for."""
     name, info = asked or built_for(models), endpoint.info
     if name is None:
-        return []
+        return None
     meant = release(name)
     is_meant = info.detail == meant.image or numbers(info.version)[:2] == numbers(meant.server or "")[:2]
     if is_meant and info.kind != "embedded":
-        return []
+        return None
     message = f"Triton {name} did not run: this was the {info.kind} server, version {info.version} ({info.detail})."
     remedy = f"For the release itself, use --server docker with {meant.image}."
-    if asked:
-        return [Finding("release-not-run", "warning", "Triton", message, remedy)]
-    return [Finding("other-release", "info", "Triton", message, remedy)]
+    return Outcome("not run", "Triton", message, "release-not-run" if asked else "other-release", remedy)

@@ -14,7 +14,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tritongen import pbtxt
 from tritongen.data.arrays import Feed
-from tritongen.errors import Failed
+from tritongen.errors import Failed, ServerDown
 from tritongen.records.sequencing import Mark
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.logs import plain_error
@@ -191,11 +191,13 @@ class Client:
             if not answered:
                 time.sleep(0.2)  # The connection breaks a moment before the process can be seen to have ended.
             if ending := self.endpoint.ending():
-                raise Failed("server-died", subject, f"Triton {ending}", "Check its memory and the model.") from error
+                raise ServerDown(
+                    "server-died", subject, f"Triton {ending}", "Check its memory and the model."
+                ) from error
             text = error.message() if isinstance(error, InferenceServerException) else str(error)
             if "Deadline Exceeded" in text or isinstance(error, TimeoutError):
                 message = f"Triton gave no answer within {REQUEST_TIMEOUT_S:g} s."
-                raise Failed("server-hung", subject, message, "Check its log, and the model's speed.") from error
+                raise ServerDown("server-hung", subject, message, "Check its log, and the model's speed.") from error
             raise RequestFailed("request-failed", subject, plain_error(text or type(error).__name__)) from error
 
 

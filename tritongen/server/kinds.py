@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritongen import containers, pbtxt, progress
-from tritongen.errors import Failed
 from tritongen.records.model import Toolchain
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
 from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.endpoint import Endpoint
-from tritongen.server.launch import ALLOW_SHARED_MEMORY, Launch
+from tritongen.server.launch import Launch, SharedMemoryFlagRefused
 from tritongen.server.remote import remote_server
 from tritongen.spec.servers import ServerName
 from tritongen.targets.arch import config_key
@@ -71,10 +70,8 @@ class Server(ABC):
             with progress.step(self._starting):
                 try:
                     endpoint = stack.enter_context(self._running(launch, models))
-                except Failed as error:
+                except SharedMemoryFlagRefused:
                     # A server tells its version only once it runs, and an older one refuses the flag at once.
-                    if ALLOW_SHARED_MEMORY not in error.finding.message:
-                        raise
                     older = replace(launch, knows_shared_memory_flag=False)
                     endpoint = stack.enter_context(self._running(older, models))
             yield endpoint

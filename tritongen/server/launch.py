@@ -9,13 +9,17 @@ from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
 
-from tritongen.errors import Failed
+from tritongen.errors import ServerDown
 from tritongen.records.model import ModelRecord
 from tritongen.repository.server_flags import server_flags
 
 START_TIMEOUT_S = 300.0
 ALLOW_SHARED_MEMORY = "--allow-client-shm=true"
 """From 2.68 (26.04), Triton refuses shared memory without this flag. Older servers refuse the flag."""
+
+
+class SharedMemoryFlagRefused(ServerDown):
+    """The server is older than the flag that allows shared memory."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class Launch:
         deadline = time.monotonic() + START_TIMEOUT_S
         while time.monotonic() < deadline:
             if how := ending():
-                raise Failed(
+                kind = SharedMemoryFlagRefused if ALLOW_SHARED_MEMORY in how else ServerDown
+                raise kind(
                     "server-died",
                     "Triton",
                     f"While starting, it {how}",
@@ -68,4 +73,4 @@ class Launch:
                 pass
             time.sleep(0.03)
         message = f"It did not answer within {START_TIMEOUT_S:g} s."
-        raise Failed("server-hung", "Triton", message, "Start it by hand to see where it stops.")
+        raise ServerDown("server-hung", "Triton", message, "Start it by hand to see where it stops.")

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tritongen import pbtxt
-from tritongen.errors import Failed
+from tritongen.errors import ServerDown
 from tritongen.server.client import REQUEST_TIMEOUT_S, Client
 from tritongen.targets.backends import backend
 
@@ -39,7 +39,7 @@ def wait_until_unloaded(client: Client, name: str) -> None:
     while client.is_unloading(name):
         if time.monotonic() > deadline:
             message = f"Triton did not unload it within {REQUEST_TIMEOUT_S:g} s."
-            raise Failed("server-hung", name, message, "Check what the model does when it is unloaded.")
+            raise ServerDown("server-hung", name, message, "Check what the model does when it is unloaded.")
         time.sleep(0.02)
 
 

@@ -454,8 +454,8 @@ class RepositorySettings(Choice):
     """The folder for result records. Default: `REPO-results`, beside the repository."""
     dry_run: bool = False
     """Show what would be built, and write nothing."""
-    strict: bool = False
-    """Fail if anything could not run on this host, or was inconclusive."""
+    strict: bool = True
+    """Exit with 4 if anything that was asked for did not run, or is inconclusive."""
 
     @property
     def server_name(self) -> ServerName | None:

@@ -1,10 +1,10 @@
 """Chooses a precision from the records of its trials. Pure: it builds and serves nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tritongen.accuracy.metrics import describe_metric
-from tritongen.findings import listed
+from tritongen.findings import Finding, listed
 from tritongen.records.base import Precision
 from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice, all_nodes
 from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results, Validation
@@ -37,8 +37,11 @@ def _was_with(kept: tuple[KeptNodes, ...]) -> str:
     return f" That is with {listed(nodes)} in higher precision, without which its plan is inaccurate." if nodes else ""
 
 
-def outcome_of(precision: Precision, trial: Results, arch: str | None) -> Outcome:
-    """`trial` holds one model, with all its versions. With None for `arch`, every place that it ran in counts."""
+def outcome_of(precision: Precision, trial: Results, arch: str | None, repairs: Sequence[Finding] = ()) -> Outcome:
+    """`trial` holds one model, with all its versions. With None for `arch`, every place that it ran in counts.
+
+    `repairs` say what the searches on its real plans came to.
+    """
     on_gpu = [v for v in trial.validations if arch in (None, v.arch) and v.device not in (None, "cpu")]
     rates = [
         1000 * measured.batch_size / measured.server_ms.compute
@@ -46,7 +49,7 @@ def outcome_of(precision: Precision, trial: Results, arch: str | None) -> Outcom
         if on_gpu and arch in (None, measured.arch) and measured.server_ms and measured.server_ms.compute
     ]
     return Outcome(
-        next(_losses(precision, trial, arch), None),
+        next(_losses(precision, trial, arch, repairs), None),
         on_gpu[0].device if on_gpu else None,
         min(rates, default=None),
         is_repaired=any(finding.code == "accuracy-repaired" for finding in trial.findings),
@@ -54,24 +57,22 @@ def outcome_of(precision: Precision, trial: Results, arch: str | None) -> Outcom
     )
 
 
-def _losses(precision: Precision, trial: Results, arch: str | None) -> Iterator[Loss]:
+def _losses(precision: Precision, trial: Results, arch: str | None, repairs: Sequence[Finding]) -> Iterator[Loss]:
     """The weightiest comes first."""
 
     def loss(part: Check | MetricResult, where: str) -> Loss:
         detail = part.detail if isinstance(part, Check) else describe_metric(part)
-        detail = " ".join([f"{where}: {detail.rstrip('.')}.", *repairs])
+        detail = " ".join([f"{where}: {detail.rstrip('.')}.", *(f"{f.message} {f.remedy}" for f in repairs)])
         return Loss(precision=precision, reason="inaccurate" if part.status == "failed" else "unproven", detail=detail)
 
-    repairs = [f"{f.message} {f.remedy}" for f in trial.findings if f.code == "accuracy-repair"]
+    errors = [finding.message for finding in trial.findings if finding.severity == "error"]
     builds = [build for build in trial.builds if arch in (None, build.arch)]
     served = [v for v in trial.validations if arch in (None, v.arch) and v.status != "not run"]
     simulated = [part for c in trial.conversions if c.is_for(arch) for part in (c.simulated, *c.metrics) if part]
     if any(part.status == "failed" for part in simulated):
-        missed = (finding.message for finding in trial.findings if finding.code == "accuracy-budget-missed")
-        yield Loss(precision=precision, reason="inaccurate", detail=next(missed, "It misses the accuracy budget."))
+        yield Loss(precision=precision, reason="inaccurate", detail=[*errors, "It misses the accuracy budget."][0])
     for build in (build for build in builds if build.status == "failed"):
-        errors = (finding.message for finding in trial.findings if finding.severity == "error")
-        yield Loss(precision=precision, reason="unavailable", detail=build.detail or next(errors, "Its build failed."))
+        yield Loss(precision=precision, reason="unavailable", detail=build.detail or [*errors, "Its build failed."][0])
     judged = [(part, f"On {validation.device}") for validation in served for part in _parts(validation)]
     judged = judged or [(part, "Simulated") for part in simulated]
     yield from (loss(*pair) for status in ("failed", "inconclusive") for pair in judged if pair[0].status == status)

@@ -12,7 +12,7 @@ from typing import Any
 from tritongen import pbtxt, progress
 from tritongen.benchmarking.bench import measure
 from tritongen.benchmarking.workload import Workload, prepare
-from tritongen.errors import Failed
+from tritongen.errors import Failed, ServerDown
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import digest_of
 from tritongen.inference.loaded import LoadedModel, bring_up, load
@@ -147,9 +147,9 @@ class Tuner:
     def _measure(self, setting: Setting) -> Trial:
         try:
             taken = measure(self._workload(setting), setting.concurrency)
+        except ServerDown:
+            raise
         except Failed as error:
-            if error.finding.code not in ("load-failed", "requests-failed", "request-failed"):
-                raise
             self._require_server()
             return Trial(setting=setting, failure=error.finding.message)
         failure = taken.wrong or (f"{taken.errors} requests failed" if taken.errors else None)
@@ -172,7 +172,7 @@ class Tuner:
             while not (ending := self._endpoint.ending()) and time.monotonic() < deadline:
                 time.sleep(0.1)
             message = f"Triton {ending or 'stopped answering.'}"
-            raise Failed("server-died", self._subject.name, message, "Check its log.") from error
+            raise ServerDown("server-died", self._subject.name, message, "Check its log.") from error
 
     @property
     def _is_shared(self) -> bool:

@@ -8,9 +8,10 @@ from tritongen.graph.interfaces import ProbeRequest
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.results import Check, Validation
 from tritongen.repository.probing import probe_as_configured
+from tritongen.verdict.outcome import Outcome
+from tritongen.verdict.rule import worst
 
 _NAME = "batching"
-_SURELY_WRONG = ("batching-mixes-rows", "batching-fails", "batching-output-not-by-row")
 
 
 def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
@@ -27,18 +28,17 @@ def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Vali
     if interface.max_batch_size >= size:
         check = Check(name=_NAME, status="passed", detail=f"In the source model, {interface.batching}.")
         return validation.model_copy(update={"checks": (*validation.checks, check)}), []
-    cause = next((finding for finding in interface.findings if finding.code.startswith("batching-")), None)
+    cause, is_wrong = interface.batching_fault, interface.batches_wrongly
     reason = interface.batching if cause else "the model could not be tried in such batches"
-    is_wrong = cause is not None and cause.code in _SURELY_WRONG
     detail = f"Triton batches up to {size} rows, but {reason}."
     check = Check(name=_NAME, status="failed" if is_wrong else "inconclusive", detail=detail)
-    status = "failed" if validation.status == "failed" else check.status
     remedy = f"Set max_batch_size to {interface.max_batch_size} under `config`, with `dims` to match."
-    finding = Finding(
-        "validation-failed" if is_wrong else "validation-inconclusive",
-        "error" if is_wrong else "warning",
+    outcome = Outcome(
+        check.status,
         subject.title,
         f"Check '{_NAME}': {detail}",
+        "validation-failed" if is_wrong else "validation-inconclusive",
         f"{cause.remedy} Or: {remedy}" if cause and cause.remedy else remedy,
     )
-    return validation.model_copy(update={"checks": (*validation.checks, check), "status": status}), [finding]
+    update = {"checks": (*validation.checks, check), "status": worst([validation.status, check.status])}
+    return validation.model_copy(update=update), outcome.findings()

@@ -11,13 +11,12 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
 
-_SQUEEZES = ("batch-axis-squeezed", "squeeze-without-axes")
-
 
 def check_single_row(live: LoadedModel) -> Check | None:
     """None unless it fails. Where probing found a harmful Squeeze, the other dynamic axes are tried at 1 too."""
-    findings = live.subject.interface.findings if live.subject.interface else ()
-    causes = [f"{finding.message} {finding.remedy}" for finding in findings if finding.code in _SQUEEZES]
+    interface = live.subject.interface
+    squeeze = interface.squeeze if interface and interface.squeeze_harm != "plans" else None
+    causes = [f"{squeeze.message} {squeeze.remedy}"] if squeeze else []
     for inner_too in (False, True) if causes else (False,):
         if fault := next(_broken_promises(live, _smallest(live, inner_too)), None):
             return Check(name="a single row", status="failed", detail=" ".join([fault, *causes]), samples=1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tritongen.findings import Finding, Severity
 from tritongen.records.base import Status
+from tritongen.records.results import Caveat
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,6 @@ class Outcome:
             return []
         severity: Severity = "error" if self.status == "failed" else "warning"
         return [Finding(self.code, severity, self.subject, self.message, self.remedy)]
+
+    def as_caveat(self) -> Caveat:
+        return Caveat(subject=self.subject, status=self.status, detail=self.message)

@@ -4,6 +4,7 @@ import dataclasses
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from tritongen.drafting.models import PreparedModel
 from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
 from tritongen.drafting.step_models import step_models
 from tritongen.drafting.steps import PlannedSteps, plan_steps
-from tritongen.errors import BadInput, Failed
+from tritongen.errors import BadInput, Failed, TritongenError
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import plan_source
 from tritongen.linting.model import Target
@@ -31,9 +32,10 @@ from tritongen.repository.store import check_writable, locked
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import Variant, expand, only_for, repository_settings
 from tritongen.spec.schema import RepositorySettings, Spec
+from tritongen.targets.backends import UNKNOWN
 from tritongen.workflows.installing import install_model, with_plans
 from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.verdict import results_folder
+from tritongen.workflows.saving import results_folder
 
 Chooser = Callable[
     [Sequence[Variant], RepositorySettings, ParsedOptions], tuple[list[Variant], list[PrecisionChoice], list[Finding]]
@@ -47,10 +49,6 @@ class BuiltRepository:
     repo_settings: RepositorySettings
     repository: Path
     prepared_models: Sequence[PreparedModel]
-
-    @property
-    def anything(self) -> bool:
-        return any(build.status != "not run" for build in self.results.builds)
 
 
 def build_repository(
@@ -80,14 +78,24 @@ def build_repository(
     steps = plan_steps(spec, variants, given.settings)
     findings += steps.findings
     wanted = only_for(list(steps.variants), repo_settings.only_arch)
-    choices = list[PrecisionChoice]()
-    if undecided := next((variant for variant in wanted if variant.is_auto), None):
-        if choose is None:
-            message = "`precision: auto` could give the two sides different precisions, which would hide a regression."
-            raise BadInput("spec-invalid", undecided.name, message, "Pin what `tritongen run` chose in the spec.")
-        wanted, choices, notes = choose(wanted, repo_settings, given)
-        findings += notes
-    drafts = [*model_drafts(wanted, repo_settings, repository, refused), *existing]
+    if choose is None and (undecided := next((variant for variant in wanted if variant.is_auto), None)):
+        message = "`precision: auto` could give the two sides different precisions, which would hide a regression."
+        raise BadInput("spec-invalid", undecided.name, message, "Pin what `tritongen run` chose in the spec.")
+    drafts, choices, errors = list[FolderDraft](), list[PrecisionChoice](), dict[str, TritongenError]()
+    for model, group in groupby(wanted, lambda variant: variant.model):
+        own = list(group)
+        try:
+            if choose and any(variant.is_auto for variant in own):
+                own, chosen, notes = choose(own, repo_settings, given)
+                choices, findings = [*choices, *chosen], [*findings, *notes]
+            drafts += list(model_drafts(own, repo_settings, repository, refused))
+        except TritongenError as error:
+            errors[model] = error
+            builds += [_left_out(variant, repo_settings, error) for variant in own]
+    drafts += existing
+    if not drafts and len({error.finding for error in errors.values()}) == 1:
+        raise next(iter(errors.values()))
+    findings += [error.about(model) for model, error in errors.items()]
     prepared_models = [model for draft in drafts for model in draft.prepared]
     # This raises for a mistake in a pipeline before anything is built.
     expected, is_partial = [draft.record for draft in drafts], bool(builds or repo_settings.only_arch)
@@ -101,8 +109,11 @@ def build_repository(
     records: list[ModelRecord] = []
     # An existing ensemble is written only with its steps, so that it is not blamed for their absence.
     unwritten = {*(variant.name for variant in variants), *spec.existing_models} - {draft.name for draft in drafts}
+    excluded = unwritten - {build.model for build in builds} if repo_settings.only_arch else set()
     for draft in steps_first(drafts):
-        if lacking := sorted(unwritten & draft.steps):
+        if excluded & draft.steps:
+            excluded.add(draft.name)
+        elif lacking := sorted(unwritten & draft.steps):
             builds.append(_copied(draft.record, repo_settings, "not run", f"Its step {lacking[0]} was not built."))
             unwritten.add(draft.name)
         elif written := _write(draft, plan_results, repo_settings, repository, builds, findings):
@@ -130,6 +141,8 @@ def build_repository(
         findings.append(Finding("server-flags", "warning", str(repository), message, "tritongen's own servers are."))
     results = Results(
         command="build",
+        exit_code=next((error.exit_code for error in errors.values()), 0),
+        is_dry_run=repo_settings.dry_run,
         repository=str(repository) if records and not repo_settings.dry_run else None,
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
@@ -273,6 +286,18 @@ def _foreseen(prepared: PreparedModel) -> ModelRecord:
         for role in ("inputs", "outputs")
     }
     return prepared.record.model_copy(update={"interface": prepared.record.interface.model_copy(update=tensors)})
+
+
+def _left_out(variant: Variant, repo_settings: RepositorySettings, error: TritongenError) -> Build:
+    return Build(
+        name=variant.build_name(repo_settings.triton, None),
+        model=variant.name,
+        backend=variant.settings.backend or UNKNOWN,
+        precision=variant.precision,
+        triton=repo_settings.triton,
+        status="not run",
+        detail=error.finding.message,
+    )
 
 
 def _copy_build(prepared: PreparedModel, repo_settings: RepositorySettings) -> Build:

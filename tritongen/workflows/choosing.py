@@ -129,8 +129,7 @@ class _Search:
             kept = tuple(KeptNodes(version=repair.version, nodes=repair.nodes) for repair in own)
             again, _ = self._trial(precision, (arch,), kept)
             return outcome_of(precision, again, arch).after_keeping(kept)
-        findings = (*trial.findings, *(repair.finding for repair in own))
-        return outcome_of(precision, trial.updated(findings=findings), arch)
+        return outcome_of(precision, trial, arch, [repair.finding for repair in own])
 
     def _trial(
         self, precision: Precision, archs: tuple[str, ...], kept: Sequence[KeptNodes] = ()

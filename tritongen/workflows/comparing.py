@@ -1,4 +1,4 @@
-"""Records joined into one comparison, with its verdict."""
+"""Records joined into one comparison."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from tritongen.comparison.loading import measured
 from tritongen.comparison.matrix import compare_records
 from tritongen.errors import BadInput
 from tritongen.records.results import Results
-from tritongen.workflows.verdict import conclude
 
 
 def thresholds(max_drop: float | None, min_speedup: float | None) -> Thresholds:
@@ -17,22 +16,18 @@ def thresholds(max_drop: float | None, min_speedup: float | None) -> Thresholds:
     return Thresholds(Thresholds.max_drop if max_drop is None else max_drop, min_speedup or Thresholds.min_speedup)
 
 
-def compared_records(
-    arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds, *, strict: bool
-) -> Results:
+def compared_records(arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds) -> Results:
     parts = [measured(records) for records in arguments]
     comparison, findings = compare_records(parts, baseline, limits)
     if not comparison.cells:
         message = "These records hold no build, validation or measurement."
         raise BadInput("results-missing", "compare", message, "Give those of `run`, `validate` or `bench`.")
-    results = Results(
+    return Results(
         command="compare",
         findings=tuple(findings),
         comparison=comparison,
         parts=tuple(measured([part for argument in parts for part in argument])),
     )
-    ran = any(cell.status != "not run" for cell in comparison.cells) or len(comparison.releases) > 1
-    return conclude(results, strict=strict, ran=ran)
 
 
 def with_matrix(results: Results) -> Results:

@@ -32,7 +32,7 @@ from tritongen.releasing.history import StoredRelease
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.repository.references import find_file
 from tritongen.server.choice import choose_server
-from tritongen.server.kinds import ServerOptions
+from tritongen.server.kinds import Server, ServerOptions
 from tritongen.spec.schema import Settings
 
 
@@ -56,10 +56,11 @@ class LiveGate:
         )
         speed = recorded_speed(live, candidate, self.limits)
         differences, classes, obstacle = list[LiveDifference](), list[ClassLoss](), "No labelled samples fit both."
+        server = choose_server(self.server_options, [model])
         try:
             subjects = self._sample_sets(subject, live)
             with ExitStack() as stack:
-                ours, theirs = self._serve_both(subjects[0], stack)
+                ours, theirs = self._serve_both(subjects[0], server, stack)
                 interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
                 for samples in subjects:
                     found, lost = self._answers(
@@ -69,7 +70,7 @@ class LiveGate:
                 if speed and speed.status != "passed":  # The two records are of different times, and machines drift.
                     speed = self._race(ours, theirs)
         except (BadInput, Unavailable, Failed) as error:
-            if error.finding.code in ("option-invalid", "server-missing") or self._is_about_given_files(error):
+            if self._is_about_given_files(error):
                 raise
             obstacle = error.finding.message
         if not differences or (live.is_scored and all(difference.aspect != "accuracy" for difference in differences)):
@@ -106,8 +107,8 @@ class LiveGate:
     def _is_about_given_files(self, error: Exception) -> bool:
         return isinstance(error, BadInput) and bool(self.settings.data or self.settings.targets)
 
-    def _serve_both(self, subject: ModelUnderTest, stack: ExitStack) -> tuple[LoadedModel, LoadedModel]:
-        name, server = subject.name, choose_server(self.server_options, [subject.stored])
+    def _serve_both(self, subject: ModelUnderTest, server: Server, stack: ExitStack) -> tuple[LoadedModel, LoadedModel]:
+        name = subject.name
         if subject.data is None and self.needs_samples:
             raise Unavailable("data-missing", name, "It has no samples.")
         if reason := server.obstacle(subject.stored):

@@ -4,10 +4,21 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tritongen.errors import INTERRUPTED
+from tritongen.errors import INTERRUPTED, TritongenError
 from tritongen.findings import Finding
-from tritongen.records.results import Capacity, Evidence, Gate, Measurement, Results, Speedup, Tuning, Validation
-from tritongen.workflows.verdict import save
+from tritongen.records.results import (
+    Capacity,
+    Caveat,
+    Evidence,
+    Gate,
+    Measurement,
+    Results,
+    Speedup,
+    Tuning,
+    Validation,
+)
+from tritongen.verdict.outcome import Outcome
+from tritongen.workflows.saving import save
 
 
 @dataclass
@@ -23,9 +34,26 @@ class Journal:
     speedups: list[Speedup] = field(default_factory=list)
     tunings: list[Tuning] = field(default_factory=list)
     gates: list[Gate] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
     to_validate: list[Evidence] = field(default_factory=list)
+    exit_code: int = 0
+    """Of the first error that kept a model from being tried."""
     path: Path | None = None
     """The file that holds it, which the command's final record replaces."""
+
+    def add_caveat(self, outcome: Outcome) -> None:
+        if outcome.as_caveat() not in self.caveats:
+            self.caveats.append(outcome.as_caveat())
+            self.findings += outcome.findings()
+
+    def add_error(self, model: str, error: TritongenError) -> None:
+        """Note what kept one model from being tried."""
+        self.findings.append(error.about(model))
+        self.exit_code = self.exit_code or error.exit_code
+
+    def add_gate(self, evidence: Evidence, name: str, outcome: Outcome, **limits: float | None) -> None:
+        self.gates.append(Gate.of(evidence, name, outcome.status, outcome.message, **limits))
+        self.findings += outcome.findings()
 
     def has_validation(self, model: str) -> bool:
         return any(validation.model == model for validation in self.validations)
@@ -41,6 +69,8 @@ class Journal:
             speedups=tuple(self.speedups),
             tunings=tuple(self.tunings),
             gates=(*results.gates, *self.gates),
+            caveats=tuple(self.caveats),
+            exit_code=results.exit_code or self.exit_code,
         )
 
     def save_progress(self) -> None:

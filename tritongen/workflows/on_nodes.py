@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tritongen import containers
 from tritongen.data.samples import split_function
-from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
+from tritongen.errors import BadInput, Failed, NoNode, TritongenError, Unavailable
 from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import known_evidence
 from tritongen.inference.tokenizer import text_preprocess
@@ -32,6 +32,7 @@ _JOINED = (
     "capacity",
     "speedups",
     "gates",
+    "caveats",
     "explanations",
     "expectations",
     "differences",
@@ -56,6 +57,7 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
     listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.prepared_models}
     checks = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
+    checks = [(model, arch) for model, arch in checks if arch in (None, *(repo_settings.only_arch or [arch]))]
     runner, cancelled = image_runner(image, repo_settings), threading.Event()
     gpus, turn = runner.gpus(), nullcontext() if runner.is_cluster else threading.Lock()
 
@@ -65,7 +67,7 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
         with scratch_folder() as scratch, turn:
             try:
                 if arch and not runner.is_cluster and gpu is None:
-                    raise Unavailable("no-node", name, f"The Docker host has no {arch} GPU.")
+                    raise NoNode("no-node", name, f"The Docker host has no {arch} GPU.")
                 work = _work(name, model, arch, repo_settings, scratch)
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
@@ -109,7 +111,8 @@ def _work(name: str, model: StoredModel, arch: str | None, repo_settings: Reposi
     ]
     commands = [[command, "repo", f"--name={model.name}", *served] for command in ("validate", "bench")]
     commands += [["explain", "repo", "--measure", f"--arch={arch}"]] if record.plans else []
-    request = {"action": "commands", "commands": commands}
+    # The verdict is given once, on what all the nodes found.
+    request = {"action": "commands", "commands": [[*command, "--no-strict"] for command in commands]}
     return Job(name, scratch / "job", request, linked=linked, arch=arch, uses_gpu=True, timeout=3600)
 
 
@@ -168,14 +171,16 @@ def _own(parts: list[Results], arch: str | None) -> Results:
         joined[key] = [item for item in joined[key] if item.model == name]
     joined["findings"] = [
         dataclasses.replace(finding, message=f"On {arch}: {finding.message}") if arch else finding
-        for finding in joined["findings"]
-        if finding.code != "nothing-ran"
+        for part in parts
+        for finding in part.findings
+        # Where nothing could run, the validations say why, and the other nodes may have run.
+        if not (part.exit_code == Unavailable.exit_code and part.validations and finding.severity == "error")
     ]
     return Results(command="run").updated(**joined)
 
 
 def _unserved(model: StoredModel, arch: str | None, error: TritongenError) -> Results:
-    is_absent = error.finding.code == "no-node"
+    is_absent = isinstance(error, NoNode)
     known = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
     for plan in (plan for plan in (model.record.plans if model.record else ()) if plan.arch == arch):
         known["precision"] = plan.precision

@@ -15,6 +15,7 @@ from tritongen.repository.listing import list_models
 from tritongen.server.kinds import ServerOptions
 from tritongen.spec.schema import Settings
 from tritongen.targets.gpus import local_gpus
+from tritongen.verdict.decision import conclude
 from tritongen.workflows import tasks
 from tritongen.workflows.building import BuiltRepository
 from tritongen.workflows.comparing import with_matrix
@@ -23,8 +24,8 @@ from tritongen.workflows.on_nodes import prove_on_nodes, runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.plan_repair import repair_failed_plans
 from tritongen.workflows.racing import baseline_pairs, race_baselines
+from tritongen.workflows.saving import results_folder, save
 from tritongen.workflows.testing import ModelTester
-from tritongen.workflows.verdict import conclude, results_folder, save
 
 if TYPE_CHECKING:
     from tritongen.workflows.inspecting import Inspection
@@ -36,9 +37,7 @@ def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, 
         results = prove_on_nodes(built, results)
         repairs = repair_failed_plans(built, results.validations, options)
         results = results.updated(findings=(*results.findings, *(repair.finding for repair in repairs)))
-        return conclude(
-            results, strict=built.repo_settings.strict, ran=any(validation.checks for validation in results.validations)
-        )
+        return conclude(results, strict=built.repo_settings.strict)
     tester = _tested(built, given, options, Settings() if capacity else _without_capacity())
     repairs = repair_failed_plans(built, tester.journal.validations, options)
     tester.journal.findings += [repair.finding for repair in repairs]
@@ -78,8 +77,9 @@ def _tester(
     own.pop("reference", None)
     subjects = [ModelUnderTest(model.as_served(), overrides, own, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
-    journal = Journal("run", built.repository, folder)
-    return ModelTester(subjects, options, journal, built.repo_settings.strict, given.repo_settings.triton, pythons)
+    journal, settings = Journal("run", built.repository, folder, exit_code=built.results.exit_code), built.repo_settings
+    asked_release = given.repo_settings.triton
+    return ModelTester(subjects, options, journal, settings.strict, asked_release, pythons, settings.only_arch)
 
 
 def save_with_report(results: Results, folder: Path) -> Results:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tritongen.comparison.changes import Thresholds
-from tritongen.comparison.proof import Allowed, objections
+from tritongen.comparison.proof import Allowed, Objection, objections
 from tritongen.comparison.standing import judged_in
 from tritongen.files.cache import scratch_folder
-from tritongen.findings import Finding, Severity
+from tritongen.findings import Finding
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.records.releases import LiveComparison
@@ -19,21 +20,28 @@ from tritongen.releasing.destination import Destination, check_ours
 from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.evidence import evidence_of
 from tritongen.repository.listing import StoredModel, judged_alone
+from tritongen.verdict.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class Publication:
     changes: Mapping[str, Change]
     """The steps come before their ensembles."""
-    findings: Sequence[Finding]
+    objections: Sequence[Objection]
+    notes: Sequence[Finding]
+    """About the files, and not about the proof."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*(objection.finding for objection in self.objections), *self.notes]
 
     @property
     def is_refused(self) -> bool:
         return any(finding.severity == "error" for finding in self.findings)
 
     def with_comparisons(self, comparisons: Sequence[LiveComparison], allowed: Allowed) -> "Publication":
-        findings = [finding for comparison in comparisons for finding in _gate_findings(comparison, allowed)]
-        return replace(self, findings=[*self.findings, *findings])
+        found = [objection for comparison in comparisons for objection in _against_live(comparison, allowed)]
+        return replace(self, objections=[*self.objections, *found])
 
     def with_overrides_recorded(self, limits: Thresholds) -> list[Change]:
         """An objection that an option turned into a warning stays in the history."""
@@ -43,24 +51,11 @@ class Publication:
             limits.min_speedup < usual.min_speedup
         )
         for name, change in self.changes.items():
-            own = (
-                finding
-                for finding in self.findings
-                if name in (finding.subject, finding.subject.rpartition(" version ")[0])
-            )
-            overrides = [finding.message for finding in own if finding.code in _OVERRIDABLE]
+            overridden = [objection.outcome for objection in self.objections if objection.is_overridden]
+            overrides = [o.message for o in overridden if name in (o.subject, o.subject.rpartition(" version ")[0])]
             recorded = change.release.model_copy(update={"overrides": (*overrides, *loosened)})
             changes.append(replace(change, release=recorded) if change.is_new else change)
         return changes
-
-
-_OVERRIDABLE = (
-    "not-validated",
-    "validation-inconclusive",
-    "worse-than-live",
-    "incompatible-with-live",
-    "live-inconclusive",
-)
 
 
 def plan_publication(
@@ -69,7 +64,7 @@ def plan_publication(
     """`models` has the steps first."""
     entries, alone = list(judged_in(records)), {model.name for model in judged_alone(models)}
     candidates: dict[str, Candidate] = {}
-    findings: list[Finding] = []
+    found, findings = list[Objection](), list[Finding]()
     for model in models:
         check_ours(destination[model.name])
         versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
@@ -77,13 +72,13 @@ def plan_publication(
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
         for version in versions:
             title = f"{model.name} version {version.version}" if len(versions) > 1 else model.name
-            found = objections(version, entries, allowed, is_step=model.name not in alone)
-            findings += [replace(finding, subject=title) for finding in found]
+            own = objections(version, entries, allowed, is_step=model.name not in alone)
+            found += [replace(objection, outcome=replace(objection.outcome, subject=title)) for objection in own]
         findings += _versions_left_out(model, versions)
     changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
     findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
-    findings += [*_ensembles_left_behind(changes, candidates, destination, allowed), *broken_pins(changes, destination)]
-    return Publication(changes, findings)
+    found += _ensembles_left_behind(changes, candidates, destination, allowed)
+    return Publication(changes, found, [*findings, *broken_pins(changes, destination)])
 
 
 def _versions_left_out(model: StoredModel, versions: Sequence[StoredModel]) -> Iterator[Finding]:
@@ -95,15 +90,14 @@ def _versions_left_out(model: StoredModel, versions: Sequence[StoredModel]) -> I
 
 def _ensembles_left_behind(
     changes: Mapping[str, Change], candidates: Mapping[str, Candidate], destination: Destination, allowed: Allowed
-) -> Iterator[Finding]:
+) -> Iterator[Objection]:
     """An ensemble that is live takes a new step at once, and no record shows the two together."""
     for name, ensemble in destination.items():
         new = sorted(step for step in ensemble.step_names if step in changes and changes[step].is_new)
         if new and name not in candidates:
             message = f"It is at the destination, and would run the new {', '.join(new)} without a validation."
-            remedy = "" if allowed.unvalidated else "Validate and publish it with its steps, or pass --unvalidated."
-            severity: Severity = "warning" if allowed.unvalidated else "error"
-            yield Finding("not-validated", severity, name, message, remedy)
+            remedy = "Validate and publish it with its steps, or pass --unvalidated."
+            yield Objection(Outcome("not run", name, message, "not-validated", remedy), allowed.unvalidated)
 
 
 def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
@@ -126,24 +120,24 @@ def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
     ]
 
 
-def _gate_findings(comparison: LiveComparison, allowed: Allowed) -> Iterator[Finding]:
+def _against_live(comparison: LiveComparison, allowed: Allowed) -> Iterator[Objection]:
     for found in comparison.differences:
+        if found.status == "passed" or found.status == "not judged":
+            continue
         message = f"Against the live version {comparison.live_version}: {found.detail}"
+        outcome = partial(Outcome, found.status, comparison.model, message)
         if found.status == "failed" and found.aspect == "interface":
             remedy = "Publish it under a new name, or once the clients are ready, pass --allow-incompatible."
-            code, is_allowed = "incompatible-with-live", allowed.incompatible
+            yield Objection(outcome("incompatible-with-live", remedy), allowed.incompatible)
         elif found.status == "failed":
-            code, is_allowed, remedy = "worse-than-live", allowed.worse, "Improve the model, or pass --allow-worse."
+            yield Objection(outcome("worse-than-live", "Improve the model, or pass --allow-worse."), allowed.worse)
         elif found.status == "inconclusive" and found.aspect == "accuracy":
             remedy = (
                 "Give more labelled samples with --data, on a machine that can run both, or pass --allow-inconclusive."
             )
-            code, is_allowed = "live-inconclusive", allowed.inconclusive or allowed.unvalidated or allowed.worse
-        elif found.status == "not run" and found.aspect != "speed":
-            yield Finding("live-not-compared", "warning", comparison.model, message)
-            continue
-        else:
-            continue
-        yield Finding(
-            code, "warning" if is_allowed else "error", comparison.model, message, "" if is_allowed else remedy
-        )
+            is_allowed = allowed.inconclusive or allowed.unvalidated or allowed.worse
+            yield Objection(outcome("live-inconclusive", remedy), is_allowed)
+        elif found.status == "inconclusive":
+            yield Objection(outcome("speed-inconclusive"), is_remark=True)
+        elif found.aspect != "speed":
+            yield Objection(outcome("live-not-compared"), is_remark=True)

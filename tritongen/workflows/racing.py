@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tritongen.benchmarking.speedup import compare_speed, speedup_findings
-from tritongen.errors import BadInput
-from tritongen.findings import Finding
+from tritongen.benchmarking.speedup import compare_speed, speedup_gate
+from tritongen.errors import BadInput, TritongenError
 from tritongen.inference.loaded import bring_up
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.records.results import Gate, Speedup
+from tritongen.records.results import Speedup
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import Server
+from tritongen.verdict.outcome import Outcome
 from tritongen.workflows.testing import ModelTester
 
 Pair = tuple[ModelUnderTest, ModelUnderTest]
@@ -54,7 +54,7 @@ def baseline_pairs(tester: ModelTester) -> list[Pair]:
         (other,) = list_models(repository, [variant if (repository / variant).is_dir() else wanted])
         if reason := choose_server(tester.server_options, [other]).obstacle(other):
             message = f"Its baseline {other.name} cannot run, because {reason}."
-            tester.journal.findings.append(Finding("speed-inconclusive", "warning", subject.name, message))
+            tester.journal.add_caveat(Outcome("not run", subject.name, message, "speed-inconclusive"))
         elif other.name != subject.name:
             pairs.append((subject, replace(subject, stored=other)))
     return pairs
@@ -62,14 +62,16 @@ def baseline_pairs(tester: ModelTester) -> list[Pair]:
 
 def race_baselines(tester: ModelTester, pairs: Sequence[Pair]) -> None:
     journal = tester.journal
-    for pair in pairs:
-        if any(f.severity == "error" and f.subject in (pair[0].name, pair[1].name) for f in journal.findings):
+    failed = {finding.subject for finding in journal.findings if finding.severity == "error"}
+    for ours, theirs in pairs:
+        measured = next((taken for taken in journal.measurements if taken.model == ours.name), None)
+        if measured is None or failed & {ours.name, theirs.name}:
             continue
-        ours, theirs = (Side(journal.repository, subject, tester.server_for(subject.stored)) for subject in pair)
-        speedup = race(ours, theirs, pair[0].settings.bench.min_speedup)
-        findings = speedup_findings(speedup)
+        sides = [Side(journal.repository, subject, tester.server_for(subject.stored)) for subject in (ours, theirs)]
+        try:
+            speedup = race(sides[0], sides[1], ours.settings.bench.min_speedup)
+        except TritongenError as error:
+            journal.add_error(ours.name, error)
+            continue
         journal.speedups.append(speedup)
-        journal.findings += findings
-        name, detail = f"speed against {speedup.baseline}", "".join(finding.message for finding in findings)
-        if measured := next((taken for taken in journal.measurements if taken.model == speedup.model), None):
-            journal.gates.append(Gate.of(measured, name, speedup.status, detail, least=speedup.min_speedup))
+        journal.add_gate(measured, f"speed against {theirs.name}", speedup_gate(speedup), least=speedup.min_speedup)

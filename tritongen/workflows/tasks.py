@@ -9,7 +9,7 @@ from tritongen.benchmarking.bench import bench_model
 from tritongen.benchmarking.gates import speed_gate
 from tritongen.inference.loaded import LoadedModel, attach, bring_up
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.records.results import Validation
+from tritongen.records.results import SPEED, Validation
 from tritongen.server.client import RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.validation.batching import with_batching_check
@@ -50,8 +50,9 @@ def _measure(live: LoadedModel, journal: Journal) -> None:
     measurements, findings = bench_model(live)
     journal.measurements += measurements
     journal.findings += findings
-    if gate := speed_gate(measurements, live.subject.settings.bench):
-        journal.gates.append(gate)
+    bench = live.subject.settings.bench
+    if gate := speed_gate(live.subject.name, measurements, bench):
+        journal.add_gate(measurements[0], SPEED, gate, least=bench.min_throughput, most=bench.max_p99_ms)
     if _wants_capacity(live.subject) and all(measured.status != "failed" for measured in measurements):
         from tritongen.benchmarking.capacity import find_capacity
 

@@ -5,27 +5,28 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritongen.data.dataset import Dataset
-from tritongen.errors import BadInput, Failed
+from tritongen.errors import BadInput, Failed, ServerDown, TritongenError, Unavailable
 from tritongen.findings import Finding
 from tritongen.inference.loaded import bound_to_files, known_evidence
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import UNDER_LOAD, Gate, Results, Validation
-from tritongen.repository.listing import StoredModel, judged_alone, list_models
+from tritongen.repository.listing import StoredModel, judged_alone, list_models, model_folders
 from tritongen.repository.store import altered_files
 from tritongen.server.choice import choose_server, other_release
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import Server, ServerOptions
 from tritongen.spec.schema import RepositorySettings
+from tritongen.targets.backends import UNKNOWN
+from tritongen.verdict.decision import conclude
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.verdict import conclude, results_folder, save
+from tritongen.workflows.saving import results_folder, save
 
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
-_WAYS_TO_TRY = {
-    "shape-needed": "Give it `data` or `shapes` in the spec.",
-    "data-missing": "Put that back, or give it `data` in the spec.",
-    "reference-missing": "Name it as the version's `reference` in the spec, or for `upgrade`, with --onnx NAME=FILE.",
-}
+_WAYS_TO_TRY = (
+    "In the spec, give it the `data`, the `shapes` or the version's `reference` that it lacks. "
+    "`upgrade` takes a source as --onnx NAME=FILE."
+)
 
 
 class ServerLost(Exception):
@@ -54,30 +55,39 @@ class ModelTester:
     """The Triton release that the command is meant to run."""
     builder_pythons: Mapping[str, str | None] = field(default_factory=dict)
     """By model, the Python that has the TensorRT which built it."""
-    has_served: bool = False
+    only_arch: Sequence[str] = ()
+    """The plans for other architectures are not asked for."""
 
     @classmethod
     def of_repository(cls, command: str, repository: Path, given: ParsedOptions) -> "ModelTester":
         name, reference = given.options.get("name"), given.options.get("reference")
-        models, folder = (
-            list_models(repository, [name] if name else []),
-            results_folder(repository, given.repo_settings.results),
-        )
+        folders = model_folders(repository, [name] if name else [])
+        journal = Journal(command, repository, results_folder(repository, given.repo_settings.results))
+        models = _readable(folders, journal)
         sources = {
             model.record.source.digest if model.record and model.record.source else model.name for model in models
         }
         if reference and len(sources) > 1:
             message = "It is for one model, but the repository has several."
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
-        subjects = [ModelUnderTest(model.as_served(), given.settings, given.options, folder) for model in models]
-        journal = Journal(command, repository, folder)
+        subjects = [
+            ModelUnderTest(model.as_served(), given.settings, given.options, journal.folder) for model in models
+        ]
         return cls(
             subjects,
             server_options_of(given, given.repo_settings),
             journal,
             given.repo_settings.strict,
             given.repo_settings.triton,
+            only_arch=given.repo_settings.only_arch,
         )
+
+    def __post_init__(self) -> None:
+        asked = [subject for subject in self.subjects if self._is_asked(*subject.stored.common_archs)]
+        if self.subjects and not asked:
+            message = f"No model has a plan for {', '.join(self.only_arch)}."
+            raise BadInput("option-invalid", "--only-arch", message, "Build one, or name another architecture.")
+        self.subjects = asked
 
     def server_for(self, model: StoredModel) -> Server:
         """One kind of server holds for all the models; the TensorRT that it loads is this model's."""
@@ -100,7 +110,7 @@ class ModelTester:
             if model.name in runnable:
                 try:
                     self._check_inputs(runnable[model.name], needs_source=validates)
-                except BadInput as error:
+                except TritongenError as error:
                     self._leave_untried(runnable.pop(model.name), error)
             else:
                 subject = next(subject for subject in self.subjects if subject.name == model.name)
@@ -113,12 +123,21 @@ class ModelTester:
                 self._serve(self.server_for(group[0]), pending, task, validates)
 
     def concluded(self, results: Results) -> Results:
-        return conclude(self.journal.added_to(results), strict=self.strict, ran=self.has_served)
+        self.journal.validations = [
+            validation
+            for validation in self.journal.validations
+            if validation.status != "not run" or self._is_asked(*filter(None, [validation.arch]))
+        ]
+        return conclude(self.journal.added_to(results), strict=self.strict)
 
     def finish(self) -> Results:
         journal = self.journal
         results = self.concluded(Results(command=journal.command, repository=str(journal.repository)))
         return save(results, journal.folder) if journal.folder else results
+
+    def _is_asked(self, *archs: str) -> bool:
+        """What has no plans counts as being for every architecture."""
+        return not (archs and self.only_arch) or any(arch in self.only_arch for arch in archs)
 
     def _check_inputs(self, subject: ModelUnderTest, *, needs_source: bool) -> None:
         """So that bad input is reported before a server is started."""
@@ -138,9 +157,11 @@ class ModelTester:
     def _serve(self, server: Server, pending: list[ModelUnderTest], task: Task, validates: bool) -> None:
         models = [subject.stored for subject in pending]
         with server.start(self.journal.repository, models) as endpoint:
-            self.has_served = True
-            notes = other_release(endpoint, self.asked_release, models)
-            self.journal.findings += [note for note in notes if note not in self.journal.findings]
+            if other := other_release(endpoint, self.asked_release, models):
+                if self.asked_release:
+                    self.journal.add_caveat(other)
+                else:
+                    self.journal.findings += [replace(finding, severity="info") for finding in other.findings()]
             while pending:
                 subject = pending.pop(0)
                 try:
@@ -148,23 +169,25 @@ class ModelTester:
                 except ServerLost:
                     pending.insert(0, subject)
                     return
-                except BadInput as error:
+                except (BadInput, Unavailable) as error:
                     self._leave_untried(subject, error)
                 except Failed as error:
                     self._add_failure(endpoint, subject, error, validates)
-                    if error.finding.code in ("server-died", "server-hung"):
+                    if isinstance(error, ServerDown):
                         return
                 finally:
                     self.journal.save_progress()
 
-    def _leave_untried(self, subject: ModelUnderTest, error: BadInput) -> None:
-        """In a repository that was taken over, a model that lacks its samples or source does not stop the others."""
-        record = subject.stored.record
-        if not (record and record.existing and error.finding.code in _WAYS_TO_TRY and len(self.subjects) > 1):
+    def _leave_untried(self, subject: ModelUnderTest, error: TritongenError) -> None:
+        """Go on with the other models. One that was taken over need not have come with its samples or its source."""
+        if len(self.subjects) == 1 and not self.journal.exit_code:
             raise error
+        record = subject.stored.record
         self.journal.validations += not_run(subject, None, error.finding.message)
-        remedy = _WAYS_TO_TRY[error.finding.code]
-        self.journal.findings.append(replace(error.finding, severity="warning", remedy=remedy))
+        if record and record.existing and isinstance(error, BadInput) and not subject.given_settings.data:
+            self.journal.findings.append(replace(error.finding, severity="warning", remedy=_WAYS_TO_TRY))
+        else:
+            self.journal.add_error(subject.name, error)
 
     def _add_failure(self, endpoint: Endpoint, subject: ModelUnderTest, error: Failed, validates: bool) -> None:
         journal, place = self.journal, dict[str, object](server=endpoint.info)
@@ -176,6 +199,23 @@ class ModelTester:
             journal.validations.append(Validation(**dict(evidence), status="failed", detail=error.finding.message))
         else:
             journal.gates.append(Gate.of(evidence, UNDER_LOAD, "failed", error.finding.message))
+
+
+def _readable(folders: Sequence[Path], journal: Journal) -> list[StoredModel]:
+    """Return the models whose records, and those of whose steps, can be read. The others are noted as not run."""
+    models = []
+    for folder in folders:
+        try:
+            (model,) = list_models(folder.parent, [folder.name])
+            _ = model.members
+            models.append(model)
+        except BadInput as error:
+            if len(folders) == 1:
+                raise
+            journal.add_error(folder.name, error)
+            untried = Validation(model=folder.name, backend=UNKNOWN, status="not run", detail=error.finding.message)
+            journal.validations.append(untried)
+    return models
 
 
 def not_run(subject: ModelUnderTest, served_arch: str | None, reason: str) -> list[Validation]:

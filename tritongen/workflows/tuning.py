@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from tritongen import pbtxt
-from tritongen.errors import Failed
+from tritongen.errors import Failed, ServerDown
 from tritongen.files.atomic import write_file
 from tritongen.findings import Finding
 from tritongen.inference.loaded import bound_to_files
@@ -20,6 +20,7 @@ from tritongen.server.endpoint import Endpoint
 from tritongen.tuning import search
 from tritongen.tuning.tuner import Tuner
 from tritongen.validation.verdict import validate_model
+from tritongen.verdict.outcome import Outcome
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.testing import ServerLost
 
@@ -43,9 +44,7 @@ class TuningTask:
                 tuner = Tuner(endpoint, subject, stack, self.trials.get(subject.name, ()))
                 best, current = tuner.search()
                 judged = None if best.crashed else validate_model(tuner.live_with(best.setting))
-            except Failed as error:
-                if error.finding.code not in ("server-died", "server-hung"):
-                    raise
+            except ServerDown as error:
                 self._after_crash(subject, tuner, error, is_shared)
             finally:
                 if tuner and is_shared:
@@ -54,7 +53,7 @@ class TuningTask:
         if judged is None:
             tuner.journal.unlink(missing_ok=True)
             message = f"No config that was tried is safe to use. {best.failure}"
-            raise Failed("server-died", subject.name, message, _CRASH_REMEDY)
+            raise ServerDown("server-died", subject.name, message, _CRASH_REMEDY)
         journal.findings += judged[1]
         _conclude(tuner, subject, journal, (best, current), judged[0], self.apply)
 
@@ -67,10 +66,10 @@ class TuningTask:
         if is_shared:
             message = f"The search ended, because others may use this server and it failed with {culprit}. {cause}"
             remedy = "Check the server, and tune on one that tritongen starts."
-            raise Failed(error.finding.code, subject.name, message, remedy) from error
+            raise ServerDown(error.finding.code, subject.name, message, remedy) from error
         if self.crashes[subject.name] >= MOST_CRASHES:
             message = f"The search ended after {MOST_CRASHES} crashes, the last with {culprit}. {cause}"
-            raise Failed(error.finding.code, subject.name, message, _CRASH_REMEDY) from error
+            raise ServerDown(error.finding.code, subject.name, message, _CRASH_REMEDY) from error
         raise ServerLost from error
 
 
@@ -115,9 +114,7 @@ def _conclude(
     journal.validations.append(validation)
     if is_within and tuner.budget.max_memory_mb and best.memory_mb is None:
         message = "This server's memory cannot be seen from here, so that budget was not checked."
-        journal.findings.append(
-            Finding("memory-unknown", "warning", subject.name, message, "Tune on the server's machine.")
-        )
+        journal.add_caveat(Outcome("not run", subject.name, message, "memory-unknown", "Tune on the server's machine."))
     if is_within and fields:
         remedy = (
             f"In a spec: config: {json.dumps(_for_spec(fields, subject))}"

@@ -12,12 +12,14 @@ from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.options import Options
-from tritongen.records.results import Results, Speedup, has_open_differences
+from tritongen.records.results import Results, Speedup
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import ServerOptions
 from tritongen.spec.schema import Settings
 from tritongen.targets.backends import backend
+from tritongen.verdict.decision import conclude, verdict_of
+from tritongen.verdict.outcome import Outcome
 from tritongen.workflows.building import BuiltRepository, build_repository
 from tritongen.workflows.comparing import compared_records
 from tritongen.workflows.existing_plans import SidePlans
@@ -25,10 +27,11 @@ from tritongen.workflows.on_nodes import runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove
 from tritongen.workflows.racing import Side, race
+from tritongen.workflows.saving import save
 from tritongen.workflows.sides import UpgradeSide
 from tritongen.workflows.testing import server_options_of
-from tritongen.workflows.verdict import conclude, save
 
+_WORDS = {0: "passed every check", Failed.exit_code: "is not safe"}
 _EMBEDDED = (
     "Both sides ran on the CPU, on one embedded Triton, with {}. That covers which models load and what ONNX Runtime "
     "computes; it covers neither the releases' Triton and its native backends, nor CUDA, nor TensorRT."
@@ -72,7 +75,7 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
     findings = list(known)
     speedups = tuple(_races(old, new, limits.min_speedup, findings))
     parts = [old.results, new.results.updated(speedups=(*new.results.speedups, *speedups))]
-    compared = compared_records([parts], old.side.label, limits, strict=False)
+    compared = compared_records([parts], old.side.label, limits)
     rivals = {
         (explanation.model, explanation.arch): explanation
         for explanation in old.results.explanations
@@ -83,11 +86,23 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
         for explanation in new.results.explanations
         if explanation.layers and (rival := rivals.get((explanation.model, explanation.arch)))
     ]
-    findings += [*_coverage(old, new), *(finding for finding in compared.findings if finding.code != "nothing-ran")]
-    results = compared.updated(command="upgrade", findings=tuple(findings), differences=tuple(differences))
-    ran = any(validation.status != "not run" for validation in new.results.validations)
-    results = conclude(results, strict=strict, ran=ran)
-    return _with_verdict(results, old.side.label, new.side.label)
+    notes, doubts = _coverage(old, new)
+    findings += [*notes, *(finding for doubt in doubts for finding in doubt.findings()), *compared.findings]
+    results = compared.updated(
+        command="upgrade", differences=tuple(differences), caveats=tuple(doubt.as_caveat() for doubt in doubts)
+    )
+    results, comparison = with_faults(results, findings, old, new), compared.comparison
+    assert comparison
+    word = _WORDS.get(verdict_of(results).exit_code, "is not proven, though nothing failed")
+    sentence = f"{old.side.label} to {new.side.label} {word}. {comparison.verdict}"
+    return conclude(results.updated(comparison=comparison.model_copy(update={"verdict": sentence})), strict=strict)
+
+
+def with_faults(results: Results, findings: list[Finding], *sides: TriedSide) -> Results:
+    """Add the findings, and the bad input that kept a side from trying some of its models."""
+    troubled = [side.results for side in sides if side.results.exit_code == BadInput.exit_code]
+    faults = [finding for own in troubled for finding in own.findings if finding.severity == "error"]
+    return results.updated(findings=(*findings, *faults), exit_code=BadInput.exit_code if troubled else 0)
 
 
 def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]) -> Iterator[Speedup]:
@@ -128,23 +143,17 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
             findings.append(Finding("race-failed", "warning", name, message))
 
 
-def _coverage(old: TriedSide, new: TriedSide) -> Iterator[Finding]:
+def _coverage(old: TriedSide, new: TriedSide) -> tuple[list[Finding], list[Outcome]]:
+    """Return what the comparison does not cover, and what keeps it from proving anything."""
+    notes, doubts = [], []
     served = [[validation for validation in side.results.validations if validation.server] for side in (old, new)]
     details = [{validation.server.detail for validation in side if validation.server} for side in served]
     if all(served) and all(e.device == "cpu" and e.server and e.server.kind == "embedded" for s in served for e in s):
         message = _EMBEDDED.format(" and ".join(sorted(runtimes)[0] for runtimes in details))
-        yield Finding("upgrade-coverage", "warning", "upgrade", message, "For those, run this with Docker and a GPU.")
+        remedy = "For those, run this with Docker and a GPU."
+        notes.append(Finding("upgrade-coverage", "warning", "upgrade", message, remedy))
     if all(served) and details[0] == details[1]:
         message = f"Both sides ran on the very same runtime, {', '.join(details[0])}, so no difference could show."
-        yield Finding("sides-identical", "warning", "upgrade", message, "Check --from, --to, --server and --backend.")
-
-
-def _with_verdict(results: Results, old: str, new: str) -> Results:
-    comparison = results.comparison
-    assert comparison
-    statuses = {cell.status for cell in comparison.cells if cell.release == new}
-    is_broken, is_open = "failed" in statuses, statuses - {"passed"} or has_open_differences(results)
-    word = "is not safe" if is_broken else "is not proven, though nothing failed" if is_open else "passed every check"
-    return results.updated(
-        comparison=comparison.model_copy(update={"verdict": f"{old} to {new} {word}. {comparison.verdict}"})
-    )
+        remedy = "Check --from, --to, --server and --backend."
+        doubts.append(Outcome("inconclusive", "upgrade", message, "sides-identical", remedy))
+    return notes, doubts

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tritongen.errors import BadInput, Failed, TritongenError, Unavailable
+from tritongen.errors import BadInput, Failed, TritongenError, Unavailable, Unreachable
 from tritongen.runners.kubernetes.manifests import MAJOR, MANAGED, MINOR
 from tritongen.runners.kubernetes.pods import State, state_of
 
@@ -28,6 +28,10 @@ def cluster_for(context: str | None, namespace: str | None) -> "Cluster":
 @cache
 def _cluster(context: str | None, namespace: str | None) -> "Cluster":
     return Cluster(context, namespace)
+
+
+class _Forbidden(Unavailable):
+    """The cluster denies a right, so asking again cannot help."""
 
 
 class Tracked:
@@ -134,7 +138,7 @@ class Cluster:
                             self.note(event["object"], is_gone=event["type"] == "DELETED")
             except TritongenError as error:
                 breaks += 1
-                self.failure = error if breaks >= _MOST_BREAKS or error.finding.code == "kubernetes-forbidden" else None
+                self.failure = error if breaks >= _MOST_BREAKS or isinstance(error, _Forbidden) else None
                 threading.Event().wait(0 if self.failure else breaks)
             with self._lock:
                 if self.failure or not self._tracked:
@@ -167,14 +171,14 @@ class Cluster:
                 said = json.loads(error.body)["message"]
             message = f"It does not let tritongen {doing}: {said[:500]}"
             if error.status in (401, 403):
-                raise Unavailable(
+                raise _Forbidden(
                     "kubernetes-forbidden", subject, message, "docs/fleet.md has the RBAC rules."
                 ) from None
             kind = BadInput if error.status in (400, 404, 422) else Failed
             raise kind("kubernetes-refused", subject, message, "Check `kubernetes` in the spec.") from None
         except (HTTPError, OSError, ValueError) as error:
             message = f"The API server cannot be reached ({type(getattr(error, 'reason', error)).__name__})."
-            raise Unavailable(
+            raise Unreachable(
                 "kubernetes-unreachable", subject, message, "Check `kubectl get pods`; a rerun picks up its Jobs."
             ) from None
 
@@ -210,4 +214,4 @@ def _load_configuration(settings: Any, context: str | None) -> str | None:
     except Exception as error:  # Its readers raise all kinds, and may quote the file, tokens and all.
         reason = str(error)[:200] if isinstance(error, config.ConfigException) else type(error).__name__
         message = f"No usable kubeconfig is at {path}: {reason}"
-        raise Unavailable("kubernetes-unreachable", "Kubernetes", message, "Set KUBECONFIG, as for kubectl.") from None
+        raise Unreachable("kubernetes-unreachable", "Kubernetes", message, "Set KUBECONFIG, as for kubectl.") from None

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tritongen.errors import Failed, ImageMissing
+
 _UNPULLABLE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _ONLY_BUSY = re.compile(r"Insufficient |Too many pods|unbound immediate")
 
@@ -16,6 +18,7 @@ class State:
     code: str = ""
     remedy: str = ""
     exit_status: int | None = None
+    error: type[Failed] = Failed
 
 
 def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
@@ -42,9 +45,8 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
         return State("failed", "Someone else deleted its pod.", "pod-deleted", "Run again; what finished is cached.")
     if waiting.get("reason") in _UNPULLABLE:
         message = f"{node} cannot pull {pod['spec']['containers'][0]['image']}: {_said(waiting.get('message'))}"
-        return State(
-            "failed", message, "image-missing", "Check its name, and `kubernetes: {image_pull_secrets: [...]}`."
-        )
+        remedy = "Check its name, and `kubernetes: {image_pull_secrets: [...]}`."
+        return State("failed", message, "image-missing", remedy, error=ImageMissing)
     if status.get("phase") == "Failed" or waiting.get("reason", "").startswith(("CreateContainer", "RunContainer")):
         lines = (ended.get("message") or waiting.get("message") or status.get("message") or "").strip().splitlines()
         how = f" with status {ended['exitCode']}" if ended else ""

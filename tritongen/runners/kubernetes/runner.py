@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tritongen import progress
-from tritongen.errors import Failed, TritongenError, Unavailable
+from tritongen.errors import Failed, NoNode, TritongenError, Unreachable
 from tritongen.files.digests import digest_of
 from tritongen.processes import describe_exit
 from tritongen.runners.answers import ask_once
@@ -85,7 +85,7 @@ class KubernetesRunner(ImageRunner):
                 with _TRANSFERS:
                     return describe_exit(storage.receive(name, job.folder))
             except TritongenError as error:
-                is_ours = is_ours and error.finding.code not in ("kubernetes-unreachable", "storage-unreachable")
+                is_ours = is_ours and not isinstance(error, Unreachable)
                 state = tracked.states.get(metadata["uid"])
                 if state and state.exit_status == _TRANSFER_FAILED:
                     with _TRANSFERS:
@@ -122,7 +122,7 @@ class KubernetesRunner(ImageRunner):
         state = State("new", "submitted")
         while state.phase != "done":
             if state.phase == "failed":
-                raise Failed(state.code, job.name, state.text, state.remedy)
+                raise state.error(state.code, job.name, state.text, state.remedy)
             since = asked = time.monotonic()
             shown = (
                 f"waiting for a{f'n {job.arch}' if job.arch else ''} node" if state.phase == "no node" else state.text
@@ -168,13 +168,13 @@ class KubernetesRunner(ImageRunner):
         if state.phase == "no node":
             message = f"The cluster has no {job.arch or 'GPU'} node that takes it: {state.text}"
             remedy = "Check GPU Feature Discovery's labels, and the tolerations. For an autoscaler, raise `node_wait`."
-            return Unavailable("no-node", job.name, message, remedy)
+            return NoNode("no-node", job.name, message, remedy)
         pods = self.cluster.pods_of(metadata["uid"])
         warning = self.cluster.warning(f"involvedObject.uid={(pods[0]['metadata'] if pods else metadata)['uid']}")
         message = (
             f"After {self.settings.queue_wait:g} s it was still {state.text}{f'. {warning[:300]}' if warning else ''}"
         )
-        return Unavailable("no-node", job.name, message, "Raise `kubernetes: {queue_wait: ...}`, or make room.")
+        return NoNode("no-node", job.name, message, "Raise `kubernetes: {queue_wait: ...}`, or make room.")
 
 
 def _owner() -> str:

@@ -1,4 +1,4 @@
-"""From what happened to an exit code, and the record of it on disk."""
+"""Where a command's record goes, and saving it there."""
 
 import re
 import uuid
@@ -8,29 +8,6 @@ from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.findings import Finding
 from tritongen.records.results import Results
-
-
-def conclude(results: Results, *, strict: bool, ran: bool) -> Results:
-    """What this host cannot run does not fail it, unless nothing ran or `strict` is set."""
-    findings = list(dict.fromkeys(results.findings))
-    parts = results.outcomes
-    open_ends = [part for part in parts if part.status in ("not run", "inconclusive")]
-    is_open = bool(open_ends) or any(
-        f.code in ("speed-inconclusive", "not-comparable", "sides-identical", "release-not-run") for f in findings
-    )
-    exit_code = 1 if any(finding.severity == "error" for finding in findings) else 0
-    if not exit_code and (not ran or (strict and is_open)):
-        reasons = "; ".join(dict.fromkeys(filter(None, (getattr(part, "detail", "") for part in open_ends))))
-        message = (
-            f"{len(open_ends) or 1} of {len(parts)} did not run or were inconclusive" if ran else "Nothing could run"
-        )
-        remedy = "Run it on a machine that has what is missing; `tritongen doctor` shows what this one has."
-        if ran and (results.comparison or all(part.status != "not run" for part in open_ends)):
-            remedy = "The warnings say what would settle each."
-        message += f": {reasons.rstrip('.')}." if reasons else "."
-        findings.append(Finding("strict" if ran else "nothing-ran", "error", results.command, message, remedy))
-        exit_code = 1 if ran else 3
-    return results.updated(findings=tuple(findings), exit_code=exit_code)
 
 
 def results_folder(repository: Path, given: Path | None) -> Path:

@@ -1,0 +1,137 @@
+"""From a command's record to its outcomes, its headline and its exit code."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tritongen.errors import INTERRUPTED, UNPROVEN, Failed, Unavailable
+from tritongen.findings import Finding, listed
+from tritongen.records.results import Results
+from tritongen.verdict.outcome import Outcome
+
+_SERVING = ("run", "validate", "bench", "tune")
+_HEADLINES = {Unavailable.exit_code: "Nothing ran", UNPROVEN: "Inconclusive", INTERRUPTED: "Interrupted"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcomes: tuple[Outcome, ...]
+    exit_code: int
+    """As a strict command has it."""
+    headline: str
+    """'Passed' only if something was proven, and nothing is left open. 'Done' if nothing was to be proven."""
+    summary: str
+    """The sentences that follow the headline: what did not pass, and whether the samples were real."""
+
+    @property
+    def tone(self) -> str:
+        return {0: "good", UNPROVEN: "doubt"}.get(self.exit_code, "bad")
+
+
+def verdict_of(results: Results) -> Verdict:
+    """An exit code that the record already has holds, except that a failed check outranks bad input."""
+    judged = list(_outcomes(results))
+    if results.exit_code != INTERRUPTED and any(outcome.status == "failed" for outcome in judged):
+        exit_code = Failed.exit_code
+    elif results.exit_code:
+        exit_code = results.exit_code
+    elif any(finding.severity == "error" for finding in results.findings):
+        exit_code = Failed.exit_code
+    elif not _has_run(results):
+        exit_code = Unavailable.exit_code
+    elif results.caveats or any(outcome.status != "passed" for outcome in judged):
+        exit_code = UNPROVEN
+    else:
+        exit_code = 0
+    if exit_code:
+        headline = _HEADLINES.get(exit_code, "Failed")
+    else:
+        headline = "Passed" if judged or results.checked else "Done"
+    if exit_code == UNPROVEN and any(caveat.status == "failed" for caveat in results.caveats):
+        headline = "Overridden"
+    outcomes = (*judged, *(Outcome(caveat.status, caveat.subject, caveat.detail) for caveat in results.caveats))
+    summary = " ".join(filter(None, [_counts(results, outcomes), _samples(results)]))
+    return Verdict(outcomes, exit_code, headline, summary)
+
+
+def conclude(results: Results, *, strict: bool) -> Results:
+    """Give the record its exit code, with a finding that explains it if no other does."""
+    verdict, findings = verdict_of(results), list(dict.fromkeys(results.findings))
+    exit_code = 0 if verdict.exit_code == UNPROVEN and not strict else verdict.exit_code
+    unproven = [outcome for outcome in verdict.outcomes if outcome.status != "passed"]
+    if exit_code in (UNPROVEN, Unavailable.exit_code) and not results.exit_code:
+        elsewhere = "Run it on a machine that has what is missing; `tritongen doctor` shows what this one has."
+        if exit_code == UNPROVEN:
+            remedy = elsewhere if _lacks_a_machine(results) else "The warnings say what would settle each."
+            remedy += " To accept what is not proven, pass --no-strict."
+            findings.append(Finding("strict", "error", results.command, f"Not proven{_reasons(unproven)}", remedy))
+        else:
+            message = f"Nothing could run{_reasons(unproven)}"
+            findings.append(Finding("nothing-ran", "error", results.command, message, elsewhere))
+    return results.updated(findings=tuple(findings), exit_code=exit_code)
+
+
+def _outcomes(results: Results) -> Iterator[Outcome]:
+    """What the command was asked to prove. A build proves nothing, and neither does a speed that no gate reads."""
+    if results.is_dry_run:
+        return
+    if results.comparison and results.parts:
+        yield from (Outcome(c.status, c.title, c.detail) for c in results.comparison.cells if c.is_judged)
+        for change in results.comparison.changes:
+            if change.status in ("inconclusive", "not run"):  # One that failed has failed its cell.
+                yield Outcome(change.status, change.title, change.detail)
+        return
+    for build in results.builds:
+        if build.status == "failed" or build.status == "not run":
+            yield Outcome(build.status, build.name, build.detail)
+    yield from (Outcome(part.status, part.model, part.detail) for part in results.validations)
+    yield from (Outcome(part.status, part.model, part.detail) for part in results.gates or results.expectations)
+    yield from (Outcome(part.status, part.model) for part in results.measurements if part.status == "failed")
+    yield from (Outcome("passed", results.command) for proof in results.evidence if proof.status == "passed")
+
+
+def _has_run(results: Results) -> bool:
+    if results.is_dry_run:
+        return True
+    if results.comparison and results.parts:
+        cells = [cell for cell in results.comparison.cells if cell.is_judged or results.command != "upgrade"]
+        return any(cell.status != "not run" for cell in cells)
+    if results.command in _SERVING:
+        return bool(results.measurements) or any(part.status != "not run" for part in results.validations)
+    return not results.builds or any(build.status != "not run" for build in results.builds)
+
+
+def _lacks_a_machine(results: Results) -> bool:
+    return any(part.status == "not run" for part in results.outcomes) and not results.parts
+
+
+def _reasons(outcomes: list[Outcome]) -> str:
+    """End a sentence with each reason, after the subjects that it holds for."""
+    subjects: dict[str, dict[str, None]] = {}
+    for outcome in outcomes:
+        subjects.setdefault(outcome.message.rstrip(".") or outcome.status, {})[outcome.subject] = None
+    reasons = "; ".join(f"{listed(list(names))} ({reason})" for reason, names in subjects.items())
+    return f": {reasons}." if reasons else "."
+
+
+def _counts(results: Results, outcomes: tuple[Outcome, ...]) -> str:
+    if results.comparison and results.parts:
+        return results.comparison.verdict
+    counts = Counter(outcome.status for outcome in outcomes)
+    if counts.keys() <= {"passed"}:
+        return ""
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) + "."
+
+
+def _samples(results: Results) -> str:
+    origins = [(part.model, part.sample_origin) for record in (results, *results.parts) for part in record.validations]
+    origins += [
+        (part.model, part.sample_origin) for record in (results, *results.parts) for part in record.measurements
+    ]
+    origins += [(live.model, proof.sample_origin) for live in results.live for proof in live.evidence]
+    origins += [(proof.model or "", proof.sample_origin) for proof in results.evidence]
+    real = {model for model, origin in origins if origin == "real"}
+    generated = sorted({model for model, origin in origins if origin == "generated"} - real)
+    if real and generated:
+        return f"The samples were generated for {listed(generated)}, and real for the rest."
+    return "The samples were real." if real else "The samples were generated." if generated else ""
