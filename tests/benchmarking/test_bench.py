@@ -6,7 +6,7 @@ from timed_model import write_timed
 
 import tritongen
 from tritongen.benchmarking.bench import detours, measure
-from tritongen.benchmarking.gates import check_gates
+from tritongen.benchmarking.gates import speed_gate
 from tritongen.benchmarking.intervals import interval
 from tritongen.benchmarking.workload import prepare
 from tritongen.inference.loaded import bring_up
@@ -119,8 +119,8 @@ def measured(throughput, p99):
     [(800, None, []), (800, 10, ["throughput-gate"]), (950, None, ["speed-inconclusive"]), (1, 1, ["latency-gate"])],
 )
 def test_one_load_must_meet_both_gates(least, longest, expected):
-    findings = check_gates("m", [measured(100, 5), measured(1000, 50)], Bench(min_throughput=least, max_p99_ms=longest))
-    assert [finding.code for finding in findings] == expected
+    gate = speed_gate("m", [measured(100, 5), measured(1000, 50)], Bench(min_throughput=least, max_p99_ms=longest))
+    assert [finding.code for finding in gate.findings()] == expected
 
 
 def test_intervals_follow_students_t():

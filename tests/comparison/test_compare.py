@@ -4,7 +4,8 @@ from support import ROOT, cli_json, codes
 
 import tritongen
 from tritongen.records.results import Speedup
-from tritongen.reports.sheets import cell_text, verdict
+from tritongen.reports.sheets import cell_text
+from tritongen.verdict.decision import verdict_of
 
 
 def compare(tmp_path, *records, **options):
@@ -30,7 +31,7 @@ def test_the_published_turing_scores():
     ("change", "expected", "status"),
     [
         ({}, [], 0),
-        ({"score": 0.89, "throughput": 960, "load": 2.9, "memory": 1150}, [], 0),
+        ({"score": 0.89, "throughput": 970, "load": 2.9, "memory": 1150}, [], 0),
         ({"score": 0.99, "throughput": 2000}, [], 0),
         ({"built": False}, ["build-regressed"], 1),
         ({"datatype": "INT64"}, ["interface-regressed"], 1),
@@ -46,16 +47,16 @@ def test_the_published_turing_scores():
     ],
 )
 def test_changes_against_the_oldest_release(change, expected, status, tmp_path):
-    results = compare(tmp_path, record(**change), record(triton="24.04"))
+    results = compare(tmp_path, record(**change), record(triton="24.04"), strict=False)
     assert (results.comparison.baseline, codes(results), results.exit_code) == ("24.04", expected, status)
     assert failed(results) == [("m", "int8", "L4", "25.06")] * status
     is_open = bool({"not-comparable", "speed-inconclusive"} & set(expected))
-    assert tritongen.compare(tmp_path / "r", strict=True).exit_code == (status or is_open)
+    assert tritongen.compare(tmp_path / "r").exit_code == (4 if is_open else status)
 
 
 def test_the_cpus_of_different_hosts_are_not_raced(tmp_path):
     results = compare(tmp_path, record("cpu", "24.04"), record("cpu", throughput=10, host="other"))
-    assert codes(results) == ["not-comparable"]
+    assert codes(results, "warning") == ["not-comparable"]
 
 
 def test_gpus_of_one_architecture_are_kept_apart(tmp_path):
@@ -72,7 +73,7 @@ def test_two_bad_gpus_do_not_hide_each_other(tmp_path):
 def test_missing_cells_are_not_run(tmp_path):
     results = compare(tmp_path, record("T4", "24.04"), record("L4", "24.04"), record("L4"))
     assert [cell.key for cell in results.comparison.cells if cell.status == "not run"] == [("m", "int8", "T4", "25.06")]
-    assert (results.exit_code, tritongen.compare(tmp_path / "r", strict=True).exit_code) == (0, 1)
+    assert (results.exit_code, tritongen.compare(tmp_path / "r", strict=False).exit_code) == (4, 0)
 
 
 def test_the_fallback_is_the_fastest_precision_that_passed_there(tmp_path):
@@ -130,13 +131,13 @@ def test_what_is_not_proven_is_not_headed_passed(change, headline, tmp_path):
 def test_a_missing_model_is_not_passed(tmp_path):
     before = saved(tmp_path / "before", record(model="a"), record(model="b"))
     results = tritongen.compare([before, saved(tmp_path / "after", record(model="a"))])
-    assert (verdict(results), codes(results)) == ("Inconclusive", ["cell-missing"])
+    assert (verdict_of(results).headline, codes(results, "warning")) == ("Inconclusive", ["cell-missing"])
 
 
 def test_speed_on_the_embedded_cpu_server_condemns_no_release(tmp_path):
     old, slower = (record("cpu", "24.04", server="embedded", throughput=speed) for speed in (1000, 500))
     results = compare(tmp_path, old, record("cpu", "25.06", server="embedded", throughput=500))
-    assert (verdict(results), codes(results)) == ("Inconclusive", ["speed-inconclusive"])
+    assert (verdict_of(results).headline, codes(results, "warning")) == ("Inconclusive", ["speed-inconclusive"])
     assert not tritongen.compare([saved(tmp_path / "before", old), saved(tmp_path / "after", slower)]).passed
 
 

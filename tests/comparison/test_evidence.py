@@ -118,7 +118,7 @@ def test_a_python_step_is_held_to_expected_outputs_or_labels(anchor, reader, tmp
 
 def test_a_python_step_compared_with_itself_is_inconclusive_and_changed_code_is_unproven(reader, tmp_path):
     reader(16)
-    assert tritongen.validate(tmp_path / "r", strict=True).exit_code == 1
+    assert tritongen.validate(tmp_path / "r").exit_code == 4
     assert refusals(tmp_path) == ["validation-inconclusive"]
     assert refusals(tmp_path, allow_inconclusive=True) == []
     reader("undefined_name")

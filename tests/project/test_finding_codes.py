@@ -54,7 +54,7 @@ FILLERS = {
     "known-{}": lambda tree: first_arguments(tree, {"note"}),
     "no-{}": doctors_parts,
     "{}-regressed": lambda tree: set(typing.get_args(Aspect)) - {"outlier"},
-    "{}-inconclusive": lambda tree: {"speed"},
+    "{}-inconclusive": lambda tree: {"accuracy", "speed"},
 }
 
 

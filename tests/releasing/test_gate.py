@@ -21,11 +21,12 @@ from tritongen.records.results import MetricResult
     [
         (0.3, (0.25, 0.35), "failed"),
         (0.02, (-0.01, 0.05), "inconclusive"),
-        (0.005, (0.001, 0.02), "passed"),
+        (0.005, (0.001, 0.02), "inconclusive"),
+        (0.005, (0.001, 0.01), "passed"),
         (-0.1, (-0.2, 0), "passed"),
     ],
 )
-def test_a_loss_fails_if_it_is_beyond_the_budget_and_not_chance(drop, interval, status):
+def test_a_loss_is_judged_by_its_whole_interval(drop, interval, status):
     result = MetricResult(
         name="top-1", status="passed", value=0.9 - drop, reference=0.9, drop=drop, drop_interval=interval, samples=99
     )

@@ -194,7 +194,7 @@ def test_a_dry_run_shows_its_commands(shown):
 
 def test_full_reports_have_every_detail(shown):
     results = full_run()
-    upgrade = compared_records([[full_run(triton="24.04"), results]], None, thresholds(None, None), strict=False)
+    upgrade = compared_records([[full_run(triton="24.04"), results]], None, thresholds(None, None))
     texts = [shown(results, verbose=True), shown(results.updated(command="merge")), shown(results, "html")]
     for text in (*texts, shown(upgrade, verbose=True), shown(upgrade, "html")):
         assert [detail for detail in DETAILS if detail not in text] == []

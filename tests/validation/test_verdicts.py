@@ -19,7 +19,7 @@ from zoo import io, model, op
 
 import tritongen
 from tritongen import pbtxt, progress
-from tritongen.reports.sheets import verdict
+from tritongen.verdict.decision import verdict_of
 
 ONNX = {"backend": "onnxruntime", "name": "m"}
 
@@ -183,7 +183,7 @@ def test_each_older_version_is_held_to_its_own_source_also_where_an_ensemble_pin
 def test_a_release_that_did_not_run_is_not_passed(zoo_model, tmp_path):
     tritongen.build(zoo_model("plain_batch"), tmp_path / "r")
     results = tritongen.validate(tmp_path / "r", triton="24.04", server="embedded")
-    assert (verdict(results), codes(results)) == ("Inconclusive", ["release-not-run"])
+    assert (verdict_of(results).headline, codes(results, "warning")) == ("Inconclusive", ["release-not-run"])
 
 
 def test_a_closed_stdout_leaves_the_verdict(zoo_model, tmp_path):

@@ -32,20 +32,21 @@ def scored(result, **options):
 
 @pytest.mark.parametrize("is_estimate", [False, True])
 @pytest.mark.parametrize(
-    ("drop", "interval", "in_compare", "in_publish"),
+    ("drop", "interval", "status"),
     [
-        (0.002, (-0.004, 0.008), "Passed", "passed"),
-        (0.008, (-0.02, 0.036), "Passed", "passed"),
-        (0.012, (-0.01, 0.034), "Failed", "inconclusive"),
-        (0.02, (0.005, 0.035), "Failed", "failed"),
-        (0.05, (0.03, 0.07), "Failed", "failed"),
+        (0.002, (-0.004, 0.008), "passed"),
+        (0.008, (-0.02, 0.036), "inconclusive"),
+        (0.012, (-0.01, 0.034), "inconclusive"),
+        (0.02, (0.005, 0.035), "inconclusive"),
+        (0.05, (0.03, 0.07), "failed"),
     ],
 )
-def test_a_drop_against_a_budget_of_one_point(drop, interval, in_compare, in_publish, is_estimate, tmp_path):
+def test_a_drop_against_a_budget_of_one_point(drop, interval, status, is_estimate, tmp_path):
     result = metric(drop, interval, 0.1, is_estimate=is_estimate)  # Its own validation allowed more.
     before = scored(metric(0, (0, 0), 0.1, is_estimate=is_estimate), triton="24.04")
-    assert headlines(tritongen.compare(saved(tmp_path, before, scored(result)))) == {in_compare}
-    assert paired_accuracy(Metric(kind="top_k"), result, Thresholds()).status == in_publish
+    assert headlines(tritongen.compare(saved(tmp_path, before, scored(result)))) == {status.title()}
+    assert paired_accuracy(Metric(kind="top_k"), result, Thresholds()).status == status
+    assert headlines(conclude(scored(metric(drop, interval, 0.01)), strict=True)) == {status.title()}
 
 
 def headlines(results):
@@ -82,26 +83,31 @@ def only_built():
     return record().updated(command="build", validations=(), measurements=())
 
 
-# Each has the headlines and the exit code of the command itself, by default and strictly; the exit code of a strict
-# `compare` of its record; and whether a failure or a doubt then stands against `publish`.
+def crashed():
+    return with_gate("failed", "answers under load")
+
+
+# Each has the headline of the command itself, and its exit code with --no-strict and without; the exit code of a
+# `compare` of its record; and whether a failed or inconclusive gate then stands against `publish`.
 RUNS = {
-    "all passed": (record, {"Passed"}, 0, 0, 0, []),
-    "an inconclusive validation": (lambda: record(status="inconclusive"), {"Inconclusive"}, 0, 1, 1, []),
-    "a GPU is missing": (with_a_gpu_missing, {"Passed"}, 0, 1, 1, []),
-    "a noisy speed that no gate reads": (with_noisy_speed, {"Passed"}, 0, 1, 0, []),
-    "an inconclusive gate": (lambda: with_gate("inconclusive"), {"Inconclusive"}, 0, 0, 0, ["inconclusive"]),
-    "a crash under load": (lambda: with_gate("failed", "answers under load"), {"Passed"}, 0, 0, 0, ["failed"]),
-    "only measured": (only_measured, {"Done", "Passed"}, 0, 0, 1, []),
-    "only built": (only_built, {"Done", "Passed"}, 0, 0, 3, []),
+    "all passed": (record, "Passed", 0, 0, 0, []),
+    "an inconclusive validation": (lambda: record(status="inconclusive"), "Inconclusive", 0, 4, 4, []),
+    "a GPU is missing": (with_a_gpu_missing, "Inconclusive", 0, 4, 4, []),
+    "nothing ran": (lambda: record(status="not run").updated(measurements=()), "Nothing ran", 3, 3, 3, []),
+    "a noisy speed that no gate reads": (with_noisy_speed, "Passed", 0, 0, 0, []),
+    "an inconclusive gate": (lambda: with_gate("inconclusive"), "Inconclusive", 0, 4, 4, ["inconclusive"]),
+    "a crash under load": (crashed, "Failed", 1, 1, 1, ["failed"]),
+    "only measured": (only_measured, "Done", 0, 0, 4, []),
+    "only built": (only_built, "Done", 0, 0, 3, []),
 }
 
 
 @pytest.mark.parametrize(("make", "shown", "lenient", "strict", "compared", "standing"), RUNS.values(), ids=RUNS)
 def test_one_record_in_every_command(make, shown, lenient, strict, compared, standing, tmp_path):
-    results = conclude(make(), strict=False)
-    assert (headlines(results), results.exit_code) == (shown, lenient)
-    assert conclude(make(), strict=True).exit_code == strict
-    assert tritongen.compare(saved(tmp_path, results), strict=True).exit_code == compared
+    for is_strict, exit_code in ((False, lenient), (True, strict)):
+        results = conclude(make(), strict=is_strict)
+        assert (headlines(results), results.exit_code) == ({shown}, exit_code)
+    assert tritongen.compare(saved(tmp_path, results)).exit_code == compared
     assert [found.status for found in still_standing(list(judged_in([results])))] == standing
 
 
@@ -109,10 +115,10 @@ def test_one_record_in_every_command(make, shown, lenient, strict, compared, sta
     ("before", "after", "shown", "strict"),
     [
         ({}, {}, "Passed", 0),
-        ({}, {"throughput": 970, "spread": 0.2}, "Passed", 0),
-        ({}, {"throughput": 850, "spread": 0.2}, "Inconclusive", 1),
-        ({}, {"status": "inconclusive"}, "Inconclusive", 1),
-        ({"status": "inconclusive"}, {}, "Passed", 1),
+        ({}, {"throughput": 970, "spread": 0.2}, "Inconclusive", 4),
+        ({}, {"throughput": 850, "spread": 0.2}, "Inconclusive", 4),
+        ({}, {"status": "inconclusive"}, "Inconclusive", 4),
+        ({"status": "inconclusive"}, {}, "Passed", 0),
         ({"status": "failed"}, {}, "Passed", 0),
         ({}, {"load": 9}, "Passed", 0),
     ],
@@ -120,4 +126,4 @@ def test_one_record_in_every_command(make, shown, lenient, strict, compared, sta
 def test_a_release_against_its_baseline(before, after, shown, strict, tmp_path):
     folder = saved(tmp_path, record(triton="24.04", **before), record(**after))
     assert headlines(tritongen.compare(folder, strict=False)) == {shown}
-    assert tritongen.compare(folder, strict=True).exit_code == strict
+    assert tritongen.compare(folder).exit_code == strict

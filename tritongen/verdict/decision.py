@@ -10,7 +10,7 @@ from tritongen.records.results import Results
 from tritongen.verdict.outcome import Outcome
 
 _SERVING = ("run", "validate", "bench", "tune")
-_HEADLINES = {Unavailable.exit_code: "Nothing ran", UNPROVEN: "Inconclusive", INTERRUPTED: "Interrupted"}
+_HEADLINES = {0: "Passed", Unavailable.exit_code: "Nothing ran", UNPROVEN: "Inconclusive", INTERRUPTED: "Interrupted"}
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,14 @@ class Verdict:
 
 
 def verdict_of(results: Results) -> Verdict:
-    """An exit code that the record already has holds, except that a failed check outranks bad input."""
     judged = list(_outcomes(results))
-    if results.exit_code != INTERRUPTED and any(outcome.status == "failed" for outcome in judged):
-        exit_code = Failed.exit_code
-    elif results.exit_code:
-        exit_code = results.exit_code
-    elif any(finding.severity == "error" for finding in results.findings):
-        exit_code = Failed.exit_code
-    elif not _has_run(results):
-        exit_code = Unavailable.exit_code
-    elif results.caveats or any(outcome.status != "passed" for outcome in judged):
-        exit_code = UNPROVEN
-    else:
-        exit_code = 0
-    if exit_code:
-        headline = _HEADLINES.get(exit_code, "Failed")
-    else:
-        headline = "Passed" if judged or results.checked else "Done"
+    exit_code = _exit_code(results, judged)
     if exit_code == UNPROVEN and any(caveat.status == "failed" for caveat in results.caveats):
         headline = "Overridden"
+    elif exit_code == 0 and not judged and not results.checked:
+        headline = "Done"
+    else:
+        headline = _HEADLINES.get(exit_code, "Failed")
     outcomes = (*judged, *(Outcome(caveat.status, caveat.subject, caveat.detail) for caveat in results.caveats))
     summary = " ".join(filter(None, [_counts(results, outcomes), _samples(results)]))
     return Verdict(outcomes, exit_code, headline, summary)
@@ -59,15 +47,15 @@ def conclude(results: Results, *, strict: bool) -> Results:
     verdict, findings = verdict_of(results), list(dict.fromkeys(results.findings))
     exit_code = 0 if verdict.exit_code == UNPROVEN and not strict else verdict.exit_code
     unproven = [outcome for outcome in verdict.outcomes if outcome.status != "passed"]
-    if exit_code in (UNPROVEN, Unavailable.exit_code) and not results.exit_code:
-        elsewhere = "Run it on a machine that has what is missing; `tritongen doctor` shows what this one has."
-        if exit_code == UNPROVEN:
-            remedy = elsewhere if _lacks_a_machine(results) else "The warnings say what would settle each."
-            remedy += " To accept what is not proven, pass --no-strict."
-            findings.append(Finding("strict", "error", results.command, f"Not proven{_reasons(unproven)}", remedy))
-        else:
-            message = f"Nothing could run{_reasons(unproven)}"
-            findings.append(Finding("nothing-ran", "error", results.command, message, elsewhere))
+    if exit_code == UNPROVEN and not results.exit_code:
+        remedy = "Run it where nothing is missing, and see the warnings for the rest. Or accept it with --no-strict."
+        if all(outcome.status == "inconclusive" for outcome in unproven):
+            remedy = "The warnings say what would settle each. Or accept it with --no-strict."
+        findings.append(Finding("strict", "error", results.command, f"Not proven{_reasons(unproven)}", remedy))
+    elif exit_code == Unavailable.exit_code and not results.exit_code:
+        message = f"Nothing could run{_reasons(unproven)}"
+        remedy = "Run it on a machine that has what is missing; `tritongen doctor` shows what this one has."
+        findings.append(Finding("nothing-ran", "error", results.command, message, remedy))
     return results.updated(findings=tuple(findings), exit_code=exit_code)
 
 
@@ -84,10 +72,30 @@ def _outcomes(results: Results) -> Iterator[Outcome]:
     for build in results.builds:
         if build.status == "failed" or build.status == "not run":
             yield Outcome(build.status, build.name, build.detail)
-    yield from (Outcome(part.status, part.model, part.detail) for part in results.validations)
+    for validation in results.validations:
+        details = [check.detail for check in validation.checks if check.status == validation.status]
+        details += [
+            f"its {metric.name} is {metric.status}" for metric in validation.metrics if metric.status != "passed"
+        ]
+        yield Outcome(validation.status, validation.model, validation.detail or next(iter(details), ""))
     yield from (Outcome(part.status, part.model, part.detail) for part in results.gates or results.expectations)
     yield from (Outcome(part.status, part.model) for part in results.measurements if part.status == "failed")
     yield from (Outcome("passed", results.command) for proof in results.evidence if proof.status == "passed")
+
+
+def _exit_code(results: Results, judged: list[Outcome]) -> int:
+    """A code that the record already has holds, except that a failed check outranks another model's bad input."""
+    if results.exit_code != INTERRUPTED and any(outcome.status == "failed" for outcome in judged):
+        return Failed.exit_code
+    if results.exit_code:
+        return results.exit_code
+    if any(finding.severity == "error" for finding in results.findings):
+        return Failed.exit_code
+    if not _has_run(results):
+        return Unavailable.exit_code
+    if results.caveats or any(outcome.status != "passed" for outcome in judged):
+        return UNPROVEN
+    return 0
 
 
 def _has_run(results: Results) -> bool:
@@ -99,10 +107,6 @@ def _has_run(results: Results) -> bool:
     if results.command in _SERVING:
         return bool(results.measurements) or any(part.status != "not run" for part in results.validations)
     return not results.builds or any(build.status != "not run" for build in results.builds)
-
-
-def _lacks_a_machine(results: Results) -> bool:
-    return any(part.status == "not run" for part in results.outcomes) and not results.parts
 
 
 def _reasons(outcomes: list[Outcome]) -> str:
@@ -118,16 +122,14 @@ def _counts(results: Results, outcomes: tuple[Outcome, ...]) -> str:
     if results.comparison and results.parts:
         return results.comparison.verdict
     counts = Counter(outcome.status for outcome in outcomes)
-    if counts.keys() <= {"passed"}:
+    if len(outcomes) == 1 or counts.keys() <= {"passed"}:
         return ""
-    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) + "."
+    return f"Of {len(outcomes)} results, {', '.join(f'{n} {status}' for status, n in sorted(counts.items()))}."
 
 
 def _samples(results: Results) -> str:
-    origins = [(part.model, part.sample_origin) for record in (results, *results.parts) for part in record.validations]
-    origins += [
-        (part.model, part.sample_origin) for record in (results, *results.parts) for part in record.measurements
-    ]
+    served = [part for record in (results, *results.parts) for part in (*record.validations, *record.measurements)]
+    origins = [(part.model, part.sample_origin) for part in served]
     origins += [(live.model, proof.sample_origin) for live in results.live for proof in live.evidence]
     origins += [(proof.model or "", proof.sample_origin) for proof in results.evidence]
     real = {model for model, origin in origins if origin == "real"}
