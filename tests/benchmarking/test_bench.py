@@ -1,11 +1,13 @@
 """Speed figures, against a model whose timing is planted. Bounds are loose: they test meaning, not speed."""
 
+from types import SimpleNamespace
+
 import pytest
 from support import cli_json, codes, wait_for
 from timed_model import write_timed
 
 import tritongen
-from tritongen.benchmarking.bench import detours, measure
+from tritongen.benchmarking.bench import _is_enough, detours, measure
 from tritongen.benchmarking.gates import speed_gate
 from tritongen.benchmarking.intervals import interval
 from tritongen.benchmarking.workload import prepare
@@ -166,3 +168,20 @@ def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(z
     (finding,) = found("")
     assert finding.code == "inputs-via-host"
     assert found(finding.remedy.partition("spec: ")[2]) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ({}, 6),
+        ({"min_throughput": 1}, 6),
+        ({"min_throughput": 100}, 60),
+        ({"min_throughput": 100, "max_seconds": 9}, 9),
+    ],
+)
+def test_a_noisy_measurement_goes_on_only_while_a_gate_is_undecided(settings, seconds):
+    windows = []
+    while not _is_enough(windows, Bench(**settings), 1):
+        count = (20, 180)[len(windows) % 2]
+        windows.append(SimpleNamespace(seconds=1, errors=0, latencies=[1 / count] * count))
+    assert len(windows) == seconds

@@ -292,7 +292,7 @@ def _left_out(variant: Variant, repo_settings: RepositorySettings, error: Triton
     return Build(
         name=variant.build_name(repo_settings.triton, None),
         model=variant.name,
-        backend=variant.settings.backend or UNKNOWN,
+        backend=variant.settings.backend or UNKNOWN.name,
         precision=variant.precision,
         triton=repo_settings.triton,
         status="not run",

@@ -213,7 +213,9 @@ def _readable(folders: Sequence[Path], journal: Journal) -> list[StoredModel]:
             if len(folders) == 1:
                 raise
             journal.add_error(folder.name, error)
-            untried = Validation(model=folder.name, backend=UNKNOWN, status="not run", detail=error.finding.message)
+            untried = Validation(
+                model=folder.name, backend=UNKNOWN.name, status="not run", detail=error.finding.message
+            )
             journal.validations.append(untried)
     return models
 
