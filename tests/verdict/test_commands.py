@@ -73,6 +73,17 @@ def test_a_model_that_cannot_be_built_does_not_stop_a_run(sources, tmp_path):
     assert Path(results.path).is_file()
 
 
+def test_packages_that_cannot_be_installed_cost_only_their_model(sources, tmp_path):
+    written(tmp_path / "p.py", "class TritonPythonModel:\n    def execute(self, requests): ...")
+    tensors = ", ".join(f"{role}: {{name: {role}, data_type: TYPE_FP32, dims: [4]}}" for role in ("input", "output"))
+    python = f"{{p: {{source: p.py, requirements: ['numpy<0'], config: {{{tensors}}}}}}}"
+    spec = written(tmp_path / "s.yaml", f"models: {{a: {{source: a.onnx}}}}\npython_models: {python}")
+    tritongen.build(spec, tmp_path / "r")
+    results = tritongen.validate(tmp_path / "r")
+    assert (results.exit_code, statuses(results)) == (3, {"a": "passed", "p": "not run"})
+    assert verdict_of(results).headline == "Failed"
+
+
 def test_the_kind_of_samples_is_said_until_it_is_live(sources, tmp_path):
     samples(tmp_path / "d.npz", x=weights(2000, 8))
     spec = written(tmp_path / "s.yaml", "models: {a: {source: a.onnx, data: d.npz}, b: {source: b.onnx}}")

@@ -10,7 +10,7 @@ from tritongen.records.results import Results
 from tritongen.verdict.outcome import Outcome
 
 _SERVING = ("run", "validate", "bench", "tune")
-_HEADLINES = {0: "Passed", Unavailable.exit_code: "Nothing ran", UNPROVEN: "Inconclusive", INTERRUPTED: "Interrupted"}
+_HEADLINES = {0: "Passed", UNPROVEN: "Inconclusive", INTERRUPTED: "Interrupted"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ def verdict_of(results: Results) -> Verdict:
         headline = "Overridden"
     elif exit_code == 0 and not judged and not results.checked:
         headline = "Done"
+    elif exit_code == Unavailable.exit_code and not _has_run(results):
+        headline = "Nothing ran"
     else:
         headline = _HEADLINES.get(exit_code, "Failed")
     outcomes = (*judged, *(Outcome(caveat.status, caveat.subject, caveat.detail) for caveat in results.caveats))

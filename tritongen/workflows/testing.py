@@ -116,11 +116,21 @@ class ModelTester:
                 subject = next(subject for subject in self.subjects if subject.name == model.name)
                 self.journal.validations += not_run(subject, None, server.obstacle(model) or "")
         self.journal.to_validate = [known_evidence(subject) for subject in runnable.values() if validates]
-        for group in server.groups([subject.stored for subject in runnable.values()]):
+        groups = server.groups([subject.stored for subject in runnable.values()])
+        for group in groups:
             # Each is a copy, so that the reference that it loads is freed once it is done.
             pending = [replace(runnable[model.name]) for model in group]
-            while pending:  # A model that kills the server costs only itself.
-                self._serve(self.server_for(group[0]), pending, task, validates)
+            try:
+                while pending:  # A model that kills the server costs only itself.
+                    self._serve(self.server_for(group[0]), pending, task, validates)
+            except TritongenError as error:  # The server did not start.
+                if len(parts := _by_requirements([subject.stored for subject in pending])) > 1:
+                    groups += parts
+                elif not pending or (len(groups) == 1 and not self.journal.validations):
+                    raise
+                else:
+                    for subject in pending:
+                        self._leave_untried(subject, error)
 
     def concluded(self, results: Results) -> Results:
         self.journal.validations = [
@@ -199,6 +209,15 @@ class ModelTester:
             journal.validations.append(Validation(**dict(evidence), status="failed", detail=error.finding.message))
         else:
             journal.gates.append(Gate.of(evidence, UNDER_LOAD, "failed", error.finding.message))
+
+
+def _by_requirements(models: Sequence[StoredModel]) -> list[list[StoredModel]]:
+    """Group the models by their Python packages, since one that cannot be installed keeps a server from starting."""
+    groups: dict[frozenset[str], list[StoredModel]] = {}
+    for model in models:
+        packages = frozenset(package for record in model.records for package in record.requirements)
+        groups.setdefault(packages, []).append(model)
+    return list(groups.values())
 
 
 def _readable(folders: Sequence[Path], journal: Journal) -> list[StoredModel]:
