@@ -47,7 +47,7 @@ def spec(zoo_model, tmp_path):
 
 def test_built_and_validated_end_to_end(spec, tmp_path):
     results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench=BRIEFLY)
-    assert results.passed, results.findings
+    assert results.exit_code == 4, results.findings
     assert {validation.model: validation.status for validation in results.validations} == {
         "net": "passed",
         "front": "inconclusive",  # Nothing says what their Python step should answer.

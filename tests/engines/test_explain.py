@@ -277,7 +277,7 @@ def test_expectations(expect, statuses, tmp_path, save):
     tritongen.build(save(pruned_model()), tmp_path / "repo", expect=expect, **options)
     unseen = tritongen.explain(tmp_path / "repo")
     assert "passed" not in {expected.status for expected in unseen.expectations}
-    assert tritongen.explain(tmp_path / "repo", strict=True).exit_code == 4
+    assert tritongen.explain(tmp_path / "repo", strict=True).exit_code == 1
     folder = tmp_path / "repo/model/1"
     path, profile = write(folder, "x", [layer("mm", TacticName=SPARSE), layer("copy", "Reformat")], [3, 1])
     path.rename(folder / "model.sm86.layers.json")

@@ -221,7 +221,7 @@ def test_run_validates_and_measures_on_each_node(options, tmp_path):
     options |= {"backend": "onnxruntime", "image": None, "tools_image": nodes.IMAGE, "data": DIGITS / "samples.npz"}
     quick = {"concurrency": 1, "bench": {"max_seconds": 0.3}}
     results = tritongen.run(DIGITS / "model.onnx", tmp_path / "r", arch="sm80,sm120", **quick, **options)
-    assert results.passed, results.findings
+    assert results.exit_code == 4, results.findings
     assert [validation.status for validation in results.validations] == ["passed", "not run"]
     assert (results.validations[0].server.kind, results.validations[0].device) == ("binary", "cpu")
     assert results.validations[0].metrics[0].value > 0.98
@@ -238,7 +238,7 @@ def test_a_plan_is_not_passed_by_a_node_whose_gpu_does_not_work(options, model, 
 
 def test_upgrade_validates_each_side_in_its_own_image(options, model, tmp_path):
     options |= {"backend": "onnxruntime", "image": None, "tools_image": "tritongen.test/tools:{release}"}
-    quick = {"concurrency": 1, "bench": {"max_seconds": 0.3}, "min_speedup": 0.01}
+    quick = {"concurrency": 1, "bench": {"max_seconds": 0.3}, "min_speedup": 0.01, "strict": False}
     results = tritongen.upgrade(model, tmp_path / "r", from_="24.04", to="25.06", **quick, **options)
     assert results.passed, results.findings
     assert [(cell.release, cell.status) for cell in results.comparison.cells] == [
