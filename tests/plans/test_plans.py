@@ -61,8 +61,8 @@ def test_a_failed_architecture_does_not_stop_the_others(build, tmp_path):
 @without_gpu
 def test_what_cannot_run_here_is_said_and_never_passes(build, zoo_model, tmp_path):
     results = build("plain_batch", "sm86,H100")
-    assert (results.exit_code, statuses(results)["sm90"]) == (0, "not run")
-    assert build("plain_batch", "sm86,H100", strict=True).exit_code == 4
+    assert (results.exit_code, statuses(results)["sm90"]) == (4, "not run")
+    assert build("plain_batch", "sm86,H100", strict=False).exit_code == 0
     assert build("plain_batch", "H100", "other").exit_code == 3
     assert not (tmp_path / "other").exists()
     status, validated = cli_json("validate", tmp_path / "repo")

@@ -115,7 +115,7 @@ class TritonPythonModel:
         }
         repository = from_spec(tmp_path, name, **spec)
         for command in (tritongen.validate, tritongen.bench):
-            assert command(repository, name="m", concurrency=1, bench={"max_seconds": 0.5}).passed
+            assert command(repository, name="m", concurrency=1, bench={"max_seconds": 0.5}, strict=False).passed
         results = tritongen.publish(repository, tmp_path / "live", name="m", allow_inconclusive=True)
     assert codes(results, "error") == ["worse-than-live"]
     assert "Measured in turns" in results.against_live[0].differences[-1].detail

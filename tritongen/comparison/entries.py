@@ -105,10 +105,9 @@ class CellRecords:
             reasons = [*missed, validation.detail or "It failed validation."]
         if reasons:
             return "failed", reasons[0]
-        if doubts := [demand.detail for demand in demands if demand.status == "inconclusive"]:
-            return "inconclusive", doubts[0]
         if validation and validation.status != "not run":
-            return validation.status, validation.detail
+            doubts = [demand.detail for demand in demands if demand.status == "inconclusive"]
+            return ("inconclusive", doubts[0]) if doubts else (validation.status, validation.detail)
         if self.measurements:
             return "inconclusive", "Its speed was measured, but not its accuracy."
         return "not run", (validation.detail if validation else "") or (self.build.detail if self.build else "")
