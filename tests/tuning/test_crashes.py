@@ -40,7 +40,7 @@ def crashing(folder, condition):
 def test_the_search_goes_on_after_a_crash_and_never_chooses_its_setting(tmp_path, monkeypatch):
     monkeypatch.setattr(tuner, "_FINALISTS", (1,))
     repository = crashing(tmp_path / "repo", "self.instances == 4 and self.requests > 6")
-    results = tritongen.tune(repository, apply=True, **OPTIONS)
+    results = tritongen.tune(repository, apply=True, strict=False, **OPTIONS)  # A Python model has no reference.
     (found,) = results.tunings
     (crash,) = (trial for trial in found.trials if trial.crashed)
     assert (crash.setting.instances, results.exit_code) == (4, 0)

@@ -62,7 +62,7 @@ def test_a_server_given_by_url_never_loses_the_model_and_gets_its_config_back(lo
 
     monkeypatch.setattr(Tuner, "search", short_search)
     url = f"grpc://{client.endpoint.grpc}"
-    assert tritongen.tune(repository, server=url, load=True, bench={"max_seconds": 0.1}).passed
+    assert tritongen.tune(repository, server=url, load=True, bench={"max_seconds": 0.1}, strict=False).passed
     after = client.config("m")
     del after.parameters[reloading.MARK]
     assert after == before
@@ -74,7 +74,7 @@ def test_a_config_file_that_changed_behind_a_url_is_not_loaded_in_place(logged, 
     monkeypatch.setattr(reloading, "dies_of_updates", lambda config: True)
     config = repository / "m/config.pbtxt"
     config.write_text(config.read_text() + "instance_group { count: 3 }\n")
-    assert tritongen.validate(repository, server=f"http://{client.endpoint.http}", load=True).passed
+    assert tritongen.validate(repository, server=f"http://{client.endpoint.http}", load=True, strict=False).passed
     assert [log.read_text().count(sign) for sign in (UPDATE, UNLOAD)] == [0, 0]
     assert "keeps the config that it had" in caplog.text
 

@@ -200,7 +200,7 @@ def test_a_time_budget_thins_the_checks_and_says_so(tmp_path):
     repository = write_timed(tmp_path / "r/m", 0.1)
     status, results = cli_json("validate", repository, "--time-budget", "1")
     (validation,) = results["validations"]
-    assert (status, validation["status"], validation["is_partial"]) == (0, "inconclusive", True)
+    assert (status, validation["status"], validation["is_partial"]) == (4, "inconclusive", True)
     assert {"56 of 64 generated samples", "10 of 16 single requests"} <= set(validation["left_out"])
     assert "checks-thinned" in [finding["code"] for finding in results["findings"]]
 
