@@ -1,20 +1,36 @@
-"""One request with both models' answers, and what a test of them found."""
+"""One request with its answers, and what a test of them found."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tritongen.data.arrays import Array, Feed, is_float
+from tritongen.data.arrays import Array, Feed
+from tritongen.verdict.rule import at_most
+
+Simulate = Callable[[], Feed | None]
+"""Gives a right conversion's answer to a request, or None if there is none. It is called only when needed."""
 
 
 class Exchange(NamedTuple):
     feed: Feed
     found: Feed
     expected: Feed
+    simulate: Simulate | None = None
     first_sample: int = 0
     """The number of the request's first sample among those of its check, counted from 0."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The reference's value for one output, with its rows on axis 0."""
+
+    values: Array
+    in_use: Array | None = None
+    """False at the positions that a padding mask hides. Nobody reads them, and they are unstable."""
+    scores: Array | None = None
+    """Where the graph itself takes the decision: the scores that it takes it from, with their classes last."""
 
 
 @dataclass(frozen=True)
@@ -23,23 +39,42 @@ class Figure:
 
     value: float
     limit: float
-    passed: bool
     text: str
     sample: int | None = None
     channel: tuple[int, int] | None = None
     """The axis, and the index along it."""
 
+    @property
+    def passed(self) -> bool:
+        return at_most((self.value, self.value), self.limit) == "passed"
 
-def worst_of(figures: Iterable[Figure]) -> Figure | None:
-    """A failure if there is one, and otherwise the figure nearest to its limit."""
-    return max(figures, key=lambda figure: (not figure.passed, figure.value / max(figure.limit, 1e-30)), default=None)
+    @property
+    def share_of_limit(self) -> float:
+        return self.value / max(self.limit, 1e-30)
 
 
-def padding_mask(feed: Feed, output: Array) -> Array | None:
-    """True where a position of a [rows, sequence, features] output is in use."""
-    masks = (mask for name, mask in feed.items() if "attention_mask" in name.lower() or name.lower() == "input_mask")
-    fitting = (mask for mask in masks if output.ndim == 3 and is_float(output) and mask.shape == output.shape[:2])
-    return next((mask[..., None] != 0 for mask in fitting), None)
+def worst_of(figures: Iterable[Figure | None]) -> Figure | None:
+    return max(filter(None, figures), key=lambda figure: figure.share_of_limit, default=None)
+
+
+def find_padding_mask(feeds: Sequence[Feed], outputs: Sequence[Array]) -> str | None:
+    """Return the input that marks the positions in use of a [rows, sequence, features] output.
+
+    Each of its rows is one run of ones at either end. Token types look alike, but have fewer ones.
+    """
+    ones = {}
+    for name in feeds[0]:
+        masks = [feed[name] for feed in feeds]
+        fits = all(out.ndim == 3 and mask.shape == out.shape[:2] for mask, out in zip(masks, outputs, strict=True))
+        if fits and all(map(_is_padding_mask, masks)):
+            ones[name] = sum(float(mask.sum()) for mask in masks)
+    return max(ones, key=ones.__getitem__, default=None)
+
+
+def _is_padding_mask(array: Array) -> bool:
+    if array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
+        return False
+    return bool(array.any(axis=1).all() and (np.diff(array != 0, axis=1).sum(axis=1) <= 1).all())
 
 
 def comparable(array: Array) -> Array:

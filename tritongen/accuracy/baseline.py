@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tritongen.accuracy.answers import padding_mask
+from tritongen.accuracy.answers import Answer, find_padding_mask
 from tritongen.accuracy.detection_layout import Layout, find_layout
-from tritongen.accuracy.detections import Habits
+from tritongen.accuracy.detections import DetectionBaseline
 from tritongen.accuracy.kinds import Survey, meaning_of
+from tritongen.accuracy.losses import is_ranked
 from tritongen.accuracy.meaning import Meaning
-from tritongen.accuracy.tensors import Answer, ExactBaseline, FloatBaseline
+from tritongen.accuracy.tensors import TensorBaseline
 from tritongen.data.arrays import Array, Feed, is_float
+from tritongen.errors import BadInput, suggest
 from tritongen.graph.reference import scores_key
 from tritongen.records.checks import OutputKind
 from tritongen.spec.schema import Checks, check_output_kinds
@@ -53,64 +55,76 @@ class Baseline:
         """`answers` holds requests with the reference's outputs."""
         self._outputs = outputs
         names = [name for name in outputs.names if all(name in expected for _, expected in answers)]
-        self.layout: Layout | None = find_layout(answers, names, outputs.kinds, outputs.by_row)
+        self.detections: DetectionBaseline | None = None
         self.meanings: dict[str, Meaning] = {}
-        self.tensors: dict[str, FloatBaseline | ExactBaseline] = {}
-        self.quantities: dict[str, FloatBaseline] = {}
-        """For whole numbers that measure something, such as pixels. A lower precision may miss those by a little."""
+        self.tensors: dict[str, TensorBaseline] = {}
         self._has_rows = {name: outputs.by_row or _has_rows(name, answers) for name in names}
-        if self.layout:
-            self._survey_detections(self.layout, answers)
+        if layout := find_layout(answers, names, outputs.kinds, outputs.by_row):
+            self._survey_detections(layout, answers)
         for name in (name for name in names if name not in self.meanings):
-            self._survey(name, [self.answer(name, feed, expected) for feed, expected in answers])
+            self._survey(name, answers)
+        self.without_estimate = {*outputs.carried, *self._ranked_values(answers[0][1])} - outputs.kinds.keys()
+        """The outputs on which no client takes a decision of its own."""
 
     def in_rows(self, name: str, array: Array) -> Array:
-        """With the rows on axis 0, and at least one more axis."""
+        """Return it with the rows on axis 0, and at least one more axis."""
         array = array if self._has_rows[name] and array.ndim else array[None]
         return array if array.ndim > 1 else array[:, None]
 
     def answer(self, name: str, feed: Feed, expected: Feed) -> Answer:
         values, scores = self.in_rows(name, expected[name]), expected.get(scores_key(name))
-        scores = None if scores is None else scores.reshape(*values.shape, scores.shape[-1])
-        return Answer(values, padding_mask(feed, values), scores)
+        scores = None if scores is None else _as_logits(scores).reshape(*values.shape, scores.shape[-1])
+        mask = feed.get(self.meanings[name].mask or "") if name in self.meanings else None
+        if mask is None or mask.shape != values.shape[:2]:
+            return Answer(values, None, scores)
+        return Answer(values, mask.reshape(*mask.shape, *[1] * (values.ndim - 2)) != 0, scores)
 
-    def _survey(self, name: str, answers: Sequence[Answer]) -> None:
-        outputs, first = self._outputs, answers[0]
-        is_exact = not is_float(first.values) or first.scores is not None
+    def _survey(self, name: str, exchanges: Sequence[tuple[Feed, Feed]]) -> None:
+        outputs, stated = self._outputs, self._outputs.kinds.get(name)
+        answers = [self.answer(name, feed, expected) for feed, expected in exchanges]
+        first, class_names = answers[0], outputs.class_names.get(name, ())
+        mask = self._mask(name, [feed for feed, _ in exchanges], answers)
+        self.meanings[name] = Meaning("values", "", mask=mask)
+        answers = [self.answer(name, feed, expected) for feed, expected in exchanges]
         filled = [answer for answer in answers if answer.values.size and answer.values.ndim == first.values.ndim]
         # An output that is always empty is surveyed as a single 0, so that later answers can still be judged.
         filled = filled or [Answer(np.zeros((1,) * first.values.ndim, first.values.dtype))]
-        arrays = [a.values.astype(np.int64) if is_exact and is_float(a.values) else a.values for a in filled]
-        survey, names = Survey(name, arrays), outputs.class_names.get(name, ())
-        with np.errstate(over="ignore"):  # An infinite spread or length only rules a kind out.
-            meaning = meaning_of(survey, outputs.kinds.get(name), names, bool(names) or name in outputs.with_classes)
-        if name in outputs.carried and name not in outputs.kinds:
+        is_decision = first.scores is not None and is_float(first.values)
+        survey = Survey(name, [a.values.astype(np.int64) if is_decision else a.values for a in filled])
+        meaning = meaning_of(survey, stated, bool(class_names) or name in outputs.with_classes)
+        if name in outputs.carried and not stated:
             meaning = Meaning("values", "it only feeds the next step")
-        if first.scores is not None:
-            meaning = replace(meaning, threshold=0.5 if first.scores.shape[-1] == 1 else None)
-        self.meanings.setdefault(name, meaning)
-        is_signal = meaning.kind == "values" and first.values.dtype in (np.uint8, np.int16)
-        if is_exact and first.values.dtype.kind in "iu" and (is_signal or meaning.kind == "regression"):
-            self.quantities[name] = FloatBaseline(meaning, filled, survey.shape, outputs.is_generated)
-        self.tensors[name] = (
-            ExactBaseline(meaning, filled)
-            if is_exact
-            else FloatBaseline(meaning, filled, survey.shape, outputs.is_generated)
-        )
+        self.meanings[name] = replace(meaning, mask=mask, names=class_names)
+        self.tensors[name] = TensorBaseline(self.meanings[name], filled, survey.shape, outputs.is_generated)
+
+    def _mask(self, name: str, feeds: Sequence[Feed], answers: Sequence[Answer]) -> str | None:
+        stated = self._outputs.kinds.get(name)
+        if stated is None or stated.mask is None:
+            return find_padding_mask(feeds, [a.values if a.scores is None else a.scores for a in answers])
+        if stated.mask and stated.mask not in feeds[0]:
+            message = f"`output_kinds` gives it the mask '{stated.mask}', which is not an input."
+            raise BadInput("spec-invalid", name, message, suggest(stated.mask, feeds[0]))
+        return stated.mask or None
+
+    def _ranked_values(self, expected: Feed) -> list[str]:
+        """Return the outputs that only go with a list of the best classes: their scores and their names."""
+        answers = {name: self.answer(name, {}, expected) for name in self.tensors}
+        lists = [answer.values.shape for answer in answers.values() if is_ranked(answer)]
+        return [name for name, answer in answers.items() if answer.scores is None and answer.values.shape in lists]
 
     def _survey_detections(self, layout: Layout, answers: Sequence[tuple[Feed, Feed]]) -> None:
         tables = [table for _, expected in answers for table in layout.tables(expected)]
-        stated, labelled = self._outputs.kinds.get(layout.name), self._outputs.class_names
-        self.habits = Habits(layout, tables, stated.threshold if stated else None)
-        names = next((labelled[name] for name in layout.outputs if name in labelled), ())
+        stated = self._outputs.kinds.get(layout.name)
+        self.detections = DetectionBaseline(layout, tables, stated.threshold if stated else None)
         for name in layout.outputs:
             reason = layout.reason if name == layout.name else f"it goes with '{layout.name}'"
-            self.meanings[name] = Meaning("detections", reason, names=names)
-        for name, columns in layout.extras(np.concatenate(tables)).items():
-            columns = columns if len(columns) else np.zeros((1, columns.shape[1]))
-            self.tensors[name] = FloatBaseline(
-                Meaning("values", ""), [Answer(columns)], (-1, columns.shape[1]), self._outputs.is_generated
-            )
+            self.meanings[name] = Meaning("detections", reason)
+
+
+def _as_logits(scores: Array) -> Array:
+    if scores.size and scores.shape[-1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(axis=-1), 1, atol=0.01):
+        return np.asarray(np.log(np.maximum(scores, 1e-30)))
+    return scores
 
 
 def _has_rows(name: str, answers: Sequence[tuple[Feed, Feed]]) -> bool:

@@ -1,6 +1,5 @@
 """Finds a detector's list of boxes among a model's outputs, and reads it as one table for each image."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -88,7 +87,8 @@ def find_layout(
     """`answers` holds requests with the reference's outputs."""
     named = [name for name in outputs if name in stated and stated[name].kind == "detections"]
     free = [name for name in outputs if name not in stated or name in named]
-    for name in named or sorted(free, key=lambda name: "box" not in name.lower()):
+    # An output of four columns is tried first, since it can only be the boxes.
+    for name in named or sorted(free, key=lambda name: answers[0][1][name].shape[-1:] != (4,)):
         layout = _layout_around(name, answers, free, stated.get(name), by_row)
         if layout:
             return layout
@@ -170,10 +170,21 @@ def _count_output(layout: Layout, answers: Sequence[tuple[Feed, Feed]], free: Se
     used = [[len(table) for table in layout.tables(outputs)] for _, outputs in answers]
     for name in (name for name in free if name not in layout.widths):
         counts = [outputs[name].ravel().tolist() for _, outputs in answers]
-        is_named = re.search("num|count|valid", name.lower()) and answers[0][1][name].dtype.kind in "iuf"
-        if counts == used or (is_named and list(map(len, counts)) == list(map(len, used))):
+        # A count may also leave out rows that are not blank.
+        could_count = answers[0][1][name].dtype.kind in "iu" and list(map(len, counts)) == list(map(len, used))
+        if counts == used or (could_count and _are_the_best(layout, answers, counts)):
             return name
     return None
+
+
+def _are_the_best(layout: Layout, answers: Sequence[tuple[Feed, Feed]], counts: Sequence[Sequence[int]]) -> bool:
+    """Does one score divide the rows that these counts include from those that they leave out?"""
+    if layout.score is None:
+        return False
+    scores = [table[:, layout.score] for _, outputs in answers for table in layout.tables(outputs)]
+    pairs = list(zip(scores, (count for request in counts for count in request), strict=True))
+    kept, left = np.concatenate([row[:n] for row, n in pairs]), np.concatenate([row[n:] for row, n in pairs])
+    return bool(kept.size and kept.min() >= left.max(initial=0))
 
 
 def _why_detections(layout: Layout, answers: Sequence[tuple[Feed, Feed]], varies: bool) -> str | None:

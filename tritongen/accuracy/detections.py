@@ -1,159 +1,164 @@
 """A detector's boxes, matched with the reference's by their overlap, whatever their order."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from tritongen.accuracy.answers import Figure
-from tritongen.accuracy.boxes import MATCHING_IOU, overlap
-from tritongen.accuracy.decisions import Changes
+from tritongen.accuracy.answers import Exchange, Figure
+from tritongen.accuracy.boxes import MATCHING_IOU, lost_precision, overlap
 from tritongen.accuracy.detection_layout import Layout
+from tritongen.accuracy.errors import count_figure, ratio_text
+from tritongen.accuracy.estimate import Estimate, Loss
 from tritongen.accuracy.limits import Limits
-from tritongen.accuracy.meaning import Meaning
+from tritongen.accuracy.meaning import log_odds
 from tritongen.data.arrays import Array
 
-USUAL_THRESHOLD = 0.25
-_DRIFT = 3
-"""Matched boxes may differ, in overlap and in score, by this many times the budget on average.
-
-A mean loss of overlap of 0.03 costs about one point of COCO mAP.
-"""
-_FAINT_BY_CHANCE = 8
-"""So many new boxes may score below all of the reference's.
-
-The reference's own threshold is unknown, and may be far below its lowest score. But if both models have the same one,
-each further such box is half as likely.
-"""
-_ODDS = Meaning("scores", "", probabilities=np.array(True))
+_USUAL_THRESHOLD = 0.25
+_FEWEST_FOR_A_MEDIAN, _MOST_BOXES = 8, 4096
 
 
-class Habits:
-    """What the reference's first answers show about how the detector chooses its boxes."""
+class DetectionBaseline:
+    """How the detector chooses its boxes, as far as the reference's first answers show."""
 
     def __init__(self, layout: Layout, tables: Sequence[Array], threshold: float | None) -> None:
         scores = np.concatenate([_scores(layout, table) for table in tables])
         lowest = float(scores.min()) if scores.size and layout.score is not None else 0.0
-        self.threshold = max(lowest, USUAL_THRESHOLD) if (scores > USUAL_THRESHOLD).any() else lowest
-        self.threshold = self.threshold if threshold is None else threshold
-        self.lowest = lowest if scores.size and threshold is None else 0.0
-        """The lowest score that it gave; 0 where the spec says that clients drop low scores themselves."""
+        usual = max(lowest, _USUAL_THRESHOLD) if (scores > _USUAL_THRESHOLD).any() else lowest
+        self.layout = layout
+        self.threshold = usual if threshold is None else threshold
+        """From this score a client keeps a box."""
         self.longest = max(map(len, tables))
         self.is_cut = sum(len(table) == self.longest for table in tables) > 1 and self.longest > 4
         """Does it keep only so many boxes?"""
-        overlaps = [np.triu(_overlaps(layout, table, table, 0), 1).max(initial=0) for table in tables[:64]]
-        self.suppression = max(overlaps) if 0.2 < max(overlaps) < 0.9 else np.inf
-        """The highest overlap of two boxes that it keeps, which is just below its limit for suppression."""
+        self.lowest = lowest if threshold is None and len(scores) >= 32 and not self.is_cut else 0.0
+        """Its own threshold, below which it gives no box."""
+        self.simulated = Matches(self)
 
 
-class Detections:
-    def __init__(self, layout: Layout, habits: Habits, meaning: Meaning, limits: Limits) -> None:
-        self._layout, self._habits, self._limits = layout, habits, limits
-        # Without scores, a box at the threshold cannot be told from any other.
-        budget = max(limits.max_changed, 1 - limits.min_agreement) if layout.score is None else limits.max_changed
-        self.changes = Changes("detection", meaning, limits, budget)
-        self._tie = 6 * limits.near_tie
-        """In log-odds."""
-        self._drifts: list[Array] = []
-        self._worst_image = (0.0, 0, 0)
-        self._lowest, self._listed = habits.lowest, 0
-        self._faint: dict[float, int] = {}
-        """The scores of new boxes below the reference's lowest, each with its sample. A repeated box counts once."""
+class Matches:
+    """The boxes of the server, or of the simulation, against the reference's."""
 
-    def add(self, found: Array, expected: Array, sample: int) -> tuple[Array, Array]:
-        """Takes one image's tables, and returns their rows that match."""
+    def __init__(self, baseline: DetectionBaseline) -> None:
+        self._layout, self._baseline, self.estimate = baseline.layout, baseline, Estimate()
+        self.worst_image = (0.0, 0)
+        """Its loss and its sample."""
+        self.differences: dict[tuple[str, str], Array] = {}
+        """By output and part: the latest matched boxes' errors, sizes and samples."""
+
+    def add(self, found: Array, expected: Array, sample: int) -> None:
+        """Take one image's tables."""
         layout = self._layout
-        overlaps = _overlaps(layout, found, expected, self._limits.rounding)
+        overlaps = _overlaps(layout, found, expected)
         ours, theirs = _match(overlaps)
-        scores = _scores(layout, found), _scores(layout, expected)
-        counts = np.maximum(scores[0][ours], scores[1][theirs]) >= self._habits.threshold
-        drifts = [1 - overlaps[ours, theirs], np.abs(scores[0][ours] - scores[1][theirs]), np.full(len(ours), sample)]
-        self._drifts.append(np.stack(drifts)[:, counts])
-        self.changes.total += int(counts.sum())
-        self.changes.taken_by_class.update(self._class_of(row) for row in expected[theirs][counts])
-        self._lowest, self._listed = scores[1].min(initial=self._lowest), self._listed + len(expected)
-        new = np.delete(scores[0], ours)
-        self._faint |= dict.fromkeys(new[new < self._lowest].round(3).tolist(), sample)
-        before = self.changes.changed
-        self._count_unmatched("lost", expected, found, theirs, overlaps.T, sample)
-        self._count_unmatched("new", found, expected, ours, overlaps, sample)
-        if (changed := self.changes.changed - before) > 2 * self._limits.stray_decisions + 1:
-            self._worst_image = max(self._worst_image, (changed / (changed + counts.sum()), changed, sample))
-        return found[ours][counts], expected[theirs][counts]
+        is_kept = _scores(layout, expected)[theirs] >= self._baseline.threshold
+        moved = lost_precision(overlaps[ours, theirs])[is_kept].sum()
+        crossed = self._certainty(expected, found)[theirs] * (
+            is_kept != (_scores(layout, found)[ours] >= self._baseline.threshold)
+        )
+        missed = np.delete(np.maximum(self._certainty(expected, found), 0), theirs)
+        new = np.delete(np.maximum(self._certainty(found, expected), 0) + self._faintness(found), ours)
+        # As in an F1 score, a box that only one side has costs half.
+        lost = moved + (np.abs(crossed).sum() + missed.sum() + new.sum()) / 2
+        boxes = int((_scores(layout, expected) >= self._baseline.threshold).sum())
+        changed = int(np.count_nonzero(np.concatenate([crossed, missed, new])))
+        self.estimate.add(Loss(np.array([lost]), np.array([boxes]), changed, max(boxes, changed)))
+        self.worst_image = max(self.worst_image, (float(lost), sample))
+        parts = (self._parts(table[rows[is_kept]]) for table, rows in ((found, ours), (expected, theirs)))
+        for (part, a), (_, b) in zip(*parts, strict=True):
+            columns = [np.sqrt(np.square(side).mean(axis=1)) for side in (a - b, b)]
+            earlier = self.differences.get(part, np.zeros((3, 0)))
+            self.differences[part] = np.hstack([earlier, [*columns, np.full(len(b), sample)]])[:, -_MOST_BOXES:]
 
-    @property
-    def mean_error(self) -> float:
-        drifts = np.concatenate(self._drifts, axis=1)[:2]
-        return float(drifts.sum() + self.changes.changed) / max(self.changes.total, 1)
+    def _parts(self, table: Array) -> Iterator[tuple[tuple[str, str], Array]]:
+        layout = self._layout
+        if layout.box is not None:
+            yield (layout.name, "coordinates"), table[:, layout.box : layout.box + 4]
+        if layout.score is not None:
+            yield (layout.name, "scores"), table[:, layout.score, None]
+        yield from (((name, "other values"), columns) for name, columns in layout.extras(table).items())
 
-    def drift_figures(self) -> Iterator[Figure]:
-        drifts = np.concatenate([np.zeros((3, 0)), *self._drifts], axis=1)
-        count = drifts.shape[1]
-        limit = min(_DRIFT * self._limits.max_changed, 0.4 * self._limits.max_channel_error) * (1 + 8 / max(count, 1))
-        for values, what in zip(drifts[:2] if count else (), ("overlap", "score"), strict=False):
-            text = f"matched boxes differ in {what} by {values.mean():.2g} on average (limit {limit:.2g})"
-            yield Figure(values.mean(), limit, bool(values.mean() <= limit), text, int(drifts[2, values.argmax()]))
-        share, changed, sample = self._worst_image
-        if share > (limit := max(0.75, self.changes.budget)):
-            yield Figure(share, limit, False, f"{changed} detections of one image are lost or new", sample)
-        yield from self._faint_figures()
+    def _certainty(self, table: Array, other: Array) -> Array:
+        """Return from -1 to 1 how surely each box belongs above the threshold, or in a list as full as the other."""
+        layout, cut = self._layout, self._baseline.threshold
+        if layout.score is None:
+            return np.ones(len(table))
+        if self._baseline.is_cut and len(other) >= self._baseline.longest:
+            cut = max(cut, _scores(layout, other).min())
+        return np.asarray(np.tanh((log_odds(_scores(layout, table)) - log_odds(cut)) / 2))
 
-    def _faint_figures(self) -> Iterator[Figure]:
-        """Too low a score threshold loses no box, and adds only ones that are each excused as near the threshold."""
-        cut = float(_ODDS.on_scale(np.array(self._lowest))) - self._tie
-        faint = [score for score in self._faint if _ODDS.on_scale(np.array(score)) < cut]
-        if len(faint) > (limit := _FAINT_BY_CHANCE + self.changes.budget * self._listed):
-            text = (
-                f"{len(faint)} new detections score as low as {min(faint):.2f}, "
-                f"though the reference gives none below {self._lowest:.2f}"
-            )
-            yield Figure(len(faint), limit, False, text, self._faint[min(faint)])
+    def _faintness(self, table: Array) -> Array:
+        """Return how surely each box is below the detector's own threshold."""
+        below = log_odds(self._baseline.lowest) - log_odds(_scores(self._layout, table))
+        return np.asarray(np.tanh(np.maximum(below, 0) / 2))
 
-    def _count_unmatched(
-        self, way: str, own: Array, other: Array, matched: Array, overlaps: Array, sample: int
-    ) -> None:
-        layout, habits = self._layout, self._habits
-        odds, other_odds = (_ODDS.on_scale(_scores(layout, table)) for table in (own, other))
-        cut = float(_ODDS.on_scale(np.array(habits.threshold)))
-        if habits.is_cut and len(other) >= habits.longest and layout.score is not None:
-            cut = max(cut, other_odds.min())
-        for index in np.setdiff1d(np.arange(len(own)), matched):
-            is_at_cut = odds[index] <= cut + self._tie
-            # Suppression can tip either way at its limit, and between two neighbours whose scores are tied.
-            is_at_limit = np.abs(overlaps[index] - habits.suppression) <= max(self._limits.near_tie, 0.01)
-            is_tied = (overlaps[index] >= habits.suppression) & (np.abs(other_odds - odds[index]) <= self._tie)
-            if is_at_cut or (not self._limits.is_exact and (is_at_limit | is_tied).any()):
-                continue
-            key = self._class_of(own[index])
-            self.changes.total += 1
-            self.changes.changed += 1
-            self.changes.taken_by_class[key] += 1
-            self.changes.changed_by_class[key] += 1
-            score = f" with score {own[index, layout.score]:.2f}" if layout.score is not None else ""
-            self.changes.note(
-                [key], odds[index], sample, f"one of class {self.changes.meaning.class_name(key)}{score} is {way}"
-            )
 
-    def _class_of(self, row: Array) -> int:
-        keys = self._layout.keys
-        return int(np.nan_to_num(row[keys[min(1, len(keys) - 1)]])) if keys and self._layout.box is not None else 0
+class DetectionJudge:
+    def __init__(self, baseline: DetectionBaseline, limits: Limits, *, is_first: bool) -> None:
+        self.layout, self._limits, self.served = baseline.layout, limits, Matches(baseline)
+        self._simulations = [baseline.simulated] if is_first else [Matches(baseline), baseline.simulated]
+
+    def add(self, exchange: Exchange, by_row: bool, *, is_simulated: bool = False) -> str | None:
+        """Return a difference that no limit covers, if there is one."""
+        layout, matches = self.layout, self._simulations[0] if is_simulated else self.served
+        expected, found = layout.tables(exchange.expected), None
+        with suppress(ValueError):
+            found = layout.tables(exchange.found)
+        if found is None or len(found) != len(expected):
+            shapes = [{name: list(side[name].shape) for name in layout.outputs} for side in exchange[1:3]]
+            return "shapes {}, expected {}".format(*shapes)
+        if layout.counts_padding(exchange.found) and not layout.counts_padding(exchange.expected):
+            return f"'{layout.count}' counts more boxes than there are"
+        for image, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+            if np.isfinite(theirs).all() and not np.isfinite(ours).all():
+                return "NaN or infinity in other places than the reference"
+            matches.add(ours, theirs, exchange.first_sample + image * by_row)
+        return None
+
+    def share_of_limit(self, *, simulated: bool) -> float:
+        if not simulated:
+            return float(self.served.estimate.lost > 0 or any(one[0].any() for one in self.served.differences.values()))
+        return max((one.share_of_limit for name in self.layout.outputs for one in self.figures(name)), default=0)
+
+    def figures(self, name: str) -> Iterator[Figure]:
+        """Answer the first question for one of the outputs.
+
+        Suppression may rightly keep another of two tied boxes. So the median error counts, except in FP32.
+        """
+        limits, traits = self._limits, self._limits.traits
+        typical, fewest = (np.max, 1) if limits.is_exact else (np.median, _FEWEST_FOR_A_MEDIAN)
+        if not limits.asks_first_question:
+            return
+        for part, (errors, sizes, samples) in self.served.differences.items():
+            if part[0] == name and len(errors) >= fewest:
+                right = [one.differences[part][0] for one in self._simulations if one.differences]
+                usual = [traits.simulation_scale * typical(one) for one in right if one.size]
+                least = max(traits.rounding, limits.least_error) if usual else traits.assumed_error
+                ratio = float(typical(errors) / max(np.hypot(max(usual, default=0), least * typical(sizes)), 1e-300))
+                limit = limits.factor * (1 + _FEWEST_FOR_A_MEDIAN / len(errors))
+                text = f"the {part[1]} of its boxes have {ratio_text(ratio, limit, limits)}"
+                yield Figure(ratio, limit, text, int(samples[errors.argmax()]))
+        if name == self.layout.name:
+            simulated, sample = [one.estimate for one in self._simulations], self.served.worst_image[1]
+            yield count_figure(self.served.estimate, simulated, limits, "boxes are lost, new or moved", sample)
 
 
 def _scores(layout: Layout, table: Array) -> Array:
     return np.ones(len(table)) if layout.score is None else table[:, layout.score]
 
 
-def _overlaps(layout: Layout, first: Array, second: Array, rounding: float) -> Array:
-    """The intersection over union of each pair, and 0 for a pair of different classes."""
+def _overlaps(layout: Layout, first: Array, second: Array) -> Array:
+    """Return the intersection over union of each pair, and 0 for a pair of different classes."""
     is_alike = np.ones((len(first), len(second)), bool)
     for key in layout.keys:
         is_alike &= first[:, key, None] == second[None, :, key]
     if layout.box is None:
         return is_alike.astype(np.float64)
-    return np.asarray(overlap(layout.boxes(first)[:, None], layout.boxes(second)[None], rounding) * is_alike)
+    return np.asarray(overlap(layout.boxes(first)[:, None], layout.boxes(second)[None]) * is_alike)
 
 
 def _match(overlaps: Array) -> tuple[Array, Array]:
-    """Greedily, the best overlap first. It returns the rows and the columns of the pairs."""
+    """Match greedily, the best overlap first. Return the rows and the columns of the pairs."""
     rows, columns = np.nonzero(overlaps >= MATCHING_IOU)
     pairs: dict[int, int] = {}
     taken: set[int] = set()

@@ -1,7 +1,8 @@
 """The reference's answers, stored by the digest of their inputs.
 
-CPUs differ in their last bits. Hosts that share the results folder, or a copy, compare with the very same numbers.
-The answers that one run adds go into one ZIP file, which holds an `.npz` file for each batch.
+The cache holds them so that they are computed once. The results folder holds them because CPUs differ in their last
+bits: hosts that share it, or a copy, compare with the very same numbers. The answers that one run adds go into one
+ZIP file, which holds an `.npz` file for each batch.
 """
 
 import hashlib
@@ -16,16 +17,17 @@ from typing import Self
 import numpy as np
 
 from tritongen.data.arrays import Feed, to_bytes
+from tritongen.files.cache import cache_entry
+from tritongen.graph.reference import Reference
 
 MAX_BYTES = 256 << 20
 """Written in one run. Beyond that, answers are computed each time."""
 _UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 
-class FrozenReference:
+class StoredAnswers:
     def __init__(self, answer: Callable[[Feed], Feed], folder: Path | None) -> None:
         self._answer, self._folder, self._written = answer, folder, 0
-        self._inputs, self._outputs = hashlib.sha256(), hashlib.sha256()
         self._stack, self._stored = ExitStack(), dict[str, zipfile.ZipFile]()
         self._new: zipfile.ZipFile | None = None
 
@@ -42,30 +44,16 @@ class FrozenReference:
             partial = Path(str(self._new.filename))
             with suppress(OSError):
                 self._new.close()
-                partial.rename(partial.with_name(f"answers-{self.inputs_digest[:16]}-{partial.stem[1:]}.zip"))
+                partial.rename(partial.with_name(f"answers-{partial.stem[1:]}.zip"))
             partial.unlink(missing_ok=True)
 
-    @property
-    def digest(self) -> str:
-        """Of all answers given so far."""
-        return self._outputs.hexdigest()
-
-    @property
-    def inputs_digest(self) -> str:
-        return self._inputs.hexdigest()
-
-    def run(self, feed: Feed, given: Feed | None = None) -> Feed:
-        """`given` is the answer, where the user supplied it."""
-        key = hashlib.sha256()
-        _update(key, feed)
-        self._inputs.update(key.digest())
-        name = f"{key.hexdigest()[:32]}.npz"
-        outputs = given or self._load(name)
+    def run(self, feed: Feed) -> Feed:
+        name = f"{feed_digest(feed).hex()[:32]}.npz"
+        outputs = self._load(name)
         if outputs is None:
             outputs = self._answer(feed)
             if self._written < MAX_BYTES and all(array.dtype.kind in "fiub" for array in outputs.values()):
                 self._store(name, outputs)
-        _update(self._outputs, outputs)
         return outputs
 
     def _load(self, name: str) -> Feed | None:
@@ -73,7 +61,8 @@ class FrozenReference:
         if self._folder is None:
             return None
         with suppress(*_UNREADABLE):
-            content = self._stored[name].read(name) if name in self._stored else (self._folder / name).read_bytes()
+            archive = self._stored.get(name)
+            content = archive.read(name) if archive else (self._folder / name).read_bytes()
             with np.load(io.BytesIO(content), allow_pickle=False) as stored:
                 names, *arrays = stored.values()
                 return dict(zip(names.tolist(), arrays, strict=True))
@@ -87,8 +76,38 @@ class FrozenReference:
         self._written += content.tell()
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._new = self._new or zipfile.ZipFile(self._folder / f".{uuid.uuid4().hex[:8]}.partial", "w")
+            self._new = self._new or zipfile.ZipFile(self._folder / f".{uuid.uuid4().hex}.partial", "w")
             self._new.writestr(name, content.getvalue())
+            self._stored[name] = self._new
+
+
+def cached_answers(reference: Reference) -> StoredAnswers:
+    """Return the store that conversion, validation, `auto` and `upgrade` share. Only its owner can read it."""
+    folder = cache_entry("answers", reference.digest)
+    with suppress(OSError):
+        folder.mkdir(0o700, exist_ok=True)
+    return StoredAnswers(reference.run, folder)
+
+
+class FrozenReference(StoredAnswers):
+    """Also keeps the digests of what it was asked and of what it answered, which a validation records."""
+
+    def __init__(self, answer: Callable[[Feed], Feed], folder: Path | None) -> None:
+        super().__init__(answer, folder)
+        self.inputs, self.outputs = hashlib.sha256(), hashlib.sha256()
+
+    def run(self, feed: Feed, given: Feed | None = None) -> Feed:
+        """`given` is the answer, where the user supplied it."""
+        outputs = given or super().run(feed)
+        self.inputs.update(feed_digest(feed))
+        _update(self.outputs, outputs)
+        return outputs
+
+
+def feed_digest(feed: Feed) -> bytes:
+    digest = hashlib.sha256()
+    _update(digest, feed)
+    return digest.digest()
 
 
 def _update(digest: "hashlib._Hash", arrays: Feed) -> None:

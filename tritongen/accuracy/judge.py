@@ -1,38 +1,42 @@
-"""The one judge of a model's answers. Validation, the simulation, repair and the check under load all use it."""
+"""The one judge of a model's answers. Validation, conversion, repair and the check under load all use it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from tritongen.accuracy.answers import Exchange, Figure, comparable, worst_of
+from tritongen.accuracy.answers import Answer, Exchange, Figure, Simulate, comparable
 from tritongen.accuracy.baseline import Baseline, Outputs
-from tritongen.accuracy.detections import Detections
+from tritongen.accuracy.detections import DetectionJudge
+from tritongen.accuracy.estimate import Estimate
 from tritongen.accuracy.limits import Limits
-from tritongen.accuracy.tensors import Answer, ExactJudge, Figures, FloatBaseline, FloatJudge
+from tritongen.accuracy.tensors import TensorJudge
 from tritongen.data.arrays import Array, Feed
-from tritongen.records.results import OutputScore
+from tritongen.records.results import MetricResult, OutputScore
 
 _SURVEYED_SAMPLES, _SURVEYED_BYTES = 512, 64 << 20
+_SIMULATED_SAMPLES = 64
+_BEYOND_ROUNDING, _SUSPICIOUS = 0.25, 0.6
+"""From these shares of its limit a request is simulated: among the first samples, and after them."""
 
 
 class Judge:
     """Takes replies as they come. It holds the first few, to learn what the outputs are, and then only sums."""
 
     def __init__(self, outputs: Outputs, limits: Limits, baseline: Baseline | None = None) -> None:
-        """With the `baseline` of an earlier check, it judges by what that one learnt."""
-        self._outputs, self._limits, self._baseline = outputs, limits, baseline
+        """With the `baseline` of an earlier check, it judges by what that one learnt, and estimates no loss."""
+        self._outputs, self._limits, self._baseline, self._is_first = outputs, limits, baseline, baseline is None
         self._held: list[Exchange] = []
-        self._held_bytes = self.samples = 0
-        self._judges: dict[str, FloatJudge | ExactJudge] = {}
-        self._detections: Detections | None = None
+        self._held_bytes = self.samples = self._simulated_samples = 0
+        self._has_failed = False
+        self._judges: dict[str, TensorJudge] = {}
+        self._detections: DetectionJudge | None = None
         self._faults: dict[str, tuple[str, int]] = {}
         self._variety = {name: _Variety() for name in outputs.names}
 
-    def add(self, feed: Feed, found: Feed, expected: Feed) -> None:
-        exchange = Exchange(feed, found, expected, self.samples)
-        self.samples += len(next(iter(feed.values()))) if self._outputs.by_row else 1
+    def add(self, feed: Feed, found: Feed, expected: Feed, simulate: Simulate | None = None) -> None:
+        exchange = Exchange(feed, found, expected, simulate, self.samples)
+        self.samples += self._rows(feed)
         self._held.append(exchange)
         self._held_bytes += sum(array.nbytes for side in exchange[:3] for array in side.values())
         if self._baseline or self.samples >= _SURVEYED_SAMPLES or self._held_bytes >= _SURVEYED_BYTES:
@@ -48,30 +52,76 @@ class Judge:
     def mean_error(self) -> float:
         """Over all rows and outputs: smoother than the worst row, and so better to steer a search by."""
         self._catch_up()
-        judges = [*self._judges.values(), *filter(None, [self._detections])]
-        return np.inf if self._faults else sum(judge.mean_error for judge in judges)
+        losses = [estimate.lost / estimate.out_of for _, _, estimate in self._estimates()]
+        return np.inf if self._faults else sum(judge.mean_error for judge in self._judges.values()) + sum(losses)
 
     def scores(self) -> tuple[OutputScore, ...]:
+        """Answer the first question: does the server compute this conversion?"""
         self._catch_up()
         return tuple(map(self._score, self._outputs.names))
+
+    def estimates(self) -> tuple[MetricResult, ...]:
+        """Answer the second question without labels: does the conversion cost more than the budget?"""
+        self._catch_up()
+        return tuple(
+            estimate.result(metric, name, self.samples, self._limits, is_generated=self._outputs.is_generated)
+            for name, metric, estimate in self._estimates()
+            if name not in self._faults
+        )
+
+    def _estimates(self) -> list[tuple[str, str, Estimate]]:
+        found = [
+            (name, metric, estimate)
+            for name, judge in self._judges.items()
+            for metric, estimate in judge.estimates()
+            if self._baseline and name not in self._baseline.without_estimate
+        ]
+        if self._detections and self._is_first:
+            found.append((self._detections.layout.name, "mAP", self._detections.served.estimate))
+        return found
+
+    def _rows(self, feed: Feed) -> int:
+        return len(next(iter(feed.values()))) if self._outputs.by_row else 1
 
     def _catch_up(self) -> None:
         if self._held and self._baseline is None:
             self._baseline = Baseline(self._outputs, [(held.feed, held.expected) for held in self._held])
         while self._held and self._baseline:
-            self._judge(self._baseline, self._held.pop(0))
+            exchange = self._held.pop(0)
+            self._judge(self._baseline, exchange)
+            if exchange.simulate and self._needs_simulation() and (simulated := exchange.simulate()):
+                self._simulated_samples += self._rows(exchange.feed)
+                self._add_simulated(self._baseline, exchange._replace(found=simulated))
+                self._has_failed = self._simulated_samples >= _SIMULATED_SAMPLES and self._share_of_limit() > 2
+
+    def _needs_simulation(self) -> bool:
+        """Simulating is slow, so it is left out where rounding, or what was simulated before, explains the error."""
+        if self._faults or self._has_failed or not self._limits.asks_first_question:
+            return False
+        if self._is_first and self._simulated_samples < _SIMULATED_SAMPLES:
+            return self._share_of_limit(simulated=False) > _BEYOND_ROUNDING
+        return self._share_of_limit() > _SUSPICIOUS
+
+    def _share_of_limit(self, *, simulated: bool = True) -> float:
+        judges: list[TensorJudge | DetectionJudge] = [*self._judges.values(), *filter(None, [self._detections])]
+        return max((judge.share_of_limit(simulated=simulated) for judge in judges), default=0)
 
     def _judge(self, baseline: Baseline, exchange: Exchange) -> None:
-        layout, first = baseline.layout, exchange.first_sample
-        listed = layout.outputs if layout else []
+        detections, first = baseline.detections, exchange.first_sample
+        listed = detections.layout.outputs if detections else []
         for name in self._outputs.names:
             if name not in exchange.found or name not in exchange.expected:
                 side = "reply" if name not in exchange.found else "source model"
                 self._faults.setdefault(name, (f"missing from the {side}", first))
             elif name not in listed and (fault := self._judge_tensor(baseline, name, exchange)):
                 self._faults.setdefault(name, (fault, first))
-        if layout and self._faults.keys().isdisjoint(listed) and (fault := self._judge_detections(baseline, exchange)):
-            self._faults[layout.name] = fault, first
+        if detections and self._faults.keys().isdisjoint(listed):
+            self._detections = self._detections or DetectionJudge(detections, self._limits, is_first=self._is_first)
+            if fault := self._detections.add(exchange, self._outputs.by_row):
+                self._faults[detections.layout.name] = fault, first
+            for table in filter(len, detections.layout.tables(exchange.expected)):
+                for name in listed:
+                    self._variety[name].add(table[None])
 
     def _judge_tensor(self, baseline: Baseline, name: str, exchange: Exchange) -> str | None:
         found, expected = exchange.found[name], exchange.expected[name]
@@ -81,88 +131,54 @@ class Judge:
             return f"type {found.dtype}, expected {expected.dtype}"
         if not expected.size:
             return None
+        answer, samples = self._answer(baseline, name, exchange)
+        self._variety[name].add(answer.values)
+        if name not in self._judges:
+            self._judges[name] = TensorJudge(baseline.tensors[name], self._limits, is_first=self._is_first)
+        return self._judges[name].add(baseline.in_rows(name, found), answer, samples)
+
+    def _answer(self, baseline: Baseline, name: str, exchange: Exchange) -> tuple[Answer, Array]:
         answer = baseline.answer(name, exchange.feed, exchange.expected)
         if self._limits.is_exact:  # In FP32 padding is stable too, and an axis of the mask's length may be another.
             answer = replace(answer, in_use=None)
-        self._variety[name].add(answer.values)
-        samples = exchange.first_sample + np.arange(len(answer.values)) * self._outputs.by_row
-        return self._judge_of(baseline, name).add(baseline.in_rows(name, found), answer, samples)
+        return answer, exchange.first_sample + np.arange(len(answer.values)) * self._outputs.by_row
 
-    def _judge_detections(self, baseline: Baseline, exchange: Exchange) -> str | None:
-        layout = baseline.layout
-        assert layout
-        self._detections = self._detections or Detections(
-            layout, baseline.habits, baseline.meanings[layout.name], self._limits
-        )
-        expected, found = layout.tables(exchange.expected), None
-        with suppress(ValueError):
-            found = layout.tables(exchange.found)
-        if found is None or len(found) != len(expected):
-            shapes = [{name: list(side[name].shape) for name in layout.outputs} for side in exchange[1:3]]
-            return "shapes {}, expected {}".format(*shapes)
-        if layout.counts_padding(exchange.found) and not layout.counts_padding(exchange.expected):
-            return f"'{layout.count}' counts more boxes than there are"
-        for image, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-            if np.isfinite(theirs).all() and not np.isfinite(ours).all():
-                return "NaN or infinity in other places than the reference"
-            sample = exchange.first_sample + image * self._outputs.by_row
-            for name in layout.outputs if len(theirs) else ():
-                self._variety[name].add(theirs[None])
-            ours, theirs = self._detections.add(ours, theirs, sample)
-            extras = layout.extras(ours)
-            for name, columns in layout.extras(theirs).items() if len(theirs) else ():
-                self._judge_of(baseline, name).add(extras[name], Answer(columns), np.full(len(columns), sample))
-        return None
-
-    def _judge_of(self, baseline: Baseline, name: str) -> FloatJudge | ExactJudge:
-        if name not in self._judges:
-            known, limits = baseline.tensors[name], self._limits
-            if not limits.is_exact and "min_agreement" not in limits.stated:
-                known = baseline.quantities.get(name, known)
-            self._judges[name] = (
-                FloatJudge(known, limits) if isinstance(known, FloatBaseline) else ExactJudge(known, limits)
-            )
-        return self._judges[name]
+    def _add_simulated(self, baseline: Baseline, exchange: Exchange) -> None:
+        for name, judge in self._judges.items():
+            if name in exchange.found and exchange.expected[name].size:
+                judge.add_simulated(baseline.answer(name, {}, exchange.found), *self._answer(baseline, name, exchange))
+        if self._detections and exchange.found.keys() >= set(self._detections.layout.outputs):
+            self._detections.add(exchange, self._outputs.by_row, is_simulated=True)
 
     def _score(self, name: str) -> OutputScore:
         meaning = self._baseline.meanings.get(name) if self._baseline else None
-        known: dict[str, object] = {
-            "output": name,
-            "kind": meaning and meaning.kind,
-            "kind_reason": meaning and meaning.reason,
-        }
+        score = OutputScore(output=name, passed=True, detail="equal")
+        fields: dict[str, object] = {"kind": meaning.kind, "kind_reason": meaning.reason} if meaning else {}
         if name in self._faults:
             fault, sample = self._faults[name]
-            return OutputScore.model_validate(
-                known | {"passed": False, "fault": fault, "sample": sample, "detail": fault}
+            return score.model_copy(
+                update=fields | {"passed": False, "fault": fault, "sample": sample, "detail": fault}
             )
-        figures = self._judges[name].figures() if name in self._judges else Figures()
-        channel, decisions = figures.channel, figures.decisions
-        if self._detections and self._baseline and self._baseline.layout and name == self._baseline.layout.name:
-            channel = worst_of(filter(None, [channel, *self._detections.drift_figures()]))
-            decisions = self._detections.changes.figure()
-        # What a client would notice is said first.
-        ordered = [
-            figure for figure in (decisions, channel, figures.error, figures.cosine, figures.agreement) if figure
-        ]
-        failures = [figure for figure in ordered if not figure.passed]
-        shown = [figures.error, figures.cosine, figures.agreement] if figures.error or figures.agreement else ordered
-        is_exempt = meaning is not None and meaning.kind == "constant"
-        return OutputScore.model_validate(
-            known
-            | _fields(figures.error, "error", "max_error")
-            | _fields(figures.cosine, "cosine", "min_cosine")
-            | _fields(figures.agreement, "agreement", "min_agreement")
-            | _fields(channel, "channel_error", "max_channel_error")
-            | _fields(decisions, "changed", "max_changed")
-            | {
-                "passed": not failures,
-                "detail": "; ".join(f.text for f in failures[:2]) or ", ".join(f.text for f in shown if f) or "equal",
-                "sample": failures[0].sample if failures else None,
-                "channel": channel.channel if channel and not channel.passed else None,
-                "unproven": None if is_exempt else self._variety[name].lack,
-            }
-        )
+        figures: list[Figure] = []
+        if name in self._judges:
+            figures, fields = self._judges[name].figures(), fields | self._judges[name].measures()
+        elif self._detections:
+            figures = list(self._detections.figures(name))
+        if failures := [figure for figure in figures if not figure.passed]:
+            # The first figure is the most general, and is the one to tell unless another stands far out.
+            worst = max(failures, key=lambda figure: figure.share_of_limit)
+            worst = worst if worst.share_of_limit > 2 * failures[0].share_of_limit else failures[0]
+            fields |= {"passed": False, "detail": worst.text, "sample": worst.sample, "channel": worst.channel}
+        elif figures and figures[0].value:
+            fields["detail"] = figures[0].text
+        elif fields.get("error"):
+            fields["detail"] = f"error {fields['error']:.2g}, cosine {fields['cosine']:.6f}"
+        for output, _, estimate in self._estimates():
+            if output == name and estimate.decisions:
+                fields.setdefault("changed", estimate.changed / estimate.decisions)
+        if not (meaning and meaning.kind == "constant"):
+            fields["unproven"] = self._variety[name].lack
+        return OutputScore.model_validate(dict(score) | fields)
 
 
 class _Variety:
@@ -189,12 +205,8 @@ class _Variety:
         return None
 
 
-def _fields(figure: Figure | None, value: str, limit: str) -> dict[str, object]:
-    return {value: float(figure.value), limit: float(figure.limit)} if figure else {}
-
-
 def worst_score(scores: Sequence[OutputScore]) -> OutputScore:
-    return max(scores, key=lambda score: (not score.passed, score.changed is not None, score.error or 0))
+    return max(scores, key=lambda score: (not score.passed, score.ratio or 0, score.detail != "equal"))
 
 
 def describe(score: OutputScore) -> str:

@@ -1,6 +1,5 @@
-"""Infers an output's kind from its name and from the reference's answers, where the spec does not state it."""
+"""Infers an output's kind from the reference's answers, where the spec does not state it. Names play no part."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,22 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from tritongen.accuracy.boxes import has_corners
-from tritongen.accuracy.meaning import MASKED_BELOW, Meaning
+from tritongen.accuracy.meaning import MASKED_BELOW, WIDE, Meaning, softmax
 from tritongen.data.arrays import Array, is_float
 from tritongen.errors import BadInput
-from tritongen.records.checks import BoxFormat, Kind, OutputKind
+from tritongen.records.checks import Kind, OutputKind
 
+LARGEST_LOGIT = 50
 _MOST_VALUES = 1 << 18
 _MOST_MASK_CLASSES = 200
-_FEW_CHANNELS, _LARGEST_LOGIT = 16, 30
-_UNLIKE_SPREADS = 20
-"""Channels whose spreads differ by this factor are in different units, so no client takes the highest of them."""
-_NAMES: dict[Kind, str] = {
-    "classes": r"logit|prob|class|score|label",
-    "embedding": r"emb|hidden|feat|pool|vector|encod|present|latent",
-    "mask": r"mask|seg",
-    "regression": r"regress|price|forecast|coord|box",
-}
+_EMBEDDING_WIDTHS = range(64, 8193, 32)
+_STATED = "the spec says so"
 
 
 @dataclass(frozen=True)
@@ -46,113 +39,107 @@ class Survey:
         ends = [float(end) for flat in finite if flat.size for end in (flat.min(), flat.max())]
         return np.concatenate([ends, *map(self._thinned, finite)])
 
-    def extremes(self, axis: int) -> tuple[Array, Array]:
-        """Each channel's lowest value, and its highest."""
-        others = tuple(other for other in range(len(self.shape)) if other != axis)
-        lows, highs = ([reduce(array, others) for array in self.arrays] for reduce in (np.min, np.max))
-        return np.min(lows, axis=0), np.max(highs, axis=0)
+    @cached_property
+    def channel_axis(self) -> int | None:
+        """The last axis, or for an image in NCHW order, the one after the rows. None for a plain picture or series."""
+        shape, last = self.shape, len(self.shape) - 1
+        if last < 3:
+            return None if shape[last] < 0 else last
+        is_square = shape[1] == shape[2] != shape[-1]
+        is_narrow = shape[-1] != shape[-2] and shape[-1] > 0 and (is_square or 2 * shape[-1] <= shape[1])
+        axis = last if shape[1] < 0 or is_narrow else 1
+        return None if shape[axis] < 0 else axis
 
     def along(self, axis: int) -> Array:
-        """As [observations, channels]."""
+        """Return a selection of the values as [observations, channels]."""
         size = self.shape[axis]
         matrix = np.concatenate([self._thinned(np.moveaxis(a, axis, -1).reshape(-1, size)) for a in self.arrays])
-        return np.asarray(np.nan_to_num(matrix, posinf=0, neginf=0))
+        return np.asarray(np.nan_to_num(matrix, posinf=0, neginf=MASKED_BELOW))
 
     def _thinned(self, array: Array) -> Array:
         # An odd step does not land on the same few channels every time.
         return array[:: array.size * len(self.arrays) // _MOST_VALUES | 1].astype(np.float64)
 
-    def is_named_as(self, kind: Kind) -> bool:
-        return bool(re.search(_NAMES[kind], self.name.lower()))
 
-
-def meaning_of(survey: Survey, stated: OutputKind | None, class_names: Sequence[str], has_classes: bool) -> Meaning:
-    """`has_classes` says that a label file or labelled samples show this output to be about classes."""
+def meaning_of(survey: Survey, stated: OutputKind | None, has_classes: bool) -> Meaning:
+    """`has_classes` says that a label file or a task metric shows this output to be about classes."""
     if not is_float(survey.arrays[0]):
         found = _of_integers(survey)
-        found = replace(found, kind=stated.kind, reason="the spec says so") if stated else found
-    else:
-        found = _as_stated(survey, stated) if stated else _of_floats(survey, has_classes)
-        found = replace(found, has_masked_scores=_has_masked_scores(survey.values))
-    return replace(found, names=class_names)
+        return replace(found, kind=stated.kind, reason=_STATED) if stated else found
+    with np.errstate(all="ignore"):  # An infinite spread or length only rules a kind out.
+        found = _of_floats(survey, has_classes)
+        found = _as_stated(survey, found, stated) if stated else found
+    values = survey.values
+    unmasked = values[values > MASKED_BELOW]
+    return replace(found, has_masked_scores=0 < unmasked.size < values.size and np.abs(unmasked).max() < 1000)
 
 
 def _of_integers(survey: Survey) -> Meaning:
     if survey.arrays[0].dtype.kind in "OUS":
-        return Meaning("values", "it is text")
-    distinct = np.unique(survey.values)
-    if set(distinct[:3]) <= {0, 1} and survey.shape[1:] != (1,):
-        return Meaning("mask", "it holds only 0 and 1", _channel_axis(survey), threshold=0.5)
+        return Meaning("classes", "it is text")
     if len(survey.shape) == 2:
         return Meaning("classes", "it holds a whole number for each row or position")
-    if len(distinct) <= _MOST_MASK_CLASSES:
+    if len(np.unique(survey.values)) <= _MOST_MASK_CLASSES:
         return Meaning("mask", "it is a map of a few whole numbers")
-    return Meaning("values", "it is a map of many whole numbers")
+    if survey.arrays[0].dtype in (np.uint8, np.int16):
+        return Meaning("values", "it looks like an image or a sound", survey.channel_axis)
+    return Meaning("classes", "it is a map of many whole numbers")
 
 
 def _of_floats(survey: Survey, has_classes: bool) -> Meaning:
-    shape, axis = survey.shape, _channel_axis(survey)
+    shape, axis, values = survey.shape, survey.channel_axis, survey.values
     top: Kind = "mask" if len(shape) > 3 else "classes"
-    crossing: Kind = "mask" if len(shape) > 3 or survey.is_named_as("mask") else "scores"
-    width = shape[axis] if axis else 1
-    is_named = has_classes or survey.is_named_as("classes") or survey.is_named_as("mask")
-    if not survey.values.size:
-        return Meaning("values", "it holds no numbers")
-    if softmax := _softmax_axis(survey):
-        return Meaning(top, "its values are positive and sum to 1", softmax, is_softmax=True)
-    if box_format := _box_format(survey):
-        return Meaning("detections", "its name says that each position holds a box", box_format=box_format)
-    if not is_named and (reason := _why_embedding(survey)):
-        return Meaning("embedding", reason, has_unit_length=_has_unit_length(survey))
-    if _are_probabilities(survey.values):
-        if len(shape) > 3 and width == 3 and not is_named:
-            return Meaning("values", "it looks like an image")
+    if softmax_axis := _softmax_axis(survey):
+        return Meaning(top, "its values sum to 1", softmax_axis, is_softmax=True, probabilities=np.array(True))
+    matrix = survey.along(axis) if axis else values[:, None]
+    width = matrix.shape[1]
+    if width > 1 and np.allclose(np.linalg.norm(matrix, axis=1), 1, atol=5e-3):
+        return Meaning("embedding", "its vectors have length 1", axis)
+    if len(shape) == 3 and shape[1] > 2 and width == 2 and (matrix >= 0).mean() > 0.95:
+        return Meaning("keypoints", "it holds pairs of coordinates", axis)
+    is_signal = width > 2 and _neighbours_are_alike(matrix)
+    if _are_probabilities(values) and not is_signal:
+        crossing: Kind = "mask" if len(shape) > 3 else "scores"
         return Meaning(crossing, "its values lie between 0 and 1", axis, 0.5, probabilities=np.array(True))
     if mixed := _scores_beside_other_channels(survey):
         return Meaning("scores", "some of its channels lie between 0 and 1", mixed[0], 0.5, probabilities=mixed[1])
-    if width == 1 or (axis is None and not is_named):
-        is_signed = survey.values.min() < 0 < survey.values.max()
-        if is_signed and (len(shape) > 2 or is_named):
-            return Meaning(crossing, "it has one channel, on both sides of 0", None, 0.0)
-        return Meaning("regression" if shape[1:] == (1,) else "values", "it has one channel")
-    if is_named:
-        return Meaning(top, "it has labels" if has_classes else "its name says so", axis)
-    if axis and not survey.is_named_as("regression") and _compete(survey, axis):
-        return Meaning(top, "its channels are on one scale, and the highest differs between samples", axis)
-    return Meaning("regression" if len(shape) == 2 else "values", "its channels do not compete for the highest value")
+    if width == 1:
+        return Meaning("values", "it has one channel", axis)
+    if has_classes:
+        return Meaning(top, "it has labels", axis)
+    if len(shape) <= 3 and width == 4 and has_corners(matrix) and (matrix >= 0).mean() > 0.9:
+        return Meaning("regression", "it holds the corners of boxes", axis, box_format="xyxy")
+    if width in _EMBEDDING_WIDTHS and not is_signal:
+        return Meaning("embedding", f"its {width} channels are a usual width for one", axis)
+    if not is_signal and _look_like_logits(matrix):
+        return Meaning(top, "one of its channels is usually well ahead, and not always the same", axis)
+    return Meaning("regression", "its channels do not compete for the highest value", axis)
 
 
-def _as_stated(survey: Survey, stated: OutputKind) -> Meaning:
-    rank, kind, reason = len(survey.shape), stated.kind, "the spec says so"
-    if stated.axis is not None and not 0 < stated.axis % rank == stated.axis + rank * (stated.axis < 0):
+def _as_stated(survey: Survey, inferred: Meaning, stated: OutputKind) -> Meaning:
+    rank, kind = len(survey.shape), stated.kind
+    if stated.axis is not None and (stated.axis % rank == 0 or not -rank < stated.axis < rank):
         message = f"`output_kinds` gives it the axis {stated.axis}, but it has {rank} axes, and axis 0 holds its rows."
         raise BadInput("spec-invalid", survey.name, message, f"Choose an axis from 1 to {rank - 1}.")
-    if kind not in ("classes", "scores", "mask"):
-        return Meaning(kind, reason)
-    mixed = _scores_beside_other_channels(survey) if kind == "scores" else None
-    axis = stated.axis % rank if stated.axis is not None else _softmax_axis(survey) or _channel_axis(survey)
-    if kind != "scores" and stated.threshold is None and axis and survey.shape[axis] != 1:
-        return Meaning(kind, reason, axis, is_softmax=_softmax_axis(survey) == axis)
-    if mixed and stated.axis in (None, mixed[0], mixed[0] - rank):
-        return Meaning(kind, reason, mixed[0], _or(stated.threshold, 0.5), probabilities=mixed[1])
+    axis = inferred.axis if stated.axis is None else stated.axis % rank
+    if kind == "keypoints" and np.prod(survey.shape[1:]) % 2 and survey.shape[-1] != 3:
+        message = f"`output_kinds` calls it keypoints, but its shape {list(survey.shape)} holds no pairs of x and y."
+        raise BadInput("spec-invalid", survey.name, message, "Call it `regression`.")
+    meaning = replace(inferred, kind=kind, reason=_STATED, axis=axis, threshold=None)
+    meaning = replace(meaning, is_softmax=inferred.is_softmax and axis == inferred.axis)
+    meaning = replace(meaning, box_format=stated.box_format or inferred.box_format)
+    if kind not in ("classes", "scores", "mask", "ranking"):
+        return replace(meaning, probabilities=None, is_softmax=False)
     if _are_probabilities(survey.values):
-        return Meaning(kind, reason, axis, _or(stated.threshold, 0.5), probabilities=np.array(True))
-    return Meaning(kind, reason, axis, _or(stated.threshold, 0.0))
-
-
-def _or(value: float | None, default: float) -> float:
-    return default if value is None else value
-
-
-def _channel_axis(survey: Survey) -> int | None:
-    """The last axis, or for an image in NCHW order, the one after the rows."""
-    shape, last = survey.shape, len(survey.shape) - 1
-    if last < 3:
-        is_picture = last == 2 and (shape[2] < 0 or shape[1] == shape[2] or survey.is_named_as("mask"))
-        return None if is_picture and not survey.is_named_as("classes") else last
-    is_square = shape[1] == shape[2] != shape[-1]
-    is_last = shape[1] < 0 or (shape[-1] != shape[-2] and shape[-1] > 0 and (is_square or 2 * shape[-1] <= shape[1]))
-    return last if is_last else 1
+        meaning = replace(meaning, probabilities=np.array(True))
+    if kind == "ranking":
+        return replace(meaning, group_size=stated.group_size or meaning.group_size)
+    if stated.threshold is not None:
+        return replace(meaning, threshold=stated.threshold)
+    has_rivals = axis is not None and survey.shape[axis] != 1
+    if kind == "scores" or not has_rivals or (kind, inferred.threshold) == (inferred.kind, 0.5):
+        return replace(meaning, threshold=0.0 if meaning.probabilities is None else 0.5)
+    return meaning
 
 
 def _softmax_axis(survey: Survey) -> int | None:
@@ -169,63 +156,32 @@ def _are_probabilities(values: Array) -> bool:
     return bool(values.size and values.min() >= 0 and 0 < values.max() <= 1 + 1e-6)
 
 
-def _box_format(survey: Survey) -> BoxFormat | None:
-    """Offsets from anchors are named as boxes too, but have neither corners nor sizes."""
-    if "box" not in survey.name.lower() or len(survey.shape) > 3 or survey.shape[-1] != 4:
-        return None
-    boxes = survey.along(-1)
-    return "xyxy" if has_corners(boxes) else "cxcywh" if (boxes[:, 2:] >= 0).all() else None
+def _neighbours_are_alike(matrix: Array) -> bool:
+    """Do neighbouring channels rise and fall together, as the steps of a forecast or the colours of an image do?"""
+    centred = matrix - matrix.mean(axis=0)
+    return len(matrix) >= 8 and bool((centred[:, 1:] * centred[:, :-1]).mean() > 0.8 * np.square(centred).mean())
 
 
-def _has_unit_length(survey: Survey) -> bool:
-    return bool(np.allclose(np.linalg.norm(survey.along(-1), axis=1), 1, atol=5e-3))
-
-
-def _why_embedding(survey: Survey) -> str | None:
-    width = survey.shape[-1]
-    if len(survey.shape) > 3 or width < 2:
-        return None
-    if _has_unit_length(survey):
-        return "its vectors have length 1"
-    if survey.is_named_as("embedding"):
-        return "its name says so"
-    is_usual_width = width >= 128 and width % 64 == 0 and _channel_axis(survey) is not None
-    is_plain = not _are_probabilities(survey.values) and not _scores_beside_other_channels(survey)
-    return f"its {width} channels are a usual width for one" if is_usual_width and is_plain else None
+def _look_like_logits(matrix: Array) -> bool:
+    """Would a softmax be surer of its winner than it is of standardised values, and do the winners differ?"""
+    behind = matrix.max(axis=1, keepdims=True) - matrix
+    is_in_range = np.quantile(behind[matrix > MASKED_BELOW], 0.9) < 2 * LARGEST_LOGIT
+    is_sure = softmax(matrix).max(axis=1).mean() > 1.1 / np.sqrt(matrix.shape[1])
+    narrow, wide = np.quantile(matrix.std(axis=0), [0.3, 0.9], method="nearest")
+    has_one_scale = wide <= 10 * narrow or not narrow
+    return bool(is_in_range and is_sure and has_one_scale and len(np.unique(matrix.argmax(axis=1))) > 1)
 
 
 def _scores_beside_other_channels(survey: Survey) -> tuple[int, Array] | None:
-    """As in a detector's head, where one axis holds both pixel coordinates and probabilities."""
+    """Find an axis that holds both coordinates and probabilities, as in a detector's head."""
     rank = len(survey.shape)
     for axis in sorted((axis for axis in range(1, rank) if survey.shape[axis] > 1), key=survey.shape.__getitem__):
-        low, high = survey.extremes(axis)
-        inside = (low >= 0) & (high <= 1 + 1e-6) & (high > low)
-        largest = np.maximum(high, -low)[~inside].max(initial=0)
-        # Among many logits, some stay between 0 and 1 by chance. Scores stand together, or beside pixels.
-        is_block = len(inside) <= 2 * inside.sum() and np.abs(np.diff(inside)).sum() <= 2
-        is_few = len(inside) <= _FEW_CHANNELS and "logit" not in survey.name.lower()
-        if not inside.any() or largest <= (1 if is_block or is_few else _LARGEST_LOGIT):
-            continue
+        matrix = survey.along(axis)
+        low, high = matrix.min(axis=0), matrix.max(axis=0)
         # A channel that a ReLU has nearly silenced lies there too, but is mostly exactly 0.
-        matrix = survey.along(axis)[:, inside]
-        if len(matrix) >= 8 and (matrix > 0).mean() > 0.9:
+        inside = (low >= 0) & (high <= 1 + 1e-6) & (high > low) & ((matrix > 0).mean(axis=0) > 0.9)
+        # Among many logits, some stay between 0 and 1 by chance. Scores stand together.
+        is_block = len(inside) <= WIDE or (len(inside) <= 2 * inside.sum() and np.abs(np.diff(inside)).sum() <= 2)
+        if len(matrix) >= 32 and is_block and inside.any() and np.abs(matrix).max() > 1.01:
             return axis, inside.reshape([-1 if other == axis else 1 for other in range(rank)])
     return None
-
-
-def _compete(survey: Survey, axis: int) -> bool:
-    width = survey.shape[axis]
-    if width < 2 or (len(survey.shape) > 2 and (width > _MOST_MASK_CLASSES or width % 64 == 0)):
-        return False
-    matrix = survey.along(axis)
-    spreads = matrix.std(axis=0)
-    narrow, wide = np.quantile(spreads, [0.3, 0.9], method="nearest")
-    if len(matrix) < 8 or wide > _UNLIKE_SPREADS * narrow:
-        return False
-    is_image = len(survey.shape) > 3 and width == 3 and spreads.all() and np.corrcoef(matrix.T).min() > 0.5
-    return not is_image and len(np.unique(matrix.argmax(axis=1))) > 1
-
-
-def _has_masked_scores(values: Array) -> bool:
-    is_masked = values < MASKED_BELOW
-    return bool(is_masked.any() and not is_masked.all() and np.abs(values[~is_masked]).max() < -MASKED_BELOW / 5)

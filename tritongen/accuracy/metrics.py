@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tritongen.accuracy.answers import padding_mask
+from tritongen.accuracy.answers import find_padding_mask
 from tritongen.accuracy.chance import Guess, guess_of
 from tritongen.accuracy.coco import detections_of, mean_average_precision
-from tritongen.accuracy.limits import DEFAULT_BUDGET
+from tritongen.accuracy.estimate import with_unseen_loss
+from tritongen.accuracy.limits import DEFAULT_BUDGET, Limits
 from tritongen.data.arrays import Array, Feed, is_float
 from tritongen.data.targets import Targets, class_index
 from tritongen.data.user_code import load_function
@@ -18,6 +19,7 @@ from tritongen.records.base import Status
 from tritongen.records.checks import Metric
 from tritongen.records.results import ClassChange, MetricResult
 from tritongen.spec.schema import Checks
+from tritongen.verdict.rule import at_least, at_most, samples_to_settle, worst
 
 _RESAMPLES, _DETECTION_RESAMPLES = 500, 40
 _MOST_EMBEDDINGS = 2000
@@ -79,10 +81,9 @@ class Tally:
             if metric.kind != "neighbours" or len(rows) < _MOST_EMBEDDINGS:
                 rows += zip(*self._columns(metric, batch), strict=True)
 
-    def results(self) -> tuple[MetricResult, ...]:
-        return tuple(
-            self._result(metric, rows) for metric, rows in zip(self.metrics or (), self._rows, strict=False) if rows
-        )
+    def results(self, *, is_quantized: bool = False) -> tuple[MetricResult, ...]:
+        scored = zip(self.metrics or (), self._rows, strict=False)
+        return tuple(self._result(metric, rows, is_quantized) for metric, rows in scored if rows)
 
     def _defaults(self, batch: Batch) -> list[Metric]:
         count, label = len(batch.labels), batch.labels[0]
@@ -163,42 +164,43 @@ class Tally:
             message = f"The metric failed: {type(error).__name__}: {error}."
             raise BadInput("function-invalid", reference, message, "It must return one score for each row.") from error
 
-    def _result(self, metric: Metric, rows: list[tuple[Any, ...]]) -> MetricResult:
+    def _result(self, metric: Metric, rows: list[tuple[Any, ...]], is_quantized: bool) -> MetricResult:
         statistic, count = self._statistic(metric, list(zip(*rows, strict=True))), len(rows)
         value, reference = statistic(np.arange(count))
         random = np.random.RandomState(0)
         draws = _DETECTION_RESAMPLES if metric.kind == "map" else _RESAMPLES
         drops = [-np.subtract(*statistic(random.randint(0, count, count))) for _ in range(draws)]
-        low, high = map(float, np.percentile(drops, [2.5, 97.5]))
+        drop = float(np.nan_to_num(reference - value, nan=reference))
+        low, high = (float(np.nan_to_num(end)) + 0.0 for end in np.percentile(drops, [2.5, 97.5]))
+        interval = min(low, drop), max(high, drop)
+        if is_quantized and metric.kind in ("top_k", "macro_f1", "agreement"):
+            interval = with_unseen_loss(drop, interval, count)
         budget = self.max_drop if self.max_drop is not None and metric is (self.metrics or ())[0] else metric.max_drop
         if metric.kind == "r2" and reference <= 0:
             budget = None  # These values are not what the model predicts, so a drop would mean nothing.
         guess = self._guess(metric, rows, value)
-        status: Status = "passed"
-        if (
-            not np.isfinite(value)
-            or value < (-np.inf if metric.min is None else metric.min)
-            or (budget is not None and reference - value > budget + 1e-12)
-        ):
-            status = "failed"
-        elif guess:
-            status = guess.status
-        elif budget is not None and high > budget + 1e-12:
-            status = "inconclusive"
+        statuses: list[Status] = [at_least((value, value), -1e300 if metric.min is None else metric.min)]
+        statuses += [guess.status] if guess else []
+        needed = None
+        if budget is not None:
+            statuses.append(at_most(interval, budget))
+            needed = samples_to_settle(drop, interval, budget, count) if statuses[-1] == "inconclusive" else None
         has_classes = metric.kind in ("top_k", "agreement") and (metric.k or 1) == 1
         return MetricResult(
             name=metric.label,
-            status=status,
+            status=worst(statuses),
             value=float(np.nan_to_num(value)),
             reference=reference,
-            drop=float(np.nan_to_num(reference - value, nan=reference)),
-            drop_interval=(float(np.nan_to_num(low)) + 0.0, float(np.nan_to_num(high)) + 0.0),
+            drop=drop,
+            drop_interval=interval,
             max_drop=budget,
             min=metric.min,
             samples=count,
             classes=self._classes(np.array(rows, np.int64)) if has_classes else (),
             chance=guess.chance if guess else None,
             label_shift=guess.shift if guess else None,
+            output=metric.output,
+            samples_needed=needed,
         )
 
     def _guess(self, metric: Metric, rows: list[tuple[Any, ...]], value: float) -> Guess | None:
@@ -254,8 +256,21 @@ class Tally:
         )
 
 
+def with_estimates(tally: Tally | None, estimates: Sequence[MetricResult], limits: Limits) -> tuple[MetricResult, ...]:
+    """Return the task metrics, and the estimates of the outputs that no metric with labels and a budget covers."""
+    results = tally.results(is_quantized=limits.is_quantized) if tally else ()
+    tasks = {metric.label for metric in (tally.metrics or () if tally else ()) if metric.is_task}
+    covered = {result.output for result in results if result.name in tasks and result.max_drop is not None}
+    if limits.tolerance.max_changed is None:
+        estimates = [one for one in estimates if covered.isdisjoint([None, one.output])]
+    return (*results, *estimates)
+
+
 def describe_metric(result: MetricResult) -> str:
     low, high = result.drop_interval
+    if result.is_estimate:
+        interval = f" (95%: {low:.2%} to {high:.2%})" if low < high else ""
+        return f"the {result.name} falls by {result.drop:.2%}{interval}, budget {100 * (result.max_drop or 0):g}%"
     text = (
         f"{result.name} is {result.value:.4f} against {result.reference:.4f}, a drop of {result.drop:.4f} (95%: "
         f"{low:.4f} to {high:.4f})"
@@ -263,7 +278,9 @@ def describe_metric(result: MetricResult) -> str:
     text += f", budget {result.max_drop:g}" if result.max_drop is not None else ""
     text += f", least {result.min:g}" if result.min is not None else ""
     if result.chance is not None:
-        return f"{result.name} is {result.value:.4f}, and guessing would reach {result.chance:.4f}"
+        return (
+            f"{result.name} is {result.value:.4f} against {result.reference:.4f}; guessing reaches {result.chance:.4f}"
+        )
     losers = [
         f"{loser.name} {loser.reference:.2f} to {loser.recall:.2f}"
         for loser in result.classes[:3]
@@ -295,8 +312,9 @@ def _r2(squared_errors: Array, truth: Array) -> float:
 def _embeddings(array: Array, feed: Feed, pooling: str) -> Array:
     vectors = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
     if vectors.ndim == 3 and pooling != "none":
-        mask = padding_mask(feed, vectors)
-        vectors = vectors[:, 0] if pooling == "first" else (vectors * (1 if mask is None else mask)).sum(axis=1)
+        if mask := find_padding_mask([feed], [vectors]):
+            vectors = vectors * feed[mask][..., None]
+        vectors = vectors[:, 0] if pooling == "first" else vectors.sum(axis=1)
     vectors = vectors.reshape(len(vectors), -1)
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
 

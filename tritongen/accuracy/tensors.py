@@ -1,263 +1,248 @@
-"""Judges one output that has the reference's shape: its rows, its channels, and the decisions taken from it."""
+"""Asks both questions of one output that has the reference's shape."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from tritongen.accuracy.answers import Figure, comparable
-from tritongen.accuracy.boxes import corners, overlap
-from tritongen.accuracy.channels import ENOUGH_SAMPLES, Channels, Spread
-from tritongen.accuracy.decisions import (
-    Changes,
-    Decision,
-    count_choices,
-    count_crossings,
-    count_missed_boxes,
-    count_positions,
-    count_top_classes,
-    margins_of,
-    usual_lead,
-)
+from tritongen.accuracy.answers import Answer, Figure, worst_of
+from tritongen.accuracy.errors import Errors, count_figure, error_ratios, groups_of
+from tritongen.accuracy.estimate import Estimate
 from tritongen.accuracy.limits import Limits
+from tritongen.accuracy.losses import Agreement, LossModel, Variance, loss_models
 from tritongen.accuracy.meaning import MASKED_BELOW, Meaning
-from tritongen.accuracy.rows import Rows, usual_size
-from tritongen.data.arrays import Array
+from tritongen.accuracy.stated import PlainErrors, usual_size
+from tritongen.data.arrays import Array, is_float
 
-_LEAST_GALLERY = 2 * ENOUGH_SAMPLES
-_EDGE_LEAD = 0.5
-_LARGEST = 1e100
-"""Larger values are scaled down, since their squares would overflow."""
+_LARGEST = 1e50
+"""Larger values are scaled down, since their fourth powers would overflow."""
 
 
-@dataclass(frozen=True)
-class Answer:
-    """The reference's value for one output, with its rows on axis 0."""
-
-    values: Array
-    in_use: Array | None = None
-    """False at the positions that an attention mask hides. Nobody reads them, and they are unstable."""
-    scores: Array | None = None
-    """Where the graph itself takes the decision: the scores that it takes it from, with their classes last."""
-
-
-@dataclass(frozen=True)
-class Figures:
-    error: Figure | None = None
-    cosine: Figure | None = None
-    agreement: Figure | None = None
-    channel: Figure | None = None
-    decisions: Figure | None = None
-
-
-class FloatBaseline:
-    """What the reference's first answers show about an output of real numbers."""
+class TensorBaseline:
+    """What the reference's first answers, and the first simulations, show about one output."""
 
     def __init__(self, meaning: Meaning, answers: Sequence[Answer], shape: Sequence[int], is_generated: bool) -> None:
-        self.meaning = meaning
-        self._answers = answers
-        peak = max(np.abs(answer.values[self.used(answer)]).max(initial=0) for answer in answers)
-        self._unit = max(1.0, float(peak) / _LARGEST)
-        scaled = [self.scaled(answer.values, self.used(answer)) for answer in answers]
-        masks = [self.used(answer) for answer in answers]
-        self.spread = Spread(list(zip(scaled, masks, strict=True)), shape, is_generated=is_generated)
-        self.size = usual_size(scaled)
-        self.gallery = np.zeros((0, 0))
-        """The samples' own embeddings, among which each sample's nearest neighbour is sought."""
-        if meaning.kind == "embedding" and len({array.shape[-1] for array in scaled}) == 1:
-            self.gallery = np.unique(np.concatenate([_unit_vectors(array) for array in scaled]), axis=0)
-        self.lead = usual_lead([self.scores(*pair) for pair in zip(scaled, masks, strict=True)], meaning)
+        self.meaning, self.shape, self._is_generated = meaning, tuple(shape), is_generated
+        first = answers[0]
+        is_quantity = is_float(first.values) or meaning.kind in ("values", "regression", "keypoints")
+        self.is_quantity = is_quantity and first.scores is None and first.values.dtype.kind not in "OUSb"
+        self.is_whole = not is_float(first.values)
+        self._unit = 1.0
+        if first.values.dtype == np.float64:
+            self._unit = max(1.0, *(np.abs(a.values[self.used(a)]).max(initial=0) / _LARGEST for a in answers))
+        self._survey = [(self.cleaned(answer), self.used(answer)) for answer in answers]
+        self.size = usual_size([answer.values for answer, _ in self._survey]) if self.is_quantity else 0
+        self.simulated = Errors()
+        self.simulated_changes = Estimate()
 
     @cached_property
-    def raw_size(self) -> float:
-        return usual_size([np.where(self.used(answer), answer.values, 0).astype(float) for answer in self._answers])
+    def loss_models(self) -> list[LossModel]:
+        return loss_models(self.meaning, self._survey, is_quantity=self.is_quantity, is_generated=self._is_generated)
 
-    @property
-    def decision(self) -> Decision | None:
-        meaning = self.meaning
-        if meaning.kind == "embedding":
-            return "neighbour" if len(self.gallery) >= _LEAST_GALLERY else None
-        if meaning.threshold is not None:
-            return "threshold"
-        return "top class" if meaning.kind == "classes" else "mask" if meaning.kind == "mask" else None
+    @cached_property
+    def variance(self) -> Variance:
+        return Variance(self.meaning, self._survey, is_generated=self._is_generated)
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        return Agreement(self._survey)
 
     def used(self, answer: Answer) -> Array:
-        used = np.isfinite(answer.values)
+        used = np.isfinite(answer.values) if is_float(answer.values) else np.ones(answer.values.shape, bool)
         if self.meaning.has_masked_scores:
             used &= answer.values > MASKED_BELOW
         return np.asarray(used if answer.in_use is None else used & answer.in_use)
 
-    def scaled(self, values: Array, used: Array) -> Array:
-        return np.where(used, self.meaning.on_scale(np.where(used, values, 0).astype(np.float64) / self._unit), 0)
+    def numbers(self, values: Array, used: Array) -> Array:
+        """Return a quantity in float64, with 0 where it is not in use. Decisions stay as they are."""
+        if not self.is_quantity:
+            return values
+        return np.where(used, values, 0).astype(np.float64) / self._unit
 
-    def scores(self, scaled: Array, used: Array) -> Array:
-        """What a client decides by, with the alternatives last. For a threshold, it is the distance above that."""
-        meaning = self.meaning
-        if self.decision is None:
-            return np.zeros((0, 1))
-        if self.decision == "neighbour":
-            return np.asarray(_unit_vectors(scaled) @ self.gallery.T)
-        if meaning.threshold is None:
-            return np.moveaxis(np.where(used, scaled, -np.inf), meaning.axis or -1, -1)
-        counts = used if meaning.probabilities is None else used & meaning.probabilities
-        return np.where(counts, scaled - meaning.on_scale(np.array(meaning.threshold)), -np.inf)[..., None]
+    def cleaned(self, answer: Answer) -> Answer:
+        return replace(answer, values=self.numbers(answer.values, self.used(answer)))
 
 
-class FloatJudge:
-    def __init__(self, baseline: FloatBaseline, limits: Limits) -> None:
-        self._baseline, meaning = baseline, baseline.meaning
-        # A limit that the user set is about the numbers that clients receive.
-        self._rows_as_sent = meaning.is_in_log_odds and bool(limits.stated & {"max_error", "min_cosine"})
-        self._rows = Rows(limits, baseline.raw_size if self._rows_as_sent else baseline.size)
-        decision = baseline.decision
-        self._channels = Channels(baseline.spread, meaning, limits, baseline.lead if decision == "top class" else 0)
-        named = replace(meaning, names=()) if decision == "neighbour" else meaning
-        self._changes = Changes(decision, named, limits, limits.max_changed) if decision else None
-        self._limits = limits
-        if meaning.box_format:  # Without scores, a box that no client keeps cannot be told from any other.
-            self._changes = Changes("detection", named, limits, max(limits.max_changed, 1 - limits.min_agreement))
-        # Most of a mask is background with a large lead, and its overlap is decided at the edges.
-        self._tie = limits.near_tie * baseline.lead * (_EDGE_LEAD if decision == "mask" else 1)
+class TensorJudge:
+    def __init__(self, baseline: TensorBaseline, limits: Limits, *, is_first: bool) -> None:
+        """Only the first check, which sends every sample once, estimates losses and adds to the baseline."""
+        self._baseline, self._limits, self._meaning, self._is_first = baseline, limits, baseline.meaning, is_first
+        self._served, self._rounding, self._assumed, self._simulated = Errors(), Errors(), Errors(), Errors()
+        self._latest: tuple[Errors, Errors] | None = None
+        self._simulated_changes, self._changed_sample = Estimate(), 0
+        self._changes = Estimate()
+        self._plain = PlainErrors(baseline.size)
+        self._estimates = [(copy.copy(model), Estimate()) for model in baseline.loss_models] if is_first else []
 
     def add(self, found: Array, answer: Answer, samples: Array) -> str | None:
-        """Returns a difference that no limit covers, if there is one."""
-        baseline, expected = self._baseline, answer.values
-        finite = np.isfinite(expected)
-        is_odd = ~np.isfinite(found) & finite
-        if baseline.meaning.has_masked_scores:
-            is_masked = expected <= MASKED_BELOW
-            if (found[is_masked] > MASKED_BELOW).any():
-                return "a score that the reference rules out is in play"
-            finite, is_odd = finite | is_masked, is_odd & ~(is_masked & (found < 0))
-        if is_odd.any() or not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
-            return "NaN or infinity in other places than the reference"
-        if np.isnan(expected).all():
-            return "only NaN, in the reference too"
+        """Return a difference that no limit covers, if there is one."""
+        baseline, self._latest = self._baseline, None
         used = baseline.used(answer)
-        if "max_error" not in self._limits.stated and (fault := _lost_norm(baseline.meaning, found, expected, used)):
+        if fault := _fault(found, answer, self._meaning):
             return fault
-        ours, theirs = baseline.scaled(found, used), baseline.scaled(expected, used)
-        if self._rows_as_sent:
-            self._rows.add(np.where(used, found, 0).astype(float), np.where(used, expected, 0).astype(float), samples)
+        found, answer = baseline.numbers(found, used), baseline.cleaned(answer)
+        for model, estimate in self._estimates:
+            if loss := model.loss(found, answer, used):
+                estimate.add(loss)
+        if baseline.is_quantity:
+            self._add_plain(found, answer.values, used, samples)
         else:
-            self._rows.add(ours, theirs, samples)
-        self._channels.add(ours, theirs, used, samples)
-        if self._changes:
-            self._decide(self._changes, ours, theirs, used, samples)
+            self._changes.add(loss := baseline.agreement.loss(found, answer, used))
+            self._changed_sample = int(samples[loss.lost.argmax()]) if loss.changed else self._changed_sample
+        if self._limits.asks_first_question and (baseline.is_quantity or answer.scores is not None):
+            self._add_errors(found, answer, used, samples)
         return None
+
+    def add_simulated(self, simulated: Answer, answer: Answer, samples: Array) -> None:
+        baseline, meaning = self._baseline, self._meaning
+        used = baseline.used(answer)
+        if simulated.values.shape != used.shape or (used & ~baseline.used(simulated)).any():
+            return  # The simulation overflowed, and so says nothing about a right conversion.
+        ours, theirs = baseline.numbers(simulated.values, used), baseline.numbers(answer.values, used)
+        scale, groups = self._limits.traits.simulation_scale, groups_of(theirs.shape, baseline.shape, meaning)
+        if baseline.is_quantity:
+            values = meaning.on_scale(theirs) * used
+            errors = Errors.of(scale * (meaning.on_scale(ours) * used - values), values, used, samples, groups)
+            if meaning.probabilities is not None:
+                # A row that is sure of its answer hides the error of its logits, which a less sure row would show.
+                hidden = scale * (meaning.on_scale(ours, 1e-12) - meaning.on_scale(theirs, 1e-12))
+                errors = errors.with_peaks_of(Errors.of(hidden, values, used, samples, groups))
+            self._simulated += errors
+        elif answer.scores is not None and simulated.scores is not None:
+            moved = np.where(answer.scores > MASKED_BELOW, simulated.scores - answer.scores, 0).astype(np.float64)
+            moved = np.sqrt(2 * np.square(np.nan_to_num(moved, posinf=0, neginf=0)).mean(axis=-1)) * used
+            self._simulated += Errors.of(scale * moved, 0 * moved, used, samples, groups)
+        else:
+            self._simulated_changes.add(baseline.agreement.loss(ours, answer, used))
+        if self._is_first:
+            baseline.simulated, baseline.simulated_changes = self._simulated, self._simulated_changes
+
+    def share_of_limit(self, *, simulated: bool) -> float:
+        """Return how near the latest request, or all so far, come to the limit. Without `simulated`, by rounding."""
+        if self._latest is None:
+            if self._served.rows or not self._changes.changed:
+                return 0
+            return self._count_figure().share_of_limit if simulated else 1
+        simulations = self._simulations if simulated else []
+        pairs = [self._latest, (self._served, self._rounding)]
+        ratios = (error_ratios(*pair, simulations, self._meaning, self._limits) for pair in pairs)
+        return max(figure.share_of_limit for figures in ratios for figure in figures)
+
+    def figures(self) -> list[Figure]:
+        """Answer the first question, and apply the limits that the user stated. The most general figure is first."""
+        stated = self._limits.tolerance
+        if self._baseline.is_quantity:
+            return [*self._ratios(), *self._plain.figures(stated, self._meaning.axis)]
+        if stated.min_agreement is not None:
+            text = f"{self._agreement:.2%} equal (least {stated.min_agreement:.0%})"
+            return [Figure(1 - self._agreement, 1 - stated.min_agreement, text, self._changed_sample)]
+        if self._served.rows or not self._limits.asks_first_question:
+            return self._ratios()
+        return [self._count_figure()]
+
+    def estimates(self) -> list[tuple[str, Estimate]]:
+        """Return each metric's. The user's own limit on the error replaces those that only measure the error."""
+        stated = self._limits.tolerance
+        replaced = {Variance: self._limits.accepts_stated_error, Agreement: stated.min_agreement is not None}
+        return [(model.metric, estimate) for model, estimate in self._estimates if not replaced.get(type(model))]
+
+    def measures(self) -> dict[str, object]:
+        """Return the fields of an `OutputScore` that hold plain numbers."""
+        stated, fields = self._limits.tolerance, dict[str, object]()
+        if ratio := worst_of(self._ratios()):
+            fields |= {"ratio": ratio.value, "max_ratio": ratio.limit}
+        if not self._baseline.is_quantity:
+            return fields | {"agreement": self._agreement, "min_agreement": stated.min_agreement}
+        if stated.max_channel_error is not None:
+            fields["channel_error"] = self._plain.channel_errors.max()
+        fields |= {"error": self._plain.error[0], "cosine": self._plain.cosine[0]}
+        return fields | stated.model_dump(include={"max_error", "min_cosine", "max_channel_error"})
 
     @property
     def mean_error(self) -> float:
-        channel = self._channels.figure()
-        return self._rows.mean_error + (channel.value if channel else 0)
-
-    def figures(self) -> Figures:
-        error, cosine = self._rows.figures() or (None, None)
-        return Figures(error, cosine, None, self._channels.figure(), self._changes.figure() if self._changes else None)
-
-    def _decide(self, changes: Changes, found: Array, expected: Array, used: Array, samples: Array) -> None:
-        baseline = self._baseline
-        if box_format := baseline.meaning.box_format:
-            overlaps = overlap(corners(found, box_format), corners(expected, box_format), self._limits.rounding)
-            count_missed_boxes(changes, overlaps.reshape(len(overlaps), -1), samples)
-            return
-        if changes.decision == "neighbour" and found.shape[-1] != baseline.gallery.shape[1]:
-            return
-        ours, theirs = baseline.scores(found, used), baseline.scores(expected, used)
-        if changes.decision == "threshold":
-            ours, theirs = (_by_channel(side[..., 0], baseline.meaning.axis) for side in (ours, theirs))
-            count_crossings(changes, ours > 0, theirs > 0, np.abs(theirs), self._tie, samples)
-            return
-        if changes.decision == "neighbour":
-            is_itself = theirs > 1 - 1e-9
-            ours, theirs = np.where(is_itself, -np.inf, ours), np.where(is_itself, -np.inf, theirs)
-        count_top_classes(changes, ours, theirs, self._tie, samples)
-
-
-class ExactBaseline:
-    """The same for whole numbers, truth values and text."""
-
-    def __init__(self, meaning: Meaning, answers: Sequence[Answer]) -> None:
-        self.meaning = meaning
-        scores = [answer.scores for answer in answers if answer.scores is not None]
-        self.lead = usual_lead(scores, meaning) if scores else None
-        self.is_threshold = scores[0].shape[-1] == 1 if scores else meaning.threshold is not None
-
-
-class ExactJudge:
-    def __init__(self, baseline: ExactBaseline, limits: Limits) -> None:
-        self._baseline, self._limits, meaning = baseline, limits, baseline.meaning
-        self._equal = self._total = 0
-        self._unequal_sample: int | None = None
-        self._changes = None
-        if meaning.kind in ("classes", "mask", "scores"):
-            # Without the scores, a near-tie cannot be told from any other change.
-            unknown_ties = 1 - limits.min_agreement if baseline.lead is None else 0
-            decision: Decision = "mask" if meaning.kind == "mask" else "top class"
-            decision = "threshold" if baseline.is_threshold else decision
-            self._changes = Changes(decision, meaning, limits, max(limits.max_changed, unknown_ties))
-
-    def add(self, found: Array, answer: Answer, samples: Array) -> str | None:
-        expected = answer.values
-        is_equal = comparable(found) == comparable(expected)
-        self._equal, self._total = self._equal + int(is_equal.sum()), self._total + expected.size
-        if self._unequal_sample is None and not is_equal.all():
-            self._unequal_sample = int(samples[np.argwhere(~is_equal)[0][0]])
-        if self._changes and expected.dtype.kind not in "OUS":
-            self._decide(self._changes, np.nan_to_num(found, nan=-1), answer, samples)
-        return None
+        return self._plain.error_sum / max(self._plain.rows, 1) + 1 - self._agreement
 
     @property
-    def mean_error(self) -> float:
-        return 1 - self._equal / self._total if self._total else 0.0
+    def _agreement(self) -> float:
+        return 1 - self._changes.changed / max(self._changes.decisions, 1)
 
-    def figures(self) -> Figures:
-        share, least = 1 - self.mean_error, self._limits.min_agreement
-        # Among few values, one near-tie that fell the other way would be too large a share.
-        is_one_tie = self._total - self._equal == 1 and self._total >= 8 and least != 1
-        # Where near-ties are known, the decisions say more than the share does.
-        ties_are_known = (
-            self._changes and self._baseline.lead is not None and "min_agreement" not in self._limits.stated
+    def _ratios(self) -> list[Figure]:
+        if not self._served.rows:
+            return []
+        rounding = self._rounding if self._simulations else self._assumed
+        return list(error_ratios(self._served, rounding, self._simulations, self._meaning, self._limits))
+
+    @property
+    def _simulations(self) -> list[Errors]:
+        earlier = [] if self._is_first else [self._baseline.simulated]
+        return [errors for errors in (self._simulated, *earlier) if errors.rows]
+
+    def _count_figure(self) -> Figure:
+        simulations = [self._simulated_changes, self._baseline.simulated_changes]
+        return count_figure(self._changes, simulations, self._limits, "values differ", self._changed_sample)
+
+    def _add_plain(self, found: Array, expected: Array, used: Array, samples: Array) -> None:
+        self._plain.add(found, expected, samples)
+        if self._limits.tolerance.max_channel_error is not None:
+            sums = self._baseline.variance.channel_errors(found, expected, used)
+            self._plain.channel_sums = self._plain.channel_sums + sums
+
+    def _add_errors(self, found: Array, answer: Answer, used: Array, samples: Array) -> None:
+        """A decision's error is how far the reference's scores put the served choice from the reference's own."""
+        meaning, limits, traits = self._meaning, self._limits, self._limits.traits
+        if answer.scores is None:
+            values = meaning.on_scale(answer.values) * used
+            errors, sizes = meaning.on_scale(found) * used - values, np.abs(answer.values)
+        else:
+            errors, sizes = (part * used for part in _margins(found, answer))
+            values = 0 * errors
+        typical = min(float(sizes.sum() / max(used.sum(), 1)), 1)
+        groups = groups_of(errors.shape, self._baseline.shape, meaning)
+
+        def allowance(share: float, least: float) -> Errors:
+            moved = share * sizes + least * (sizes + typical)
+            if self._baseline.is_whole and self._baseline.is_quantity and not limits.is_exact:
+                moved = moved + 0.5
+            if answer.scores is None and meaning.probabilities is not None:
+                moved = meaning.on_scale(answer.values + moved) - meaning.on_scale(answer.values)
+            return Errors.of(moved * used, values, used, samples, groups)
+
+        served, rounding = (
+            Errors.of(errors, values, used, samples, groups),
+            allowance(traits.rounding, limits.least_error),
         )
-        passed = share >= least or is_one_tie or bool(ties_are_known)
-        agreement = Figure(share, least, passed, f"{share:.2%} equal (least {least:.0%})", self._unequal_sample)
-        return Figures(agreement=agreement, decisions=self._changes.figure() if self._changes else None)
-
-    def _decide(self, changes: Changes, found: Array, answer: Answer, samples: Array) -> None:
-        expected, scores = answer.values, answer.scores
-        tie = self._limits.near_tie * (self._baseline.lead or 0)
-        if not self._baseline.is_threshold:
-            found, expected = found.astype(np.int64), expected.astype(np.int64)
-            margins = np.full(expected.shape, np.inf) if scores is None else margins_of(scores, found, expected)
-            is_changed = count_choices(changes, found, expected, margins, tie, samples)
-            if scores is not None and expected.ndim == 2 and expected.shape[1] > 1:
-                count_positions(changes, is_changed, samples)
-            return
-        margins = np.full(expected.shape, np.inf) if scores is None else np.abs(scores[..., 0])
-        is_valid, truth = (found == 0) | (found == 1), expected != 0
-        arrays = np.where(is_valid, found != 0, ~truth), truth, np.where(is_valid, margins, np.inf)
-        ours, theirs, margins = (_by_channel(array, changes.meaning.axis) for array in arrays)
-        count_crossings(changes, ours, theirs, margins, tie, samples)
+        self._served, self._rounding = self._served + served, self._rounding + rounding
+        if not self._simulations:
+            self._assumed += allowance(0, traits.assumed_error)
+        self._latest = served, rounding
 
 
-def _lost_norm(meaning: Meaning, found: Array, expected: Array, used: Array) -> str | None:
-    """Clients rely on probabilities that sum to 1 and on vectors of length 1, and no precision loses a tenth of it."""
-    if not (meaning.is_softmax or meaning.has_unit_length):
+def _margins(found: Array, answer: Answer) -> tuple[Array, Array]:
+    """Return how far each served decision is from the reference's by its scores, and the size of those scores."""
+    assert answer.scores is not None
+    scores = np.nan_to_num(answer.scores.astype(np.float64), posinf=_LARGEST, neginf=-_LARGEST)
+    if scores.shape[-1] == 1:
+        return np.abs(scores[..., 0]) * (found != answer.values), np.ones(found.shape)
+    own, other = (np.take_along_axis(scores, side.astype(np.int64)[..., None], -1) for side in (answer.values, found))
+    return np.abs(own - other)[..., 0], np.abs(own[..., 0])
+
+
+def _fault(found: Array, answer: Answer, meaning: Meaning) -> str | None:
+    expected = answer.values
+    if answer.scores is not None:
+        is_choice = (found >= 0) & (found < max(answer.scores.shape[-1], 2))
+        return None if is_choice.all() else f"{found[~is_choice][0]} is not one of its classes"
+    if not is_float(expected):
         return None
-    order, axis = (1, meaning.axis) if meaning.is_softmax else (2, -1)
-    ours, theirs = (np.linalg.norm(np.where(used, a, 0).astype(float), order, axis).sum() for a in (found, expected))
-    what = "its probabilities sum to" if meaning.is_softmax else "its vectors have length"
-    return f"{what} {ours / theirs:.2f}, not 1" if abs(ours - theirs) > 0.1 * theirs > 0 else None
-
-
-def _by_channel(array: Array, axis: int | None) -> Array:
-    """As [rows, positions, channels]."""
-    array = array[..., None] if axis is None else np.moveaxis(array, axis, -1)
-    return array.reshape(len(array), -1, array.shape[-1])
-
-
-def _unit_vectors(array: Array) -> Array:
-    """One for each row; a sequence is pooled by its mean."""
-    vectors = array.reshape(len(array), -1, array.shape[-1]).sum(axis=1)
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
+    must_be_equal = ~np.isfinite(expected)
+    is_odd = ~np.isfinite(found) & ~must_be_equal
+    if meaning.has_masked_scores:
+        is_masked = expected <= MASKED_BELOW
+        if (found[is_masked] > MASKED_BELOW).any():
+            return "a score that the reference rules out is in play"
+        must_be_equal, is_odd = must_be_equal & ~is_masked, is_odd & ~(is_masked & (found < 0))
+    if is_odd.any() or not np.array_equal(found[must_be_equal], expected[must_be_equal], equal_nan=True):
+        return "NaN or infinity in other places than the reference"
+    return "only NaN, in the reference too" if np.isnan(expected).all() else None

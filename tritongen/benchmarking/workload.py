@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -83,10 +83,11 @@ class Workload:
             return 0, None
         outputs = replace(self.live.outputs, names=list(self.answers[0]))
         baseline = Baseline(outputs, list(zip(self.feeds, self.answers, strict=True)))
-        judge = Judge(outputs, self.live.limits.for_repeated_samples(), baseline)
+        judge = Judge(outputs, self.live.limits, baseline)
         for index, body, headers in replies:
             found = self.region.read(index) if self.region else self._decoded(body, headers)
-            judge.add(self.feeds[index], found, self.answers[index])
+            feed, answer = self.feeds[index], self.answers[index]
+            judge.add(feed, found, answer, partial(self.live.simulated_around, self.live.wire.inner(feed), answer))
         return len(replies), next((describe(score) for score in judge.scores() if not score.passed), None)
 
     def _decoded(self, body: bytes, headers: Mapping[bytes, bytes]) -> Feed:

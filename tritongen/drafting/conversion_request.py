@@ -9,6 +9,7 @@ from tritongen.findings import Finding
 from tritongen.graph.source import Source
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.records.base import Part, Precision
+from tritongen.records.checks import Quantization
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
 from tritongen.records.results import Conversion
@@ -18,12 +19,14 @@ from tritongen.targets.tensorrt import Feature, is_strongly_typed, supports
 if TYPE_CHECKING:
     from tritongen.precision.converter import Form
 
-REPORT, CACHE, CONSTRAINTS = "conversion.json", "calibration.cache", "constraints.json"
+REPORT, CONSTRAINTS = "conversion.json", "constraints.json"
 
 
 class Report(Part):
     conversion: Conversion
     findings: tuple[Finding, ...] = ()
+    repair: Quantization | None = None
+    """If a repair was applied: its method, and only the nodes that it keeps."""
 
 
 @dataclass(frozen=True)

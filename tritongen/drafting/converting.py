@@ -2,16 +2,18 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tritongen import progress
 from tritongen.accuracy import repair
 from tritongen.accuracy.baseline import outputs_for
+from tritongen.accuracy.frozen import cached_answers
 from tritongen.accuracy.limits import limits_for
 from tritongen.accuracy.metrics import Tally
 from tritongen.accuracy.simulation import Answer, Judgement, judge
@@ -21,26 +23,28 @@ from tritongen.data.generate import generate
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
 from tritongen.data.sequences import marked
-from tritongen.drafting.conversion_request import CACHE, CONSTRAINTS, ConversionRequest, Report
+from tritongen.drafting.conversion_request import CONSTRAINTS, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.findings import Finding, listed
 from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
 from tritongen.graph.stepping import Stepper, whole_dataset
-from tritongen.precision.calibration_cache import cache_text, read_cache
+from tritongen.precision.calibration_cache import CACHE_FILE, cache_text, read_cache
 from tritongen.precision.constraints import constraints, unconstrained
-from tritongen.precision.converter import Converted, Converter
+from tritongen.precision.converter import Converted, Converter, Form
 from tritongen.precision.fp32_nodes import OVERFLOW
 from tritongen.precision.reasons import KEPT, UNCONSTRAINED, explained
+from tritongen.precision.simulation import Recipe
 from tritongen.precision.workbench import EditableGraph
+from tritongen.records.checks import Quantization
 from tritongen.records.interface import Values
 from tritongen.records.results import Conversion
 from tritongen.repository.contents import labels_by_output
+from tritongen.verdict.outcome import Outcome
 
 _GENERATED = 32
 _JUDGED = 1024
 """The most samples that a conversion is judged on. Validation later uses all of them."""
-_RANGE_SAMPLES = 256
 _SEARCH_BYTES = 128 << 20
 Evaluate = Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement]
 """Judges the graph with these nodes in higher precision, on these samples and their right answers."""
@@ -86,8 +90,8 @@ class JudgedConverter:
             else calibration
         )
         source = calibration or self.data
-        limit = None if request.precision in ("int8", "fp8") and calibration else _RANGE_SAMPLES
-        samples = _Stream(lambda: islice(source, limit) if source else (sample.feed for sample in self._generated()))
+        samples = _Stream(lambda: iter(source) if source else (sample.feed for sample in self._generated()))
+        others = self.data if calibration and settings.data and settings.data != settings.calibration else None
         if not self.data:
             self._vary_switches()
         self.converter = Converter(
@@ -96,6 +100,7 @@ class JudgedConverter:
             settings.quantization,
             samples,
             request.form,
+            every_sample=_Stream(lambda: chain(samples, others or ())),
             judged=_Stream(lambda: (batch.feed for batch, _ in self.cases())),
             convolutions=request.quantizes_convolutions,
             scales_apart=request.keeps_scales_apart,
@@ -104,15 +109,22 @@ class JudgedConverter:
 
     def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
-        for batch in batched(samples, min(self.request.interface.max_batch_size, 8)):
-            try:
-                yield batch, self.reference.run(batch.feed)
-            except RunError as error:
-                raise BadInput(
-                    "data-mismatch", self.name, f"The model rejects a sample: {error}", "Check the samples."
-                ) from error
+        interface = self.request.interface
+        # The batches are those of validation, which so finds their answers stored.
+        rows = interface.max_batch_size
+        if rows and len(interface.profiles) > 1:
+            rows = min(rows, *(sizes.max[0] for sizes in interface.profiles[0].values()))
+        with cached_answers(self.reference) as reference:
+            for batch in batched(samples, rows):
+                try:
+                    yield batch, reference.run(batch.feed)
+                except RunError as error:
+                    message = f"The model rejects a sample: {error}"
+                    raise BadInput("data-mismatch", self.name, message, "Check the samples.") from error
 
-    def judge(self, answer: Answer, cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
+    def judge(
+        self, answer: Answer, cases: Iterable[tuple[Labelled, Feed]], simulate: Answer | None = None
+    ) -> Judgement:
         interface, settings = self.request.interface, self.settings
         paths = labels_by_output(self.name, interface, settings.labels)
         class_names = {output: read_class_names(path) for output, path in paths.items()}
@@ -128,15 +140,36 @@ class JudgedConverter:
             is_generated=not self.data,
             carried=interface.carried_outputs,
         )
-        return judge(answer, cases, outputs, limits_for(self.request.precision, "fp32", False, settings), tally)
+        return judge(answer, cases, outputs, limits_for(self.request.precision, settings), tally, simulate)
 
-    def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
-        is_served = self.request.form == "runtime" and self.converter.is_quantized
-        converted = self.converter.convert(list(keep), "runtime" if is_served else "simulated").bench
+    @contextmanager
+    def simulation(self, keep: Iterable[str]) -> Iterator[Answer]:
+        converted = self.converter.convert(list(keep), self._simulated_form).bench
         try:
-            return self.judge(converted.session().run, cases)
+            yield converted.session().run
         finally:
             converted.discard()
+
+    def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
+        with self.simulation(keep) as answer:
+            return self.judge(answer, cases)
+
+    def store_simulation(self, keep: Sequence[str]) -> None:
+        """Leave the simulated graph where validation looks for it, unless this TensorRT needs a special one."""
+        request, converter, settings = self.request, self.converter, self.settings
+        if request.keeps_scales_apart or request.favours_sparse_kernels or not request.quantizes_convolutions:
+            return
+        samples = request.calibration
+        if settings.data and not (samples and converter.is_quantized):
+            samples = Samples(settings.data, settings.preprocess)
+        quantization = converter.settings.model_copy(update={"keep": (*converter.settings.keep, *keep)})
+        digest = samples.digest if samples else None
+        recipe = Recipe(request.source, request.precision, quantization, digest, self._simulated_form)
+        recipe.stored(lambda _: converter.convert(keep, self._simulated_form).bench)
+
+    @property
+    def _simulated_form(self) -> Form:
+        return "runtime" if self.request.form == "runtime" and self.converter.is_quantized else "simulated"
 
     def repair(self, evaluate: Evaluate, arch: str | None = None) -> Repair:
         """Searches on one half of the samples, and confirms on the other. `arch` is that of the plans, if any."""
@@ -204,12 +237,19 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         findings: list[Finding] = []
         judgement = None
         if request.is_implicit:
-            (folder / CACHE).write_text(_calibration_cache(judged), encoding="utf-8")
+            (folder / CACHE_FILE).write_text(_calibration_cache(judged), encoding="utf-8")
         elif request.interface.deterministic:
             judgement = judged.simulate(keep, judged.cases())
-        if judgement and not judgement.trial.passed:
+        # A budget that is likely missed, but not surely, is left to validation, unless a repair is welcome.
+        wants_repair = judged.settings.quantization.repair and judgement and not judgement.trial.passed
+        if judgement and (judgement.status == "failed" or wants_repair):
             keep, judgement, finding = _by_clipping(judged, judgement) or _by_keeping_nodes(judged, judgement)
             findings.append(finding)
+        repair = None
+        if keep or judged.converter.settings.method != judged.settings.quantization.method:
+            repair = Quantization(method=judged.converter.settings.method, keep=tuple(keep))
+        if judgement and judgement.status != "failed":
+            judged.store_simulation(keep)
         converted = judged.converter.convert(keep)
         given = save(converted, request, folder)
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
@@ -217,7 +257,7 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         free = unconstrained(converted.bench, fp32, given) if request.form == "flagged" else []
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
         summary = converted.summary.model_copy(update=figures | {"fp32": reasons})
-        return Report(conversion=summary, findings=(*_notes(judged, summary), *findings))
+        return Report(conversion=summary, findings=(*_notes(judged, summary), *findings), repair=repair)
 
 
 def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict[str, Any]:
@@ -233,7 +273,8 @@ Repaired = tuple[list[str], Judgement, Finding]
 
 
 def _missed(judged: JudgedConverter, first: Judgement) -> str:
-    return f"In {judged.request.precision} it misses its accuracy budget (simulated): {first.trial.detail}."
+    misses = "misses" if first.status == "failed" else "probably misses"
+    return f"In {judged.request.precision} it {misses} its accuracy budget (simulated): {first.trial.detail}."
 
 
 def _by_clipping(judged: JudgedConverter, first: Judgement) -> Repaired | None:
@@ -252,7 +293,7 @@ def _by_clipping(judged: JudgedConverter, first: Judgement) -> Repaired | None:
     if again.trial.passed and settings.repair:
         return [], again, Finding("accuracy-repaired", "warning", "", message, f"{next_step}.")
     converter.recalibrate("max")
-    refusal = Finding("accuracy-budget-missed", "error", "", message, f"{next_step}, or pass --repair.")
+    refusal = _refusal(first, message, f"{next_step}, or pass --repair.")
     return ([], first, refusal) if again.trial.passed else None
 
 
@@ -265,7 +306,12 @@ def _by_keeping_nodes(judged: JudgedConverter, first: Judgement) -> Repaired:
         and (again := judged.simulate(search.confirmed, judged.cases())).trial.passed
     ):
         return list(search.confirmed), again, Finding("accuracy-repaired", "warning", "", message, search.remedy())
-    return [], first, Finding("accuracy-budget-missed", "error", "", message, search.remedy(offers_flag=True))
+    return [], first, _refusal(first, message, search.remedy(offers_flag=not judged.settings.quantization.repair))
+
+
+def _refusal(judgement: Judgement, message: str, remedy: str) -> Finding:
+    code = "accuracy-budget-missed" if judgement.status == "failed" else "accuracy-inconclusive"
+    return Outcome(judgement.status, "", message, code, remedy).findings()[0]
 
 
 def _notes(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:

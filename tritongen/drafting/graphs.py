@@ -6,12 +6,13 @@ from pathlib import Path
 
 from tritongen import progress
 from tritongen.data.samples import Samples
-from tritongen.drafting.conversion_request import CACHE, CONSTRAINTS, REPORT, ConversionRequest, Report
+from tritongen.drafting.conversion_request import CONSTRAINTS, REPORT, ConversionRequest, Report
 from tritongen.errors import BadInput
 from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
 from tritongen.files.verified import verified_folder
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.plans.requests import PreparedGraph
+from tritongen.precision.calibration_cache import CACHE_FILE
 from tritongen.records.base import Precision
 from tritongen.records.results import Conversion
 from tritongen.spec.matrix import Variant
@@ -42,7 +43,7 @@ def prepare_graph(request: ConversionRequest) -> PreparedGraph:
     report = Report.model_validate_json((folder / REPORT).read_bytes())
     findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
     conversion = report.conversion.model_copy(update={"model": name})
-    return dataclasses.replace(graph_in(folder, request, conversion), findings=findings)
+    return dataclasses.replace(graph_in(folder, request, conversion), findings=findings, repair=report.repair)
 
 
 def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
@@ -56,7 +57,7 @@ def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -
         precision,
         frozenset(types),
         conversion,
-        folder / CACHE if request.is_implicit else None,
+        folder / CACHE_FILE if request.is_implicit else None,
         constraints=json.loads((folder / CONSTRAINTS).read_bytes()),
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from tritongen import containers
 from tritongen.data.samples import Samples
@@ -30,7 +30,7 @@ from tritongen.records.results import Build
 from tritongen.records.sequencing import Sequencing
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
-from tritongen.repository.references import refer
+from tritongen.repository.references import refer, refer_to_file
 from tritongen.repository.sequence_batching import sequencing_of_spec
 from tritongen.repository.store import check_writable, read_record
 from tritongen.runners.probes import as_probed
@@ -154,6 +154,7 @@ def prepare_model(
         concurrency=settings.concurrency,
         bench=settings.bench,
         expect=settings.expect,
+        **_conversion_fields(variant, graphs, folder),
         **check_fields(settings, samples, [tensor.name for tensor in interface.client_outputs], folder),
     )
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
@@ -195,6 +196,22 @@ def prepare_what_builds(
             )
     rest = tuple(arch for arch, found in apart.items() if isinstance(found, PreparedModel))
     return [model for model in ([judged(rest)] if rest else []) if isinstance(model, PreparedModel)]
+
+
+def _conversion_fields(variant: Variant, graphs: Sequence[PreparedGraph], folder: Path) -> dict[str, Any]:
+    """Return the fields of the record by which validation simulates the same conversion."""
+    settings = variant.settings
+    if variant.precision == "fp32" and not settings.arch_precision:
+        return {}
+    quantization = settings.quantization
+    if repair := next((graph.repair for graph in graphs if graph.repair), None):
+        repaired = {"method": repair.method, "keep": (*quantization.keep, *repair.keep)}
+        quantization = quantization.model_copy(update=repaired)
+    if not settings.calibration or is_calibration_cache(settings.calibration):
+        return {"quantization": quantization}
+    samples = Samples(settings.calibration)
+    calibration = refer_to_file(samples.file, folder)
+    return {"quantization": quantization, "calibration": calibration, "calibration_function": samples.function}
 
 
 def _only_for_plans(variant: Variant) -> Iterator[Finding]:

@@ -115,7 +115,10 @@ class _Planner:
                 message = f"Its `preprocess` differs from that of its model {first and first.name}."
                 raise BadInput("spec-invalid", name, message, "Give it once.")
             update["preprocess"] = declared.preprocess or own.preprocess or self._spec.preprocess
-        shared = layered(Checks, self._spec, declared, self._overrides)
+        # The ensemble has its model's limits, so that the same answers get the same verdict.
+        budget = next((metric.max_drop for metric in own.metrics if metric.needs_labels), None)
+        of_model = own if own.max_drop is not None or budget is None else own.model_copy(update={"max_drop": budget})
+        shared = layered(Checks, self._spec, of_model, declared, self._overrides)
         update |= {key: getattr(shared, key) for key in ("tolerance", "max_drop", "time_budget")}
         if _gives_embeddings(steps) and not declared.metrics:
             update["metrics"] = (Metric(kind="cosine", output=steps[-1].gives("embedding")),)

@@ -28,6 +28,8 @@ class Area:
 AREAS = (
     Area("plans", "TensorRT plans", _DIGEST),
     Area("conversions", "models in a lower precision", _DIGEST),
+    Area("simulations", "right conversions, which served models are measured against", _DIGEST),
+    Area("answers", "the answers of source models and simulations", _DIGEST),
     Area("models", "edited copies of models", _DIGEST),
     Area("samples", "samples passed on by an ensemble's earlier models", _DIGEST),
     Area("downloads", "models given by URL", "[0-9a-f]{32}"),

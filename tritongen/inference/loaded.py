@@ -7,14 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
+
 from tritongen import pbtxt, progress
 from tritongen.accuracy.baseline import Outputs, outputs_for
-from tritongen.accuracy.limits import Limits, limits_for, loosest
-from tritongen.data.arrays import Feed
+from tritongen.accuracy.limits import TRAITS, Arithmetic, Limits, coarsest, limits_for
+from tritongen.data.arrays import Feed, is_float
 from tritongen.errors import Failed
+from tritongen.inference.simulation import Simulation
 from tritongen.inference.traffic import Traffic
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
+from tritongen.records.base import Precision
 from tritongen.records.results import Evidence
 from tritongen.records.sequencing import Mark
 from tritongen.repository.config import served_tensors
@@ -23,9 +27,11 @@ from tritongen.repository.sequence_batching import has_text_ids, open_sequences
 from tritongen.server import reloading
 from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
+from tritongen.spec.schema import Settings
 from tritongen.targets.backends import backend
 
 E = TypeVar("E", bound=Evidence)
+_SLACK_FOR_UNKNOWN_SCALES = 2
 
 
 @dataclass(frozen=True)
@@ -46,23 +52,43 @@ class LoadedModel:
         interfaces = [self.subject.interface, *(record.interface for record in self.subject.stored.records)]
         return all(interface.deterministic for interface in interfaces if interface)
 
+    @cached_property
+    def simulation(self) -> Simulation:
+        return Simulation(self.subject, self.evidence.arch)
+
+    @cached_property
+    def step_simulations(self) -> list[Simulation]:
+        """Its own, and that of each of its steps."""
+        steps = (ModelUnderTest(member, Settings()) for member in self.subject.stored.members)
+        return [self.simulation, *(Simulation(step, self.evidence.arch) for step in steps)]
+
     @property
-    def precision(self) -> str:
+    def precision(self) -> Precision:
         """The lowest that it, or one of its steps, runs in here."""
-        steps = [member.record for member in self.subject.stored.members if member.record]
-        arch = self.evidence.arch
-        lowest = (next((plan.precision for plan in step.plans if plan.arch == arch), step.precision) for step in steps)
-        return loosest(self.evidence.precision or "fp32", *lowest)
+        return coarsest(*(simulation.precision for simulation in self.step_simulations))
 
     @cached_property
     def limits(self) -> Limits:
-        subject = self.subject
-        source = subject.interface.precision if subject.interface else "fp32"
-        # Expected outputs come from another framework or device, which rounds differently.
-        rounds_freely = self.evidence.device != "cpu" or subject.expected is not None
+        subject, simulations = self.subject, self.step_simulations
+        precisions: list[Arithmetic] = [self.precision]
+        # Expected outputs come from another framework or device, which rounds as freely as a GPU does.
+        if self.evidence.device != "cpu" or subject.expected is not None:
+            precisions.append("tf32")
         types = [record.interface.client_types for record in subject.stored.records]
-        travels_in = "fp16" if any(own and "FP16" in own.datatypes.values() for own in types) else "fp32"
-        return limits_for(loosest(self.precision, travels_in), source, rounds_freely, subject.settings)
+        if any(own and "FP16" in own.datatypes.values() for own in types):
+            precisions.append("fp16")
+        limits = limits_for(coarsest(*precisions), subject.settings)
+        if not all(simulation.knows_the_scales for simulation in simulations):
+            limits = replace(limits, slack=_SLACK_FOR_UNKNOWN_SCALES)
+        if any(simulation.is_quantized_by_others for simulation in simulations):
+            # Integer kernels round the other way now and then, which a simulation of the same graph may never do.
+            limits = replace(limits, least_error=TRAITS["fp16"].assumed_error)
+        return limits
+
+    @property
+    def is_upset_by_generated_inputs(self) -> bool:
+        """Were its scales chosen on unknown samples, whose ranges the generated inputs may well exceed?"""
+        return self.traffic.dataset is None and self.limits.slack > 1
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -80,6 +106,21 @@ class LoadedModel:
     def open_sequences(self) -> int:
         """How many sequences it keeps open at once; 0 if it takes none."""
         return min(map(open_sequences, self.subject.sequence_configs(self.wire.config)), default=0)
+
+    def simulated_around(self, feed: Feed, answer: Feed) -> Feed | None:
+        """Return `answer` with the simulation's error added, for an answer that is not the reference's."""
+        simulated = self.simulation.run(feed)
+        if simulated is None:
+            return None
+        reference = self.subject.reference_answer(feed, None)
+        shifted = dict(answer)
+        for name in answer.keys() & reference.keys():
+            if is_float(answer[name]) and answer[name].size == reference[name].size == simulated[name].size:
+                error = simulated[name].astype(np.float64) - reference[name]
+                shifted[name] = answer[name] + np.nan_to_num(error).reshape(answer[name].shape)
+            else:
+                shifted[name] = simulated[name]
+        return shifted
 
     def infer(self, feed: Feed, protocol: str | None = None, mark: Mark | None = None) -> Feed:
         client = self.clients[protocol] if protocol else self.client

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -35,6 +35,10 @@ from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RECORDED_CHECKS, Settings
 from tritongen.steps.folding import folded
+
+Answering = Callable[[Feed, Mark | None], Feed]
+"""Answers what a client sends. The mark places the request in its sequence, if the model takes sequences."""
+_NOT_NEEDED = ("source", "reference", "calibration")
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,11 @@ class ModelUnderTest:
             return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
         else:
             source = self.original
+        return self.as_built(source)
+
+    def as_built(self, source: Source) -> Source:
+        """Return the model with the steps that were folded into it, and with its declarations corrected."""
+        record = self.stored.record
         if record is None:
             return source
         return edited(
@@ -178,16 +187,21 @@ class ModelUnderTest:
         """Without those that Triton gives a stateful model."""
         return tuple(tensor for tensor in inputs if not self.sequencing or tensor.name not in self.sequencing.inputs)
 
-    def reference_answer(self, feed: Feed, mark: Mark | None = None) -> Feed:
-        """`feed` is what a client sends."""
+    def stepped(self, run: Callable[[Feed], Feed]) -> Answering:
+        """Wrap a graph like the reference's in what Triton does around it: keeping state, and parting ragged items."""
         assert self.reference
-        run = partial(self._stepper.run, mark=mark) if self._stepper else self.reference.run
-        return run_alone(run, self.stored.config, feed) if is_ragged(self.stored.config) else run(feed)
+        stepper = Stepper(run, self.reference.inputs, self.sequencing) if self.sequencing else None
+
+        def answer(feed: Feed, mark: Mark | None) -> Feed:
+            step = partial(stepper.run, mark=mark) if stepper else run
+            return run_alone(step, self.stored.config, feed) if is_ragged(self.stored.config) else step(feed)
+
+        return answer
 
     @cached_property
-    def _stepper(self) -> Stepper | None:
-        reference, sequencing = self.reference, self.sequencing
-        return Stepper(reference.run, reference.inputs, sequencing) if reference and sequencing else None
+    def reference_answer(self) -> Answering:
+        assert self.reference
+        return self.stepped(self.reference.run)
 
     @cached_property
     def expected(self) -> Samples | None:
@@ -219,7 +233,19 @@ class ModelUnderTest:
         if path is None and record and record.data:
             path = self._found(record.data, "--data")
             path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
-        return Samples(path, text_preprocess(self.stored) or self.settings.preprocess) if path else None
+        return self._samples(path) if path else None
+
+    @cached_property
+    def calibration(self) -> Samples | None:
+        """The samples that it was calibrated on, unless they are gone."""
+        record = self.stored.record
+        path = find_file(record.calibration, self.stored.folder) if record and record.calibration else None
+        if path and record and record.calibration_function:
+            path = path.with_name(f"{path.name}:{record.calibration_function}")
+        return self._samples(path) if path else None
+
+    def _samples(self, path: Path) -> Samples:
+        return Samples(path, text_preprocess(self.stored) or self.settings.preprocess)
 
     @cached_property
     def targets(self) -> Path | None:
@@ -256,7 +282,7 @@ def _has_its_inputs(model: StoredModel) -> bool:
     """Are the source model and the samples that its record names still to be found?"""
     record = model.record
     assert record
-    files = (getattr(record, key) for key in record.REFERENCES if key not in ("source", "reference"))
+    files = (getattr(record, key) for key in record.REFERENCES if key not in _NOT_NEEDED)
     has_source = record.source is None or find_source(record.source, model.folder, model.onnx_file)
     return bool(has_source) and all(find_file(file, model.folder) for file in files if file)
 

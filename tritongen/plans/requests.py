@@ -11,6 +11,7 @@ from tritongen.graph.source import Source
 from tritongen.plans import trtexec
 from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.base import Precision
+from tritongen.records.checks import Quantization
 from tritongen.records.interface import Interface, Profile, ShapeRange
 from tritongen.records.model import Toolchain
 from tritongen.records.results import Conversion
@@ -35,6 +36,8 @@ class PreparedGraph:
     findings: tuple[Finding, ...] = ()
     constraints: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a request that keep nodes in FP32, for a build that takes its precision from flags."""
+    repair: Quantization | None = None
+    """If a repair was applied: its method, and only the nodes that it keeps."""
 
     @property
     def is_usable(self) -> bool:

@@ -9,6 +9,8 @@ from tritongen.errors import BadInput
 from tritongen.files.text import encoding_of, read_text
 from tritongen.targets.releases import numbers
 
+CACHE_FILE = "calibration.cache"
+
 
 def is_calibration_cache(path: Path) -> bool:
     if not path.is_file():

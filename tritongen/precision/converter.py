@@ -1,7 +1,7 @@
 """Measures a graph once, and then makes any number of converted copies, which accuracy repair needs."""
 
 import fnmatch
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -52,12 +52,14 @@ class Converter:
         samples: Iterable[Feed],
         form: Form,
         *,
+        every_sample: Iterable[Feed] | None = None,
         judged: Iterable[Feed] | None = None,
         convolutions: bool = True,
         scales_apart: bool = False,
         sparse: bool = False,
     ) -> None:
-        """`samples` give the ranges. `judged` are those that the result will be judged on, if they are others."""
+        """`samples` give the scales. If there are others too, `every_sample` shows what would overflow, and the result
+        will be judged on `judged`."""
         self._scales_apart, self._sparse = scales_apart, sparse
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
         self.is_quantized = precision in ("int8", "fp8")
@@ -69,7 +71,9 @@ class Converter:
         self._masks = tame_masks(bench)
         self.always = self._named(settings.keep)
         self._has_half = form != "runtime" or not self.is_quantized
-        self._fp32 = fp32_nodes(bench, ranges.peaks(bench, samples), self._half) if self._has_half else {}
+        self._fp32 = (
+            fp32_nodes(bench, ranges.peaks(bench, every_sample or samples), self._half) if self._has_half else {}
+        )
         self.obstacles = operator_obstacles(bench, self._half) if self._has_half else {}
         """The nodes that stay in FP32 whatever their values, with the reason."""
         self.unreached: list[str] = []
@@ -132,6 +136,11 @@ class Converter:
         """Later conversions take their ranges by this method."""
         self.settings = settings = self.settings.model_copy(update={"method": method})
         ranges.set_limits(self.bench, self._observed, self._divisors, self._samples, method, settings.percentile)
+
+    def use_scales(self, scales: Mapping[str, float]) -> None:
+        """Later conversions take the INT8 ranges of a calibration cache, for the tensors that it lists."""
+        for name in self._observed.keys() & scales.keys():
+            self._observed[name].limit = 127 * scales[name]
 
     def scales(self) -> dict[str, float]:
         """For a calibration cache: of every activation of the main graph, since TensorRT decides which it quantizes."""

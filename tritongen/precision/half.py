@@ -9,7 +9,7 @@ from onnx import TensorProto, numpy_helper
 from tritongen.data.arrays import numpy_type
 from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import opset_of
-from tritongen.precision.bodies import Port, bodies_of, ports_of, read_by
+from tritongen.precision.bodies import Port, bodies_of, innermost_first, ports_of, read_by
 from tritongen.precision.operators import HalfForm, half_form
 from tritongen.precision.workbench import EditableGraph
 
@@ -57,6 +57,34 @@ def emulate_half(bench: EditableGraph, precision: str, keep: Collection[str]) ->
         replace_nodes(graph, nodes)
 
     convert(bench.graph)
+
+
+def emulate_half_types(bench: EditableGraph) -> None:
+    """Compute a graph's FP16 and BF16 tensors in FP32, each rounded to its type. Its interface stays as it is.
+
+    ONNX Runtime's CPU computes most FP16 nodes in FP32 and passes the results on unrounded, so nothing overflows.
+    """
+    halves = {name: kind for name, kind in bench.types().items() if kind in _TYPES.values()}
+    for name in halves.keys() & bench.weights.keys():
+        bench.put(name, bench.array(name).astype(np.float32))
+    wide = {value.name: bench.fresh(f"{value.name}/fp32") for value in [*bench.graph.input, *bench.graph.output]}
+    wide = {name: new for name, new in wide.items() if name in halves}
+    for graph in innermost_first(bench.graph) if halves else ():
+        nodes = []
+        for value in [*graph.value_info, *(() if graph is bench.graph else (*graph.input, *graph.output))]:
+            if value.name in halves:
+                value.type.tensor_type.elem_type = _FLOAT
+        for node in graph.node:
+            nodes.append(node)
+            node.input[:] = [wide.get(name, name) for name in node.input]
+            for index, name in ((index, name) for index, name in enumerate(node.output) if name in halves):
+                _set_output_type(node, "fp32")
+                node.output[index] = bench.fresh(f"{name}/unrounded")
+                narrow = name if name in wide else bench.fresh(f"{name}/narrow")
+                nodes.append(bench.node("Cast", [node.output[index]], narrow, to=halves[name]))
+                nodes.append(bench.node("Cast", [narrow], wide.get(name, name), to=_FLOAT))
+        inputs = [value.name for value in graph.input if value.name in wide]
+        replace_nodes(graph, [*(bench.node("Cast", [name], wide[name], to=_FLOAT) for name in inputs), *nodes])
 
 
 class _HalfRewrite:
@@ -164,7 +192,7 @@ class _HalfRewrite:
 def _set_output_type(node: onnx.NodeProto, precision: str) -> None:
     """Other operators give half precision once their inputs are."""
     if node.op_type == "Cast":
-        next(attribute for attribute in node.attribute if attribute.name == "to").i = _TYPES[precision]
+        next(attribute for attribute in node.attribute if attribute.name == "to").i = _TYPES.get(precision, _FLOAT)
     elif node.op_type == "ConstantOfShape":
         value = numpy_helper.to_array(node.attribute[0].t) if node.attribute else np.zeros(1)
         del node.attribute[:]

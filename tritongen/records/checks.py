@@ -18,21 +18,23 @@ _Count = BeforeValidator(_count)
 
 
 class Tolerance(Choice):
-    """How far an output may be from the source model's. Unset limits suit the precision and the device."""
+    """How far an output may be from the source model's. By default, a few times as far as a right conversion is."""
 
     max_error: float | None = Field(default=None, ge=0)
-    """Highest relative L2 error of any row."""
+    """Highest relative L2 error of any row. It replaces the default rule."""
     min_cosine: float | None = Field(default=None, ge=-1, le=1)
     """Lowest cosine similarity of any row."""
     min_agreement: float | None = Field(default=None, ge=0, le=1)
     """Least share of equal values, for integer, boolean and string outputs."""
     max_channel_error: float | None = Field(default=None, ge=0)
-    """Highest error of any channel, as a share of that channel's spread over the samples."""
+    """Highest error of any channel, as a share of that channel's spread. It replaces the default rule."""
     max_changed: float | None = Field(default=None, ge=0, le=1)
-    """Highest share of a client's decisions that may change, near-ties aside."""
+    """The budget for the loss that is estimated without labels. Default: `max_drop`, or 0.01."""
 
 
-Kind = Literal["classes", "scores", "mask", "detections", "embedding", "regression", "values", "constant"]
+Kind = Literal[
+    "classes", "scores", "mask", "detections", "embedding", "regression", "values", "ranking", "keypoints", "constant"
+]
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 
 
@@ -45,6 +47,10 @@ class OutputKind(Choice):
     """For `classes`, `scores` and `mask`: the axis of the classes, with the batch on axis 0."""
     threshold: float | None = None
     """For `scores`, `mask` and `detections`: the score from which a client says yes."""
+    group_size: Annotated[int, Field(ge=2)] | None = None
+    """For `ranking` with one score a sample: how many consecutive samples belong to one query. Default: 10."""
+    mask: str | Literal[False] | None = None
+    """The input that is 0 at the padded positions of this output, which are then not judged; `false` for none."""
     scores: str | None = None
     """For `detections`, which is given on the output with the boxes: the output with their scores."""
     box_column: NonNegativeInt | None = None

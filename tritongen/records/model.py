@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, StringConstraints, model_validator
 
 from tritongen.records.base import Backend, Part, Precision, Record, Shape
-from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Tolerance
+from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 from tritongen.records.steps import BuiltInStep, Folding, Tokenization
 
@@ -83,7 +83,7 @@ class PlanRecord(Record):
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
 
-    REFERENCES: ClassVar = ("source", "data", "targets", "expected", "tokenizer", "reference")
+    REFERENCES: ClassVar = ("source", "data", "targets", "expected", "tokenizer", "reference", "calibration")
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
@@ -129,6 +129,10 @@ class ModelRecord(Record):
     """Fields passed through from the spec."""
     data: FileRef | None = None
     data_function: str | None = None
+    quantization: Quantization | None = None
+    """How tritongen lowered the precision, with any repair. Validation simulates the same conversion."""
+    calibration: FileRef | None = None
+    calibration_function: str | None = None
     preprocess: Preprocess | None = None
     targets: FileRef | None = None
     metrics: tuple[Metric, ...] = ()

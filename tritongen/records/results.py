@@ -88,10 +88,13 @@ class Evidence(Part):
 
 
 class OutputScore(Part):
-    """One output against the reference: its worst row, its worst channel and its decisions, beside their limits."""
+    """One output against the reference. The limits of the plain measures are set only where the user stated them."""
 
     output: str
     passed: bool
+    ratio: float | None = None
+    """The error as a multiple of a right conversion's, in the part of the output where that is highest."""
+    max_ratio: float | None = None
     error: float | None = None
     max_error: float | None = None
     cosine: float | None = None
@@ -107,6 +110,7 @@ class OutputScore(Part):
     channel: tuple[int, int] | None = None
     """The axis and the index of a channel that failed."""
     changed: float | None = None
+    """The share of a client's decisions that differ from the reference's."""
     max_changed: float | None = None
     sample: int | None = None
     """The sample that shows the failure best, counted from 0 among those of the check."""
@@ -164,6 +168,10 @@ class MetricResult(Part):
     samples_needed: int | None = None
     """For an inconclusive result: about how many samples would settle it."""
 
+    @property
+    def is_likely_missed(self) -> bool:
+        return self.status != "passed" and self.max_drop is not None and self.drop > self.max_drop
+
 
 class ClassChange(Part):
     name: str
@@ -210,7 +218,7 @@ class Validation(Evidence):
     scores: dict[str, FiniteFloat] = {}
     """Task metrics that were measured elsewhere, with no reference. Higher is better."""
     tolerance: Tolerance | None = None
-    """The limits that it was held to."""
+    """The limits that the user stated, and in `max_changed` the budget of the estimates."""
     source_digest: str | None = None
     """Of the ONNX model that it was compared with."""
     inputs_digest: str | None = None

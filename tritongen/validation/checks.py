@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tritongen import progress
 from tritongen.accuracy.frozen import FrozenReference
 from tritongen.accuracy.judge import Judge
-from tritongen.accuracy.metrics import Batch, Tally
+from tritongen.accuracy.metrics import Batch, Tally, with_estimates
 from tritongen.data.arrays import Feed, is_float, join, shapes_of, take
 from tritongen.data.dataset import Labelled
 from tritongen.errors import BadInput
@@ -16,7 +17,7 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.traffic import GENERATED_SAMPLES, End
 from tritongen.records.base import Shape
 from tritongen.records.interface import shape_text
-from tritongen.records.results import Check
+from tritongen.records.results import Check, MetricResult
 from tritongen.repository.sequence_batching import instance_count
 from tritongen.server.client import RequestFailed
 from tritongen.validation.built_in import with_built_in_checks
@@ -24,12 +25,13 @@ from tritongen.validation.comparing import Case, Comparer
 from tritongen.validation.decoding import DecodingChecks
 from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
+from tritongen.validation.overflow import check_real_rounding
 from tritongen.validation.pace import Pace
 from tritongen.validation.ranking import tally_for
 from tritongen.validation.replay import Failure
 from tritongen.validation.sequences import SequenceChecks
 from tritongen.validation.single_row import check_single_row
-from tritongen.validation.sizes import Axis, candidates, dynamic_axes, unreached_sizes
+from tritongen.validation.sizes import Axis, add_padded_lengths, candidates, dynamic_axes, unreached_sizes
 
 CONCURRENT, SIZES = "concurrent", "sizes in between"
 CONCURRENT_REQUESTS = 16
@@ -41,10 +43,11 @@ _LARGER = 10
 class CheckRunner:
     def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
         self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
-        self._oracle, self._comparer = oracle, Comparer(live, oracle.gap)
+        self._oracle, self._comparer = oracle, Comparer(live, oracle)
         self.pace = Pace(live.subject.settings.time_budget)
         self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
         self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
+        add_padded_lengths(self.axes, live.subject.stored)
         subject, dataset = live.subject, self.traffic.dataset
         self._decoder = subject.interface.decoder if subject.interface and not self._sequences else None
         is_scored = dataset and live.is_repeatable
@@ -52,14 +55,18 @@ class CheckRunner:
         self.reference_digest: str | None = None
         self.inputs_digest: str | None = None
         self._generated = GENERATED_SAMPLES
+        self._estimates: tuple[MetricResult, ...] = ()
         self._sent: list[Mapping[str, Shape]] = []
         self._known: list[Case] = []
         """Single rows with their answers, from which a slow model's batches are put together."""
 
+    @property
+    def metrics(self) -> tuple[MetricResult, ...]:
+        """Once every sample has been sent: what the conversion costs, by the labels or else by an estimate."""
+        return with_estimates(self.tally, self._estimates, self.live.limits)
+
     def run(self) -> list[Check]:
         checks = [self.every_sample()]
-        if self.traffic.dataset and not self.pace.stated:
-            self.pace.restart()
         other = "http" if self.live.client.protocol == "grpc" else "grpc"
         if other in self.live.clients:
             rows = self.pace.affordable(self.traffic.usual_rows, 1, 0.03, f"rows over {other}")
@@ -70,7 +77,11 @@ class CheckRunner:
         for profile in range(len(self.axes)):
             suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
             checks.append(self._at_end(f"smallest shape{suffix}", 1, "min", profile))
-            checks.append(self._at_end(f"largest shape{suffix}", self.traffic.most_rows(profile), "max", profile))
+            rows = self.traffic.most_rows(profile)
+            checks.append(self._at_end(f"largest shape{suffix}", rows, "max", profile))
+            if rows > 1 and len(self.axes[profile]) > 1:
+                checks.append(self._at_end(f"one row at the largest size{suffix}", 1, "max", profile))
+                checks.append(self._at_end(f"full batch at the smallest size{suffix}", rows, "min", profile))
         if self.rows > 1 and not self.traffic.sends_single_rows:
             large = self.pace.affordable(self.traffic.usual_rows, 2, 0.03, "rows before and after a small batch")
             cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
@@ -86,7 +97,8 @@ class CheckRunner:
             checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
         checks = with_built_in_checks(checks, self.live, self._oracle, self._comparer)
         single_row = None if self._sequences else check_single_row(self.live)
-        return [*checks, *filter(None, [self._sizes_in_between(), check_labels(self.live), single_row]), concurrent]
+        others = [self._sizes_in_between(), check_labels(self.live), single_row]
+        return [*checks, *filter(None, [*others, check_real_rounding(self.live, self._oracle)]), concurrent]
 
     def every_sample(self) -> Check:
         subject, name = self.live.subject, self.live.client.protocol
@@ -105,8 +117,10 @@ class CheckRunner:
             send = self._sequences.every_step if self._sequences else self._every_batch
             if refusal := send(name, judge, self.tally, reference):
                 return refusal
-        self.reference_digest = reference.digest
-        self.inputs_digest = reference.inputs_digest if self.traffic.dataset else None
+        self.reference_digest = reference.outputs.hexdigest()
+        self.inputs_digest = reference.inputs.hexdigest() if self.traffic.dataset else None
+        if self.live.is_repeatable and not self._oracle.gap:
+            self._estimates = judge.estimates()
         # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
         self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
         if self._oracle.knows_only_the_samples:
@@ -122,13 +136,16 @@ class CheckRunner:
         try:
             with progress.step(f"Validating {live.subject.title}", "samples") as update:
                 for (feed, labels), given in self._batches():
-                    if self.traffic.dataset and self.pace.stated and judge.samples and self.pace.has_spent(0.5):
+                    if self.traffic.dataset and judge.samples and self.pace.has_spent(0.5):
                         self.pace.leave_out(f"the samples after the first {judge.samples}")
                         break
                     expected = reference.run(feed, given)
                     last = Failure(feed, {}, expected)
                     found = self._comparer.reply(live.infer(feed), expected)
-                    judge.add(feed, found, expected)
+                    simulate = (
+                        partial(live.simulated_around, feed, given) if given else partial(self._oracle.simulate, feed)
+                    )
+                    judge.add(feed, found, expected, simulate)
                     self._remember(feed, expected)
                     self._sent.append(shapes_of(feed))
                     if tally:
@@ -150,7 +167,7 @@ class CheckRunner:
                 cases.append((larger, self._oracle.answer(larger), self.live.infer(larger)))
         judge = Judge(self.live.outputs, self.live.limits)
         for feed, expected, reply in cases:
-            judge.add(feed, self._comparer.reply(reply, expected), expected)
+            judge.add(feed, self._comparer.reply(reply, expected), expected, partial(self._oracle.simulate, feed))
         return {score.output for score in judge.scores() if score.passed and not score.unproven}
 
     def _with_doubts(self, check: Check) -> Check:
@@ -184,6 +201,8 @@ class CheckRunner:
         )
 
     def _measure_pace(self) -> None:
+        if self.pace.seconds is None:
+            return
         feed = self.traffic.make(1, 0)
         times = []
         # Each instance's first request is slow, and may wait for kernels to be compiled.
@@ -235,7 +254,7 @@ class CheckRunner:
         except BadInput as error:
             return Check(name=name, status="not run", detail=f"At {shapes}: {error.finding.message}")
         for axis in self.axes[profile]:
-            axis.tried.add(axis.low if end == "min" else axis.high)
+            axis.tried.add(rows if axis.is_batch else axis.low if end == "min" else axis.high)
         return check.model_copy(update={"detail": f"{shapes}; {check.detail}"})
 
     def _sizes_in_between(self) -> Check | None:
@@ -260,14 +279,15 @@ class CheckRunner:
             return (
                 Check(name=SIZES, status="not run", detail="The source model takes none of them.") if pending else None
             )
-        worst = max(checks, key=lambda check: max(score.error or 0 for score in check.outputs))
+        worst = max(checks, key=lambda check: max(score.ratio or 0 for score in check.outputs))
         tried = "; ".join(f"{axis.name} at {len(axis.tried)} sizes" for axes in self.axes for axis in axes)
         detail = f"{tried}; worst at {worst.detail}" if worst.status == "passed" else worst.detail
         return worst.model_copy(update={"detail": detail, "samples": sum(check.samples for check in checks)})
 
     def _at_size(self, axis: Axis, size: int) -> Check | None:
         axes = self.axes[axis.profile]
-        rows = 1 if self.pace.is_slow else next((other.usual for other in axes if other.is_batch), 1)
+        # Two rows show a wrong stride between rows. The checks of the corners send full batches.
+        rows = 1 if self.pace.is_slow else min(2, self.traffic.most_rows(axis.profile))
         for near, shapes in candidates(axis, size, axes, self.traffic.shapes(rows, "opt", axis.profile)):
             try:
                 case = self._answered(self.traffic.at(shapes, 40 + near), near)
@@ -296,7 +316,7 @@ class CheckRunner:
                     return self._comparer.refused(CONCURRENT, error, together[0])
                 for reply, case in zip(replies, together * 4, strict=False):
                     sent.append(replace(case, found=self._comparer.reply(reply, case.expected)))
-                    judge.add(case.feed, sent[-1].found, case.expected)
+                    judge.add(case.feed, sent[-1].found, case.expected, partial(self._oracle.simulate, case.feed))
                 formed = self._comparer.batches_since(before)
                 if formed or not should_batch or not before or self.pace.has_spent(1):
                     break

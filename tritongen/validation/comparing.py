@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tritongen.accuracy.baseline import Baseline
 from tritongen.accuracy.judge import Judge, describe, worst_score
@@ -12,6 +13,7 @@ from tritongen.records.base import Status
 from tritongen.records.results import Check, OutputScore
 from tritongen.repository.config import config_tensors
 from tritongen.server.client import RequestFailed
+from tritongen.validation.oracle import Oracle
 from tritongen.validation.ranking import name_served_classes
 from tritongen.validation.replay import Failure, save_failure
 
@@ -20,16 +22,14 @@ Case = tuple[Feed, Feed]
 
 
 class Comparer:
-    def __init__(self, live: LoadedModel, gap: str | None) -> None:
-        """`gap` says why agreement with the reference proves nothing, if that is so."""
-        self._live, self.gap = live, gap
+    def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
+        self._live, self._oracle, self.gap = live, oracle, oracle.gap
         self.baseline: Baseline | None = None
         """What the first check learnt about the outputs."""
         self._has_saved = False
 
     def new_judge(self) -> Judge:
-        limits = self._live.limits
-        return Judge(self._live.outputs, limits.for_repeated_samples() if self.baseline else limits, self.baseline)
+        return Judge(self._live.outputs, self._live.limits, self.baseline)
 
     def reply(self, raw: Feed, expected: Feed) -> Feed:
         """In the reference's shapes. A random model's dynamic axes may differ from run to run, and are cut to fit."""
@@ -54,7 +54,7 @@ class Comparer:
             except RequestFailed as error:
                 return self.refused(name, error, failure)
             sent.append((judge.samples, replace(failure, found=found)))
-            judge.add(feed, found, expected)
+            judge.add(feed, found, expected, partial(self._oracle.simulate, feed))
         return self.result(name, judge, lambda sample: next(one for first, one in sent[::-1] if first <= sample))
 
     def result(self, name: str, judge: Judge, failure_at: Callable[[int], Failure]) -> Check:
@@ -68,6 +68,8 @@ class Comparer:
             status, detail = ("failed", describe(worst)) if worst.fault else ("inconclusive", random)
         elif self.gap and worst.passed:
             status, detail = "inconclusive", self.gap
+        elif not (worst.passed or worst.fault) and self._live.is_upset_by_generated_inputs:
+            status, detail = "inconclusive", f"On generated inputs, {detail}"
         command = self._saved(name, worst, lambda: failure_at(worst.sample or 0)) if status == "failed" else None
         return Check(name=name, status=status, detail=detail, samples=judge.samples, outputs=scores, replay=command)
 

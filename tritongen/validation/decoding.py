@@ -1,6 +1,7 @@
 """Runs a decoder as its clients do: a prompt with an empty cache, then a token at a time on its own cache."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class DecodingChecks:
         self._traffic, self._rows = live.traffic, min(_ROWS, live.traffic.usual_rows)
         self._cache, self._axis = next(iter(decoder.cache_axes.items()))
         self._unchanging: Feed = {}
+        self._exchanges: list[Failure] = []
+        self._simulated_steps: list[Feed | None] = []
 
     def run(self) -> Iterator[Check]:
         profiles, tokens = self._traffic.profiles, self._decoder.tokens
@@ -41,7 +44,7 @@ class DecodingChecks:
 
     def _decode(self, feed: Feed, past: int, profile: int) -> Iterator[Check]:
         """The server gets its own cache back, so that an error in it grows. Both get the reference's tokens."""
-        decoder, ours, exchanges = self._decoder, feed, list[Failure]()
+        decoder, ours, exchanges = self._decoder, feed, self._exchanges
         least = min(sizes[decoder.tokens].min[1] for sizes in self._traffic.profiles)
         if past:
             yield Check(name=FIRST_STEP, status="not run", detail=f"Its cache is at least {past} long.")
@@ -111,11 +114,24 @@ class DecodingChecks:
             for profile in self._traffic.profiles
         )
 
+    def _simulated(self, last: Failure) -> Feed | None:
+        """Simulate the steps up to this one, each on the simulation's own cache, as the server got its own."""
+        answer: Feed | None = {}
+        for index, exchange in enumerate(self._exchanges):
+            if index == len(self._simulated_steps):
+                caches = self._caches(answer or {})
+                own = {name: array for name, array in caches.items() if array.shape == exchange.feed[name].shape}
+                self._simulated_steps.append(self._oracle.simulate(exchange.feed | own))
+            answer = self._simulated_steps[index]
+            if exchange is last:
+                break
+        return answer
+
     def _judged(self, name: str, exchanges: list[Failure], what: str) -> Check:
         """A real cache is unlike a generated one, so what the first check learnt about the outputs is not used."""
-        judge = Judge(self._live.outputs, self._live.limits.for_repeated_samples())
+        judge = Judge(self._live.outputs, self._live.limits)
         for exchange in exchanges:
-            judge.add(exchange.feed, exchange.found, exchange.expected)
+            judge.add(exchange.feed, exchange.found, exchange.expected, partial(self._simulated, exchange))
         rows = judge.samples // len(exchanges)
         check = self._comparer.result(name, judge, lambda sample: exchanges[sample // rows])
         return check.model_copy(update={"detail": f"{what}; {check.detail}"})

@@ -1,8 +1,10 @@
 """What a served model's answers are compared with: its source model, its steps, or the user's expected outputs."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import zip_longest
 
+from tritongen.accuracy.frozen import cached_answers
 from tritongen.data.arrays import Feed, join, take
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.errors import BadInput
@@ -21,7 +23,27 @@ class Oracle:
     def __init__(self, live: LoadedModel) -> None:
         self._live, subject = live, live.subject
         is_ensemble = live.wire.config.HasField("ensemble_scheduling") and subject.source is None
-        self.pipeline = Pipeline(subject, live.client) if is_ensemble else None
+        self.pipeline = Pipeline(subject, live.client, live.evidence.arch) if is_ensemble else None
+        self._reference_answer = subject.reference_answer if subject.reference else None
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Within the block, the source model answers only what it has not answered in an earlier run."""
+        live, before = self._live, self._reference_answer
+        if not (live.subject.reference and live.is_repeatable):
+            yield
+            return
+        with cached_answers(live.subject.reference) as cached:
+            self._reference_answer = before if live.subject.sequencing else live.subject.stepped(cached.run)
+            try:
+                yield
+            finally:
+                self._reference_answer = before
+
+    def simulate(self, feed: Feed, mark: Mark | None = None) -> Feed | None:
+        """Return what a right conversion answers, or None if there is no model to convert."""
+        live = self._live
+        return self.pipeline.simulate(live.wire, feed, mark) if self.pipeline else live.simulation.run(feed, mark)
 
     @property
     def gap(self) -> str | None:
@@ -58,8 +80,8 @@ class Oracle:
         try:
             if self.pipeline:
                 return self.pipeline.run(live.wire, feed, mark)
-            if live.subject.reference:
-                return live.subject.reference_answer(feed, mark)
+            if self._reference_answer:
+                return self._reference_answer(feed, mark)
         except RunError as error:
             message = f"The source model rejects a sample: {error}"
             raise BadInput("data-mismatch", live.subject.name, message, "Check the samples.") from error

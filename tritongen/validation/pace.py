@@ -1,15 +1,12 @@
-"""The time budget of one model's validation, and what it left out."""
+"""The time budget that a user may give one model's validation, and what it left out. By default there is none."""
 
 import time
 from dataclasses import dataclass, field
 
-DEFAULT_SECONDS = 60.0
-
 
 @dataclass
 class Pace:
-    stated: float | None
-    """The user's own budget, which covers their samples too. The default one does not."""
+    seconds: float | None
     seconds_a_sample: float = 0
     """For the reference and the server together."""
     left_out: list[str] = field(default_factory=list)
@@ -17,21 +14,16 @@ class Pace:
     _started: float = field(default_factory=time.monotonic)
 
     @property
-    def seconds(self) -> float:
-        return self.stated or DEFAULT_SECONDS
-
-    @property
     def is_slow(self) -> bool:
-        return self.seconds_a_sample > self.seconds / 400
+        return self.seconds is not None and self.seconds_a_sample > self.seconds / 400
 
     def has_spent(self, share: float) -> bool:
-        return time.monotonic() - self._started > share * self.seconds
-
-    def restart(self) -> None:
-        self._started = time.monotonic()
+        return self.seconds is not None and time.monotonic() - self._started > share * self.seconds
 
     def affordable(self, wanted: int, least: int, share: float, what: str) -> int:
-        """How many of the wanted samples fit into this share of the budget."""
+        """Return how many of the wanted samples fit into this share of the budget."""
+        if self.seconds is None:
+            return wanted
         count = min(wanted, max(least, int(share * self.seconds / max(self.seconds_a_sample, 1e-9))))
         if count < wanted:
             self.left_out.append(f"{wanted - count} of {wanted} {what}")

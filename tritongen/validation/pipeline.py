@@ -5,6 +5,7 @@ text goes through by itself and unpadded, so that the reference cannot share a f
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ import numpy as np
 
 from tritongen.data.arrays import Feed, join, numpy_type, take
 from tritongen.errors import Failed
-from tritongen.graph.reference import Reference, scores_key
+from tritongen.graph.reference import Reference, scores_by_rank, scores_key
 from tritongen.graph.source import edited
+from tritongen.inference.simulation import Simulation
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
@@ -38,10 +40,16 @@ class _Pass:
     mark: Mark | None = None
     padded: bool = True
     runs: list[StepRun] = field(default_factory=list)
+    is_simulated: bool = False
+    """Does each model answer as a right conversion of it would?"""
+
+
+class _NotSimulated(Exception):
+    pass
 
 
 class Pipeline:
-    def __init__(self, subject: ModelUnderTest, client: Client) -> None:
+    def __init__(self, subject: ModelUnderTest, client: Client, arch: str | None) -> None:
         self._client = client
         self._members = {member.name: member for member in subject.stored.members}
         self._results, self._wires = subject.results, dict[tuple[str, int], Wire]()
@@ -55,6 +63,7 @@ class Pipeline:
         }
         self.absent_steps = [name for (name, _), step in self._steps.items() if step is None]
         self.absent_steps += [] if steps else ["that the repository's config does not list"]
+        self._simulations = {key: Simulation(step, arch) for key, step in self._steps.items() if step}
         self._unfolded: dict[tuple[str, int], Reference] = {}
         self._tokenizers = {step.name: text_preprocess(step.stored) for step in self.built_in_steps}
 
@@ -76,13 +85,21 @@ class Pipeline:
             return replace(step, stored=replace(step.stored, record=None))
         return step
 
-    def run(self, wire: Wire, feed: Feed, mark: Mark | None = None) -> Feed:
+    def simulate(self, wire: Wire, feed: Feed, mark: Mark | None) -> Feed | None:
+        """Return None if no step has a model to convert, or one of those cannot be simulated."""
+        if any(step and step.source for step in self._steps.values()):
+            with suppress(_NotSimulated):
+                return self.run(wire, feed, mark, is_simulated=True)
+        return None
+
+    def run(self, wire: Wire, feed: Feed, mark: Mark | None = None, *, is_simulated: bool = False) -> Feed:
         """From and to the shapes that the model sees."""
         has_token_axis = any(-1 in entry.dims for entry in wire.config.output)
         if not any(self._tokenizers.values()) or has_token_axis or mark or not wire.max_batch_size:
-            return self._run(wire, feed, _Pass(mark))
+            return self._run(wire, feed, _Pass(mark, is_simulated=is_simulated))
         rows = len(next(iter(feed.values())))
-        return join([self._run(wire, take(feed, row, row + 1), _Pass(padded=False)) for row in range(rows)])
+        unpadded = _Pass(padded=False, is_simulated=is_simulated)
+        return join([self._run(wire, take(feed, row, row + 1), unpadded) for row in range(rows)])
 
     def trace(self, wire: Wire, feed: Feed) -> list[StepRun]:
         """What each built-in step has to do for this request."""
@@ -131,9 +148,15 @@ class Pipeline:
             if tensor.datatype == "BYTES":
                 array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
             feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
-        if folding := member.stored.record and member.stored.record.folding:
-            return wire.outer(with_folded_steps(folding, feed, reference.run(feed)))
-        return wire.outer(member.reference_answer(feed, way.mark))
+        if way.is_simulated:
+            answer = self._simulations[name, number].run(feed, way.mark)
+            if answer is None:
+                raise _NotSimulated
+        elif folding := member.stored.record and member.stored.record.folding:
+            answer = with_folded_steps(folding, feed, reference.run(feed))
+        else:
+            answer = member.reference_answer(feed, way.mark)
+        return wire.outer(answer) | _scores(answer, {output: output for output in answer})
 
     def _reference(self, member: ModelUnderTest, number: int) -> Reference | None:
         """Its source model as the user gave it, without what was folded in."""
@@ -156,12 +179,8 @@ def _ranked_scores(run: StepRun) -> Feed:
     """For `top_k`: every class's score at each rank, by which the judge tells a near-tie from a fault."""
     if "classes" not in run.outputs:
         return {}
-    scores = run.inputs["input"].astype(np.float32)
-    if scores.min() >= 0 and np.allclose(scores.sum(axis=-1), 1, atol=0.01):
-        scores = np.log(np.maximum(scores, 1e-30))  # Rounding moves logits alike, and not probabilities.
-    return {
-        scores_key("classes"): np.broadcast_to(scores[..., None, :], (*run.outputs["classes"].shape, scores.shape[-1]))
-    }
+    scores, ranks = run.inputs["input"].astype(np.float32), run.outputs["classes"].shape[-1]
+    return {scores_key("classes"): scores_by_rank(scores, ranks)}
 
 
 def _scores(tensors: Feed, mapping: Mapping[str, str]) -> Feed:

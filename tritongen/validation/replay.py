@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from tritongen.records.base import Part
 from tritongen.records.results import Check, OutputScore
 from tritongen.records.sequencing import Mark
 from tritongen.server.client import RequestFailed
+from tritongen.validation.oracle import Oracle
 
 _NOTE = "tritongen/failure"
 
@@ -99,7 +101,7 @@ def read_failure(path: Path) -> tuple[Note, Failure]:
     return note, Failure(arrays, found, expected, companions, note.at_once, note.marks)
 
 
-def replay(live: LoadedModel, note: Note, failure: Failure) -> Check:
+def replay(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:
     requests = [live.wire.request(feed) for feed in (*failure.companions, failure.feed)]
     name, version = live.subject.name, live.subject.version
     try:
@@ -112,8 +114,9 @@ def replay(live: LoadedModel, note: Note, failure: Failure) -> Check:
     except RequestFailed as error:
         return Check(name="replay", status="failed", detail=f"The request failed: {error.finding.message}")
     judge, answers = Judge(live.outputs, live.limits), [live.wire.reply(reply, failure.expected) for reply in replies]
+    simulate = None if failure.marks or live.subject.expected else partial(oracle.simulate, failure.feed)
     for found in answers:
-        judge.add(failure.feed, found, failure.expected or found)
+        judge.add(failure.feed, found, failure.expected or found, simulate)
     scores = judge.scores()
     passed, detail = worst_score(scores).passed, describe(worst_score(scores))
     # Some faults show only over many samples, and then one request can only show whether its answer is still the same.

@@ -1,9 +1,11 @@
 """The checks of a model that takes sequences. The reference is stepped by hand, one sequence at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import chain, groupby, islice, zip_longest
 
 from tritongen import progress
+from tritongen.accuracy.answers import Simulate
 from tritongen.accuracy.frozen import FrozenReference
 from tritongen.accuracy.judge import Judge, worst_score
 from tritongen.accuracy.metrics import Batch, Tally
@@ -43,7 +45,7 @@ class SequenceChecks:
         live, pace = self._live, self._pace
         with progress.step(f"Validating {live.subject.title}", "samples") as update:
             for samples in self._sequences():
-                if live.traffic.dataset and pace.stated and judge.samples and pace.has_spent(0.5):
+                if live.traffic.dataset and judge.samples and pace.has_spent(0.5):
                     pace.leave_out(f"the samples after the first {judge.samples}")
                     break
                 steps = _steps(samples)
@@ -52,8 +54,11 @@ class SequenceChecks:
                     found = self._replies(steps, expected)
                 except RequestFailed as error:
                     return self._comparer.refused(name, error, _failure(steps, len(steps) - 1, {}, {}))
-                for ((feed, labels), _), ours, theirs in zip(samples, found, expected, strict=True):
-                    judge.add(feed, ours, reference.run(feed, theirs))
+                simulations = [None] * len(steps) if live.subject.expected else self._simulations(steps)
+                for ((feed, labels), _), ours, theirs, simulate in zip(
+                    samples, found, expected, simulations, strict=True
+                ):
+                    judge.add(feed, ours, reference.run(feed, theirs), simulate)
                     if tally:
                         tally.add_reply(Batch(feed, ours, theirs, labels), live.outputs.names)
                 update(judge.samples, live.traffic.count(GENERATED_SAMPLES))
@@ -99,6 +104,15 @@ class SequenceChecks:
     def _expected(self, samples: Sequence[Sample], steps: Sequence[Step]) -> list[Feed]:
         return [given or self._oracle.answer(*step) for (_, given), step in zip(samples, steps, strict=False)]
 
+    def _simulations(self, steps: Sequence[Step]) -> list[Simulate]:
+        """Return one for each step. Each needs the state of those before it, so the first call simulates them all."""
+
+        @cache
+        def simulated() -> list[Feed | None]:
+            return [self._oracle.simulate(*step) for step in steps]
+
+        return [partial(lambda index: simulated()[index], index) for index in range(len(steps))]
+
     def _replies(self, steps: Sequence[Step], expected: Sequence[Feed]) -> list[Feed]:
         return list(map(self._comparer.reply, play(self._live, steps), expected))
 
@@ -135,8 +149,8 @@ class SequenceChecks:
                 return self._comparer.refused(INTERLEAVED, error, _failure(mixed, len(mixed) - 1, {}, {}))
             steps += mixed
         judge = self._comparer.new_judge()
-        for step, ours, theirs in zip(steps, found, expected, strict=True):
-            judge.add(step.feed, ours, theirs)
+        for step, ours, theirs, simulate in zip(steps, found, expected, self._simulations(steps), strict=True):
+            judge.add(step.feed, ours, theirs, simulate)
         return self._comparer.result(INTERLEAVED, judge, lambda n: _failure(steps, n, found[n], expected[n]))
 
     def _reset_would_show(self, stream: Sequence[Step]) -> bool:
@@ -145,8 +159,8 @@ class SequenceChecks:
         if not (subject.reference and subject.sequencing and subject.sequencing.states):
             return True
         judge = self._comparer.new_judge()
-        for feed, mark in stream:
-            judge.add(feed, self._oracle.answer(feed), self._oracle.answer(feed, mark))
+        for (feed, mark), simulate in zip(stream, self._simulations(stream), strict=True):
+            judge.add(feed, self._oracle.answer(feed), self._oracle.answer(feed, mark), simulate)
         return not worst_score(judge.scores()).passed
 
 

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from tritongen.errors import BadInput
 from tritongen.graph.axis_sums import sum_places
 from tritongen.inference.traffic import Traffic
 from tritongen.records.base import Shape
 from tritongen.records.results import AxisCoverage
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.store import read_record
 
 _STRETCHES = 8
+_LEAST_PADDING = 8
 
 
 @dataclass
@@ -23,6 +28,8 @@ class Axis:
     usual: int
     high: int
     is_batch: bool = False
+    padded_to: int = 0
+    """Set where a tokenizer pads this axis to multiples of a number."""
     tried: set[int] = field(default_factory=set)
     rejected: set[int] = field(default_factory=set)
 
@@ -32,9 +39,16 @@ class Axis:
 
     @property
     def sizes(self) -> list[int]:
-        """No more than an eighth of the range apart. The first few are spread out, in case time runs short."""
+        """Those that clients pad to, and others no more than an eighth of the range apart.
+
+        The first few are spread out, in case a time budget runs out.
+        """
         step = max(1, (self.high - self.low) // _STRETCHES)
-        return list(_coarse_to_fine([*range(self.low, self.high, step), self.high]))
+        spread = _coarse_to_fine([*range(self.low, self.high, step), self.high])
+        round_sizes = [factor << power for power in range(self.high.bit_length()) for factor in (1, 3)]
+        padded = range(self.padded_to, self.high, self.padded_to) if self.padded_to else ()
+        wanted = dict.fromkeys([*spread, self.usual, *round_sizes, *padded])
+        return [size for size in wanted if self.low <= size <= self.high]
 
     def nearest_round(self, size: int) -> int:
         """A model that halves an image a few times takes only multiples of what its stated sizes have in common."""
@@ -69,6 +83,17 @@ def dynamic_axes(traffic: Traffic, profile: int) -> list[Axis]:
     usual = min([rows, *(sizes.opt[0] for sizes in traffic.profiles[profile].values() if sizes.opt)])
     batch = [Axis(profile, [(name, 0) for name in ends[0]], 1, usual, rows, is_batch=True)] if rows > 1 else []
     return [*batch, *axes.values()]
+
+
+def add_padded_lengths(axes: Sequence[Sequence[Axis]], model: StoredModel) -> None:
+    """Mark the axes that a tokenizer step of the model's repository pads."""
+    lengths = [axis for profile in axes for axis in profile if any(index == 1 for _, index in axis.places)]
+    for folder in model.folder.parent.iterdir() if lengths else ():
+        with suppress(BadInput):  # Another model's damaged record is that model's fault.
+            how = record.tokenization if (record := read_record(folder)) else None
+            for axis in lengths:
+                if how and any(name in how.fields for name, _ in axis.places):
+                    axis.padded_to = math.gcd(axis.padded_to, max(how.multiple, _LEAST_PADDING))
 
 
 def unreached_sizes(axes: Sequence[Axis], requests: Sequence[Mapping[str, Shape]]) -> str | None:

@@ -43,9 +43,9 @@ def search_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
             save(converted, request, folder)
             converted.bench.discard()
             build_instead(prepared, arch, graph_in(folder, request, converted.summary), repository)
-            with _served(repository, options) as live:
+            with _served(repository, options) as live, judged.simulation(keep) as simulate:
                 expected = {id(batch.feed): answer for batch, answer in cases}
-                return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases)
+                return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases, simulate)
 
         return judged.repair(evaluate, arch)
 
