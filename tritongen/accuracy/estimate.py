@@ -12,6 +12,7 @@ from tritongen.records.results import MetricResult
 from tritongen.verdict.rule import Interval, at_most, samples_to_settle
 
 _Z_95 = 1.96
+_UNSEEN_LOSS = 0.25
 
 
 class Loss(NamedTuple):
@@ -72,5 +73,5 @@ class Estimate:
 
 
 def with_unseen_loss(drop: float, interval: Interval, samples: int) -> Interval:
-    """Widen an interval by one more sample that is lost entirely, as one beyond the calibrated ranges can be."""
-    return interval[0], drop + math.hypot(interval[1] - drop, _Z_95 / samples)
+    """Widen an interval by one more sample with a large loss, as one beyond the calibrated ranges can have."""
+    return interval[0], drop + math.hypot(interval[1] - drop, _Z_95 * _UNSEEN_LOSS / samples)

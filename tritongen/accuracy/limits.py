@@ -17,7 +17,7 @@ A = TypeVar("A", bound=Arithmetic)
 @dataclass(frozen=True)
 class Traits:
     factor: float
-    """The served error may be this many times that of the simulation. docs/figures.md has what real plans need."""
+    """The served error may be this many times that of the simulation. FP16 kernels may also sum in FP16."""
     rounding: float
     """The share of its own size by which storing an answer moves it."""
     assumed_error: float
@@ -29,7 +29,7 @@ class Traits:
 TRAITS: dict[Arithmetic, Traits] = {
     "fp32": Traits(factor=4, rounding=2e-6, assumed_error=2e-5, simulation_scale=2.0**-7),
     "tf32": Traits(factor=4, rounding=2.5e-4, assumed_error=3e-3),
-    "fp16": Traits(factor=4, rounding=2.5e-4, assumed_error=6e-3),
+    "fp16": Traits(factor=8, rounding=2.5e-4, assumed_error=3e-3),
     "bf16": Traits(factor=4, rounding=2e-3, assumed_error=2.5e-2),
     "int8": Traits(factor=3, rounding=2.5e-4, assumed_error=0.08),
     "fp8": Traits(factor=3, rounding=2.5e-4, assumed_error=0.08),

@@ -11,7 +11,7 @@ import numpy as np
 
 from tritongen import pbtxt, progress
 from tritongen.accuracy.baseline import Outputs, outputs_for
-from tritongen.accuracy.limits import TRAITS, Arithmetic, Limits, coarsest, limits_for
+from tritongen.accuracy.limits import Arithmetic, Limits, coarsest, limits_for
 from tritongen.data.arrays import Feed, is_float
 from tritongen.errors import Failed
 from tritongen.inference.simulation import Simulation
@@ -32,6 +32,7 @@ from tritongen.targets.backends import backend
 
 E = TypeVar("E", bound=Evidence)
 _SLACK_FOR_UNKNOWN_SCALES = 2
+_INTEGER_KERNEL_ERROR = 6e-3
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class LoadedModel:
             limits = replace(limits, slack=_SLACK_FOR_UNKNOWN_SCALES)
         if any(simulation.is_quantized_by_others for simulation in simulations):
             # Integer kernels round the other way now and then, which a simulation of the same graph may never do.
-            limits = replace(limits, least_error=TRAITS["fp16"].assumed_error)
+            limits = replace(limits, least_error=_INTEGER_KERNEL_ERROR)
         return limits
 
     @property
