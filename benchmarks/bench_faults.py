@@ -1,100 +1,107 @@
-"""How many planted faults are caught, and how many right conversions fail, beside Polygraphy and format version 1.
+"""How many harmful faults pass, and how many right conversions do not, with default settings and no labels.
 
-All three judge the same answers from ONNX Runtime, with their default limits and no labels. With `--through-triton N`,
-every Nth trial is also served, and put through the whole of `tritongen validate`.
+benchmarks/faults/README.md defines the cases, and says how to add models and faults.
 """
 
 import argparse
-import pickle
-import shutil
-import subprocess
+import importlib
+import importlib.util
+import json
+import multiprocessing
 import sys
-from collections import Counter, defaultdict
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
 
-from harness import ROOT, heading, report, scratch
-from polygraphy.comparator import IterationResult, SimpleCompareFunc
-from polygraphy.logger import G_LOGGER
-from tasks import tasks
-from trials import PRECISIONS, Trials, scores_of
+from harness import heading, report
+from judging import VALIDATE, Selection, lines_of
+from storage import cache_root
+from trials import RIGHT
 
-VERSION_1 = "8f908f0"
-VERSION_1_JUDGE = """
-import pickle, sys
-from tritongen.measure.scoring import DEFAULT_LIMITS, Scorer
-while sys.stdin.buffer.peek():
-    precision, batches, exchanges = pickle.load(sys.stdin.buffer)
-    scorer = Scorer(DEFAULT_LIMITS[precision], list(exchanges[0][2]), batches)
-    for feed, found, expected in exchanges:
-        scorer.add(found, expected, feed)
-    print(all(score.passed for score in scorer.scores()), flush=True)
-"""
+PARTS = [part for part in ("development", "held_out") if importlib.util.find_spec(part)]
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 
 
-def start_version_1(folder):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", VERSION_1, "tritongen"], capture_output=True, check=True)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    command = [sys.executable, "-c", VERSION_1_JUDGE]
-    return subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+def parse_arguments(modules):
+    models = [name for module in modules.values() for name in module.TASKS]
+    kinds = [RIGHT, *(kind for module in modules.values() for kind in module.FAULTS)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    several = {"nargs": "+", "default": []}
+    parser.add_argument("--part", choices=PARTS)
+    parser.add_argument("--models", choices=models, **several)
+    parser.add_argument("--precisions", choices=PRECISIONS, **several)
+    parser.add_argument("--kinds", choices=kinds, metavar="KIND", help="faults by name, or `right`", **several)
+    parser.add_argument("--no-validate", action="store_true", help="start no server, and judge in process")
+    parser.add_argument("--harmless", action="store_true", help="also judge the faults that cost too little to count")
+    parser.add_argument("--rebuild", action="store_true", help="make the good builds again, after `build` has changed")
+    parser.add_argument("--jobs", type=int, default=2, help="models to work on at once")
+    parser.add_argument("--output", type=Path, default=cache_root() / "cases.jsonl", help="gets a line for each case")
+    return parser.parse_args()
 
 
-def passes_version_1(process, trial):
-    pickle.dump((trial.precision, trial.batches, trial.exchanges), process.stdin)
-    process.stdin.flush()
-    return {b"True\n": True, b"False\n": False}[process.stdout.readline()]
+def count(lines, **fields):
+    return sum(all(line.get(key) == value for key, value in fields.items()) for line in lines)
 
 
-def passes_polygraphy(trial):
-    compare = SimpleCompareFunc()
-    pairs = ((IterationResult(found), IterationResult(expected)) for _, found, expected in trial.exchanges)
-    return all(all(compare(*pair).values()) for pair in pairs)
+def print_precision(precision, lines, has_targets):
+    def share(what, part, whole, **target):
+        if whole:
+            report(f"  {what}: {part} of {whole}", 100 * part / whole, "%", **(target if has_targets else {}))
+
+    print(precision)
+    harmful, right, over = (count(lines, group=group) for group in ("harmful", RIGHT, "over budget"))
+    missed, over_passed = (count(lines, group=group, status="passed") for group in ("harmful", "over budget"))
+    most_inconclusive = {"fp32": 0, "fp16": 0, "int8": 5, "fp8": 5}.get(precision)
+    share("harmful faults that do not pass", harmful - missed, harmful, at_least=97)
+    share("right conversions failed", count(lines, group=RIGHT, status="failed"), right, at_most=1)
+    inconclusive = count(lines, group=RIGHT, status="inconclusive")
+    share("right conversions inconclusive", inconclusive, right, at_most=most_inconclusive)
+    share("conversions over budget that do not pass", over - over_passed, over)
+    renamed = [line for line in lines if "renamed" in line]
+    changed = sum(line["renamed"] != line["status"] for line in renamed)
+    share("verdicts changed by renaming", changed, len(renamed), at_most=0)
+    report("  cases through validate", count(lines, route=VALIDATE))
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--through-triton", type=int, default=25, metavar="N")
-arguments = parser.parse_args()
-G_LOGGER.module_severity = G_LOGGER.CRITICAL
-
-heading(f"Planted faults, seed {arguments.seed}")
-failed, kinds, served = defaultdict(Counter), set(), Counter()
-with scratch() as folder, start_version_1(folder) as version_1:
-    for task in tasks(arguments.seed):
-        trials = Trials(task, folder, arguments.seed)
-        print(f"The {task.name} scores {trials.score:.3f}.", flush=True)
-        groups = [
-            ("right", trials.conversions(4)),
-            *((precision, trials.faults(precision)) for precision in PRECISIONS),
-        ]
-        for group, trial in ((group, trial) for group, members in groups for trial in members):
-            passed = all(score.passed for score in scores_of(trial))
-            if group == "right" and trial.is_harmful:
-                group = "harmful conversion"
-            elif group != "right" and not trial.is_harmful:
-                continue
-            kinds |= {trial.what.partition(" at ")[0]} if group in PRECISIONS else set()
-            verdicts = {"tritongen": passed, "version 1": passes_version_1(version_1, trial)}
-            for judge, verdict in (verdicts | {"Polygraphy": passes_polygraphy(trial), "all": False}).items():
-                failed[judge][group] += not verdict
-            if passed != (group == "right"):
-                print(
-                    f"  {'missed' if passed else 'false alarm'}: {trial.precision}, {trial.what}, cost {trial.cost:.4f}"
-                )
-            if arguments.through_triton and failed["all"].total() % arguments.through_triton == 0:
-                is_right = trials.validated(trial).passed == (group == "right")
-                served.update(trials=1, right=is_right)
-        shutil.rmtree(folder / "cache/conversions")
-
-faults = sum(failed["all"][precision] for precision in PRECISIONS)
-report("kinds of fault that cost more than the budget", len(kinds), at_least=15)
-report("such faults", faults, at_least=300)
-report("right conversions", failed["all"]["right"], at_least=100)
-report("conversions that cost more than the budget", failed["all"]["harmful conversion"])
-for judge in ("tritongen", "version 1", "Polygraphy"):
-    is_ours, counts = judge == "tritongen", failed[judge]
-    caught = sum(counts[precision] for precision in PRECISIONS)
-    report(f"{judge}: faults caught, {caught}", 100 * caught / faults, "%", at_least=99 if is_ours else None)
+def print_part(part, lines):
+    print(f"\nThe {part.replace('_', '-')} part")
+    report("models", len({line["model"] for line in lines}))
+    report("kinds of fault that did harm", len({line["kind"] for line in lines if line["group"] == "harmful"}))
     for precision in PRECISIONS:
-        report(f"  at {precision} limits, of {failed['all'][precision]}", counts[precision])
-    report("  right conversions failed", counts["right"], at_most=1 if is_ours else None)
-    report("  harmful conversions failed", counts["harmful conversion"])
-report(f"right verdicts of the {served['trials']} that also ran through Triton", served["right"])
+        if chosen := [line for line in lines if line["precision"] == precision]:
+            print_precision(precision, chosen, has_targets=part == "held_out")
+
+
+def main():
+    modules = {part: importlib.import_module(part) for part in PARTS}
+    given = parse_arguments(modules)
+    selection = Selection(given.precisions, given.kinds, not given.no_validate, given.harmless, given.rebuild)
+    parts = [given.part] if given.part else PARTS
+    models = [(part, name) for part in parts for name in modules[part].TASKS if name in (given.models or [name])]
+    heading("Planted faults")
+    given.output.parent.mkdir(parents=True, exist_ok=True)
+    lines, broken, started = [], [], time.monotonic()
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool, given.output.open("w") as file:
+        # The slow models are listed last, and starting with them keeps both cores busy to the end.
+        jobs = {pool.submit(lines_of, part, name, selection): name for part, name in reversed(models)}
+        for job in as_completed(jobs):
+            if error := job.exception():
+                traceback.print_exception(error)
+                broken.append(jobs[job])
+                continue
+            file.writelines(json.dumps(line) + "\n" for line in job.result())
+            file.flush()
+            lines += [line for line in job.result() if line["route"]]
+            print(f"{jobs[job]}: {len(job.result())} cases, after {time.monotonic() - started:.0f} s", flush=True)
+    for part in parts:
+        print_part(part, [line for line in lines if line["part"] == part])
+    print()
+    report("all cases through validate", count(lines, route=VALIDATE), at_least=100)
+    print(f"Each case has a line in {given.output}.")
+    if broken:
+        sys.exit(f"These models raised an error, and are not counted: {', '.join(broken)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,92 +1,47 @@
-"""Five trained models, each with its samples and the score that its users would measure with labels.
-
-The scores share no code with tritongen. They say what a fault costs; the judges never see the labels.
-"""
+"""What the benchmark needs to know about a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from scenes import scenes
 
-MODELS = Path(__file__).with_name("models")
-DIGITS = Path(__file__).parents[2] / "examples/digits"
+ROWS = 8
+"""The batch size of the requests that are scored."""
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
     model: Path
-    samples: np.ndarray
-    calibration: np.ndarray
+    """One FP32 ONNX file."""
+    samples: dict[str, np.ndarray]
+    """Input name to about 1,000 distinct samples, on axis 0. They hold no labels, since the judge gets them."""
+    calibration: dict[str, np.ndarray]
+    """Other samples, in the same form."""
     score: Callable[[list], float]
-    """From the output for each sample to a share, where higher is better."""
+    """From the outputs to a share, where higher is better. It gets one entry for each output of the graph, in order:
+    an array with the samples on axis 0, or, without `batches`, a list of each request's array."""
     batches: bool = True
+    """Does the model take several samples in a request?"""
+    shapes: dict[str, str] = field(default_factory=dict)
+    """The spec's `shapes`, for inputs that have a dynamic axis besides the batch."""
+    faults_a_precision: int | None = None
+    """For a slow model: so many kinds of fault at each precision, at one level, and fewer right conversions."""
+    favoured: tuple[str, ...] = ()
+    """The kinds of fault that a slow model gets first."""
 
+    @property
+    def is_slow(self):
+        return self.faults_a_precision is not None
 
-def top_1(labels):
-    return lambda outputs: float((np.array(outputs).argmax(1) == labels).mean())
+    def requests(self, samples=None):
+        """Cuts the samples, or other ones, into requests."""
+        samples, rows = samples or self.samples, ROWS if self.batches else 1
+        starts = range(0, len(next(iter(samples.values()))), rows)
+        return [{name: array[start : start + rows] for name, array in samples.items()} for start in starts]
 
-
-def mean_iou(masks):
-    def score(outputs):
-        counts = np.bincount((11 * masks + np.array(outputs).argmax(1)).ravel(), minlength=121).reshape(11, 11)
-        return float((counts.diagonal() / (counts.sum(0) + counts.sum(1) - counts.diagonal())).mean())
-
-    return score
-
-
-def neighbour_precision(labels):
-    """The share of each sample's five nearest neighbours that show the same digit."""
-
-    def score(outputs):
-        vectors = np.nan_to_num(np.array(outputs))
-        nearest = np.argsort(3 * np.eye(len(vectors)) - vectors @ vectors.T, axis=1, kind="stable")[:, :5]
-        return float((labels[nearest] == labels[:, None]).mean())
-
-    return score
-
-
-def r_squared(targets):
-    return lambda outputs: float(1 - np.square(np.array(outputs)[:, 0] - targets).mean() / targets.var())
-
-
-def coco_map(boxes):
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    def entries(tables, scored):
-        return [
-            {"image_id": image, "bbox": [x1, y1, x2 - x1, y2 - y1], "category_id": round(rest[-1])}
-            | ({"score": rest[0]} if scored else {"area": (x2 - x1) * (y2 - y1), "iscrowd": 0})
-            for image, table in enumerate(tables)
-            for x1, y1, x2, y2, *rest in np.nan_to_num(table).tolist()
-        ]
-
-    def score(outputs):
-        truths = [entry | {"id": index} for index, entry in enumerate(entries(boxes, scored=False), 1)]
-        if not (found := entries(outputs, scored=True)):
-            return 0.0
-        ids = {"images": [{"id": n} for n in range(len(boxes))], "categories": [{"id": n} for n in range(10)]}
-        truth = COCO(ids | {"annotations": truths})
-        evaluation = COCOeval_faster(truth, truth.loadRes(found), "bbox", print_function=lambda *_: None)
-        evaluation.run()
-        return float(evaluation.stats[0])
-
-    return score
-
-
-def tasks(seed, pictures=200):
-    digits, seen = np.load(DIGITS / "samples.npz"), np.load(DIGITS / "calibration.npz")["image"]
-    images, labels = digits["image"], digits["labels"]
-    pictures, others = scenes(images, labels, pictures, seed + 1), scenes(seen, np.zeros(len(seen), int), 128, seed + 2)
-    patients = np.load(MODELS / "diabetes.npz")
-    return [
-        Task("classifier", DIGITS / "model.onnx", images, seen, top_1(labels)),
-        Task("detector", MODELS / "detector.onnx", pictures.images, others.images, coco_map(pictures.boxes), False),
-        Task("segmenter", MODELS / "segmenter.onnx", pictures.images, others.images, mean_iou(pictures.masks)),
-        Task("embedder", MODELS / "embedder.onnx", images, seen, neighbour_precision(labels)),
-        Task(
-            "regressor", MODELS / "regressor.onnx", patients["unseen"], patients["seen"], r_squared(patients["targets"])
-        ),
-    ]
+    def score_of(self, replies):
+        """Scores the replies to `requests()`."""
+        columns = [[reply[name] for reply in replies] for name in replies[0]]
+        return self.score([np.concatenate(column) for column in columns] if self.batches else columns)

@@ -1,134 +1,187 @@
-"""Right conversions and planted faults of the five models, each with its answers and what it truly costs."""
+"""Makes the cases of one model, right and faulty, and measures what each truly costs. Nothing here judges."""
 
+import inspect
+import shutil
 import zlib
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
-from injector import FAULTS, STRENGTHS, plant
+from conversions import SERVED, Conversion, build, converted
+from injector import PRECISIONS, Graph, NotApplicable
+from running import answerer, rename, with_names
+from storage import digest, filled, remembered, stored, write
 
-import tritongen
-from tritongen.accuracy.baseline import Outputs
-from tritongen.accuracy.judge import Judge
-from tritongen.accuracy.limits import DEFAULT_BUDGET, limits_for
-from tritongen.records.checks import Tolerance
-from tritongen.records.model import ModelRecord
-from tritongen.spec.schema import Checks
+from tritongen.files.digests import file_digest
 
-PRECISIONS = ("fp32", "fp16", "int8")
-CONVERSIONS = [("fp16", "max"), ("bf16", "max"), ("fp8", "max"), *product(["int8"], ["max", "percentile", "entropy"])]
-_ANYTHING = {"max_error": 1000, "max_changed": 1}
+BUDGET = 0.01
+RIGHT = "right"
+_CLEARLY = 0.005
+"""A harmful fault loses this much more than the right conversion."""
+_MILD_DROP, _WEAKEST, _BISECTIONS, _STRONG_FACTOR = 0.02, 1 / 64, 4, 3
 
 
 @dataclass(frozen=True)
-class Trial:
-    task: str
-    precision: str
-    what: str
-    model: onnx.ModelProto
-    cost: float
-    """The share of the task's score that it loses over all samples. For a fault, that is beyond the conversion's."""
-    exchanges: list
-    """For each request: its inputs, the trial's outputs and the source model's."""
-    batches: bool
+class Case:
+    conversion: Conversion
+    kind: str
+    """The fault's name, or `RIGHT`."""
+    level: str
+    repository: Path
+    """The good build. The case's graph is served in the place of its model file."""
+    graph: Callable[[], onnx.ModelProto]
+    answers: Path | None
+    """Where a slow model's replies are kept."""
+    strength: float | None = None
+    drop: float = 0.0
+    """How far the score is below that of the FP32 model."""
+    is_harmful: bool = False
 
     @property
-    def is_harmful(self):
-        return self.cost > DEFAULT_BUDGET
+    def group(self):
+        if self.kind == RIGHT:
+            return "over budget" if self.is_harmful else RIGHT
+        return "harmful" if self.is_harmful else "harmless"
 
-
-def scores_of(trial):
-    """By the judge that validation uses, with the default limits and no labels."""
-    limits = limits_for(trial.precision, "fp32", False, Checks())
-    judge = Judge(Outputs(list(trial.exchanges[0][2]), trial.batches), limits)
-    for exchange in trial.exchanges:
-        judge.add(*exchange)
-    return judge.scores()
+    def answerer(self):
+        """The function from a request to the case's reply. The graph is loaded only if a reply is not on disk."""
+        load = cache(lambda: answerer(self.graph()))
+        return remembered(lambda feed: load()(feed), self.answers) if self.answers else load()
 
 
 class Trials:
-    def __init__(self, task, folder, seed):
-        self.task, self._folder, self._seed = task, folder, seed
-        self.source = onnx.load(task.model)
-        rows, name = 8 if task.batches else 1, self.source.graph.input[0].name
-        self._feeds = [{name: task.samples[start : start + rows]} for start in range(0, len(task.samples), rows)]
-        self._expected = self._run(self.source)
-        self.score = self._score(self._expected)
-        self._ranges = self._measure_ranges()
+    def __init__(self, task, cache_folder):
+        self.task, self._root, self._requests = task, cache_folder, task.requests()
+        self._right_replies = {}
+        arrays = [zlib.crc32(array.tobytes()) for array in [*task.samples.values(), *task.calibration.values()]]
+        self.folder = cache_folder / "tasks" / f"{task.name}-{digest(file_digest(task.model), arrays, task.shapes)}"
 
-    def converted(self, precision, method="max", draw=0):
-        """By tritongen's own conversion, calibrated on a seeded half of the calibration samples."""
-        return onnx.load(self._build(precision, method, draw, "converted") / "m/1/model.onnx")
+    def random(self, *purpose):
+        return np.random.RandomState(zlib.crc32(repr((self.task.name, purpose)).encode()))
 
-    def conversions(self, draws, chosen=CONVERSIONS):
-        """Each is judged on all samples, and then on smaller and smaller seeded subsets, which are noisier."""
-        for (precision, method), draw in product(chosen, range(draws)):
-            model = self.converted(precision, method, draw)
-            yield self._trial(
-                precision, f"{method} calibration, draw {draw}", model, self.score, len(self._feeds) >> draw
-            )
+    @cached_property
+    def score(self):
+        """The FP32 model's."""
+        return self.task.score_of(self._replies("fp32"))
 
-    def faults(self, precision, kinds=FAULTS, strengths=STRENGTHS):
-        model = self.converted(precision)
-        before = min(self.score, self._score(self._run(model)))
-        for kind, strength in product(kinds, strengths):
-            seed = zlib.crc32(repr((self._seed, self.task.name, precision, kind, strength)).encode())
-            yield self._trial(
-                precision, f"{kind} at {strength}", plant(model, self._ranges, kind, strength, seed), before
-            )
+    def repository(self, conversion):
+        samples = filled(self.folder / "samples", lambda folder: np.savez(folder / "data.npz", **self.task.samples))
+        folder = self.folder / "builds" / f"{conversion.precision}-{digest(*conversion)}"
+        return filled(folder, partial(build, self.task, conversion, samples / "data.npz")) / "repository"
 
-    def validated(self, trial):
-        """The results of `validate`, with the trial's model in the place of the one that was built."""
-        repository, samples = self._build(trial.precision, "max", 0, "served"), self._folder / "samples.npz"
-        # The build was let through on any error, and validation has to use the default limits.
-        record = ModelRecord.load(repository / "m/tritongen.json").model_copy(update={"tolerance": Tolerance()})
-        (repository / "m/tritongen.json").write_text(record.to_json())
-        onnx.save(trial.model, repository / "m/1/model.onnx")
-        feeds = [feed for feed, _, _ in trial.exchanges]
-        np.savez(samples, **{name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
-        return tritongen.validate(repository, data=samples, server="embedded")
+    def forget_builds(self):
+        for trials in (self, self.renamed[0]):
+            shutil.rmtree(trials.folder / "builds", ignore_errors=True)
 
-    def _build(self, precision, method, draw, purpose):
-        folder = self._folder / f"{self.task.name}-{precision}-{method}-{draw}-{purpose}"
-        folder.mkdir(exist_ok=True)
-        name = self.source.graph.input[0].name
-        np.savez(folder / "calibration.npz", **{name: self._half_of(self.task.calibration, draw)})
-        options = {"calibration": folder / "calibration.npz", "quantization": {"method": method}}
-        options |= {"name": "m", "backend": "onnxruntime", "precision": precision, "tolerance": _ANYTHING}
-        results = tritongen.build(self.task.model, folder / "repository", **options)
-        assert results.passed, results.findings
-        return folder / "repository"
+    def right(self, conversion):
+        case, folder = self._unscored(conversion)
+        drop = self._drop(case, folder)
+        return replace(case, drop=drop, is_harmful=drop > BUDGET)
 
-    def _trial(self, precision, what, model, before, requests=None):
-        found = self._run(model)
-        exchanges = list(zip(self._feeds, found, self._expected, strict=True))
-        picked = np.random.RandomState(zlib.crc32(f"{self._seed} {what}".encode())).permutation(len(exchanges))
-        judged = [exchanges[index] for index in sorted(picked[:requests])]
-        return Trial(self.task.name, precision, what, model, before - self._score(found), judged, self.task.batches)
+    def faulty(self, kind, fault, precision):
+        """The cases of one fault: mild and strong, only one of them, or none if it does not apply."""
+        if precision not in fault.precisions:
+            return []
+        levels = self._levels(kind, fault, precision if fault.after_conversion else "fp32")
+        levels = list(levels.items())[: 1 if self.task.is_slow else 2]
+        return [self.planted(kind, fault, precision, *level) for level in levels]
 
-    def _half_of(self, samples, draw):
-        return samples[np.random.RandomState([self._seed, draw]).permutation(len(samples))[::2]]
+    def planted(self, kind, fault, precision, level, strength):
+        right = self.right(Conversion(precision))
+        key = digest(file_digest(right.repository / SERVED), kind, inspect.getsource(fault.plant), strength)
+        folder, make = self.folder / "cases" / key, partial(self._faulty_graph, kind, fault, precision, strength)
+        graph = make if self.task.is_slow else partial(_kept_graph, folder / "model.onnx", make)
+        answers = folder / "answers" if self.task.is_slow else None
+        case = Case(right.conversion, kind, level, right.repository, graph, answers, strength)
+        drop = self._drop(case, folder)
+        return replace(case, drop=drop, is_harmful=drop > max(BUDGET, right.drop + _CLEARLY))
 
-    def _score(self, answers):
-        arrays = [next(iter(answer.values())) for answer in answers]
-        return self.task.score(list(np.concatenate(arrays)) if self.task.batches else arrays)
+    def in_rotation(self, faults, precision):
+        """The faulty cases of a slow model. Each precision has other kinds, and harmless ones do not count."""
+        kinds = sorted(self.random("rotation").permutation(list(faults)).tolist(), key=self._is_not_favoured)
+        wanted = self.task.faults_a_precision
+        turn = ("int8", "fp8", "fp16", "fp32").index(precision)
+        for kind in kinds[turn :: len(PRECISIONS)]:
+            for case in self.faulty(kind, faults[kind], precision) if wanted else ():
+                wanted -= case.is_harmful
+                yield case
 
-    def _run(self, model):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # As it is served.
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        names = [output.name for output in session.get_outputs()]
-        return [dict(zip(names, session.run(None, feed), strict=True)) for feed in self._feeds]
+    @cached_property
+    def renamed(self):
+        """The trials of the same model with other names for its inputs and outputs, and those names."""
+        task, folder = self.task, self.folder / "renamed"
 
-    def _measure_ranges(self):
-        model = onnx.ModelProto()
-        model.CopyFrom(self.source)
-        nodes = [node for node in model.graph.node if node.op_type in ("Relu", "Conv", "Gemm")]
-        outputs = {output.name for output in model.graph.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=n.output[0]) for n in nodes if n.output[0] not in outputs)
-        answers = self._run(model)[:16]
-        tensors = {node.name: np.concatenate([answer[node.output[0]] for answer in answers]) for node in nodes}
-        return {name: (tensor.shape, float(tensor.max())) for name, tensor in tensors.items()}
+        def save():
+            names = rename(model := onnx.load(task.model))
+            write(folder / "model.onnx", model.SerializeToString())
+            return names
+
+        names = stored(folder / "names.json", save)
+        by_input = {field: with_names(names, getattr(task, field)) for field in ("samples", "calibration", "shapes")}
+        return Trials(replace(task, model=folder / "model.onnx", **by_input), self._root), names
+
+    def _is_not_favoured(self, kind):
+        return kind not in self.task.favoured
+
+    def _unscored(self, conversion):
+        repository = self.repository(conversion)
+        folder = self.folder / "cases" / digest(file_digest(repository / SERVED))
+        graph, answers = partial(onnx.load, repository / SERVED), folder / "answers" if self.task.is_slow else None
+        return Case(conversion, RIGHT, conversion.title, repository, graph, answers), folder
+
+    def _replies(self, precision):
+        if precision not in self._right_replies:
+            answer = self._unscored(Conversion(precision))[0].answerer()
+            self._right_replies[precision] = list(map(answer, self._requests))
+        return self._right_replies[precision]
+
+    def _drop(self, case, folder):
+        def measure():
+            return self.score - self.task.score_of(list(map(case.answerer(), self._requests)))
+
+        return float(np.nan_to_num(stored(folder / "drop.json", measure), nan=1.0))
+
+    def _faulty_graph(self, kind, fault, precision, strength):
+        path = self.repository(Conversion(precision)) / SERVED if fault.after_conversion else self.task.model
+        graph = Graph(onnx.load(path), self.task.requests(self.task.calibration)[0])
+        fault.plant(graph, strength, self.random(kind))
+        return graph.model if fault.after_conversion else converted(self.task, graph.model, precision)
+
+    def _levels(self, kind, fault, precision):
+        def search():
+            with suppress(NotApplicable):
+                return self._search_levels(kind, fault, precision)
+            return {}
+
+        return stored(self.folder / "levels" / digest(kind, inspect.getsource(fault.plant), precision), search)
+
+    def _search_levels(self, kind, fault, precision):
+        """Finds the strength that costs about twice the budget, by bisection on a part of the samples."""
+        right = self._replies(precision)
+        count = len(right) // (10 if self.task.is_slow else 3)
+        before = self.task.score_of(right)
+
+        def is_enough(strength):
+            answer = answerer(self._faulty_graph(kind, fault, precision, strength))
+            replies = [*map(answer, self._requests[:count]), *right[count:]]
+            return not (before - self.task.score_of(replies)) * len(right) / count < _MILD_DROP
+
+        if not is_enough(1.0):
+            return {} if self.task.is_slow else {"strong": 1.0}
+        if not fault.graded:
+            return {"strong": 1.0}
+        low, high = _WEAKEST, 1.0
+        for _ in range(_BISECTIONS):
+            middle = (low * high) ** 0.5
+            low, high = (low, middle) if is_enough(middle) else (middle, high)
+        return {"mild": high, "strong": min(1.0, _STRONG_FACTOR * high)} if high < 1 else {"strong": 1.0}
+
+
+def _kept_graph(path, make):
+    if not path.exists():
+        write(path, make().SerializeToString())
+    return onnx.load(path)

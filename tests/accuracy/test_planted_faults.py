@@ -1,32 +1,36 @@
 """The quick part of benchmarks/bench_faults.py: every kind of fault, in five trained models, at the loosest limits."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from injector import FAULTS
-from tasks import tasks
-from trials import Trials, scores_of
-
-KINDS = {
-    "classifier": "classes",
-    "detector": "detections",
-    "segmenter": "mask",
-    "embedder": "embedding",
-    "regressor": "regression",
-}
+import small
+from conversions import Conversion, converted
+from development import FAULTS
+from injector import NotApplicable
+from onnx import load
+from trials import Trials
+from verdicts import judged, validated
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_harmful_faults_fail_and_right_conversions_pass(name, tmp_path):
-    task = next(task for task in tasks(seed=0, pictures=60) if task.name == name)
-    trials = Trials(replace(task, calibration=task.calibration[:96]), tmp_path, seed=0)
-    right = list(trials.conversions(1, [("fp16", "max"), ("int8", "max")]))
-    assert [(trial.is_harmful, scores_of(trial)[0].passed) for trial in right] == [(False, True)] * 2
-    assert scores_of(right[0])[0].kind == KINDS[name]
+@pytest.mark.parametrize("name", small.TASKS)
+def test_harmful_faults_fail_and_right_conversions_pass(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITONGEN_FAULTS_CACHE", str(tmp_path))
+    task = small.TASKS[name](96 if name in ("detector", "segmenter") else 600)
+    trials = Trials(replace(task, calibration={key: array[:96] for key, array in task.calibration.items()}), tmp_path)
+    right = [trials.right(Conversion(precision)) for precision in ("fp16", "int8")]
+    assert [(case.group, judged(case.repository, case.answerer()).status) for case in right] == [
+        ("right", "passed")
+    ] * 2
+    assert converted(trials.task, load(task.model), "int8") == right[1].graph()
 
-    harmful = [trial for trial in trials.faults("int8", FAULTS, [1.0]) if trial.is_harmful]
+    cases = []
+    for kind, fault in FAULTS.items():
+        with suppress(NotApplicable):
+            cases.append(trials.planted(kind, fault, "int8", "strong", 1.0))
+    harmful = [case for case in cases if case.is_harmful]
     assert len(harmful) >= 10
-    assert [trial.what for trial in harmful if scores_of(trial)[0].passed] == []
+    assert [case.kind for case in harmful if judged(case.repository, case.answerer()).status == "passed"] == []
 
-    mildest = min(harmful, key=lambda trial: trial.cost)
-    assert [trials.validated(trial).validations[0].status for trial in (right[1], mildest)] == ["passed", "failed"]
+    mildest = min(harmful, key=lambda case: case.drop)
+    assert [verdict.status for verdict in validated([right[1], mildest])] == ["passed", "failed"]
