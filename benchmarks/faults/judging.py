@@ -68,16 +68,16 @@ def _route(task, case, selection):
         return None
     if not case.conversion.has_samples:
         return VALIDATE if selection.validates else None
-    is_drawn = _is_drawn(task, case, VALIDATE, one_in=16 if task.is_slow else 8)
+    is_drawn = _is_drawn(task, case, VALIDATE, one_in=16 if task.is_large else 7)
     return VALIDATE if selection.validates and is_drawn else IN_PROCESS
 
 
 def _in_process(trials, case):
-    """Judges the case, and some cases once more under other names. A slow model gets only one renamed build."""
+    """Judges the case, and some cases once more under other names. A large model gets only one renamed build."""
     answer = case.answerer()
     found = judged(case.repository, answer)._asdict()
     is_plain_int8 = (case.conversion.precision, case.conversion.title) == ("int8", "max")
-    if is_plain_int8 if trials.task.is_slow else _is_drawn(trials.task, case, "renamed", one_in=8):
+    if is_plain_int8 if trials.task.is_large else _is_drawn(trials.task, case, "renamed", one_in=8):
         renamed, names = trials.renamed
         back = {new: old for old, new in names.items()}
         repository = renamed.repository(case.conversion)

@@ -42,13 +42,15 @@ def classifier(count=SAMPLES):
 def detector(count=SAMPLES):
     pictures, calibration = _scenes(count)
     score = coco_map(pictures.boxes)
-    return Task("detector", MODELS / "detector.onnx", {"input": pictures.images}, calibration, score, batches=False)
+    options = {"batches": False, "faults_a_precision": 8, "favoured": ("wrong score threshold",)}
+    return Task("detector", MODELS / "detector.onnx", {"input": pictures.images}, calibration, score, **options)
 
 
 def segmenter(count=SAMPLES):
     pictures, calibration = _scenes(count)
     score = mean_iou(pictures.masks)
-    return Task("segmenter", MODELS / "segmenter.onnx", {"input": pictures.images}, calibration, score)
+    options = {"faults_a_precision": 5, "favoured": ("wrong resampling", "last positions unwritten")}
+    return Task("segmenter", MODELS / "segmenter.onnx", {"input": pictures.images}, calibration, score, **options)
 
 
 def embedder(count=SAMPLES):

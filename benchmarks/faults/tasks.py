@@ -35,6 +35,11 @@ class Task:
     def is_slow(self):
         return self.faults_a_precision is not None
 
+    @property
+    def is_large(self):
+        """Is the model so large that its replies are cheaper to keep than its graphs?"""
+        return self.model.stat().st_size > 5e6
+
     def requests(self, samples=None):
         """Cuts the samples, or other ones, into requests."""
         samples, rows = samples or self.samples, ROWS if self.batches else 1

@@ -22,7 +22,7 @@ BUDGET = 0.01
 RIGHT = "right"
 _CLEARLY = 0.005
 """A harmful fault loses this much more than the right conversion."""
-_MILD_DROP, _WEAKEST, _BISECTIONS, _STRONG_FACTOR = 0.02, 1 / 64, 4, 3
+_MILD_DROP, _WEAKEST, _BISECTIONS, _STRONG_FACTOR = 0.015, 1 / 64, 5, 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Case:
     """The good build. The case's graph is served in the place of its model file."""
     graph: Callable[[], onnx.ModelProto]
     answers: Path | None
-    """Where a slow model's replies are kept."""
+    """Where a large model's replies are kept."""
     strength: float | None = None
     drop: float = 0.0
     """How far the score is below that of the FP32 model."""
@@ -94,8 +94,8 @@ class Trials:
         right = self.right(Conversion(precision))
         key = digest(file_digest(right.repository / SERVED), kind, inspect.getsource(fault.plant), strength)
         folder, make = self.folder / "cases" / key, partial(self._faulty_graph, kind, fault, precision, strength)
-        graph = make if self.task.is_slow else partial(_kept_graph, folder / "model.onnx", make)
-        answers = folder / "answers" if self.task.is_slow else None
+        graph = make if self.task.is_large else partial(_kept_graph, folder / "model.onnx", make)
+        answers = folder / "answers" if self.task.is_large else None
         case = Case(right.conversion, kind, level, right.repository, graph, answers, strength)
         drop = self._drop(case, folder)
         return replace(case, drop=drop, is_harmful=drop > max(BUDGET, right.drop + _CLEARLY))
@@ -130,7 +130,7 @@ class Trials:
     def _unscored(self, conversion):
         repository = self.repository(conversion)
         folder = self.folder / "cases" / digest(file_digest(repository / SERVED))
-        graph, answers = partial(onnx.load, repository / SERVED), folder / "answers" if self.task.is_slow else None
+        graph, answers = partial(onnx.load, repository / SERVED), folder / "answers" if self.task.is_large else None
         return Case(conversion, RIGHT, conversion.title, repository, graph, answers), folder
 
     def _replies(self, precision):
@@ -157,12 +157,13 @@ class Trials:
                 return self._search_levels(kind, fault, precision)
             return {}
 
-        return stored(self.folder / "levels" / digest(kind, inspect.getsource(fault.plant), precision), search)
+        key = digest(kind, inspect.getsource(fault.plant), precision, _MILD_DROP, _BISECTIONS, _STRONG_FACTOR)
+        return stored(self.folder / "levels" / key, search)
 
     def _search_levels(self, kind, fault, precision):
-        """Finds the strength that costs about twice the budget, by bisection on a part of the samples."""
+        """Finds the strength that costs just over the budget, by bisection. A slow model runs only some samples."""
         right = self._replies(precision)
-        count = len(right) // (10 if self.task.is_slow else 3)
+        count = len(right) // (10 if self.task.is_large else 4 if self.task.is_slow else 1)
         before = self.task.score_of(right)
 
         def is_enough(strength):
@@ -175,7 +176,7 @@ class Trials:
         if not fault.graded:
             return {"strong": 1.0}
         low, high = _WEAKEST, 1.0
-        for _ in range(_BISECTIONS):
+        for _ in range(_BISECTIONS - self.task.is_large):
             middle = (low * high) ** 0.5
             low, high = (low, middle) if is_enough(middle) else (middle, high)
         return {"mild": high, "strong": min(1.0, _STRONG_FACTOR * high)} if high < 1 else {"strong": 1.0}

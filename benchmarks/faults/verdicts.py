@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
 def judged(repository, answer):
     """Judges `answer`, a function from a request to its reply, as the model of a good build, with no server.
 
-    Consecutive samples in batches of `ROWS` are the requests whose replies a slow model already has on disk.
+    Consecutive samples in batches of `ROWS` are the requests whose replies a large model already has on disk.
     """
     folder = repository / NAME
     record = ModelRecord.load(folder / MODEL_RECORD)

@@ -19,9 +19,8 @@ def test_harmful_faults_fail_and_right_conversions_pass(name, tmp_path, monkeypa
     task = small.TASKS[name](96 if name in ("detector", "segmenter") else 600)
     trials = Trials(replace(task, calibration={key: array[:96] for key, array in task.calibration.items()}), tmp_path)
     right = [trials.right(Conversion(precision)) for precision in ("fp16", "int8")]
-    assert [(case.group, judged(case.repository, case.answerer()).status) for case in right] == [
-        ("right", "passed")
-    ] * 2
+    for case in right:
+        assert (case.group, judged(case.repository, case.answerer()).status) == ("right", "passed")
     assert converted(trials.task, load(task.model), "int8") == right[1].graph()
 
     cases = []
