@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from functools import cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,12 +16,14 @@ from tasks import ROWS
 import tritongen
 from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge, describe, worst_score
-from tritongen.accuracy.limits import limits_for
+from tritongen.accuracy.metrics import describe_metric
 from tritongen.files.digests import file_digest
-from tritongen.graph.reference import Reference
-from tritongen.records.model import MODEL_RECORD, ModelRecord
-from tritongen.repository.references import find_file, find_source
-from tritongen.spec.schema import Checks
+from tritongen.inference.simulation import Simulation, limits_of
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.records.model import MODEL_RECORD
+from tritongen.repository.listing import list_models
+from tritongen.spec.schema import Settings
+from tritongen.verdict.rule import worst
 
 
 class Verdict(NamedTuple):
@@ -35,20 +37,27 @@ def judged(repository, answer):
 
     Consecutive samples in batches of `ROWS` are the requests whose replies a large model already has on disk.
     """
-    folder = repository / NAME
-    record = ModelRecord.load(folder / MODEL_RECORD)
-    source, interface = find_source(record.reference or record.source, folder), record.interface
-    reference = cache(lambda: Reference(source))
-    expected = remembered(lambda feed: reference().run(feed), cache_root() / "references" / source.digest[:16])
+    subject, simulation, expected = _under_test(repository)
+    interface = subject.interface
     outputs = Outputs([tensor.name for tensor in interface.outputs], interface.max_batch_size > 0)
-    precision = record.precision if interface.precision == "fp32" else interface.precision
-    judge = Judge(outputs, limits_for(precision, "fp32", False, Checks()))
-    samples, rows = dict(np.load(find_file(record.data, folder))), ROWS if outputs.by_row else 1
+    judge = Judge(outputs, limits_of([simulation], simulation.precision, subject.settings))
+    samples, rows = dict(np.load(subject.data.path)), ROWS if outputs.by_row else 1
     for start in range(0, len(next(iter(samples.values()))), rows):
         feed = {name: array[start : start + rows] for name, array in samples.items()}
-        judge.add(feed, answer(feed), expected(feed))
-    worst = worst_score(judge.scores())
-    return Verdict("passed" if worst.passed else "failed", describe(worst))
+        judge.add(feed, answer(feed), expected(feed), partial(simulation.run, feed))
+    score = worst_score(judge.scores())
+    if not score.passed:
+        return Verdict("failed", describe(score))
+    status = worst(["passed", *(estimate.status for estimate in judge.estimates())])
+    return Verdict(status, "; ".join([describe(score), *map(describe_metric, judge.estimates())]))
+
+
+@lru_cache(maxsize=2)
+def _under_test(repository):
+    (model,) = list_models(repository)
+    subject = ModelUnderTest(model, Settings())
+    simulation, folder = Simulation(subject, None), cache_root() / "references" / subject.source.digest[:16]
+    return subject, simulation, remembered(lambda feed: subject.reference.run(feed), folder)
 
 
 def validated(cases):
@@ -79,4 +88,5 @@ def _copy_model(source, target):
 
 def _verdict(validation):
     details = [f"{check.name}: {check.detail}" for check in validation.checks if check.status == validation.status]
-    return Verdict(validation.status, details[0] if details else validation.detail)
+    details = details[:1] + [describe_metric(metric) for metric in validation.metrics if metric.is_estimate]
+    return Verdict(validation.status, "; ".join(details) or validation.detail)

@@ -11,10 +11,10 @@ import numpy as np
 
 from tritongen import pbtxt, progress
 from tritongen.accuracy.baseline import Outputs, outputs_for
-from tritongen.accuracy.limits import Arithmetic, Limits, coarsest, limits_for
+from tritongen.accuracy.limits import Arithmetic, Limits, coarsest
 from tritongen.data.arrays import Feed, is_float
 from tritongen.errors import Failed
-from tritongen.inference.simulation import Simulation
+from tritongen.inference.simulation import Simulation, limits_of
 from tritongen.inference.traffic import Traffic
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
@@ -31,8 +31,6 @@ from tritongen.spec.schema import Settings
 from tritongen.targets.backends import backend
 
 E = TypeVar("E", bound=Evidence)
-_SLACK_FOR_UNKNOWN_SCALES = 2
-_INTEGER_KERNEL_ERROR = 6e-3
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class LoadedModel:
 
     @cached_property
     def limits(self) -> Limits:
-        subject, simulations = self.subject, self.step_simulations
+        subject = self.subject
         precisions: list[Arithmetic] = [self.precision]
         # Expected outputs come from another framework or device, which rounds as freely as a GPU does.
         if self.evidence.device != "cpu" or subject.expected is not None:
@@ -78,13 +76,7 @@ class LoadedModel:
         types = [record.interface.client_types for record in subject.stored.records]
         if any(own and "FP16" in own.datatypes.values() for own in types):
             precisions.append("fp16")
-        limits = limits_for(coarsest(*precisions), subject.settings)
-        if not all(simulation.knows_the_scales for simulation in simulations):
-            limits = replace(limits, slack=_SLACK_FOR_UNKNOWN_SCALES)
-        if any(simulation.is_quantized_by_others for simulation in simulations):
-            # Integer kernels round the other way now and then, which a simulation of the same graph may never do.
-            limits = replace(limits, least_error=_INTEGER_KERNEL_ERROR)
-        return limits
+        return limits_of(self.step_simulations, coarsest(*precisions), subject.settings)
 
     @property
     def is_upset_by_generated_inputs(self) -> bool:

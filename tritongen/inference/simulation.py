@@ -1,13 +1,15 @@
 """What a right conversion of a model under test answers. It is made from the source, so a fault is not in it too."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from tritongen import progress
 from tritongen.accuracy.frozen import feed_digest
-from tritongen.accuracy.limits import coarsest
+from tritongen.accuracy.limits import Arithmetic, Limits, coarsest, limits_for
 from tritongen.data.arrays import Feed
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
@@ -22,12 +24,15 @@ from tritongen.precision.calibration_cache import CACHE_FILE
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 from tritongen.records.sequencing import Mark
+from tritongen.spec.schema import Checks
 
 if TYPE_CHECKING:
     from tritongen.precision.converter import Form
     from tritongen.precision.simulation import Recipe
 
 _RANGE_SAMPLES = 1024
+_SLACK_FOR_UNKNOWN_SCALES = 2
+_INTEGER_KERNEL_ERROR = 6e-3
 _QUANTIZED = ("int8", "fp8")
 
 
@@ -136,3 +141,14 @@ class Simulation:
             is_reference = not record.reference and subject.source_digest == record.source.digest
             return reference if is_reference or record.interface.obstacle else subject.as_built(subject.original)
         return open_source(str(subject.stored.onnx_file)) if subject.stored.traits.serves == "onnx" else reference
+
+
+def limits_of(simulations: Sequence[Simulation], precision: Arithmetic, settings: Checks) -> Limits:
+    """Return the limits of a model, given its own simulation and those of its steps."""
+    limits = limits_for(precision, settings)
+    if not all(simulation.knows_the_scales for simulation in simulations):
+        limits = replace(limits, slack=_SLACK_FOR_UNKNOWN_SCALES)
+    if any(simulation.is_quantized_by_others for simulation in simulations):
+        # Integer kernels round the other way now and then, which a simulation of the same graph may never do.
+        limits = replace(limits, least_error=_INTEGER_KERNEL_ERROR)
+    return limits
