@@ -1,13 +1,14 @@
 """Validation passes what is right and fails what is wrong, on the embedded Triton."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 import zoo
 from damage import corrupt
-from judged import score
+from judged import judge_replies
 from support import ROOT, cli, cli_json, codes
 
 import tritongen
@@ -19,7 +20,7 @@ def checks_of(results):
 
 
 def test_a_check_that_sends_nothing_does_not_pass():
-    assert Comparer(None, None).in_turn("nothing", []).status == "not run"
+    assert Comparer(None, SimpleNamespace(gap=None)).in_turn("nothing", []).status == "not run"
 
 
 def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
@@ -126,7 +127,8 @@ def test_a_moved_repository_still_finds_its_reference_and_a_changed_one_is_refus
     ],
 )
 def test_a_small_wrong_row_cannot_hide_behind_a_large_right_one(found, passed):
-    assert score(np.array(found), np.array([[1000.0, 2000.0], [1.0, 2.0], [1.0, 2.0]]), "fp32").passed is passed
+    expected = np.array([[1000.0, 2000.0], [1.0, 2.0], [1.0, 2.0]])
+    assert judge_replies([({"y": np.array(found)}, {"y": expected})], "fp32").passed is passed
 
 
 def test_a_model_whose_answers_have_random_lengths_is_inconclusive(save, tmp_path):

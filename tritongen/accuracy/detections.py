@@ -14,7 +14,7 @@ from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.meaning import log_odds
 from tritongen.data.arrays import Array
 
-_USUAL_THRESHOLD = 0.25
+_USUAL_THRESHOLD, _TIE = 0.25, 1e-3
 _FEWEST_FOR_A_MEDIAN, _MOST_BOXES = 8, 4096
 
 
@@ -61,7 +61,7 @@ class Matches:
         # As in an F1 score, a box that only one side has costs half.
         lost = moved + (np.abs(crossed).sum() + missed.sum() + new.sum()) / 2
         boxes = int((_scores(layout, expected) >= self._baseline.threshold).sum())
-        changed = int(np.count_nonzero(np.concatenate([crossed, missed, new])))
+        changed = int((np.abs(np.concatenate([crossed, missed, new])) > _TIE).sum())
         self.estimate.add(Loss(np.array([lost]), np.array([boxes]), changed, max(boxes, changed)))
         self.worst_image = max(self.worst_image, (float(lost), sample))
         parts = (self._parts(table[rows[is_kept]]) for table, rows in ((found, ours), (expected, theirs)))
@@ -140,7 +140,7 @@ class DetectionJudge:
                 yield Figure(ratio, limit, text, int(samples[errors.argmax()]))
         if name == self.layout.name:
             simulated, sample = [one.estimate for one in self._simulations], self.served.worst_image[1]
-            yield count_figure(self.served.estimate, simulated, limits, "boxes are lost, new or moved", sample)
+            yield count_figure(self.served.estimate, simulated, limits, "boxes are lost or new", sample)
 
 
 def _scores(layout: Layout, table: Array) -> Array:

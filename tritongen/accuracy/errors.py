@@ -140,12 +140,11 @@ def error_ratios(
 
 def count_figure(served: Estimate, simulations: Sequence[Estimate], limits: Limits, what: str, sample: int) -> Figure:
     """Ask the first question of decisions whose error has no size, by how many of them change."""
-    share = max((simulation.lost / simulation.out_of for simulation in simulations), default=0)
-    allowed = (limits.factor * share + limits.budget) * served.out_of + _STRAY_DECISIONS
-    if limits.is_exact:
-        allowed = 0.01
-    text = f"{served.lost:.3g} of {served.out_of:.0f} {what}, and {limits.precision.upper()} explains {allowed:.0f}"
-    return Figure(served.lost, allowed, text, sample)
+    shares = [simulation.changed / simulation.out_of for simulation in simulations if simulation.decisions]
+    share = max(shares, default=limits.traits.assumed_error)
+    allowed = 0 if limits.is_exact else int((limits.factor * share + limits.budget) * served.out_of + _STRAY_DECISIONS)
+    text = f"{served.changed} {what}, and {limits.precision.upper()} explains {allowed} on this model"
+    return Figure(served.changed, allowed, text, sample)
 
 
 def ratio_text(ratio: float, limit: float, limits: Limits) -> str:

@@ -204,7 +204,7 @@ class Variance:
             self._centre = sum(part.sum(axis=(0, 1)) for part in values) / count[None]
         variance = np.maximum(size - np.square(self._centre[0]), 0)
         # A steady channel beside others that vary is held to its size, and one of next to nothing to the others.
-        is_steady = variance <= 1e-4 * size
+        is_steady = variance <= 4e-6 * size
         scale = variance if is_steady.all() and variance.any() else np.where(is_steady, size, variance)
         typical = np.median(scale[scale > 0]) if scale.any() else 1
         is_held_to_others = (len(scale) >= WIDE) | (size <= 1e-6 * min(scale.max(), 1))

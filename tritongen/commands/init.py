@@ -7,6 +7,7 @@ from typing import Unpack
 
 from tritongen import templating
 from tritongen.data.samples import Samples
+from tritongen.drafting.output_kinds import inferred_kinds
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import file_digest
@@ -52,6 +53,7 @@ def init(
                 "interface": interface,
                 # Without an inner axis to bound, a range would only stand in the way of max_batch_size.
                 "shapes": interface.profiles[0] if interface.unstated or settings.shapes else {},
+                "kinds": inferred_kinds(source, interface, samples),
                 "fix_graph": settings.fix_graph,
                 "data": settings.data and os.path.relpath(settings.data, path.parent),
             }
