@@ -6,8 +6,8 @@ from tritongen.data.arrays import Array
 from tritongen.records.checks import BoxFormat
 
 MATCHING_IOU = 0.5
-_USUAL_MISS = 0.2
-"""A good detector's box has an IoU of about 0.8 with the true one."""
+_USUAL_MISS = 0.1
+"""A good detector's box has an IoU of about 0.9 with the true one."""
 
 
 def has_corners(boxes: Array) -> bool:
