@@ -66,10 +66,8 @@ def loss_models(meaning: Meaning, survey: Survey, *, is_quantity: bool, is_gener
 class TopClass:
     """The fall in the reference's probability of the class that is chosen."""
 
-    metric = "top-1"
-
     def __init__(self, meaning: Meaning, survey: Survey) -> None:
-        self._meaning = meaning
+        self._meaning, self.metric = meaning, "IoU" if meaning.kind == "mask" else "top-1"
         logits = [self._logits(answer, used) for answer, used in survey]
         logits = [rows[np.isfinite(rows).any(axis=-1)][:: rows.size * len(logits) // 2**22 | 1] for rows in logits]
         self._sharpness = _sharpness([rows for rows in logits if rows.shape[-1] > 1])
@@ -87,7 +85,7 @@ class TopClass:
         fall = chances.max(axis=-1) - np.take_along_axis(chances, chosen[..., None], -1)[..., 0]
         # Where one class is the background, the loss counts against the others, as in an F1 score.
         has_background = self._background is not None and self._background < chances.shape[-1]
-        worth = 2 * (1 - chances[..., self._background]) if has_background else 1
+        worth = _foreground_weight(self._meaning) * (1 - chances[..., self._background]) if has_background else 1
         changed = int(((chosen != logits.argmax(axis=-1)) & in_use).sum())
         return Loss((fall * in_use).sum(axis=1), (worth * in_use).sum(axis=1), changed, int(in_use.sum()))
 
@@ -112,7 +110,7 @@ class Threshold:
             # An event that hardly ever reaches an even chance is flagged from a lower score.
             tops = [(answer.values * self._counted(used)).reshape(len(used), -1).max(axis=1) for answer, used in survey]
             self._threshold = float(np.clip(np.quantile(np.concatenate(tops), 1 - _RARE), 1e-3, 0.5))
-        self.metric = "F1" if survey[0][0].scores is not None else f"F1 at {self._threshold:.2g}"
+        self.metric = "IoU" if meaning.kind == "mask" else "F1"
         parts = (self._distances(answer)[self._counted(used)] for answer, used in survey)
         distances = np.concatenate([[0], *(part[:: len(part) * len(survey) // 2**18 | 1] for part in parts)])
         self._sign_of_rarer = -1 if (distances > 0).mean() > 0.5 else 1
@@ -126,8 +124,8 @@ class Threshold:
         else:
             is_changed = (found != answer.values) & counted
         certainty = np.tanh(distances * self._sharpness / 2)
-        lost, worth = np.abs(certainty) * is_changed, (1 + self._sign_of_rarer * certainty) * counted
-        return Loss(_by_row(lost), _by_row(worth), int(is_changed.sum()), int(counted.sum()))
+        worth = _foreground_weight(self._meaning) * (1 + self._sign_of_rarer * certainty) / 2 * counted
+        return Loss(_by_row(np.abs(certainty) * is_changed), _by_row(worth), int(is_changed.sum()), int(counted.sum()))
 
     def _counted(self, used: Array) -> Array:
         return used if self._meaning.probabilities is None else used & self._meaning.probabilities
@@ -279,6 +277,11 @@ def is_ranked(answer: Answer) -> bool:
     if scores is None or not scores.size or scores.shape[-1] == 1:
         return False
     return np.array_equal(scores[..., 0, :], scores[..., -1, :])
+
+
+def _foreground_weight(meaning: Meaning) -> int:
+    """A wrong position counts against the foreground once in an IoU, and against twice the foreground in an F1."""
+    return 1 if meaning.kind == "mask" else 2
 
 
 def _sharpness(logits: Sequence[Array]) -> float:
