@@ -36,30 +36,31 @@ def exported(name, script=_EXPORTER):
     )
 
 
-def _task(name, score_against, faults_a_precision, *favoured):
+def _task(name, score_against, faults_a_precision, *favoured, count=None):
     folder = exported(name)
     samples, calibration = (dict(np.load(folder / f"{part}.npz")) for part in ("samples", "calibration"))
+    samples = {name: array[:count] for name, array in samples.items()}
     shapes = {name: f"1x1:8x{array.shape[1]}:8x64" for name, array in samples.items() if array.ndim == 2}
-    score = score_against(np.load(folder / "truth.npy"))
+    score = score_against(np.load(folder / "truth.npy")[:count])
     options = {"shapes": shapes, "faults_a_precision": faults_a_precision, "favoured": favoured}
     return Task(name, folder / "model.onnx", samples, calibration, score, **options)
 
 
 def resnet18():
-    return _task("resnet18", expected_top_1, 3, "swapped colours", "weak shortcut", "stale calibration")
+    return _task("resnet18", expected_top_1, 2, "swapped colours", "weak shortcut", "stale calibration")
 
 
 def minilm():
-    return _task("minilm", expected_hit_rate, 3, "ignored mask", "wrong epsilon", "long texts cut short")
+    return _task("minilm", expected_hit_rate, 2, "ignored mask", "wrong epsilon", "long texts cut short")
 
 
 def reranker():
     score = partial(expected_reciprocal_rank, passages=PASSAGES_A_QUERY)
-    return _task("reranker", score, 3, "ignored token types", "wrong attention scale", "wrong embedding rows")
+    return _task("reranker", score, 2, "ignored token types", "wrong attention scale", "wrong embedding rows")
 
 
 def ner():
-    return _task("ner", entity_f1, 1, "last positions unwritten", "long texts cut short")
+    return _task("ner", entity_f1, 1, "last positions unwritten", "long texts cut short", count=200)
 
 
 TASKS = {function.__name__: function for function in (resnet18, minilm, reranker, ner)}
