@@ -54,6 +54,18 @@ class Unavailable(TritongenError):
     exit_code = 3
 
 
+class TargetRefuses(BadInput):
+    """This release, TensorRT or GPU architecture cannot have what was asked for, though another may."""
+
+
+class NeedsCalibration(BadInput):
+    """INT8 or FP8 was asked for without the samples that give its scales."""
+
+
+class NoGpu(Unavailable):
+    """A build needs a GPU, and none is in reach."""
+
+
 class ServerDown(Failed):
     """Triton ended or stopped answering, so it cannot be given another model."""
 

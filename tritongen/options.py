@@ -67,7 +67,8 @@ class Options(TypedDict, total=False):
         Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init")]
     precision: Annotated[str | Sequence[str] | None,
         Flag("--precision LIST", "fp32, fp16, bf16, int8, fp8 or auto.", Topic.FIRST, "run build", list[str]),
-        Flag("--precision LIST", "fp32, fp16, bf16, int8 or fp8.", Topic.FIRST, "upgrade", list[str])]
+        Flag("--precision LIST", "fp32, fp16, bf16, int8 or fp8.", Topic.FIRST, "upgrade", list[str]),
+        Flag("--precision TYPE", "That of a plan which tritongen did not build.", Topic.ACCURACY, "validate")]
     data: Annotated[StrPath | None,
         Flag("--data FILE", "Samples: an array for each input.", Topic.FIRST, f"{_BUILD} init {_TEST}", Path)]
     triton: Annotated[str | None,
@@ -104,7 +105,7 @@ class Options(TypedDict, total=False):
     max_drop: Annotated[float | None,
         Flag("--max-drop SHARE", "The budget; half a point is 0.005.", Topic.ACCURACY, f"{_BUILD} validate", float)]
     time_budget: Annotated[float | None,
-        Flag("--time-budget SECONDS", "For one model. Default: 60.", Topic.ACCURACY, f"{_BUILD} validate", float)]
+        Flag("--time-budget SECONDS", "For one model. Default: no limit.", Topic.ACCURACY, f"{_BUILD} validate", float)]
     reference: Annotated[StrPath | None,
         Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "run build validate tune")]
     replay: Annotated[StrPath | None,

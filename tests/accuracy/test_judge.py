@@ -32,7 +32,9 @@ def test_the_limit_is_each_models_own():
     assert exact.detail.startswith("it has 2") and "times the error that INT8 should have on this model" in exact.detail
 
 
-@pytest.mark.parametrize(("change", "said"), [(lambda y: 1.04 * y, "a gain of 1.04"), (lambda y: y + 0.04, "a bias of +0.04")])
+@pytest.mark.parametrize(
+    ("change", "said"), [(lambda y: 1.04 * y, "a gain of 1.04"), (lambda y: y + 0.04, "a bias of +0.04")]
+)
 def test_a_gain_or_a_bias_shows_below_the_limit_for_noise(change, said):
     values = normal(400, 24)
     assert judge_arrays(noisy(values, 0.04, seed=1), values, "int8").score.passed
@@ -188,7 +190,11 @@ def test_stated_limits_replace_the_simulation_or_add_to_it():
         return judge_arrays(served, values, "int8", tolerance=tolerance).passed
 
     assert [passes(), passes(min_cosine=0.5)] == [False, False]
-    assert [passes(max_error=0.5), passes(max_error=0.1), passes(max_error=0.5, min_cosine=0.999)] == [True, False, False]
+    assert [passes(max_error=0.5), passes(max_error=0.1), passes(max_error=0.5, min_cosine=0.999)] == [
+        True,
+        False,
+        False,
+    ]
     assert [passes(max_channel_error=0.3), passes(max_channel_error=0.1)] == [True, False]
 
 

@@ -9,14 +9,6 @@ FIELDS = {"code", "message", "remedy"}
 SEARCHES = {"startswith", "endswith", "partition", "rpartition", "split", "find", "get", "search", "match", "fullmatch"}
 BY_DESIGN = ("linting/",)
 """There a code names a rule, which users can ignore and other rules depend on."""
-NOT_YET = {
-    "drafting/carrying.py",
-    "drafting/folders.py",
-    "drafting/models.py",
-    "drafting/rewriting.py",
-    "tuning/precisions.py",
-    "validation/oracle.py",
-}
 
 
 def is_field(node):
@@ -50,7 +42,7 @@ def test_no_module_reads_a_finding_back():
         p.relative_to(package).as_posix(): read_lines(p.read_text(encoding="utf-8")) for p in package.rglob("*.py")
     }
     readers = {name: lines for name, lines in found.items() if lines and not name.startswith(BY_DESIGN)}
-    assert {name: lines for name, lines in readers.items() if name not in NOT_YET} == {}
+    assert readers == {}
 
 
 @pytest.mark.parametrize(

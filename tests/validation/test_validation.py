@@ -50,7 +50,14 @@ def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
 def test_the_demo(tmp_path):
     pytest.importorskip("tensorrt_rtx")
     done = cli(
-        "run", ROOT / "examples/digits/tritongen.yaml", "-o", tmp_path / "repo", "--concurrency", "2", "--seconds=1"
+        "run",
+        ROOT / "examples/digits/tritongen.yaml",
+        "-o",
+        tmp_path / "repo",
+        "--concurrency",
+        "2",
+        "--seconds=1",
+        "--no-strict",
     )
     assert done.returncode == 0, done.stdout
     assert "not run" in done.stdout
@@ -136,5 +143,5 @@ def test_a_model_whose_answers_have_random_lengths_is_inconclusive(save, tmp_pat
     nodes += [zoo.op("Less", "twice speed", "kept"), zoo.op("Compress", "x kept", "y", axis=0)]
     source = save(zoo.model(nodes, [zoo.io("x", [500]), zoo.io("speed", [1])], [zoo.io("y", ["L"])]))
     results = tritongen.run(source, tmp_path / "repo", concurrency=1, bench={"max_seconds": 0.2})
-    assert (results.exit_code, set(checks_of(results).values())) == (0, {"inconclusive"}), results.findings
+    assert (results.exit_code, set(checks_of(results).values())) == (4, {"inconclusive"}), results.findings
     assert 0.5 < np.fromfile(tmp_path / "repo/model/warmup/input_1", np.float32)[0] < 2

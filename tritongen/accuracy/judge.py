@@ -175,7 +175,7 @@ class Judge:
             fields["detail"] = f"error {fields['error']:.2g}, cosine {fields['cosine']:.6f}"
         for output, _, estimate in self._estimates():
             if output == name and estimate.decisions:
-                fields = {"changed": estimate.changed / estimate.decisions, "max_changed": self._limits.budget} | fields
+                fields.setdefault("changed", estimate.changed / estimate.decisions)
         if not (meaning and meaning.kind == "constant"):
             fields["unproven"] = self._variety[name].lack
         return OutputScore.model_validate(dict(score) | fields)

@@ -115,6 +115,7 @@ class CellRecords:
 
 def _figure(score: OutputScore) -> str | None:
     over = [
+        (score.ratio, score.max_ratio, "{:,.0f} times the right error"),
         (score.changed, score.max_changed, "{:.1%} of decisions changed"),
         (score.channel_error, score.max_channel_error, "channel error {:.2g}"),
         (score.error, score.max_error, "row error {:.2g}"),

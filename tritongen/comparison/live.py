@@ -118,7 +118,7 @@ def decisions_changed(scores: Sequence[OutputScore], samples: int, *, is_generat
         if score.fault:
             what = f"cannot be compared: {score.fault}"
         elif score.changed is not None:
-            what = f"changes {score.changed:.1%} of its decisions, near-ties aside"
+            what = f"changes {score.changed:.1%} of its decisions"
         elif score.agreement is not None:
             what = f"changes {1 - score.agreement:.1%} of its values"
         else:

@@ -1,14 +1,16 @@
 """The record of a version whose files are copied from an existing repository as they are."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tritongen import pbtxt
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
-from tritongen.drafting.models import REFUSED_BY_TARGET, runtime_of
-from tritongen.errors import BadInput
+from tritongen.drafting.models import runtime_of
+from tritongen.errors import BadInput, TargetRefuses
 from tritongen.files.digests import digest_of
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest
@@ -47,15 +49,12 @@ def carried_record(
         message = f"Changed or missing since tritongen built it: {', '.join(own)}. It is carried as it is now."
         findings += [Finding("files-altered", "warning", target.name, message)] if own else []
     if location:
+        probed = partial(_with_source, record, model, location, repo_settings=repo_settings, target=target)
         try:
-            record = _with_source(record, model, location, declared, settings, repo_settings, target)
-            findings += filter(None, map(_as_advice, record.interface.findings))
+            record = probed(declared, settings)
+            findings += _batching_advice(record.interface)
         except BadInput as error:
-            code = error.finding.code
-            is_the_specs = code.startswith(("data-", "sha256-")) or (
-                code == "shape-invalid" and settings.stated_profiles
-            )
-            if code in REFUSED_BY_TARGET or is_the_specs or not is_own_file(location, model):
+            if isinstance(error, TargetRefuses) or not is_own_file(location, model) or _is_the_specs_fault(probed):
                 raise
             message = f"Version {model.version} is carried as it is, since it cannot be probed: {error.finding.message}"
             remedy = f"{error.finding.remedy} Or give another ONNX file as `versions.{model.version}.source`."
@@ -146,9 +145,19 @@ def _with_source(
     return record.model_copy(update=update)
 
 
-def _as_advice(finding: Finding) -> Finding | None:
-    """The probe's findings speak of a generated config, and this one stays as it was written."""
-    if not finding.code.startswith("batching-") or finding.severity == "info":
-        return None
-    message = f"Its config batches, but {finding.message.partition(': ')[2]} Validation will not pass that."
-    return Finding(finding.code, "warning", finding.subject, message, finding.remedy)
+def _is_the_specs_fault(probed: Callable[[ExistingVersion, Settings], ModelRecord]) -> bool:
+    """Can the model be probed without the digest, the samples and the shapes that the spec gives it?"""
+    try:
+        probed(ExistingVersion(), Settings())
+    except BadInput:
+        return False
+    return True
+
+
+def _batching_advice(interface: Interface) -> list[Finding]:
+    """The probe's finding speaks of a generated config, and this one stays as it was written."""
+    fault = interface.batching_fault
+    if fault is None or fault.severity == "info":
+        return []
+    message = f"Its config batches, but {interface.batching}. Validation will not pass that."
+    return [replace(fault, severity="warning", message=message)]

@@ -240,11 +240,14 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
             (folder / CACHE_FILE).write_text(_calibration_cache(judged), encoding="utf-8")
         elif request.interface.deterministic:
             judgement = judged.simulate(keep, judged.cases())
-        # A budget that is likely missed, but not surely, is left to validation, unless a repair is welcome.
+        # A budget that is likely missed, but not surely, is only reported, unless a repair is welcome.
         wants_repair = judged.settings.quantization.repair and judgement and not judgement.trial.passed
         if judgement and (judgement.status == "failed" or wants_repair):
             keep, judgement, finding = _by_clipping(judged, judgement) or _by_keeping_nodes(judged, judgement)
             findings.append(finding)
+        elif judgement and not judgement.trial.passed:
+            remedy = "Give more samples with --data, or pass --repair."
+            findings.append(_refusal(judgement, _missed(judged, judgement), remedy))
         repair = None
         if keep or judged.converter.settings.method != judged.settings.quantization.method:
             repair = Quantization(method=judged.converter.settings.method, keep=tuple(keep))
@@ -256,7 +259,7 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         fp32 = converted.summary.fp32
         free = unconstrained(converted.bench, fp32, given) if request.form == "flagged" else []
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
-        summary = converted.summary.model_copy(update=figures | {"fp32": reasons})
+        summary = converted.summary.model_copy(update=figures | {"fp32": reasons, "is_repaired": repair is not None})
         return Report(conversion=summary, findings=(*_notes(judged, summary), *findings), repair=repair)
 
 

@@ -7,16 +7,17 @@ from itertools import groupby
 from pathlib import Path
 
 from tritongen.data.samples import TextPreprocess
-from tritongen.drafting.models import REFUSED_BY_TARGET, PreparedModel, prepare_model, prepare_what_builds
+from tritongen.drafting.models import PreparedModel, prepare_model, prepare_what_builds
 from tritongen.drafting.pipelines import Folder
 from tritongen.drafting.versions import sharing_one_config
-from tritongen.errors import BadInput, Unavailable
+from tritongen.errors import BadInput, NeedsCalibration, NoGpu, TargetRefuses, TritongenError
 from tritongen.findings import Finding
 from tritongen.graph.probe_request import SizesRejected
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings, Settings, Spec
+from tritongen.targets.backends import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,10 @@ def existing_drafts(
     outputs: tuple[Path, Path],
     builds: list[Build],
     findings: list[Finding],
+    errors: dict[str, TritongenError],
     refusals_fail_builds: bool,
 ) -> list[FolderDraft]:
-    """`outputs` are the repository and the folder for results. This adds to `builds` and `findings`."""
+    """`outputs` are the repository and the folder for results. This adds to `builds`, `findings` and `errors`."""
     if not spec.existing_models:
         return []
     from tritongen.drafting.existing import check_apart, take_over, unbuilt
@@ -85,10 +87,14 @@ def existing_drafts(
     for name in (name for name in spec.existing_models if name not in settled):
         try:
             taken = take_over(name, spec, overrides, repo_settings, outputs[0])
-        except (BadInput, Unavailable) as error:
-            is_refused = error.finding.code in REFUSED_BY_TARGET
-            if not refusals_fail_builds or not (is_refused or error.finding.code in ("no-gpu", "calibration-needed")):
-                raise
+        except TritongenError as error:
+            if not (refusals_fail_builds and isinstance(error, TargetRefuses | NeedsCalibration | NoGpu)):
+                errors[name], backend, detail = error, UNKNOWN.name, error.finding.message
+                builds.append(
+                    Build(name=name, model=name, backend=backend, precision="fp32", status="not run", detail=detail)
+                )
+                continue
+            is_refused = isinstance(error, TargetRefuses)
             detail = f"{error.finding.message} {error.finding.remedy}"
             builds += unbuilt(
                 name, spec.existing_models[name], repo_settings.triton, "failed" if is_refused else "not run", detail

@@ -7,7 +7,7 @@ from pathlib import Path
 from tritongen import progress
 from tritongen.data.samples import Samples
 from tritongen.drafting.conversion_request import CONSTRAINTS, REPORT, ConversionRequest, Report
-from tritongen.errors import BadInput
+from tritongen.errors import NeedsCalibration, TargetRefuses
 from tritongen.files.digests import code_digest, digest_of, file_digest, path_digest
 from tritongen.files.verified import verified_folder
 from tritongen.graph.source import MODEL_FILE, Source
@@ -127,19 +127,14 @@ def _check(request: ConversionRequest) -> None:
             "Implicit INT8 has no scales for the tensors that `tensor_types` adds to the graph.",
             f"{samples}, and leave `mode: implicit` out.",
         ),
-        (
-            precision in ("int8", "fp8") and not request.calibration and not request.is_implicit,
-            "calibration-needed",
-            f"{precision.upper()} needs scales, and the graph has no Q/DQ. Made-up ones would build, and answer "
-            "wrongly.",
-            f"{samples}.",
-        ),
-        (
-            request.is_implicit and not request.variant.settings.calibration,
-            "calibration-needed",
-            "Implicit INT8 needs scales.",
-            f"{samples}, or a cache.",
-        ),
     ]:
         if refused:
-            raise BadInput(code, request.variant.name, message, remedy)
+            raise TargetRefuses(code, request.variant.name, message, remedy)
+    if request.is_implicit and not request.variant.settings.calibration:
+        raise NeedsCalibration(
+            "calibration-needed", request.variant.name, "Implicit INT8 needs scales.", f"{samples}, or a cache."
+        )
+    if precision in ("int8", "fp8") and not request.calibration and not request.is_implicit:
+        message = f"{precision.upper()} needs scales, and the graph has no Q/DQ. "
+        message += "Made-up ones would build, and answer wrongly."
+        raise NeedsCalibration("calibration-needed", request.variant.name, message, f"{samples}.")

@@ -14,7 +14,7 @@ from tritongen.drafting.graphs import conversion_recipe, prepare_graph
 from tritongen.drafting.plans import plan_findings, prepare_plan_builds, with_full_batches
 from tritongen.drafting.plugins import recorded_reference, reference_findings, without_plugins
 from tritongen.drafting.rewriting import refuse_squeezed_batch_axis
-from tritongen.errors import BadInput
+from tritongen.errors import BadInput, TargetRefuses
 from tritongen.files.digests import digest_of, path_digest
 from tritongen.findings import Finding
 from tritongen.graph.client_tensors import retyped, with_outputs
@@ -40,11 +40,6 @@ from tritongen.steps.folding import folded
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
 from tritongen.targets.releases import Release, release
-
-REFUSED_BY_TARGET = {
-    *("arch-unsupported", "precision-unsupported", "calibration-unsupported", "builder-option-unsupported"),
-    *("ir-version-too-new", "opset-too-new", "release-too-old", "backend-not-in-release"),
-}
 
 
 @dataclass(frozen=True)
@@ -170,9 +165,7 @@ def prepare_what_builds(
     def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
         try:
             return prepare_model(variant.with_settings(arch=archs), repo_settings, repository)
-        except BadInput as error:
-            if error.finding.code not in REFUSED_BY_TARGET:
-                raise
+        except TargetRefuses as error:
             return error.finding
 
     archs, backend_name = variant.settings.arch, _backend(variant, repo_settings)[0]

@@ -8,7 +8,7 @@ from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import prepare_graph
 from tritongen.drafting.plugins import unconverted_graph
 from tritongen.drafting.rewriting import rewritten_for_plans
-from tritongen.errors import BadInput, Unavailable
+from tritongen.errors import BadInput, NoGpu
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
@@ -46,7 +46,7 @@ def prepare_plan_builds(
             "no node has GPU Feature Discovery's labels." if environment.is_cluster else "this machine has none."
         )
         remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
-        raise Unavailable("no-gpu", variant.name, message, remedy)
+        raise NoGpu("no-gpu", variant.name, message, remedy)
     precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
     for arch, precision in precisions.items():
         check_arch(variant.name, arch, environment, builder)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import prepare_graph
-from tritongen.errors import BadInput
+from tritongen.errors import TargetRefuses
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
 from tritongen.findings import Finding
@@ -73,7 +73,7 @@ def unconverted_graph(request: ConversionRequest) -> PreparedGraph:
     if (own, precision) != ("fp32", "fp16") or not request.target_has(Feature.PRECISION_FLAGS):
         message = f"Converting to {precision} needs the ranges that a run would show. {request.interface.obstacle}"
         remedy = f"Export it in {precision}, which is then built as it is. TensorRT 8 and 10 can also build it in fp16."
-        raise BadInput("precision-unsupported", name, message, remedy)
+        raise TargetRefuses("precision-unsupported", name, message, remedy)
     message = "TensorRT chooses the layers that run in FP16. Nothing is simulated, so only validation shows overflows."
     finding = Finding("precision-by-flag", "warning", name, message, "Validate it on real samples.")
     return PreparedGraph(request.source, precision, frozenset({precision}), findings=(finding,))

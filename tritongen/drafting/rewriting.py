@@ -24,9 +24,9 @@ _NODES_NAMED = 3
 
 def refuse_squeezed_batch_axis(interface: Interface, *, builds_plans: bool) -> None:
     """Probing only reports it, so that a repository with such a model can still be validated."""
-    for finding in interface.findings:
-        if finding.code == "batch-axis-squeezed" or (builds_plans and finding.code == "squeeze-unfit-for-plans"):
-            raise BadInput(finding.code, finding.subject, finding.message, finding.remedy)
+    finding, harm = interface.squeeze, interface.squeeze_harm
+    if finding and (harm == "answers" or (builds_plans and harm == "plans")):
+        raise BadInput(finding.code, finding.subject, finding.message, finding.remedy)
 
 
 def rewritten_for_plans(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from tritongen.errors import BadInput
+from tritongen.errors import BadInput, TargetRefuses
 from tritongen.findings import Finding
 from tritongen.graph.declared import Declared, Dims, axis_name, least_ir_version
 from tritongen.graph.onnx_file import opset_of
@@ -74,7 +74,7 @@ def _ir_version(model: onnx.ModelProto, request: ProbeRequest) -> int | None:
     if restampable and request.fix_graph:
         return runtime.max_ir_version
     offer = f"{FIX_GRAPH} stamped {runtime.max_ir_version}; nothing in the graph needs more. " if restampable else ""
-    raise BadInput(
+    raise TargetRefuses(
         "ir-version-too-new",
         request.name,
         f"The model has IR version {model.ir_version}, but ONNX Runtime {runtime.onnxruntime} in Triton "
@@ -89,11 +89,11 @@ def _check_release(model: onnx.ModelProto, tensors: Sequence[Declared], request:
         return
     if ONNXRUNTIME.name in runtime.lacks:
         message = f"Triton {runtime.name} shipped without the ONNX Runtime backend."
-        raise BadInput("backend-not-in-release", request.name, message, "Choose another release with --triton.")
+        raise TargetRefuses("backend-not-in-release", request.name, message, "Choose another release with --triton.")
     if runtime.max_opset and opset_of(model) > runtime.max_opset:
         message = f"The model has opset {opset_of(model)}, but Triton {runtime.name} loads up to {runtime.max_opset}."
         remedy = f"Export it with opset {runtime.max_opset}. {_newer_release(model)}"
-        raise BadInput("opset-too-new", request.name, message, remedy)
+        raise TargetRefuses("opset-too-new", request.name, message, remedy)
     for tensor in tensors:
         for applies, what, since in [
             (tensor.dims == (), "a scalar", release("23.10")),
@@ -102,7 +102,7 @@ def _check_release(model: onnx.ModelProto, tensors: Sequence[Declared], request:
             if applies and "" < runtime.name < since.name:
                 message = f"'{tensor.name}' is {what}, which the ONNX Runtime backend of {runtime.name} rejects."
                 remedy = f"Target --triton {since.name} or later, or change that tensor at export."
-                raise BadInput("release-too-old", request.name, message, remedy)
+                raise TargetRefuses("release-too-old", request.name, message, remedy)
 
 
 def _newer_release(model: onnx.ModelProto) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tritongen import progress
 from tritongen.accuracy.frozen import feed_digest
-from tritongen.accuracy.limits import Arithmetic, Limits, coarsest, limits_for
+from tritongen.accuracy.limits import Arithmetic, Limits, limits_for
 from tritongen.data.arrays import Feed
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
@@ -24,6 +24,7 @@ from tritongen.precision.calibration_cache import CACHE_FILE
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 from tritongen.records.sequencing import Mark
+from tritongen.repository.store import altered_files
 from tritongen.spec.schema import Checks
 
 if TYPE_CHECKING:
@@ -50,8 +51,8 @@ class Simulation:
             stated = [one for one in settings.precision if one != "auto"]
             if "precision" in settings.model_fields_set and len(stated) == 1:
                 return stated[0]
-        if record is None or (record.existing and record.source is None):
-            return coarsest(self._own_precision, record.precision if record else "fp32")
+        if record is None or self._is_served_as_it_came:
+            return self._own_precision
         return next((plan.precision for plan in record.plans if plan.arch == self._arch), record.precision)
 
     @property
@@ -124,23 +125,34 @@ class Simulation:
         return self._subject.calibration if is_explicit and self.precision in _QUANTIZED else None
 
     @cached_property
+    def _is_served_as_it_came(self) -> bool:
+        """Is its ONNX file someone else's, which tritongen at most copied?"""
+        record, stored = self._record, self._subject.stored
+        if stored.traits.serves != "onnx" or record is None:
+            return stored.traits.serves == "onnx"
+        is_copied = record.existing and record.precision == record.interface.precision
+        return is_copied and not altered_files(stored.folder, record)
+
+    @cached_property
     def _own_precision(self) -> Precision:
         """The lowest that its graph had before tritongen did anything to it."""
         stored = self._subject.stored
-        if self._record and self._record.source:
-            return self._record.interface.precision
-        if stored.traits.serves == "onnx":
+        if self._is_served_as_it_came:
             with suppress(BadInput, OSError):
                 return precision_of(load_model(stored.onnx_file))
+        if self._record:
+            return self._record.interface.precision
         source = self._subject.source
         return precision_of(load_model(source.path)) if source else "fp32"
 
     def _own_graph(self, reference: Source) -> Source:
         subject, record = self._subject, self._record
+        if self._is_served_as_it_came:
+            return open_source(str(subject.stored.onnx_file))
         if record and record.source:
             is_reference = not record.reference and subject.source_digest == record.source.digest
             return reference if is_reference or record.interface.obstacle else subject.as_built(subject.original)
-        return open_source(str(subject.stored.onnx_file)) if subject.stored.traits.serves == "onnx" else reference
+        return reference
 
 
 def limits_of(simulations: Sequence[Simulation], precision: Arithmetic, settings: Checks) -> Limits:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tritongen.errors import BadInput
+from tritongen.errors import TargetRefuses
 from tritongen.files.cache import cache_entry
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.plans.requests import PreparedGraph, make_request, plugin_files
@@ -116,10 +116,10 @@ def check_arch(name: str, arch: str, environment: BuildEnvironment, builder: Bui
     if backend(toolchain.library).is_in_stock_images and not builds_for(toolchain.version, arch):
         message = f"TensorRT {toolchain.version} does not support {arch}."
         remedy = "Volta ends with --triton 24.09, Pascal with 24.04; Blackwell starts with 25.01."
-        raise BadInput("arch-unsupported", name, message, remedy)
+        raise TargetRefuses("arch-unsupported", name, message, remedy)
     if builder.hardware_compatibility == "ampere_plus" and capability(arch) < (8, 0):
         message = f"An ampere_plus plan does not run on {arch}."
-        raise BadInput("arch-unsupported", name, message, "Build that architecture in a variant without it.")
+        raise TargetRefuses("arch-unsupported", name, message, "Build that architecture in a variant without it.")
 
 
 def check_precision(name: str, arch: str, precision: Precision) -> None:
@@ -128,4 +128,4 @@ def check_precision(name: str, arch: str, precision: Precision) -> None:
         remedy = (
             f"Serve another precision there, with `arch_precision: {{{arch}: fp16}}` or --arch-precision {arch}=fp16."
         )
-        raise BadInput("precision-unsupported", name, message, remedy)
+        raise TargetRefuses("precision-unsupported", name, message, remedy)

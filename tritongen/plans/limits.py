@@ -1,6 +1,6 @@
 """The builder options and the models that a given TensorRT cannot honour."""
 
-from tritongen.errors import BadInput
+from tritongen.errors import TargetRefuses
 from tritongen.plans import trtexec
 from tritongen.plans.toolchains import BuildEnvironment
 from tritongen.records.base import Precision
@@ -80,4 +80,4 @@ def check_options(
     ]:
         if refused:
             message = f"{toolchain.library} {toolchain.version} cannot build with {what}."
-            raise BadInput("builder-option-unsupported", name, message, remedy)
+            raise TargetRefuses("builder-option-unsupported", name, message, remedy)

@@ -9,7 +9,7 @@ from typing import Literal
 from onnx import TensorProto
 
 from tritongen.data.arrays import Array, Feed
-from tritongen.errors import BadInput, suggest
+from tritongen.errors import BadInput, TargetRefuses, suggest
 from tritongen.graph.onnx_file import opset_of
 from tritongen.precision import placement, probes, ranges
 from tritongen.precision.bodies import bodies_of, nodes_inside, nodes_of
@@ -188,7 +188,7 @@ class Converter:
             message = f"It has no {kinds} with FP32 weights, so {self.precision} would change nothing."
             if self.out_of_reach:
                 message = f"No layer can be quantized to {self.precision}. {explained(self.out_of_reach)}"
-            raise BadInput("precision-unsupported", bench.subject, message, "Use fp16 or fp32.")
+            raise TargetRefuses("precision-unsupported", bench.subject, message, "Use fp16 or fp32.")
         layers = [site for site in placement.all_layers(bench) if site.node not in unseen]
         names = list(dict.fromkeys(name for site in [*sites, *layers] for name in site.tensors))
         self._observed = ranges.observe(bench, names, self._samples)

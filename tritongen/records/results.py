@@ -170,7 +170,7 @@ class MetricResult(Part):
 
     @property
     def is_likely_missed(self) -> bool:
-        return self.status != "passed" and self.max_drop is not None and self.drop > self.max_drop
+        return self.status == "inconclusive" and self.max_drop is not None and self.drop > self.max_drop
 
 
 class ClassChange(Part):
@@ -194,6 +194,7 @@ class Conversion(Part):
     unquantized: dict[str, str] = {}
     """In INT8 and FP8, the layers with weights that are not quantized, with the reason."""
     kept: tuple[str, ...] = ()
+    is_repaired: bool = False
     masks: int = 0
     method: str | None = None
     quantized_share: float | None = None

@@ -59,14 +59,14 @@ def output_sheet(validation: Validation) -> Sheet:
             score.output,
             StatusText("failed" if not score.passed else "inconclusive" if score.unproven else "passed"),
             score.kind or "",
-            _beside_limit(score.channel_error, score.max_channel_error, ".2g"),
-            _beside_limit(score.changed, score.max_changed, ".1%"),
+            _beside_limit(score.ratio, score.max_ratio, ".2g"),
+            _beside_limit(score.changed, None, ".1%"),
             score.kind_reason or "",
         )
         for score in scores
         if score.kind
     ]
-    headers = ["Output", "Status", "Judged as", "Worst channel", "Decisions changed", "Because"]
+    headers = ["Output", "Status", "Judged as", "Times a right conversion's error", "Decisions changed", "Because"]
     rows.sort(key=lambda row: row[1] == "passed")  # A long table is cut, and must keep what did not pass.
     return _cut(Sheet(f"Outputs of {validation.model} on {validation.device}", headers, rows))
 

@@ -174,7 +174,7 @@ class Checks(Choice):
     output_kinds: dict[str, Annotated[OutputKind, KindAlone]] = {}
     """Output name to its kind. Default: inferred from the source model's answers."""
     time_budget: PositiveFloat | None = None
-    """Seconds for the validation of one model. Default: 60, beside the time that `data` takes."""
+    """Seconds for the validation of one model. Default: no limit."""
 
 
 RECORDED_CHECKS = sorted(Checks.model_fields.keys() & ModelRecord.model_fields.keys() - {"data", "targets", "expected"})

@@ -52,7 +52,7 @@ def outcome_of(precision: Precision, trial: Results, arch: str | None, repairs: 
         next(_losses(precision, trial, arch, repairs), None),
         on_gpu[0].device if on_gpu else None,
         min(rates, default=None),
-        is_repaired=any(finding.code == "accuracy-repaired" for finding in trial.findings),
+        is_repaired=any(conversion.is_repaired for conversion in trial.conversions),
         is_built=any(build.status != "not run" for build in trial.builds if arch in (None, build.arch)),
     )
 

@@ -10,7 +10,6 @@ from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.session import RunError
-from tritongen.graph.state_pairs import STATE_CROSSED
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.sequencing import Mark
 from tritongen.repository.config import config_tensors
@@ -64,7 +63,7 @@ class Oracle:
     @property
     def crossed_state(self) -> Finding | None:
         interface = self._live.subject.interface
-        return next((note for note in interface.findings if note.code == STATE_CROSSED), None) if interface else None
+        return interface.crossed_state if interface else None
 
     @property
     def knows_only_the_samples(self) -> bool:

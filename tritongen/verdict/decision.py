@@ -74,6 +74,10 @@ def _outcomes(results: Results) -> Iterator[Outcome]:
     for build in results.builds:
         if build.status == "failed" or build.status == "not run":
             yield Outcome(build.status, build.name, build.detail)
+    served = {validation.model for validation in results.validations if validation.status != "not run"}
+    for conversion in results.conversions:
+        if conversion.model not in served and any(metric.is_likely_missed for metric in conversion.metrics):
+            yield Outcome("inconclusive", conversion.model, "its simulation probably misses the budget")
     for validation in results.validations:
         details = [check.detail for check in validation.checks if check.status == validation.status]
         details += [

@@ -70,10 +70,10 @@ def build_repository(
     repository = repo_settings.output
     assert repository
     folder = results_folder(repository, repo_settings.results)
-    builds, findings = list(settled), list[Finding]()
+    builds, findings, errors = list(settled), list[Finding](), dict[str, TritongenError]()
     refused = builds if refusals_fail_builds else None
     existing = existing_drafts(
-        spec, given.settings, repo_settings, (repository, folder), builds, findings, refusals_fail_builds
+        spec, given.settings, repo_settings, (repository, folder), builds, findings, errors, refusals_fail_builds
     )
     steps = plan_steps(spec, variants, given.settings)
     findings += steps.findings
@@ -81,7 +81,7 @@ def build_repository(
     if choose is None and (undecided := next((variant for variant in wanted if variant.is_auto), None)):
         message = "`precision: auto` could give the two sides different precisions, which would hide a regression."
         raise BadInput("spec-invalid", undecided.name, message, "Pin what `tritongen run` chose in the spec.")
-    drafts, choices, errors = list[FolderDraft](), list[PrecisionChoice](), dict[str, TritongenError]()
+    drafts, choices = list[FolderDraft](), list[PrecisionChoice]()
     for model, group in groupby(wanted, lambda variant: variant.model):
         own = list(group)
         try:
