@@ -13,7 +13,7 @@ from bundled import hand_written, python_model, tensors
 from control_plane import free_ports
 from own_server import write_server
 from small_models import linear, weights
-from support import codes, wait_for
+from support import wait_for
 from tritonclient.utils import np_to_triton_dtype
 
 import tritongen
@@ -239,7 +239,7 @@ def test_a_model_is_calibrated_and_judged_on_traced_requests(traces, tmp_path):
     options = {"backend": "onnxruntime", "precision": "int8", "calibration": traces / "bare"}
     # The requests to `net` are twice as large as those that it is calibrated with, so INT8 clips them.
     clipped = tritongen.build(traces / "net.onnx", tmp_path / "repo", data=f"{traces}/named:net", **options)
-    assert codes(clipped, "error") == ["accuracy-budget-missed"]
+    assert not clipped.passed and any("misses its accuracy budget" in one.message for one in clipped.findings)
     assert tritongen.build(traces / "net.onnx", tmp_path / "repo", data=f"{traces}/named:twice", **options).passed
     (validation,) = tritongen.validate(tmp_path / "repo").validations
     assert validation.inputs_digest and len(X) in {check.samples for check in validation.checks}

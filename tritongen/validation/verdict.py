@@ -85,7 +85,10 @@ def _excused(check: Check) -> Check:
 
 
 def _outcomes(live: LoadedModel, validation: Validation, oracle: Oracle) -> Iterator[Outcome]:
-    """Give the first check that did not pass, and every metric. The other checks are in the record."""
+    """Give the first check that did not pass, every task metric, and the largest estimated loss.
+
+    Estimates only measure the same error again where a check has failed. The record has them all.
+    """
     title = live.subject.title
     failed = [check for check in validation.checks if check.status == "failed"]
     doubted = [check for check in validation.checks if check.status == validation.status == "inconclusive"]
@@ -102,7 +105,11 @@ def _outcomes(live: LoadedModel, validation: Validation, oracle: Oracle) -> Iter
             remedies.for_doubt(live, doubted[0], oracle),
         )
         yield Outcome("inconclusive", title, message, "validation-inconclusive", remedy)
-    for metric in validation.metrics:
+    metrics = [metric for metric in validation.metrics if not metric.is_estimate]
+    missed = [metric for metric in validation.metrics if metric.is_estimate and metric.status != "passed"]
+    if missed and not failed:
+        metrics.append(max(missed, key=lambda metric: (metric.status == "failed", metric.drop)))
+    for metric in metrics:
         measured = f"{describe_metric(metric)}{', simulated' if live.evidence.simulated else ''}."
         remedy = remedies.for_metric(live, metric, is_served_wrongly=bool(failed))
         if metric.chance is not None and not remedies.source_fits_labels(metric):

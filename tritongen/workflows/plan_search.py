@@ -8,8 +8,9 @@ from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
 from tritongen.drafting.conversion_request import ConversionRequest
-from tritongen.drafting.converting import JudgedConverter, Repair, save
+from tritongen.drafting.converting import save
 from tritongen.drafting.graphs import graph_in
+from tritongen.drafting.judged_converter import JudgedConverter, Repair
 from tritongen.drafting.models import PreparedModel
 from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import LoadedModel, bring_up
