@@ -185,7 +185,7 @@ models:
     assert list((tmp_path / "repo-results/reference").glob("*/*.zip"))
     corrupt(tmp_path / "repo/digits/1/model.onnx", -1)
     results = tritongen.validate(tmp_path / "repo")
-    assert codes(results, "error") == ["validation-failed", "score-near-chance", "accuracy-budget-missed"]
+    assert codes(results, "error") == ["accuracy-budget-missed"] * 2
     assert all(loser.recall < loser.reference for loser in results.validations[0].metrics[0].classes[:3])
     assert len(results.validations[0].metrics[0].classes) >= 3
     assert (results.validations[0].samples_digest, results.validations[0].reference_digest) == (

@@ -38,7 +38,7 @@ def test_right_regressions_raise_no_alarm(tmp_path):
     tritongen.build(linear(tmp_path / "pair.onnx", weights(256, 2)), tmp_path / "r", data=pairs)
     results = tritongen.validate(tmp_path / "r", strict=True)
     assert (results.exit_code, len(results.validations)) == (0, 4), results.findings
-    assert [metric.name for metric in results.validations[0].metrics] == ["R²"]
+    assert [metric.name for metric in results.validations[0].metrics if not metric.is_estimate] == ["R²"]
     assert len(list((tmp_path / "r-results/reference").glob("*/*"))) == 2
 
 
@@ -56,7 +56,9 @@ def test_erased_scores_beside_boxes_fail_and_one_command_replays_it(save, tmp_pa
     onnx.save(head(0), repository / "m/1/model.onnx")
     check = tritongen.validate(repository).validations[0].checks[0]
     assert (check.status, check.outputs[0].kind, check.outputs[0].channel[0]) == ("failed", "scores", 2)
-    assert "falls below 0.5" in check.detail and f"sample {check.outputs[0].sample}" in check.detail
+    assert (
+        "times the error that FP16 should have" in check.detail and f"sample {check.outputs[0].sample}" in check.detail
+    )
     command = shlex.split(check.replay)[1:]
     request = np.load(command[command.index("--replay") + 1])["x"]
     assert np.load(data)["x"][check.outputs[0].sample].tolist() in request.tolist()
@@ -82,7 +84,7 @@ def test_int8_that_changes_the_top_class_under_an_offset_is_refused(tmp_path):
     data = samples(tmp_path / "d.npz", x=weights(500, 32, seed=1) + 60)
     results = tritongen.build(source, tmp_path / "r", precision="int8", calibration=data, data=data, **ONNX)
     assert (results.exit_code, (tmp_path / "r").exists()) == (1, False)
-    assert "the top class changes" in results.findings[-1].message
+    assert "the estimated top-1 of 'y' falls" in results.findings[-1].message
 
 
 def test_an_output_dropped_from_the_config_fails(save, tmp_path):

@@ -18,6 +18,8 @@ from tritongen.data.arrays import Array, is_float
 
 _LARGEST = 1e50
 """Larger values are scaled down, since their fourth powers would overflow."""
+_LARGEST_ROW = 10
+"""In sizes of a usual row. A larger row is scaled down, or its right error would excuse a wrong one in the others."""
 
 
 class TensorBaseline:
@@ -64,6 +66,13 @@ class TensorBaseline:
     def cleaned(self, answer: Answer) -> Answer:
         return replace(answer, values=self.numbers(answer.values, self.used(answer)))
 
+    def errors_of(self, errors: Array, values: Array, used: Array, samples: Array) -> Errors:
+        if self.size and self.meaning.probabilities is None:
+            sizes = np.sqrt(np.square(values).mean(axis=tuple(range(1, values.ndim)), keepdims=True))
+            excess = np.maximum(sizes / (_LARGEST_ROW * self.size), 1)
+            errors, values = errors / excess, values / excess
+        return Errors.of(errors, values, used, samples, groups_of(values.shape, self.shape, self.meaning))
+
 
 class TensorJudge:
     def __init__(self, baseline: TensorBaseline, limits: Limits, *, is_first: bool) -> None:
@@ -101,19 +110,19 @@ class TensorJudge:
         if simulated.values.shape != used.shape or (used & ~baseline.used(simulated)).any():
             return  # The simulation overflowed, and so says nothing about a right conversion.
         ours, theirs = baseline.numbers(simulated.values, used), baseline.numbers(answer.values, used)
-        scale, groups = self._limits.traits.simulation_scale, groups_of(theirs.shape, baseline.shape, meaning)
+        scale = self._limits.traits.simulation_scale
         if baseline.is_quantity:
             values = meaning.on_scale(theirs) * used
-            errors = Errors.of(scale * (meaning.on_scale(ours) * used - values), values, used, samples, groups)
+            errors = baseline.errors_of(scale * (meaning.on_scale(ours) * used - values), values, used, samples)
             if meaning.probabilities is not None:
                 # A row that is sure of its answer hides the error of its logits, which a less sure row would show.
                 hidden = scale * (meaning.on_scale(ours, 1e-12) - meaning.on_scale(theirs, 1e-12))
-                errors = errors.with_peaks_of(Errors.of(hidden, values, used, samples, groups))
+                errors = errors.with_peaks_of(baseline.errors_of(hidden, values, used, samples))
             self._simulated += errors
         elif answer.scores is not None and simulated.scores is not None:
             moved = np.where(answer.scores > MASKED_BELOW, simulated.scores - answer.scores, 0).astype(np.float64)
             moved = np.sqrt(2 * np.square(np.nan_to_num(moved, posinf=0, neginf=0)).mean(axis=-1)) * used
-            self._simulated += Errors.of(scale * moved, 0 * moved, used, samples, groups)
+            self._simulated += baseline.errors_of(scale * moved, 0 * moved, used, samples)
         else:
             self._simulated_changes.add(baseline.agreement.loss(ours, answer, used))
         if self._is_first:
@@ -199,7 +208,6 @@ class TensorJudge:
             errors, sizes = (part * used for part in _margins(found, answer))
             values = 0 * errors
         typical = min(float(sizes.sum() / max(used.sum(), 1)), 1)
-        groups = groups_of(errors.shape, self._baseline.shape, meaning)
 
         def allowance(share: float, least: float) -> Errors:
             moved = share * sizes + least * (sizes + typical)
@@ -207,12 +215,10 @@ class TensorJudge:
                 moved = moved + 0.5
             if answer.scores is None and meaning.probabilities is not None:
                 moved = meaning.on_scale(answer.values + moved) - meaning.on_scale(answer.values)
-            return Errors.of(moved * used, values, used, samples, groups)
+            return self._baseline.errors_of(moved * used, values, used, samples)
 
-        served, rounding = (
-            Errors.of(errors, values, used, samples, groups),
-            allowance(traits.rounding, limits.least_error),
-        )
+        served = self._baseline.errors_of(errors, values, used, samples)
+        rounding = allowance(traits.rounding, limits.least_error)
         self._served, self._rounding = self._served + served, self._rounding + rounding
         if not self._simulations:
             self._assumed += allowance(0, traits.assumed_error)
