@@ -20,7 +20,7 @@ from zoo import write
 
 import tritongen
 from tritongen.benchmarking.speedup import compare_speed
-from tritongen.inference.loaded import bring_up
+from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.repository.listing import list_models
 from tritongen.spec.schema import Settings

@@ -110,6 +110,11 @@ class Options(TypedDict, total=False):
         Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "run build validate tune")]
     replay: Annotated[StrPath | None,
         Flag("--replay FILE", "Only send the request that a failed check saved.", Topic.ACCURACY, "validate", Path)]
+    record: Annotated[StrPath | None,
+        Flag("--record DIR", "Also save each model's requests and answers.", Topic.ACCURACY, "validate", Path),
+        Flag("--record DIR", "Keep the old side's requests and answers.", Topic.ACCURACY, "upgrade", Path)]
+    against: Annotated[StrPath | None,
+        Flag("--against DIR", "Judge by a recording, or by Triton's traces.", Topic.ACCURACY, "validate", Path)]
     preprocess: Mapping[str, Any] | None
     metrics: Sequence[Mapping[str, Any]] | None
     tolerance: Mapping[str, float] | None

@@ -11,7 +11,7 @@ from tritongen.benchmarking.bench import _is_enough, detours, measure
 from tritongen.benchmarking.gates import speed_gate
 from tritongen.benchmarking.intervals import interval
 from tritongen.benchmarking.workload import prepare
-from tritongen.inference.loaded import bring_up
+from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.checks import Bench
 from tritongen.records.results import Latency, Measurement

@@ -20,7 +20,7 @@ from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.search import LoadSearch
 from tritongen.comparison.standing import judged_in, still_standing
 from tritongen.errors import BadInput
-from tritongen.inference.loaded import bring_up
+from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.capacity import Probe, Rung

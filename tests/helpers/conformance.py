@@ -120,7 +120,7 @@ def _outcome(client, name, case):
         outcome.config = client.config(name)
         outcome.failures = [_failure(client, name, feed) for feed in case.failing]
         if case.joins:
-            outcome.answers = client.infer_at_once(name, "", feeds)
+            outcome.answers = [reply for (reply,) in client.responses(name, "", feeds)]
             outcome.runs = _runs(client, name)
         else:
             outcome.answers = [client.infer(name, "", feed) for feed in feeds]

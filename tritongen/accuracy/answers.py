@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tritongen.data.arrays import Array, Feed
+from tritongen.data.arrays import Array, Feed, is_float
 from tritongen.verdict.rule import at_most
 
 Simulate = Callable[[], Feed | None]
@@ -83,3 +83,15 @@ def comparable(array: Array) -> Array:
         return array
     encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
     return np.array(encoded, object).reshape(array.shape)
+
+
+def shifted(answer: Feed, origin: Feed, moved: Feed) -> Feed:
+    """Return `answer` with the error that `moved` has against `origin`."""
+    result = dict(answer)
+    for name in answer.keys() & origin.keys() & moved.keys():
+        if is_float(answer[name]) and answer[name].size == origin[name].size == moved[name].size:
+            error = moved[name].astype(np.float64).ravel() - origin[name].ravel()
+            result[name] = answer[name] + np.nan_to_num(error).reshape(answer[name].shape)
+        else:
+            result[name] = moved[name]
+    return result

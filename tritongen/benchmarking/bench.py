@@ -179,7 +179,7 @@ def _summary(
     latencies = 1000 * np.concatenate([window.latencies for window in (every if rate else windows)])
     errors, seconds = sum(window.errors for window in every), sum(window.seconds for window in windows)
     if not len(latencies):
-        live.client.infer(live.subject.name, live.subject.version, workload.feeds[0])  # Raises Triton's error.
+        live.send([workload.feeds[0]])  # Raises Triton's error.
         raise Failed(
             "requests-failed", live.subject.name, "Under load, every request failed.", "Check the server's log."
         )

@@ -15,7 +15,7 @@ from tritongen import progress
 from tritongen.accuracy.baseline import Baseline
 from tritongen.accuracy.judge import Judge, describe
 from tritongen.benchmarking.load.connection import Address
-from tritongen.benchmarking.load.grpc_calls import framed
+from tritongen.benchmarking.load.grpc_calls import framed, messages_in
 from tritongen.benchmarking.load.http_calls import request_bytes
 from tritongen.benchmarking.load.sequences import STAND_IN_ID, SequenceForm
 from tritongen.benchmarking.shared_memory import Region, shared_region
@@ -74,7 +74,7 @@ class Workload:
             for requests in new:
                 feed = join([self.feeds[0]] * requests)
                 for _ in range(instances):
-                    live.client.infer(live.subject.name, live.subject.version, feed)
+                    live.send([feed])
         self.met.update(new)
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
@@ -92,6 +92,9 @@ class Workload:
 
     def _decoded(self, body: bytes, headers: Mapping[bytes, bytes]) -> Feed:
         api = importlib.import_module(f"tritonclient.{self.address.protocol}")
+        if self.address.is_streaming:
+            messages = map(api.service_pb2.ModelStreamInferResponse.FromString, messages_in(body))
+            return self.live.wire.joined([outputs_of(api.InferResult(one.infer_response)) for one in messages])
         if self.address.protocol == "grpc":
             return outputs_of(api.InferResult(api.service_pb2.ModelInferResponse.FromString(body[5:])))
         size = headers.get(b"inference-header-content-length")
@@ -102,6 +105,9 @@ class Workload:
 def prepare(live: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS) -> Iterator[Workload]:
     """After `seconds`, it makes no more distinct requests than it must."""
     subject, protocol = live.subject, settings.protocol or live.client.protocol
+    if live.wire.is_decoupled and (protocol != "grpc" or settings.shared_memory != "none"):
+        message = "It is decoupled, and such a model is measured only over gRPC, without shared memory."
+        raise BadInput("option-invalid", subject.name, message, "Leave --protocol and --shared-memory out.")
     if protocol not in live.clients:
         raise BadInput(
             "option-invalid", "--protocol", f"The server's URL is not for {protocol}.", "Give its other URL."
@@ -156,9 +162,11 @@ def _address(live: LoadedModel, protocol: str) -> Address:
     parts = urlsplit(f"//{getattr(endpoint, protocol)}")
     version = f"/versions/{subject.version}" if subject.version else ""
     path = f"{parts.path}/v2/models/{quote(subject.name)}{version}/infer"
-    path = "/inference.GRPCInferenceService/ModelInfer" if protocol == "grpc" else path
+    if protocol == "grpc":
+        path = f"/inference.GRPCInferenceService/{'ModelStreamInfer' if live.wire.is_decoupled else 'ModelInfer'}"
     ca_cert = str(endpoint.ca_cert) if endpoint.ca_cert else None
-    return Address(protocol, parts.hostname or "", parts.port or 0, path, dict(endpoint.headers), endpoint.tls, ca_cert)
+    host, port, headers = parts.hostname or "", parts.port or 0, dict(endpoint.headers)
+    return Address(protocol, host, port, path, headers, endpoint.tls, ca_cert, live.wire.is_decoupled)
 
 
 def _grpc_request(

@@ -73,7 +73,7 @@ def bundle(
         flags=tuple(flags),
         requirements=tuple(requirements),
     )
-    sequences = [m.name for m in asked if any(s.config.HasField("sequence_batching") for s in (m, *m.members))]
+    sequences = [m.name for m in asked if any(s.config.HasField("sequence_batching") for s in (m, *m.steps))]
     size = sum(file.stat().st_size for file in contents.values() if isinstance(file, Path))
     texts = render_files(described, base, hardware, requests, sequences, shares_memory, size)
     with progress.step("Copying the models"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from tritongen.errors import BadInput, Unavailable
-from tritongen.inference.loaded import load
+from tritongen.inference.loading import load_with_callees
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.options import Options, StrPath
 from tritongen.progress import log
@@ -54,5 +54,5 @@ def serve(
     with server.start(Path(repository), runnable) as endpoint:
         with Client(endpoint) as client:
             for model in runnable:
-                load(client, model.name, "")
+                load_with_callees(client, model)
         yield endpoint

@@ -7,8 +7,10 @@ from typing import Unpack
 from tritongen import progress
 from tritongen.comparison.known_changes import known_changes
 from tritongen.errors import BadInput
+from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.recording.folder import check_unused
 from tritongen.records.results import Results
 from tritongen.spec.load import is_repository, load_spec
 from tritongen.spec.matrix import expand, repository_settings
@@ -35,7 +37,7 @@ def upgrade(
     min_speedup: float | None = None,
     **options: Unpack[Options],
 ) -> Results:
-    """Build, serve, measure and compare two sides. Each gets a repository of its own, `OUTPUT-SIDE`.
+    """Build, serve, measure and compare two sides, and their answers. Each gets a repository of its own, `OUTPUT-SIDE`.
 
     The source may also be a Triton repository, which is only read.
     """
@@ -76,7 +78,12 @@ def upgrade(
         progress.log.info("Known to change: %s", finding.message)
         findings.append(finding)
     findings += [*plans[0].findings, *plans[1].findings]
-    old, new = (try_side(*pair, options, repo_settings.output, folder) for pair in zip(sides, plans, strict=True))
+    with scratch_folder() as scratch:
+        recording = given.path("record") or scratch / "recording"
+        check_unused(recording, *(Path(source) for source in sources if is_repository(source)))
+        old = try_side(sides[0], plans[0], options, repo_settings.output, folder, record=recording)
+        against = recording if recording.is_dir() and any(recording.iterdir()) else None
+        new = try_side(sides[1], plans[1], options, repo_settings.output, folder, against=against)
     if repo_settings.dry_run:
         builds = (*old.results.builds, *new.results.builds)
         refused = [build for build in new.results.builds if build.status == "failed"]

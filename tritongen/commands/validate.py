@@ -1,24 +1,48 @@
-"""`validate`: the served answers against the source model's."""
+"""`validate`: the served answers against the source model's, or against a recording."""
 
 from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from tritongen.options import Options, StrPath
+from tritongen.errors import BadInput
+from tritongen.options import Options, StrPath, spelling
 from tritongen.records.results import Results
 from tritongen.validation.replay import read_failure
 from tritongen.workflows import tasks
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.recordings import recordings_for
 from tritongen.workflows.testing import ModelTester
+
+_UNUSED_WITH = {
+    "replay": ("record", "against"),
+    "against": ("data", "targets", "expected", "shapes", "time_budget", "record"),
+}
 
 
 def validate(repository: StrPath, **options: Unpack[Options]) -> Results:
-    """Check through a running Triton that each model gives its source model's answers."""
+    """Check through a running Triton that each model gives its source model's answers, or those of a recording."""
+    _refuse_unused(options)
     replay = options.get("replay")
     if replay:
         options["name"] = options.get("name") or read_failure(Path(replay))[0].model
-    tester = ModelTester.of_repository("validate", Path(repository), ParsedOptions.of(options))
+    given = ParsedOptions.of(options)
+    tester = ModelTester.of_repository("validate", Path(repository), given)
     if replay:
         tester.journal.folder = None  # One request is no record of the model.
-    tester.serve_each(partial(tasks.replay, Path(replay)) if replay else tasks.validate, validates=True)
+        tester.serve_each(partial(tasks.replay, Path(replay)), validates=True)
+        return tester.finish()
+    record, against, models = given.path("record"), given.path("against"), [one.stored for one in tester.subjects]
+    with recordings_for(models, Path(repository), record, against) as recordings:
+        task = partial(tasks.compare_with_recording if against else tasks.validate, recordings=recordings)
+        tester.serve_each(task, validates=True, checks_inputs=not (record or against))
+    recordings.conclude(tester.journal, is_whole_repository=not (options.get("name") or options.get("only_arch")))
+    if record:
+        recordings.note_recording(record, tester.journal)
     return tester.finish()
+
+
+def _refuse_unused(options: Options) -> None:
+    for mode, keys in _UNUSED_WITH.items():
+        for key in (key for key in keys if options.get(mode) and options.get(key)):
+            message = f"{spelling((mode,))} sends saved requests, so this would have no effect."
+            raise BadInput("option-invalid", spelling((key,)), message, "Give only one of the two.")

@@ -1,7 +1,7 @@
 """One cell against the same cell of the baseline. A difference is given only between like measurements."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from tritongen.comparison.entries import CellRecords, scores_of, worst_cosine
 from tritongen.findings import Severity
 from tritongen.records.base import Status
 from tritongen.records.comparison import Aspect
-from tritongen.records.results import Measurement, MetricResult, ServedModel, Validation
+from tritongen.records.results import Measurement, MetricResult, ServedModel, Speedup, Validation
 from tritongen.verdict.rule import Interval, at_least, at_most, worst
 
 _ENGINE_NOISE, _ENGINE_FLOOR_MS = 1.1, 0.005
@@ -40,9 +40,15 @@ class Found(NamedTuple):
 
 
 def changes(
-    old: CellRecords, new: CellRecords | None, device: str, limits: Thresholds, *, is_upgrade: bool
+    old: CellRecords,
+    new: CellRecords | None,
+    device: str,
+    limits: Thresholds,
+    *,
+    is_other_release: bool,
+    is_upgrade: bool,
 ) -> Iterator[Found]:
-    """`is_upgrade` says that the two are of different releases, and not two runs of one."""
+    """`is_other_release` is false for two runs of one release. In an upgrade, the answers must have been compared."""
     if new is None or new.outcome[0] == "not run":
         if old.outcome[0] != "not run":
             yield Found("build", "not run", "The baseline has results for it, and this side has none.")
@@ -56,19 +62,44 @@ def changes(
         yield Found("build", "passed", "It did not build before, and does now.")
     if old.interface and new.interface and (broken := list(broken_interface(old.interface, new.interface))):
         yield Found("interface", "failed", f"Clients will break: {'; '.join(broken)}.")
+    if is_upgrade and old.is_built and new.is_built and not any(own.replay for own in new.versions):
+        yield Found("answers", "not run", "Its answers are not compared, since the two sides answered no like request.")
     yield from _accuracy(old, new, limits)
-    if old.explanation and new.explanation and old.explanation.shapes == new.explanation.shapes:
+    # Engines are timed at different times. Where the served speed was measured in turns, that decides.
+    is_timed = not (is_upgrade or race_of(new))
+    if is_timed and old.explanation and new.explanation and old.explanation.shapes == new.explanation.shapes:
         yield from _engine(old.explanation.ms, new.explanation.ms, limits)
     if old.measurements and new.measurements:
         if refusal := _unlike(old, new, device):
             yield Found("speed", "not run", f"Speed is not compared, because {refusal}.")
             return
-        yield from (
-            _softened_if_embedded(found, new, device) if is_upgrade else found for found in _speed(old, new, limits)
-        )
+        for found in _speed(old, new, limits):
+            if is_upgrade and not race_of(new):
+                detail = f"Measured at different times, it has {found.after:.2f} times the speed"
+                found = found._replace(detail=f"{detail}; {limits.min_speedup:g} is required.")
+            yield _softened_if_embedded(found, new, device) if is_other_release else found
         yield from _growth("memory", memory_of(old), memory_of(new))
     if old.evidence and new.evidence and not _unlike_servers(old, new, device):
         yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
+
+
+def changed_answers(new: CellRecords, others: Sequence[Validation]) -> Iterator[Found]:
+    """`others` are the validations of the same release, among which its followers are."""
+    for validation in new.versions:
+        if validation.replay and validation.replay.status != "passed" and not _is_only_old_fault(validation):
+            version = f"Version {validation.version}. " if len(new.versions) > 1 else ""
+            detail = f"{version}{validation.replay.sentence} {validation.followers_among(others)}".strip()
+            yield Found("answers", validation.replay.status, detail, figure=f"answers {validation.replay.answers}")
+
+
+def _is_only_old_fault(validation: Validation) -> bool:
+    """A replay is inconclusive where the recorded model had failed. The failure itself is then what is reported."""
+    return bool(validation.replay and validation.replay.status == "inconclusive" and validation.status == "failed")
+
+
+def race_of(entry: CellRecords) -> Speedup | None:
+    """Return its speed against the same model on the old release, measured in turns."""
+    return next((speedup for speedup in entry.speedups if speedup.baseline_release), None)
 
 
 def _softened_if_embedded(found: Found, new: CellRecords, device: str) -> Found:
@@ -108,9 +139,11 @@ def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterato
     failed = [change for change in found if change.status == "failed"]
     if failed:
         yield max(failed, key=lambda change: (change.before or 0) - (change.after or 0))
+    elif new.validation.replay and new.validation.replay.status == "failed":
+        return  # Its changed answers are reported, with the side that is nearer to the source.
     elif new.validation.status == "failed" != old.validation.status:
         yield Found("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
-    elif old.scores and new.scores and not found:
+    elif old.scores and new.scores and not found and not new.validation.replay:
         reason = "the two have no metric in common" if is_alike else "the samples differ"
         yield Found("accuracy", "not run", f"Accuracy is not compared, because {reason}.")
     else:
@@ -120,6 +153,8 @@ def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterato
 def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterator[Found]:
     before, after = scores_of(old), scores_of(new)
     if not (old.metrics or old.scores) or not (new.metrics or new.scores):
+        if new.replay:  # The answers themselves were compared, which says more than two cosines.
+            return
         before, after = worst_cosine(old), worst_cosine(new)
     for name in (name for name in before if name in after):
         drop = before[name] - after[name]
@@ -174,7 +209,7 @@ def _unlike(old: CellRecords, new: CellRecords, device: str) -> str | None:
 
 def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
     required = f"{limits.min_speedup:g} is required."
-    if race := next((speedup for speedup in new.speedups if speedup.baseline_release), None):
+    if race := race_of(new):
         detail = "Measured in turns, it has {:.3f} times the throughput (99%: {:.3f} to {:.3f}); ".format(
             race.ratio, *race.interval
         )

@@ -10,6 +10,7 @@ from tritongen.comparison.standing import Judged, still_standing
 from tritongen.records.base import Status
 from tritongen.records.engine import Expectation, Explanation
 from tritongen.records.results import (
+    UNDER_LOAD,
     Build,
     Evidence,
     Gate,
@@ -38,6 +39,9 @@ class CellRecords:
     host: str = ""
     build: Build | None = None
     validation: Validation | None = None
+    """Of its worst version."""
+    versions: list[Validation] = field(default_factory=list)
+    """Of every version in the newest record."""
     measurements: list[Measurement] = field(default_factory=list)
     interface: ServedModel | None = None
     explanation: Explanation | None = None
@@ -59,6 +63,25 @@ class CellRecords:
             return False
         is_served = self.scores or self.measurements
         return True if is_served or (self.build and self.build.status in ("built", "cached")) else None
+
+    @property
+    def faults(self) -> set[object]:
+        """All that has failed, in a form in which two cells with the same fault have the same item."""
+        found: set[object] = {"build"} if self.is_built is False else set()
+        for validation in (validation for validation in self.versions if validation.status == "failed"):
+            failed = [name for name, status in validation.statuses if status == "failed"]
+            found |= {(validation.version, name) for name in failed or ["loading"]}
+        demands: list[Expectation | Gate] = [*self.expectations, *self.gates]
+        found |= {demand.name for demand in demands if demand.status == "failed"}
+        return found | {UNDER_LOAD for measured in self.measurements if measured.status == "failed"}
+
+    @property
+    def follows_from(self) -> tuple[str, ...]:
+        """The steps or callees that failed first, if all its failures follow from those."""
+        failed = [validation for validation in self.versions if validation.status == "failed"]
+        if not all(validation.follows_from for validation in failed):
+            return ()
+        return tuple(sorted({name for validation in failed for name in validation.follows_from}))
 
     @property
     def failed_figure(self) -> str | None:
@@ -244,6 +267,7 @@ def _add(
                 entry.build = build
     for validation in record.validations:
         for entry in at(validation, validation.device):
+            entry.versions = [*(own for own in entry.versions if any(own is v for v in record.validations)), validation]
             if not _stands(entry.validation, validation, record):
                 entry.validation, entry.interface = validation, validation.interface or entry.interface
     replaced: set[int] = set()

@@ -155,7 +155,7 @@ def recorded_speed(live: StoredRelease, candidate: StoredRelease, limits: Thresh
             CellRecords("", host=side.measured_on, measurements=[m for m in side.measurements if m.device == device])
             for side in (live, candidate)
         )
-        differences = changes(old, new, device or "", limits, is_upgrade=False)
+        differences = changes(old, new, device or "", limits, is_other_release=False, is_upgrade=False)
         found += [change for change in differences if change.aspect == "speed"]
     status = worst(change.status for change in found if change.status != "not run")
     return next(

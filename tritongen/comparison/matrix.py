@@ -4,24 +4,31 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tritongen.comparison.changes import Found, Thresholds, changes, memory_of
+from tritongen.comparison.changes import Found, Thresholds, changed_answers, changes, memory_of
 from tritongen.comparison.entries import UNSTATED, CellRecords, Key, entries_of
 from tritongen.comparison.outliers import outliers
+from tritongen.comparison.upgraded import summary_of, upgraded_models
 from tritongen.errors import BadInput, suggest
 from tritongen.findings import Finding
 from tritongen.records.comparison import Cell, Change, Comparison
-from tritongen.records.results import Results
+from tritongen.records.results import Results, Validation
 
 _PRECISIONS = ("fp32", "bf16", "fp16", "fp8", "int8")
 _CODES = {"failed": "{}-regressed", "inconclusive": "{}-inconclusive", "not run": "not-comparable"}
+_OWN_CODES: dict[tuple[str, str], str] = {
+    ("outlier", "failed"): "gpu-outlier",
+    ("build", "not run"): "cell-missing",
+    ("answers", "failed"): "answers-changed",
+}
 _WAYS_TO_SETTLE = {
+    "answers": "Give more real samples with --data. A random model needs a fixed seed.",
     "accuracy": "Validate both sides on more samples, or raise --max-regression.",
     "speed": "Measure both sides on their own servers with a smaller `bench: {margin: ...}`, or lower --min-speedup.",
 }
 
 
 def compare_records(
-    arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds
+    arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds, *, is_upgrade: bool = False
 ) -> tuple[Comparison, list[Finding]]:
     entries = entries_of(arguments)
     labels = {record.label for records in arguments for record in records}
@@ -31,6 +38,7 @@ def compare_records(
     if baseline is not None and baseline not in releases:
         raise BadInput("option-invalid", "--baseline", f"No record is of '{baseline}'.", suggest(baseline, releases))
     found: dict[Key, list[Found]] = defaultdict(list)
+    already_there: set[Key] = set()
     rows: dict[tuple[str, str], set[str]] = defaultdict(set)
     for model, precision, _, release in entries:
         rows[model, precision].add(release)
@@ -40,9 +48,16 @@ def compare_records(
     for (model, precision, device, base), old in entries.items():
         later = releases[releases.index(base) + 1 :] if is_shared else ()
         for release in dict.fromkeys([*later, *rows[model, precision]]) if base == bases[model, precision] else ():
-            key, is_upgrade = (model, precision, device, release), _named(release) != _named(base)
+            key, kind = (model, precision, device, release), {"is_other_release": _named(release) != _named(base)}
             if release != base:
-                found[key] += changes(old, entries.get(key), device, limits, is_upgrade=is_upgrade)
+                found[key] += changes(old, entries.get(key), device, limits, is_upgrade=is_upgrade, **kind)
+                if is_upgrade and key in entries and set() < entries[key].faults <= old.faults:
+                    already_there.add(key)
+    by_release: dict[str, list[Validation]] = defaultdict(list)
+    for key, entry in entries.items():
+        by_release[key[3]] += entry.versions
+    for key, entry in entries.items():
+        found[key][:0] = changed_answers(entry, by_release[key[3]])
     by_row: dict[tuple[str, str, str], dict[str, CellRecords]] = defaultdict(dict)
     for (model, precision, device, release), entry in entries.items():
         by_row[model, precision, release][device] = entry
@@ -59,14 +74,17 @@ def compare_records(
         for release in releases
         if (release in rows[row] or is_shared) and _belongs(row, device, entries, archs)
     ]
-    cells = _with_fallbacks([_cell(key, archs[key[2]], entries.get(key), found[key]) for key in keys], entries)
+    cells = [_cell(key, archs[key[2]], entries.get(key), found[key], is_old_fault=key in already_there) for key in keys]
+    cells = _with_fallbacks(cells, entries)
     listed = [
         Change(**_place(key), **change._asdict(), severity=change.severity) for key in keys for change in found[key]
     ]
     superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
+    superseded |= {cell.key for cell in cells if is_upgrade and cell.release == baseline and cell.key not in entries}
     judged = entries.keys() - superseded
     cells = [cell.model_copy(update={"is_judged": cell.key in judged}) for cell in cells]
-    findings = list(_findings(cells, listed, superseded))
+    told = [cell for cell in cells if cell.is_judged or not is_upgrade]  # An upgrade's own table shows the old side.
+    findings = list(_findings(told, listed, superseded, entries, already_there))
     comparison = Comparison(
         baseline=baseline or (releases[0] if is_shared else None),
         releases=tuple(releases),
@@ -75,6 +93,14 @@ def compare_records(
         changes=tuple(listed),
         verdict=_verdict([cell for cell in cells if cell.key not in superseded], listed),
     )
+    if is_upgrade:
+        names = [build.model for records in arguments for record in records for build in record.builds]
+        models = upgraded_models(comparison, entries, already_there, names)
+        # Two sides' throughputs are of different times, so only their ratio is shown.
+        cells = [cell.model_copy(update={"throughput": None, "p99_ms": None}) for cell in cells]
+        comparison = comparison.model_copy(
+            update={"models": models, "verdict": summary_of(models), "cells": tuple(cells)}
+        )
     return comparison, findings
 
 
@@ -101,11 +127,19 @@ def _place(key: Key) -> dict[str, str]:
     return dict(zip(("model", "precision", "device", "release"), key, strict=True))
 
 
-def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence[Found]) -> Cell:
+def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence[Found], *, is_old_fault: bool) -> Cell:
     if entry is None:
         return Cell(**_place(key), arch=arch, status="not run", detail="No record has it.")
     status, detail = entry.outcome
     errors = [change.detail for change in found if change.severity == "error"]
+    doubts = [change.detail for change in found if change.status == "inconclusive"]
+    if is_old_fault:
+        status, detail = (
+            "inconclusive",
+            f"The old side fails in the same way, so this is not the upgrade's doing. {detail}",
+        )
+    elif status == "passed" and doubts:
+        status, detail = "inconclusive", doubts[0]
     best, evidence = max(entry.measurements, key=lambda measured: measured.throughput, default=None), entry.evidence
     return Cell(
         **_place(key),
@@ -154,27 +188,39 @@ def _with_fallbacks(cells: list[Cell], entries: dict[Key, CellRecords]) -> list[
     return mended
 
 
-def _findings(cells: Sequence[Cell], listed: Sequence[Change], superseded: set[Key]) -> Iterator[Finding]:
-    remedies = {
-        cell.key: f"This passed there; put it in the spec: {cell.fallback}" if cell.fallback else "" for cell in cells
-    }
+def _findings(
+    cells: Sequence[Cell],
+    listed: Sequence[Change],
+    superseded: set[Key],
+    entries: dict[Key, CellRecords],
+    already_there: set[Key],
+) -> Iterator[Finding]:
+    """A failure that only follows from a step's or a callee's is named in that model's finding."""
+    followers = {key for key, entry in entries.items() if entry.follows_from}
+    remedies = {cell.key: f"This passed there; put it in the spec: {cell.fallback}" for cell in cells if cell.fallback}
     for change in (change for change in listed if change.status != "passed"):
-        code = "gpu-outlier" if (change.aspect, change.status) == ("outlier", "failed") else _CODES[change.status]
-        code = "cell-missing" if (change.aspect, change.status) == ("build", "not run") else code
+        if change.key in followers and change.aspect in ("answers", "accuracy"):
+            continue
+        code = _OWN_CODES.get((change.aspect, change.status)) or _CODES[change.status].format(change.aspect)
         severity = "warning" if change.key in superseded else change.severity
-        remedy = remedies[change.key] if severity == "error" else ""
+        remedy = remedies.get(change.key, "") if severity == "error" else ""
         if change.status == "inconclusive":
             remedy = _WAYS_TO_SETTLE[change.aspect]
-        yield Finding(code.format(change.aspect), severity, change.title, change.detail, remedy)
+        yield Finding(code, severity, change.title, change.detail, remedy)
+    doubted = {change.key for change in listed if (change.aspect, change.status) == ("answers", "inconclusive")}
     for cell in (cell for cell in cells if cell.status == "inconclusive" and cell.is_judged):
-        message = cell.detail or "Its validation is inconclusive."
-        yield Finding(
-            "validation-inconclusive", "warning", cell.title, message, "Its own record says what would settle it."
-        )
-    explained = {change.key for change in listed if change.severity == "error"}
+        if cell.key in already_there and cell.key not in followers:
+            yield Finding("fault-already-there", "warning", cell.title, cell.detail, "Mend it on either release.")
+        elif entries[cell.key].outcome[0] == "inconclusive" and cell.key not in doubted:
+            message, remedy = (
+                cell.detail or "Its validation is inconclusive.",
+                "Its own record says what would settle it.",
+            )
+            yield Finding("validation-inconclusive", "warning", cell.title, message, remedy)
+    explained = followers | {change.key for change in listed if change.severity == "error"}
     for cell in (cell for cell in cells if cell.status == "failed" and cell.key not in explained):
         severity = "warning" if cell.key in superseded else "error"
-        yield Finding("cell-failed", severity, cell.title, cell.detail, remedies[cell.key])
+        yield Finding("cell-failed", severity, cell.title, cell.detail, remedies.get(cell.key, ""))
 
 
 def _verdict(cells: Sequence[Cell], listed: Sequence[Change]) -> str:

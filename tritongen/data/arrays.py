@@ -34,6 +34,13 @@ def shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in feed.items()}
 
 
+def is_identical(first: Feed, second: Feed) -> bool:
+    """Do they hold the same values, bit for bit?"""
+    if shapes_of(first) != shapes_of(second):
+        return False
+    return all(to_bytes(array) == to_bytes(second[name]) for name, array in first.items())
+
+
 def to_bytes(array: Array) -> bytes:
     """As Triton's protocol and warm-up files hold it: each string follows its 4-byte length."""
     if array.dtype != object:

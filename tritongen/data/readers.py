@@ -140,6 +140,11 @@ def _visible_files(root: Path) -> list[Path]:
     return sorted(visible, key=lambda path: _natural(str(path.relative_to(root))))
 
 
+def trace_files(path: Path) -> list[Path]:
+    """Return the trace files at a path. Empty if it holds something else."""
+    return _trace_files(_visible_files(path) if path.is_dir() else [path] * path.is_file())
+
+
 def _trace_files(files: Sequence[Path]) -> list[Path]:
     """A folder of traces may hold nothing else but traces without requests, so that none goes unread."""
     traces = [file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, ".npy", ".npz") and is_trace(file)]

@@ -29,7 +29,7 @@ _HEAD = re.compile(rb'\{"id":(\d{1,20}),"(model_name|timestamps|activity)":')
 _LIST_START = re.compile(rb"\W{0,8}\[[\s,]*\{")
 _SIGN = re.compile(rb'"activity"\s*:\s*"TENSOR_|"timestamps"\s*:\s*\[\s*\{\s*"n|"id":\d+,"model_name":"')
 _BODIES = {
-    b"model_name": re.compile(rb'"(.*?)","model_version":-?\d+(?:,"request_id":".*")?(?:,"parent_id":\d+)?\}', re.S),
+    b"model_name": re.compile(rb'"(.*?)","model_version":(-?\d+)(?:,"request_id":".*")?(?:,"parent_id":\d+)?\}', re.S),
     b"timestamps": re.compile(rb'\[\{"name":".*","ns":\d+\}\]\}', re.S),
     b"activity": re.compile(
         rb'"(\w+)","tensor":\{"name":"(.*?)","data":"(.*)","shape":"((?:\d+(?:,\d+)*)?)","dtype":"(\w+)"\}\}', re.S
@@ -43,12 +43,17 @@ class TracedTensor(NamedTuple):
     """With the batch axis, and after the config's `reshape`."""
     text: bytes
 
+    @property
+    def has_values(self) -> bool:
+        """Triton writes none for FP16 and BF16."""
+        return bool(self.text) or not math.prod(self.shape)
+
     def array(self) -> Array:
         """Raises ValueError, with the reason, where the text does not give the values back."""
         count = math.prod(self.shape)
         if self.datatype not in DATATYPES:
             raise ValueError(f"its type {self.datatype} is not known")
-        if count and not self.text:
+        if not self.has_values:
             raise ValueError(f"Triton wrote no values for this {self.datatype} tensor")
         values = self._values(count) if count else np.empty(0, numpy_type(self.datatype))
         if values.size != count:
@@ -77,10 +82,19 @@ class TracedRequest:
     id: int
     model: str | None = None
     """Triton names it only if it traces TIMESTAMPS too."""
+    version: int = 1
     inputs: dict[str, TracedTensor] = field(default_factory=dict)
-    outputs: set[str] = field(default_factory=set)
+    responses: list[dict[str, TracedTensor]] = field(default_factory=list)
     is_cut: bool = False
     """Is it the last of a file that is still open, or was cut short?"""
+
+    @property
+    def outputs(self) -> set[str]:
+        return {name for response in self.responses for name in response}
+
+    @property
+    def has_input_values(self) -> bool:
+        return bool(self.inputs) and all(tensor.has_values for tensor in self.inputs.values())
 
 
 def is_trace(path: Path) -> bool:
@@ -114,12 +128,17 @@ def traced_requests(path: Path) -> Iterator[TracedRequest]:
 
 def _add(request: TracedRequest, kind: bytes, body: re.Match[bytes]) -> None:
     if kind == b"model_name":
-        request.model = body[1].decode(errors="replace")
-    elif kind == b"activity" and body[1] == b"TENSOR_QUEUE_INPUT":
-        shape = tuple(map(int, body[4].split(b","))) if body[4] else ()
-        request.inputs[body[2].decode(errors="replace")] = TracedTensor(body[5].decode(), shape, body[3])
-    elif kind == b"activity" and body[1] == b"TENSOR_BACKEND_OUTPUT":
-        request.outputs.add(body[2].decode(errors="replace"))
+        request.model, request.version = body[1].decode(errors="replace"), int(body[2])
+    elif kind == b"activity":
+        name, shape = body[2].decode(errors="replace"), tuple(map(int, body[4].split(b","))) if body[4] else ()
+        tensor = TracedTensor(body[5].decode(), shape, body[3])
+        if body[1] == b"TENSOR_QUEUE_INPUT":
+            request.inputs[name] = tensor
+        elif body[1] == b"TENSOR_BACKEND_OUTPUT":
+            # Nothing marks the end of a decoupled model's response, but none has an output twice.
+            if not request.responses or name in request.responses[-1]:
+                request.responses.append({})
+            request.responses[-1][name] = tensor
 
 
 def _pieces(path: Path) -> Iterator[tuple[int, bytes, bool]]:

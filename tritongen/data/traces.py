@@ -20,7 +20,7 @@ from tritongen.records.interface import Tensor
 
 _Sender = str | frozenset[str]
 """A model's name or, in a trace without names, the names of its inputs."""
-_WITH_NAMES = "Trace with `--trace-config level=TIMESTAMPS` as well, which names each request's model"
+WITH_NAMES = "Trace with `--trace-config level=TIMESTAMPS` as well, which names each request's model"
 
 
 @dataclass
@@ -102,7 +102,7 @@ def _survey(
     for file, last in cut.items():
         log.warning("%s is still open or was cut short. It is read as far as it is whole, in request %d.", file, last)
     if not isinstance(sender, str):
-        log.warning("%s names no models, so every request with these inputs is used. %s.", path, _WITH_NAMES)
+        log.warning("%s names no models, so every request with these inputs is used. %s.", path, WITH_NAMES)
     if own.misfit:
         message = "%s: some requests do not fit, and may be another model's. Left out: %d, of which %s."
         log.warning(message, path, own.requests - own.fitting, own.misfit)
@@ -131,7 +131,7 @@ def _count(traffic: _Traffic, request: TracedRequest, fits: bool, inputs: Sequen
 def _chosen(path: Path, seen: dict[_Sender, _Traffic], inputs: Sequence[Tensor], model: str | None) -> _Sender:
     names = sorted(name for name in seen if isinstance(name, str))
     if model and model not in seen:
-        remedy = suggest(model, names) if names else f"{_WITH_NAMES}."
+        remedy = suggest(model, names) if names else f"{WITH_NAMES}."
         raise BadInput("data-mismatch", path, f"It names no request to '{model}'.", remedy)
     asked = {model: seen[model]} if model else seen
     fitting = [name for name, traffic in asked.items() if traffic.fitting]
@@ -149,7 +149,7 @@ def _chosen(path: Path, seen: dict[_Sender, _Traffic], inputs: Sequence[Tensor],
     answered_apart = any(not a & b for a, b in combinations(seen[fitting[0]].outputs, 2))
     if len(fitting) > 1 or (answered_apart and not isinstance(fitting[0], str)):
         message = "Requests to several models seem to fit these inputs, and the trace does not name them all."
-        raise BadInput("data-mismatch", path, message, f"{_WITH_NAMES}, or trace only this model.")
+        raise BadInput("data-mismatch", path, message, f"{WITH_NAMES}, or trace only this model.")
     return fitting[0]
 
 

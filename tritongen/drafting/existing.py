@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tritongen import pbtxt
+from tritongen.data.traced_models import with_own_samples
 from tritongen.drafting.carrying import carried_record, is_own_file
 from tritongen.drafting.models import PreparedModel
 from tritongen.drafting.pipelines import Folder
@@ -147,7 +148,7 @@ def _check_settings(name: str, spec: Spec, overrides: Settings) -> None:
 
 
 def _stated(name: str, spec: Spec, declared: ExistingModel, own: ExistingVersion, overrides: Settings) -> Settings:
-    settings = layered(Settings, spec, declared, own, overrides)
+    settings = with_own_samples(layered(Settings, spec, declared, own, overrides), [name], spec.names)
     keys = settings.model_fields_set - _FOR_GENERATED_CONFIGS - {"config"}
     if own.source and len(settings.precision) > 1:
         message = "An existing model keeps its name, so it can have only one precision."
@@ -211,7 +212,8 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
             config["cc_model_filenames"] = fields.get("cc_model_filenames", {})
         update = {"existing": True, "versions": numbers, "config": config, "labels": labels, "tuned": {}}
         update |= {"warmup": False, "cuda_graphs": False, "instances": None}
-        return record.model_copy(update=update | {"requirements": declared.requirements or record.requirements})
+        update |= {"requirements": declared.requirements or record.requirements}
+        return record.model_copy(update=update | {"calls": declared.calls or record.calls})
 
     taken.carried = [(completed(record), contents) for record, contents in taken.carried]
     taken.rebuilt = [dataclasses.replace(model, record=completed(model.record)) for model in taken.rebuilt]

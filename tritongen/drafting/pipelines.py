@@ -33,7 +33,8 @@ def python_model(name: str, declared: PythonModel, repo_settings: RepositorySett
         message = "A Python model's inputs and outputs cannot be read from its code."
         raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
     fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
-    record = pipeline_record(repository / name, declared, fields, repo_settings, requirements=declared.requirements)
+    needs = {"requirements": declared.requirements, "calls": declared.calls}
+    record = pipeline_record(repository / name, declared, fields, repo_settings, **needs)
     return record, {f"1/{file}": path for file, path in files.items()}
 
 

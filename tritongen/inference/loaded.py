@@ -1,19 +1,15 @@
-"""A subject once a server has loaded it."""
+"""A model under test, once a server has loaded it."""
 
-import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
 
-import numpy as np
-
-from tritongen import pbtxt, progress
+from tritongen.accuracy.answers import shifted
 from tritongen.accuracy.baseline import Outputs, outputs_for
+from tritongen.accuracy.judge import Judge, worst_score
 from tritongen.accuracy.limits import Arithmetic, Limits, coarsest
-from tritongen.data.arrays import Feed, is_float
-from tritongen.errors import Failed
+from tritongen.data.arrays import Feed, is_identical
 from tritongen.inference.simulation import Simulation, limits_of
 from tritongen.inference.traffic import Traffic
 from tritongen.inference.under_test import ModelUnderTest
@@ -22,34 +18,74 @@ from tritongen.records.base import Precision
 from tritongen.records.results import Evidence
 from tritongen.records.sequencing import Mark
 from tritongen.repository.config import served_tensors
-from tritongen.repository.fingerprint import model_digest, weights_digest
-from tritongen.repository.sequence_batching import has_text_ids, open_sequences
-from tritongen.server import reloading
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.sequence_batching import open_sequences
 from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.spec.schema import Settings
-from tritongen.targets.backends import backend
 
-E = TypeVar("E", bound=Evidence)
+_MOST_BROKEN_PROMISES = 3
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     subject: ModelUnderTest
     endpoint: Endpoint
-    clients: dict[str, Client]
+    connections: dict[str, Client]
+    """By protocol."""
     wire: Wire
     traffic: Traffic
     evidence: Evidence
+    counts_at_start: Counter[str] | None = None
+    """For a model that calls others: the requests that each model had had before it was sent its first."""
+    broken_promises: dict[str, None] = field(default_factory=dict)
+    """How the responses so far departed from the types and shapes in the config."""
+
+    @property
+    def clients(self) -> dict[str, Client]:
+        """Those of the connections that reach this model."""
+        return {"grpc": self.connections["grpc"]} if self.wire.is_decoupled else self.connections
+
+    @property
+    def version(self) -> int:
+        return self.evidence.version or self.subject.stored.version
 
     @property
     def client(self) -> Client:
         return next(iter(self.clients.values()))
 
-    @property
+    @cached_property
     def is_repeatable(self) -> bool:
-        interfaces = [self.subject.interface, *(record.interface for record in self.subject.stored.records)]
-        return all(interface.deterministic for interface in interfaces if interface)
+        """Does a request get the same answer each time? Where there is no graph to tell, the server is asked."""
+        subject = self.subject
+        interfaces = [subject.interface, *(record.interface for record in subject.stored.records)]
+        if not all(interface.deterministic for interface in interfaces if interface):
+            return False
+        has_graphs = all(map(_is_known, [subject.stored, *subject.stored.steps]))
+        if has_graphs or subject.reference_location or subject.is_held_to_answers:
+            return True
+        feed = self.traffic.make(1, 0)
+        try:
+            first, *others = (self.infer(feed) for _ in range(3))
+        except RequestFailed:  # The checks will meet the same refusal.
+            return True
+        judge = Judge(replace(self.outputs, names=list(first)), self.limits)
+        for other in others:
+            judge.add(feed, other, first)
+        return all(is_identical(other, first) for other in others) or worst_score(judge.scores()).passed
+
+    def called(self) -> tuple[str, ...]:
+        """Return the models, other than its steps, that have had requests since it was loaded, if it makes calls."""
+        stored = self.subject.stored
+        names = set(self.endpoint.callees) if stored.makes_calls and self.endpoint.info.kind == "url" else set()
+        if stored.makes_calls and self.counts_at_start is not None:
+            names |= (self.client.request_counts() - self.counts_at_start).keys()
+        return tuple(sorted(names - {stored.name, *(step.name for step in stored.steps)}))
+
+    def callees(self) -> list[StoredModel]:
+        """Return those that it has surely called. Someone else's server has other clients, so there: that it names."""
+        names = set(self.called()) & set(self.endpoint.callees)
+        return [model for model in self.subject.stored.siblings() if model.name in names] if names else []
 
     @cached_property
     def simulation(self) -> Simulation:
@@ -57,7 +93,7 @@ class LoadedModel:
 
     @cached_property
     def step_simulations(self) -> list[Simulation]:
-        """Its own, and that of each of its steps."""
+        """Its own, and that of each of its members."""
         steps = (ModelUnderTest(member, Settings()) for member in self.subject.stored.members)
         return [self.simulation, *(Simulation(step, self.evidence.arch) for step in steps)]
 
@@ -67,16 +103,26 @@ class LoadedModel:
         return coarsest(*(simulation.precision for simulation in self.step_simulations))
 
     @cached_property
-    def limits(self) -> Limits:
-        subject = self.subject
+    def arithmetic(self) -> Arithmetic:
+        return self.arithmetic_so_far()
+
+    def arithmetic_so_far(self) -> Arithmetic:
+        """Return the coarsest that its answers pass through here, with the models that it has called so far."""
+        callees = self.callees()
         precisions: list[Arithmetic] = [self.precision]
-        # Expected outputs come from another framework or device, which rounds as freely as a GPU does.
-        if self.evidence.device != "cpu" or subject.expected is not None:
+        precisions += [Simulation(ModelUnderTest(one, Settings()), self.evidence.arch).precision for one in callees]
+        if any(callee.needs_gpu for callee in callees) or self.evidence.device != "cpu":
             precisions.append("tf32")
-        types = [record.interface.client_types for record in subject.stored.records]
+        types = [record.interface.client_types for record in self.subject.stored.records]
         if any(own and "FP16" in own.datatypes.values() for own in types):
             precisions.append("fp16")
-        return limits_of(self.step_simulations, coarsest(*precisions), subject.settings)
+        return coarsest(*precisions)
+
+    @cached_property
+    def limits(self) -> Limits:
+        # Expected outputs come from another framework or device, which rounds as freely as a GPU does.
+        arithmetic = coarsest(self.arithmetic, "tf32") if self.subject.expected else self.arithmetic
+        return limits_of(self.step_simulations, arithmetic, self.subject.settings)
 
     @property
     def is_upset_by_generated_inputs(self) -> bool:
@@ -105,140 +151,33 @@ class LoadedModel:
         simulated = self.simulation.run(feed)
         if simulated is None:
             return None
-        reference = self.subject.reference_answer(feed, None)
-        shifted = dict(answer)
-        for name in answer.keys() & reference.keys():
-            if is_float(answer[name]) and answer[name].size == reference[name].size == simulated[name].size:
-                error = simulated[name].astype(np.float64) - reference[name]
-                shifted[name] = answer[name] + np.nan_to_num(error).reshape(answer[name].shape)
-            else:
-                shifted[name] = simulated[name]
-        return shifted
+        return shifted(answer, self.subject.reference_answer(feed, None), simulated)
 
     def infer(self, feed: Feed, protocol: str | None = None, mark: Mark | None = None) -> Feed:
+        return self.infer_at_once([feed], protocol, [mark] if mark else [])[0]
+
+    def infer_at_once(
+        self, feeds: Sequence[Feed], protocol: str | None = None, marks: Sequence[Mark] = ()
+    ) -> list[Feed]:
+        return list(map(self.wire.joined, self.send(list(map(self.wire.request, feeds)), protocol, marks)))
+
+    def send(
+        self,
+        requests: Sequence[Feed],
+        protocol: str | None = None,
+        marks: Sequence[Mark] = (),
+        output: str | None = None,
+    ) -> list[list[Feed]]:
+        """Send requests that have the form in which they travel, all at once, and return the responses to each."""
         client = self.clients[protocol] if protocol else self.client
-        return client.infer(self.subject.name, self.subject.version, self.wire.request(feed), mark)
+        answers = client.responses(self.subject.name, self.subject.version, requests, marks, output)
+        for response in (response for responses in answers for response in responses):
+            if len(self.broken_promises) < _MOST_BROKEN_PROMISES:
+                self.broken_promises.update(dict.fromkeys(self.wire.broken_promises(response)))
+        return answers
 
 
-def known_evidence(subject: ModelUnderTest) -> Evidence:
-    """What can be said without a server."""
-    record = subject.stored.record
-    if record is None:
-        return Evidence(model=subject.name, backend=subject.stored.backend, version=subject.stored.chosen_version)
-    return Evidence(
-        model=record.name,
-        source_model=record.model,
-        version=subject.stored.version,
-        backend=record.backend,
-        precision=record.precision,
-        triton=record.triton,
-        simulated=backend(record.backend).serves == "onnx" and record.precision != record.interface.precision,
-        tensorrt=record.plans[0].toolchain.version if record.plans else None,
-    )
-
-
-def load(client: Client, name: str, version: str, config: str | None = None) -> float | None:
-    """The seconds that loading took; None on a server that is not ours to change."""
-    seconds = None
-    if client.endpoint.may_load:
-        try:
-            with progress.step(f"Loading {name}"):
-                seconds = client.load(name, config and reloading.marked(config))
-        except RequestFailed as error:
-            message = f"Triton cannot load it: {error.finding.message}"
-            raise Failed("load-failed", name, message, "`tritongen lint` may show the line at fault.") from error
-    if not client.is_ready(name, version):
-        which = f"Version {version}" if version else "It"
-        remedy = "Check its version_policy." if seconds else "Load it there, or pass --load to let tritongen do so."
-        raise Failed("model-not-ready", name, f"{which} is not ready on the server.", remedy)
-    return seconds
-
-
-def _prevent_updates(client: Client, subject: ModelUnderTest) -> None:
-    """Someone else's server may hold the model, or a step of it, from before its config file was last written.
-
-    Unloading it would fail other clients' requests. So it is loaded anew with the config that it has, after which a
-    load from its folder cannot be an update in place.
-    """
-    for model in [subject.stored, *subject.stored.members]:
-        if client.is_ready(model.name) and reloading.dies_of_updates(served := client.config(model.name)):
-            load(client, model.name, "", json.dumps(pbtxt.to_mapping(served)))
-
-
-@contextmanager
-def bring_up(
-    endpoint: Endpoint, subject: ModelUnderTest, config: str | None = None, *, unload: bool = True
-) -> Iterator[LoadedModel]:
-    """`config` is JSON that stands in for the model's own."""
-    with ExitStack() as stack:
-        clients = {protocol: stack.enter_context(Client(endpoint, protocol)) for protocol in endpoint.protocols}
-        client = next(iter(clients.values()))
-        loads_others_files = endpoint.info.kind == "url" and endpoint.may_load and not config
-        if loads_others_files:
-            _prevent_updates(client, subject)
-        live = attach(endpoint, subject, clients, load(client, subject.name, subject.version, config))
-        if loads_others_files and reloading.lags_behind(live.wire.config, subject.stored.config):
-            message = "%s keeps the config that it had on the server. Unload it there to have config.pbtxt read again."
-            progress.log.warning(message, subject.name)
-        if config:  # The repository's config is not the one that runs.
-            live = replace(
-                live, evidence=live.evidence.model_copy(update={"artifact_digest": None, "model_digest": None})
-            )
-        yield live
-        if unload and endpoint.info.kind != "url" and len(list(subject.stored.folder.parent.iterdir())) > 1:
-            with suppress(Failed):  # So that the next model has the memory to itself.
-                client.unload(subject.name)
-
-
-def attach(
-    endpoint: Endpoint, subject: ModelUnderTest, clients: dict[str, Client], load_seconds: float | None
-) -> LoadedModel:
-    """For a model that the server has loaded."""
-    wire = Wire.of(next(iter(clients.values())).config(subject.name, subject.version), subject.stored.record)
-    traffic = Traffic(subject, wire)
-    if configs := subject.sequence_configs(wire.config):
-        names = [subject.name, *(member.name for member in subject.stored.members)]
-        for client in clients.values():
-            client.sequence_id_types |= dict.fromkeys(names, str if any(map(has_text_ids, configs)) else int)
-    known = {
-        "server": endpoint.info,
-        "load_seconds": load_seconds,
-        "samples_digest": traffic.digest,
-        "sample_origin": "real" if traffic.dataset else "generated",
-    }
-    evidence = known_evidence(subject).model_copy(update=known | _placement(endpoint, subject, wire))
-    if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):
-        evidence = evidence.model_copy(update={"backend": wire.config.backend, "simulated": False})
-    return LoadedModel(subject, endpoint, clients, wire, traffic, bound_to_files(evidence, subject))
-
-
-def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
-    """Nothing is known of the files behind a URL, and an unrecorded version is not compared with its own source."""
-    stored, is_remote = subject.stored, evidence.server is not None and evidence.server.kind == "url"
-    if is_remote or (stored.record and not stored.is_recorded):
-        return evidence
-    digests = {
-        "artifact_digest": subject.artifact_digest(evidence.arch),
-        "model_digest": model_digest(stored, evidence.arch),
-        "weights_digest": weights_digest(stored, evidence.arch),
-    }
-    return evidence.model_copy(update=digests)
-
-
-def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: Wire) -> dict[str, object]:
-    """Where it runs, by what the server made of the config: a CPU run is never called a GPU run."""
-    groups = [group for group in wire.config.instance_group if group.kind == group.KIND_GPU]
-    if wire.config.HasField("ensemble_scheduling") and subject.stored.has_plans:
-        return {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch} if endpoint.gpus else {"device": "gpu"}
-    if not groups or (endpoint.info.kind == "embedded" and not subject.stored.has_plans):
-        return {"device": "cpu"}
-    if not endpoint.gpus:
-        return {"device": "gpu"}
-    gpus = [endpoint.gpus[index] for group in groups for index in group.gpus] or endpoint.gpus
-    plans = subject.stored.record.plans if subject.stored.record else ()
-    precision = next((plan.precision for plan in plans if plan.arch == gpus[0].arch), known_evidence(subject).precision)
-    return {
-        "device": " + ".join(dict.fromkeys(gpu.name for gpu in gpus)),
-        "arch": gpus[0].arch,
-        "precision": precision,
-    }
+def _is_known(model: StoredModel) -> bool:
+    """Is there a graph, or code of tritongen's own, that says what it computes?"""
+    record = model.record
+    return model.traits.serves in ("onnx", "steps") or bool(record and (record.source or record.step))

@@ -32,19 +32,22 @@ def rounds(steps: Sequence[Step]) -> Iterator[range]:
 
 
 def play(live: LoadedModel, steps: Sequence[Step], protocol: str | None = None) -> list[Feed]:
-    """Nothing slow happens between the requests, since Triton drops a sequence that is idle for long."""
-    client, name, version = live.clients[protocol] if protocol else live.client, live.subject.name, live.subject.version
-    replies, latest = list[Feed](), dict[int, Step]()
+    requests = [Step(live.wire.request(step.feed), step.mark) for step in steps]
+    return list(map(live.wire.joined, send_in_rounds(live, requests, protocol)))
+
+
+def send_in_rounds(live: LoadedModel, steps: Sequence[Step], protocol: str | None = None) -> list[list[Feed]]:
+    """Send requests that have the form in which they travel, and return the responses to each.
+
+    Nothing slow happens between the requests, since Triton drops a sequence that is idle for long.
+    """
+    answers, latest = list[list[Feed]](), dict[int, Step]()
     try:
         for turn in ([steps[index] for index in indexes] for indexes in rounds(steps)):
             latest |= {step.mark.id: step for step in turn}
-            requests, marks = [live.wire.request(step.feed) for step in turn], [step.mark for step in turn]
-            if len(turn) == 1:
-                replies.append(client.infer(name, version, requests[0], marks[0]))
-            else:
-                replies += client.infer_at_once(name, version, requests, marks)
+            answers += live.send([step.feed for step in turn], protocol, [step.mark for step in turn])
     finally:
-        for feed, mark in (step for step in latest.values() if not step.mark.end):
+        for request, mark in (step for step in latest.values() if not step.mark.end):
             with suppress(RequestFailed):  # An open sequence would keep its slot.
-                live.infer(feed, protocol, Mark(mark.id, start=False, end=True))
-    return replies
+                live.send([request], protocol, [Mark(mark.id, start=False, end=True)])
+    return answers

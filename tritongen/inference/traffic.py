@@ -13,12 +13,12 @@ from tritongen.data.generate import generate
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of, path_digest
-from tritongen.graph.axis_sums import with_sums
+from tritongen.graph.axis_sums import AxisNames, with_sums
 from tritongen.inference.ragged import is_ragged
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.base import Shape
-from tritongen.records.interface import Profile, ShapeRange, Tensor, Values
+from tritongen.records.interface import Interface, Profile, ShapeRange, Tensor, Values
 from tritongen.repository.config import config_tensors
 
 End = Literal["min", "opt", "max"]
@@ -29,14 +29,30 @@ _RAGGED_SIZES = (1, 5, 16)
 
 class Traffic:
     def __init__(self, subject: ModelUnderTest, wire: Wire) -> None:
-        self._subject, self._interface, self.max_rows = subject, subject.interface, wire.max_batch_size
+        """Nothing is read until it is needed, since a model whose recording is replayed needs no samples."""
+        self._subject, self.max_rows = subject, wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
-        self.inputs = subject.sent_inputs(self._interface.inputs) if self._interface else tuple(self._served.values())
         self._ragged = {entry.name for entry in wire.config.input if entry.allow_ragged_batch}
-        self.sends_single_rows = bool(subject.sequence_configs(wire.config)) or is_ragged(wire.config)
-        """A step of a sequence, or a ragged item, is a request of its own. Only Triton makes batches of them."""
-        self.axis_names = self._interface.axis_names if self._interface else {}
-        self.dataset = Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
+        takes_sequences = bool(subject.sequence_configs(wire.config))
+        self.sends_single_rows = takes_sequences or is_ragged(wire.config) or wire.is_decoupled
+        """Each step of a sequence, ragged item or stream is a request of its own. Only Triton makes batches of them."""
+
+    @property
+    def _interface(self) -> Interface | None:
+        return self._subject.interface
+
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return self._subject.sent_inputs(self._interface.inputs) if self._interface else tuple(self._served.values())
+
+    @property
+    def axis_names(self) -> AxisNames:
+        return self._interface.axis_names if self._interface else {}
+
+    @cached_property
+    def dataset(self) -> Dataset | None:
+        subject = self._subject
+        return Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
 
     @cached_property
     def pool(self) -> list[Feed]:

@@ -69,6 +69,16 @@ class ModelUnderTest:
             stored = replace(stored, record=self.stored.record)
         return replace(self, stored=stored)
 
+    def step(self, name: str, version: int) -> "ModelUnderTest | None":
+        """Return one of its steps, at any depth. None if the repository does not have that model."""
+        member = next((member for member in self.stored.members if member.name == name), None)
+        if member is None:
+            return None
+        step = ModelUnderTest(member, Settings(), results=self.results).at(member.for_step(version).version)
+        if step.stored.is_unknown_older_version:  # As in someone else's repository, its own file is all there is.
+            return replace(step, stored=replace(step.stored, record=None))
+        return step
+
     @property
     def reference_location(self) -> str | None:
         reference = self.options.get("reference")
@@ -180,7 +190,7 @@ class ModelUnderTest:
 
     def sequence_configs(self, served: pbtxt.Config) -> list[pbtxt.Config]:
         """Of its own config and those of its steps, the ones with a sequence batcher."""
-        configs = [served, *(member.config for member in self.stored.members)]
+        configs = [served, *(step.config for step in self.stored.steps)]
         return [config for config in configs if config.HasField("sequence_batching")]
 
     def sent_inputs(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -211,6 +221,8 @@ class ModelUnderTest:
             return Samples(self.given_settings.expected)
         if record and record.expected and not self.given_settings.data:
             return Samples(self._found(record.expected, "--expected"))
+        if record and record.source and not record.interface.obstacle:
+            return None
         if self.data and self.source is None and self.data.file.is_file() and zipfile.is_zipfile(self.data.file):
             with zipfile.ZipFile(self.data.file) as archive:
                 names = {name.removesuffix(".npy") for name in archive.namelist()} - {e.name for e in config.input}

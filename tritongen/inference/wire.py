@@ -1,7 +1,11 @@
 """Between the tensors that a model sees and those that travel, by the config that the server reports."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from tritonclient.utils import np_to_triton_dtype
 
 from tritongen import pbtxt
 from tritongen.data.arrays import Feed, is_float, numpy_type
@@ -35,6 +39,10 @@ class Wire:
         return int(self.config.max_batch_size)
 
     @property
+    def is_decoupled(self) -> bool:
+        return bool(self.config.model_transaction_policy.decoupled)
+
+    @cached_property
     def interface(self) -> ServedModel:
         inputs, outputs = (
             tuple(Tensor(name=e.name, datatype=from_config(pbtxt.type_name(e)), shape=self._dims(e)) for e in entries)
@@ -58,6 +66,26 @@ class Wire:
                 raise Failed("interface-differs", self.config.name, message, "Check which model it serves.")
         return sent
 
+    def broken_promises(self, response: Feed) -> Iterator[str]:
+        """Name each output that lacks the config's type or shape. Triton checks neither for a Python model."""
+        for tensor in (tensor for tensor in self.interface.outputs if tensor.name in response):
+            datatype, shape = np_to_triton_dtype(response[tensor.name].dtype), response[tensor.name].shape or (1,)
+            if datatype != tensor.datatype:
+                yield f"'{tensor.name}' came back as {datatype}, but the config promises {tensor.datatype}."
+            sizes = zip(shape, tensor.shape, strict=False)
+            if len(shape) != len(tensor.shape) or any(promised not in (-1, size) for size, promised in sizes):
+                yield f"'{tensor.name}' came back as {list(shape)}, but the config promises {list(tensor.shape)}."
+
+    def joined(self, responses: Sequence[Feed]) -> Feed:
+        """Return the responses to one request as one reply. Those of a decoupled model are put end to end, in a row."""
+        if not self.is_decoupled:
+            return responses[0]
+        reply = {}
+        for tensor in self.interface.outputs:
+            parts = [response[tensor.name].ravel() for response in responses if tensor.name in response]
+            reply[tensor.name] = np.concatenate(parts or [np.empty(0, numpy_type(tensor.datatype))])[None]
+        return reply
+
     def reply(self, reply: Feed, expected: Feed) -> Feed:
         """In the reference's shapes, where the server's are what the config makes of those."""
         outputs = dict(reply)
@@ -77,6 +105,18 @@ class Wire:
             )
             for name, array in sent.items()
         }
+
+    def for_source(self, sent: Feed, inputs: Sequence[Tensor]) -> Feed:
+        """Return a request as the source model takes it, whose inputs these are."""
+        inner, feed = self.inner(sent), {}
+        for tensor in inputs:
+            # An input that a plan dropped is unused, so anything of the right shape does for it.
+            shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)
+            array = inner.get(self.renamed.get(tensor.name, tensor.name), np.zeros(shape))
+            if tensor.datatype == "BYTES":
+                array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
+            feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
+        return feed
 
     def outer(self, outputs: Feed) -> Feed:
         """Outputs, from how the model gives them to how they travel."""

@@ -5,7 +5,11 @@ from typing import Literal
 from tritongen.findings import Severity
 from tritongen.records.base import Part, Status
 
-Aspect = Literal["build", "interface", "accuracy", "speed", "load", "memory", "outlier"]
+Aspect = Literal["build", "interface", "answers", "accuracy", "speed", "load", "memory", "outlier"]
+
+Answers = Literal["identical", "within rounding", "within its noise", "random", "changed", "refused"]
+"""How a model's answers stand to those in a recording."""
+Nearer = Literal["old", "new", "neither"]
 
 
 class Place(Part):
@@ -59,10 +63,33 @@ class Change(Place):
     figure: str | None = None
 
 
+class UpgradedModel(Place):
+    """One model in an upgrade. Each pair holds the old side's value, and then the new side's."""
+
+    status: Status
+    verdict: str
+    answers: Answers | None = None
+    answers_status: Status = "not run"
+    nearer: Nearer | None = None
+    follows_from: tuple[str, ...] = ()
+    validation: tuple[Status | None, Status | None] = (None, None)
+    """Against the source model. None where there is no source."""
+    metric: str | None = None
+    scores: tuple[float, float] | None = None
+    speed: float | None = None
+    """The new side's throughput as a multiple of the old side's."""
+    speed_interval: tuple[float, float] | None = None
+    """99%. None unless the two were measured in turns."""
+    speed_status: Status = "not run"
+    memory_mb: tuple[float | None, float | None] = (None, None)
+
+
 class Comparison(Part):
     baseline: str | None = None
     releases: tuple[str, ...]
     devices: tuple[str, ...]
     cells: tuple[Cell, ...]
     changes: tuple[Change, ...] = ()
+    models: tuple[UpgradedModel, ...] = ()
+    """Only `upgrade` fills it in."""
     verdict: str

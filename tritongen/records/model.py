@@ -114,6 +114,8 @@ class ModelRecord(Record):
     renamed: dict[str, str] = {}
     """Inputs that have another name in the plans than in the source."""
     requirements: tuple[Requirement, ...] = ()
+    calls: tuple[FolderName, ...] = ()
+    """The models that its code calls, as far as the spec declares them."""
     step: BuiltInStep | None = None
     folding: Folding | None = None
     """`source` is the model without it."""

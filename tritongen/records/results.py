@@ -1,6 +1,7 @@
 """What one command did and measured. `--format json` prints this record."""
 
 import platform
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
@@ -14,7 +15,7 @@ from tritongen.records.cache import CacheUse
 from tritongen.records.capacity import Limit, Probe, Rung
 from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.choices import PrecisionChoice
-from tritongen.records.comparison import Cell, Comparison
+from tritongen.records.comparison import Answers, Cell, Comparison, Nearer
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.interface import Tensor
 from tritongen.records.releases import LiveComparison, LiveModel, Proof
@@ -22,6 +23,8 @@ from tritongen.version import __version__
 
 SPEED, UNDER_LOAD = "speed", "answers under load"
 """The names of two gates."""
+RECORDED, RECORDED_SIZES = "recorded answers", "recorded sizes"
+"""The names of the checks that replay a recording: its samples, and its other requests."""
 
 
 class Build(Part):
@@ -208,6 +211,25 @@ class Conversion(Part):
         return not (arch and self.archs) or arch in self.archs
 
 
+class Replay(Part):
+    """A model's answers against those in a recording."""
+
+    status: Status
+    answers: Answers
+    detail: str
+    nearer: Nearer | None = None
+    """For changed answers: which are nearer to the source model's. None if there is no source."""
+
+    @property
+    def sentence(self) -> str:
+        if self.answers != "changed":
+            return self.detail
+        nearer = f" The {self.nearer} answers are nearer to the source model." if self.nearer else ""
+        if self.nearer == "neither":
+            nearer = " The old and the new answers are about as far from the source model."
+        return f"Its answers have changed: {self.detail.rstrip('.')}.{nearer}"
+
+
 class Validation(Evidence):
     status: Status
     detail: str = ""
@@ -229,6 +251,23 @@ class Validation(Evidence):
     """What the time budget or `--shape` kept from being tried."""
     is_partial: bool = False
     """Were some of the user's samples, or of the sizes that the model serves, among that?"""
+    has_reference: bool = True
+    """False where its answers were compared only with themselves, or with a recording."""
+    calls: tuple[str, ...] = ()
+    """The models that its code called, at any depth. On a server given by URL, other clients can add to them."""
+    replay: Replay | None = None
+    follows_from: tuple[str, ...] = ()
+    """For a failure: the steps or callees that failed first."""
+
+    @property
+    def statuses(self) -> list[tuple[str, Status]]:
+        """The name and the status of each check and metric."""
+        return [(one.name, one.status) for one in self.checks] + [(one.name, one.status) for one in self.metrics]
+
+    def followers_among(self, others: Sequence["Validation"]) -> str:
+        """Return a sentence that names the models whose failure follows from this one's, if there are any."""
+        names = sorted({other.model for other in others if self.model in other.follows_from})
+        return f"These follow from it: {', '.join(names)}." if names else ""
 
 
 class Gate(Evidence):

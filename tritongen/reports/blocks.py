@@ -11,17 +11,27 @@ Points = Sequence[tuple[float, float]]
 
 
 class StatusText(str):
-    """A value in a table that starts with a status. It is coloured, and decides whether a brief report has its row."""
+    """A value in a table that has a status. It is coloured, and decides whether a brief report has its row."""
+
+    _status = ""
+
+    @classmethod
+    def of(cls, status: str, text: str) -> "StatusText":
+        """For a text that does not start with its status."""
+        value = cls(text)
+        value._status = status
+        return value
 
     @property
     def tone(self) -> str:
-        if self.startswith(("passed", "built", "cached", "yes")):
+        status = self._status or self
+        if status.startswith(("passed", "built", "cached", "yes")):
             return "good"
-        return "bad" if self.startswith("failed") else "pending" if self == "to build" else "doubt"
+        return "bad" if status.startswith("failed") else "pending" if status == "to build" else "doubt"
 
     @property
     def needs_attention(self) -> bool:
-        return self.startswith(("failed", "inconclusive", "to build"))
+        return (self._status or self).startswith(("failed", "inconclusive", "to build"))
 
 
 @dataclass(frozen=True)

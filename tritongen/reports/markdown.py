@@ -16,7 +16,7 @@ _MOST_FINDINGS = 50
 def as_markdown(results: Results) -> str:
     verdict = verdict_of(results)
     pieces = [f"## tritongen {_text(results.command)}: {verdict.headline}", *filter(None, [_text(verdict.summary)])]
-    for title, blocks in sections_of(results, brief=True):
+    for title, blocks, _ in sections_of(results, brief=True):
         if body := [piece for block in blocks for piece in _pieces(block)]:
             pieces += [f"### {title}", *body] if title else body
     return "\n\n".join(pieces) + "\n"

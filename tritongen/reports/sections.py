@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from tritongen.findings import Severity
 from tritongen.records.results import Conversion, Evidence, Measurement, MetricResult, Results
@@ -18,6 +19,7 @@ from tritongen.reports.capacity import capacity_blocks, replica_blocks
 from tritongen.reports.choices import choice_blocks
 from tritongen.reports.overview import first_sentence, model_rows
 from tritongen.reports.releases import against_live, live_models
+from tritongen.reports.upgrade import upgrade_blocks
 
 _MOST_CLASSES = 5
 
@@ -31,6 +33,8 @@ class Section:
     """A brief report shows all of it. Of any other section, it shows the rows whose status needs attention."""
     is_per_record: bool = True
     """In a comparison, `blocks` is called for each record that was compared, and not for the comparison itself."""
+    in_upgrade: Literal["shown", "folded", "left out"] = "folded"
+    """The report of an upgrade is for whoever signs it off, and has no speeds from different times."""
 
 
 def _compared(results: Results) -> Sequence[Results]:
@@ -302,9 +306,10 @@ def _server(evidence: Evidence) -> str:
 
 
 SECTIONS = [
-    Section("", _origin_notes, is_essential=True, is_per_record=False),
+    Section("", _origin_notes, is_essential=True, is_per_record=False, in_upgrade="shown"),
+    Section("", upgrade_blocks, is_essential=True, is_per_record=False, in_upgrade="shown"),
     Section("This machine", _capabilities, is_essential=True),
-    Section("Errors", partial(_findings, "error"), is_essential=True, is_per_record=False),
+    Section("Errors", partial(_findings, "error"), is_essential=True, is_per_record=False, in_upgrade="shown"),
     Section("Models", _models, is_essential=True, is_per_record=False),
     Section("Matrix", _matrix, is_essential=True, is_per_record=False),
     Section("Live", live_models, is_essential=True),
@@ -315,8 +320,8 @@ SECTIONS = [
     Section("Precision", choice_blocks, is_essential=True),
     Section("Replicas", replica_blocks, is_essential=True),
     Section("Tuning", _tunings, is_essential=True),
-    Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False),
-    Section("Notes", partial(_findings, "info"), is_essential=True, is_per_record=False),
+    Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False, in_upgrade="shown"),
+    Section("Notes", partial(_findings, "info"), is_essential=True, is_per_record=False, in_upgrade="shown"),
     Section("Expected", _expectations),
     Section("Checks", _checks),
     Section("Outputs", _outputs),
@@ -324,8 +329,8 @@ SECTIONS = [
     Section("Classes that lost most", _classes),
     Section("Speed against the baseline", _speedups),
     Section("Capacity", capacity_blocks),
-    Section("Speed", _speeds),
-    Section("Throughput and latency", _curves, is_per_record=False),
+    Section("Speed", _speeds, in_upgrade="left out"),
+    Section("Throughput and latency", _curves, is_per_record=False, in_upgrade="left out"),
     Section("Time by layer and precision", _engines, is_per_record=False),
     Section("What changed between engines", _differences, is_per_record=False),
     Section("Builds", _builds),
@@ -336,15 +341,20 @@ SECTIONS = [
 ]
 
 
-def sections_of(results: Results, *, brief: bool) -> Iterator[tuple[str, list[Block]]]:
-    """The title and the blocks of each section that has something to show."""
-    for section in SECTIONS:
+def sections_of(results: Results, *, brief: bool) -> Iterator[tuple[str, list[Block], bool]]:
+    """Give the title and the blocks of each section that has something to show, and whether it is folded."""
+    is_upgrade = bool(results.comparison and results.comparison.models)
+    sections = [section for section in SECTIONS if not (is_upgrade and section.in_upgrade == "left out")]
+    for section in sorted(sections, key=lambda section: is_upgrade and section.in_upgrade == "folded"):
+        is_folded = is_upgrade and section.in_upgrade == "folded"
+        if brief and is_folded:
+            continue
         blocks = _joined(section, _compared(results) if section.is_per_record else [results])
         if brief and not section.is_essential:
             blocks = [replace(b, rows=b.rows_needing_attention) for b in blocks if isinstance(b, Sheet)]
         blocks = [block for block in blocks if not isinstance(block, Sheet) or block.rows]
         if blocks:
-            yield section.title, [b.without_empty_columns() if isinstance(b, Sheet) else b for b in blocks]
+            yield section.title, [b.without_empty_columns() if isinstance(b, Sheet) else b for b in blocks], is_folded
 
 
 def _joined(section: Section, records: Sequence[Results]) -> list[Block]:

@@ -36,7 +36,7 @@ def print_verdict(results: Results, console: Console) -> None:
 
 def print_results(results: Results, console: Console, *, brief: bool = False) -> None:
     """Everything that follows the verdict: the sections, and then the files that were written."""
-    for title, blocks in sections_of(results, brief=brief):
+    for title, blocks, _ in sections_of(results, brief=brief):
         for block in blocks:
             match block:
                 case Sheet():

@@ -1,4 +1,4 @@
-"""One digest for all that Triton loads of a model: graph, weights, plan, code, config, labels, warm-up and steps.
+"""One digest for all that Triton loads of a model: graph, weights, plan, code, config, labels, steps and callees.
 
 It leaves out what cannot change the answers on one architecture: the other architectures' plans, the build's logs, and
 the version's number. So evidence from one host still counts after `merge`, and after `publish` renumbers a version.
@@ -30,10 +30,12 @@ def _digest(model: StoredModel, arch: str | None, as_recorded: bool, *, with_con
     members = {member.name: member for member in model.members}
 
     def digest(current: StoredModel, within: tuple[str, ...]) -> str:
+        used = [(step.model_name, step.model_version) for step in current.config.ensemble_scheduling.step]
+        used += [(name, -1) for name in current.declared_calls]
         steps = [
-            digest(members[step.model_name].for_step(step.model_version), (*within, current.name))
-            for step in current.config.ensemble_scheduling.step
-            if step.model_name in members and step.model_name not in within
+            digest(members[name].for_step(version), (*within, current.name))
+            for name, version in used
+            if name in members and name not in within
         ]
         prefix = f"{current.version}/"
         files = {

@@ -1,6 +1,7 @@
 """The models of a repository, ours or not, as the commands that serve it need them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
 from tritongen.records.model import ModelRecord
+from tritongen.repository import calls
 from tritongen.repository.store import CONFIG, read_config, read_record
 from tritongen.repository.versions import chosen_versions, versions_in
 from tritongen.targets.backends import FORMS, UNKNOWN, BackendTraits, backend, backend_of_platform
@@ -91,19 +93,47 @@ class StoredModel:
         return backend(self.backend)
 
     @cached_property
-    def members(self) -> list["StoredModel"]:
+    def steps(self) -> list["StoredModel"]:
         """The models inside an ensemble, at any depth, that this repository has."""
+        return self._reached(lambda model: model.step_names)
+
+    @cached_property
+    def members(self) -> list["StoredModel"]:
+        """What it cannot be served without: its steps, and the models that it is declared to call, at any depth."""
+        return self._reached(lambda model: [*model.step_names, *model.declared_calls])
+
+    @property
+    def step_names(self) -> list[str]:
+        return [step.model_name for step in self.config.ensemble_scheduling.step]
+
+    @property
+    def declared_calls(self) -> tuple[str, ...]:
+        return self.record.calls if self.record else ()
+
+    @cached_property
+    def makes_calls(self) -> bool:
+        """Can its code, or that of a member, call other models?"""
+        with_code = (model for model in [self, *self.members] if model.traits.serves == "code")
+        return any(model.declared_calls or calls.makes_calls(model.folder) for model in with_code)
+
+    def siblings(self) -> list["StoredModel"]:
+        """Return the repository's other models, as far as their records can be read."""
+        found = []
+        for folder in model_folders(self.folder.parent):
+            with suppress(BadInput):
+                if folder.name != self.name:
+                    model = _stored(folder)
+                    _ = model.members
+                    found.append(model)
+        return found
+
+    def _reached(self, used_by: Callable[["StoredModel"], Sequence[str]]) -> list["StoredModel"]:
         found: dict[str, StoredModel] = {}
         pending = [self]
         for model in pending:
-            for name in (step.model_name for step in model.config.ensemble_scheduling.step):
-                if (
-                    name not in found
-                    and name != self.name
-                    and "/" not in name
-                    and name[:1] not in ("", ".")
-                    and (self.folder.parent / name).is_dir()
-                ):
+            for name in used_by(model):
+                is_folder_name = "/" not in name and name[:1] not in ("", ".")
+                if name not in found and name != self.name and is_folder_name and (self.folder.parent / name).is_dir():
                     found[name] = _stored(self.folder.parent / name)
                     pending.append(found[name])
         return list(found.values())
@@ -155,7 +185,7 @@ def model_folders(repository: Path, names: Sequence[str] = ()) -> list[Path]:
 
 def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:
     """A Python step has no reference and no samples of its own; it is judged as part of its ensemble."""
-    steps = {member.name for model in models for member in model.members if member.traits.serves == "code"}
+    steps = {step.name for model in models for step in model.steps if step.traits.serves == "code"}
     return [model for model in models if model.name not in steps]
 
 

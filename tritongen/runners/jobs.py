@@ -17,7 +17,8 @@ from tritongen.files.digests import file_digest
 from tritongen.targets.gpus import Gpu, local_gpus
 
 LOG = "build.log"
-OUTPUTS = ("response.json", "model.plan", "layers.json", "profile.json", "timing.cache", LOG)
+RECORDING = "recording.zip"
+OUTPUTS = ("response.json", "model.plan", "layers.json", "profile.json", "timing.cache", RECORDING, LOG)
 _REQUEST = "request.json"
 Answer = dict[str, Any]
 """What a probe found: `version`, `file` and `archs`, or else `error`."""

@@ -4,6 +4,7 @@ import importlib
 import itertools
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -41,6 +42,8 @@ class Client:
         self.protocol = protocol or endpoint.protocols[0]
         self.sequence_id_types: dict[str, type] = {}
         """For each model that takes sequences, `int` or `str`."""
+        self.decoupled: set[str] = set()
+        """The models that give any number of responses to a request, which only gRPC's streaming API carries."""
         self._api: Any = importlib.import_module(f"tritonclient.{self.protocol}")
         self._options: dict[str, Any] = {"headers": dict(endpoint.headers)}
         ca_cert = str(endpoint.ca_cert) if endpoint.ca_cert else None
@@ -88,6 +91,15 @@ class Client:
         with self._asking(model):
             return dict(self._json(self._client.get_inference_statistics, model, version)["model_stats"][-1])
 
+    def request_counts(self) -> Counter[str]:
+        """Return how many requests each loaded model has answered or refused, from clients and from other models."""
+        counts = Counter[str]()
+        with self._asking("Triton"):
+            for model in self._json(self._client.get_inference_statistics).get("model_stats", ()):
+                for outcome in ("success", "fail"):
+                    counts[model["name"]] += int(model.get("inference_stats", {}).get(outcome, {}).get("count", 0))
+        return counts
+
     def load(self, model: str, config: str | None = None) -> float:
         """Returns the seconds that it took. `config` is JSON that stands in for the model's own."""
         started = time.monotonic()
@@ -119,9 +131,37 @@ class Client:
             getattr(self._client, f"unregister_{kind}_shared_memory")(name, **self._options)
 
     def infer(self, model: str, version: str, feed: Feed, mark: Mark | None = None) -> Feed:
-        """To a model that takes sequences, a request without a mark is a sequence of its own."""
+        """For a model that is not decoupled. To one that takes sequences, a request without a mark is a sequence."""
         with self._asking(model):
             return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options_for(model, mark)))
+
+    def responses(
+        self, model: str, version: str, feeds: Sequence[Feed], marks: Sequence[Mark] = (), output: str | None = None
+    ) -> list[list[Feed]]:
+        """Return the responses to each request. All are in flight together, so that the server can batch them.
+
+        With `output`, only that one is asked for.
+        """
+        wanted = [self._api.InferRequestedOutput(output)] if output else None
+        marks_or_none: Sequence[Mark | None] = marks or [None] * len(feeds)
+        requests = [
+            {"model_name": model, "model_version": version, "inputs": self._inputs(feed), "outputs": wanted}
+            | self.sequence_options(model, mark)
+            for feed, mark in zip(feeds, marks_or_none, strict=True)
+        ]
+        with self._asking(model):
+            if model in self.decoupled:
+                return self._over_a_stream(requests)
+            if len(requests) == 1:
+                return [[outputs_of(self._client.infer(**requests[0], **self._options))]]
+            if self.protocol == "http":
+                with ThreadPoolExecutor(len(requests)) as pool:
+                    return [[reply] for reply in pool.map(self._infer_apart, requests)]
+            replies: list[Future[Any]] = [Future() for _ in requests]
+            for request, reply in zip(requests, replies, strict=True):
+                self._client.async_infer(callback=partial(_settle, reply), **request, **self._options)
+            wait(replies)  # So that after one has failed, no other is still in flight.
+            return [[outputs_of(reply.result())] for reply in replies]
 
     def class_names(self, model: str, version: str, feed: Feed, output: str, count: int) -> dict[int, str]:
         """Each class's name, from Triton's classification extension, which answers `score:class:name`."""
@@ -135,28 +175,34 @@ class Client:
         with self._asking(model):
             return [int(version) for version in self._json(self._client.get_model_metadata, model).get("versions", ())]
 
-    def infer_at_once(self, model: str, version: str, feeds: Sequence[Feed], marks: Sequence[Mark] = ()) -> list[Feed]:
-        """All requests are in flight together, so that the server can batch them."""
-        marks_or_none: Sequence[Mark | None] = marks or [None] * len(feeds)
-        if self.protocol == "http":
-            with ThreadPoolExecutor(len(feeds)) as pool:
-                return list(pool.map(partial(self._infer_apart, model, version), feeds, marks_or_none))
-        replies: list[Future[Any]] = [Future() for _ in feeds]
-        with self._asking(model):
-            for inputs, mark, reply in zip([self._inputs(feed) for feed in feeds], marks_or_none, replies, strict=True):
-                self._client.async_infer(
-                    model, inputs, partial(_settle, reply), version, **self._options_for(model, mark)
-                )
-            wait(replies)  # So that after one has failed, no other is still in flight.
-            return [outputs_of(reply.result()) for reply in replies]
+    def _over_a_stream(self, requests: Sequence[dict[str, Any]]) -> list[list[Feed]]:
+        responses: list[list[Feed]] = [[] for _ in requests]
+        errors: list[Exception] = []
 
-    def _infer_apart(self, model: str, version: str, feed: Feed, mark: Mark | None) -> Feed:
+        def receive(result: Any, error: Exception | None) -> None:
+            if error:
+                errors.append(error)
+            elif outputs := outputs_of(result):
+                responses[int(result.get_response().id)].append(outputs)
+
+        self._client.start_stream(receive, REQUEST_TIMEOUT_S, self._options["headers"])
+        try:
+            for index, request in enumerate(requests):
+                self._client.async_stream_infer(**request, request_id=str(index))
+        except BaseException:
+            self._client.stop_stream(cancel_requests=True)
+            raise
+        self._client.stop_stream()  # Triton closes its side once every request has had its last response.
+        if errors:
+            raise errors[0]
+        return responses
+
+    def _infer_apart(self, request: dict[str, Any]) -> Feed:
         import gevent
 
         try:
             with Client(self.endpoint, self.protocol) as client:  # The HTTP client belongs to one thread.
-                client.sequence_id_types = self.sequence_id_types
-                return client.infer(model, version, feed, mark)
+                return outputs_of(client._client.infer(**request, **self._options))
         finally:
             gevent.get_hub().destroy(destroy_loop=True)  # Or each thread would leave its event loop open.
 

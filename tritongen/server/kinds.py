@@ -9,12 +9,15 @@ from pathlib import Path
 
 from tritongen import containers, pbtxt, progress
 from tritongen.records.model import Toolchain
+from tritongen.repository.agents import CHECKSUM
+from tritongen.repository.calls import named_models
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
 from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch, SharedMemoryFlagRefused
 from tritongen.server.remote import remote_server
+from tritongen.server.without_agents import agents_of, without_agents
 from tritongen.spec.servers import ServerName
 from tritongen.targets.arch import config_key
 from tritongen.targets.gpus import local_gpus
@@ -52,7 +55,8 @@ class Server(ABC):
             return "this machine has no GPU"
         for member in model.members:
             if not member.members and (reason := self.obstacle(member)):
-                return f"for its step {member.name}, {reason}"
+                role = "step" if any(step.name == member.name for step in model.steps) else "callee"
+                return f"for its {role} {member.name}, {reason}"
         if model.record and model.record.plans and not any(group.gpus for group in model.config.instance_group):
             for gpu in (gpu for gpu in local_gpus() if config_key(gpu.arch) not in model.config.cc_model_filenames):
                 return f"it has no plan for this machine's {gpu.name} ({gpu.arch})"
@@ -64,6 +68,8 @@ class Server(ABC):
 
     @contextmanager
     def start(self, repository: Path, models: Sequence[StoredModel]) -> Iterator[Endpoint]:
+        callees = self._possible_callees(models)
+        models = [*models, *callees]
         options, records = self.options, [record for model in models for record in model.records]
         launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
         with ExitStack() as stack:
@@ -74,7 +80,16 @@ class Server(ABC):
                     # A server tells its version only once it runs, and an older one refuses the flag at once.
                     older = replace(launch, knows_shared_memory_flag=False)
                     endpoint = stack.enter_context(self._running(older, models))
-            yield endpoint
+            yield replace(endpoint, callees=tuple(model.name for model in callees))
+
+    def _possible_callees(self, models: Sequence[StoredModel]) -> list[StoredModel]:
+        """Return the models that can be served beside these, if one of these calls others. The callers come last."""
+        caller = next((model for model in models if model.makes_calls), None)
+        if caller is None:
+            return []
+        runnable = [other for other in caller.siblings() if not self.obstacle(other)]
+        beside = [other for other in runnable if len(self.groups([*models, other])) == 1]
+        return sorted([*beside, caller], key=lambda model: model.makes_calls)
 
     @property
     def _starting(self) -> str:
@@ -88,11 +103,20 @@ class EmbeddedServer(Server):
     def obstacle(self, model: StoredModel) -> str | None:
         if not model.traits.is_embedded:
             return f"the embedded server has no {model.backend} backend"
+        for agent in agents_of(model):
+            if agent != CHECKSUM:
+                return f"the embedded server has no repository agent '{agent}'"
         if model.traits.serves != "steps" and re.search(r"[\s'\"\\$&;|<>()`*?#]", model.name):
             return "the embedded server hands a model's name to a shell, and hangs on one like this"
         if any(tensor.data_type == pbtxt.schema.TYPE_BF16 for tensor in [*model.config.input, *model.config.output]):
             return "the embedded server cannot carry BF16 inputs or outputs"
         return super().obstacle(model)
+
+    @contextmanager
+    def start(self, repository: Path, models: Sequence[StoredModel]) -> Iterator[Endpoint]:
+        served = [*models, *self._possible_callees(models)]
+        with without_agents(repository, served) as readable, super().start(readable, models) as endpoint:
+            yield endpoint
 
     def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
         """It holds one TensorRT, so models that were built by different ones get a server each."""
@@ -142,6 +166,12 @@ class BinaryServer(Server):
 class RemoteServer(Server):
     def obstacle(self, model: StoredModel) -> str | None:
         return None
+
+    def _possible_callees(self, models: Sequence[StoredModel]) -> list[StoredModel]:
+        """On someone else's server, only those that a caller names. Any others must be loaded there already."""
+        parts = [part for model in models if model.makes_calls for part in (model, *model.members)]
+        named = {name for part in parts for name in (*part.declared_calls, *named_models(part.folder, part.config))}
+        return [model for model in super()._possible_callees(models) if model.name in named]
 
     @property
     def _starting(self) -> str:

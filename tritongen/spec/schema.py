@@ -341,6 +341,8 @@ class ExistingModel(Settings):
     """For a model with one version, the `source` of that version."""
     requirements: tuple[Requirement, ...] = ()
     """For a Python model, the packages that the embedded server installs for it."""
+    calls: Annotated[tuple[FolderName, ...], Listed] = ()
+    """For a Python model, the models that it calls through BLS, as under `python_models`."""
 
 
 class PythonModel(Checks):
@@ -352,6 +354,8 @@ class PythonModel(Checks):
     """Its Triton config, with at least `input` and `output`."""
     requirements: tuple[Requirement, ...] = ()
     """Packages that the embedded server installs for it. An image must bring its own."""
+    calls: Annotated[tuple[FolderName, ...], Listed] = ()
+    """The models that it calls through BLS. They are part of its proof, and are published and bundled with it."""
     shapes: dict[str, Range] = {}
     """The sizes to validate dynamic inputs at."""
 
@@ -477,6 +481,10 @@ class Spec(RepositorySettings, Settings):
     """Python models, by name."""
     ensembles: dict[Name, Ensemble] = {}
     """Ensembles, by name."""
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.models, *self.existing_models, *self.python_models, *self.ensembles}
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:

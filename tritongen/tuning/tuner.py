@@ -15,7 +15,8 @@ from tritongen.benchmarking.workload import Workload, prepare
 from tritongen.errors import Failed, ServerDown
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import digest_of
-from tritongen.inference.loaded import LoadedModel, bring_up, load
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.loading import bring_up, load
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import Setting, Trial, TuningJournal
 from tritongen.server.client import Client, RequestFailed

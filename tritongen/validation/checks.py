@@ -27,10 +27,10 @@ from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import check_real_rounding
 from tritongen.validation.pace import Pace
+from tritongen.validation.promises import check_outputs_alone, check_promises, check_single_row
 from tritongen.validation.ranking import tally_for
 from tritongen.validation.replay import Failure
 from tritongen.validation.sequences import SequenceChecks
-from tritongen.validation.single_row import check_single_row
 from tritongen.validation.sizes import Axis, add_padded_lengths, candidates, dynamic_axes, unreached_sizes
 
 CONCURRENT, SIZES = "concurrent", "sizes in between"
@@ -50,7 +50,7 @@ class CheckRunner:
         add_padded_lengths(self.axes, live.subject.stored)
         subject, dataset = live.subject, self.traffic.dataset
         self._decoder = subject.interface.decoder if subject.interface and not self._sequences else None
-        is_scored = dataset and live.is_repeatable
+        is_scored = live.is_repeatable and dataset
         self.tally = tally_for(subject, dataset) if dataset and is_scored else None
         self.reference_digest: str | None = None
         self.inputs_digest: str | None = None
@@ -72,7 +72,8 @@ class CheckRunner:
             rows = self.pace.affordable(self.traffic.usual_rows, 1, 0.03, f"rows over {other}")
             checks.append(self._compare(other, [self._case(rows, 10), self._case(1, 11)], other))
         else:
-            checks.append(Check(name=other, status="not run", detail="The URL is for the other protocol."))
+            reason = "The model is decoupled." if self.live.wire.is_decoupled else "The URL is for the other protocol."
+            checks.append(Check(name=other, status="not run", detail=reason))
         checks.sort(key=lambda check: check.name)
         for profile in range(len(self.axes)):
             suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
@@ -90,14 +91,15 @@ class CheckRunner:
         singles = [self._answered(self.traffic.single(30 + seed), 30 + seed) for seed in range(count)]
         # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
         checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
-        concurrent = self._concurrent(singles)
+        concurrent, alone = self._concurrent(singles), self.live.wire.request(singles[0][0])
         if self._sequences:
             checks.append(self._sequences.interleaved())
         if self._decoder:
             checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
         checks = with_built_in_checks(checks, self.live, self._oracle, self._comparer)
+        others = [self._sizes_in_between(), check_labels(self.live), check_outputs_alone(self.live, alone)]
         single_row = None if self._sequences else check_single_row(self.live)
-        others = [self._sizes_in_between(), check_labels(self.live), single_row]
+        others.append(single_row or check_promises(self.live))
         return [*checks, *filter(None, [*others, check_real_rounding(self.live, self._oracle)]), concurrent]
 
     def every_sample(self) -> Check:
@@ -309,9 +311,9 @@ class CheckRunner:
             feeds = [feed for feed, _ in cases]
             together = [Failure(*cases[n][:1], {}, cases[n][1], feeds[:n] + feeds[n + 1 :], True) for n in range(count)]
             for round_ in range(1, _ROUNDS_TO_FORM_A_BATCH + 1):
-                before, requests = self._comparer.counts(), [live.wire.request(feed) for feed in feeds] * min(round_, 4)
+                before = self._comparer.counts()
                 try:
-                    replies = live.client.infer_at_once(subject.name, subject.version, requests)
+                    replies = live.infer_at_once(feeds * min(round_, 4))
                 except RequestFailed as error:
                     return self._comparer.refused(CONCURRENT, error, together[0])
                 for reply, case in zip(replies, together * 4, strict=False):

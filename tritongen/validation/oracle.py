@@ -22,7 +22,9 @@ class Oracle:
     def __init__(self, live: LoadedModel) -> None:
         self._live, subject = live, live.subject
         is_ensemble = live.wire.config.HasField("ensemble_scheduling") and subject.source is None
-        self.pipeline = Pipeline(subject, live.client, live.evidence.arch) if is_ensemble else None
+        # After a decoupled step, the later ones run once for each of its responses.
+        is_stepped = is_ensemble and not live.wire.is_decoupled
+        self.pipeline = Pipeline(subject, live.client, live.evidence.arch) if is_stepped else None
         self._reference_answer = subject.reference_answer if subject.reference else None
 
     @contextmanager
@@ -107,7 +109,10 @@ class Oracle:
         if dataset is None:
             message = "Expected outputs belong to samples, and there are none."
             raise BadInput("option-invalid", "--expected", message, "Give the samples with --data.")
-        answers = Dataset(expected, config_tensors(live.wire.config, "output"))
+        tensors = config_tensors(live.wire.config, "output")
+        if live.wire.is_decoupled:
+            tensors = tuple(tensor.model_copy(update={"shape": (-1, -1)}) for tensor in tensors)
+        answers = Dataset(expected, tensors)
         for count, (sample, outputs) in enumerate(zip_longest(dataset.labelled(), answers)):
             if sample is None or outputs is None:
                 message = f"After {count} samples, the {'samples' if sample is None else 'expected outputs'} run out."

@@ -6,7 +6,7 @@ text goes through by itself and unpadded, so that the reference cannot share a f
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
 from tritongen.records.sequencing import Mark
 from tritongen.server.client import Client
-from tritongen.spec.schema import Settings
 from tritongen.steps.reference import step_answer, with_folded_steps
 
 
@@ -51,15 +50,11 @@ class _NotSimulated(Exception):
 class Pipeline:
     def __init__(self, subject: ModelUnderTest, client: Client, arch: str | None) -> None:
         self._client = client
-        self._members = {member.name: member for member in subject.stored.members}
-        self._results, self._wires = subject.results, dict[tuple[str, int], Wire]()
-        steps = [
-            step
-            for model in [subject.stored, *subject.stored.members]
-            for step in model.config.ensemble_scheduling.step
-        ]
+        self._wires: dict[tuple[str, int], Wire] = {}
+        ensembles = [subject.stored, *subject.stored.steps]
+        steps = [step for model in ensembles for step in model.config.ensemble_scheduling.step]
         self._steps = {
-            (step.model_name, step.model_version): self._subject(step.model_name, step.model_version) for step in steps
+            (step.model_name, step.model_version): subject.step(step.model_name, step.model_version) for step in steps
         }
         self.absent_steps = [name for (name, _), step in self._steps.items() if step is None]
         self.absent_steps += [] if steps else ["that the repository's config does not list"]
@@ -73,21 +68,16 @@ class Pipeline:
         return [step for step in steps if not step.source and step.stored.traits.serves != "steps"]
 
     @property
+    def has_sources(self) -> bool:
+        return any(step and step.source for step in self._steps.values())
+
+    @property
     def built_in_steps(self) -> list[ModelUnderTest]:
         return [step for step in self._steps.values() if step and _is_built_in(step)]
 
-    def _subject(self, name: str, version: int) -> ModelUnderTest | None:
-        if name not in self._members:
-            return None
-        member = self._members[name]
-        step = ModelUnderTest(member, Settings(), results=self._results).at(member.for_step(version).version)
-        if step.stored.is_unknown_older_version:  # As in someone else's repository, its own file is all there is.
-            return replace(step, stored=replace(step.stored, record=None))
-        return step
-
     def simulate(self, wire: Wire, feed: Feed, mark: Mark | None) -> Feed | None:
         """Return None if no step has a model to convert, or one of those cannot be simulated."""
-        if any(step and step.source for step in self._steps.values()):
+        if self.has_sources:
             with suppress(_NotSimulated):
                 return self.run(wire, feed, mark, is_simulated=True)
         return None
@@ -140,14 +130,7 @@ class Pipeline:
             return outputs | wire.outer(outputs)
         if member is None or (reference := self._reference(member, number)) is None:
             return self._client.infer(name, version, sent, way.mark)
-        inner, feed = wire.inner(sent), {}
-        for tensor in member.sent_inputs(reference.inputs):
-            # An input that a plan dropped is unused, so anything of the right shape does for it.
-            shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)
-            array = inner.get(wire.renamed.get(tensor.name, tensor.name), np.zeros(shape))
-            if tensor.datatype == "BYTES":
-                array = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, [object])(array)
-            feed[tensor.name] = array.astype(numpy_type(tensor.datatype)).reshape(array.shape if tensor.shape else ())
+        feed = wire.for_source(sent, member.sent_inputs(reference.inputs))
         if way.is_simulated:
             answer = self._simulations[name, number].run(feed, way.mark)
             if answer is None:

@@ -7,9 +7,15 @@ from tritongen.validation.built_in import step_remedy
 from tritongen.validation.checks import CONCURRENT
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import ROUNDED
+from tritongen.validation.promises import ALONE, PROMISES
 from tritongen.validation.sequences import INTERLEAVED
 
-_EXPECTED = "Give the outputs that it should have under `expected`, or labels and a metric with `min`."
+_RECORD = "compare it with a good server's answers: `validate --record DIR` there, and `--against DIR` here."
+_EXPECTED = f"Give the outputs that it should have under `expected`, or labels and a metric with `min`. Or {_RECORD}"
+_PRUNED_STEP = (
+    "Triton skips a step if all its tensors are outputs of the ensemble that the client did not ask for, even where "
+    "another step needs one. Pass such a tensor through one more step, and make that step's copy the output."
+)
 _REAL_SAMPLES = "Give real samples with --data: generated inputs can be far outside a quantized model's ranges."
 
 
@@ -26,8 +32,16 @@ def for_failed_check(live: LoadedModel, check: Check) -> str:
         return "Give the right names with `labels`, one a line, in the order of the classes."
     if check.name == ROUNDED:
         return "Build again from an FP32 model with these samples as --data, which keeps what overflows in FP32."
+    if check.name == PROMISES:
+        return "Correct the model, or its `output` in the config. Clients read the type and the shape from there."
+    if check.name == ALONE and live.wire.config.HasField("ensemble_scheduling"):
+        return _PRUNED_STEP
+    if check.name == ALONE:
+        return "Make the model give each output also when a request asks for no other."
     if remedy := step_remedy(check):
         return remedy
+    if not check.outputs and stored.makes_calls:
+        return "Triton's reason is above. Each model that it calls must be in the repository, and load on this server."
     if not check.outputs:
         return "Triton's reason is above; look at the queue's limits in the config, and at the model's own code."
     if live.open_sequences and check.name != CONCURRENT and not live.subject.expected:
@@ -97,7 +111,7 @@ def for_doubt(live: LoadedModel, check: Check, oracle: Oracle) -> str:
         return (
             _EXPECTED
             if oracle.pipeline or live.subject.stored.traits.serves == "code"
-            else "Give the source model with --reference."
+            else f"Give the source model with --reference. Or {_RECORD}"
         )
     if live.is_upset_by_generated_inputs and not all(score.passed for score in check.outputs):
         return _REAL_SAMPLES

@@ -102,15 +102,14 @@ def read_failure(path: Path) -> tuple[Note, Failure]:
 
 
 def replay(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:
-    requests = [live.wire.request(feed) for feed in (*failure.companions, failure.feed)]
-    name, version = live.subject.name, live.subject.version
+    feeds = [*failure.companions, failure.feed]
     try:
         if failure.marks:
-            replies = play(live, list(map(Step, (*failure.companions, failure.feed), failure.marks)))[-1:]
+            replies = play(live, list(map(Step, feeds, failure.marks)))[-1:]
         elif failure.at_once:
-            replies = live.client.infer_at_once(name, version, requests * 4)[len(requests) - 1 :: len(requests)]
+            replies = live.infer_at_once(feeds * 4)[len(feeds) - 1 :: len(feeds)]
         else:
-            replies = [live.client.infer(name, version, request) for request in requests][-1:]
+            replies = [live.infer(feed) for feed in feeds][-1:]
     except RequestFailed as error:
         return Check(name="replay", status="failed", detail=f"The request failed: {error.finding.message}")
     judge, answers = Judge(live.outputs, live.limits), [live.wire.reply(reply, failure.expected) for reply in replies]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tritongen.accuracy.metrics import describe_metric
 from tritongen.findings import Finding
-from tritongen.inference.loaded import LoadedModel, attach
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.loading import attach
 from tritongen.records.results import Check, Validation
 from tritongen.repository.fingerprint import model_digest
 from tritongen.validation import remedies
@@ -37,6 +38,8 @@ def validate_model(live: LoadedModel) -> tuple[Validation, list[Finding]]:
         "coverage": tuple(axis.coverage for axes in runner.axes for axis in axes),
         "left_out": tuple(runner.pace.left_out),
         "is_partial": runner.pace.is_partial,
+        "has_reference": oracle.gap is None and live.is_repeatable,
+        "calls": live.called(),
     }
     if live.evidence.model_digest not in (None, model_digest(subject.stored.reread(), live.evidence.arch)):
         details |= {"model_digest": None, "artifact_digest": None}  # It was replaced meanwhile, so this proves neither.
@@ -44,11 +47,26 @@ def validate_model(live: LoadedModel) -> tuple[Validation, list[Finding]]:
     status = worst([*(check.status for check in checks if check.status != "not run"), *(one.status for one in metrics)])
     validation = Validation(**dict(live.evidence) | details, status=status)
     findings = [finding for outcome in _outcomes(live, validation, oracle) for finding in outcome.findings()]
+    findings += undeclared_calls(live)
     if validation.left_out:
         message = f"Not tried: {'; '.join(validation.left_out)}."
         remedy = "Leave --shape out." if live.traffic.narrowed else "Raise --time-budget, or leave it out."
         findings.append(Finding("checks-thinned", "warning", subject.title, message, remedy))
     return validation, findings
+
+
+def undeclared_calls(live: LoadedModel) -> list[Finding]:
+    """A repository that tritongen did not write has no spec to declare them in, and is not published."""
+    stored = live.subject.stored
+    declared = {member.name for member in stored.members}
+    names = [callee.name for callee in live.callees() if callee.name not in declared]
+    if not (names and stored.record):
+        return []
+    message = (
+        f"It calls {', '.join(names)}, which its proof does not cover, and which --name would not publish with it."
+    )
+    remedy = f"Add `calls: [{', '.join(names)}]` to the Python model in the spec."
+    return [Finding("call-undeclared", "warning", live.subject.title, message, remedy)]
 
 
 def replay_failure(live: LoadedModel, path: Path) -> tuple[Validation, list[Finding]]:
@@ -64,7 +82,7 @@ def _step_checks(live: LoadedModel, oracle: Oracle) -> Iterator[Check]:
     """A Python step with samples and expected outputs of its own is held to them."""
     for step in oracle.pipeline.steps_without_source if oracle.pipeline else ():
         if step.is_held_to_answers:
-            attached = attach(live.endpoint, step, live.clients, None)
+            attached = attach(live.endpoint, step, live.connections, None)
             runner = CheckRunner(attached, Oracle(attached))
             check = runner.every_sample()
             metrics = runner.metrics

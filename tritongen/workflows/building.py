@@ -13,7 +13,7 @@ from tritongen.drafting.models import PreparedModel
 from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
 from tritongen.drafting.step_models import step_models
 from tritongen.drafting.steps import PlannedSteps, plan_steps
-from tritongen.errors import BadInput, Failed, TritongenError
+from tritongen.errors import BadInput, Failed, TritongenError, suggest
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import plan_source
 from tritongen.linting.model import Target
@@ -31,7 +31,7 @@ from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import check_writable, locked
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import Variant, expand, only_for, repository_settings
-from tritongen.spec.schema import RepositorySettings, Spec
+from tritongen.spec.schema import Checks, RepositorySettings, Settings, Spec
 from tritongen.targets.backends import UNKNOWN
 from tritongen.workflows.installing import install_model, with_plans
 from tritongen.workflows.options import ParsedOptions
@@ -66,6 +66,8 @@ def build_repository(
     """
     spec = source if isinstance(source, Spec) else load_spec(source_list(source))
     variants = expand(spec, given.settings, given.options.get("name"))
+    spec, variants = _with_traces_by_name(spec, variants, given.settings)
+    _check_calls(spec, variants)
     repo_settings = repository_settings(spec, given.repo_settings, variants)
     repository = repo_settings.output
     assert repository
@@ -152,6 +154,39 @@ def build_repository(
         conversions=_conversions(prepared_models),
     )
     return BuiltRepository(results, repo_settings, repository, prepared_models)
+
+
+def _with_traces_by_name(spec: Spec, variants: list[Variant], given: Settings) -> tuple[Spec, list[Variant]]:
+    """Give each model the traced requests that are its own. Of `--data`, only traces fit a Python model or ensemble."""
+    from tritongen.data.traced_models import traced_models, with_own_samples
+
+    names, traced = (
+        {*spec.names, *(variant.name for variant in variants)},
+        traced_models(given.data) if given.data else {},
+    )
+    pipelines: dict[str, dict[str, Checks]] = {
+        "python_models": dict(spec.python_models),
+        "ensembles": dict(spec.ensembles),
+    }
+    for entries in pipelines.values():
+        for name, declared in entries.items():
+            if name in traced:
+                declared = declared.model_copy(update={"data": given.data, "targets": None, "expected": None})
+            entries[name] = with_own_samples(declared, [name], names)
+    return spec.model_copy(update=pipelines), [
+        dataclasses.replace(one, settings=with_own_samples(one.settings, [one.name, one.model], names))
+        for one in variants
+    ]
+
+
+def _check_calls(spec: Spec, variants: Sequence[Variant]) -> None:
+    served = {*(variant.name for variant in variants), *spec.existing_models, *spec.python_models, *spec.ensembles}
+    calls = {name: declared.calls for name, declared in spec.python_models.items()}
+    calls |= {name: declared.calls for name, declared in spec.existing_models.items()}
+    for name, callees in calls.items():
+        for callee in (callee for callee in callees if callee not in served):
+            message = f"It `calls` '{callee}', which is not a model of this spec."
+            raise BadInput("spec-invalid", name, message, suggest(callee, served))
 
 
 def build_alone(variants: Sequence[Variant], repo_settings: RepositorySettings) -> BuiltRepository:

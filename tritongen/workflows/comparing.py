@@ -16,9 +16,11 @@ def thresholds(max_drop: float | None, min_speedup: float | None) -> Thresholds:
     return Thresholds(Thresholds.max_drop if max_drop is None else max_drop, min_speedup or Thresholds.min_speedup)
 
 
-def compared_records(arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds) -> Results:
+def compared_records(
+    arguments: Sequence[Sequence[Results]], baseline: str | None, limits: Thresholds, *, is_upgrade: bool = False
+) -> Results:
     parts = [measured(records) for records in arguments]
-    comparison, findings = compare_records(parts, baseline, limits)
+    comparison, findings = compare_records(parts, baseline, limits, is_upgrade=is_upgrade)
     if not comparison.cells:
         message = "These records hold no build, validation or measurement."
         raise BadInput("results-missing", "compare", message, "Give those of `run`, `validate` or `bench`.")

@@ -20,7 +20,8 @@ from tritongen.data.dataset import Dataset
 from tritongen.data.sequences import marked
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.files.cache import scratch_folder
-from tritongen.inference.loaded import LoadedModel, bring_up
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.loading import bring_up
 from tritongen.inference.traffic import GENERATED_SAMPLES, Traffic
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
@@ -115,7 +116,7 @@ class LiveGate:
             raise Unavailable("nothing-ran", name, f"It cannot run here, because {reason}.")
         copy = stack.enter_context(scratch_folder())
         with progress.step(f"Fetching the live {name}"):
-            for part, release in self._with_steps(name).items():
+            for part, release in self._with_members(subject.stored).items():
                 download(self.destination[part], release, copy)
         (stored,) = list_models(copy, [name])
         their_server = choose_server(self.server_options, [stored])
@@ -133,13 +134,16 @@ class LiveGate:
         )
         return candidate, replace(loaded, traffic=candidate.traffic)
 
-    def _with_steps(self, name: str) -> dict[str, StoredRelease]:
-        releases, pending = dict[str, StoredRelease](), [(name, self.destination[name].live)]
+    def _with_members(self, model: StoredModel) -> dict[str, StoredRelease]:
+        """Return what is live of the model and its steps. For a model that calls others, of every model."""
+        releases, pending = dict[str, StoredRelease](), [(model.name, self.destination[model.name].live)]
+        callees = list(self.destination) if model.makes_calls else []
         for part, release in pending:
             if release and part not in releases:
                 releases[part] = release
                 steps = release.steps.keys() & self.destination.keys()
                 pending += [(step, self.destination[step].release(release.steps[step])) for step in steps]
+                pending += [(callee, self.destination[callee].live) for callee in callees]
         return releases
 
     def _answers(

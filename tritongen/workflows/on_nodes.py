@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +13,20 @@ from tritongen import containers
 from tritongen.data.samples import split_function
 from tritongen.errors import BadInput, Failed, NoNode, TritongenError, Unavailable
 from tritongen.files.cache import scratch_folder
-from tritongen.inference.loaded import known_evidence
+from tritongen.inference.loading import known_evidence
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
+from tritongen.recording.blame import with_blame
+from tritongen.recording.replaying import merged
 from tritongen.records.model import MODEL_RECORD, FileRef
 from tritongen.records.results import Results, Validation
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.runners.choice import image_runner
-from tritongen.runners.jobs import Job, execute
+from tritongen.runners.jobs import RECORDING, Job, execute
 from tritongen.runners.kubernetes.runner import IN_FLIGHT
 from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.targets.releases import DEFAULT_RELEASE
+from tritongen.verdict.rule import worst
 from tritongen.workflows.building import BuiltRepository
 
 _JOINED = (
@@ -52,7 +56,10 @@ def tools_image(repo_settings: RepositorySettings) -> str:
     return repo_settings.tools_image.replace("{release}", repo_settings.triton or DEFAULT_RELEASE)
 
 
-def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
+def prove_on_nodes(
+    built: BuiltRepository, results: Results, record: Path | None = None, against: Path | None = None
+) -> Results:
+    """The folders `record` and `against` hold a recording for each model and architecture."""
     repo_settings, image = built.repo_settings, tools_image(built.repo_settings)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
     listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.prepared_models}
@@ -68,10 +75,15 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
             try:
                 if arch and not runner.is_cluster and gpu is None:
                     raise NoNode("no-node", name, f"The Docker host has no {arch} GPU.")
-                work = _work(name, model, arch, repo_settings, scratch)
+                own = "-".join(filter(None, [model.name, arch]))
+                old = against / own if against and (against / own).is_dir() else None
+                work = _work(name, model, arch, repo_settings, scratch, records=record is not None, against=old)
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
                     raise Failed("validation-failed", name, response["error"], "Check --tools-image.")
+                if record and (work.folder / RECORDING).is_file():
+                    record.mkdir(0o700, parents=True, exist_ok=True)
+                    shutil.unpack_archive(work.folder / RECORDING, record / own)
                 return _own([Results.model_validate(output) for output in response["outputs"].values()], arch)
             except TritongenError as error:
                 return _unserved(model, arch, error)
@@ -82,9 +94,24 @@ def prove_on_nodes(built: BuiltRepository, results: Results) -> Results:
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
-    return results.updated(
+    results = results.updated(
         **{key: tuple(item for part in (results, *parts) for item in getattr(part, key)) for key in _JOINED}
     )
+    if against is None:
+        return results
+    return results.updated(validations=tuple(with_blame(list(_with_replays(results.validations)), models)))
+
+
+def _with_replays(validations: Sequence[Validation]) -> Iterator[Validation]:
+    """Merge each validation with the replay of the same version. A step that only ensembles replayed stays as it is."""
+    replays: dict[object, Validation] = {}
+    for replayed in (one for one in validations if one.replay):
+        known = replays.setdefault(key := (replayed.model, replayed.version, replayed.device), replayed)
+        replays[key] = replayed if worst([known.status, replayed.status]) != known.status else known
+    for validation in (one for one in validations if not one.replay):
+        own = replays.pop((validation.model, validation.version, validation.device), None)
+        yield merged(validation, own) if own else validation
+    yield from replays.values()
 
 
 def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
@@ -92,14 +119,24 @@ def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[s
     return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
 
 
-def _work(name: str, model: StoredModel, arch: str | None, repo_settings: RepositorySettings, scratch: Path) -> Job:
+def _work(
+    name: str,
+    model: StoredModel,
+    arch: str | None,
+    repo_settings: RepositorySettings,
+    scratch: Path,
+    *,
+    records: bool,
+    against: Path | None,
+) -> Job:
     record, root = model.record, model.folder.parent
     assert record
     names = [record.bench.baseline, f"{record.model}_{record.bench.baseline}"] if record.bench.baseline else []
     baselines = [baseline for name in names if (root / name).is_dir() for baseline in list_models(root, [name])]
+    others = model.siblings() if model.makes_calls else model.members
     linked = dict(
         pair
-        for stored in [model, *model.members, *baselines]
+        for stored in [model, *others, *baselines]
         for version in stored.built_versions
         for pair in _files(version, scratch)
     )
@@ -110,6 +147,11 @@ def _work(name: str, model: StoredModel, arch: str | None, repo_settings: Reposi
         "results",
     ]
     commands = [[command, "repo", f"--name={model.name}", *served] for command in ("validate", "bench")]
+    if against:
+        linked |= {f"against/{path.name}": path for path in against.iterdir()}
+        commands.append([*commands[0], "--against=against"])
+    if records:
+        commands[0].append("--record=recording")
     commands += [["explain", "repo", "--measure", f"--arch={arch}"]] if record.plans else []
     # The verdict is given once, on what all the nodes found.
     request = {"action": "commands", "commands": [[*command, "--no-strict"] for command in commands]}

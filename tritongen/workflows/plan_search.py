@@ -13,7 +13,8 @@ from tritongen.drafting.graphs import graph_in
 from tritongen.drafting.judged_converter import JudgedConverter, Repair
 from tritongen.drafting.models import PreparedModel
 from tritongen.files.cache import scratch_folder
-from tritongen.inference.loaded import LoadedModel, bring_up
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server

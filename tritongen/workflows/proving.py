@@ -2,6 +2,7 @@
 
 import dataclasses
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ from tritongen.workflows.on_nodes import prove_on_nodes, runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.plan_repair import repair_failed_plans
 from tritongen.workflows.racing import baseline_pairs, race_baselines
+from tritongen.workflows.recordings import recordings_for
 from tritongen.workflows.saving import results_folder, save
 from tritongen.workflows.testing import ModelTester
 
@@ -31,14 +33,23 @@ if TYPE_CHECKING:
     from tritongen.workflows.inspecting import Inspection
 
 
-def prove(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, *, capacity: bool = True) -> Results:
+def prove(
+    built: BuiltRepository,
+    given: ParsedOptions,
+    options: ServerOptions,
+    *,
+    capacity: bool = True,
+    record: Path | None = None,
+    against: Path | None = None,
+) -> Results:
+    """With `record`, it also records the answers there. With `against`, it also judges them by that recording."""
     results = built.results.updated(command="run")
     if runs_on_nodes(built.repo_settings):
-        results = prove_on_nodes(built, results)
+        results = prove_on_nodes(built, results, record, against)
         repairs = repair_failed_plans(built, results.validations, options)
         results = results.updated(findings=(*results.findings, *(repair.finding for repair in repairs)))
         return conclude(results, strict=built.repo_settings.strict)
-    tester = _tested(built, given, options, Settings() if capacity else _without_capacity())
+    tester = _tested(built, given, options, Settings() if capacity else _without_capacity(), record, against)
     repairs = repair_failed_plans(built, tester.journal.validations, options)
     tester.journal.findings += [repair.finding for repair in repairs]
     names = [model.name for model in results.models]
@@ -59,10 +70,20 @@ def _without_capacity() -> Settings:
     return Settings(bench=Bench(capacity=False))
 
 
-def _tested(built: BuiltRepository, given: ParsedOptions, options: ServerOptions, overrides: Settings) -> ModelTester:
+def _tested(
+    built: BuiltRepository,
+    given: ParsedOptions,
+    options: ServerOptions,
+    overrides: Settings,
+    record: Path | None = None,
+    against: Path | None = None,
+) -> ModelTester:
     tester = _tester(built, [model.name for model in built.results.models], given, options, overrides)
-    pairs = baseline_pairs(tester)
-    tester.serve_each(tasks.validate_and_measure, validates=True)
+    pairs, models = baseline_pairs(tester), [subject.stored for subject in tester.subjects]
+    with recordings_for(models, built.repository, record, against) as recordings:
+        task = partial(tasks.validate_and_measure, recordings=recordings)
+        tester.serve_each(task, validates=True, checks_inputs=not (record or against))
+    recordings.conclude(tester.journal, is_whole_repository=False)
     race_baselines(tester, pairs)
     return tester
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tritongen.benchmarking.speedup import compare_speed, speedup_gate
 from tritongen.errors import BadInput, TritongenError
-from tritongen.inference.loaded import bring_up
+from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import Speedup
 from tritongen.repository.listing import list_models

@@ -14,6 +14,7 @@ from tritongen.errors import BadInput
 from tritongen.files.text import read_text
 from tritongen.findings import Finding
 from tritongen.graph.source import open_source
+from tritongen.repository.calls import makes_calls, named_models
 from tritongen.repository.config import config_fields
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES
@@ -45,6 +46,7 @@ class _Entry:
     """As YAML."""
     versions: list[_Version] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
 
 
 def spec_of_repository(repository: Path) -> tuple[Spec, list[Finding]]:
@@ -77,6 +79,8 @@ def _outside_models(repository: Path) -> Iterator[Finding]:
 def _entry(survey: Survey, home: Path, findings: list[Finding]) -> _Entry:
     name, top = survey.folder.name, survey.at(max(survey.versions, default=1))
     entry = _Entry(name, os.path.relpath(survey.folder, home), top.backend, top.traits.serves == "code")
+    if entry.is_python and makes_calls(survey.folder):
+        entry.calls = named_models(survey.folder, survey.config)
     own = list(survey.findings(name))
     if CONFIG not in survey.files:
         entry.notes.append("It has no config.pbtxt, so Triton completes one from the model.")

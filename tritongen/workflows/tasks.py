@@ -7,8 +7,12 @@ from pathlib import Path
 
 from tritongen.benchmarking.bench import bench_model
 from tritongen.benchmarking.gates import speed_gate
-from tritongen.inference.loaded import LoadedModel, attach, bring_up
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.loading import attach, bring_up
 from tritongen.inference.under_test import ModelUnderTest
+from tritongen.recording.replaying import merged
 from tritongen.records.results import SPEED, Validation
 from tritongen.server.client import RequestFailed
 from tritongen.server.endpoint import Endpoint
@@ -16,12 +20,15 @@ from tritongen.validation.batching import with_batching_check
 from tritongen.validation.replay import read_failure
 from tritongen.validation.verdict import replay_failure, validate_model
 from tritongen.workflows.journal import Journal
+from tritongen.workflows.recordings import Recordings
 from tritongen.workflows.testing import not_run
 
 
-def validate(endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
+def validate(
+    endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings | None = None
+) -> None:
     with bring_up(endpoint, subject) as live:
-        _validate_versions(live, journal)
+        _validate_versions(live, journal, recordings or Recordings())
 
 
 def measure(endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
@@ -29,18 +36,34 @@ def measure(endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> No
         _measure(live, journal)
 
 
-def validate_and_measure(endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
+def validate_and_measure(
+    endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings | None = None
+) -> None:
     with bring_up(endpoint, subject) as live:
-        if _validate_versions(live, journal):  # The speed of wrong answers is of no use.
+        if _validate_versions(live, journal, recordings or Recordings()):  # The speed of wrong answers is of no use.
             journal.save_progress()
             _measure(live, journal)
+
+
+def compare_with_recording(
+    endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings
+) -> None:
+    with bring_up(endpoint, subject) as live:
+        for version in _ready_versions(live, journal, needs_folder=False):
+            reason = "the recording does not have this model and version"
+            journal.validations.append(
+                recordings.replay(version, journal)
+                or Validation(**dict(version.evidence), status="not run", detail=reason)
+            )
+            recordings.replay_parts(version, journal)
+        _note_other_plans(live, journal)
 
 
 def replay(path: Path, endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
     version = read_failure(path)[0].version
     with bring_up(endpoint, subject) as live:
         if version is not None and version != subject.stored.version:
-            live = attach(endpoint, subject.at(version), live.clients, None)
+            live = attach(endpoint, subject.at(version), live.connections, None)
         validation, findings = replay_failure(live, path)
     journal.validations.append(validation)
     journal.findings += findings
@@ -70,21 +93,49 @@ def _wants_capacity(subject: ModelUnderTest) -> bool:
     return subject.settings.bench.capacity is not False and not (given.concurrency or given.bench.rates)
 
 
-def _validate_versions(live: LoadedModel, journal: Journal) -> bool:
-    """Returns whether none of them failed."""
+def _validate_versions(live: LoadedModel, journal: Journal, recordings: Recordings) -> bool:
+    """Return whether none of them failed."""
     statuses = []
     for version in _ready_versions(live, journal):
-        validation, findings = validate_model(version)
-        validation, doubts = with_batching_check(version, validation)
+        if recordings.recorder:
+            recordings.recorder.record(version)
+        replayed = None
+        with suppress(BadInput):  # The comparison of the two sides reports another interface.
+            replayed = recordings.replay(version, journal)
+        recordings.replay_parts(version, journal)
+        validation, findings = _validated(version, may_lack_source=bool(recordings.recorder or replayed))
+        if replayed:
+            findings = [one for one in findings if validation.has_reference or one.severity == "error"]
+            validation = merged(validation, replayed)
+        if recordings.recorder and validation.status == "failed":
+            recordings.recorder.note_failure(version)
         journal.validations.append(validation)
-        journal.findings += [*findings, *doubts]
+        journal.findings += findings
         statuses.append(validation.status)
-    if live.evidence.arch:
-        journal.validations += not_run(live.subject, live.evidence.arch, "this machine has no such GPU")
+    _note_other_plans(live, journal)
     return "failed" not in statuses
 
 
-def _ready_versions(live: LoadedModel, journal: Journal) -> Iterator[LoadedModel]:
+def _validated(live: LoadedModel, *, may_lack_source: bool) -> tuple[Validation, list[Finding]]:
+    try:
+        _ = live.subject.source
+    except BadInput as error:
+        if not may_lack_source:
+            raise
+        detail = error.finding.message
+        validation = Validation(**dict(live.evidence), status="inconclusive", detail=detail, has_reference=False)
+        return validation, [replace(error.finding, severity="warning")]
+    validation, findings = validate_model(live)
+    validation, doubts = with_batching_check(live, validation)
+    return validation, [*findings, *doubts]
+
+
+def _note_other_plans(live: LoadedModel, journal: Journal) -> None:
+    if live.evidence.arch:
+        journal.validations += not_run(live.subject, live.evidence.arch, "this machine has no such GPU")
+
+
+def _ready_versions(live: LoadedModel, journal: Journal, *, needs_folder: bool = True) -> Iterator[LoadedModel]:
     """Starting with the one that was built. One that there is nothing to compare with is noted as inconclusive."""
     subject, ready = live.subject, []
     with suppress(RequestFailed):
@@ -95,8 +146,9 @@ def _ready_versions(live: LoadedModel, journal: Journal) -> Iterator[LoadedModel
         return
     for version in dict.fromkeys([own, *ready]):
         other = subject.at(version)
-        if subject.stored.record or subject.reference_location or other.stored.version_folder.is_dir():
-            yield attach(live.endpoint, other, live.clients, live.evidence.load_seconds)
+        has_files = subject.stored.record or subject.reference_location or other.stored.version_folder.is_dir()
+        if has_files or not needs_folder:
+            yield attach(live.endpoint, other, live.connections, live.evidence.load_seconds)
         else:
             reason = f"the server has version {version}, and the repository does not"
             evidence = dict(live.evidence) | {"version": version}

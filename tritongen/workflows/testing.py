@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritongen.data.dataset import Dataset
+from tritongen.data.traced_models import with_own_samples
 from tritongen.errors import BadInput, Failed, ServerDown, TritongenError, Unavailable
 from tritongen.findings import Finding
-from tritongen.inference.loaded import bound_to_files, known_evidence
+from tritongen.inference.loading import bound_to_files, known_evidence
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import UNDER_LOAD, Gate, Results, Validation
 from tritongen.repository.listing import StoredModel, judged_alone, list_models, model_folders
@@ -15,7 +16,7 @@ from tritongen.repository.store import altered_files
 from tritongen.server.choice import choose_server, other_release
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import Server, ServerOptions
-from tritongen.spec.schema import RepositorySettings
+from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.targets.backends import UNKNOWN
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.journal import Journal
@@ -70,8 +71,10 @@ class ModelTester:
         if reference and len(sources) > 1:
             message = "It is for one model, but the repository has several."
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
+        names = [folder.name for folder in model_folders(repository)]
         subjects = [
-            ModelUnderTest(model.as_served(), given.settings, given.options, journal.folder) for model in models
+            ModelUnderTest(model.as_served(), _own(given.settings, model, names), given.options, journal.folder)
+            for model in models
         ]
         return cls(
             subjects,
@@ -102,14 +105,17 @@ class ModelTester:
         server = self.server_for(subjects[0].stored) if subjects else None
         return [subject for subject in subjects if server and not server.obstacle(subject.stored)]
 
-    def serve_each(self, task: Task, *, validates: bool) -> None:
+    def serve_each(self, task: Task, *, validates: bool, checks_inputs: bool = True) -> None:
+        """Without `checks_inputs`, a model is served although its source or its samples may be missing."""
         if not self.subjects:
             return
         server, runnable = self.server_for(self.subjects[0].stored), {s.name: s for s in self.runnable()}
         for model in judged_alone([subject.stored for subject in self.subjects]):
             if model.name in runnable:
                 try:
-                    self._check_inputs(runnable[model.name], needs_source=validates)
+                    if checks_inputs:
+                        self._check_inputs(runnable[model.name], needs_source=validates)
+                    self._note_altered_files(runnable[model.name])
                 except TritongenError as error:
                     self._leave_untried(runnable.pop(model.name), error)
             else:
@@ -156,6 +162,8 @@ class ModelTester:
             _ = subject.source
         if subject.data and interface:
             next(Dataset(subject.data, subject.sent_inputs(interface.inputs), subject.targets).labelled())
+
+    def _note_altered_files(self, subject: ModelUnderTest) -> None:
         records = [version.record for version in subject.stored.built_versions if version.record]
         if altered := dict.fromkeys(
             name for record in records for name in altered_files(subject.stored.folder, record)
@@ -209,6 +217,11 @@ class ModelTester:
             journal.validations.append(Validation(**dict(evidence), status="failed", detail=error.finding.message))
         else:
             journal.gates.append(Gate.of(evidence, UNDER_LOAD, "failed", error.finding.message))
+
+
+def _own(settings: Settings, model: StoredModel, names: Sequence[str]) -> Settings:
+    own = [model.name, *([model.record.model] if model.record else [])]
+    return with_own_samples(settings, own, names)
 
 
 def _by_requirements(models: Sequence[StoredModel]) -> list[list[StoredModel]]:

@@ -10,7 +10,7 @@ from tritongen import pbtxt
 from tritongen.errors import Failed, ServerDown
 from tritongen.files.atomic import write_file
 from tritongen.findings import Finding
-from tritongen.inference.loaded import bound_to_files
+from tritongen.inference.loading import bound_to_files
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.linting.outline import outline
 from tritongen.records.results import Trial, Tuning, Validation

@@ -46,7 +46,17 @@ class TriedSide:
     results: Results
 
 
-def try_side(side: UpgradeSide, plans: SidePlans, options: Options, output: Path, folder: Path) -> TriedSide:
+def try_side(
+    side: UpgradeSide,
+    plans: SidePlans,
+    options: Options,
+    output: Path,
+    folder: Path,
+    *,
+    record: Path | None = None,
+    against: Path | None = None,
+) -> TriedSide:
+    """The old side's answers go to `record`, and the new side's are judged `against` them."""
     repository = output.with_name(f"{output.name}-{re.sub(r'[^A-Za-z0-9._-]+', '-', side.label)}")
     given = ParsedOptions.of(options | side.options | {"results": folder}, repository)
     # Set, even to None, so that the spec's own target holds for neither side.
@@ -65,7 +75,9 @@ def try_side(side: UpgradeSide, plans: SidePlans, options: Options, output: Path
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
         server = dataclasses.replace(server_options_of(given, built.repo_settings), onnxruntime=runtime)
-        results = built.results if built.repo_settings.dry_run else prove(built, given, server, capacity=False)
+        results = built.results
+        if not built.repo_settings.dry_run:
+            results = prove(built, given, server, capacity=False, record=record, against=against)
     results = results.updated(label=side.label)
     # The side's record of its progress is completed, and the comparison later holds a copy of it.
     return TriedSide(side, built, server, save(results, folder) if results.path else results)
@@ -75,7 +87,7 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
     findings = list(known)
     speedups = tuple(_races(old, new, limits.min_speedup, findings))
     parts = [old.results, new.results.updated(speedups=(*new.results.speedups, *speedups))]
-    compared = compared_records([parts], old.side.label, limits)
+    compared = compared_records([parts], old.side.label, limits, is_upgrade=True)
     rivals = {
         (explanation.model, explanation.arch): explanation
         for explanation in old.results.explanations

@@ -21,6 +21,8 @@ class Address:
     headers: Mapping[str, str]
     tls: bool = False
     ca_cert: str | None = None
+    is_streaming: bool = False
+    """Is each request a gRPC stream of its own, with any number of responses?"""
 
 
 class Connection:

@@ -1,4 +1,4 @@
-"""Unary gRPC calls, any number at once, over one HTTP/2 connection (RFC 9113), with HPACK headers (RFC 7541).
+"""gRPC calls of one request each, any number at once, over one HTTP/2 connection (RFC 9113) with HPACK (RFC 7541).
 
 The constants are plain integers, and not enums, because they are read for every frame.
 """
@@ -65,16 +65,27 @@ _SEVEN_BITS, _MORE_BYTES = 0x7F, 0x80
 _UNCOMPRESSED = b"\x00"
 _MESSAGE_LENGTH = slice(1, 5)
 _MESSAGE_PREFIX_SIZE = 5
+_ERROR_FIELD = b"\x0a"
+"""The tag of `error_message`, which is the first field of a streamed response that has one."""
 
 
 def framed(message: bytes) -> bytes:
     return _UNCOMPRESSED + len(message).to_bytes(4, "big") + message
 
 
+def messages_in(body: bytes) -> list[bytes]:
+    messages, start = [], 0
+    while start < len(body):
+        size = int.from_bytes(body[start : start + _MESSAGE_PREFIX_SIZE][_MESSAGE_LENGTH], "big")
+        start += _MESSAGE_PREFIX_SIZE + size
+        messages.append(body[start - size : start])
+    return messages
+
+
 class GrpcCalls:
     def __init__(self, address: Address, done: Done) -> None:
         self._link, self._done = Connection(address), done
-        self.connections = [self._link]
+        self.connections, self._is_streaming = [self._link], address.is_streaming
         self._headers, self._later_headers = _header_blocks(address)
         self._next_stream = 1  # A client's streams have odd ids.
         self._connection_window = self._initial_window = _DEFAULT_WINDOW
@@ -147,8 +158,11 @@ class GrpcCalls:
             body = b"".join(parts)
             if self._queued:
                 self.send(*self._queued.popleft())
-            is_whole = len(body) == _MESSAGE_PREFIX_SIZE + int.from_bytes(body[_MESSAGE_LENGTH], "big")
-            self._done(token, has_trailers and is_whole, body, {})
+            if self._is_streaming:
+                is_answered = not any(message.startswith(_ERROR_FIELD) for message in messages_in(body))
+            else:
+                is_answered = len(body) == _MESSAGE_PREFIX_SIZE + int.from_bytes(body[_MESSAGE_LENGTH], "big")
+            self._done(token, has_trailers and is_answered, body, {})
 
     def _control(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
         if kind == _GOAWAY:

@@ -21,5 +21,7 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         done = subprocess.run([program, *arguments, "--format", "json"], stdout=subprocess.PIPE)
         if not done.stdout:
             return {"error": f"`tritongen {arguments[0]}` ended with status {done.returncode}."}
-        outputs[arguments[0]] = json.loads(done.stdout)
+        outputs["against" if arguments[0] in outputs else arguments[0]] = json.loads(done.stdout)
+    if os.path.isdir("recording"):
+        shutil.make_archive("recording", "zip", "recording")
     return {"outputs": outputs}

@@ -1,0 +1,53 @@
+"""Finds a served model's entry in a recording, and checks that the recorded requests still fit the model."""
+
+from tritongen.comparison.changes import broken_interface
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.inference.loaded import LoadedModel
+from tritongen.recording.folder import OpenRecording
+from tritongen.records.recording import RecordedModel
+from tritongen.records.results import ServedModel
+
+
+def recorded_version(recording: OpenRecording, live: LoadedModel, *, is_default: bool) -> RecordedModel | None:
+    """The version that clients get by default stands in for the one that they got, whatever its number."""
+    versions = recording.versions_of(live.subject.name)
+    if is_default and versions and live.version > max(versions):
+        return versions[max(versions)]
+    return versions.get(live.version)
+
+
+def check_interface(recording: OpenRecording, recorded: RecordedModel, live: LoadedModel) -> list[Finding]:
+    """Raise unless the requests can be carried over. Return a warning if that changes their types."""
+    old, new, title = recorded.interface, live.wire.interface, live.subject.title
+    if recording.index.is_traced:
+        # A trace shows single requests, with the states and controls that Triton adds, and not what the model allows.
+        inputs = {tensor.name for tensor in new.inputs}
+        old = old.model_copy(update={"inputs": tuple(tensor for tensor in old.inputs if tensor.name in inputs)})
+        old, new = _with_tensors(old, shape=()), _with_tensors(new, shape=())
+    faults = list(broken_interface(old, new)) if any(broken_interface(_as_int64(old), _as_int64(new))) else []
+    if recorded.takes_sequences != bool(live.open_sequences):
+        faults.append("it took sequences" if recorded.takes_sequences else "it took no sequences")
+    if faults:
+        message = f"Its recording is of another interface: {'; '.join(faults)}."
+        raise BadInput("recording-mismatch", title, message, "Give a recording of this model, or restore its config.")
+    if changes := list(broken_interface(old, new)):
+        message = f"The requests were carried over to its new types: {'; '.join(changes)}."
+        return [Finding("interface-changed", "warning", title, message, "Its clients must use the new types too.")]
+    return []
+
+
+def _as_int64(model: ServedModel) -> ServedModel:
+    """TensorRT 8 binds an INT64 tensor as INT32, and TensorRT 10 as INT64."""
+    inputs, outputs = (
+        tuple(one.model_copy(update={"datatype": "INT64"}) if one.datatype == "INT32" else one for one in tensors)
+        for tensors in (model.inputs, model.outputs)
+    )
+    return model.model_copy(update={"inputs": inputs, "outputs": outputs})
+
+
+def _with_tensors(model: ServedModel, **fields: object) -> ServedModel:
+    inputs, outputs = (
+        tuple(tensor.model_copy(update=fields) for tensor in tensors) for tensors in (model.inputs, model.outputs)
+    )
+    return model.model_copy(update={"inputs": inputs, "outputs": outputs})

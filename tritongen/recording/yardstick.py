@@ -1,0 +1,65 @@
+"""How far a model's new answers may be from its recorded ones: by its own noise, or by what its precision explains."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+
+from tritongen.accuracy.answers import Simulate, shifted
+from tritongen.accuracy.limits import TRAITS, Arithmetic, coarsest
+from tritongen.data.arrays import Feed
+from tritongen.errors import BadInput
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.sequences import one_sequence
+from tritongen.inference.simulation import limits_of
+from tritongen.server.client import RequestFailed, new_sequence_id
+from tritongen.validation.oracle import Oracle
+
+
+class Yardstick:
+    def __init__(self, live: LoadedModel, recorded: Arithmetic, *, is_noisy: bool) -> None:
+        self._live = live
+        arithmetic = coarsest(live.arithmetic, recorded)
+        self.limits = limits_of(live.step_simulations, arithmetic, live.subject.settings)
+        # The simulation is of the precision that it has now, which says nothing about a coarser one that it had.
+        self._simulates = not is_noisy and arithmetic in ("tf32", live.arithmetic)
+        if is_noisy:
+            least_error = max(self.limits.least_error, TRAITS[arithmetic].assumed_error)
+            self.limits = replace(self.limits, precision=coarsest(arithmetic, "tf32"), least_error=least_error)
+
+    def simulations(self, requests: Sequence[Feed], recorded: Sequence[Feed]) -> list[Simulate | None]:
+        """Return, for each request of a conversation, its recorded answer with a right conversion's error."""
+        if not (self._simulates and self._oracle):
+            return [None] * len(requests)
+
+        @cache
+        def simulated() -> list[Feed | None]:
+            answers = zip(recorded, self.source_answers(requests), self._through_oracle(requests, True), strict=True)
+            return [shifted(old, right, moved) if right and moved else None for old, right, moved in answers]
+
+        return [partial(lambda index: simulated()[index], index) for index in range(len(requests))]
+
+    def source_answers(self, requests: Sequence[Feed]) -> list[Feed | None]:
+        """Return None for each request if the model has no source, or the source rejects one."""
+        return self._through_oracle(requests, is_simulated=False)
+
+    def _through_oracle(self, requests: Sequence[Feed], is_simulated: bool) -> list[Feed | None]:
+        live, oracle = self._live, self._oracle
+        if oracle:
+            reference = live.subject.reference
+            inputs = live.subject.sent_inputs(reference.inputs) if reference else None
+            feeds = [live.wire.for_source(one, inputs) if inputs else live.wire.inner(one) for one in requests]
+            steps = one_sequence(feeds, new_sequence_id())
+            ask = oracle.simulate if is_simulated else oracle.answer
+            with suppress(BadInput, RequestFailed):
+                return [ask(feed, mark if live.open_sequences else None) for feed, mark in steps]
+        return [None] * len(requests)
+
+    @cached_property
+    def _oracle(self) -> Oracle | None:
+        """None unless a source model stands behind the model, or behind one of its steps."""
+        with suppress(BadInput):
+            oracle = Oracle(self._live)
+            if self._live.subject.source or (oracle.pipeline and oracle.pipeline.has_sources):
+                return oracle
+        return None

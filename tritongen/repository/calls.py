@@ -1,0 +1,28 @@
+"""What a Python model's code shows of the models that it calls through Triton's BLS API."""
+
+import re
+from pathlib import Path
+
+from tritongen import pbtxt
+
+_CALL = b"InferenceRequest"
+_QUOTED = re.compile(rb"""["']([^"'\s/]+)["']""")
+
+
+def makes_calls(folder: Path) -> bool:
+    return any(_CALL in path.read_bytes() for path in _code(folder))
+
+
+def named_models(folder: Path, config: pbtxt.Config) -> list[str]:
+    """Return the other models of the repository whose names stand in its code or its parameters.
+
+    A name that the code builds at run time is not among them.
+    """
+    names = {name.decode(errors="replace") for path in _code(folder) for name in _QUOTED.findall(path.read_bytes())}
+    names |= {parameter.string_value for parameter in config.parameters.values()}
+    names -= {folder.name, *(tensor.name for tensor in (*config.input, *config.output))}
+    return sorted(path.name for path in folder.parent.iterdir() if path.name in names and path.is_dir())
+
+
+def _code(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*.py") if path.is_file()]
