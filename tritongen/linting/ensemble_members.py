@@ -1,6 +1,6 @@
 """An ensemble against the models of its steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tritongen import pbtxt
@@ -8,6 +8,7 @@ from tritongen.errors import suggest
 from tritongen.linting.ensemble_wiring import steps_of
 from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
+from tritongen.linting.root_causes import Place
 from tritongen.linting.tensors import entries, model_dims
 
 
@@ -15,26 +16,36 @@ from tritongen.linting.tensors import entries, model_dims
 class _End:
     """One model's view of an ensemble tensor."""
 
-    model: str
+    model: LintedModel
+    at: FieldPath
     data_type: str
     dims: list[int]
-    batching: bool
 
     @property
     def full(self) -> list[int]:
-        return [-1] * self.batching + self.dims
+        return [-1] * (self.model.config.max_batch_size > 0) + self.dims
+
+    @property
+    def type_places(self) -> list[Place]:
+        return [self.model.place(*self.at, "data_type")]
+
+    @property
+    def shape_places(self) -> list[Place]:
+        model = self.model
+        return [model.place(*self.at, "dims"), model.place(*self.at, "reshape"), model.whether_it_batches]
 
 
 def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> None:
     config = ensemble.config
     if cycle := _cycle_from(ensemble.name, models):
         message = f"There is a circular dependency between ensembles: {' -> '.join(cycle)}."
-        ensemble.report("ensemble-cycle", message, "Break the circle.", ("ensemble_scheduling",))
+        about = (min(cycle), "ensemble_scheduling")
+        ensemble.report("ensemble-cycle", message, "Break the circle.", ("ensemble_scheduling",), about=about)
         return
     ends = {
-        entry.name: _End(ensemble.name, pbtxt.type_name(entry), model_dims(entry), config.max_batch_size > 0)
-        for *_, entry in entries(config)
+        entry.name: _End(ensemble, at, pbtxt.type_name(entry), model_dims(entry)) for _, at, entry in entries(config)
     }
+    members = []
     for at, step in (located for located in steps_of(config) if located[1].model_name):
         member = models.get(step.model_name)
         if member is None:
@@ -42,16 +53,24 @@ def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> N
             remedy = suggest(step.model_name, models) if len(models) < 20 else "Add it."
             # With namespaces or several --model-repository flags, it may be in another one.
             ensemble.report(
-                "ensemble-model-missing", message, remedy, (*at, "model_name"), certain=not step.model_namespace
+                "ensemble-model-missing",
+                message,
+                remedy,
+                (*at, "model_name"),
+                certain=not step.model_namespace,
+                about=(step.model_name,),
             )
         elif member.config is not None:
-            _check_step(ensemble, at, step, member, ends)
+            members.append(member)
+            _check_version(ensemble, at, step, member)
+            for role in ("input", "output"):
+                _check_names(ensemble, at, step, member, role)
+                _check_ends(ensemble, at, step, member, role, ends)
+    _check_batch_size(ensemble, members)
     _check_decoupled(ensemble, models)
 
 
-def _check_step(
-    ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel, ends: dict[str, _End]
-) -> None:
+def _check_version(ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel) -> None:
     if step.model_version != -1 and step.model_version not in member.versions and member.versions:
         message = (
             f"The step needs version {step.model_version} of '{member.name}', which is not loaded; "
@@ -59,57 +78,80 @@ def _check_step(
         )
         remedy = "Use -1 for the latest, or change that model's version policy."
         ensemble.report("ensemble-model-missing", message, remedy, (*at, "model_version"), value="-1")
-    size, most = member.config.max_batch_size, ensemble.config.max_batch_size
-    if 0 < size < most:
+
+
+def _check_batch_size(ensemble: LintedModel, members: Sequence[LintedModel]) -> None:
+    most = ensemble.config.max_batch_size
+    smaller = [member for member in members if 0 < member.config.max_batch_size < most]
+    for member in sorted(smaller, key=lambda member: member.config.max_batch_size):
+        size, relies_on = member.config.max_batch_size, [member.place("max_batch_size")]
         message = f"The ensemble allows a maximum batch size of {most}, but '{member.name}' only {size}."
-        ensemble.report("ensemble-batch-size", message, "Lower the ensemble's.", ("max_batch_size",), value=str(size))
-    for role, mapping in (("input", step.input_map), ("output", step.output_map)):
-        tensors = {entry.name: entry for entry in getattr(member.config, role)}
-        for name, shared in sorted(mapping.items()):
-            entry = tensors.get(name)
-            if entry is None and member.tensors_known:
-                message = (
-                    f"The ensemble tensor '{shared}' is mapped to a non-existing {role} '{name}' of '{member.name}'."
-                )
-                remedy = (
-                    "The key is the step model's name, the value the ensemble's."
-                    if shared in tensors
-                    else suggest(name, tensors)
-                )
-                ensemble.report("ensemble-mapping", message, remedy, ensemble.map_entry((*at, f"{role}_map"), name))
-            elif entry is not None and entry.data_type and entry.dims:
-                end = _End(member.name, pbtxt.type_name(entry), list(entry.dims), size > 0)
-                may_batch = not size and not member.tensors_known
-                _compare(ensemble, (*at, f"{role}_map"), name, shared, ends.setdefault(shared, end), end, may_batch)
-        for name in (n for n, entry in tensors.items() if role == "input" and n not in mapping and not entry.optional):
-            message = f"The input '{name}' of '{member.name}' is not mapped to any ensemble tensor."
-            ensemble.report("ensemble-mapping", message, "Add it to the step's `input_map`.", at)
+        remedy = "Lower the ensemble's."
+        ensemble.report(
+            "ensemble-batch-size", message, remedy, ("max_batch_size",), value=str(size), relies_on=relies_on
+        )
 
 
-def _compare(
-    ensemble: LintedModel, at: FieldPath, key: str, tensor: str, first: _End, second: _End, may_batch: bool
+def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel, role: str) -> None:
+    map_at, mapping = (*at, f"{role}_map"), getattr(step, f"{role}_map")
+    tensors = {entry.name: entry for entry in getattr(member.config, role)}
+    unknown = [name for name in sorted(mapping) if name not in tensors] if member.tensors_known else []
+    # Until a model has a backend, nobody can tell what autocomplete would add to its config.
+    relies_on = [*member.tensor_names(role), *member.backend_choice, member.place("versions")]
+    for name in unknown:
+        message = (
+            f"The ensemble tensor '{mapping[name]}' is mapped to a non-existing {role} '{name}' of '{member.name}'."
+        )
+        about = ensemble.place(*map_at, name)
+        if not tensors:
+            remedy, about = f"List the {role}s of '{member.name}' in its config.", member.place("every tensor")
+        elif mapping[name] in tensors:
+            remedy = "The key is the step model's name, the value the ensemble's."
+        else:
+            remedy = suggest(name, tensors)
+        entry_at = ensemble.map_entry(map_at, name)
+        ensemble.report("ensemble-mapping", message, remedy, entry_at, about=about, relies_on=relies_on)
+    if role == "output" or unknown or not mapping:  # A mistyped key also leaves the input that it meant unmapped.
+        return
+    for name in (name for name, entry in tensors.items() if name not in mapping and not entry.optional):
+        message = f"The input '{name}' of '{member.name}' is not mapped to any ensemble tensor."
+        remedy, about = "Add it to the step's `input_map`.", ensemble.place(*map_at, name)
+        ensemble.report("ensemble-mapping", message, remedy, at, about=about, relies_on=member.tensor_names(role))
+
+
+def _check_ends(
+    ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel, role: str, ends: dict[str, _End]
 ) -> None:
+    """`ends` holds the first view of each ensemble tensor, which every later one must agree with."""
+    mapping = getattr(step, f"{role}_map")
+    for index, entry in enumerate(getattr(member.config, role)):
+        if entry.name in mapping and entry.data_type and entry.dims:
+            tensor, end = mapping[entry.name], _End(member, (role, index), pbtxt.type_name(entry), list(entry.dims))
+            _compare(ensemble, (*at, f"{role}_map"), entry.name, tensor, ends.setdefault(tensor, end), end)
+
+
+def _compare(ensemble: LintedModel, at: FieldPath, key: str, tensor: str, first: _End, second: _End) -> None:
+    def report(code: str, message: str, remedy: str, relies_on: list[Place]) -> None:
+        about = ensemble.place("ensemble tensor", tensor, code)
+        ensemble.report(code, message, remedy, ensemble.map_entry(at, key), about=about, relies_on=relies_on)
+
+    first_name, second_name = first.model.name, second.model.name
     if first.data_type != second.data_type and first.data_type != "TYPE_INVALID":
         message = (
-            f"Inconsistent data type: '{tensor}' is {first.data_type} in '{first.model}' and {second.data_type} "
-            f"in '{second.model}'."
+            f"Inconsistent data type: '{tensor}' is {first.data_type} in '{first_name}' and {second.data_type} "
+            f"in '{second_name}'."
         )
-        ensemble.report("ensemble-type", message, "Make them equal.", ensemble.map_entry(at, key))
+        report("ensemble-type", message, "Make them equal.", first.type_places + second.type_places)
+    may_batch = not second.model.config.max_batch_size and not second.model.tensors_known
     if _agree(first.full, second.full) or (may_batch and _agree(first.full, [-1, *second.dims])):
         return
-    shapes = f"'{tensor}' is {first.full} in '{first.model}' and {second.full} in '{second.model}'"
+    shapes = f"'{tensor}' is {first.full} in '{first_name}' and {second.full} in '{second_name}'"
+    relies_on = first.shape_places + second.shape_places
     if not _agree(first.dims, second.dims):
-        ensemble.report(
-            "ensemble-shape",
-            f"Inconsistent shape: {shapes}.",
-            "Make them equal, or add a `reshape`.",
-            ensemble.map_entry(at, key),
-        )
+        report("ensemble-shape", f"Inconsistent shape: {shapes}.", "Make them equal, or add a `reshape`.", relies_on)
     elif not may_batch:
         message = f"{shapes}. Triton accepts that, but adds or drops the batch axis, and can return flattened answers."
-        ensemble.report(
-            "ensemble-batch-axis", message, "Let both batch, or write the axis into dims.", ensemble.map_entry(at, key)
-        )
+        report("ensemble-batch-axis", message, "Let both batch, or write the axis into dims.", relies_on)
 
 
 def _agree(first: list[int], second: list[int]) -> bool:

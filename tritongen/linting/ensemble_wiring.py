@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tritongen import pbtxt
+from tritongen.errors import suggest
 from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
 
@@ -19,7 +20,13 @@ def check_wiring(model: LintedModel) -> None:
         message = "An ensemble must set `ensemble_scheduling`."
         if not model.is_ensemble:
             message = "`ensemble_scheduling` cannot be set for a model whose platform is not ensemble."
-        model.report("ensemble-config", message, 'platform: "ensemble" and `ensemble_scheduling` go together.', at)
+        model.report(
+            "ensemble-config",
+            message,
+            'platform: "ensemble" and `ensemble_scheduling` go together.',
+            at,
+            relies_on=[model.place("platform")],
+        )
     if not config.HasField("ensemble_scheduling") or not model.is_ensemble:
         return
     for field in (field.name for field, _ in config.ListFields()):
@@ -31,12 +38,14 @@ def check_wiring(model: LintedModel) -> None:
         return
     for at, step in steps_of(config):
         for field in (field for field in ("model_name", "input_map", "output_map") if not getattr(step, field)):
-            model.report("ensemble-step", f"Step {at[-1]} must specify '{field}'.", "Add it.", at)
+            message = f"Step {at[-1]} must specify '{field}'."
+            model.report("ensemble-step", message, "Add it.", at, about=model.place(*at, field))
     if not model.has_error("ensemble-step"):
         _check_flow(model)
 
 
 def _check_flow(model: LintedModel) -> None:
+    """A mistyped name leaves loose ends on both sides and cuts off all that follows, so only the break is reported."""
     config = model.config
     writer: dict[str, FieldPath] = {}
     reader: dict[str, FieldPath] = {}
@@ -47,29 +56,36 @@ def _check_flow(model: LintedModel) -> None:
                 model.report("ensemble-tensor", message, "Give each output a tensor of its own.", at)
             writer.setdefault(name, at)
         reader = dict.fromkeys(step.input_map.values(), at) | reader
-    ready, waiting = {entry.name for entry in config.input}, [step for _, step in steps_of(config)]
-    while runnable := [step for step in waiting if ready.issuperset(step.input_map.values())]:
-        ready.update(name for step in runnable for name in step.output_map.values())
-        waiting = [step for step in waiting if not any(step is done for done in runnable)]
-    outputs = {entry.name for entry in config.output}
-    for role in ("input", "output"):
-        for index, entry in enumerate(getattr(config, role)):
-            if entry.name not in reader and entry.name not in writer:
-                message = f"The ensemble {role} '{entry.name}' is not used by any step."
-                model.report("ensemble-tensor", message, "Map it, or remove it.", (role, index))
-            elif entry.name not in ready:
-                message = f"The ensemble output '{entry.name}' is not written: it cannot be reached from the inputs."
-                model.report(
-                    "ensemble-tensor", message, "Check the steps that lead to it for a gap or a cycle.", (role, index)
-                )
-    for name in sorted((reader.keys() | writer.keys()) - outputs):
-        if name not in ready and name not in writer:
-            message = f"The ensemble tensor '{name}' is unused or not connected: no input or step provides it."
-            model.report(
-                "ensemble-tensor", message, "Check its spelling. Map values are the ensemble's names.", reader[name]
-            )
-        elif name not in reader or (name not in ready and not model.has_error("ensemble-tensor")):
-            message = f"The ensemble tensor '{name}' is unused: it leads to no output."
-            model.report(
-                "ensemble-tensor", message, "Remove it from the output map, or make it an output.", writer[name]
-            )
+    inputs = {entry.name: ("input", index) for index, entry in enumerate(config.input)}
+    outputs = {entry.name: ("output", index) for index, entry in enumerate(config.output)}
+    if model.has_error("ensemble-tensor") or "" in inputs or "" in outputs:
+        return
+    provided: dict[str, FieldPath] = {**writer, **inputs}
+    needed: dict[str, FieldPath] = {**outputs, **reader}
+    unused = [name for name in provided if name not in needed or (name not in reader and name not in writer)]
+    if missing := [name for name in needed if name not in provided]:
+        for name in missing:
+            message = f"The ensemble tensor '{name}' is not written: no input or step provides it."
+            remedy = suggest(name, unused) if unused else "Map a step's output to it, or make it an input."
+            model.report("ensemble-tensor", message, remedy, needed[name])
+    elif stuck := _steps_that_never_run(config):
+        names = ", ".join(f"'{step.model_name}'" for step in stuck.values())
+        message = f"The steps of {names} never run: there is a cycle among the tensors that they wait for."
+        model.report("ensemble-tensor", message, "Break the cycle.", next(iter(stuck)))
+    else:
+        input_maps = [model.place(*at, "input_map") for at, _ in steps_of(config)]
+        for name in unused:
+            if name in inputs:
+                message, remedy = f"The ensemble input '{name}' is not used by any step.", "Map it, or remove it."
+            else:
+                message = f"The ensemble tensor '{name}' is unused: it leads to no output."
+                remedy = "Remove it from the output map, or make it an output."
+            model.report("ensemble-tensor", message, remedy, provided[name], relies_on=input_maps)
+
+
+def _steps_that_never_run(config: pbtxt.Config) -> dict[FieldPath, pbtxt.Config]:
+    ready, waiting = {entry.name for entry in config.input}, dict(steps_of(config))
+    while runnable := [at for at, step in waiting.items() if ready.issuperset(step.input_map.values())]:
+        for at in runnable:
+            ready.update(waiting.pop(at).output_map.values())
+    return waiting

@@ -20,7 +20,8 @@ def check_identity(model: LintedModel) -> None:
     _check_pair(model)
     if config.max_batch_size < 0:
         message = f"max_batch_size must be non-negative, but is {config.max_batch_size}."
-        model.report("max-batch-size", message, "Use 0 for no batching.", ("max_batch_size",), value="0")
+        remedy = "Use 0 for no batching."
+        model.report("max-batch-size", message, remedy, ("max_batch_size",), value="0", about=model.whether_it_batches)
     if os.path.normpath(config.runtime).startswith(("..", "/")):
         message = f"The runtime '{config.runtime}' escapes the backend's directory."
         model.report("runtime-invalid", message, "Give a file name.", ("runtime",))
@@ -72,7 +73,9 @@ def _check_pair(model: LintedModel) -> None:
             model.report("backend-pair", message, "Remove `backend`.", ("backend",))
     elif not config.backend and not config.platform:
         message = "Triton could not determine the backend: the config names none, and no model file has a default name."
-        model.report("backend-missing", message, "Set `backend` or `platform`.")
+        remedy = "Put the model's file in its version folder, or set `backend` or `platform`."
+        relies_on = [model.place("versions"), model.place("ensemble_scheduling")]
+        model.report("backend-missing", message, remedy, about=model.place("backend"), relies_on=relies_on)
     elif not config.backend:
         meant = _platform_meant_by(config.platform)
         message = f"Unexpected platform '{config.platform}', and no backend is named."

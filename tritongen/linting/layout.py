@@ -1,5 +1,6 @@
 """Folders and file names."""
 
+import os
 import re
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def check_versions(model: LintedModel) -> None:
     policy = model.config.version_policy
     chosen = chosen_versions(model.config, existing)
     if policy.HasField("specific"):
-        for version in sorted(set(policy.specific.versions) - existing):
+        for version in sorted(set(policy.specific.versions) - existing) if existing else ():
             message, remedy = f"The version policy names version {version}, which has no folder.", "Add it, or drop it."
             model.report("version-missing", message, remedy, ("version_policy",), certain=not chosen)
     model.versions = chosen
@@ -55,7 +56,8 @@ def check_versions(model: LintedModel) -> None:
         remedy = f"Move {loose[0]} into a folder named 1." if loose else "Add a folder named 1."
         if model.is_ensemble:
             remedy = "An ensemble needs one too. Git keeps no empty folder, so put a .keep file in it."
-        model.report("version-missing", "The model has no version folder.", remedy, file=model.folder)
+        message = "The model has no version folder."
+        model.report("version-missing", message, remedy, file=model.folder, about=model.place("versions"))
     elif not chosen and not model.has_error("version-missing"):
         model.report("version-missing", "The version policy selects no version.", "Select one.", ("version_policy",))
     _check_config_name(model)
@@ -83,11 +85,15 @@ def model_file(model: LintedModel, version: int, name: str, at: tuple[str | int,
         remedy = (
             f"Rename {others[0]}, or name it in `default_model_filename`." if others and not at else "Put it there."
         )
-        model.report(
-            "model-file-missing", f"Triton would open {path.relative_to(model.folder)}, which is missing.", remedy, at
-        )
+        message = f"Triton would open {os.path.relpath(path, model.folder)}, which is missing."
+        model.report("model-file-missing", message, remedy, at, about=model.file_place(path))
         return None
     if is_lfs_pointer(path):
-        model.report("git-lfs-pointer", "This is a Git LFS pointer, not the model.", "Run `git lfs pull`.", file=path)
+        report_lfs_pointer(model, path, "the model")
         return None
     return path
+
+
+def report_lfs_pointer(model: LintedModel, path: Path, content: str) -> None:
+    message = f"This is a Git LFS pointer, not {content}."
+    model.report("git-lfs-pointer", message, "Run `git lfs pull`.", file=path, about=model.file_place(path))

@@ -1,5 +1,6 @@
 """One model folder under lint, and how a rule reports on it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from tritongen import pbtxt
 from tritongen.findings import Finding, Severity
 from tritongen.linting.outline import Entry, FieldPath, outline
+from tritongen.linting.root_causes import Place, Report
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
 from tritongen.targets.backends import ENSEMBLE, BackendTraits, backend
@@ -41,12 +43,16 @@ class LintedModel:
     """The versions that Triton would load."""
     tensors_known: bool = True
     """False where autocomplete would add or change tensors in a way that lint cannot foresee."""
-    findings: list[Finding] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [report.finding for report in self.reports]
 
     @property
     def config_path(self) -> Path:
@@ -68,6 +74,31 @@ class LintedModel:
     def has_error(self, *codes: str) -> bool:
         return any(f.severity == "error" and (not codes or f.code in codes) for f in self.findings)
 
+    def place(self, *path: str | int) -> Place:
+        return (self.name, *path)
+
+    def file_place(self, file: Path) -> Place:
+        return (self.name, *Path(os.path.relpath(file, self.folder)).parts)
+
+    @property
+    def backend_choice(self) -> list[Place]:
+        """The places that decide which backend serves the model."""
+        return [self.place("backend"), self.place("platform")]
+
+    @property
+    def whether_it_batches(self) -> Place:
+        """Apart from `max_batch_size` itself, since a size that is only too large leaves the shapes as they are."""
+        return self.place("batching")
+
+    def tensor_names(self, role: str) -> list[Place]:
+        """The places that say which inputs, or which outputs, the config has."""
+        count = len(getattr(self.config, role))
+        return [self.unlisted(role), *(self.place(role, index, "name") for index in range(count))]
+
+    def unlisted(self, role: str) -> Place:
+        """The place of the inputs, or the outputs, that the config should list and does not."""
+        return self.place(role, "unlisted")
+
     def map_entry(self, at: FieldPath, key: object) -> FieldPath:
         """The path of a map's entry, which has no index in the parsed config."""
         for index, entry in enumerate(self.outline.find(at[:-1])[0].named(str(at[-1]))):
@@ -86,12 +117,21 @@ class LintedModel:
         safe: bool = False,
         file: Path | None = None,
         certain: bool = True,
+        about: Place | None = None,
+        relies_on: Sequence[Place] = (),
     ) -> None:
-        """`value` is what the field at `at` should be. If that is `safe`, `--fix` writes it."""
+        """`value` is what the field at `at` should be. If that is `safe`, `--fix` writes it.
+
+        `about` and `relies_on` are for `root_causes`. If `at` ends in a field's name, the finding is about that field.
+        """
+        if about is None and at and isinstance(at[-1], str):
+            about = self.place(*at)
         entry, is_exact = self.outline.find(at) if self.text and not file else (None, False)
         edit = Edit(code, entry.value_start, entry.end, value) if entry and is_exact and value is not None else None
         offset = (entry.value_start if isinstance((at or "_")[-1], int) else entry.start) if entry else None
-        self.report_at(code, message, remedy, offset, edit, safe=safe, file=file, certain=certain)
+        self.report_at(
+            code, message, remedy, offset, edit, safe=safe, file=file, certain=certain, about=about, relies_on=relies_on
+        )
 
     def report_at(
         self,
@@ -104,6 +144,8 @@ class LintedModel:
         safe: bool = False,
         file: Path | None = None,
         certain: bool = True,
+        about: Place | None = None,
+        relies_on: Sequence[Place] = (),
     ) -> None:
         severity: Severity = RULES[code].severity if certain else "warning"
         line = column = fix = None
@@ -114,8 +156,8 @@ class LintedModel:
             fix = (before + edit.text + after).strip()
         path = file or (self.config_path if self.text else self.folder)
         finding = Finding(code, severity, self.name, message, remedy, str(path), line, column, fix)
-        if finding not in self.findings:
-            self.findings.append(finding)
+        if all(report.finding != finding for report in self.reports):
+            self.reports.append(Report(finding, about, relies_on))
             self.edits += [edit] if edit and safe else []
 
 

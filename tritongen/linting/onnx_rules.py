@@ -76,12 +76,12 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         model.report("onnx-invalid", message, "Add a Cast there.", file=path)
     written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
     _autocomplete(model, graph)
+    if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
+        _check_batching(model, proto, graph, inferred)
     _check_tensors(model, graph, written)
     unranked = {t.name for t in [*inputs, *outputs] if t.dims is None and t.name not in inferred.shapes}
     check_supplied(model, graph.inputs, graph.outputs, unranked)
     _check_scattered(model)
-    if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
-        _check_batching(model, proto, graph, inferred)
     accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
     if any(accelerator.parameters.get("precision_mode") == "FP16" for accelerator in accelerators) and (
         names := beyond_fp16(proto)
@@ -114,7 +114,7 @@ def _check_release(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, pa
     ):
         if limit and found > limit:
             message = f"The model has {what} {found}, but Triton {release.name} loads up to {limit}."
-            model.report("onnx-too-new", message, remedy, file=path)
+            model.report("onnx-too-new", message, remedy, file=path, about=model.file_place(path))
     for tensor in [*graph.inputs.values(), *graph.outputs.values()]:
         for applies, what, since in (
             (not tensor.shape and graph.is_certain, "a scalar", "23.10"),
@@ -185,7 +185,7 @@ def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -
             _check_dims(model, role, at, entry, tensor, graph)
     if missing and not model.has_error("tensor-unknown"):
         message = f"The model has {len(graph.inputs)} inputs, and the config does not require {missing}."
-        model.report("tensor-missing", message, "List every input.", ("input",))
+        model.report("tensor-missing", message, "List every input.", ("input",), about=model.unlisted("input"))
 
 
 def _check_scattered(model: LintedModel) -> None:
@@ -231,7 +231,20 @@ def _check_dims(
         remedy = "Write dims: [ 1 ] and reshape: { shape: [ ] }."
     place = (*at, "reshape", "shape") if entry.HasField("reshape") else (*at, "dims")
     value, safe = listed(right) if right else None, certain and bool(shape) and not entry.HasField("reshape")
-    model.report("dims-mismatch", message, remedy, place, value=value, safe=safe, certain=certain)
+    about, relies_on = model.place(*at, "dims"), [model.whether_it_batches]
+    if entry.HasField("reshape"):
+        about, relies_on = model.place(*at, "reshape"), [*relies_on, about]
+    model.report(
+        "dims-mismatch",
+        message,
+        remedy,
+        place,
+        value=value,
+        safe=safe,
+        certain=certain,
+        about=about,
+        relies_on=relies_on,
+    )
 
 
 def _report_no_batch_axis(model: LintedModel, tensor: Tensor, graph: _Graph) -> None:
@@ -240,10 +253,11 @@ def _report_no_batch_axis(model: LintedModel, tensor: Tensor, graph: _Graph) -> 
         "axis of -1."
     )
     remedy = "Export it again with a dynamic first axis, which `reshape` cannot replace, or use 0 and full dims."
+    about = model.whether_it_batches
     if tensor.name in graph.outputs and all(graph_input.shape[:1] == (-1,) for graph_input in graph.inputs.values()):
         remedy = "If only the declaration is wrong, `tritongen build --fix-graph` serves a corrected copy."
-    if not model.has_error("batching-unsupported"):
-        model.report("batching-unsupported", message, remedy, ("max_batch_size",), value="0")
+        about = model.place("max_batch_size")  # So that `batching-unsafe`, which names the node, stands for it.
+    model.report("batching-unsupported", message, remedy, ("max_batch_size",), value="0", about=about)
 
 
 def _check_batching(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, inferred: Inferred) -> None:
@@ -253,4 +267,5 @@ def _check_batching(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, i
         # Without a batcher, the rows of a batch all come from one client, who may mean them to meet.
         certain = sign.is_certain and (sign.fails or model.config.HasField("dynamic_batching"))
         remedy = "Set max_batch_size to 0, or let `tritongen build` test the model."
-        model.report("batching-unsafe", f"The {sign.node} {sign.effect}.", remedy, ("max_batch_size",), certain=certain)
+        message, relies_on = f"The {sign.node} {sign.effect}.", [model.whether_it_batches]
+        model.report("batching-unsafe", message, remedy, ("max_batch_size",), certain=certain, relies_on=relies_on)

@@ -146,12 +146,9 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
         named = {entry.name for entry in getattr(config, role)}
         missing = [tensor.name for tensor in tensors if tensor.name not in named | supplied]
         if missing and (named or not model.target.autocomplete):
-            model.report(
-                "tensor-missing",
-                f"The plan has the {role}s {missing}, which the config must list.",
-                "Add them.",
-                (role,),
-            )
+            message = f"The plan has the {role}s {missing}, which the config must list."
+            names = [model.place(role, index, "name") for index in range(len(getattr(config, role)))]
+            model.report("tensor-missing", message, "Add them.", (role,), about=model.unlisted(role), relies_on=names)
     for role, at, entry in entries(config):
         provided = {tensor.name: tensor for tensor in (record.inputs if role == "input" else record.outputs)}
         if entry.name not in provided:
@@ -227,7 +224,7 @@ def _check_coverage(model: LintedModel, has_default: bool, default: PlanRecord |
     keys, at = model.config.cc_model_filenames, ("cc_model_filenames",)
     uncovered = [arch for arch in model.target.archs if config_key(arch) not in keys]
     uncovered = [arch for arch in uncovered if not default or default.arch != arch]
-    if not uncovered or (model.has_error("model-file-missing") and not keys):
+    if not uncovered or model.has_error("plan-key") or (model.has_error("model-file-missing") and not keys):
         return
     names = ", ".join(f"{arch} ({config_key(arch)})" for arch in uncovered)
     remedy = f"Build with --arch {','.join(uncovered)}, and merge."

@@ -15,6 +15,7 @@ from tritongen.linting.identity import check_identity
 from tritongen.linting.model import LintedModel, Target
 from tritongen.linting.onnx_parameters import check_parameters
 from tritongen.linting.plan_rules import check_plans
+from tritongen.linting.root_causes import Report, root_causes
 from tritongen.linting.scheduling import check_scheduling
 from tritongen.linting.side_files import check_side_files
 from tritongen.linting.states import check_states
@@ -40,11 +41,12 @@ def lint_repository(
         findings += fixed
         if not fixed:
             break
+    reports: list[Report] = []
     for model in models:
         ignored = _ignored(model, ignore)
-        findings += sorted(
-            (f for f in model.findings if f.code not in ignored), key=lambda f: (f.file or "", f.line or 0)
-        )
+        reports += [report for report in model.reports if report.finding.code not in ignored]
+    order = {model.name: index for index, model in enumerate(models)}
+    findings += sorted(root_causes(reports), key=lambda f: (order.get(f.subject, 0), f.file or "", f.line or 0))
     return [finding for finding in findings if finding.code not in ignore], len(models)
 
 

@@ -44,7 +44,8 @@ def _check_preferred(model: LintedModel, at: FieldPath, batcher: pbtxt.Config) -
     if wrong := [size for size in batcher.preferred_batch_size if not 0 < size <= most]:
         message = f"The preferred batch sizes {wrong} must be positive and at most max_batch_size, {most}."
         value = listed([size for size in batcher.preferred_batch_size if size not in wrong])
-        model.report("preferred-batch-size", message, "Remove them.", (*at, "preferred_batch_size"), value=value)
+        at, relies_on = (*at, "preferred_batch_size"), [model.whether_it_batches]
+        model.report("preferred-batch-size", message, "Remove them.", at, value=value, relies_on=relies_on)
 
 
 def _check_priorities(model: LintedModel) -> None:
@@ -124,7 +125,8 @@ def _check_group(model: LintedModel, at: FieldPath, group: pbtxt.Config) -> None
             "instance-group", "TensorRT does not run on the CPU.", "Use KIND_GPU.", (*at, "kind"), value="KIND_GPU"
         )
     if group.profile and config.platform != TENSORRT.platform:
-        model.report("tensorrt-only", "Only TensorRT models take `profile`.", "Remove it.", (*at, "profile"))
+        message = "Only TensorRT models take `profile`."
+        model.report("tensorrt-only", message, "Remove it.", (*at, "profile"), relies_on=model.backend_choice)
     elif wrong := [profile for profile in group.profile if not re.match(r"\s*\+?[0-9]", profile)]:
         message = f"The profile '{wrong[0]}' is not a non-negative integer."
         model.report("instance-group", message, 'Write indices as text: [ "0" ].', (*at, "profile"))

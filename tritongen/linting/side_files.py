@@ -8,6 +8,7 @@ from pathlib import Path
 from tritongen import pbtxt
 from tritongen.datatypes import from_config
 from tritongen.files.text import encoding_of, is_lfs_pointer
+from tritongen.linting.layout import report_lfs_pointer
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
 
@@ -36,12 +37,11 @@ def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.Config) -> No
     path = _inside(model, output.label_filename)
     if path is None or not path.is_file():
         where = "outside the model's folder" if path is None else "missing"
-        model.report(
-            "labels", f"The label file '{output.label_filename}' is {where}.", "Put it beside config.pbtxt.", at
-        )
+        message, file = f"The label file '{output.label_filename}' is {where}.", model.folder / output.label_filename
+        model.report("labels", message, "Put it beside config.pbtxt.", at, about=model.file_place(file))
         return
     if is_lfs_pointer(path):
-        model.report("git-lfs-pointer", "This is a Git LFS pointer, not the labels.", "Run `git lfs pull`.", file=path)
+        report_lfs_pointer(model, path, "the labels")
         return
     with path.open("rb") as file:
         raw = file.read(_LABELS_READ)
@@ -64,7 +64,8 @@ def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.Config) -> No
     inputs = {entry.name: entry for entry in config.input}
     missing = [name for name, entry in inputs.items() if name not in sample.inputs and not entry.optional]
     if missing:
-        model.report("warmup", f"{label} has no data for the inputs {missing}.", "Give every input.", at)
+        message = f"{label} has no data for the inputs {missing}."
+        model.report("warmup", message, "Give every input.", at, relies_on=model.tensor_names("input"))
     if sample.batch_size > max(config.max_batch_size, 1) and model.tensors_known and model.traits.limits_warmup_batch:
         message = f"{label} has a batch of {sample.batch_size}, but max_batch_size is {config.max_batch_size}."
         model.report(
@@ -87,7 +88,8 @@ def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.Config) -> No
             fault, remedy = _file_fault(model, "warmup", given.input_data_file, given), "Give the raw bytes of one row."
         if fault:
             place = (*model.map_entry((*at, "inputs"), name), "value", *([field] if field else []))
-            model.report("warmup", f"{label}: '{name}' {fault}.", remedy, place, value=value)
+            declared = [model.place("input", index) for index, other in enumerate(config.input) if other.name == name]
+            model.report("warmup", f"{label}: '{name}' {fault}.", remedy, place, value=value, relies_on=declared)
 
 
 def _check_state(model: LintedModel, at: FieldPath, state: pbtxt.Config) -> None:

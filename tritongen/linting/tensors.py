@@ -53,7 +53,8 @@ def check_tensors(model: LintedModel) -> None:
                     if field == "dims"
                     else "Add it."
                 )
-                model.report("tensor-incomplete", f"{label} must specify '{field}'.", remedy, at)
+                message, about = f"{label} must specify '{field}'.", model.place(*at, field)
+                model.report("tensor-incomplete", message, remedy, at, about=about, relies_on=model.backend_choice)
         if (role, entry.name) in seen:
             model.report("tensor-duplicate", f"{label} is listed twice.", "Remove one.", at)
         seen.add((role, entry.name))
@@ -111,9 +112,8 @@ def _check_format(model: LintedModel, at: FieldPath, entry: pbtxt.Config, label:
             model.report("format-invalid", message, f"Remove '{field}'.", (*at, field))
     for field in ("is_shape_tensor", "is_non_linear_format_io"):
         if getattr(entry, field) and model.config.platform != TENSORRT.platform:
-            model.report(
-                "tensorrt-only", f"{label} sets '{field}', which only TensorRT takes.", "Remove it.", (*at, field)
-            )
+            message = f"{label} sets '{field}', which only TensorRT takes."
+            model.report("tensorrt-only", message, "Remove it.", (*at, field), relies_on=model.backend_choice)
     release = model.target.release
     if entry.is_non_linear_format_io and release and release.name < "24.08":
         message = f"'is_non_linear_format_io' came with Triton 24.08, so {release.name} cannot parse it."
@@ -130,7 +130,8 @@ def _check_batch_io(model: LintedModel) -> None:
                 message = f"The kind {kind} takes exactly 1 source input, but has {len(entry.source_input)}."
                 model.report(code, message, "Give one `source_input`.", at)
             for name in (name for name in entry.source_input if name not in inputs and (inputs or model.tensors_known)):
-                model.report(code, f"Unknown source input '{name}'.", "Name one of the inputs.", (*at, "source_input"))
+                message, remedy = f"Unknown source input '{name}'.", "Name one of the inputs."
+                model.report(code, message, remedy, (*at, "source_input"), relies_on=model.tensor_names("input"))
             if field == "batch_input" and entry.data_type not in _BATCH_INPUT_TYPES:
                 model.report(
                     code,
@@ -142,9 +143,8 @@ def _check_batch_io(model: LintedModel) -> None:
                 model.report(code, "A batch output has no target, which crashes Triton.", "Give a `target_name`.", at)
             for name, repeats in groupby(sorted(entry.target_name)) if field == "batch_output" else ():
                 if name not in outputs and (outputs or model.tensors_known):
-                    model.report(
-                        code, f"Unknown target output '{name}'.", "Name one of the outputs.", (*at, "target_name")
-                    )
+                    message, remedy = f"Unknown target output '{name}'.", "Name one of the outputs."
+                    model.report(code, message, remedy, (*at, "target_name"), relies_on=model.tensor_names("output"))
                 elif len(list(repeats)) > 1:
                     model.report(
                         code, f"The target output '{name}' may be given only once.", "Remove one.", (*at, "target_name")
