@@ -29,7 +29,7 @@ GROUPS: dict[str, dict[str, str]] = {
     "The ONNX model": {
         "onnx-truncated": "The ONNX file is cut short or damaged.",
         "onnx-unloadable": "ONNX Runtime cannot load the model.",
-        "plugin-unsupported": "A node is a TensorRT plugin, which the chosen backend does not have.",
+        "plugin-unsupported": "A node is a TensorRT plugin, which the chosen backend or its version does not have.",
         "plugin-replaced": "The reference runs a TensorRT plugin as standard operators.",
         "interface-declared": "ONNX Runtime cannot run the graph, so it is built as its file declares it.",
         "reference-none": "ONNX Runtime cannot run the graph, and nothing else says what its answers should be.",
@@ -143,7 +143,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "merge-conflict": "The repositories to merge hold builds of a model that do not belong together.",
         "merged": "A model was merged; the message lists its architectures.",
         "fixed": "`lint --fix` corrected a line of a config.",
-        "release-unknown": "The release is not in tritongen's table, so `lint` did not check versions against it.",
+        "release-unknown": "tritongen does not know a part of the release, so what depends on it was not checked.",
     },
     "Servers": {
         "server-missing": "`--server` is not a kind of server, a URL or a program.",
@@ -226,7 +226,9 @@ GROUPS: dict[str, dict[str, str]] = {
         "race-failed": "The two sides could not be served at once, so their separate runs are compared.",
         "plans-need-rebuild": "The plans do not load on a side of the upgrade, and are rebuilt from their source.",
         "plans-need-source": "The plans do not load on a side of the upgrade, and their source is unknown.",
-        "known-versions": "The two releases have different versions of Triton, TensorRT, ONNX Runtime or CUDA.",
+        "known-versions": "The two releases differ in Triton, TensorRT, ONNX Runtime, CUDA, Python, NumPy or the OS.",
+        "known-python": "The two releases run Python models in different versions of Python.",
+        "known-plugins-dropped": "The new release's TensorRT no longer has some plugins.",
         "known-driver": "The new release needs a newer driver.",
         "known-gpus-dropped": "The new release's TensorRT no longer supports some architectures.",
         "known-int64": "The two releases bind a plan's INT64 tensors with different types.",

@@ -54,6 +54,14 @@ def test_other_backends_say_that_the_node_is_a_plugin(backend, save, tmp_path):
     assert "does not implement the attribute `clip`" in found.remedy and "--fix-graph" not in found.remedy
 
 
+def test_a_plugin_that_the_releases_tensorrt_dropped_is_refused(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    source = save(activation("LReLU_TRT"))
+    assert tritongen.build(source, tmp_path / "out", triton="26.05", **DRY).builds
+    found = refusal(tritongen.build, source, tmp_path / "out", triton="26.06", **DRY)
+    assert found.code == "plugin-unsupported" and "LReLU_TRT, which TensorRT dropped in 11.0" in found.message
+
+
 def test_the_plan_is_built_from_the_graph_with_the_plugin(build, save, tmp_path, own_cache):
     source = save(detector())
     assert build(source, arch="sm89").passed

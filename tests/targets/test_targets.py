@@ -1,7 +1,15 @@
 import pytest
 
 from tritongen.targets.arch import capability, parse_arch
-from tritongen.targets.releases import loads_plan, numbers, release, releases
+from tritongen.targets.releases import (
+    last_with_backend,
+    loads_plan,
+    numbers,
+    plugins_dropped,
+    plugins_in,
+    release,
+    releases,
+)
 
 
 @pytest.mark.parametrize(
@@ -38,6 +46,7 @@ def test_the_table_has_every_month_and_never_goes_back():
         ("23.04", ("Ubuntu 20.04", "3.8", "1")),
         ("24.10", ("Ubuntu 22.04", "3.10", "1.26")),
         ("24.11", ("Ubuntu 24.04", "3.12", "1.26")),
+        ("26.12", (None, None, None)),
         ("22.10", (None, None, None)),
         ("29.01", (None, None, None)),
     ],
@@ -45,6 +54,25 @@ def test_the_table_has_every_month_and_never_goes_back():
 def test_the_system_of_an_image_is_not_extrapolated(name, system):
     row = release(name)
     assert (row.os, row.python, row.numpy) == system
+
+
+def test_which_image_has_which_backend():
+    names = ("22.10", "25.02", "25.03", "26.12")
+    assert [release(name).has_backend("tensorflow") for name in names] == [None, True, False, False]
+    assert [release(name).has_backend("onnxruntime") for name in ("24.01", "24.02", "26.12")] == [True, False, None]
+    assert (last_with_backend("tensorflow").name, last_with_backend("vllm")) == ("25.02", None)
+
+
+def test_which_tensorrt_has_which_plugin():
+    assert {"BatchedNMS_TRT", "EfficientNMS_TRT"} <= plugins_in("10.16.1.11")
+    assert {"BatchedNMS_TRT", "EfficientNMS_TRT"} & plugins_in("11.0.0.114") == {"EfficientNMS_TRT"}
+    assert (plugins_dropped("11.3.0")["BatchedNMS_TRT"], plugins_dropped("8.5.3")) == ("11.0", {})
+
+
+def test_a_later_release_never_needs_an_older_driver():
+    drivers = [row.driver for row in releases() if row.driver]
+    assert drivers == sorted(drivers)
+    assert release("24.07").driver == 555
 
 
 def test_which_runtime_loads_which_plan():

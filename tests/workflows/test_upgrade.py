@@ -17,10 +17,10 @@ QUICK = {"concurrency": 2, "bench": {"max_seconds": 0.6}, "min_speedup": 0.2}
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("24.04", "25.06", "versions driver gpus-dropped int64 onnx-limits"),
-        ("25.06", "26.06", "versions driver calibration-removed onnx-limits"),
+        ("24.04", "25.06", "versions python driver gpus-dropped int64 onnx-limits backend-missing"),
+        ("25.06", "26.06", "versions driver plugins-dropped calibration-removed onnx-limits"),
         ("25.06", "25.07", "versions"),
-        ("25.06", "30.01", ""),
+        ("25.06", "30.01", "release-unknown"),
     ],
 )
 def test_known_changes(old, new, expected):

@@ -12,13 +12,21 @@ from tritongen.records.model import ModelRecord
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.server_flags import server_flags
 from tritongen.server.launch import ALLOW_SHARED_MEMORY
-from tritongen.targets.releases import DEFAULT_RELEASE, Release, loads_plan, oldest_loading, release, releases
+from tritongen.targets.backends import ENSEMBLE, UNKNOWN
+from tritongen.targets.releases import (
+    DEFAULT_RELEASE,
+    Release,
+    last_with_backend,
+    loads_plan,
+    oldest_loading,
+    release,
+    releases,
+)
 
 MODELS = "/models"
 _RTX_RELEASE = "25.10"
 """As in docker/Dockerfile.rtx."""
-_PYTHON_BASED_SINCE, _SHARED_MEMORY_FLAG_SINCE, _LAST_WITH_TENSORFLOW = "23.10", "26.04", "25.02"
-_STOCK_BACKENDS = {"tensorrt", "onnxruntime", "python", "pytorch", "openvino", "fil", "dali", "identity", "ensemble"}
+_PYTHON_BASED_SINCE, _SHARED_MEMORY_FLAG_SINCE = "23.10", "26.04"
 _APART = "Give each a bundle of its own with --name"
 
 
@@ -115,8 +123,7 @@ def _fitting(models: Sequence[StoredModel], plans: Sequence[BuiltBy], usual: str
     if unknown := [plan for plan in plans if plan.version is None]:
         message = "Its plan does not tell which TensorRT built it, and loads on no other."
         raise BadInput("bundle-conflict", unknown[0].model, message, "Name its release with --triton, or its --image.")
-    if any(model.backend == "tensorflow" for model in models):
-        usual = _LAST_WITH_TENSORFLOW
+    usual = min([usual, *(last.name for model in models if (last := last_with_backend(model.backend)))])
     wanted = max([usual, *(oldest.name for needs in _onnx_needs(models) if (oldest := oldest_loading(*needs)))])
     loading = [candidate.name for candidate in _loading(plans)]
     if not loading:
@@ -138,14 +145,22 @@ def _check_stock(chosen: Release, models: Sequence[StoredModel], plans: Sequence
     if refused := _refused(chosen, plans):
         message = f"Triton {chosen.name} holds TensorRT {chosen.tensorrt}, which cannot load: {_listed(refused)}."
         raise BadInput("tensorrt-mismatch", "Triton", message, "Build the plans for that release, or choose theirs.")
-    held = _STOCK_BACKENDS - set(chosen.lacks) | {"unknown"}  # Lint reports a model without a backend.
-    held |= {"tensorflow"} if chosen.name <= _LAST_WITH_TENSORFLOW else set()
-    held |= {"tensorrt_rtx"} if chosen.name >= _PYTHON_BASED_SINCE else set()
-    for model in (model for model in models if model.backend not in held):
-        own = model.config.runtime or f"libtriton_{model.backend}.so"
-        if not any((folder / own).is_file() for folder in (model.folder, model.version_folder)):
+    for model in models:
+        if not _may_have_backend(chosen, model):
             message = f"The image {chosen.image} does not have its backend, {model.backend}."
             raise BadInput("bundle-conflict", model.name, message, "Give an image that has it, with --image.")
+
+
+def _may_have_backend(chosen: Release, model: StoredModel) -> bool:
+    """Lint reports a model that has no backend, and a release whose backends are unknown."""
+    traits = model.traits
+    if traits in (ENSEMBLE, UNKNOWN) or traits.has_library_in(
+        (model.folder, model.version_folder), model.config.runtime
+    ):
+        return True
+    if not traits.is_in_stock_images:  # The bundle adds ours, which is a Python-based backend.
+        return chosen.name >= _PYTHON_BASED_SINCE
+    return last_with_backend(model.backend) is not None and chosen.has_backend(model.backend) is not False
 
 
 def _listed(plans: Sequence[BuiltBy]) -> str:

@@ -100,8 +100,8 @@ def _lint(root: Path, models: Sequence[StoredModel], base: BaseImage, hardware: 
     """The image gets the backend for TensorRT-RTX, and `choose_image` has checked the others."""
     target = Target(base.release if base.is_stock else None, hardware.archs)
     names = [model.name for model in models]
-    found, _ = lint_repository(root, target, ignore=["backend-not-in-release"], only=names)
-    return [finding for finding in found if finding.severity != "info"]
+    linted = lint_repository(root, target, ignore=["backend-not-in-release"], only=names)
+    return [finding for finding in [*linted.findings, *linted.not_run_findings] if finding.severity != "info"]
 
 
 def _digest(contents: Contents, base: BaseImage, flags: Sequence[str]) -> str:

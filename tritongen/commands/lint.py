@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tritongen.errors import BadInput, suggest
-from tritongen.findings import Finding
+from tritongen.errors import UNPROVEN, BadInput, suggest
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.linting.rules import RULES
@@ -25,7 +24,7 @@ def lint(
     autocomplete: bool = True,
     strict: bool = False,
 ) -> Results:
-    """Check any repository against a release and a fleet. With `strict`, warnings fail it too."""
+    """Check any repository against a release and a fleet. With `strict`, warnings and checks that did not run count."""
     given = ParsedOptions.of({"triton": triton, "arch": arch})
     ignored = [
         code for text in ([ignore] if isinstance(ignore, str) else ignore) for code in re.split(r"[, ]+", text) if code
@@ -35,12 +34,16 @@ def lint(
     target = Target(
         release(given.repo_settings.triton) if given.repo_settings.triton else None, given.settings.arch, autocomplete
     )
-    findings, count = lint_repository(Path(repository), target, ignore=ignored, fix=fix)
-    if target.release and target.release.tensorrt is None:
-        message = "This release is not in tritongen's table, so plan and ONNX versions were not checked against it."
-        findings.append(Finding("release-unknown", "warning", target.release.name, message, "Upgrade tritongen."))
+    linted = lint_repository(Path(repository), target, ignore=ignored, fix=fix)
     failing = ("error", "warning") if strict else ("error",)
-    exit_code = int(any(finding.severity in failing for finding in findings))
+    exit_code = int(any(finding.severity in failing for finding in linted.findings))
+    if strict and linted.not_run and not exit_code:
+        exit_code = UNPROVEN
     return Results(
-        command="lint", repository=str(repository), findings=tuple(findings), exit_code=exit_code, checked=count
+        command="lint",
+        repository=str(repository),
+        findings=(*linted.findings, *linted.not_run_findings),
+        caveats=linted.caveats,
+        exit_code=exit_code,
+        checked=linted.checked,
     )

@@ -6,6 +6,7 @@ from typing import Unpack
 
 from tritongen import progress
 from tritongen.comparison.known_changes import known_changes
+from tritongen.drafting.existing import survey_of
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
@@ -72,7 +73,9 @@ def upgrade(
         raise BadInput("option-invalid", "--tools-image", message, "Put {release} in its tag.")
     fleet = [arch for variant in variants for arch in variant.settings.arch]
     plans = [plans_for(spec, sides[0], None), plans_for(spec, sides[1], sides[0])]
-    for finding in known_changes(sides[0].release, sides[1].release, [*fleet, *plans[1].archs]):
+    surveys = map(survey_of, spec.existing_models.values())
+    backends = {survey.at(version).backend for survey in surveys for version in survey.versions}
+    for finding in known_changes(sides[0].release, sides[1].release, [*fleet, *plans[1].archs], backends):
         progress.log.info("Known to change: %s", finding.message)
         findings.append(finding)
     findings += [*plans[0].findings, *plans[1].findings]

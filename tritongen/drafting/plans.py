@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from tritongen import containers
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import prepare_graph
-from tritongen.drafting.plugins import unconverted_graph
+from tritongen.drafting.plugins import check_plugins_kept, unconverted_graph
 from tritongen.drafting.rewriting import rewritten_for_plans
 from tritongen.errors import BadInput, NoGpu
 from tritongen.findings import Finding
@@ -36,6 +36,7 @@ def prepare_plan_builds(
     environment = find_environment(library, builder, repo_settings, pull=can_build and not repo_settings.dry_run)
     toolchain, gpus = environment.toolchain, environment.gpus()
     check_options(variant.name, environment, builder, interface, variant.precision)
+    check_plugins_kept(variant, model, interface, toolchain)
     model, interface = rewritten_for_plans(variant, model, interface, toolchain)
     if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
         message = "A dry run does not ask the cluster which GPUs it has."

@@ -11,9 +11,11 @@ from tritongen.findings import Finding
 from tritongen.graph.source import MODEL_FILE, Source, open_source
 from tritongen.plans.requests import PreparedGraph
 from tritongen.records.interface import Interface
-from tritongen.records.model import FileRef
+from tritongen.records.model import FileRef, Toolchain
 from tritongen.repository.references import refer
 from tritongen.spec.matrix import Variant
+from tritongen.targets.backends import TENSORRT
+from tritongen.targets.releases import plugins_dropped
 from tritongen.targets.tensorrt import Feature
 
 _GIVE_A_REFERENCE = (
@@ -38,6 +40,26 @@ def without_plugins(source: Source, interface: Interface) -> Source:
     folder = verified_folder("models", digest_of([source.digest, "without plugins", code_digest("graph")]), fill)
     copy = open_source(str(folder / MODEL_FILE))
     return Source(source.location, copy.path, copy.external, copy.digest)
+
+
+def check_plugins_kept(variant: Variant, source: Source, interface: Interface, toolchain: Toolchain) -> None:
+    """Refuse a plugin that this TensorRT has dropped, unless the user's own libraries may provide it."""
+    if variant.settings.builder.plugins or not (interface.plugins or interface.obstacle):
+        return
+    from tritongen.graph.onnx_file import graphs_of
+    from tritongen.graph.skeleton import load_skeleton
+
+    model = load_skeleton(source.path)
+    used = {node.op_type for graph in graphs_of(model.graph) for node in graph.node}
+    used -= {function.name for function in model.functions}
+    dropped = plugins_dropped(toolchain.version) if toolchain.library == TENSORRT.name else {}
+    for name in sorted(used & dropped.keys()):
+        message = f"It needs the plugin {name}, which TensorRT dropped in {dropped[name]}; this is {toolchain.version}."
+        remedy = (
+            "Export it without that plugin, give a library that has it in `builder: {plugins: [FILE]}`, or target an "
+            "earlier release."
+        )
+        raise TargetRefuses("plugin-unsupported", variant.name, message, remedy)
 
 
 def recorded_reference(variant: Variant, folder: Path) -> FileRef | None:

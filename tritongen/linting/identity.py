@@ -5,6 +5,7 @@ import os
 from tritongen.linting.layout import subfolders
 from tritongen.linting.model import LintedModel
 from tritongen.targets.backends import BACKENDS, FORMS, backend
+from tritongen.targets.releases import last_with_backend
 from tritongen.templating import quoted
 
 _MISTAKEN = {nickname: traits.name for traits in BACKENDS for nickname in traits.nicknames}
@@ -26,18 +27,35 @@ def check_identity(model: LintedModel) -> None:
         message = f"The runtime '{config.runtime}' escapes the backend's directory."
         model.report("runtime-invalid", message, "Give a file name.", ("runtime",))
     release = model.target.release
-    if release and config.backend in release.lacks:
-        message = f"Triton {release.name} shipped without the {config.backend} backend."
-        model.report("backend-not-in-release", message, "Use another release.")
-    if release and not model.traits.is_in_stock_images:
-        # Only a warning, because an image that is built on that release may have the backend.
-        message = f"The stock image of Triton {release.name} cannot load {model.traits.long_title} plans."
-        remedy = "Serve it on the embedded server or an image from docker/Dockerfile.rtx, or use classic TensorRT."
-        model.report("backend-not-in-release", message, remedy, ("backend",), certain=False)
     for field, _ in config.ListFields() if release else ():
         if release and release.name < _FIELDS_SINCE.get(field.name, ""):
             message = f"'{field.name}' came with Triton {_FIELDS_SINCE[field.name]}, so {release.name} cannot parse it."
             model.report("field-too-new", message, "Remove it, or use a later release.", (field.name,))
+
+
+def check_backend_in_release(model: LintedModel) -> None:
+    name, release = model.config.backend, model.target.release
+    if release is None:
+        return
+    if not model.traits.is_in_stock_images:
+        # Only a warning, because an image that is built on that release may have the backend.
+        message = f"The stock image of Triton {release.name} cannot load {model.traits.long_title} plans."
+        remedy = "Serve it on the embedded server or an image from docker/Dockerfile.rtx, or use classic TensorRT."
+        model.report("backend-not-in-release", message, remedy, ("backend",), certain=False)
+        return
+    last = last_with_backend(name)
+    folders = [model.folder, *(model.folder / str(version) for version in model.versions)]
+    if last is None or model.traits.has_library_in(folders, model.config.runtime):
+        return
+    has_backend = release.has_backend(name)
+    plans = model.record.plans if model.record else ()
+    if has_backend is None and not any(plan.toolchain.image == release.image for plan in plans):
+        model.unchecked.add(("backends", "backend"))
+    elif has_backend is False:
+        message, remedy = f"Triton {release.name} shipped without the {name} backend.", "Use another release."
+        if last.name < release.name:
+            remedy = f"Convert the model, add the backend to your own image, or stay on {last.name}, the last with it."
+        model.report("backend-not-in-release", message, remedy)
 
 
 def _complete(model: LintedModel) -> None:

@@ -79,6 +79,11 @@ def model_file(model: LintedModel, version: int, name: str, at: tuple[str | int,
     path = folder / name
     if model.traits.serves == "onnx" and path.is_dir():
         folder, path = path, path / "model.onnx"
+    is_saved_model = model.config.platform == "tensorflow_savedmodel" and path.is_dir()
+    if is_saved_model and not (path / "saved_model.pbtxt").is_file():
+        folder, path = path, path / "saved_model.pb"
+    elif is_saved_model or (model.traits.opens_model_file and path.is_dir()):
+        return path
     if not path.is_file():
         suffixes = model.traits.suffixes
         others = sorted(p.name for p in folder.iterdir() if p.suffix.lower() in suffixes) if folder.is_dir() else []

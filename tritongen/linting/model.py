@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tritongen import pbtxt
 from tritongen.findings import Finding, Severity
@@ -45,6 +45,8 @@ class LintedModel:
     """False where autocomplete would add or change tensors in a way that lint cannot foresee."""
     reports: list[Report] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
+    unchecked: set[tuple[str, str]] = field(default_factory=set)
+    """Each field of the target release that a rule needed and that is unknown, with what the rule would check."""
 
     @property
     def name(self) -> str:
@@ -67,9 +69,23 @@ class LintedModel:
     def is_ensemble(self) -> bool:
         return bool(self.config.platform == ENSEMBLE.platform)
 
+    @property
+    def may_use_gpu(self) -> bool:
+        groups = self.config.instance_group
+        return not groups or any(group.kind in (group.KIND_GPU, group.KIND_AUTO) for group in groups)
+
     @cached_property
     def outline(self) -> Entry:
         return outline(self.text)
+
+    def release_value(self, part: str, checked: str) -> Any:
+        """Return a field of the target release. If it is unknown, note that the model's `checked` went unchecked."""
+        if self.target.release is None:
+            return None
+        value = getattr(self.target.release, part)
+        if value is None:
+            self.unchecked.add((part, checked))
+        return value
 
     def has_error(self, *codes: str) -> bool:
         return any(f.severity == "error" and (not codes or f.code in codes) for f in self.findings)

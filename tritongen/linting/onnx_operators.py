@@ -16,10 +16,10 @@ from tritongen.graph.session import RunError
 from tritongen.linting.model import LintedModel
 from tritongen.linting.onnx_graph import node_label
 from tritongen.linting.onnx_trial import NO_KERNEL, lacks_attribute_data, load_error, nodes_of, weightless
+from tritongen.linting.plugins import PLUGIN_DOMAIN
 from tritongen.targets.onnxruntime_operators import lacks_contrib_operator, max_ml_opset
 from tritongen.targets.releases import numbers
 
-_PLUGIN_DOMAIN = "trt.plugins"
 _BUILT_IN_LOCALES = {"c", "posix", "c.utf-8", "c.utf8"}
 _NO_OPTIMIZATION = 2
 _MOST_REPORTED = 5
@@ -108,18 +108,18 @@ def _unknown_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
 def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
     accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
     has_tensorrt = any(entry.name == "tensorrt" for entry in accelerators) and not _is_on_cpu(model)
-    if _has_library(model) or (has_tensorrt and node.domain == _PLUGIN_DOMAIN):
+    if _has_library(model) or (has_tensorrt and node.domain == PLUGIN_DOMAIN):
         return
     subject = f"The {node_label(node)}, in the domain '{node.domain or 'ai.onnx'}',"
     is_certain = _knows_the_target(model)
     if first := _first_opsets().get((_domain(node.domain), node.op_type)):
         message = f"{subject} needs opset {first}, which the model does not import."
         remedy, is_certain = "Export it for that opset.", True
-    elif node.domain in ("TRT", _PLUGIN_DOMAIN) or node.op_type.endswith("_TRT"):
+    elif node.domain in ("TRT", PLUGIN_DOMAIN) or node.op_type.endswith("_TRT"):
         message = f"{subject} is a TensorRT plugin, which ONNX Runtime does not have."
         remedy = (
             "Build a plan with `tritongen build --backend tensorrt`, or export the model with standard operators. "
-            f"The `tensorrt` accelerator finds plugins only in the domain '{_PLUGIN_DOMAIN}'."
+            f"The `tensorrt` accelerator finds plugins only in the domain '{PLUGIN_DOMAIN}'."
         )
         is_certain = not has_tensorrt
     else:

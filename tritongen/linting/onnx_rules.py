@@ -17,6 +17,7 @@ from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, 
 from tritongen.linting.onnx_operators import check_loading, check_release_and_locale
 from tritongen.linting.onnx_trial import nodes_of
 from tritongen.linting.outline import FieldPath
+from tritongen.linting.plugins import check_plugins
 from tritongen.linting.supplied import check_ragged, check_supplied, supplied_inputs
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.interface import Tensor
@@ -71,6 +72,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     )
     _check_release(model, proto, graph, path)
     check_release_and_locale(model, proto, path)
+    check_plugins(model, nodes_of(proto), path)
     if not seen and not check_loading(model, proto, path) and inferred.type_error:
         message = f"The graph's types conflict: {inferred.type_error}"
         model.report("onnx-invalid", message, "Add a Cast there.", file=path)
@@ -106,6 +108,7 @@ def _check_release(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, pa
     release = model.target.release
     if release is None:
         return
+    model.release_value("onnxruntime", "IR version, opsets and operators")
     later = oldest_loading(proto.ir_version, opset_of(proto))
     remedy = f"Export it for that limit{f', or use Triton {later.name} or later' if later else ''}."
     for what, found, limit in (

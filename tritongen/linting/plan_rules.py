@@ -118,12 +118,13 @@ def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> st
         model.report("plan-library", message, f'Serve it with {field}: "{value}"{otherwise}.', file=path)
         return None
     version = header.version or (record.toolchain.version if record else None)
-    if version and traits.is_in_stock_images and release and release.tensorrt:
+    if version and traits.is_in_stock_images and release:
         compatible = bool(record and record.options.get("version_compatible"))
         from_image = bool(record and (record.toolchain.image or "").endswith(f":{release.name}-py3"))
-        if not from_image and not loads_plan(release.tensorrt, version, version_compatible=compatible):
-            is_near = version.split(".")[:2] == release.tensorrt.split(".")[:2]
-            message = f"The plan is from TensorRT {version}, but Triton {release.name} has TensorRT {release.tensorrt}."
+        tensorrt = None if from_image else model.release_value("tensorrt", "plans' version")
+        if tensorrt and not loads_plan(tensorrt, version, version_compatible=compatible):
+            is_near = version.split(".")[:2] == tensorrt.split(".")[:2]
+            message = f"The plan is from TensorRT {version}, but Triton {release.name} has TensorRT {tensorrt}."
             remedy = f"Build it with --triton {release.name}. A version-compatible plan loads on later versions."
             model.report(
                 "plan-version", message, remedy, file=path, certain=not (is_near and "tensorrt" in release.unconfirmed)

@@ -4,25 +4,32 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
-from tritongen.findings import Finding
+from tritongen.findings import Finding, listed
 from tritongen.linting import layout
+from tritongen.linting.agents import check_agents
 from tritongen.linting.ensemble_members import check_members
 from tritongen.linting.ensemble_wiring import check_wiring
-from tritongen.linting.identity import check_identity
+from tritongen.linting.identity import check_backend_in_release, check_identity
 from tritongen.linting.model import LintedModel, Target
-from tritongen.linting.onnx_parameters import check_parameters
+from tritongen.linting.parameters import check_parameters
 from tritongen.linting.plan_rules import check_plans
+from tritongen.linting.python_rules import check_python
 from tritongen.linting.root_causes import Report, root_causes
 from tritongen.linting.scheduling import check_scheduling
 from tritongen.linting.side_files import check_side_files
 from tritongen.linting.states import check_states
 from tritongen.linting.syntax import read_config
 from tritongen.linting.tensors import check_tensors
+from tritongen.records.results import Caveat
 from tritongen.repository.store import read_record
-from tritongen.targets.releases import release
+from tritongen.targets.backend_parameters import FIL_MODEL_FILES
+from tritongen.targets.backends import FIL
+from tritongen.targets.releases import PART_TITLES, release
+from tritongen.verdict.outcome import Outcome
 
 _IGNORE_COMMENT = re.compile(r"#\s*tritongen:\s*ignore[ =:]+([\w, -]+)")
 _OWN_FILES = ("pytorch", "tensorflow_savedmodel", "torch_aoti")
@@ -30,10 +37,26 @@ _OWN_FILES = ("pytorch", "tensorflow_savedmodel", "torch_aoti")
 _MOST_PASSES = 5
 
 
+class LintResult(NamedTuple):
+    findings: list[Finding]
+    checked: int
+    """The number of models."""
+    not_run: list[Outcome]
+    """The checks that needed something of the release that is unknown. `findings` does not repeat them."""
+
+    @property
+    def not_run_findings(self) -> list[Finding]:
+        return [finding for outcome in self.not_run for finding in outcome.findings()]
+
+    @property
+    def caveats(self) -> tuple[Caveat, ...]:
+        return tuple(outcome.as_caveat() for outcome in self.not_run)
+
+
 def lint_repository(
     root: Path, target: Target, *, ignore: Collection[str] = (), fix: bool = False, only: Sequence[str] = ()
-) -> tuple[list[Finding], int]:
-    """The findings, and the number of models. With `only`, just those and the models that they contain."""
+) -> LintResult:
+    """With `only`, check just those models and the models that they contain."""
     findings, folders = _model_folders(root)
     for _ in range(_MOST_PASSES):
         models = _checked(folders, target, only)
@@ -47,7 +70,24 @@ def lint_repository(
         reports += [report for report in model.reports if report.finding.code not in ignored]
     order = {model.name: index for index, model in enumerate(models)}
     findings += sorted(root_causes(reports), key=lambda f: (order.get(f.subject, 0), f.file or "", f.line or 0))
-    return [finding for finding in findings if finding.code not in ignore], len(models)
+    return LintResult([finding for finding in findings if finding.code not in ignore], len(models), _not_run(models))
+
+
+def _not_run(models: Sequence[LintedModel]) -> list[Outcome]:
+    affected: dict[tuple[str, str, str], list[str]] = {}
+    for model in models:
+        if release := model.target.release:
+            for part, checked in sorted(model.unchecked):
+                affected.setdefault((release.name, part, checked), []).append(model.name)
+    outcomes = []
+    for (name, part, checked), names in affected.items():
+        message = (
+            f"Which {PART_TITLES[part]} Triton {name} has is unknown, so the check of the {checked} of "
+            f"{listed(names)} was not run."
+        )
+        remedy = "Upgrade tritongen, or load the models on that release with `tritongen validate`."
+        outcomes.append(Outcome("not run", name, message, "release-unknown", remedy))
+    return outcomes
 
 
 def _model_folders(root: Path) -> tuple[list[Finding], list[Path]]:
@@ -109,29 +149,45 @@ def _apply_rules(model: LintedModel) -> None:
     config = model.config
     check_identity(model)
     layout.check_versions(model)
+    check_backend_in_release(model)
     check_scheduling(model)
     check_states(model)
     check_wiring(model)
+    check_parameters(model)
+    versions = [version for version in model.versions if _has_default(model, version)]
     if model.traits.serves == "onnx":
-        paths = [
-            layout.model_file(model, version, config.default_model_filename or "model.onnx")
-            for version in model.versions
-            if _has_default(model, version)
-        ]
-        check_parameters(model)
-        model.tensors_known = any(paths) or bool(config.input and config.output)
-        for path in filter(None, paths):
+        paths = _model_files(model, versions, config.default_model_filename or "model.onnx")
+        model.tensors_known = bool(paths or (config.input and config.output))
+        for path in paths:
             from tritongen.linting.onnx_rules import check_onnx  # Only ONNX models need ONNX imported.
 
             check_onnx(model, path)
     elif model.traits.serves == "plans":
         check_plans(model)
     elif model.traits.loads_model_py and not config.runtime and config.platform not in _OWN_FILES:
-        for version in (version for version in model.versions if _has_default(model, version)):
-            if not (model.folder / str(version) / "model.py").is_file() or model.traits.serves == "code":
-                layout.model_file(model, version, config.default_model_filename or "model.py")
+        name = config.default_model_filename or "model.py"
+        if model.traits.serves == "code":
+            check_python(model, _model_files(model, versions, name))
+        else:
+            _model_files(model, [v for v in versions if not (model.folder / str(v) / "model.py").is_file()], name)
+    elif model.traits.opens_model_file and (name := _file_to_open(model)):
+        _model_files(model, versions, name)
     check_tensors(model)
     check_side_files(model)
+    check_agents(model)
+
+
+def _model_files(model: LintedModel, versions: Sequence[int], name: str) -> list[Path]:
+    """Return the files that are there, and report the others."""
+    return [path for version in versions if (path := layout.model_file(model, version, name))]
+
+
+def _file_to_open(model: LintedModel) -> str:
+    config = model.config
+    if config.default_model_filename or model.traits is not FIL:
+        return str(config.default_model_filename)
+    model_type = config.parameters["model_type"].string_value if "model_type" in config.parameters else "xgboost"
+    return FIL_MODEL_FILES.get(model_type, "")
 
 
 def _has_default(model: LintedModel, version: int) -> bool:

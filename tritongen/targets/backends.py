@@ -1,6 +1,8 @@
 """What each of Triton's backends is called, and what it can do. Code asks this table instead of comparing names."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 
@@ -36,6 +38,8 @@ class BackendTraits:
     """Does Triton choose among its platforms by the model file that is there, instead of taking the first?"""
     loads_model_py: bool = False
     """Can a `model.py` be its model?"""
+    opens_model_file: bool = False
+    """For a backend that serves "other": does it fail without the file, or folder, that the config names?"""
     extra: str = ""
     """The extra of tritongen that installs its builder."""
 
@@ -51,6 +55,10 @@ class BackendTraits:
     @property
     def is_embedded(self) -> bool:
         return self.embedded_files is not None
+
+    def has_library_in(self, folders: Iterable[Path], runtime: str) -> bool:
+        """A model may bring its backend along, in its own folder or in a version's."""
+        return any((folder / (runtime or f"libtriton_{self.name}.so")).is_file() for folder in folders)
 
 
 _SHARED = ("config_fields.py", "promises.py", "implicit_state.py", "ragged.py", "batching.py")
@@ -90,6 +98,7 @@ ONNXRUNTIME = BackendTraits(
     embedded_files=("onnxruntime_model.py", *_SHARED),
     limits_warmup_batch=True,
 )
+FIL = BackendTraits("fil", opens_model_file=True)
 ENSEMBLE = BackendTraits("ensemble", (("ensemble", ""),), serves="steps", embedded_files=())
 UNKNOWN = BackendTraits("unknown", embedded_files=())
 """For a model whose backend cannot be told. It counts as embedded, so that Triton gets to say what is wrong."""
@@ -100,10 +109,11 @@ BACKENDS = (
         "tensorflow",
         (("tensorflow_savedmodel", "model.savedmodel"), ("tensorflow_graphdef", "model.graphdef")),
         platform_follows_file=True,
+        opens_model_file=True,
     ),
     TENSORRT,
     ONNXRUNTIME,
-    BackendTraits("openvino", (("", "model.xml"),)),
+    BackendTraits("openvino", (("", "model.xml"),), opens_model_file=True),
     BackendTraits(
         "pytorch",
         (("pytorch_libtorch", "model.pt"), ("torch_aoti", "model.pt2")),
@@ -115,6 +125,7 @@ BACKENDS = (
     BackendTraits(
         "python", (("", "model.py"),), serves="code", suffixes=(".py",), embedded_files=(), loads_model_py=True
     ),
+    FIL,
     BackendTraits("identity", completes_tensors=False),
     TENSORRT_RTX,
     ENSEMBLE,

@@ -10,6 +10,18 @@ from typing import Any
 from tritongen.targets.arch import capability
 
 DEFAULT_RELEASE = "25.06"
+PART_TITLES = {
+    "server": "Triton",
+    "tensorrt": "TensorRT",
+    "onnxruntime": "ONNX Runtime",
+    "cuda": "CUDA",
+    "os": "operating system",
+    "python": "Python",
+    "numpy": "NumPy",
+    "driver": "driver",
+    "backends": "backends",
+}
+"""How messages name the fields of a `Release`."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,14 @@ class Release:
     """Major and minor version, such as "3.10"."""
     numpy: str | None = None
     """The leading numbers of the version, as far as they are known: "1.26", or only "1"."""
+    backends: tuple[str, ...] | None = None
+    """Those that the image was to be built with. `has_backend` also takes account of `lacks`."""
+
+    def has_backend(self, name: str) -> bool | None:
+        """Return whether the stock image has it, or None if that is not known."""
+        if name in self.lacks:
+            return False
+        return None if self.backends is None else name in self.backends
 
     @property
     def image(self) -> str:
@@ -57,18 +77,40 @@ def parse_release(text: str) -> str:
 
 
 def release(name: str) -> Release:
-    row = _in_span("systems", name) | _table()["releases"].get(name, {})
-    return Release(name, **row | {key: tuple(row.get(key, ())) for key in ("lacks", "unconfirmed")})
+    row = _in_span("systems", name) | _in_span("backends", name) | _table()["releases"].get(name, {})
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+    return Release(name, **fields)
 
 
-def releases() -> list[Release]:
-    return [release(name) for name in _table()["releases"]]
+@cache
+def releases() -> tuple[Release, ...]:
+    return tuple(release(name) for name in _table()["releases"])
 
 
 def oldest_loading(ir_version: int, opset: int) -> Release | None:
     """The first release whose ONNX Runtime loads such a model."""
     fitting = (r for r in releases() if (r.max_ir_version or 0) >= ir_version and (r.max_opset or 0) >= opset)
     return next(fitting, None)
+
+
+def last_with_backend(name: str) -> Release | None:
+    """The newest release that is known to have it. None for a backend that no stock image has."""
+    return next((candidate for candidate in reversed(releases()) if candidate.has_backend(name)), None)
+
+
+def plugins_in(tensorrt: str) -> set[str]:
+    added = {name for row in _up_to("plugins", tensorrt).values() for name in row.get("added", ())}
+    return added - plugins_dropped(tensorrt).keys()
+
+
+def plugins_dropped(tensorrt: str) -> dict[str, str]:
+    """Each plugin that only an earlier TensorRT has, with the version that dropped it."""
+    return _dropped("plugins", tensorrt)
+
+
+def modules_dropped(python: str) -> dict[str, str]:
+    """Each standard module that only an earlier Python has, with the version that dropped it."""
+    return _dropped("python", python)
 
 
 def builds_for(tensorrt: str, arch: str) -> bool:
@@ -93,8 +135,16 @@ def _in_span(section: str, name: str) -> dict[str, Any]:
 
 
 def _since(section: str, version: str | None) -> dict[str, Any]:
-    rows = [row for first, row in _table()[section].items() if version and numbers(first) <= numbers(version)]
+    rows = list(_up_to(section, version).values()) if version else []
     return rows[-1] if rows else {}
+
+
+def _dropped(section: str, version: str) -> dict[str, str]:
+    return {name: first for first, row in _up_to(section, version).items() for name in row.get("dropped", ())}
+
+
+def _up_to(section: str, version: str) -> dict[str, dict[str, Any]]:
+    return {first: row for first, row in _table()[section].items() if numbers(first) <= numbers(version)}
 
 
 @cache

@@ -17,7 +17,7 @@ from tritongen.errors import BadInput, Failed, TritongenError
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import plan_source
 from tritongen.linting.model import Target
-from tritongen.linting.repository import lint_repository
+from tritongen.linting.repository import LintResult, lint_repository
 from tritongen.options import Sources, source_list
 from tritongen.plans.requests import PreparedGraph
 from tritongen.plans.responses import bound_tensors
@@ -134,8 +134,10 @@ def build_repository(
         if not repo_settings.dry_run:
             with locked(repository) as store:
                 findings += store.install(record, contents)[1]
+    linted = LintResult([], 0, [])
     if records and not repo_settings.dry_run:
-        findings += lint_repository(repository, Target(), only=[record.name for record in records])[0]
+        linted = lint_repository(repository, Target(), only=[record.name for record in records])
+    findings += [*linted.findings, *linted.not_run_findings]
     if flags := server_flags(records, repository.absolute()):
         message = f"Triton must be started with {shlex.join(flags)}."
         findings.append(Finding("server-flags", "warning", str(repository), message, "tritongen's own servers are."))
@@ -148,6 +150,7 @@ def build_repository(
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
         choices=tuple(choices),
+        caveats=linted.caveats,
         manifests=tuple(filter(None, (plan_result.manifest for plan_result in plan_results))),
         conversions=_conversions(prepared_models),
     )

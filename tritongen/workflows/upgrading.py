@@ -88,9 +88,8 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
     ]
     notes, doubts = _coverage(old, new)
     findings += [*notes, *(finding for doubt in doubts for finding in doubt.findings()), *compared.findings]
-    results = compared.updated(
-        command="upgrade", differences=tuple(differences), caveats=tuple(doubt.as_caveat() for doubt in doubts)
-    )
+    caveats = (*(doubt.as_caveat() for doubt in doubts), *old.built.results.caveats, *new.built.results.caveats)
+    results = compared.updated(command="upgrade", differences=tuple(differences), caveats=caveats)
     results, comparison = with_faults(results, findings, old, new), compared.comparison
     assert comparison
     word = _WORDS.get(verdict_of(results).exit_code, "is not proven, though nothing failed")
