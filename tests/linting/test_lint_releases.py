@@ -193,6 +193,7 @@ ENV, UNPACKED = "$$TRITON_MODEL_DIRECTORY/env", dict.fromkeys(environment(prefix
         ("env", packed(environment()), None, "warning python-environment working directory"),
         ("/opt/env.tar.gz", {}, "25.06", "info python-environment-unchecked outside the repository"),
         ("$$TRITON_MODEL_DIRECTORY/../shared", {"../shared": packed(environment())["env"]}, "24.10", ""),
+        ("$$TRITON_MODEL_DIRECTORY/../shared", {}, None, "warning python-environment ../shared is missing"),
         ("", {}, "25.06", ""),
     ],
 )

@@ -23,7 +23,7 @@ class _End:
 
     @property
     def full(self) -> list[int]:
-        return [-1] * (self.model.config.max_batch_size > 0) + self.dims
+        return [-1, *self.dims] if self.model.config.max_batch_size > 0 else self.dims
 
     @property
     def type_places(self) -> list[Place]:

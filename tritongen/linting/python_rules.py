@@ -31,7 +31,7 @@ def _has_own_stub(model: LintedModel) -> bool:
 
 
 def _check_imports(model: LintedModel, script: Path, python: str) -> None:
-    """Only an import at the top level is sure to run."""
+    """Report dropped modules that are imported at the top level, where an import is sure to run."""
     try:
         statements = ast.parse(script.read_bytes()).body
     except (SyntaxError, ValueError, RecursionError):  # The image's Python may take what this one does not.
@@ -67,7 +67,9 @@ def _check_environment(model: LintedModel, location: str) -> None:
         model.report("python-environment-unchecked", message, "See that the server has it, for its Python.", at)
     elif not path.is_file() and not path.is_dir():
         message = f"The environment {os.path.relpath(path, folder)} is missing."
-        model.report("python-environment", message, f"Put it there, or correct {_ENVIRONMENT}.", at)
+        # One that models share is not published with any of them, so the destination may have it.
+        certain = path.is_relative_to(folder)
+        model.report("python-environment", message, f"Put it there, or correct {_ENVIRONMENT}.", at, certain=certain)
     elif path.is_file() and is_lfs_pointer(path):
         report_lfs_pointer(model, path, "the environment")
     elif fault := _environment_fault(model, path):
