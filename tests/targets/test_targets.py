@@ -32,6 +32,21 @@ def test_the_table_has_every_month_and_never_goes_back():
     assert "tensorrt" in release("24.04").unconfirmed
 
 
+@pytest.mark.parametrize(
+    ("name", "system"),
+    [
+        ("23.04", ("Ubuntu 20.04", "3.8", "1")),
+        ("24.10", ("Ubuntu 22.04", "3.10", "1.26")),
+        ("24.11", ("Ubuntu 24.04", "3.12", "1.26")),
+        ("22.10", (None, None, None)),
+        ("29.01", (None, None, None)),
+    ],
+)
+def test_the_system_of_an_image_is_not_extrapolated(name, system):
+    row = release(name)
+    assert (row.os, row.python, row.numpy) == system
+
+
 def test_which_runtime_loads_which_plan():
     assert loads_plan("8.6.1.6", "8.6.1")
     assert not loads_plan("10.11.0.33", "10.10.0.31")

@@ -24,6 +24,11 @@ class Release:
     driver: int | None = None
     lacks: tuple[str, ...] = ()
     unconfirmed: tuple[str, ...] = ()
+    os: str | None = None
+    python: str | None = None
+    """Major and minor version, such as "3.10"."""
+    numpy: str | None = None
+    """The leading numbers of the version, as far as they are known: "1.26", or only "1"."""
 
     @property
     def image(self) -> str:
@@ -52,7 +57,7 @@ def parse_release(text: str) -> str:
 
 
 def release(name: str) -> Release:
-    row = _table()["releases"].get(name, {})
+    row = _in_span("systems", name) | _table()["releases"].get(name, {})
     return Release(name, **row | {key: tuple(row.get(key, ())) for key in ("lacks", "unconfirmed")})
 
 
@@ -77,6 +82,14 @@ def loads_plan(runtime: str, builder: str, *, version_compatible: bool = False) 
     if all(a == b for a, b in zip(new, old, strict=False)):
         return True
     return version_compatible and new > old and (new[0] - old[0] <= 1 or (old[0], new[0]) == (8, 10))
+
+
+def _in_span(section: str, name: str) -> dict[str, Any]:
+    for span, row in _table()[section].items():
+        first, last = span.split("-")
+        if first <= name <= last:
+            return dict(row)
+    return {}
 
 
 def _since(section: str, version: str | None) -> dict[str, Any]:
