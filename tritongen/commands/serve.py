@@ -15,6 +15,7 @@ from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.client import Client
 from tritongen.server.endpoint import Endpoint
+from tritongen.server.kinds import toolchain_of
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.testing import server_options_of
 
@@ -46,7 +47,7 @@ def serve(
     if not runnable or (obstacles and options.get("strict")):
         message = "; ".join(f"{name} cannot be served: {reason}" for name, reason in obstacles.items())
         raise Unavailable("nothing-ran", repository, f"{message}.", "Serve it on a machine that has that.")
-    if len(server.groups(runnable)) > 1:
+    if len({toolchain_of(group) for group in server.groups(runnable)} - {None}) > 1:
         message = "Its plans were built by different TensorRT versions, and one server loads only one."
         raise BadInput("tensorrt-mismatch", repository, message, "Choose a model with --name.")
     for skipped, reason in obstacles.items():

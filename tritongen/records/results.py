@@ -56,6 +56,8 @@ class ServerInfo(Part):
     version: str
     detail: str = ""
     """The image, path or address, or the embedded server's runtime."""
+    substitutions: tuple[str, ...] = ()
+    """For the embedded server, a sentence on each part of the release's runtime that another version stood in for."""
 
 
 class Evidence(Part):

@@ -61,5 +61,6 @@ def other_release(endpoint: Endpoint, asked: str | None, models: Sequence[Stored
     if is_meant and info.kind != "embedded":
         return None
     message = f"Triton {name} did not run: this was the {info.kind} server, version {info.version} ({info.detail})."
+    message = " ".join([message, *info.substitutions])
     remedy = f"For the release itself, use --server docker with {meant.image}."
     return Outcome("not run", "Triton", message, "release-not-run" if asked else "other-release", remedy)

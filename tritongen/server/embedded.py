@@ -1,15 +1,15 @@
 """NVIDIA's `tritonserver` from its PyPI wheel, with tritongen's Python-based backends."""
 
 import dataclasses
+import functools
 import glob
-import importlib.metadata
 import os
 import re
 import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -18,33 +18,43 @@ from tritongen.files.atomic import copy_file
 from tritongen.files.cache import cache_dir, cached_folder
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.processes import guard
+from tritongen.progress import log
 from tritongen.records.model import Toolchain
 from tritongen.records.results import ServerInfo
 from tritongen.repository.server_flags import server_flags
 from tritongen.runners.probes import probe_python
+from tritongen.runtimes.environments import Environment
+from tritongen.runtimes.pythons import Interpreter, describe, find_python
+from tritongen.runtimes.substitutes import NOT_KNOWN, substitution
 from tritongen.server.binary import binary_server
 from tritongen.server.endpoint import Endpoint
-from tritongen.server.environment import Environment, describe, environment, server_python
+from tritongen.server.environment import PYTHONS, Needs, ServerEnvironment, server_environment
 from tritongen.server.launch import Launch
 from tritongen.targets.backends import BACKENDS, backend
-from tritongen.targets.releases import numbers
+from tritongen.targets.releases import Release, numbers
 
 
 @dataclasses.dataclass(frozen=True)
 class Runtimes:
     """What the embedded backends must be able to import."""
 
-    onnxruntime: str | None = None
-    """A version. Default: the one that tritongen itself uses."""
+    release: Release | None = None
+    """Its ONNX Runtime runs the ONNX models, and its Python the Python models, where those can be had."""
+    has_onnx_models: bool = False
+    has_python_models: bool = False
     tensorrt: Toolchain | None = None
     builder_python: str | None = None
-    packages: tuple[str, ...] = ()
-    """What Python models import."""
+    requirements: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    """By Python model, what it imports."""
+    other_releases: Sequence[Release] = ()
+    """Those that some of the models were built for, though they share this server."""
 
 
 @contextmanager
 def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iterator[Endpoint]:
-    (program, *flags), variables, detail = prepare(runtimes)
+    (program, *flags), variables, info = prepare(runtimes)
+    for sentence in info.substitutions:
+        _warn_once(sentence)
     with ExitStack() as stack:
         repository = _plain_path(launch.repository.absolute(), stack)
         flags = [
@@ -58,8 +68,14 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
             variables["CUDA_VISIBLE_DEVICES"] = ""
         launch = dataclasses.replace(launch, repository=repository)
         endpoint = stack.enter_context(binary_server([program, *flags], launch, os.environ | variables))
-        info = ServerInfo(kind="embedded", version=endpoint.info.version, detail=detail)
+        info = info.model_copy(update={"version": endpoint.info.version})
         yield dataclasses.replace(endpoint, info=info, gpus=endpoint.gpus if needs_gpu else ())
+
+
+@functools.cache
+def _warn_once(sentence: str) -> None:
+    """One command may start many servers."""
+    log.warning("%s", sentence)
 
 
 def _plain_path(folder: Path, stack: ExitStack) -> Path:
@@ -73,24 +89,20 @@ def _plain_path(folder: Path, stack: ExitStack) -> Path:
     return link
 
 
-def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
-    """The command, its environment variables, and a description of the runtimes."""
-    builder = runtimes.builder_python or sys.executable
-    installed = _installed_tensorrt(runtimes.tensorrt, builder) if runtimes.tensorrt else None
-    # The wheels of an old TensorRT exist only for old Pythons, so the Python that has it hosts the stub if it can.
-    python = server_python(preferred=[builder] if installed else [])
-    # The server's Python may be older than tritongen's, and have no wheel of the very same version.
-    own = f"<={importlib.metadata.version('onnxruntime')}"
-    requirements = [f"onnxruntime{f'=={runtimes.onnxruntime}' if runtimes.onnxruntime else own}"]
-    requirements += runtimes.packages
-    borrowed = None
-    if runtimes.tensorrt:
-        owner = describe(builder)
-        borrowed = installed if owner and owner.version == python.version else None
-        requirements.append("cuda-bindings")
-        if borrowed is None:
-            requirements.append(f"{runtimes.tensorrt.library}=={runtimes.tensorrt.version}.*")
-    made = environment(python, requirements)
+def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], ServerInfo]:
+    """The command, its environment variables, and a description that lacks only the server's version."""
+    tensorrt_python, tensorrt_folder, packages = _tensorrt_source(runtimes)
+    release = runtimes.release or Release("")
+    chosen = server_environment(
+        Needs(
+            python=release.python if runtimes.has_python_models else None,
+            onnxruntime=release.onnxruntime if runtimes.has_onnx_models else None,
+            tensorrt_python=tensorrt_python,
+            packages=packages,
+            requirements=runtimes.requirements,
+        )
+    )
+    made = chosen.environment
     backends = _backend_directory(made)
     libraries = [made.packages / "nvidia_pytriton.libs", backends / "lib", os.environ.get("LD_LIBRARY_PATH")]
     variables = {
@@ -99,14 +111,54 @@ def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], str]:
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
         "PYTHONPATH": "",
         "PYTHONDONTWRITEBYTECODE": "1",
-        "TRITONGEN_TENSORRT_PATH": borrowed or "",
+        "TRITONGEN_TENSORRT_PATH": tensorrt_folder,
     }
     detail = f"onnxruntime {made.version_of('onnxruntime')}"
     if runtimes.tensorrt:
         detail += f", {runtimes.tensorrt.library} {runtimes.tensorrt.version}"
+    if runtimes.has_python_models:
+        detail += f", Python {made.python.version}"
+    info = ServerInfo(kind="embedded", version="", detail=detail, substitutions=tuple(_substitutions(runtimes, chosen)))
     program = made.packages / "pytriton/tritonserver/bin/tritonserver"
     caches = program.parent.with_name("caches")
-    return [str(program), f"--backend-directory={backends}", f"--cache-directory={caches}"], variables, detail
+    return [str(program), f"--backend-directory={backends}", f"--cache-directory={caches}"], variables, info
+
+
+def _substitutions(runtimes: Runtimes, chosen: ServerEnvironment) -> Iterator[str]:
+    """Compare what is really installed with what each release has."""
+    made = chosen.environment
+    for release in filter(None, [runtimes.release, *runtimes.other_releases]):
+        parts = []
+        if runtimes.has_onnx_models:
+            parts.append(
+                ("ONNX Runtime", release.onnxruntime, made.version_of("onnxruntime"), chosen.onnxruntime_obstacle)
+            )
+        if runtimes.has_python_models:
+            parts.append(("Python", release.python, made.python.version, chosen.python_obstacle))
+        for part, wanted, used, obstacle in parts:
+            if wanted is None:
+                yield substitution(release, part, wanted, used, NOT_KNOWN)
+            elif wanted != used and release != runtimes.release:
+                yield substitution(release, part, wanted, used, "its models share a server with a later release's")
+            elif wanted != used:
+                yield substitution(release, part, wanted, used, obstacle)
+
+
+def _tensorrt_source(runtimes: Runtimes) -> tuple[Interpreter | None, str, list[str]]:
+    """Return the Python that has the plans' TensorRT, the folder of that TensorRT, and the packages to install.
+
+    The wheels of an old TensorRT exist only for old Pythons, so the Python that has it hosts the stub if it can.
+    """
+    if runtimes.tensorrt is None:
+        return None, "", []
+    builder = runtimes.builder_python or sys.executable
+    folder = _installed_tensorrt(runtimes.tensorrt, builder)
+    owner = describe(builder) if folder else None
+    if folder and owner and owner.version in PYTHONS:
+        host = owner if owner.library else find_python([owner.version], needs_library=True)
+        if host:
+            return host, folder, ["cuda-bindings"]
+    return None, "", ["cuda-bindings", f"{runtimes.tensorrt.library}=={runtimes.tensorrt.version}.*"]
 
 
 def _install_backends(directory: Path) -> None:

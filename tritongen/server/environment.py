@@ -1,81 +1,55 @@
-"""The cached Python environment of the embedded server.
+"""The cached Python environment of the embedded server: which Python and which ONNX Runtime it gets.
 
 It is apart from tritongen's own because Triton's Python stub needs NumPy 1.x: under NumPy 2 models load,
 and every output comes back empty.
 """
 
-import json
 import os
 import platform
-import re
-import shutil
-import subprocess
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from tritongen import progress
 from tritongen.errors import Unavailable
-from tritongen.files.cache import WHOLE_AREA, cache_entry, cached_folder, mark_used
-from tritongen.files.digests import digest_of
-from tritongen.processes import spawn
+from tritongen.runtimes.environments import Environment, can_be_met, environment
+from tritongen.runtimes.installer import WHEELS_VARIABLE, InstallFailed, Unsatisfiable
+from tritongen.runtimes.pythons import Interpreter, find_python, require_python
+from tritongen.runtimes.wheels import NUMPY_1, own_onnxruntime, pythons_with_wheel
 from tritongen.targets.releases import numbers
 
 TRITON_WHEEL = "nvidia-pytriton==0.7.0"
-NUMPY = "numpy==1.26.4"
-WHEELS_VARIABLE = "TRITONGEN_WHEELS"
-_PYTHONS = ("3.12", "3.11", "3.10")
+PYTHONS = ("3.12", "3.11", "3.10", "3.9", "3.8")
 """The Python versions with both a stub in the Triton wheel and a NumPy 1.x wheel."""
-
-_DESCRIBE = """
-import json, os, sys, sysconfig
-version = "%d.%d" % sys.version_info[:2]
-folders = [sysconfig.get_config_var("LIBDIR") or "", os.path.join(sys.base_prefix, "lib")]
-folders.append(os.path.join(folders[0], sysconfig.get_config_var("MULTIARCH") or ""))
-found = [path for path in (os.path.join(f, "libpython%s.so.1.0" % version) for f in folders) if os.path.exists(path)]
-print(json.dumps([os.path.realpath(sys.executable), version, found[0] if found else None]))
-"""
+_DEFAULT_PYTHONS = PYTHONS[:3]
+"""The older ones have only an old ONNX Runtime, so they are used only for a release that needs them."""
 
 
 @dataclass(frozen=True)
-class Interpreter:
-    executable: str
-    version: str
-    library: str | None
+class Needs:
+    python: str | None = None
+    """The version to use if it can be had."""
+    onnxruntime: str | None = None
+    """The version to use if it can be had."""
+    tensorrt_python: Interpreter | None = None
+    """A Python that has the TensorRT of the plans. It hosts the stub, whatever `python` says."""
+    packages: Sequence[str] = ()
+    """What the backends import besides ONNX Runtime."""
+    requirements: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By Python model, what it imports."""
 
 
 @dataclass(frozen=True)
-class Environment:
-    root: Path
-    python: Interpreter
-
-    @property
-    def packages(self) -> Path:
-        return self.root / "lib" / f"python{self.python.version}" / "site-packages"
-
-    def version_of(self, package: str) -> str:
-        return next(self.packages.glob(f"{package}-*.dist-info")).stem.partition("-")[2]
+class ServerEnvironment:
+    environment: Environment
+    python_obstacle: str
+    """Why it lacks the Python that was asked for, if it does."""
+    onnxruntime_obstacle: str
 
 
-def describe(python: str) -> Interpreter | None:
-    with suppress(OSError, subprocess.SubprocessError, ValueError):
-        answer = subprocess.run([python, "-I", "-c", _DESCRIBE], capture_output=True, check=True, timeout=30)
-        return Interpreter(*json.loads(answer.stdout))
-    return None
-
-
-def server_python(*, may_download: bool = True, preferred: Sequence[str] = ()) -> Interpreter:
-    """Triton's stub embeds Python, so it needs one with a shared library. The `preferred` ones are tried first."""
-    libc = platform.libc_ver()
-    if platform.machine() != "x86_64" or libc[0] != "glibc" or numbers(libc[1]) < (2, 35):
-        message = "The embedded server needs x86-64 Linux with glibc 2.35 or later."
-        raise Unavailable("embedded-unsupported", "Triton", message, "Use --server docker, a binary or a URL.")
-    for candidate in chain(preferred, _candidates(may_download)):
-        if (found := describe(candidate)) and found.version in _PYTHONS and found.library:
-            return found
+def server_python(*, may_download: bool = True) -> Interpreter:
+    """Triton's stub embeds Python, so it needs one with a shared library."""
+    _check_platform()
+    if found := find_python(_DEFAULT_PYTHONS, needs_library=True, may_download=may_download):
+        return found
     raise Unavailable(
         "embedded-no-python",
         "Triton",
@@ -84,62 +58,109 @@ def server_python(*, may_download: bool = True, preferred: Sequence[str] = ()) -
     )
 
 
-def _candidates(may_download: bool) -> Iterator[str]:
-    yield sys.executable
-    for version in _PYTHONS:
-        yield from (os.path.join(entry, f"python{version}") for entry in os.get_exec_path())
-        pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
-        yield from map(str, pyenv.glob(f"versions/{version}.*/bin/python"))
-    if not os.environ.get(WHEELS_VARIABLE):
-        folder = cache_entry("pythons", WHOLE_AREA).parent
-        if may_download and not any(folder.glob("*/bin/python3.12")):
-            with progress.step("Fetching a Python for the embedded server"), suppress(Unavailable):
-                _uv(["python", "install", "--no-bin", "--install-dir", folder, "3.12"], folder)
-        for python in folder.glob("*/bin/python3.12"):
-            mark_used(python.parent.parent.resolve())
-            yield str(python)
+def server_environment(needs: Needs) -> ServerEnvironment:
+    """Return the best environment that can be set up. The Python that was asked for counts before the ONNX Runtime."""
+    _check_platform()
+    python_obstacle = ""
+    if needs.python and needs.tensorrt_python:
+        python_obstacle = "the server runs on the Python that has the plans' TensorRT"
+    elif needs.python:
+        try:
+            return _on_asked_python(needs.python, needs)
+        except InstallFailed as error:
+            python_obstacle = error.reason
+    made, onnxruntime_obstacle = _with_asked_onnxruntime(needs.tensorrt_python, needs)
+    return ServerEnvironment(made or _last_resort(needs), python_obstacle, onnxruntime_obstacle)
 
 
-def environment(python: Interpreter, requirements: Sequence[str]) -> Environment:
-    def fill(folder: Path) -> None:
-        wheels = os.environ.get(WHEELS_VARIABLE)
-        install = ["pip", "install", "--python", str(folder / "env"), "--compile-bytecode", *_index_options(wheels)]
-        with progress.step("Setting up the embedded Triton, once"):
-            _uv(["venv", "--relocatable", "--python", python.executable, folder / "env"], folder)
-            _uv([*install, "--no-deps", TRITON_WHEEL], folder)  # Only its server is used, not its Python.
-            _uv([*install, NUMPY, *requirements], folder)
-        made = Environment(folder / "env", python)
-        for program in ("bin/tritonserver", f"python_backend_stubs/{python.version}/triton_python_backend_stub"):
-            path = made.packages / "pytriton/tritonserver" / program
-            if not os.access(path, os.X_OK):
-                path.chmod(0o755)
-
-    key = digest_of([python.executable, python.version, TRITON_WHEEL, NUMPY, sorted(requirements)])[:16]
-    return Environment(cached_folder("environments", key, fill) / "env", python)
+def _check_platform() -> None:
+    libc = platform.libc_ver()
+    if platform.machine() != "x86_64" or libc[0] != "glibc" or numbers(libc[1]) < (2, 35):
+        message = "The embedded server needs x86-64 Linux with glibc 2.35 or later."
+        raise Unavailable("embedded-unsupported", "Triton", message, "Use --server docker, a binary or a URL.")
 
 
-def _index_options(wheels: str | None) -> list[str]:
-    if wheels:
-        return ["--offline", "--no-index", "--find-links", wheels]
-    index = None if {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys() else os.environ.get("PIP_INDEX_URL")
-    return ["--default-index", index] if index else []
+def _on_asked_python(version: str, needs: Needs) -> ServerEnvironment:
+    if version not in PYTHONS:
+        raise InstallFailed(f"the embedded server runs only on Python {PYTHONS[-1]} to {PYTHONS[0]}")
+    python = require_python([version], needs_library=True)
+    made, obstacle = _with_asked_onnxruntime(python, needs)
+    return ServerEnvironment(made or _set_up(python, _default_onnxruntime(), needs, has_fallback=True), "", obstacle)
 
 
-def _uv(arguments: Sequence[str | Path], folder: Path) -> None:
-    from uv import find_uv_bin
-
+def _with_asked_onnxruntime(python: Interpreter | None, needs: Needs) -> tuple[Environment | None, str]:
+    """Return the environment, or else the obstacle. Without `python`, any that has a wheel is taken."""
+    if needs.onnxruntime is None:
+        return None, ""
+    versions = pythons_with_wheel(needs.onnxruntime)
+    if python and python.version not in versions:
+        return None, f"it has no wheel for the server's Python {python.version}"
     try:
-        program = find_uv_bin()
-    except FileNotFoundError:
-        program = shutil.which("uv") or "uv"
-    log = folder / "setup.log"
-    with spawn([program, "--quiet", *arguments], log) as process:
-        failed = process.wait()
-    if failed:
-        reason = re.sub(r"://[^/\s]*@", "://", " ".join(log.read_text(errors="replace").split()))[:600]
-        raise Unavailable(
-            "embedded-setup-failed",
-            "Triton",
-            f"The embedded server's packages cannot be installed: {reason}",
-            f"Check the network and the disk. Offline, set {WHEELS_VARIABLE} to a folder of wheels.",
+        python = python or require_python(versions, needs_library=True)
+        return _set_up(python, f"onnxruntime=={needs.onnxruntime}", needs, has_fallback=True), ""
+    except InstallFailed as error:
+        return None, error.reason
+
+
+def _last_resort(needs: Needs) -> Environment:
+    python = needs.tensorrt_python or server_python()
+    try:
+        return _set_up(python, _default_onnxruntime(), needs, has_fallback=False)
+    except Unsatisfiable as error:
+        raise _requirements_error(python, needs, error) or error from None
+
+
+def _default_onnxruntime() -> str:
+    """The server's Python may be older than tritongen's, and have no wheel of the very same version."""
+    return f"onnxruntime<={own_onnxruntime()}"
+
+
+def _set_up(python: Interpreter, onnxruntime: str, needs: Needs, *, has_fallback: bool) -> Environment:
+    return environment(
+        "the embedded Triton",
+        python,
+        [NUMPY_1, onnxruntime, *needs.packages, *_all_requirements(needs)],
+        _finish,
+        without_dependencies=[TRITON_WHEEL],  # Only its server is used, not its Python.
+        # The server writes no bytecode. That of NumPy and ONNX Runtime is written when `_finish` imports them.
+        compiles=bool(needs.packages or needs.requirements),
+        has_fallback=has_fallback,
+    )
+
+
+def _finish(made: Environment) -> None:
+    made.check_import("onnxruntime")
+    for program in ("bin/tritonserver", f"python_backend_stubs/{made.python.version}/triton_python_backend_stub"):
+        path = made.packages / "pytriton/tritonserver" / program
+        if not os.access(path, os.X_OK):
+            path.chmod(0o755)
+
+
+def _all_requirements(needs: Needs) -> list[str]:
+    return sorted({package for packages in needs.requirements.values() for package in packages})
+
+
+def _requirements_error(python: Interpreter, needs: Needs, error: Unsatisfiable) -> Unavailable | None:
+    """Return the error that names the models at fault. None if the server's own packages are what is missing."""
+    own_but_numpy = [_default_onnxruntime(), *needs.packages]
+    own = [NUMPY_1, *own_but_numpy]
+    if not needs.requirements or not can_be_met(python, own):
+        return None
+    at_fault = {name: wanted for name, wanted in needs.requirements.items() if not can_be_met(python, [*own, *wanted])}
+    if not at_fault:
+        at_fault = dict(needs.requirements)
+        cause = "conflict with each other"
+        remedy = "Make them agree, since one server has one environment. Or choose one model with --name."
+    elif all(can_be_met(python, [*own_but_numpy, *wanted]) for wanted in at_fault.values()):
+        cause = "need NumPy 2, under which the embedded Triton's Python backend returns empty tensors"
+        remedy = (
+            "Allow NumPy 1 in `requirements`, or use --server docker with an image whose Python backend has NumPy 2."
         )
+    else:
+        cause = f"cannot be met on Python {python.version}"
+        remedy = "Correct the names and versions in `requirements`."
+        if os.environ.get(WHEELS_VARIABLE):
+            remedy += f" Their wheels must be in the folder that {WHEELS_VARIABLE} names."
+    listed = " and of ".join(f"{name} ({', '.join(wanted)})" for name, wanted in at_fault.items())
+    message = f"The `requirements` of {listed} {cause}. The installer said: {error.reason}."
+    return Unavailable("requirements-unmet", ", ".join(at_fault), message, remedy)

@@ -11,9 +11,10 @@ from tritongen import containers, pbtxt, progress
 from tritongen.records.model import Toolchain
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
-from tritongen.server.embedded import Runtimes, embedded_server
+from tritongen.server.embedded import embedded_server
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch, SharedMemoryFlagRefused
+from tritongen.server.needed_runtimes import releases_of, runtimes_for
 from tritongen.server.remote import remote_server
 from tritongen.spec.servers import ServerName
 from tritongen.targets.arch import config_key
@@ -36,7 +37,7 @@ class ServerOptions:
     grpc_port: int | None = None
     shares_memory: bool = False
     onnxruntime: str | None = None
-    """The version for the embedded server. Default: tritongen's own."""
+    """The version for the embedded server, where it is known better than from the release's row in the table."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,14 @@ class EmbeddedServer(Server):
         return super().obstacle(model)
 
     def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
-        """It holds one TensorRT, so models that were built by different ones get a server each."""
+        """It holds one TensorRT and one release's runtime, so models that need different ones get a server each."""
+        by_release: dict[tuple[str, ...], list[StoredModel]] = {}
+        for model in models:
+            by_release.setdefault(releases_of([model], self.options.triton), []).append(model)
+        return [group for alike in by_release.values() for group in self._by_toolchain(alike)]
+
+    @staticmethod
+    def _by_toolchain(models: Sequence[StoredModel]) -> list[list[StoredModel]]:
         groups: dict[Toolchain | None, list[StoredModel]] = {}
         for model in models:
             groups.setdefault(toolchain_of([model]), []).append(model)
@@ -105,8 +113,12 @@ class EmbeddedServer(Server):
         return list(groups.values())
 
     def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]:
-        packages = tuple(sorted({package for record in launch.records for package in record.requirements}))
-        runtimes = Runtimes(self.options.onnxruntime, toolchain_of(models), self.options.builder_python, packages)
+        options = self.options
+        runtimes = replace(
+            runtimes_for(models, options.triton, options.image, options.onnxruntime),
+            tensorrt=toolchain_of(models),
+            builder_python=options.builder_python,
+        )
         return embedded_server(launch, runtimes, any(model.needs_gpu for model in models))
 
 

@@ -1,0 +1,37 @@
+"""Which release's ONNX Runtime and Python some models need of the embedded server."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tritongen.repository.listing import StoredModel
+from tritongen.runners.probes import as_probed
+from tritongen.server.embedded import Runtimes
+from tritongen.targets.releases import Release, release
+
+
+def releases_of(models: Sequence[StoredModel], asked: str | None) -> tuple[str, ...]:
+    """Return the release that was asked for, or else those that the records name, the latest first."""
+    if asked:
+        return (asked,)
+    return tuple(sorted({record.triton for model in models for record in model.records if record.triton}, reverse=True))
+
+
+def runtimes_for(
+    models: Sequence[StoredModel], triton: str | None, image: str | None, onnxruntime: str | None
+) -> Runtimes:
+    """Of several releases the latest is taken, since it loads the most. `image` and `onnxruntime` correct the table."""
+    releases = [release(name) for name in releases_of(models, triton)]
+    target = releases[0] if releases else None
+    if image:
+        target = as_probed(target or Release(""), image)
+    if onnxruntime:
+        target = replace(target or Release(""), onnxruntime=onnxruntime)
+    served = {part.traits.serves for model in models for part in [model, *model.members]}
+    records = [record for model in models for record in model.records]
+    return Runtimes(
+        release=target,
+        has_onnx_models="onnx" in served,
+        has_python_models="code" in served,
+        requirements={record.name: record.requirements for record in records if record.requirements},
+        other_releases=releases[1:],
+    )
