@@ -19,6 +19,7 @@ SLOW_WORK = re.compile(
     | (embedded|binary)_server | object_store | Popen | "bash"              # It starts a server or a script.
     | tensorrt_rtx | _rtx\b | trtexec_script                                # It builds plans.
     | rtx_python | downloaded\(                                             # It downloads.
+    | (build|lint|bundle|found|described)\(.*triton=                        # It installs a release's ONNX Runtime.
     | SIGKILL | @given | preexec_fn                                         # It is a stress test.
     """,
     re.VERBOSE,

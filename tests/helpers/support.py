@@ -24,7 +24,7 @@ SHARED = {area: cache_dir(area) for area in ("environments", "pythons")}
 
 
 def fresh_cache(folder):
-    """Empty, but for the embedded server's environments, which take a download to make."""
+    """Empty, but for the environments of the server and of each release, which take a download to make."""
     folder.mkdir(parents=True, exist_ok=True)
     for area, path in SHARED.items():
         (folder / area).symlink_to(path)

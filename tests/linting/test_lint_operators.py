@@ -201,8 +201,8 @@ def test_operators_and_ml_opsets_that_an_old_release_lacks(tmp_path):
     rotary = model(nodes, [io("x", ["n", 1, 4]), *inputs], [io("y", ["n", 1, 4])])
     rotary.opset_import.extend([helper.make_opsetid("com.microsoft", 1), helper.make_opsetid("ai.onnx.ml", 4)])
     write(tmp_path, rotary)
-    found = {name: [code for _, code, _ in described(tmp_path, triton=name)] for name in ("23.10", "23.11", "24.03")}
-    assert found == {"23.10": ["operator-unknown", "onnx-too-new"], "23.11": ["onnx-too-new"], "24.03": []}
+    found = {name: [code for _, code, _ in described(tmp_path, triton=name)] for name in ("23.10", "23.11", "24.04")}
+    assert found == {"23.10": ["operator-unknown", "onnx-too-new"], "23.11": ["onnx-too-new"], "24.04": []}
 
 
 def test_an_opset_that_no_onnx_runtime_has_is_one_finding(tmp_path):

@@ -26,6 +26,7 @@ from tritongen.graph.decoders import (
 from tritongen.graph.hints import Hints
 from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
 from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest, SizesRejected
+from tritongen.graph.release_view import as_release_reports
 from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.shape_tensors import shape_tensors
@@ -96,6 +97,7 @@ class _Analysis:
         path = edited(source, edits).path
         self.model = load_model(path)
         self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
+        self.session.outputs, self.release_findings = as_release_reports(self.session.outputs, path, request)
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
         inputs, outputs = declared_inputs(self.model, self.name), declared_outputs(self.model, self.name)
         self.pairs = {} if request.sequencing else carried_pairs(inputs, outputs)
@@ -188,7 +190,7 @@ class _Analysis:
             suggested_state=suggested,
             decoder=self.decoder,
             axis_names=axis_names if sum_places(axis_names) else {},
-            findings=(*findings, *notes, *self._warnings()),
+            findings=(*findings, *notes, *self.release_findings, *self._warnings()),
             batching_fault=fault,
             batches_wrongly=is_wrong,
         )

@@ -11,10 +11,12 @@ from tritongen.findings import Finding
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.source import Source, open_source
 from tritongen.records.interface import Interface
+from tritongen.runtimes.release_runtime import onnxruntime_of, reusing_runtimes
 
 __all__ = ["ProbeRequest", "interface_of"]
 
 
+@reusing_runtimes()
 def interface_of(source: Source, request: ProbeRequest) -> Interface:
     key = digest_of(
         [
@@ -22,7 +24,8 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
             repr(dataclasses.replace(request, name="", data=None, reference=None)),
             request.data and request.data.digest,
             request.reference and open_source(request.reference).digest,
-            code_digest("graph", "data"),
+            request.runtime and onnxruntime_of(request.runtime).version,
+            code_digest("graph", "data", "runtimes"),
         ]
     )
     memo = cache_entry("interfaces", f"{key}.json")

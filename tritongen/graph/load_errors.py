@@ -8,6 +8,7 @@ from typing import Literal
 
 from tritongen.errors import BadInput
 
+NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel")
 Lack = Literal["operator", "kernel"]
 """What ONNX Runtime lacks for a graph that may be sound, and that TensorRT may therefore build."""
 

@@ -20,6 +20,8 @@ class Target:
     release: Release | None = None
     archs: tuple[str, ...] = ()
     autocomplete: bool = True
+    is_from_record: bool = False
+    """Did the model's record name the release, and not the command?"""
 
 
 class Edit(NamedTuple):

@@ -6,22 +6,21 @@ from functools import cache
 from pathlib import Path
 
 import onnx
-import onnxruntime
 from onnx import shape_inference
-from onnxruntime.capi import _pybind_state as bindings
 
-from tritongen.errors import BadInput
-from tritongen.graph.onnx_file import graphs_of, load_model
+from tritongen.graph.load_errors import NO_KERNEL
+from tritongen.graph.onnx_file import graphs_of
 from tritongen.graph.session import RunError
+from tritongen.graph.weightless import nodes_of
 from tritongen.linting.model import LintedModel
 from tritongen.linting.onnx_graph import node_label
-from tritongen.linting.onnx_trial import NO_KERNEL, lacks_attribute_data, load_error, nodes_of, weightless
+from tritongen.linting.onnx_trial import Trial
+from tritongen.runtimes.release_runtime import OnnxRuntime, onnxruntime_of
 from tritongen.targets.onnxruntime_operators import lacks_contrib_operator, max_ml_opset
 from tritongen.targets.releases import numbers
 
 _PLUGIN_DOMAIN = "trt.plugins"
 _BUILT_IN_LOCALES = {"c", "posix", "c.utf-8", "c.utf8"}
-_NO_OPTIMIZATION = 2
 _MOST_REPORTED = 5
 
 
@@ -56,19 +55,19 @@ def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
         model.report("locale-needed", message, remedy, file=path)
 
 
-def check_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> bool:
+def check_loading(model: LintedModel, trial: Trial, path: Path) -> bool:
     """False if ONNX Runtime could not judge the graph's types."""
-    with suppress(BadInput):
-        proto = load_model(path) if lacks_attribute_data(proto) else proto
-    trial = weightless(proto)
-    optimizes = model.config.optimization.graph.level != _NO_OPTIMIZATION
-    error = load_error(trial, optimizes=optimizes) if trial else None
-    if trial and not error:
+    proto, error = trial.graph, trial.result.error if trial.result else None
+    if trial.result and not error:
         return True
+    if trial.result and trial.result.has_crashed:
+        message = f"ONNX Runtime {trial.runtime.version} did not finish loading the graph: {error}."
+        model.report("onnx-invalid", message, "Try it with `tritongen validate`.", file=path, certain=False)
+        return False
     if error and re.search(r"Unsupported model IR version|is under development", error):
         _report_too_new(model, proto, path)
         return False
-    if unknown := _unknown_nodes(proto):
+    if unknown := _unknown_nodes(proto, _first_opsets(trial.runtime)):
         for node in unknown[:_MOST_REPORTED]:
             _report_unknown(model, node, path)
     elif error and NO_KERNEL.search(error):
@@ -79,9 +78,12 @@ def check_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> boo
 
 
 @cache
-def _first_opsets() -> dict[tuple[str, str], int]:
-    schemas = sorted(bindings.get_all_operator_schema(), key=lambda schema: -schema.since_version)
-    return {(schema.domain, schema.name): schema.since_version for schema in schemas}
+def _first_opsets(runtime: OnnxRuntime) -> dict[tuple[str, str], int]:
+    return runtime.first_opsets()
+
+
+def _runtime(model: LintedModel) -> OnnxRuntime:
+    return onnxruntime_of(model.target.release)
 
 
 def _domain(name: str) -> str:
@@ -93,13 +95,13 @@ def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
-def _unknown_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+def _unknown_nodes(proto: onnx.ModelProto, first_opsets: dict[tuple[str, str], int]) -> list[onnx.NodeProto]:
     """The first node of each operator that ONNX Runtime does not have in the model's opset."""
     functions, opsets = {(function.domain, function.name) for function in proto.functions}, _opsets(proto)
     found: dict[tuple[str, str], onnx.NodeProto] = {}
     for node in nodes_of(proto):
         key = _domain(node.domain), node.op_type
-        first = _first_opsets().get(key)
+        first = first_opsets.get(key)
         if key not in functions and (first is None or first > opsets.get(key[0], first)):
             found.setdefault(key, node)
     return list(found.values())
@@ -110,9 +112,13 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
     has_tensorrt = any(entry.name == "tensorrt" for entry in accelerators) and not _is_on_cpu(model)
     if _has_library(model) or (has_tensorrt and node.domain == _PLUGIN_DOMAIN):
         return
+    runtime = _runtime(model)
+    is_listed = node.domain == "com.microsoft" and lacks_contrib_operator(runtime.version, node.op_type)
+    if is_listed and runtime.matches_release:
+        return  # `check_release_and_locale` has reported it.
     subject = f"The {node_label(node)}, in the domain '{node.domain or 'ai.onnx'}',"
     is_certain = _knows_the_target(model)
-    if first := _first_opsets().get((_domain(node.domain), node.op_type)):
+    if first := _first_opsets(runtime).get((_domain(node.domain), node.op_type)):
         message = f"{subject} needs opset {first}, which the model does not import."
         remedy, is_certain = "Export it for that opset.", True
     elif node.domain in ("TRT", _PLUGIN_DOMAIN) or node.op_type.endswith("_TRT"):
@@ -123,7 +129,7 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
         )
         is_certain = not has_tensorrt
     else:
-        message = f"{subject} is not an operator of ONNX Runtime {onnxruntime.__version__}."
+        message = f"{subject} is not an operator of ONNX Runtime {runtime.version}."
         remedy = "Name its library in model_operations.op_library_filename, or export it with standard operators."
         is_certain = is_certain or node.domain not in ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
     model.report("operator-unknown", message, remedy, file=path, certain=is_certain)
@@ -165,7 +171,7 @@ def _report_too_new(model: LintedModel, proto: onnx.ModelProto, path: Path) -> N
         opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in _opsets(proto).items())
         message = (
             f"The model has IR version {proto.ir_version} and the opsets {opsets}, which is beyond "
-            f"ONNX Runtime {onnxruntime.__version__}."
+            f"ONNX Runtime {_runtime(model).version}."
         )
         remedy = "Export it for an earlier opset, or upgrade onnxruntime to have its operators checked."
         model.report("onnx-too-new", message, remedy, file=path, certain=_knows_the_target(model))
@@ -194,8 +200,8 @@ def _is_on_cpu(model: LintedModel) -> bool:
 
 
 def _knows_the_target(model: LintedModel) -> bool:
-    """False if the release may have a later ONNX Runtime than this machine."""
+    """False if the release may have a later ONNX Runtime than the one that was asked."""
     release = model.target.release
     if release is None:
         return True
-    return bool(release.onnxruntime) and numbers(str(release.onnxruntime))[:2] <= numbers(onnxruntime.__version__)[:2]
+    return bool(release.onnxruntime) and numbers(str(release.onnxruntime))[:2] <= numbers(_runtime(model).version)[:2]

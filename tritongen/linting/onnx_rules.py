@@ -1,5 +1,6 @@
 """A config against its ONNX file, by the rules of Triton's ONNX Runtime backend."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,15 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.declared import declared_inputs, declared_outputs
 from tritongen.graph.onnx_file import check_external_files, external_files, opset_of
 from tritongen.graph.skeleton import load_skeleton
+from tritongen.graph.weightless import nodes_of
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
 from tritongen.linting.onnx_operators import check_loading, check_release_and_locale
-from tritongen.linting.onnx_trial import nodes_of
+from tritongen.linting.onnx_trial import try_loading
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.supplied import check_ragged, check_supplied, supplied_inputs
 from tritongen.linting.tensors import check_type, entries, model_dims
+from tritongen.records.base import Shape
 from tritongen.records.interface import Tensor
 from tritongen.targets.releases import oldest_loading
 
@@ -37,6 +40,8 @@ class _Graph:
     outputs: dict[str, Tensor]
     is_certain: bool
     """Are the outputs' shapes surely those that ONNX Runtime reports?"""
+    doubtful: set[str]
+    """Outputs with sizes that the file does not declare, and that the release's ONNX Runtime may not infer."""
 
 
 def check_onnx(model: LintedModel, path: Path) -> None:
@@ -60,18 +65,29 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         else None
     )
     inferred = infer(proto) if not seen or model.config.max_batch_size > seen.max_batch_size else Inferred({}, True)
-    shaped = [t.tensor.model_copy(update={"shape": inferred.shapes.get(t.name, t.tensor.shape)}) for t in outputs]
+    # The record shows what one ONNX Runtime did, so a release that the command names is asked all the same.
+    is_asked = model.target.release is not None and not model.target.is_from_record
+    trial = try_loading(model, proto, path) if is_asked or not seen else None
+    reported = trial.release_shapes if trial else {}
+    if seen:
+        shaped = _with_shapes(map(seen.as_served, seen.outputs), reported)
+    else:
+        shaped = _with_shapes((declared.tensor for declared in outputs), inferred.shapes | reported)
+    doubtful = set[str]()
+    if trial and model.target.release and not reported:
+        doubtful = {declared.name for declared in outputs if declared.tensor not in shaped}
     listed_inputs = {value.name for value in proto.graph.input}
     weights = [t for t in proto.graph.initializer if t.name in listed_inputs and t.data_type in FROM_ONNX]
     graph = _Graph(
         {declared.name: declared.tensor for declared in inputs},
         {t.name: Tensor(name=t.name, datatype=FROM_ONNX[t.data_type], shape=tuple(t.dims)) for t in weights},
-        {tensor.name: tensor for tensor in (map(seen.as_served, seen.outputs) if seen else shaped)},
-        bool(seen) or inferred.is_complete,
+        {tensor.name: tensor for tensor in shaped},
+        bool(seen or reported) or inferred.is_complete,
+        doubtful,
     )
     _check_release(model, proto, graph, path)
     check_release_and_locale(model, proto, path)
-    if not seen and not check_loading(model, proto, path) and inferred.type_error:
+    if trial and not check_loading(model, trial, path) and inferred.type_error:
         message = f"The graph's types conflict: {inferred.type_error}"
         model.report("onnx-invalid", message, "Add a Cast there.", file=path)
     written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
@@ -88,6 +104,10 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     ):
         message = f"The accelerator runs in FP16, where these constants overflow: {', '.join(names[:5])}."
         model.report("fp16-overflow", message, "Convert with `tritongen build --precision fp16`.", ("optimization",))
+
+
+def _with_shapes(tensors: Iterable[Tensor], shapes: Mapping[str, Shape]) -> list[Tensor]:
+    return [tensor.model_copy(update={"shape": shapes.get(tensor.name, tensor.shape)}) for tensor in tensors]
 
 
 def _require_text_names(proto: onnx.ModelProto, path: Path) -> None:
@@ -224,6 +244,9 @@ def _check_dims(
         certain = certain or len(shape) != len(full) or any(a not in (b, -1) for a, b in pairs)
     if fits:
         return
+    if role == "output" and entry.name in graph.doubtful and len(shape) == len(full):
+        # Another version may leave open a size that this one infers, but it cannot find a different size.
+        certain = certain and any(a != b and -1 not in (a, b) for a, b in zip(shape, full, strict=True))
     message = f"The model has the shape {shape} for '{entry.name}', but the config gives {full}"
     message += " (the batch axis, then dims)." if batching else "."
     remedy = "Leave the batch axis out of dims." if batching and len(dims) == len(shape) else "Use the model's sizes."

@@ -1,105 +1,64 @@
-"""Asks ONNX Runtime whether it would load a graph. It gets no weights, and no request."""
+"""Asks ONNX Runtime whether it would load a graph, and its outputs' shapes. It gets no weights, and no request."""
 
 import math
-import re
-from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
-import onnxruntime
-from onnx import helper
 
-from tritongen.graph.onnx_file import graphs_of, tensors_of
-from tritongen.graph.skeleton import has_data
+from tritongen.errors import BadInput
+from tritongen.graph.load_errors import NO_KERNEL
+from tritongen.graph.onnx_file import load_model, tensors_of
+from tritongen.graph.weightless import lacks_attribute_data, weightless
+from tritongen.linting.model import LintedModel
+from tritongen.records.base import Shape
+from tritongen.runtimes.release_runtime import LoadResult, OnnxRuntime, onnxruntime_of
+from tritongen.runtimes.substitutes import substitution_finding
 
-NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel")
-
-
-def nodes_of(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Those of the graph, of its If, Loop and Scan bodies, and of the functions that it calls."""
-    uncalled = {(function.domain, function.name, function.overload): function for function in model.functions}
-    pending = [model.graph.node]
-    for nodes in pending:
-        for node in nodes:
-            yield node
-            pending += [attribute.g.node for attribute in node.attribute if attribute.type == attribute.GRAPH]
-            if uncalled and (function := uncalled.pop((node.domain, node.op_type, node.overload), None)):
-                pending.append(function.node)
+_NO_OPTIMIZATION = 2
+_MOST_AXES = 64
 
 
-def lacks_attribute_data(model: onnx.ModelProto) -> bool:
-    """A skeleton also drops a large tensor that is a node's setting, such as the thresholds of a forest."""
-    return any(
-        attribute.type == attribute.TENSOR and _is_absent(attribute.t)
-        for node in model.graph.node
-        if node.op_type != "Constant"
-        for attribute in node.attribute
-    )
+@dataclass(frozen=True)
+class Trial:
+    runtime: OnnxRuntime
+    graph: onnx.ModelProto
+    """The skeleton, or the whole model where its nodes' settings are large."""
+    result: LoadResult | None
+    """None if the graph cannot be loaded without its weights."""
+
+    @property
+    def release_shapes(self) -> dict[str, Shape]:
+        """The shapes that the release reports for the outputs. Empty if the trial could not show them."""
+        if self.result is None or not self.runtime.matches_release or _lacks_sizes(self.graph):
+            return {}
+        return self.result.outputs
 
 
-def weightless(model: onnx.ModelProto) -> onnx.ModelProto | None:
-    """A copy in which each weight that is not in memory is an input. None if one cannot be made so."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    declared = {value.name for value in copy.graph.input}
-    for number, graph in enumerate(list(graphs_of(copy.graph))):
-        for name, tensor in _take_absent(graph):
-            # Two bodies may each have a weight of this name.
-            outer = f"{name} (body {number})" if number else name
-            if number:
-                _rename(graph, name, outer)
-            if outer not in declared:
-                copy.graph.input.append(helper.make_tensor_value_info(outer, tensor.data_type, tensor.dims))
-    if any(tensor.data_location == tensor.EXTERNAL for tensor in tensors_of(copy)):
-        return None
-    for node in (node for node in nodes_of(copy) if node.op_type == "StringNormalizer"):
-        # This machine's locales say nothing of the server's.
-        kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
-        del node.attribute[:]
-        node.attribute.extend([*kept, helper.make_attribute("locale", "C")])
-    return copy
+def _lacks_sizes(model: onnx.ModelProto) -> bool:
+    """Is a tensor that may hold a shape or a list of axes in an external file? The trial does not read those."""
+    external = (tensor for tensor in tensors_of(model) if tensor.data_location == tensor.EXTERNAL)
+    return any(t.data_type in (t.INT32, t.INT64) and math.prod(t.dims) <= _MOST_AXES for t in external)
 
 
-def _is_absent(tensor: onnx.TensorProto) -> bool:
-    return tensor.data_location == tensor.EXTERNAL or (math.prod(tensor.dims) > 0 and not has_data(tensor))
+def try_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> Trial:
+    runtime = onnxruntime_of(model.target.release)
+    if runtime.substitution:
+        # It names no model, so that the models of a repository share one finding.
+        model.findings.append(substitution_finding("Triton", runtime.substitution))
+    with suppress(BadInput):
+        proto = load_model(path) if lacks_attribute_data(proto) else proto
+    copy = weightless(proto)
+    optimizes = model.config.optimization.graph.level != _NO_OPTIMIZATION
+    return Trial(runtime, proto, _load(runtime, copy.SerializeToString(), optimizes=optimizes) if copy else None)
 
 
-def _take_absent(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
-    for index in reversed(range(len(graph.initializer))):
-        if _is_absent(graph.initializer[index]):
-            tensor = graph.initializer.pop(index)
-            yield tensor.name, tensor
-    for index in reversed(range(len(graph.node))):
-        node = graph.node[index]
-        if node.op_type == "Constant" and node.output and node.attribute and _is_absent_value(node.attribute[0]):
-            node = graph.node.pop(index)
-            yield node.output[0], node.attribute[0].t
-
-
-def _is_absent_value(attribute: onnx.AttributeProto) -> bool:
-    return attribute.type == attribute.TENSOR and _is_absent(attribute.t)
-
-
-def _rename(body: onnx.GraphProto, old: str, new: str) -> None:
-    for graph in graphs_of(body):
-        for node in (node for node in graph.node if old in node.input):
-            node.input[:] = [new if name == old else name for name in node.input]
-        if any(value.name == old for value in graph.output):  # A body may not return an outer value as it is.
-            graph.node.append(helper.make_node("Identity", [new], [old]))
-
-
-def load_error(model: onnx.ModelProto, *, optimizes: bool) -> str | None:
-    """Optimising is slow, so it is tried only where it may remove a node that has no kernel."""
-    content, levels = model.SerializeToString(), onnxruntime.GraphOptimizationLevel
-    error = _error_at(content, levels.ORT_DISABLE_ALL)
-    return _error_at(content, levels.ORT_ENABLE_BASIC) if optimizes and error and NO_KERNEL.search(error) else error
-
-
-def _error_at(content: bytes, level: onnxruntime.GraphOptimizationLevel) -> str | None:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level, options.intra_op_num_threads = level, 4, 1
-    options.enable_cpu_mem_arena = False
-    try:
-        onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
-    except Exception as error:  # ONNX Runtime's exceptions share no base class.
-        return str(error)
-    return None
+def _load(runtime: OnnxRuntime, content: bytes, *, optimizes: bool) -> LoadResult:
+    """Optimising is slow. It is done for a release's shapes, and where it may remove a node that has no kernel."""
+    if optimizes and runtime.matches_release:
+        return runtime.load(content, "ORT_ENABLE_BASIC")
+    result = runtime.load(content, "ORT_DISABLE_ALL")
+    if optimizes and result.error and NO_KERNEL.search(result.error):
+        return runtime.load(content, "ORT_ENABLE_BASIC")
+    return result

@@ -21,6 +21,7 @@ from tritongen.linting.states import check_states
 from tritongen.linting.syntax import read_config
 from tritongen.linting.tensors import check_tensors
 from tritongen.repository.store import read_record
+from tritongen.runtimes.release_runtime import reusing_runtimes
 from tritongen.targets.releases import release
 
 _IGNORE_COMMENT = re.compile(r"#\s*tritongen:\s*ignore[ =:]+([\w, -]+)")
@@ -29,6 +30,7 @@ _OWN_FILES = ("pytorch", "tensorflow_savedmodel", "torch_aoti")
 _MOST_PASSES = 5
 
 
+@reusing_runtimes()
 def lint_repository(
     root: Path, target: Target, *, ignore: Collection[str] = (), fix: bool = False, only: Sequence[str] = ()
 ) -> tuple[list[Finding], int]:
@@ -45,7 +47,7 @@ def lint_repository(
         findings += sorted(
             (f for f in model.findings if f.code not in ignored), key=lambda f: (f.file or "", f.line or 0)
         )
-    return [finding for finding in findings if finding.code not in ignore], len(models)
+    return [finding for finding in dict.fromkeys(findings) if finding.code not in ignore], len(models)
 
 
 def _model_folders(root: Path) -> tuple[list[Finding], list[Path]]:
@@ -91,7 +93,7 @@ def _check_model(folder: Path, target: Target) -> LintedModel:
     with suppress(BadInput, OSError):  # Triton does not read it, so its state is no fault of the repository's.
         model.record = read_record(folder)
     if target.release is None and model.record and model.record.triton and not model.record.image:
-        model.target = Target(release(model.record.triton), target.archs, target.autocomplete)
+        model.target = Target(release(model.record.triton), target.archs, target.autocomplete, is_from_record=True)
     try:
         if not layout.check_stray(model):
             read_config(model)

@@ -90,6 +90,7 @@ GROUPS: dict[str, dict[str, Rule]] = {
         "kernel-missing": Rule("error", "ONNX Runtime has a node's operator, but not for its types."),
         "locale-needed": Rule("warning", "A StringNormalizer loads only on a server that has its locale."),
         "onnx-too-new": Rule("error", "The IR version or opset is beyond the target release."),
+        "runtime-substituted": Rule("warning", "The target release's ONNX Runtime could not be asked; another was."),
         "non-tensor-io": Rule("error", "An input or output is a sequence, a map or an optional."),
         "external-data": Rule("error", "External data is missing, too short, or outside the model's folder."),
         "fp16-overflow": Rule("warning", "FP16 is asked for, and the graph has constants beyond its range."),
