@@ -190,7 +190,13 @@ def test_fix_graph_serves_standard_operators_and_run_uses_a_reference(save, tmp_
     models = {"right": {}, "wrong": {"reference": save(detector(background_class=0), "reference")}}
     spec = {"models": {name: {"source": save(detector(domain=""))} | own for name, own in models.items()}}
     (tmp_path / "spec.yaml").write_text(json.dumps(spec, default=str))
-    options = {"backend": "onnxruntime", "fix_graph": True, "concurrency": 1, "bench": {"max_seconds": 0.1}}
+    options = {
+        "backend": "onnxruntime",
+        "fix_graph": True,
+        "triton": "24.04",
+        "concurrency": 1,
+        "bench": {"max_seconds": 0.1},
+    }
     results = tritongen.run(tmp_path / "spec.yaml", tmp_path / "repo", **options)
     assert {v.model: v.status for v in results.validations} == {"right": "passed", "wrong": "failed"}
     assert [score.output for score in results.validations[0].checks[0].outputs] == OUTPUTS

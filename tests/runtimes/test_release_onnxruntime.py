@@ -123,6 +123,15 @@ def test_a_kernel_that_only_the_old_cpu_lacks_is_a_warning(save, tmp_path):
     assert "1.13.1 of Triton 23.02 cannot load it on this machine's CPU" in warning.message
 
 
+def test_weights_in_another_file_do_not_hide_the_shapes(tmp_path):
+    written(tmp_path / "r", with_positions())
+    source = tmp_path / "r/m/1/model.onnx"
+    onnx.save(with_positions(), source, save_as_external_data=True, size_threshold=100, location="weights")
+    assert found(tmp_path / "r", triton="24.01") == []
+    tritongen.build(source, tmp_path / "built", name="m", backend="onnxruntime", triton="24.01")
+    assert dims_of(config_of(tmp_path / "built/m"))["y"] == [-1, 5]
+
+
 def test_one_worker_serves_all_models_and_its_answers_are_kept(tmp_path, own_cache, started):
     for width in range(2, 8):
         written(tmp_path / "r", with_positions(width), f"-1, {width}", f"m{width}")

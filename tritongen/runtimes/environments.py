@@ -67,7 +67,10 @@ def environment(
             finish(made)
 
     key = digest_of([python.executable, python.version, sorted(without_dependencies), sorted(requirements)])[:16]
-    return Environment(cached_folder("environments", key, fill) / "env", python)
+    try:
+        return Environment(cached_folder("environments", key, fill) / "env", python)
+    except OSError as error:  # An image may come with its environments, in a folder that is only read.
+        raise InstallFailed(f"the cache cannot be written: {error}") from error
 
 
 def can_be_met(python: Interpreter, requirements: Sequence[str]) -> bool:

@@ -41,7 +41,7 @@ def index_options() -> list[str]:
 
 
 def run_uv(arguments: Sequence[str | Path], folder: Path, *, has_fallback: bool = False) -> None:
-    """With `has_fallback`, it waits only briefly for the network, and not at all soon after an outage."""
+    """Run uv. With `has_fallback`, it waits only briefly for the network, and not at all soon after an outage."""
     outage = _outage_file(str(arguments[0]))
     if has_fallback and _is_recent(outage):
         raise InstallFailed(f"the network did not answer, and is tried again after {_OUTAGE_MINUTES} minutes")

@@ -57,9 +57,9 @@ class OnnxRuntime:
         return LoadResult(answer.get("error"), outputs, answer.get("crashed", False))
 
     def first_opsets(self) -> dict[tuple[str, str], int]:
-        """By the domain and the name of each operator, the opset that introduced it.
+        """Return the opset that introduced each operator, by its domain and name.
 
-        For a version that does not list its operators, those of tritongen's own are taken.
+        Version 1.13 does not list its operators, and gets those of tritongen's own version.
         """
         request = {"action": "operators"}
         operators = self._ask(request).get("operators") or onnxruntime_of(None)._ask(request)["operators"]

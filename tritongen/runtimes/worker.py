@@ -16,7 +16,8 @@ import onnxruntime
 
 def answer(request: dict[str, Any], content: bytes) -> dict[str, Any]:
     if request["action"] == "operators":
-        schemas = getattr(onnxruntime.capi._pybind_state, "get_all_operator_schema", list)()  # 1.13 lacks it.
+        bindings = onnxruntime.capi._pybind_state
+        schemas = bindings.get_all_operator_schema() if hasattr(bindings, "get_all_operator_schema") else []
         return {"operators": [[schema.domain, schema.name, schema.since_version] for schema in schemas]}
     return _load(request.get("path") or content, request["level"])
 

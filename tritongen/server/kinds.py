@@ -96,7 +96,7 @@ class EmbeddedServer(Server):
         return super().obstacle(model)
 
     def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
-        """It holds one TensorRT and one release's runtime, so models that need different ones get a server each."""
+        """Group the models by release and by TensorRT, since a server holds only one runtime of each kind."""
         by_release: dict[tuple[str, ...], list[StoredModel]] = {}
         for model in models:
             by_release.setdefault(releases_of([model], self.options.triton), []).append(model)

@@ -19,14 +19,14 @@ def releases_of(models: Sequence[StoredModel], asked: str | None) -> tuple[str, 
 def runtimes_for(
     models: Sequence[StoredModel], triton: str | None, image: str | None, onnxruntime: str | None
 ) -> Runtimes:
-    """Of several releases the latest is taken, since it loads the most. `image` and `onnxruntime` correct the table."""
+    """Choose the latest of the models' releases, which loads the most. `image` and `onnxruntime` correct its row."""
     releases = [release(name) for name in releases_of(models, triton)]
     target = releases[0] if releases else None
-    if image:
+    served = {part.traits.serves for model in models for part in [model, *model.members]}
+    if image and "onnx" in served:
         target = as_probed(target or Release(""), image)
     if onnxruntime:
         target = replace(target or Release(""), onnxruntime=onnxruntime)
-    served = {part.traits.serves for model in models for part in [model, *model.members]}
     records = [record for model in models for record in model.records]
     return Runtimes(
         release=target,
