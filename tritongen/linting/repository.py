@@ -26,6 +26,7 @@ from tritongen.linting.syntax import read_config
 from tritongen.linting.tensors import check_tensors
 from tritongen.records.results import Caveat
 from tritongen.repository.store import read_record
+from tritongen.runtimes.release_runtime import reusing_runtimes
 from tritongen.targets.backend_parameters import FIL_MODEL_FILES
 from tritongen.targets.backends import FIL
 from tritongen.targets.releases import PART_TITLES, release
@@ -53,6 +54,7 @@ class LintResult(NamedTuple):
         return tuple(outcome.as_caveat() for outcome in self.not_run)
 
 
+@reusing_runtimes()
 def lint_repository(
     root: Path, target: Target, *, ignore: Collection[str] = (), fix: bool = False, only: Sequence[str] = ()
 ) -> LintResult:
@@ -133,7 +135,7 @@ def _check_model(folder: Path, target: Target) -> LintedModel:
     with suppress(BadInput, OSError):  # Triton does not read it, so its state is no fault of the repository's.
         model.record = read_record(folder)
     if target.release is None and model.record and model.record.triton and not model.record.image:
-        model.target = Target(release(model.record.triton), target.archs, target.autocomplete)
+        model.target = Target(release(model.record.triton), target.archs, target.autocomplete, is_from_record=True)
     try:
         if not layout.check_stray(model):
             read_config(model)

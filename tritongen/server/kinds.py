@@ -13,9 +13,10 @@ from tritongen.repository.agents import CHECKSUM
 from tritongen.repository.calls import named_models
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
-from tritongen.server.embedded import Runtimes, embedded_server
+from tritongen.server.embedded import embedded_server
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch, SharedMemoryFlagRefused
+from tritongen.server.needed_runtimes import releases_of, runtimes_for
 from tritongen.server.remote import remote_server
 from tritongen.server.without_agents import agents_of, without_agents
 from tritongen.spec.servers import ServerName
@@ -39,7 +40,7 @@ class ServerOptions:
     grpc_port: int | None = None
     shares_memory: bool = False
     onnxruntime: str | None = None
-    """The version for the embedded server. Default: tritongen's own."""
+    """The version for the embedded server, where it is known better than from the release's row in the table."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,14 @@ class EmbeddedServer(Server):
             yield endpoint
 
     def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
-        """It holds one TensorRT, so models that were built by different ones get a server each."""
+        """Group the models by release and by TensorRT, since a server holds only one runtime of each kind."""
+        by_release: dict[tuple[str, ...], list[StoredModel]] = {}
+        for model in models:
+            by_release.setdefault(releases_of([model], self.options.triton), []).append(model)
+        return [group for alike in by_release.values() for group in self._by_toolchain(alike)]
+
+    @staticmethod
+    def _by_toolchain(models: Sequence[StoredModel]) -> list[list[StoredModel]]:
         groups: dict[Toolchain | None, list[StoredModel]] = {}
         for model in models:
             groups.setdefault(toolchain_of([model]), []).append(model)
@@ -129,8 +137,12 @@ class EmbeddedServer(Server):
         return list(groups.values())
 
     def _running(self, launch: Launch, models: Sequence[StoredModel]) -> AbstractContextManager[Endpoint]:
-        packages = tuple(sorted({package for record in launch.records for package in record.requirements}))
-        runtimes = Runtimes(self.options.onnxruntime, toolchain_of(models), self.options.builder_python, packages)
+        options = self.options
+        runtimes = replace(
+            runtimes_for(models, options.triton, options.image, options.onnxruntime),
+            tensorrt=toolchain_of(models),
+            builder_python=options.builder_python,
+        )
         return embedded_server(launch, runtimes, any(model.needs_gpu for model in models))
 
 
