@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tritongen.records.base import Status
-from tritongen.records.results import UNDER_LOAD, Evidence, Gate, Measurement, MetricResult, Results, Validation
+from tritongen.records.results import UNDER_LOAD, Evidence, Gate, Measurement, MetricResult, Results, ServerInfo, Validation
 
 _WAIVERS = ("max_error", "max_channel_error")
 """A tolerance that states one of these replaces the default rule. Any other limit only adds to it."""
@@ -85,8 +85,14 @@ def _is_same_place(old: Evidence, new: Evidence) -> bool:
     if old.server is None or new.server is None:
         return True
     if old.server.kind == "embedded":
-        return new.server.kind != "embedded" or new.server.detail == old.server.detail or old.device is None
+        return new.server.kind != "embedded" or _has_same_runtimes(old.server, new.server) or old.device is None
     return new.server.kind != "embedded" and new.server.version == old.server.version
+
+
+def _has_same_runtimes(old: ServerInfo, new: ServerInfo) -> bool:
+    """An embedded server lists only the runtimes that its models need, as in "onnxruntime 1.22.0, Python 3.12"."""
+    before, after = (dict(part.partition(" ")[::2] for part in side.detail.split(", ")) for side in (old, new))
+    return all(before[name] == after[name] for name in before.keys() & after.keys())
 
 
 def _repeats(old: Validation, new: Validation, own_source: str | None) -> bool:

@@ -89,8 +89,11 @@ class Server(ABC):
         if caller is None:
             return []
         runnable = [other for other in caller.siblings() if not self.obstacle(other)]
-        beside = [other for other in runnable if len(self.groups([*models, other])) == 1]
+        beside = [other for other in runnable if self._can_hold([*models, other])]
         return sorted([*beside, caller], key=lambda model: model.makes_calls)
+
+    def _can_hold(self, models: Sequence[StoredModel]) -> bool:
+        return True
 
     @property
     def _starting(self) -> str:
@@ -125,6 +128,9 @@ class EmbeddedServer(Server):
         for model in models:
             by_release.setdefault(releases_of([model], self.options.triton), []).append(model)
         return [group for alike in by_release.values() for group in self._by_toolchain(alike)]
+
+    def _can_hold(self, models: Sequence[StoredModel]) -> bool:
+        return len(self._by_toolchain(models)) == 1
 
     @staticmethod
     def _by_toolchain(models: Sequence[StoredModel]) -> list[list[StoredModel]]:

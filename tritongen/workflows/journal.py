@@ -69,7 +69,7 @@ class Journal:
             speedups=tuple(self.speedups),
             tunings=tuple(self.tunings),
             gates=(*results.gates, *self.gates),
-            caveats=tuple(self.caveats),
+            caveats=tuple(dict.fromkeys([*results.caveats, *self.caveats])),
             exit_code=results.exit_code or self.exit_code,
         )
 

@@ -1,12 +1,12 @@
 """Two models up at the same time, on one server where they can share it, to compare their speed in turns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritongen.benchmarking.speedup import compare_speed, speedup_gate
-from tritongen.errors import BadInput, TritongenError
+from tritongen.errors import BadInput, Failed, TritongenError
 from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.records.results import Speedup
@@ -39,6 +39,34 @@ def race(side: Side, baseline: Side, least: float | None) -> Speedup:
         ours = stack.enter_context(bring_up(first, side.subject, unload=False))
         theirs = stack.enter_context(bring_up(second, baseline.subject, unload=False))
         return compare_speed(ours, theirs, least)
+
+
+def race_each(pairs: Sequence[tuple[Side, Side]], least: float) -> Iterator[tuple[str, Speedup | Failed]]:
+    """Race models of one repository against those of another. Each side's server is started once for all that it can."""
+    pending = list(pairs)
+    while pending:
+        group = [pair for pair in pending if all(map(_shares_server, pending[0], pair))]
+        try:
+            with ExitStack() as stack:
+                first, second = (
+                    stack.enter_context(sides[0].server.start(sides[0].repository, [s.subject.stored for s in sides]))
+                    for sides in zip(*group, strict=True)
+                )
+                for side, baseline in group:
+                    with bring_up(first, side.subject) as ours, bring_up(second, baseline.subject) as theirs:
+                        speedup = compare_speed(ours, theirs, least)
+                    pending = [pair for pair in pending if pair[0] is not side]
+                    yield side.subject.name, speedup
+        except Failed as error:  # The next model gets new servers.
+            failed = next((pair for pair in pending if any(pair is own for own in group)), None)
+            if failed:
+                pending = [pair for pair in pending if pair is not failed]
+                yield failed[0].subject.name, error
+
+
+def _shares_server(side: Side, other: Side) -> bool:
+    models = [side.subject.stored, other.subject.stored]
+    return side.server == other.server and len(side.server.groups(models)) == 1
 
 
 def baseline_pairs(tester: ModelTester) -> list[Pair]:

@@ -12,12 +12,12 @@ from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.options import Options
-from tritongen.records.results import Results, Speedup
+from tritongen.records.results import Gate, Results, Speedup
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import ServerOptions
 from tritongen.spec.schema import Settings
-from tritongen.targets.backends import backend
+from tritongen.targets.backends import UNKNOWN, backend
 from tritongen.verdict.decision import conclude, verdict_of
 from tritongen.verdict.outcome import Outcome
 from tritongen.workflows.building import BuiltRepository, build_repository
@@ -26,7 +26,7 @@ from tritongen.workflows.existing_plans import SidePlans
 from tritongen.workflows.on_nodes import runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove
-from tritongen.workflows.racing import Side, race
+from tritongen.workflows.racing import Side, race_each
 from tritongen.workflows.saving import save
 from tritongen.workflows.sides import UpgradeSide
 from tritongen.workflows.testing import server_options_of
@@ -78,9 +78,19 @@ def try_side(
         results = built.results
         if not built.repo_settings.dry_run:
             results = prove(built, given, server, capacity=False, record=record, against=against)
-    results = results.updated(label=side.label)
+    results = results.updated(label=side.label, gates=(*results.gates, *_lint_gates(built.results)))
     # The side's record of its progress is completed, and the comparison later holds a copy of it.
     return TriedSide(side, built, server, save(results, folder) if results.path else results)
+
+
+def _lint_gates(built: Results) -> Iterator[Gate]:
+    """What the release would refuse counts against a model, also where the server that stands in for it did not."""
+    for model in built.models:
+        errors = [finding for finding in built.findings if (finding.subject, finding.severity) == (model.name, "error")]
+        if errors:
+            backend_name = next((build.backend for build in built.builds if build.model == model.name), UNKNOWN.name)
+            detail = f"{errors[0].message} {errors[0].remedy}".strip()
+            yield Gate(model=model.name, backend=backend_name, name="lint", status="failed", detail=detail)
 
 
 def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: list[Finding], *, strict: bool) -> Results:
@@ -126,32 +136,25 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
         }
         for side in (old, new)
     ]
-    is_fleet = runs_on_nodes(new.built.repo_settings)
-    for name in (name for name, kind in kinds[1].items() if kinds[0].get(name) == kind and not is_fleet):
-        sides = []
-        for tried in (new, old):
-            (model,) = list_models(tried.built.repository, [name])
-            python = next(
-                (
-                    prepared.variant.settings.builder.python
-                    for prepared in tried.built.prepared_models
-                    if prepared.variant.name == name
-                ),
-                None,
-            )
-            subject = ModelUnderTest(model.as_served(), Settings())
-            options = dataclasses.replace(
-                tried.server,
-                builder_python=python,
-                shares_memory=subject.settings.bench.shared_memory != "none",
-            )
-            sides.append(Side(tried.built.repository, subject, choose_server(options, [model])))
-        try:
-            found = race(sides[0], sides[1], least)
+    if runs_on_nodes(new.built.repo_settings):
+        return
+    names = [name for name, kind in kinds[1].items() if kinds[0].get(name) == kind]
+    for name, found in race_each([(_to_race(new, name), _to_race(old, name)) for name in names], least):
+        if isinstance(found, Speedup):
             yield found.model_copy(update={"baseline_release": old.side.label})
-        except Failed as error:
-            message = f"The two sides cannot be up at once, so their own runs are compared: {error.finding.message}"
+        else:
+            message = f"The two sides cannot be up at once, so their own runs are compared: {found.finding.message}"
             findings.append(Finding("race-failed", "warning", name, message))
+
+
+def _to_race(tried: TriedSide, name: str) -> Side:
+    (model,) = list_models(tried.built.repository, [name])
+    variants = (prepared.variant for prepared in tried.built.prepared_models if prepared.variant.name == name)
+    python = next((variant.settings.builder.python for variant in variants), None)
+    subject = ModelUnderTest(model.as_served(), Settings())
+    shares_memory = subject.settings.bench.shared_memory != "none"
+    options = dataclasses.replace(tried.server, builder_python=python, shares_memory=shares_memory)
+    return Side(tried.built.repository, subject, choose_server(options, [model]))
 
 
 def _coverage(old: TriedSide, new: TriedSide) -> tuple[list[Finding], list[Outcome]]:
@@ -163,6 +166,10 @@ def _coverage(old: TriedSide, new: TriedSide) -> tuple[list[Finding], list[Outco
         message = _EMBEDDED.format(" and ".join(sorted(runtimes)[0] for runtimes in details))
         remedy = "For those, run this with Docker and a GPU."
         notes.append(Finding("upgrade-coverage", "warning", "upgrade", message, remedy))
+    servers = [validation.server for side in served for validation in side if validation.server]
+    for substitution in dict.fromkeys(sentence for server in servers for sentence in server.substitutions):
+        remedy = "Install that version, or run this with Docker."
+        doubts.append(Outcome("inconclusive", "upgrade", substitution, "runtime-substituted", remedy))
     if all(served) and details[0] == details[1]:
         message = f"Both sides ran on the very same runtime, {', '.join(details[0])}, so no difference could show."
         remedy = "Check --from, --to, --server and --backend."
