@@ -8,6 +8,10 @@ import zoo
 from slow_tests import is_slow
 from support import downloaded, fresh_cache
 
+from tritongen.graph.interfaces import ProbeRequest, interface_of
+from tritongen.graph.source import open_source
+from tritongen.spec.shapes import parse_range
+
 MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
 
 
@@ -47,6 +51,18 @@ def save(tmp_path):
         return tmp_path / f"{name}.onnx"
 
     return write
+
+
+@pytest.fixture
+def probe(save):
+    """Gives the interface of a model, or of the one that `zoo.model` makes of the arguments."""
+
+    def go(*parts, shapes=None, **question):
+        whole = parts[0] if len(parts) == 1 else zoo.model(*parts)
+        profiles = ({name: parse_range(text) for name, text in shapes.items()},) if shapes else ()
+        return interface_of(open_source(str(save(whole))), ProbeRequest("m", profiles, **question))
+
+    return go
 
 
 @pytest.fixture(scope="session")

@@ -9,20 +9,8 @@ from zoo import ints, io, model, op, rand
 
 import tritongen
 from tritongen.data.samples import Samples
-from tritongen.graph.interfaces import ProbeRequest, interface_of
-from tritongen.graph.source import open_source
-from tritongen.spec.shapes import parse_range
 
 RNG = np.random.default_rng(0)
-
-
-@pytest.fixture
-def probe(save):
-    def go(*parts, shapes=None, **question):
-        profiles = ({name: parse_range(text) for name, text in shapes.items()},) if shapes else ()
-        return interface_of(open_source(str(save(model(*parts)))), ProbeRequest("m", profiles, **question))
-
-    return go
 
 
 def same_shape(nodes, weights=None):

@@ -7,7 +7,7 @@ import numpy as np
 from tritongen.data.arrays import Array, Feed, numpy_type
 from tritongen.data.images import scaled
 from tritongen.records.base import Shape
-from tritongen.records.interface import Tensor, Values
+from tritongen.records.interface import Category, Tensor, Values
 
 _WORDS = ["the", "river", "seven", "blue", "quickly", "model", "paper", "north", "glass", "under", "café", "42"]
 
@@ -24,7 +24,15 @@ def generate(inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Map
         if rule.preprocess and tensor.datatype != "UINT8":
             array = scaled(array, rule.preprocess)
         feed[tensor.name] = np.asarray(array).astype(numpy_type(tensor.datatype))
+        _draw_categories(feed[tensor.name], rule.categories, random)
     return feed
+
+
+def _draw_categories(array: Array, categories: Sequence[Sequence[Category]], random: np.random.RandomState) -> None:
+    for column, choices in enumerate(categories):
+        part = array if len(categories) == 1 else array[..., column]
+        if choices:
+            part[...] = np.array(choices, array.dtype)[random.randint(len(choices), size=part.shape)]
 
 
 def _values(rule: Values, shape: Shape, random: np.random.RandomState, filled: Array, longest: int) -> Array:

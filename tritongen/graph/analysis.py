@@ -1,6 +1,8 @@
 """Works out a model's `Interface`: its tensors, the sizes it runs at, and whether it may be batched."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -10,6 +12,7 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.axes import Axes, Sizes, Span, Spans
 from tritongen.graph.axis_sums import sum_places
+from tritongen.graph.batch_axis import misplaced_batch, named_batch_axis
 from tritongen.graph.batch_sizes import batch_spans, batching_off, wanted_batch_size
 from tritongen.graph.batching import Verdict, prove_batching, single_row_fault
 from tritongen.graph.corrections import FIX_GRAPH, corrections, fixed
@@ -29,13 +32,16 @@ from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest, Size
 from tritongen.graph.search import ProbeRun, Search
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.shape_tensors import shape_tensors
+from tritongen.graph.size_limits import limited_axes, pinned_limit, size_limit
+from tritongen.graph.size_values import size_inputs
 from tritongen.graph.source import Source, edited
 from tritongen.graph.sparsity import weighted_layers
 from tritongen.graph.squeezes import bare_squeezes
 from tritongen.graph.state_layout import StateLayout, check_state_sizes
 from tritongen.graph.state_pairs import carried_pairs, crossed_state, state_suggestion
 from tritongen.graph.stepping import whole_dataset
-from tritongen.records.interface import GraphEdits, Interface, Tensor, Values
+from tritongen.graph.training import training_mode
+from tritongen.records.interface import GraphEdits, Interface, SizeLimit, Tensor, Values
 
 _SAMPLES_PROBED = 64
 _REEXPORT = "Export it again with a dynamic first axis on every input and output."
@@ -98,6 +104,8 @@ class _Analysis:
         self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
         inputs, outputs = declared_inputs(self.model, self.name), declared_outputs(self.model, self.name)
+        self.training = training_mode(self.model, self.name)
+        self.size_inputs = size_inputs(self.model, inputs)
         self.pairs = {} if request.sequencing else carried_pairs(inputs, outputs)
         self.decoder = None if request.sequencing else find_decoder(inputs, outputs)
         if self.decoder and not grows(
@@ -121,7 +129,8 @@ class _Analysis:
         values = {name: Values(kind="sizes", sizes=sizes) for name, sizes in request.shape_values.items()}
         for control in request.sequencing.controls if request.sequencing else ():
             values[control.name] = Values(kind="integers", low=min(control.false_true), high=max(control.false_true))
-        self.search = Search(self.axes, self.session, Hints(self.model, values), samples)
+        hints = Hints(self.model, values, may_redeclare=request.fix_graph)
+        self.search = Search(self.axes, self.session, hints, samples)
         self.search.dictated |= self._configured_sizes()
         self.observed = {n: span for n, span in self.axes.observed(samples).items() if n not in self.axes.leading}
         if self.decoder and samples:
@@ -141,11 +150,14 @@ class _Analysis:
         return {dim: size for dim, size in sizes if isinstance(dim, str) and dim not in self.axes.leading}
 
     def redeclared_outputs(self) -> dict[str, Dims]:
-        """An output of unknown rank cannot be served at all, so that much is corrected without being asked."""
+        """An unknown rank, or a size that the samples ask for, is corrected even without `fix_graph`."""
         shapes: dict[str, Dims] = {}
+        resized: set[str] = set()
+        for sample in self.search.samples if self.size_inputs else ():
+            resized.update(self.search.run(sample).misdeclared)
         for tensor in self.session.outputs:
             loose = self.search.misdeclared.get(tensor.name)
-            if loose is not None and (self.request.fix_graph or not tensor.shape):
+            if loose is not None and (self.request.fix_graph or not tensor.shape or tensor.name in resized):
                 shapes[tensor.name] = tuple(
                     axis_name(tensor.name, axis) if axis in loose or tensor.shape[axis] < 0 else size
                     for axis, size in enumerate(self.trial.outputs[tensor.name].shape)
@@ -154,11 +166,12 @@ class _Analysis:
 
     def interface(self, findings: list[Finding]) -> Interface:
         if not self.trial.ok:
-            message = f"{self._misdeclared()}, whatever the input."
-            raise BadInput("output-shape-wrong", self.name, message, f"{FIX_GRAPH} that declares it rightly.")
+            raise self._wrong_output_shape()
         deterministic = self._is_deterministic()
         size, reason, fault, is_wrong = self._batching(deterministic)
-        notes = [fault] if fault else []
+        limits = self._size_limits(size)
+        notes = [*filter(None, [self.training, fault]), *(limit.finding for limit in limits)]
+        limits += self._limits_of_other_pins(limits)
         spans = [self._spans(stated, size) for stated in self.stated]
         self._check_ends(spans)
         known = {*self.search.dictated, *self.pinned, *self.axes.leading}
@@ -191,7 +204,60 @@ class _Analysis:
             findings=(*findings, *notes, *self._warnings()),
             batching_fault=fault,
             batches_wrongly=is_wrong,
+            training_mode=self.training,
+            size_limits=tuple(limits),
         )
+
+    def _wrong_output_shape(self) -> BadInput:
+        redeclare = f"{FIX_GRAPH} in which those axes are dynamic."
+        if self.search.samples:
+            return BadInput("output-shape-wrong", self.name, f"{self._misdeclared()} for the first sample.", redeclare)
+        message = f"{self._misdeclared()} for generated inputs."
+        if self.size_inputs:
+            message += f" The values of {', '.join(map(repr, self.size_inputs))} set a size."
+        remedy = f"If the inputs' values decide that shape, give real samples with --data FILE.npz. Or: {redeclare}"
+        return BadInput("output-shape-wrong", self.name, message, remedy)
+
+    @property
+    def _can_vary_sizes(self) -> bool:
+        """Where an input's values are sizes, they would have to change along with the shapes."""
+        return bool(self.search.values) and not self.size_inputs
+
+    def _size_limits(self, batch_size: int) -> list[SizeLimit]:
+        """This pins the axes that run at one size, unless that size is 1 and only a guess: it may merely broadcast."""
+        if not self._can_vary_sizes:
+            return []
+        given = [self.observed | stated for stated in self.stated]
+        limits = []
+        for limited in limited_axes(self.search, self.base, self._surveyed_axes(batch_size)):
+            spans = [spans[name] for spans in given for name in limited.names if name in spans]
+            is_pinned = False
+            if limited.sizes.is_one_size:
+                if any(set(span) != {limited.sizes.least} for span in spans):
+                    continue  # The samples show that other sizes run, or `_check_ends` refuses the stated range.
+                is_dictated = any(name in self.search.dictated for name in limited.names)
+                is_pinned = limited.sizes.least > 1 or bool(spans) or is_dictated or self.decoder is not None
+            if is_pinned:
+                self.pinned.update(limited.names)
+            limits.append(size_limit(self.axes, limited, self.stated, is_pinned=is_pinned))
+        return limits
+
+    def _surveyed_axes(self, batch_size: int) -> list[str]:
+        """Those whose size a client chooses. The first axes are among them only where they do not count rows."""
+        sequencing, leading = self.request.sequencing, self.axes.leading
+        states = [tensor for tensor in self.axes.inputs if sequencing and tensor.name in sequencing.inputs]
+        settled = self.pinned | {dim for tensor in states for dim in tensor.dims or () if isinstance(dim, str)}
+        is_flat = all(len(tensor.dims or ()) <= 1 for tensor in self.axes.inputs)
+        is_time_first = named_batch_axis(self.axes) and not self.decoder
+        if batch_size or not (is_flat or is_time_first or any(self.base[name] > 1 for name in leading)):
+            settled.update(leading)
+        return [name for name in self.axes.names if name not in settled and name != named_batch_axis(self.axes)]
+
+    def _limits_of_other_pins(self, limits: Sequence[SizeLimit]) -> list[SizeLimit]:
+        """Other findings explain why these axes are pinned. A hand-written config may still leave them open."""
+        listed = {place for limit in limits for place in limit.places}
+        pins = [pinned_limit(self.axes, name, self.base[name]) for name in self.axes.names if name in self.pinned]
+        return [pin for pin in pins if self._can_vary_sizes and listed.isdisjoint(pin.places)]
 
     def _state_like(self) -> dict[str, str]:
         """The pairs whose output comes out in the shape that their input went in with."""
@@ -255,12 +321,17 @@ class _Analysis:
         if wanted == 0:
             return 0, "turned off on request", None, False
         if obstacle := self._declared_obstacle():
+            if misplaced := self._misplaced_batch:
+                batching_off(self.request, misplaced.reason, misplaced.remedy)
+                return self._batching_fault(misplaced, wanted)
             remedy = f"{FIX_GRAPH} that batches." if self.search.misdeclared else _REEXPORT
             return 0, obstacle, batching_off(self.request, obstacle, remedy), False
         if not deterministic:
             reason = "the model answers the same input differently each time"
             remedy = "Export it in evaluation mode, without sampling."
             verdict = Verdict(0, "batching-unproven", reason, remedy, is_wrong=False)
+        elif named_batch_axis(self.axes) and not self.request.max_batch_size and self._misplaced_batch:
+            verdict = self._misplaced_batch  # Steps may be independent too, but max_batch_size would limit them.
         elif any(self.base[name] != 1 for name in self.axes.leading):
             verdict = single_row_fault(self.search, self.base)
         else:
@@ -268,6 +339,19 @@ class _Analysis:
         if not verdict.code:
             self.pinned -= set(self.axes.leading)
             return wanted, f"each row kept its own answer in batches of up to {wanted}", None, False
+        if self.training:
+            verdict = replace(verdict, remedy=self.training.remedy)
+        elif not verdict.size and self._misplaced_batch:
+            verdict = replace(self._misplaced_batch, is_wrong=verdict.is_wrong)
+        return self._batching_fault(verdict, wanted)
+
+    @cached_property
+    def _misplaced_batch(self) -> Verdict | None:
+        """States and caches have their batch on other axes as a rule, and get advice of their own."""
+        has_state = self.request.sequencing or self.decoder or self._state_like()
+        return None if has_state else misplaced_batch(self.search, self.base)
+
+    def _batching_fault(self, verdict: Verdict, wanted: int) -> tuple[int, str, Finding, bool]:
         outcome = f"max_batch_size is {verdict.size}, not {wanted}" if verdict.size else "Batching is off"
         finding = Finding(verdict.code, "warning", self.name, f"{outcome}: {verdict.reason}.", verdict.remedy)
         return verdict.size, verdict.reason, finding, verdict.is_wrong

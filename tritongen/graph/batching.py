@@ -124,7 +124,7 @@ class _Probe:
 
     def answers_differ(self) -> bool:
         first = self._alone[0]
-        return any(_distance(row[name], first[name]) > self._rounding for row in self._alone for name in first)
+        return any(distance(row[name], first[name]) > self._rounding for row in self._alone for name in first)
 
     def _fault_of(self, picked: Sequence[int]) -> Verdict | None:
         size = len(picked)
@@ -137,9 +137,9 @@ class _Probe:
                 return _not_by_row(name, array, size)
             for position, index in enumerate(picked):
                 answer = array[position : position + 1]
-                distance = _distance(answer, self._alone[index][name])
-                if distance > self._rounding and not self._is_rounding(name, index, size, position, answer):
-                    change = f"by {distance:.2%}" if distance < 1 else "entirely"
+                difference = distance(answer, self._alone[index][name])
+                if difference > self._rounding and not self._is_rounding(name, index, size, position, answer):
+                    change = f"by {difference:.2%}" if difference < 1 else "entirely"
                     return Verdict(
                         0,
                         "batching-mixes-rows",
@@ -152,12 +152,12 @@ class _Probe:
 
     def _is_rounding(self, name: str, index: int, size: int, position: int, answer: Array) -> bool:
         """Treat a small difference as rounding if it stays the same when the other rows change."""
-        if _distance(answer, self._alone[index][name]) > self._amplified:
+        if distance(answer, self._alone[index][name]) > self._amplified:
             return False
         copies = self._search.run(join([self._rows[index]] * size))
         if copies.error:
             return False
-        return _distance(answer, copies.outputs[name][position : position + 1]) <= self._rounding
+        return distance(answer, copies.outputs[name][position : position + 1]) <= self._rounding
 
 
 def _not_by_row(name: str, array: Array, size: int) -> Verdict:
@@ -165,7 +165,7 @@ def _not_by_row(name: str, array: Array, size: int) -> Verdict:
     return Verdict(0, "batching-output-not-by-row", reason, "To batch, export outputs padded to one row each.")
 
 
-def _distance(found: Array, expected: Array) -> float:
+def distance(found: Array, expected: Array) -> float:
     """The largest difference, relative to the row's own magnitude."""
     if found.shape != expected.shape:
         return np.inf

@@ -19,6 +19,7 @@ from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest
 from tritongen.graph.shape_tensors import shape_tensors
 from tritongen.graph.source import Source, edited, open_source
 from tritongen.graph.sparsity import weighted_layers
+from tritongen.graph.training import training_mode
 from tritongen.records.interface import Interface, Values
 
 _SAMPLES_READ = 64
@@ -36,6 +37,8 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
     path = edited(source, edits).path
     model = load_model(path)
     inputs, outputs = declared_inputs(model, name), declared_outputs(model, name)
+    training = training_mode(model, name)
+    findings = [*findings, *filter(None, [training])]
     own = {
         "precision": precision_of(model),
         "ir_version": model.ir_version,
@@ -43,6 +46,7 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
         "pruned_layers": sum(layer.pruned for layer in weighted_layers(model, path.parent)),
         "shape_tensors": shape_tensors(model, inputs, request.shape_values, name),
         "edits": edits,
+        "training_mode": training,
         "obstacle": obstacle,
     }
     if request.reference:

@@ -1,8 +1,9 @@
-"""What the graph says about its inputs beyond their shapes: table sizes, masks, channel counts.
+"""What the graph says about its inputs beyond their shapes: table sizes, categories, masks, channel counts.
 
 These are only the first things tried. Running the model decides.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +13,10 @@ import onnx
 
 from tritongen.data.arrays import numpy_type
 from tritongen.datatypes import FLOATS
+from tritongen.graph.categories import with_categories
 from tritongen.graph.declared import Declared
 from tritongen.graph.onnx_file import graphs_of
+from tritongen.graph.size_values import declared_size_rules
 from tritongen.graph.weights import attribute
 from tritongen.records.interface import Values
 
@@ -22,17 +25,26 @@ _KEEP_VALUES = {
     *("Slice", "Split", "Expand", "Tile", "Pad", "Gather"),
 }
 _KEEP_SHAPE = {"Cast", "Identity", "Add", "Sub", "Mul", "Div", "Relu", "QuantizeLinear", "DequantizeLinear"}
+_POSITION_TABLES = {"RotaryEmbedding": (1, 2), "GroupQueryAttention": (7,), "EmbedLayerNormalization": (3,)}
+"""For each fused operator, the inputs that may have a row for each position."""
 
 
 class Hints:
-    def __init__(self, model: onnx.ModelProto, stated: Mapping[str, Values] | None = None) -> None:
-        """`stated` holds the rules that the user gave, which are the only ones tried for those inputs."""
-        self._stated = stated or {}
+    def __init__(
+        self, model: onnx.ModelProto, stated: Mapping[str, Values] | None = None, *, may_redeclare: bool = False
+    ) -> None:
+        """`stated` holds the rules that the user gave, which are the only ones tried for those inputs.
+
+        With `may_redeclare`, inputs that are sizes need not give the outputs their declared shapes.
+        """
+        self._model, self._stated, self._may_redeclare = model, stated or {}, may_redeclare
+        self._producers: dict[str, onnx.NodeProto] = {}
         self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
         self._constants: dict[str, onnx.TensorProto] = {}
         for graph in graphs_of(model.graph):
             self._constants |= {tensor.name: tensor for tensor in graph.initializer}
             for node in graph.node:
+                self._producers |= dict.fromkeys(node.output, node)
                 for position, name in enumerate(node.input):
                     self._readers[name].append((node, position))
                 if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
@@ -47,15 +59,64 @@ class Hints:
     def weight_sizes(self) -> list[int]:
         return sorted({int(size) for tensor in self._constants.values() for size in tensor.dims})
 
+    def weight_count(self) -> int:
+        return sum(math.prod(tensor.dims) for tensor in self._model.graph.initializer)
+
+    def is_time_major(self, name: str) -> bool:
+        """Does a recurrent layer read this input as [time, batch, features]?"""
+        return any(
+            node.op_type in ("LSTM", "GRU", "RNN") and position == 0 and not attribute(node, "layout", 0)
+            for node, position in self._readers[name]
+        )
+
+    def position_tables(self) -> list[int]:
+        """The lengths of the constants that are cut or indexed by a position, and so may limit an input's length."""
+        lengths = set()
+        for name, table in self._constants.items():
+            for node, position in self._readers[name]:
+                is_indexed = position == 0 and node.op_type in ("Slice", "Gather")
+                if position in _POSITION_TABLES.get(node.op_type, ()):
+                    lengths |= set(table.dims[:1])
+                elif is_indexed and self._counts_positions(node.input[1:]):
+                    lengths |= set(table.dims[:-1] if len(table.dims) > 1 and node.op_type == "Gather" else table.dims)
+        return sorted(length for length in lengths if length > 1)
+
+    def _counts_positions(self, names: Sequence[str]) -> bool:
+        """Are the values of one of these tensors computed from a size, or by counting?"""
+        pending, seen = list(names), set()
+        while pending:
+            name = pending.pop()
+            if name in seen or name not in self._producers:
+                continue
+            seen.add(name)
+            node = self._producers[name]
+            if node.op_type in ("Shape", "Size", "CumSum"):
+                return True
+            only_moves_values = node.op_type in _KEEP_VALUES and node.input[0] not in self._constants
+            pending += node.input[:1] if only_moves_values else node.input
+        return False
+
     def value_rules(self, inputs: Sequence[Declared]) -> list[dict[str, Values]]:
-        """Rules for all inputs, from the most varied values to the most cautious."""
+        """Rules for all inputs, from the most varied values to the most cautious. What the graph shows comes first."""
         ladders = {tensor.name: self._ladder(tensor) for tensor in inputs}
+        steps = range(max(map(len, ladders.values())))
+        plain = [{name: ladder[min(step, len(ladder) - 1)] for name, ladder in ladders.items()} for step in steps]
+        open_inputs = [tensor for tensor in inputs if tensor.name not in self._stated]
+        sizes = declared_size_rules(self._model, open_inputs)
+        coded = [tensor for tensor in open_inputs if self._may_have_categories(tensor, plain[0][tensor.name])]
+        categories = with_categories(self._model, coded, plain[0])
+        shown = [rule | categories | sizes for rule in plain]
+        ordered = [rule | categories for rule in plain] + shown if self._may_redeclare else shown
         rules: list[dict[str, Values]] = []
-        for step in range(max(map(len, ladders.values()))):
-            rule = {name: ladder[min(step, len(ladder) - 1)] for name, ladder in ladders.items()}
+        for rule in ordered + plain:
             if rule not in rules:
                 rules.append(rule)
         return rules
+
+    def _may_have_categories(self, tensor: Declared, rule: Values) -> bool:
+        """Masks, lengths, switches and single values are as they are for a reason of their own."""
+        is_settled = rule.kind in ("mask", "lengths") or rule.low == rule.high
+        return tensor.datatype != "BOOL" and not is_settled
 
     def axis_sizes(self, tensor: Declared) -> dict[int, int]:
         """Axes whose size a weight dictates, such as the channels that a convolution reads."""

@@ -76,6 +76,28 @@ class Search:
             raise BadInput("tensor-too-large", self.axes.subject, message, "Give smaller shapes or batches.")
         return self.run(self.feed(sizes, seed))
 
+    def answer(self, feed: Feed) -> Feed:
+        """Return no outputs if it fails. Unlike `run`, this notes nothing about sizes that may never be served."""
+        try:
+            return self.session.run(feed)
+        except RunError:
+            return {}
+
+    def is_affordable(self, sizes: Sizes, base: Sizes) -> bool:
+        most = max(_MAX_GUESSED_ELEMENTS, 4 * self._elements(base))
+        return self._elements(sizes) <= min(most, MAX_TRIAL_ELEMENTS)
+
+    def size_error(self, sizes: Sizes) -> str | None:
+        """Say why the model fails at these sizes. An index may be too large for them, so the least are tried too."""
+        inputs, shapes = [tensor.tensor for tensor in self.axes.inputs], self.axes.shapes(sizes)
+        try:
+            self.session.run(self.feed(sizes))
+        except RunError as error:
+            least = {name: _least_integers(rule) for name, rule in self.values.items()}
+            if least == self.values or not self.answer(generate(inputs, least, shapes, seed=0)):
+                return str(error)
+        return None
+
     def first_working(self, known: Spans) -> tuple[Sizes, ProbeRun]:
         """Prefers sizes at which the outputs have their declared shapes, and values that give no NaN."""
         errors: list[str] = []
@@ -163,3 +185,7 @@ class Search:
         if options:
             remedy = f"Give the sizes with {' '.join(options)}, or {data}."
         return BadInput("no-valid-input", self.axes.subject, f"No generated input runs: {error}", remedy)
+
+
+def _least_integers(rule: Values) -> Values:
+    return rule.model_copy(update={"low": 0, "high": 0}) if rule.kind == "integers" and not rule.categories else rule

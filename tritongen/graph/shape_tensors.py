@@ -10,7 +10,7 @@ from tritongen.graph.declared import Declared
 from tritongen.graph.onnx_file import graphs_of
 from tritongen.records.interface import ShapeRange
 
-_SIZE_OPERANDS = {
+SIZE_OPERANDS: Mapping[str, tuple[int, ...]] = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Pad", "TopK", "OneHot", "Split"), (1,)),
     "ConstantOfShape": (0,),
     "Range": (0, 1, 2),
@@ -67,13 +67,11 @@ def _count(tensor: Declared) -> int:
     return math.prod(sizes) if is_short_list and tensor.datatype in ("INT32", "INT64") else 0
 
 
-def deciding_sizes(model: onnx.ModelProto) -> set[str]:
+def deciding_sizes(model: onnx.ModelProto, operands: Mapping[str, tuple[int, ...]] = SIZE_OPERANDS) -> set[str]:
     """The tensors from whose values a size is computed."""
     nodes = [node for graph in graphs_of(model.graph) for node in graph.node]
     producers = {name: node for node in nodes if node.op_type in _COMPUTE_SIZES for name in node.output}
-    pending = [
-        name for node in nodes for at, name in enumerate(node.input) if at in _SIZE_OPERANDS.get(node.op_type, ())
-    ]
+    pending = [name for node in nodes for at, name in enumerate(node.input) if at in operands.get(node.op_type, ())]
     found = set()
     while pending:
         if (name := pending.pop()) and name not in found:

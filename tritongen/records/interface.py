@@ -1,7 +1,7 @@
 """What running an ONNX model showed about how it can be served."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -33,6 +33,7 @@ class ShapeRange(Part):
 
 
 Profile = dict[str, ShapeRange]
+Category = str | int | float
 
 
 class Values(Part):
@@ -46,6 +47,22 @@ class Values(Part):
     """For `sizes`, the range of each value."""
     preprocess: Preprocess | None = Field(default=None, repr=False)  # Stored digests of samples hold the repr.
     """For `pixels`, how they are scaled."""
+    categories: tuple[tuple[Category, ...], ...] = ()
+    """The values to choose from, for each place on the last axis, or once for all. A place with none follows `kind`."""
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Stored digests of samples hold the repr, so a rule without categories keeps the one that it had."""
+        return ((name, value) for name, value in super().__repr_args__() if name != "categories" or value)
+
+
+class SizeLimit(Part):
+    """Axes that the file declares dynamic, though the model runs at only some of their sizes."""
+
+    places: tuple[tuple[str, int], ...]
+    """Each is an input's name and one of its axes."""
+    only_size: int | None = None
+    """Set if no other size runs."""
+    finding: Finding
 
 
 class ClientTypes(Part):
@@ -133,6 +150,9 @@ class Interface(Part):
     squeeze: Finding | None = None
     """Set if a Squeeze without axes drops one that it should keep."""
     squeeze_harm: SqueezeHarm | None = None
+    training_mode: Finding | None = None
+    """Set if a node computes as it does in training."""
+    size_limits: tuple[SizeLimit, ...] = ()
 
     _from_older = model_validator(mode="before")(older.interface)
 

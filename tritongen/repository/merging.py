@@ -92,6 +92,7 @@ def _shared(record: ModelRecord) -> dict[str, object]:
     fields = record.model_dump(exclude={"plans", "files"})
     fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
     notes = {"findings", "batching", "batching_fault", "batches_wrongly", "squeeze", "squeeze_harm", "crossed_state"}
+    notes |= {"training_mode", "size_limits"}
     fields["interface"] = record.interface.model_dump(exclude={*notes, "pinned_inputs", "shape_tensors"})
     fields["metrics"] = [metric.model_dump(exclude={"function"}) | {"name": metric.label} for metric in record.metrics]
     fields["build settings"] = fields.pop("recipe")

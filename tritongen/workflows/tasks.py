@@ -14,6 +14,7 @@ from tritongen.server.client import RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.validation.batching import with_batching_check
 from tritongen.validation.replay import read_failure
+from tritongen.validation.source_faults import with_source_faults
 from tritongen.validation.verdict import replay_failure, validate_model
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.testing import not_run
@@ -76,8 +77,9 @@ def _validate_versions(live: LoadedModel, journal: Journal) -> bool:
     for version in _ready_versions(live, journal):
         validation, findings = validate_model(version)
         validation, doubts = with_batching_check(version, validation)
+        validation, faults = with_source_faults(version, validation)
         journal.validations.append(validation)
-        journal.findings += [*findings, *doubts]
+        journal.findings += [*findings, *doubts, *faults]
         statuses.append(validation.status)
     if live.evidence.arch:
         journal.validations += not_run(live.subject, live.evidence.arch, "this machine has no such GPU")
