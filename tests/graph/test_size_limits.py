@@ -63,6 +63,13 @@ def test_a_table_behind_a_strided_convolution(probe):
     assert "up to 300." in messages(interface)
 
 
+def test_a_table_that_is_reshaped_before_it_is_cut(probe):
+    nodes = [op("Unsqueeze", "table zero", "row"), op("Shape", "x", "n", start=1), op("Slice", "row zero n one", "p")]
+    weights = {"table": rand(RNG, 1000), "zero": ints(0), "one": ints(1)}
+    interface = probe([*nodes, op("Add", "x p", "y")], [io("x", ["N", "T"])], [io("y", ["N", "T"])], weights)
+    assert "up to 1000." in messages(interface)
+
+
 def test_a_least_size_is_only_noted(probe):
     parts = [op("Conv", "x w", "y")], [io("x", ["N", 1, "T"])], [io("y", ["N", 1, "U"])], {"w": rand(RNG, 1, 1, 11)}
     interface = probe(*parts)

@@ -243,7 +243,7 @@ class _Analysis:
         return limits
 
     def _surveyed_axes(self, batch_size: int) -> list[str]:
-        """Those whose size a client chooses. The first axes are among them only where they do not count rows."""
+        """Return the axes whose size a client chooses. The first axes count only where they may not be rows."""
         sequencing, leading = self.request.sequencing, self.axes.leading
         states = [tensor for tensor in self.axes.inputs if sequencing and tensor.name in sequencing.inputs]
         settled = self.pinned | {dim for tensor in states for dim in tensor.dims or () if isinstance(dim, str)}

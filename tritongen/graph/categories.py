@@ -139,7 +139,7 @@ def _categories(lookups: Sequence[_Lookup], tensor: Declared, rule: Values) -> t
 
 
 def _other_values(rule: Values) -> list[Category]:
-    """With known values alone, a comparison could give one answer to every sample."""
+    """Return some unknown values, without which a comparison could give one answer to every sample."""
     if rule.kind == "text":
         return ["other"]
     numbers = np.linspace(rule.low, rule.high, _OTHER_NUMBERS)

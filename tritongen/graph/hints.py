@@ -17,7 +17,7 @@ from tritongen.graph.categories import with_categories
 from tritongen.graph.declared import Declared
 from tritongen.graph.onnx_file import graphs_of
 from tritongen.graph.size_values import declared_size_rules
-from tritongen.graph.weights import attribute
+from tritongen.graph.weights import attribute, traced_back
 from tritongen.records.interface import Values
 
 _KEEP_VALUES = {
@@ -25,6 +25,7 @@ _KEEP_VALUES = {
     *("Slice", "Split", "Expand", "Tile", "Pad", "Gather"),
 }
 _KEEP_SHAPE = {"Cast", "Identity", "Add", "Sub", "Mul", "Div", "Relu", "QuantizeLinear", "DequantizeLinear"}
+_KEEP_SIZES = {"Cast", "Identity", "Squeeze", "Unsqueeze", "Transpose", "Trilu", "Sin", "Cos"}
 _POSITION_TABLES = {"RotaryEmbedding": (1, 2), "GroupQueryAttention": (7,), "EmbedLayerNormalization": (3,)}
 """For each fused operator, the inputs that may have a row for each position."""
 
@@ -71,14 +72,17 @@ class Hints:
 
     def position_tables(self) -> list[int]:
         """The lengths of the constants that are cut or indexed by a position, and so may limit an input's length."""
-        lengths = set()
-        for name, table in self._constants.items():
-            for node, position in self._readers[name]:
+        lengths: set[int] = set()
+        for name, readers in self._readers.items():
+            table = self._constants.get(traced_back(name, self._producers, _KEEP_SIZES)[0])
+            if table is None:
+                continue
+            for node, position in readers:
                 is_indexed = position == 0 and node.op_type in ("Slice", "Gather")
                 if position in _POSITION_TABLES.get(node.op_type, ()):
-                    lengths |= set(table.dims[:1])
+                    lengths.update(table.dims[:1])
                 elif is_indexed and self._counts_positions(node.input[1:]):
-                    lengths |= set(table.dims[:-1] if len(table.dims) > 1 and node.op_type == "Gather" else table.dims)
+                    lengths.update(table.dims)
         return sorted(length for length in lengths if length > 1)
 
     def _counts_positions(self, names: Sequence[str]) -> bool:

@@ -49,7 +49,8 @@ def declared_size_rules(model: onnx.ModelProto, inputs: Sequence[Declared]) -> d
     if not lists:
         return {}
     constants = Constants(model.graph)
-    shapes, rules = _known_shapes(model, constants), {}
+    shapes = _known_shapes(model, constants)
+    rules: dict[str, Values] = {}
     for node in (node for node in model.graph.node if node.op_type in _OPERANDS):
         sources = [traced_back(name, constants.producers, ("Cast", "Identity"))[0] for name in node.input]
         given = {position: lists[name] for position, name in enumerate(sources) if name in lists}
@@ -66,7 +67,7 @@ def declared_size_rules(model: onnx.ModelProto, inputs: Sequence[Declared]) -> d
 
 
 def _known_shapes(model: onnx.ModelProto, constants: Constants) -> dict[str, Shape]:
-    """As declared or inferred, with -1 for an unknown size. An output's shape also holds for what it is a map of."""
+    """Return declared and inferred shapes, also carried back through elementwise nodes. -1 is an unknown size."""
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(model)
     graph = model.graph
@@ -94,7 +95,7 @@ class _Solver:
         self._before, self._after = shapes.get(node.input[0], ()), shapes[node.output[0]]
 
     def operands(self) -> Mapping[int, Sequence[float]]:
-        """By position. It is empty where the shapes do not show them."""
+        """Return each operand's values by its position, as far as the shapes show them."""
         kind, after = self._node.op_type, self._after
         if kind in (*_REDUCTIONS, "Squeeze"):
             keeps_axes = kind != "Squeeze" and bool(attribute(self._node, "keepdims", 1))
@@ -155,7 +156,7 @@ class _Solver:
         return {}
 
     def _axes_operand(self, changes: Sequence[tuple[int, int]], default_count: int) -> list[int]:
-        """Of Pad or Slice. Where a client sends the axes, they are first those whose size changes."""
+        """Return the axes of a Pad or a Slice. Where a client sends them, those whose size changes come first."""
         if 3 not in self._counts:
             return [int(axis) for axis in self._constant(3, range(default_count))]
         changed_first = sorted(range(len(changes)), key=lambda axis: changes[axis][0] == changes[axis][1])
