@@ -11,6 +11,8 @@ from tritongen.records.results import RECORDED, RECORDED_SIZES
 from tritongen.verdict.rule import worst
 
 _WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "not run", "passed")
+_NO_LOSS = 0.99995
+"""An estimate above this reads 1.0000."""
 _FAILURES: dict[Aspect, str] = {
     "build": "it no longer builds",
     "interface": "its clients will break",
@@ -71,7 +73,9 @@ def _row(
         fields |= {"answers": replay.answers, "answers_status": replay.status, "nearer": replay.nearer}
     if old and new and old.validation and new.validation:
         before = {metric.name: metric.value for metric in old.validation.metrics if metric.max_drop is not None}
-        for metric in [metric for metric in new.validation.metrics if metric.name in before][:1]:
+        shared = [metric for metric in new.validation.metrics if metric.name in before]
+        telling = [one for one in shared if not one.is_estimate or min(one.value, before[one.name]) < _NO_LOSS]
+        for metric in telling[:1]:
             fields |= {"metric": metric.name, "scores": (before[metric.name], metric.value)}
     for speed in (change for change in changes if change.aspect == "speed"):
         race = race_of(new) if new else None

@@ -60,6 +60,7 @@ def load(client: Client, name: str, version: str, config: str | None = None) -> 
 
 
 def load_with_callees(client: Client, model: StoredModel, version: str = "", config: str | None = None) -> float | None:
+    """Return the seconds that loading it took, unless the server had it already."""
     endpoint = client.endpoint
     for part in (model, *model.members) if endpoint.info.kind == "embedded" else ():
         for fault in checksum_faults(part.folder, part.config):
@@ -70,7 +71,9 @@ def load_with_callees(client: Client, model: StoredModel, version: str = "", con
             # One that cannot be loaded matters only if it is called, and that call then fails.
             with progress.step(f"Loading {name}, which {model.name} may call"), suppress(RequestFailed):
                 client.load(name)
-    return load(client, model.name, version, config)
+    was_loaded = bool(endpoint.callees) and client.is_ready(model.name)
+    seconds = load(client, model.name, version, config)
+    return None if was_loaded else seconds
 
 
 def _prevent_updates(client: Client, subject: ModelUnderTest) -> None:

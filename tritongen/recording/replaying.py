@@ -151,6 +151,8 @@ class Replayer:
 
     def _nearer(self, check: Check) -> Nearer | None:
         """Ask the source model about the request that shows the change best. None if there is no source."""
+        if not self._yardstick.has_whole_source:
+            return None
         score, conversation = worst_score(check.outputs), self._conversation_of(check)
         requests = [exchange.request for exchange in conversation]
         sides = zip(self._yardstick.source_answers(requests), conversation, self._send(conversation), strict=True)

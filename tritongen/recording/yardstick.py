@@ -27,6 +27,12 @@ class Yardstick:
             least_error = max(self.limits.least_error, TRAITS[arithmetic].assumed_error)
             self.limits = replace(self.limits, precision=coarsest(arithmetic, "tf32"), least_error=least_error)
 
+    @property
+    def has_whole_source(self) -> bool:
+        """False also for an ensemble with a step that only the server can compute."""
+        oracle = self._oracle
+        return oracle is not None and not (oracle.pipeline and oracle.pipeline.steps_without_source)
+
     def simulations(self, requests: Sequence[Feed], recorded: Sequence[Feed]) -> list[Simulate | None]:
         """Return, for each request of a conversation, its recorded answer with a right conversion's error."""
         if not (self._simulates and self._oracle):

@@ -18,6 +18,7 @@ from tritongen.server.client import RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.validation.batching import with_batching_check
 from tritongen.validation.replay import read_failure
+from tritongen.validation.source_faults import with_source_faults
 from tritongen.validation.verdict import replay_failure, validate_model
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.recordings import Recordings
@@ -127,7 +128,8 @@ def _validated(live: LoadedModel, *, may_lack_source: bool) -> tuple[Validation,
         return validation, [replace(error.finding, severity="warning")]
     validation, findings = validate_model(live)
     validation, doubts = with_batching_check(live, validation)
-    return validation, [*findings, *doubts]
+    validation, faults = with_source_faults(live, validation)
+    return validation, [*findings, *doubts, *faults]
 
 
 def _note_other_plans(live: LoadedModel, journal: Journal) -> None:
