@@ -7,7 +7,7 @@ import stat
 import numpy as np
 import pytest
 from small_models import linear, samples, weights, written
-from support import cli_json, codes
+from support import ROOT, cli_json, codes
 from team_repository import (
     CHANGES,
     changed_copy,
@@ -213,3 +213,11 @@ def test_every_type_survives_the_file(tmp_path):
     assert [(len(one.responses), one.repeated, one.is_sample) for one in first] == [(0, None, False), (2, [], True)]
     np.testing.assert_equal(second[0].responses[1], request)
     assert [array.dtype for array in second[0].request.values()] == [array.dtype for array in request.values()]
+
+
+def test_a_recording_of_format_1_opens_whole():
+    recording = open_recording(ROOT / "tests/golden/recording-1")
+    (model,) = recording.index.models
+    exchanges = [exchange for conversation in recording.conversations(model) for exchange in conversation]
+    assert (model.name, len(exchanges), model.requests) == ("m", 29, 29)
+    assert all(np.array_equal(one.responses[0]["y"], 2 * one.request["x"][:, :3]) for one in exchanges)

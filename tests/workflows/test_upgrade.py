@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 import zoo
+from small_models import weights
 from support import DIGITS, ROOT, cli_json, codes, rtx_python
+from team_repository import changed_copy, edit, python_model, running, team_repository
 
 import tritongen
 from tritongen.comparison.known_changes import known_changes
@@ -94,3 +96,56 @@ def test_two_environments_build_and_prove_nothing_without_a_gpu(tmp_path):
 def test_bad_sides(to, tmp_path):
     with pytest.raises(tritongen.BadInput, match="--to"):
         tritongen.upgrade(DIGITS / "model.onnx", tmp_path / "r", from_="24.04", to=to)
+
+
+def test_a_whole_repository_gets_a_row_for_each_model_and_each_error_once(tmp_path):
+    old = team_repository(tmp_path / "old")
+    edit("tally/1/model.py", "self.states.get(key, 0)", "self.states[key]", old)  # It fails on a batch's padding.
+    (python_model(old / "forest", "pass") / "forest/config.pbtxt").write_text('backend: "fil"')
+    new = changed_copy(old, tmp_path / "new", "a step negated and 16 times smaller", "one weight lost")
+    served = [f"--load-model={folder.name}" for folder in old.iterdir() if folder.name != "forest"]
+    flags = ["--model-control-mode=explicit", *served]
+    with running(old, tmp_path / "a", *flags) as before, running(new, tmp_path / "b", *flags) as after:
+        options = QUICK | {"bench": {"max_seconds": 0.1}, "min_speedup": 0.01, "record": tmp_path / "kept"}
+        results = tritongen.upgrade(old, tmp_path / "r", from_=before, to=after, **options)
+    rows = {row.model: row for row in results.comparison.models}
+    assert {name: row.verdict for name, row in rows.items()} == {
+        "ranker_b": "Not safe: its answers change.",
+        "scale": "Not safe: its answers change.",
+        "front": "Not safe: it follows from ranker_b.",
+        "router": "Not safe: it follows from ranker_b.",
+        "pipe": "Not safe: it follows from scale.",
+        "forest": "Not proven: it fails on the old side too.",
+        "tally": "Not proven: it fails on the old side too.",
+        "scorer": "Safe.",
+        "words": "Safe.",
+    }
+    assert codes(results, "error") == ["answers-changed"] * 2
+    assert (rows["ranker_b"].nearer, rows["scale"].nearer, rows["words"].answers) == ("old", None, "identical")
+    assert rows["words"].speed_interval[0] <= rows["words"].speed <= rows["words"].speed_interval[1]
+    page = Path(results.reports[0]).read_text(encoding="utf-8")
+    assert "Samples/s" not in page and page.partition("<details")[0].count("Its answers have changed") == 2
+    assert (tmp_path / "kept/recording.json").is_file()
+
+
+def test_changed_answers_fail_also_where_the_new_ones_are_right(tmp_path, save):
+    """ONNX Runtime 1.21 corrected this pooling."""
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1, "count_include_pad": 1}
+    nodes = [zoo.op("Conv", "x w", "f"), zoo.op("AveragePool", "f", "y", **window)]
+    tensors = [zoo.io("x", ["N", 3, 8, 8])], [zoo.io("y", ["N", 4, 5, 5])]
+    source = save(zoo.model(nodes, *tensors, {"w": weights(4, 3, 1, 1)}, opset=19))
+    results = tritongen.upgrade(source, tmp_path / "r", from_="24.10", to="25.06", **QUICK)
+    (row,) = results.comparison.models
+    assert (results.exit_code, row.validation, row.nearer) == (1, ("failed", "passed"), "new")
+    (error,) = [finding for finding in results.findings if finding.severity == "error"]
+    assert error.message.endswith("The new answers are nearer to the source model.")
+
+
+def test_what_the_new_release_would_refuse_is_not_safe_although_it_cannot_be_served_here(tmp_path):
+    root = python_model(tmp_path / "repo/ranker", "pass")
+    edit("ranker/config.pbtxt", 'backend: "python"', 'platform: "tensorflow_savedmodel"', root)
+    (root / "ranker/1/model.savedmodel").mkdir()
+    (root / "ranker/1/model.savedmodel/saved_model.pb").write_text("placeholder")
+    results = tritongen.upgrade(root, tmp_path / "r", from_="24.10", to="25.06")
+    (error,) = [finding for finding in results.findings if finding.severity == "error"]
+    assert (results.exit_code, "tensorflow" in error.message.lower()) == (1, True)

@@ -96,11 +96,7 @@ def compare_records(
     if is_upgrade:
         names = [build.model for records in arguments for record in records for build in record.builds]
         models = upgraded_models(comparison, entries, already_there, names)
-        # Two sides' throughputs are of different times, so only their ratio is shown.
-        cells = [cell.model_copy(update={"throughput": None, "p99_ms": None}) for cell in cells]
-        comparison = comparison.model_copy(
-            update={"models": models, "verdict": summary_of(models), "cells": tuple(cells)}
-        )
+        comparison = comparison.model_copy(update={"models": models, "verdict": summary_of(models)})
     return comparison, findings
 
 

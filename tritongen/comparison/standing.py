@@ -7,7 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tritongen.records.base import Status
-from tritongen.records.results import UNDER_LOAD, Evidence, Gate, Measurement, MetricResult, Results, ServerInfo, Validation
+from tritongen.records.results import (
+    UNDER_LOAD,
+    Evidence,
+    Gate,
+    Measurement,
+    MetricResult,
+    Results,
+    ServerInfo,
+    Validation,
+)
 
 _WAIVERS = ("max_error", "max_channel_error")
 """A tolerance that states one of these replaces the default rule. Any other limit only adds to it."""

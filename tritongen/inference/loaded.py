@@ -77,14 +77,17 @@ class LoadedModel:
     def called(self) -> tuple[str, ...]:
         """Return the models, other than its steps, that have had requests since it was loaded, if it makes calls."""
         stored = self.subject.stored
-        names = set(self.endpoint.callees) if stored.makes_calls and self.endpoint.info.kind == "url" else set()
-        if stored.makes_calls and self.counts_at_start is not None:
-            names |= (self.client.request_counts() - self.counts_at_start).keys()
+        if self.counts_at_start is None:
+            names = stored.named_callees
+        else:
+            names = set(self.client.request_counts() - self.counts_at_start)
         return tuple(sorted(names - {stored.name, *(step.name for step in stored.steps)}))
 
     def callees(self) -> list[StoredModel]:
         """Return those that it has surely called. Someone else's server has other clients, so there: that it names."""
-        names = set(self.called()) & set(self.endpoint.callees)
+        names = set(self.called())
+        if self.endpoint.info.kind == "url":
+            names &= self.subject.stored.named_callees
         return [model for model in self.subject.stored.siblings() if model.name in names] if names else []
 
     @cached_property

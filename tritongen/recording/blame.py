@@ -55,5 +55,7 @@ def _outcome(validation: Validation, title: str, validations: Sequence[Validatio
     if validation.status == "failed":
         remedy = "Its answers match the recording otherwise. `validate` without --against tries this in more ways."
         return Outcome("failed", title, f"Check '{check.name}': {check.detail}", "validation-failed", remedy)
-    remedy = "Record more real samples with --data." if validation.replay.answers != "random" else "Give it a fixed seed."
+    remedy = (
+        "Record more real samples with --data." if validation.replay.answers != "random" else "Give it a fixed seed."
+    )
     return Outcome(validation.status, title, f"Check '{RECORDED}': {check.detail}", "validation-inconclusive", remedy)

@@ -60,8 +60,12 @@ def _models(results: Results) -> Iterator[Block]:
 
 
 def _matrix(results: Results) -> Iterator[Block]:
-    if results.comparison and results.comparison.cells:
-        yield HeatMap(results.comparison)
+    comparison = results.comparison
+    if comparison and comparison.models:  # An upgrade's two throughputs are of different times.
+        cells = tuple(cell.model_copy(update={"throughput": None}) for cell in comparison.cells)
+        comparison = comparison.model_copy(update={"cells": cells})
+    if comparison and comparison.cells:
+        yield HeatMap(comparison)
 
 
 def _jobs(results: Results) -> Iterator[Block]:

@@ -116,6 +116,15 @@ class StoredModel:
         with_code = (model for model in [self, *self.members] if model.traits.serves == "code")
         return any(model.declared_calls or calls.makes_calls(model.folder) for model in with_code)
 
+    @property
+    def named_callees(self) -> set[str]:
+        """The models that it, or a member, declares or names in its code. Any that is chosen at run time is missing."""
+        with_code = (
+            [model for model in [self, *self.members] if model.traits.serves == "code"] if self.makes_calls else []
+        )
+        named = {name for model in with_code for name in calls.named_models(model.folder, model.config)}
+        return named | {name for model in with_code for name in model.declared_calls}
+
     def siblings(self) -> list["StoredModel"]:
         """Return the repository's other models, as far as their records can be read."""
         found = []

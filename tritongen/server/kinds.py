@@ -10,7 +10,6 @@ from pathlib import Path
 from tritongen import containers, pbtxt, progress
 from tritongen.records.model import Toolchain
 from tritongen.repository.agents import CHECKSUM
-from tritongen.repository.calls import named_models
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
 from tritongen.server.embedded import embedded_server
@@ -187,8 +186,7 @@ class RemoteServer(Server):
 
     def _possible_callees(self, models: Sequence[StoredModel]) -> list[StoredModel]:
         """On someone else's server, only those that a caller names. Any others must be loaded there already."""
-        parts = [part for model in models if model.makes_calls for part in (model, *model.members)]
-        named = {name for part in parts for name in (*part.declared_calls, *named_models(part.folder, part.config))}
+        named = {name for model in models for name in model.named_callees}
         return [model for model in super()._possible_callees(models) if model.name in named]
 
     @property

@@ -42,7 +42,7 @@ def race(side: Side, baseline: Side, least: float | None) -> Speedup:
 
 
 def race_each(pairs: Sequence[tuple[Side, Side]], least: float) -> Iterator[tuple[str, Speedup | Failed]]:
-    """Race models of one repository against those of another. Each side's server is started once for all that it can."""
+    """Race models of one repository against those of another. They share servers where they can."""
     pending = list(pairs)
     while pending:
         group = [pair for pair in pending if all(map(_shares_server, pending[0], pair))]
