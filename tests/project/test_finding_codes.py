@@ -53,8 +53,8 @@ def doctors_parts(tree):
 FILLERS = {
     "known-{}": lambda tree: first_arguments(tree, {"note"}),
     "no-{}": doctors_parts,
-    "{}-regressed": lambda tree: set(typing.get_args(Aspect)) - {"outlier"},
-    "{}-inconclusive": lambda tree: {"accuracy", "speed"},
+    "{}-regressed": lambda tree: set(typing.get_args(Aspect)) - {"outlier", "answers"},
+    "{}-inconclusive": lambda tree: {"answers", "accuracy", "speed"},
 }
 
 

@@ -44,6 +44,8 @@ class Workload:
     requests: Sequence[bytes]
     answers: Sequence[Feed]
     """What the server answered to each request when it had no other load."""
+    is_repeatable: bool
+    """Finding that out can take requests, which must not count in a measurement."""
     region: Region | None
     sequences: SequenceForm | None = None
     met: set[int] = field(default_factory=set)
@@ -79,7 +81,7 @@ class Workload:
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
         """How many replies were checked, and what was wrong with the worst, if anything."""
-        if not self.live.is_repeatable or not replies:
+        if not self.is_repeatable or not replies:
             return 0, None
         outputs = replace(self.live.outputs, names=list(self.answers[0]))
         baseline = Baseline(outputs, list(zip(self.feeds, self.answers, strict=True)))
@@ -135,7 +137,7 @@ def prepare(live: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS) 
             requests.append(serialize(live, address, feed, places, client.sequence_options(subject.name, mark)))
         is_varint = protocol == "grpc" and client.sequence_id_types.get(subject.name) is int
         sequences = SequenceForm(length, is_varint) if live.open_sequences else None
-        yield Workload(live, settings, address, feeds, requests, answers, region, sequences)
+        yield Workload(live, settings, address, feeds, requests, answers, live.is_repeatable, region, sequences)
 
 
 def _without_load(

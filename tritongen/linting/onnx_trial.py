@@ -12,6 +12,7 @@ from tritongen.graph.load_errors import NO_KERNEL
 from tritongen.graph.onnx_file import load_model, tensors_of
 from tritongen.graph.weightless import lacks_attribute_data, weightless
 from tritongen.linting.model import LintedModel
+from tritongen.linting.root_causes import Report
 from tritongen.records.base import Shape
 from tritongen.runtimes.release_runtime import LoadResult, OnnxRuntime, onnxruntime_of
 from tritongen.runtimes.substitutes import substitution_finding
@@ -46,7 +47,7 @@ def try_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> Trial
     runtime = onnxruntime_of(model.target.release)
     if runtime.substitution:
         # It names no model, so that the models of a repository share one finding.
-        model.findings.append(substitution_finding("Triton", runtime.substitution))
+        model.reports.append(Report(substitution_finding("Triton", runtime.substitution), None, ()))
     with suppress(BadInput):
         proto = load_model(path) if lacks_attribute_data(proto) else proto
     copy = weightless(proto)

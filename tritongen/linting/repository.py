@@ -72,7 +72,8 @@ def lint_repository(
         reports += [report for report in model.reports if report.finding.code not in ignored]
     order = {model.name: index for index, model in enumerate(models)}
     findings += sorted(root_causes(reports), key=lambda f: (order.get(f.subject, 0), f.file or "", f.line or 0))
-    return LintResult([finding for finding in findings if finding.code not in ignore], len(models), _not_run(models))
+    shown = [finding for finding in dict.fromkeys(findings) if finding.code not in ignore]
+    return LintResult(shown, len(models), _not_run(models))
 
 
 def _not_run(models: Sequence[LintedModel]) -> list[Outcome]:

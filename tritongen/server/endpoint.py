@@ -19,14 +19,14 @@ class Endpoint:
     ca_cert: Path | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     may_load: bool = True
-    callees: tuple[str, ...] = ()
-    """The models to load before one that calls others. Its code may choose any of them at run time."""
     gpus: tuple[Gpu, ...] | None = ()
     """None where they are not known."""
     ending: Callable[[], str | None] = field(default=lambda: None, repr=False)
     """How the server ended, with the cause from its log; None while it runs."""
     memory_mb: Callable[[], float | None] = field(default=lambda: None, repr=False)
     """The host memory that it uses, where that can be seen."""
+    callees: tuple[str, ...] = ()
+    """The models to load before one that calls others. Its code may choose any of them at run time."""
 
     @property
     def protocols(self) -> list[str]:

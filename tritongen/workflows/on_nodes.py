@@ -126,8 +126,8 @@ def _work(
     repo_settings: RepositorySettings,
     scratch: Path,
     *,
-    records: bool,
-    against: Path | None,
+    records: bool = False,
+    against: Path | None = None,
 ) -> Job:
     record, root = model.record, model.folder.parent
     assert record
