@@ -12,7 +12,7 @@ def download(model: Published, release: StoredRelease, repository: Path) -> None
     """Real copies: a link would change the files' times, and a polling Triton would load them again."""
     keys = [key for version in release.versions for key in model.version_keys(version)]
     for key in keys + [key for key in shared_files(release.files) if key in model.sizes]:
-        model.place.get(f"{model.name}/{key}", repository / model.name / key)
+        model.fetch(key, repository / model.name / key)
     _describe(Change(model, release), repository)
 
 

@@ -104,8 +104,14 @@ class Published:
         }
         return has_sizes and all(self.digest(f"{version}/{name}") == digests[name] for name in files)
 
+    def read(self, key: str) -> bytes | None:
+        return self.place.read(f"{self.name}/{key}") if key in self.sizes else None
+
+    def fetch(self, key: str, target: Path) -> None:
+        self.place.get(f"{self.name}/{key}", target)
+
     def read_record(self, schema: type[R], key: str) -> R | None:
-        content = self.place.read(f"{self.name}/{key}") if key in self.sizes else None
+        content = self.read(key)
         return None if content is None else schema.parse(content.decode(errors="replace"), self.where(key))
 
     def where(self, key: str = "") -> str:

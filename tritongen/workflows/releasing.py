@@ -1,6 +1,6 @@
 """What `publish`, `rollback` and `status` share: making changes live, and saying what is live."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tritongen.errors import BadInput
 from tritongen.files.stores import FileStore
@@ -10,7 +10,7 @@ from tritongen.records.releases import LiveModel, Release
 from tritongen.releasing.change import Change
 from tritongen.releasing.destination import Destination, Published, read_destination
 from tritongen.releasing.ensembles import overlaps
-from tritongen.releasing.writing import DEFAULT_SETTLE_SECONDS, Writer, apply
+from tritongen.releasing.writing import DEFAULT_SETTLE_SECONDS, Writer, apply, writer_of
 from tritongen.repository.store import CONFIG
 
 
@@ -38,6 +38,15 @@ def make_live(
     if writer:
         apply(writer, changes, configs, settle)
     return findings
+
+
+def confirm_switch(place: FileStore, releases: Mapping[str, int]) -> None:
+    """Stop serving the old steps, once a server has shown that it runs these releases, given by model and number."""
+    with writer_of(place) as writer:
+        there = read_destination(place)
+        live = {name: release for name in releases if name in there and (release := there[name].live)}
+        if {name: release.number for name, release in live.items()} == dict(releases):
+            apply(writer, [Change(there[name], release) for name, release in live.items()], {}, 0)
 
 
 def live_model(model: Published) -> LiveModel:
