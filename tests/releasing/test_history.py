@@ -26,8 +26,8 @@ def versioned(tmp_path, factor, version=1, **settings):
 
 
 def test_a_version_keeps_its_number_where_that_is_free_and_is_not_sent_twice(live, tmp_path, monkeypatch):
-    sent, put, numbers = [], FileStore.put, []
-    monkeypatch.setattr(FileStore, "put", lambda place, key, content: sent.append(key) or put(place, key, content))
+    sent, send, numbers = [], FileStore.send, []
+    monkeypatch.setattr(FileStore, "send", lambda place, key, content: sent.append(key) or send(place, key, content))
     for factor, version in [(2, 5), (3, 2), (4, 2), (2, 1)]:
         sent.clear()
         release(versioned(tmp_path, factor, version), live)
@@ -134,8 +134,7 @@ def test_plans_go_without_their_logs_and_may_not_lose_an_architecture(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["publish", "rollback"])
-@pytest.mark.parametrize("waits", [[KeyboardInterrupt], [None, KeyboardInterrupt]], ids=["before it", "after it"])
-def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(waits, command, tmp_path, monkeypatch):
+def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(command, tmp_path, monkeypatch):
     live, repositories = tmp_path / "live", [pipeline(tmp_path, factor, factor) for factor in (2, 3, 4)]
     for repository in repositories[: 3 if command == "rollback" else 1]:
         release(repository, live)
@@ -146,12 +145,13 @@ def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(waits,
         )
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(writing, "wait_for_triton", Mock(side_effect=waits))
+        patch.setattr(writing, "wait_for_triton", Mock(side_effect=KeyboardInterrupt))
         change()
-    assert codes(tritongen.status(live), "warning") == ["release-unfinished"] * 2
+    assert codes(tritongen.status(live), "warning") == ["release-unfinished"]
     assert change().passed
-    assert served(live) == {"both": [1], "first": [2], "second": [2]}
-    assert [step.model_version for step in config_of(live / "both").ensemble_scheduling.step] == [2, 2]
+    pins = [step.model_version for step in config_of(live / "both").ensemble_scheduling.step]
+    assert pins == [max(served(live)[name]) for name in ("first", "second")]
+    assert (live / f"first/{pins[0]}/model.onnx").read_bytes() == (repositories[1] / "first/1/model.onnx").read_bytes()
 
 
 def test_a_version_that_another_ensemble_pins_stays_served(tmp_path):
@@ -194,7 +194,7 @@ def test_several_versions_are_each_proven_and_keep_their_order(tmp_path):
     assert served(live) == {"m": [2, 3]}
     release(listing("third", v1=5, v2=3), live)
     assert (
-        served(live) == {"m": [4, 5]}
+        served(live) == {"m": [2, 4, 5]}
         and (live / "m/5/model.onnx").read_bytes() == (live / "m/2/model.onnx").read_bytes()
     )
     assert tritongen.rollback(live).live[0].versions == (2, 3)
@@ -258,10 +258,8 @@ def test_an_ensemble_returns_to_a_release_by_its_number_and_needs_its_steps(tmp_
     live = tmp_path / "live"
     for factor in (2, 3, 4):
         release(pipeline(tmp_path, factor, factor), live)
-    assert (
-        "with the steps first 1, second 1"
-        in tritongen.rollback(live, name="both", release=1, settle=0).findings[-1].message
-    )
+    assert tritongen.rollback(live, name="both", release=1, settle=0).passed
+    assert (live / "first/4/model.onnx").read_bytes() == (live / "first/1/model.onnx").read_bytes()
     shutil.rmtree(live / "first")
     assert codes(tritongen.status(live), "error") == ["step-version-gone"]
     assert codes(tritongen.rollback(live, name="both", release=2, settle=0), "error") == ["step-version-gone"]

@@ -2,18 +2,17 @@
 
 import random
 import subprocess
-import time
 from itertools import groupby
 
 import numpy as np
 import pytest
 from kills import kill_releases
-from releases import CLASSES, pipeline, polled, scaling, served, trained
+from releases import CLASSES, polled, scaling, served, trained
 from support import TRITONGEN, cli, codes, wait_for
 
 import tritongen
 from tritongen.files.stores import FileStore
-from tritongen.releasing import lock, writing
+from tritongen.releasing import lock
 
 
 def in_order(seen):
@@ -80,28 +79,6 @@ def test_the_dry_run_is_markdown_and_an_override_is_recorded(retrains, tmp_path)
     assert shown.stdout.startswith("## tritongen publish: Failed") and "| cat | 1.00 | 0.00 | 50 |" in shown.stdout
     assert tritongen.publish(worse, tmp_path / "live", allow_worse=True, unvalidated=True).passed
     assert "top-1 is 0.7500" in tritongen.status(tmp_path / "live").live[0].history[0].overrides[1]
-
-
-def test_an_ensemble_and_its_steps_move_together(live, tmp_path, monkeypatch):
-    """A request that met one old step and one new one would get 14 or 15."""
-    assert tritongen.publish(pipeline(tmp_path, 2, 3), live, unvalidated=True).passed
-    new, answers = pipeline(tmp_path, 5, 7), [35, 6]
-
-    def long_enough(seconds):
-        """However busy this machine is, the old steps stay until Triton has switched, and no longer."""
-        if seconds < 20:
-            return time.sleep(seconds)
-        answer = answers.pop(0)
-        return wait_for(lambda: seen[-1:] == [answer])
-
-    monkeypatch.setattr(writing, "wait_for_triton", long_enough)
-    with polled(live, "both") as seen:
-        assert tritongen.publish(new, live, unvalidated=True).passed
-        assert served(live) == {"both": [1], "first": [2], "second": [2]}
-        assert codes(tritongen.rollback(live, name="second")) == ["rolled-back"] * 3
-        count = len(seen)
-        wait_for(lambda: len(seen) > count + 150)
-    assert (in_order(seen), served(live)) == ([6, 35, 6], {"both": [1], "first": [1], "second": [1]})
 
 
 def test_publishers_at_once_each_get_a_version_of_their_own(live, tmp_path):

@@ -1,12 +1,14 @@
 import shutil
+import threading
 
 import numpy as np
 import pytest
 import zoo
-from support import codes, config_of, snapshot
+from support import codes, snapshot
 
 import tritongen
 from tritongen.files.stores import FileStore
+from tritongen.repository.listing import list_models
 
 
 @pytest.fixture
@@ -51,20 +53,24 @@ def test_an_object_store_names_a_whole_version_after_every_write(built, store, t
         for built_repository in repositories
     }
 
+    one_at_a_time = threading.Lock()
+
     def put_and_look(place, key, content):
         if served[-1:] == [2] and key.endswith("2/model.onnx") and "cut" not in served:
             served.append("cut")
             raise KeyboardInterrupt
-        put(place, key, content)
+        with one_at_a_time:
+            put(place, key, content)
+            look()
+
+    def look():
         shutil.rmtree(tmp_path / "mirror", ignore_errors=True)
-        store.get("store/live/", f"{tmp_path}/mirror/", recursive=True)
-        folder = tmp_path / "mirror/m"
-        (version,) = config_of(folder).version_policy.specific.versions if (folder / "config.pbtxt").exists() else [0]
-        if version:
+        if store.exists("store/live/m"):
+            store.get("store/live/", f"{tmp_path}/mirror/", recursive=True)
+        models = list_models(tmp_path / "mirror") if (tmp_path / "mirror/m").exists() else []
+        for model in models:
             assert tritongen.lint(tmp_path / "mirror").passed
-            served.append(factors[(folder / f"{version}/model.onnx").read_bytes()])
-        else:  # With no config, Triton would serve whatever version folder there is.
-            assert (folder / "config.pbtxt").exists() or not list(folder.glob("[0-9]*"))
+            served.append(factors[(model.folder / f"{model.served_versions[0]}/model.onnx").read_bytes()])
 
     monkeypatch.setattr(FileStore, "put", put_and_look)
     assert tritongen.publish(repositories[0], "s3://store/live", unvalidated=True).passed

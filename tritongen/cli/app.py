@@ -41,7 +41,7 @@ MinSpeedup = Annotated[
 Destination = Annotated[str, Argument(metavar="DESTINATION", help="A folder, or s3://BUCKET/PREFIX.")]
 Settle = Annotated[
     float | None,
-    option("--settle SECONDS", "How long an ensemble's old steps stay, for Triton to poll. Default: 20.", Topic.SERVER),
+    option("--settle SECONDS", "The least time for which an ensemble's old steps stay. Default: 600.", Topic.SERVER),
 ]
 
 

@@ -65,8 +65,9 @@ def publish(
     models, records = _verified(root, name, place), _records(root, results)
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible)
     names = [model.name for model in models]
+    inherited = {model.name: model.record.inherited for model in models if model.record}
     while True:
-        there = read_destination(place, names)
+        there = read_destination(place, names, inherited)
         publication = plan_publication(models, there, records, allowed)
         comparisons = [] if publication.is_refused else _compared(models, publication, there, given, limits, allowed)
         publication = publication.with_comparisons(comparisons, allowed)
@@ -78,7 +79,7 @@ def publish(
             break
         with writer_of(place) as writer:
             # The comparison can take minutes, and a rollback must not have to wait for it.
-            if _state(read_destination(place, names)) == _state(there):
+            if _state(read_destination(place, names, inherited)) == _state(there):
                 warnings = make_live(writer, changes, there, wait)
                 break
     notes = [] if publication.is_refused else [note for change in changes for note in _notes(change, dry_run)]
@@ -110,7 +111,7 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
         for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
             own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
             verify(model.folder, record.model_copy(update={"files": own}))
-        if place.is_local:
+        if place.is_local and not (model.record.inherited and Path(place.root, model.name).is_dir()):
             check_writable(Path(place.root), model.name)
     return sorted(models.values(), key=lambda model: len(model.members))
 

@@ -7,7 +7,7 @@ from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import StrPath
 from tritongen.records.results import Results
-from tritongen.releasing.destination import Destination, check_ours, read_destination
+from tritongen.releasing.destination import Destination, Published, check_ours, read_destination
 from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.rollback import plan_rollback
 from tritongen.releasing.writing import writer_of
@@ -31,6 +31,8 @@ def rollback(
     place, wait = FileStore(str(destination)), settle_seconds(settle)
     if to is not None and release is not None:
         raise BadInput("option-invalid", "--release", "It cannot be combined with --to.", "Give one of them.")
+    if discarded := _discard_unfinished(place, name, dry_run=dry_run):
+        return conclude(Results(command="rollback", findings=tuple(discarded)), strict=False)
     name = _chosen(existing_destination(place), name, place)
     with nullcontext() if dry_run else writer_of(place) as writer:
         there = read_destination(place)
@@ -57,6 +59,26 @@ def rollback(
     )
     done = Results(command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live)
     return conclude(done, strict=False)
+
+
+def _discard_unfinished(place: FileStore, name: str | None, *, dry_run: bool) -> list[Finding]:
+    """The way back from a first upload that never ended is no model, since half a model makes a server unready."""
+
+    def unfinished() -> list[Published]:
+        return [
+            model
+            for model in existing_destination(place).values()
+            if model.is_unfinished and name in (None, model.name)
+        ]
+
+    models = unfinished()
+    if models and not dry_run:
+        with writer_of(place) as writer:
+            models = unfinished()  # The upload may have been running, and have ended by now.
+            for model in models:
+                writer.discard(model)
+    message = f"Its first upload never ended, so its folder {'would be' if dry_run else 'is'} removed."
+    return [Finding("would-roll-back" if dry_run else "rolled-back", "info", model.name, message) for model in models]
 
 
 def _chosen(destination: Destination, name: str | None, place: FileStore) -> str:

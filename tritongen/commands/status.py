@@ -26,25 +26,29 @@ def status(destination: StrPath, *, name: str | None = None) -> Results:
 
 def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
     live, name, restore = model.live, model.name, "Publish it again, or roll it back."
-    is_step = any(name in other.step_names for other in destination.values())
     if missing := sorted(step for step in model.step_names if not (step in destination and destination[step].served)):
         yield Finding(
             "step-version-gone", "error", name, f"Its step {', '.join(missing)} is not served there.", restore
         )
     if model.damage:
         yield model.damage.finding
+    elif model.is_unfinished:
+        message = "Its first upload never ended, and a server may read as unready because of it."
+        yield Finding("release-unfinished", "error", name, message, "Publish it again, or remove it with `rollback`.")
     elif not model.served:
         message = "Its config is unreadable, or serves no version that is there."
         yield Finding("nothing-live", "error" if live else "warning", name, message, restore if live else "")
     elif live is None:
         yield Finding("history-missing", "info", name, "tritongen did not publish it, so it has no history.")
-    elif list(live.versions) != model.served:
-        message = f"It should serve only {versions_text(live.versions)}."
-        if is_step:
-            remedy = "Run the `publish` or the `rollback` again, unless it is still running."
-            yield Finding("release-unfinished", "warning", name, f"{message} A change is unfinished.", remedy)
-        else:
-            yield Finding("files-altered", "warning", name, f"{message} Its folder was changed by hand.", restore)
+    elif lagging := [step for step, number in live.steps.items() if _has_moved_on(destination.get(step), number)]:
+        message = f"It still runs the earlier {', '.join(lagging)}, since a change is unfinished."
+        remedy = "Run the `publish` or the `rollback` again, unless it is still running."
+        yield Finding("release-unfinished", "warning", name, message, remedy)
+    elif set(model.served) - {version for release in model.history for version in release.versions} or (
+        list(live.versions) != model.served and not model.is_step
+    ):
+        message = f"It should serve only {versions_text(live.versions)}. Its folder was changed by hand."
+        yield Finding("files-altered", "warning", name, message, restore)
     elif altered := [key for key, digest in live.files.items() if model.digest(key) != digest]:
         message = f"Changed or missing since it went live: {', '.join(altered)}."
         yield Finding("files-altered", "error", name, message, restore)
@@ -58,3 +62,7 @@ def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
             f"{what}, so no evidence covers what it serves.",
             restore,
         )
+
+
+def _has_moved_on(step: Published | None, number: int) -> bool:
+    return bool(step and step.live and step.live.number > number and step.live.action != "found")

@@ -6,18 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tritongen import pbtxt
 from tritongen.data.samples import Samples
 from tritongen.drafting.checks import check_fields
 from tritongen.drafting.models import runtime_of
 from tritongen.errors import BadInput, TargetRefuses
-from tritongen.files.digests import digest_of
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest
 from tritongen.graph.source import open_source
 from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
-from tritongen.repository.config import config_tensors
+from tritongen.repository.inheriting import declared_record
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.probing import probe_as_configured
 from tritongen.repository.references import moved, refer
@@ -40,7 +38,8 @@ def carried_record(
     model: StoredModel, declared: ExistingVersion, settings: Settings, repo_settings: RepositorySettings, target: Path
 ) -> tuple[ModelRecord, list[Finding]]:
     """What tritongen recorded when it built the version stays known, so it is still held to its true source."""
-    record, findings = _recorded(model, target) or _declared(model, settings, target), []
+    declared_only = declared_record(target.name, model.version, model.backend, model.config, settings.shapes)
+    record, findings = _recorded(model, target) or declared_only, []
     location = declared.reference or settings.reference or declared.source
     if location is None and record.source is None and model.traits.serves == "onnx":
         location = str(model.onnx_file)
@@ -85,28 +84,6 @@ def _recorded(model: StoredModel, target: Path) -> ModelRecord | None:
         return None
     names = {"name": target.name} | ({} if target.name == model.record.name else {"model": target.name})
     return model.record.model_copy(update=recorded_inputs(model, target) | names | {"files": {}})
-
-
-def _declared(model: StoredModel, settings: Settings, target: Path) -> ModelRecord:
-    interface = Interface(
-        inputs=config_tensors(model.config, "input"),
-        outputs=config_tensors(model.config, "output"),
-        max_batch_size=model.config.max_batch_size,
-        batching="as its own config says",
-        profiles=(settings.shapes,),
-        ir_version=0,
-        opset=0,
-    )
-    return ModelRecord(
-        name=target.name,
-        model=target.name,
-        version=model.version,
-        existing=True,
-        backend=model.backend,
-        precision="fp32",
-        interface=interface,
-        recipe=digest_of(pbtxt.to_mapping(model.config)),
-    )
 
 
 def _with_source(

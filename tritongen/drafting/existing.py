@@ -19,6 +19,7 @@ from tritongen.records.base import Precision
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
 from tritongen.repository.config import config_fields, plan_names
+from tritongen.repository.inheriting import local_folder_digest
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.store import check_writable
 from tritongen.repository.survey import Survey
@@ -206,12 +207,14 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
         if entry.get("name") and entry.get("label_filename") in survey.files:
             labels[entry["name"]] = entry.pop("label_filename")
 
+    inherited = declared.folder_digest or local_folder_digest(survey.folder)
+
     def completed(record: ModelRecord) -> ModelRecord:
         config = dict(fields)
         if record.plans and config.pop("cc_model_filenames", {}) != plan_names(record) and not taken.rebuilt:
             config["cc_model_filenames"] = fields.get("cc_model_filenames", {})
         update = {"existing": True, "versions": numbers, "config": config, "labels": labels, "tuned": {}}
-        update |= {"warmup": False, "cuda_graphs": False, "instances": None}
+        update |= {"inherited": inherited, "warmup": False, "cuda_graphs": False, "instances": None}
         update |= {"requirements": declared.requirements or record.requirements}
         return record.model_copy(update=update | {"calls": declared.calls or record.calls})
 

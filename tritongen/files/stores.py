@@ -1,16 +1,31 @@
 """A folder, or a prefix in an object store, through fsspec. A file appears there whole or not at all."""
 
+import copy
 import os
+import re
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from tritongen.errors import BadInput, TritongenError, Unavailable, Unreachable
+from tritongen.files.atomic import copy_file
 from tritongen.files.urls import redact
 
 _BINARY = "application/octet-stream"
+_ONE_REQUEST_BYTES = 1 << 20
+_PARTIAL = ".tritongen-partial."
+Listing = dict[str, tuple[int, float]]
+"""The size and the time of each file."""
+
+
+class Pending(NamedTuple):
+    """A file whose content is at the store, and that appears once it is committed."""
+
+    commit: Callable[[], None]
+    discard: Callable[[], None]
 
 
 class FileStore:
@@ -19,6 +34,9 @@ class FileStore:
 
         self.is_local = "://" not in location
         self.shown = location if self.is_local else redact(location)
+        if self.is_local and (scheme := re.match(r"(s3|gs|gcs|az|abfs):/*(.*)", location, re.IGNORECASE)):
+            remedy = f"Write {scheme[1].lower()}://{scheme[2]}, in Python as a string. For a folder, start with ./"
+            raise BadInput("option-invalid", location, "This is neither a store's URL nor a likely folder.", remedy)
         if not self.is_local and ("@" in location or "?" in location):
             message = "Credentials and queries do not go in this URL."
             raise BadInput("option-invalid", self.shown, message, "Use the AWS_* variables, or ~/.aws.")
@@ -42,6 +60,12 @@ class FileStore:
         self._files: Any = found[0]
         self.root = str(found[1]).rstrip("/")
 
+    def beside(self, suffix: str) -> "FileStore":
+        """Return the store whose root is this one's with a suffix."""
+        other = copy.copy(self)
+        other.root, other.shown = self.root + suffix, self.shown.rstrip("/") + suffix
+        return other
+
     def size(self, key: str) -> int | None:
         with self._asking(), suppress(FileNotFoundError):
             return int(self._files.size(f"{self.root}/{key}"))
@@ -54,9 +78,9 @@ class FileStore:
             ]
         return []
 
-    def listing(self, key: str) -> dict[str, tuple[int, float]]:
+    def listing(self, key: str) -> Listing:
         """The size and the time of each file at any depth under a folder, by its path inside that."""
-        top = f"{self.root}/{key}/"
+        top = f"{self.root}/{key}".rstrip("/") + "/"
         with self._asking(), suppress(FileNotFoundError, NotADirectoryError):
             found = self._files.find(top, detail=True)
             files = {name: info for name, info in found.items() if name.startswith(top) and not name.endswith("/")}
@@ -85,36 +109,63 @@ class FileStore:
             yield file
 
     def put(self, key: str, content: Path | bytes) -> None:
+        if self.is_local:
+            self.send(key, content).commit()
+            return
+        with self._writing():
+            if isinstance(content, bytes):
+                self._files.pipe_file(f"{self.root}/{key}", content)
+            else:
+                self._files.put_file(str(content), f"{self.root}/{key}")
+
+    def send(self, key: str, content: Path | bytes) -> Pending:
+        """Transfer a file without letting it appear. In a folder it waits in the root, as a hidden file."""
         target = f"{self.root}/{key}"
-        staged = f"{target}.{uuid.uuid4().hex[:8]}.partial" if self.is_local else target
+        if self.is_local:
+            return _staged(Path(self.root, _PARTIAL + uuid.uuid4().hex), content, Path(target))
+        if isinstance(content, bytes) or content.stat().st_size < _ONE_REQUEST_BYTES:
+            return Pending(lambda: self.put(key, content), lambda: None)
+        with self._writing(), content.open("rb") as source, self._files.open(target, "wb", autocommit=False) as file:
+            shutil.copyfileobj(source, file, _ONE_REQUEST_BYTES)
+        return Pending(self._writing()(file.commit), self._asking()(file.discard))
+
+    def copy(self, key: str, target: "FileStore", target_key: str) -> None:
+        """Within one object store, no bytes pass through this machine."""
+        if self.is_local:
+            target.put(target_key, Path(self.root, key))
+            return
         with self._asking():
-            if self.is_local:
-                Path(target).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                if isinstance(content, bytes):
-                    self._files.pipe_file(staged, content)
-                else:
-                    self._files.put_file(str(content), staged)
-                if self.is_local:
-                    os.chmod(staged, 0o644)
-                    os.replace(staged, target)
-            except FileNotFoundError as error:
-                raise BadInput(
-                    "storage-missing", self.shown, f"It cannot be written: {error}.", "Create the bucket."
-                ) from error
-            finally:
-                if self.is_local:
-                    Path(staged).unlink(missing_ok=True)
+            self._files.cp_file(f"{self.root}/{key}", f"{target.root}/{target_key}")
 
     def remove(self, key: str) -> None:
-        with self._asking(), suppress(FileNotFoundError):
-            self._files.rm(f"{self.root}/{key}", recursive=True)
+        """Remove a file, or a folder with all that it holds. fsspec's own `rm` would take the path for a glob."""
+        path = f"{self.root}/{key}"
+        if self.is_local and os.path.isdir(path):
+            shutil.rmtree(path)
+            return
+        for file in [*(f"{path}/{name}" for name in self.listing(key)), path]:
+            with self._asking(), suppress(FileNotFoundError):
+                self._files.rm_file(file)
+
+    def remove_leftovers(self) -> None:
+        """Remove what a killed writer had sent to a folder. No other writer may be at work."""
+        for path in Path(self.root).glob(f"{_PARTIAL}*") if self.is_local else ():
+            path.unlink()
 
     def sign(self, key: str, seconds: int, *, upload: bool = False) -> str:
         """A URL that needs no credentials."""
         more = {"client_method": "put_object", "ContentType": _BINARY} if upload else {}
         with self._asking():
             return str(self._files.sign(f"{self.root}/{key}", seconds, **more))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._asking():
+                yield
+        except FileNotFoundError as error:
+            message = f"It cannot be written: {error}."
+            raise BadInput("storage-missing", self.shown, message, "Create the bucket.") from error
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -128,3 +179,24 @@ class FileStore:
             message = f"{type(error).__name__}: {str(error).partition('?')[0][:300]}"
             remedy = "Check the bucket, the credentials and AWS_ENDPOINT_URL."
             raise Unreachable("storage-unreachable", self.shown, message, remedy) from None
+
+
+def _staged(staged: Path, content: Path | bytes, target: Path) -> Pending:
+    def commit() -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(staged, target)
+
+    staged.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if isinstance(content, bytes):
+            staged.write_bytes(content)
+        else:
+            copy_file(content, staged)
+        # Such as a Python model's own stub.
+        staged.chmod(0o755 if isinstance(content, Path) and os.access(content, os.X_OK) else 0o644)
+        with staged.open("rb") as file:
+            os.fsync(file.fileno())
+    except BaseException:
+        staged.unlink(missing_ok=True)
+        raise
+    return Pending(commit, lambda: staged.unlink(missing_ok=True))

@@ -96,6 +96,8 @@ class ModelRecord(Record):
     """All the versions that were built together, where the spec lists them. Each has a record of its own."""
     existing: bool = False
     """Was it taken over from an existing repository? Then `config` is the whole config, and nothing is generated."""
+    inherited: Digest | None = None
+    """The digest of the folder that it was taken over from. A destination that still has that can be released into."""
     backend: Backend | Literal["python", "ensemble"] | str
     """A model that was taken over may have any backend."""
     precision: Precision

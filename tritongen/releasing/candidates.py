@@ -14,8 +14,15 @@ from tritongen.errors import BadInput
 from tritongen.files.text import read_text
 from tritongen.records.model import MODEL_RECORD
 from tritongen.releasing.change import Change, content_name, record_at_destination
-from tritongen.releasing.destination import Published
-from tritongen.releasing.history import StoredRelease, files_of_version, is_served_file, serving, shared_files
+from tritongen.releasing.destination import Published, swaps_folders
+from tritongen.releasing.history import (
+    StoredRelease,
+    files_of_version,
+    is_served_file,
+    serving,
+    shared_files,
+    version_in,
+)
 from tritongen.repository.config import render
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES
@@ -57,7 +64,10 @@ def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, C
     assert model.record
     versions, files = versions_to_publish(model), _Files()
     numbers = _place_versions(versions, there, files)
-    config, served = _place_shared_files(model, there, files), tuple(numbers.values())
+    config = _place_shared_files(model, there, files)
+    served = tuple(
+        sorted({version for key in files.digests if (version := version_in(key)) is not None} | {*numbers.values()})
+    )
     for step in (step for step in config.ensemble_scheduling.step if step.model_name in planned):
         step.model_version = planned[step.model_name].numbers.get(step.model_version, step.model_version)
     release = StoredRelease(
@@ -85,8 +95,11 @@ def _place_versions(versions: Sequence[StoredModel], there: Published, files: _F
         paths = {name: version.version_folder / name for name in digests if is_served_file(name)}
         number, is_there = _number(version.version, paths, digests, there, above=max(numbers.values(), default=0))
         numbers[version.version] = number
-        for name, path in paths.items():
-            files.add(f"{number}/{name}", path, digests[name], is_there=is_there)
+        # Above a changed version it needs a new number to stay the default, and clients may name the one that it has.
+        live = there.live.versions if there.live and len(versions) > 1 else ()
+        for own in {number, *(own for own in live if there.holds(own, paths, digests))}:
+            for name, path in paths.items():
+                files.add(f"{own}/{name}", path, digests[name], is_there=is_there or own != number)
     return numbers
 
 
@@ -115,9 +128,9 @@ def next_entry(there: Published, action: str) -> dict[str, Any]:
 
 
 def with_policy(config: pbtxt.Config, versions: tuple[int, ...], there: Published) -> pbtxt.Config:
-    """In an object store the config always names its versions, so that one that is being uploaded is not served."""
+    """Written in place, the config always names its versions, so that one that is being uploaded is not served."""
     existing = {*versions, *there.stored_versions}
-    unpinned = (config, serving(config, None)) if there.place.is_local else ()
+    unpinned = (config, serving(config, None)) if swaps_folders(there.place) else ()
     fitting = (other for other in unpinned if set(chosen_versions(other, existing)) == set(versions))
     return next(fitting, serving(config, versions))
 
@@ -143,10 +156,9 @@ def _number(
 
     The versions keep their order, since clients that name none get the highest. A number is never given to other bytes.
     """
-    preferred = [*there.served[::-1], own, *there.stored_versions[::-1]]
+    live = there.live.versions if there.live else ()
+    preferred = [*([own] if own in live else []), *live, own, *there.stored_versions[::-1]]
     taken = {*there.stored_versions, *(version for release in there.history for version in release.versions)}
-    if own > above and there.holds(own, paths, digests):
-        return own, True
     for number in (number for number in dict.fromkeys(preferred) if number > above):
         if there.holds(number, paths, digests):
             return number, True

@@ -4,13 +4,15 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tritongen import pbtxt
 from tritongen.records.model import MODEL_RECORD, ModelRecord
 from tritongen.releasing.destination import Published
-from tritongen.releasing.history import HISTORY, History, StoredRelease, version_in
+from tritongen.releasing.history import HISTORY, History, StoredRelease, serving, version_in
 from tritongen.repository.config import model_config, render
 from tritongen.repository.store import CONFIG
+from tritongen.repository.versions import chosen_versions
 
 _REWRITTEN = ("output", "model_warmup", "ensemble_scheduling", "sequence_batching", "parameters", "version_policy")
 """The fields in which a config at the destination can differ from the one that was built."""
@@ -32,7 +34,12 @@ class Change:
 
     @property
     def is_needed(self) -> bool:
-        return bool(self.is_new or self.uploads or self.removals or self.model.config != self.release.parsed)
+        """Old versions that are still served beside the release's own are no reason to write."""
+        config, release = self.model.config, self.release
+        is_served = set(release.versions) <= set(self.model.served) and config is not None
+        is_live = is_served and serving(config, None) == serving(release.as_served, None)
+        is_inherited = not self.is_new and config is None and CONFIG not in self.model.sizes and bool(self.model.served)
+        return bool(self.is_new or self.uploads or self.removals or not (is_live or is_inherited))
 
     @property
     def history(self) -> dict[str, bytes]:
@@ -44,6 +51,17 @@ class Change:
         release = self.release
         text = release.config if config == release.parsed else render(config, release.record.interface.batching)
         return {CONFIG: text.encode(), MODEL_RECORD: record_at_destination(release, text).to_json().encode()}
+
+
+class Switch(NamedTuple):
+    change: Change
+    config: pbtxt.Config
+    """What Triton reads afterwards."""
+
+    @property
+    def is_needed(self) -> bool:
+        model = self.change.model
+        return self.change.is_needed or set(chosen_versions(self.config, model.versions_in_reach)) != set(model.served)
 
 
 def record_at_destination(release: StoredRelease, config_text: str) -> ModelRecord:

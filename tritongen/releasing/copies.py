@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from tritongen import pbtxt
 from tritongen.releasing.change import Change
 from tritongen.releasing.destination import Published
 from tritongen.releasing.history import StoredRelease, serving, shared_files, version_in
@@ -13,7 +14,7 @@ def download(model: Published, release: StoredRelease, repository: Path) -> None
     keys = [key for version in release.versions for key in model.version_keys(version)]
     for key in keys + [key for key in shared_files(release.files) if key in model.sizes]:
         model.fetch(key, repository / model.name / key)
-    _describe(Change(model, release), repository)
+    _describe(Change(model, release), release.parsed, repository)
 
 
 def rehearse(change: Change, sources: Mapping[str, Path], repository: Path) -> None:
@@ -25,9 +26,9 @@ def rehearse(change: Change, sources: Mapping[str, Path], repository: Path) -> N
             target.write_bytes(path.read_bytes())  # Triton refuses a label file that leads out of the folder.
         else:
             target.symlink_to(path.resolve())
-    _describe(change, repository)
+    _describe(change, change.release.as_served, repository)
 
 
-def _describe(change: Change, repository: Path) -> None:
-    for key, content in change.switch(serving(change.release.parsed, change.release.versions)).items():
+def _describe(change: Change, config: pbtxt.Config, repository: Path) -> None:
+    for key, content in change.switch(serving(config, change.release.versions)).items():
         (repository / change.model.name / key).write_bytes(content)

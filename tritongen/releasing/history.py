@@ -26,12 +26,23 @@ class StoredRelease(Release):
     """For an ensemble, the release of each step that it went live with."""
     following: tuple[int, ...] = ()
     """The steps that ask for a model's default version. Its config pins them, so that they change with it."""
+    flat_config: str | None = None
+    """For an ensemble that holds others, the config that is served, in which their steps stand in their place."""
     measurements: tuple[Measurement, ...] = ()
     measured_on: str = ""
 
     @property
     def parsed(self) -> pbtxt.Config:
         return pbtxt.parse(self.config)
+
+    @property
+    def as_served(self) -> pbtxt.Config:
+        return pbtxt.parse(self.flat_config or self.config)
+
+    @property
+    def contents(self) -> list[dict[str, str]]:
+        """The digests of its shared files, and then those of each version's, whatever the versions' numbers."""
+        return [shared_files(self.files), *(files_of_version(self.files, version) for version in sorted(self.versions))]
 
     @property
     def is_scored(self) -> bool:

@@ -16,7 +16,8 @@ def prunable(change: Change, keep: int) -> list[str]:
         for version in dict.fromkeys([*recent, *model.stored_versions[::-1]])
         if version in model.stored_versions
     ]
-    kept = {*release.versions, *[version for version in older if version not in release.versions][:keep]}
+    still_served = model.served if model.is_step else ()
+    kept = {*release.versions, *still_served, *[version for version in older if version not in release.versions][:keep]}
     used, needed = set[str](), set[str]()
     for past in (*model.history, release):
         names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}

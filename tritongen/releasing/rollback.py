@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from tritongen.errors import BadInput, Failed
 from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
+from tritongen.graph.declared import precision_of
+from tritongen.graph.onnx_file import load_model
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.records.model import MODEL_RECORD, ModelRecord
 from tritongen.releasing.candidates import next_entry, with_policy
 from tritongen.releasing.change import Change, content_name
 from tritongen.releasing.copies import download
-from tritongen.releasing.destination import Destination, Published
+from tritongen.releasing.destination import Destination, Published, record_without_source
 from tritongen.releasing.history import StoredRelease, serving, shared_files, version_in
+from tritongen.repository.listing import list_models
 
 
 def plan_rollback(
@@ -101,7 +104,8 @@ def _up_to(model: Published, release: StoredRelease, version: int) -> StoredRele
     versions = (*(lower for lower in release.versions if lower < version and version in release.versions), version)
     files = shared_files(release.files)
     files |= {key: model.digest(key) or "" for number in versions for key in model.version_keys(number)}
-    record = model.read_record(ModelRecord, f"{version}/{MODEL_RECORD}") or release.record
+    own = release.record if version == max(release.versions) else record_without_source(model, version)
+    record = model.read_record(ModelRecord, f"{version}/{MODEL_RECORD}") or own
     changed = release.model_copy(update={"versions": versions, "files": files, "record": record, "measurements": ()})
     return changed.with_config(serving(release.parsed, versions))
 
@@ -114,7 +118,13 @@ def _checked(model: Published, release: StoredRelease) -> StoredRelease:
         for finding in (finding for finding in lint_repository(scratch, Target())[0] if finding.severity == "error"):
             message = f"Version {max(release.versions)} would not load with the present config: {finding.message}"
             raise Failed("rollback-impossible", model.name, message, "Build that version again, and publish it.")
-    return release
+        (stored,) = list_models(scratch, [model.name])
+        if release.record.source or not stored.onnx_file.is_file():
+            return release
+        precision = precision_of(load_model(stored.onnx_file))
+    interface = release.record.interface.model_copy(update={"precision": precision})
+    record = release.record.model_copy(update={"precision": precision, "interface": interface})
+    return release.model_copy(update={"record": record})
 
 
 def _companions(
@@ -144,8 +154,7 @@ def _companions(
 
 
 def _serves_alike(first: StoredRelease, second: StoredRelease) -> bool:
-    has_same_files = (first.versions, first.files) == (second.versions, second.files)
-    return has_same_files and serving(first.parsed, None) == serving(second.parsed, None)
+    return first.contents == second.contents and serving(first.parsed, None) == serving(second.parsed, None)
 
 
 def _change(model: Published, target: StoredRelease, *, is_named: bool) -> Change:

@@ -159,8 +159,7 @@ def locked(repository: Path) -> Iterator[Store]:
     is_new = not repository.exists()
     repository.mkdir(parents=True, exist_ok=True)
     root = repository.resolve()
-    beside = os.access(root.parent, os.W_OK) and not _is_mount(root)
-    store = Store(root, (root.parent if beside else root) / f".{root.name}.staging")
+    store = Store(root, (root.parent if can_stage_beside(root) else root) / f".{root.name}.staging")
     descriptor = os.open(root, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -173,6 +172,11 @@ def locked(repository: Path) -> Iterator[Store]:
             with suppress(OSError):
                 root.rmdir()  # Only if nothing was installed.
         os.close(descriptor)
+
+
+def can_stage_beside(root: Path) -> bool:
+    """Can a folder that lies beside the repository be renamed into it?"""
+    return not root.exists() or (os.access(root.resolve().parent, os.W_OK) and not _is_mount(root.resolve()))
 
 
 def _is_mount(path: Path) -> bool:

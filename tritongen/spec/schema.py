@@ -23,7 +23,7 @@ from tritongen.files.urls import is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
-from tritongen.records.model import FolderName, ModelRecord, Name, Requirement
+from tritongen.records.model import Digest, FolderName, ModelRecord, Name, Requirement
 from tritongen.records.sequencing import Control
 from tritongen.spec.paths import File, located
 from tritongen.spec.servers import ServerName, parse_server
@@ -325,6 +325,8 @@ class ExistingModel(Settings):
 
     folder: File
     """The model's folder in the existing repository. It is only read, and all its files are carried."""
+    folder_digest: Digest | None = None
+    """Of the folder as `init` read it. `publish` replaces a model only while it is still like that."""
     config: ConfigFields = {}
     """The whole config, as a mapping or as pbtxt text. Default: the folder's config.pbtxt, or none if it has none."""
     versions: Annotated[

@@ -17,10 +17,11 @@ from tritongen.releasing.candidates import Candidate, plan_candidate, versions_t
 from tritongen.releasing.change import Change
 from tritongen.releasing.copies import rehearse
 from tritongen.releasing.destination import Destination, check_ours
-from tritongen.releasing.ensembles import broken_pins, settled
+from tritongen.releasing.ensembles import broken_pins, cannot_overlap, settled
 from tritongen.releasing.evidence import evidence_of
 from tritongen.repository.listing import StoredModel, judged_alone
 from tritongen.verdict.outcome import Outcome
+from tritongen.workflows.releasing import broken_ensemble
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def plan_publication(
     candidates: dict[str, Candidate] = {}
     found, findings = list[Objection](), list[Finding]()
     for model in models:
-        check_ours(destination[model.name])
+        check_ours(destination[model.name], is_inherited=bool(model.record and model.record.inherited))
         versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
         release = candidate.change.release.model_copy(update=evidence_of(versions, records))
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
@@ -77,6 +78,7 @@ def plan_publication(
         findings += _versions_left_out(model, versions)
     changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
     findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
+    found += [Objection(broken_ensemble(one), allowed.incompatible) for one in changes.values() if cannot_overlap(one)]
     found += _ensembles_left_behind(changes, candidates, destination, allowed)
     return Publication(changes, found, [*findings, *broken_pins(changes, destination)])
 

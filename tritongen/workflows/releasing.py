@@ -1,6 +1,7 @@
 """What `publish`, `rollback` and `status` share: making changes live, and saying what is live."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tritongen.errors import BadInput
 from tritongen.files.stores import FileStore
@@ -9,9 +10,13 @@ from tritongen.records.model import MODEL_RECORD
 from tritongen.records.releases import LiveModel, Release
 from tritongen.releasing.change import Change
 from tritongen.releasing.destination import Destination, Published, read_destination
-from tritongen.releasing.ensembles import overlaps
-from tritongen.releasing.writing import DEFAULT_SETTLE_SECONDS, Writer, apply, writer_of
+from tritongen.releasing.ensembles import cannot_overlap, overlaps
+from tritongen.releasing.writing import Writer, apply, writer_of
 from tritongen.repository.store import CONFIG
+from tritongen.verdict.outcome import Outcome
+
+DEFAULT_SETTLE_SECONDS = 600.0
+"""Long enough for a server to poll, and to load a slow model."""
 
 
 def settle_seconds(given: float | None) -> float:
@@ -34,10 +39,20 @@ def make_live(
     writer: Writer | None, changes: Sequence[Change], destination: Destination, settle: float
 ) -> list[Finding]:
     """Without a writer, it only gives the warnings."""
-    configs, findings = overlaps({change.model.name: change for change in changes}, destination)
+    configs = overlaps({change.model.name: change for change in changes}, destination, settle)
     if writer:
         apply(writer, changes, configs, settle)
-    return findings
+    findings = [broken_ensemble(change).findings()[0] for change in changes if cannot_overlap(change)]
+    return [replace(finding, severity="warning") for finding in findings]
+
+
+def broken_ensemble(step: Change) -> Outcome:
+    message = (
+        "Its old and new versions cannot share a config, so requests to its ensemble would fail while a polling Triton "
+        "loads them."
+    )
+    remedy = "Give a step with other tensors, batch size or architectures a new name, or pass --allow-incompatible."
+    return Outcome("failed", step.model.name, message, "step-interface-changed", remedy)
 
 
 def confirm_switch(place: FileStore, releases: Mapping[str, int]) -> None:

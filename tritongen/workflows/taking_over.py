@@ -16,6 +16,7 @@ from tritongen.findings import Finding
 from tritongen.graph.source import open_source
 from tritongen.repository.calls import makes_calls, named_models
 from tritongen.repository.config import config_fields
+from tritongen.repository.inheriting import local_folder_digest
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.repository.store import CONFIG, MAX_CONFIG_BYTES
 from tritongen.repository.survey import Survey
@@ -42,6 +43,7 @@ class _Entry:
     folder: str
     backend: str
     is_python: bool
+    digest: str
     config: str | None = None
     """As YAML."""
     versions: list[_Version] = field(default_factory=list)
@@ -78,7 +80,13 @@ def _outside_models(repository: Path) -> Iterator[Finding]:
 
 def _entry(survey: Survey, home: Path, findings: list[Finding]) -> _Entry:
     name, top = survey.folder.name, survey.at(max(survey.versions, default=1))
-    entry = _Entry(name, os.path.relpath(survey.folder, home), top.backend, top.traits.serves == "code")
+    entry = _Entry(
+        name,
+        os.path.relpath(survey.folder, home),
+        top.backend,
+        top.traits.serves == "code",
+        local_folder_digest(survey.folder),
+    )
     if entry.is_python and makes_calls(survey.folder):
         entry.calls = named_models(survey.folder, survey.config)
     own = list(survey.findings(name))

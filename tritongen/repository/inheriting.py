@@ -1,0 +1,46 @@
+"""What tritongen knows of a model that it did not build: a digest of its folder, and a record made from its config."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from tritongen import pbtxt
+from tritongen.files.digests import digest_of, file_digest
+from tritongen.records.interface import Interface, Profile
+from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.repository.config import config_tensors
+
+
+def folder_digest(names: Iterable[str], digest: Callable[[str], str | None]) -> str:
+    """Return the same for every copy of a model's folder. Hidden files and caches differ between copies."""
+    return digest_of({name: digest(name) for name in sorted(names) if _counts(name)})
+
+
+def local_folder_digest(folder: Path) -> str:
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return folder_digest(names, lambda name: file_digest(folder / name))
+
+
+def _counts(name: str) -> bool:
+    return not any(part.startswith((".", "__pycache__")) or part == MODEL_RECORD for part in name.split("/"))
+
+
+def declared_record(name: str, version: int, backend: str, config: pbtxt.Config, shapes: Profile) -> ModelRecord:
+    interface = Interface(
+        inputs=config_tensors(config, "input"),
+        outputs=config_tensors(config, "output"),
+        max_batch_size=config.max_batch_size,
+        batching="as its own config says",
+        profiles=(shapes,),
+        ir_version=0,
+        opset=0,
+    )
+    return ModelRecord(
+        name=name,
+        model=name,
+        version=version,
+        existing=True,
+        backend=backend,
+        precision="fp32",
+        interface=interface,
+        recipe=digest_of(pbtxt.to_mapping(config)),
+    )
