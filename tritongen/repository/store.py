@@ -190,26 +190,24 @@ def _digest(content: Path | bytes) -> str:
 def _carry_over(
     folder: Path, staged: Path, previous: ModelRecord, earlier: Sequence[ModelRecord], replaced: set[int]
 ) -> list[Finding]:
-    """Other versions and the user's own files stay. So does an edited config or label file, under a new name."""
-    findings, altered = [], altered_files(folder, previous)
+    """Other versions and the user's own files stay. An edited file is set aside, where Triton does not read it."""
+    findings = []
     records = {MODEL_RECORD, *(f"{version}/{MODEL_RECORD}" for version in replaced)}
-    ours = {*previous.files, *(name for old in earlier for name in old.files if name.startswith(f"{old.version}/"))}
+    written = {name: d for old in earlier for name, d in old.files.items() if name.startswith(f"{old.version}/")}
+    written |= previous.files
     for path in sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file()):
         name = path.relative_to(folder).as_posix()
-        version = name.partition("/")[0]
-        is_superseded = name in ours and not (version.isdecimal() and int(version) not in replaced)
-        if name in records or (is_superseded and not (name in altered and "/" not in name)):
+        if name in records:
             continue
-        target = staged / name
-        if is_superseded or target.exists():
-            digest = _digest(os.fsencode(path.readlink()) if path.is_symlink() else path)
-            if target.is_file() and file_digest(target) == digest:
+        version, target = name.partition("/")[0], staged / name
+        is_superseded = name in written and not (version.isdecimal() and int(version) not in replaced)
+        if is_superseded or target.exists() or any(parent.is_file() for parent in target.parents):
+            digest = _digest(path if path.is_file() else os.fsencode(path.readlink()))
+            if digest == written.get(name) or (target.is_file() and file_digest(target) == digest):
                 continue
-            if version.isdecimal() and int(version) != previous.version:
-                continue  # An earlier build of the version that is being written again.
-            target = staged / f"{name.replace('/', '_')}.edited-{digest[:8]}"
+            target = staged / f"{name.replace('/', '_')[-200:]}.edited-{digest[:8]}"
             message = f"{name} was changed by hand, and is now kept as {target.name}."
-            remedy = "Put the change in the spec, so that every build has it."
+            remedy = "Put the change in the spec or in the file's source, so that every build has it."
             findings.append(Finding("edit-set-aside", "warning", previous.name, message, remedy))
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
