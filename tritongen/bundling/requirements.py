@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from tritongen.bundling.image import served_records
 from tritongen.errors import BadInput
 from tritongen.files.text import read_text
+from tritongen.files.urls import MASK, without_credentials
 from tritongen.findings import Finding
 from tritongen.repository.listing import StoredModel
 
@@ -45,14 +46,20 @@ def _listed(model: StoredModel) -> Iterator[Requirement]:
     lines = [(model.folder, line) for record in served_records([model]) for line in record.requirements]
     folders = (model.folder, *(model.at(version).version_folder for version in model.served_versions))
     for file in (folder / "requirements.txt" for folder in folders if (folder / "requirements.txt").is_file()):
-        lines += [(file, line) for line in read_text(file, "a list of requirements").splitlines()]
+        text = without_credentials(read_text(file, "a list of requirements"))
+        lines += [(file, line) for line in text.splitlines()]
     for place, line in lines:
+        if not (text := re.sub(r"(^|\s)#.*", "", line).strip()):
+            continue
+        if MASK in text:
+            message = f"'{text}' needs credentials, which never go into an image."
+            remedy = "Install those packages in an image of your own, give it as --image, and remove the line."
+            raise BadInput("private-file-needed", place, message, remedy)
         try:
-            if text := re.sub(r"(^|\s)#.*", "", line).strip():
-                yield Requirement(text)
+            yield Requirement(text)
         except InvalidRequirement as error:
             remedy = "List only packages and their versions. For pip's own options, prepare an --image."
-            raise BadInput("bundle-conflict", place, f"'{line}' is not a plain requirement.", remedy) from error
+            raise BadInput("bundle-conflict", place, f"'{text}' is not a plain requirement.", remedy) from error
 
 
 def _excludes(requirement: Requirement, pinned: Requirement) -> bool:

@@ -22,6 +22,7 @@ from tritongen.releasing.pruning import prunable
 from tritongen.releasing.writing import writer_of
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.merging import verify
+from tritongen.repository.shipping import check_recorded_files
 from tritongen.repository.store import check_writable
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
@@ -107,9 +108,12 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
             remedy = "Take the repository over with `tritongen init`, or choose the others with --name."
             raise BadInput("folder-not-ours", model.folder, message, remedy)
         verify(model.folder, model.record)
+        recorded = dict(model.record.files)
         for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
             own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
             verify(model.folder, record.model_copy(update={"files": own}))
+            recorded |= own
+        check_recorded_files(model.folder, recorded, model.config)
         if place.is_local:
             check_writable(Path(place.root), model.name)
     return sorted(models.values(), key=lambda model: len(model.members))

@@ -83,6 +83,7 @@ def take_over(name: str, spec: Spec, overrides: Settings, repo_settings: Reposit
     check_writable(root, name)
     _check_settings(name, spec, overrides)
     survey = survey_of(declared)
+    survey.shipment.check_complete(name, survey.config)
     for path in (path for path in survey.files.values() if isinstance(path, Path)):
         if path.resolve().is_relative_to(root.resolve()):
             message = f"It leads into {root}, which the build would change."

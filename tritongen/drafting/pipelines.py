@@ -15,6 +15,7 @@ from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import config_tensors, model_config
 from tritongen.repository.contents import Contents
+from tritongen.repository.shipping import Shipment, files_in
 from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
 
 Folder = tuple[ModelRecord, Contents]
@@ -23,19 +24,15 @@ Folder = tuple[ModelRecord, Contents]
 def python_model(name: str, declared: PythonModel, repo_settings: RepositorySettings, repository: Path) -> Folder:
     source = declared.source
     require_file(source / "model.py" if source.is_dir() else source, "a Python model")
-    files = {"model.py": source}
-    if source.is_dir():
-        inside = (path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file())
-        files = {
-            p.as_posix(): source / p for p in inside if not any(s.startswith((".", "__pycache__")) for s in p.parts)
-        }
     if not declared.config.get("input") or not declared.config.get("output"):
         message = "A Python model's inputs and outputs cannot be read from its code."
         raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
     fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
     needs = {"requirements": declared.requirements, "calls": declared.calls}
     record = pipeline_record(repository / name, declared, fields, repo_settings, **needs)
-    return record, {f"1/{file}": path for file, path in files.items()}
+    shipment = Shipment.of(files_in(source) if source.is_dir() else {"model.py": source})
+    shipment.check_complete(name, model_config(record))
+    return record, {f"1/{file}": content for file, content in shipment.files.items()}
 
 
 def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:

@@ -11,6 +11,7 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.records.model import MODEL_RECORD, ModelRecord
 from tritongen.repository.listing import StoredModel
+from tritongen.repository.shipping import Shipment, stays_behind
 from tritongen.repository.store import CONFIG, read_config, read_records
 from tritongen.repository.versions import version_of
 
@@ -25,6 +26,8 @@ class Survey:
     """By path inside the folder, with links followed. An empty folder has a `.keep`, as object stores need."""
     left_out: dict[str, str] = field(default_factory=dict)
     """What cannot be carried, with the reason."""
+    shipment: Shipment = field(default_factory=lambda: Shipment({}))
+    """Tells what was kept out of `files` because it may be secret."""
 
     @classmethod
     def of(cls, folder: Path) -> "Survey":
@@ -33,6 +36,8 @@ class Survey:
             raise BadInput("model-missing", folder, "There is no such model folder.", remedy)
         survey = cls(folder, read_config(folder / CONFIG), read_records(folder))
         survey._walk(folder, "", ())
+        survey.shipment = Shipment.of(survey.files)
+        survey.files = survey.shipment.files
         return survey
 
     @property
@@ -51,6 +56,7 @@ class Survey:
         for path, reason in self.left_out.items():
             message = f"{path} is not carried, because {reason}."
             yield Finding("file-left-out", "warning", name, message, "If the model needs it, put a plain file there.")
+        yield from self.shipment.findings(name)
 
     def _walk(self, folder: Path, prefix: str, within: tuple[Path, ...]) -> None:
         real = folder.resolve()
@@ -64,11 +70,12 @@ class Survey:
         count = len(self.files)
         for path in paths:
             name = prefix + path.name
-            is_record = name in (MODEL_RECORD, f"{_version_of(name)}/{MODEL_RECORD}")
-            if is_record or path.name == "__pycache__":  # Both are written anew.
+            if name in (MODEL_RECORD, f"{_version_of(name)}/{MODEL_RECORD}"):  # It is written anew.
                 continue
             if not _is_text(name):
                 self.left_out[name] = "its name is not UTF-8"
+            elif stays_behind(path.name):
+                self.files[name] = path  # For the shipment to decide on.
             elif path.is_dir():
                 self._walk(path, f"{name}/", (*within, real))
             elif not path.is_file():

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BaseModel, ValidationError
 
 from tritongen.errors import BadInput, suggest
-from tritongen.files.urls import is_url
+from tritongen.files.urls import is_url, without_credentials
 from tritongen.options import spelling
 from tritongen.records.base import FORMAT_VERSION
 from tritongen.spec.document import Document, KeyPath
@@ -132,7 +132,8 @@ def _explain(
     wanted = re.sub(r"a valid dictionary.*", "a mapping of keys to values", first["msg"].removeprefix("Input "))
     wanted = wanted.replace("a valid tuple", "a list")
     subject = f"'{last}'" if names_the_key else "The value"
-    return keys, f"{subject} {wanted}; it is {str(first['input'])[:80]!r}.", "Correct the value.", "spec-invalid"
+    shown = without_credentials(str(first["input"]))[:80]
+    return keys, f"{subject} {wanted}; it is {shown!r}.", "Correct the value.", "spec-invalid"
 
 
 def _keys_at(annotation: Any, keys: KeyPath) -> list[str]:
