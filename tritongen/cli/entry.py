@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 import typer
@@ -71,4 +72,9 @@ def _from_os(error: OSError) -> TritongenError:
         return Unavailable("disk-full", subject, f"{error.strerror}. Nothing was left half-written.", remedy)
     if error.filename is None:
         raise error
+    from tritongen.files.cache import cache_root, unwritable
+
+    path = Path(str(error.filename))
+    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM) and path.is_relative_to(cache_root()):
+        return unwritable(path, error.strerror)  # Such as one entry that another user made.
     return BadInput("path-unusable", subject, f"{error.strerror}.", "Check the path and its permissions.")

@@ -42,7 +42,9 @@ def cache(
         entries = [entry for area in AREAS for entry in entries_of(root, area)]
     except OSError as error:
         message = f"The cache cannot be read: {error.strerror}."
-        raise Unavailable("cache-unwritable", error.filename, message, "Check its permissions.") from error
+        raise Unavailable(
+            "cache-unwritable", error.filename, message, "Check its permissions, or set TRITONGEN_CACHE."
+        ) from error
 
     def remove(entry: Entry) -> bool:
         try:

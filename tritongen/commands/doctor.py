@@ -3,12 +3,11 @@
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Unpack
 
 from tritongen import containers
 from tritongen.errors import Unavailable
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import cache_dir, cache_root
 from tritongen.findings import Finding
 from tritongen.options import Options
 from tritongen.records.results import Capability, Results
@@ -122,12 +121,15 @@ def _builders(target: Release, python: str) -> Iterator[Capability]:
 
 def _local() -> Iterator[Capability]:
     try:
-        state = "set up" if any(cache_dir("environments").glob("*/env")) else "set up on first use"
+        state = "set up" if any(cache_root().glob("environments/*/env")) else "set up on first use"
         yield _part("embedded", True, f"With Python {server_python(may_download=False).version}; {state}")
     except Unavailable as error:
         yield _part("embedded", False, error.finding.message, error.finding.remedy)
-    with suppress(OSError):
+    try:
         free = shutil.disk_usage(cache_dir()).free / 1e9
+    except Unavailable as error:
+        yield _part("cache", False, error.finding.message, error.finding.remedy)
+    else:
         yield _part(
             "cache",
             free > _LOW_DISK_GB,

@@ -7,8 +7,7 @@ from itertools import islice
 from tritongen import progress
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_entry
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.findings import Finding, listed
 from tritongen.graph.source import Source, widened
@@ -58,7 +57,7 @@ def _checked_nodes(variant: Variant, model: Source, interface: Interface, withou
     path = settings.data or settings.calibration
     samples = Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
     key = [model.digest, without_bool, repr(interface.profiles), samples and samples.digest, code_digest("graph")]
-    memo = cache_entry("graphs", f"{digest_of(key)}.json")
+    memo = memo_file("graphs", f"{digest_of(key)}.json")
     with suppress(OSError, ValueError):
         return dict(json.loads(memo.read_text()))
     from tritongen.data.dataset import Dataset
@@ -76,5 +75,5 @@ def _checked_nodes(variant: Variant, model: Source, interface: Interface, withou
         with progress.step(f"Checking the rewritten graph of {variant.name}"):
             rewrite = f"run {next(iter(labels.values()))} in a wider type"
             check_equal(model.path, widened(model, tuple(labels)).path, feeds, variant.name, rewrite)
-    write_file(memo, json.dumps(labels))
+    remember(memo, json.dumps(labels))
     return labels

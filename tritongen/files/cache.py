@@ -1,5 +1,9 @@
-"""Where tritongen keeps what it can make again. Deleting any of it loses nothing."""
+"""Where tritongen keeps what it can make again. Deleting any of it loses nothing.
 
+If it cannot be written, a memo is worked out again each time, and whatever needs room there stops with `unwritable`.
+"""
+
+import errno
 import os
 import shutil
 import uuid
@@ -10,6 +14,7 @@ from pathlib import Path
 import platformdirs
 
 from tritongen.errors import Unavailable
+from tritongen.files.atomic import write_file
 from tritongen.files.holds import hold
 
 SCRATCH_PREFIX = "tritongen-scratch-"
@@ -22,18 +27,30 @@ def cache_root() -> Path:
 
 def cache_dir(*parts: str) -> Path:
     """A prune may take a file from here at any time. For what is not read in one go, use `cache_entry`."""
-    root = cache_root()
-    path = root.joinpath(*parts)
+    path = cache_root().joinpath(*parts)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Unavailable(
-            "cache-unwritable",
-            root,
-            f"The cache cannot be created: {error.strerror}.",
-            "Set TRITONGEN_CACHE to a folder that you can write to.",
-        ) from error
+        raise unwritable(path, error.strerror) from error
+    if not os.access(path, os.W_OK | os.X_OK):
+        raise unwritable(path, os.strerror(errno.EROFS if os.statvfs(path).f_flag & os.ST_RDONLY else errno.EACCES))
     return path
+
+
+def unwritable(path: Path, reason: str | None) -> Unavailable:
+    remedy = "Set TRITONGEN_CACHE to a folder that you can write to."
+    return Unavailable("cache-unwritable", path, f"The cache cannot be written: {reason}.", remedy)
+
+
+def memo_file(area: str, key: str) -> Path:
+    """The place of a small result that only saves time. It may not exist, and `remember` writes it."""
+    return cache_root() / area / key
+
+
+def remember(memo: Path, content: str | bytes) -> None:
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        write_file(memo, content)
 
 
 def cache_entry(area: str, key: str) -> Path:

@@ -7,8 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import memo_file, remember
 
 _WORTH_REMEMBERING = 1 << 20
 _CLOCK_TICK_NS = 20_000_000
@@ -24,7 +23,7 @@ def file_digest(path: Path) -> str:
     stat = path.stat()
     if stat.st_size < _WORTH_REMEMBERING:
         return hashlib.sha256(path.read_bytes()).hexdigest()
-    memo = cache_dir("digests") / digest_of([stat.st_dev, stat.st_ino, *_state(stat)])
+    memo = memo_file("digests", digest_of([stat.st_dev, stat.st_ino, *_state(stat)]))
     with suppress(OSError):
         if len(known := memo.read_text()) == 64:
             return known
@@ -33,8 +32,7 @@ def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if _state(path.stat()) == _state(stat):
-        with suppress(OSError):
-            write_file(memo, digest)
+        remember(memo, digest)
     return digest
 
 

@@ -4,8 +4,7 @@ import dataclasses
 from contextlib import suppress
 
 from tritongen import progress
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_entry
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.findings import Finding
 from tritongen.graph.probe_request import ProbeRequest
@@ -28,7 +27,7 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
             code_digest("graph", "data", "runtimes"),
         ]
     )
-    memo = cache_entry("interfaces", f"{key}.json")
+    memo = memo_file("interfaces", f"{key}.json")
     with suppress(OSError, ValueError):
         known = Interface.model_validate_json(memo.read_bytes())
         findings = tuple(dataclasses.replace(finding, subject=request.name) for finding in known.findings)
@@ -38,5 +37,5 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
 
     with progress.step(f"Probing the shapes and batching of {request.name}"):
         interface = probe(source, request)
-    write_file(memo, interface.model_dump_json())
+    remember(memo, interface.model_dump_json())
     return interface

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 from tritongen.errors import BadInput, Unavailable
 from tritongen.files.atomic import copy_file, write_file
-from tritongen.files.cache import cache_dir, cache_entry
+from tritongen.files.cache import cache_dir, cache_entry, memo_file, remember
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.files.text import require_model
 from tritongen.files.urls import is_url, redact
@@ -119,7 +119,7 @@ def fetched(url: str, name: str) -> Path:
 
 
 def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:
-    memo = cache_entry("graphs", f"{digest}.json")
+    memo = memo_file("graphs", f"{digest}.json")
     with suppress(OSError, ValueError):
         return dict(json.loads(memo.read_text()))
     from tritongen.graph.onnx_file import external_files, load_model
@@ -131,7 +131,7 @@ def _external_files(path: Path, digest: str, shown: str) -> dict[str, int]:
             raise
         path.unlink()  # Otherwise a bad download would be served from the cache for ever.
         raise BadInput(error.finding.code, shown, error.finding.message, error.finding.remedy) from error
-    write_file(memo, json.dumps(needed))
+    remember(memo, json.dumps(needed))
     return needed
 
 

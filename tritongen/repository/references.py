@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tritongen.errors import TritongenError
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import path_digest
 from tritongen.files.urls import is_url
 from tritongen.graph.source import Source, open_source
@@ -15,7 +14,7 @@ from tritongen.records.model import FileRef
 
 def refer(location: str, path: Path, digest: str, folder: Path) -> FileRef:
     """Relative, so that a checkout can move. The cache remembers the full path, so that a repository can."""
-    write_file(cache_dir("locations") / digest, os.fsencode(path.absolute()))
+    remember(memo_file("locations", digest), os.fsencode(path.absolute()))
     relative = location if is_url(location) else os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
     return FileRef(location=relative, digest=digest)
 
@@ -47,5 +46,5 @@ def find_file(reference: FileRef, folder: Path) -> Path | None:
 def _paths(reference: FileRef, folder: Path) -> list[Path]:
     paths = [] if is_url(reference.location) else [Path(os.path.normpath(folder.resolve() / reference.location))]
     with suppress(OSError):
-        paths.append(Path(os.fsdecode((cache_dir("locations") / reference.digest).read_bytes())))
+        paths.append(Path(os.fsdecode(memo_file("locations", reference.digest).read_bytes())))
     return paths

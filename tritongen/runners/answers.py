@@ -6,8 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir, scratch_folder
+from tritongen.files.cache import memo_file, remember, scratch_folder
 from tritongen.files.digests import digest_of
 from tritongen.runners.jobs import Answer, Job, Runner, execute
 
@@ -19,11 +18,11 @@ def ask(runner: Runner, request: dict[str, Any]) -> Answer:
 
 def ask_once(runner: Runner | None, image: str, request: dict[str, Any], seconds: float = math.inf) -> Answer | None:
     """The cached answer if it is younger than `seconds`, and otherwise the runner's, if there is a runner."""
-    memo = cache_dir("probes") / f"{digest_of([image, request])}.json"
+    memo = memo_file("probes", f"{digest_of([image, request])}.json")
     with suppress(OSError, ValueError):
         if time.time() - memo.stat().st_mtime < seconds:
             return dict(json.loads(memo.read_text()))
     answer = ask(runner, request) if runner else None
     if answer and "error" not in answer:
-        write_file(memo, json.dumps(answer))
+        remember(memo, json.dumps(answer))
     return answer

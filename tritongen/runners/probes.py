@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tritongen.errors import Unavailable
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import digest_of
 from tritongen.runners.answers import ask
 from tritongen.runners.docker import DockerRunner
@@ -40,12 +39,12 @@ def as_probed(release: Release, image: str) -> Release:
 
 def _probe_host(python: str, request: dict[str, Any]) -> Answer:
     surroundings = [os.environ.get(name) for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")]
-    memo = cache_dir("probes") / f"{digest_of([python, request, surroundings])}.json"
+    memo = memo_file("probes", f"{digest_of([python, request, surroundings])}.json")
     with suppress(OSError, ValueError, KeyError):
         known = json.loads(memo.read_text())
         if known["changed"] == Path(known["file"]).stat().st_ctime_ns:
             return dict(known)
     answer = ask(LocalRunner(python), request)
     if "error" not in answer:
-        write_file(memo, json.dumps(answer | {"changed": Path(answer["file"]).stat().st_ctime_ns}))
+        remember(memo, json.dumps(answer | {"changed": Path(answer["file"]).stat().st_ctime_ns}))
     return answer

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tritongen.errors import Unavailable
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_dir
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.processes import describe_exit
 from tritongen.records.base import Shape
@@ -73,13 +72,13 @@ class OnnxRuntime:
 
             return worker.answer(request, content)
         key = [self.version, request, hashlib.sha256(content).hexdigest(), file_digest(_WORKER)]
-        memo = cache_dir("probes") / f"{digest_of(key)}.json"
+        memo = memo_file("probes", f"{digest_of(key)}.json")
         with suppress(OSError, ValueError):
             return dict(json.loads(memo.read_bytes()))
         with reusing_runtimes() as pool:
             answer = pool.ask(self.python, request, content)
         if "path" not in request and "crashed" not in answer:
-            write_file(memo, json.dumps(answer))
+            remember(memo, json.dumps(answer))
         return answer
 
 

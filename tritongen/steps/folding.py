@@ -4,8 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from tritongen.files.atomic import write_file
-from tritongen.files.cache import cache_entry
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.graph.source import Source, cached_copy
 from tritongen.records.interface import Tensor
@@ -27,7 +26,7 @@ def folded(source: Source, folding: Folding | None) -> Source:
 
 def declared_tensors(source: Source, subject: str) -> tuple[list[Tensor], list[Tensor]]:
     """Its inputs and its outputs, which decide the folding before the model can be probed."""
-    memo = cache_entry("graphs", f"{digest_of([source.digest, 'tensors'])}.json")
+    memo = memo_file("graphs", f"{digest_of([source.digest, 'tensors'])}.json")
     with suppress(OSError, ValueError):
         inputs, outputs = ([Tensor.model_validate(item) for item in role] for role in json.loads(memo.read_bytes()))
         return inputs, outputs
@@ -38,5 +37,5 @@ def declared_tensors(source: Source, subject: str) -> tuple[list[Tensor], list[T
     inputs, outputs = (
         [declared.tensor for declared in read(model, subject)] for read in (declared_inputs, declared_outputs)
     )
-    write_file(memo, json.dumps([[tensor.model_dump() for tensor in role] for role in (inputs, outputs)]))
+    remember(memo, json.dumps([[tensor.model_dump() for tensor in role] for role in (inputs, outputs)]))
     return inputs, outputs
