@@ -110,6 +110,9 @@ class Options(TypedDict, total=False):
         Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "run build validate tune")]
     replay: Annotated[StrPath | None,
         Flag("--replay FILE", "Only send the request that a failed check saved.", Topic.ACCURACY, "validate", Path)]
+    keep_samples: Annotated[StrPath | None,
+        Flag("--keep-samples DIR", "Save failed requests whole, and the source's answers to your samples.",
+             Topic.ACCURACY, "run validate", Path)]
     record: Annotated[StrPath | None,
         Flag("--record DIR", "Also save each model's requests and answers.", Topic.ACCURACY, "validate", Path),
         Flag("--record DIR", "Keep the old side's requests and answers.", Topic.ACCURACY, "upgrade", Path)]

@@ -182,7 +182,7 @@ models:
         ("top-1", "passed", 0),
         ("margin", "passed", pytest.approx(0, abs=1e-5)),
     ]
-    assert list((tmp_path / "repo-results/reference").glob("*/*.zip"))
+    assert not (tmp_path / "repo-results/reference").exists()
     corrupt(tmp_path / "repo/digits/1/model.onnx", -1)
     results = tritongen.validate(tmp_path / "repo")
     assert codes(results, "error") == ["accuracy-budget-missed"] * 2

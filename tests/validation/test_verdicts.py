@@ -36,10 +36,10 @@ def test_right_regressions_raise_no_alarm(tmp_path):
     # An array named y that is not a class must not be taken for a one-hot label.
     pairs = samples(tmp_path / "pairs.npz", x=weights(200, 256, seed=1), y=weights(200, 2, seed=2))
     tritongen.build(linear(tmp_path / "pair.onnx", weights(256, 2)), tmp_path / "r", data=pairs)
-    results = tritongen.validate(tmp_path / "r", strict=True)
+    results = tritongen.validate(tmp_path / "r", strict=True, keep_samples=tmp_path / "kept")
     assert (results.exit_code, len(results.validations)) == (0, 4), results.findings
     assert [metric.name for metric in results.validations[0].metrics if not metric.is_estimate] == ["R²"]
-    assert len(list((tmp_path / "r-results/reference").glob("*/*"))) == 2
+    assert len(list((tmp_path / "kept/reference").glob("*/*"))) == 2
 
 
 def head(scale, *more):
@@ -54,13 +54,13 @@ def test_erased_scores_beside_boxes_fail_and_one_command_replays_it(save, tmp_pa
     data, repository = samples(tmp_path / "d.npz", x=weights(100, 16, seed=1)), tmp_path / "r"
     tritongen.build(save(head(1)), repository, precision="fp16", data=data, **ONNX)
     onnx.save(head(0), repository / "m/1/model.onnx")
-    check = tritongen.validate(repository).validations[0].checks[0]
+    check = tritongen.validate(repository, keep_samples=tmp_path / "kept").validations[0].checks[0]
     assert (check.status, check.outputs[0].kind, check.outputs[0].channel[0]) == ("failed", "scores", 2)
     assert (
         "times the error that FP16 should have" in check.detail and f"sample {check.outputs[0].sample}" in check.detail
     )
     command = shlex.split(check.replay)[1:]
-    request = np.load(command[command.index("--replay") + 1])["x"]
+    request = np.load(next((tmp_path / "kept/failures").iterdir()))["x"]
     assert np.load(data)["x"][check.outputs[0].sample].tolist() in request.tolist()
     assert cli(*command).returncode == 1
     tritongen.build(save(head(1)), repository, precision="fp16", data=data, **ONNX)

@@ -1,7 +1,8 @@
 """The reference's answers, stored by the digest of their inputs.
 
-The cache holds them so that they are computed once. The results folder holds them because CPUs differ in their last
-bits: hosts that share it, or a copy, compare with the very same numbers. The answers that one run adds go into one
+Answers can give the samples away, so the results folder has none. The cache holds them so that they are computed once.
+The folder of `--keep-samples` holds them because CPUs differ in their last bits: hosts that share it, or a copy,
+compare with the very same numbers. The answers that one run adds go into one
 ZIP file, which holds an `.npz` file for each batch.
 """
 

@@ -7,7 +7,7 @@ from typing import Unpack
 from tritongen.errors import BadInput
 from tritongen.options import Options, StrPath, spelling
 from tritongen.records.results import Results
-from tritongen.validation.replay import read_failure
+from tritongen.validation.replay import options_for_replay
 from tritongen.workflows import tasks
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.recordings import recordings_for
@@ -24,7 +24,7 @@ def validate(repository: StrPath, **options: Unpack[Options]) -> Results:
     _refuse_unused(options)
     replay = options.get("replay")
     if replay:
-        options["name"] = options.get("name") or read_failure(Path(replay))[0].model
+        options = options_for_replay(Path(replay), Path(repository), options)
     given = ParsedOptions.of(options)
     tester = ModelTester.of_repository("validate", Path(repository), given)
     if replay:

@@ -32,6 +32,7 @@ AREAS = (
     Area("answers", "the answers of source models and simulations", _DIGEST),
     Area("models", "edited copies of models", _DIGEST),
     Area("samples", "samples passed on by an ensemble's earlier models", _DIGEST),
+    Area("requests", "failed requests that hold your samples", _DIGEST),
     Area("downloads", "models given by URL", "[0-9a-f]{32}"),
     Area("environments", "the embedded server, and each release's ONNX Runtime", "[0-9a-f]{16}"),
     Area("backends", "the embedded server's backends", "[0-9a-f]{16}"),

@@ -74,7 +74,8 @@ class ModelUnderTest:
         member = next((member for member in self.stored.members if member.name == name), None)
         if member is None:
             return None
-        step = ModelUnderTest(member, Settings(), results=self.results).at(member.for_step(version).version)
+        options = Options(keep_samples=self.samples_folder)
+        step = ModelUnderTest(member, Settings(), options, self.results).at(member.for_step(version).version)
         if step.stored.is_unknown_older_version:  # As in someone else's repository, its own file is all there is.
             return replace(step, stored=replace(step.stored, record=None))
         return step
@@ -83,6 +84,12 @@ class ModelUnderTest:
     def reference_location(self) -> str | None:
         reference = self.options.get("reference")
         return os.fspath(reference) if reference else None
+
+    @property
+    def samples_folder(self) -> Path | None:
+        """Where the user asked to keep what gives their samples away. The results folder holds none of that."""
+        folder = self.options.get("keep_samples")
+        return Path(folder) if folder else None
 
     @cached_property
     def settings(self) -> Settings:

@@ -23,13 +23,13 @@ from tritongen.server.client import RequestFailed
 from tritongen.validation.built_in import with_built_in_checks
 from tritongen.validation.comparing import Case, Comparer
 from tritongen.validation.decoding import DecodingChecks
+from tritongen.validation.failures import Failure
 from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import check_real_rounding
 from tritongen.validation.pace import Pace
 from tritongen.validation.promises import check_outputs_alone, check_promises, check_single_row
 from tritongen.validation.ranking import tally_for
-from tritongen.validation.replay import Failure
 from tritongen.validation.sequences import SequenceChecks
 from tritongen.validation.sizes import Axis, add_padded_lengths, candidates, dynamic_axes, unreached_sizes
 
@@ -105,12 +105,8 @@ class CheckRunner:
     def every_sample(self) -> Check:
         subject, name = self.live.subject, self.live.client.protocol
         judge = self._comparer.new_judge()
-        is_frozen = self.tally and subject.results and subject.source and not subject.expected and not self._sequences
-        folder = (
-            subject.results / "reference" / subject.source.digest[:16]
-            if is_frozen and subject.results and subject.source
-            else None
-        )
+        kept = subject.samples_folder if self.tally and not subject.expected and not self._sequences else None
+        folder = kept / "reference" / subject.source.digest[:16] if kept and subject.source else None
         try:
             self._measure_pace()
         except RequestFailed as error:

@@ -13,9 +13,9 @@ from tritongen.records.base import Status
 from tritongen.records.results import Check, OutputScore
 from tritongen.repository.config import config_tensors
 from tritongen.server.client import RequestFailed
+from tritongen.validation.failures import Failure, save_failure
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.ranking import name_served_classes
-from tritongen.validation.replay import Failure, save_failure
 
 Case = tuple[Feed, Feed]
 """A request, and the reference's answer to it."""

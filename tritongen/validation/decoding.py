@@ -14,8 +14,8 @@ from tritongen.records.interface import Decoder
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
 from tritongen.validation.comparing import Comparer
+from tritongen.validation.failures import Failure
 from tritongen.validation.oracle import Oracle
-from tritongen.validation.replay import Failure
 
 FIRST_STEP, LATER_STEPS = "first step", "later steps"
 

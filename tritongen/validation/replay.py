@@ -1,16 +1,5 @@
-"""Saves the request that failed a check, and sends it again.
+"""Sends the request that failed a check again, or where only a reference to it is left, repeats the check."""
 
-The file is an `.npz` with the request's inputs under their own names, so any client can load it. Beside them it holds
-the right answer, the wrong one, and the requests that were sent before it or with it.
-"""
-
-import hashlib
-import io
-import shlex
-import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,90 +7,77 @@ import numpy as np
 
 from tritongen.accuracy.answers import comparable
 from tritongen.accuracy.judge import Judge, describe, worst_score
-from tritongen.data.arrays import Array, Feed, is_float, numpy_type
+from tritongen.data.arrays import Feed, is_float
+from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
-from tritongen.files.atomic import write_file
-from tritongen.files.text import require_file
+from tritongen.files.digests import path_digest
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.sequences import Step, play
-from tritongen.records.base import Part
+from tritongen.options import Options
 from tritongen.records.results import Check, OutputScore
-from tritongen.records.sequencing import Mark
+from tritongen.repository.references import find_file
+from tritongen.repository.store import read_record
 from tritongen.server.client import RequestFailed
+from tritongen.validation.checks import CheckRunner
+from tritongen.validation.failures import Failure, Note, SampleFile, SampleOption, keep_whole, read_failure
 from tritongen.validation.oracle import Oracle
 
-_NOTE = "tritongen/failure"
+
+def options_for_replay(path: Path, repository: Path, given: Options) -> Options:
+    """Add the model's name, and the samples if the request has to be made from them again."""
+    note, failure = read_failure(path)
+    options = given.copy()
+    options["name"] = name = given.get("name") or note.model
+    if failure is None:
+        for option, samples in note.samples.items():
+            options[option] = _find_samples(option, samples, repository / name, given)
+    return options
 
 
-class Note(Part):
-    model: str
-    version: int | None
-    check: str
-    score: OutputScore | None
-    """None where the server refused the request."""
-    companions: int
-    at_once: bool
-    marks: tuple[Mark, ...] = ()
+def _find_samples(option: SampleOption, samples: SampleFile, folder: Path, given: Options) -> Path:
+    reference = samples.file
+    if stated := given.get(option):
+        file = Samples(Path(stated)).file
+        if file.exists() and path_digest(file) == reference.digest:
+            return Path(stated)
+        message = f"The request was made from {reference.location}, and this is not what that held then."
+        raise BadInput("data-missing", stated, message, "Give those samples, or validate again.")
+    found = find_file(reference, folder)
+    if found is None:
+        fate = "has changed" if (folder.resolve() / reference.location).exists() else "is gone"
+        message = f"The request was made from {reference.location}, which {fate}, and the cache does not have it."
+        raise BadInput("data-missing", folder.name, message, f"Give those samples with --{option}, or validate again.")
+    path = found.with_name(f"{found.name}:{samples.function}") if samples.function else found
+    if found.suffix == ".py":  # A saved request may come from anywhere, so it cannot choose code to run.
+        record = read_record(folder)
+        named = (record.data.digest, record.data_function) if record and record.data else None
+        if named != (reference.digest, samples.function):
+            message = "The request was made by code that the model's record does not name."
+            raise BadInput("data-missing", folder.name, message, f"To run it, give --{option} {path}.")
+    return path
 
 
-@dataclass(frozen=True)
-class Failure:
-    feed: Feed
-    found: Feed
-    expected: Feed
-    companions: Sequence[Feed] = ()
-    """The requests that came before it, or with `at_once`, together with it."""
-    at_once: bool = False
-    marks: Sequence[Mark] = ()
-    """For sequences, the place of each companion, and then of the request itself."""
+def replay(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure | None) -> Check:
+    if failure is None:
+        return _repeat_check(live, oracle, note)
+    keep_whole(live.subject, note, failure)
+    return _send_again(live, oracle, note, failure)
 
 
-def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failure: Failure) -> str | None:
-    """Returns the command that replays it, or None if it cannot be saved."""
-    subject = live.subject
-    if subject.results is None:
-        return None
-    known = {"model": subject.name, "version": live.evidence.version, "check": check, "score": score}
-    sent = {"companions": len(failure.companions), "at_once": failure.at_once, "marks": failure.marks}
-    note = Note.model_validate(known | sent)
-    parts = {"": failure.feed, "found/": failure.found, "expected/": failure.expected}
-    parts |= {f"companion {index}/": feed for index, feed in enumerate(failure.companions)}
-    arrays = {prefix + name: _storable(array) for prefix, feed in parts.items() for name, array in feed.items()}
-    content, digest = io.BytesIO(), hashlib.sha256()
-    with zipfile.ZipFile(content, "w") as archive:  # np.savez would take an input named `file` for its own argument.
-        for name, array in (arrays | {_NOTE: np.array(note.model_dump_json())}).items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-            digest.update(array.tobytes())
-    path = subject.results / "failures" / f"{subject.name}-{digest.hexdigest()[:8]}.npz"
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, content.getvalue())
-        server = live.endpoint.info
-        where = {"embedded": [], "docker": ["--image", server.detail]}.get(server.kind, ["--server", server.detail])
-        return shlex.join(["tritongen", "validate", str(subject.stored.folder.parent), "--replay", str(path), *where])
-    return None
+def _repeat_check(live: LoadedModel, oracle: Oracle, note: Note) -> Check:
+    """The same samples give the same requests. A later check builds on the earlier ones, so those run too."""
+    runner = CheckRunner(live, oracle)
+    with oracle.remembering():
+        checks = [runner.every_sample()] if note.check == live.client.protocol else runner.run()
+    check = next((check for check in checks if check.name == note.check and check.status != "not run"), None)
+    if check is None:
+        detail = f"The check '{note.check}' does not run on this model and server."
+        return Check(name="replay", status="inconclusive", detail=detail)
+    detail = f"The check '{note.check}' was repeated on the samples: {check.detail}"
+    return check.model_copy(update={"name": "replay", "detail": detail})
 
 
-def read_failure(path: Path) -> tuple[Note, Failure]:
-    require_file(path, "a saved request")
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            arrays = {name: _restored(array) for name, array in stored.items()}
-        note = Note.model_validate_json(arrays.pop(_NOTE).item())
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        remedy = "Give a file from the `failures` folder of the results; samples go in --data."
-        raise BadInput("replay-invalid", path, "This is not a request that a failed check saved.", remedy) from error
-
-    def taken(prefix: str) -> Feed:
-        return {name.removeprefix(prefix): arrays.pop(name) for name in list(arrays) if name.startswith(prefix)}
-
-    found, expected = taken("found/"), taken("expected/")
-    companions = [taken(f"companion {index}/") for index in range(note.companions)]
-    return note, Failure(arrays, found, expected, companions, note.at_once, note.marks)
-
-
-def replay(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:
+def _send_again(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:
     feeds = [*failure.companions, failure.feed]
     try:
         if failure.marks:
@@ -141,14 +117,3 @@ def _is_wrong_as_before(score: OutputScore, found: Feed, failure: Failure) -> bo
     if score.channel and score.channel[0] < now.ndim and score.channel[1] < now.shape[score.channel[0]]:
         distances = [np.take(distance, score.channel[1], score.channel[0]) for distance in distances]
     return bool(np.nansum(distances[0]) < np.nansum(distances[1]))
-
-
-def _storable(array: Array) -> Array:
-    """Without pickle, NumPy stores neither objects nor bfloat16."""
-    if array.dtype == object:
-        return comparable(array).astype(bytes)
-    return array.astype(np.float32) if array.dtype == numpy_type("BF16") else array
-
-
-def _restored(array: Array) -> Array:
-    return array.astype(object) if array.dtype.kind == "S" else array

@@ -18,9 +18,9 @@ from tritongen.inference.traffic import GENERATED_SAMPLES
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed, new_sequence_id
 from tritongen.validation.comparing import Comparer
+from tritongen.validation.failures import Failure
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.pace import Pace
-from tritongen.validation.replay import Failure
 
 INTERLEAVED = "interleaved sequences"
 

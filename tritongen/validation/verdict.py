@@ -11,8 +11,9 @@ from tritongen.records.results import Check, Validation
 from tritongen.repository.fingerprint import model_digest
 from tritongen.validation import remedies
 from tritongen.validation.checks import CheckRunner
+from tritongen.validation.failures import read_failure
 from tritongen.validation.oracle import Oracle
-from tritongen.validation.replay import read_failure, replay
+from tritongen.validation.replay import replay
 from tritongen.verdict.outcome import Outcome
 from tritongen.verdict.rule import worst
 
@@ -74,7 +75,7 @@ def replay_failure(live: LoadedModel, path: Path) -> tuple[Validation, list[Find
     check = replay(live, Oracle(live), *read_failure(path))
     unbound = {"model_digest": None, "artifact_digest": None, "samples_digest": None}
     validation = Validation(**dict(live.evidence) | unbound, status=check.status, checks=(check,))
-    remedy = "The file has the inputs under their names, and the answers under found/ and expected/."
+    remedy = "--keep-samples DIR saves the inputs under their names, and the answers under found/ and expected/."
     return validation, Outcome(check.status, live.subject.title, check.detail, "validation-failed", remedy).findings()
 
 

@@ -17,7 +17,7 @@ from tritongen.records.results import SPEED, Validation
 from tritongen.server.client import RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.validation.batching import with_batching_check
-from tritongen.validation.replay import read_failure
+from tritongen.validation.failures import read_failure
 from tritongen.validation.source_faults import with_source_faults
 from tritongen.validation.verdict import replay_failure, validate_model
 from tritongen.workflows.journal import Journal
