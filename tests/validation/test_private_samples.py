@@ -19,8 +19,7 @@ def test_results_hold_no_samples_and_a_replay_finds_them(tmp_path):
     tritongen.build(scorer(tmp_path / "m.onnx", 1), repository, backend="onnxruntime")
     scorer(repository / "m/1/model.onnx", 2)
     assert tritongen.validate(repository, data=data).exit_code == 1
-    (saved,) = (tmp_path / "r-results").rglob("*.npz")
-    assert list(np.load(saved)) == ["tritongen/failure"]
+    (saved,) = (tmp_path / "r-results").glob("failures/*")
     assert not any(row.tobytes() in content for content in snapshot(tmp_path / "r-results").values() for row in rows)
     assert {entry.stat().st_mode & 0o777 for entry in (cache_root() / "requests").iterdir()} == {0o700}
 
@@ -29,6 +28,7 @@ def test_results_hold_no_samples_and_a_replay_finds_them(tmp_path):
     assert check.status == "failed" and "repeated on the samples" in check.detail
     (whole,) = (tmp_path / "kept/failures").iterdir()
     assert all(row in rows.tolist() for row in np.load(whole)["x"].tolist())
+    assert tritongen.validate(repository, replay=whole).exit_code == 1
 
     shutil.rmtree(cache_root() / "requests")
     np.save(data, rows + 1)

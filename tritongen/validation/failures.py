@@ -3,8 +3,8 @@
 It is an `.npz` with the request's inputs under their own names, so any client can load it. Beside them it holds a note,
 the right answer, the wrong one, and the requests that were sent before it or with it.
 
-CI uploads the results folder. So if the user's samples were sent, the file there has only the note, which refers to the
-samples, and the whole file goes into the cache, where only its owner can read it.
+CI uploads the results folder. So if the user's samples were sent, it gets only the note, as JSON, which refers to the
+samples. The `.npz` then goes into the cache, where only its owner can read it.
 """
 
 import hashlib
@@ -36,6 +36,7 @@ from tritongen.repository.references import refer_to_file
 
 _NOTE = "tritongen/failure"
 _CACHED_FILE = "request.npz"
+_UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 SampleOption = Literal["data", "targets", "expected"]
 
 
@@ -81,10 +82,11 @@ def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failu
     note = Note.model_validate(known | sent | {"samples": _sample_files(subject)})
     content = _archive(note, failure)
     key = hashlib.sha256(content).hexdigest()
+    path, command = _path_in(subject.results, note, key), None
     if note.samples:
         _cache(key, content)
-        content = _archive(note.model_copy(update={"cache_key": key}), Failure({}, {}, {}))
-    path, command = _path_in(subject.results, note, key), None
+        path = path.with_suffix(".json")
+        content = note.model_copy(update={"cache_key": key}).model_dump_json(indent=2).encode()
     with suppress(OSError):
         _write(path, content)
         server = live.endpoint.info
@@ -104,11 +106,17 @@ def keep_whole(subject: ModelUnderTest, note: Note, failure: Failure) -> None:
 
 def read_failure(path: Path) -> tuple[Note, Failure | None]:
     """The failure is None if the file only refers to the request, and this machine's cache does not have it."""
-    note, failure = _read(path)
-    if note.cache_key is None:
-        return note, failure
-    with suppress(BadInput):
-        return _read(cache_entry("requests", note.cache_key) / _CACHED_FILE)
+    require_file(path, "a saved request")
+    try:
+        if zipfile.is_zipfile(path):
+            return _read_archive(path)
+        note = Note.model_validate_json(path.read_bytes())
+    except _UNREADABLE as error:
+        remedy = "Give a file from the `failures` folder of the results; samples go in --data."
+        raise BadInput("replay-invalid", path, "This is not a request that a failed check saved.", remedy) from error
+    if note.cache_key:
+        with suppress(OSError, *_UNREADABLE):
+            return _read_archive(cache_entry("requests", note.cache_key) / _CACHED_FILE)
     return note, None
 
 
@@ -155,15 +163,10 @@ def _cache(key: str, content: bytes) -> None:
         write_file(folder / _CACHED_FILE, content)
 
 
-def _read(path: Path) -> tuple[Note, Failure]:
-    require_file(path, "a saved request")
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            arrays = {name: _restored(array) for name, array in stored.items()}
-        note = Note.model_validate_json(arrays.pop(_NOTE).item())
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        remedy = "Give a file from the `failures` folder of the results; samples go in --data."
-        raise BadInput("replay-invalid", path, "This is not a request that a failed check saved.", remedy) from error
+def _read_archive(path: Path) -> tuple[Note, Failure]:
+    with np.load(path, allow_pickle=False) as stored:
+        arrays = {name: _restored(array) for name, array in stored.items()}
+    note = Note.model_validate_json(arrays.pop(_NOTE).item())
 
     def taken(prefix: str) -> Feed:
         return {name.removeprefix(prefix): arrays.pop(name) for name in list(arrays) if name.startswith(prefix)}
