@@ -138,7 +138,7 @@ def _companions(
     if model.live and _serves_alike(model.live, target):
         return
     for other, ensemble in destination.items():
-        if name not in ensemble.step_names or not ensemble.live:
+        if not ensemble.live or name not in ensemble.live.steps:
             continue
         used = ((release, model.release(release.steps.get(name))) for release in ensemble.history[::-1])
         if release := next((release for release, step in used if step and _serves_alike(step, target)), None):
