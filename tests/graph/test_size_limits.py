@@ -7,6 +7,8 @@ from onnx import TensorProto as T
 from support import codes
 from zoo import ints, io, op, rand
 
+from tritongen.graph.session import Session
+
 
 def messages(interface):
     return " ".join(limit.finding.message for limit in interface.size_limits)
@@ -61,6 +63,15 @@ def test_a_table_behind_a_strided_convolution(probe):
     weights = {"w": rand(RNG, 1, 1, 1), "table": rand(RNG, 150), "zero": ints(0)}
     interface = probe([*nodes, op("Add", "h p", "y")], [io("x", ["N", 1, "T"])], [io("y", ["N", 1, "U"])], weights)
     assert "up to 300." in messages(interface)
+
+
+def test_no_size_far_past_a_table_is_tried_without_a_stride(probe, monkeypatch):
+    lengths, run = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda self, feed: lengths.append(feed["x"].shape[1]) or run(self, feed))
+    nodes = [op("Shape", "x", "n", start=1), op("Slice", "table zero n", "p"), op("ReduceSum", "p", "s")]
+    weights = {"table": rand(RNG, 384), "zero": ints(0)}
+    probe([*nodes, op("Add", "x s", "y")], [io("x", ["N", "T"])], [io("y", ["N", "T"])], weights)
+    assert max(lengths) == 385
 
 
 def test_a_table_that_is_reshaped_before_it_is_cut(probe):

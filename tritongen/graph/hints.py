@@ -85,6 +85,12 @@ class Hints:
                     lengths.update(table.dims)
         return sorted(length for length in lengths if length > 1)
 
+    def total_stride(self) -> int:
+        """The most by which its convolutions and poolings together can shorten an axis."""
+        nodes = (node for graph in graphs_of(self._model.graph) for node in graph.node)
+        strides = (field.ints for node in nodes for field in node.attribute if field.name == "strides")
+        return math.prod(max(stride, default=1) for stride in strides)
+
     def _counts_positions(self, names: Sequence[str]) -> bool:
         """Are the values of one of these tensors computed from a size, or by counting?"""
         pending, seen = list(names), set()

@@ -95,7 +95,8 @@ class SizeSurvey:
         return None if failure is None else self._last_working(self._working(step)[-1], failure, step)
 
     def _past_the_tables(self, step: int) -> Iterator[int]:
-        ends = {table * stride for table in self._tables for stride in (1, _LARGEST_STRIDE)}
+        largest = min(self._search.hints.total_stride(), _LARGEST_STRIDE)
+        ends = {table * stride for table in self._tables for stride in (1, largest)}
         for end in sorted({min(end, self._longest) for end in ends}):
             yield end + step - (end - self.size) % step
 
