@@ -53,7 +53,7 @@ def base(dockerd, triton_image, tmp_path_factory):
 
 
 def built(docker, repository, folder, **options):
-    bundle = tritongen.bundle(repository, folder, **options).bundle
+    bundle = tritongen.bundle(repository, folder, unvalidated=True, **options).bundle
     return docker.images.build(path=str(folder), tag=bundle.tag, network_mode="none", forcerm=True)[0]
 
 

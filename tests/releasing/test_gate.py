@@ -91,12 +91,12 @@ def test_without_labels_it_shows_how_many_decisions_change(tmp_path):
     old, new = classifier(tmp_path, "old", np.eye(4)), classifier(tmp_path, "new", np.eye(4)[[0, 1, 3, 2]])
     assert tritongen.publish(old, tmp_path / "live", unvalidated=True).passed
     results = tritongen.publish(new, tmp_path / "live", unvalidated=True, data=tmp_path / "x.npz")
-    assert results.passed
+    assert results.passed and results.against_live[0].differences[1].status == "inconclusive"
     assert "On 40 samples, 'y' changes 50.0% of its decisions" in results.against_live[0].differences[1].detail
 
 
 @pytest.mark.slow
-def test_a_slower_model_is_measured_again_in_turns_and_refused(tmp_path):
+def test_a_slower_model_is_measured_in_turns_and_refused(tmp_path):
     code = """
 import time, triton_python_backend_utils as pb
 class TritonPythonModel:
@@ -114,8 +114,7 @@ class TritonPythonModel:
             "python_models": {"m": {"source": f"{name}.py", "config": tensors}},
         }
         repository = from_spec(tmp_path, name, **spec)
-        for command in (tritongen.validate, tritongen.bench):
-            assert command(repository, name="m", concurrency=1, bench={"max_seconds": 0.5}, strict=False).passed
+        assert tritongen.validate(repository, name="m", strict=False).passed
         results = tritongen.publish(repository, tmp_path / "live", name="m", allow_inconclusive=True)
     assert codes(results, "error") == ["worse-than-live"]
     assert "Measured in turns" in results.against_live[0].differences[-1].detail

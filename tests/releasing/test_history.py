@@ -190,9 +190,11 @@ def test_several_versions_are_each_proven_and_keep_their_order(tmp_path):
         (2, "passed"),
         (1, "passed"),
     ]
-    release(listing("second", v2=3, v3=4), live)
+    second = listing("second", v2=3, v3=4)
+    assert codes(tritongen.publish(second, live, unvalidated=True), "error") == ["incompatible-with-live"]
+    release(second, live, allow_incompatible=True)
     assert served(live) == {"m": [2, 3]}
-    release(listing("third", v1=5, v2=3), live)
+    release(listing("third", v1=5, v2=3), live, allow_incompatible=True)
     assert (
         served(live) == {"m": [4, 5]}
         and (live / "m/5/model.onnx").read_bytes() == (live / "m/2/model.onnx").read_bytes()
@@ -250,7 +252,7 @@ def test_rollbacks_do_not_go_round_and_pruning_leaves_the_way_back(tmp_path):
         tritongen.rollback(live)
     release(scaling(tmp_path, 4), live)
     tritongen.rollback(live)
-    release(scaling(tmp_path, 3), live, keep=1)
+    release(scaling(tmp_path, 3), live, keep=1, allow_rolled_back=True)
     assert tritongen.rollback(live).live[0].stored_versions == (1, 2)
 
 

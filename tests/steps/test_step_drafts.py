@@ -106,7 +106,7 @@ def test_the_repository_carries_its_tokenizer_and_names_its_packages(build, tmp_
     assert tritongen.merge(tmp_path / "repo", tmp_path / "copy").passed
     assert tritongen.publish(tmp_path / "repo", tmp_path / "live", unvalidated=True).passed
     assert (tmp_path / "live/e_tokenize/1/tokenizer.json").is_file()
-    assert tritongen.bundle(tmp_path / "repo", tmp_path / "bundle").passed
+    assert tritongen.bundle(tmp_path / "repo", tmp_path / "bundle", unvalidated=True).passed
     assert next((tmp_path / "bundle").rglob("requirements.txt")).read_text().startswith("tokenizers")
 
 

@@ -257,6 +257,7 @@ def publish(
     allow_inconclusive: Annotated[bool, option("--allow-inconclusive", "Also copy what is not proven.")] = False,
     allow_worse: Annotated[bool, option("--allow-worse", "Also replace a better or faster live model.")] = False,
     allow_incompatible: Annotated[bool, option("--allow-incompatible", "Also copy what breaks clients.")] = False,
+    allow_rolled_back: Annotated[bool, option("--allow-rolled-back", "Also copy what was rolled back.")] = False,
     data: Annotated[Path | None, option("--data FILE", "Other samples to compare the two on.", Topic.ACCURACY)] = None,
     targets: Annotated[Path | None, option("--targets FILE", "Their labels.", Topic.ACCURACY)] = None,
     max_regression: MaxRegression = None,
@@ -307,6 +308,10 @@ def bundle(
     tag: Annotated[str | None, option("--tag IMAGE", "The name of the image to build. Default: from REPO.")] = None,
     name: Annotated[list[str] | None, option("--name NAME", "Only this model and its steps. Repeatable.")] = None,
     force: Annotated[bool, option("--force", "Replace the files of an earlier bundle.")] = False,
+    results: Annotated[list[str] | None, option("--results DIR", "Its records, beside those in REPO-results.")] = None,
+    unvalidated: Annotated[bool, option("--unvalidated", "Also pack what has no validation.")] = False,
+    allow_inconclusive: Annotated[bool, option("--allow-inconclusive", "Also pack what is not proven.")] = False,
+    allow_worse: Annotated[bool, option("--allow-worse", "Also pack what has a recorded regression.")] = False,
     triton: Annotated[str | None, option("--triton YY.MM", "The Triton release that serves.", Topic.SERVER)] = None,
     image: Annotated[
         str | None, option("--image IMAGE", "A Triton image other than the release's own.", Topic.SERVER)

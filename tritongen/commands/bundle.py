@@ -12,17 +12,19 @@ from tritongen.bundling.rendering import check_reference, object_name, render_fi
 from tritongen.bundling.requests import Input, request_for
 from tritongen.bundling.requirements import requirements_of
 from tritongen.bundling.writing import FILES, IMAGE_FOLDER, check_output, write_bundle
+from tritongen.comparison.proof import Allowed
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.findings import Finding
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
-from tritongen.options import Options, StrPath
+from tritongen.options import Options, Sources, StrPath
 from tritongen.records.bundle import Bundle
 from tritongen.records.results import Results
 from tritongen.repository.contents import Contents
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.proof_gate import proof_findings
 
 
 def bundle(
@@ -32,12 +34,16 @@ def bundle(
     tag: str | None = None,
     name: str | Sequence[str] | None = None,
     force: bool = False,
+    results: Sources = (),
+    unvalidated: bool = False,
+    allow_inconclusive: bool = False,
+    allow_worse: bool = False,
     triton: str | None = None,
     image: str | None = None,
     arch: str | Sequence[str] | None = None,
     shared_memory: str | None = None,
 ) -> Results:
-    """Write a Dockerfile, Compose and Kubernetes files, and a client. If a model would not load, nothing is written."""
+    """Write a Dockerfile, Compose and Kubernetes files, and a client. Every model must be proven, and must load."""
     root, folder = Path(repository), Path(output)
     options: Options = {"triton": triton, "image": image, "arch": arch}
     given = ParsedOptions.of(options | {"bench": {"shared_memory": shared_memory}} if shared_memory else options)
@@ -51,6 +57,7 @@ def bundle(
     hardware = choose_hardware(models, given.settings.arch)
     requirements, findings = requirements_of(models)
     findings = [*base.findings, *findings, *_lint(root, models, base, hardware)]
+    findings += proof_findings(root, models, results, Allowed(unvalidated, allow_inconclusive, allow_worse))
     if any(finding.severity == "error" for finding in findings):
         return Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1)
 

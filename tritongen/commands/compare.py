@@ -1,4 +1,4 @@
-"""`compare` and `report`: functions of records alone."""
+"""`compare` and `report`: they read records, and start no server."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from tritongen.options import Sources, source_list
 from tritongen.records.results import Results
 from tritongen.reports.files import check_report_paths, write_reports
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.comparing import compared_records, thresholds, with_matrix
+from tritongen.workflows.comparing import compared_records, thresholds, with_matrix, with_regressions_saved
 
 
 def compare(
@@ -21,9 +21,14 @@ def compare(
     min_speedup: float | None = None,
     strict: bool = True,
 ) -> Results:
-    """Join records into one matrix, and flag what is worse than in the baseline or on the other GPUs."""
-    paths = check_report_paths(source_list(output))
-    compared = compared_records(_load(results), baseline, thresholds(max_regression, min_speedup))
+    """Join records into one matrix, and flag what is worse than in the baseline or on the other GPUs.
+
+    A regression is saved beside the records of the model that has it, where `publish` and `bundle` find it.
+    """
+    paths, arguments = check_report_paths(source_list(output)), _load(results)
+    compared = compared_records(arguments, baseline, thresholds(max_regression, min_speedup))
+    for path, records in zip(map(Path, source_list(results)), arguments, strict=True):
+        compared = with_regressions_saved(compared, records, path if path.is_dir() else path.parent)
     return write_reports(conclude(compared, strict=strict), paths)
 
 

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from tritongen.comparison.changes import Thresholds
-from tritongen.comparison.loading import load_results, measured
 from tritongen.comparison.proof import Allowed
 from tritongen.errors import BadInput
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
-from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.options import Options, Sources, StrPath
 from tritongen.records.releases import LiveComparison
 from tritongen.records.results import Results
 from tritongen.releasing.candidates import versions_to_publish
@@ -26,9 +25,9 @@ from tritongen.repository.store import check_writable
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.proof_gate import read_records
 from tritongen.workflows.publishing import Publication, plan_publication
 from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
-from tritongen.workflows.saving import results_folder
 
 
 def publish(
@@ -42,6 +41,7 @@ def publish(
     dry_run: bool = False,
     allow_worse: bool = False,
     allow_incompatible: bool = False,
+    allow_rolled_back: bool = False,
     data: StrPath | None = None,
     targets: StrPath | None = None,
     server: str | None = None,
@@ -62,8 +62,8 @@ def publish(
     if given.repo_settings.server_kind == "url":
         message = "The live model and the candidate each need a server that tritongen starts."
         raise BadInput("option-invalid", "--server", message, "Give embedded, docker or the path of a tritonserver.")
-    models, records = _verified(root, name, place), _records(root, results)
-    allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible)
+    models, records = _verified(root, name, place), read_records(root, results)
+    allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible, allow_rolled_back)
     names = [model.name for model in models]
     while True:
         there = read_destination(place, names)
@@ -115,13 +115,6 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
     return sorted(models.values(), key=lambda model: len(model.members))
 
 
-def _records(repository: Path, given: Sources) -> list[Results]:
-    """Those beside the repository are always read, so that naming other records cannot hide a failure."""
-    default = results_folder(repository, None)
-    paths = [*map(Path, source_list(given)), *([default] if any(default.glob("*.json")) else [])]
-    return measured([record for path in paths for record in load_results(path)])
-
-
 def _compared(
     models: Sequence[StoredModel],
     publication: Publication,
@@ -139,9 +132,7 @@ def _compared(
     from tritongen.workflows.testing import server_options_of
 
     gate = LiveGate(there, given.settings, server_options_of(given, given.repo_settings), limits, allowed.unvalidated)
-    return [
-        gate.compare(versions_to_publish(model)[-1], publication.changes[model.name].release) for model in replacing
-    ]
+    return [comparison for model in replacing for comparison in gate.compare(model, publication)]
 
 
 def _state(destination: Destination) -> Mapping[str, Any]:

@@ -17,7 +17,7 @@ from tritongen.spec.load import is_repository, load_spec
 from tritongen.spec.matrix import expand, repository_settings
 from tritongen.targets.backends import backend
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.comparing import thresholds
+from tritongen.workflows.comparing import thresholds, with_regressions_saved
 from tritongen.workflows.existing_plans import plans_for, with_references
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
@@ -94,4 +94,6 @@ def upgrade(
         manifests = (*old.results.manifests, *new.results.manifests)
         shown = Results(command="upgrade", is_dry_run=True, builds=builds, manifests=manifests)
         return conclude(with_faults(shown, findings, old, new), strict=repo_settings.strict)
-    return save_with_report(compare_sides(old, new, limits, findings, strict=repo_settings.strict), folder)
+    compared = compare_sides(old, new, limits, findings, strict=repo_settings.strict)
+    compared = with_regressions_saved(compared, [new.results], results_folder(new.built.repository, None))
+    return save_with_report(compared, folder)

@@ -53,6 +53,10 @@ class CellRecords:
     def evidence(self) -> Evidence | None:
         return self.measurements[0] if self.measurements else self.validation
 
+    @property
+    def model_digests(self) -> set[str]:
+        return {part.model_digest for part in (self.validation, *self.measurements) if part and part.model_digest}
+
     @cached_property
     def scores(self) -> dict[str, float]:
         return scores_of(self.validation) if self.validation else {}

@@ -1,6 +1,6 @@
 """The verdicts on a candidate against the model that is live."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tritongen.comparison.changes import Thresholds, broken_interface, changes
 from tritongen.comparison.entries import CellRecords
@@ -31,6 +31,7 @@ def interface_difference(
     renamed = list(_renamed_classes(*names))
     broken = [
         *(broken_interface(*interfaces) if is_known else ()),
+        *_lost_versions(live, candidate),
         *_lost_plans(live.record, candidate.record),
         *_moved_classes(*names),
         *(text for text, share in renamed if share > _MOST_RENAMED),
@@ -43,6 +44,19 @@ def interface_difference(
     detail = "It takes and gives the same tensors." + f" Requests that name version {gone} will fail." * bool(gone)
     detail += "".join(f" Clients that ask for labels will see that {text}." for text, _ in renamed)
     return LiveDifference(aspect="interface", status="passed", detail=detail)
+
+
+def _lost_versions(live: StoredRelease, candidate: StoredRelease) -> Iterator[str]:
+    """Clients may rely on a version's number if several were served, or if the model's own config named it.
+
+    The record of a release that was found holds the destination's config, where tritongen itself names versions.
+    """
+    is_own_config = live.action != "found" or live.record.existing
+    is_named = is_own_config and "specific" in live.record.config.get("version_policy", {})
+    if is_named or len(live.versions) > 1:
+        yield from (
+            f"version {number} is no longer served" for number in live.versions if number not in candidate.versions
+        )
 
 
 def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
@@ -111,23 +125,51 @@ def classes_that_lost(results: Sequence[MetricResult]) -> list[ClassLoss]:
     ]
 
 
-def decisions_changed(scores: Sequence[OutputScore], samples: int, *, is_generated: bool) -> Iterator[LiveDifference]:
-    """Without labels nothing says which of the two is right, so a change is shown and not judged."""
-    on = f"On {samples} generated samples" if is_generated else f"On {samples} samples"
-    for score in scores:
-        if score.fault:
-            what = f"cannot be compared: {score.fault}"
-        elif score.changed is not None:
-            what = f"changes {score.changed:.1%} of its decisions"
-        elif score.agreement is not None:
-            what = f"changes {1 - score.agreement:.1%} of its values"
-        else:
-            what = f"differs by up to {score.error or 0:.2g} of a row's length"
-        yield LiveDifference(aspect="decisions", status="not judged", detail=f"{on}, '{score.output}' {what}.")
+def decisions_changed(
+    scores: Sequence[OutputScore],
+    estimates: Sequence[MetricResult],
+    labelled: Collection[str],
+    limits: Thresholds,
+    samples: str,
+) -> Iterator[LiveDifference]:
+    """Judge the outputs that are not `labelled`. `samples` says what they were sent, as in '64 generated samples'.
+
+    Without labels nothing says which of the two is right, so a change beyond the budget is inconclusive, not failed.
+    """
+    is_blind = all(score.unproven for score in scores)
+    for score in (score for score in scores if score.output not in labelled):
+        own = [estimate for estimate in estimates if estimate.output == score.output]
+        detail = f"On {samples}, '{score.output}' {_change_of(score)}."
+        is_proven = not score.fault
+        if own:
+            loss = max(own, key=lambda estimate: estimate.drop_interval[1])
+            is_proven = paired_accuracy(None, loss, limits).status == "passed"
+            (low, high), budget = loss.drop_interval, limits.max_drop
+            interval = f" (95%: {low:.2%} to {high:.2%})" if low < high else ""
+            detail += f" The {loss.name} falls by {loss.drop:.2%}{interval}; it may fall by {100 * budget:g}%."
+        if is_blind:
+            is_proven, detail = False, f"{detail} That shows little: {score.unproven}."
+        if own or not is_proven:  # The rest are states and the like, on which no client decides.
+            yield LiveDifference(aspect="decisions", status="passed" if is_proven else "inconclusive", detail=detail)
 
 
-def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thresholds, why: str) -> LiveDifference:
-    """Where the two cannot be served here, their validations' scores stand in, if the samples are the same."""
+def _change_of(score: OutputScore) -> str:
+    if score.fault:
+        return f"cannot be compared: {score.fault}"
+    if score.changed is not None:
+        return f"changes {score.changed:.1%} of its decisions"
+    if score.agreement is not None:
+        return f"changes {1 - score.agreement:.1%} of its values"
+    return f"differs by up to {score.error or 0:.2g} of a row's length"
+
+
+def recorded_accuracy(
+    live: StoredRelease, candidate: StoredRelease, limits: Thresholds, why: str, *, is_retrain: bool = True
+) -> LiveDifference:
+    """Where the two cannot be served here, their validations' scores stand in, if the samples are the same.
+
+    With no scores, a retrain is not proven. Another build of the same source is held to that by its own validation.
+    """
     drops = [
         (old.scores[name] - new.scores[name], name, old.scores[name], new.scores[name], new.device)
         for old in live.evidence
@@ -137,7 +179,7 @@ def recorded_accuracy(live: StoredRelease, candidate: StoredRelease, limits: Thr
     ]
     if not drops:
         rest = " Their records have no scores on the same samples and device." * live.is_scored
-        status: Status = "inconclusive" if live.is_scored else "not run"
+        status: Status = "inconclusive" if live.is_scored or is_retrain else "not run"
         return LiveDifference(aspect="accuracy", status=status, detail=f"Accuracy was not compared. {why}{rest}")
     drop, name, before, after, device = max(drops)
     detail = (

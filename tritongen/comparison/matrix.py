@@ -76,9 +76,7 @@ def compare_records(
     ]
     cells = [_cell(key, archs[key[2]], entries.get(key), found[key], is_old_fault=key in already_there) for key in keys]
     cells = _with_fallbacks(cells, entries)
-    listed = [
-        Change(**_place(key), **change._asdict(), severity=change.severity) for key in keys for change in found[key]
-    ]
+    listed = [_change(key, change, entries, bases[key[:2]]) for key in keys for change in found[key]]
     superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
     superseded |= {cell.key for cell in cells if is_upgrade and cell.release == baseline and cell.key not in entries}
     judged = entries.keys() - superseded
@@ -98,6 +96,17 @@ def compare_records(
         models = upgraded_models(comparison, entries, already_there, names)
         comparison = comparison.model_copy(update={"models": models, "verdict": summary_of(models)})
     return comparison, findings
+
+
+def _change(key: Key, found: Found, entries: dict[Key, CellRecords], base: str) -> Change:
+    """A regression names the files that it stands against."""
+    change, entry = Change(**_place(key), **found._asdict(), severity=found.severity), entries.get(key)
+    if found.severity != "error" or not entry or not entry.evidence:
+        return change
+    digests, old = entry.model_digests, entries.get((*key[:3], base))
+    if found.aspect == "speed" and old and _named(base) == _named(key[3]):
+        digests -= old.model_digests  # The same files on the same release were slowed by the machine.
+    return change.model_copy(update={"model_digests": tuple(sorted(digests)), "triton": entry.evidence.triton})
 
 
 def _belongs(row: tuple[str, str], device: str, entries: dict[Key, CellRecords], archs: dict[str, str | None]) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tritongen.comparison.standing import Judged, Standing, still_standing
+from tritongen.comparison.standing import Judged, Standing, asks_as_much, still_standing
 from tritongen.findings import Finding
 from tritongen.records.checks import Expect
-from tritongen.records.results import SPEED, Gate, Validation
+from tritongen.records.model import ModelRecord
+from tritongen.records.results import SPEED, Gate, Results, Validation
 from tritongen.repository.fingerprint import model_digest, weights_digest
 from tritongen.repository.listing import StoredModel
 from tritongen.verdict.outcome import Outcome
@@ -18,6 +19,11 @@ class Allowed:
     inconclusive: bool = False
     worse: bool = False
     incompatible: bool = False
+    rolled_back: bool = False
+
+    @property
+    def unproven(self) -> bool:
+        return self.inconclusive or self.unvalidated
 
 
 @dataclass(frozen=True)
@@ -40,17 +46,17 @@ def objections(
     model: StoredModel, entries: Sequence[Judged], allowed: Allowed, *, is_step: bool
 ) -> Iterator[Objection]:
     """A Python step is proven by its ensemble, but a failure of its own still counts."""
-    assert model.record
     own = [entry for entry in entries if entry.result.model == model.name]
     archs: list[str | None] = [*model.common_archs]
     for arch in archs or [None]:
         what = f"Its plan for {arch}" if arch else "It"
-        digest = model_digest(model, arch, as_recorded=True)
+        digest = model_digest(model, arch, as_recorded=model.is_recorded)
         older = _from_version_1(model, arch, own, digest)
         bound = [entry for entry in own if entry.result.model_digest == digest or entry in older]
-        source = model.record.source.digest if model.record.source else None
+        source = model.record.source.digest if model.record and model.record.source else None
         standing = list(still_standing(bound, source))
-        inherited = still_standing(_accuracy_of_weights(own, weights_digest(model, arch, as_recorded=True)), source)
+        weights = weights_digest(model, arch, as_recorded=model.is_recorded)
+        inherited = still_standing(_accuracy_of_weights(own, weights), source)
         if failures := [found for found in (*standing, *inherited) if found.status == "failed"]:
             yield _failed(model, what, failures)
             continue
@@ -61,7 +67,7 @@ def objections(
             remedy = "`tritongen validate` says what would prove it. Or pass --allow-inconclusive."
             message = f"{what} is not proven: {doubt}."
             outcome = Outcome("inconclusive", model.name, message, "validation-inconclusive", remedy)
-            yield Objection(outcome, allowed.inconclusive or allowed.unvalidated)
+            yield Objection(outcome, allowed.unproven)
         if validations and all(validation.model_digest is None for validation in validations):
             message = (
                 f"{what} was validated by an earlier tritongen, whose record covers that one file. It covers neither "
@@ -69,8 +75,26 @@ def objections(
             )
             remedy = "Validate it again to cover those."
             yield Objection(Outcome("not run", model.name, message, "evidence-partial", remedy), is_remark=True)
-        elif validations:
-            yield from _unchecked_gates(model, what, bound)
+        if validations and model.record:
+            yield from _unchecked_gates(model.record, what, bound, allowed)
+
+
+def regressions(model: StoredModel, records: Sequence[Results], allowed: Allowed) -> Iterator[Objection]:
+    """Yield what `compare` or `upgrade` found against these very files, unless that was on another Triton release."""
+    compared = [(record, change) for record in records if record.comparison for change in record.comparison.changes]
+    if not compared:
+        return
+    digests = {model_digest(model, arch, as_recorded=model.is_recorded) for arch in [*model.common_archs, None]}
+    release = model.record.triton if model.record else None
+    files: dict[str, list[str]] = {}
+    for record, change in compared:
+        is_same_release = None in (release, change.triton) or release == change.triton
+        if is_same_release and not digests.isdisjoint(change.model_digests):
+            message = f"A comparison found a regression in {change.title}: {change.detail}"
+            files.setdefault(message, []).append(record.path or "its record")
+    for message, paths in files.items():
+        remedy = f"Correct the model, or pass --allow-worse. If the comparison was mistaken, delete {', '.join(paths)}."
+        yield Objection(Outcome("failed", model.name, message, "regression-recorded", remedy), allowed.worse)
 
 
 def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
@@ -88,7 +112,8 @@ def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
 def _from_version_1(model: StoredModel, arch: str | None, own: Sequence[Judged], digest: str) -> list[Judged]:
     """Their digest is of one file. They count where that file is all that the model computes with."""
     record = model.record
-    assert record
+    if record is None:
+        return []
     plan = next((plan for plan in record.plans if plan.arch == arch), None)
     artifact = plan.digest if plan else record.files.get(f"{record.version}/model.onnx")
     has_plugins = any(name.startswith(f"{record.version}/plugin.") for name in record.files)
@@ -145,14 +170,21 @@ def _doubt(validations: Sequence[Validation], standing: Sequence[Standing]) -> s
     return None
 
 
-def _unchecked_gates(model: StoredModel, what: str, bound: Sequence[Judged]) -> Iterator[Objection]:
-    record = model.record
-    assert record
-    checked = {entry.result.name for entry in bound if isinstance(entry.result, Gate)}
-    asked = {SPEED: record.bench.min_throughput or record.bench.max_p99_ms, "speed against": record.bench.baseline}
-    asked["expect"] = "yes" if record.plans and record.expect != Expect() else None
-    for name in (name for name, limit in asked.items() if limit and not any(c.startswith(name) for c in checked)):
-        key = "`expect`" if name == "expect" else "gates under `bench`"
-        message = f"{what} has {key} in its spec, and no record shows them checked."
-        outcome = Outcome("not run", model.name, message, "gate-unchecked", "`tritongen run` checks them.")
-        yield Objection(outcome, is_remark=True)
+def _unchecked_gates(record: ModelRecord, what: str, bound: Sequence[Judged], allowed: Allowed) -> Iterator[Objection]:
+    """A gate counts as checked only by a run whose limits were as tight as the spec's."""
+    bench, gates = record.bench, [entry.result for entry in bound if isinstance(entry.result, Gate)]
+    checked: dict[str, bool] = {}
+    if bench.min_throughput or bench.max_p99_ms:
+        checked["a speed gate"] = any(
+            gate.name == SPEED and asks_as_much(gate, bench.min_throughput, bench.max_p99_ms) for gate in gates
+        )
+    baselines = (bench.baseline, f"{record.model}_{bench.baseline}")
+    if bench.baseline and record.name not in baselines:
+        names = [f"speed against {name}" for name in baselines]
+        checked["a `baseline`"] = any(g.name in names and asks_as_much(g, bench.min_speedup, None) for g in gates)
+    if record.plans and record.expect != Expect():
+        checked["`expect`"] = any(gate.name.startswith("expect") for gate in gates)
+    for key in (key for key, is_checked in checked.items() if not is_checked):
+        message = f"{what} has {key} in its spec, and no record shows that it was checked with those limits."
+        remedy = "Check it with `tritongen run`, or pass --allow-inconclusive."
+        yield Objection(Outcome("not run", record.name, message, "gate-unchecked", remedy), allowed.unproven)

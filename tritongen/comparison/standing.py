@@ -134,7 +134,12 @@ def _holds_as_tightly(old: MetricResult, new: MetricResult) -> bool:
 
 def _meets(old: Gate, new: Gate) -> bool:
     is_alike = (new.name, new.status) == (old.name or new.name, "passed") and (old.name or new.name != UNDER_LOAD)
-    return bool(is_alike) and _is_at_least(new.least, old.least) and _is_at_most(new.most, old.most)
+    return bool(is_alike) and asks_as_much(new, old.least, old.most)
+
+
+def asks_as_much(gate: Gate, least: float | None, most: float | None) -> bool:
+    """Were the gate's limits at least as tight as these?"""
+    return _is_at_least(gate.least, least) and _is_at_most(gate.most, most)
 
 
 def _is_at_least(value: float | None, limit: float | None) -> bool:

@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
 def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
     path = samples.file
     files = _visible_files(path) if path.is_dir() else [path] * path.is_file()
-    if samples.function and path.suffix == ".py":
+    if samples.is_code:
         yield from _generated(samples, inputs)
     elif traces := _trace_files(files):
         yield from (Chunk(feed, file) for file, feed in read_traces(path, traces, inputs, samples.function))

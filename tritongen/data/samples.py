@@ -39,6 +39,10 @@ class Samples:
         return split_function(self.path)[1]
 
     @property
+    def is_code(self) -> bool:
+        return bool(self.function) and self.file.suffix == ".py"
+
+    @property
     def is_text(self) -> bool:
         return self.file.suffix.lower() in TEXT_SUFFIXES and not self.file.is_dir()
 

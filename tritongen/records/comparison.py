@@ -61,6 +61,10 @@ class Change(Place):
     after: float | None = None
     detail: str
     figure: str | None = None
+    model_digests: tuple[str, ...] = ()
+    """For a regression, the models that it stands against in `publish` and `bundle`."""
+    triton: str | None = None
+    """The release that those were built for."""
 
 
 class UpgradedModel(Place):

@@ -59,8 +59,10 @@ class LiveDifference(Part):
 
     aspect: Literal["interface", "accuracy", "decisions", "speed"]
     status: Status | Literal["not judged"]
-    """Changed decisions are only shown, since without labels nothing says which of the two models is right."""
+    """Only the records of earlier releases have 'not judged', for changed decisions."""
     detail: str
+    is_advisory: bool = False
+    """True for a speed that nobody set a limit for. If it stays inconclusive, it is only shown."""
 
 
 class ClassLoss(Part):
@@ -74,6 +76,8 @@ class ClassLoss(Part):
 class LiveComparison(Part):
     model: str
     live_version: int
+    version: int | None = None
+    """The candidate's, in its repository. It is set where several are published."""
     differences: tuple[LiveDifference, ...]
     classes: tuple[ClassLoss, ...] = ()
     """Those that lost most come first."""

@@ -40,9 +40,10 @@ def live_models(results: Results) -> Iterator[Block]:
 def against_live(results: Results) -> Iterator[Block]:
     for found in results.against_live:
         rows = [(d.aspect, StatusText(d.status), d.detail) for d in found.differences]
-        yield Sheet(f"{found.model}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
+        title = found.model if found.version is None else f"{found.model} version {found.version}"
+        yield Sheet(f"{title}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
         losses = [(lost.name, f"{lost.live:.2f}", f"{lost.candidate:.2f}", lost.samples) for lost in found.classes]
-        yield Sheet(f"The classes of {found.model} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
+        yield Sheet(f"The classes of {title} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
 
 
 def _listed(versions: Sequence[int]) -> str:

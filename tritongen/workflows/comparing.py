@@ -1,12 +1,14 @@
 """Records joined into one comparison."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.loading import measured
 from tritongen.comparison.matrix import compare_records
-from tritongen.errors import BadInput
+from tritongen.errors import BadInput, Failed
 from tritongen.records.results import Results
+from tritongen.workflows.saving import save
 
 
 def thresholds(max_drop: float | None, min_speedup: float | None) -> Thresholds:
@@ -30,6 +32,19 @@ def compared_records(
         comparison=comparison,
         parts=tuple(measured([part for argument in parts for part in argument])),
     )
+
+
+def with_regressions_saved(compared: Results, records: Sequence[Results], folder: Path) -> Results:
+    """Save the regressions of the models in `records` to a folder where `publish` looks for their proof.
+
+    The compared records are left out, so that a later comparison does not find the baseline's in that folder.
+    """
+    own = {part.model_digest for record in measured(records) for part in (*record.validations, *record.measurements)}
+    comparison = compared.comparison
+    if not comparison or all(own.isdisjoint(change.model_digests) for change in comparison.changes):
+        return compared
+    saved = save(Results(command="compare", exit_code=Failed.exit_code, comparison=comparison), folder)
+    return compared.updated(findings=(*compared.findings, *saved.findings))
 
 
 def with_matrix(results: Results) -> Results:

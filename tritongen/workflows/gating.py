@@ -1,7 +1,8 @@
 """Compares a candidate with the model that is live: its interface, its answers on the same samples, and its speed."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tritongen import progress
 from tritongen.accuracy.judge import Judge
@@ -25,8 +26,11 @@ from tritongen.inference.loading import bring_up
 from tritongen.inference.traffic import GENERATED_SAMPLES, Traffic
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import Wire
+from tritongen.records.base import Status
+from tritongen.records.checks import Bench, Metric, Tolerance
 from tritongen.records.model import ModelRecord
 from tritongen.records.releases import ClassLoss, LiveComparison, LiveDifference
+from tritongen.records.results import MetricResult, ServedModel
 from tritongen.releasing.copies import download
 from tritongen.releasing.destination import Destination, Published
 from tritongen.releasing.history import StoredRelease
@@ -35,6 +39,23 @@ from tritongen.repository.references import find_file
 from tritongen.server.choice import choose_server
 from tritongen.server.kinds import Server, ServerOptions
 from tritongen.spec.schema import Settings
+from tritongen.workflows.publishing import Publication
+from tritongen.workflows.recorded_code import without_inputs
+from tritongen.workflows.version_pairs import VersionPair, version_pairs
+
+_BRIEF_SECONDS = 0.6
+"""The `max_seconds` of a race that nobody set a limit for. It then ends within about three times that."""
+_BEYOND_NOISE = 0.8
+"""On a shared machine, two servers with the same model can differ by more than 5% for the whole of a brief race."""
+
+
+@dataclass
+class _Measured:
+    answers: list[LiveDifference] = field(default_factory=list)
+    classes: list[ClassLoss] = field(default_factory=list)
+    speed: LiveDifference | None = None
+    interfaces: tuple[ServedModel, ServedModel] | None = None
+    """As the servers report them, the live model's first."""
 
 
 @dataclass(frozen=True)
@@ -47,68 +68,102 @@ class LiveGate:
     needs_samples: bool
     """Without the user's samples, should the models be left unserved, instead of getting generated ones?"""
 
-    def compare(self, model: StoredModel, candidate: StoredRelease) -> LiveComparison:
-        there = self.destination[model.name]
+    def compare(self, model: StoredModel, publication: Publication) -> Iterator[LiveComparison]:
+        """Yield a comparison for the default version, and for each other version that changes."""
+        pairs, release = list(version_pairs(model, publication)), publication.changes[model.name].release
+        for pair in (pair for pair in pairs if pair.is_default or pair.is_changed):
+            comparison = self._compare_pair(pair, release)
+            yield comparison.model_copy(update={"version": pair.candidate.version if len(pairs) > 1 else None})
+
+    def _compare_pair(self, pair: VersionPair, candidate: StoredRelease) -> LiveComparison:
+        """The interface and the speed belong to the whole model, and are given with its default version."""
+        there, subject = self.destination[pair.candidate.name], ModelUnderTest(pair.candidate, self.settings)
         live = there.live
         assert live
-        subject, interfaces = (
-            ModelUnderTest(model, self.settings),
-            (Wire(live.parsed).interface, Wire(candidate.parsed).interface),
+        found = self._measure(pair, subject, live, candidate) if pair.is_changed else _Measured()
+        differences = found.answers
+        if pair.is_default:
+            interfaces = found.interfaces or (Wire(live.parsed).interface, Wire(candidate.parsed).interface)
+            class_names = _class_names(there, live), subject.class_names
+            interface = interface_difference(interfaces, (live, candidate), class_names)
+            differences = [interface, *differences, *filter(None, [found.speed])]
+        return LiveComparison(
+            model=subject.name,
+            live_version=pair.live_version,
+            differences=tuple(differences),
+            classes=tuple(found.classes),
         )
-        speed = recorded_speed(live, candidate, self.limits)
-        differences, classes, obstacle = list[LiveDifference](), list[ClassLoss](), "No labelled samples fit both."
-        server = choose_server(self.server_options, [model])
+
+    def _measure(
+        self, pair: VersionPair, subject: ModelUnderTest, live: StoredRelease, candidate: StoredRelease
+    ) -> _Measured:
+        """Serve both. What cannot be measured here is taken from their records."""
+        found, left_out = _Measured(speed=recorded_speed(live, candidate, self.limits)), list[str]()
+        obstacle, server = "No labelled samples fit both.", choose_server(self.server_options, [subject.stored])
         try:
-            subjects = self._sample_sets(subject, live)
+            subjects, left_out = self._sample_sets(subject, live)
             with ExitStack() as stack:
-                ours, theirs = self._serve_both(subjects[0], server, stack)
-                interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
-                for samples in subjects:
-                    found, lost = self._answers(
-                        replace(ours, subject=samples, traffic=Traffic(samples, ours.wire)), theirs, live
-                    )
-                    differences, classes = [*differences, *found], classes or lost
-                if speed and speed.status != "passed":  # The two records are of different times, and machines drift.
-                    speed = self._race(ours, theirs)
+                ours, theirs = self._serve_both(subjects[0], pair.live_version, server, stack)
+                found.interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
+                sides = [replace(ours, subject=samples, traffic=Traffic(samples, ours.wire)) for samples in subjects]
+                found.answers, found.classes = self._answers(sides, theirs, live)
+                if pair.is_default:
+                    found.speed = self._race(ours, theirs, found.speed)
         except (BadInput, Unavailable, Failed) as error:
             if self._is_about_given_files(error):
                 raise
             obstacle = error.finding.message
-        if not differences or (live.is_scored and all(difference.aspect != "accuracy" for difference in differences)):
-            differences.append(recorded_accuracy(live, candidate, self.limits, obstacle))
-        class_names = _class_names(there, live), subject.class_names
-        interface = interface_difference(interfaces, (live, candidate), class_names)
-        return LiveComparison(
-            model=model.name,
-            live_version=max(live.versions),
-            differences=(interface, *differences, *filter(None, [speed])),
-            classes=tuple(classes),
-        )
+        lacks_scores = live.is_scored and all(difference.aspect != "accuracy" for difference in found.answers)
+        if pair.is_default and (lacks_scores or not found.answers):
+            found.answers.append(recorded_accuracy(live, candidate, self.limits, obstacle, is_retrain=pair.is_retrain))
+        elif not found.answers:
+            status: Status = "inconclusive" if pair.is_retrain else "not run"
+            found.answers.append(
+                LiveDifference(aspect="accuracy", status=status, detail=f"It was not compared. {obstacle}")
+            )
+        if left_out:
+            detail = (
+                f"Left out, since only the destination's record names this code: {', '.join(left_out)}. "
+                "To use it, name it in the spec."
+            )
+            found.answers.append(LiveDifference(aspect="accuracy", status="not run", detail=detail))
+        unmeasured = LiveDifference(aspect="speed", status="not run", detail=f"Speed was not compared. {obstacle}")
+        return replace(found, speed=found.speed or unmeasured)
 
-    def _sample_sets(self, subject: ModelUnderTest, live: StoredRelease) -> list[ModelUnderTest]:
+    def _sample_sets(self, subject: ModelUnderTest, live: StoredRelease) -> tuple[list[ModelUnderTest], list[str]]:
         """The candidate with its own samples, and with those that the live model was scored on, if they are still here.
 
         So a candidate cannot pass by bringing fewer samples, no labels or another metric. Labelled samples that the
-        command names replace both.
+        command names replace both. Functions that only the live model names are left out, and are returned too.
         """
         model, record = subject.stored, live.record
         assert model.record
-        fields = {key: getattr(record, key) for key in ("data", "data_function", "preprocess", "targets", "metrics")}
         is_here = record.data and all(find_file(file, model.folder) for file in (record.data, record.targets) if file)
         if not (live.is_scored and is_here):
-            return [subject]
+            return [subject], []
         if self.settings.data and subject.data and subject.interface:
             first = next(Dataset(subject.data, subject.interface.client_inputs, subject.targets).labelled())
             if first.labels[0] is not None:
-                return [subject]
+                return [subject], []
+        known = {None, *(metric.function for metric in subject.settings.metrics)}
+        left_out = [metric.function for metric in record.metrics if metric.function and metric.function not in known]
+        fields = {key: getattr(record, key) for key in ("data", "data_function", "preprocess", "targets")}
+        fields["metrics"] = tuple(metric for metric in record.metrics if metric.function in known)
+        if _data_of(record) == _data_of(model.record):
+            fields["data"] = model.record.data  # The candidate's own file, and not a copy that lies elsewhere.
         theirs = ModelUnderTest(replace(model, record=model.record.model_copy(update=fields)), Settings())
+        samples = theirs.data
+        if samples and samples.is_code and _data_of(record) != _data_of(model.record):
+            return [subject], [f"{samples.file.name}:{samples.function}", *left_out]
         has_others = model.record.data and _samples_of(model.record) != _samples_of(record)
-        return [theirs, subject] if has_others or self.settings.data or self.settings.targets else [theirs]
+        return [theirs, subject] if has_others or self.settings.data or self.settings.targets else [theirs], left_out
 
     def _is_about_given_files(self, error: Exception) -> bool:
         return isinstance(error, BadInput) and bool(self.settings.data or self.settings.targets)
 
-    def _serve_both(self, subject: ModelUnderTest, server: Server, stack: ExitStack) -> tuple[LoadedModel, LoadedModel]:
+    def _serve_both(
+        self, subject: ModelUnderTest, live_version: int, server: Server, stack: ExitStack
+    ) -> tuple[LoadedModel, LoadedModel]:
         name = subject.name
         if subject.data is None and self.needs_samples:
             raise Unavailable("data-missing", name, "It has no samples.")
@@ -117,21 +172,19 @@ class LiveGate:
         copy = stack.enter_context(scratch_folder())
         with progress.step(f"Fetching the live {name}"):
             for part, release in self._with_members(subject.stored).items():
-                download(self.destination[part], release, copy)
-        (stored,) = list_models(copy, [name])
+                # The live model gets the candidate's samples, and no function that its record names may run.
+                harmless = release.model_copy(update={"record": without_inputs(release.record)})
+                download(self.destination[part], harmless, copy)
+        (newest,) = list_models(copy, [name])
+        stored = replace(newest, chosen_version=live_version)
         their_server = choose_server(self.server_options, [stored])
         if reason := their_server.obstacle(stored):
             raise Unavailable("nothing-ran", name, f"The live model cannot run here, because {reason}.")
         ours = stack.enter_context(server.start(subject.stored.folder.parent, [subject.stored]))
         theirs = stack.enter_context(their_server.start(copy, [stored]))
         candidate = stack.enter_context(bring_up(ours, subject, unload=False))
-        # The live model gets the candidate's samples, and its own may be gone.
-        assert stored.record
-        record = stored.record.model_copy(update=dict.fromkeys(("data", "targets", "expected")))
         settings = subject.settings.model_copy(update={"data": None, "targets": None, "output_kinds": {}})
-        loaded = stack.enter_context(
-            bring_up(theirs, ModelUnderTest(replace(stored, record=record), settings), unload=False)
-        )
+        loaded = stack.enter_context(bring_up(theirs, ModelUnderTest(stored, settings), unload=False))
         return candidate, replace(loaded, traffic=candidate.traffic)
 
     def _with_members(self, model: StoredModel) -> dict[str, StoredRelease]:
@@ -147,11 +200,27 @@ class LiveGate:
         return releases
 
     def _answers(
-        self, ours: LoadedModel, theirs: LoadedModel, live: StoredRelease
+        self, sides: Sequence[LoadedModel], theirs: LoadedModel, live: StoredRelease
     ) -> tuple[list[LiveDifference], list[ClassLoss]]:
+        """`sides` is the candidate with each set of samples. An output that no labels cover is judged on every set."""
+        names = [name for name in sides[0].outputs.names if name in theirs.outputs.names]
+        judged = [self._send_samples(ours, theirs, names) for ours in sides]
+        tasks = [task for _, own in judged for task in own]
+        least = max((proof.samples for proof in live.evidence if proof.scores), default=0)
+        differences = [paired_accuracy(metric, result, self.limits, least) for metric, result in tasks]
+        labelled = {name for metric, _ in tasks for name in _outputs_scored_by(metric, names)}
+        for ours, (judge, _) in zip(sides, judged, strict=True):
+            samples = f"{judge.samples} samples" if ours.traffic.dataset else f"{judge.samples} generated samples"
+            differences += decisions_changed(judge.scores(), judge.estimates(), labelled, self.limits, samples)
+        return differences, classes_that_lost([result for _, result in tasks])
+
+    def _send_samples(
+        self, ours: LoadedModel, theirs: LoadedModel, names: list[str]
+    ) -> tuple[Judge, list[tuple[Metric, MetricResult]]]:
+        """Return the judge of their answers, and the task metrics."""
         subject, dataset = ours.subject, ours.traffic.dataset
-        names = [name for name in ours.outputs.names if name in theirs.outputs.names]
-        judge = Judge(replace(ours.outputs, names=names), ours.limits)
+        # A stated tolerance is about the source model, and would take the place of some estimates.
+        judge = Judge(replace(ours.outputs, names=names), replace(ours.limits, tolerance=Tolerance()))
         tally = Tally.of(
             subject.name,
             subject.settings,
@@ -178,24 +247,44 @@ class LiveGate:
             for metric in tally.metrics or ()
             if metric.is_task and metric.label in results
         ]
-        least = max((proof.samples for proof in live.evidence if proof.scores), default=0)
-        differences = [paired_accuracy(metric, result, self.limits, least) for metric, result in tasks]
-        differences += decisions_changed(judge.scores(), judge.samples, is_generated=dataset is None)
-        return differences, classes_that_lost([result for _, result in tasks])
+        return judge, tasks
 
-    def _race(self, ours: LoadedModel, theirs: LoadedModel) -> LiveDifference:
-        speedup = compare_speed(ours, theirs, self.limits.min_speedup)
-        detail = "Measured in turns, it has {:.2f} times the live model's throughput (99%: {:.2f} to {:.2f}); ".format(
-            speedup.ratio, *speedup.interval
+    def _race(self, ours: LoadedModel, theirs: LoadedModel, recorded: LiveDifference | None) -> LiveDifference:
+        """Unless a limit was asked for, or the records show a loss too, it is brief and allows for noise."""
+        subject, bench = ours.subject, ours.subject.settings.bench
+        is_asked = self.limits.min_speedup != Thresholds.min_speedup or any(
+            (bench.min_throughput, bench.max_p99_ms, bench.baseline, recorded and recorded.status == "failed")
         )
-        return LiveDifference(
-            aspect="speed", status=speedup.status, detail=f"{detail}{self.limits.min_speedup:g} is required."
+        least = self.limits.min_speedup if is_asked else _BEYOND_NOISE
+        load = Bench(shared_memory="none") if is_asked else Bench(shared_memory="none", max_seconds=_BRIEF_SECONDS)
+        subject = replace(subject, given_settings=subject.given_settings.model_copy(update={"bench": load}))
+        try:
+            speedup = compare_speed(replace(ours, subject=subject), theirs, least)
+        except (BadInput, Unavailable, Failed) as error:
+            detail = f"Speed was not compared. {error.finding.message}"
+            return recorded or LiveDifference(aspect="speed", status="not run", detail=detail)
+        low, high = speedup.interval
+        detail = (
+            f"Measured in turns, it has {speedup.ratio:.2f} times the live model's speed "
+            f"(99%: {low:.2f} to {high:.2f}); {least:g} is required."
         )
+        return LiveDifference(aspect="speed", status=speedup.status, detail=detail, is_advisory=not is_asked)
+
+
+def _outputs_scored_by(metric: Metric, names: Sequence[str]) -> Sequence[str]:
+    if metric.output:
+        return [metric.output]
+    if metric.kind == "map":
+        return [metric.boxes, metric.scores, metric.classes] if metric.boxes in names else names
+    return names if metric.kind == "custom" else names[:1]
+
+
+def _data_of(record: ModelRecord) -> object:
+    return record.data and record.data.digest, record.data_function
 
 
 def _samples_of(record: ModelRecord) -> object:
-    digests = [file and file.digest for file in (record.data, record.targets)]
-    return digests, record.data_function, record.preprocess, record.metrics
+    return _data_of(record), record.targets and record.targets.digest, record.preprocess, record.metrics
 
 
 def _class_names(model: Published, release: StoredRelease) -> dict[str, list[str]]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tritongen.comparison.changes import Thresholds
-from tritongen.comparison.proof import Allowed, Objection, objections
-from tritongen.comparison.standing import judged_in
+from tritongen.comparison.proof import Allowed, Objection
+from tritongen.comparison.rolled_back import rollback_undone_by
 from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.linting.model import Target
@@ -19,8 +19,20 @@ from tritongen.releasing.copies import rehearse
 from tritongen.releasing.destination import Destination, check_ours
 from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.evidence import evidence_of
-from tritongen.repository.listing import StoredModel, judged_alone
+from tritongen.repository.listing import StoredModel
 from tritongen.verdict.outcome import Outcome
+from tritongen.workflows.proof_gate import ProofGate
+
+_WAYS_TO_PROVE = {
+    "accuracy": (
+        "Give more labelled samples with --data and --targets, on a machine that can run both, or pass "
+        "--allow-inconclusive."
+    ),
+    "decisions": (
+        "Only labels can say which model is right. Give samples with --data, and their labels with --targets or as an "
+        "array named 'labels'; a further output needs an entry in the spec's `metrics`. Or pass --allow-inconclusive."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Publication:
     objections: Sequence[Objection]
     notes: Sequence[Finding]
     """About the files, and not about the proof."""
+    numbers: Mapping[str, Mapping[int, int]]
+    """For each model of the repository, the number that each of its versions has at the destination."""
 
     @property
     def findings(self) -> list[Finding]:
@@ -62,7 +76,7 @@ def plan_publication(
     models: Sequence[StoredModel], destination: Destination, records: Sequence[Results], allowed: Allowed
 ) -> Publication:
     """`models` has the steps first."""
-    entries, alone = list(judged_in(records)), {model.name for model in judged_alone(models)}
+    proof = ProofGate(models, records, allowed)
     candidates: dict[str, Candidate] = {}
     found, findings = list[Objection](), list[Finding]()
     for model in models:
@@ -70,15 +84,23 @@ def plan_publication(
         versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
         release = candidate.change.release.model_copy(update=evidence_of(versions, records))
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
-        for version in versions:
-            title = f"{model.name} version {version.version}" if len(versions) > 1 else model.name
-            own = objections(version, entries, allowed, is_step=model.name not in alone)
-            found += [replace(objection, outcome=replace(objection.outcome, subject=title)) for objection in own]
+        found += proof.objections(versions)
         findings += _versions_left_out(model, versions)
     changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
     findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
     found += _ensembles_left_behind(changes, candidates, destination, allowed)
-    return Publication(changes, found, [*findings, *broken_pins(changes, destination)])
+    found += _rollbacks_undone([changes[name] for name in candidates], allowed)
+    numbers = {name: candidate.numbers for name, candidate in candidates.items()}
+    return Publication(changes, found, [*findings, *broken_pins(changes, destination)], numbers)
+
+
+def _rollbacks_undone(changes: Sequence[Change], allowed: Allowed) -> Iterator[Objection]:
+    for change in changes:
+        if change.is_new and (rollback := rollback_undone_by(change.release, change.model.history)):
+            message = f"These files were rolled back on {rollback.time:%Y-%m-%d}, by release {rollback.number}."
+            remedy = "Publish a corrected model. If the rollback was a mistake, pass --allow-rolled-back."
+            outcome = Outcome("failed", change.model.name, message, "was-rolled-back", remedy)
+            yield Objection(outcome, allowed.rolled_back)
 
 
 def _versions_left_out(model: StoredModel, versions: Sequence[StoredModel]) -> Iterator[Finding]:
@@ -124,20 +146,19 @@ def _against_live(comparison: LiveComparison, allowed: Allowed) -> Iterator[Obje
     for found in comparison.differences:
         if found.status == "passed" or found.status == "not judged":
             continue
+        title = comparison.model if comparison.version is None else f"{comparison.model} version {comparison.version}"
         message = f"Against the live version {comparison.live_version}: {found.detail}"
-        outcome = partial(Outcome, found.status, comparison.model, message)
+        outcome = partial(Outcome, found.status, title, message)
         if found.status == "failed" and found.aspect == "interface":
             remedy = "Publish it under a new name, or once the clients are ready, pass --allow-incompatible."
             yield Objection(outcome("incompatible-with-live", remedy), allowed.incompatible)
         elif found.status == "failed":
             yield Objection(outcome("worse-than-live", "Improve the model, or pass --allow-worse."), allowed.worse)
-        elif found.status == "inconclusive" and found.aspect == "accuracy":
-            remedy = (
-                "Give more labelled samples with --data, on a machine that can run both, or pass --allow-inconclusive."
-            )
-            is_allowed = allowed.inconclusive or allowed.unvalidated or allowed.worse
-            yield Objection(outcome("live-inconclusive", remedy), is_allowed)
+        elif found.aspect == "speed":
+            if found.status == "inconclusive" and not found.is_advisory:
+                yield Objection(outcome("speed-inconclusive"), is_remark=True)
         elif found.status == "inconclusive":
-            yield Objection(outcome("speed-inconclusive"), is_remark=True)
-        elif found.aspect != "speed":
+            remedy = _WAYS_TO_PROVE[found.aspect]
+            yield Objection(outcome("live-inconclusive", remedy), allowed.unproven or allowed.worse)
+        else:
             yield Objection(outcome("live-not-compared"), is_remark=True)

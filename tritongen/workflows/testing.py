@@ -21,6 +21,7 @@ from tritongen.targets.backends import UNKNOWN
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.recorded_code import announce_code
 from tritongen.workflows.saving import results_folder, save
 
 Task = Callable[[Endpoint, ModelUnderTest, Journal], None]
@@ -76,6 +77,7 @@ class ModelTester:
             ModelUnderTest(model.as_served(), _own(given.settings, model, names), given.options, journal.folder)
             for model in models
         ]
+        announce_code(subjects)
         return cls(
             subjects,
             server_options_of(given, given.repo_settings),
