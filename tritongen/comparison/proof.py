@@ -75,7 +75,7 @@ def objections(
             )
             remedy = "Validate it again to cover those."
             yield Objection(Outcome("not run", model.name, message, "evidence-partial", remedy), is_remark=True)
-        if validations and model.record:
+        elif validations and model.record:
             yield from _unchecked_gates(model.record, what, bound, allowed)
 
 
