@@ -139,6 +139,8 @@ def test_changed_answers_fail_also_where_the_new_ones_are_right(tmp_path, save):
     assert (results.exit_code, row.validation, row.nearer) == (1, ("failed", "passed"), "new")
     (error,) = [finding for finding in results.findings if finding.severity == "error"]
     assert error.message.endswith("The new answers are nearer to the source model.")
+    refused = tritongen.publish(tmp_path / "r-25.06", tmp_path / "live", unvalidated=True)
+    assert [finding.code for finding in refused.findings if finding.severity == "error"] == ["regression-recorded"]
 
 
 def test_what_the_new_release_would_refuse_is_not_safe_although_it_cannot_be_served_here(tmp_path):
