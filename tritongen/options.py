@@ -56,6 +56,7 @@ _TEST = "validate bench tune"
 _MEASURE = "run bench tune upgrade"
 _CONNECT = f"run {_TEST} upgrade"
 _ONE_MODEL = f"serve {_TEST} explain publish"
+_VERIFY = "publish rollback status"
 _WITH_RELEASE = f"run build serve {_TEST} doctor"
 
 
@@ -159,11 +160,12 @@ class Options(TypedDict, total=False):
     image: Annotated[str | None,
         Flag("--image IMAGE", "A Triton image other than the release's own.", Topic.SERVER, _WITH_RELEASE)]
     headers: Annotated[Sequence[str] | None,
-        Flag("--header 'NAME: VALUE'", "Sent to a server given by URL.", Topic.SERVER, _CONNECT, list[str])]
+        Flag("--header 'NAME: VALUE'", "Sent to a server given by URL.", Topic.SERVER, f"{_CONNECT} {_VERIFY}",
+             list[str])]
     ca_cert: Annotated[StrPath | None,
-        Flag("--ca-cert FILE", "The CA of a grpcs:// or https:// server.", Topic.SERVER, _CONNECT, Path)]
+        Flag("--ca-cert FILE", "The CA of a grpcs:// or https:// server.", Topic.SERVER, f"{_CONNECT} {_VERIFY}", Path)]
     load: Annotated[bool | None,
-        Flag("--load", "Allow loading models on a server given by URL.", Topic.SERVER, f"run {_TEST}", bool)]
+        Flag("--load", "Allow loading models on a server given by URL.", Topic.SERVER, f"run {_TEST} {_VERIFY}", bool)]
 
     concurrency: Annotated[int | str | Sequence[int] | None,
         Flag("--concurrency LIST", "Requests in flight. Default: 1,8.", Topic.SPEED, _MEASURE, list[str])]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from tritongen import templating
+from tritongen.bundling.destination import Polled
 from tritongen.bundling.hardware import Hardware
 from tritongen.bundling.image import MODELS, BaseImage
 from tritongen.bundling.requests import Input
@@ -12,6 +13,7 @@ from tritongen.bundling.writing import FILES, IMAGE_FOLDER
 from tritongen.errors import BadInput
 from tritongen.records.bundle import Bundle
 from tritongen.runners.kubernetes.manifests import MAJOR, MINOR
+from tritongen.server.stores import CREDENTIAL_VARIABLES
 from tritongen.targets.arch import capability
 
 _LONGEST_NAME = 32
@@ -43,6 +45,7 @@ def render_files(
     sequences: Sequence[str],
     shares_memory: bool,
     size: int,
+    polled: Polled | None,
 ) -> dict[str, str]:
     """`size` is that of the models' files, in bytes."""
     command = ["tritonserver", *bundle.flags]
@@ -54,6 +57,8 @@ def render_files(
         "folder": IMAGE_FOLDER,
         "models_path": MODELS,
         "command": command,
+        "polled": polled,
+        "credential_variables": list(CREDENTIAL_VARIABLES),
         "rtx": image.rtx,
         "gpus": hardware.gpus,
         "labels": [dict(zip((MAJOR, MINOR), map(str, capability(arch)), strict=True)) for arch in hardware.archs],

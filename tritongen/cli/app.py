@@ -43,6 +43,13 @@ Settle = Annotated[
     float | None,
     option("--settle SECONDS", "How long an ensemble's old steps stay, for Triton to poll. Default: 20.", Topic.SERVER),
 ]
+Verify = Annotated[
+    str | None, option("--verify URL", "Wait until this server has the release, and check its answers.", Topic.SERVER)
+]
+VerifyTimeout = Annotated[
+    float | None, option("--verify-timeout SECONDS", "How long to wait for it. Default: 300.", Topic.SERVER)
+]
+Readable = Annotated[str, Argument(metavar="REPO", help="A Triton model repository: a folder, or s3://BUCKET/PREFIX.")]
 
 
 def _call_and_show(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
@@ -141,7 +148,7 @@ def build(source: Source = None, output: Output = None, format: Format = "text",
 
 @command()
 def lint(
-    repository: Repository,
+    repository: Readable,
     ignore: Annotated[list[str] | None, option("--ignore CODES", "Rules to leave out.")] = None,
     fix: Annotated[bool, option("--fix", "Apply the safe corrections to the configs.")] = False,
     autocomplete: Annotated[
@@ -154,7 +161,10 @@ def lint(
 
 @command(_serve_until_stopped)
 def serve(
-    repository: Repository,
+    repository: Readable,
+    poll: Annotated[
+        int | None, option("--poll SECONDS", "Follow `publish` and `rollback`, looking this often.")
+    ] = None,
     host: Annotated[str | None, option("--host ADDRESS", "The address to listen on. Default: 127.0.0.1.")] = None,
     http_port: Annotated[int, option("--http-port PORT", "0 for any. Default: 8000.", min=0, max=65535)] = 8000,
     grpc_port: Annotated[int, option("--grpc-port PORT", "0 for any. Default: 8001.", min=0, max=65535)] = 8001,
@@ -164,7 +174,7 @@ def serve(
 
 
 @command()
-def validate(repository: Repository, format: Format = "text", verbose: Verbose = False) -> None:
+def validate(repository: Readable, format: Format = "text", verbose: Verbose = False) -> None:
     """Check the served answers against the source model's."""
 
 
@@ -265,6 +275,8 @@ def publish(
         str | None, option("--server KIND", "For the comparison: embedded, docker or a path.", Topic.SERVER)
     ] = None,
     settle: Settle = None,
+    verify: Verify = None,
+    verify_timeout: VerifyTimeout = None,
     format: Annotated[
         Literal["text", "json", "markdown"] | None,
         option(
@@ -282,9 +294,13 @@ def publish(
 def status(
     destination: Destination,
     name: Annotated[str | None, option("--name NAME", "Only this model.")] = None,
+    verify: Verify = None,
+    verify_timeout: VerifyTimeout = None,
+    data: Annotated[Path | None, option("--data FILE", "With --verify: samples to score on.", Topic.ACCURACY)] = None,
+    targets: Annotated[Path | None, option("--targets FILE", "Their labels.", Topic.ACCURACY)] = None,
     format: Annotated[Literal["text", "json", "markdown"], _FORMAT] = "text",
 ) -> None:
-    """Show what is served, since when, and on what evidence."""
+    """Show what is live, since when, and on what evidence."""
 
 
 @command()
@@ -294,6 +310,8 @@ def rollback(
     to: Annotated[int | None, option("--to VERSION", "Default: the release before the live one.")] = None,
     release: Annotated[int | None, option("--release N", "Instead of --to: a release that `status` lists.")] = None,
     settle: Settle = None,
+    verify: Verify = None,
+    verify_timeout: VerifyTimeout = None,
     dry_run: Annotated[bool, option("--dry-run", "Only say what would be served.", Topic.OUTPUT)] = False,
     format: Format = "text",
 ) -> None:
@@ -302,7 +320,7 @@ def rollback(
 
 @command()
 def bundle(
-    repository: Repository,
+    repository: Readable,
     output: Annotated[Path, option("--output DIR", "The folder for the bundle.", Topic.FIRST, "-o")],
     tag: Annotated[str | None, option("--tag IMAGE", "The name of the image to build. Default: from REPO.")] = None,
     name: Annotated[list[str] | None, option("--name NAME", "Only this model and its steps. Repeatable.")] = None,

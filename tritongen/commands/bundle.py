@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tritongen import progress
 from tritongen.bundling.contents import image_contents
+from tritongen.bundling.destination import Polled
 from tritongen.bundling.hardware import Hardware, choose_hardware
 from tritongen.bundling.image import BaseImage, choose_image, flags_for, served_records
 from tritongen.bundling.rendering import check_reference, object_name, render_files
@@ -14,15 +15,18 @@ from tritongen.bundling.requirements import requirements_of
 from tritongen.bundling.writing import FILES, IMAGE_FOLDER, check_output, write_bundle
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, file_digest
+from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.options import Options, StrPath
 from tritongen.records.bundle import Bundle
 from tritongen.records.results import Results
+from tritongen.releasing.destination import read_destination
 from tritongen.repository.contents import Contents
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.stored import ReadRepository, is_in_store, read_live
 
 
 def bundle(
@@ -37,30 +41,38 @@ def bundle(
     arch: str | Sequence[str] | None = None,
     shared_memory: str | None = None,
 ) -> Results:
-    """Write a Dockerfile, Compose and Kubernetes files, and a client. If a model would not load, nothing is written."""
-    root, folder = Path(repository), Path(output)
+    """Write a Dockerfile, Compose and Kubernetes files, and a client. If a model would not load, nothing is written.
+
+    For a destination of `publish`, the image holds no models, and its Triton polls that destination.
+    """
+    read = _read(repository)
+    root, folder, polled = read.folder, Path(output), Polled.of(read.place) if read.place else None
     options: Options = {"triton": triton, "image": image, "arch": arch}
     given = ParsedOptions.of(options | {"bench": {"shared_memory": shared_memory}} if shared_memory else options)
     if tag is not None:
         check_reference(tag, "--tag")
     names = [name] if isinstance(name, str) else list(name or ())
+    if polled and names:
+        message = "A Triton that polls a destination loads every model there."
+        raise BadInput("option-invalid", "--name", message, "Publish these models to a destination of their own.")
     models = _with_steps(list_models(root, names))
-    check_output(folder, [root, *(model.folder for model in models)], force)
+    check_output(folder, [root, Path(repository), *(model.folder for model in models)], force)
     base = choose_image(models, given.repo_settings.triton, given.repo_settings.image)
     check_reference(base.name, "--image")
     hardware = choose_hardware(models, given.settings.arch)
     requirements, findings = requirements_of(models)
     findings = [*base.findings, *findings, *_lint(root, models, base, hardware)]
     if any(finding.severity == "error" for finding in findings):
-        return Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1)
+        return read.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1))
 
     benches = [given.settings.bench] if shared_memory else [record.bench for record in served_records(models)]
     shares_memory = any(bench.shared_memory != "none" for bench in benches)
     flags = flags_for(models, base, shares_memory)
-    contents = image_contents(models, requirements, base.rtx is not None)
+    flags = polled.flags(flags) if polled else flags
+    contents = image_contents([] if polled else models, requirements, base.rtx is not None)
     asked = [model for model in models if not model.config.model_transaction_policy.decoupled]
     requests = {model.name: request_for(model.for_step(-1)) for model in asked}
-    title = object_name("-".join(names) or root.resolve().name)
+    title = object_name("-".join(names) or read.name)
     described = Bundle(
         folder=str(folder),
         files=(*FILES, f"{IMAGE_FOLDER}/"),
@@ -72,14 +84,25 @@ def bundle(
         archs=hardware.archs,
         flags=tuple(flags),
         requirements=tuple(requirements),
+        destination=read.place and read.place.shown,
     )
     sequences = [m.name for m in asked if any(s.config.HasField("sequence_batching") for s in (m, *m.steps))]
-    size = sum(file.stat().st_size for file in contents.values() if isinstance(file, Path))
-    texts = render_files(described, base, hardware, requests, sequences, shares_memory, size)
+    files = root.rglob("*") if polled else contents.values()
+    size = sum(file.stat().st_size for file in files if isinstance(file, Path))
+    texts = render_files(described, base, hardware, requests, sequences, shares_memory, size, polled)
     with progress.step("Copying the models"):
         write_bundle(folder, texts, contents)
     findings += _client_notes(models, requests)
-    return Results(command="bundle", repository=str(root), findings=tuple(findings), bundle=described)
+    findings += polled.notes(title) if polled else ()
+    return read.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), bundle=described))
+
+
+def _read(repository: StrPath) -> ReadRepository:
+    """A folder is a destination once something has been published to it."""
+    place = FileStore(str(repository))
+    models = read_destination(place).values() if Path(repository).is_dir() else ()
+    is_published = any(release.action != "found" for model in models for release in model.history)
+    return read_live(place) if is_published or is_in_store(repository) else ReadRepository(Path(repository))
 
 
 def _with_steps(models: Sequence[StoredModel]) -> list[StoredModel]:

@@ -1,6 +1,8 @@
 """`init`: a commented spec, filled in from the graphs or from an existing repository."""
 
 import os
+import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -22,6 +24,7 @@ from tritongen.spec.matrix import expand
 from tritongen.spec.schema import Settings
 from tritongen.targets.backends import TENSORRT
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.stored import is_in_store, read_repository
 
 
 def init(
@@ -31,7 +34,7 @@ def init(
     given, path = ParsedOptions.of(options), Path(output)
     if path.is_dir() or (path.exists() and not force):
         raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
-    if any(map(is_repository, source_list(models))):
+    if any(is_repository(source) or _is_stored(source) for source in source_list(models)):
         return _of_repository(source_list(models), path, given)
     settings, entries, needs_tensorrt = given.settings, [], False
     findings: list[Finding] = []
@@ -70,6 +73,24 @@ def init(
     return Results(command="init", path=str(path), findings=tuple(findings))
 
 
+def _is_stored(source: str) -> bool:
+    return is_in_store(source) and not is_url(source)
+
+
+def _copy_beside(location: str, spec: Path) -> tuple[Path, Finding]:
+    """A spec that read the store itself would be built from its own output after the first `publish`."""
+    read = read_repository(location)
+    folder = spec.parent / f"{read.name}-copy"
+    if os.path.lexists(folder):
+        message = f"The models of {location} would be copied here, and this exists already."
+        raise BadInput("output-exists", folder, message, "Move it away, or choose an -o in another folder.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tritongen-", dir=folder.parent) as staging:
+        shutil.copytree(read.folder, Path(staging, "models")).rename(folder)
+    message = f"It holds the models of {location} as they are now, and the spec builds from it."
+    return folder, Finding("store-copied", "info", str(folder), message, "Keep it with the spec.")
+
+
 def _of_repository(sources: list[str], path: Path, given: ParsedOptions) -> Results:
     from tritongen.workflows.taking_over import spec_text
 
@@ -79,11 +100,15 @@ def _of_repository(sources: list[str], path: Path, given: ParsedOptions) -> Resu
     for key in (key for key, value in given.options.items() if value is not None and key != "triton"):
         message = "The spec of a repository says what is there, so this does not apply."
         raise BadInput("option-invalid", spelling((key,)), message, "Leave it out, and set it in the spec afterwards.")
-    repository = Path(sources[0])
+    repository, notes = Path(sources[0]), []
+    if _is_stored(sources[0]):
+        repository, note = _copy_beside(sources[0], path)
+        notes.append(note)
     if path.parent.resolve().is_relative_to(repository.resolve()):
         message = f"This is within {repository}, which is never changed."
         raise BadInput("output-invalid", path, message, "Choose an -o outside it.")
     text, findings = spec_text(repository, path.parent, given.repo_settings.triton)
+    findings += notes
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, text)
     return Results(command="init", path=str(path), findings=tuple(findings))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from tritongen.errors import UNPROVEN, BadInput, suggest
 from tritongen.linting.model import Target
@@ -12,6 +11,7 @@ from tritongen.options import StrPath
 from tritongen.records.results import Results
 from tritongen.targets.releases import release
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.stored import is_in_store, read_repository
 
 
 def lint(
@@ -34,12 +34,16 @@ def lint(
     target = Target(
         release(given.repo_settings.triton) if given.repo_settings.triton else None, given.settings.arch, autocomplete
     )
-    linted = lint_repository(Path(repository), target, ignore=ignored, fix=fix)
+    if fix and is_in_store(repository):
+        message = "An object store is changed only by `publish` and `rollback`."
+        raise BadInput("option-invalid", "--fix", message, "Fix the repository that was published, and publish it.")
+    read = read_repository(repository)
+    linted = lint_repository(read.folder, target, ignore=ignored, fix=fix)
     failing = ("error", "warning") if strict else ("error",)
     exit_code = int(any(finding.severity in failing for finding in linted.findings))
     if strict and linted.not_run and not exit_code:
         exit_code = UNPROVEN
-    return Results(
+    results = Results(
         command="lint",
         repository=str(repository),
         findings=(*linted.findings, *linted.not_run_findings),
@@ -47,3 +51,4 @@ def lint(
         exit_code=exit_code,
         checked=linted.checked,
     )
+    return read.shown(results)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tritongen.commands.rollback import rollback
 from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.loading import load_results, measured
 from tritongen.comparison.proof import Allowed
-from tritongen.errors import BadInput
+from tritongen.errors import BadInput, TritongenError
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
@@ -20,15 +21,17 @@ from tritongen.releasing.destination import Destination, read_destination
 from tritongen.releasing.history import version_in
 from tritongen.releasing.pruning import prunable
 from tritongen.releasing.writing import writer_of
+from tritongen.repository import merging
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
-from tritongen.repository.merging import verify
 from tritongen.repository.store import check_writable
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.publishing import Publication, plan_publication
+from tritongen.workflows.release_answers import answers_of_releases, with_answers
 from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
 from tritongen.workflows.saving import results_folder
+from tritongen.workflows.verify_options import ServerToVerify, server_to_verify
 
 
 def publish(
@@ -49,10 +52,16 @@ def publish(
     min_speedup: float | None = None,
     keep: int | None = None,
     settle: float | None = None,
+    verify: str | None = None,
+    verify_timeout: float | None = None,
+    headers: Sequence[str] | None = None,
+    ca_cert: StrPath | None = None,
+    load: bool = False,
 ) -> Results:
     """Copy to a folder or an object store.
 
     Nothing is copied unless every model, as it is now, passed validation, and is no worse than the one that is live.
+    With `verify`, it waits until the server at that URL has the release, and rolls back if its answers are wrong.
     """
     root, place, wait = Path(repository), FileStore(str(destination)), settle_seconds(settle)
     options: Options = {"data": data, "targets": targets, "server": server}
@@ -65,6 +74,7 @@ def publish(
     models, records = _verified(root, name, place), _records(root, results)
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible)
     names = [model.name for model in models]
+    to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load, dry_run=dry_run)
     while True:
         there = read_destination(place, names)
         publication = plan_publication(models, there, records, allowed)
@@ -76,6 +86,9 @@ def publish(
         if dry_run or publication.is_refused:
             warnings = make_live(None, changes, there, wait)
             break
+        kept = [results_folder(root, None), *map(Path, source_list(results))]
+        archives = answers_of_releases(models, changes, there, kept, given if to_verify else None)
+        changes = [with_answers(change, archives) for change in changes]
         with writer_of(place) as writer:
             # The comparison can take minutes, and a rollback must not have to wait for it.
             if _state(read_destination(place, names)) == _state(there):
@@ -90,7 +103,42 @@ def publish(
         caveats=tuple(objection.outcome.as_caveat() for objection in publication.objections),
         against_live=tuple(comparisons),
     )
-    return conclude(done, strict=False)
+    done = conclude(done, strict=False)
+    if to_verify and not publication.is_refused:
+        return _verified_on(to_verify, place, changes, archives, done)
+    return done
+
+
+def _verified_on(
+    server: ServerToVerify, place: FileStore, changes: Sequence[Change], archives: Mapping[str, bytes], done: Results
+) -> Results:
+    """Roll back the models that answer wrongly, with those that they use, as far as this publish changed them."""
+    verification = server.verifier(place).after_change([change.model.name for change in changes], archives)
+    done, wrong, moved = verification.added_to(done), set(verification.answers_wrongly), set[str]()
+    for change in changes[::-1]:  # An ensemble comes first, and takes its steps back with it.
+        name = change.model.name
+        if name not in wrong:
+            continue
+        wrong |= {*change.release.steps, *change.release.record.calls}
+        now = read_destination(place, [name])[name].live
+        if not (change.is_new and now and now.number == change.release.number):
+            continue
+        undone = _rolled_back(place, change)
+        moved |= {live.model for live in undone.live}
+        done = done.updated(findings=(*done.findings, *undone.findings))
+    return server.verifier(place).after_change(moved).added_to(done) if moved else done
+
+
+def _rolled_back(place: FileStore, change: Change) -> Results:
+    name, before = change.model.name, change.model.live
+    try:
+        if before:
+            return rollback(place.shown, name=name, release=before.number)
+        message = "It has no earlier release, so this one stays live."
+        finding = Finding("rollback-impossible", "error", name, message, "Mend the model or the server.")
+    except TritongenError as error:
+        finding = error.finding
+    return Results(command="rollback", findings=(finding,))
 
 
 def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:
@@ -106,10 +154,10 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
             message = "It has no tritongen.json, so its files cannot be verified."
             remedy = "Take the repository over with `tritongen init`, or choose the others with --name."
             raise BadInput("folder-not-ours", model.folder, message, remedy)
-        verify(model.folder, model.record)
+        merging.verify(model.folder, model.record)
         for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
             own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
-            verify(model.folder, record.model_copy(update={"files": own}))
+            merging.verify(model.folder, record.model_copy(update={"files": own}))
         if place.is_local:
             check_writable(Path(place.root), model.name)
     return sorted(models.values(), key=lambda model: len(model.members))
@@ -153,9 +201,9 @@ def _notes(change: Change, dry_run: bool) -> Iterator[Finding]:
     if not change.is_new:
         yield Finding("unchanged", "info", name, "It is there already.")
     elif dry_run:
-        yield Finding("publishable", "info", name, f"The destination would serve {versions}.")
+        yield Finding("publishable", "info", name, f"It would be published as {versions}.")
     else:
-        yield Finding("published", "info", name, f"The destination now serves {versions}.")
+        yield Finding("published", "info", name, f"It was published as {versions}.")
     if pruned := sorted({version for key in change.removals if (version := version_in(key)) is not None}):
         yield Finding("pruned", "info", name, f"{'To be removed' if dry_run else 'Removed'}: {versions_text(pruned)}.")
     if change.is_new and change.model.live and change.model.live.action == "found" and change.model.live.previous:

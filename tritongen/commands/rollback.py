@@ -1,5 +1,6 @@
 """`rollback`: a destination serves an earlier release again, with its config and labels."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 from tritongen.errors import BadInput, suggest
@@ -13,6 +14,7 @@ from tritongen.releasing.rollback import plan_rollback
 from tritongen.releasing.writing import writer_of
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.releasing import existing_destination, live_model, make_live, served_text, settle_seconds
+from tritongen.workflows.verify_options import server_to_verify
 
 
 def rollback(
@@ -23,15 +25,21 @@ def rollback(
     release: int | None = None,
     dry_run: bool = False,
     settle: float | None = None,
+    verify: str | None = None,
+    verify_timeout: float | None = None,
+    headers: Sequence[str] | None = None,
+    ca_cert: StrPath | None = None,
+    load: bool = False,
 ) -> Results:
     """Serve the release before the live one again, or the one that `to` or `release` names.
 
-    An ensemble moves with its steps.
+    An ensemble moves with its steps. With `verify`, it waits until the server at that URL has followed.
     """
     place, wait = FileStore(str(destination)), settle_seconds(settle)
     if to is not None and release is not None:
         raise BadInput("option-invalid", "--release", "It cannot be combined with --to.", "Give one of them.")
     name = _chosen(existing_destination(place), name, place)
+    to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load, dry_run=dry_run)
     with nullcontext() if dry_run else writer_of(place) as writer:
         there = read_destination(place)
         planned, findings = plan_rollback(there, name, to, release)
@@ -47,16 +55,17 @@ def rollback(
                     "would-roll-back" if dry_run else "rolled-back",
                     "info",
                     moved,
-                    f"It {'would serve' if dry_run else 'serves'} {versions}.",
+                    f"The live release at the destination {'would be' if dry_run else 'is now'} {versions}.",
                 )
             )
         elif moved == name:
-            findings.append(Finding("unchanged", "info", moved, f"It serves {versions} already."))
+            findings.append(Finding("unchanged", "info", moved, f"The live release is {versions} already."))
     live = tuple(
         live_model(model) for moved, model in read_destination(place).items() if moved in changes and not dry_run
     )
     done = Results(command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live)
-    return conclude(done, strict=False)
+    done = conclude(done, strict=False)
+    return to_verify.verifier(place).after_change(changes).added_to(done) if to_verify else done
 
 
 def _chosen(destination: Destination, name: str | None, place: FileStore) -> str:

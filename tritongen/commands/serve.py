@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Unpack
 
 from tritongen.errors import BadInput, Unavailable
@@ -16,7 +15,9 @@ from tritongen.server.choice import choose_server
 from tritongen.server.client import Client
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import toolchain_of
+from tritongen.server.stores import store_address
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.stored import read_repository
 from tritongen.workflows.testing import server_options_of
 
 
@@ -27,16 +28,25 @@ def serve(
     host: str = "127.0.0.1",
     http_port: int | None = None,
     grpc_port: int | None = None,
+    poll: int | None = None,
     **options: Unpack[Options],
 ) -> Iterator[Endpoint]:
-    """Yield the endpoint once every model that this host can run is ready. Ports not given are any free ones."""
+    """Yield the endpoint once every model that this host can run is ready. Ports not given are any free ones.
+
+    With `poll`, Triton reads the folder or the object store itself, and looks for changes every so many seconds.
+    """
     given, name = ParsedOptions.of(options), options.get("name")
-    models = list_models(Path(repository), [name] if name else [])
+    if poll is not None:
+        _check_poll(poll, given)
+    read = read_repository(repository)
+    models = list_models(read.folder, [name] if name else [])
     chosen = dataclasses.replace(
         server_options_of(given, given.repo_settings),
         host=host,
         http_port=http_port,
         grpc_port=grpc_port,
+        poll_seconds=poll,
+        store=store_address(read.place.shown) if poll and read.place else None,
         shares_memory=any(
             ModelUnderTest(model, given.settings).settings.bench.shared_memory != "none" for model in models
         ),
@@ -44,7 +54,7 @@ def serve(
     server = choose_server(chosen, models)
     obstacles = {model.name: reason for model in models if (reason := server.obstacle(model))}
     runnable = [model for model in models if model.name not in obstacles]
-    if not runnable or (obstacles and options.get("strict")):
+    if not runnable or (obstacles and (poll or options.get("strict"))):
         message = "; ".join(f"{name} cannot be served: {reason}" for name, reason in obstacles.items())
         raise Unavailable("nothing-ran", repository, f"{message}.", "Serve it on a machine that has that.")
     if len({toolchain_of(group) for group in server.groups(runnable)} - {None}) > 1:
@@ -52,8 +62,18 @@ def serve(
         raise BadInput("tensorrt-mismatch", repository, message, "Choose a model with --name.")
     for skipped, reason in obstacles.items():
         log.warning("%s is not served: %s.", skipped, reason)
-    with server.start(Path(repository), runnable) as endpoint:
+    with server.start(read.folder, runnable) as endpoint:
         with Client(endpoint) as client:
-            for model in runnable:
+            for model in () if poll else runnable:  # A polling Triton answers only once it has loaded them all.
                 load_with_callees(client, model)
         yield endpoint
+
+
+def _check_poll(seconds: int, given: ParsedOptions) -> None:
+    if seconds < 1 or seconds != int(seconds):
+        raise BadInput("option-invalid", "--poll", "Triton polls in whole seconds.", "Give 1 or more.")
+    if given.options.get("name"):
+        raise BadInput("option-invalid", "--name", "A polling Triton loads every model.", "Leave it out, or --poll.")
+    if given.repo_settings.server_kind == "url":
+        message = "A server that is running cannot be told to poll."
+        raise BadInput("option-invalid", "--poll", message, "Give --server embedded, docker or a tritonserver's path.")

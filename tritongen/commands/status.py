@@ -1,6 +1,6 @@
-"""`status`: what a destination serves, since when, and on what evidence."""
+"""`status`: what is live at a destination, since when, and on what evidence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tritongen.errors import BadInput, suggest
 from tritongen.files.stores import FileStore
@@ -9,11 +9,31 @@ from tritongen.options import StrPath
 from tritongen.records.results import Results
 from tritongen.releasing.destination import Destination, Published
 from tritongen.verdict.decision import conclude
+from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.releasing import existing_destination, live_model, versions_text
+from tritongen.workflows.verify_options import server_to_verify
 
 
-def status(destination: StrPath, *, name: str | None = None) -> Results:
-    """Read a folder or an object store. It asks no server, so it shows what Triton is told to serve."""
+def status(
+    destination: StrPath,
+    *,
+    name: str | None = None,
+    verify: str | None = None,
+    verify_timeout: float | None = None,
+    headers: Sequence[str] | None = None,
+    ca_cert: StrPath | None = None,
+    load: bool = False,
+    data: StrPath | None = None,
+    targets: StrPath | None = None,
+) -> Results:
+    """Read a folder or an object store. That shows what Triton is told to serve; only `verify` asks a server.
+
+    It then also scores the models, on `data` or on their own samples, against their scores at publication.
+    """
+    if verify is None and (data or targets):
+        message = "The samples are sent to the server that --verify names."
+        raise BadInput("option-invalid", "--data" if data else "--targets", message, "Add --verify URL.")
+    to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load)
     place = FileStore(str(destination))
     there = existing_destination(place)
     if name is not None and name not in there:
@@ -21,7 +41,11 @@ def status(destination: StrPath, *, name: str | None = None) -> Results:
     models = [model for model in there.values() if name in (None, model.name)]
     findings = tuple(finding for model in models for finding in _findings(model, there))
     results = Results(command="status", repository=place.shown, findings=findings, live=tuple(map(live_model, models)))
-    return conclude(results, strict=False)
+    results = conclude(results, strict=False)
+    if to_verify is None:
+        return results
+    samples = ParsedOptions.of({"data": data, "targets": targets}).settings
+    return to_verify.verifier(place).with_scores([model.name for model in models], samples).added_to(results)
 
 
 def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
@@ -29,17 +53,17 @@ def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
     is_step = any(name in other.step_names for other in destination.values())
     if missing := sorted(step for step in model.step_names if not (step in destination and destination[step].served)):
         yield Finding(
-            "step-version-gone", "error", name, f"Its step {', '.join(missing)} is not served there.", restore
+            "step-version-gone", "error", name, f"Its step {', '.join(missing)} has no live version there.", restore
         )
     if model.damage:
         yield model.damage.finding
     elif not model.served:
-        message = "Its config is unreadable, or serves no version that is there."
+        message = "Its config is unreadable, or names no version that is there."
         yield Finding("nothing-live", "error" if live else "warning", name, message, restore if live else "")
     elif live is None:
         yield Finding("history-missing", "info", name, "tritongen did not publish it, so it has no history.")
     elif list(live.versions) != model.served:
-        message = f"It should serve only {versions_text(live.versions)}."
+        message = f"Its config should name only {versions_text(live.versions)}."
         if is_step:
             remedy = "Run the `publish` or the `rollback` again, unless it is still running."
             yield Finding("release-unfinished", "warning", name, f"{message} A change is unfinished.", remedy)
@@ -55,6 +79,6 @@ def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
             "files-altered",
             "error" if gone else "warning",
             name,
-            f"{what}, so no evidence covers what it serves.",
+            f"{what}, so no evidence covers what is live.",
             restore,
         )

@@ -11,6 +11,7 @@ from tritongen.validation.replay import read_failure
 from tritongen.workflows import tasks
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.recordings import recordings_for
+from tritongen.workflows.stored import read_repository
 from tritongen.workflows.testing import ModelTester
 
 _UNUSED_WITH = {
@@ -25,20 +26,25 @@ def validate(repository: StrPath, **options: Unpack[Options]) -> Results:
     replay = options.get("replay")
     if replay:
         options["name"] = options.get("name") or read_failure(Path(replay))[0].model
+    read = read_repository(repository)
+    if read.place:
+        options["results"] = options.get("results") or f"{read.name}-results"
     given = ParsedOptions.of(options)
-    tester = ModelTester.of_repository("validate", Path(repository), given)
+    tester = ModelTester.of_repository("validate", read.folder, given)
     if replay:
         tester.journal.folder = None  # One request is no record of the model.
         tester.serve_each(partial(tasks.replay, Path(replay)), validates=True)
-        return tester.finish()
+        return read.shown(tester.finish())
     record, against, models = given.path("record"), given.path("against"), [one.stored for one in tester.subjects]
-    with recordings_for(models, Path(repository), record, against) as recordings:
+    for outcome in () if against else read.code_not_run(options.get("name")):
+        tester.journal.add_caveat(outcome)
+    with recordings_for(models, read.folder, record, against) as recordings:
         task = partial(tasks.compare_with_recording if against else tasks.validate, recordings=recordings)
         tester.serve_each(task, validates=True, checks_inputs=not (record or against))
     recordings.conclude(tester.journal, is_whole_repository=not (options.get("name") or options.get("only_arch")))
     if record:
         recordings.note_recording(record, tester.journal)
-    return tester.finish()
+    return read.shown(tester.finish())
 
 
 def _refuse_unused(options: Options) -> None:

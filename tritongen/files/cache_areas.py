@@ -33,6 +33,7 @@ AREAS = (
     Area("models", "edited copies of models", _DIGEST),
     Area("samples", "samples passed on by an ensemble's earlier models", _DIGEST),
     Area("downloads", "models given by URL", "[0-9a-f]{32}"),
+    Area("destinations", "copies of what is live at a destination", _DIGEST),
     Area("environments", "the embedded server, and each release's ONNX Runtime", "[0-9a-f]{16}"),
     Area("backends", "the embedded server's backends", "[0-9a-f]{16}"),
     Area("pythons", "the Pythons of those environments", r"cpython-3\.\d+\.\d+-linux-\w+-gnu", is_held_whole=True),

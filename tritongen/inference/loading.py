@@ -76,13 +76,13 @@ def load_with_callees(client: Client, model: StoredModel, version: str = "", con
     return None if was_loaded else seconds
 
 
-def _prevent_updates(client: Client, subject: ModelUnderTest) -> None:
+def prevent_updates(client: Client, stored: StoredModel) -> None:
     """Someone else's server may hold the model, or a step of it, from before its config file was last written.
 
     Unloading it would fail other clients' requests. So it is loaded anew with the config that it has, after which a
     load from its folder cannot be an update in place.
     """
-    for model in [subject.stored, *subject.stored.members]:
+    for model in [stored, *stored.members]:
         if client.is_ready(model.name) and reloading.dies_of_updates(served := client.config(model.name)):
             load(client, model.name, "", json.dumps(pbtxt.to_mapping(served)))
 
@@ -97,7 +97,7 @@ def bring_up(
         client = next(iter(clients.values()))
         loads_others_files = endpoint.info.kind == "url" and endpoint.may_load and not config
         if loads_others_files:
-            _prevent_updates(client, subject)
+            prevent_updates(client, subject.stored)
         live = attach(endpoint, subject, clients, load_with_callees(client, subject.stored, subject.version, config))
         if loads_others_files and reloading.lags_behind(live.wire.config, subject.stored.config):
             message = "%s keeps the config that it had on the server. Unload it there to have config.pbtxt read again."

@@ -1,6 +1,7 @@
 """The inputs sent to a model: the user's samples where there are any, otherwise generated ones."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from typing import Literal
@@ -36,6 +37,12 @@ class Traffic:
         takes_sequences = bool(subject.sequence_configs(wire.config))
         self.sends_single_rows = takes_sequences or is_ragged(wire.config) or wire.is_decoupled
         """Each step of a sequence, ragged item or stream is a request of its own. Only Triton makes batches of them."""
+
+    def generated(self) -> "Traffic":
+        """Return traffic of the same shapes that holds nothing of the user's samples."""
+        other = copy(self)
+        other.profiles, other.dataset, other.pool = self.profiles, None, []
+        return other
 
     @property
     def _interface(self) -> Interface | None:

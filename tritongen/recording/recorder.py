@@ -21,6 +21,7 @@ from tritongen.validation.sizes import candidates, dynamic_axes
 REPEATED_REQUESTS = 8
 """A model gets its first requests twice. Once it has differed from itself, it gets all of them twice."""
 _LONGEST_SEQUENCE = 1000
+_ENOUGH_BYTES = 1 << 20
 _SAMPLES_FOR_STEPS = 1024
 """An ensemble's steps are recorded on its first samples. Their tensors can be far larger than the ensemble's own."""
 
@@ -65,6 +66,18 @@ class Recorder:
         for step in list(self._steps.values()):
             if step.subject.stored.traits.serves == "code" and step.subject.data:
                 self.record(step)
+
+    def record_generated(self, live: LoadedModel) -> None:
+        """Record a few single rows, which are generated even if the model has samples. Its steps are not recorded."""
+        self._writer.server, size = live.endpoint.info, 0
+        feeds = [live.wire.request(feed) for feed in live.traffic.generated().in_order(0, REPEATED_REQUESTS, "opt")]
+        for count, part in enumerate([feeds] if live.open_sequences else [[feed] for feed in feeds], 1):
+            for exchange in self._add(live, _Requests(part, is_sample=True), "generated") or ():
+                size += sum(array.nbytes for feed in (exchange.request, *exchange.responses) for array in feed.values())
+            if count > 1 and size > _ENOUGH_BYTES:  # It takes two answers to show that they depend on the request.
+                break
+        if live.subject.stored.makes_calls:
+            self._writer.amend(live.subject.name, live.version, arithmetic=live.arithmetic_so_far())
 
     def note_failure(self, live: LoadedModel) -> None:
         self._writer.amend(live.subject.name, live.version, has_failed=True)

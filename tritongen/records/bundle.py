@@ -18,3 +18,5 @@ class Bundle(Part):
     flags: tuple[str, ...] = ()
     """Those of `tritonserver`."""
     requirements: tuple[str, ...] = ()
+    destination: str | None = None
+    """What its Triton polls. None if the image holds the models."""

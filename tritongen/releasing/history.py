@@ -28,6 +28,8 @@ class StoredRelease(Release):
     """The steps that ask for a model's default version. Its config pins them, so that they change with it."""
     measurements: tuple[Measurement, ...] = ()
     measured_on: str = ""
+    answers: InsidePath | None = None
+    """The file with its answers to a few generated requests, by which `--verify` checks a server."""
 
     @property
     def parsed(self) -> pbtxt.Config:

@@ -14,6 +14,7 @@ def bundle_blocks(results: Results) -> Iterator[Block]:
         ("Files", ", ".join(bundle.files)),
         ("Image", f"{bundle.tag}, from {bundle.base_image}"),
         ("Models", ", ".join(bundle.models)),
+        ("Polls", bundle.destination or ""),
         ("GPU", (", ".join(bundle.archs) or "any") if bundle.needs_gpu else "none"),
         ("Flags", " ".join(bundle.flags)),
         ("Requirements", ", ".join(bundle.requirements)),

@@ -1,5 +1,6 @@
 """Triton in a Docker container."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from tritongen.server.binary import choose_ports
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.launch import Launch
 from tritongen.server.logs import cause_of_death
+from tritongen.server.stores import CREDENTIAL_VARIABLES
 from tritongen.targets.gpus import local_gpus
 
 _PORTS = (8000, 8001, 8002)
@@ -29,6 +31,7 @@ def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
         launch.repository,
         "/models",
         shares_memory=launch.shares_memory,
+        environment={name: os.environ[name] for name in CREDENTIAL_VARIABLES if launch.store and name in os.environ},
         ports={f"{inner}/tcp": (launch.host, outer) for inner, outer in zip(_PORTS, wanted, strict=True)},
         device_requests=containers.gpu_request([gpu.uuid for gpu in gpus]) if gpus else None,
     ) as container:

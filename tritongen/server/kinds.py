@@ -38,6 +38,9 @@ class ServerOptions:
     http_port: int | None = None
     grpc_port: int | None = None
     shares_memory: bool = False
+    poll_seconds: int | None = None
+    store: str | None = None
+    """As in `Launch`."""
     onnxruntime: str | None = None
     """The version for the embedded server, where it is known better than from the release's row in the table."""
 
@@ -72,6 +75,7 @@ class Server(ABC):
         models = [*models, *callees]
         options, records = self.options, [record for model in models for record in model.records]
         launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
+        launch = replace(launch, poll_seconds=options.poll_seconds, store=options.store)
         with ExitStack() as stack:
             with progress.step(self._starting):
                 try:
@@ -107,7 +111,7 @@ class EmbeddedServer(Server):
         if not model.traits.is_embedded:
             return f"the embedded server has no {model.backend} backend"
         for agent in agents_of(model):
-            if agent != CHECKSUM:
+            if agent != CHECKSUM or self.options.poll_seconds:  # A polled config cannot be replaced by a copy.
                 return f"the embedded server has no repository agent '{agent}'"
         if model.traits.serves != "steps" and re.search(r"[\s'\"\\$&;|<>()`*?#]", model.name):
             return "the embedded server hands a model's name to a shell, and hangs on one like this"

@@ -12,6 +12,7 @@ from pathlib import Path
 from tritongen.errors import ServerDown
 from tritongen.records.model import ModelRecord
 from tritongen.repository.server_flags import server_flags
+from tritongen.server.stores import polling_flags
 
 START_TIMEOUT_S = 300.0
 ALLOW_SHARED_MEMORY = "--allow-client-shm=true"
@@ -32,15 +33,19 @@ class Launch:
     shares_memory: bool = False
     """Will clients pass tensors through shared memory?"""
     knows_shared_memory_flag: bool = True
+    poll_seconds: int | None = None
+    """With it, Triton loads every model by itself, and follows the repository."""
+    store: str | None = None
+    """The address of an object store that Triton reads in the place of `repository`, which is a copy of it."""
     server_id: str = field(default_factory=lambda: f"tritongen-{uuid.uuid4().hex[:12]}")
 
     def arguments(self, repository: object, host: str, http: int, grpc: int, metrics: int) -> list[str]:
-        """Models are loaded by request, so that each has its own error and load time, and none stops another."""
+        """Unless it polls, models are loaded by request, so that each has its own error and none stops another."""
         ports = {"http": http, "grpc": grpc, "metrics": metrics}
         return [
             f"--id={self.server_id}",
-            f"--model-repository={repository}",
-            "--model-control-mode=explicit",
+            f"--model-repository={self.store or repository}",
+            *(polling_flags(self.poll_seconds) if self.poll_seconds else ["--model-control-mode=explicit"]),
             *(f"--{name}-address={host}" for name in ports),
             *(f"--{name}-port={port}" for name, port in ports.items()),
             *([ALLOW_SHARED_MEMORY] if self.shares_memory and self.knows_shared_memory_flag else []),

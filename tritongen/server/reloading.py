@@ -45,12 +45,12 @@ def wait_until_unloaded(client: Client, name: str) -> None:
 
 def lags_behind(served: pbtxt.Config, written: pbtxt.Config) -> bool:
     """Does the server still hold a config that tritongen gave it, although the file says something else?"""
-    return MARK in served.parameters and not _includes(pbtxt.to_mapping(served), pbtxt.to_mapping(written))
+    return MARK in served.parameters and not includes(pbtxt.to_mapping(served), pbtxt.to_mapping(written))
 
 
-def _includes(whole: Any, part: Any) -> bool:
+def includes(whole: Any, part: Any) -> bool:
     if isinstance(part, Mapping):
-        return all(key in whole and _includes(whole[key], value) for key, value in part.items())
+        return all(key in whole and includes(whole[key], value) for key, value in part.items())
     if isinstance(part, list):
-        return len(whole) >= len(part) and all(map(_includes, whole, part))
+        return len(whole) >= len(part) and all(map(includes, whole, part))
     return bool(whole == part)

@@ -21,7 +21,9 @@ _DEFAULT_PORTS = {"grpc": 8001, "grpcs": 443, "http": 80, "https": 443}
 
 
 @contextmanager
-def remote_server(url: str, headers: Sequence[str], ca_cert: Path | None, may_load: bool) -> Iterator[Endpoint]:
+def remote_server(
+    url: str, headers: Sequence[str], ca_cert: Path | None, may_load: bool, *, option: str = "--server"
+) -> Iterator[Endpoint]:
     try:
         parts = urlsplit(url)
         port = parts.port or _DEFAULT_PORTS[parts.scheme]
@@ -30,7 +32,7 @@ def remote_server(url: str, headers: Sequence[str], ca_cert: Path | None, may_lo
         host = None
     if not host:
         remedy = "Write grpc://, grpcs://, http:// or https://, then HOST:PORT."
-        raise BadInput("option-invalid", "--server", "This is not a server's URL.", remedy)
+        raise BadInput("option-invalid", option, "This is not a server's URL.", remedy)
     fields = dict(map(_header, [*os.environ.get(HEADER_VARIABLE, "").splitlines(), *headers]))
     if parts.username:
         credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()

@@ -12,6 +12,7 @@ from tritongen.findings import Finding
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.loading import attach, bring_up
 from tritongen.inference.under_test import ModelUnderTest
+from tritongen.recording.generated import keep_generated_answers
 from tritongen.recording.replaying import merged
 from tritongen.records.results import SPEED, Validation
 from tritongen.server.client import RequestFailed
@@ -112,6 +113,13 @@ def _validate_versions(live: LoadedModel, journal: Journal, recordings: Recordin
             recordings.recorder.note_failure(version)
         journal.validations.append(validation)
         journal.findings += findings
+        if (
+            journal.folder
+            and validation.model_digest
+            and validation.status != "failed"
+            and version.subject.stored.record
+        ):
+            keep_generated_answers(version, journal.folder, validation.model_digest)
         statuses.append(validation.status)
     _note_other_plans(live, journal)
     return "failed" not in statuses

@@ -1,0 +1,52 @@
+"""Scores a served model on labelled samples, against the scores with which it was published."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tritongen import progress
+from tritongen.accuracy.metrics import Batch, Tally
+from tritongen.comparison.changes import Thresholds
+from tritongen.data.sequences import marked
+from tritongen.inference.loaded import LoadedModel
+from tritongen.records.base import Status
+from tritongen.records.releases import Proof
+from tritongen.records.results import MetricResult
+from tritongen.verdict.rule import at_most
+
+_Z_95 = 1.96
+
+
+def against_publication(live: LoadedModel, proofs: Sequence[Proof]) -> Iterator[tuple[Status, str]]:
+    """Give a verdict on each score of one proof: that on the same samples if there is one, and otherwise the newest."""
+    digest, measured = live.traffic.digest, _scores(live)
+    proof = max(proofs, key=lambda one: (one.samples_digest == digest, one.time))
+    is_same, budget = proof.samples_digest == digest, Thresholds().max_drop
+    for name, before in proof.scores.items():
+        if (now := measured.get(name)) is None:
+            yield "not run", f"{name} was {before:.4f} at publication, and needs labels or code that were not given."
+            continue
+        drop = before - now.value
+        margin = (
+            0 if is_same else _Z_95 * math.sqrt(_variance(before, proof.samples) + _variance(now.value, now.samples))
+        )
+        samples = "the same" if is_same else f"{now.samples} other"
+        detail = f"On {samples} samples, {name} is {now.value:.4f}, and was {before:.4f} at publication"
+        chance = "" if is_same else f" Other samples alone can move it by {margin:.4f}."
+        yield at_most((drop - margin, drop + margin), budget), f"{detail}; it may fall by {budget:g}.{chance}"
+
+
+def _variance(score: float, samples: int) -> float:
+    """The most that a mean of values between 0 and 1 can have."""
+    return max(score * (1 - score), 0) / max(samples, 1)
+
+
+def _scores(live: LoadedModel) -> dict[str, MetricResult]:
+    subject, traffic, dataset = live.subject, live.traffic, live.traffic.dataset
+    assert dataset
+    tally = Tally.of(subject.name, subject.settings, subject.class_names, dataset.targets, fails_near_chance=False)
+    with progress.step(f"Scoring {subject.name}"):
+        batches = traffic.batches(traffic.usual_rows, 0)
+        for (feed, labels), mark in marked(batches, dataset if live.open_sequences else None):
+            found = live.infer(feed, mark=mark)
+            tally.add_reply(Batch(feed, found, found, labels), live.outputs.names)
+    return {result.name: result for result in tally.results()}
