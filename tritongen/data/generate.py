@@ -1,5 +1,6 @@
 """Seeded inputs. `RandomState` is the generator whose stream NumPy never changes, so all hosts agree."""
 
+import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -26,6 +27,24 @@ def generate(inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Map
         feed[tensor.name] = np.asarray(array).astype(numpy_type(tensor.datatype))
         _draw_categories(feed[tensor.name], rule.categories, random)
     return feed
+
+
+def with_image_files(feed: Feed, seed: int) -> Feed:
+    """Return the feed with a PNG file of a few random colours in the place of each string."""
+    from PIL import Image
+
+    random = np.random.RandomState(seed)
+
+    def image_file() -> bytes:
+        file = io.BytesIO()
+        Image.fromarray(random.randint(0, 256, (3, 3, 3), dtype=np.uint8)).resize((64, 64)).save(file, "PNG")
+        return file.getvalue()
+
+    strings = {name: array for name, array in feed.items() if array.dtype == object}
+    return feed | {
+        name: np.array([image_file() for _ in array.flat], object).reshape(array.shape)
+        for name, array in strings.items()
+    }
 
 
 def _draw_categories(array: Array, categories: Sequence[Sequence[Category]], random: np.random.RandomState) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tritongen import progress
 from tritongen.data.arrays import Feed
+from tritongen.data.generate import with_image_files
 from tritongen.data.sequences import marked
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.loading import attach
@@ -69,15 +70,22 @@ class Recorder:
 
     def record_generated(self, live: LoadedModel) -> None:
         """Record a few single rows, which are generated even if the model has samples. Its steps are not recorded."""
-        self._writer.server, size = live.endpoint.info, 0
+        self._writer.server = live.endpoint.info
         feeds = [live.wire.request(feed) for feed in live.traffic.generated().in_order(0, REPEATED_REQUESTS, "opt")]
+        self._add_few(live, feeds)
+        if not self._writer.models and any(array.dtype == object for array in feeds[0].values()):
+            # A config does not say whether its strings are texts or image files, and this model refuses texts.
+            self._add_few(live, [with_image_files(feed, seed) for seed, feed in enumerate(feeds)])
+        if live.subject.stored.makes_calls:
+            self._writer.amend(live.subject.name, live.version, arithmetic=live.arithmetic_so_far())
+
+    def _add_few(self, live: LoadedModel, feeds: Sequence[Feed]) -> None:
+        size = 0
         for count, part in enumerate([feeds] if live.open_sequences else [[feed] for feed in feeds], 1):
             for exchange in self._add(live, _Requests(part, is_sample=True), "generated") or ():
                 size += sum(array.nbytes for feed in (exchange.request, *exchange.responses) for array in feed.values())
             if count > 1 and size > _ENOUGH_BYTES:  # It takes two answers to show that they depend on the request.
                 break
-        if live.subject.stored.makes_calls:
-            self._writer.amend(live.subject.name, live.version, arithmetic=live.arithmetic_so_far())
 
     def note_failure(self, live: LoadedModel) -> None:
         self._writer.amend(live.subject.name, live.version, has_failed=True)

@@ -35,7 +35,7 @@ def answers_of_releases(
 ) -> dict[str, bytes]:
     """Return each model's archive, from the answers that its validation kept.
 
-    `results` are folders of records, or records. With `serve_with`, a model that has none is served here to record them.
+    `results` are records or their folders. With `serve_with`, a model that has none is served here to record them.
     """
     releases = {name: model.live for name, model in destination.items() if model.live}
     releases |= {change.model.name: change.release for change in changes}
@@ -67,7 +67,7 @@ def with_answers(change: Change, archives: Mapping[str, bytes]) -> Change:
 
 def _by_number(model: StoredModel, release: StoredRelease) -> dict[int, StoredModel]:
     """Return the repository's versions by their numbers in the release, where those have the same files."""
-    found = {}
+    found: dict[int, StoredModel] = {}
     for version in versions_to_publish(model):
         files = files_of_version(version.record.files if version.record else {}, version.version)
         served = {name: digest for name, digest in files.items() if is_served_file(name)}
