@@ -19,7 +19,7 @@ def live_models(results: Results) -> Iterator[Block]:
         )
         for live in results.live
     ]
-    yield Sheet("", ["Model", "Live", "Since", "Evidence", "Stored"], rows)
+    yield Sheet("", ["Model", "Versions", "Since", "Evidence", "Stored"], rows)
     for live in (live for live in results.live if len(live.history) > 1 or any(r.overrides for r in live.history)):
         rows_of_history = [
             (

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tritongen import progress
-from tritongen.accuracy.metrics import Batch, Tally
+from tritongen.accuracy.metrics import Batch
 from tritongen.comparison.changes import Thresholds
 from tritongen.data.sequences import marked
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.base import Status
 from tritongen.records.releases import Proof
 from tritongen.records.results import MetricResult
+from tritongen.validation.ranking import tally_for
 from tritongen.verdict.rule import at_most
 
 _Z_95 = 1.96
@@ -20,12 +21,15 @@ def against_publication(live: LoadedModel, proofs: Sequence[Proof]) -> Iterator[
     """Give a verdict on each score of one proof: that on the same samples if there is one, and otherwise the newest."""
     digest, measured = live.traffic.digest, _scores(live)
     proof = max(proofs, key=lambda one: (one.samples_digest == digest, one.time))
-    is_same, budget = proof.samples_digest == digest, Thresholds().max_drop
+    budget = Thresholds().max_drop
     for name, before in proof.scores.items():
         if (now := measured.get(name)) is None:
             yield "not run", f"{name} was {before:.4f} at publication, and needs labels or code that were not given."
             continue
         drop = before - now.value
+        is_same = (
+            proof.samples_digest == digest and proof.samples == now.samples
+        )  # A time budget may have left some out.
         margin = (
             0 if is_same else _Z_95 * math.sqrt(_variance(before, proof.samples) + _variance(now.value, now.samples))
         )
@@ -43,7 +47,7 @@ def _variance(score: float, samples: int) -> float:
 def _scores(live: LoadedModel) -> dict[str, MetricResult]:
     subject, traffic, dataset = live.subject, live.traffic, live.traffic.dataset
     assert dataset
-    tally = Tally.of(subject.name, subject.settings, subject.class_names, dataset.targets, fails_near_chance=False)
+    tally = tally_for(subject, dataset)
     with progress.step(f"Scoring {subject.name}"):
         batches = traffic.batches(traffic.usual_rows, 0)
         for (feed, labels), mark in marked(batches, dataset if live.open_sequences else None):
