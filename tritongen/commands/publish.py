@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tritongen.commands.rollback import rollback
 from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.proof import Allowed
-from tritongen.errors import BadInput
+from tritongen.errors import BadInput, TritongenError
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
-from tritongen.options import Options, Sources, StrPath
+from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.records.releases import LiveComparison
 from tritongen.records.results import Results
 from tritongen.releasing.candidates import versions_to_publish
@@ -19,8 +20,8 @@ from tritongen.releasing.destination import Destination, read_destination
 from tritongen.releasing.history import version_in
 from tritongen.releasing.pruning import prunable
 from tritongen.releasing.writing import writer_of
+from tritongen.repository import merging
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
-from tritongen.repository.merging import verify
 from tritongen.repository.shipping import check_recorded_files
 from tritongen.repository.store import check_writable
 from tritongen.verdict.decision import conclude
@@ -28,7 +29,10 @@ from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proof_gate import read_records
 from tritongen.workflows.publishing import Publication, plan_publication
+from tritongen.workflows.release_answers import answers_of_releases, with_answers
 from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
+from tritongen.workflows.saving import results_folder
+from tritongen.workflows.verify_options import ServerToVerify, server_to_verify
 
 
 def publish(
@@ -50,10 +54,16 @@ def publish(
     min_speedup: float | None = None,
     keep: int | None = None,
     settle: float | None = None,
+    verify: str | None = None,
+    verify_timeout: float | None = None,
+    headers: Sequence[str] | None = None,
+    ca_cert: StrPath | None = None,
+    load: bool = False,
 ) -> Results:
     """Copy to a folder or an object store.
 
     Nothing is copied unless every model, as it is now, passed validation, and is no worse than the one that is live.
+    With `verify`, it waits until the server at that URL has the release, and rolls back if its answers are wrong.
     """
     root, place, wait = Path(repository), FileStore(str(destination)), settle_seconds(settle)
     options: Options = {"data": data, "targets": targets, "server": server}
@@ -67,6 +77,7 @@ def publish(
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible, allow_rolled_back)
     names = [model.name for model in models]
     inherited = {model.name: model.record.inherited for model in models if model.record}
+    to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load, dry_run=dry_run)
     while True:
         there = read_destination(place, names, inherited)
         publication = plan_publication(models, there, records, allowed)
@@ -78,6 +89,9 @@ def publish(
         if dry_run or publication.is_refused:
             warnings = make_live(None, changes, there, wait)
             break
+        kept = [results_folder(root, None), *map(Path, source_list(results))]
+        archives = answers_of_releases(models, changes, there, kept, given if to_verify else None)
+        changes = [with_answers(change, archives) for change in changes]
         with writer_of(place) as writer:
             # The comparison can take minutes, and a rollback must not have to wait for it.
             if _state(read_destination(place, names, inherited)) == _state(there):
@@ -92,7 +106,42 @@ def publish(
         caveats=tuple(objection.outcome.as_caveat() for objection in publication.objections),
         against_live=tuple(comparisons),
     )
-    return conclude(done, strict=False)
+    done = conclude(done, strict=False)
+    if to_verify and not publication.is_refused:
+        return _verified_on(to_verify, place, changes, archives, done)
+    return done
+
+
+def _verified_on(
+    server: ServerToVerify, place: FileStore, changes: Sequence[Change], archives: Mapping[str, bytes], done: Results
+) -> Results:
+    """Roll back the models that answer wrongly, with those that they use, as far as this publish changed them."""
+    verification = server.verifier(place).after_change([change.model.name for change in changes], archives)
+    done, wrong, moved = verification.added_to(done), set(verification.answers_wrongly), set[str]()
+    for change in changes[::-1]:  # An ensemble comes first, and takes its steps back with it.
+        name = change.model.name
+        if name not in wrong:
+            continue
+        wrong |= {*change.release.steps, *change.release.record.calls}
+        now = read_destination(place, [name])[name].live
+        if not (change.is_new and now and now.number == change.release.number):
+            continue
+        undone = _rolled_back(place, change)
+        moved |= {live.model for live in undone.live}
+        done = done.updated(findings=(*done.findings, *undone.findings))
+    return server.verifier(place).after_change(moved).added_to(done) if moved else done
+
+
+def _rolled_back(place: FileStore, change: Change) -> Results:
+    name, before = change.model.name, change.model.live
+    try:
+        if before:
+            return rollback(place.shown, name=name, release=before.number)
+        message = "It has no earlier release, so this one stays live."
+        finding = Finding("rollback-impossible", "error", name, message, "Mend the model or the server.")
+    except TritongenError as error:
+        finding = error.finding
+    return Results(command="rollback", findings=(finding,))
 
 
 def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:
@@ -108,11 +157,11 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
             message = "It has no tritongen.json, so its files cannot be verified."
             remedy = "Take the repository over with `tritongen init`, or choose the others with --name."
             raise BadInput("folder-not-ours", model.folder, message, remedy)
-        verify(model.folder, model.record)
+        merging.verify(model.folder, model.record)
         recorded = dict(model.record.files)
         for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
             own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
-            verify(model.folder, record.model_copy(update={"files": own}))
+            merging.verify(model.folder, record.model_copy(update={"files": own}))
             recorded |= own
         check_recorded_files(model.folder, recorded, model.config)
         if place.is_local and not (model.record.inherited and Path(place.root, model.name).is_dir()):
@@ -149,9 +198,9 @@ def _notes(change: Change, dry_run: bool) -> Iterator[Finding]:
     if not change.is_new:
         yield Finding("unchanged", "info", name, "It is there already.")
     elif dry_run:
-        yield Finding("publishable", "info", name, f"The destination would serve {versions}.")
+        yield Finding("publishable", "info", name, f"It would be published as {versions}.")
     else:
-        yield Finding("published", "info", name, f"The destination now serves {versions}.")
+        yield Finding("published", "info", name, f"It was published as {versions}.")
     if pruned := sorted({version for key in change.removals if (version := version_in(key)) is not None}):
         yield Finding("pruned", "info", name, f"{'To be removed' if dry_run else 'Removed'}: {versions_text(pruned)}.")
     if change.is_new and change.model.live and change.model.live.action == "found" and change.model.live.previous:

@@ -30,6 +30,8 @@ class StoredRelease(Release):
     """For an ensemble that holds others, the config that is served, in which their steps stand in their place."""
     measurements: tuple[Measurement, ...] = ()
     measured_on: str = ""
+    answers: InsidePath | None = None
+    """The file with its answers to a few generated requests, by which `--verify` checks a server."""
 
     @property
     def parsed(self) -> pbtxt.Config:
