@@ -78,7 +78,8 @@ class Options(TypedDict, total=False):
         Flag("--arch LIST", "The fleet's GPUs; each must have a plan.", Topic.FIRST, "lint", list[str])]
 
     name: Annotated[str | None,
-        Flag("--name NAME", "The model's name. Default: the file's.", Topic.MODEL, f"{_BUILD} init"),
+        Flag("--name NAME", "The model's name. Default: the file's.", Topic.MODEL, "init"),
+        Flag("--name NAME", "Only this model and what it needs; with one source, its name.", Topic.MODEL, _BUILD),
         Flag("--name NAME", "Only this model of the repository.", Topic.FIRST, _ONE_MODEL)]
     shapes: Annotated[Mapping[str, str | Sequence[int]] | None,
         Flag("--shape NAME=SHAPE", "1x1:8x64:32x256 (min:opt:max) or one shape, with the batch axis.", Topic.MODEL,

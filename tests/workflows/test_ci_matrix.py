@@ -48,7 +48,7 @@ def test_the_pipelines_own_commands_give_one_repository_and_a_report(system, tmp
     (tmp_path / "tritongen.yaml").write_text(SPEC)
     pipeline = YAML(typ="safe").load(FLEET / f"{system}.yml")
     variables = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
-    variables |= {"GITHUB_OUTPUT": "output", "GITHUB_STEP_SUMMARY": "summary.md"}
+    variables |= {"GITHUB_OUTPUT": "output", "GITHUB_STEP_SUMMARY": "summary.md", "DESTINATION": "live"}
 
     def job(name, **more):
         steps = (
@@ -59,6 +59,7 @@ def test_the_pipelines_own_commands_give_one_repository_and_a_report(system, tmp
         script = "\n".join(step for step in steps if not step.startswith("pip"))
         # With no GPU, the plans are not proven, which rightly fails the pipeline as it is written.
         script = re.sub(r"tritongen (run|compare)", r"\g<0> --no-strict", script)
+        script = script.replace("tritongen publish", "tritongen publish --unvalidated")
         subprocess.run(
             ["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=os.environ | variables | more, check=True
         )
@@ -72,6 +73,9 @@ def test_the_pipelines_own_commands_give_one_repository_and_a_report(system, tmp
     for arch in archs:
         job("gpu", ARCH=arch)
     job("join")
+    if system == "gitlab":
+        job("release")
+    assert [model.model for model in tritongen.status(tmp_path / "live").live] == ["plain", "plans"]
     assert sorted(config_of(tmp_path / "fleet/repository/plans").cc_model_filenames) == ["8.6", "8.9"]
     suite = ElementTree.parse(tmp_path / "fleet/junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("skipped")) == ("3", "2")

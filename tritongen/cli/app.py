@@ -120,7 +120,15 @@ def _root(
 
 
 @command()
-def run(source: Source = None, output: Output = None, format: Format = "text", verbose: Verbose = False) -> None:
+def run(
+    source: Source = None,
+    output: Output = None,
+    since: Annotated[
+        str | None, option("--since DESTINATION", "Only the models that it does not have with proof.", Topic.MODEL)
+    ] = None,
+    format: Format = "text",
+    verbose: Verbose = False,
+) -> None:
     """Build a repository, serve it, validate it and measure it."""
 
 
@@ -265,6 +273,7 @@ def publish(
         str | None, option("--server KIND", "For the comparison: embedded, docker or a path.", Topic.SERVER)
     ] = None,
     settle: Settle = None,
+    output: Reports = None,
     format: Annotated[
         Literal["text", "json", "markdown"] | None,
         option(

@@ -20,15 +20,18 @@ from tritongen.releasing.destination import Destination, read_destination
 from tritongen.releasing.history import version_in
 from tritongen.releasing.pruning import prunable
 from tritongen.releasing.writing import writer_of
+from tritongen.reports.files import check_report_paths
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.merging import verify
 from tritongen.repository.store import check_writable
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
+from tritongen.workflows.publish_reports import save_and_report
 from tritongen.workflows.publishing import Publication, plan_publication
 from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
 from tritongen.workflows.saving import results_folder
+from tritongen.workflows.unchanged import nothing_to_publish
 
 
 def publish(
@@ -49,6 +52,7 @@ def publish(
     min_speedup: float | None = None,
     keep: int | None = None,
     settle: float | None = None,
+    output: Sources = (),
 ) -> Results:
     """Copy to a folder or an object store.
 
@@ -62,7 +66,11 @@ def publish(
     if given.repo_settings.server_kind == "url":
         message = "The live model and the candidate each need a server that tritongen starts."
         raise BadInput("option-invalid", "--server", message, "Give embedded, docker or the path of a tritonserver.")
-    models, records = _verified(root, name, place), _records(root, results)
+    paths, records = check_report_paths(source_list(output)), _records(root, results)
+    folders = [*map(Path, source_list(results)), results_folder(root, None)]
+    if nothing := nothing_to_publish(root, records, place, name):
+        return save_and_report(conclude(nothing, strict=False), [], records, folders, paths)
+    models = _verified(root, name, place)
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible)
     names = [model.name for model in models]
     while True:
@@ -89,8 +97,9 @@ def publish(
         evidence=tuple(proof for change in publication.changes.values() for proof in change.release.evidence),
         caveats=tuple(objection.outcome.as_caveat() for objection in publication.objections),
         against_live=tuple(comparisons),
+        candidates=tuple(names),
     )
-    return conclude(done, strict=False)
+    return save_and_report(conclude(done, strict=False), models, records, folders, paths)
 
 
 def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:

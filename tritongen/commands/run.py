@@ -1,7 +1,9 @@
 """`run`: the main job. Build, then serve, validate, measure and explain, then report."""
 
+from dataclasses import replace
 from typing import Unpack
 
+from tritongen.files.stores import FileStore
 from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.records.results import Results
 from tritongen.server.choice import choose_server
@@ -14,18 +16,33 @@ from tritongen.workflows.choosing import choose_precisions
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove, save_with_report
-from tritongen.workflows.saving import results_folder
+from tritongen.workflows.saving import results_folder, save
 from tritongen.workflows.testing import server_options_of
+from tritongen.workflows.unchanged import select_since
 
 
-def run(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
-    """Build the repository, serve it, validate it, measure it and write the report."""
+def run(
+    source: Sources = (), output: StrPath | None = None, *, since: StrPath | None = None, **options: Unpack[Options]
+) -> Results:
+    """Build the repository, serve it, validate it, measure it and write the report.
+
+    With `since`, a destination of `publish`, the models that it already has with proof are left out.
+    """
     given = ParsedOptions.of(options, output)
     choose_server(server_options_of(given, given.repo_settings), [])  # A mistyped server is reported before any work.
-    repo_settings = layered(RepositorySettings, load_spec(source_list(source)), given.repo_settings)
+    spec = load_spec(source_list(source))
+    repo_settings = layered(RepositorySettings, spec, given.repo_settings)
     if runs_on_nodes(repo_settings) and not repo_settings.dry_run:
         tools_image(repo_settings)
-    built = build_repository(source, given, choose=choose_precisions)
+    selection = None if since is None else select_since(spec, given, FileStore(str(since)))
+    if selection and not selection.names:
+        nothing = Results(command="run", is_dry_run=repo_settings.dry_run, is_up_to_date=True)
+        results = conclude(selection.noted_in(nothing), strict=repo_settings.strict)
+        folder = results_folder(selection.repository, repo_settings.results)
+        return results if repo_settings.dry_run else save(results, folder)
+    built = build_repository(spec, given, choose=choose_precisions, only=selection.names if selection else None)
+    if selection:
+        built = replace(built, results=selection.noted_in(built.results))
     if built.repo_settings.dry_run:
         return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict)
     results = prove(built, given, server_options_of(given, built.repo_settings))

@@ -14,7 +14,7 @@ from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.recording.folder import check_unused
 from tritongen.records.results import Results
 from tritongen.spec.load import is_repository, load_spec
-from tritongen.spec.matrix import expand, repository_settings
+from tritongen.spec.matrix import repository_settings
 from tritongen.targets.backends import backend
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
@@ -23,6 +23,7 @@ from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import save_with_report
 from tritongen.workflows.saving import results_folder
+from tritongen.workflows.selecting import spec_models
 from tritongen.workflows.sides import side_of
 from tritongen.workflows.taking_over import spec_of_repository
 from tritongen.workflows.upgrading import compare_sides, try_side, with_faults
@@ -49,8 +50,10 @@ def upgrade(
     else:
         spec = load_spec(sources)
     spec = with_references(spec, options.get("onnx") or {})
-    variants = expand(spec, given.settings, options.get("name"))
-    repo_settings = repository_settings(spec, given.repo_settings, variants)
+    models, asked = spec_models(spec, given.settings, options.get("name"))
+    repo_settings = repository_settings(spec, given.repo_settings, list(models.variants))
+    selected = models.only(asked)
+    spec, variants = selected.spec, selected.variants
     assert repo_settings.output
     folder, limits = (
         results_folder(repo_settings.output, repo_settings.results),

@@ -34,6 +34,16 @@ def measured(records: Sequence[Results]) -> list[Results]:
     return sorted(unique.values(), key=lambda record: record.created.timestamp())
 
 
+def current_publishes(records: Sequence[Results]) -> list[Results]:
+    """The records of `publish` that judged a model which no later record validates or judges. The oldest is first."""
+    current, later = list[Results](), set[str]()
+    for record in measured(records)[::-1]:
+        if set(record.candidates) - later:
+            current.insert(0, record)
+        later |= {*record.candidates, *record.unchanged, *(validation.model for validation in record.validations)}
+    return current
+
+
 def _kind(path: Path) -> object:
     with suppress(ValueError, RecursionError):
         content = json.loads(read_text(path, "a record of results"))

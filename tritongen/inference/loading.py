@@ -149,6 +149,7 @@ def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
         "artifact_digest": subject.artifact_digest(evidence.arch),
         "model_digest": model_digest(stored, evidence.arch),
         "weights_digest": weights_digest(stored, evidence.arch),
+        "spec_digest": stored.record and stored.record.spec_digest,
     }
     return evidence.model_copy(update=digests)
 

@@ -108,6 +108,8 @@ class ModelRecord(Record):
     interface: Interface
     recipe: str
     """The digest of what all plans of the model share. Plans of equal recipes can be merged."""
+    spec_digest: str | None = None
+    """Of all that the spec builds and judges it with, for `run --since`. None where that is not known."""
     plans: tuple[PlanRecord, ...] = ()
     labels: dict[str, InsidePath] = {}
     """Output name to label file."""

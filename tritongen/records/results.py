@@ -84,6 +84,8 @@ class Evidence(Part):
     """Of all that Triton loads for it. None where that is not known, as on a server given by URL."""
     weights_digest: str | None = None
     """The same without the config and the labels."""
+    spec_digest: str | None = None
+    """That of the model's record, which also covers its samples, limits and gates."""
     samples_digest: str | None = None
     sample_origin: Literal["real", "generated"] | None = None
     """Whether the model was sent the user's samples or generated ones. None if it was sent nothing."""
@@ -512,6 +514,12 @@ class Results(Record):
     evidence: tuple[Proof, ...] = ()
     """The validations that a `publish` rests on."""
     against_live: tuple[LiveComparison, ...] = ()
+    candidates: tuple[str, ...] = ()
+    """The models that a `publish` judged."""
+    unchanged: dict[str, str] = {}
+    """The models that were left out because a destination has them with proof, each with its `spec_digest`."""
+    is_up_to_date: bool = False
+    """Set where `run --since` found nothing to build, and on a comparison of only such runs."""
     matrix: tuple[MatrixEntry, ...] = ()
     manifests: tuple[dict[str, Any], ...] = ()
     """The Kubernetes Jobs that a dry run would submit."""

@@ -16,7 +16,10 @@ _COLUMNS = (
 
 
 def as_junit(results: Results) -> str:
-    """A test for each cell. What did not run, or is inconclusive, is skipped and never passed."""
+    """A test for each cell, each comparison with a live model and each other error.
+
+    What did not run, is inconclusive or was overridden is skipped, and never passed.
+    """
     cells = results.comparison.cells if results.comparison else ()
     suite = ElementTree.Element("testsuite", name=printable(f"tritongen {results.command}"))
 
@@ -33,6 +36,15 @@ def as_junit(results: Results) -> str:
         samples = cell.sample_origin and f"The samples were {cell.sample_origin}."
         message = " ".join(filter(None, [f"{cell_text(cell)}.", samples, cell.detail, cell.fallback]))
         case(cell.model, f"{cell.precision} on {cell.device}, {cell.release}", outcome, message)
+    records = (results, *results.parts)
+    for record in records:
+        outcomes = {"passed": None, "failed": "skipped" if record.passed else "failure"}
+        for live in record.against_live:
+            for found in live.differences:
+                name = f"{found.aspect} against the live model"
+                case(live.model, name, outcomes.get(found.status, "skipped"), f"{found.status}: {found.detail}")
+    for name in dict.fromkeys(name for record in records for name in record.unchanged):
+        case(name, "unchanged", None, "The destination has it, with proof.")
     failing = {
         name
         for cell in cells

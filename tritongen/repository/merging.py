@@ -78,7 +78,8 @@ def merged(parts: Sequence[Part], target: Path) -> tuple[ModelRecord, Contents]:
         for key in ModelRecord.REFERENCES
     }
     plans = tuple(chosen[arch][0] for arch in sorted(chosen, key=capability))
-    record = first.model_copy(update={"plans": plans, **places})
+    digest = first.spec_digest if len({record.spec_digest for _, record in parts}) == 1 else None
+    record = first.model_copy(update={"plans": plans, "spec_digest": digest, **places})
     served_tensors(record)
     return record, contents
 
@@ -89,7 +90,7 @@ def _common_files(record: ModelRecord) -> dict[str, str]:
 
 
 def _shared(record: ModelRecord) -> dict[str, object]:
-    fields = record.model_dump(exclude={"plans", "files"})
+    fields = record.model_dump(exclude={"plans", "files", "spec_digest"})
     fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
     notes = {"findings", "batching", "batching_fault", "batches_wrongly", "squeeze", "squeeze_harm", "crossed_state"}
     notes |= {"training_mode", "size_limits"}

@@ -65,6 +65,7 @@ def _outcomes(results: Results) -> Iterator[Outcome]:
     """What the command was asked to prove. A build proves nothing, and neither does a speed that no gate reads."""
     if results.is_dry_run:
         return
+    yield from (Outcome("passed", name) for record in (results, *results.parts) for name in record.unchanged)
     if results.comparison and results.parts:
         yield from (Outcome(c.status, c.title, c.detail) for c in results.comparison.cells if c.is_judged)
         for change in results.comparison.changes:
@@ -105,7 +106,7 @@ def _exit_code(results: Results, judged: list[Outcome]) -> int:
 
 
 def _has_run(results: Results) -> bool:
-    if results.is_dry_run:
+    if results.is_dry_run or results.is_up_to_date:
         return True
     if results.comparison and results.parts:
         cells = [cell for cell in results.comparison.cells if cell.is_judged or results.command != "upgrade"]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -30,12 +30,14 @@ from tritongen.repository.contents import generated_files
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import check_writable, locked
 from tritongen.spec.load import load_spec
-from tritongen.spec.matrix import Variant, expand, only_for, repository_settings
-from tritongen.spec.schema import Checks, RepositorySettings, Settings, Spec
+from tritongen.spec.matrix import Variant, only_for, repository_settings
+from tritongen.spec.schema import Checks, RepositorySettings, Spec
 from tritongen.targets.backends import UNKNOWN
 from tritongen.workflows.installing import install_model, with_plans
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.saving import results_folder
+from tritongen.workflows.selecting import SpecModels, spec_models
+from tritongen.workflows.spec_digests import spec_digests
 
 Chooser = Callable[
     [Sequence[Variant], RepositorySettings, ParsedOptions], tuple[list[Variant], list[PrecisionChoice], list[Finding]]
@@ -58,17 +60,21 @@ def build_repository(
     refusals_fail_builds: bool = False,
     settled: Sequence[Build] = (),
     choose: Chooser | None = None,
+    only: Collection[str] | None = None,
 ) -> BuiltRepository:
     """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input.
 
     The existing models that `settled` names are left out, and those builds stand for them. Without `choose`,
-    `precision: auto` is refused.
+    `precision: auto` is refused. `only` names the models to build, in place of those that `--name` selects.
     """
     spec = source if isinstance(source, Spec) else load_spec(source_list(source))
-    variants = expand(spec, given.settings, given.options.get("name"))
-    spec, variants = _with_traces_by_name(spec, variants, given.settings)
-    _check_calls(spec, variants)
-    repo_settings = repository_settings(spec, given.repo_settings, variants)
+    models, asked = spec_models(spec, given.settings, given.options.get("name"))
+    _check_calls(spec, models.variants)
+    repo_settings = repository_settings(spec, given.repo_settings, list(models.variants))
+    selected = models.only(asked if only is None else only)
+    # Taken before the build, so that a file that changes meanwhile counts as changed.
+    digests = spec_digests(models, selected.names, repo_settings)
+    spec, variants = _with_traces_by_name(selected, {*spec.names, *models.names})
     repository = repo_settings.output
     assert repository
     folder = results_folder(repository, repo_settings.results)
@@ -94,7 +100,7 @@ def build_repository(
         except TritongenError as error:
             errors[model] = error
             builds += [_left_out(variant, repo_settings, error) for variant in own]
-    drafts += existing
+    drafts = [_with_digest(draft, digests) for draft in (*drafts, *existing)]
     if not drafts and len({error.finding for error in errors.values()}) == 1:
         raise next(iter(errors.values()))
     findings += [error.about(model) for model, error in errors.items()]
@@ -123,6 +129,7 @@ def build_repository(
         else:
             unwritten.add(draft.name)
     for record, contents in _pipelines(spec, steps, repo_settings, repository, records, skip_incomplete=True):
+        record = _stamped(record, digests)
         records.append(record)
         builds.append(
             Build(
@@ -159,14 +166,22 @@ def build_repository(
     return BuiltRepository(results, repo_settings, repository, prepared_models)
 
 
-def _with_traces_by_name(spec: Spec, variants: list[Variant], given: Settings) -> tuple[Spec, list[Variant]]:
+def _stamped(record: ModelRecord, digests: Mapping[str, str | None]) -> ModelRecord:
+    return record.model_copy(update={"spec_digest": digests.get(record.name)})
+
+
+def _with_digest(draft: FolderDraft, digests: Mapping[str, str | None]) -> FolderDraft:
+    prepared = [dataclasses.replace(model, record=_stamped(model.record, digests)) for model in draft.prepared]
+    carried = [(_stamped(record, digests), contents) for record, contents in draft.carried]
+    return dataclasses.replace(draft, prepared=prepared, carried=carried)
+
+
+def _with_traces_by_name(selected: SpecModels, names: Collection[str]) -> tuple[Spec, list[Variant]]:
     """Give each model the traced requests that are its own. Of `--data`, only traces fit a Python model or ensemble."""
     from tritongen.data.traced_models import traced_models, with_own_samples
 
-    names, traced = (
-        {*spec.names, *(variant.name for variant in variants)},
-        traced_models(given.data) if given.data else {},
-    )
+    spec, variants, given = selected.spec, selected.variants, selected.overrides
+    traced = traced_models(given.data) if given.data else {}
     pipelines: dict[str, dict[str, Checks]] = {
         "python_models": dict(spec.python_models),
         "ensembles": dict(spec.ensembles),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tritongen.comparison.changes import Thresholds
-from tritongen.comparison.loading import measured
+from tritongen.comparison.loading import current_publishes, measured
 from tritongen.comparison.matrix import compare_records
 from tritongen.errors import BadInput
 from tritongen.records.results import Results
@@ -21,14 +21,21 @@ def compared_records(
 ) -> Results:
     parts = [measured(records) for records in arguments]
     comparison, findings = compare_records(parts, baseline, limits, is_upgrade=is_upgrade)
-    if not comparison.cells:
+    records = measured([part for argument in parts for part in argument])
+    publishes = current_publishes(records)
+    is_up_to_date = not comparison.cells and any(record.is_up_to_date for record in records)
+    if not comparison.cells and not is_up_to_date:
         message = "These records hold no build, validation or measurement."
         raise BadInput("results-missing", "compare", message, "Give those of `run`, `validate` or `bench`.")
+    findings += [finding for record in publishes for finding in record.findings]
+    if is_up_to_date:
+        comparison = comparison.model_copy(update={"verdict": "No model has changed."})
     return Results(
         command="compare",
+        is_up_to_date=is_up_to_date,
         findings=tuple(findings),
         comparison=comparison,
-        parts=tuple(measured([part for argument in parts for part in argument])),
+        parts=tuple(record for record in records if record.command != "publish" or record in publishes),
     )
 
 

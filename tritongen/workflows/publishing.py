@@ -21,6 +21,7 @@ from tritongen.releasing.ensembles import broken_pins, settled
 from tritongen.releasing.evidence import evidence_of
 from tritongen.repository.listing import StoredModel, judged_alone
 from tritongen.verdict.outcome import Outcome
+from tritongen.workflows.unchanged import is_validated_as_specified, with_spec_digest, without_proven
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def plan_publication(
     """`models` has the steps first."""
     entries, alone = list(judged_in(records)), {model.name for model in judged_alone(models)}
     candidates: dict[str, Candidate] = {}
+    unproven: dict[str, list[Objection]] = {model.name: [] for model in models}
     found, findings = list[Objection](), list[Finding]()
     for model in models:
         check_ours(destination[model.name])
@@ -73,9 +75,14 @@ def plan_publication(
         for version in versions:
             title = f"{model.name} version {version.version}" if len(versions) > 1 else model.name
             own = objections(version, entries, allowed, is_step=model.name not in alone)
-            found += [replace(objection, outcome=replace(objection.outcome, subject=title)) for objection in own]
+            unproven[model.name] += [replace(one, outcome=replace(one.outcome, subject=title)) for one in own]
         findings += _versions_left_out(model, versions)
     changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
+    for model in models:
+        name, release = model.name, candidates[model.name].change.release
+        found += unproven[name] if release.evidence else without_proven(model, changes[name], unproven[name])
+        is_proven = not unproven[name] and (name not in alone or is_validated_as_specified(model, records))
+        changes[name] = with_spec_digest(changes[name], release, is_proven=is_proven)
     findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
     found += _ensembles_left_behind(changes, candidates, destination, allowed)
     return Publication(changes, found, [*findings, *broken_pins(changes, destination)])
