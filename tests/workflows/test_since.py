@@ -92,6 +92,8 @@ def test_fresh_checkouts_prove_and_publish_only_what_changed(tmp_path):
 
     # A new limit leaves the files as they are, and still has to be proven, but only once.
     spec, repository = checkout(tmp_path / "limit", time_budget=500)
+    tritongen.build(spec, repository, name="alone")
+    assert tritongen.publish(repository, live, results=tmp_path / "first/repo-results").passed
     assert built(tritongen.run(spec, repository, since=live)) == ["alone"]
     assert tritongen.publish(repository, live).passed
     assert not tritongen.run(spec, repository, since=live).builds

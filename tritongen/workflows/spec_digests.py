@@ -56,16 +56,17 @@ def _own_digest(models: SpecModels, name: str) -> str | None:
 def _inputs(models: SpecModels, name: str) -> Iterator[object]:
     spec = models.spec
     for variant in (variant for variant in models.variants if variant.name == name):
-        yield [variant.model, _onnx(variant.source, variant.sha256), variant.sha256, _content(variant.settings)]
-        yield _default_archs(variant.settings)
+        yield [variant.model, _onnx(variant.source, variant.sha256), variant.sha256, _settings(variant.settings)]
     if entry := spec.existing_models.get(name) or spec.python_models.get(name) or spec.ensembles.get(name):
         yield [_content(layer) for layer in (layered(Settings, spec), entry, models.overrides)]
 
 
-def _default_archs(settings: Settings) -> list[str]:
-    """Where the spec leaves them open, this machine's GPUs decide the backend and the architectures."""
-    is_stated = settings.backend == "onnxruntime" or settings.arch
-    return [] if is_stated else sorted({gpu.arch for gpu in local_gpus()})
+def _settings(settings: Settings) -> object:
+    """The architectures of plans are left out, since hosts may build one each. A record lists its plans."""
+    left_out = {"arch"} if settings.backend in ("tensorrt", "tensorrt_rtx") else set()
+    stated = {key: _field(settings, key) for key in settings.model_fields_set - left_out}
+    # The default backend depends on whether this machine has a GPU.
+    return [stated, settings.backend or bool(local_gpus())]
 
 
 def _content(value: object) -> object:

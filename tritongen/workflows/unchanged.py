@@ -20,6 +20,7 @@ from tritongen.repository.listing import StoredModel
 from tritongen.repository.store import read_record
 from tritongen.spec.matrix import layered, only_for, repository_settings
 from tritongen.spec.schema import RepositorySettings, Settings, Spec
+from tritongen.targets.gpus import local_gpus
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.selecting import SpecModels, spec_models
 from tritongen.workflows.spec_digests import spec_digests
@@ -49,7 +50,7 @@ def select_since(spec: Spec, given: ParsedOptions, place: FileStore) -> Selectio
         name
         for name, digest in digests.items()
         if not is_served(there, name, digest)
-        or _lacks_plans(models, there, name)
+        or _has_other_plans(models, there[name].live)
         or _is_stale(repository / name, digest)
     }
     selected = set[str]()
@@ -82,13 +83,15 @@ def _is_proven(release: StoredRelease) -> bool:
     return has_passed and bool(release.record.spec_digest or not release.overrides)
 
 
-def _lacks_plans(models: SpecModels, there: Destination, name: str) -> bool:
-    """One job of a CI matrix may have been published without the others."""
-    wanted = {arch for variant in models.variants if variant.name == name for arch in variant.settings.arch}
+def _has_other_plans(models: SpecModels, live: StoredRelease | None) -> bool:
+    """The spec's architectures may have changed, or one job of a CI matrix was published without the others."""
+    if not (live and live.record.plans):
+        return False
+    name, present = live.record.name, {plan.arch for plan in live.record.plans}
     if existing := models.spec.existing_models.get(name):
-        wanted = set(layered(Settings, models.spec, existing, models.overrides).arch)
-    live = there[name].live
-    return bool(live and live.record.plans and wanted - {plan.arch for plan in live.record.plans})
+        return not present >= set(layered(Settings, models.spec, existing, models.overrides).arch)
+    stated = {arch for variant in models.variants if variant.name == name for arch in variant.settings.arch}
+    return present != stated if stated else not present >= {gpu.arch for gpu in local_gpus()}
 
 
 def _is_stale(folder: Path, digest: str | None) -> bool:
@@ -105,7 +108,7 @@ def _for_this_job(models: SpecModels, selected: set[str], repo_settings: Reposit
 
 
 def _note(unchanged: Mapping[str, str], place: FileStore, ending: str) -> Finding:
-    message = f"It already holds {listed(list(unchanged))}, with proof. {ending}" if unchanged else ending
+    message = f"It already holds, with proof: {listed(list(unchanged))}. {ending}" if unchanged else ending
     return Finding("unchanged", "info", place.shown, message)
 
 
