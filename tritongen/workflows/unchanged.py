@@ -151,7 +151,7 @@ def is_validated_as_specified(model: StoredModel, records: Sequence[Results]) ->
 
 def _file_digests(model: StoredModel) -> set[str]:
     versions = versions_to_publish(model)
-    return {model_digest(one, arch, as_recorded=True) for one in versions for arch in [*one.common_archs] or [None]}
+    return {model_digest(one, arch, as_recorded=True) for one in versions for arch in one.common_archs or (None,)}
 
 
 def with_spec_digest(change: Change, candidate: StoredRelease, *, is_proven: bool) -> Change:
