@@ -63,10 +63,10 @@ def _inputs(models: SpecModels, name: str) -> Iterator[object]:
 
 def _settings(settings: Settings) -> object:
     """The architectures of plans are left out, since hosts may build one each. A record lists its plans."""
-    left_out = {"arch"} if settings.backend in ("tensorrt", "tensorrt_rtx") else set()
+    left_out = set() if settings.backend == "onnxruntime" else {"arch"}
     stated = {key: _field(settings, key) for key in settings.model_fields_set - left_out}
-    # The default backend depends on whether this machine has a GPU.
-    return [stated, settings.backend or bool(local_gpus())]
+    # The default backend depends on whether a GPU is in reach.
+    return [stated, settings.backend or [bool(settings.arch), bool(local_gpus())]]
 
 
 def _content(value: object) -> object:
