@@ -20,6 +20,7 @@ from tritongen.releasing.destination import Destination, read_destination
 from tritongen.releasing.history import version_in
 from tritongen.releasing.pruning import prunable
 from tritongen.releasing.writing import writer_of
+from tritongen.reports.files import check_report_paths
 from tritongen.repository import merging
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.repository.shipping import check_recorded_files
@@ -28,10 +29,12 @@ from tritongen.verdict.decision import conclude
 from tritongen.workflows.comparing import thresholds
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proof_gate import read_records
+from tritongen.workflows.publish_reports import save_and_report
 from tritongen.workflows.publishing import Publication, plan_publication
 from tritongen.workflows.release_answers import answers_of_releases, with_answers
 from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
 from tritongen.workflows.saving import results_folder
+from tritongen.workflows.unchanged import nothing_to_publish
 from tritongen.workflows.verify_options import ServerToVerify, server_to_verify
 
 
@@ -59,6 +62,7 @@ def publish(
     headers: Sequence[str] | None = None,
     ca_cert: StrPath | None = None,
     load: bool = False,
+    output: Sources = (),
 ) -> Results:
     """Copy to a folder or an object store.
 
@@ -73,7 +77,11 @@ def publish(
     if given.repo_settings.server_kind == "url":
         message = "The live model and the candidate each need a server that tritongen starts."
         raise BadInput("option-invalid", "--server", message, "Give embedded, docker or the path of a tritonserver.")
-    models, records = _verified(root, name, place), read_records(root, results)
+    paths, records = check_report_paths(source_list(output)), read_records(root, results)
+    folders = [*map(Path, source_list(results)), results_folder(root, None)]
+    if nothing := nothing_to_publish(root, records, place, name):
+        return save_and_report(conclude(nothing, strict=False), [], records, folders, paths)
+    models = _verified(root, name, place)
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible, allow_rolled_back)
     names = [model.name for model in models]
     inherited = {model.name: model.record.inherited for model in models if model.record}
@@ -89,8 +97,7 @@ def publish(
         if dry_run or publication.is_refused:
             warnings = make_live(None, changes, there, wait)
             break
-        kept = [results_folder(root, None), *map(Path, source_list(results))]
-        archives = answers_of_releases(models, changes, there, kept, given if to_verify else None)
+        archives = answers_of_releases(models, changes, there, folders, given if to_verify else None)
         changes = [with_answers(change, archives) for change in changes]
         with writer_of(place) as writer:
             # The comparison can take minutes, and a rollback must not have to wait for it.
@@ -105,11 +112,12 @@ def publish(
         evidence=tuple(proof for change in publication.changes.values() for proof in change.release.evidence),
         caveats=tuple(objection.outcome.as_caveat() for objection in publication.objections),
         against_live=tuple(comparisons),
+        candidates=tuple(names),
     )
     done = conclude(done, strict=False)
     if to_verify and not publication.is_refused:
-        return _verified_on(to_verify, place, changes, archives, done)
-    return done
+        done = _verified_on(to_verify, place, changes, archives, done)
+    return save_and_report(done, models, records, folders, paths)
 
 
 def _verified_on(

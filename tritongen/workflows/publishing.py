@@ -19,10 +19,11 @@ from tritongen.releasing.copies import rehearse
 from tritongen.releasing.destination import Destination, check_ours
 from tritongen.releasing.ensembles import broken_pins, cannot_overlap, settled
 from tritongen.releasing.evidence import evidence_of
-from tritongen.repository.listing import StoredModel
+from tritongen.repository.listing import StoredModel, judged_alone
 from tritongen.verdict.outcome import Outcome
 from tritongen.workflows.proof_gate import ProofGate
 from tritongen.workflows.releasing import broken_ensemble
+from tritongen.workflows.unchanged import is_validated_as_specified, with_spec_digest, without_proven
 
 _WAYS_TO_PROVE = {
     "accuracy": (
@@ -77,17 +78,23 @@ def plan_publication(
     models: Sequence[StoredModel], destination: Destination, records: Sequence[Results], allowed: Allowed
 ) -> Publication:
     """`models` has the steps first."""
-    proof = ProofGate(models, records, allowed)
+    proof, alone = ProofGate(models, records, allowed), {model.name for model in judged_alone(models)}
     candidates: dict[str, Candidate] = {}
+    unproven: dict[str, list[Objection]] = {}
     found, findings = list[Objection](), list[Finding]()
     for model in models:
         check_ours(destination[model.name], is_inherited=bool(model.record and model.record.inherited))
         versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
         release = candidate.change.release.model_copy(update=evidence_of(versions, records))
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
-        found += proof.objections(versions)
+        unproven[model.name] = list(proof.objections(versions))
         findings += _versions_left_out(model, versions)
     changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
+    for model in models:
+        name, release = model.name, candidates[model.name].change.release
+        found += unproven[name] if release.evidence else without_proven(model, changes[name], unproven[name])
+        is_proven = not unproven[name] and (name not in alone or is_validated_as_specified(model, records))
+        changes[name] = with_spec_digest(changes[name], release, is_proven=is_proven)
     findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
     found += [Objection(broken_ensemble(one), allowed.incompatible) for one in changes.values() if cannot_overlap(one)]
     found += _ensembles_left_behind(changes, candidates, destination, allowed)
