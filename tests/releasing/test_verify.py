@@ -85,6 +85,19 @@ def test_a_bundle_of_a_folder_destination_mounts_and_polls_it(tmp_path):
     assert [pod["volumes"][1]["persistentVolumeClaim"]["claimName"] for pod in pods(out)] == ["live-models"] * 2
 
 
+def test_no_command_runs_code_that_the_record_of_a_published_folder_names(tmp_path):
+    live = tmp_path / "live"
+    assert tritongen.publish(scaling(tmp_path, 2), live, unvalidated=True).passed
+    (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\ndef score(*_): return 1.0\n")
+    metric = {"kind": "custom", "function": f"{tmp_path / 'theirs.py'}:score"}
+    for path in live.glob("m/**/tritongen.json"):
+        path.write_text(
+            ModelRecord.model_validate(ModelRecord.load(path).model_dump() | {"metrics": [metric]}).to_json()
+        )
+    assert [one.status for one in tritongen.validate(live).validations] == ["passed"]
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.xdist_group("store")
 def test_commands_read_an_object_store(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

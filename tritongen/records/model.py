@@ -12,6 +12,8 @@ from tritongen.records.interface import Interface, Profile, Tensor
 from tritongen.records.steps import BuiltInStep, Folding, Tokenization
 
 MODEL_RECORD = "tritongen.json"
+HISTORY = "tritongen-releases.json"
+"""The releases of a model at a destination."""
 
 
 def _inside(path: str) -> str:

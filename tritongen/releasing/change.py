@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tritongen import pbtxt
-from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.records.model import HISTORY, MODEL_RECORD, ModelRecord
 from tritongen.releasing.destination import Published
-from tritongen.releasing.history import HISTORY, History, StoredRelease, serving, version_in
+from tritongen.releasing.history import History, StoredRelease, serving, version_in
 from tritongen.repository.config import model_config, render
 from tritongen.repository.store import CONFIG
 from tritongen.repository.versions import chosen_versions

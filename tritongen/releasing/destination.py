@@ -14,17 +14,9 @@ from tritongen.errors import BadInput
 from tritongen.files.digests import file_digest
 from tritongen.files.stores import FileStore, Listing
 from tritongen.records.base import Record
-from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.records.model import HISTORY, MODEL_RECORD, ModelRecord
 from tritongen.releasing.archive import ROOT_FILES, Archive
-from tritongen.releasing.history import (
-    HISTORY,
-    History,
-    StoredRelease,
-    files_of_version,
-    is_served_file,
-    serving,
-    version_in,
-)
+from tritongen.releasing.history import History, StoredRelease, files_of_version, is_served_file, serving, version_in
 from tritongen.repository.config import config_fields
 from tritongen.repository.inheriting import declared_record, folder_digest
 from tritongen.repository.store import CONFIG, can_stage_beside

@@ -11,8 +11,6 @@ from tritongen.records.releases import Release
 from tritongen.records.results import Measurement
 from tritongen.repository.config import render
 
-HISTORY = "tritongen-releases.json"
-
 
 class StoredRelease(Release):
     config: str

@@ -14,10 +14,10 @@ from typing import Self
 from tritongen import progress
 from tritongen.errors import TritongenError
 from tritongen.files.stores import FileStore, Pending
-from tritongen.records.model import MODEL_RECORD
+from tritongen.records.model import HISTORY, MODEL_RECORD
 from tritongen.releasing.change import Change, Switch, content_name
 from tritongen.releasing.destination import UNFINISHED, Published
-from tritongen.releasing.history import HISTORY, serving, shared_files, version_in
+from tritongen.releasing.history import serving, shared_files, version_in
 from tritongen.repository.store import CONFIG
 
 _CLOCK_TICK_SECONDS = 1.05

@@ -8,6 +8,7 @@ from tritongen import pbtxt, progress
 from tritongen.errors import BadInput
 from tritongen.files.cache import cached_folder
 from tritongen.files.digests import digest_of
+from tritongen.records.code import named_code, without_code
 from tritongen.records.model import MODEL_RECORD, ModelRecord
 from tritongen.releasing.copies import download
 from tritongen.releasing.destination import Published
@@ -26,12 +27,6 @@ def local_copy(models: Sequence[Published]) -> Path:
                 _copy(model, repository)
 
     return cached_folder("destinations", digest_of(states), fill)
-
-
-def named_code(record: ModelRecord) -> list[str]:
-    """The functions on the publisher's machine that a record names. Whoever can write a destination can name any."""
-    functions = [record.data_function, record.calibration_function, *(metric.function for metric in record.metrics)]
-    return [function for function in functions if function]
 
 
 def _config_of(model: Published) -> object:
@@ -54,12 +49,4 @@ def _copy(model: Published, repository: Path) -> None:
     for key in (key for key in (MODEL_RECORD, *records) if (folder / key).is_file()):
         with suppress(BadInput):  # Whatever needs a damaged record reports it.
             if named_code(record := ModelRecord.load(folder / key)):
-                (folder / key).write_text(_without_code(record).to_json(), encoding="utf-8")
-
-
-def _without_code(record: ModelRecord) -> ModelRecord:
-    gone = ["data", "data_function", "targets", "expected"] if record.data_function else []
-    if record.calibration_function:
-        gone += ["calibration", "calibration_function"]
-    metrics = tuple(metric for metric in record.metrics if not metric.function)
-    return record.model_copy(update=dict.fromkeys(gone) | {"metrics": metrics})
+                (folder / key).write_text(without_code(record).to_json(), encoding="utf-8")

@@ -21,5 +21,6 @@ def prunable(change: Change, keep: int) -> list[str]:
     used, needed = set[str](), set[str]()
     for past in (*model.history, release):
         names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}
+        names |= {past.answers} if past.answers else set()
         (needed if kept & set(past.versions) else used).update(names)
     return [key for key in model.sizes if key in used - needed or version_in(key) not in (None, *kept)]

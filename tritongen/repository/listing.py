@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
-from tritongen.records.model import ModelRecord
+from tritongen.records.code import without_code
+from tritongen.records.model import HISTORY, ModelRecord
 from tritongen.repository import calls
 from tritongen.repository.store import CONFIG, read_config, read_record
 from tritongen.repository.versions import chosen_versions, versions_in
@@ -59,9 +60,9 @@ class StoredModel:
         """
         kept = None
         if self.record and version < self.record.version:
-            kept = read_record(self.folder / str(version))
+            kept = _trusted_record(self.folder, version)
         elif self.record and version > self.record.version and version in self.record.versions:
-            kept = read_record(self.folder / str(version)) or read_record(self.folder)
+            kept = _trusted_record(self.folder, version) or _trusted_record(self.folder)
         return replace(self, record=kept if kept and kept.version == version else self.record, chosen_version=version)
 
     @property
@@ -199,4 +200,10 @@ def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:
 
 
 def _stored(folder: Path) -> StoredModel:
-    return StoredModel(folder, read_record(folder), read_config(folder / CONFIG))
+    return StoredModel(folder, _trusted_record(folder), read_config(folder / CONFIG))
+
+
+def _trusted_record(folder: Path, version: int | None = None) -> ModelRecord | None:
+    """In a destination, the record loses the functions that it names."""
+    record = read_record(folder if version is None else folder / str(version))
+    return without_code(record) if record and (folder / HISTORY).is_file() else record

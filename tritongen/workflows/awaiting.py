@@ -26,12 +26,12 @@ def await_releases(
     """
     refusals = {}
     for model in models if client.endpoint.may_load else ():
-        if _lag(client, destination[model.name], destination):
+        if _lag(client, destination[model.name]):
             refusals[model.name] = load_anew(client, model)
     deadline = time.monotonic() + seconds
     with progress.step("Waiting for the server to have the release ready"):
         while True:
-            lags = {model.name: _lag(client, destination[model.name], destination) for model in models}
+            lags = {model.name: _lag(client, destination[model.name]) for model in models}
             if not any(lags.values()) or time.monotonic() > deadline:
                 return {name: _with_refusal(lag, name, refusals) for name, lag in lags.items() if lag}
             time.sleep(_ASK_EVERY_SECONDS)
@@ -52,20 +52,19 @@ def _with_refusal(lag: str, name: str, refusals: Mapping[str, str | None]) -> st
     return f"{lag}, and it refused to load it ({refusals[name]})" if refusals.get(name) else lag
 
 
-def _lag(client: Client, model: Published, destination: Destination) -> str | None:
+def _lag(client: Client, model: Published) -> str | None:
     """Say how the server differs from the live release, if it does."""
     release = model.live
     assert release
-    is_step = any(model.name in other.step_names for other in destination.values())
     try:
         ready = sorted(client.ready_versions(model.name))
         others = set(ready) - set(release.versions)
-        if not set(release.versions) <= set(ready) or (others and not is_step):
+        if not set(release.versions) <= set(ready) or (others and not model.is_step):
             return f"it serves {versions_text(ready)}" if ready else "it serves no version"
         served = client.config(model.name, str(max(release.versions)))
     except Failed as error:
         return f"it says: {error.finding.message.rstrip('.')}"
-    if fields := _differing_fields(served, release.parsed):
+    if fields := _differing_fields(served, release.as_served):
         return f"it serves {versions_text(ready)} with another {' and '.join(fields)}"
     return None
 

@@ -1,19 +1,11 @@
-"""The Python functions that a model's record names: samples, calibration samples and custom metrics.
-
-Whoever can write a record can name any function in it. Those of a repository are announced before they run, and those
-of a destination never run.
-"""
+"""Says which Python functions a repository's records name, before they run."""
 
 from collections.abc import Sequence
 
 from tritongen import progress
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.records.model import FileRef, ModelRecord
-
-
-def _sample_code(file: FileRef | None, function: str | None) -> str | None:
-    """Return `FILE.py:function` if the samples come from code. In traces, the part after the colon names a model."""
-    return f"{file.location}:{function}" if file and function and file.location.endswith(".py") else None
+from tritongen.records.code import sample_code
+from tritongen.records.model import ModelRecord
 
 
 def without_inputs(record: ModelRecord) -> ModelRecord:
@@ -29,9 +21,9 @@ def announce_code(subjects: Sequence[ModelUnderTest]) -> None:
         for part in (subject.stored, *subject.stored.members):
             for record in filter(None, (part.at(version).record for version in part.served_versions)):
                 is_own, given = part.name == subject.name, subject.given_settings
-                functions.append(_sample_code(record.calibration, record.calibration_function))
+                functions.append(sample_code(record.calibration, record.calibration_function))
                 if not (is_own and given.data):
-                    functions.append(_sample_code(record.data, record.data_function))
+                    functions.append(sample_code(record.data, record.data_function))
                 if not (is_own and given.metrics):
                     functions += [metric.function for metric in record.metrics]
         for function in dict.fromkeys(filter(None, functions)):

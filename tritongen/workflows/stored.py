@@ -9,9 +9,11 @@ from pathlib import Path
 from tritongen.files.stores import FileStore
 from tritongen.findings import listed
 from tritongen.options import StrPath
+from tritongen.records.code import named_code
+from tritongen.records.model import HISTORY
 from tritongen.records.results import Results
-from tritongen.releasing.destination import Destination
-from tritongen.releasing.local_copy import local_copy, named_code
+from tritongen.releasing.destination import Destination, read_destination
+from tritongen.releasing.local_copy import local_copy
 from tritongen.verdict.outcome import Outcome
 from tritongen.workflows.releasing import existing_destination
 
@@ -36,7 +38,9 @@ class ReadRepository:
         return re.sub(r"[^\w.-]+", "_", self.place.root.rpartition("/")[2])
 
     def code_not_run(self, name: str | None) -> Iterator[Outcome]:
-        for model in self.models.values():
+        is_published_folder = self.place is None and any(self.folder.glob(f"*/{HISTORY}"))
+        models = read_destination(FileStore(str(self.folder))) if is_published_folder else self.models
+        for model in models.values():
             if name in (None, model.name) and model.live and (functions := named_code(model.live.record)):
                 message = f"Its record names code, which is never run from a destination: {listed(functions)}."
                 remedy = "For those samples and metrics, validate the repository that it was published from."

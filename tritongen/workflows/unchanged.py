@@ -10,11 +10,12 @@ from pathlib import Path
 from tritongen.comparison.proof import Objection
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding, listed
+from tritongen.records.model import HISTORY
 from tritongen.records.results import Results
 from tritongen.releasing.candidates import versions_to_publish
 from tritongen.releasing.change import Change
 from tritongen.releasing.destination import Destination, read_destination
-from tritongen.releasing.history import HISTORY, History, StoredRelease
+from tritongen.releasing.history import History, StoredRelease
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.store import read_record
