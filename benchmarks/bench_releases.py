@@ -1,7 +1,7 @@
 """Seeded sequences of publish, rollback, kill and failed write, under a polling Triton with clients.
 
-It also measures what an object store cannot make atomic, and what Triton downloads after many releases. Needs SeaweedFS,
-and root for the mount point. `--sequences N` sets their number, 200 by default.
+It also measures what an object store cannot make atomic, and what Triton downloads after many releases. It needs
+SeaweedFS, and root for the mount point. `--sequences N` sets their number, 200 by default.
 """
 
 import argparse
@@ -55,20 +55,20 @@ def seconds_incomplete(folder, megabytes):
     (folder / f"{name}.txt").write_text("".join(f"class {index}\n" for index in range(side)))
     source = linear(folder / f"{name}.onnx", np.eye(side))
     repository = from_spec(folder, name, models={"m": {"source": source, "labels": f"{name}.txt"}})
-    place, times, done = FileStore(f"s3://store/{name}"), [], threading.Event()
+    place, listings, done = FileStore(f"s3://store/{name}"), [], threading.Event()
 
     def watch():
         while not done.is_set():
-            seen = place.listing("m").keys()
-            if seen and not {"config.pbtxt", "1/model.onnx"} <= seen:
-                times.append(time.perf_counter())
+            listings.append((set(place.listing("m")), time.perf_counter()))
 
     watcher = threading.Thread(target=watch)
     watcher.start()
     run("publish", repository, place.shown)
     done.set()
     watcher.join()
-    return times[-1] - times[0] if times else 0.0
+    needed = {key for key in place.listing("m") if not key.endswith("tritongen.json")}
+    begun = next(at for seen, at in listings if seen)
+    return next(at for seen, at in listings if needed <= seen) - begun
 
 
 if __name__ == "__main__":
