@@ -111,6 +111,24 @@ def test_a_first_upload_that_was_killed_is_undone_or_finished(store, tmp_path):
     assert (served(live), tritongen.status(live).findings) == ({"m": [1]}, ())
 
 
+@pytest.mark.xdist_group("store")
+def test_a_poll_after_any_write_to_a_store_still_notices_the_last(store, tmp_path, monkeypatch):
+    """Triton reads a config again only if the newest time in the model's folder has risen."""
+    live, polls, put = f"s3://store/{uuid.uuid4().hex}", [], FileStore.put
+    for factor in (2, 3):
+        release(scaling(tmp_path, factor), live)
+
+    def put_and_poll(place, key, content):
+        put(place, key, content)
+        there = FileStore(live)
+        polls.append((max(at for _, at in there.listing("m").values()), there.read("m/config.pbtxt")))
+
+    monkeypatch.setattr(FileStore, "put", put_and_poll)
+    assert tritongen.rollback(live).passed
+    first_with_new_config = next(at for at, config in polls if config == polls[-1][1])
+    assert polls[0][1] != polls[-1][1] and first_with_new_config < polls[-1][0]
+
+
 @pytest.mark.parametrize("written", ["s3:/bucket/live", "S3:bucket/live"])
 def test_a_mistyped_url_is_no_folder(written, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

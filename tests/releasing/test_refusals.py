@@ -155,3 +155,4 @@ def test_code_that_only_the_destination_names_is_not_run(names, tmp_path, caplog
     results = tritongen.publish(built(tmp_path, "mine", 2 * np.eye(4)), live, dry_run=True, unvalidated=True)
     assert not marker.exists()
     assert any("Left out" in one.message and "theirs.py:" in one.message for one in results.findings)
+    assert "recorded-code-not-run" in codes(tritongen.validate(live)) and not marker.exists()

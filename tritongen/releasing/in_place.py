@@ -5,7 +5,7 @@ together, so the time in which a new model's folder is incomplete does not grow 
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -57,7 +57,12 @@ class InPlaceWriter:
                 store, full_key = self._home(switch, key)
                 pending[key] = store.send(full_key, content)
 
-    def switch(self, switch: Switch) -> None:
+    def switch(self, switches: Sequence[Switch]) -> None:
+        for switch in switches:
+            self._switch(switch)
+        self._make_noticed(switches)
+
+    def _switch(self, switch: Switch) -> None:
         change, model = switch.change, switch.change.model
         self._renew_lock()
         if model.served:
@@ -106,15 +111,28 @@ class InPlaceWriter:
             list(pool.map(lambda file: file.commit(), files))
 
     def _put_config(self, switch: Switch) -> None:
-        """Triton reads a config again only if the folder's newest time has risen, and a store counts whole seconds."""
-        name, files = switch.change.model.name, switch.change.switch(switch.config)
-        newest = max((written for _, written in self._place.listing(name).values()), default=0)
+        files = switch.change.switch(switch.config)
+        # Beside a new record, Triton loads the model anew. It would otherwise update the live model in place.
+        self._put(switch, {key: files[key] for key in (MODEL_RECORD, CONFIG)})
+
+    def _make_noticed(self, switches: Sequence[Switch]) -> None:
+        """Write each config again, until its folder's newest time is later than when the config was first there.
+
+        Triton reads a model again only if that time has risen, and a store counts whole seconds. So a poll that came
+        just before the config, or a load that failed then, would otherwise stand for ever.
+        """
+        first = {switch.change.model.name: self._newest_time(switch) for switch in switches}
         for _ in range(_TRIES):
-            # Beside a new record, Triton loads the model anew. It would otherwise update the live model in place.
-            self._put(switch, {key: files[key] for key in (MODEL_RECORD, CONFIG)})
-            if self._place.listing(name)[CONFIG][1] > newest:
+            if not switches:
                 return
             time.sleep(_CLOCK_TICK_SECONDS)
+            self._renew_lock()
+            for switch in switches:
+                self._put_config(switch)
+            switches = [switch for switch in switches if self._newest_time(switch) <= first[switch.change.model.name]]
+
+    def _newest_time(self, switch: Switch) -> float:
+        return max(written for _, written in self._place.listing(switch.change.model.name).values())
 
     def _pin(self, change: Change) -> None:
         """Have the config name what is served now, so that a version is not served merely because it is there."""

@@ -29,7 +29,8 @@ class Writer(Protocol):
     def prepare(self, switch: Switch) -> None:
         """Do all that takes time, without changing what is served."""
 
-    def switch(self, switch: Switch) -> None: ...
+    def switch(self, switches: Sequence[Switch]) -> None:
+        """Change what is served, in this order."""
 
     def discard(self, model: Published) -> None:
         """Remove a model whose first upload never ended."""
@@ -56,14 +57,13 @@ def apply(writer: Writer, changes: Sequence[Change], configs: Mapping[str, pbtxt
     pins = [pin for switch in ensembles if steps and (pin := pinned_as_it_runs(switch.change.model))]
     for pin in pins:  # Until its turn, an ensemble that follows its steps' highest versions must keep the old ones.
         writer.prepare(pin)
-        writer.switch(pin)
+    writer.switch(pins)
     for switch in needed:
         writer.prepare(switch)
     for is_late, group in ((bool(pins), steps), (bool(steps), ensembles)):
         if is_late and group:  # A poll reads one config after another, and must not see a later change before this one.
             wait_for_triton(min(pause, _POLL_READS_SECONDS))
-        for switch in group:
-            writer.switch(switch)
+        writer.switch(group)
 
 
 def wait_for_triton(seconds: float) -> None:
@@ -97,8 +97,9 @@ class _FolderWriter:
                         (staged / key).chmod(0o755)
             flush(staged)
 
-    def switch(self, switch: Switch) -> None:
-        self._store.swap(self._staged(switch), self._store.root / switch.change.model.name)
+    def switch(self, switches: Sequence[Switch]) -> None:
+        for switch in switches:
+            self._store.swap(self._staged(switch), self._store.root / switch.change.model.name)
 
     def discard(self, model: Published) -> None:
         self._store.staging.mkdir(exist_ok=True)
