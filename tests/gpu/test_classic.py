@@ -107,6 +107,11 @@ def test_a_node_that_stays_in_fp32_need_not_give_floats(case, save, tmp_path):
     assert run(save(getattr(plan_cases, case)()), tmp_path, precision="fp16").conversions[0].fp32
 
 
+@pytest.mark.parametrize("case", ["upper_triangle", "mean_at_opset_18"])
+def test_what_the_parser_would_misread(case, save, tmp_path):
+    run(save(plan_cases.MISREAD[case]()), tmp_path)
+
+
 def test_tune(zoo_model, tmp_path):
     options = native.options()
     assert tritongen.build(

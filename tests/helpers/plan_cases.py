@@ -97,6 +97,21 @@ def suppression():
     return model(nodes, inputs, [io("y", [1, 4]), io("kept", ["count", 3], T.INT64)], weights, ir=8)
 
 
+def upper_triangle():
+    return model([op("Trilu", "x", "y")], [io("x", ["n", 4, 4])], [io("y", ["n", 4, 4])], ir=8)
+
+
+def mean_at_opset_18():
+    nodes = [op("ReduceMean", "x axes", "mean", noop_with_empty_axes=0), op("Sub", "x mean", "centred")]
+    nodes.append(op("Split", "centred", "y z", axis=2, num_outputs=2))
+    outputs = [io(name, ["n", 4, 2]) for name in "yz"]
+    return model(nodes, [io("x", ["n", 4, 4])], outputs, {"axes": ints(2)}, ir=9, opset=18)
+
+
+MISREAD = {case.__name__: case for case in (upper_triangle, suppression, mean_at_opset_18)}
+"""TensorRT's parser reads these otherwise than the standard does."""
+
+
 def cast_from(datatype):
     nodes = [op("Cast", "x", "y", to=T.FLOAT)]
     return model(nodes, [io("x", ["n", 4], datatype)], [io("y", ["n", 4])], ir=8)

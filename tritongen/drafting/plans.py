@@ -60,7 +60,7 @@ def prepare_plan_builds(
     plan_builds = []
     for arch in archs:
         graph = graph_for[arch]
-        graph = dataclasses.replace(graph, model=plan_source(graph.model, interface, renamed))
+        graph = dataclasses.replace(graph, model=plan_source(graph.model, interface, renamed, toolchain))
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
         ).build_name(repo_settings.triton, arch)

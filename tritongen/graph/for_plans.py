@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tritongen.errors import BadInput
+from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
 from tritongen.graph.client_tensors import retyped
-from tritongen.graph.source import MODEL_FILE, Source
+from tritongen.graph.source import MODEL_FILE, Source, cached_copy
 from tritongen.records.interface import Interface
+from tritongen.records.model import Toolchain
+from tritongen.targets.tensorrt import Feature, supports
 
 _PLAN_TYPES = {"FP32", "FP16", "BF16", "FP64", "INT32", "INT64", "INT8", "UINT8", "BOOL"}
 
@@ -44,13 +47,35 @@ def check_for_plans(name: str, interface: Interface) -> None:
         )
 
 
-def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str]) -> Source:
+def _spelled_out(source: Source, toolchain: Toolchain) -> Source:
+    """Return a cached copy that TensorRT's parser cannot misread, or `source` itself if it is one already."""
+    subject, reads_axes_inputs = source.location, supports(toolchain, Feature.AXES_INPUTS)
+    key = digest_of([source.digest, "spelled out", reads_axes_inputs])
+    memo = memo_file("graphs", f"{digest_of([key, code_digest('graph')])}.json")
+    if memo.is_file():
+        return source
+    from tritongen.graph.misread import spell_out
+    from tritongen.graph.onnx_file import load_model
+    from tritongen.graph.skeleton import load_skeleton
+
+    if not spell_out(load_skeleton(source.path), subject, reads_axes_inputs=reads_axes_inputs):
+        remember(memo, "{}")
+        return source
+
+    def edit(path: Path) -> None:
+        spell_out(model := load_model(path), subject, reads_axes_inputs=reads_axes_inputs)
+        path.write_bytes(model.SerializeToString())
+
+    return cached_copy(source, key, edit)
+
+
+def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str], toolchain: Toolchain) -> Source:
     """In the cache, under the name that jobs expect, with kernel shapes, and with no scalar for an input or an output.
 
     Triton's TensorRT backend has no config for a tensor of rank 0. Clients send shape [1] either way.
     """
     scalars = [tensor.name for tensor in interface.inputs + interface.outputs if not tensor.shape]
-    source = retyped(source, interface.client_types)
+    source = _spelled_out(retyped(source, interface.client_types), toolchain)
 
     def fill(folder: Path) -> None:
         source.copy_to(folder)

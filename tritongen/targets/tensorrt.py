@@ -24,6 +24,7 @@ class Feature(Enum):
     SUPPORTED = "tritongen builds with it", Versions((8, 5)), ALL
     STRONG_TYPING = "the graph's own types are binding", Versions((10,)), ALL
     INT64 = "INT64 inputs and outputs", Versions((10,)), ALL
+    AXES_INPUTS = "the axes of every reduction as an input, as from opset 18", Versions((10,)), ALL
     BF16_AND_FP8 = "BF16 and FP8", Versions((10,)), ALL
     BF16_TENSORS = "Triton serves BF16 inputs and outputs, from 24.06", Versions((10, 1)), ALL
     SHAPE_TENSORS = "Triton serves inputs whose values are sizes", ALL, NONE

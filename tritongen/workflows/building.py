@@ -234,7 +234,7 @@ def _conversions(prepared_models: Sequence[PreparedModel]) -> tuple[Conversion, 
 def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repository: Path) -> None:
     """Builds and installs the model for one architecture, from another graph than its own."""
     plan_build = prepared.plan_build_for(arch)
-    model = plan_source(graph.model, plan_build.interface, plan_build.renamed)
+    model = plan_source(graph.model, plan_build.interface, plan_build.renamed, plan_build.environment.toolchain)
     (plan_result,) = build_plans([dataclasses.replace(plan_build, graph=dataclasses.replace(graph, model=model))], None)
     if plan_result.finding:
         raise Failed("build-failed", plan_build.name, plan_result.finding.message, plan_result.finding.remedy)
