@@ -11,6 +11,7 @@ from refused_graphs import bert_mask, deep, graph, in_a_branch, nms_rows, uint8_
 from support import codes
 
 import tritongen
+from tritongen.graph.cutting import Cutter
 from tritongen.plans import narrowing
 from tritongen.plans.causes import NodeFacts, causes, known_cause
 from tritongen.records.model import ModelRecord, Toolchain
@@ -150,6 +151,17 @@ def test_booleans_are_rewritten_only_for_a_version_that_lacks_them(version, rewr
     assert build(save(bert_mask()), version, arch="T4", fix_graph=True).passed
     (record,) = (tmp_path / "repo/m").glob("tritongen.json")
     assert ModelRecord.load(record).interface.edits.widened == rewritten
+
+
+def test_a_boolean_flatten_is_blamed_though_the_gather_after_it_fails(build, save, monkeypatch):
+    def at_the_gather(plan_build, *_):
+        cutter = Cutter(plan_build.graph.model.path, [])
+        return narrowing.Narrowed(cutter, next(at for at, node in cutter.nodes.items() if node.op_type == "Gather"))
+
+    monkeypatch.setenv("STANDIN_FAULT_75", "crash")
+    monkeypatch.setattr(narrowing, "narrow", at_the_gather)
+    (error,) = errors(build(save(bert_mask()), "8.5.3.1", arch="T4"))
+    assert "Flatten node 'flatten'" in error.message and "--fix-graph" in error.remedy
 
 
 def test_a_plugin_that_the_builder_lacks_is_explained():

@@ -46,7 +46,8 @@ def _state_score_thresholds(model: onnx.ModelProto) -> bool:
     for node in nodes:
         name = f"{first_output(node)}__any_score"
         model.graph.initializer.append(numpy_helper.from_array(np.float32([np.finfo(np.float32).min]), name))
-        node.input[:] = [*node.input, "", ""][:_SCORE_THRESHOLD] + [name]
+        node.input.extend([""] * (_SCORE_THRESHOLD + 1 - len(node.input)))
+        node.input[_SCORE_THRESHOLD] = name
     if nodes:
         model.ir_version = max(model.ir_version, 4)  # Before that, an initializer had to be an input too.
     return bool(nodes)

@@ -64,6 +64,18 @@ def nodes_to_widen(path: Path, without_bool: Collection[str]) -> list[onnx.NodeP
     return [node for node in nodes if first_output(node) in chosen]
 
 
+def boolean_origin(path: Path, without_bool: Collection[str], node: onnx.NodeProto) -> onnx.NodeProto:
+    """Return the node without BOOL whose result this node only moves, or else this node.
+
+    TensorRT may accept such a node, and fail only once the next one reads it.
+    """
+    producers = {name: other for other in nodes_to_widen(path, without_bool) for name in other.output}
+    origin = producers.get(first_output(node))
+    while origin and origin.op_type not in without_bool:
+        origin = producers.get(_data(origin))
+    return origin or node
+
+
 def _still_has_uint8(graph: onnx.GraphProto, types: Mapping[str, int], chosen: set[str]) -> bool:
     """Would UINT8 be left between nodes? Arithmetic in it has to stay, because a wider type does not wrap around."""
     copy = onnx.GraphProto(node=graph.node, output=graph.output)

@@ -75,6 +75,7 @@ class Failures:
 
 def _location(plan_build: PlanBuild, found: "Narrowed", path: Path) -> _Location:
     from tritongen.graph.nodes import first_output, label
+    from tritongen.graph.rewrites import boolean_origin
 
     cutter, saved = found.cutter, _save(found, path)
     if found.fails_on_any_graph:
@@ -82,6 +83,10 @@ def _location(plan_build: PlanBuild, found: "Narrowed", path: Path) -> _Location
             note="A graph of one Relu fails in the same way, so the builder or its options are at fault, not the model."
         )
     if found.place:
+        without_bool = operators_without_bool(plan_build.environment.toolchain)
+        origin = boolean_origin(plan_build.graph.model.path, without_bool, cutter.nodes[found.place])
+        if origin.output != cutter.nodes[found.place].output:
+            found.place = next(place for place, node in cutter.nodes.items() if node.output == origin.output)
         names = [label(node) for node in (cutter.nodes[found.place], *cutter.holders(found.place))]
         converted = (
             f", in the graph as converted to {plan_build.graph.precision}" if plan_build.graph.conversion else ""
