@@ -109,6 +109,8 @@ GROUPS: dict[str, dict[str, str]] = {
         "accuracy-repair": "A search on real plans reports which nodes to keep in higher precision.",
     },
     "Building plans": {
+        "fault-located": "A plan failed validation; this names the first node that is wrong in it, and any cure.",
+        "fault-not-located": "A plan failed validation, and the search for the node at fault could not name one.",
         "only-for-plans": "A setting for single architectures does not apply to a model that ONNX Runtime serves.",
         "backend-chosen": "No backend was named, so tritongen chose one.",
         "builder-missing": "No TensorRT builder is here, or the image has none.",

@@ -141,6 +141,11 @@ class Options(TypedDict, total=False):
         Flag("--trtexec PATH", "A trtexec on this host.", Topic.PLANS, "run build explain", key="trtexec"),
         Flag("--sparsity", "Allow sparse kernels for 2:4 weights.", Topic.PLANS, _BUILD, bool, key="sparsity"),
         Flag("--build-timeout SECONDS", "For each plan. Default: 3600.", Topic.PLANS, _BUILD, float, key="timeout")]
+    locate: Annotated[bool | None,
+        Flag("--locate/--no-locate", "Search for the node at which a failed plan goes wrong.", Topic.PLANS,
+             "run upgrade", bool)]
+    locate_timeout: Annotated[float | None,
+        Flag("--locate-timeout SECONDS", "For each such search. Default: 600.", Topic.PLANS, "run upgrade", float)]
     onnx: Annotated[Mapping[str, StrPath] | Sequence[str] | None,
         Flag("--onnx NAME=FILE", "The ONNX source of a repository's model, or of NAME/VERSION.", Topic.PLANS, "upgrade",
              list[str])]

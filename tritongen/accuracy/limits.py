@@ -8,6 +8,9 @@ from tritongen.spec.schema import Checks
 
 DEFAULT_BUDGET = 0.01
 """The share of a task metric that a conversion may lose."""
+SLACK_FOR_UNKNOWN_SCALES = 2
+INTEGER_KERNEL_ERROR = 6e-3
+"""The `least_error` where the simulation runs the very Q/DQ graph that is served."""
 
 Arithmetic = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"]
 """A precision, or TF32: GPUs compute FP32 matrix products with FP16's 10-bit mantissa."""

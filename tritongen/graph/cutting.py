@@ -76,6 +76,52 @@ class Cutter:
         ranges = self._ranges.get(place, {})
         return self._cut(_leading_to_last(nodes, depth, ranges), ranges)
 
+    def whole(self) -> Cut:
+        return Cut(self.model, [{} for _ in self._profiles], self._path.parent)
+
+    def ends(self) -> list[NodePath]:
+        """The nodes at which a prefix can end and be judged: those that compute floats from the inputs, or an output.
+
+        Sizes and quantized values are left out, since TensorRT gives them as outputs only in some cases.
+        """
+        graph = self.model.graph
+        computed = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+        outputs, needed = {value.name for value in graph.output}, set[str]()
+        for node in reversed(graph.node):
+            if (needed | outputs).intersection(node.output):
+                needed |= reads(node)
+        ends: list[NodePath] = []
+        for index, node in enumerate(graph.node):
+            is_computed = node.op_type not in ("Shape", "Size") and bool(reads(node) & computed)
+            computed.update(node.output if is_computed else ())
+            kind = self.types.get(_loose_ends([node])[0])
+            is_judged = is_computed and needed.intersection(node.output) and kind and kind.elem_type in _FLOATS
+            if is_judged or outputs.intersection(node.output):
+                ends.append((index,))
+        return ends
+
+    def between(self, before: Sequence[NodePath], after: Sequence[NodePath]) -> list[NodePath]:
+        """The nodes that `leading_to(after)` has and `leading_to(before)` lacks, except constants."""
+        added = sorted(set(self._needed_by(after)) - set(self._needed_by(before)))
+        return [(index,) for index in added if self.model.graph.node[index].op_type != "Constant"]
+
+    def leading_to(self, ends: Sequence[NodePath]) -> Cut:
+        """These nodes of the main graph and all that they need. No tensor inside it becomes an output."""
+        nodes = [self.model.graph.node[index] for index in self._needed_by(ends)]
+        cut = self._cut(nodes, {})
+        made = {name for node in nodes for name in node.output} - {value.name for value in cut.model.graph.output}
+        cut.model.graph.output.extend(value for value in self.model.graph.output if value.name in made)
+        return cut
+
+    def _needed_by(self, ends: Sequence[NodePath]) -> list[int]:
+        nodes, kept = self.model.graph.node, []
+        wanted = {name for (index,) in ends for name in nodes[index].output if name}
+        for index in reversed(range(len(nodes))):
+            if wanted.intersection(nodes[index].output):
+                kept.append(index)
+                wanted |= reads(nodes[index])
+        return kept[::-1]
+
     def trivial(self) -> Cut:
         """A graph that every working builder can build."""
         x, y = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4])] for name in "xy")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tritongen import progress
 from tritongen.accuracy.frozen import feed_digest
-from tritongen.accuracy.limits import Arithmetic, Limits, limits_for
+from tritongen.accuracy.limits import INTEGER_KERNEL_ERROR, SLACK_FOR_UNKNOWN_SCALES, Arithmetic, Limits, limits_for
 from tritongen.data.arrays import Feed
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from tritongen.precision.simulation import Recipe
 
 _RANGE_SAMPLES = 1024
-_SLACK_FOR_UNKNOWN_SCALES = 2
-_INTEGER_KERNEL_ERROR = 6e-3
 _QUANTIZED = ("int8", "fp8")
 
 
@@ -159,8 +157,8 @@ def limits_of(simulations: Sequence[Simulation], precision: Arithmetic, settings
     """Return the limits of a model, given its own simulation and those of its steps."""
     limits = limits_for(precision, settings)
     if not all(simulation.knows_the_scales for simulation in simulations):
-        limits = replace(limits, slack=_SLACK_FOR_UNKNOWN_SCALES)
+        limits = replace(limits, slack=SLACK_FOR_UNKNOWN_SCALES)
     if any(simulation.is_quantized_by_others for simulation in simulations):
         # Integer kernels round the other way now and then, which a simulation of the same graph may never do.
-        limits = replace(limits, least_error=_INTEGER_KERNEL_ERROR)
+        limits = replace(limits, least_error=INTEGER_KERNEL_ERROR)
     return limits

@@ -1,9 +1,7 @@
 """Finds the node at which a build fails, by building parts of the graph with the same runner, builder and options."""
 
-import dataclasses
 import math
 import re
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,17 +12,14 @@ from tritongen.errors import TritongenError
 from tritongen.files.cache import scratch_folder
 from tritongen.graph.cutting import Cut, Cutter, NodePath
 from tritongen.graph.nodes import bodies_of, first_output, label
-from tritongen.graph.source import MODEL_FILE
-from tritongen.plans import trtexec
 from tritongen.plans.builds import PlanBuild
 from tritongen.plans.causes import signature
-from tritongen.records.interface import ShapeRange
-from tritongen.runners.jobs import LOG, Job, execute
+from tritongen.plans.trials import OutOfBudget, Trials, cutter_for, narrowing_ranges
+from tritongen.runners.jobs import LOG, Job
 
 MAX_BUILDS = 24
 MAX_SECONDS = 300
 _DEPTHS = (0, 2, 8, math.inf)
-_NEIGHBOURS = 3
 
 
 @dataclass
@@ -43,14 +38,10 @@ class Narrowed:
     builds: int = 0
 
 
-class _OutOfBudget(Exception):
-    pass
-
-
 def narrow(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> Narrowed:
     with progress.step(f"Cutting {plan_build.name} down to the node that fails", "builds") as update:
         search = _Search(plan_build, job, response, update)
-        with suppress(_OutOfBudget, TritongenError, OSError):  # The build's own error matters more than these.
+        with suppress(OutOfBudget, TritongenError, OSError):  # The build's own error matters more than these.
             search.run()
             search.found.is_complete = True
     return search.found
@@ -58,13 +49,9 @@ def narrow(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> Narrowe
 
 class _Search:
     def __init__(self, plan_build: PlanBuild, job: Job, response: dict[str, Any], update: progress.Update) -> None:
-        self._plan_build, self._job, self._response, self._update = plan_build, job, response, update
-        self._deadline = time.monotonic() + min(MAX_SECONDS, job.timeout)
-        profiles = [
-            {name: ShapeRange(**sizes) for name, sizes in profile.items() if name not in job.request["shape_tensors"]}
-            for profile in job.request["profiles"]
-        ]
-        self._cutter = Cutter(plan_build.graph.model.path, profiles)
+        self._plan_build, self._job, self._response = plan_build, job, response
+        self._trials = Trials(MAX_BUILDS, min(MAX_SECONDS, job.timeout), update, job.cancelled)
+        self._cutter = cutter_for(plan_build)
         self._outcomes: dict[int, bool | None] = {}
         self.found = Narrowed(self._cutter)
 
@@ -113,15 +100,16 @@ class _Search:
 
     def _bisect(self, places: Sequence[NodePath]) -> NodePath | None:
         """The first node with which the graph fails as the whole did. None if not even all of them do."""
-        low, high = 0, len(places) - 1
-        while low < high:
-            self.found.suspects = places[low], places[high]
+        if not places:
+            return None
+
+        def fail(indices: list[int]) -> list[bool | None]:
             # A cut can fail for a reason of its own, such as an output that TensorRT cannot give.
-            for middle in range((low + high) // 2, high)[:_NEIGHBOURS]:
-                if (fails := self._fails(self._cutter.up_to(places[middle]))) is not None:
-                    break
-            low, high = (low, middle) if fails else (middle + 1, high)
-        is_confirmed = self.found.cut is not None or (places and self._fails(self._cutter.up_to(places[high])))
+            return [self._fails(self._cutter.up_to(places[index])) for index in indices]
+
+        for low, high in narrowing_ranges(len(places), fail):
+            self.found.suspects = places[low], places[high]
+        is_confirmed = self.found.cut is not None or self._fails(self._cutter.up_to(places[high]))
         self.found.suspects = None
         return places[high] if is_confirmed else None
 
@@ -139,40 +127,7 @@ class _Search:
         return self._outcomes[key]
 
     def _build(self, cut: Cut) -> dict[str, Any]:
-        if self.found.builds >= MAX_BUILDS:
-            raise _OutOfBudget
-        self._check_time()
         with scratch_folder() as folder:
-            (folder / "model").mkdir()
-            cut.save(folder / "model" / MODEL_FILE)
-            job = dataclasses.replace(
-                self._job,
-                name=f"{self._job.name}-cut",
-                folder=folder / "job",
-                request=self._request(cut),
-                model=folder / "model",
-                files=self._plan_build.files,
-                timeout=self._deadline - time.monotonic(),
-            )
-            response = execute(self._plan_build.environment.runner, job)
-        self.found.builds += 1
-        self._update(self.found.builds, None)
-        self._check_time()  # A build that was stopped says nothing about its graph.
+            _, response = self._trials.build(self._plan_build, cut, folder)
+        self.found.builds = self._trials.builds
         return response
-
-    def _check_time(self) -> None:
-        if time.monotonic() >= self._deadline or self._job.cancelled.is_set():
-            raise _OutOfBudget
-
-    def _request(self, cut: Cut) -> dict[str, Any]:
-        whole, environment = self._job.request, self._plan_build.environment
-        inputs = [value.name for value in cut.model.graph.input]
-        profiles = [
-            {name: sizes for name, sizes in own.items() if name in inputs}
-            | {name: sizes.model_dump() for name, sizes in added.items()}
-            for own, added in zip(whole["profiles"], cut.profiles, strict=True)
-        ]
-        request = {**whole, "profiles": profiles, "timing_cache": False}
-        if "command" in request:
-            request["command"] = trtexec.command(environment.program, environment.toolchain.version, request, inputs)
-        return request

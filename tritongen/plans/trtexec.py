@@ -72,6 +72,21 @@ def profile_commands(
     return [whole, by_layer] if has_shape_tensors else [[*by_layer, "--separateProfileRun"]]
 
 
+def answer_command(program: str, version: str, request: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
+    """Runs the plan once, on inputs from files. The shape of a shape tensor stands for its values."""
+    options, names = request["options"], list(run["inputs"])
+    inputs = {spelling(name, names, version) or name: given for name, given in run["inputs"].items()}
+    shapes = [f"{name}:{'x'.join(map(str, given.get('values', given['shape'])))}" for name, given in inputs.items()]
+    files = [f"{name}:{given['file']}" for name, given in inputs.items()]
+    flags = ["--loadEngine=model.plan", "--exportOutput=outputs.json", "--warmUp=0", "--duration=0", "--iterations=1"]
+    flags += [f"--shapes={','.join(shapes)}", f"--loadInputs={','.join(files)}"] if inputs else []
+    flags += ["--includeDataTransfers"] if Feature.TRTEXEC_TRANSFERS_FLAG.is_in(version) else []
+    flags += [f"--useProfile={run['profile']}"] if run["profile"] else []
+    flags += ["--versionCompatible"] if options.get("version_compatible") else []
+    flags += [f"--useDLACore={options['dla_core']}"] if "dla_core" in options else []
+    return [program, *flags, *_plugin_flags(version, request)]
+
+
 def _constraint_flags(request: Mapping[str, Any]) -> list[str]:
     constraints = {
         "--layerPrecisions": dict.fromkeys(request["fp32_layers"], "fp32"),

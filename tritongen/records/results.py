@@ -17,6 +17,7 @@ from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.choices import PrecisionChoice
 from tritongen.records.comparison import Answers, Cell, Comparison, Nearer
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
+from tritongen.records.faults import Fault
 from tritongen.records.interface import Tensor
 from tritongen.records.releases import LiveComparison, LiveModel, Proof
 from tritongen.version import __version__
@@ -497,6 +498,7 @@ class Results(Record):
     conversions: tuple[Conversion, ...] = ()
     choices: tuple[PrecisionChoice, ...] = ()
     validations: tuple[Validation, ...] = ()
+    faults: tuple[Fault, ...] = ()
     measurements: tuple[Measurement, ...] = ()
     capacity: tuple[Capacity, ...] = ()
     speedups: tuple[Speedup, ...] = ()

@@ -126,6 +126,14 @@ def _interfaces(results: Results) -> Iterator[Block]:
         yield Sheet(title, ["Role", "Tensor", "Type", "Shape for clients"], rows, is_folded=True)
 
 
+def _faults(results: Results) -> Iterator[Block]:
+    for fault in results.faults:
+        place = f" at {fault.node}" if fault.node else ""
+        title = f"{fault.model} on {fault.arch}{place}: {fault.builds} builds in {fault.seconds:.0f} s"
+        rows = [(cure.change, StatusText(cure.status), cure.detail) for cure in fault.cures]
+        yield Sheet(title, ["Change", "Whole plan", "Detail"], rows)
+
+
 def _checks(results: Results) -> Iterator[Block]:
     for validation in results.validations:
         rows = [(c.name, StatusText(c.status), c.samples or "", c.detail) for c in validation.checks]
@@ -325,6 +333,7 @@ SECTIONS = [
     Section("Replicas", replica_blocks, is_essential=True),
     Section("Tuning", _tunings, is_essential=True),
     Section("Warnings", partial(_findings, "warning"), is_essential=True, is_per_record=False, in_upgrade="shown"),
+    Section("Cures tried", _faults, is_essential=True),
     Section("Notes", partial(_findings, "info"), is_essential=True, is_per_record=False, in_upgrade="shown"),
     Section("Expected", _expectations),
     Section("Checks", _checks),

@@ -18,7 +18,8 @@ from tritongen.targets.gpus import Gpu, local_gpus
 
 LOG = "build.log"
 RECORDING = "recording.zip"
-OUTPUTS = ("response.json", "model.plan", "layers.json", "profile.json", "timing.cache", RECORDING, LOG)
+ANSWERS = "answers.zip"
+OUTPUTS = ("response.json", "model.plan", "layers.json", "profile.json", "timing.cache", RECORDING, ANSWERS, LOG)
 _REQUEST = "request.json"
 Answer = dict[str, Any]
 """What a probe found: `version`, `file` and `archs`, or else `error`."""

@@ -46,6 +46,7 @@ class Feature(Enum):
     TRTEXEC_INT8_INPUTS = "trtexec leaves INT8 inputs as they are, instead of making them FP32", Versions((10, 1)), NONE
     TRTEXEC_PROFILES = "several profiles through trtexec", Versions((10,)), NONE
     TRTEXEC_WILDCARDS = "a * in the input names of trtexec's shapes", Versions((10,)), NONE
+    TRTEXEC_TRANSFERS_FLAG = "trtexec copies inputs and outputs only with --includeDataTransfers", Versions((11,)), NONE
     TRTEXEC_TYPING_FLAG = "trtexec is weakly typed without --stronglyTyped", Versions(end=(11,)), NONE
     TRTEXEC_PROFILE_RUN_FLAG = "trtexec needs --separateProfileRun", Versions(end=(11,)), NONE
 

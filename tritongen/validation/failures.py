@@ -138,12 +138,16 @@ def _sample_files(subject: ModelUnderTest) -> dict[SampleOption, SampleFile]:
 def _archive(note: Note, failure: Failure) -> bytes:
     parts = {"": failure.feed, "found/": failure.found, "expected/": failure.expected}
     parts |= {f"companion {index}/": feed for index, feed in enumerate(failure.companions)}
-    arrays = {prefix + name: _storable(array) for prefix, feed in parts.items() for name, array in feed.items()}
+    arrays = {prefix + name: array for prefix, feed in parts.items() for name, array in feed.items()}
+    return npz_bytes(arrays | {_NOTE: np.array(note.model_dump_json())})
+
+
+def npz_bytes(arrays: Feed) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:  # np.savez would take an input named `file` for its own argument.
-        for name, array in (arrays | {_NOTE: np.array(note.model_dump_json())}).items():
+        for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, _storable(array))
     return content.getvalue()
 
 

@@ -32,6 +32,11 @@ class ParsedOptions:
         if settings.bench.target_rate and settings.bench.capacity is False:
             message = "The replicas are counted from the capacity, which --no-capacity leaves out."
             raise BadInput("option-invalid", "--target-rate", message, "Give only one of the two.")
+        if (seconds := values.get("locate_timeout")) is not None and not (
+            isinstance(seconds, int | float) and seconds > 0
+        ):
+            message = f"It should be a number of seconds above 0, not {seconds!r}."
+            raise BadInput("option-invalid", "--locate-timeout", message, "--no-locate turns the search off.")
         return cls(options, settings, check_options(RepositorySettings, for_repository))
 
     def path(self, key: str) -> Path | None:

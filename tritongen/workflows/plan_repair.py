@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tritongen.drafting.models import PreparedModel
 from tritongen.errors import Failed
@@ -28,20 +28,26 @@ def repair_failed_plans(
     built: BuiltRepository, validations: Sequence[Validation], options: ServerOptions
 ) -> list[PlanRepair]:
     """A search takes minutes, so it runs only for the models that ask for repair."""
-    asking = [model for model in built.prepared_models if model.variant.settings.quantization.repair]
     return [
-        _repair(model, validation.arch, options, is_on_nodes=runs_on_nodes(built.repo_settings))
-        for model, validation in itertools.product(asking, validations)
-        if validation.arch and _has_missed(model, validation)
+        _repair(model, arch, options, is_on_nodes=runs_on_nodes(built.repo_settings))
+        for model, arch, _ in failed_plans(built, validations)
+        if model.variant.settings.quantization.repair and _has_nodes_to_choose(model, arch)
     ]
 
 
-def _has_missed(model: PreparedModel, validation: Validation) -> bool:
-    """Did this model's plan answer wrongly, in a precision whose nodes tritongen chooses?"""
-    is_own = validation.model == model.variant.name and validation.version in (None, model.record.version)
-    graphs = [plan_build.graph for plan_build in model.plan_builds if plan_build.arch == validation.arch]
-    is_converted = any(graph.conversion and not graph.calibration for graph in graphs)
-    return is_own and is_converted and validation.status == "failed" and bool(validation.checks)
+def failed_plans(
+    built: BuiltRepository, validations: Sequence[Validation]
+) -> Iterator[tuple[PreparedModel, str, Validation]]:
+    """Each plan of this build that answered and failed: its model, its architecture, and that validation."""
+    for model, validation in itertools.product(built.prepared_models, validations):
+        is_own = validation.model == model.variant.name and validation.version in (None, model.record.version)
+        if is_own and validation.status == "failed" and validation.checks:
+            yield from ((model, plan.arch, validation) for plan in model.plan_builds if plan.arch == validation.arch)
+
+
+def _has_nodes_to_choose(model: PreparedModel, arch: str) -> bool:
+    graph = model.plan_build_for(arch).graph
+    return bool(graph.conversion) and not graph.calibration
 
 
 def _repair(model: PreparedModel, arch: str, options: ServerOptions, *, is_on_nodes: bool) -> PlanRepair:

@@ -7,11 +7,9 @@ from pathlib import Path
 from tritongen.accuracy.simulation import Judgement
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
-from tritongen.drafting.conversion_request import ConversionRequest
-from tritongen.drafting.converting import save
-from tritongen.drafting.graphs import graph_in
-from tritongen.drafting.judged_converter import JudgedConverter, Repair
+from tritongen.drafting.judged_converter import Repair
 from tritongen.drafting.models import PreparedModel
+from tritongen.drafting.reconverting import Reconverter
 from tritongen.files.cache import scratch_folder
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.loading import bring_up
@@ -24,27 +22,12 @@ from tritongen.workflows.building import build_instead
 
 
 def search_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Repair:
-    plan_build = prepared.plan_build_for(arch)
-    request = ConversionRequest(
-        prepared.variant.keeping(prepared.variant.settings.arch_keep.get(arch, ())),
-        prepared.source,
-        plan_build.interface,
-        plan_build.graph.precision,
-        plan_build.environment.toolchain,
-    )
     with scratch_folder() as scratch:
-        judged, repository = JudgedConverter(request, scratch), scratch / "repository"
-        built = plan_build.graph.conversion
-        if built and built.method and built.method != judged.settings.quantization.method:  # A repair changed it.
-            judged.converter.recalibrate(built.method)
+        reconverter, repository = Reconverter(prepared, arch, scratch), scratch / "repository"
+        judged = reconverter.judged
 
         def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
-            converted, folder = judged.converter.convert(list(keep)), scratch / "trial"
-            folder.mkdir(exist_ok=True)
-            (folder / "model.data").unlink(missing_ok=True)
-            save(converted, request, folder)
-            converted.bench.discard()
-            build_instead(prepared, arch, graph_in(folder, request, converted.summary), repository)
+            build_instead(prepared, arch, reconverter.graph(keep, scratch / "trial"), repository)
             with _served(repository, options) as live, judged.simulation(keep) as simulate:
                 expected = {id(batch.feed): answer for batch, answer in cases}
                 return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases, simulate)

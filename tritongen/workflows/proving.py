@@ -1,6 +1,7 @@
 """What follows a build in `run` and `upgrade`: serve, validate, measure and explain, then report."""
 
 import dataclasses
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from tritongen.drafting.models import PreparedModel
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.plans.schedule import build_plans
 from tritongen.records.checks import Bench, Expect
-from tritongen.records.results import Results
+from tritongen.records.results import Results, Validation
 from tritongen.reports.files import write_reports
 from tritongen.repository.listing import list_models
 from tritongen.server.kinds import ServerOptions
@@ -23,7 +24,7 @@ from tritongen.workflows.comparing import with_matrix
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.on_nodes import prove_on_nodes, runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.plan_repair import repair_failed_plans
+from tritongen.workflows.plan_repair import failed_plans, repair_failed_plans
 from tritongen.workflows.racing import baseline_pairs, race_baselines
 from tritongen.workflows.recordings import recordings_for
 from tritongen.workflows.saving import results_folder, save
@@ -46,10 +47,12 @@ def prove(
     results = built.results.updated(command="run")
     if runs_on_nodes(built.repo_settings):
         results = prove_on_nodes(built, results, record, against)
+        results = _with_faults(results, built, results.validations, given)
         repairs = repair_failed_plans(built, results.validations, options)
         results = results.updated(findings=(*results.findings, *(repair.finding for repair in repairs)))
         return conclude(results, strict=built.repo_settings.strict)
     tester = _tested(built, given, options, Settings() if capacity else _without_capacity(), record, against)
+    results = _with_faults(results, built, tester.journal.validations, given)
     repairs = repair_failed_plans(built, tester.journal.validations, options)
     tester.journal.findings += [repair.finding for repair in repairs]
     names = [model.name for model in results.models]
@@ -57,6 +60,18 @@ def prove(
     if any(_archs_to_inspect(model) for model in prepared_models):
         results = _inspect(built.repository, prepared_models).into(results)
     return tester.concluded(results)
+
+
+def _with_faults(
+    results: Results, built: BuiltRepository, validations: Sequence[Validation], given: ParsedOptions
+) -> Results:
+    if given.options.get("locate") is False or not any(failed_plans(built, validations)):
+        return results
+    from tritongen.locating.describing import finding_of
+    from tritongen.workflows.plan_faults import locate_faults
+
+    faults = tuple(locate_faults(built, validations, given))
+    return results.updated(faults=faults, findings=(*results.findings, *map(finding_of, faults)))
 
 
 def try_out(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) -> Results:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,29 @@ def profile(request: dict[str, Any]) -> dict[str, Any]:
         "version": trt.__version__,
         **importlib.import_module("profiler").time_engine(trt, engine, request["shapes"]),
     }
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    """Writes the bytes of each run's outputs into answers.zip."""
+    trt = importlib.import_module(request["library"])
+    errors: list[str] = []
+    logger = _logger(trt, errors)
+    _load_plugins(trt, logger, request)
+    answers = []
+    try:
+        _runtime, engine = _open(trt, logger, Path("model.plan").read_bytes(), request)
+        session = importlib.import_module("answering").Session(trt, engine)
+        with zipfile.ZipFile("answers.zip", "w") as archive:
+            for number, run in enumerate(request["runs"]):
+                outputs = {}
+                for index, (name, (shape, content)) in enumerate(session.run(run["inputs"], run["profile"]).items()):
+                    file, datatype = f"{number}.{index}", _datatype(engine.get_tensor_dtype(name))
+                    archive.writestr(file, content)
+                    outputs[name] = {"file": file, "shape": shape, "datatype": datatype}
+                answers.append(outputs)
+    except (Refused, RuntimeError) as error:
+        return {"error": " ".join([str(error), *errors[:1]]).strip() or "TensorRT gave no reason."}
+    return {"answers": answers}
 
 
 def _logger(trt: Any, errors: list[str]) -> Any:

@@ -7,10 +7,12 @@ import json
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 from typing import Any, Iterable
 
 _PLACES = ("trtexec", "/usr/src/tensorrt/bin/trtexec", "/opt/tensorrt/bin/trtexec")
+_OUTPUT = re.compile(rb'"name" : "(.*)"\s*, "dimensions" : "(.*)"\s*, "values" : \[([^]]*)\]')
 _PARSER_PLACE = re.compile(r"ERROR: \S+ In function \S+:$")
 
 
@@ -37,6 +39,27 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
 
 profile = build
 """Only the command differs."""
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    """Writes the values of each run's outputs into answers.zip, as text. With a NaN, the export is not valid JSON."""
+    answers, exported = [], Path("outputs.json")
+    with zipfile.ZipFile("answers.zip", "w") as archive:
+        for number, run in enumerate(request["runs"]):
+            exported.unlink(missing_ok=True)
+            with subprocess.Popen(run["command"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+                found = read_log(_echoed(process.stdout or ()))
+            if not found.get("passed") or not exported.exists():
+                return {"error": found.get("error") or f"trtexec ended with status {process.returncode}."}
+            outputs = {}
+            for index, (name, sizes, values) in enumerate(_OUTPUT.findall(exported.read_bytes())):
+                file, shape = f"{number}.{index}", [int(size) for size in re.findall(rb"-?\d+", sizes)]
+                archive.writestr(file, values)
+                outputs[name.decode()] = {"file": file, "shape": shape, "datatype": "TEXT"}
+            if not outputs:
+                return {"error": "The outputs that trtexec exported cannot be read."}
+            answers.append(outputs)
+    return {"answers": answers}
 
 
 def read_log(lines: Iterable[str]) -> dict[str, Any]:
