@@ -1,5 +1,6 @@
 """Classic TensorRT, through a real trtexec or its Python API, on Triton's native backend. See helpers/native.py."""
 
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -13,10 +14,13 @@ import plan_cases
 import pytest
 import zoo
 from proven import assert_proven, shown
+from standins.wrong_plans import negate
 from support import DIGITS, ROOT, codes, config_of, rtx_python
 from timm_models import export
 
 import tritongen
+from tritongen.runners.local import LocalRunner
+from tritongen.workflows import plan_faults
 
 SHAPES = {
     "token_ids_gather": {"input_ids": "1x1:4x16:8x64"},
@@ -90,6 +94,30 @@ def test_an_upgrade_from_implicit_int8_to_tensorrt_rtx(tmp_path):
 def test_digits(kind, precision, tmp_path):
     results = run(DIGITS / "model.onnx", tmp_path, kind, **LABELLED, **PRECISIONS[precision])
     assert results.validations[0].metrics[0].drop <= 0.005
+
+
+@pytest.mark.parametrize("kind", ["trtexec", "api"])
+def test_a_fault_planted_in_a_plan_is_located(kind, save, tmp_path, monkeypatch, own_cache):
+    """The builder gets every graph with one node negated. No cure is tried, so it takes five builds in three rounds."""
+    run_job = LocalRunner.run
+
+    def run_altered(runner, job):
+        if job.request["action"] == "build":
+            negate(graph := onnx.load(job.model / "model.onnx"), "Tanh_b")
+            (job.folder / "altered").mkdir()
+            onnx.save(graph, job.folder / "altered/model.onnx")
+            job = dataclasses.replace(job, model=job.folder / "altered")
+        return run_job(runner, job)
+
+    monkeypatch.setattr(LocalRunner, "run", run_altered)
+    monkeypatch.setattr(plan_faults, "changes_for", lambda *_: {})
+    nodes = [zoo.op("Add", "x w", "a"), zoo.op("Tanh", "a", "b"), zoo.op("Mul", "b w", "y")]
+    weights = {"w": zoo.rand(np.random.default_rng(0), 32)}
+    source = save(zoo.model(nodes, [zoo.io("x", ["n", 32])], [zoo.io("y", ["n", 32])], weights))
+    results = shown(tritongen.run(source, tmp_path / "repo", **native.options(kind)))
+    (fault,) = results.faults
+    assert (results.exit_code, fault.node, fault.graph_nodes, fault.stopped) == (1, "Tanh_b", ("Tanh_b",), None), fault
+    assert fault.is_repeatable and fault.input_origin == "generated"
 
 
 def test_auto_chooses_among_real_plans(save, tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -10,40 +9,10 @@ import numpy as np
 import pytest
 import standins
 from nms_models import detector
-from support import DOWNLOADS, ROOT
+from standins import BINDINGS
+from support import ROOT
 
 import tritongen
-from tritongen.drafting import plans as plan_drafts
-from tritongen.runners import jobs
-from tritongen.targets.gpus import Gpu
-
-BINDINGS = {
-    "8": "tensorrt-bindings==8.6.1",
-    "10": "tensorrt-cu12-bindings==10.11.0.33",
-    "11": "tensorrt-cu13-bindings==11.1.0.106",
-}
-
-
-@pytest.fixture
-def tensorrt(request, tmp_path, monkeypatch, own_cache):
-    """Puts the stand-in for one major version where the worker will import it, and returns that version."""
-    major, folder = request.param, tmp_path / "site"
-    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target"]
-    if subprocess.run([*install, folder, BINDINGS[major], "--cache-dir", DOWNLOADS / "uv"]).returncode:
-        pytest.skip(f"{BINDINGS[major]} cannot be installed for this Python")
-    binary = (folder / "tensorrt_bindings/tensorrt.so").read_bytes()
-    pattern = (
-        rb"\0(create\w+_INTERNAL|get\w*PluginRegistry|getNvOnnx\w+|initLibNv\w+|_ZN1\d+nv(?:uff|caffe)parser\w+)(?=\0)"
-    )
-    source = "".join(f"int {name.decode()}() {{ return 1; }}" for name in set(re.findall(pattern, binary)))
-    for library in set(re.findall(rb"\0(libnv\w+\.so\.\d+)(?=\0)", binary)):
-        standins.compile_library(folder / library.decode(), source)
-    shutil.copy(standins.HERE / "tensorrt.py", folder)
-    monkeypatch.setenv("PYTHONPATH", str(folder))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(standins.driver(folder)))
-    for module in (plan_drafts, jobs):
-        monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("NVIDIA L4", "GPU-89", "sm89"),))
-    return major
 
 
 def calls_of(results, tmp_path):

@@ -29,7 +29,10 @@ def with_findings(fault: Fault, found: Located, cutter: Cutter, results: Path, s
         "cures": tuple(_cure(change, outcome) for change, outcome in found.changed.items()),
         "is_repeatable": found.rebuilt.is_wrong if found.rebuilt else None,
     }
-    if found.place:
+    is_by_chance = found.rebuilt is not None and found.rebuilt.is_wrong is False
+    if is_by_chance:  # A prefix may then have been right by chance too.
+        fields["suspects"] = ()
+    elif found.place and found.is_certain:
         node = cutter.nodes[found.place]
         fields |= {"node": node.name or first_output(node), "operator": node.op_type}
     digest = hashlib.sha256(cut.model.SerializeToString()).hexdigest()
@@ -88,7 +91,7 @@ def _cures(fault: Fault) -> str:
     if fault.is_repeatable is False:
         return (
             "A new build of the unchanged graph was right, so the fault depends on the kernels that TensorRT's timing "
-            "picks, and no cure is confirmed. Build it again with `tritongen cache --prune` first."
+            "picks, and no cure is confirmed. The cache holds the wrong plan until `tritongen cache --prune`."
         )
     if passed:
         return f"The whole plan is right with {' or '.join(passed)}. Add that to the model in the spec, and run again."

@@ -27,7 +27,6 @@ from tritongen.plans.builds import PlanBuild
 from tritongen.plans.trials import OutOfBudget, Trials, cutter_for, narrowing_ranges
 from tritongen.records.results import OutputScore
 
-MAX_BUILDS = 48
 _MOST_AT_ONCE = 8
 _DEPTHS = (0, 1, 2, 3, 5, 8)
 """Q and DQ count as a step each, so a quantized layer with its activation function takes five."""
@@ -57,6 +56,9 @@ class Located:
     suspects: Sequence[NodePath] = ()
     """The nodes after the last prefix that is right, up to the first one that is wrong."""
     place: NodePath | None = None
+    """The last of them, once the search can get no nearer."""
+    is_certain: bool = False
+    """Was the prefix just before that node right? If it could not be judged, the fault may be in there."""
     rebuilt: Outcome | None = None
     changed: dict[str, Outcome] = field(default_factory=dict)
     """By the change to the spec."""
@@ -104,7 +106,7 @@ class Search:
             found.smallest = outcomes.get(high, found.smallest)
             is_narrowest = all(index in outcomes for index in range(low, high))
             if is_narrowest and not found.is_cut_short:
-                found.place = ends[high]
+                found.place, found.is_certain = ends[high], low == high
             elif self._trials.is_half_spent:  # The rest is for the cures.
                 found.is_cut_short = True
                 return
@@ -112,6 +114,7 @@ class Search:
 
     def _shrink_and_cure(self, pool: ThreadPoolExecutor, cases: Sequence[Case], changes: Changes) -> None:
         found = self.found
+        self._trials.check_time()
         changed = {
             change: pool.submit(self._try_change, make, cases)
             for change, make in changes(found.suspects if found.place else ()).items()
@@ -142,9 +145,10 @@ class Search:
 
     def _try_change(self, make: Callable[[], PlanBuild], cases: Sequence[Case]) -> Outcome:
         try:
+            self._trials.check_time()
             plan_build = make()
-        except TritongenError as error:
-            return Outcome(self.cutter.whole(), error=error.finding.message)
+        except (OutOfBudget, TritongenError) as error:
+            return self._untold(self.cutter.whole(), error)
         return self._try(cutter_for(plan_build).whole(), cases, plan_build)
 
     def _try(self, cut: Cut, cases: Sequence[Case], plan_build: PlanBuild | None = None) -> Outcome:
@@ -155,13 +159,14 @@ class Search:
                 if response.get("error"):
                     return Outcome(cut, error=f"It does not build: {' '.join(response['error'].split())[:200]}")
                 return self._judged(plan_build, cut, job.folder / "model.plan", response.get("bindings"), cases, folder)
-        except OutOfBudget:
+        except (OutOfBudget, TritongenError, RunError) as error:
+            return self._untold(cut, error)
+
+    def _untold(self, cut: Cut, error: Exception) -> Outcome:
+        if isinstance(error, OutOfBudget):
             self.found.is_cut_short = True
             return Outcome(cut, error="The search had reached its limit.")
-        except TritongenError as error:
-            return Outcome(cut, error=error.finding.message)
-        except RunError as error:
-            return Outcome(cut, error=f"ONNX Runtime cannot run it: {error}")
+        return Outcome(cut, error=error.finding.message if isinstance(error, TritongenError) else str(error))
 
     def _judged(
         self,

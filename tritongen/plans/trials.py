@@ -48,7 +48,7 @@ class Trials:
             if self._begun >= self._max_builds:
                 raise OutOfBudget
             self._begun += 1
-        self._check_time()
+        self.check_time()
         (folder / "model").mkdir()
         cut.save(folder / "model" / MODEL_FILE)
         job = dataclasses.replace(
@@ -66,13 +66,13 @@ class Trials:
         return job, response
 
     def execute(self, plan_build: PlanBuild, job: Job) -> dict[str, Any]:
-        self._check_time()
+        self.check_time()
         bounded = dataclasses.replace(job, timeout=self._seconds - self.elapsed, cancelled=self.cancelled)
         response = execute(plan_build.environment.runner, bounded)
-        self._check_time()  # A job that was stopped says nothing about its graph.
+        self.check_time()  # A job that was stopped says nothing about its graph.
         return response
 
-    def _check_time(self) -> None:
+    def check_time(self) -> None:
         if self.elapsed >= self._seconds or self.cancelled.is_set():
             raise OutOfBudget
 

@@ -25,11 +25,13 @@ def changes_for(
     """Those that change least come first."""
     plan_build, changes = prepared.plan_build_for(arch), dict[str, Callable[[], PlanBuild]]()
     conversion = plan_build.graph.conversion
+    kept_now = prepared.variant.settings.arch_keep.get(arch, ())
     if conversion and not plan_build.graph.calibration:
-        reconverter = Reconverter(prepared, arch, scratch)
-        for nodes in _nodes_to_keep(cutter, suspects, reconverter.judged.converter.candidates):
-            kept = json.dumps([*prepared.variant.settings.arch_keep.get(arch, ()), *nodes])
-            changes[f"arch_keep: {{{arch}: {kept}}}"] = partial(_converted, plan_build, reconverter, nodes, scratch)
+        if suspects:
+            reconverter = Reconverter(prepared, arch, scratch)
+            for nodes in _nodes_to_keep(cutter, suspects[-1][0], reconverter.judged.converter.candidates):
+                kept = json.dumps([*kept_now, *nodes])
+                changes[f"arch_keep: {{{arch}: {kept}}}"] = partial(_converted, plan_build, reconverter, nodes, scratch)
 
         def without(key: str) -> PlanBuild:
             return _converted(plan_build, Reconverter(prepared, arch, scratch, **{key: False}), (), scratch)
@@ -42,28 +44,24 @@ def changes_for(
     return changes
 
 
-def _nodes_to_keep(cutter: Cutter, suspects: Sequence[NodePath], candidates: Sequence[str]) -> list[list[str]]:
+def _nodes_to_keep(cutter: Cutter, last: int, candidates: Sequence[str]) -> list[list[str]]:
     """The nearest nodes whose precision can be chosen: at or before the fault, after it, and both.
 
     A fused layer may start before the node whose result is wrong, and a Q/DQ pair belongs to the nodes that read it.
     """
     nodes = [node for place, node in cutter.nodes.items() if len(place) == 1]
     before, after = list[str](), list[str]()
-    if suspects:
-        last = suspects[-1][0]
-        wanted = set(nodes[last].output)
-        for node in reversed(nodes[: last + 1]):
-            if wanted.intersection(node.output) and node.name in candidates:
-                before.insert(0, node.name)
-            elif wanted.intersection(node.output):
-                wanted |= reads(node)
-        if nodes[last].name not in candidates:
-            given = set(nodes[last].output)
-            for node in (node for node in nodes[last + 1 :] if reads(node) & given):
-                if node.name in candidates:
-                    after.append(node.name)
-                else:
-                    given.update(node.output)
+    wanted, given = set(nodes[last].output), set(nodes[last].output)
+    for node in (node for node in reversed(nodes[: last + 1]) if wanted.intersection(node.output)):
+        if node.name in candidates:
+            before.insert(0, node.name)
+        else:
+            wanted |= reads(node)
+    for node in (node for node in nodes[last + 1 :] if nodes[last].name not in candidates and reads(node) & given):
+        if node.name in candidates:
+            after.append(node.name)
+        else:
+            given.update(node.output)
     sets = [before, after, before + after] if before and after else [before or after]
     return [names for names in sets if names and len(names) < len(candidates)]
 

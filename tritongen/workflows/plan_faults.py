@@ -11,7 +11,7 @@ from tritongen.errors import TritongenError
 from tritongen.files.cache import scratch_folder
 from tritongen.locating.cases import Case, cases_for
 from tritongen.locating.describing import with_findings
-from tritongen.locating.search import MAX_BUILDS, Search
+from tritongen.locating.search import Search
 from tritongen.plans.builds import PlanBuild
 from tritongen.plans.schedule import build_plans
 from tritongen.plans.trials import OutOfBudget, Trials
@@ -25,6 +25,7 @@ from tritongen.workflows.plan_cures import changes_for
 from tritongen.workflows.plan_repair import failed_plans
 from tritongen.workflows.saving import results_folder
 
+MAX_BUILDS = 48
 _SECONDS = 600
 _NOT_SHOWN = (
     "Run by itself, without the server, it computes its graph as simulated on {count} inputs. Look at the conversion, "

@@ -8,6 +8,11 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+BINDINGS = {
+    "8": "tensorrt-bindings==8.6.1",
+    "10": "tensorrt-cu12-bindings==10.11.0.33",
+    "11": "tensorrt-cu13-bindings==11.1.0.106",
+}
 
 
 def trtexec_script(version, python=sys.executable, home=HERE):
@@ -23,7 +28,7 @@ def compile_library(path, source):
 
 
 def driver(folder):
-    """A libcuda with a T4 and an L4, whose UUIDs end in their compute capability."""
+    """A libcuda with a T4 and an L4, whose UUIDs end in their compute capability. Their memory is the host's."""
     source = """
     #include <stdlib.h>
     #include <string.h>
@@ -32,6 +37,14 @@ def driver(folder):
     int cuDeviceGetCount(int *n) { *n = getenv("CUDA_VISIBLE_DEVICES") ? 1 : 2; return 0; }
     int cuDeviceGetName(char *s, int n, int i) { strcpy(s, is_l4(i) ? "NVIDIA L4" : "Tesla T4"); return 0; }
     int cuDeviceGetUuid(char *u, int i) { memset(u, 0, 16); u[15] = is_l4(i) ? 0x89 : 0x75; return 0; }
+    int cuDevicePrimaryCtxRetain(void **context, int device) { return 0; }
+    int cuCtxSetCurrent(void *context) { return 0; }
+    int cuCtxSynchronize(void) { return 0; }
+    int cuStreamCreate(void **stream, unsigned flags) { *stream = malloc(1); return 0; }
+    int cuStreamSynchronize(void *stream) { return 0; }
+    int cuMemAlloc_v2(void **address, size_t size) { return !(*address = malloc(size)); }
+    int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return !memcpy(to, from, size); }
+    int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { return !memcpy(to, from, size); }
     int cuDeviceComputeCapability(int *a, int *b, int i) { *a = 7 + is_l4(i); *b = 5 + 4 * is_l4(i); return 0; }
     """
     return compile_library(folder / "libcuda.so.1", source).parent

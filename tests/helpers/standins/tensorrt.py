@@ -4,13 +4,17 @@ The bindings are real but their libraries are empty, so enums and callback class
 other object is a fake that admits only the attributes, and the numbers of arguments, of its real class.
 """
 
+import ctypes
 import json
+import os
 import re
 import struct
 
+import numpy as np
 import onnx
 import onnxruntime
 import tensorrt_bindings as real
+import wrong_plans
 from tensorrt_bindings import *  # noqa: F403
 
 __version__ = real.__version__
@@ -70,6 +74,9 @@ def _session():
 
 
 def _plan(network, config):
+    if "STANDIN_WRONG" in os.environ:
+        level = next((int(call[1]) for call in CALLS if call[0] == "builder_optimization_level"), 3)
+        CALLS.append(["graph", wrong_plans.compiled("model/model.onnx", level)])
     body = json.dumps(CALLS).encode()
     return struct.pack("<4sIQQ4B", b"ptrt", 0, 1, 28 + len(body), 0, 0, 0, 0) + body
 
@@ -107,17 +114,51 @@ def OnnxParser(network, logger):
     return Fake("OnnxParser", parse_from_file=lambda path: True)
 
 
-def Runtime(logger):
-    tensors = _tensors(_session().get_inputs() + _session().get_outputs())
-    engine = Fake(
+def _context(graph, inputs):
+    """For tensors in FP32."""
+    shapes, addresses = {tensor.name: tensor.shape for tensor in inputs}, {}
+
+    def at(name, shape):
+        return np.ctypeslib.as_array(ctypes.cast(addresses[name], ctypes.POINTER(ctypes.c_float)), tuple(shape))
+
+    def answers():
+        return wrong_plans.answers(graph, {name: at(name, shape) for name, shape in shapes.items()})
+
+    def execute(stream):
+        for name, array in answers().items():
+            at(name, array.shape)[...] = array
+        return True
+
+    return Fake(
+        "IExecutionContext",
+        set_input_shape=lambda name, shape: shapes.update({name: shape}) is None,
+        set_tensor_address=lambda name, address: addresses.update({name: address}) is None,
+        get_tensor_shape=lambda name: answers()[name].shape,
+        execute_async_v3=execute,
+    )
+
+
+def _engine(plan):
+    graph = next((call[1] for call in json.loads(plan[28:]) if call[0] == "graph"), None)
+    session = wrong_plans.session(graph) if graph else _session()
+    inputs = _tensors(session.get_inputs())
+    tensors = inputs + _tensors(session.get_outputs())
+    modes = dict.fromkeys((tensor.name for tensor in inputs), real.TensorIOMode.INPUT)
+    return Fake(
         "ICudaEngine",
         num_io_tensors=len(tensors),
         get_tensor_name=lambda index: tensors[index].name,
         get_tensor_dtype={tensor.name: tensor.dtype for tensor in tensors}.get,
         get_tensor_shape={tensor.name: tensor.shape for tensor in tensors}.get,
+        get_tensor_mode=lambda name: modes.get(name, real.TensorIOMode.OUTPUT),
+        get_tensor_location=lambda name: real.TensorLocation.DEVICE,
         get_tensor_profile_shape=lambda name, index: [
             json.loads(end) for end in next(call for call in CALLS if call[:2] == ["set_shape", name])[2:]
         ],
         create_engine_inspector=lambda: Fake("EngineInspector", get_engine_information=lambda form: "{}"),
+        create_execution_context=lambda: _context(graph, inputs),
     )
-    return Fake("Runtime", deserialize_cuda_engine=lambda plan: engine)
+
+
+def Runtime(logger):
+    return Fake("Runtime", deserialize_cuda_engine=_engine)

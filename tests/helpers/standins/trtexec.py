@@ -1,4 +1,4 @@
-"""Stands in for one version of trtexec: `trtexec.py VERSION ARGUMENT...`. Its plans are a header and no more.
+"""Stands in for one version of trtexec: `trtexec.py VERSION ARGUMENT...`. Its plans answer only with STANDIN_WRONG.
 
 It rejects what that version rejects, and also what the real one only warns about and then gets wrong.
 trtexec_flags.json lists the flags that samples/common/sampleOptions.cpp reads at each tag of NVIDIA/TensorRT.
@@ -44,6 +44,28 @@ def check_shapes(text, inputs):
     return given
 
 
+def export_outputs():
+    """In the layout of `exportJSONOutput`, with the six digits of a C++ stream."""
+    import numpy as np
+    import wrong_plans
+
+    if major >= 11 and "includeDataTransfers" not in flags:
+        fail("The inputs would not reach the GPU")
+    graph = json.loads(Path(flags["loadEngine"]).read_bytes()[28:])["graph"]
+    files, shapes = (dict(item.rsplit(":", 1) for item in flags[key].split(",")) for key in ("loadInputs", "shapes"))
+    kinds = {"tensor(float)": "f4", "tensor(float16)": "f2"}
+    feed = {
+        one.name: np.fromfile(files[one.name], kinds[one.type]).reshape(list(map(int, shapes[one.name].split("x"))))
+        for one in wrong_plans.session(graph).get_inputs()
+    }
+    entries = [
+        f'{{ "name" : "{name}"\n  , "dimensions" : "{"x".join(map(str, array.shape))}"\n'
+        f'  , "values" : [ {", ".join(f"{value:g}" for value in array.flat)} ]\n  }}\n'
+        for name, array in wrong_plans.answers(graph, feed).items()
+    ]
+    Path(flags["exportOutput"]).write_text(f"[\n  {', '.join(entries)}]\n")
+
+
 def as_declared(content):
     """In place of a session, for a graph with a plugin."""
     import onnx
@@ -75,6 +97,10 @@ if flags.get("hardwareCompatibilityLevel") == "sameComputeCapability" and (major
 for flag in ("calib", "staticPlugins", "plugins"):
     if flag in flags and not Path(flags[flag]).is_file():
         fail(f"--{flag} names no file")
+if "exportOutput" in flags:
+    export_outputs()
+    print(f"&&&& PASSED {banner}")
+    sys.exit(0)
 if "loadEngine" in flags:
     assert Path(flags["loadEngine"]).read_bytes()[1:4] == b"trt"
     layer = {"Name": "mm", "LayerType": "gemm", "Inputs": [{"Format/Datatype": "Half"}]}
@@ -136,7 +162,12 @@ elif fault == "meet":  # Ends only if the other GPU's build runs at the same tim
     while len(list(Path("..").glob("*.here"))) < 2:
         time.sleep(0.02)
 
-body = json.dumps({"arguments": arguments, "uid": os.getuid(), "network": os.listdir("/sys/class/net")}).encode()
+held = {"arguments": arguments, "uid": os.getuid(), "network": os.listdir("/sys/class/net")}
+if "STANDIN_WRONG" in os.environ:
+    import wrong_plans
+
+    held["graph"] = wrong_plans.compiled(flags["onnx"], int(flags.get("builderOptimizationLevel", 3)))
+body = json.dumps(held).encode()
 header = struct.pack("<4sIQQ4B", b"ftrt" if major >= 10 else b"ptrt", 0, 1, 28 + len(body), major, minor, patch, build)
 Path(flags["saveEngine"]).write_bytes(header + body)
 names = [tensor.name for tensor in inputs if content.count(tensor.name.encode()) > 1]
