@@ -19,6 +19,7 @@ from tritongen.locating import search
 from tritongen.plans import trials
 from tritongen.plans.trials import narrowing_ranges
 from tritongen.records.results import Check, OutputScore, Results, Validation
+from tritongen.reports.sections import sections_of
 from tritongen.validation.failures import Failure, save_failure
 from tritongen.workflows import plan_faults
 from tritongen.workflows.testing import ModelTester
@@ -223,3 +224,10 @@ def test_the_search_over_prefixes(width):
         ranges = list(narrowing_ranges(30, fail, width))
         assert ranges[-1] == ((11, 12) if first in (11, 12) else (first, first))
         assert all(low <= first <= high for low, high in ranges) and len(ranges) <= {1: 7, 3: 5, 8: 3}[width]
+
+
+def test_the_terminal_shows_the_cures(run, in_process):
+    results = run(chain("Relu"), {"node": "Relu0", "levels": [3]})
+    shown = {title: blocks for title, blocks, _ in sections_of(results, brief=True)}
+    assert ["builder: {optimization_level: 2}", "passed", ""] in shown["Cures tried"][0].rows
+    assert finding(results) in shown["Warnings"][0].findings
