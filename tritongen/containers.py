@@ -18,6 +18,9 @@ from tritongen.processes import guard
 LABEL = "tritongen"
 SHARED_MEMORY = "2g"
 """Python-based backends pass every tensor through it, and Docker's default is 64 MB. Only used pages cost."""
+JETSON_VARIABLES = {"NVIDIA_VISIBLE_DEVICES": "all"}
+VIDEO_GROUP = "44"
+"""On Jetson, only root and this group may open the GPU."""
 UserMapping = Literal["none", "rootless", "remapped"]
 """Who a container's root is on this machine: root, the caller, or a user that owns none of the caller's files."""
 _REMOVE = (
@@ -100,12 +103,18 @@ def ensure_image(client: Any, image: str) -> Any:
         raise Unavailable("image-missing", image, message, remedy) from error
 
 
-def gpu_request(ids: Sequence[str] = ()) -> list[Any]:
-    """A request for the GPUs that are named, or for all if none is."""
+def with_gpus(settings: Mapping[str, Any], ids: Sequence[str], *, is_jetson: bool) -> dict[str, Any]:
+    """Add to a container's settings the GPUs that are named, or all if none is.
+
+    On Jetson, the NVIDIA Container Toolkit refuses a device request, and gives the GPU only through its runtime.
+    """
     from docker.types import DeviceRequest
 
+    if is_jetson:
+        environment = {**settings.get("environment", {}), **JETSON_VARIABLES}
+        return {**settings, "runtime": "nvidia", "group_add": [VIDEO_GROUP], "environment": environment}
     choice = {"device_ids": list(ids)} if ids else {"count": -1}
-    return [DeviceRequest(capabilities=[["gpu"]], **choice)]
+    return {**settings, "device_requests": [DeviceRequest(capabilities=[["gpu"]], **choice)]}
 
 
 def ending(container: Any) -> str | None:
@@ -137,12 +146,14 @@ def created(client: Any, image: str, command: Sequence[str], **settings: Any) ->
 
 @contextmanager
 def created_on(
-    client: Any, image: str, command: Sequence[str], folder: Path, inside: str, *, shares_memory: bool, **settings: Any
+    client: Any, image: str, command: Sequence[str], folder: Path, inside: str, *, shared_memory: str, **settings: Any
 ) -> Iterator[Any]:
-    """As `created`, with a folder to read at `inside`. With `shares_memory`, it can open the caller's regions too."""
+    """As `created`, with a folder to read at `inside`. It can open the caller's `shared_memory` regions too."""
     from docker.types import Mount
 
-    mapping = user_mapping(client)
+    mapping, shares_memory = user_mapping(client), shared_memory != "none"
+    if shared_memory == "cuda":  # CUDA opens a handle only within the PID namespace that made it.
+        settings["pid_mode"] = "host"
     is_copied = mapping == "remapped" and not shares_memory
     mounts = [] if is_copied else [Mount(inside, str(folder.resolve()), type="bind", read_only=True)]
     if not shares_memory:
@@ -152,7 +163,8 @@ def created_on(
     else:
         settings["ipc_mode"] = "host"
         if mapping == "remapped":  # No remapped user may open the regions, so it runs as the caller instead.
-            settings |= {"userns_mode": "host", "user": caller(), "environment": {"HOME": "/tmp"}}
+            environment = {**settings.get("environment", {}), "HOME": "/tmp"}
+            settings |= {"userns_mode": "host", "user": caller(), "environment": environment}
     with created(client, image, command, mounts=mounts, **settings) as container:
         if is_copied:
             entries = {path.name: path for path in folder.iterdir() if not path.name.startswith(".")}

@@ -162,7 +162,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "embedded-unsupported": "The embedded server does not run on this operating system or processor.",
         "embedded-no-python": "The embedded server found no Python that it can use.",
         "embedded-setup-failed": "The embedded server's environment could not be installed.",
-        "requirements-unmet": "A Python model's `requirements` cannot be installed in the embedded server.",
+        "requirements-unmet": "A Python model's `requirements` cannot be installed for the server.",
         "release-not-run": "The Triton release that was asked for did not run; another server did.",
         "other-release": "The server that ran is not of the target release. This is only a note.",
         "load-failed": "Triton cannot load the model.",

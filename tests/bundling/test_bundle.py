@@ -87,9 +87,33 @@ def test_models_that_share_no_gpu_or_no_tensorrt_are_refused_but_can_be_bundled_
     assert documents(out / "kserve.yaml")[0]["metadata"]["name"] == "b"
 
 
+def test_a_jetson_gets_its_image_and_its_runtime(repo, out):
+    plan_model(repo / "m", ["8.7", "8.9"])
+    assert "--arch" in refusal(repo, out, triton="25.06")
+    assert packed(repo, out, triton="25.06", arch="orin").bundle.base_image == NGC.format("25.06") + "-igpu"
+    service = documents(out / "compose.yaml")[0]["services"]["triton"]
+    assert (service["runtime"], service["group_add"], "deploy" in service) == ("nvidia", ["44"], False)
+    assert service["environment"] == ["NVIDIA_VISIBLE_DEVICES=all"]
+    assert [pod["runtimeClassName"] for pod in pods(out)] == ["nvidia"] * 2
+    assert packed(repo, out, triton="25.06", arch="L4", force=True).bundle.base_image == NGC.format("25.06")
+    assert "runtime" not in documents(out / "compose.yaml")[0]["services"]["triton"]
+
+
+def test_knative_gets_only_what_it_admits_and_waits_as_long_as_the_probe(repo, out):
+    python_model(repo / "m")
+    packed(repo, out)
+    annotations, pod = documents(out / "kserve.yaml")[0]["metadata"]["annotations"], pods(out)[1]
+    assert set(pod) <= {"minReplicas", "automountServiceAccountToken", "enableServiceLinks", "volumes", "containers"}
+    probe, deadline = pod["containers"][0]["startupProbe"], annotations["serving.knative.dev/progress-deadline"]
+    assert int(deadline.removesuffix("s")) > probe["periodSeconds"] * probe["failureThreshold"]
+    packed(repo, out, arch="L4", force=True)
+    annotations = documents(out / "kserve.yaml")[0]["metadata"]["annotations"]
+    assert annotations == {"serving.kserve.io/deploymentMode": "RawDeployment"} and "affinity" in pods(out)[1]
+
+
 def test_what_a_plan_does_not_tell_must_be_given(repo, out):
     plan_model(repo / "m", [], tensorrt=(0, 0, 0, 0))
-    assert "--triton" in refusal(repo, out)
+    assert "--triton" in refusal(repo, out, arch="T4")
     assert "--arch" in refusal(repo, out, triton="24.04")
     assert packed(repo, out, triton="24.04", arch="T4").bundle.archs == ("sm75",)
 
@@ -101,6 +125,9 @@ def test_the_image_and_the_flags_follow_the_records(repo, out, zoo_model):
     assert f"\nFROM {NGC.format('26.04')}\n" in (out / "Dockerfile").read_text()
     assert command(out) == ["tritonserver", "--model-repository=/models", "--allow-client-shm=true"]
     assert documents(out / "compose.yaml")[0]["services"]["triton"]["ipc"] == "host"
+    assert "pid" not in documents(out / "compose.yaml")[0]["services"]["triton"]
+    packed(repo, out, force=True, shared_memory="cuda")
+    assert documents(out / "compose.yaml")[0]["services"]["triton"]["pid"] == "host"
     for options in ({"triton": "26.03"}, {"shared_memory": "none"}):
         assert packed(repo, out, force=True, **options).bundle.flags == ("--model-repository=/models",)
     assert "--triton" in refusal(repo, out / "other", image="own/triton")

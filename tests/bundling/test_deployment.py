@@ -3,15 +3,12 @@
 import json
 import subprocess
 import sys
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import control_plane
 import nodes
 import numpy as np
-import pip
 import pytest
 import requests
 from bundled import ECHO, client, documents, tensors
@@ -22,34 +19,6 @@ from support import wait_for
 import tritongen
 
 pytestmark = pytest.mark.xdist_group("docker")
-BASE = "tritongen-test/with-pip"
-# The index is a folder of wheels, so that nothing is downloaded.
-WITH_PIP = """
-FROM {}
-COPY . /opt/extra
-ENV PYTHONPATH=/opt/extra/pip.zip PIP_NO_INDEX=1 PIP_FIND_LINKS=/opt/extra
-"""
-
-
-def wheel(folder, name, file, code):
-    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as archive:
-        archive.writestr(file, code)
-        archive.writestr(f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        archive.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr(f"{name}-1.0.dist-info/RECORD", "")
-
-
-@pytest.fixture(scope="module")
-def base(dockerd, triton_image, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("with-pip")
-    (folder / "Dockerfile").write_text(WITH_PIP.format(triton_image))
-    wheel(folder, "factor", "factor.py", "FACTOR = 3")
-    with zipfile.ZipFile(folder / "pip.zip", "w") as archive:
-        home = Path(pip.__file__).parent
-        for path in (path for path in home.rglob("*") if path.suffix != ".pyc"):
-            archive.write(path, path.relative_to(home.parent))
-    dockerd.images.build(path=str(folder), tag=BASE, network_mode="none", forcerm=True)
-    return BASE
 
 
 def built(docker, repository, folder, **options):
@@ -78,13 +47,15 @@ def pipeline(tmp_path):
     return tmp_path / "My Models"
 
 
-def test_the_deployment_becomes_ready_and_the_client_gets_the_right_answer(docker_client, base, pipeline, tmp_path):
+def test_the_deployment_becomes_ready_and_the_client_gets_the_right_answer(
+    docker_client, pip_image, pipeline, tmp_path
+):
     if absent := control_plane.missing([*control_plane.PROGRAMS, *nodes.PROGRAMS]):
         pytest.skip(f"needs {', '.join(absent)}")
     out = tmp_path / "bundle"
 
     def save_image(path):
-        image = built(docker_client, pipeline, out, image=base, tag="tritongen.test/bundle:1", arch=["T4", "L4"])
+        image = built(docker_client, pipeline, out, image=pip_image, tag="tritongen.test/bundle:1", arch=["T4", "L4"])
         with path.open("wb") as file:
             file.writelines(image.save(named=True))
 

@@ -10,6 +10,7 @@ import subprocess
 import sysconfig
 import tarfile
 import tempfile
+import zipfile
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
@@ -23,6 +24,13 @@ NGC_ENTRYPOINT, BANNER = "/opt/nvidia/nvidia_entrypoint.sh", "== Triton Inferenc
 COMPAT = "/usr/local/cuda/compat/lib.real"
 NGC_SCRIPT = f'#!/bin/sh\necho "{BANNER}"\nexport LD_LIBRARY_PATH="{COMPAT}:$LD_LIBRARY_PATH"\nexec "$@"\n'.encode()
 """It does what NGC's entry point does: it prints a banner, puts a newer driver first, and runs its arguments."""
+PIP_IMAGE = "tritongen-test/with-pip"
+# The index is a folder of wheels, so that nothing is downloaded.
+WITH_PIP = """
+FROM {}
+COPY . /opt/extra
+ENV PYTHONPATH=/opt/extra/pip.zip PIP_NO_INDEX=1 PIP_FIND_LINKS=/opt/extra
+"""
 
 
 def needs_docker(*programs):
@@ -155,6 +163,30 @@ def import_image(tmp_path_factory):
 
     yield give
     archive.unlink()
+
+
+def wheel(folder, name, file, code):
+    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as archive:
+        archive.writestr(file, code)
+        archive.writestr(f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        archive.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr(f"{name}-1.0.dist-info/RECORD", "")
+
+
+@pytest.fixture(scope="session")
+def pip_image(dockerd, triton_image, tmp_path_factory):
+    """The image with pip, and with the package `factor` in its index."""
+    import pip
+
+    folder = tmp_path_factory.mktemp("with-pip")
+    (folder / "Dockerfile").write_text(WITH_PIP.format(triton_image))
+    wheel(folder, "factor", "factor.py", "FACTOR = 3")
+    with zipfile.ZipFile(folder / "pip.zip", "w") as archive:
+        home = Path(pip.__file__).parent
+        for path in (path for path in home.rglob("*") if path.suffix != ".pyc"):
+            archive.write(path, path.relative_to(home.parent))
+    dockerd.images.build(path=str(folder), tag=PIP_IMAGE, network_mode="none", forcerm=True)
+    return PIP_IMAGE
 
 
 def _ask(python, code):

@@ -82,6 +82,20 @@ def test_a_shape_tensor_gets_the_range_of_its_values(case, build, save, tmp_path
 
 
 @pytest.mark.parametrize(
+    ("version", "triton", "kind"),
+    [("10.0.1.6", "24.05", np.int32), ("10.1.0.27", "24.06", np.int32), ("10.2.0.19", "24.07", np.int64)],
+)
+def test_a_shape_tensor_has_the_type_that_its_triton_takes(version, triton, kind, build, save, tmp_path):
+    results = build(save(plan_cases.resized()), version, arch="L4", shape_values={"size": "2x3:4x4:9x7"})
+    assert results.passed and ("type-narrowed" in codes(results)) == (kind is np.int32)
+    assert pbtxt.type_name(config_of(tmp_path / "repo/m").input[1]) == f"TYPE_{kind.__name__.upper()}"
+    height, width = np.fromfile(tmp_path / "repo/m/warmup/input_1", kind)
+    assert 2 <= height <= 9 and 3 <= width <= 7
+    assert not codes(tritongen.lint(tmp_path / "repo", triton=triton), "error")
+    assert ("type-unsupported" in codes(tritongen.lint(tmp_path / "repo", triton="24.06"))) == (kind is np.int64)
+
+
+@pytest.mark.parametrize(
     ("options", "said"),
     [
         ({"shape_values": {"size": "4"}}, "holds 2 values"),

@@ -185,9 +185,9 @@ def test_dry_run_needs_neither_gpu_nor_docker(zoo_model, tmp_path):
         "build", zoo_model("token_ids_gather"), "-o", tmp_path / "repo", *options, env=environment
     )
     assert (status, results["models"][0]["inputs"][0]["datatype"]) == (0, "INT32")
-    for cell in results["builds"]:
-        assert cell["status"] == "not run"
-        assert "tritonserver:24.04-py3 /usr/src/tensorrt/bin/trtexec" in cell["command"]
+    for cell, gpu, tag in zip(results["builds"], ["--gpus", "--runtime nvidia"], ["py3", "py3-igpu"], strict=True):
+        assert cell["status"] == "not run" and gpu in cell["command"]
+        assert f"tritonserver:24.04-{tag} /usr/src/tensorrt/bin/trtexec" in cell["command"]
 
 
 @pytest.mark.xdist_group("docker")
@@ -206,7 +206,8 @@ def test_built_inside_the_image_whose_probe_overrides_the_table(
         base.commit("nvcr.io/nvidia/tritonserver", tag, changes="ENV STANDIN_GPU=89")
     base.remove()
     requested = []
-    monkeypatch.setattr(containers, "gpu_request", requested.append)  # This daemon has no GPU to give.
+    # This daemon has no GPU to give.
+    monkeypatch.setattr(containers, "with_gpus", lambda settings, ids, is_jetson: requested.append(ids) or settings)
     for release in ("25.06", "31.01"):
         results = tritongen.build(
             zoo_model("plain_batch"), tmp_path / "repo", name="m", backend="tensorrt", triton=release, arch="L4"

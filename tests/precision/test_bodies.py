@@ -298,6 +298,21 @@ def test_a_gru_stays_in_fp32_in_a_bf16_plan(build):
     assert (results.exit_code, list(results.conversions[0].fp32)) == (0, ["GRU_"])
 
 
+@pytest.mark.parametrize("operator", ["Mish", "GridSample", "RoiAlign"])
+def test_an_operator_that_tensorrt_lists_without_bf16_stays_in_fp32(operator, build):
+    pytest.importorskip("tensorrt_rtx")
+    others = {
+        "Mish": {},
+        "GridSample": {"grid": rand(RNG, 1, 4, 4, 2)},
+        "RoiAlign": {"boxes": np.array([[0, 0, 3, 3]], "f"), "image": ints(0)},
+    }[operator]
+    nodes = [op("Conv", "x k", "c"), op(operator, ["c", *others], "y")]
+    graph = model(nodes, [io("x", [1, 8, 4, 4])], [io("y", [1, 8, "h", "w"])], {"k": rand(RNG, 8, 8, 1, 1)} | others)
+    graph.opset_import[0].version = 18
+    results = build(graph, "bf16", "tensorrt_rtx", arch="sm89", dry_run=True)
+    assert list(results.conversions[0].fp32) == [f"{operator}_y"]
+
+
 def test_another_custom_operator_stays_in_fp32_and_is_named(build, served):
     distances = op("CDist", "x w1", "d", domain="com.microsoft", metric="euclidean")
     around = model([distances, op("MatMul", "d w2", "y")], [io("x", ROWS)], [io("y", ROWS)], W)

@@ -1,16 +1,22 @@
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+import text_models
+from docker.errors import ContainerError
 from docker.types import Mount
 from support import ROOT, TRITONGEN, wait_for
 
 import tritongen
 from tritongen import containers
-from tritongen.server import container
+from tritongen.server import container, kinds
+from tritongen.server.environment import server_python
+from tritongen.server.image_packages import with_packages
 from tritongen.targets.gpus import Gpu
 
 pytestmark = pytest.mark.xdist_group("docker")
@@ -35,6 +41,63 @@ def test_mount_ports_and_shared_memory(docker_client, triton_image, repository):
         assert [mount["RW"] for mount in running.attrs["Mounts"]] == [False]
         assert running.attrs["HostConfig"]["ShmSize"] == 2 << 30
         assert {port["HostIp"] for ports in running.ports.values() for port in ports} == {"127.0.0.1"}
+
+
+def test_cuda_shared_memory_joins_the_pid_namespace_of_the_host(docker_client, triton_image, repository):
+    with tritongen.serve(repository, server="docker", image=triton_image, bench={"shared_memory": "cuda"}):
+        (running,) = docker_client.containers.list()
+        assert [running.attrs["HostConfig"][key] for key in ("PidMode", "IpcMode")] == ["host", "host"]
+        assert not [flag for flag in running.attrs["Args"] if flag.startswith("--metrics-address")]
+
+
+def test_a_text_ensemble_runs_on_an_image_without_tokenizers(docker_client, pip_image, tmp_path, monkeypatch):
+    wheels = tmp_path / "wheels"
+    download = ["download", "-q", "--only-binary=:all:", "--python-version", server_python().version, "-d", wheels]
+    if subprocess.run([sys.executable, "-m", "pip", *download, "tokenizers>=0.20,<2"]).returncode:
+        pytest.skip("needs the package index")
+    monkeypatch.setenv("TRITONGEN_WHEELS", str(wheels))
+    with pytest.raises(ContainerError, match="No module named .*tokenizers"):
+        docker_client.containers.run(pip_image, ["python3", "-c", "import tokenizers"], remove=True)
+    text_models.tokenizer(tmp_path / "tokenizer.json")
+    text_models.encoder(tmp_path / "encoder.onnx")
+    (tmp_path / "texts.txt").write_text("\n".join(text_models.sentences()))
+    steps = [{"tokenize": "tokenizer.json"}, {"model": "encoder"}, {"pool": "mean"}, "normalize"]
+    spec = {
+        "models": {"encoder": {"source": "encoder.onnx", "instances": 1}},
+        "ensembles": {"embed": {"data": "texts.txt", "steps": steps}},
+    }
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    options = {"image": pip_image, "concurrency": 1, "bench": {"max_seconds": 0.2, "capacity": False}}
+    results = tritongen.run(tmp_path / "spec.yaml", tmp_path / "repo", backend="onnxruntime", **options)
+    assert results.passed, results.findings
+    (embed,) = (validation for validation in results.validations if validation.model == "embed")
+    assert (embed.status, embed.server.kind, embed.server.detail) == ("passed", "docker", pip_image)
+
+
+def needing(*requirements):
+    return [SimpleNamespace(name="m", requirements=requirements)]
+
+
+def test_packages_are_installed_once_and_only_where_they_are_missing(
+    docker_client, triton_image, pip_image, monkeypatch
+):
+    assert with_packages(triton_image, needing("NumPy>=1")) == triton_image  # This image has no pip.
+    monkeypatch.setenv("PIP_INDEX_URL", "http://user:secret@127.0.0.1:9/simple")  # The image's pip asks no index.
+    derived = docker_client.images.get(with_packages(pip_image, needing("factor>=1")))
+    assert "secret" not in json.dumps([derived.attrs, derived.history()])
+    assert derived.attrs["Config"]["Entrypoint"] == docker_client.images.get(pip_image).attrs["Config"]["Entrypoint"]
+    assert docker_client.images.get(with_packages(pip_image, needing("factor>=1"))).id == derived.id
+    with pytest.raises(tritongen.Unavailable, match="No matching distribution found for factor>=2"):
+        with_packages(pip_image, needing("factor>=2"))
+
+
+def test_a_jetson_gets_the_nvidia_runtime_and_its_own_image(docker_client, triton_image, repository, monkeypatch):
+    docker_client.images.get(triton_image).tag("nvcr.io/nvidia/tritonserver", "25.06-py3-igpu")
+    for module in (container, kinds):
+        monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("Orin", "GPU-0", "sm87"),))
+    with pytest.raises(tritongen.Unavailable, match=r"runtime.* nvidia") as raised:  # This daemon lacks that runtime.
+        tritongen.validate(repository, server="docker")
+    assert "25.06-py3-igpu" in str(raised.value)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

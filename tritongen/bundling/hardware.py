@@ -8,6 +8,7 @@ from tritongen.bundling.plans import default_plan
 from tritongen.errors import BadInput
 from tritongen.repository.listing import StoredModel
 from tritongen.targets.arch import capability
+from tritongen.targets.jetson import JETSON_ARCHS
 
 _ONLY_ON_GPUS = ("vllm", "tensorrtllm")
 
@@ -17,6 +18,10 @@ class Hardware:
     gpus: int
     archs: tuple[str, ...] = ()
     """None are listed where any will do."""
+
+    @property
+    def is_jetson(self) -> bool:
+        return any(arch in JETSON_ARCHS for arch in self.archs)
 
 
 def choose_hardware(models: Sequence[StoredModel], asked: Sequence[str]) -> Hardware:
@@ -34,7 +39,11 @@ def choose_hardware(models: Sequence[StoredModel], asked: Sequence[str]) -> Hard
         raise BadInput("bundle-conflict", "GPU", f"No architecture has a plan of every model: {listed}.", remedy)
     # An instance group that names GPU 1 does not load in a pod that has only GPU 0.
     highest = max((gpu for model in models for group in model.config.instance_group for gpu in group.gpus), default=0)
-    return Hardware(highest + 1, _ordered(set(asked) or common))
+    hardware = Hardware(highest + 1, _ordered(set(asked) or common))
+    if hardware.is_jetson and len(hardware.archs) > 1:
+        message = f"One bundle cannot serve {', '.join(hardware.archs)}: a Jetson needs its own image and runtime."
+        raise BadInput("bundle-conflict", "GPU", message, "Give each Jetson a bundle of its own with --arch.")
+    return hardware
 
 
 def _needs_gpu(model: StoredModel) -> bool:

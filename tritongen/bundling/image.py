@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from tritongen.bundling.plans import BuiltBy, builders
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, PlanRecord
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.server_flags import server_flags
 from tritongen.server.launch import ALLOW_SHARED_MEMORY
 from tritongen.targets.backends import ENSEMBLE, UNKNOWN
+from tritongen.targets.jetson import require_stock_image
 from tritongen.targets.releases import (
     DEFAULT_RELEASE,
     Release,
@@ -41,17 +42,19 @@ class BaseImage:
 
     @property
     def is_stock(self) -> bool:
-        return self.release is not None and self.release.image == self.name
+        return self.release is not None and self.name in (self.release.image, self.release.igpu_image)
 
 
-def choose_image(models: Sequence[StoredModel], triton: str | None, image: str | None) -> BaseImage:
+def choose_image(
+    models: Sequence[StoredModel], triton: str | None, image: str | None, archs: Sequence[str]
+) -> BaseImage:
     """The one asked for, or else the one in the records, or else a release that can load the models."""
     classic, rtx = builders(models, in_stock_images=True), _rtx_version(models)
     if len({built.version for built in classic if built.version}) > 1 and not _loading(classic):
         message = f"No one TensorRT loads all these plans: {_listed(classic)}."
         raise BadInput("bundle-conflict", "TensorRT", message, f"{_APART}, or build them for one release.")
     if not image and not triton:
-        image, triton = _recorded(models)
+        image, triton = _recorded(models, archs)
     findings = []
     if not image and not triton:
         triton = _fitting(models, classic, _RTX_RELEASE if rtx else DEFAULT_RELEASE)
@@ -62,9 +65,11 @@ def choose_image(models: Sequence[StoredModel], triton: str | None, image: str |
         message = f"The image {image} is not of release {triton}."
         raise BadInput("option-invalid", "--image", message, "Give only one of --image and --triton.")
     known = release(name) if (name := tagged[1] if tagged else triton) else None
-    chosen = BaseImage(image or release(str(triton)).image, known, rtx, tuple(findings))
+    chosen = BaseImage(image or require_stock_image(release(str(triton)), archs), known, rtx, tuple(findings))
     if chosen.release and chosen.is_stock:
-        _check_stock(chosen.release, models, classic)
+        # An image loads the plans that it built, whatever the table says. A Jetson image's TensorRT may be older.
+        built_here = {plan.toolchain.version for plan in _plans(models, archs) if plan.toolchain.image == chosen.name}
+        _check_stock(chosen.release, models, [plan for plan in classic if plan.version not in built_here])
     return chosen
 
 
@@ -83,12 +88,22 @@ def served_records(models: Sequence[StoredModel]) -> list[ModelRecord]:
     return [model.record for model in served if model.record]
 
 
-def _recorded(models: Sequence[StoredModel]) -> tuple[str | None, str | None]:
+def _plans(models: Sequence[StoredModel], archs: Sequence[str]) -> list[PlanRecord]:
+    return [plan for record in served_records(models) for plan in record.plans if plan.arch in archs]
+
+
+def _recorded(models: Sequence[StoredModel], archs: Sequence[str]) -> tuple[str | None, str | None]:
     users: dict[str, dict[str, None]] = {}
     records = served_records(models)
+    building = [plan.toolchain.image for plan in _plans(models, archs) if plan.toolchain.image]
     for record in records:
-        named = [record.image] if record.image else [p.toolchain.image for p in record.plans if p.toolchain.image]
-        for image in named or ([release(record.triton).image] if record.triton else []):
+        named = [plan.toolchain.image for plan in record.plans if plan.toolchain.image and plan.arch in archs]
+        if record.image:
+            named = [record.image]
+        elif record.triton and not named:
+            own = release(record.triton)
+            named = [next(filter(own.is_image, building), None) or require_stock_image(own, archs)]
+        for image in named:
             users.setdefault(image, {})[record.name] = None
     if len(users) > 1:
         listed = "; ".join(f"{', '.join(names)} for {image}" for image, names in users.items())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
-from tritongen import templating
+from tritongen import containers, templating
 from tritongen.bundling.destination import Polled
 from tritongen.bundling.hardware import Hardware
 from tritongen.bundling.image import MODELS, BaseImage
@@ -13,6 +13,7 @@ from tritongen.bundling.writing import FILES, IMAGE_FOLDER
 from tritongen.errors import BadInput
 from tritongen.records.bundle import Bundle
 from tritongen.runners.kubernetes.manifests import MAJOR, MINOR
+from tritongen.server.image_packages import install_steps
 from tritongen.server.stores import CREDENTIAL_VARIABLES
 from tritongen.targets.arch import capability
 
@@ -43,7 +44,7 @@ def render_files(
     hardware: Hardware,
     requests: Mapping[str, Sequence[Input]],
     sequences: Sequence[str],
-    shares_memory: bool,
+    shared_memory: str,
     size: int,
     polled: Polled | None,
 ) -> dict[str, str]:
@@ -52,6 +53,9 @@ def render_files(
     if image.rtx and (for_backend := [flag for flag in bundle.flags if flag.startswith("--backend-config=")]):
         # Python-based backends are not given the command line's settings.
         command = ["env", "TRITONGEN_TENSORRT_FLAGS=" + "\n".join(for_backend), *command]
+    packages = ["--requirement", "/opt/requirements.txt"] if bundle.requirements else []
+    if image.rtx:
+        packages += [f"tensorrt-rtx=={image.rtx}", "cuda-bindings"]
     values = {
         "bundle": bundle,
         "folder": IMAGE_FOLDER,
@@ -62,7 +66,11 @@ def render_files(
         "rtx": image.rtx,
         "gpus": hardware.gpus,
         "labels": [dict(zip((MAJOR, MINOR), map(str, capability(arch)), strict=True)) for arch in hardware.archs],
-        "shares_memory": shares_memory,
+        "shared_memory": shared_memory,
+        "is_jetson": hardware.is_jetson,
+        "jetson_variables": containers.JETSON_VARIABLES,
+        "video_group": containers.VIDEO_GROUP,
+        "install_steps": install_steps(packages) if packages else [],
         "memory_gib": 8 + 3 * size // 2**30,
         "requests": requests,
         "sequences": list(sequences),

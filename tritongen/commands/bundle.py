@@ -26,6 +26,7 @@ from tritongen.records.results import Results
 from tritongen.releasing.destination import read_destination
 from tritongen.repository.contents import Contents
 from tritongen.repository.listing import StoredModel, list_models
+from tritongen.server.launch import widest_sharing
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proof_gate import proof_findings
 from tritongen.workflows.stored import ReadRepository, is_in_store, read_live
@@ -63,9 +64,9 @@ def bundle(
         raise BadInput("option-invalid", "--name", message, "Publish these models to a destination of their own.")
     models = _with_steps(list_models(root, names))
     check_output(folder, [root, Path(repository), *(model.folder for model in models)], force)
-    base = choose_image(models, given.repo_settings.triton, given.repo_settings.image)
-    check_reference(base.name, "--image")
     hardware = choose_hardware(models, given.settings.arch)
+    base = choose_image(models, given.repo_settings.triton, given.repo_settings.image, hardware.archs)
+    check_reference(base.name, "--image")
     requirements, findings = requirements_of(models)
     findings = [*base.findings, *findings, *_lint(root, models, base, hardware)]
     if not polled:  # What a destination serves has passed the gate of `publish`.
@@ -74,8 +75,8 @@ def bundle(
         return read.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1))
 
     benches = [given.settings.bench] if shared_memory else [record.bench for record in served_records(models)]
-    shares_memory = any(bench.shared_memory != "none" for bench in benches)
-    flags = flags_for(models, base, shares_memory)
+    sharing = widest_sharing(bench.shared_memory for bench in benches)
+    flags = flags_for(models, base, sharing != "none")
     flags = polled.flags(flags) if polled else flags
     contents = image_contents([] if polled else models, requirements, base.rtx is not None)
     asked = [model for model in models if not model.config.model_transaction_policy.decoupled]
@@ -97,7 +98,7 @@ def bundle(
     sequences = [m.name for m in asked if any(s.config.HasField("sequence_batching") for s in (m, *m.steps))]
     files = root.rglob("*") if polled else contents.values()
     size = sum(file.stat().st_size for file in files if isinstance(file, Path))
-    texts = render_files(described, base, hardware, requests, sequences, shares_memory, size, polled)
+    texts = render_files(described, base, hardware, requests, sequences, sharing, size, polled)
     with progress.step("Copying the models"):
         write_bundle(folder, texts, contents)
     findings += _client_notes(models, requests)

@@ -15,6 +15,7 @@ from tritongen.runners.probes import probe_python, probe_trtexec
 from tritongen.server.environment import server_python
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import driver_version, local_gpus
+from tritongen.targets.jetson import stock_image
 from tritongen.targets.releases import DEFAULT_RELEASE, Release, builds_for, loads_plan, numbers, release
 from tritongen.workflows.options import ParsedOptions
 
@@ -28,7 +29,8 @@ def doctor(**options: Unpack[Options]) -> Results:
         release(given.repo_settings.triton or DEFAULT_RELEASE),
         given.settings.builder.python or sys.executable,
     )
-    parts = [*_gpus(target), *_docker(given.repo_settings.image or target.image), *_builders(target, python), *_local()]
+    image = given.repo_settings.image or stock_image(target, [gpu.arch for gpu in local_gpus()])
+    parts = [*_gpus(target), *_docker(image), *_builders(target, python), *_local()]
     have = {part.name for part in parts if part.available}
     on_gpu = {"gpu", "driver"} <= have
     in_docker = on_gpu and {"docker", "gpu-runtime"} <= have

@@ -15,6 +15,7 @@ from tritongen.server.choice import choose_server
 from tritongen.server.client import Client
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import toolchain_of
+from tritongen.server.launch import widest_sharing
 from tritongen.server.stores import store_address
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.stored import read_repository
@@ -47,8 +48,8 @@ def serve(
         grpc_port=grpc_port,
         poll_seconds=poll,
         store=store_address(read.place.shown) if poll and read.place else None,
-        shares_memory=any(
-            ModelUnderTest(model, given.settings).settings.bench.shared_memory != "none" for model in models
+        shared_memory=widest_sharing(
+            ModelUnderTest(model, given.settings).settings.bench.shared_memory for model in models
         ),
     )
     server = choose_server(chosen, models)

@@ -1,9 +1,12 @@
 """Checks a model's `tensor_types` against its interface, and notes them there."""
 
 from tritongen.errors import BadInput, suggest
+from tritongen.findings import Finding
 from tritongen.records.checks import Preprocess
 from tritongen.records.interface import ClientTypes, Interface, Tensor, Values
+from tritongen.records.model import Toolchain
 from tritongen.spec.schema import Settings
+from tritongen.targets.tensorrt import Feature, supports
 
 _STANDS_FOR = {"UINT8": "FP32", "FP16": "FP32", "INT32": "INT64"}
 """The source's type for each that clients may use in its place."""
@@ -28,6 +31,18 @@ def with_client_types(name: str, interface: Interface, settings: Settings) -> In
     return interface.model_copy(
         update={"client_types": types, "values": interface.values and interface.values | pixels}
     )
+
+
+def with_servable_shape_tensors(name: str, interface: Interface, toolchain: Toolchain) -> Interface:
+    """TensorRT 10.0 and 10.1 keep a shape tensor in INT64, but the Triton that holds them takes one only in INT32."""
+    wide = [own.name for own in interface.inputs if own.name in interface.shape_tensors and own.datatype == "INT64"]
+    if not wide or not supports(toolchain, Feature.INT64) or supports(toolchain, Feature.INT64_SHAPE_TENSORS):
+        return interface
+    types = interface.client_types or ClientTypes(datatypes={})
+    types = types.model_copy(update={"datatypes": types.datatypes | dict.fromkeys(wide, "INT32")})
+    message = f"Before 24.07, Triton takes sizes only as INT32, so the plans take {', '.join(map(repr, wide))} so."
+    finding = Finding("type-narrowed", "warning", name, message, "Clients must use INT32.")
+    return interface.model_copy(update={"client_types": types, "findings": (*interface.findings, finding)})
 
 
 def _check(name: str, tensor: Tensor, datatype: str, interface: Interface, settings: Settings) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from tritongen import containers
 from tritongen.data.samples import Samples
+from tritongen.drafting.backend_choice import choose_backend
 from tritongen.drafting.checks import check_fields
 from tritongen.drafting.client_types import with_client_types
 from tritongen.drafting.conversion_request import ConversionRequest
@@ -22,9 +22,8 @@ from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import MODEL_FILE, Source, edited, open_source, widened
 from tritongen.plans.builds import PlanBuild
 from tritongen.plans.requests import PreparedGraph, plan_options, plugin_files
-from tritongen.plans.toolchains import Library, find_environment
+from tritongen.plans.toolchains import Library
 from tritongen.precision.calibration_cache import is_calibration_cache
-from tritongen.records.base import Backend
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
 from tritongen.records.sequencing import Sequencing
@@ -39,6 +38,7 @@ from tritongen.spec.schema import RepositorySettings
 from tritongen.steps.folding import folded
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.jetson import stock_image
 from tritongen.targets.releases import Release, release
 
 
@@ -71,7 +71,7 @@ def prepare_model(
         raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
     outputs = tuple(dict.fromkeys([*settings.outputs, *settings.state.values()])) if settings.outputs else ()
     original, source = source, with_outputs(folded(source, variant.folding), outputs, prunes=True)
-    backend_name, findings = _backend(variant, repo_settings)
+    backend_name, findings = choose_backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
     runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
     samples = _samples(variant)
@@ -168,7 +168,7 @@ def prepare_what_builds(
         except TargetRefuses as error:
             return error.finding
 
-    archs, backend_name = variant.settings.arch, _backend(variant, repo_settings)[0]
+    archs, backend_name = variant.settings.arch, choose_backend(variant, repo_settings)[0]
     whole = judged(archs)
     if isinstance(whole, PreparedModel):
         return [whole]
@@ -227,28 +227,5 @@ def runtime_of(repo_settings: RepositorySettings) -> Release | None:
         return None
     listed = release(repo_settings.triton or "")
     if repo_settings.image or repo_settings.server_kind == "docker" or not listed.onnxruntime:
-        return as_probed(listed, repo_settings.image or listed.image)
+        return as_probed(listed, repo_settings.image or stock_image(listed, [gpu.arch for gpu in local_gpus()]))
     return listed
-
-
-def _backend(variant: Variant, repo_settings: RepositorySettings) -> tuple[Backend, list[Finding]]:
-    if variant.settings.backend:
-        return variant.settings.backend, []
-    builds_plans, reason = _can_build_plans(variant, repo_settings)
-    chosen: Backend = "tensorrt" if builds_plans else "onnxruntime"
-    message = f"Using the {chosen} backend, because {reason}."
-    ignored = not builds_plans and variant.settings.arch
-    message += " No plans are built for the architectures given." if ignored else ""
-    remedy = "Choose another with --backend; tensorrt_rtx builds plans without a GPU."
-    return chosen, [Finding("backend-chosen", "warning" if ignored else "info", variant.name, message, remedy)]
-
-
-def _can_build_plans(variant: Variant, repo_settings: RepositorySettings) -> tuple[bool, str]:
-    """Whether classic TensorRT is in reach, and the reason."""
-    if repo_settings.runner == "kubernetes" or (repo_settings.runner == "docker" and containers.is_remote()):
-        return True, f"the runner is {repo_settings.runner}"
-    if not local_gpus():
-        return False, "this machine has no GPU"
-    if find_environment("tensorrt", variant.settings.builder, repo_settings, pull=False).obstacle:
-        return False, "no TensorRT builder is in reach"
-    return True, "a GPU and a TensorRT builder are in reach"

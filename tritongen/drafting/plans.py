@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from tritongen import containers
+from tritongen.drafting.client_types import with_servable_shape_tensors
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import prepare_graph
 from tritongen.drafting.plugins import check_plugins_kept, unconverted_graph
 from tritongen.drafting.rewriting import rewritten_for_plans
-from tritongen.errors import BadInput, NoGpu
+from tritongen.errors import BadInput, NoGpu, TargetRefuses
 from tritongen.findings import Finding
 from tritongen.graph.for_plans import check_for_plans, plan_source
 from tritongen.graph.source import Source
@@ -16,12 +17,13 @@ from tritongen.plans import trtexec
 from tritongen.plans.builds import PlanBuild, check_arch, check_precision, default_archs
 from tritongen.plans.limits import check_options
 from tritongen.plans.requests import PreparedGraph, bound_datatype, builder_profiles
-from tritongen.plans.toolchains import Library, find_environment
+from tritongen.plans.toolchains import Library, as_on_orin, find_environment
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface, narrow_profiles
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.jetson import ORIN
 from tritongen.targets.tensorrt import Feature
 
 
@@ -33,11 +35,13 @@ def prepare_plan_builds(
     has_gpus = repo_settings.runner == "kubernetes" or containers.is_remote() or bool(local_gpus())
     # An image is ten gigabytes, so it is pulled only if something can then be built.
     can_build = has_gpus or Feature.OFFLINE_BUILDS.is_in_any_version(library)
-    environment = find_environment(library, builder, repo_settings, pull=can_build and not repo_settings.dry_run)
+    pull = can_build and not repo_settings.dry_run
+    environment = find_environment(library, builder, repo_settings, pull=pull, archs=variant.settings.arch)
     toolchain, gpus = environment.toolchain, environment.gpus()
     check_options(variant.name, environment, builder, interface, variant.precision)
     check_plugins_kept(variant, model, interface, toolchain)
     model, interface = rewritten_for_plans(variant, model, interface, toolchain)
+    interface = with_servable_shape_tensors(variant.name, interface, toolchain)
     if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
         message = "A dry run does not ask the cluster which GPUs it has."
         raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
@@ -48,6 +52,9 @@ def prepare_plan_builds(
         )
         remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
         raise NoGpu("no-gpu", variant.name, message, remedy)
+    is_elsewhere = environment.is_cluster or containers.is_remote()
+    if is_elsewhere and toolchain.image and not repo_settings.image:
+        _check_jetson_image(variant.name, archs, toolchain.image)
     precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
     for arch, precision in precisions.items():
         check_arch(variant.name, arch, environment, builder)
@@ -64,8 +71,19 @@ def prepare_plan_builds(
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
         ).build_name(repo_settings.triton, arch)
-        plan_builds.append(PlanBuild(name, variant, arch, environment, graph, interface, renamed, gpus))
+        own = environment
+        if arch == ORIN and toolchain.image and not is_elsewhere and all(gpu.arch != ORIN for gpu in gpus):
+            own = as_on_orin(environment, repo_settings)
+        plan_builds.append(PlanBuild(name, variant, arch, own, graph, interface, renamed, gpus))
     return plan_builds, graphs
+
+
+def _check_jetson_image(name: str, archs: Sequence[str], image: str) -> None:
+    """The image is chosen before another machine's GPUs are known, and one image builds for all of them."""
+    if ORIN in archs and not image.endswith("-igpu"):
+        message = f"Jetson Orin ({ORIN}) needs an image of its own on JetPack 6, and not {image}."
+        remedy = f"Build for it alone with --arch {ORIN}, and for the others with their --arch. Or name an --image."
+        raise TargetRefuses("arch-unsupported", name, message, remedy)
 
 
 def _graphs(

@@ -35,7 +35,9 @@ def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel)
         values["fix_graph"] |= bool(interface.plugins and not record.plans)
         values["outputs"] = record.outputs
         if types := interface.client_types:
-            values["tensor_types"] = {name: datatype.lower() for name, datatype in types.datatypes.items()}
+            # The type of a shape tensor follows the release, and not the spec.
+            asked = {name: kind for name, kind in types.datatypes.items() if name not in interface.shape_tensors}
+            values["tensor_types"] = {name: datatype.lower() for name, datatype in asked.items()}
             values["preprocess"] = record.preprocess
     if record and record.plans:
         interface = record.interface

@@ -49,7 +49,7 @@ def check_backend_in_release(model: LintedModel) -> None:
         return
     has_backend = release.has_backend(name)
     plans = model.record.plans if model.record else ()
-    if has_backend is None and not any(plan.toolchain.image == release.image for plan in plans):
+    if has_backend is None and not any(release.is_image(plan.toolchain.image) for plan in plans):
         model.unchecked.add(("backends", "backend"))
     elif has_backend is False:
         message, remedy = f"Triton {release.name} shipped without the {name} backend.", "Use another release."

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
@@ -20,6 +21,7 @@ from tritongen.targets.releases import loads_plan
 from tritongen.templating import quoted
 
 _TYPES_SINCE = {"TYPE_INT64": "24.05", "TYPE_BF16": "24.06"}
+_INT64_SHAPES_SINCE = "24.07"
 _TYPES = {"TYPE_INVALID", "TYPE_FP32", "TYPE_FP16", "TYPE_INT32", "TYPE_INT8", "TYPE_UINT8", "TYPE_BOOL", *_TYPES_SINCE}
 
 
@@ -71,6 +73,14 @@ def _check_types(model: LintedModel) -> None:
             if kind == "TYPE_INT64":
                 value, remedy = "TYPE_INT32", "TensorRT 8 binds INT64 as INT32."
             model.report("type-unsupported", message, remedy, (*at, "data_type"), value=value)
+        elif release and release.name < _INT64_SHAPES_SINCE and kind == "TYPE_INT64" and _is_shape_input(model, entry):
+            message = f"'{entry.name}' is an INT64 shape tensor, which Triton takes only from {_INT64_SHAPES_SINCE}."
+            remedy = f"Use a later release, or build it with --triton {release.name}, which makes that input INT32."
+            model.report("type-unsupported", message, remedy, (*at, "data_type"))
+
+
+def _is_shape_input(model: LintedModel, entry: Any) -> bool:
+    return bool(entry.is_shape_tensor) and any(entry.name == own.name for own in model.config.input)
 
 
 def _check_key(model: LintedModel, key: str, at: tuple[str | int, ...]) -> None:
@@ -120,7 +130,7 @@ def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> st
     version = header.version or (record.toolchain.version if record else None)
     if version and traits.is_in_stock_images and release:
         compatible = bool(record and record.options.get("version_compatible"))
-        from_image = bool(record and (record.toolchain.image or "").endswith(f":{release.name}-py3"))
+        from_image = bool(record and release.is_image(record.toolchain.image))
         tensorrt = None if from_image else model.release_value("tensorrt", "plans' version")
         if tensorrt and not loads_plan(tensorrt, version, version_compatible=compatible):
             is_near = version.split(".")[:2] == tensorrt.split(".")[:2]

@@ -115,7 +115,7 @@ def check_arch(name: str, arch: str, environment: BuildEnvironment, builder: Bui
     # The release table knows the architectures only of the TensorRT in NGC's images.
     if backend(toolchain.library).is_in_stock_images and not builds_for(toolchain.version, arch):
         message = f"TensorRT {toolchain.version} does not support {arch}."
-        remedy = "Volta ends with --triton 24.09, Pascal with 24.04; Blackwell starts with 25.01."
+        remedy = "Volta ends with --triton 24.09, Pascal with 24.04; Blackwell starts with 25.01, Thor with 25.08."
         raise TargetRefuses("arch-unsupported", name, message, remedy)
     if builder.hardware_compatibility == "ampere_plus" and capability(arch) < (8, 0):
         message = f"An ampere_plus plan does not run on {arch}."

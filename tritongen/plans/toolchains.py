@@ -2,8 +2,9 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tritongen import containers
@@ -16,8 +17,9 @@ from tritongen.runners.local import LocalRunner
 from tritongen.runners.probes import as_probed, probe_python, probe_trtexec
 from tritongen.spec.schema import Builder, RepositorySettings
 from tritongen.targets.backends import backend
-from tritongen.targets.gpus import Gpu
-from tritongen.targets.releases import DEFAULT_RELEASE, loads_plan, release, releases
+from tritongen.targets.gpus import Gpu, local_gpus
+from tritongen.targets.jetson import ORIN, require_stock_image, stock_image
+from tritongen.targets.releases import DEFAULT_RELEASE, assumed_tensorrt, loads_plan, release, releases
 from tritongen.targets.tensorrt import Feature
 
 Library = Literal["tensorrt", "tensorrt_rtx"]
@@ -56,9 +58,12 @@ class BuildEnvironment:
 
 
 def find_environment(
-    library: Library, builder: Builder, repo_settings: RepositorySettings, *, pull: bool
+    library: Library, builder: Builder, repo_settings: RepositorySettings, *, pull: bool, archs: Sequence[str] = ()
 ) -> BuildEnvironment:
-    """Classic TensorRT is by default the serving image's own, so that the two cannot differ."""
+    """Classic TensorRT is by default the serving image's own, so that the two cannot differ.
+
+    `archs` choose the image where no GPU of this machine does.
+    """
     if (builder.kind == "trtexec" or builder.trtexec) and not Feature.TRTEXEC.is_in_any_version(library):
         message = f"trtexec does not build {backend(library).long_title} plans."
         raise BadInput("option-invalid", "builder", message, "Leave the kind of builder out.")
@@ -67,17 +72,24 @@ def find_environment(
         if builder.python or builder.trtexec:
             message = f"A builder on this host is named, but the runner is {repo_settings.runner}."
             raise BadInput("option-invalid", "builder", message, "Give only one of them.")
-        return _in_image(library, builder, repo_settings, pull)
+        return _in_image(library, builder, repo_settings, pull, archs)
     if is_local or not backend(library).is_in_stock_images:
         return _checked(_on_host(library, builder), builder, repo_settings)
     if not (repo_settings.triton or repo_settings.image) or not containers.is_reachable():
-        with suppress(_NoBuilder):
+        with suppress(NoBuilder):
             return _checked(_on_host(library, builder), builder, repo_settings)
-    return _in_image(library, builder, repo_settings, pull)
+    return _in_image(library, builder, repo_settings, pull, archs)
 
 
-class _NoBuilder(Unavailable):
-    pass
+def as_on_orin(environment: BuildEnvironment, repo_settings: RepositorySettings) -> BuildEnvironment:
+    """For a plan that an Orin must build elsewhere, so that the command that is shown names the right image."""
+    image = repo_settings.image or stock_image(release(repo_settings.triton or DEFAULT_RELEASE), [ORIN])
+    toolchain = environment.toolchain.model_copy(update={"image": image})
+    return replace(environment, toolchain=toolchain, runner=image_runner(image, repo_settings))
+
+
+class NoBuilder(Unavailable):
+    """This host does not have that TensorRT."""
 
 
 def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
@@ -101,16 +113,20 @@ def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
         reasons.append(answer["error"])
     extra = backend(library).extra
     remedy = f"Install tritongen's `{extra}` extra, name a Python with --builder-python, or use --runner docker."
-    raise _NoBuilder("builder-missing", library, f"{', and '.join(reasons)}.", remedy)
+    raise NoBuilder("builder-missing", library, f"{', and '.join(reasons)}.", remedy)
 
 
-def _in_image(library: Library, builder: Builder, repo_settings: RepositorySettings, pull: bool) -> BuildEnvironment:
+def _in_image(
+    library: Library, builder: Builder, repo_settings: RepositorySettings, pull: bool, archs: Sequence[str]
+) -> BuildEnvironment:
     traits = backend(library)
     if not traits.is_in_stock_images and not repo_settings.image:
         message = f"NGC's images do not hold {traits.long_title}."
         raise BadInput("option-invalid", "--runner", message, "Name one that does with --image; docker/ has a recipe.")
     target = release(repo_settings.triton or DEFAULT_RELEASE)
-    image = repo_settings.image or target.image
+    if local_gpus() and repo_settings.runner != "kubernetes" and not containers.is_remote():
+        archs = [gpu.arch for gpu in local_gpus()]
+    image = repo_settings.image or require_stock_image(target, archs)
     kind = builder.kind or ("trtexec" if Feature.TRTEXEC.is_in_any_version(library) else "api")
     runner = image_runner(image, repo_settings)
     request, answer, obstacle = {"builder": kind, "library": library}, None, None
@@ -123,7 +139,11 @@ def _in_image(library: Library, builder: Builder, repo_settings: RepositorySetti
     except ImageMissing as error:
         obstacle = f"{error.finding.message} {error.finding.remedy}".rstrip(".")
     if answer is None:
-        listed = target.tensorrt or next(known.tensorrt for known in reversed(releases()) if known.tensorrt)
+        listed = assumed_tensorrt(target)
+        if listed is None:
+            message = f"Triton {target.name} is older than any release that tritongen knows, and {image} is not here."
+            remedy = f"Target --triton {releases()[0].name} or later, or pull that image to have it asked."
+            raise Unavailable("tensorrt-unknown", "TensorRT", message, remedy)
         toolchain = Toolchain(library=library, version=listed, builder=kind, image=image)
         message = f"The image was not probed; TensorRT {listed} is assumed. A real build asks the image."
         notes = (Finding("tensorrt-assumed", "info", image, message),) if traits.is_in_stock_images else ()
@@ -147,7 +167,7 @@ def _checked(environment: BuildEnvironment, builder: Builder, repo_settings: Rep
         return environment
     listed = release("" if repo_settings.image else repo_settings.triton or "")
     target, name = (
-        as_probed(listed, repo_settings.image or listed.image),
+        as_probed(listed, repo_settings.image or stock_image(listed, [gpu.arch for gpu in local_gpus()])),
         repo_settings.image or f"Triton {repo_settings.triton}",
     )
     if target.tensorrt is None:

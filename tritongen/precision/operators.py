@@ -21,6 +21,8 @@ _FUSED = {
     *("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "Gelu", "BiasGelu", "FastGelu", "QuickGelu"),
 }
 """ONNX Runtime's operators whose GPU kernels take half precision. The schemas of others promise more than they run."""
+_WITHOUT_BF16 = ("DeformConv", "GridSample", "Mish", "NonMaxSuppression", "NonZero", "RoiAlign")
+"""TensorRT's parser lists these with FP32 and FP16 only."""
 _SET_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
 _ONLY_FIRST_IS_DATA = ("Resize", "Upsample", "Dropout")
 _ANYTHING = "tritongen/anything"
@@ -70,6 +72,8 @@ def spelled_operator(node: onnx.NodeProto) -> str:
 
 def half_form(node: onnx.NodeProto, opset: int, precision: str, floats: Collection[str]) -> HalfForm | None:
     """None if the node cannot compute in this precision, or has no FP32 tensor."""
+    if precision == "bf16" and node.op_type in _WITHOUT_BF16:
+        return None
     # ONNX lists BF16 for convolutions and pools only from opset 22, but TensorRT reads it at any opset.
     opset = defs.onnx_opset_version() if precision == "bf16" else opset
     if not is_fused(node) and (node.domain or not is_standard(node, opset)):

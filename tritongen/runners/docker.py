@@ -19,6 +19,7 @@ from tritongen.errors import Unavailable
 from tritongen.runners.answers import ask, ask_once
 from tritongen.runners.jobs import LOG, OUTPUTS, Answer, ImageRunner, Job, unpack
 from tritongen.targets.gpus import Gpu
+from tritongen.targets.jetson import JETSON_ARCHS
 
 _WORKER = ["python3", "/job/worker.py"]
 _MAPPINGS: dict[str | None, containers.UserMapping] = {}
@@ -39,11 +40,13 @@ class DockerRunner(ImageRunner):
         is_bound = not containers.is_remote() and mapping != "remapped" and not job.linked
         # These run in the tools image, whose entry point is tritongen itself.
         is_in_tools = job.request["action"] in ("commands", "gpus")
-        gpus = (
-            containers.gpu_request([job.gpu.uuid] if job.gpu else ())
-            if job.gpu or job.request["action"] == "gpus"
-            else None
-        )
+        settings: dict[str, Any] = {"environment": {"HOME": "/tmp"}}
+        if is_in_tools:
+            settings |= {"entrypoint": [], "shm_size": containers.SHARED_MEMORY}
+        if job.gpu:
+            settings = containers.with_gpus(settings, [job.gpu.uuid], is_jetson=job.gpu.arch in JETSON_ARCHS)
+        elif job.request["action"] == "gpus":
+            settings = containers.with_gpus(settings, (), is_jetson="tegra" in client.info()["KernelVersion"])
         with containers.created(
             client,
             self.image,
@@ -51,10 +54,8 @@ class DockerRunner(ImageRunner):
             mounts=mounts if is_bound else [],
             working_dir="/job",
             user=containers.caller(mapping),
-            environment={"HOME": "/tmp"},
             network_mode="none",
-            device_requests=gpus,
-            **({"entrypoint": [], "shm_size": containers.SHARED_MEMORY} if is_in_tools else {}),
+            **settings,
         ) as container:
             if not is_bound:
                 containers.copy_in(container, "/job", job.inputs(), containers.caller(mapping), follows_links=True)
@@ -71,7 +72,7 @@ class DockerRunner(ImageRunner):
 
     def command(self, job: Job) -> str:
         words = ["docker", "run", "--rm", "--network", "none", *_user_flags(), "-e", "HOME=/tmp", "-w", "/job"]
-        words += ["--gpus", f"device={job.gpu.uuid if job.gpu else 0}"] if job.request.get("needs_gpu") else []
+        words += _gpu_flags(job) if job.request.get("needs_gpu") else []
         for path, inside, fixed in _mounts(job):
             words += ["-v", f"{path}:{inside}{':ro' * fixed}"]
         return shlex.join([*words, self.image, *job.request.get("command", _WORKER)])
@@ -98,6 +99,13 @@ def _gpus_at(host: str | None, image: str) -> tuple[Gpu, ...]:
 
 def _mounts(job: Job) -> list[tuple[Path, str, bool]]:
     return [(job.folder.resolve(), "/job", False), *([(job.model.resolve(), "/job/model", True)] if job.model else [])]
+
+
+def _gpu_flags(job: Job) -> list[str]:
+    if job.request.get("arch") in JETSON_ARCHS:
+        variables = [f"--env={name}={value}" for name, value in containers.JETSON_VARIABLES.items()]
+        return ["--runtime", "nvidia", "--group-add", containers.VIDEO_GROUP, *variables]
+    return ["--gpus", f"device={job.gpu.uuid if job.gpu else 0}"]
 
 
 def _user_flags() -> list[str]:

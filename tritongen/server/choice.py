@@ -21,6 +21,7 @@ from tritongen.server.kinds import (
 from tritongen.spec.servers import ServerName
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.jetson import stock_image
 from tritongen.targets.releases import numbers, release
 from tritongen.verdict.outcome import Outcome
 
@@ -57,10 +58,12 @@ def other_release(endpoint: Endpoint, asked: str | None, models: Sequence[Stored
     if name is None:
         return None
     meant = release(name)
-    is_meant = info.detail == meant.image or numbers(info.version)[:2] == numbers(meant.server or "")[:2]
+    is_meant = meant.is_image(info.detail) or numbers(info.version)[:2] == numbers(meant.server or "")[:2]
     if is_meant and info.kind != "embedded":
         return None
     message = f"Triton {name} did not run: this was the {info.kind} server, version {info.version} ({info.detail})."
     message = " ".join([message, *info.substitutions])
-    remedy = f"For the release itself, use --server docker with {meant.image}."
+    remedy = (
+        f"For the release itself, use --server docker with {stock_image(meant, [gpu.arch for gpu in local_gpus()])}."
+    )
     return Outcome("not run", "Triton", message, "release-not-run" if asked else "other-release", remedy)

@@ -10,10 +10,12 @@ from tritongen.processes import describe_exit
 from tritongen.records.results import ServerInfo
 from tritongen.server.binary import choose_ports
 from tritongen.server.endpoint import Endpoint
+from tritongen.server.image_packages import with_packages
 from tritongen.server.launch import Launch
 from tritongen.server.logs import cause_of_death
 from tritongen.server.stores import CREDENTIAL_VARIABLES
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.jetson import JETSON_ARCHS
 
 _PORTS = (8000, 8001, 8002)
 
@@ -24,16 +26,21 @@ def docker_server(launch: Launch, image: str) -> Iterator[Endpoint]:
     containers.ensure_image(client, image)
     choose_ports(launch)
     wanted = (launch.http_port, launch.grpc_port, None)
+    settings = {
+        "environment": {name: os.environ[name] for name in CREDENTIAL_VARIABLES if launch.store and name in os.environ},
+        "ports": {f"{inner}/tcp": (launch.host, outer) for inner, outer in zip(_PORTS, wanted, strict=True)},
+    }
+    if gpus:
+        is_jetson = any(gpu.arch in JETSON_ARCHS for gpu in gpus)
+        settings = containers.with_gpus(settings, [gpu.uuid for gpu in gpus], is_jetson=is_jetson)
     with containers.created_on(
         client,
-        image,
+        with_packages(image, launch.records),
         ["tritonserver", *launch.arguments("/models", "0.0.0.0", *_PORTS)],
         launch.repository,
         "/models",
-        shares_memory=launch.shares_memory,
-        environment={name: os.environ[name] for name in CREDENTIAL_VARIABLES if launch.store and name in os.environ},
-        ports={f"{inner}/tcp": (launch.host, outer) for inner, outer in zip(_PORTS, wanted, strict=True)},
-        device_requests=containers.gpu_request([gpu.uuid for gpu in gpus]) if gpus else None,
+        shared_memory=launch.shared_memory,
+        **settings,
     ) as container:
 
         def ending() -> str | None:

@@ -75,8 +75,8 @@ def server_environment(needs: Needs) -> ServerEnvironment:
 
 def _check_platform() -> None:
     libc = platform.libc_ver()
-    if platform.machine() != "x86_64" or libc[0] != "glibc" or numbers(libc[1]) < (2, 35):
-        message = "The embedded server needs x86-64 Linux with glibc 2.35 or later."
+    if platform.machine() not in ("x86_64", "aarch64") or libc[0] != "glibc" or numbers(libc[1]) < (2, 35):
+        message = "The embedded server needs x86-64 or ARM64 Linux with glibc 2.35 or later."
         raise Unavailable("embedded-unsupported", "Triton", message, "Use --server docker, a binary or a URL.")
 
 

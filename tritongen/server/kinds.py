@@ -21,6 +21,7 @@ from tritongen.server.without_agents import agents_of, without_agents
 from tritongen.spec.servers import ServerName
 from tritongen.targets.arch import config_key
 from tritongen.targets.gpus import local_gpus
+from tritongen.targets.jetson import require_stock_image
 from tritongen.targets.releases import DEFAULT_RELEASE, oldest_loading, release
 
 
@@ -37,7 +38,7 @@ class ServerOptions:
     host: str = "127.0.0.1"
     http_port: int | None = None
     grpc_port: int | None = None
-    shares_memory: bool = False
+    shared_memory: str = "none"
     poll_seconds: int | None = None
     store: str | None = None
     """As in `Launch`."""
@@ -74,7 +75,7 @@ class Server(ABC):
         callees = self._possible_callees(models)
         models = [*models, *callees]
         options, records = self.options, [record for model in models for record in model.records]
-        launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shares_memory)
+        launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shared_memory)
         launch = replace(launch, poll_seconds=options.poll_seconds, store=options.store)
         with ExitStack() as stack:
             with progress.step(self._starting):
@@ -169,14 +170,16 @@ class DockerServer(Server):
     def _image(self, models: Sequence[StoredModel]) -> str:
         """The image of the release asked for, or else the one the models were built for, or else one new enough."""
         asked, target = self.options.triton, built_for(models)
+        archs = [gpu.arch for gpu in local_gpus()]
         if asked and target and asked != target:
-            return release(asked).image
+            return require_stock_image(release(asked), archs)
         records = [model.record for model in models if model.record]
         named = [record.image for record in records]
-        named += [plan.toolchain.image for record in records for plan in record.plans]
+        plans = [plan for model in models for record in model.records for plan in record.plans]
+        named += [plan.toolchain.image for plan in plans if plan.arch in archs or not archs]
         needed = (oldest_loading(record.interface.ir_version, record.interface.opset) for record in records)
         newest = max([DEFAULT_RELEASE, *(oldest.name for oldest in needed if oldest)])
-        return next(filter(None, named), None) or release(asked or target or newest).image
+        return next(filter(None, named), None) or require_stock_image(release(asked or target or newest), archs)
 
 
 class BinaryServer(Server):

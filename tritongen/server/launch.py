@@ -4,7 +4,7 @@ import json
 import time
 import urllib.request
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
@@ -23,6 +23,11 @@ class SharedMemoryFlagRefused(ServerDown):
     """The server is older than the flag that allows shared memory."""
 
 
+def widest_sharing(kinds: Iterable[str]) -> str:
+    """Return the kind of shared memory to start a server for. One that is set up for a later kind serves all before."""
+    return max(kinds, key=("none", "system", "cuda").index, default="none")
+
+
 @dataclass(frozen=True)
 class Launch:
     repository: Path
@@ -30,8 +35,8 @@ class Launch:
     host: str = "127.0.0.1"
     http_port: int | None = None
     grpc_port: int | None = None
-    shares_memory: bool = False
-    """Will clients pass tensors through shared memory?"""
+    shared_memory: str = "none"
+    """What clients pass tensors through: none, system or cuda."""
     knows_shared_memory_flag: bool = True
     poll_seconds: int | None = None
     """With it, Triton loads every model by itself, and follows the repository."""
@@ -46,9 +51,10 @@ class Launch:
             f"--id={self.server_id}",
             f"--model-repository={self.store or repository}",
             *(polling_flags(self.poll_seconds) if self.poll_seconds else ["--model-control-mode=explicit"]),
-            *(f"--{name}-address={host}" for name in ports),
+            # Metrics listen on the HTTP address. Releases before 23.05 refuse a flag for their own.
+            *(f"--{name}-address={host}" for name in ("http", "grpc")),
             *(f"--{name}-port={port}" for name, port in ports.items()),
-            *([ALLOW_SHARED_MEMORY] if self.shares_memory and self.knows_shared_memory_flag else []),
+            *([ALLOW_SHARED_MEMORY] if self.shared_memory != "none" and self.knows_shared_memory_flag else []),
             *server_flags(self.records, repository),
         ]
 

@@ -190,7 +190,8 @@ class Settings(Checks):
     """Allowed at the top of the spec, on a model and on a variant. The innermost wins."""
 
     backend: Backend | None = None
-    """What Triton serves the model with. Default: `tensorrt` if a builder and a GPU are in reach, otherwise
+    """What Triton serves the model with. Default: `tensorrt` if a builder and a GPU are in reach; then
+    `tensorrt_rtx`, if it is installed, there is a GPU and no release, image or other server is named; otherwise
     `onnxruntime`."""
     precision: Annotated[
         tuple[PrecisionOrAuto, ...], Listed, Unique, Field(min_length=1), AfterValidator(_auto_alone)

@@ -55,12 +55,32 @@ class Release:
         return f"nvcr.io/nvidia/tritonserver:{self.name}-py3"
 
     @property
+    def igpu_image(self) -> str:
+        """The image for JetPack 6. Its TensorRT may be older than the table's."""
+        return f"{self.image}-igpu"
+
+    def is_image(self, image: str | None) -> bool:
+        """Return whether that is one of the release's stock images, in any registry."""
+        return (image or "").endswith((f":{self.name}-py3", f":{self.name}-py3-igpu"))
+
+    @property
+    def is_before_table(self) -> bool:
+        return bool(re.fullmatch(r"\d\d\.\d\d", self.name)) and self.name < releases()[0].name
+
+    @property
     def max_ir_version(self) -> int | None:
-        return _since("onnxruntime", self.onnxruntime).get("ir")
+        return self._onnx_limits.get("ir")
 
     @property
     def max_opset(self) -> int | None:
-        return _since("onnxruntime", self.onnxruntime).get("opset")
+        return self._onnx_limits.get("opset")
+
+    @property
+    def _onnx_limits(self) -> dict[str, Any]:
+        """A release from before the table loads no more than the table's first."""
+        if self.onnxruntime is None and self.is_before_table:
+            return _since("onnxruntime", releases()[0].onnxruntime)
+        return _since("onnxruntime", self.onnxruntime)
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -93,6 +113,12 @@ def oldest_loading(ir_version: int, opset: int) -> Release | None:
     return next(fitting, None)
 
 
+def assumed_tensorrt(target: Release) -> str | None:
+    """Its TensorRT, or else that of the last release before it that is known. None if there is none."""
+    earlier = (known.tensorrt for known in reversed(releases()) if known.tensorrt and known.name <= target.name)
+    return next(earlier, None)
+
+
 def last_with_backend(name: str) -> Release | None:
     """The newest release that is known to have it. None for a backend that no stock image has."""
     return next((candidate for candidate in reversed(releases()) if candidate.has_backend(name)), None)
@@ -115,6 +141,8 @@ def modules_dropped(python: str) -> dict[str, str]:
 
 def builds_for(tensorrt: str, arch: str) -> bool:
     row = _since("tensorrt", tensorrt)
+    if arch in row.get("lacks", ()):
+        return False
     return capability(row.get("oldest", arch)) <= capability(arch) <= capability(row.get("newest", arch))
 
 

@@ -27,6 +27,7 @@ class Feature(Enum):
     BF16_AND_FP8 = "BF16 and FP8", Versions((10,)), ALL
     BF16_TENSORS = "Triton serves BF16 inputs and outputs, from 24.06", Versions((10, 1)), ALL
     SHAPE_TENSORS = "Triton serves inputs whose values are sizes", ALL, NONE
+    INT64_SHAPE_TENSORS = "Triton serves INT64 inputs whose values are sizes, from 24.07", Versions((10, 2)), NONE
     CALIBRATION_CACHE = "INT8 from a calibration cache", Versions(end=(11,)), NONE
     PRECISION_FLAGS = "a lower precision from a builder flag, for an FP32 graph", Versions(end=(11,)), NONE
     INT8_CONVOLUTIONS = "INT8 convolutions", ALL, Versions((1, 7))

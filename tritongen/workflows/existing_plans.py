@@ -111,7 +111,7 @@ def _why_not_loaded(model: StoredModel, side: UpgradeSide, before: UpgradeSide |
         header, plan = read_plan_header(path), recorded.get(path.name)
         built = (header and header.version) or (plan and plan.toolchain.version)
         is_compatible = bool(plan and plan.options.get("version_compatible"))
-        is_from_image = plan and (plan.toolchain.image or "").endswith(f":{side.release.name}-py3")
+        is_from_image = plan and side.release.is_image(plan.toolchain.image)
         if built and not is_from_image and not loads_plan(runtime, built, version_compatible=is_compatible):
             return f"{path.name} is from {title} {built}, and that side has {runtime}"
         # The header of a plan gives no version before TensorRT 10, so it is taken to be of the side that serves it.

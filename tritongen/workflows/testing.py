@@ -16,6 +16,7 @@ from tritongen.repository.store import altered_files
 from tritongen.server.choice import choose_server, other_release
 from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import Server, ServerOptions
+from tritongen.server.launch import widest_sharing
 from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.targets.backends import UNKNOWN
 from tritongen.verdict.decision import conclude
@@ -96,9 +97,9 @@ class ModelTester:
 
     def server_for(self, model: StoredModel) -> Server:
         """One kind of server holds for all the models; the TensorRT that it loads is this model's."""
-        is_shared = any(subject.settings.bench.shared_memory != "none" for subject in self.subjects)
+        shared_memory = widest_sharing(subject.settings.bench.shared_memory for subject in self.subjects)
         python = self.builder_pythons.get(model.name) or self.server_options.builder_python
-        options = replace(self.server_options, shares_memory=is_shared, builder_python=python)
+        options = replace(self.server_options, shared_memory=shared_memory, builder_python=python)
         return choose_server(options, [subject.stored for subject in self.subjects])
 
     def runnable(self) -> list[ModelUnderTest]:

@@ -152,8 +152,8 @@ def _to_race(tried: TriedSide, name: str) -> Side:
     variants = (prepared.variant for prepared in tried.built.prepared_models if prepared.variant.name == name)
     python = next((variant.settings.builder.python for variant in variants), None)
     subject = ModelUnderTest(model.as_served(), Settings())
-    shares_memory = subject.settings.bench.shared_memory != "none"
-    options = dataclasses.replace(tried.server, builder_python=python, shares_memory=shares_memory)
+    shared_memory = subject.settings.bench.shared_memory
+    options = dataclasses.replace(tried.server, builder_python=python, shared_memory=shared_memory)
     return Side(tried.built.repository, subject, choose_server(options, [model]))
 
 

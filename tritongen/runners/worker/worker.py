@@ -55,6 +55,9 @@ def describe_image() -> dict[str, Any]:
 def respond(request: dict[str, Any]) -> dict[str, Any]:
     if request["action"] == "describe":
         return describe_image()
+    if request["action"] == "packages":
+        found = reversed(list(importlib.import_module("importlib.metadata").distributions()))  # The first one counts.
+        return {"packages": {each.metadata["Name"]: each.version for each in found if each.metadata["Name"]}}
     if request["action"] == "gpus":
         return {"gpus": [gpu for gpu in map(visible_gpu, range(16)) if gpu]}
     if request["action"] == "commands":
