@@ -82,8 +82,7 @@ def test_a_shape_tensor_gets_the_range_of_its_values(case, build, save, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("version", "triton", "kind"),
-    [("10.0.1.6", "24.05", np.int32), ("10.1.0.27", "24.06", np.int32), ("10.2.0.19", "24.07", np.int64)],
+    ("version", "triton", "kind"), [("10.0.1.6", "24.05", np.int32), ("10.11.0.33", "25.06", np.int64)]
 )
 def test_a_shape_tensor_has_the_type_that_its_triton_takes(version, triton, kind, build, save, tmp_path):
     results = build(save(plan_cases.resized()), version, arch="L4", shape_values={"size": "2x3:4x4:9x7"})

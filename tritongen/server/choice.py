@@ -63,7 +63,6 @@ def other_release(endpoint: Endpoint, asked: str | None, models: Sequence[Stored
         return None
     message = f"Triton {name} did not run: this was the {info.kind} server, version {info.version} ({info.detail})."
     message = " ".join([message, *info.substitutions])
-    remedy = (
-        f"For the release itself, use --server docker with {stock_image(meant, [gpu.arch for gpu in local_gpus()])}."
-    )
+    image = stock_image(meant, [gpu.arch for gpu in local_gpus()])
+    remedy = f"For the release itself, use --server docker with {image}."
     return Outcome("not run", "Triton", message, "release-not-run" if asked else "other-release", remedy)
