@@ -16,7 +16,7 @@ from tritongen.records.model import ModelRecord
 from tritongen.runners.docker import DockerRunner
 from tritongen.runtimes.installer import WHEELS_VARIABLE
 
-DERIVED_IMAGES = "tritongen-packages"
+DERIVED_IMAGES = "tritongen_packages"
 _WHEELS = "/mnt/wheels"
 _PIP_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
