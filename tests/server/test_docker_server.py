@@ -56,7 +56,7 @@ def test_a_text_ensemble_runs_on_an_image_without_tokenizers(docker_client, pip_
     if subprocess.run([sys.executable, "-m", "pip", *download, "tokenizers>=0.20,<2"]).returncode:
         pytest.skip("needs the package index")
     monkeypatch.setenv("TRITONGEN_WHEELS", str(wheels))
-    with pytest.raises(ContainerError, match="No module named .*tokenizers"):
+    with pytest.raises(ContainerError, match=r"No module named .*tokenizers"):
         docker_client.containers.run(pip_image, ["python3", "-c", "import tokenizers"], remove=True)
     text_models.tokenizer(tmp_path / "tokenizer.json")
     text_models.encoder(tmp_path / "encoder.onnx")

@@ -1,7 +1,7 @@
 """The backend of a model that names none."""
 
 from tritongen import containers
-from tritongen.findings import Finding
+from tritongen.findings import Finding, Severity
 from tritongen.plans.toolchains import NoBuilder, find_environment
 from tritongen.records.base import Backend
 from tritongen.spec.matrix import Variant
@@ -22,7 +22,7 @@ def choose_backend(variant: Variant, repo_settings: RepositorySettings) -> tuple
     if ignores_gpu:
         message += " The embedded server runs that backend on the CPU."
         remedy = "To use the GPU, install tritongen's `rtx` extra, or start Docker."
-    severity = "warning" if ignores_archs or ignores_gpu else "info"
+    severity: Severity = "warning" if ignores_archs or ignores_gpu else "info"
     return chosen, [Finding("backend-chosen", severity, variant.name, message, remedy)]
 
 
