@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import heading, report
 from bench_capacity import against_a_sweep, time_to_a_figure
-from native import builder, rtx_python, tritonserver
+from native import builder, tritonserver
 from perf_analyzer import perf_analyzer
 from planted_limits import heavy_engine
 from proven import shown
@@ -128,27 +128,8 @@ def instances(folder):
                     report(what, taken.throughput, "/s")
 
 
-def chosen(folder, repository, model, server, expected):
-    path = spec(folder, repository, {"net": model | {"precision": "auto"}})
-    (choice,) = passed(tritongen.run(path, server=server, concurrency=1, bench={"capacity": False})).choices
-    print(
-        f"It chose {choice.precision} at {choice.throughput:.0f}/s, and {expected} is expected:",
-        *choice.lost,
-        sep="\n  ",
-    )
-
-
-def auto_classic(folder):
-    chosen(folder, "auto_classic", classifier(folder, RESNET) | classic(folder), tritonserver(), "int8")
-
-
-def auto_rtx(folder):
-    model = classifier(folder, VIT) | {"backend": "tensorrt_rtx", "builder": {"python": rtx_python()}}
-    chosen(folder, "auto_rtx", model, "embedded", "fp16")
-
-
 if __name__ == "__main__":
     heading(f"Capacity on {local_gpus()[0].name}")
-    PARTS = {part.__name__: part for part in (build, sweep, figure, remedies, instances, auto_classic, auto_rtx)}
+    PARTS = {part.__name__: part for part in (build, sweep, figure, remedies, instances)}
     for part in sys.argv[2:] or PARTS:
         PARTS[part](Path(sys.argv[1]).absolute())

@@ -6,8 +6,10 @@ from types import SimpleNamespace as Names
 
 import onnxruntime
 
-from tritongen.records.results import Check, Measurement, ServerTime, Validation
+from tritongen.records.results import Check, Validation
+from tritongen.tuning.precisions import Timing
 from tritongen.workflows import choosing, plan_search
+from tritongen.workflows.engine_race import Race
 
 
 @dataclass
@@ -29,7 +31,7 @@ def plant(monkeypatch):
         return found
 
     def try_out(built, *_):
-        validations, measurements = [], []
+        validations = []
         failed = {build.name for build in built.results.builds if build.status == "failed"}
         for model in built.prepared_models:
             for plan in (plan for plan in model.plan_builds if plan.name not in failed):
@@ -38,11 +40,17 @@ def plant(monkeypatch):
                 place |= {"arch": plan.arch, "device": "A GPU"}
                 check = Check(name="grpc", status=found if isinstance(found, str) else "passed", detail="planted")
                 validations.append(Validation(**place, status=check.status, checks=(check,)))
-                if not isinstance(found, str):
-                    times = ServerTime(queue=0, copy_in=9, compute=found, copy_out=9)
-                    measured = Measurement.model_construct(**place, status="passed", batch_size=8, server_ms=times)
-                    measurements.append(measured)
-        return built.results.updated(validations=tuple(validations), measurements=tuple(measurements))
+        return built.results.updated(validations=tuple(validations))
+
+    def race_engines(built, names, *_):
+        """A plan that answers wrongly is the fastest of all."""
+        timings, failed = {}, {build.name for build in built.results.builds if build.status == "failed"}
+        for model in built.prepared_models:
+            for plan in (plan for plan in model.plan_builds if plan.name not in failed):
+                found = outcome(plan.arch, plan.graph)
+                batch_ms = 0.1 if isinstance(found, str) else found
+                timings.setdefault(plan.arch, {})[plan.graph.precision] = Timing([batch_ms / 8] * 20)
+        return [Race(arch, "A GPU", own) for arch, own in timings.items()]
 
     def build_and_note(prepared, arch, graph, repository):
         build_instead(prepared, arch, graph, repository)
@@ -62,6 +70,8 @@ def plant(monkeypatch):
         )
 
     monkeypatch.setattr(choosing, "try_out", try_out)
+    monkeypatch.setattr(choosing, "race_engines", race_engines)
+    monkeypatch.setattr(choosing, "local_gpus", lambda: [Names(arch=arch) for arch in planted])
     monkeypatch.setattr(plan_search, "build_instead", build_and_note)
     monkeypatch.setattr(plan_search, "_served", served)
     return planted

@@ -12,7 +12,7 @@ from tritongen.errors import BadInput
 from tritongen.repository.store import read_record
 from tritongen.server.kinds import ServerOptions
 from tritongen.workflows import choosing, plan_repair
-from tritongen.workflows.building import build_repository
+from tritongen.workflows.building import build_order, build_repository
 from tritongen.workflows.options import ParsedOptions
 
 
@@ -140,7 +140,7 @@ def test_a_precision_that_no_repair_saves_says_so(gpus, save, options, tmp_path,
 def test_no_repair_is_searched_for_a_plan_in_fp32_beside_a_converted_one(gpus, save, options, tmp_path):
     options |= {"precision": "int8", "arch_precision": {"sm80": "fp32"}, "quantization": {"repair": True}}
     given = ParsedOptions.of(options | {"backend": "tensorrt_rtx", "arch": "sm80,sm86"}, tmp_path / "r")
-    built = build_repository(save(two_layers()), given)
+    built = build_repository(build_order(save(two_layers()), given))
     gpus |= {"sm80": {"fp32": "failed"}, "sm86": {"int8": WrongIn("MatMul_h", then=1)}}
     (repair,) = plan_repair.repair_failed_plans(built, choosing.try_out(built).validations, ServerOptions())
     assert repair.finding.remedy == 'Add `arch_keep: {sm86: ["MatMul_h"]}` to the model in the spec.'

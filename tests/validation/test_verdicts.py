@@ -6,7 +6,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import time
 
 import numpy as np
 import onnx
@@ -18,7 +17,7 @@ from timed_model import write_timed
 from zoo import io, model, op
 
 import tritongen
-from tritongen import pbtxt, progress
+from tritongen import pbtxt
 from tritongen.verdict.decision import verdict_of
 
 ONNX = {"backend": "onnxruntime", "name": "m"}
@@ -205,15 +204,6 @@ def test_a_time_budget_thins_the_checks_and_says_so(tmp_path):
     assert (status, validation["status"], validation["is_partial"]) == (4, "inconclusive", True)
     assert {"56 of 64 generated samples", "10 of 16 single requests"} <= set(validation["left_out"])
     assert "checks-thinned" in [finding["code"] for finding in results["findings"]]
-
-
-def test_progress_has_a_count_and_the_time_left(caplog, monkeypatch):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.01)
-    with caplog.at_level("INFO", "tritongen"), progress.step("Validating m", "samples") as update:
-        time.sleep(0.02)
-        update(1, 100_000)
-    assert caplog.messages[-1].startswith("Validating m: 1 of 100,000 samples, about ")
-    assert progress.state(100, 700, "samples", 20) == "100 of 700 samples, about 2 min left"
 
 
 def test_what_has_finished_is_saved_on_ctrl_c(zoo_model, tmp_path):

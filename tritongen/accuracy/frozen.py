@@ -8,6 +8,7 @@ ZIP file, which holds an `.npz` file for each batch.
 
 import hashlib
 import io
+import threading
 import uuid
 import zipfile
 from collections.abc import Callable
@@ -27,10 +28,15 @@ _UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 
 class StoredAnswers:
+    """Several threads may ask for answers at once."""
+
     def __init__(self, answer: Callable[[Feed], Feed], folder: Path | None) -> None:
         self._answer, self._folder, self._written = answer, folder, 0
         self._stack, self._stored = ExitStack(), dict[str, zipfile.ZipFile]()
         self._new: zipfile.ZipFile | None = None
+        self._lock = threading.Lock()
+        self.keeps_answers = folder is not None
+        """False once an answer was not stored, for its type or for the limit of bytes."""
 
     def __enter__(self) -> Self:
         for path in sorted(self._folder.glob("*.zip")) if self._folder else ():
@@ -40,6 +46,8 @@ class StoredAnswers:
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._folder = None  # A thread that still computes stores nothing.
         self._stack.close()
         if self._new:
             partial = Path(str(self._new.filename))
@@ -50,11 +58,15 @@ class StoredAnswers:
 
     def run(self, feed: Feed) -> Feed:
         name = f"{feed_digest(feed).hex()[:32]}.npz"
-        outputs = self._load(name)
+        with self._lock:
+            outputs = self._load(name)
         if outputs is None:
             outputs = self._answer(feed)
-            if self._written < MAX_BYTES and all(array.dtype.kind in "fiub" for array in outputs.values()):
-                self._store(name, outputs)
+            with self._lock:
+                if self._written < MAX_BYTES and all(array.dtype.kind in "fiub" for array in outputs.values()):
+                    self._store(name, outputs)
+                else:
+                    self.keeps_answers = False
         return outputs
 
     def _load(self, name: str) -> Feed | None:

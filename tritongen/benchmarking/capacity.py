@@ -30,8 +30,10 @@ def find_capacity(live: LoadedModel, known: Sequence[Measurement]) -> tuple[Capa
                 message = "No load was served in full and within `max_p99_ms`, so it has no capacity to report."
                 return None, [Finding("capacity-unknown", "warning", name, message, "Raise --max-p99.")]
             ladders = Ladders(search)
-            best = _explained(search, ladders, max(loads, key=lambda load: load.throughput))
-            single = next((_explained(search, ladders, load) for load in loads if load.batch_size == 1), None)
+            fastest = max(loads, key=lambda load: load.throughput)
+            best = _explained(search, ladders, fastest)
+            singles = (load for load in loads if load.batch_size == 1)
+            single = next((best if load is fastest else _explained(search, ladders, load) for load in singles), None)
         replicas = _replicas(search)
     capacity = Capacity(
         **dict(best), single_row=single, is_lower_bound=bool(search.cut_short), replicas=replicas, tried=tried

@@ -75,13 +75,13 @@ class Ladders:
             yield Rung(limit=self._cause(shared or served), throughput=batched.probe.throughput, is_measured=True)
 
     def _engine(self, served: Reading) -> list[Rung]:
-        """From the batch that Triton computed fastest: with its copies, and without."""
+        """From the batches that Triton computed fastest: with its copies, and without."""
         readings = [served, *self._readings, *filter(None, self._shared.values())]
         timed = [(r.achieved_batch_size, r.server_ms) for r in readings if r.achieved_batch_size and r.server_ms]
         if not (timed := [(rows, ms) for rows, ms in timed if ms.compute]):
             return []
-        rows, ms = max(timed, key=lambda batch: batch[0] / batch[1].compute)
-        with_copies, alone = 1000 * rows / (ms.copy_in + ms.compute + ms.copy_out), 1000 * rows / ms.compute
+        with_copies = max(1000 * rows / (ms.copy_in + ms.compute + ms.copy_out) for rows, ms in timed)
+        alone = max(1000 * rows / ms.compute for rows, ms in timed)
         return [
             Rung(limit=self._last_cause(served), throughput=with_copies, is_measured=False),
             Rung(limit="copies", throughput=alone, is_measured=False),

@@ -27,7 +27,8 @@ class LoadSearch:
         self.live, self.settings, self._stack = live, live.subject.settings.bench, stack
         self._measured = {(taken.batch_size, taken.concurrency): taken for taken in known if not taken.rate}
         self.readings = [Reading.of(taken) for taken in self._measured.values()]
-        self.probe_seconds = min(self.settings.max_seconds / 30, 1)
+        # Without a latency budget, a try only ranks the loads by their mean. A p99 takes more requests.
+        self.probe_seconds = min(self.settings.max_seconds / (30 if self.settings.max_p99_ms else 60), 1)
         self.cut_short: set[int] = set()
         """The rows in a request for which the search ran out of time."""
         self._workloads: dict[tuple[int, str], Workload] = {}

@@ -46,7 +46,10 @@ class Telemetry:
         with suppress(RequestFailed):
             found = live.client.statistics(live.subject.name, live.subject.version)
             phases = found.get("inference_stats", {})
-            return {name: int(phases.get(key, {}).get("ns", 0)) for name, key in _PHASES.items()} | {
+            times = {name: int(phases.get(key, {}).get("ns", 0)) for name, key in _PHASES.items()}
+            if (engine := live.endpoint.engine_ns(live.subject.name)) is not None:
+                times |= {"copy_in": times["copy_in"] + times["compute"] - engine, "compute": engine}
+            return times | {
                 "requests": int(phases.get("success", {}).get("count", 0)),
                 "rows": int(found.get("inference_count", 0)),
                 "runs": int(found.get("execution_count", 0)),

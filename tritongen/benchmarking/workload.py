@@ -4,7 +4,7 @@ import importlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -48,8 +48,6 @@ class Workload:
     """Finding that out can take requests, which must not count in a measurement."""
     region: Region | None
     sequences: SequenceForm | None = None
-    met: set[int] = field(default_factory=set)
-    """The batch sizes, counted in requests, for which the server has compiled kernels."""
 
     @cached_property
     def bytes_each(self) -> int:
@@ -70,14 +68,15 @@ class Workload:
             return
         most = min(live.traffic.usual_rows // rows, concurrency or config.max_batch_size)
         instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)
-        if not (new := sorted(set(range(2, most + 1)) - self.met)):
+        shapes = {count: (count * rows, *(a.shape[1:] for a in self.feeds[0].values())) for count in range(2, most + 1)}
+        if not (new := [count for count, shape in shapes.items() if shape not in live.met_shapes]):
             return
         with progress.step(f"Warming {live.subject.name} up for each batch size"):
             for requests in new:
                 feed = join([self.feeds[0]] * requests)
                 for _ in range(instances):
                     live.send([feed])
-        self.met.update(new)
+        live.met_shapes.update(shapes.values())
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
         """How many replies were checked, and what was wrong with the worst, if anything."""

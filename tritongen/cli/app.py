@@ -6,6 +6,7 @@ functions below are only signatures and help: `bind` reads them, and their bodie
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -54,8 +55,9 @@ Readable = Annotated[str, Argument(metavar="REPO", help="A Triton model reposito
 
 def _call_and_show(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
     from tritongen.cli.output import progress_on_stderr, show
+    from tritongen.progress import never_silent
 
-    with progress_on_stderr():
+    with progress_on_stderr(), never_silent():
         results = getattr(tritongen, name)(**keywords)
     show(results, format, verbose=verbose)
     raise typer.Exit(results.exit_code)
@@ -63,8 +65,11 @@ def _call_and_show(name: str, keywords: dict[str, Any], *, format: str, verbose:
 
 def _serve_until_stopped(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
     from tritongen.cli.output import progress_on_stderr, show_endpoint
+    from tritongen.progress import never_silent
 
-    with progress_on_stderr(), tritongen.serve(**keywords) as endpoint:
+    with progress_on_stderr(), ExitStack() as stack:
+        with never_silent():
+            endpoint = stack.enter_context(tritongen.serve(**keywords))
         try:
             show_endpoint(endpoint, format)
             while not (ending := endpoint.ending()):

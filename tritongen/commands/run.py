@@ -11,8 +11,8 @@ from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RepositorySettings
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.building import build_repository
-from tritongen.workflows.choosing import choose_precisions
+from tritongen.workflows.building import build_order, build_repository
+from tritongen.workflows.choosing import with_precisions_chosen
 from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
 from tritongen.workflows.options import ParsedOptions
 from tritongen.workflows.proving import prove, save_with_report
@@ -40,7 +40,8 @@ def run(
         results = conclude(selection.noted_in(nothing), strict=repo_settings.strict)
         folder = results_folder(selection.repository, repo_settings.results)
         return results if repo_settings.dry_run else save(results, folder)
-    built = build_repository(spec, given, choose=choose_precisions, only=selection.names if selection else None)
+    order = build_order(spec, given, only=selection.names if selection else None).before_validation()
+    built = build_repository(with_precisions_chosen(order, given))
     if selection:
         built = replace(built, results=selection.noted_in(built.results))
     if built.repo_settings.dry_run:

@@ -21,6 +21,7 @@ from tritongen.data.traces import read_traces
 from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput
 from tritongen.files.text import require_file
+from tritongen.parallel import in_order
 from tritongen.records.interface import Tensor
 
 LABEL_ARRAYS = ("labels", "label", "targets", "target", "y")
@@ -163,8 +164,8 @@ def _folder(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -
     if images and not arrays:
         name = _only(inputs, root)
         steps = None if isinstance(samples.preprocess, TextPreprocess) else samples.preprocess
-        for path in images:
-            image = read_image(path, steps, inputs[0])
+        decoded = in_order(lambda path: read_image(path, steps, inputs[0]), images)
+        for path, image in zip(images, decoded, strict=True):
             yield Chunk({name: image}, path, True, path.parent.name if path.parent != root else None)
     elif all(path in arrays for path in by_input.values()):
         by_input |= {name: root / f"{name}.npy" for name in _SIDE_ARRAYS if root / f"{name}.npy" in arrays}

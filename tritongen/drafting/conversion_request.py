@@ -13,7 +13,7 @@ from tritongen.records.checks import Quantization
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
 from tritongen.records.results import Conversion
-from tritongen.spec.matrix import Variant
+from tritongen.spec.matrix import Simulates, Variant
 from tritongen.targets.tensorrt import Feature, is_strongly_typed, supports
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class ConversionRequest:
     precision: Precision
     toolchain: Toolchain | None
     """None for ONNX Runtime."""
+    simulates: Simulates = "all"
 
     @property
     def calibration(self) -> Samples | None:

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         if request.is_implicit:
             (folder / CACHE_FILE).write_text(_calibration_cache(judged), encoding="utf-8")
         elif request.interface.deterministic:
-            judgement = judged.simulate(keep, judged.cases())
+            judgement = _simulated(judged)
         # A budget that is likely missed, but not surely, is only reported, unless a repair is welcome.
         wants_repair = judged.settings.quantization.repair and judgement and not judgement.trial.passed
         if judgement and (judgement.status == "failed" or wants_repair):
@@ -41,7 +42,11 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         repair = None
         if keep or judged.converter.settings.method != judged.settings.quantization.method:
             repair = Quantization(method=judged.converter.settings.method, keep=tuple(keep))
-        if judgement and judgement.status != "failed":
+        if (
+            not request.is_implicit
+            and request.interface.deterministic
+            and (not judgement or judgement.status != "failed")
+        ):
             judged.store_simulation(keep)
         converted = judged.converter.convert(keep)
         given = save(converted, request, folder)
@@ -51,6 +56,19 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
         summary = converted.summary.model_copy(update=figures | {"fp32": reasons, "is_repaired": repair is not None})
         return Report(conversion=summary, findings=(*notes_on(judged, summary), *findings), repair=repair)
+
+
+def _simulated(judged: JudgedConverter) -> Judgement | None:
+    """A repair is decided on all the samples, so that `build` and `run` make the same graph."""
+    simulates = judged.request.simulates
+    if simulates == "none":
+        return None
+    with progress.step(f"Simulating {judged.name} in {judged.request.precision}"):
+        if simulates == "first" and not judged.settings.quantization.repair:
+            first = judged.simulate((), judged.first_cases())
+            if first.trial.passed:
+                return replace(first, metrics=())  # The real plan gives those, on all the samples.
+        return judged.simulate((), judged.cases())
 
 
 def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict[str, Any]:

@@ -78,6 +78,7 @@ def _judged_by(request: ConversionRequest) -> object:
     tensorrt = request.toolchain.version if request.toolchain and request.is_implicit else None
     return [
         budgets,
+        request.simulates,
         files,
         data,
         tensorrt,

@@ -1,6 +1,7 @@
 """Converts a graph, judges the result in ONNX Runtime, and searches for nodes to keep in higher precision."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,16 +17,18 @@ from tritongen.accuracy.limits import limits_for
 from tritongen.accuracy.metrics import Tally
 from tritongen.accuracy.simulation import Answer, Judgement, judge
 from tritongen.data.arrays import Feed
-from tritongen.data.dataset import Labelled, batched
+from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
 from tritongen.data.sequences import marked
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.errors import BadInput
+from tritongen.files.digests import digest_of
 from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
 from tritongen.graph.stepping import Stepper, whole_dataset
+from tritongen.parallel import in_order
 from tritongen.precision.converter import Converter, Form
 from tritongen.precision.simulation import Recipe
 from tritongen.precision.workbench import EditableGraph
@@ -35,6 +38,7 @@ from tritongen.repository.contents import labels_by_output
 _GENERATED = 32
 _JUDGED = 1024
 """The most samples that a conversion is judged on. Validation later uses all of them."""
+_FIRST_SAMPLES = 64
 _SEARCH_BYTES = 128 << 20
 Evaluate = Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement]
 """Judges the graph with these nodes in higher precision, on these samples and their right answers."""
@@ -84,33 +88,45 @@ class JudgedConverter:
         others = self.data if calibration and settings.data and settings.data != settings.calibration else None
         if not self.data:
             self._vary_switches()
+        counts = [dataset.count for dataset in (source, others) if isinstance(dataset, Dataset)]
+        title, total = f"Measuring the ranges of {self.name}", sum(filter(None, counts)) if all(counts) else None
         self.converter = Converter(
             EditableGraph.open(request.source, scratch, self.name),
             request.precision,
             settings.quantization,
             samples,
             request.form,
-            every_sample=_Stream(lambda: chain(samples, others or ())),
+            every_sample=_Stream(lambda: _counted(chain(samples, others or ()), title, total)),
+            digest=self._digest,
             judged=_Stream(lambda: (batch.feed for batch, _ in self.cases())),
             convolutions=request.quantizes_convolutions,
             scales_apart=request.keeps_scales_apart,
             sparse=request.favours_sparse_kernels,
         )
 
+    @property
+    def _digest(self) -> str | None:
+        """Of the source model and all the samples. None for generated samples."""
+        request, settings = self.request, self.settings
+        data = Samples(settings.data, settings.preprocess) if settings.data else None
+        digests = [samples.digest for samples in (request.calibration, data) if samples]
+        return digest_of([request.source.digest, digests, repr(request.interface.sequencing)]) if digests else None
+
     def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
-        interface = self.request.interface
         # The batches are those of validation, which so finds their answers stored.
-        rows = interface.max_batch_size
-        if rows and len(interface.profiles) > 1:
-            rows = min(rows, *(sizes.max[0] for sizes in interface.profiles[0].values()))
+        batches = batched(samples, self.request.interface.usual_rows)
         with cached_answers(self.reference) as reference:
-            for batch in batched(samples, rows):
-                try:
-                    yield batch, reference.run(batch.feed)
-                except RunError as error:
-                    message = f"The model rejects a sample: {error}"
-                    raise BadInput("data-mismatch", self.name, message, "Check the samples.") from error
+            try:
+                yield from in_order(lambda batch: (batch, reference.run(batch.feed)), batches)
+            except RunError as error:
+                message = f"The model rejects a sample: {error}"
+                raise BadInput("data-mismatch", self.name, message, "Check the samples.") from error
+
+    def first_cases(self) -> Iterator[tuple[Labelled, Feed]]:
+        """Whole batches, which are enough to show a conversion that is plainly wrong."""
+        rows = max(self.request.interface.usual_rows, 1)
+        return self.cases(slice(math.ceil(_FIRST_SAMPLES / rows) * rows))
 
     def judge(
         self, answer: Answer, cases: Iterable[tuple[Labelled, Feed]], simulate: Answer | None = None
@@ -142,7 +158,14 @@ class JudgedConverter:
 
     def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
         with self.simulation(keep) as answer:
-            return self.judge(answer, cases)
+            found: list[Feed] = []
+
+            def simulated_cases() -> Iterator[tuple[Labelled, Feed]]:
+                for case, simulated in in_order(lambda case: (case, answer(case[0].feed)), cases):
+                    found.append(simulated)
+                    yield case
+
+            return self.judge(lambda _: found.pop(), simulated_cases())
 
     def store_simulation(self, keep: Sequence[str]) -> None:
         """Leave the simulated graph where validation looks for it, unless this TensorRT needs a special one."""
@@ -218,6 +241,13 @@ class JudgedConverter:
         if interface.sequencing:
             return Stepper(self.reference.run, interface.inputs, interface.sequencing).completed(marked(samples))
         return samples
+
+
+def _counted(feeds: Iterable[Feed], title: str, total: int | None) -> Iterator[Feed]:
+    with progress.step(title, "samples") as update:
+        for done, feed in enumerate(feeds):
+            update(done, total)
+            yield feed
 
 
 def _held(cases: Iterable[tuple[Labelled, Feed]]) -> list[tuple[Labelled, Feed]]:

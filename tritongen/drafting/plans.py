@@ -52,7 +52,11 @@ def prepare_plan_builds(
     for arch, precision in precisions.items():
         check_arch(variant.name, arch, environment, builder)
         check_precision(variant.name, arch, interface.precision if precision == "fp32" else precision)
-    graphs, graph_for = _graphs(ConversionRequest(variant, model, interface, variant.precision, toolchain), precisions)
+    simulates = variant.simulates
+    if simulates == "first" and not set(archs) <= {gpu.arch for gpu in local_gpus()}:
+        simulates = "all"  # Some plan will not run here.
+    request = ConversionRequest(variant, model, interface, variant.precision, toolchain, simulates)
+    graphs, graph_for = _graphs(request, precisions)
     renamed = {}
     if toolchain.builder == "trtexec":
         named = builder_profiles(interface, is_calibrated=any(graph.calibration for graph in graphs))[0]

@@ -15,6 +15,7 @@ from tritongen.datatypes import DATATYPES
 from tritongen.graph.load_errors import Unloadable
 from tritongen.graph.onnx_file import load_model
 from tritongen.graph.plugins import replace_plugins
+from tritongen.parallel import usable_cores
 from tritongen.records.interface import Tensor
 
 _TYPES = {f"tensor({kind.onnxruntime})": name for name, kind in DATATYPES.items()}
@@ -30,13 +31,20 @@ class RunError(Exception):
 
 
 class Session:
-    def __init__(self, model: Path, subject: str, *, basic: bool = False) -> None:
-        """With `basic`, no operators are fused: fused Q/DQ kernels round differently on different CPUs."""
+    def __init__(self, model: Path, subject: str, *, basic: bool = False, as_listed: bool = False) -> None:
+        """With `basic`, no operators are fused: fused Q/DQ kernels round differently on different CPUs.
+
+        With `as_listed`, the nodes run in the order of the file. Several threads may run one session at once.
+        """
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        # By itself it would count the host's cores, also in a container that has few of them.
+        options.intra_op_num_threads = usable_cores()
         # Idle threads would spin, and take the cores from a server that is being measured.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False
+        if as_listed:
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         if basic:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         try:

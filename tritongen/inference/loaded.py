@@ -40,6 +40,8 @@ class LoadedModel:
     """For a model that calls others: the requests that each model had had before it was sent its first."""
     broken_promises: dict[str, None] = field(default_factory=dict)
     """How the responses so far departed from the types and shapes in the config."""
+    met_shapes: set[object] = field(default_factory=set)
+    """The batches for which a backend that compiles while it serves has compiled its kernels."""
 
     @property
     def clients(self) -> dict[str, Client]:

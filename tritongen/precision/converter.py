@@ -54,12 +54,13 @@ class Converter:
         *,
         every_sample: Iterable[Feed] | None = None,
         judged: Iterable[Feed] | None = None,
+        digest: str | None = None,
         convolutions: bool = True,
         scales_apart: bool = False,
         sparse: bool = False,
     ) -> None:
         """`samples` give the scales. If there are others too, `every_sample` shows what would overflow, and the result
-        will be judged on `judged`."""
+        will be judged on `judged`. `digest`, of the graph and every sample, lets conversions share that measurement."""
         self._scales_apart, self._sparse = scales_apart, sparse
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
         self.is_quantized = precision in ("int8", "fp8")
@@ -71,9 +72,11 @@ class Converter:
         self._masks = tame_masks(bench)
         self.always = self._named(settings.keep)
         self._has_half = form != "runtime" or not self.is_quantized
-        self._fp32 = (
-            fp32_nodes(bench, ranges.peaks(bench, every_sample or samples), self._half) if self._has_half else {}
-        )
+        self._fp32: dict[str, str] = {}
+        if self._has_half:
+            measured = every_sample or samples
+            peaks = ranges.stored_peaks(bench, measured, digest) if digest else ranges.peaks(bench, measured)
+            self._fp32 = fp32_nodes(bench, peaks, self._half)
         self.obstacles = operator_obstacles(bench, self._half) if self._has_half else {}
         """The nodes that stay in FP32 whatever their values, with the reason."""
         self.unreached: list[str] = []

@@ -10,6 +10,7 @@ from tritongen.data.arrays import Feed
 from tritongen.errors import BadInput
 from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.session import RunError
+from tritongen.parallel import in_order
 from tritongen.precision.bodies import bodies_of, nodes_of
 from tritongen.precision.workbench import EditableGraph
 
@@ -33,14 +34,19 @@ def magnitudes(bench: EditableGraph, samples: Iterable[Feed]) -> Iterator[Feed]:
     """The largest magnitude of every FP32 tensor, over all iterations. No activation leaves the graph."""
     probe, types = bench.copy(), bench.types()
 
+    def reduction(name: str, reduced: dict[str, str]) -> list[onnx.NodeProto]:
+        if name not in reduced:
+            return []
+        absolute = probe.fresh(f"{name}/magnitudes")
+        return [probe.node("Abs", [name], absolute), probe.node("ReduceMax", [absolute], reduced[name], keepdims=0)]
+
     def own(graph: onnx.GraphProto) -> dict[str, str]:
         names = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)]
         reduced = {name: probe.fresh(f"{name}/peak") for name in names if types.get(name) == TensorProto.FLOAT}
-        for name, peak in reduced.items():
-            absolute = probe.fresh(f"{name}/magnitudes")
-            graph.node.extend(
-                [probe.node("Abs", [name], absolute), probe.node("ReduceMax", [absolute], peak, keepdims=0)]
-            )
+        nodes = [added for value in graph.input for added in reduction(value.name, reduced)]
+        for node in graph.node:  # Reduced at once, a tensor is still in the CPU's cache, and is freed early.
+            nodes += [node, *(added for name in node.output for added in reduction(name, reduced))]
+        replace_nodes(graph, nodes)
         return reduced
 
     return _run(probe, _Lifter(probe, own, np.float32(NOT_REACHED)).lift(probe.graph), samples)
@@ -116,10 +122,14 @@ def _run(probe: EditableGraph, outputs: dict[str, str], samples: Iterable[Feed])
     if not outputs:
         return
     session = probe.session(list(outputs.values()))
-    for index, sample in enumerate(samples):
+
+    def run(numbered: tuple[int, Feed]) -> Feed:
+        index, sample = numbered
         try:
             found = session.run(sample)
         except RunError as error:
             message = f"The model rejects sample {index}: {error}"
             raise BadInput("data-mismatch", probe.subject, message, "Check its sizes and values.") from error
-        yield {name: found[output] for name, output in outputs.items()}
+        return {name: found[output] for name, output in outputs.items()}
+
+    yield from in_order(run, enumerate(samples))

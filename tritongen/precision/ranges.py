@@ -1,21 +1,26 @@
 """The values that tensors take on real samples. Samples are streamed; memory does not grow with their number."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto
 
 from tritongen.data.arrays import Array, Feed, shapes_of
 from tritongen.errors import BadInput
+from tritongen.files.digests import code_digest, digest_of
+from tritongen.files.verified import verified_folder
 from tritongen.precision import probes
 from tritongen.precision.workbench import EditableGraph
 from tritongen.records.base import Shape
 
 _BINS = 2048
 _LEVELS = 128
+_PEAKS_FILE = "peaks.json"
 
 
 @dataclass
@@ -42,6 +47,18 @@ def peaks(bench: EditableGraph, samples: Iterable[Feed]) -> dict[str, float]:
     return found | {
         name: float(max(bench.array(name).max(initial=0), -bench.array(name).min(initial=0))) for name in weights
     }
+
+
+def stored_peaks(bench: EditableGraph, samples: Iterable[Feed], digest: str) -> dict[str, float]:
+    """Like `peaks`, measured once for all precisions. `digest` is of the source model and the samples."""
+
+    def fill(folder: Path) -> None:
+        (folder / _PEAKS_FILE).write_text(json.dumps(peaks(bench, samples)))
+
+    # A precision that needs a higher opset can have other tensors.
+    floats = sorted(name for name, kind in bench.types().items() if kind == TensorProto.FLOAT)
+    key = digest_of([digest, floats, code_digest("precision", "graph", "data")])
+    return dict(json.loads((verified_folder("conversions", key, fill) / _PEAKS_FILE).read_bytes()))
 
 
 def observe(bench: EditableGraph, names: Sequence[str], samples: Iterable[Feed]) -> dict[str, Observed]:

@@ -136,7 +136,7 @@ class EditableGraph:
         probe._drop_unused()
         path = self.folder / f"{uuid.uuid4().hex}.onnx"
         path.write_bytes(probe.model.SerializeToString())
-        return Session(path, self.subject, basic=True)
+        return Session(path, self.subject, basic=True, as_listed=bool(exposed))
 
     def save(self, folder: Path, *, external: bool) -> None:
         """Writes one file, or with `external` keeps the weights in a second one."""

@@ -33,7 +33,7 @@ class PrecisionChoice(Part):
     device: str | None = None
     """The GPU that it was measured on. None if it was chosen by simulated accuracy alone."""
     throughput: float | None = None
-    """Samples a second of the engine alone, by Triton's statistics for a full batch."""
+    """Samples a second of the engine alone, the median of full batches."""
     sparsity: bool = False
     is_repaired: bool = False
     kept: tuple[KeptNodes, ...] = ()

@@ -161,6 +161,13 @@ class Interface(Part):
         return tensor.model_copy(update={"datatype": datatype}) if datatype else tensor
 
     @property
+    def usual_rows(self) -> int:
+        """The rows of a batch of samples. With several profiles, the first one decides. 0 if it does not batch."""
+        if self.max_batch_size and len(self.profiles) > 1:
+            return min(self.max_batch_size, *(sizes.max[0] for sizes in self.profiles[0].values()))
+        return self.max_batch_size
+
+    @property
     def client_inputs(self) -> tuple[Tensor, ...]:
         """Without those that Triton gives a stateful model."""
         return tuple(t for t in self.inputs if not self.sequencing or t.name not in self.sequencing.inputs)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import glob
+import hashlib
 import os
 import re
 import shutil
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from tritongen.errors import Unavailable
 from tritongen.files.atomic import copy_file
-from tritongen.files.cache import cache_dir, cached_folder
+from tritongen.files.cache import cache_dir, cached_folder, scratch_folder
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.processes import guard
 from tritongen.progress import log
@@ -62,14 +63,24 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
         ]
         # Python-based backends are not given the command line's settings.
         variables["TRITONGEN_TENSORRT_FLAGS"] = "\n".join(server_flags(launch.records, repository))
-        if needs_gpu:
+        engine_times = stack.enter_context(scratch_folder()) if needs_gpu else None
+        if engine_times:
+            variables["TRITONGEN_ENGINE_TIMES"] = str(_plain_path(engine_times, stack))
             variables["TRITONGEN_KERNELS"] = str(_plain_path(cache_dir("kernels"), stack))
         else:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         launch = dataclasses.replace(launch, repository=repository)
         endpoint = stack.enter_context(binary_server([program, *flags], launch, os.environ | variables))
         info = info.model_copy(update={"version": endpoint.info.version})
+        if engine_times:
+            endpoint = dataclasses.replace(endpoint, engine_ns=functools.partial(engine_ns, engine_times))
         yield dataclasses.replace(endpoint, info=info, gpus=endpoint.gpus if needs_gpu else ())
+
+
+def engine_ns(folder: Path, model: str) -> int | None:
+    """Add up what the instances of a model have counted in `backends/engine_clock.py`."""
+    files = list((folder / hashlib.sha256(model.encode()).hexdigest()).glob("*"))
+    return sum(int.from_bytes(file.read_bytes(), sys.byteorder) for file in files) if files else None
 
 
 @functools.cache

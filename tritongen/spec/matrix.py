@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -16,6 +16,11 @@ from tritongen.spec.schema import Model, RepositorySettings, Settings, Spec
 
 MAX_CELLS = 10_000
 M = TypeVar("M", bound=BaseModel)
+
+
+Simulates = Literal["all", "first", "none"]
+"""The samples on which a build simulates the conversion for a plan. Fewer than all only where the real plan is judged
+on all of them: `first` goes on to the rest if those look wrong, and `none` is for the trials of `precision: auto`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Variant:
     """All the versions of its folder, where the spec lists them."""
     folding: Folding | None = None
     """The steps of an ensemble that go into its graph."""
+    simulates: Simulates = "all"
 
     @property
     def is_stateful(self) -> bool:

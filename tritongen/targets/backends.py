@@ -62,7 +62,7 @@ class BackendTraits:
 
 
 _SHARED = ("config_fields.py", "promises.py", "implicit_state.py", "ragged.py", "batching.py")
-_FOR_PLANS = ("tensorrt_model.py", *_SHARED, "cuda_memory.py", "request_memory.py", "rtx_kernels.py")
+_FOR_PLANS = ("tensorrt_model.py", *_SHARED, "cuda_memory.py", "request_memory.py", "rtx_kernels.py", "engine_clock.py")
 
 TENSORRT = BackendTraits(
     "tensorrt",

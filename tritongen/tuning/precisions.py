@@ -1,17 +1,71 @@
 """Chooses a precision from the records of its trials. Pure: it builds and serves nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+import statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tritongen.accuracy.metrics import describe_metric
+from tritongen.benchmarking.intervals import interval
 from tritongen.findings import Finding, listed
-from tritongen.records.base import Precision
+from tritongen.records.base import Precision, Status
 from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice, all_nodes
 from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results, Validation
+from tritongen.spec.matrix import Simulates
+from tritongen.verdict.rule import Interval, at_least
 
 LOWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
 WORTH_THE_RISK = 1.05
-"""A lower precision wins only if it is this many times as fast."""
+"""A lower precision wins only if it is proven to be this many times as fast."""
+_CONFIDENCE = 0.99
+"""Higher than usual, because the interval is looked at after every round."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    precision: Precision
+    simulates: Simulates
+    """With `none` it is only converted. With `all` it is also repaired, if its simulation misses the budget."""
+    kept: tuple[KeptNodes, ...] = ()
+    """The nodes of a repair on real plans."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    ms: Sequence[float]
+    """An engine's milliseconds for a sample, in each round."""
+    margin: float = 0
+    """For a single figure that was not taken in turns: its relative uncertainty."""
+
+    @property
+    def throughput(self) -> float:
+        return 1000 / statistics.median(self.ms)
+
+    def alone(self) -> "Timing":
+        """For rounds that no other engine took part in: their median, with their whole spread as its margin."""
+        return Timing([statistics.median(self.ms)], statistics.stdev(map(math.log, self.ms)) * 2)
+
+    def speedup_over(self, other: "Timing") -> tuple[float, Interval]:
+        logs = [math.log(theirs / ours) for ours, theirs in zip(self.ms, other.ms, strict=False)]
+        mean, margin = statistics.fmean(logs), self.margin + other.margin
+        low, high = interval(logs, _CONFIDENCE) if len(logs) > 1 else (mean - margin, mean + margin)
+        return math.exp(mean), (math.exp(low), math.exp(min(high, 50)))
+
+    def beats(self, other: "Timing") -> Status:
+        return at_least(self.speedup_over(other)[1], WORTH_THE_RISK)
+
+
+def is_settled(timings: Mapping[Precision, Timing]) -> bool:
+    """Is every comparison conclusive? Any of them may come to decide, since a faster precision may be inaccurate."""
+    return all(
+        timings[lower].beats(timings[higher]) != "inconclusive"
+        for lower in timings
+        for higher in _above(lower, timings)
+    )
+
+
+def _above(precision: Precision, others: Collection[Precision]) -> list[Precision]:
+    return [other for other in LOWEST_FIRST[LOWEST_FIRST.index(precision) + 1 :] if other in others]
 
 
 @dataclass(frozen=True)
@@ -21,7 +75,6 @@ class Outcome:
     loss: Loss | None = None
     device: str | None = None
     """The GPU that served it."""
-    throughput: float | None = None
     is_repaired: bool = False
     is_built: bool = True
     kept: tuple[KeptNodes, ...] = ()
@@ -29,7 +82,88 @@ class Outcome:
     def after_keeping(self, kept: tuple[KeptNodes, ...]) -> "Outcome":
         """For the trial that followed a repair on real plans."""
         loss = self.loss and self.loss.model_copy(update={"detail": self.loss.detail + _was_with(kept)})
-        return replace(self, loss=loss, is_repaired=True, kept=kept)
+        return replace(self, loss=loss, is_repaired=self.is_repaired or bool(kept), kept=kept)
+
+
+@dataclass
+class Contest:
+    """What is known so far of the precisions for one architecture."""
+
+    candidates: dict[Precision, Candidate]
+    is_timed: bool
+    """Is there a GPU to time them on? If not, the lowest precision that keeps the budget wins."""
+    outcomes: dict[Precision, Outcome] = field(default_factory=dict)
+    timings: dict[Precision, Timing] = field(default_factory=dict)
+    raced: set[Candidate] = field(default_factory=set)
+    device: str | None = None
+
+    @property
+    def contenders(self) -> list[Precision]:
+        """Those that have not lost, the lowest first. BF16 is no faster than FP16, so it only stands in for that."""
+        left = [p for p in LOWEST_FIRST if not self.outcomes.get(p, Outcome()).loss]
+        return [precision for precision in left if precision != "bf16" or "fp16" not in left]
+
+    @property
+    def to_race(self) -> tuple[Candidate, ...]:
+        """All the contenders, if one of them is new or was repaired. Times from different races are not compared."""
+        entered = tuple(self.candidates[precision] for precision in self.contenders)
+        return entered if self.is_timed and not self.raced.issuperset(entered) else ()
+
+    @property
+    def leader(self) -> Precision | None:
+        """The lowest contender that is proven faster than each higher one."""
+        contenders = self.contenders
+        if not self.is_timed:
+            return next(iter(contenders), None)
+        timings = {precision: self.timings[precision] for precision in contenders if precision in self.timings}
+        for precision, timing in timings.items():
+            if all(timing.beats(timings[higher]) == "passed" for higher in _above(precision, timings)):
+                return precision
+        return next(reversed(contenders), None)
+
+    @property
+    def to_validate(self) -> Candidate | None:
+        leader = self.leader
+        return self.candidates[leader] if leader and leader not in self.outcomes else None
+
+    def choice(self, model: str, arch: str | None) -> PrecisionChoice:
+        """If none is proven, it is the source's own precision, which the run then judges like any other."""
+        best = self.leader or LOWEST_FIRST[-1]
+        won, timing = self.outcomes[best], self.timings.get(best) if self.leader else None
+        return PrecisionChoice(
+            model=model,
+            arch=arch,
+            precision=best,
+            device=self.device or next((outcome.device for outcome in self.outcomes.values() if outcome.device), None),
+            throughput=timing.throughput if timing else None,
+            is_repaired=won.is_repaired,
+            kept=won.kept,
+            lost=tuple(self._loss(precision, best) for precision in LOWEST_FIRST if precision != best),
+        )
+
+    def _loss(self, precision: Precision, best: Precision) -> Loss:
+        if loss := self.outcomes.get(precision, Outcome()).loss:
+            return loss
+        if not self.is_timed:
+            return Loss(precision=precision, reason="not tried", detail=f"{best} is no wider, and passed.")
+        if precision not in self.contenders:
+            return Loss(precision=precision, reason="not tried", detail="It is tried only where fp16 loses.")
+        if not self.timings.keys() >= {precision, best}:
+            return Loss(precision=precision, reason="unproven", detail="Its engine could not be timed.")
+        timing = self.timings[precision]
+        rivals = [best, *(higher for higher in _above(precision, self.contenders) if higher in self.timings)]
+        rival = next(other for other in rivals if timing.beats(self.timings[other]) != "passed")
+        ratio, (low, high) = timing.speedup_over(self.timings[rival])
+        detail = f"It has {ratio:.2f} times the speed of {rival} ({low:.2f} to {high:.2f})"
+        needs_more = high >= 1 and bool(_above(precision, [rival]))
+        detail += f"; a lower precision needs {WORTH_THE_RISK}." if needs_more else "."
+        is_open = needs_more and timing.beats(self.timings[rival]) == "inconclusive"
+        return Loss(
+            precision=precision,
+            reason="unproven" if is_open else "slower",
+            detail=detail + _was_with(self.candidates[precision].kept),
+            throughput=timing.throughput,
+        )
 
 
 def _was_with(kept: tuple[KeptNodes, ...]) -> str:
@@ -43,15 +177,9 @@ def outcome_of(precision: Precision, trial: Results, arch: str | None, repairs: 
     `repairs` say what the searches on its real plans came to.
     """
     on_gpu = [v for v in trial.validations if arch in (None, v.arch) and v.device not in (None, "cpu")]
-    rates = [
-        1000 * measured.batch_size / measured.server_ms.compute
-        for measured in trial.measurements
-        if on_gpu and arch in (None, measured.arch) and measured.server_ms and measured.server_ms.compute
-    ]
     return Outcome(
         next(_losses(precision, trial, arch, repairs), None),
         on_gpu[0].device if on_gpu else None,
-        min(rates, default=None),
         is_repaired=any(conversion.is_repaired for conversion in trial.conversions),
         is_built=any(build.status != "not run" for build in trial.builds if arch in (None, build.arch)),
     )
@@ -88,46 +216,3 @@ def _losses(precision: Precision, trial: Results, arch: str | None, repairs: Seq
 
 def _parts(validation: Validation) -> list[Check | MetricResult]:
     return [*validation.checks, *validation.metrics]
-
-
-def is_decided(outcomes: Mapping[Precision, Outcome]) -> bool:
-    """Without a GPU, the lowest precision that keeps the budget wins, so the higher ones need no trial."""
-    return any(not outcome.loss and not outcome.device for outcome in outcomes.values())
-
-
-def choose(model: str, arch: str | None, outcomes: Mapping[Precision, Outcome]) -> PrecisionChoice:
-    """If none is proven, it is the source's own precision, which the run then judges like any other."""
-    proven = [p for p in LOWEST_FIRST if p in outcomes and not outcomes[p].loss]
-    rates = {precision: rate for precision in reversed(proven) if (rate := outcomes[precision].throughput)}
-    device = next((outcome.device for outcome in outcomes.values() if outcome.device), None)
-    in_order = list(reversed(proven)) if device else proven
-    best: Precision = [*rates, *in_order, LOWEST_FIRST[-1]][0]
-    for precision, rate in rates.items():
-        best = precision if rate >= WORTH_THE_RISK * rates[best] else best
-    won = outcomes.get(best, Outcome())
-    lost = (_loss(precision, outcomes.get(precision), best, won) for precision in LOWEST_FIRST if precision != best)
-    return PrecisionChoice(
-        model=model,
-        arch=arch,
-        precision=best,
-        device=device,
-        throughput=won.throughput,
-        is_repaired=won.is_repaired,
-        kept=won.kept,
-        lost=tuple(lost),
-    )
-
-
-def _loss(precision: Precision, outcome: Outcome | None, best: Precision, won: Outcome) -> Loss:
-    if outcome is None:
-        detail = "It is tried only where fp16 misses the budget." if won.device else f"{best} is no wider, and passed."
-        return Loss(precision=precision, reason="not tried", detail=detail)
-    if outcome.loss:
-        return outcome.loss
-    if not (outcome.throughput and won.throughput):
-        return Loss(precision=precision, reason="unproven", detail="The server's statistics did not give its speed.")
-    ratio = outcome.throughput / won.throughput
-    detail = f"It has {ratio:.2f} times the speed of {best}"
-    detail += f"; a lower precision needs {WORTH_THE_RISK}." if ratio >= 1 else "."
-    detail += _was_with(outcome.kept)
-    return Loss(precision=precision, reason="slower", detail=detail, throughput=outcome.throughput)

@@ -43,7 +43,7 @@ class Tuner:
         """`earlier` holds the trials from before the server crashed. Without any, they come from the saved journal."""
         self._endpoint, self._subject, self._stack = endpoint, subject, stack
         self._loaded: tuple[dict[str, Any] | None, Workload] | None = None
-        self._met: set[int] = set()
+        self._met: set[object] = set()
         self._in_use = Setting(concurrency=1)
         self.budget = budget = subject.settings.bench
         self._quick = (
@@ -203,8 +203,8 @@ class Tuner:
 
     def _load(self, fields: dict[str, Any] | None, config: str | None) -> Workload:
         live = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
-        workload = self._stack.enter_context(prepare(live, self._quick))
-        self._loaded = fields, replace(workload, met=self._met)  # Kernels outlast a reload.
+        live = replace(live, met_shapes=self._met)  # Kernels outlast a reload.
+        self._loaded = fields, self._stack.enter_context(prepare(live, self._quick))
         return self._loaded[1]
 
 

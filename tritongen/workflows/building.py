@@ -2,7 +2,7 @@
 
 import dataclasses
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -39,10 +39,44 @@ from tritongen.workflows.saving import results_folder
 from tritongen.workflows.selecting import SpecModels, spec_models
 from tritongen.workflows.spec_digests import spec_digests
 
-Chooser = Callable[
-    [Sequence[Variant], RepositorySettings, ParsedOptions], tuple[list[Variant], list[PrecisionChoice], list[Finding]]
-]
-"""Gives the variants with `precision: auto` their precisions, and says what it chose."""
+
+@dataclass(frozen=True)
+class BuildOrder:
+    """What a spec and the options ask to be built. Nothing is converted or built yet."""
+
+    spec: Spec
+    repo_settings: RepositorySettings
+    steps: PlannedSteps
+    variants: Sequence[Variant]
+    names: Collection[str]
+    """Of all the variants, with those that `--only-arch` leaves out."""
+    existing: Sequence[FolderDraft]
+    digests: Mapping[str, str | None]
+    refusals_fail_builds: bool
+    builds: Sequence[Build]
+    findings: Sequence[Finding]
+    errors: Mapping[str, TritongenError]
+    choices: Sequence[PrecisionChoice] = ()
+
+    @property
+    def has_auto(self) -> bool:
+        return any(variant.is_auto for variant in self.variants)
+
+    def before_validation(self) -> "BuildOrder":
+        """For a build whose plans are about to be judged on all the samples, which a simulation then need not be."""
+        if self.repo_settings.dry_run:
+            return self
+        variants = [dataclasses.replace(variant, simulates="first") for variant in self.variants]
+        return dataclasses.replace(self, variants=variants)
+
+    def without(self, model: str, error: TritongenError) -> "BuildOrder":
+        failed = [_left_out(own, self.repo_settings, error) for own in self.variants if own.model == model]
+        return dataclasses.replace(
+            self,
+            variants=[variant for variant in self.variants if variant.model != model],
+            builds=[*self.builds, *failed],
+            errors={**self.errors, model: error},
+        )
 
 
 @dataclass(frozen=True)
@@ -53,19 +87,18 @@ class BuiltRepository:
     prepared_models: Sequence[PreparedModel]
 
 
-def build_repository(
+def build_order(
     source: Sources | Spec,
     given: ParsedOptions,
     *,
     refusals_fail_builds: bool = False,
     settled: Sequence[Build] = (),
-    choose: Chooser | None = None,
     only: Collection[str] | None = None,
-) -> BuiltRepository:
+) -> BuildOrder:
     """With `refusals_fail_builds`, what the target release cannot build is a failed build, and not bad input.
 
-    The existing models that `settled` names are left out, and those builds stand for them. Without `choose`,
-    `precision: auto` is refused. `only` names the models to build, in place of those that `--name` selects.
+    The existing models that `settled` names are left out, and those builds stand for them. `only` names the models to
+    build, in place of those that `--name` selects.
     """
     spec = source if isinstance(source, Spec) else load_spec(source_list(source))
     models, asked = spec_models(spec, given.settings, given.options.get("name"))
@@ -79,28 +112,38 @@ def build_repository(
     assert repository
     folder = results_folder(repository, repo_settings.results)
     builds, findings, errors = list(settled), list[Finding](), dict[str, TritongenError]()
-    refused = builds if refusals_fail_builds else None
     existing = existing_drafts(
         spec, given.settings, repo_settings, (repository, folder), builds, findings, errors, refusals_fail_builds
     )
     steps = plan_steps(spec, variants, given.settings)
     findings += steps.findings
     wanted = only_for(list(steps.variants), repo_settings.only_arch)
-    if choose is None and (undecided := next((variant for variant in wanted if variant.is_auto), None)):
+    names = {variant.name for variant in variants}
+    return BuildOrder(
+        spec, repo_settings, steps, wanted, names, existing, digests, refusals_fail_builds, builds, findings, errors
+    )
+
+
+def build_repository(order: BuildOrder) -> BuiltRepository:
+    """`precision: auto` must have been decided, or is refused."""
+    spec, repo_settings, steps, digests = order.spec, order.repo_settings, order.steps, order.digests
+    repository = repo_settings.output
+    assert repository
+    folder = results_folder(repository, repo_settings.results)
+    builds, findings, errors = list(order.builds), list(order.findings), dict(order.errors)
+    refused = builds if order.refusals_fail_builds else None
+    if undecided := next((variant for variant in order.variants if variant.is_auto), None):
         message = "`precision: auto` could give the two sides different precisions, which would hide a regression."
         raise BadInput("spec-invalid", undecided.name, message, "Pin what `tritongen run` chose in the spec.")
-    drafts, choices = list[FolderDraft](), list[PrecisionChoice]()
-    for model, group in groupby(wanted, lambda variant: variant.model):
+    drafts = list[FolderDraft]()
+    for model, group in groupby(order.variants, lambda variant: variant.model):
         own = list(group)
         try:
-            if choose and any(variant.is_auto for variant in own):
-                own, chosen, notes = choose(own, repo_settings, given)
-                choices, findings = [*choices, *chosen], [*findings, *notes]
             drafts += list(model_drafts(own, repo_settings, repository, refused))
         except TritongenError as error:
             errors[model] = error
             builds += [_left_out(variant, repo_settings, error) for variant in own]
-    drafts = [_with_digest(draft, digests) for draft in (*drafts, *existing)]
+    drafts = [_with_digest(draft, digests) for draft in (*drafts, *order.existing)]
     if not drafts and len({error.finding for error in errors.values()}) == 1:
         raise next(iter(errors.values()))
     findings += [error.about(model) for model, error in errors.items()]
@@ -116,7 +159,7 @@ def build_repository(
     findings += [plan_result.finding for plan_result in plan_results if plan_result.finding]
     records: list[ModelRecord] = []
     # An existing ensemble is written only with its steps, so that it is not blamed for their absence.
-    unwritten = {*(variant.name for variant in variants), *spec.existing_models} - {draft.name for draft in drafts}
+    unwritten = {*order.names, *spec.existing_models} - {draft.name for draft in drafts}
     excluded = unwritten - {build.model for build in builds} if repo_settings.only_arch else set()
     for draft in steps_first(drafts):
         if excluded & draft.steps:
@@ -158,7 +201,7 @@ def build_repository(
         findings=tuple(findings),
         models=tuple(map(served_model, records)),
         builds=tuple(builds),
-        choices=tuple(choices),
+        choices=tuple(order.choices),
         caveats=linted.caveats,
         manifests=tuple(filter(None, (plan_result.manifest for plan_result in plan_results))),
         conversions=_conversions(prepared_models),

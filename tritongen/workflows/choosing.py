@@ -1,14 +1,15 @@
-"""`precision: auto`: builds and serves each precision in a scratch repository, and pins the winners on the model."""
+"""`precision: auto`: times the precisions against each other, proves the fastest, and pins it on the model."""
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from tritongen import progress
 from tritongen.drafting.models import PreparedModel, prepare_model
-from tritongen.errors import BadInput
+from tritongen.errors import BadInput, TritongenError
 from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.records.base import Precision
@@ -16,33 +17,43 @@ from tritongen.records.checks import Expect
 from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice
 from tritongen.records.results import Results
 from tritongen.repository.config import usual_rows
-from tritongen.spec.matrix import Variant
+from tritongen.spec.matrix import Simulates, Variant
 from tritongen.spec.schema import RepositorySettings
-from tritongen.tuning.precisions import LOWEST_FIRST, Outcome, choose, is_decided, outcome_of
-from tritongen.workflows.building import build_alone
+from tritongen.targets.gpus import local_gpus
+from tritongen.tuning.precisions import LOWEST_FIRST, Candidate, Contest, Outcome, outcome_of
+from tritongen.workflows.building import BuildOrder, BuiltRepository, build_alone
+from tritongen.workflows.engine_race import race_engines
+from tritongen.workflows.on_nodes import runs_on_nodes
 from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.plan_repair import PlanRepair, repair_failed_plans
+from tritongen.workflows.plan_repair import repair_failed_plans
 from tritongen.workflows.proving import try_out
 from tritongen.workflows.testing import server_options_of
 
 _NO_GATES = dict.fromkeys(["min_throughput", "max_p99_ms", "baseline", "min_speedup", "target_rate"])
+Place = str | None
+"""An architecture. None for ONNX Runtime, which serves one graph everywhere."""
+Need = TypeVar("Need")
 
 
-def choose_precisions(
-    variants: Sequence[Variant], repo_settings: RepositorySettings, given: ParsedOptions
-) -> tuple[list[Variant], list[PrecisionChoice], list[Finding]]:
-    if repo_settings.server_kind == "url":
-        message = "`precision: auto` serves each precision from a scratch repository, which that server cannot read."
-        raise BadInput("option-invalid", "--server", message, "Let tritongen start the server, or name a precision.")
-    pinned, choices, notes = list[Variant](), list[PrecisionChoice](), list[Finding]()
-    for _, group in groupby(variants, lambda variant: variant.name):
+def with_precisions_chosen(order: BuildOrder, given: ParsedOptions) -> BuildOrder:
+    """Give each variant with `precision: auto` its precisions. A model whose search fails is left out."""
+    for name, group in groupby(order.variants, lambda variant: variant.name):
         versions = list(group)
-        if versions[0].is_auto:
-            versions, own = _Search(versions, repo_settings, given).run()
-            choices += own
-            notes += _notes(own, versions) if own else []
-        pinned += versions
-    return pinned, choices, notes
+        if not versions[0].is_auto:
+            continue
+        try:
+            pinned, choices = _Search(versions, order.repo_settings, given).run()
+        except TritongenError as error:
+            order = order.without(versions[0].model, error)
+            continue
+        replacements = iter(pinned)
+        order = dataclasses.replace(
+            order,
+            variants=[next(replacements) if variant.name == name else variant for variant in order.variants],
+            choices=[*order.choices, *choices],
+            findings=[*order.findings, *(_notes(choices, pinned) if choices else ())],
+        )
+    return order
 
 
 def _notes(choices: Sequence[PrecisionChoice], versions: Sequence[Variant]) -> Iterator[Finding]:
@@ -76,7 +87,15 @@ class _Search:
     """For one model. A precision must hold for all its versions."""
 
     def __init__(self, versions: Sequence[Variant], repo_settings: RepositorySettings, given: ParsedOptions) -> None:
+        if repo_settings.server_kind == "url":
+            message = (
+                "`precision: auto` serves each precision from a scratch repository, which that server cannot read."
+            )
+            raise BadInput(
+                "option-invalid", "--server", message, "Let tritongen start the server, or name a precision."
+            )
         self._repo_settings, self._given = repo_settings, given
+        self._server_options = server_options_of(given, repo_settings)
         assert repo_settings.output
         self._source: PreparedModel = prepare_model(versions[-1], repo_settings, repo_settings.output)
         self._interface, self._name = self._source.record.interface, versions[0].name
@@ -85,22 +104,36 @@ class _Search:
     def run(self) -> tuple[list[Variant], list[PrecisionChoice]]:
         stated = self._versions[0].settings.arch_precision
         archs = [build.arch for build in self._source.plan_builds if build.arch not in stated]
-        places: Sequence[str | None] = archs if self._source.plan_builds else [None]
-        outcomes: dict[str | None, dict[Precision, Outcome]] = {place: {} for place in places}
-        for precision in LOWEST_FIRST:
-            waiting = [place for place, own in outcomes.items() if _needs_trial(precision, own)]
-            if reason := self._obstacle(precision):
-                lost = Outcome(Loss(precision=precision, reason="unavailable", detail=reason), is_built=False)
-                found = dict.fromkeys(waiting, lost)
-            elif waiting:
-                trial, repairs = self._trial(precision, tuple(filter(None, waiting)))
-                found = {place: self._outcome(precision, place, trial, repairs) for place in waiting}
-            for place in waiting:
-                outcomes[place][precision] = found[place]
-        choices = [choose(self._name, place, own) for place, own in outcomes.items()]
+        places: Sequence[Place] = archs if self._source.plan_builds else [None]
+        contests = {place: self._contest(place) for place in places}
+        while True:
+            if race := _first_need({place: contest.to_race for place, contest in contests.items()}):
+                self._race(race[0], {place: contests[place] for place in race[1]})
+            elif trial := _first_need({place: contest.to_validate for place, contest in contests.items()}):
+                assert trial[0]
+                self._validate(trial[0], {place: contests[place] for place in trial[1]})
+            else:
+                break
+        choices = [contest.choice(self._name, place) for place, contest in contests.items()]
+        winners = [contests[choice.arch].candidates[choice.precision] for choice in choices]
+        # The final build must find the very graphs that were proven, and simulate those that were not.
+        is_proven_as_converted = not stated and all(winner.simulates == "none" for winner in winners)
+        simulates: Simulates = "none" if is_proven_as_converted else "all"
+        pinned = [dataclasses.replace(self._pinned(own, choices), simulates=simulates) for own in self._versions]
         # A plan that another machine must build gets its choice there.
-        built = [choice for choice in choices if outcomes[choice.arch][choice.precision].is_built]
-        return [self._pinned(variant, choices) for variant in self._versions], list(map(self._described, built))
+        built = [choice for choice in choices if contests[choice.arch].outcomes[choice.precision].is_built]
+        return pinned, list(map(self._described, built))
+
+    def _contest(self, place: Place) -> Contest:
+        has_gpu = runs_on_nodes(self._repo_settings) or any(place in (None, gpu.arch) for gpu in local_gpus())
+        is_timed = has_gpu and not self._repo_settings.dry_run
+        simulates: Simulates = "none" if is_timed and place else "all"
+        contest = Contest({precision: Candidate(precision, simulates) for precision in LOWEST_FIRST}, is_timed)
+        for precision in LOWEST_FIRST:
+            if reason := self._obstacle(precision):
+                loss = Loss(precision=precision, reason="unavailable", detail=reason)
+                contest.outcomes[precision] = Outcome(loss, is_built=False)
+        return contest
 
     def _with_remedies(self, variant: Variant) -> Variant:
         """Repair, and sparse kernels for pruned weights, unless the spec has decided on those."""
@@ -120,41 +153,96 @@ class _Search:
             return "It needs samples to calibrate with; give them with --calibration."
         return None
 
-    def _outcome(
-        self, precision: Precision, arch: str | None, trial: Results, repairs: Sequence[PlanRepair]
-    ) -> Outcome:
-        """A plan that a search repaired is tried again, on all the samples, and competes at the speed that is left."""
-        own = [repair for repair in repairs if repair.arch == arch]
-        if arch and own and all(repair.nodes for repair in own):
-            kept = tuple(KeptNodes(version=repair.version, nodes=repair.nodes) for repair in own)
-            again, _ = self._trial(precision, (arch,), kept)
-            return outcome_of(precision, again, arch).after_keeping(kept)
-        return outcome_of(precision, trial, arch, [repair.finding for repair in own])
+    def _race(self, candidates: Sequence[Candidate], contests: Mapping[Place, Contest]) -> None:
+        """Build the candidates into one repository, and time their engines."""
+        names = {candidate.precision: f"{self._name}_{candidate.precision}" for candidate in candidates}
+        variants = [
+            dataclasses.replace(variant, name=names[candidate.precision])
+            for candidate in candidates
+            for variant in self._variants(candidate, list(contests))
+        ]
+        with self._built(variants) as built:
+            races = race_engines(built, names, self._server_options)
+        for place, contest in contests.items():
+            race = next((race for race in races if place in (None, race.arch)), None)
+            if race is None and not contest.device:  # The server runs them on a CPU, or cannot run them.
+                contest.is_timed = False
+                contest.candidates = {precision: Candidate(precision, "all") for precision in LOWEST_FIRST}
+                continue
+            contest.raced, contest.timings = set(candidates), dict(race.timings) if race else {}
+            contest.device = race.device if race else contest.device
+            for precision in names:
+                if precision not in contest.timings and precision not in contest.outcomes:
+                    self._explain_untimed(precision, _only(built.results, names[precision]), place, contest)
 
-    def _trial(
-        self, precision: Precision, archs: tuple[str, ...], kept: Sequence[KeptNodes] = ()
-    ) -> tuple[Results, list[PlanRepair]]:
-        """One full batch at a time, so that Triton's compute time is the engine's own.
+    def _explain_untimed(self, precision: Precision, built: Results, place: Place, contest: Contest) -> None:
+        """Its build or its validation tells why it has no time. If neither fails, it stays in the contest."""
+        if any(build.status == "failed" and place in (None, build.arch) for build in built.builds):
+            contest.outcomes[precision] = outcome_of(precision, built, place)
+        else:
+            self._validate(contest.candidates[precision], {place: contest})
 
-        With `kept`, it is the trial of a repair for one architecture, and no other repair is searched for.
-        """
+    def _validate(self, candidate: Candidate, contests: Mapping[Place, Contest]) -> None:
+        """Give the candidate its outcome, or replace it by its repair, which has to win anew."""
+        precision = candidate.precision
+        with (
+            progress.step(f"Trying {self._name} in {precision}"),
+            self._built(self._variants(candidate, list(contests))) as built,
+        ):
+            trial = built.results
+            if trial.models and not self._repo_settings.dry_run:
+                trial = try_out(built, self._given, self._server_options)
+        for place, contest in contests.items():
+            outcome = outcome_of(precision, trial, place).after_keeping(candidate.kept)
+            is_off = outcome.device and outcome.loss and outcome.loss.reason != "unavailable"
+            result: Outcome | Candidate = outcome
+            if place and is_off and not candidate.kept and self._may_repair(precision):
+                result = self._repaired(candidate, place, trial)
+            if isinstance(result, Candidate):
+                contest.candidates[precision] = result
+            else:
+                contest.outcomes[precision] = result
+
+    def _may_repair(self, precision: Precision) -> bool:
+        return precision != "fp32" and any(variant.settings.quantization.repair for variant in self._versions)
+
+    def _repaired(self, candidate: Candidate, arch: str, trial: Results) -> Candidate | Outcome:
+        """Search in simulation first, and then on real plans. Return the repaired candidate, or else its loss."""
+        precision, simulated = candidate.precision, Candidate(candidate.precision, "all")
+        with self._built(self._variants(simulated, [arch])) as built:
+            outcome = outcome_of(precision, built.results, arch)
+            if not built.results.models:
+                return outcome
+            if outcome.is_repaired and candidate != simulated:
+                return simulated
+            validations = [validation for validation in trial.validations if validation.arch == arch]
+            repairs = repair_failed_plans(built, validations, self._server_options)
+        if repairs and all(repair.nodes for repair in repairs):
+            kept = tuple(KeptNodes(version=repair.version, nodes=repair.nodes) for repair in repairs)
+            return Candidate(precision, "all", kept)
+        return outcome_of(precision, trial, arch, [repair.finding for repair in repairs])
+
+    def _variants(self, candidate: Candidate, places: Sequence[Place]) -> list[Variant]:
+        """Each version in this precision, to be measured with one full batch at a time."""
         rows = 1 if self._interface.sequencing else usual_rows(self._source.record)
-        variants = []
+        archs, variants = tuple(filter(None, places)), []
         for variant in self._versions:
             bench = variant.settings.bench.model_copy(
                 update=_NO_GATES | {"batch_size": rows, "rates": (), "capacity": False}
             )
             measuring = {"bench": bench, "concurrency": (1,), "expect": Expect(), "arch_precision": {}}
-            tried = _keeping(variant, archs[0], kept) if kept else variant
-            variants.append(_changed(tried, precision, arch=archs or variant.settings.arch, **measuring))
-        with scratch_folder() as scratch, progress.step(f"Trying {self._name} in {precision}"):
+            tried = dataclasses.replace(variant, simulates=candidate.simulates)
+            for arch in archs:
+                tried = _keeping(tried, arch, candidate.kept)
+            variants.append(_changed(tried, candidate.precision, arch=archs or variant.settings.arch, **measuring))
+        return variants
+
+    @contextmanager
+    def _built(self, variants: Sequence[Variant]) -> Iterator[BuiltRepository]:
+        """In a scratch repository. Conversions and plans are cached, so each is made once."""
+        with scratch_folder() as scratch:
             places = {"output": scratch / "repository", "results": scratch / "results"}
-            built = build_alone(variants, self._repo_settings.model_copy(update=places))
-            if built.repo_settings.dry_run or not built.results.models:
-                return built.results, []
-            options = server_options_of(self._given, built.repo_settings)
-            results = try_out(built, self._given, options)
-            return results, [] if kept else repair_failed_plans(built, results.validations, options)
+            yield build_alone(variants, self._repo_settings.model_copy(update=places))
 
     def _pinned(self, variant: Variant, choices: Sequence[PrecisionChoice]) -> Variant:
         """Plans are all exceptions to FP32, so that hosts which chose differently can still be merged."""
@@ -171,9 +259,19 @@ class _Search:
         return choice.model_copy(update={"precision": precision, "lost": lost, "sparsity": sparsity})
 
 
-def _needs_trial(precision: Precision, outcomes: dict[Precision, Outcome]) -> bool:
-    """BF16 is no faster than FP16, so it is only for a model that FP16 spoils."""
-    return not is_decided(outcomes) and (precision != "bf16" or outcomes["fp16"].loss is not None)
+def _first_need(needs: Mapping[Place, Need]) -> tuple[Need, list[Place]] | None:
+    """Return the first thing that is needed, with all the places that need the same, which then share its builds."""
+    first = next(filter(None, needs.values()), None)
+    return (first, [place for place, need in needs.items() if need == first]) if first else None
+
+
+def _only(built: Results, name: str) -> Results:
+    """Return what a build of several models says about one."""
+    return built.updated(
+        builds=tuple(build for build in built.builds if build.model == name),
+        conversions=tuple(conversion for conversion in built.conversions if conversion.model == name),
+        findings=tuple(finding for finding in built.findings if finding.subject == name),
+    )
 
 
 def _keeping(variant: Variant, arch: str, kept: Sequence[KeptNodes]) -> Variant:

@@ -1,6 +1,7 @@
 """Serves a repository's models one after another, and gives each to a task, such as validating or measuring it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import Server, ServerOptions
 from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.targets.backends import UNKNOWN
+from tritongen.validation.ahead import answer_ahead, answering_ahead
 from tritongen.verdict.decision import conclude
 from tritongen.workflows.journal import Journal
 from tritongen.workflows.options import ParsedOptions
@@ -175,8 +177,11 @@ class ModelTester:
             self.journal.findings.append(Finding("files-altered", "warning", subject.name, message, remedy))
 
     def _serve(self, server: Server, pending: list[ModelUnderTest], task: Task, validates: bool) -> None:
-        models = [subject.stored for subject in pending]
-        with server.start(self.journal.repository, models) as endpoint:
+        first, models = pending[0], [subject.stored for subject in pending]
+        with ExitStack() as stack:
+            # Beside the server's start, but not beside loading, whose time is compared between releases.
+            with answering_ahead(first) if validates else nullcontext():
+                endpoint = stack.enter_context(server.start(self.journal.repository, models))
             if other := other_release(endpoint, self.asked_release, models):
                 if self.asked_release:
                     self.journal.add_caveat(other)
@@ -185,6 +190,8 @@ class ModelTester:
             while pending:
                 subject = pending.pop(0)
                 try:
+                    if validates and subject is not first:
+                        answer_ahead(subject)
                     task(endpoint, subject, self.journal)
                 except ServerLost:
                     pending.insert(0, subject)

@@ -20,7 +20,7 @@ from tritongen.spec.schema import Settings
 from tritongen.targets.backends import UNKNOWN, backend
 from tritongen.verdict.decision import conclude, verdict_of
 from tritongen.verdict.outcome import Outcome
-from tritongen.workflows.building import BuiltRepository, build_repository
+from tritongen.workflows.building import BuiltRepository, build_order, build_repository
 from tritongen.workflows.comparing import compared_records
 from tritongen.workflows.existing_plans import SidePlans
 from tritongen.workflows.on_nodes import runs_on_nodes
@@ -63,7 +63,7 @@ def try_side(
     target = {key: getattr(given.repo_settings, key) for key in ("triton", "image")}
     given = dataclasses.replace(given, repo_settings=given.repo_settings.model_copy(update=target))
     with progress.step(f"Trying {side.label}"):
-        built = build_repository(plans.spec, given, refusals_fail_builds=True, settled=plans.builds)
+        built = build_repository(build_order(plans.spec, given, refusals_fail_builds=True, settled=plans.builds))
         serves_onnx = any(backend(build.backend).serves == "onnx" for build in built.results.builds)
         runtime = side.release.onnxruntime if serves_onnx else None
         if (

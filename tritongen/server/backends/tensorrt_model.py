@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import importlib
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from batching import BatchingModel, add_batcher  # type: ignore[import-not-found]
 from cuda.bindings import driver
 from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-found]
+from engine_clock import EngineClock  # type: ignore[import-not-found]
 from promises import model_dims  # type: ignore[import-not-found]
 from request_memory import Located, SharedPool, keep_freed_memory  # type: ignore[import-not-found]
 from rtx_kernels import Kernels  # type: ignore[import-not-found]
@@ -181,6 +184,12 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self.buffers = {name: Buffer(_TYPES[kind][1]) for name, kind in kinds.items()}
         # Where pinning is refused, the driver stages the copy instead.
         self.pool = SharedPool(lambda address, size: driver.cuMemHostRegister(address, size, 0))
+        self.clock = None
+        if times := os.environ.get("TRITONGEN_ENGINE_TIMES"):
+            with suppress(RuntimeError, OSError):  # Triton's own compute time then stands.
+                self.clock = EngineClock(
+                    os.path.join(times, hashlib.sha256(self.name.encode()).hexdigest()), self.stream
+                )
         keep_freed_memory()
 
     def finalize(self) -> None:
@@ -325,13 +334,19 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             for part in (part for part in parts[name] if isinstance(part, Located) and part.is_cpu and part.address):
                 self.pool.pin_around(part.address)
             self.buffers[name].upload(parts[name], self.stream)
+        if self.clock:
+            self.clock.start()
         if not profile.launch(self.stream):
             raise self.logger.failure("failed to run the engine")
+        if self.clock:
+            self.clock.stop()
         if profile.allocators:
             call(driver.cuStreamSynchronize, self.stream)
         found = {**profile.output_shapes, **{name: allocator.shape for name, allocator in profile.allocators.items()}}
         outputs = {name: self.buffers[name].download(found[name], self.stream) for name in self.outputs}
         call(driver.cuStreamSynchronize, self.stream)
+        if self.clock:
+            self.clock.count(len(parts[self.inputs[0]]))
         return outputs
 
     def _choose(self, shapes: tuple[Any, ...]) -> _Profile:

@@ -1,0 +1,67 @@
+"""Work on the CPU that is spread over the cores which this process may use."""
+
+import math
+import os
+import resource
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_CGROUP = Path("/sys/fs/cgroup")
+_ITEMS_ALONE = 2
+"""A reader that wants only the first items, or has no more than these, starts no thread."""
+
+
+def usable_cores() -> int:
+    """A container sees all the host's cores, and may be allowed only the time of a few."""
+    cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):  # No such file, or no limit.
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """Like `map`, with several items in work at once. `items` is read in the caller's thread, a few ahead."""
+    remaining = iter(items)
+    yield from map(work, islice(remaining, _ITEMS_ALONE))
+    # No item has needed more memory than this process has had at its peak.
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    threads = min(usable_cores(), _free_bytes() // (2 * peak_bytes))
+    if threads < 2:
+        yield from map(work, remaining)
+        return
+    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    try:
+        for item in remaining:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _free_bytes() -> int:
+    """The host's available memory, or what a container's limit leaves, if that is less."""
+    free = 0
+    with suppress(OSError, ValueError, KeyError):
+        free = _counters(Path("/proc/meminfo"))["MemAvailable:"] * 1024
+    for limit, usage, counter in (
+        ("memory.max", "memory.stat", "anon"),
+        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+    ):
+        with suppress(OSError, ValueError, KeyError):
+            free = min(free, int((_CGROUP / limit).read_text()) - _counters(_CGROUP / usage)[counter])
+    return free
+
+
+def _counters(path: Path) -> dict[str, int]:
+    return {name: int(value) for name, value, *_ in map(str.split, path.read_text().splitlines())}
