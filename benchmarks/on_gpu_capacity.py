@@ -1,8 +1,8 @@
-"""On a GPU: the capacity on Triton's native TensorRT backend, its remedies, and `precision: auto`.
+"""On a GPU: the capacity on Triton's native TensorRT backend, and its remedies.
 
     python benchmarks/on_gpu_capacity.py FOLDER [PART...]
 
-The parts are build, sweep, figure, remedies, instances, auto_classic and auto_rtx; the four after `build` need it.
+The parts are build, sweep, figure, remedies and instances; the four after `build` need it.
 The native stack comes from the environment, as for `make test-native`. FOLDER holds ImageNet photos, as for
 `on_gpu_precision.py`. A model that is not there yet is downloaded and exported, which needs timm.
 """
@@ -24,10 +24,9 @@ import tritongen
 from tritongen.targets.gpus import local_gpus
 
 BATCH = 32
-RESNET, VIT = "resnet50.tv_in1k", "vit_small_patch16_224.augreg_in21k_ft_in1k"
+RESNET = "resnet50.tv_in1k"
 PREPROCESS = {
     RESNET: {"resize": 256, "crop": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
-    VIT: {"resize": 248, "crop": 224, "mean": [0.5], "std": [0.5]},
 }
 # Instances, and the batcher's delay in microseconds.
 SCHEDULES = [(1, 0), (2, 0), (4, 0), (1, 500), (2, 500)]

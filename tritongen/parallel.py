@@ -14,8 +14,6 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _CGROUP = Path("/sys/fs/cgroup")
-_ITEMS_ALONE = 2
-"""A reader that wants only the first items, or has no more than these, starts no thread."""
 
 
 def usable_cores() -> int:
@@ -27,13 +25,23 @@ def usable_cores() -> int:
     return cores
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """Like `map`, with several items in work at once. `items` is read in the caller's thread, a few ahead."""
-    remaining = iter(items)
-    yield from map(work, islice(remaining, _ITEMS_ALONE))
-    # No item has needed more memory than this process has had at its peak.
+def affordable_threads() -> int:
+    """Call this after an item has been worked on: none then needs more memory than this process has had at its peak."""
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    threads = min(usable_cores(), _free_bytes() // (2 * peak_bytes))
+    return max(1, min(usable_cores(), _free_bytes() // (2 * peak_bytes)))
+
+
+def in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Generator[Result, None, None]:
+    """Like `map`, with several items in work at once. `items` is read in the caller's thread, a few ahead.
+
+    Without `threads`, the first item runs alone, and shows how many the memory has room for.
+    """
+    remaining = iter(items)
+    if threads is None:
+        yield from map(work, islice(remaining, 1))
+        threads = affordable_threads()
     if threads < 2:
         yield from map(work, remaining)
         return

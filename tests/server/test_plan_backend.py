@@ -1,10 +1,16 @@
 """The embedded TensorRT backend's own decisions, on a stand-in GPU. `tests/gpu` runs the same cases on a real one."""
 
+from functools import partial
+from types import SimpleNamespace as Names
+
 import numpy as np
 import pytest
 from conformance import assert_stepped, tensor
 from fake_gpu import Backend
 from plan_conformance import CASES, FILLED, GRAPHS, MARK, ONE, SIX_ROWS, SIZE, WHOLE, X, Y, answer, config, rows, size
+
+from tritongen.benchmarking.telemetry import Telemetry
+from tritongen.server.embedded import engine_ns
 
 
 @pytest.fixture(params=[8, 10])
@@ -83,3 +89,20 @@ def test_graphs_are_replayed_only_where_the_native_backend_would(text, replayed,
 def test_refusals_name_their_cause(plan, text, named, backend):
     with pytest.raises(RuntimeError, match=named):
         backend.load(plan, text)
+
+
+def test_the_compute_time_is_the_engines_own_and_the_rest_counts_as_copies(backend, tmp_path, monkeypatch):
+    """The stand-in's events are 1 ms apart, and Triton has counted 3 ms for each request."""
+    monkeypatch.setenv("TRITONGEN_ENGINE_TIMES", str(tmp_path / "times"))
+    execute, phases = backend.load("doubled", config(8, X, Y)), {}
+    live = Names(
+        subject=Names(name="m", version="1"),
+        evidence=Names(device="cpu"),
+        endpoint=Names(engine_ns=partial(engine_ns, tmp_path / "times")),
+        client=Names(statistics=lambda *_: {"inference_stats": phases}),
+    )
+    telemetry, feed = Telemetry(live), {"x": np.ones((1, 4), np.float32)}
+    assert_answered("doubled", execute, feed, feed)
+    phases |= {"success": {"count": 2}, "compute_infer": {"ns": 6_000_000}}
+    times, _ = telemetry.server()
+    assert (times.compute, times.copy_in) == (1, 2)

@@ -14,6 +14,7 @@ import tritongen
 from tritongen import parallel, progress
 from tritongen.drafting import plans
 from tritongen.graph.session import Session
+from tritongen.precision import probes
 from tritongen.workflows.building import build_order, build_repository
 from tritongen.workflows.options import ParsedOptions
 
@@ -23,6 +24,7 @@ SAMPLES = 640
 @pytest.fixture
 def four_cores(monkeypatch):
     monkeypatch.setattr(parallel, "usable_cores", lambda: 4)
+    monkeypatch.setattr(probes, "usable_cores", lambda: 4)
     monkeypatch.setattr(parallel, "_free_bytes", lambda: 1 << 50)
 
 
@@ -80,7 +82,7 @@ def test_work_runs_at_once_and_keeps_its_order_and_its_errors(four_cores):
     together = threading.Barrier(4, timeout=60)
 
     def work(number):
-        if 2 <= number < 10:
+        if 1 <= number < 9:
             together.wait()
         return 1 / (10 - number)
 

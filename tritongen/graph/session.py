@@ -31,7 +31,9 @@ class RunError(Exception):
 
 
 class Session:
-    def __init__(self, model: Path, subject: str, *, basic: bool = False, as_listed: bool = False) -> None:
+    def __init__(
+        self, model: Path, subject: str, *, basic: bool = False, as_listed: bool = False, threads: int | None = None
+    ) -> None:
         """With `basic`, no operators are fused: fused Q/DQ kernels round differently on different CPUs.
 
         With `as_listed`, the nodes run in the order of the file. Several threads may run one session at once.
@@ -39,7 +41,7 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         # By itself it would count the host's cores, also in a container that has few of them.
-        options.intra_op_num_threads = usable_cores()
+        options.intra_op_num_threads = threads or usable_cores()
         # Idle threads would spin, and take the cores from a server that is being measured.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False

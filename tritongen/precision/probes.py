@@ -1,6 +1,7 @@
 """Makes the tensors inside bodies visible. ONNX Runtime returns only what the main graph holds."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ from tritongen.data.arrays import Feed
 from tritongen.errors import BadInput
 from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.session import RunError
-from tritongen.parallel import in_order
+from tritongen.parallel import affordable_threads, in_order, usable_cores
 from tritongen.precision.bodies import bodies_of, nodes_of
 from tritongen.precision.workbench import EditableGraph
 
@@ -132,4 +133,9 @@ def _run(probe: EditableGraph, outputs: dict[str, str], samples: Iterable[Feed])
             raise BadInput("data-mismatch", probe.subject, message, "Check its sizes and values.") from error
         return {name: found[output] for name, output in outputs.items()}
 
-    yield from in_order(run, enumerate(samples))
+    numbered = enumerate(samples)
+    yield from map(run, islice(numbered, 1))
+    following = list(islice(numbered, affordable_threads()))
+    if len(following) > 1:  # One sample has too little work for many threads, so each gets its share of the cores.
+        session = probe.session(list(outputs.values()), usable_cores() // len(following))
+    yield from in_order(run, chain(following, numbered), len(following))

@@ -127,7 +127,7 @@ class EditableGraph:
         raised._name_nodes()
         return raised
 
-    def session(self, exposed: Sequence[str] = ()) -> Session:
+    def session(self, exposed: Sequence[str] = (), threads: int | None = None) -> Session:
         """With only `exposed` as its outputs, if any are given. Nothing is fused, so Q/DQ is computed as written."""
         probe = self.copy()
         if exposed:
@@ -136,7 +136,7 @@ class EditableGraph:
         probe._drop_unused()
         path = self.folder / f"{uuid.uuid4().hex}.onnx"
         path.write_bytes(probe.model.SerializeToString())
-        return Session(path, self.subject, basic=True, as_listed=bool(exposed))
+        return Session(path, self.subject, basic=True, as_listed=bool(exposed), threads=threads)
 
     def save(self, folder: Path, *, external: bool) -> None:
         """Writes one file, or with `external` keeps the weights in a second one."""
