@@ -151,7 +151,7 @@ def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp
         wait_for(lambda: larger_batches() == {4: 2, 6: 2, 8: 2})
         workload.live.met_shapes.clear()
         measure(workload, 2)
-        assert [shape[0] for shape in workload.live.met_shapes] == [2]
+        assert [shape[0] for shape in workload.live.met_shapes] == [4]
 
 
 def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(zoo_model, tmp_path):

@@ -57,6 +57,8 @@ class StoredAnswers:
             partial.unlink(missing_ok=True)
 
     def run(self, feed: Feed) -> Feed:
+        if self._folder is None:
+            return self._answer(feed)
         name = f"{feed_digest(feed).hex()[:32]}.npz"
         with self._lock:
             outputs = self._load(name)
@@ -125,4 +127,5 @@ def feed_digest(feed: Feed) -> bytes:
 
 def _update(digest: "hashlib._Hash", arrays: Feed) -> None:
     for name, array in arrays.items():
-        digest.update(repr((name, array.shape)).encode() + to_bytes(array))
+        digest.update(repr((name, array.shape)).encode())
+        digest.update(to_bytes(array))
