@@ -25,10 +25,10 @@ class Endpoint:
     """How the server ended, with the cause from its log; None while it runs."""
     memory_mb: Callable[[], float | None] = field(default=lambda: None, repr=False)
     """The host memory that it uses, where that can be seen."""
-    engine_ns: Callable[[str], int | None] = field(default=lambda model: None, repr=False)
-    """A model's time in its engine so far, summed over requests, where Triton's compute time holds more than that."""
     callees: tuple[str, ...] = ()
     """The models to load before one that calls others. Its code may choose any of them at run time."""
+    engine_ns: Callable[[str], int | None] = field(default=lambda model: None, repr=False)
+    """A model's time in its engine so far, summed over requests, where Triton's compute time holds more than that."""
 
     @property
     def protocols(self) -> list[str]:
