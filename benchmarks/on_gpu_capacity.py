@@ -1,8 +1,8 @@
-"""On a GPU: the capacity on Triton's native TensorRT backend, its remedies, and `precision: auto`.
+"""On a GPU: the capacity on Triton's native TensorRT backend, and its remedies.
 
     python benchmarks/on_gpu_capacity.py FOLDER [PART...]
 
-The parts are build, sweep, figure, remedies, instances, auto_classic and auto_rtx; the four after `build` need it.
+The parts are build, sweep, figure, remedies and instances; the four after `build` need it.
 The native stack comes from the environment, as for `make test-native`. FOLDER holds ImageNet photos, as for
 `on_gpu_precision.py`. A model that is not there yet is downloaded and exported, which needs timm.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import heading, report
 from bench_capacity import against_a_sweep, time_to_a_figure
-from native import builder, rtx_python, tritonserver
+from native import builder, tritonserver
 from perf_analyzer import perf_analyzer
 from planted_limits import heavy_engine
 from proven import shown
@@ -24,10 +24,9 @@ import tritongen
 from tritongen.targets.gpus import local_gpus
 
 BATCH = 32
-RESNET, VIT = "resnet50.tv_in1k", "vit_small_patch16_224.augreg_in21k_ft_in1k"
+RESNET = "resnet50.tv_in1k"
 PREPROCESS = {
     RESNET: {"resize": 256, "crop": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
-    VIT: {"resize": 248, "crop": 224, "mean": [0.5], "std": [0.5]},
 }
 # Instances, and the batcher's delay in microseconds.
 SCHEDULES = [(1, 0), (2, 0), (4, 0), (1, 500), (2, 500)]
@@ -128,27 +127,8 @@ def instances(folder):
                     report(what, taken.throughput, "/s")
 
 
-def chosen(folder, repository, model, server, expected):
-    path = spec(folder, repository, {"net": model | {"precision": "auto"}})
-    (choice,) = passed(tritongen.run(path, server=server, concurrency=1, bench={"capacity": False})).choices
-    print(
-        f"It chose {choice.precision} at {choice.throughput:.0f}/s, and {expected} is expected:",
-        *choice.lost,
-        sep="\n  ",
-    )
-
-
-def auto_classic(folder):
-    chosen(folder, "auto_classic", classifier(folder, RESNET) | classic(folder), tritonserver(), "int8")
-
-
-def auto_rtx(folder):
-    model = classifier(folder, VIT) | {"backend": "tensorrt_rtx", "builder": {"python": rtx_python()}}
-    chosen(folder, "auto_rtx", model, "embedded", "fp16")
-
-
 if __name__ == "__main__":
     heading(f"Capacity on {local_gpus()[0].name}")
-    PARTS = {part.__name__: part for part in (build, sweep, figure, remedies, instances, auto_classic, auto_rtx)}
+    PARTS = {part.__name__: part for part in (build, sweep, figure, remedies, instances)}
     for part in sys.argv[2:] or PARTS:
         PARTS[part](Path(sys.argv[1]).absolute())

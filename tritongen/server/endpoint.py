@@ -27,6 +27,8 @@ class Endpoint:
     """The host memory that it uses, where that can be seen."""
     callees: tuple[str, ...] = ()
     """The models to load before one that calls others. Its code may choose any of them at run time."""
+    engine_ns: Callable[[str], int | None] = field(default=lambda model: None, repr=False)
+    """A model's time in its engine so far, summed over requests, where Triton's compute time holds more than that."""
 
     @property
     def protocols(self) -> list[str]:
