@@ -45,7 +45,7 @@ def _state_score_thresholds(model: onnx.ModelProto) -> bool:
     nodes = [node for node in nodes if not any(node.input[_SCORE_THRESHOLD:])]
     for node in nodes:
         name = f"{first_output(node)}__any_score"
-        model.graph.initializer.append(numpy_helper.from_array(np.float32([np.finfo(np.float32).min]), name))
+        model.graph.initializer.append(numpy_helper.from_array(np.array([np.finfo(np.float32).min]), name))
         node.input.extend([""] * (_SCORE_THRESHOLD + 1 - len(node.input)))
         node.input[_SCORE_THRESHOLD] = name
     if nodes:

@@ -87,5 +87,5 @@ def _with_option(plan_build: PlanBuild, key: str, value: object) -> PlanBuild:
 
 def _converted(plan_build: PlanBuild, reconverter: Reconverter, keep: Sequence[str], scratch: Path) -> PlanBuild:
     graph = reconverter.graph(keep, Path(tempfile.mkdtemp(dir=scratch)))
-    model = plan_source(graph.model, plan_build.interface, plan_build.renamed)
+    model = plan_source(graph.model, plan_build.interface, plan_build.renamed, plan_build.environment.toolchain)
     return replace(plan_build, graph=replace(graph, model=model))
