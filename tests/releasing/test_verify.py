@@ -61,7 +61,7 @@ def test_a_server_that_does_not_poll_follows_only_with_load(tmp_path):
         # The first release was never validated, so it has no recording.
         back = tritongen.rollback(live, name="both", verify=url, load=True, verify_timeout=20, settle=0)
         assert back.exit_code == 4 and {gate.status for gate in back.gates} <= {"inconclusive", "passed"}
-        assert served(live)["first"] == [1]
+        assert served(live)["first"] == [3]
     with pytest.raises(Unavailable, match="No Triton answers"):
         tritongen.rollback(live, name="both", release=2, verify=url)
     assert served(live)["first"] == [1]

@@ -130,7 +130,7 @@ def _widen(graph: onnx.GraphProto, types: Mapping[str, int], chosen: set[str], o
                     nodes.append(_cast(name, wide[name], _WIDER[narrow]))
                 node.input[index] = wide[name]
         nodes.append(node)
-        for index, name in enumerate([] if node.op_type == "Equal" else list(node.output)):
+        for index, name in enumerate(list(node.output)):
             node.output[index] = f"{name}__wide"
             if node.op_type.startswith("Reduce"):  # The maximum of no integers is negative, and of no booleans false.
                 nodes.append(_constant(f"{name}__zero", _WIDER[narrow], [], [0]))

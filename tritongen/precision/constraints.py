@@ -10,19 +10,23 @@ from tritongen.graph.shape_tensors import deciding_sizes
 from tritongen.precision.workbench import EditableGraph
 
 
+_READ_FLOATS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
+"""They give no floats, but their layers take a precision for the values that they compare."""
+
+
 def constraints(bench: EditableGraph, in_fp32: Collection[str]) -> dict[str, Any]:
     """As the keys of a build request.
 
-    TensorRT refuses a precision for a layer that computes indices or sizes, so those get none. It finds no format for
+    TensorRT refuses a precision for a layer that computes on integers or sizes, so those get none. It finds no format for
     an NMS plugin that is given one, so that gets the types of its outputs.
     """
     types, sizes, plugins = bench.types(), deciding_sizes(bench.model), fp32_output_types(bench.model)
-    give_floats = {
-        node.name
-        for node in bench.nodes()
-        if node.name not in plugins and types.get(node.output[0]) == TensorProto.FLOAT and node.output[0] not in sizes
-    }
-    layers: dict[str, Any] = {"fp32_layers": [name for name in in_fp32 if name in give_floats]}
+    compute_floats = set()
+    for node in bench.nodes():
+        values = node.input[0] if node.op_type in _READ_FLOATS else node.output[0]
+        if node.name not in plugins and types.get(values) == TensorProto.FLOAT and node.output[0] not in sizes:
+            compute_floats.add(node.name)
+    layers: dict[str, Any] = {"fp32_layers": [name for name in in_fp32 if name in compute_floats]}
     return layers | {"output_types": plugins} if plugins else layers
 
 

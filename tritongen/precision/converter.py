@@ -109,11 +109,10 @@ class Converter:
         groups = {site.group for site in self._sites if site.node in kept} - {None}
         sites = [site for site in self._sites if site.node not in kept and site.group not in groups]
         fp32 = dict(self._fp32) if self.is_quantized else dict.fromkeys(in_order, KEPT) | self._fp32
-        feeding = (
-            insert_qdq(bench, self.precision, sites, self._observed, self._divisors, scales_apart=self._scales_apart)
-            if sites
-            else {}
-        )
+        feeding: dict[str, list[str]] = {}
+        if sites:
+            quirks = {"scales_apart": self._scales_apart, "smooths_in_3d": self.form == "flagged"}
+            feeding = insert_qdq(bench, self.precision, sites, self._observed, self._divisors, **quirks)
         if self._has_half and form != "flagged":
             is_real = form == "typed" or (form == "runtime" and self.precision == "fp16")
             in_fp32 = {*fp32, *(added for node in fp32 for added in feeding.get(node, ()))}

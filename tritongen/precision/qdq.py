@@ -30,11 +30,15 @@ def insert_qdq(
     divisors: Mapping[str, Array],
     *,
     scales_apart: bool = False,
+    smooths_in_3d: bool = False,
 ) -> dict[str, list[str]]:
     """Returns, for each site, the nodes that were put around it.
 
     Given a scale for each channel of a matrix, TensorRT-RTX stores the unscaled sums in FP16, where they overflow.
     With `scales_apart`, the matrix has one scale, which the kernel applies itself, and a Mul does the rest.
+
+    TensorRT 8 merges a Mul by channel of a 2-D tensor with the quantization after it, and then fails to build. With
+    `smooths_in_3d`, such a tensor has a third axis while it is smoothed.
     """
     dtype, top = _FORMATS[precision]
     by_node, nodes = {site.node: site for site in sites}, []
@@ -59,9 +63,8 @@ def insert_qdq(
         if name not in made:  # One pair for all readers, or TensorRT would quantize the tensor once for each.
             start, source = len(nodes), name
             if name in divisors:
-                source = bench.fresh(f"{name}/smoothed")
-                factors = bench.put(bench.fresh(f"{name}/smoothing"), 1 / divisors[name])
-                nodes.append(bench.node("Mul", [name, factors], source))
+                nodes.extend(_smoothing(bench, name, divisors[name], smooths_in_3d and len(observed[name].shape) == 2))
+                source = nodes[-1].output[0]
             limit = np.array(observed[name].limit, np.float32)
             if name in chained:
                 ends = [bench.put(bench.fresh(f"{name}/end"), np.array(sign * rounded_up(limit))) for sign in (-1, 1)]
@@ -96,6 +99,19 @@ def insert_qdq(
         nodes.clear()
         made.clear()
     return feeding
+
+
+def _smoothing(bench: EditableGraph, name: str, divisors: Array, adds_an_axis: bool) -> list[onnx.NodeProto]:
+    factors, smoothed = bench.put(bench.fresh(f"{name}/smoothing"), 1 / divisors), bench.fresh(f"{name}/smoothed")
+    if not adds_an_axis:
+        return [bench.node("Mul", [name, factors], smoothed)]
+    axis = bench.put(bench.fresh(f"{name}/axis"), np.array([1], np.int64))
+    before, after = bench.fresh(f"{name}/3d"), bench.fresh(f"{name}/smoothed_3d")
+    return [
+        bench.node("Unsqueeze", [name, axis], before),
+        bench.node("Mul", [before, factors], after),
+        bench.node("Squeeze", [after, axis], smoothed),
+    ]
 
 
 def _straight_from_matrices(bench: EditableGraph, sites: Sequence[Site]) -> set[str]:
