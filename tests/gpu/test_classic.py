@@ -56,7 +56,7 @@ def test_sparsity_example(variant, tmp_path):
     lines = (folder / "tritongen.yaml").read_text().splitlines(keepends=True)
     other = {"implicit": "qdq", "qdq": "implicit"}[variant]
     (folder / "one.yaml").write_text("".join(line for line in lines if not line.strip().startswith(f"{other}:")))
-    results = shown(tritongen.run(folder / "one.yaml", tmp_path / "repo", **native.options()))
+    results = shown(tritongen.run(folder / "one.yaml", tmp_path / "repo", **native.options(needs_no_timing=False)))
     (engine,) = results.explanations
     assert [validation.status for validation in results.validations] == ["passed"]
     assert [(row.pruned, row.eligible) for row in engine.sparsity] == [(True, True)] * 6
@@ -138,6 +138,12 @@ def test_a_node_that_stays_in_fp32_need_not_give_floats(case, save, tmp_path):
 @pytest.mark.parametrize("case", ["upper_triangle", "mean_at_opset_18"])
 def test_what_the_parser_would_misread(case, save, tmp_path):
     run(save(plan_cases.MISREAD[case]()), tmp_path)
+
+
+def test_a_smoothed_matrix_of_rows(save, tmp_path):
+    """Without a third axis, TensorRT 8 fails on the Mul before the second layer's quantization."""
+    source, samples = plan_cases.uneven_channels(tmp_path / "x.npz")
+    assert run(save(source), tmp_path, precision="int8", calibration=samples, max_drop=0.5).conversions[0].smoothed
 
 
 def test_tune(zoo_model, tmp_path):

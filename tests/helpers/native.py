@@ -26,10 +26,12 @@ def builder_python():
     return _named("TRITONGEN_TEST_BUILDER_PYTHON", "a Python with classic TensorRT")
 
 
-def builder(kind="trtexec", **settings):
+def builder(kind="trtexec", needs_no_timing=True, **settings):
     """The spec's `builder`, for `trtexec` or `api`."""
     place = {"trtexec": trtexec()} if kind == "trtexec" else {"python": builder_python()}
-    return _BUILDER | place | settings
+    level = os.environ.get("TRITONGEN_TEST_OPTIMIZATION_LEVEL")
+    quick = {"optimization_level": int(level)} if level and needs_no_timing else {}
+    return _BUILDER | place | quick | settings
 
 
 def rtx_python():

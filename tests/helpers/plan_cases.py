@@ -97,6 +97,16 @@ def suppression():
     return model(nodes, inputs, [io("y", [1, 4]), io("kept", ["count", 3], T.INT64)], weights, ir=8)
 
 
+def uneven_channels(samples):
+    """Two dense layers, between which a few channels are far larger than the others. Also writes samples."""
+    rng = np.random.default_rng(0)
+    np.savez(samples, x=rng.standard_normal((256, 32), np.float32))
+    gains = np.where(np.arange(32) < 2, 50, 1).astype(np.float32)
+    weights = {"w": rand(rng, 32, 32) * gains, "b": rand(rng, 32), "v": rand(rng, 32, 32) / gains[:, None]}
+    nodes = [op("Gemm", "x w b", "h"), op("Relu", "h", "r"), op("MatMul", "r v", "y")]
+    return model(nodes, [io("x", ["n", 32])], [io("y", ["n", 32])], weights, ir=8), samples
+
+
 def upper_triangle():
     return model([op("Trilu", "x", "y")], [io("x", ["n", 4, 4])], [io("y", ["n", 4, 4])], ir=8)
 

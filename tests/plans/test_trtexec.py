@@ -246,7 +246,7 @@ def test_precision_reaches_each_version_in_its_own_way(version, build, tmp_path)
 @pytest.mark.parametrize(
     ("case", "free", "constrained"),
     [
-        ("integers_from_large_values", {"ArgMax_best", "Greater_above", "Shape_size"}, ["Mul_large"]),
+        ("integers_from_large_values", {"Shape_size"}, ["Mul_large", "ArgMax_best", "Greater_above"]),
         (
             "halved",
             {"Shape_size", "Cast_floats", "Mul_scaled", "Cast_wanted", "Size_count"},
@@ -255,7 +255,9 @@ def test_precision_reaches_each_version_in_its_own_way(version, build, tmp_path)
         ("suppression", {"NonMaxSuppression_kept"}, []),
     ],
 )
-def test_a_layer_that_computes_indices_or_sizes_is_given_no_precision(case, free, constrained, build, save, tmp_path):
+def test_a_layer_of_integers_or_sizes_is_given_no_precision(
+    case, free, constrained, build, save, tmp_path
+):
     """TensorRT would refuse it: "cannot use precision Float for layer that computes indices"."""
     results = build(save(getattr(plan_cases, case)()), "8.5.3.1", precision="fp16", arch="L4")
     assert results.passed and set(results.conversions[0].fp32) == free | set(constrained)
@@ -263,8 +265,7 @@ def test_a_layer_that_computes_indices_or_sizes_is_given_no_precision(case, free
     reading = {name for name in free if not name.startswith(("Shape", "Size"))}
     assert {name for name, reason in results.conversions[0].fp32.items() if "chooses one itself" in reason} == reading
     warnings = {finding.code: finding.message for finding in results.findings}
-    assert ("ArgMax_best, Greater_above" in warnings.get("precision-unconstrained", "")) == ("ArgMax_best" in free)
-    assert "ArgMax_best" not in warnings.get("kept-in-fp32", "")
+    assert "ArgMax_best" not in warnings.get("precision-unconstrained", "")
 
 
 def test_implicit_int8_uses_one_cache_on_every_architecture(build, tmp_path, own_cache):

@@ -9,7 +9,6 @@ from tritongen.graph.plugins import fp32_output_types
 from tritongen.graph.shape_tensors import deciding_sizes
 from tritongen.precision.workbench import EditableGraph
 
-
 _READ_FLOATS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
 """They give no floats, but their layers take a precision for the values that they compare."""
 
@@ -17,8 +16,8 @@ _READ_FLOATS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOr
 def constraints(bench: EditableGraph, in_fp32: Collection[str]) -> dict[str, Any]:
     """As the keys of a build request.
 
-    TensorRT refuses a precision for a layer that computes on integers or sizes, so those get none. It finds no format for
-    an NMS plugin that is given one, so that gets the types of its outputs.
+    TensorRT refuses a precision for a layer that computes on integers or sizes, so those get none. It finds no
+    format for an NMS plugin that is given one, so that gets the types of its outputs.
     """
     types, sizes, plugins = bench.types(), deciding_sizes(bench.model), fp32_output_types(bench.model)
     compute_floats = set()
