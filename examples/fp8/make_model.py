@@ -18,4 +18,4 @@ torch.onnx.export(
     opset_version=17,
     dynamo=False,
 )
-np.savez(HERE / "samples.npz", image=np.random.default_rng(0).standard_normal((16, 3, 224, 224), np.float32))
+np.savez(HERE / "samples.npz", image=np.random.default_rng(0).standard_normal((96, 3, 224, 224), np.float32))

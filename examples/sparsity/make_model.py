@@ -46,4 +46,4 @@ embedding = helper.make_tensor_value_info("embedding", TensorProto.FLOAT, ["batc
 graph = helper.make_graph(nodes, "pruned", [image], [embedding], weights)
 onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), HERE / "model.onnx")
 np.savez(HERE / "calibration.npz", image=images(32))
-np.savez(HERE / "samples.npz", image=images(32))
+np.savez(HERE / "samples.npz", image=images(160))

@@ -177,6 +177,8 @@ def test_no_cure_is_claimed_for_a_fault_that_a_new_build_lacks(run, in_process, 
     results = run(chain(*LAYERS), {"node": "Tanh2", "once": str(tmp_path / "built")})
     assert results.faults[0].is_repeatable is False and "no cure is confirmed" in finding(results).remedy
     assert results.faults[0].node is None and finding(results).code == "fault-not-located"
+    again = run(chain(*LAYERS), {"node": "Tanh2", "once": str(tmp_path / "built")})
+    assert [build.status for build in (*results.builds, *again.builds)] == ["built", "built"]
 
 
 def test_at_its_limit_it_says_what_it_knows(run, in_process, monkeypatch):

@@ -13,6 +13,7 @@ from zoo import io, model, op
 import tritongen
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import open_source
+from tritongen.inference import loading
 from tritongen.precision.workbench import EditableGraph
 
 ONNX = {"backend": "onnxruntime"}
@@ -124,6 +125,20 @@ def test_kernels_that_sum_in_half_precision_are_a_right_fp16_conversion(tmp_path
     for name in ("m_fp32", "m_fp16"):
         graph.save(tmp_path / "r" / name / "1", external=False)
     assert statuses(tritongen.validate(tmp_path / "r")) == {"m_fp16": "passed", "m_fp32": "failed"}
+
+
+@pytest.mark.parametrize(("gain", "status"), [(0.9986, "passed"), (0.99, "failed")])
+def test_kernels_that_cut_to_tf32_are_right_on_a_gpu(gain, status, zoo_model, tmp_path, monkeypatch):
+    """TensorRT 8.6 gave this model a gain of 0.9986 in FP32, on an H100."""
+    monkeypatch.setattr(loading, "_placement", lambda *_: {"device": "H100", "arch": "sm90"})
+    source = zoo_model("initializers_as_inputs")
+    tritongen.build(source, tmp_path / "r", name="m", **ONNX)
+    served = onnx.load(tmp_path / "r/m/1/model.onnx")
+    served.graph.node[-1].output[0] = "exact"
+    served.graph.node.append(onnx.helper.make_node("Mul", ["exact", "gain"], ["y"]))
+    served.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([gain]), "gain"))
+    onnx.save(served, tmp_path / "r/m/1/model.onnx")
+    assert statuses(tritongen.validate(tmp_path / "r")) == {"m": status}
 
 
 def test_too_few_samples_say_how_many_would_settle_it(tmp_path):

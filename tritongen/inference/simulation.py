@@ -91,7 +91,8 @@ class Simulation:
             return Recipe(self._own_graph(source), "fp16", Quantization(), digest)
         if self.precision not in _QUANTIZED:
             half: Precision = "bf16" if self.precision == "bf16" else "fp16"
-            return Recipe(source, half, self._quantization or Quantization(), digest)
+            is_tf32 = self.precision == "fp32" and (self._arch is not None or stored.needs_gpu)
+            return Recipe(source, half, self._quantization or Quantization(), digest, is_tf32=is_tf32)
         if self._calibration and self._quantization:
             form: Form = "runtime" if stored.traits.serves == "onnx" else "simulated"
             return Recipe(source, self.precision, self._quantization, digest, form)

@@ -91,7 +91,7 @@ def _cures(fault: Fault) -> str:
     if fault.is_repeatable is False:
         return (
             "A new build of the unchanged graph was right, so the fault depends on the kernels that TensorRT's timing "
-            "picks, and no cure is confirmed. The cache holds the wrong plan until `tritongen cache --prune`."
+            "picks, and no cure is confirmed. The wrong plan has left the cache, so run again."
         )
     if passed:
         return f"The whole plan is right with {' or '.join(passed)}. Add that to the model in the spec, and run again."

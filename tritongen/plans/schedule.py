@@ -146,6 +146,11 @@ def built_here(key: str, plan: Path) -> PlanRecord | None:
     return None
 
 
+def forget_plan(plan_build: PlanBuild) -> None:
+    """Have the next command build this plan again."""
+    shutil.rmtree(cache_entry("plans", plan_build.key), ignore_errors=True)
+
+
 def _cached(plan_build: PlanBuild) -> PlanRecord | None:
     folder = cache_entry("plans", plan_build.key)
     if not folder.is_dir():

@@ -14,6 +14,8 @@ from tritongen.precision.operators import HalfForm, half_form
 from tritongen.precision.workbench import EditableGraph
 
 _FLOAT = TensorProto.FLOAT
+_TF32_MEAN_LOSS = 2.0**-11 / (2 * np.log(2))
+"""Half a step of a 10-bit mantissa, as a share of values that are spread evenly on a logarithmic scale."""
 _TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 _NOT_EMULATED = ("Resize", "QuantizeLinear", "DequantizeLinear")
 
@@ -57,6 +59,22 @@ def emulate_half(bench: EditableGraph, precision: str, keep: Collection[str]) ->
         replace_nodes(graph, nodes)
 
     convert(bench.graph)
+
+
+def emulate_truncation(bench: EditableGraph) -> None:
+    """Shrink the input of each FP32 matrix product by as much as cutting it to TF32 does on average.
+
+    Some of TensorRT's kernels cut both inputs, and others round. This lies between the two.
+    """
+    types, factor = bench.types(), bench.put(bench.fresh("truncation"), np.array(1 - _TF32_MEAN_LOSS, np.float32))
+    for graph in innermost_first(bench.graph):
+        nodes = []
+        for node in graph.node:
+            if node.op_type in ("Gemm", "MatMul") and types.get(node.input[0]) == _FLOAT:
+                nodes.append(bench.node("Mul", [node.input[0], factor], bench.fresh(f"{node.input[0]}/truncated")))
+                node.input[0] = nodes[-1].output[0]
+            nodes.append(node)
+        replace_nodes(graph, nodes)
 
 
 def emulate_half_types(bench: EditableGraph) -> None:

@@ -11,7 +11,7 @@ from tritongen.files.verified import verified_folder
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.precision.calibration_cache import read_cache
 from tritongen.precision.converter import Converter, Form
-from tritongen.precision.half import emulate_half_types
+from tritongen.precision.half import emulate_half_types, emulate_truncation
 from tritongen.precision.workbench import EditableGraph
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
@@ -29,11 +29,14 @@ class Recipe:
     form: Form = "simulated"
     calibration_cache: Path | None = None
     """For implicit INT8, the scales that TensorRT was given."""
+    is_tf32: bool = False
 
     def graph(self, read_samples: Callable[[], Iterable[Feed]], subject: str) -> Source:
         def make(scratch: Path) -> EditableGraph:
             graph = EditableGraph.open(self.source, scratch, subject)
             emulate_half_types(graph)
+            if self.is_tf32:
+                emulate_truncation(graph)
             converter = Converter(graph, self.precision, self.quantization, read_samples(), self.form)
             if self.calibration_cache:
                 converter.use_scales(read_cache(self.calibration_cache)[1])
@@ -44,7 +47,8 @@ class Recipe:
     def stored(self, make: Callable[[Path], EditableGraph]) -> Source:
         settings = self.quantization.model_dump(exclude={"repair"})
         scales = file_digest(self.calibration_cache) if self.calibration_cache else None
-        return _cached([self.source.digest, self.precision, settings, self.samples_digest, self.form, scales], make)
+        recipe = [self.source.digest, self.precision, settings, self.samples_digest, self.form, scales, self.is_tf32]
+        return _cached(recipe, make)
 
 
 def with_real_rounding(source: Source, subject: str) -> Source:

@@ -13,7 +13,7 @@ from tritongen.locating.cases import Case, cases_for
 from tritongen.locating.describing import with_findings
 from tritongen.locating.search import Search
 from tritongen.plans.builds import PlanBuild
-from tritongen.plans.schedule import build_plans
+from tritongen.plans.schedule import build_plans, forget_plan
 from tritongen.plans.trials import OutOfBudget, Trials
 from tritongen.records.faults import Fault
 from tritongen.records.results import Validation
@@ -71,6 +71,8 @@ def _locate(fault: Fault, model: PreparedModel, validation: Validation, given: P
                 return fault.model_copy(update={"stopped": "The cache no longer has the plan, or its request."})
             changes = partial(changes_for, model, fault.arch, search.cutter, scratch)
             search.run(plan, [tensor.name for tensor in cached.plan.inputs], cases, changes)
+            if search.found.rebuilt and not search.found.rebuilt.is_wrong:
+                forget_plan(plan_build)
             stopped = limit if search.found.is_cut_short else None
             if search.found.smallest is None:
                 stopped = _NOT_SHOWN.format(count=len(cases))
