@@ -84,6 +84,8 @@ GROUPS: dict[str, dict[str, str]] = {
         "texts-cut": "Says how many tokens of a text are kept, and why that many.",
         "step-not-folded": "Pooling or normalising runs as a Python model, and not inside the model before it.",
         "labels-invalid": "The file of class names is malformed, or fits none of the outputs.",
+        "samples-unused": "An array, a column, a file or a label beside the samples is left out.",
+        "targets-ambiguous": "It is not clear which array or column holds the right answers.",
         "targets-invalid": "The file of right answers cannot be read.",
         "targets-mismatch": "The right answers do not fit the samples or the model's output.",
         "targets-missing": "A metric needs right answers, and the samples have none.",

@@ -12,7 +12,7 @@ from tritongen.accuracy.coco import detections_of, mean_average_precision
 from tritongen.accuracy.estimate import with_unseen_loss
 from tritongen.accuracy.limits import DEFAULT_BUDGET, Limits
 from tritongen.data.arrays import Array, Feed, is_float
-from tritongen.data.targets import Targets, class_index
+from tritongen.data.targets import Targets, class_index, is_class
 from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput, suggest
 from tritongen.records.base import Status
@@ -96,9 +96,9 @@ class Tally:
             return [Metric(kind="map", max_drop=budget)]
         chosen = [name for name, a in batch.expected.items() if a.dtype.kind in "iu" and a.size == count]
         if label is not None:
-            if scores and _is_class(label, floats[scores].shape[1]):
+            if scores and is_class(label, floats[scores].shape[1]):
                 return [Metric(kind="top_k", output=scores, max_drop=budget), Metric(kind="macro_f1", output=scores)]
-            if not floats and chosen and _is_class(label, 1):
+            if not floats and chosen and is_class(label, 1):
                 return [Metric(kind="top_k", output=chosen[0], max_drop=budget)]
             fitting = [name for name, array in floats.items() if array[0].size == np.size(label)]
             if fitting and np.asarray(label).dtype.kind == "f":
@@ -287,16 +287,6 @@ def describe_metric(result: MetricResult) -> str:
         if loser.recall < loser.reference
     ]
     return f"{text}; recall fell most for {', '.join(losers)}" if losers else text
-
-
-def _is_class(label: Any, classes: int) -> bool:
-    """A name, a whole number, or a row of probabilities such as a one-hot row."""
-    array = np.asarray(label)
-    if array.dtype.kind not in "fiub":
-        return True
-    if array.size == 1:
-        return bool(array == np.round(array))
-    return array.size == classes and bool(array.min() >= 0 and abs(array.sum() - 1) < 0.01)
 
 
 def _r2(squared_errors: Array, truth: Array) -> float:

@@ -16,9 +16,11 @@ from tritongen.files.digests import file_digest
 from tritongen.files.urls import is_url
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
-from tritongen.graph.source import open_source
+from tritongen.graph.source import Source, open_source
 from tritongen.options import Options, Sources, StrPath, source_list, spelling
+from tritongen.records.interface import Profile
 from tritongen.records.results import Results
+from tritongen.records.sequencing import Sequencing, State
 from tritongen.spec.load import DEFAULT_SPEC, is_repository, spec_of_files
 from tritongen.spec.matrix import expand
 from tritongen.spec.schema import Settings
@@ -44,7 +46,18 @@ def init(
         request = ProbeRequest(
             variant.name, settings.stated_profiles, settings.max_batch_size, settings.fix_graph, samples
         )
-        interface = interface_of(source, replace(request, backend=settings.backend or TENSORRT.name))
+        request = replace(request, backend=settings.backend or TENSORRT.name)
+        interface = interface_of(source, request)
+        # Without an inner axis to bound, a range would only stand in the way of max_batch_size.
+        shapes = interface.profiles[0] if interface.unstated or settings.shapes else {}
+        state_obstacle = None
+        if interface.suggested_state:
+            try:
+                shapes = _shapes_for_state(source, request, interface.suggested_state)
+            except BadInput as error:
+                state_obstacle = f"{error.finding.message} {error.finding.remedy}"
+        # State can change whether the model batches, so a size that was only found must not be stated.
+        states_batch_size = settings.max_batch_size is not None or not interface.suggested_state or state_obstacle
         findings += interface.findings
         needs_tensorrt |= bool(interface.plugins or interface.obstacle)
         is_remote = is_url(variant.source)
@@ -54,8 +67,9 @@ def init(
                 "source": source.location if is_remote else os.path.relpath(source.path, path.parent),
                 "sha256": file_digest(source.path) if is_remote else None,
                 "interface": interface,
-                # Without an inner axis to bound, a range would only stand in the way of max_batch_size.
-                "shapes": interface.profiles[0] if interface.unstated or settings.shapes else {},
+                "shapes": shapes,
+                "state_obstacle": state_obstacle,
+                "states_batch_size": states_batch_size,
                 "kinds": inferred_kinds(source, interface, samples),
                 "fix_graph": settings.fix_graph,
                 "data": settings.data and os.path.relpath(settings.data, path.parent),
@@ -71,6 +85,24 @@ def init(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, text)
     return Results(command="init", path=str(path), findings=tuple(findings))
+
+
+def _shapes_for_state(source: Source, request: ProbeRequest, pairs: dict[str, str]) -> Profile:
+    """Return shapes with which the spec builds both with and without `state`. Raise if Triton cannot keep that."""
+    states = tuple(State(input=name, output=output) for name, output in pairs.items())
+    requests = [replace(request, sequencing=Sequencing(states=states)), request]
+    stateful = interface_of(source, requests[0])
+    if any(request.profiles):
+        return request.profiles[0]
+    if not stateful.unstated:
+        return {}
+    shapes = {tensor.name: stateful.profiles[0][tensor.name] for tensor in stateful.client_inputs}
+    try:
+        for own in requests:
+            interface_of(source, replace(own, profiles=(shapes,)))
+    except BadInput:
+        return {}
+    return shapes
 
 
 def _is_stored(source: str) -> bool:

@@ -1,6 +1,7 @@
 """The user's samples, checked against a model's inputs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, islice
@@ -10,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed, is_float, join, numpy_type, shapes_of
+from tritongen.data.chunks import Chunk
 from tritongen.data.images import is_image, scaled
-from tritongen.data.readers import LABEL_ARRAYS, Chunk, estimate_count, read_chunks
+from tritongen.data.readers import estimate_count, read_chunks
 from tritongen.data.samples import SEQUENCE_ID, Samples
 from tritongen.data.targets import Targets, read_targets
 from tritongen.datatypes import FLOATS
@@ -32,6 +34,8 @@ class Dataset:
     samples: Samples
     inputs: Sequence[Tensor]
     targets_path: Path | None = None
+    outputs: Sequence[Tensor] = ()
+    """With them, labels are also found by their values, under a name that says nothing."""
 
     @property
     def path(self) -> Path:
@@ -50,26 +54,19 @@ class Dataset:
         return (feed for chunk in self._chunks() for feed in self._samples(chunk))
 
     def labelled(self) -> Iterator[Labelled]:
+        return (sample for _, sample in self.with_chunks())
+
+    def with_chunks(self) -> Iterator[tuple[Chunk, Labelled]]:
+        """Yield each sample, after the chunk that it was read from."""
         count = 0
         for chunk in self._chunks():
             feeds = list(self._samples(chunk))
-            own = (chunk.arrays[n] for n in LABEL_ARRAYS if n in chunk.arrays and all(n != t.name for t in self.inputs))
-            labels = next(own, None)
-            if labels is not None and not self.targets:
-                labels = labels[None] if len(feeds) == 1 and labels.shape[:1] != (1,) else np.atleast_1d(labels)
-                if len(labels) != len(feeds):
-                    message = f"Expected {len(feeds)} labels, one for each sample; found {len(labels)}."
-                    raise BadInput("targets-mismatch", chunk.file, message, "Give one label for each sample.")
-            for index, feed in enumerate(feeds):
-                label = (
-                    self.targets.of(count, chunk.file)
-                    if self.targets
-                    else chunk.label
-                    if labels is None
-                    else labels[index]
-                )
-                count += 1
-                yield Labelled(feed, [label])
+            if self.targets:
+                labels = [self.targets.of(count + index, chunk.file) for index in range(len(feeds))]
+            else:
+                labels = _own_labels(chunk, len(feeds))
+            count += len(feeds)
+            yield from ((chunk, Labelled(feed, [label])) for feed, label in zip(feeds, labels, strict=True))
         if self.targets:
             self.targets.check_count(count)
 
@@ -84,7 +81,7 @@ class Dataset:
 
     def _chunks(self) -> Iterator[Chunk]:
         is_empty = True
-        for chunk in read_chunks(self.samples, self.inputs):
+        for chunk in read_chunks(self.samples, self.inputs, self.outputs):
             if is_empty := is_empty and all(array.shape[:1] == (0,) for array in chunk.arrays.values()):
                 continue
             yield chunk
@@ -133,7 +130,7 @@ class Dataset:
             array = scaled(array, steps)
         textual = array.dtype.kind in "USO"
         if tensor.datatype == "BYTES" and textual:
-            return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
+            return _decoded(array).astype(object)
         if tensor.datatype != "BYTES" and not textual and array.dtype.kind != "c":
             with np.errstate(all="ignore"):
                 converted = array.astype(wanted)
@@ -166,6 +163,28 @@ class Dataset:
         expected = ", ".join(["samples", *("any" if size < 0 else str(size) for size in axes)])
         message = f"Input '{tensor.name}': expected shape [{expected}], found {list(array.shape)}."
         raise BadInput("data-mismatch", self.path, message, "Put the samples along axis 0.")
+
+
+def _own_labels(chunk: Chunk, count: int) -> list[Any]:
+    if candidates := chunk.choice.candidates:
+        message = f"It is not clear whether {' or '.join(map(repr, candidates))} holds the labels."
+        remedy = "Name the labels 'labels', or give --targets. Start a name with '_' if it holds no labels."
+        raise BadInput("targets-ambiguous", chunk.file, message, remedy)
+    if chunk.choice.name not in chunk.arrays:
+        return [chunk.label] * count
+    labels = _decoded(chunk.arrays[chunk.choice.name])
+    labels = labels[None] if count == 1 and labels.shape[:1] != (1,) else np.atleast_1d(labels)
+    if len(labels) != count:
+        message = f"Expected {count} labels, one for each sample; found {len(labels)} in '{chunk.choice.name}'."
+        raise BadInput("targets-mismatch", chunk.file, message, "Give one label for each sample.")
+    return list(labels)
+
+
+def _decoded(array: Array) -> Array:
+    """Byte strings become text, unless they are not UTF-8, as an image file is not."""
+    with suppress(UnicodeDecodeError):
+        return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+    return array
 
 
 def batched(samples: Iterable[Labelled], rows: int) -> Iterator[Labelled]:

@@ -10,19 +10,38 @@ from tritongen.errors import BadInput
 from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".jp2", ".tga"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+    # Pillow cannot read these. They are listed so that they are refused, and not left out.
+    *(".heic", ".heif", ".jxl", ".dcm", ".exr", ".svg"),
+)
+_FORMATS_BY_CONTENT = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "JPEG2000", "QOI", "PCX", "ICO")
 _PIXEL_SLACK = 0.01
 
 
-def read_image(path: Path, steps: Preprocess | None, tensor: Tensor) -> Array:
-    """An input of the type BYTES gets the file as it is."""
+def has_image_content(path: Path) -> bool:
+    from PIL import Image
+
+    from tritongen.data.pixels import UNREADABLE
+
+    Image.init()
+    try:
+        with Image.open(path, formats=[name for name in _FORMATS_BY_CONTENT if name in Image.OPEN]):
+            return True
+    except UNREADABLE:
+        return False
+
+
+def read_image(file: Path | bytes, steps: Preprocess | None, tensor: Tensor, source: Path | None = None) -> Array:
+    """An input of the type BYTES gets the file as it is. `source` is the folder or the table that holds the image."""
     if tensor.datatype == "BYTES":
-        return _whole_file(path, tensor)
+        return _whole_file(file, tensor)
     if steps is None:
-        message = "The folder holds images, and nothing says how the model wants them prepared."
+        message = "It holds images, and nothing says how the model wants them prepared."
         remedy = "Declare it in the spec, such as `preprocess: {resize: 256, crop: 224, mean: [...], std: [...]}`."
-        raise BadInput("preprocess-missing", path.parent, message, remedy)
-    return decoded(path, steps, tensor.datatype)
+        raise BadInput("preprocess-missing", source or file, message, remedy)
+    return decoded(file, steps, tensor.datatype)
 
 
 def decoded(file: Path | bytes, steps: Preprocess, datatype: str) -> Array:
@@ -78,7 +97,8 @@ def check_channels(steps: Preprocess) -> int:
     return channels
 
 
-def _whole_file(path: Path, tensor: Tensor) -> Array:
+def _whole_file(file: Path | bytes, tensor: Tensor) -> Array:
     """It is decoded once here, so that the error for a damaged file can name it."""
-    decoded(path, Preprocess(crop=1), "UINT8")
-    return np.array([path.read_bytes()], object).reshape((1,) * max(len(tensor.shape), 1))
+    decoded(file, Preprocess(crop=1), "UINT8")
+    content = file.read_bytes() if isinstance(file, Path) else file
+    return np.array([content], object).reshape((1,) * max(len(tensor.shape), 1))

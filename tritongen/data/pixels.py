@@ -14,10 +14,28 @@ UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 """What Pillow raises for a file that is no image, or a damaged one."""
 
 
+def _in_8_bits(image: Any, file_format: str | None) -> Any:
+    """Pillow's `convert` clips deeper pixels at 255, and does not scale them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.asarray(image, np.float64)
+    low, high = values.min(), values.max()
+    if image.mode.startswith("I;16") or (image.mode == "I" and file_format in ("PNG", "PPM")):
+        white = 65535
+    else:
+        white = 1 if image.mode == "F" and high <= 1 else 255
+    # 32-bit files do not say which value is white. Floats just over 1 would come out black on a scale of 255.
+    if not 0 <= low <= high <= white or (white == 255 and high < 2 and image.mode == "F"):
+        raise ValueError(f"its 32-bit pixels run from {low:g} to {high:g}, on no known scale; save it in 8 or 16 bits")
+    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+
+
 def decode(file: Any, steps: Mapping[str, Any], as_uint8: bool, formats: Sequence[str] | None = None) -> Any:
     """`steps` has the keys of `preprocess`."""
-    with Image.open(file, formats=list(formats) if formats else None) as opened:
-        image = ImageOps.exif_transpose(opened).convert("L" if steps["color"] == "gray" else "RGB")
+    Image.init()  # Old versions of Pillow lack some formats, and fail on their names.
+    with Image.open(file, formats=[name for name in formats if name in Image.OPEN] if formats else None) as opened:
+        image = _in_8_bits(ImageOps.exif_transpose(opened), opened.format)
+        image = image.convert("L" if steps["color"] == "gray" else "RGB")
     resize, crop = steps["resize"], steps["crop"]
     if resize:
         size = [resize * side // min(image.size) for side in image.size] if isinstance(resize, int) else resize[::-1]

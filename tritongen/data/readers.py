@@ -1,20 +1,25 @@
 """Sample files, read as a stream of chunks: one array for each name, samples along axis 0. Never pickle."""
 
 import math
-import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from tritongen.data.arrays import Array, Feed
+from tritongen.data.chunks import Chunk
+from tritongen.data.columns import Table, read_table
 from tritongen.data.images import IMAGE_SUFFIXES, read_image
 from tritongen.data.json_samples import read_json_samples
-from tritongen.data.samples import SEQUENCE_ID, Samples, TextPreprocess
+from tritongen.data.label_choice import LabelChoice, choose_among, choose_labels
+from tritongen.data.sample_folders import ARRAY_SUFFIXES, image_files, sample_files, visible_files
+from tritongen.data.samples import SEQUENCE_ID, TEXT_SUFFIXES, Samples, TextPreprocess
+from tritongen.data.tables import image_columns, table_chunks
+from tritongen.data.targets import FolderLabel
 from tritongen.data.texts import read_texts
 from tritongen.data.trace_format import is_trace
 from tritongen.data.traces import read_traces
@@ -22,38 +27,28 @@ from tritongen.data.user_code import load_function
 from tritongen.errors import BadInput
 from tritongen.files.text import require_file
 from tritongen.parallel import in_order
+from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
 
-LABEL_ARRAYS = ("labels", "label", "targets", "target", "y")
-_SIDE_ARRAYS = (*LABEL_ARRAYS, SEQUENCE_ID)
 MAX_PIECE_BYTES = 4 << 30
 _CHUNK_BYTES = 16 << 20
 
 
-class Chunk(NamedTuple):
-    arrays: Feed
-    file: Path
-    is_item: bool = False
-    """Whether it is one of many in a folder or a stream. If so, it may be one sample without the sample axis."""
-    label: object = None
-
-
-def read_chunks(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+def read_chunks(samples: Samples, inputs: Sequence[Tensor], outputs: Sequence[Tensor] = ()) -> Iterator[Chunk]:
+    """The `outputs` show which values can be labels."""
     path = samples.file
-    files = _visible_files(path) if path.is_dir() else [path] * path.is_file()
+    files = visible_files(path)
     if samples.is_code:
-        yield from _generated(samples, inputs)
+        yield from _generated(samples, inputs, outputs)
     elif traces := _trace_files(files):
         yield from (Chunk(feed, file) for file, feed in read_traces(path, traces, inputs, samples.function))
     elif samples.function:
         message = f"':{samples.function}' names a function of a Python file or a model in a trace, and this is neither."
         raise BadInput("data-invalid", path, message, "Give the path alone.")
-    elif samples.is_text:
-        yield from (Chunk(feed, path, True, label) for feed, label in read_texts(samples, inputs))
     elif path.is_dir():
-        yield from _folder(samples, files, inputs)
+        yield from _folder(samples, files, inputs, outputs)
     else:
-        yield from _file(path, inputs, is_item=False)
+        yield from _file(path, samples.preprocess, inputs, outputs, is_item=False)
 
 
 def estimate_count(samples: Samples, inputs: Sequence[Tensor]) -> int | None:
@@ -61,20 +56,43 @@ def estimate_count(samples: Samples, inputs: Sequence[Tensor]) -> int | None:
     path, first = samples.file, inputs[0]
     if path.is_dir():
         if not (path / f"{first.name}.npy").is_file():
-            return sum(file.suffix.lower() in (*IMAGE_SUFFIXES, ".npy", ".npz") for file in path.rglob("*")) or None
+            return (
+                sum(file.suffix.lower() in (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES) for file in visible_files(path)) or None
+            )
         path /= f"{first.name}.npy"
     with suppress(OSError, ValueError, KeyError, IndexError, zipfile.BadZipFile), ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(path)) if zipfile.is_zipfile(path) else None
         shape = _header(stack.enter_context(archive.open(f"{first.name}.npy") if archive else path.open("rb")))[0]
-        return shape[0] // (max(first.shape[0], 1) if len(shape) == len(first.shape) else 1)
+        return _count(shape, first)
     return None
 
 
-def _file(path: Path, inputs: Sequence[Tensor], *, is_item: bool) -> Iterator[Chunk]:
+def _file(
+    path: Path, steps: Preprocess | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, is_item: bool
+) -> Iterator[Chunk]:
     require_file(path, "a sample file")
-    if path.suffix.lower() == ".json":
-        yield from (Chunk(arrays, path, True) for arrays in read_json_samples(path, inputs))
-        return
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        yield from _texts_or_table(path, steps, inputs, outputs)
+    elif path.suffix.lower() != ".json":
+        yield from _numpy_file(path, inputs, outputs, is_item=is_item)
+    elif isinstance(content := read_json_samples(path, inputs), Table):
+        yield from table_chunks(path, content, inputs, outputs, steps)
+    else:
+        yield from (_item(arrays, path, inputs, outputs) for arrays in content)
+
+
+def _texts_or_table(
+    path: Path, steps: Preprocess | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Iterator[Chunk]:
+    takes_texts = isinstance(steps, TextPreprocess) or all(tensor.datatype == "BYTES" for tensor in inputs)
+    if path.suffix.lower() == ".parquet" or not takes_texts:
+        table = read_table(path, [tensor.name for tensor in inputs])
+        if image_columns(table) or not takes_texts:
+            return table_chunks(path, table, inputs, outputs, steps)
+    return read_texts(path, steps, inputs, outputs)
+
+
+def _numpy_file(path: Path, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, is_item: bool) -> Iterator[Chunk]:
     with ExitStack() as stack:
         if not zipfile.is_zipfile(path):
             streams: dict[str, IO[bytes]] = {_only(inputs, path): stack.enter_context(path.open("rb"))}
@@ -83,21 +101,55 @@ def _file(path: Path, inputs: Sequence[Tensor], *, is_item: bool) -> Iterator[Ch
             streams = {
                 name.removesuffix(".npy"): stack.enter_context(archive.open(name)) for name in archive.namelist()
             }
-            if list(streams) == ["arr_0"]:
-                streams = {_only(inputs, path): streams["arr_0"]}
-        yield from (Chunk(arrays, path, is_item) for arrays in _arrays(path, streams, inputs, whole=is_item))
+            if "arr_0" in streams and all(tensor.name not in streams for tensor in inputs):
+                streams[_only(inputs, path)] = streams.pop("arr_0")
+        yield from _arrays(path, streams, inputs, outputs, is_item=is_item)
 
 
-def _arrays(path: Path, streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], *, whole: bool) -> Iterator[Feed]:
+def _item(arrays: Feed, file: Path, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Chunk:
+    spare = {name: array for name, array in arrays.items() if all(name != tensor.name for tensor in inputs)}
+    count = _count(arrays[inputs[0].name].shape, inputs[0]) if inputs[0].name in arrays else 1
+    return Chunk(arrays, file, True, choice=choose_among(spare, count, outputs))
+
+
+def _count(shape: tuple[int, ...], tensor: Tensor) -> int:
+    """Return how many samples an array of this shape holds for the input."""
+    if not shape or len(shape) < len(tensor.shape):
+        return 1
+    return shape[0] // (max(tensor.shape[0], 1) if len(shape) == len(tensor.shape) else 1)
+
+
+def _choice(streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> LabelChoice:
+    """Leaves each stream at its start. An array that cannot be read is refused only if it is the labels."""
+    shapes = dict.fromkeys(streams, tuple[int, ...]())
+    for name, stream in streams.items():
+        with suppress(ValueError):
+            shapes[name] = _header(stream)[0]
+        stream.seek(0)
+
+    def load(name: str) -> Array:
+        array = _read(streams[name], *_header(streams[name]))
+        streams[name].seek(0)
+        return array
+
+    spare = {name: shape for name, shape in shapes.items() if all(name != tensor.name for tensor in inputs)}
+    return choose_labels(spare, load, _count(shapes[inputs[0].name], inputs[0]), outputs)
+
+
+def _arrays(
+    path: Path, streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, is_item: bool
+) -> Iterator[Chunk]:
     """A few megabytes of rows at a time, from arrays in NumPy's format."""
-    wanted = {tensor.name for tensor in inputs}
-    if wanted <= streams.keys():  # Otherwise all are read, so that the error can list them.
-        streams = {name: stream for name, stream in streams.items() if name in wanted or name in _SIDE_ARRAYS}
+    wanted, choice = {tensor.name for tensor in inputs}, LabelChoice()
     try:
+        if wanted <= streams.keys():  # Otherwise all are read, so that the error can list them.
+            choice = _choice(streams, inputs, outputs)
+            streams = {name: stream for name, stream in streams.items() if name in (*wanted, choice.name, SEQUENCE_ID)}
         headers = {name: _header(stream) for name, stream in streams.items()}
         lengths = {shape[0] for shape, *_ in headers.values() if shape}
-        if whole or len(lengths) != 1 or 0 in lengths or any(by_column for _, by_column, _ in headers.values()):
-            yield {name: _read(streams[name], *header) for name, header in headers.items()}
+        if is_item or len(lengths) != 1 or 0 in lengths or any(by_column for _, by_column, _ in headers.values()):
+            arrays = {name: _read(streams[name], *header) for name, header in headers.items()}
+            yield Chunk(arrays, path, is_item, choice=choice)
             return
         scalars = {name: _read(streams[name], *header) for name, header in headers.items() if not header[0]}
         row_bytes = sum(math.prod(shape[1:]) * dtype.itemsize for shape, _, dtype in headers.values())
@@ -105,7 +157,8 @@ def _arrays(path: Path, streams: Mapping[str, IO[bytes]], inputs: Sequence[Tenso
         step, (total,) = max(1, _CHUNK_BYTES // max(row_bytes, 1) // group) * group, lengths
         for start in range(0, total, step):
             rows = min(step, total - start)
-            yield scalars | {n: _read(streams[n], (rows, *s[1:]), False, d) for n, (s, _, d) in headers.items() if s}
+            arrays = {n: _read(streams[n], (rows, *s[1:]), False, d) for n, (s, _, d) in headers.items() if s}
+            yield Chunk(scalars | arrays, path, choice=choice)
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         remedy = "Save one array for each input with numpy.savez; strings as dtype str, not object."
         raise BadInput("data-invalid", path, f"It cannot be read as NumPy arrays: {error}.", remedy) from error
@@ -132,23 +185,16 @@ def _read(stream: IO[bytes], shape: tuple[int, ...], by_column: bool, dtype: np.
     return np.frombuffer(content, dtype).reshape(shape, order="F" if by_column else "C")
 
 
-def _visible_files(root: Path) -> list[Path]:
-    visible = (
-        p
-        for p in root.rglob("*")
-        if p.is_file() and not any(s[0] == "." or s == "__MACOSX" for s in p.relative_to(root).parts)
-    )
-    return sorted(visible, key=lambda path: _natural(str(path.relative_to(root))))
-
-
 def trace_files(path: Path) -> list[Path]:
     """Return the trace files at a path. Empty if it holds something else."""
-    return _trace_files(_visible_files(path) if path.is_dir() else [path] * path.is_file())
+    return _trace_files(visible_files(path))
 
 
 def _trace_files(files: Sequence[Path]) -> list[Path]:
     """A folder of traces may hold nothing else but traces without requests, so that none goes unread."""
-    traces = [file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, ".npy", ".npz") and is_trace(file)]
+    traces = [
+        file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES) and is_trace(file)
+    ]
     for other in sorted(set(files) - set(traces)) if traces else ():
         if other.stat().st_size > 1 << 16 or other.read_bytes().strip(b"[,] \r\n"):
             message = "It lies among Triton's trace files, and is not one."
@@ -156,28 +202,38 @@ def _trace_files(files: Sequence[Path]) -> list[Path]:
     return traces
 
 
-def _folder(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+def _folder(
+    samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Iterator[Chunk]:
     root = samples.file
-    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-    arrays = [path for path in files if path.suffix.lower() in (".npy", ".npz")]
-    by_input = {tensor.name: root / f"{tensor.name}.npy" for tensor in inputs}
-    if images and not arrays:
-        name = _only(inputs, root)
-        steps = None if isinstance(samples.preprocess, TextPreprocess) else samples.preprocess
-        decoded = in_order(lambda path: read_image(path, steps, inputs[0]), images)
-        for path, image in zip(images, decoded, strict=True):
-            yield Chunk({name: image}, path, True, path.parent.name if path.parent != root else None)
-    elif all(path in arrays for path in by_input.values()):
-        by_input |= {name: root / f"{name}.npy" for name in _SIDE_ARRAYS if root / f"{name}.npy" in arrays}
-        with ExitStack() as stack:
-            streams = {name: stack.enter_context(path.open("rb")) for name, path in by_input.items()}
-            yield from (Chunk(arrays, root) for arrays in _arrays(root, streams, inputs, whole=False))
-    else:
-        for path in arrays or [path for path in files if path.suffix.lower() == ".json"]:
-            yield from _file(path, inputs, is_item=True)
+    by_name = {file.stem: file for file in files if file.parent == root and file.suffix.lower() == ".npy"}
+    with ExitStack() as stack:
+        if all(tensor.name in by_name for tensor in inputs):
+            read = list(by_name.values())
+            streams = {name: stack.enter_context(path.open("rb")) for name, path in by_name.items()}
+            chunks = _arrays(root, streams, inputs, outputs, is_item=False)
+        elif read := image_files(root, files):
+            chunks = _images(samples, read, inputs)
+        else:
+            read = sample_files(files)
+            chunks = (c for file in read for c in _file(file, samples.preprocess, inputs, outputs, is_item=True))
+        skipped = tuple(sorted(str(file.relative_to(root)) for file in set(files) - set(read)))
+        for chunk in chunks:
+            yield chunk._replace(skipped=(*chunk.skipped, *skipped))
+            skipped = ()
 
 
-def _generated(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+def _images(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -> Iterator[Chunk]:
+    root = samples.file
+    name = _only(inputs, root)
+    steps = None if isinstance(samples.preprocess, TextPreprocess) else samples.preprocess
+    decoded = in_order(lambda path: read_image(path, steps, inputs[0], root), files)
+    for path, image in zip(files, decoded, strict=True):
+        folders = path.parent.relative_to(root).parts
+        yield Chunk({name: image}, path, True, FolderLabel.of(folders) if folders else None)
+
+
+def _generated(samples: Samples, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Iterator[Chunk]:
     """Each item is a mapping of arrays, or one array, alone or in a pair with its labels."""
     function = load_function(samples.path)
     try:
@@ -185,8 +241,10 @@ def _generated(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[Chunk]:
         for item in items:
             values, labels = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
             named = values if isinstance(values, Mapping) else {_only(inputs, samples.file): values}
-            arrays = {str(name): np.asarray(array) for name, array in named.items()}
-            yield Chunk(arrays | ({} if labels is None else {"labels": np.atleast_1d(labels)}), samples.file, True)
+            # NumPy's own type for bytes would drop the zeros at their end.
+            arrays = {str(n): np.asarray(a, object if isinstance(a, bytes) else None) for n, a in named.items()}
+            arrays |= {} if labels is None else {"labels": np.atleast_1d(labels)}
+            yield _item(arrays, samples.file, inputs, outputs)
     except BadInput:
         raise
     except Exception as error:
@@ -199,8 +257,3 @@ def _only(inputs: Sequence[Tensor], path: Path) -> str:
         message = f"Expected arrays named {[tensor.name for tensor in inputs]}, found one without a name."
         raise BadInput("data-mismatch", path, message, "Save them together with numpy.savez.")
     return inputs[0].name
-
-
-def _natural(text: str) -> list[object]:
-    """A sort key that puts 2.png before 10.png."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]

@@ -1,17 +1,20 @@
 """Where a model's samples are, and how to read them. Holding one imports nothing heavy."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, path_digest
-from tritongen.records.checks import Preprocess
+from tritongen.records.checks import Metric, Preprocess
+from tritongen.records.interface import Tensor
 from tritongen.records.steps import Tokenization
 
 SEQUENCE_ID = "sequence_id"
 """The array that divides the samples of a stateful model into sequences."""
-TEXT_SUFFIXES = {".txt": "lines", ".csv": "table", ".tsv": "table", ".jsonl": "json", ".ndjson": "json"}
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+"""Of the files that hold texts, or for a model that takes numbers, a table of those."""
 
 
 class TextPreprocess(Preprocess):
@@ -54,6 +57,20 @@ class Samples:
         if isinstance(self.preprocess, TextPreprocess):
             steps = {"tokenizer": path_digest(self.preprocess.tokenizer), **self.preprocess.tokenization.model_dump()}
         return digest_of([path_digest(self.file), self.function, steps])
+
+
+@dataclass(frozen=True)
+class SampleCheck:
+    samples: Samples
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...] = ()
+    targets: Path | None = None
+    expected: Samples | None = None
+    metrics: tuple[Metric, ...] = ()
+    class_names: Sequence[str] | None = None
+    """None where the classes are not known, as they are not behind an ensemble's last step."""
+    needs_labels: bool = True
+    """False for calibration, which reads none."""
 
 
 def split_function(path: Path) -> tuple[Path, str | None]:

@@ -1,16 +1,26 @@
-"""Samples of text: one on each line, or in the columns of a CSV or JSON Lines file, which may also have labels."""
+"""Samples of text: one on each line, or in the columns of a table, which may also have labels."""
 
 import csv
-import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tritongen.data.samples import TEXT_SUFFIXES
-from tritongen.data.targets import LABEL_COLUMNS
+from tritongen.data.columns import (
+    TITLE_ROWS,
+    Row,
+    csv_rows,
+    filled_lines,
+    invalid,
+    json_lines,
+    parse_labels,
+    read_parquet,
+)
+from tritongen.data.label_choice import LabelChoice, choose_labels, is_index_name, is_label_name
+from tritongen.data.tables import as_texts
 from tritongen.errors import BadInput
-from tritongen.files.text import MAX_TEXT_BYTES, parse_json, read_text
+from tritongen.files.text import read_text
+from tritongen.records.interface import Tensor
 
 _USUAL_COLUMNS: dict[int, list[Sequence[str]]] = {
     1: [("text",), ("sentence",)],
@@ -24,8 +34,6 @@ _USUAL_COLUMNS: dict[int, list[Sequence[str]]] = {
         ("question", "context"),
     ],
 }
-_ID_COLUMNS = ("", "id", "idx", "index")
-_TITLE_ROWS = 10
 
 
 class TextSample(NamedTuple):
@@ -33,46 +41,77 @@ class TextSample(NamedTuple):
     label: Any = None
 
 
+class _Entry(NamedTuple):
+    line: int
+    texts: tuple[str, ...]
+    others: dict[str, Any]
+    """The other cells of its row, by their columns."""
+
+
 def read_text_samples(path: Path, names: Sequence[str]) -> list[TextSample]:
+    return read_text_table(path, names, ())[0]
+
+
+def read_text_table(
+    path: Path, names: Sequence[str], outputs: Sequence[Tensor]
+) -> tuple[list[TextSample], LabelChoice]:
     """`names` are the inputs that the texts are for. Blank lines are skipped."""
-    text = read_text(path, "a file of texts")
-    samples = list(
-        {"lines": _lines, "table": _table, "json": _json_lines}[TEXT_SUFFIXES[path.suffix.lower()]](path, text, names)
-    )
-    if len({sample.label is None for _, sample in samples}) > 1:
-        line = next(line for line, sample in samples if sample.label is None)
-        raise _invalid(path, line, "has no label, though other lines have one", "Label every sample, or none.")
-    for index in (n for n in range(len(names)) if samples and not any(sample.texts[n] for _, sample in samples)):
+    entries = list(_entries(path, names))
+    for index in (n for n in range(len(names)) if entries and not any(entry.texts[n] for entry in entries)):
         raise BadInput("data-invalid", path, f"Every text for '{names[index]}' is empty.", "Export the file again.")
-    return [sample for _, sample in samples]
+
+    def column(name: str | None) -> list[Any]:
+        cells = (entry.others.get(name) if name else None for entry in entries)
+        # pandas writes NaN for a missing label.
+        return [None if isinstance(cell, str | float) and (cell == "" or cell != cell) else cell for cell in cells]
+
+    shapes = {name: (len(entries),) for entry in entries for name in entry.others}
+    choice = choose_labels(shapes, lambda name: as_texts(column(name)), len(entries), outputs)
+    labels = parse_labels(path, column(choice.name), [entry.line for entry in entries])
+    if len({label is None for label in labels}) > 1:
+        line = next(entry.line for entry, label in zip(entries, labels, strict=True) if label is None)
+        raise invalid(path, line, "has no label, though other lines have one", "Label every sample, or none.")
+    return [TextSample(entry.texts, label) for entry, label in zip(entries, labels, strict=True)], choice
 
 
-def _lines(path: Path, text: str, names: Sequence[str]) -> Iterator[tuple[int, TextSample]]:
+def _entries(path: Path, names: Sequence[str]) -> Iterable[_Entry]:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        table = read_parquet(path)
+        rows = (dict(zip(table.columns, cells, strict=True)) for cells in zip(*table.columns.values(), strict=True))
+        return _records(path, enumerate(rows, 1), names)
+    text = read_text(path, "a file of texts")
+    if suffix in (".csv", ".tsv"):
+        return _table(path, text, names)
+    return _lines(path, text, names) if suffix == ".txt" else _records(path, json_lines(path, text), names)
+
+
+def _lines(path: Path, text: str, names: Sequence[str]) -> Iterator[_Entry]:
     if len(names) > 1:
         message = f"It has one text a line, and a sample needs {len(names)}."
         raise BadInput("data-mismatch", path, message, f"Give a CSV or JSON Lines file with {_listed(names)}.")
-    return ((number, TextSample((line,))) for number, line in _filled_lines(text))
+    return (_Entry(number, (line,), {}) for number, line in filled_lines(text))
 
 
-def _json_lines(path: Path, text: str, names: Sequence[str]) -> Iterator[tuple[int, TextSample]]:
-    for number, line in _filled_lines(text):
-        try:
-            content = parse_json(line)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", str(error).removeprefix("line 1 has "))
-            raise _invalid(path, number, f"is not JSON: {cause}", "Write one whole object on each line.") from error
+def _records(path: Path, records: Iterable[tuple[int, Any]], names: Sequence[str]) -> Iterator[_Entry]:
+    for number, content in records:
         row = content if isinstance(content, dict) else {names[0]: content}
-        values, columns = list(row.values()), _columns(list(row), names)
+        columns = _columns(list(row), names)
         if columns is None:
-            raise _invalid(path, number, f"has the keys {list(row)}", f"Use {_listed(names)}.", "data-mismatch")
-        texts, label = tuple(values[column] for column in columns), _label_column(list(row), columns)
-        for wrong in (value for value in texts if not isinstance(value, str) or not _is_unicode(value)):
-            raise _invalid(path, number, f"has {json.dumps(wrong):.40} in place of a text", "Correct or remove it.")
-        given = None if label is None else values[label]
-        yield number, TextSample(texts, given if given == given else None)  # pandas writes NaN for a missing label.
+            raise invalid(path, number, f"has the keys {list(row)}", f"Use {_listed(names)}.", "data-mismatch")
+        entry = _entry(number, list(row), list(row.values()), columns)
+        for wrong in (value for value in entry.texts if not _is_text(value)):
+            cause = f"has {json.dumps(wrong, default=str):.40} in place of a text"
+            raise invalid(path, number, cause, "Correct or remove it.")
+        yield entry
 
 
-def _table(path: Path, text: str, names: Sequence[str]) -> list[tuple[int, TextSample]]:
+def _entry(line: int, header: Sequence[str], cells: Sequence[Any], columns: Sequence[int]) -> _Entry:
+    others = {name: cell for n, (name, cell) in enumerate(zip(header, cells, strict=False)) if n not in columns}
+    return _Entry(line, tuple(cells[column] for column in columns), others)
+
+
+def _table(path: Path, text: str, names: Sequence[str]) -> list[_Entry]:
     """The separator is the one under which there is a header, and no row has more cells than that."""
     first_line = text.lstrip().partition("\n")[0]
     dialects = [(mark, csv.QUOTE_MINIMAL) for mark in ",;\t"]
@@ -82,7 +121,7 @@ def _table(path: Path, text: str, names: Sequence[str]) -> list[tuple[int, TextS
     errors = []
     for mark, quoting in dialects:
         try:
-            if (samples := _below_header(path, _rows(path, text, mark, quoting), names)) is not None:
+            if (samples := _below_header(path, csv_rows(path, text, mark, quoting), names)) is not None:
                 return samples
         except BadInput as error:
             errors.append(error)
@@ -93,38 +132,20 @@ def _table(path: Path, text: str, names: Sequence[str]) -> list[tuple[int, TextS
     raise BadInput("data-mismatch", path, message, remedy)
 
 
-def _rows(path: Path, text: str, mark: str, quoting: Any) -> Iterator[tuple[int, list[str]]]:
-    """Each with the line on which it starts."""
-    csv.field_size_limit(MAX_TEXT_BYTES)
-    reader = csv.reader(io.StringIO(text), delimiter=mark, quoting=quoting, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row):
-                yield line, [cell.strip() for cell in row]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        remedy = "Put a text with quotes in quotes, and double those inside it."
-        raise _invalid(path, line, f"is not valid CSV: {error}", remedy) from error
-
-
-def _below_header(
-    path: Path, rows: Iterator[tuple[int, list[str]]], names: Sequence[str]
-) -> list[tuple[int, TextSample]] | None:
+def _below_header(path: Path, rows: Iterator[Row], names: Sequence[str]) -> list[_Entry] | None:
     """None if no row at the top is a header."""
-    top = (row for _, (_, row) in zip(range(_TITLE_ROWS), rows, strict=False))
+    top = (row for _, (_, row) in zip(range(TITLE_ROWS), rows, strict=False))
     header, columns = next(((row, found) for row in top if (found := _columns(row, names))), ([], []))
     if not columns:
         return None
-    label, samples = _label_column(header, columns), []
+    entries = []
     for line, row in rows:
         if any(row[len(header) :]) or len(row) <= max(columns):
             cause = f"has {len(row)} cells, and the header {len(header)}"
-            raise _invalid(path, line, cause, "Put a text that holds the separator or a line break in quotes.")
+            raise invalid(path, line, cause, "Put a text that holds the separator or a line break in quotes.")
         if row != header:  # Files that were joined repeat it.
-            given = row[label] if label is not None and label < len(row) else ""
-            samples.append((line, TextSample(tuple(row[column] for column in columns), given or None)))
-    return samples
+            entries.append(_entry(line, header, row, columns))
+    return entries
 
 
 def _columns(header: Sequence[str], names: Sequence[str]) -> list[int] | None:
@@ -133,27 +154,14 @@ def _columns(header: Sequence[str], names: Sequence[str]) -> list[int] | None:
     for wanted in [[name.lower() for name in names], *_USUAL_COLUMNS.get(len(names), [])]:
         if all(words.count(word) == 1 for word in wanted):
             return [words.index(word) for word in wanted]
-    others = [index for index, word in enumerate(words) if word not in (*LABEL_COLUMNS, *_ID_COLUMNS)]
-    return others if len(others) == len(names) and set(words) & set(LABEL_COLUMNS) else None
+    others = [index for index, name in enumerate(header) if not (is_label_name(name) or is_index_name(name))]
+    return others if len(others) == len(names) and any(map(is_label_name, header)) else None
 
 
-def _label_column(header: Sequence[str], texts: Sequence[int]) -> int | None:
-    words = ["" if index in texts else word.strip().lower() for index, word in enumerate(header)]
-    return next((words.index(word) for word in LABEL_COLUMNS if word in words), None)
-
-
-def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    return ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
-
-
-def _is_unicode(text: str) -> bool:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode() == text
+def _is_text(value: Any) -> bool:
+    """Parquet has byte strings too. JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    return isinstance(value, bytes) or (isinstance(value, str) and value.encode(errors="replace").decode() == value)
 
 
 def _listed(names: Sequence[str]) -> str:
     return " and ".join(f"'{name}'" for name in names)
-
-
-def _invalid(path: Path, line: int, cause: str, remedy: str, code: str = "data-invalid") -> BadInput:
-    return BadInput(code, path, f"Line {line} {cause}.", remedy, file=str(path), line=line)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritongen.data.arrays import Feed
-from tritongen.data.samples import Samples, TextPreprocess
-from tritongen.data.text_files import read_text_samples
+from tritongen.data.chunks import Chunk
+from tritongen.data.samples import TextPreprocess
+from tritongen.data.text_files import read_text_table
 from tritongen.errors import BadInput
 from tritongen.files.digests import file_digest
+from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
 from tritongen.records.steps import Tokenization
 
@@ -19,21 +21,21 @@ if TYPE_CHECKING:
     from tritongen.data.tokens import TextEncoder
 
 
-def read_texts(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[tuple[Feed, Any]]:
-    """Each sample with its label."""
-    steps, names = samples.preprocess, [tensor.name for tensor in inputs]
-    if all(tensor.datatype == "BYTES" for tensor in inputs):
-        shapes = [(1,) * max(len(tensor.shape), 1) for tensor in inputs]
-        for texts, label in read_text_samples(samples.file, names):
-            yield {n: np.full(shape, text, object) for n, shape, text in zip(names, shapes, texts, strict=True)}, label
-    elif isinstance(steps, TextPreprocess):
+def read_texts(
+    path: Path, steps: Preprocess | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Iterator[Chunk]:
+    if isinstance(steps, TextPreprocess) and any(tensor.datatype != "BYTES" for tensor in inputs):
         encoder = encoder_of(steps.tokenizer, steps.tokenization.max_length)
-        for texts, label in read_text_samples(samples.file, steps.tokenization.texts):
-            yield tokenized(encoder, steps.tokenization, [[text] for text in texts], samples.file), label
+        samples, choice = read_text_table(path, steps.tokenization.texts, outputs)
+        for texts, label in samples:
+            feed = tokenized(encoder, steps.tokenization, [[text] for text in texts], path)
+            yield Chunk(feed, path, True, label, choice)
     else:
-        message = f"A file of this kind is read as text, and the inputs {names} take numbers."
-        remedy = "Put a `tokenize` step before the model in an ensemble, or give arrays in an .npz file."
-        raise BadInput("data-mismatch", samples.file, message, remedy)
+        samples, choice = read_text_table(path, [tensor.name for tensor in inputs], outputs)
+        for texts, label in samples:
+            pairs = zip(inputs, texts, strict=True)
+            feed = {tensor.name: np.full((1,) * max(len(tensor.shape), 1), text, object) for tensor, text in pairs}
+            yield Chunk(feed, path, True, label, choice)
 
 
 def tokenized(encoder: "TextEncoder", how: Tokenization, columns: Sequence[Sequence[Any]], subject: object) -> Feed:

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tritongen.data.samples import Samples, TextPreprocess
+from tritongen.data.sample_check import check_samples
+from tritongen.data.samples import SampleCheck, Samples, TextPreprocess
 from tritongen.errors import BadInput
 from tritongen.files.digests import path_digest
 from tritongen.files.text import require_file
+from tritongen.findings import Finding
+from tritongen.records.interface import Interface
 from tritongen.repository.references import refer, refer_to_file
 from tritongen.spec.schema import RECORDED_CHECKS, Checks, check_output_kinds
 
@@ -28,6 +31,18 @@ def check_fields(checks: Checks, samples: Samples | None, outputs: Sequence[str]
         | {key: getattr(checks, key) for key in RECORDED_CHECKS}
         | {"data_function": samples.function if samples else None}
         | _text_fields(checks, folder)
+    )
+
+
+def check_data(checks: Checks, interface: Interface, class_names: Sequence[str] | None) -> list[Finding]:
+    """Check the samples, their labels and their expected outputs, and return what is left out of them."""
+    if not checks.data:
+        return []
+    outputs = tuple(map(interface.as_served, interface.client_outputs))
+    samples, expected = Samples(checks.data, checks.preprocess), Samples(checks.expected) if checks.expected else None
+    metrics = tuple(checks.metrics)
+    return check_samples(
+        SampleCheck(samples, interface.client_inputs, outputs, checks.targets, expected, metrics, class_names)
     )
 
 

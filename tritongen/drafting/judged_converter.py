@@ -79,7 +79,9 @@ class JudgedConverter:
         read = partial(whole_dataset, inputs=interface.inputs, sequencing=interface.sequencing, run=self.reference.run)
         calibration = read(request.calibration) if request.calibration else None
         self.data = (
-            read(Samples(settings.data, settings.preprocess), targets=settings.targets)
+            read(
+                Samples(settings.data, settings.preprocess), targets=settings.targets, outputs=interface.client_outputs
+            )
             if settings.data
             else calibration
         )

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from tritongen.data.samples import Samples
+from tritongen.data.sample_check import check_samples
+from tritongen.data.samples import SampleCheck, Samples
 from tritongen.drafting.backend_choice import choose_backend
-from tritongen.drafting.checks import check_fields
+from tritongen.drafting.checks import check_data, check_fields
 from tritongen.drafting.client_types import with_client_types
 from tritongen.drafting.conversion_request import ConversionRequest
 from tritongen.drafting.graphs import conversion_recipe, prepare_graph
@@ -92,6 +93,12 @@ def prepare_model(
     findings += reference_findings(variant, interface, serves_onnx=serves_onnx)
     interface = interface if serves_onnx else with_full_batches(variant.name, interface)
     labels, contents = label_files(variant.name, interface, settings.labels)
+    class_names = next((contents[file] for file in labels.values()), b"")
+    assert isinstance(class_names, bytes)
+    findings += check_data(settings, interface, class_names.decode().split("\n")[:-1])
+    if variant.needs_calibration and settings.calibration and not is_calibration_cache(settings.calibration):
+        calibration = Samples(settings.calibration, settings.preprocess)
+        check_samples(SampleCheck(calibration, interface.client_inputs, needs_labels=False))
     served = edited(source, interface.edits)
     plan_builds: list[PlanBuild] = []
     if serves_onnx:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tritongen import pbtxt
 from tritongen.data.samples import Samples
-from tritongen.drafting.checks import check_fields
+from tritongen.drafting.checks import check_data, check_fields
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of
 from tritongen.files.text import require_file
@@ -111,7 +111,7 @@ def pipeline_record(
         opset=0,
     )
     samples = Samples(declared.data, declared.preprocess) if declared.data else None
-    return ModelRecord(
+    record = ModelRecord(
         name=folder.name,
         model=folder.name,
         version=1,
@@ -124,3 +124,7 @@ def pipeline_record(
         config=fields,
         **check_fields(declared, samples, [tensor.name for tensor in interface.outputs], folder) | more,
     )
+    # A stream's expected outputs have another shape than its responses. Validation reports what is left out.
+    is_stream = config.model_transaction_policy.decoupled
+    check_data(declared.model_copy(update={"expected": None}) if is_stream else declared, interface, None)
+    return record

@@ -42,6 +42,7 @@ AREAS = (
     Area("kernels", "TensorRT-RTX kernels", r"[0-9a-f]{32}-[0-9.]+-\d+(?:\.\d+){1,3}", has_folders=False),
     Area("servers", "logs of running servers", r"tritongen-[0-9a-f]{12}\.log", has_folders=False),
     Area("interfaces", "what probing a model found", rf"{_DIGEST}\.json", has_folders=False),
+    Area("surveys", "what checking samples found", rf"{_DIGEST}\.json", has_folders=False),
     Area("graphs", "lists of external data", rf"{_DIGEST}\.json", has_folders=False),
     Area("probes", "what builders, images and runtimes answered", rf"{_DIGEST}\.json", has_folders=False),
     Area("digests", "digests of large files", _DIGEST, has_folders=False),

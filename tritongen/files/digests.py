@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tritongen.files.cache import memo_file, remember
+from tritongen.files.walking import files_under
 
 _WORTH_REMEMBERING = 1 << 20
 _CLOCK_TICK_NS = 20_000_000
@@ -40,7 +41,7 @@ def path_digest(path: Path) -> str:
     """The digest of a file, or of a folder's file names and contents."""
     if not path.is_dir():
         return file_digest(path)
-    files = (file for file in path.rglob("*") if file.is_file())
+    files = (file for file in files_under(path) if file.is_file())
     return digest_of({file.relative_to(path).as_posix(): file_digest(file) for file in files})
 
 

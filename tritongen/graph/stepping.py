@@ -90,9 +90,10 @@ def whole_dataset(
     sequencing: Sequencing | None,
     run: Callable[[Feed], Feed],
     targets: Path | None = None,
+    outputs: Sequence[Tensor] = (),
 ) -> Dataset:
     """Samples with every input. The files of a stateful model hold what clients send, and `run` gives the rest."""
     if sequencing is None:
-        return Dataset(samples, inputs, targets)
+        return Dataset(samples, inputs, targets, outputs)
     sent = [tensor for tensor in inputs if tensor.name not in sequencing.inputs]
-    return _SteppedDataset(samples, sent, targets, new_stepper=partial(Stepper, run, inputs, sequencing))
+    return _SteppedDataset(samples, sent, targets, outputs, new_stepper=partial(Stepper, run, inputs, sequencing))

@@ -33,6 +33,7 @@ class Traffic:
         """Nothing is read until it is needed, since a model whose recording is replayed needs no samples."""
         self._subject, self.max_rows = subject, wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
+        self._outputs = config_tensors(wire.config, "output")
         self._ragged = {entry.name for entry in wire.config.input if entry.allow_ragged_batch}
         takes_sequences = bool(subject.sequence_configs(wire.config))
         self.sends_single_rows = takes_sequences or is_ragged(wire.config) or wire.is_decoupled
@@ -59,7 +60,7 @@ class Traffic:
     @cached_property
     def dataset(self) -> Dataset | None:
         subject = self._subject
-        return Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
+        return Dataset(subject.data, self.inputs, subject.targets, self._outputs) if subject.data else None
 
     @cached_property
     def pool(self) -> list[Feed]:

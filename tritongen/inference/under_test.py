@@ -13,7 +13,7 @@ from tritongen import pbtxt
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Dataset
 from tritongen.data.labels import read_class_names
-from tritongen.data.samples import Samples
+from tritongen.data.samples import SampleCheck, Samples
 from tritongen.errors import BadInput
 from tritongen.files.digests import file_digest
 from tritongen.graph.client_tensors import with_outputs
@@ -253,6 +253,23 @@ class ModelUnderTest:
             path = self._found(record.data, "--data")
             path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
         return self._samples(path) if path else None
+
+    @property
+    def sample_check(self) -> SampleCheck | None:
+        """None without samples, and where only the server can tell which tensors the model has."""
+        config, interface = self.stored.config, self.interface
+        if not self.data or not (interface or (self.stored.record and config.input)):
+            return None
+        has_plain_outputs = not (config.HasField("ensemble_scheduling") or config.model_transaction_policy.decoupled)
+        return SampleCheck(
+            self.data,
+            self.sent_inputs(interface.inputs) if interface else config_tensors(config, "input"),
+            config_tensors(config, "output") or (interface.client_outputs if interface else ()),
+            self.targets,
+            None if config.model_transaction_policy.decoupled else self.expected,
+            tuple(self.settings.metrics),
+            next(iter(self.class_names.values()), []) if has_plain_outputs else None,
+        )
 
     @cached_property
     def calibration(self) -> Samples | None:

@@ -142,7 +142,8 @@ class LiveGate:
         if not (live.is_scored and is_here):
             return [subject], []
         if self.settings.data and subject.data and subject.interface:
-            first = next(Dataset(subject.data, subject.interface.client_inputs, subject.targets).labelled())
+            inputs, outputs = subject.interface.client_inputs, subject.interface.client_outputs
+            first = next(Dataset(subject.data, inputs, subject.targets, outputs).labelled())
             if first.labels[0] is not None:
                 return [subject], []
         known = {None, *(metric.function for metric in subject.settings.metrics)}

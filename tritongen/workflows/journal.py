@@ -62,7 +62,7 @@ class Journal:
         return results.updated(
             created=datetime.now(UTC),  # Records are put in order by when their checks ended.
             path=str(self.path) if self.path else None,
-            findings=(*results.findings, *self.findings),
+            findings=(*results.findings, *(own for own in self.findings if own not in results.findings)),
             validations=tuple(self.validations),
             measurements=tuple(self.measurements),
             capacity=tuple(self.capacity),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritongen.data.dataset import Dataset
+from tritongen.data.sample_check import check_samples
 from tritongen.data.traced_models import with_own_samples
 from tritongen.errors import BadInput, Failed, ServerDown, TritongenError, Unavailable
 from tritongen.findings import Finding
@@ -165,7 +166,9 @@ class ModelTester:
         interface = subject.interface
         if needs_source:
             _ = subject.source
-        if subject.data and interface:
+            findings = check_samples(check) if (check := subject.sample_check) else []
+            self.journal.findings += [finding for finding in findings if finding not in self.journal.findings]
+        elif subject.data and interface:
             next(Dataset(subject.data, subject.sent_inputs(interface.inputs), subject.targets).labelled())
 
     def _note_altered_files(self, subject: ModelUnderTest) -> None:

@@ -14,7 +14,7 @@ import triton_python_backend_utils as pb
 Step = Callable[[Dict[str, Any]], Dict[str, Any]]
 HERE = Path(__file__).parent
 # Clients choose the bytes, and some of Pillow's other formats are read by starting a program.
-IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
+IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF")
 
 
 class TritonPythonModel:

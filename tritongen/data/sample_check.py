@@ -1,0 +1,41 @@
+"""Checks samples, labels and expected outputs before any work starts. A cached answer imports nothing heavy."""
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+
+from tritongen import progress
+from tritongen.data.samples import SampleCheck
+from tritongen.files.cache import memo_file, remember
+from tritongen.files.digests import code_digest, digest_of, path_digest
+from tritongen.files.text import require_file
+from tritongen.findings import Finding
+
+
+def check_samples(check: SampleCheck) -> list[Finding]:
+    """Raise for what does not fit, log the count and the classes, and return a warning for all that is left out."""
+    if check.targets:
+        require_file(check.targets, "a file of labels")
+    files = [
+        check.samples.digest,
+        check.targets and path_digest(check.targets),
+        check.expected and check.expected.digest,
+    ]
+    memo = memo_file("surveys", f"{digest_of([files, repr(check), code_digest('data')])}.json")
+    try:
+        summary, warnings = json.loads(memo.read_bytes())
+    except (OSError, ValueError):
+        from tritongen.data.survey import survey
+
+        summary, warnings = survey(check)
+        if not check.samples.is_code:  # Code may read files that its digest does not cover.
+            remember(memo, json.dumps([summary, warnings]))
+    _log_once(f"{check.samples.path.name}: {summary}")
+    finding = Finding("samples-unused", "warning", str(check.samples.path.absolute()), "", "")
+    return [replace(finding, message=message, remedy=remedy) for message, remedy in warnings]
+
+
+@lru_cache(1)
+def _log_once(line: str) -> None:
+    """Variants share their samples, and `run` checks them for its build and again for its validation."""
+    progress.log.info("%s", line)
