@@ -1,6 +1,7 @@
 """Stateful models, from the spec to a client's streams."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -273,6 +274,16 @@ def test_pairs_are_suggested_by_name(names, is_suggested, save, tmp_path):
     (tmp_path / "spec.yaml").write_text(text)
     assert tritongen.build(tmp_path / "spec.yaml", tmp_path / "r", backend="onnxruntime").passed
     assert len(config_of(tmp_path / "r/model").sequence_batching.state) == is_suggested
+
+
+def test_the_state_of_an_lstm_builds_as_init_suggests_it(save, tmp_path):
+    spec = tmp_path / "spec.yaml"
+    tritongen.init(save(stepped_models.lstm()), spec)
+    assert tritongen.build(spec, tmp_path / "as-it-is", backend="onnxruntime").passed
+    spec.write_text(re.sub(r"# state:\n(    #   .*\n)+", lambda lines: lines[0].replace("# ", ""), spec.read_text()))
+    assert tritongen.build(spec, tmp_path / "r", backend="onnxruntime").passed
+    config = config_of(tmp_path / "r/model")
+    assert (len(config.sequence_batching.state), config.max_batch_size) == (2, 8)
 
 
 @pytest.mark.parametrize(

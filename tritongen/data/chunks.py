@@ -17,3 +17,5 @@ class Chunk(NamedTuple):
     choice: LabelChoice = LabelChoice()
     skipped: tuple[str, ...] = ()
     """The files or lines that were not read."""
+    columns: tuple[str, ...] = ()
+    """Those of a table that were joined into one input, in their order."""

@@ -136,12 +136,16 @@ def _delimited(path: Path, text: str, names: Collection[str]) -> Table:
     if not rows:
         return Table({}, [])
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
-    start = next((n for n, (_, cells) in enumerate(rows) if _is_data(cells, width, names)), len(rows))
+    # A class may be named `Y` or `gold`, and such a name recurs in the rows of data.
+    words = {cell for _, cells in rows[:TITLE_ROWS] for cell in cells if cell in names or is_label_name(cell)}
+    headings = {word for word in words if len({tuple(cells) for _, cells in rows if word in cells}) == 1}
+    start = next((n for n, (_, cells) in enumerate(rows) if _is_data(cells, width, headings)), len(rows))
     above = [_uncommented(cells) for _, cells in rows[:start]]
     header = next((cells for cells in reversed(above) if len(cells) >= width), None)
-    body, skipped = rows[start:], tuple[str, ...]()
+    titles = (row for row, cells in zip(rows, above, strict=False) if cells is not header and not _is_comment(row[1]))
+    body, skipped = rows[start:], [f"line {line}" for line, cells in titles if any(map(is_number, cells))]
     if header is None and len(body) > 1 and _is_numbered_header(body[0][1], body[1][1]):
-        header, body, skipped = body[0][1], body[1:], (f"line {body[0][0]}, which numbers the columns",)
+        header, body, skipped = body[0][1], body[1:], [*skipped, f"line {body[0][0]}, which numbers the columns"]
     if header is None and any(len(cells) > 1 and any(map(is_label_name, cells)) for cells in above[-1:]):
         raise invalid(path, rows[start - 1][0], f"has fewer cells than the {width} of a row", "Name every column.")
     body = [(line, cells) for line, cells in body if not _is_comment(cells) and _uncommented(cells) != header]
@@ -152,12 +156,12 @@ def _delimited(path: Path, text: str, names: Collection[str]) -> Table:
         raise invalid(path, line, f"has {len(cells)} cells, and the table {len(header)} columns", "Correct it.")
     columns = {name: [cells[n] if n < len(cells) else "" for _, cells in body] for n, name in enumerate(header)}
     filled = {name: cells for name, cells in columns.items() if name or any(cells)}
-    return Table(filled, [line for line, _ in body], True, skipped)
+    return Table(filled, [line for line, _ in body], True, tuple(skipped))
 
 
-def _is_data(cells: list[str], width: int, names: Collection[str]) -> bool:
+def _is_data(cells: list[str], width: int, headings: set[str]) -> bool:
     """A row of data has a number or a list. So may a header that names an input or the labels, and a short title."""
-    if _is_comment(cells) or any(cell in names or is_label_name(cell) for cell in cells):
+    if _is_comment(cells) or headings.intersection(cells):
         return False
     values = [is_number(cell) or cell.startswith("[") for cell in cells if cell]
     return all(values) or (any(values) and len(cells) >= width)
@@ -165,9 +169,9 @@ def _is_data(cells: list[str], width: int, names: Collection[str]) -> bool:
 
 def _is_numbered_header(first: list[str], second: list[str]) -> bool:
     """pandas names columns 0, 1, 2 and so on, after an empty name for the index."""
-    names = first if first[0] else first[1:]
-    is_unlike_data = len(names) > 2 or not first[0] or not any(map(_INTEGER.fullmatch, second))
-    return names == [str(number) for number in range(len(names))] and is_unlike_data
+    numbers = [cell for cell in first if is_number(cell)]
+    is_unlike_data = len(numbers) > 2 or not first[0] or not any(map(_INTEGER.fullmatch, second))
+    return bool(numbers) and numbers == [str(number) for number in range(len(numbers))] and is_unlike_data
 
 
 def _is_comment(cells: list[str]) -> bool:

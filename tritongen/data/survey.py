@@ -29,6 +29,7 @@ class _Found:
     count: int = 0
     first_label: Any = None
     origin: str = ""
+    columns: tuple[str, ...] = ()
     classes: Counter[int] = field(default_factory=Counter)
     unused: dict[str, None] = field(default_factory=dict)
     skipped: dict[str, None] = field(default_factory=dict)
@@ -53,6 +54,7 @@ def survey(check: SampleCheck) -> tuple[str, list[tuple[str, str]]]:
         message = f"It has expected outputs for {answers} samples, and there are {found.count}."
         raise BadInput("data-mismatch", check.expected.path, message, "Give one set of outputs for each sample.")
     summary = f"{'' if is_whole else 'at least '}{found.count:,} sample{'' if found.count == 1 else 's'}"
+    summary += f" from the columns {_listed(found.columns)}" if found.columns else ""
     summary += ", no labels" if found.first_label is None else f", labelled by {found.origin}"
     if found.classes:
         names = check.class_names or ()
@@ -63,7 +65,7 @@ def survey(check: SampleCheck) -> tuple[str, list[tuple[str, str]]]:
 
 def _add(found: _Found, chunk: Chunk, label: Any, check: SampleCheck, dataset: Dataset) -> None:
     if not found.count:
-        found.first_label = label
+        found.first_label, found.columns = label, chunk.columns
         own = repr(chunk.choice.name) if chunk.choice.name else "their folders"
         found.origin = check.targets.name if check.targets else own
     found.count += 1

@@ -30,11 +30,12 @@ def table_chunks(
     choice = choose_labels(dict.fromkeys(spare, (count,)), lambda name: as_texts(spare[name]), count, outputs)
     labels = _labels(path, table, choice.name) if choice.name else [None] * count
     rows = [_cells(path, table, sources[tensor.name], tensor, steps) for tensor in inputs]
+    joined = next((tuple(names) for names in sources.values() if len(names) > 1), ())
     for index, cells in enumerate(zip(*rows, strict=True)):
         arrays = {tensor.name: _shaped(cell, tensor)[None] for tensor, cell in zip(inputs, cells, strict=True)}
         if SEQUENCE_ID in spare:
             arrays[SEQUENCE_ID] = np.array([spare[SEQUENCE_ID][index]])
-        yield Chunk(arrays, path, False, labels[index], choice, table.skipped)
+        yield Chunk(arrays, path, False, labels[index], choice, table.skipped, joined)
 
 
 def as_texts(cells: Sequence[Any]) -> Array:

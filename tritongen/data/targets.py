@@ -126,7 +126,7 @@ def _table(path: Path, text: str) -> Table:
         raise ValueError("a quote is not closed on its line")
     # A title may have such a word too, but the header has more of them, or is as wide as the rows.
     header = max(
-        (n for n, row in enumerate(rows[:TITLE_ROWS]) if _is_header(row, rows[n + 1 :])),
+        (n for n, row in enumerate(rows[:TITLE_ROWS]) if _is_header(row, rows[:n], rows[n + 1 :])),
         key=lambda n: (
             sum(is_label_name(c) or c.lower() in _FILE_COLUMNS for c in rows[n]),
             len(rows[n]) == len(rows[-1]),
@@ -148,11 +148,13 @@ def _is_comment(line: str) -> bool:
     return line.lstrip('" ').startswith(("#", "sep="))
 
 
-def _is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def _is_header(row: Sequence[str], above: Sequence[Sequence[str]], below: Sequence[Sequence[str]]) -> bool:
     """A class may be named `Y` or `gold`. Such a name recurs in its column, or stands beside a file's name."""
+    if not above and len(row) == 2 and not row[0] and all(other[0].isdecimal() for other in below):
+        return True  # pandas gives a Series' index no name.
     names = [(n, cell) for n, cell in enumerate(row) if is_label_name(cell)]
     is_own = any(not any(other[n : n + 1] == [cell] and other != row for other in below) for n, cell in names)
-    return is_own and not any("." in cell for cell in row) and (len(row) > 1 or row not in below)
+    return is_own and not any("." in cell for cell in row) and (len(row) > 1 or row not in [*above, *below])
 
 
 def _without_header(rows: list[list[str]], lines: Sequence[int]) -> Table:
