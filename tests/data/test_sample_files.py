@@ -22,7 +22,7 @@ from tritongen.data.samples import SampleCheck, Samples
 from tritongen.data.survey import survey
 from tritongen.data.targets import class_index, read_targets
 from tritongen.files.digests import path_digest
-from tritongen.records.checks import Preprocess
+from tritongen.records.checks import Metric, Preprocess
 from tritongen.records.interface import Tensor
 
 X = np.arange(18, dtype=np.float32).reshape(6, 3) + 0.5
@@ -79,6 +79,14 @@ def test_the_survey_counts_classes_and_names_what_is_left_out(tmp_path):
     )
     np.savez(tmp_path / "s.npz", x=X, labels=X[:, :2])
     assert "suit no output" in surveyed(tmp_path / "s.npz")[1]
+
+
+@pytest.mark.parametrize(("width", "metrics"), [(384, ()), (4, (Metric(kind="cosine"),))])
+def test_groups_beside_an_embedding_are_not_its_labels(width, metrics, tmp_path):
+    np.savez(tmp_path / "s.npz", x=X, language=Y % 2)
+    outputs = (Tensor(name="embedding", datatype="FP32", shape=(-1, width)),)
+    summary, ((message, _),) = survey(SampleCheck(Samples(tmp_path / "s.npz"), INPUTS, outputs, metrics=metrics))
+    assert summary == "6 samples, no labels" and "left out: 'language'" in message
 
 
 def rows(form, mark=","):

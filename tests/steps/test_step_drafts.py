@@ -163,7 +163,10 @@ def test_the_served_decoder_is_the_one_that_reads_samples(build, tmp_path):
     tiny.colours(tmp_path / "m.onnx")
     photo = next(tiny.photos(tmp_path / "photos", 2).rglob("*.jpg"))
     preprocess = {"resize": [9, 12], "crop": 8, "color": "bgr", "mean": [0.1, 0.2, 0.3], "interpolation": "bicubic"}
-    assert build("[decode_image, {model: m}]", f"data: photos, preprocess: {preprocess}", "").passed
+    (tmp_path / "colours.txt").write_text("\n".join(tiny.WORDS[:3]))
+    assert build(
+        "[decode_image, {model: m}]", f"data: photos, labels: colours.txt, preprocess: {preprocess}", ""
+    ).passed
     folder = tmp_path / "repo/e_decode_image/1"
     settings = json.loads((folder / "step.json").read_text())
     served = runpy.run_path(folder / "pixels.py")["decode"](photo, settings["preprocess"], settings["as_uint8"])

@@ -10,6 +10,7 @@ import numpy as np
 from tritongen.data.arrays import Array
 from tritongen.data.samples import SEQUENCE_ID
 from tritongen.datatypes import FLOATS
+from tritongen.records.checks import Metric
 from tritongen.records.interface import Tensor
 
 _PLAIN_NAMES = ("labels", "label", "targets", "target", "y", "class", "class_id", "class_name", "category")
@@ -58,6 +59,11 @@ def class_count(outputs: Iterable[Tensor]) -> int | None:
     return next(widths, None)
 
 
+def scored_outputs(outputs: Sequence[Tensor], metrics: Sequence[Metric]) -> Sequence[Tensor]:
+    """Return none if the metrics take no labels, so that no labels are looked for by their values."""
+    return outputs if not metrics or any(metric.needs_labels or metric.kind == "custom" for metric in metrics) else ()
+
+
 def choose_labels(
     shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], Array], samples: int, outputs: Sequence[Tensor]
 ) -> LabelChoice:
@@ -70,7 +76,8 @@ def choose_labels(
         columns = (name for name in spare if shapes[name] in ((samples,), (samples, 1)))
         unexplained = (name for name in columns if not any(map(_BOOKKEEPING.fullmatch, _words(name))))
         found = {name: _classes_in(load(name), classes) for name in unexplained}
-        candidates = [name for name in found if found[name]]
+        # A few groups beside hundreds of scores, as languages are beside an embedding, are not its classes.
+        candidates = [name for name in found if found[name] > max(classes, 0) / 10]
         is_sure = all(found[name] > min(classes, samples) / 2 for name in candidates)
     if len(candidates) == 1 and is_sure:
         return LabelChoice(candidates[0], unused=tuple(name for name in spare if name != candidates[0]))

@@ -1,7 +1,8 @@
 """Checks samples, labels and expected outputs before any work starts. A cached answer imports nothing heavy."""
 
 import json
-from dataclasses import replace
+import os
+from contextlib import suppress
 from functools import lru_cache
 
 from tritongen import progress
@@ -22,17 +23,19 @@ def check_samples(check: SampleCheck) -> list[Finding]:
         check.expected and check.expected.digest,
     ]
     memo = memo_file("surveys", f"{digest_of([files, repr(check), code_digest('data')])}.json")
-    try:
-        summary, warnings = json.loads(memo.read_bytes())
-    except (OSError, ValueError):
+    known = None
+    with suppress(OSError, ValueError):
+        known = json.loads(memo.read_bytes())
+    if known is None:
         from tritongen.data.survey import survey
 
-        summary, warnings = survey(check)
+        known = survey(check)
         if not check.samples.is_code:  # Code may read files that its digest does not cover.
-            remember(memo, json.dumps([summary, warnings]))
+            remember(memo, json.dumps(known))
+    summary, warnings = known
     _log_once(f"{check.samples.path.name}: {summary}")
-    finding = Finding("samples-unused", "warning", str(check.samples.path.absolute()), "", "")
-    return [replace(finding, message=message, remedy=remedy) for message, remedy in warnings]
+    subject = os.path.abspath(check.samples.path)
+    return [Finding("samples-unused", "warning", subject, message, remedy) for message, remedy in warnings]
 
 
 @lru_cache(1)

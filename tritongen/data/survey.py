@@ -12,7 +12,7 @@ import numpy as np
 from tritongen import progress
 from tritongen.data.chunks import Chunk
 from tritongen.data.dataset import Dataset
-from tritongen.data.label_choice import class_count
+from tritongen.data.label_choice import class_count, scored_outputs
 from tritongen.data.samples import SampleCheck
 from tritongen.data.targets import FolderLabel, class_index, is_class
 from tritongen.datatypes import FLOATS
@@ -37,7 +37,8 @@ class _Found:
 
 def survey(check: SampleCheck) -> tuple[str, list[tuple[str, str]]]:
     """Return a summary, and the message and the remedy of each warning."""
-    dataset, found = Dataset(check.samples, check.inputs, check.targets, check.outputs), _Found()
+    dataset = Dataset(check.samples, check.inputs, check.targets, scored_outputs(check.outputs, check.metrics))
+    found = _Found()
     limit = _GENERATED if check.samples.is_code else None
     with progress.step(f"Checking the samples in {check.samples.path.name}", "samples") as update:
         if not check.needs_labels:

@@ -19,6 +19,7 @@ from tritongen.accuracy.simulation import Answer, Judgement, judge
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
+from tritongen.data.label_choice import scored_outputs
 from tritongen.data.labels import read_class_names
 from tritongen.data.samples import Samples
 from tritongen.data.sequences import marked
@@ -78,10 +79,9 @@ class JudgedConverter:
         self.reference = Reference(request.source)
         read = partial(whole_dataset, inputs=interface.inputs, sequencing=interface.sequencing, run=self.reference.run)
         calibration = read(request.calibration) if request.calibration else None
+        outputs = scored_outputs(interface.client_outputs, settings.metrics)
         self.data = (
-            read(
-                Samples(settings.data, settings.preprocess), targets=settings.targets, outputs=interface.client_outputs
-            )
+            read(Samples(settings.data, settings.preprocess), targets=settings.targets, outputs=outputs)
             if settings.data
             else calibration
         )

@@ -11,6 +11,7 @@ import numpy as np
 from tritongen.data.arrays import Feed, join, shapes_of
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
+from tritongen.data.label_choice import scored_outputs
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of, path_digest
@@ -60,7 +61,8 @@ class Traffic:
     @cached_property
     def dataset(self) -> Dataset | None:
         subject = self._subject
-        return Dataset(subject.data, self.inputs, subject.targets, self._outputs) if subject.data else None
+        outputs = scored_outputs(self._outputs, subject.settings.metrics)
+        return Dataset(subject.data, self.inputs, subject.targets, outputs) if subject.data else None
 
     @cached_property
     def pool(self) -> list[Feed]:

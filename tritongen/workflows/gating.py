@@ -18,6 +18,7 @@ from tritongen.comparison.live import (
     recorded_speed,
 )
 from tritongen.data.dataset import Dataset
+from tritongen.data.label_choice import scored_outputs
 from tritongen.data.sequences import marked
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.files.cache import scratch_folder
@@ -142,7 +143,8 @@ class LiveGate:
         if not (live.is_scored and is_here):
             return [subject], []
         if self.settings.data and subject.data and subject.interface:
-            inputs, outputs = subject.interface.client_inputs, subject.interface.client_outputs
+            inputs = subject.interface.client_inputs
+            outputs = scored_outputs(subject.interface.client_outputs, subject.settings.metrics)
             first = next(Dataset(subject.data, inputs, subject.targets, outputs).labelled())
             if first.labels[0] is not None:
                 return [subject], []
