@@ -61,7 +61,7 @@ def class_count(outputs: Iterable[Tensor]) -> int | None:
 
 def scored_outputs(outputs: Sequence[Tensor], metrics: Sequence[Metric]) -> Sequence[Tensor]:
     """Return none if the metrics take no labels, so that no labels are looked for by their values."""
-    return outputs if not metrics or any(metric.needs_labels or metric.kind == "custom" for metric in metrics) else ()
+    return outputs if not metrics or any(metric.is_task for metric in metrics) else ()
 
 
 def choose_labels(
