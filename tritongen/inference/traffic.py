@@ -11,6 +11,7 @@ import numpy as np
 from tritongen.data.arrays import Feed, join, shapes_of
 from tritongen.data.dataset import Dataset, Labelled, batched
 from tritongen.data.generate import generate
+from tritongen.data.label_choice import scored_outputs
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of, path_digest
@@ -33,6 +34,7 @@ class Traffic:
         """Nothing is read until it is needed, since a model whose recording is replayed needs no samples."""
         self._subject, self.max_rows = subject, wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
+        self._outputs = config_tensors(wire.config, "output")
         self._ragged = {entry.name for entry in wire.config.input if entry.allow_ragged_batch}
         takes_sequences = bool(subject.sequence_configs(wire.config))
         self.sends_single_rows = takes_sequences or is_ragged(wire.config) or wire.is_decoupled
@@ -59,7 +61,8 @@ class Traffic:
     @cached_property
     def dataset(self) -> Dataset | None:
         subject = self._subject
-        return Dataset(subject.data, self.inputs, subject.targets) if subject.data else None
+        outputs = scored_outputs(self._outputs, subject.settings.metrics)
+        return Dataset(subject.data, self.inputs, subject.targets, outputs) if subject.data else None
 
     @cached_property
     def pool(self) -> list[Feed]:
