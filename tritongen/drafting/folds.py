@@ -71,6 +71,10 @@ def _use(name: str, declared: Ensemble, index: int, tensors_of: Callable[[str], 
         obstacle = f"'{shared}' is needed outside it too"
     elif any(tensor.name == EMBEDDING and tensor is not given[shared] for tensor in tensors[1]):
         obstacle = f"that has another output named '{EMBEDDING}'"
+    elif tail[0].pool in ("weighted_mean", "mean_sqrt_len"):
+        obstacle = f"`{tail[0].pool}` has no form for a graph"
+    elif tail[0].pool and any(s.tokenize and not s.tokenize.include_prompt for s in declared.steps[:index]):
+        obstacle = "it leaves out the prompt"
     elif any(added.instances for added in tail):
         obstacle = "it has `instances`"
     folding = Folding(

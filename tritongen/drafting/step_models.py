@@ -14,14 +14,14 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import file_digest
 from tritongen.records.interface import Tensor
 from tritongen.records.model import ModelRecord, valid_name
-from tritongen.records.steps import TOKEN_FIELDS, BuiltInStep, Tokenization
+from tritongen.records.steps import OFFSETS, TOKEN_FIELDS, BuiltInStep
 from tritongen.repository.config import model_config
 from tritongen.repository.references import refer
 from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
 from tritongen.spec.steps import Step
-from tritongen.steps.files import LABELS_FILE, REQUIREMENTS, step_files
+from tritongen.steps.files import LABELS_FILE, REQUIREMENTS, REQUIREMENTS_FOR_OFFSETS, step_files
 from tritongen.steps.tokenizer_source import TokenizerSource
-from tritongen.steps.wiring import EMBEDDING, INPUT, MASK, input_of, mask_of, text_names, token_fields
+from tritongen.steps.wiring import EMBEDDING, INPUT, MASK, input_of, mask_of, text_names, token_fields, tokenization_of
 from tritongen.targets.backends import backend
 
 
@@ -58,7 +58,7 @@ def step_models(
     if not declared.has_built_in_steps:
         return [], declared
     check_members(name, declared, members)
-    chain = _Chain(name, declared, members)
+    chain = _Chain(name, declared, members, tokenizers)
     folders, steps = list[Folder](), []
     for wired in chain.wired:
         step = wired.step
@@ -107,8 +107,14 @@ def _folder(
 
 
 class _Chain:
-    def __init__(self, name: str, declared: Ensemble, members: Mapping[str, ModelRecord]) -> None:
-        self._name, self._declared, self._members = name, declared, members
+    def __init__(
+        self,
+        name: str,
+        declared: Ensemble,
+        members: Mapping[str, ModelRecord],
+        tokenizers: Mapping[str, TokenizerSource],
+    ) -> None:
+        self._name, self._declared, self._members, self._tokenizers = name, declared, members, tokenizers
         configs = {step.model: model_config(members[step.model]) for step in declared.steps if step.model}
         if not configs:
             raise self._invalid("It has only built-in steps.", "Add a step with the key `model`.")
@@ -124,9 +130,14 @@ class _Chain:
                 self.wired.append(self._models[index])
                 continue
             later = [model for number, model in self._models.items() if number > index]
-            wired = (self._tokenize if step.tokenize else self._decode if step.decode_image else self._compute)(
-                step, later
-            )
+            if step.tokenize:
+                wired = self._tokenize(step, later)
+            elif step.decode_image:
+                wired = self._decode(step, later)
+            elif step.reads_offsets:
+                wired = self._spans(step)
+            else:
+                wired = self._compute(step)
             for shared in wired.given.keys() & {name for earlier in self.wired for name in earlier.given}:
                 # The ensemble's output keeps the plain name. What this step reads is among what is renamed.
                 for earlier in self.wired:
@@ -154,12 +165,7 @@ class _Chain:
         shape = next(iter(read.values())).shape
         for name in (name for name in TOKEN_FIELDS if step.gives(name) in self._declared.outputs):
             read.setdefault(name, Tensor(name=name, datatype="INT64", shape=shape))
-        how = Tokenization(
-            texts=text_names(step),
-            fields={name: name for name in read},
-            max_length=given.max_length,
-            multiple=given.pad_to_multiple_of,
-        )
+        how = tokenization_of(step, text_names(step), {name: name for name in read})
         inputs = [Tensor(name=name, datatype="BYTES", shape=self._one_a_row(shape)) for name in how.texts]
         outputs = [tensor.model_copy(update={"name": name}) for name, tensor in read.items()]
         return _Wired(step, inputs, outputs, {"tokenization": how})
@@ -206,12 +212,65 @@ class _Chain:
             step, [image], [Tensor(name="pixels", datatype=read.datatype, shape=shape)], {"preprocess": steps}
         )
 
-    def _compute(self, step: Step, _: Sequence[_Wired]) -> _Wired:
-        earlier = {name: tensor for wired in self.wired for name, tensor in wired.given.items()}
+    @property
+    def _earlier(self) -> dict[str, Tensor]:
+        return {name: tensor for wired in self.wired for name, tensor in wired.given.items()}
+
+    @property
+    def _tokenizer(self) -> _Wired | None:
+        return next((wired for wired in reversed(self.wired) if wired.step.tokenize), None)
+
+    def _spans(self, step: Step) -> _Wired:
+        """Wires `entities` or `answer` to the model's scores, the tokenizer's offsets and the client's text."""
+        tokenizer, earlier = self._tokenizer, self._earlier
+        if tokenizer is None:
+            raise self._invalid(f"Its step '{step.kind}' needs the text.", "Start with a `tokenize` step.")
+        if step.entities:
+            shared = input_of(self._name, step, self.wired[-1].given, earlier)
+            reads, outputs = {INPUT: shared}, {"entities": "BYTES"}
+            names = self._class_names(step, shared, earlier[shared].shape[-1])
+            if not names:
+                remedy = "Give the model or the step `labels`, a file with one name a line, such as O, B-PER and I-PER."
+                raise self._invalid("Its step 'entities' needs the names of the classes.", remedy)
+            if len(tokenizer.inputs) > 1:
+                raise self._invalid("Its step 'entities' reads single texts.", "Leave `pairs` out.")
+            built_in = BuiltInStep.model_validate(
+                {"kind": step.kind, "aggregation": step.entities, "class_names": names}
+            )
+        else:
+            reads = {name: step.reads(name) for name in ("start_logits", "end_logits")}
+            outputs = {"answer": "BYTES", "score": "FP32", "start": "INT64", "end": "INT64"}
+            for own, shared in reads.items():
+                if shared not in earlier or len(earlier[shared].shape) != 2:
+                    message = f"Its step 'answer' reads '{shared}', a score for each token, and no step gives that."
+                    remedy = (
+                        f"Write `inputs: {{{own}: NAME}}`; the step before gives {', '.join(self.wired[-1].given)}."
+                    )
+                    raise self._invalid(message, remedy)
+            built_in = BuiltInStep(kind="answer")
+        text, offsets = tokenizer.inputs[-1], _with_offsets(tokenizer)
+        inputs = [earlier[shared].model_copy(update={"name": own}) for own, shared in reads.items()]
+        inputs += [offsets, text.model_copy(update={"name": "text"})]
+        reads |= {OFFSETS: tokenizer.step.gives(OFFSETS), "text": tokenizer.step.reads(text.name)}
+        tensors = [Tensor(name=name, datatype=datatype, shape=text.shape) for name, datatype in outputs.items()]
+        return _Wired(step.model_copy(update={"inputs": step.inputs | reads}), inputs, tensors, {"step": built_in})
+
+    def _prompt_tokens(self) -> int | None:
+        """How many tokens `pool` leaves out."""
+        from tritongen.data.texts import encoder_of
+
+        tokenizer = self._tokenizer
+        if tokenizer and (given := tokenizer.step.tokenize) and given.prompt and not given.include_prompt:
+            return encoder_of(self._tokenizers[given.source].path, tokenizer.fields["tokenization"]).prompt_tokens()
+        return None
+
+    def _compute(self, step: Step) -> _Wired:
+        earlier = self._earlier
         shared = input_of(self._name, step, self.wired[-1].given if self.wired else {}, earlier)
         inputs, shape = [earlier[shared].model_copy(update={"name": INPUT})], earlier[shared].shape
         reads, names = {INPUT: shared}, self._class_names(step, shared, shape[-1])
-        outputs = {"probabilities" if step.softmax else EMBEDDING: "FP32"}
+        gives_probabilities = step.softmax or step.sigmoid
+        outputs = {"probabilities" if gives_probabilities else EMBEDDING: "FP32"}
         if step.pool:
             model = next(wired for wired in reversed(self.wired) if wired.step.model or wired is self.wired[0])
             if mask := mask_of(self._name, step, model.step, model.inputs, self._declared.steps):
@@ -226,8 +285,14 @@ class _Chain:
             outputs = {"classes": "INT64", "scores": "FP32"} | ({"labels": "BYTES"} if names else {})
         assert step.kind
         fields = {
-            "step": BuiltInStep(kind=step.kind, pooling=step.pool, k=step.top_k, class_names=names),
-            "labels": {"probabilities": LABELS_FILE} if step.softmax and names else {},
+            "step": BuiltInStep(
+                kind=step.kind,
+                pooling=step.pool,
+                prompt_tokens=self._prompt_tokens() if step.pool else None,
+                k=step.top_k,
+                class_names=names,
+            ),
+            "labels": {"probabilities": LABELS_FILE} if gives_probabilities and names else {},
         }
         tensors = [Tensor(name=name, datatype=datatype, shape=shape) for name, datatype in outputs.items()]
         return _Wired(step.model_copy(update={"inputs": step.inputs | reads}), inputs, tensors, fields)
@@ -238,7 +303,9 @@ class _Chain:
             message = f"It has {len(names)} names, but '{shared}' has {classes} classes."
             raise BadInput("labels-invalid", step.labels, message, "Give one name a line, with no title or header.")
         if step.softmax and classes == 1:
-            raise self._invalid(f"'{shared}' has one score, whose softmax is always 1.", "Leave the step out.")
+            raise self._invalid(
+                f"'{shared}' has one score, whose softmax is always 1.", "Use `sigmoid`, or leave the step out."
+            )
         return names
 
     def _one_a_row(self, shape: Sequence[int]) -> tuple[int, int]:
@@ -261,6 +328,16 @@ class _Chain:
 
     def _invalid(self, message: str, remedy: str) -> BadInput:
         return BadInput("spec-invalid", self._name, message, remedy)
+
+
+def _with_offsets(tokenizer: _Wired) -> Tensor:
+    """Makes the tokenizer give its offsets too, and returns that output."""
+    offsets = Tensor(name=OFFSETS, datatype="INT64", shape=(*tokenizer.outputs[0].shape, 3))
+    tokenizer.outputs = [*(tensor for tensor in tokenizer.outputs if tensor.name != OFFSETS), offsets]
+    how = tokenizer.fields["tokenization"]
+    tokenizer.fields["tokenization"] = how.model_copy(update={"fields": how.fields | {OFFSETS: OFFSETS}})
+    tokenizer.fields["requirements"] = REQUIREMENTS_FOR_OFFSETS
+    return offsets
 
 
 def _tensors(config: pbtxt.Config, role: str) -> list[Tensor]:

@@ -21,14 +21,13 @@ from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE
 from tritongen.graph.source import open_source
 from tritongen.records.checks import Metric, Preprocess
 from tritongen.records.interface import ShapeRange, Tensor
-from tritongen.records.steps import Tokenization
 from tritongen.repository.config import config_tensors
 from tritongen.spec.matrix import Variant, layered
 from tritongen.spec.schema import Checks, Ensemble, Settings, Spec
-from tritongen.spec.steps import Step
+from tritongen.spec.steps import WITH_CLASSES, Step
 from tritongen.steps.folding import declared_tensors
 from tritongen.steps.tokenizer_source import TokenizerSource, open_tokenizer
-from tritongen.steps.wiring import MASK, joined_to, text_names, token_fields
+from tritongen.steps.wiring import MASK, joined_to, text_names, token_fields, tokenization_of
 
 _DEFAULT_MULTIPLE, _USUAL_TOKENS = 16, 64
 _SAMPLES_MEASURED = 1024
@@ -105,8 +104,13 @@ class _Planner:
         for index, step in enumerate(steps):
             if step.tokenize:
                 steps[index] = self._with_lengths(name, step, steps[index + 1 :])
-            elif step.kind in ("softmax", "top_k") and not step.labels:
+            elif step.kind in WITH_CLASSES and not step.labels:
                 steps[index] = step.model_copy(update={"labels": self._labels_for(steps, index)})
+            if step.entities is True:
+                # Without marks, only spaces part words, and a word would take in its punctuation.
+                sources = [self.tokenizers[before.tokenize.source] for before in steps[:index] if before.tokenize]
+                aggregation = "first" if sources and sources[-1].marks_word_pieces() else "simple"
+                steps[index] = steps[index].model_copy(update={"entities": aggregation})
         first = next((self.variants.get(step.model) for step in steps if step.model), None)
         own = first.settings if first else Settings()
         update: dict[str, Any] = {"steps": tuple(steps)} | self._samples_for(declared, own)
@@ -179,10 +183,18 @@ class _Planner:
         # Without a mask, a model takes padding for text.
         has_masks = all(MASK in fields.values() for _, _, fields in readers)
         multiple = given.pad_to_multiple_of or max(least, _DEFAULT_MULTIPLE if has_masks else 1)
+        truncate = not any(after.reads_offsets for after in later) if given.truncate is None else given.truncate
         if not given.max_length:
-            message = f"Texts are cut to {limit[0]} tokens, as {limit[1]} says."
+            effect = "Texts are cut to" if truncate else "A request is refused if a text has more than"
+            message = f"{effect} {limit[0]} tokens, as {limit[1]} says."
             self.findings.append(Finding("texts-cut", "info", name, message, "`max_length` sets another limit."))
-        update = {"max_length": limit[0], "pad_to_multiple_of": multiple}
+        update = {
+            "max_length": limit[0],
+            "pad_to_multiple_of": multiple,
+            "truncate": truncate,
+            "lowercase": source.asks_for_lowercase() if given.lowercase is None else given.lowercase,
+            "pairs": given.pairs or any(after.answer for after in later),
+        }
         return step.model_copy(update={"tokenize": given.model_copy(update=update)})
 
     def _lengths(self, model: str, inputs: Sequence[Tensor], fields: Mapping[str, str]) -> tuple[int, int] | None:
@@ -209,9 +221,7 @@ class _Planner:
                 continue
             source, texts = self.tokenizers[given.source], tuple(map(step.reads, text_names(step)))
             for model, inputs, fields in self._readers(step, declared.steps[index + 1 :]):
-                how = Tokenization(
-                    texts=texts, fields=fields, max_length=given.max_length or 0, multiple=given.pad_to_multiple_of or 1
-                )
+                how = tokenization_of(step, texts, fields)
                 steps = TextPreprocess(tokenizer=source.path, tokenization=how, location=source.shown)
                 self._inflows.setdefault(model, _Inflow(declared, steps, not index and len(fields) == len(inputs)))
         for step in later if first.decode_image else ():
@@ -229,7 +239,7 @@ class _Planner:
         is_last = [step.model for step in ensemble.steps if step.model][-1] == variant.name
         if is_last and not own.labels:  # So that samples which name their classes can be scored.
             update["labels"] = next((step.labels for step in ensemble.steps if step.labels), None)
-        has_classes = is_last and any(step.kind in ("softmax", "top_k") for step in ensemble.steps)
+        has_classes = is_last and any(step.kind in WITH_CLASSES for step in ensemble.steps)
         if not has_classes and not own.metrics and any(step.pool or step.normalize for step in ensemble.steps):
             update["metrics"] = (Metric(kind="cosine"),)  # Labels beside the texts are not classes of an embedding.
         if isinstance(steps, TextPreprocess) and not own.stated_profiles:

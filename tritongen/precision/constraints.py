@@ -9,7 +9,6 @@ from tritongen.graph.plugins import fp32_output_types
 from tritongen.graph.shape_tensors import deciding_sizes
 from tritongen.precision.workbench import EditableGraph
 
-
 _READ_FLOATS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
 """They give no floats, but their layers take a precision for the values that they compare."""
 

@@ -4,10 +4,13 @@ from typing import Literal
 
 from tritongen.records.base import Part
 
-StepKind = Literal["tokenize", "decode_image", "pool", "normalize", "softmax", "top_k"]
-Pooling = Literal["mean", "cls", "max", "last"]
+StepKind = Literal["tokenize", "decode_image", "pool", "normalize", "softmax", "sigmoid", "top_k", "entities", "answer"]
+Pooling = Literal["mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len"]
+Aggregation = Literal["simple", "first", "average", "max"]
 TOKENIZER_FILE = "tokenizer.json"
 TOKEN_FIELDS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+OFFSETS = "offsets"
+"""The tokenizer's output that says where each token stands in the text."""
 
 
 class Tokenization(Part):
@@ -16,10 +19,14 @@ class Tokenization(Part):
     texts: tuple[str, ...]
     """The name of the text, or those of a pair. Samples have columns of these names."""
     fields: dict[str, str]
-    """Each tensor that is made, with which of `TOKEN_FIELDS` it holds."""
+    """Each tensor that is made, with which of `TOKEN_FIELDS` or `OFFSETS` it holds."""
     max_length: int
     multiple: int
     """A request is padded to a multiple of this many tokens, but never beyond `max_length`."""
+    prompt: str = ""
+    lowercase: bool = False
+    truncate: bool = True
+    """If not, a text of more than `max_length` tokens is refused."""
 
     @property
     def shortest(self) -> int:
@@ -31,6 +38,9 @@ class BuiltInStep(Part):
 
     kind: StepKind
     pooling: Pooling | None = None
+    prompt_tokens: int | None = None
+    """Pooling leaves out so many tokens at the start."""
+    aggregation: Aggregation | None = None
     k: int | None = None
     class_names: tuple[str, ...] = ()
 

@@ -7,9 +7,11 @@ import numpy as np
 from tritongen.data.arrays import Feed
 from tritongen.data.images import decoded
 from tritongen.data.texts import encoder_of, tokenized
+from tritongen.errors import BadInput
 from tritongen.records.model import ModelRecord
 from tritongen.records.steps import Folding
-from tritongen.steps.served import operations
+from tritongen.steps.served import operations, spans
+from tritongen.steps.served.payloads import file_bytes
 
 
 def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, padded: bool = True) -> Feed:
@@ -21,13 +23,26 @@ def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, pa
         if not padded and how.multiple < how.max_length:
             how = how.model_copy(update={"multiple": 1})
         columns = [inputs[name].ravel().tolist() for name in how.texts]
-        return tokenized(encoder_of(tokenizer, how.max_length), how, columns, record.name)
+        return tokenized(encoder_of(tokenizer, how), how, columns, record.name)
     if record.preprocess:
         datatype = record.interface.outputs[0].datatype
         files = (file if isinstance(file, bytes) else str(file).encode() for file in inputs["image"].flat)
-        return {"pixels": np.stack([decoded(file, record.preprocess, datatype) for file in files])}
+        return {"pixels": np.stack([decoded(file_bytes(file), record.preprocess, datatype) for file in files])}
     if step.pooling:
-        return {"embedding": operations.pool(inputs["input"], inputs.get("attention_mask"), step.pooling)}
+        mask = inputs.get("attention_mask")
+        return {"embedding": operations.pool(inputs["input"], mask, step.pooling, step.prompt_tokens)}
+    try:
+        if step.aggregation:
+            return spans.entities(
+                inputs["input"], inputs["offsets"], inputs["text"], step.aggregation, step.class_names
+            )
+        if step.kind == "answer":
+            return spans.answers(inputs["start_logits"], inputs["end_logits"], inputs["offsets"], inputs["text"])
+    except ValueError as error:
+        message = f"On a sample, {error}."
+        raise BadInput("data-mismatch", record.name, message, "Check the model before this step.") from error
+    if step.kind == "sigmoid":
+        return {"probabilities": operations.sigmoid(inputs["input"])}
     if step.k:
         return operations.top_k(inputs["input"], step.k, step.class_names)
     if step.kind == "normalize":

@@ -39,6 +39,12 @@ class TokenizerSource:
         limit = (_content(self.path, self.shown).get("truncation") or {}).get("max_length")
         return (limit, TOKENIZER_FILE) if limit else None
 
+    def asks_for_lowercase(self) -> bool:
+        return bool(self._beside("sentence_bert_config.json").get("do_lower_case"))
+
+    def marks_word_pieces(self) -> bool:
+        return bool(_content(self.path, self.shown)["model"].get("continuing_subword_prefix"))
+
     def _beside(self, name: str) -> dict[str, Any]:
         if not is_url(self.location):
             return _content(path, path) if (path := self.path.with_name(name)).is_file() else {}

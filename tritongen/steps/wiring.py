@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.records.interface import Tensor
-from tritongen.records.steps import TOKEN_FIELDS, StepKind
+from tritongen.records.steps import TOKEN_FIELDS, StepKind, Tokenization
 from tritongen.spec.steps import Step
 
 INPUT, MASK, EMBEDDING = "input", "attention_mask", "embedding"
@@ -14,18 +14,29 @@ MAIN_OUTPUT: dict[StepKind | None, str] = {
     "pool": EMBEDDING,
     "normalize": EMBEDDING,
     "softmax": "probabilities",
+    "sigmoid": "probabilities",
 }
 _OLDER_NAMES = {"input_mask": MASK, "segment_ids": "token_type_ids", "input_word_ids": "input_ids"}
 _USUAL_INPUTS = {
     "pool": ("last_hidden_state", "token_embeddings"),
     "normalize": ("sentence_embedding", EMBEDDING),
     "softmax": ("logits",),
+    "sigmoid": ("logits",),
+    "entities": ("logits",),
     "top_k": ("probabilities", "logits"),
 }
 
 
 def text_names(step: Step) -> tuple[str, ...]:
     return ("text", "text_pair") if step.tokenize and step.tokenize.pairs else ("text",)
+
+
+def tokenization_of(step: Step, texts: tuple[str, ...], fields: dict[str, str]) -> Tokenization:
+    """The step must have its defaults filled in."""
+    given = step.tokenize
+    assert given and given.max_length and given.pad_to_multiple_of
+    options = given.model_dump(include={"max_length", "prompt", "lowercase", "truncate"})
+    return Tokenization(texts=texts, fields=fields, multiple=given.pad_to_multiple_of, **options)
 
 
 def token_fields(tokenize: Step, model: Step, inputs: Sequence[Tensor]) -> dict[str, str]:
@@ -50,10 +61,11 @@ def joined_to(before: Step, model: Step, inputs: Sequence[Tensor]) -> Step:
 
 def input_of(ensemble: str, step: Step, before: Mapping[str, Tensor], earlier: Mapping[str, Tensor]) -> str:
     """The ensemble's tensor that the step reads. `before` holds those of the step before it, `earlier` those of all."""
-    what = "a vector of floats for each token" if step.pool else "a vector of floats for each row"
+    is_by_token = step.pool or step.entities
+    what = "a vector of floats for each token" if is_by_token else "a vector of floats for each row"
 
     def fits(tensor: Tensor) -> bool:
-        return tensor.datatype in FLOATS and (len(tensor.shape) == 3 if step.pool else len(tensor.shape) > 1)
+        return tensor.datatype in FLOATS and (len(tensor.shape) == 3 if is_by_token else len(tensor.shape) > 1)
 
     if stated := step.inputs.get(INPUT):
         if stated not in earlier:

@@ -86,13 +86,16 @@ def _of_every_length(live: LoadedModel, pipeline: Pipeline) -> list[Feed]:
     texts = (comparable(array).flat[0] for seed in range(16) for array in live.traffic.make(1, seed).values())
     words = [word for text in texts for word in text.decode(errors="replace").split()] or ["text"]
     counts = [max(limits) + 8, 1, *(max(limits) * share // 16 + 2 for share in (8, 1, 4))]
-    feeds = [
-        {
+
+    def feed_of(count: int) -> Feed:
+        """Where long texts are refused, it is shortened until it fits."""
+        feed = {
             name: np.full(array.shape, " ".join(np.resize(np.roll(words, -count - column), count)), object)
             for column, (name, array) in enumerate(first.items())
         }
-        for count in counts
-    ]
+        return feed if count == 1 or pipeline.accepts(live.wire, feed) else feed_of(count * 9 // 10)
+
+    feeds = list(map(feed_of, counts))
     return [*feeds, join(feeds[: live.traffic.usual_rows])]
 
 

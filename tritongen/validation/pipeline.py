@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tritongen.data.arrays import Feed, join, numpy_type, take
-from tritongen.errors import Failed
+from tritongen.errors import BadInput, Failed
 from tritongen.graph.reference import Reference, scores_by_rank, scores_key
 from tritongen.graph.source import edited
 from tritongen.inference.simulation import Simulation
@@ -95,6 +95,17 @@ class Pipeline:
         """What each built-in step has to do for this request."""
         self._run(wire, feed, traced := _Pass())
         return traced.runs
+
+    def accepts(self, wire: Wire, feed: Feed) -> bool:
+        """Do the tokenizers that read this request take its texts?"""
+        for step in wire.config.ensemble_scheduling.step:
+            member = self._steps[step.model_name, step.model_version]
+            if member and self._tokenizers.get(member.name) and feed.keys() >= set(step.input_map.values()):
+                try:
+                    self.run_step(member, _picked(feed, step.input_map))
+                except BadInput:
+                    return False
+        return True
 
     def run_step(self, step: ModelUnderTest, inputs: Feed, *, padded: bool = True) -> StepRun:
         record, texts = step.stored.record, self._tokenizers[step.name]

@@ -24,7 +24,8 @@ class TritonPythonModel:
         settings = json.loads((HERE / "step.json").read_bytes())
         self._kind = settings["kind"]
         try:
-            self._step = {"tokenize": _tokenize, "decode_image": _decode_image}.get(self._kind, _compute)(settings)
+            makers = {"tokenize": _tokenize, "decode_image": _decode_image, "entities": _entities, "answer": _answer}
+            self._step = makers.get(self._kind, _compute)(settings)
         except ModuleNotFoundError as error:
             raise pb.TritonModelException(
                 f"The server's Python lacks the module {error.name}. Install {' '.join(settings['requirements'])} "
@@ -47,29 +48,49 @@ class TritonPythonModel:
 
 def _tokenize(settings: dict[str, Any]) -> Step:
     how = settings["tokenization"]
-    encoder = importlib.import_module("tokens").TextEncoder(HERE / "tokenizer.json", how["max_length"])
-    return lambda inputs: encoder.encode([inputs[name].ravel() for name in how["texts"]], how["multiple"])
+    tokens, with_offsets = importlib.import_module("tokens"), "offsets" in how["fields"]
+    if with_offsets and not tokens.HAS_OFFSETS:
+        raise pb.TritonModelException(f"{tokens.NO_OFFSETS} Install {settings['requirements'][0]} on the server.")
+    options = (how[key] for key in ("max_length", "prompt", "lowercase", "truncate"))
+    encoder = tokens.TextEncoder(HERE / "tokenizer.json", *options)
+    return lambda inputs: encoder.encode([inputs[name].ravel() for name in how["texts"]], how["multiple"], with_offsets)
 
 
 def _decode_image(settings: dict[str, Any]) -> Step:
-    pixels = importlib.import_module("pixels")
+    pixels, payloads = importlib.import_module("pixels"), importlib.import_module("payloads")
 
     def decode(file: bytes) -> Any:
         try:
             return pixels.decode(io.BytesIO(file), settings["preprocess"], settings["as_uint8"], IMAGE_FORMATS)
         except pixels.Image.UnidentifiedImageError:
-            raise ValueError(f"send the bytes of a {', '.join(IMAGE_FORMATS)} file, not its name or Base64") from None
+            raise ValueError(f"send the bytes of a {', '.join(IMAGE_FORMATS)} file, or their Base64") from None
 
-    return lambda inputs: {"pixels": np.stack([decode(file) for file in inputs["image"].ravel()])}
+    return lambda inputs: {"pixels": np.stack([decode(payloads.file_bytes(file)) for file in inputs["image"].ravel()])}
+
+
+def _entities(settings: dict[str, Any]) -> Step:
+    spans, names = importlib.import_module("spans"), _class_names()
+    return lambda x: spans.entities(x["input"], x["offsets"], x["text"], settings["aggregation"], names)
+
+
+def _answer(_: dict[str, Any]) -> Step:
+    spans = importlib.import_module("spans")
+    return lambda x: spans.answers(x["start_logits"], x["end_logits"], x["offsets"], x["text"])
+
+
+def _class_names() -> list[str]:
+    labels = HERE / "labels.txt"
+    return labels.read_text(encoding="utf-8").split("\n")[:-1] if labels.exists() else []
 
 
 def _compute(settings: dict[str, Any]) -> Step:
-    operations, labels = importlib.import_module("operations"), HERE / "labels.txt"
-    names = labels.read_text(encoding="utf-8").split("\n")[:-1] if labels.exists() else []
+    operations, names = importlib.import_module("operations"), _class_names()
+    pooling = settings.get("pooling"), settings.get("prompt_tokens")
     steps: dict[str, Step] = {
-        "pool": lambda x: {"embedding": operations.pool(x["input"], x.get("attention_mask"), settings["pooling"])},
+        "pool": lambda x: {"embedding": operations.pool(x["input"], x.get("attention_mask"), *pooling)},
         "normalize": lambda x: {"embedding": operations.normalize(x["input"])},
         "softmax": lambda x: {"probabilities": operations.softmax(x["input"])},
+        "sigmoid": lambda x: {"probabilities": operations.sigmoid(x["input"])},
         "top_k": lambda x: operations.top_k(x["input"], settings["k"], names),
     }
     return steps[settings["kind"]]
