@@ -85,6 +85,15 @@ def comparable(array: Array) -> Array:
     return np.array(encoded, object).reshape(array.shape)
 
 
+def origin_key(output: str) -> str:
+    """An error inside a text cannot be added to another text, so `shifted` keeps both of its sides under these keys."""
+    return f"{output} (origin)"
+
+
+def moved_key(output: str) -> str:
+    return f"{output} (moved)"
+
+
 def shifted(answer: Feed, origin: Feed, moved: Feed) -> Feed:
     """Return `answer` with the error that `moved` has against `origin`."""
     result = dict(answer)
@@ -92,6 +101,12 @@ def shifted(answer: Feed, origin: Feed, moved: Feed) -> Feed:
         if is_float(answer[name]) and answer[name].size == origin[name].size == moved[name].size:
             error = moved[name].astype(np.float64).ravel() - origin[name].ravel()
             result[name] = answer[name] + np.nan_to_num(error).reshape(answer[name].shape)
+        elif answer[name].shape == origin[name].shape == moved[name].shape:
+            is_kept = comparable(moved[name]) == comparable(origin[name])
+            result[name] = np.where(is_kept, answer[name], moved[name])
         else:
             result[name] = moved[name]
+    if any(array.dtype.kind in "OUS" for array in answer.values()):
+        result |= {origin_key(name): array for name, array in origin.items()}
+        result |= {moved_key(name): array for name, array in moved.items()}
     return result

@@ -11,6 +11,7 @@ from tritongen.accuracy.detections import DetectionBaseline
 from tritongen.accuracy.kinds import Survey, meaning_of
 from tritongen.accuracy.losses import is_ranked
 from tritongen.accuracy.meaning import Meaning
+from tritongen.accuracy.spans import SpanChanges, find_span_layouts
 from tritongen.accuracy.tensors import TensorBaseline
 from tritongen.data.arrays import Array, Feed, is_float
 from tritongen.errors import BadInput, suggest
@@ -59,6 +60,12 @@ class Baseline:
         self.meanings: dict[str, Meaning] = {}
         self.tensors: dict[str, TensorBaseline] = {}
         self._has_rows = {name: outputs.by_row or _has_rows(name, answers) for name in names}
+        layouts = find_span_layouts([expected for _, expected in answers], names)
+        self.spans = {layout: SpanChanges() for layout in layouts}
+        """Each with what the first simulations changed."""
+        for spans in self.spans:
+            self.meanings |= dict.fromkeys(spans.outputs, Meaning("classes", "it points at pieces of the text"))
+        names = [name for name in names if name not in self.meanings]
         if layout := find_layout(answers, names, outputs.kinds, outputs.by_row):
             self._survey_detections(layout, answers)
         for name in (name for name in names if name not in self.meanings):

@@ -10,6 +10,7 @@ from tritongen.accuracy.baseline import Baseline, Outputs
 from tritongen.accuracy.detections import DetectionJudge
 from tritongen.accuracy.estimate import Estimate
 from tritongen.accuracy.limits import Limits
+from tritongen.accuracy.spans import SpanJudge
 from tritongen.accuracy.tensors import TensorJudge
 from tritongen.data.arrays import Array, Feed
 from tritongen.records.results import MetricResult, OutputScore
@@ -31,6 +32,7 @@ class Judge:
         self._has_failed = False
         self._judges: dict[str, TensorJudge] = {}
         self._detections: DetectionJudge | None = None
+        self._spans: dict[str, SpanJudge] = {}
         self._faults: dict[str, tuple[str, int]] = {}
         self._variety = {name: _Variety() for name in outputs.names}
 
@@ -78,6 +80,8 @@ class Judge:
         ]
         if self._detections and self._is_first:
             found.append((self._detections.layout.name, "mAP", self._detections.served.estimate))
+        if self._is_first and self._limits.tolerance.min_agreement is None:
+            found += [(name, judge.layout.metric, judge.served.estimate) for name, judge in self._spans.items()]
         return found
 
     def _rows(self, feed: Feed) -> int:
@@ -103,18 +107,21 @@ class Judge:
         return self._share_of_limit() > _SUSPICIOUS
 
     def _share_of_limit(self, *, simulated: bool = True) -> float:
-        judges: list[TensorJudge | DetectionJudge] = [*self._judges.values(), *filter(None, [self._detections])]
+        judges: list[TensorJudge | DetectionJudge | SpanJudge] = [*self._judges.values(), *self._spans.values()]
+        judges += filter(None, [self._detections])
         return max((judge.share_of_limit(simulated=simulated) for judge in judges), default=0)
 
     def _judge(self, baseline: Baseline, exchange: Exchange) -> None:
         detections, first = baseline.detections, exchange.first_sample
         listed = detections.layout.outputs if detections else []
+        in_spans = [name for layout in baseline.spans for name in layout.outputs]
         for name in self._outputs.names:
             if name not in exchange.found or name not in exchange.expected:
                 side = "reply" if name not in exchange.found else "source model"
                 self._faults.setdefault(name, (f"missing from the {side}", first))
-            elif name not in listed and (fault := self._judge_tensor(baseline, name, exchange)):
+            elif name not in (*listed, *in_spans) and (fault := self._judge_tensor(baseline, name, exchange)):
                 self._faults.setdefault(name, (fault, first))
+        self._judge_spans(baseline, exchange)
         if detections and self._faults.keys().isdisjoint(listed):
             self._detections = self._detections or DetectionJudge(detections, self._limits, is_first=self._is_first)
             if fault := self._detections.add(exchange, self._outputs.by_row):
@@ -122,6 +129,16 @@ class Judge:
             for table in filter(len, detections.layout.tables(exchange.expected)):
                 for name in listed:
                     self._variety[name].add(table[None])
+
+    def _judge_spans(self, baseline: Baseline, exchange: Exchange) -> None:
+        for layout, simulated in baseline.spans.items():
+            if set(layout.outputs) <= set(self._outputs.names) - self._faults.keys():
+                if layout.name not in self._spans:
+                    self._spans[layout.name] = SpanJudge(layout, self._limits, simulated, is_first=self._is_first)
+                if fault := self._spans[layout.name].add(exchange):
+                    self._faults[layout.name] = fault, exchange.first_sample
+                for name in layout.outputs:
+                    self._variety[name].add(baseline.in_rows(layout.name, exchange.expected[layout.name]))
 
     def _judge_tensor(self, baseline: Baseline, name: str, exchange: Exchange) -> str | None:
         found, expected = exchange.found[name], exchange.expected[name]
@@ -147,6 +164,9 @@ class Judge:
         for name, judge in self._judges.items():
             if name in exchange.found and exchange.expected[name].size:
                 judge.add_simulated(baseline.answer(name, {}, exchange.found), *self._answer(baseline, name, exchange))
+        for spans in self._spans.values():
+            if exchange.found.keys() >= set(spans.layout.outputs):
+                spans.add_simulated(exchange)
         if self._detections and exchange.found.keys() >= set(self._detections.layout.outputs):
             self._detections.add(exchange, self._outputs.by_row, is_simulated=True)
 
@@ -162,7 +182,9 @@ class Judge:
         figures: list[Figure] = []
         if name in self._judges:
             figures, fields = self._judges[name].figures(), fields | self._judges[name].measures()
-        elif self._detections:
+        elif name in self._spans:
+            figures = self._spans[name].figures()
+        elif self._detections and name in self._detections.layout.outputs:
             figures = list(self._detections.figures(name))
         if failures := [figure for figure in figures if not figure.passed]:
             # The first figure is the most general, and is the one to tell unless another stands far out.

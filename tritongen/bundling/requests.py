@@ -22,7 +22,11 @@ _GRAY_PIXEL = bytes.fromhex(
     "0000000a49444154789c636800000082008177cd72b60000000049454e44ae426082"
 )
 """A PNG file."""
-_STEP_VALUES = {"tokenize": "A sentence to try the model with.", "decode_image": _GRAY_PIXEL}
+_STEP_VALUES: dict[str, tuple[object, ...]] = {
+    "tokenize": ("Where does Anna live?", "Anna lives in Paris."),
+    "decode_image": (_GRAY_PIXEL,),
+}
+"""A single text is the last of the pair."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,9 @@ def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input
 
 def _generated(model: StoredModel) -> dict[str, Input]:
     if model.record and model.record.step and model.record.step.kind in _STEP_VALUES:
-        value = _STEP_VALUES[model.record.step.kind]
-        return {entry.name: Input(entry.name, "BYTES", [1, 1], value) for entry in model.config.input}
+        names = [entry.name for entry in model.config.input]
+        values = _STEP_VALUES[model.record.step.kind][-len(names) :]
+        return {name: Input(name, "BYTES", [1, 1], value) for name, value in zip(names, values, strict=True)}
     interface, config = _interface(model), model.config
     if interface is None or not interface.values:
         return {}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Unpack
 
+from tritongen.bundling.curl import commands_to_try
 from tritongen.files.stores import FileStore
 from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.records.results import Results
@@ -47,4 +48,9 @@ def run(
     if built.repo_settings.dry_run:
         return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict)
     results = prove(built, given, server_options_of(given, built.repo_settings))
-    return save_with_report(results, results_folder(built.repository, built.repo_settings.results))
+    saved = save_with_report(results, results_folder(built.repository, built.repo_settings.results))
+    answering = [
+        validation.model for validation in saved.validations if validation.status in ("passed", "inconclusive")
+    ]
+    server = None if built.repo_settings.server_kind == "url" else built.repo_settings.server
+    return saved.updated(try_it=commands_to_try(built.repository, answering, server))

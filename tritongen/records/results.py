@@ -486,6 +486,8 @@ class Results(Record):
     findings: tuple[Finding, ...] = ()
     reports: tuple[str, ...] = ()
     """The report files that it wrote."""
+    try_it: tuple[str, ...] = ()
+    """After a `run`: shell commands that serve the repository and send a request to each service."""
     label: str | None = None
     """Stands for the release in a comparison."""
     note: str | None = None

@@ -141,7 +141,9 @@ class CheckRunner:
                     last = Failure(feed, {}, expected)
                     found = self._comparer.reply(live.infer(feed), expected)
                     simulate = (
-                        partial(live.simulated_around, feed, given) if given else partial(self._oracle.simulate, feed)
+                        partial(self._oracle.simulate_around, feed, given)
+                        if given
+                        else partial(self._oracle.simulate, feed)
                     )
                     judge.add(feed, found, expected, simulate)
                     self._remember(feed, expected)

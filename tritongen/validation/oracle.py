@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 
+from tritongen.accuracy.answers import shifted
 from tritongen.accuracy.frozen import cached_answers
 from tritongen.data.arrays import Feed, join, take
 from tritongen.data.dataset import Dataset, Labelled, batched
@@ -45,6 +46,13 @@ class Oracle:
         """Return what a right conversion answers, or None if there is no model to convert."""
         live = self._live
         return self.pipeline.simulate(live.wire, feed, mark) if self.pipeline else live.simulation.run(feed, mark)
+
+    def simulate_around(self, feed: Feed, answer: Feed) -> Feed | None:
+        """Return the user's expected `answer` with the error of a right conversion added."""
+        if self.pipeline is None:
+            return self._live.simulated_around(feed, answer)
+        simulated = self.simulate(feed)
+        return None if simulated is None else shifted(answer, self.answer(feed), simulated)
 
     @property
     def gap(self) -> str | None:
