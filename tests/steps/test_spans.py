@@ -218,6 +218,22 @@ def test_entities_are_held_to_expected_outputs(names, status, repository, server
     assert tritongen.validate(repository, name="ner", **options).validations[0].status == status
 
 
+@pytest.mark.parametrize(
+    ("names", "status"), [(["red", "green", "blue"], "passed"), (["green", "blue", "red"], "failed")]
+)
+def test_expected_classes_may_differ_in_a_tie_but_not_in_their_names(names, status, repository, server, tmp_path):
+    from PIL import Image
+
+    colours = np.array([[200, 0, 0], [0, 150, 0], [0, 0, 100], [90, 90, 0]])
+    (tmp_path / "images").mkdir()
+    for number, colour in enumerate(colours.tolist()):
+        Image.new("RGB", (10, 10), tuple(colour)).save(tmp_path / f"images/{number}.png")
+    classes, scores = np.array([[0], [1], [2], [1]]), operations.sigmoid(colours.max(axis=1, keepdims=True) / 255)
+    np.savez(tmp_path / "e.npz", classes=classes, labels=np.array(names)[classes], scores=scores.astype(np.float32))
+    options = {"server": f"grpc://{server.grpc}", "data": tmp_path / "images", "expected": tmp_path / "e.npz"}
+    assert tritongen.validate(repository, name="photo", **options).validations[0].checks[0].status == status
+
+
 def test_clients_get_entities_answers_and_embeddings(server):
     first, second = map(json.loads, ask(server, "ner", text=["é DOGS here", "here"])["entities"])
     assert (first, second) == (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import zip_longest
 
 from tritongen.accuracy.answers import shifted
@@ -15,6 +16,7 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.records.sequencing import Mark
 from tritongen.repository.config import config_tensors
 from tritongen.validation.pipeline import Pipeline
+from tritongen.validation.ranking import with_near_ties
 
 _EXPECTED = "expected:"
 
@@ -108,7 +110,7 @@ class Oracle:
             outputs = {
                 name.removeprefix(_EXPECTED): feed.pop(name) for name in list(feed) if name.startswith(_EXPECTED)
             }
-            yield Labelled(feed, labels), outputs
+            yield Labelled(feed, labels), with_near_ties(self._live.subject, outputs, partial(self.answer, feed))
 
     def _samples_with_outputs(self) -> Iterator[Labelled]:
         live = self._live

@@ -78,7 +78,7 @@ class Pipeline:
     def simulate(self, wire: Wire, feed: Feed, mark: Mark | None) -> Feed | None:
         """Return None if no step has a model to convert, or one of those cannot be simulated."""
         if self.has_sources:
-            with suppress(_NotSimulated):
+            with suppress(_NotSimulated, BadInput):  # A step refuses scores that overflowed.
                 return self.run(wire, feed, mark, is_simulated=True)
         return None
 

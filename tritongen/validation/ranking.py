@@ -1,10 +1,11 @@
 """Judging an ensemble that ends in `top_k`. Its classes are decisions, and its scores are not one for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from tritongen.accuracy.answers import comparable
 from tritongen.accuracy.limits import DEFAULT_BUDGET
 from tritongen.accuracy.metrics import Tally
 from tritongen.data.arrays import Feed
@@ -47,6 +48,24 @@ def name_served_classes(subject: ModelUnderTest, found: Feed, expected: Feed) ->
         if labels and served is not None and scores_key(classes) in expected:
             is_known = served.shape == expected[classes].shape and ((served >= 0) & (served < len(names))).all()
             expected[labels] = np.array(names, object)[served if is_known else expected[classes]]
+
+
+def with_near_ties(subject: ModelUnderTest, expected: Feed, reference: Callable[[], Feed]) -> Feed:
+    """Add the reference's scores of every class to the user's expected outputs, so that near-ties may change places.
+
+    Expected classes that have other names than the model's get none, and their labels then fail.
+    """
+    added = {}
+    for classes, labels, names in _rankings(subject.stored, subject.stored.members):
+        given = expected.get(classes)
+        scores = None if given is None else reference().get(scores_key(classes))
+        if given is None or scores is None or scores.shape[:-1] != given.shape:
+            continue
+        if given.min() < 0 or given.max() >= scores.shape[-1]:
+            continue
+        if not labels or np.array_equal(comparable(expected[labels]), comparable(np.array(names, object)[given])):
+            added[scores_key(classes)] = scores
+    return expected | added
 
 
 def _rankings(model: StoredModel, members: list[StoredModel]) -> Iterator[_Ranking]:
