@@ -86,7 +86,7 @@ def comparable(array: Array) -> Array:
 
 
 def origin_key(output: str) -> str:
-    """An error inside a text cannot be added to another text, so `shifted` keeps both of its sides under these keys."""
+    """The error of a text cannot be added to another, so `shifted` keeps its two sides, here and at `moved_key`."""
     return f"{output} (origin)"
 
 

@@ -169,9 +169,10 @@ class SpanJudge:
 
     def figures(self, *, simulated: bool = True) -> list[Figure]:
         limits, served, (_, sample, example) = self._limits, self.served.estimate, self.served.worst
-        what = f"{'answers' if self.layout.numbers else 'entities'} differ" + (f" ({example})" if example else "")
+        what = f"of {served.decisions} {'answers' if self.layout.numbers else 'entities'} changed"
+        what += f" ({example})" if example else ""
         if (least := limits.tolerance.min_agreement) is not None:
-            text = f"{served.changed} of {served.decisions} {what} (least agreement {least:.0%})"
+            text = f"{served.changed} {what} (least agreement {least:.0%})"
             return [Figure(served.changed / served.out_of, 1 - least, text, sample)]
         if not limits.asks_first_question:
             return []

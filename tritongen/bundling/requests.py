@@ -66,8 +66,8 @@ def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input
 def _generated(model: StoredModel) -> dict[str, Input]:
     if model.record and model.record.step and model.record.step.kind in _STEP_VALUES:
         names = [entry.name for entry in model.config.input]
-        values = _STEP_VALUES[model.record.step.kind][-len(names) :]
-        return {name: Input(name, "BYTES", [1, 1], value) for name, value in zip(names, values, strict=True)}
+        examples = _STEP_VALUES[model.record.step.kind][-len(names) :]
+        return {name: Input(name, "BYTES", [1, 1], value) for name, value in zip(names, examples, strict=True)}
     interface, config = _interface(model), model.config
     if interface is None or not interface.values:
         return {}

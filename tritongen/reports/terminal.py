@@ -54,8 +54,8 @@ def print_results(results: Results, console: Console, *, brief: bool = False) ->
     if closing:
         console.print("", *closing, sep="\n", soft_wrap=True)
     if results.try_it:
-        title = plain("To try it, serve it, and send a request from another terminal:", "bold")
-        console.print("", title, *(plain(f"  {line}") for line in results.try_it), sep="\n", soft_wrap=True)
+        heading = plain("To try it, serve it, and send a request from another terminal:", "bold")
+        console.print("", heading, *(plain(f"  {line}") for line in results.try_it), sep="\n", soft_wrap=True)
 
 
 def print_findings(findings: Iterable[Finding], console: Console) -> None:
