@@ -255,9 +255,7 @@ def test_precision_reaches_each_version_in_its_own_way(version, build, tmp_path)
         ("suppression", {"NonMaxSuppression_kept"}, []),
     ],
 )
-def test_a_layer_of_integers_or_sizes_is_given_no_precision(
-    case, free, constrained, build, save, tmp_path
-):
+def test_a_layer_of_integers_or_sizes_is_given_no_precision(case, free, constrained, build, save, tmp_path):
     """TensorRT would refuse it: "cannot use precision Float for layer that computes indices"."""
     results = build(save(getattr(plan_cases, case)()), "8.5.3.1", precision="fp16", arch="L4")
     assert results.passed and set(results.conversions[0].fp32) == free | set(constrained)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import zip_longest
 
+from tritongen.accuracy.answers import shifted
 from tritongen.accuracy.frozen import cached_answers
 from tritongen.data.arrays import Feed, join, take
 from tritongen.data.dataset import Dataset, Labelled, batched
@@ -14,6 +16,7 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.records.sequencing import Mark
 from tritongen.repository.config import config_tensors
 from tritongen.validation.pipeline import Pipeline
+from tritongen.validation.ranking import with_near_ties
 
 _EXPECTED = "expected:"
 
@@ -45,6 +48,13 @@ class Oracle:
         """Return what a right conversion answers, or None if there is no model to convert."""
         live = self._live
         return self.pipeline.simulate(live.wire, feed, mark) if self.pipeline else live.simulation.run(feed, mark)
+
+    def simulate_around(self, feed: Feed, answer: Feed) -> Feed | None:
+        """Return the user's expected `answer` with the error of a right conversion added."""
+        if self.pipeline is None:
+            return self._live.simulated_around(feed, answer)
+        simulated = self.simulate(feed)
+        return None if simulated is None else shifted(answer, self.answer(feed), simulated)
 
     @property
     def gap(self) -> str | None:
@@ -100,7 +110,7 @@ class Oracle:
             outputs = {
                 name.removeprefix(_EXPECTED): feed.pop(name) for name in list(feed) if name.startswith(_EXPECTED)
             }
-            yield Labelled(feed, labels), outputs
+            yield Labelled(feed, labels), with_near_ties(self._live.subject, outputs, partial(self.answer, feed))
 
     def _samples_with_outputs(self) -> Iterator[Labelled]:
         live = self._live
