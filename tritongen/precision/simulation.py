@@ -1,7 +1,7 @@
 """A right conversion of a model, as ONNX Runtime can compute it: the yardstick for a served model's error."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,7 +62,7 @@ def with_real_rounding(source: Source, subject: str) -> Source:
     return _cached([source.digest], make)
 
 
-def _cached(recipe: list[object], make: Callable[[Path], EditableGraph]) -> Source:
+def _cached(recipe: Sequence[object], make: Callable[[Path], EditableGraph]) -> Source:
     def fill(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             make(Path(scratch)).save(folder, external=True)
