@@ -4,6 +4,7 @@ import re
 from urllib.parse import urlsplit, urlunsplit
 
 MASK = "****"
+HUB_SCHEME = "hf://"
 _URL = re.compile(r"""(?P<scheme>[\w+]+)://(?P<rest>[^\s"']+)""")
 # The second form is a password with a slash that was not escaped.
 _USER = re.compile(r"^(?:[^/]*|[^/:]+:(?!\d+/)[^@]*)@")
@@ -15,6 +16,10 @@ _CONDA_TOKEN = re.compile(r"(?<=/t/)[^/$]{16,}")
 
 def is_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
+
+
+def is_on_hub(text: str) -> bool:
+    return text.startswith(HUB_SCHEME)
 
 
 def redact(url: str) -> str:

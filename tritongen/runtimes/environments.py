@@ -44,17 +44,19 @@ def environment(
     finish: Callable[[Environment], None],
     *,
     without_dependencies: Sequence[str] = (),
+    options: Sequence[str] = (),
     compiles: bool = False,
     has_fallback: bool,
 ) -> Environment:
     """`finish` completes or checks a new environment, which is kept only if that succeeds.
 
-    `compiles` writes the bytecode of every package, which takes far longer than installing them.
+    `compiles` writes the bytecode of every package, which takes far longer than installing them. `options` tell uv
+    where else to find packages.
     """
 
     def fill(folder: Path) -> None:
         made = Environment(folder / "env", python)
-        install = ["pip", "install", "--python", str(made.root), *index_options()]
+        install = ["pip", "install", "--python", str(made.root), *index_options(), *options]
         with progress.step(f"Setting up {title}, once"):
             run_uv(["venv", "--relocatable", "--python", python.executable, made.root], folder)
             run_uv(

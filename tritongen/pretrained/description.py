@@ -1,0 +1,39 @@
+"""What a pretrained model's own files say about its task, and the samples that tritongen ships for each kind."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Takes = Literal["text", "pairs", "image"]
+Sample = tuple[bytes, ...]
+"""A text, a pair of texts, or an image file."""
+_SAMPLES = Path(__file__).with_name("samples")
+SHIPPED = {"text": _SAMPLES / "texts.jsonl", "pairs": _SAMPLES / "pairs.jsonl", "image": _SAMPLES / "images"}
+
+
+class Description(BaseModel):
+    """Written by `worker.py`."""
+
+    task: Literal["embedding", "classes", "ranking", "entities", "answer"] | None = None
+    gap: str = ""
+    """With no task: why the model is served as bare tensors."""
+    pipeline: str = ""
+    """The framework's pipeline and its version, as the verdict names it."""
+    takes: Takes = "text"
+    max_length: int | None = None
+    prompt: str = ""
+    prompts: dict[str, str] = {}
+    """All that the model has, by name. `prompt` is the one that its framework uses by default."""
+    preprocess: dict[str, Any] | None = None
+    labels: tuple[str, ...] = ()
+    steps: tuple[str | dict[str, Any], ...] = ()
+    """The built-in steps after the model, as a spec lists them."""
+
+
+def shipped_samples(takes: str) -> list[Sample]:
+    if takes == "image":
+        return [(path.read_bytes(),) for path in sorted(SHIPPED[takes].iterdir())]
+    rows = map(json.loads, SHIPPED[takes].read_bytes().splitlines())
+    return [tuple(text.encode() for text in row.values()) for row in rows]
