@@ -22,7 +22,11 @@ Format = Annotated[Literal["text", "json"], _FORMAT]
 ReportFormat = Annotated[Literal["text", "json", "markdown", "junit", "csv", "html"], _FORMAT]
 Verbose = Annotated[bool, option("--verbose", "Show every table, also of what passed.", Topic.OUTPUT, "-v")]
 Source = Annotated[
-    list[str] | None, Argument(metavar="[SOURCE]...", help="ONNX files or URLs, or a spec. Default: tritongen.yaml.")
+    list[str] | None,
+    Argument(
+        metavar="[SOURCE]...",
+        help="ONNX files or URLs, hf://ORG/NAME, a saved model, or a spec. Default: tritongen.yaml.",
+    ),
 ]
 Repository = Annotated[Path, Argument(metavar="REPO", help="A Triton model repository.")]
 Records = Annotated[list[str], Argument(metavar="RESULTS...", help="Records of results, or folders of them.")]
@@ -146,12 +150,15 @@ def run(
 
 @command()
 def init(
-    models: Annotated[list[str], Argument(metavar="MODEL.onnx... | REPO", help="ONNX files or URLs, or a repository.")],
+    models: Annotated[
+        list[str],
+        Argument(metavar="SOURCE... | REPO", help="ONNX files or URLs, hf://ORG/NAME, a saved model, or a repository."),
+    ],
     output: Annotated[Path | None, option("--output FILE", "Default: tritongen.yaml.", Topic.FIRST, "-o")] = None,
     force: Annotated[bool, option("--force", "Replace the file if it exists.")] = False,
     format: Format = "text",
 ) -> None:
-    """Write a commented spec for ONNX files or a repository."""
+    """Write a commented spec for ONNX files, a pretrained model or a repository."""
 
 
 @command()

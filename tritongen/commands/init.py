@@ -1,6 +1,8 @@
 """`init`: a commented spec, filled in from the graphs or from an existing repository."""
 
+import json
 import os
+import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -13,11 +15,13 @@ from tritongen.drafting.output_kinds import inferred_kinds
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import file_digest
-from tritongen.files.urls import is_url
+from tritongen.files.urls import is_on_hub, is_url
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import open_source
 from tritongen.options import Options, Sources, StrPath, source_list, spelling
+from tritongen.pretrained.model import is_pretrained, open_pretrained
+from tritongen.pretrained.services import MODEL_SUFFIX, notes_on, services
 from tritongen.records.results import Results
 from tritongen.spec.load import DEFAULT_SPEC, is_repository, spec_of_files
 from tritongen.spec.matrix import expand
@@ -30,15 +34,19 @@ from tritongen.workflows.stored import is_in_store, read_repository
 def init(
     models: Sources, output: StrPath = DEFAULT_SPEC, *, force: bool = False, **options: Unpack[Options]
 ) -> Results:
-    """Write a spec for ONNX files, URLs or one Triton repository. An existing file is replaced only with `force`."""
+    """Write a spec for ONNX files, URLs, a pretrained model or a Triton repository. Only `force` replaces a file."""
     given, path = ParsedOptions.of(options), Path(output)
     if path.is_dir() or (path.exists() and not force):
         raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
-    if any(is_repository(source) or _is_stored(source) for source in source_list(models)):
+    pretrained = [source for source in source_list(models) if is_pretrained(source)]
+    if any(is_repository(source) or _is_stored(source) for source in source_list(models) if source not in pretrained):
         return _of_repository(source_list(models), path, given)
+    if any(open_pretrained(source).description.task for source in pretrained):
+        return _of_service(source_list(models), path, given, force)
     settings, entries, needs_tensorrt = given.settings, [], False
-    findings: list[Finding] = []
-    for variant in expand(spec_of_files(source_list(models)), Settings(), options.get("name")):
+    spec = spec_of_files(source_list(models))
+    findings = list(notes_on(spec))
+    for variant in expand(spec, Settings(), options.get("name")):
         source = open_source(variant.source)
         samples = Samples(settings.data, settings.preprocess) if settings.data else None
         request = ProbeRequest(
@@ -51,7 +59,7 @@ def init(
         entries.append(
             {
                 "name": variant.name,
-                "source": source.location if is_remote else os.path.relpath(source.path, path.parent),
+                "source": _as_written(source.location, path),
                 "sha256": file_digest(source.path) if is_remote else None,
                 "interface": interface,
                 # Without an inner axis to bound, a range would only stand in the way of max_batch_size.
@@ -71,6 +79,52 @@ def init(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, text)
     return Results(command="init", path=str(path), findings=tuple(findings))
+
+
+def _as_written(location: str, spec: Path) -> str:
+    return location if is_url(location) or is_on_hub(location) else os.path.relpath(location, spec.parent)
+
+
+def _of_service(sources: list[str], path: Path, given: ParsedOptions, force: bool) -> Results:
+    """The spec that `run` expands the source into, and its class names in a file beside it."""
+    if len(sources) > 1:
+        message = "A model that becomes a service cannot be combined with other sources."
+        raise BadInput("option-invalid", sources[1], message, "Write a spec for each, and join them.")
+    name = expand(spec_of_files(sources), Settings(), given.options.get("name"))[0].name
+    found, settings = open_pretrained(sources[0]), given.settings
+    source, description, labels = (
+        _as_written(found.location, path),
+        found.description,
+        path.with_name(f"{name}-labels.txt"),
+    )
+    if description.labels and labels.exists() and not force:
+        raise BadInput("output-exists", labels, "This exists already.", "Choose another -o, or pass --force.")
+    lengths = [sizes.max[-1] for sizes in settings.shapes.values()]
+    text = templating.render(
+        "service.yaml.j2",
+        model=name + MODEL_SUFFIX,
+        source=source,
+        labels=labels.name if description.labels else None,
+        description=description,
+        ensembles=services(name, name + MODEL_SUFFIX, source, description, lengths),
+        settings=settings,
+        triton=given.repo_settings.triton,
+        data=settings.data and os.path.relpath(settings.data, path.parent),
+        flow=_in_one_line,
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if description.labels:
+        write_file(labels, (found.exported / "labels.txt").read_bytes())
+    write_file(path, text)
+    return Results(command="init", path=str(path))
+
+
+def _in_one_line(value: object) -> str:
+    """As YAML. Text is quoted only where it has to be."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_in_one_line(item)}" for key, item in value.items()) + "}"
+    is_plain = isinstance(value, str) and value.lower() != "null" and re.fullmatch(r"(hf://)?[\w./][\w./@-]*", value)
+    return str(value) if is_plain else json.dumps(value, ensure_ascii=False)
 
 
 def _is_stored(source: str) -> bool:

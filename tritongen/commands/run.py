@@ -5,9 +5,9 @@ from typing import Unpack
 
 from tritongen.files.stores import FileStore
 from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.pretrained.services import load_with_services
 from tritongen.records.results import Results
 from tritongen.server.choice import choose_server
-from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import RepositorySettings
 from tritongen.verdict.decision import conclude
@@ -30,7 +30,7 @@ def run(
     """
     given = ParsedOptions.of(options, output)
     choose_server(server_options_of(given, given.repo_settings), [])  # A mistyped server is reported before any work.
-    spec = load_spec(source_list(source))
+    spec = load_with_services(source_list(source), given.settings, options.get("name"))
     repo_settings = layered(RepositorySettings, spec, given.repo_settings)
     if runs_on_nodes(repo_settings) and not repo_settings.dry_run:
         tools_image(repo_settings)

@@ -11,9 +11,10 @@ from tritongen.errors import BadInput
 from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.pretrained.services import load_with_services
 from tritongen.recording.folder import check_unused
 from tritongen.records.results import Results
-from tritongen.spec.load import is_repository, load_spec
+from tritongen.spec.load import is_repository
 from tritongen.spec.matrix import repository_settings
 from tritongen.targets.backends import backend
 from tritongen.verdict.decision import conclude
@@ -48,7 +49,7 @@ def upgrade(
     if len(sources) == 1 and is_repository(sources[0]):
         spec, findings = spec_of_repository(Path(sources[0]))
     else:
-        spec = load_spec(sources)
+        spec = load_with_services(sources, given.settings, options.get("name"))
     spec = with_references(spec, options.get("onnx") or {})
     models, asked = spec_models(spec, given.settings, options.get("name"))
     repo_settings = repository_settings(spec, given.repo_settings, list(models.variants))

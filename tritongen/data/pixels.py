@@ -5,6 +5,7 @@ The `decode_image` step serves a copy of this file, so it keeps to Python 3.8 an
 
 from __future__ import annotations
 
+import math
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -26,7 +27,8 @@ def decode(file: Any, steps: Mapping[str, Any], as_uint8: bool, formats: Sequenc
         image = image.resize((size[0], size[1]), Image.Resampling[steps["interpolation"].upper()])
     if crop:
         height, width = (crop, crop) if isinstance(crop, int) else crop
-        left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+        rounded: Any = math.floor if steps.get("crop_rounding") == "down" else round
+        left, top = rounded((image.width - width) / 2), rounded((image.height - height) / 2)
         image = image.crop((left, top, left + width, top + height))
     pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if steps["color"] == "bgr" else 1]
     if not as_uint8:

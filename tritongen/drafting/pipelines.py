@@ -11,10 +11,13 @@ from tritongen.drafting.checks import check_fields
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of
 from tritongen.files.text import require_file
+from tritongen.pretrained.model import open_pretrained
+from tritongen.pretrained.services import pipeline_arguments
 from tritongen.records.interface import Interface
 from tritongen.records.model import ModelRecord
 from tritongen.repository.config import config_tensors, model_config
 from tritongen.repository.contents import Contents
+from tritongen.repository.references import refer
 from tritongen.repository.shipping import Shipment, files_in
 from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
 
@@ -91,6 +94,15 @@ def ensemble(
         "ensemble_scheduling": {"step": steps},
     }
     return pipeline_record(repository / name, declared, fields | declared.config, repo_settings), {"1/.keep": b""}
+
+
+def reference_fields(declared: Ensemble, folder: Path) -> dict[str, Any]:
+    """`declared` is as the spec states it, before any default is filled in."""
+    if not declared.reference:
+        return {}
+    model = open_pretrained(declared.reference)
+    reference = refer(model.location, model.exported, model.digest, folder)
+    return {"pipeline": reference, "pipeline_arguments": pipeline_arguments(declared)}
 
 
 def pipeline_record(

@@ -19,6 +19,7 @@ from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE
 from tritongen.graph.source import open_source
+from tritongen.pretrained.description import SHIPPED
 from tritongen.records.checks import Metric, Preprocess
 from tritongen.records.interface import ShapeRange, Tensor
 from tritongen.repository.config import config_tensors
@@ -142,6 +143,8 @@ class _Planner:
         if declared.data is None and fits(model.data):
             return {"data": model.data, "targets": declared.targets or model.targets}
         others = [declared.calibration, *filter(fits, [model.calibration])]
+        if declared.reference:
+            others.append(SHIPPED["image" if not first.tokenize else "pairs" if first.tokenize.pairs else "text"])
         return {"data": declared.data or next(filter(None, others), None)}
 
     def _labels_for(self, steps: Sequence[Step], index: int) -> Path | None:

@@ -1,4 +1,4 @@
-"""A model's files on this machine, from a path or a URL, known by one digest.
+"""A model's files on this machine, from a path, a URL or a pretrained model, known by one digest.
 
 A model seen before is recognised without importing ONNX, which is most of an unchanged rebuild's time.
 """
@@ -6,7 +6,7 @@ A model seen before is recognised without importing ONNX, which is most of an un
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit, urlunsplit
 
@@ -17,6 +17,7 @@ from tritongen.files.digests import digest_of, file_digest
 from tritongen.files.text import require_model
 from tritongen.files.urls import is_url, redact
 from tritongen.files.verified import verified_folder
+from tritongen.pretrained.model import is_pretrained, open_pretrained
 from tritongen.progress import log
 from tritongen.records.interface import GraphEdits
 
@@ -42,6 +43,9 @@ class Source:
 
 
 def open_source(location: str, sha256: str | None = None) -> Source:
+    if is_pretrained(location):
+        model = open_pretrained(location)
+        return replace(open_source(str(model.exported / MODEL_FILE), sha256), location=model.location)
     url = location if is_url(location) else None
     shown = redact(location) if url else location
     path = _fetch(url, MODEL_FILE, _download_folder(url), sha256) if url else Path(location)

@@ -38,7 +38,7 @@ from tritongen.steps.folding import folded
 
 Answering = Callable[[Feed, Mark | None], Feed]
 """Answers what a client sends. The mark places the request in its sequence, if the model takes sequences."""
-_NOT_NEEDED = ("source", "reference", "calibration")
+_NOT_NEEDED = ("source", "reference", "calibration", "pipeline")
 
 
 @dataclass(frozen=True)

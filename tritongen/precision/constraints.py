@@ -16,8 +16,8 @@ _READ_FLOATS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOr
 def constraints(bench: EditableGraph, in_fp32: Collection[str]) -> dict[str, Any]:
     """As the keys of a build request.
 
-    TensorRT refuses a precision for a layer that computes on integers or sizes, so those get none. It finds no format for
-    an NMS plugin that is given one, so that gets the types of its outputs.
+    TensorRT refuses a precision for a layer that computes on integers or sizes, so those get none. It finds no format
+    for an NMS plugin that is given one, so that gets the types of its outputs.
     """
     types, sizes, plugins = bench.types(), deciding_sizes(bench.model), fp32_output_types(bench.model)
     compute_floats = set()

@@ -10,7 +10,11 @@ Takes = Literal["text", "pairs", "image"]
 Sample = tuple[bytes, ...]
 """A text, a pair of texts, or an image file."""
 _SAMPLES = Path(__file__).with_name("samples")
-SHIPPED = {"text": _SAMPLES / "texts.jsonl", "pairs": _SAMPLES / "pairs.jsonl", "image": _SAMPLES / "images"}
+SHIPPED: dict[Takes, Path] = {
+    "text": _SAMPLES / "texts.jsonl",
+    "pairs": _SAMPLES / "pairs.jsonl",
+    "image": _SAMPLES / "images",
+}
 
 
 class Description(BaseModel):
@@ -26,14 +30,17 @@ class Description(BaseModel):
     prompt: str = ""
     prompts: dict[str, str] = {}
     """All that the model has, by name. `prompt` is the one that its framework uses by default."""
+    include_prompt: bool = True
+    aggregation: str | None = None
     preprocess: dict[str, Any] | None = None
     labels: tuple[str, ...] = ()
     steps: tuple[str | dict[str, Any], ...] = ()
     """The built-in steps after the model, as a spec lists them."""
 
 
-def shipped_samples(takes: str) -> list[Sample]:
+def reference_samples(takes: Takes) -> list[Sample]:
+    """The long texts are not among the samples of `SHIPPED`, because some services refuse them."""
     if takes == "image":
         return [(path.read_bytes(),) for path in sorted(SHIPPED[takes].iterdir())]
-    rows = map(json.loads, SHIPPED[takes].read_bytes().splitlines())
-    return [tuple(text.encode() for text in row.values()) for row in rows]
+    lines = SHIPPED[takes].read_bytes() + SHIPPED[takes].with_name(f"long_{SHIPPED[takes].name}").read_bytes()
+    return [tuple(text.encode() for text in json.loads(line).values()) for line in lines.splitlines()]

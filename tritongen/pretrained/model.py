@@ -19,8 +19,8 @@ from tritongen.files.digests import digest_of, file_digest
 from tritongen.files.text import parse_json, read_text
 from tritongen.files.urls import is_on_hub
 from tritongen.pretrained import framework
+from tritongen.pretrained.description import SHIPPED, Description, Sample, reference_samples
 from tritongen.pretrained.download import download
-from tritongen.pretrained.description import Description, Sample, shipped_samples
 
 _OWN_ONNX = ("onnx/model.onnx", "model.onnx")
 _PATTERNS = (
@@ -48,7 +48,7 @@ class Pretrained:
             message = "It has no weights in the safetensors format, and no ONNX file. Pickled weights can run code."
             remedy = "If you trust it, load it in its library, call `save_pretrained(FOLDER)`, and give that folder."
             raise BadInput("export-failed", self.location, message, remedy)
-        shipped = {kind: _encoded(shipped_samples(kind)) for kind in ("text", "pairs", "image")}
+        shipped = {kind: _encoded(reference_samples(kind)) for kind in SHIPPED}
         key = digest_of([self.digest, file_digest(framework.WORKER), self._requirements, shipped])
 
         def fill(folder: Path) -> None:
@@ -71,10 +71,10 @@ class Pretrained:
 
     def answers(self, samples: Sequence[Sample], arguments: Mapping[str, Any]) -> list[Any]:
         """What the framework's pipeline answers to each sample. `arguments` are those that its callers may choose."""
-        usual = {"max_length": self.description.max_length, "prompt": self.description.prompt}
+        usual = self.description.model_dump(include={"max_length", "prompt", "aggregation"})
         chosen = {key: value for key, value in arguments.items() if value != usual.get(key)}
         folder = self.exported
-        if chosen or list(samples) != shipped_samples(self.description.takes):
+        if chosen or list(samples) != reference_samples(self.description.takes):
             request = {"job": "answer", "samples": _encoded(samples), "arguments": chosen}
 
             def fill(output: Path) -> None:

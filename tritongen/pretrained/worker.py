@@ -23,6 +23,7 @@ from PIL import Image
 FOLDER = "model"
 LOADING = {"dtype": torch.float32, "use_safetensors": True, "attn_implementation": "eager"}
 _POOLINGS = {"mean": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
+_POOLINGS |= {"weightedmean": "weighted_mean", "mean_sqrt_len_tokens": "mean_sqrt_len"}
 _NO_LIMIT = 10**6
 _TOP_K = 5
 
@@ -147,7 +148,7 @@ def _embedder(arguments: dict[str, Any]) -> Loaded:
     prompt = whole.prompts.get(whole.default_prompt_name) or ""
     description = {
         "task": "embedding",
-        "pipeline": f"`encode` of Sentence Transformers {sentence_transformers.__version__}",
+        "pipeline": f"SentenceTransformer.encode of Sentence Transformers {sentence_transformers.__version__}",
         "prompt": prompt,
         "prompts": {name: text for name, text in whole.prompts.items() if text},
     }
@@ -157,7 +158,8 @@ def _embedder(arguments: dict[str, Any]) -> Loaded:
 
     if kinds[1:] in (["Pooling"], ["Pooling", "Normalize"]) and (pooling := _POOLINGS.get(str(whole[1].pooling_mode))):
         steps = [{"pool": pooling}, *(["normalize"] if "Normalize" in kinds else [])]
-        return Loaded(whole[0].auto_model, description | {"steps": steps}, ("last_hidden_state",), tokenizer, answer)
+        description |= {"steps": steps, "include_prompt": whole[1].include_prompt}
+        return Loaded(whole[0].auto_model, description, ("last_hidden_state",), tokenizer, answer)
     return Loaded(_WholeEmbedder(whole), description, ("embedding",), tokenizer, answer)
 
 
@@ -183,7 +185,7 @@ def _reranker(arguments: dict[str, Any]) -> Loaded:
         raise NoService(f"no built-in step computes its activation, {activation}")
     description = {
         "task": "ranking",
-        "pipeline": f"`CrossEncoder.predict` of Sentence Transformers {sentence_transformers.__version__}",
+        "pipeline": f"CrossEncoder.predict of Sentence Transformers {sentence_transformers.__version__}",
         "takes": "pairs",
         "steps": [{"sigmoid": True, "outputs": {"probabilities": "scores"}}] if activation == "Sigmoid" else [],
     }
@@ -221,7 +223,10 @@ def _text_classifier(model: Any, arguments: dict[str, Any]) -> Loaded:
 
 def _tagger(model: Any, arguments: dict[str, Any]) -> Loaded:
     tokenizer = _tokenizer(model, arguments)
-    run, title = _pipeline("token-classification", model, tokenizer=tokenizer, aggregation_strategy="simple")
+    marks_pieces = getattr(tokenizer.backend_tokenizer.model, "continuing_subword_prefix", None)
+    strategy = arguments.get("aggregation") or ("first" if marks_pieces else "simple")
+    model.config.id2label = dict(enumerate(arguments.get("labels") or _labels(model)))
+    run, title = _pipeline("token-classification", model, tokenizer=tokenizer, aggregation_strategy=strategy)
 
     def answer(text: str) -> Any:
         return [
@@ -229,7 +234,8 @@ def _tagger(model: Any, arguments: dict[str, Any]) -> Loaded:
             for one in run(text)
         ]
 
-    description = {"task": "entities", "pipeline": title, "labels": _labels(model), "steps": ["entities"]}
+    description = {"task": "entities", "pipeline": title, "labels": _labels(model), "aggregation": strategy}
+    description["steps"] = [{"entities": strategy}]
     return Loaded(model, description, ("logits",), tokenizer, answer)
 
 
@@ -238,7 +244,13 @@ def _reader(model: Any, arguments: dict[str, Any]) -> Loaded:
     run, title = _pipeline("question-answering", model, tokenizer=tokenizer)
 
     def answer(question: str, context: str) -> Any:
-        return run(question=question, context=context)
+        """The service reads one window, so the pipeline is given no more of the context than fits."""
+        limit = tokenizer.model_max_length
+        whole, kept = tokenizer(question, context), tokenizer(question, context, truncation=True)
+        if len(whole["input_ids"]) > limit:
+            last = max(index for index, sequence in enumerate(kept.sequence_ids()) if sequence == 1)
+            context = context[: kept.token_to_chars(last).end]
+        return run(question=question, context=context, max_seq_len=limit, doc_stride=0)
 
     description = {"task": "answer", "pipeline": title, "takes": "pairs", "steps": ["answer"]}
     return Loaded(model, description, ("start_logits", "end_logits"), tokenizer, answer)
@@ -379,7 +391,8 @@ def main(request: dict[str, Any]) -> None:
         (output / "description.json").write_text(json.dumps(loaded.description))
     if loaded.answer:
         decoded = ([base64.b64decode(value) for value in sample] for sample in samples)
-        answers = [loaded.answer(*(v if takes == "image" else v.decode() for v in sample)) for sample in decoded]
+        values = ([value if takes == "image" else value.decode() for value in sample] for sample in decoded)
+        answers = [loaded.answer(*sample) if all(sample) else None for sample in values]  # Some refuse an empty text.
         (output / "answers.json").write_text(json.dumps(answers))
 
 

@@ -138,7 +138,11 @@ class Preprocess(Choice):
     """The shorter side, or height and width."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """A centre crop."""
-    interpolation: Annotated[Literal["bilinear", "bicubic", "nearest"], AnyCase] = "bilinear"
+    crop_rounding: Literal["nearest", "down"] = Field("nearest", exclude_if=lambda value: value == "nearest")
+    """Where the crop would start at half a pixel: `nearest` as in torchvision and timm, `down` as in Transformers."""
+    interpolation: Annotated[Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"], AnyCase] = (
+        "bilinear"
+    )
     """For `resize`."""
     color: Annotated[Literal["rgb", "bgr", "gray"], AnyCase] = "rgb"
     """The channels, and their order."""

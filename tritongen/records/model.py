@@ -50,7 +50,7 @@ class FileRef(Part):
     """An input of the build. The digest identifies it; the location only helps to find it again."""
 
     location: str
-    """A URL without credentials, or a path relative to the model's folder."""
+    """A URL without credentials, `hf://NAME@COMMIT`, or a path relative to the model's folder."""
     digest: Digest
 
 
@@ -85,7 +85,16 @@ class PlanRecord(Record):
 class ModelRecord(Record):
     """Everything that config.pbtxt is rendered from."""
 
-    REFERENCES: ClassVar = ("source", "data", "targets", "expected", "tokenizer", "reference", "calibration")
+    REFERENCES: ClassVar = (
+        "source",
+        "data",
+        "targets",
+        "expected",
+        "tokenizer",
+        "reference",
+        "calibration",
+        "pipeline",
+    )
     """The fields that hold a `FileRef`."""
 
     kind: Literal["model"] = "model"
@@ -109,6 +118,9 @@ class ModelRecord(Record):
     """The ONNX model. A Python model or an ensemble has none."""
     reference: FileRef | None = None
     """The ONNX model to validate against, where that is not the source."""
+    pipeline: FileRef | None = None
+    """For an ensemble: the pretrained model whose own pipeline it must agree with."""
+    pipeline_arguments: dict[str, Any] = {}
     interface: Interface
     recipe: str
     """The digest of what all plans of the model share. Plans of equal recipes can be merged."""

@@ -249,6 +249,8 @@ class Validation(Evidence):
     """The limits that the user stated, and in `max_changed` the budget of the estimates."""
     source_digest: str | None = None
     """Of the ONNX model that it was compared with."""
+    pipeline: str | None = None
+    """The framework's own pipeline, if it was compared with that."""
     inputs_digest: str | None = None
     """Of the user's samples without their labels."""
     coverage: tuple[AxisCoverage, ...] = ()

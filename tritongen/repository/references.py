@@ -7,15 +7,20 @@ from pathlib import Path
 from tritongen.errors import TritongenError
 from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import path_digest
-from tritongen.files.urls import is_url
+from tritongen.files.urls import is_on_hub, is_url
 from tritongen.graph.source import Source, open_source
+from tritongen.pretrained.description import SHIPPED
+from tritongen.pretrained.model import is_pretrained
 from tritongen.records.model import FileRef
 
 
 def refer(location: str, path: Path, digest: str, folder: Path) -> FileRef:
     """Relative, so that a checkout can move. The cache remembers the full path, so that a repository can."""
+    path = Path(location) if is_pretrained(location) and not is_on_hub(location) else path  # An export is made again.
     remember(memo_file("locations", digest), os.fsencode(path.absolute()))
-    relative = location if is_url(location) else os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+    relative = (
+        location if _is_remote(location) else os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+    )
     return FileRef(location=relative, digest=digest)
 
 
@@ -24,15 +29,17 @@ def refer_to_file(path: Path, folder: Path) -> FileRef:
 
 
 def moved(reference: FileRef, old_folder: Path, new_folder: Path) -> FileRef:
-    if is_url(reference.location):
+    if _is_remote(reference.location):
         return reference
     target = os.path.normpath(old_folder.resolve() / reference.location)
     return FileRef(location=os.path.relpath(target, new_folder.resolve()), digest=reference.digest)
 
 
 def find_source(reference: FileRef, folder: Path, *also: Path, download: bool = True) -> Source | None:
-    places = [str(path) for path in (*_paths(reference, folder), *also) if path.is_file()]
-    for place in places + ([reference.location] if download and is_url(reference.location) else []):
+    places = [
+        str(path) for path in (*places_of(reference, folder), *also) if path.is_file() or is_pretrained(str(path))
+    ]
+    for place in places + ([reference.location] if download and _is_remote(reference.location) else []):
         with suppress(TritongenError):
             if (source := open_source(place)).digest == reference.digest:
                 return source
@@ -40,11 +47,16 @@ def find_source(reference: FileRef, folder: Path, *also: Path, download: bool = 
 
 
 def find_file(reference: FileRef, folder: Path) -> Path | None:
-    return next((p for p in _paths(reference, folder) if p.exists() and path_digest(p) == reference.digest), None)
+    return next((p for p in places_of(reference, folder) if p.exists() and path_digest(p) == reference.digest), None)
 
 
-def _paths(reference: FileRef, folder: Path) -> list[Path]:
-    paths = [] if is_url(reference.location) else [Path(os.path.normpath(folder.resolve() / reference.location))]
+def places_of(reference: FileRef, folder: Path) -> list[Path]:
+    paths = [] if _is_remote(reference.location) else [Path(os.path.normpath(folder.resolve() / reference.location))]
     with suppress(OSError):
         paths.append(Path(os.fsdecode(memo_file("locations", reference.digest).read_bytes())))
-    return paths
+    # The samples that tritongen ships are wherever it is installed.
+    return paths + [path for path in SHIPPED.values() if reference.location.endswith("/".join(path.parts[-3:]))]
+
+
+def _is_remote(location: str) -> bool:
+    return is_url(location) or is_on_hub(location)

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BaseModel, ValidationError
 
 from tritongen.errors import BadInput, suggest
-from tritongen.files.urls import is_url, without_credentials
+from tritongen.files.urls import is_on_hub, is_url, without_credentials
 from tritongen.options import spelling
 from tritongen.records.base import FORMAT_VERSION
 from tritongen.spec.document import Document, KeyPath
@@ -75,7 +75,7 @@ def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
 
 def default_names(sources: Sequence[str]) -> dict[str, str]:
     """A model is named after its file; where files share a name, after the nearest folder that differs."""
-    paths = [PurePosixPath(unquote(urlsplit(s).path) if is_url(s) else Path(s).absolute()) for s in sources]
+    paths = list(map(_as_file, sources))
     stems = [path.stem for path in paths]
     named: dict[str, str] = {}
     for source, path in zip(sources, paths, strict=True):
@@ -92,6 +92,15 @@ def default_names(sources: Sequence[str]) -> dict[str, str]:
             raise BadInput("name-clash", name, message, "Name them in a spec; `tritongen init` writes one.")
         named[name] = source
     return named
+
+
+def _as_file(source: str) -> PurePosixPath:
+    """A dot in the name of a folder or of a model on the Hub starts no suffix."""
+    if is_url(source):
+        return PurePosixPath(unquote(urlsplit(source).path))
+    if is_on_hub(source):
+        return PurePosixPath(f"{source.partition('@')[0]}.onnx")
+    return PurePosixPath(f"{Path(source).resolve()}.onnx" if Path(source).is_dir() else Path(source).absolute())
 
 
 def _without_blanks(content: Any) -> Any:

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from tritongen.errors import BadInput, suggest
-from tritongen.files.urls import is_url
+from tritongen.files.urls import is_on_hub, is_url
 from tritongen.records.base import AnyCase, Backend, Choice, Precision
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
@@ -47,7 +47,7 @@ def _path_as_text(value: object) -> object:
 
 
 def _source(text: str, info: ValidationInfo) -> str:
-    return text if is_url(text) else str(located(Path(text), info))
+    return text if is_url(text) or is_on_hub(text) else str(located(Path(text), info))
 
 
 def _program(text: str, info: ValidationInfo) -> str:
@@ -285,7 +285,8 @@ class Version(_VersionSettings):
 
 class Model(Settings):
     source: OnnxSource | None = None
-    """An ONNX file or an http(s) URL. A model has this or `versions`."""
+    """An ONNX file, an http(s) URL, `hf://ORG/NAME[@REVISION]`, or a folder that Transformers, Sentence Transformers or
+    timm saved. The last two become a whole service, unless an ensemble uses the model. It has this or `versions`."""
     sha256: Sha256 | None = None
     """The digest that the ONNX file must have."""
     versions: Annotated[
@@ -368,6 +369,8 @@ class Ensemble(Checks):
 
     steps: Annotated[tuple[ListedStep, ...], Field(min_length=1)]
     """Triton orders them by the tensors that they share. Built-in steps stand in the order in which they run."""
+    reference: OnnxSource | None = None
+    """`hf://ORG/NAME[@REVISION]` or a saved folder. The ensemble must answer as that model's own pipeline does."""
     calibration: File | None = None
     """Samples to calibrate the models after a built-in step with, in the form of `data`. Default: `data`."""
     outputs: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo, model_validator
 
 from tritongen.errors import suggest
-from tritongen.files.urls import is_url
+from tritongen.files.urls import HUB_SCHEME, is_on_hub, is_url
 from tritongen.records.base import AnyCase, Choice
 from tritongen.records.model import Name
 from tritongen.records.steps import Aggregation, Pooling, StepKind
@@ -15,18 +15,17 @@ from tritongen.spec.paths import File, located
 
 KINDS: tuple[StepKind, ...] = get_args(StepKind)
 WITH_CLASSES: tuple[StepKind, ...] = ("softmax", "sigmoid", "top_k", "entities")
-HUB_PREFIX = "hf:"
 Switch = Literal["decode_image", "normalize", "softmax", "sigmoid", "entities", "answer"]
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?", re.ASCII)
 
 
 def _tokenizer_source(text: str, info: ValidationInfo) -> str:
     """A file or a folder wins over a model of that name on the hub."""
-    if is_url(text) or text.startswith(HUB_PREFIX):
+    if is_url(text) or is_on_hub(text):
         return text
     path = located(Path(text), info)
-    is_on_hub = _HUB_NAME.fullmatch(text) and not text.endswith(".json") and not path.exists()
-    return HUB_PREFIX + text if is_on_hub else str(path)
+    is_name = _HUB_NAME.fullmatch(text) and not text.endswith(".json") and not path.exists()
+    return HUB_SCHEME + text if is_name else str(path)
 
 
 def _source_alone(value: object) -> object:

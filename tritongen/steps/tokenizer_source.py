@@ -1,6 +1,5 @@
 """A tokenizer's file on this machine, from a path, a URL or a name on the Hugging Face hub."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +7,10 @@ from typing import Any
 
 from tritongen.errors import BadInput
 from tritongen.files.text import parse_json, read_text, require_file
-from tritongen.files.urls import is_url, redact
+from tritongen.files.urls import HUB_SCHEME, is_on_hub, is_url, redact
 from tritongen.graph.source import fetched
+from tritongen.pretrained.download import download
 from tritongen.records.steps import TOKENIZER_FILE
-from tritongen.spec.steps import HUB_PREFIX
 
 # In this order, since the limit in tokenizer.json is often that of training, and not the model's.
 _LIMITS = (("sentence_bert_config.json", "max_seq_length"), ("tokenizer_config.json", "model_max_length"))
@@ -25,6 +24,8 @@ class TokenizerSource:
     location: str
     """The file's path, or its URL with any credentials."""
     path: Path
+    has_siblings: bool = False
+    """Were the files beside its URL downloaded with it?"""
 
     @property
     def shown(self) -> str:
@@ -46,7 +47,7 @@ class TokenizerSource:
         return bool(_content(self.path, self.shown)["model"].get("continuing_subword_prefix"))
 
     def _beside(self, name: str) -> dict[str, Any]:
-        if not is_url(self.location):
+        if self.has_siblings or not is_url(self.location):
             return _content(path, path) if (path := self.path.with_name(name)).is_file() else {}
         address, mark, query = self.location.partition("?")
         url = f"{address.rpartition('/')[0]}/{name}{mark}{query}"
@@ -56,8 +57,8 @@ class TokenizerSource:
 
 
 def open_tokenizer(source: str) -> TokenizerSource:
-    if source.startswith(HUB_PREFIX):
-        found = _from_hub(source.removeprefix(HUB_PREFIX))
+    if is_on_hub(source):
+        found = _from_hub(source)
     elif is_url(source):
         found = TokenizerSource(source, fetched(source, TOKENIZER_FILE))
     else:
@@ -71,16 +72,16 @@ def open_tokenizer(source: str) -> TokenizerSource:
     return found
 
 
-def _from_hub(reference: str) -> TokenizerSource:
-    name, _, revision = reference.partition("@")
-    hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
-    url = f"{hub.rstrip('/')}/{name}/resolve/{revision or 'main'}/{TOKENIZER_FILE}"
+def _from_hub(source: str) -> TokenizerSource:
+    name = source.removeprefix(HUB_SCHEME)
     try:
-        return TokenizerSource(url, fetched(url, TOKENIZER_FILE))
+        snapshot = download(source, [TOKENIZER_FILE, *(file for file, _ in _LIMITS)])
     except BadInput as error:
-        message = f"It is no file or folder here, and the hub gives no {TOKENIZER_FILE} for it. {error.finding.message}"
-        remedy = f"Check the name; a private model needs your token in ~/.netrc. Otherwise, {_CONVERT}"
-        raise BadInput("tokenizer-invalid", reference, message, remedy) from error
+        message = f"It is no file or folder here. {error.finding.message}"
+        raise BadInput("tokenizer-invalid", name, message, error.finding.remedy) from error
+    if not (path := snapshot.folder / TOKENIZER_FILE).is_file():
+        raise BadInput("tokenizer-invalid", name, f"This model on the Hub has no {TOKENIZER_FILE}.", _CONVERT)
+    return TokenizerSource(snapshot.url_of(TOKENIZER_FILE), path, has_siblings=True)
 
 
 def _content(path: Path, shown: object) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from tritongen.records.results import Check, MetricResult
 from tritongen.repository.store import altered_files
 from tritongen.validation.built_in import step_remedy
 from tritongen.validation.checks import CONCURRENT
+from tritongen.validation.framework import FRAMEWORK
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import ROUNDED
 from tritongen.validation.promises import ALONE, PROMISES
@@ -28,6 +29,11 @@ def for_failed_check(live: LoadedModel, check: Check) -> str:
         )
     if record and (altered := altered_files(stored.folder, record)) and live.endpoint.info.kind != "url":
         return f"Build again, which restores {', '.join(altered)}."
+    if check.name == FRAMEWORK:
+        return (
+            "The tokenizer, a step, `preprocess`, the class names or the ONNX file is not the model's own. Compare "
+            "with the spec that `tritongen init` writes for the model. If the difference is meant, remove `reference`."
+        )
     if check.name == "labels":
         return "Give the right names with `labels`, one a line, in the order of the classes."
     if check.name == ROUNDED:
@@ -101,6 +107,8 @@ def _higher_precision(live: LoadedModel) -> str:
 
 
 def for_doubt(live: LoadedModel, check: Check, oracle: Oracle) -> str:
+    if check.name == FRAMEWORK:
+        return "Validate where the model's files and PyTorch can be had, or give shorter samples."
     if live.subject.stored.is_unknown_older_version:
         return "Build that version again from its own source, with `version`, or stop serving it."
     if oracle.gap and live.subject.interface and live.subject.interface.obstacle:

@@ -12,6 +12,7 @@ from tritongen.repository.fingerprint import model_digest
 from tritongen.validation import remedies
 from tritongen.validation.checks import CheckRunner
 from tritongen.validation.failures import read_failure
+from tritongen.validation.framework import check_framework
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.replay import replay
 from tritongen.verdict.outcome import Outcome
@@ -23,6 +24,8 @@ def validate_model(live: LoadedModel) -> tuple[Validation, list[Finding]]:
     runner = CheckRunner(live, oracle)
     with oracle.remembering():
         checks = [*runner.run(), *_step_checks(live, oracle)]
+        framework, pipeline = check_framework(live, oracle) or (None, None)
+    checks += [framework] if framework else []
     if subject.stored.is_unknown_older_version and not subject.reference_location:
         checks = [_excused(check) for check in checks]
     metrics = () if subject.stored.is_unknown_older_version else runner.metrics
@@ -34,6 +37,7 @@ def validate_model(live: LoadedModel) -> tuple[Validation, list[Finding]]:
         "reference_digest": runner.reference_digest,
         "inputs_digest": runner.inputs_digest,
         "source_digest": subject.source_digest,
+        "pipeline": pipeline,
         "tolerance": live.limits.tolerance.model_copy(update={"max_changed": live.limits.budget}),
         "interface": live.wire.interface,
         "coverage": tuple(axis.coverage for axes in runner.axes for axis in axes),

@@ -40,7 +40,7 @@ def verdict_of(results: Results) -> Verdict:
     else:
         headline = _HEADLINES.get(exit_code, "Failed")
     outcomes = (*judged, *(Outcome(caveat.status, caveat.subject, caveat.detail) for caveat in results.caveats))
-    summary = " ".join(filter(None, [_counts(results, outcomes), _samples(results)]))
+    summary = " ".join(filter(None, [_counts(results, outcomes), _samples(results), _pipelines(results)]))
     return Verdict(outcomes, exit_code, headline, summary)
 
 
@@ -132,6 +132,11 @@ def _counts(results: Results, outcomes: tuple[Outcome, ...]) -> str:
     if len(outcomes) == 1 or counts.keys() <= {"passed"}:
         return ""
     return f"Of {len(outcomes)} results, {', '.join(f'{n} {status}' for status, n in sorted(counts.items()))}."
+
+
+def _pipelines(results: Results) -> str:
+    names = {one.pipeline for record in (results, *results.parts) for one in record.validations if one.pipeline}
+    return f"The reference was the framework's own pipeline: {listed(sorted(names))}." if names else ""
 
 
 def _samples(results: Results) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tritongen.drafting.folders import FolderDraft, existing_drafts, model_drafts, steps_first
 from tritongen.drafting.models import PreparedModel
-from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model
+from tritongen.drafting.pipelines import Folder, ensemble, ensemble_order, python_model, reference_fields
 from tritongen.drafting.step_models import step_models
 from tritongen.drafting.steps import PlannedSteps, plan_steps
 from tritongen.errors import BadInput, Failed, TritongenError, suggest
@@ -22,6 +22,7 @@ from tritongen.options import Sources, source_list
 from tritongen.plans.requests import PreparedGraph
 from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import PlanResult, build_plans
+from tritongen.pretrained.services import load_with_services, notes_on
 from tritongen.records.choices import PrecisionChoice
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build, Conversion, Results, ServedModel
@@ -29,7 +30,6 @@ from tritongen.repository.config import config_tensors, model_config, served_ten
 from tritongen.repository.contents import generated_files
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import check_writable, locked
-from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import Variant, only_for, repository_settings
 from tritongen.spec.schema import Checks, RepositorySettings, Spec
 from tritongen.targets.backends import UNKNOWN
@@ -100,8 +100,9 @@ def build_order(
     The existing models that `settled` names are left out, and those builds stand for them. `only` names the models to
     build, in place of those that `--name` selects.
     """
-    spec = source if isinstance(source, Spec) else load_spec(source_list(source))
-    models, asked = spec_models(spec, given.settings, given.options.get("name"))
+    name = given.options.get("name")
+    spec = source if isinstance(source, Spec) else load_with_services(source_list(source), given.settings, name)
+    models, asked = spec_models(spec, given.settings, name)
     _check_calls(spec, models.variants)
     repo_settings = repository_settings(spec, given.repo_settings, list(models.variants))
     selected = models.only(asked if only is None else only)
@@ -116,7 +117,7 @@ def build_order(
         spec, given.settings, repo_settings, (repository, folder), builds, findings, errors, refusals_fail_builds
     )
     steps = plan_steps(spec, variants, given.settings)
-    findings += steps.findings
+    findings += [*notes_on(spec), *steps.findings]
     wanted = only_for(list(steps.variants), repo_settings.only_arch)
     names = {variant.name for variant in variants}
     return BuildOrder(
@@ -368,8 +369,9 @@ def _pipelines(
             raise BadInput("name-clash", record.name, f"A step of {name} gets this name too.", "Rename one of them.")
         members |= {record.name: record for record, _ in built_in}
         record, contents = ensemble(name, declared, members, repo_settings, repository)
-        measuring = steps.measuring if spec.ensembles[name].has_built_in_steps else None
-        folders += [*built_in, (record.model_copy(update=measuring), contents)]
+        measuring = steps.measuring if spec.ensembles[name].has_built_in_steps else {}
+        update = {**measuring, **reference_fields(spec.ensembles[name], repository / name)}
+        folders += [*built_in, (record.model_copy(update=update), contents)]
     return folders
 
 

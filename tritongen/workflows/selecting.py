@@ -6,6 +6,7 @@ from functools import cached_property
 
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
+from tritongen.pretrained.services import MODEL_SUFFIX
 from tritongen.repository.calls import names_in_code
 from tritongen.repository.store import CONFIG, read_config
 from tritongen.spec.matrix import Variant, expand, layered
@@ -76,7 +77,8 @@ def spec_models(spec: Spec, overrides: Settings, name: str | None) -> tuple[Spec
     models = SpecModels(spec, expand(spec, overrides), overrides)
     if name is None:
         return models, set(models.names)
-    asked = {name} & set(models.names) or {variant.name for variant in models.variants if variant.model == name}
+    entries = (name, name + MODEL_SUFFIX)  # A service of several precisions is known only by its model.
+    asked = {name} & set(models.names) or {variant.name for variant in models.variants if variant.model in entries}
     if asked:
         return models, models.with_needs(asked)
     if len(spec.models) == 1 and not any(getattr(spec, group) for group in _GROUPS):

@@ -15,12 +15,13 @@ from pydantic import BaseModel
 from tritongen.data.samples import split_function
 from tritongen.errors import TritongenError
 from tritongen.files.digests import digest_of, file_digest
-from tritongen.files.urls import is_url
+from tritongen.files.urls import is_on_hub, is_url
 from tritongen.graph.source import open_source
+from tritongen.pretrained.model import is_pretrained, open_pretrained
 from tritongen.records.checks import Metric
 from tritongen.spec.matrix import layered
 from tritongen.spec.schema import Builder, RepositorySettings, Settings
-from tritongen.spec.steps import HUB_PREFIX, Tokenize
+from tritongen.spec.steps import Tokenize
 from tritongen.targets.gpus import local_gpus
 from tritongen.version import __version__
 from tritongen.workflows.selecting import SpecModels
@@ -100,6 +101,8 @@ def _field(owner: BaseModel, key: str) -> object:
 
 
 def _onnx(source: str, sha256: str | None) -> str:
+    if is_pretrained(source):
+        return open_pretrained(source).digest
     if is_url(source):
         if not sha256:
             raise _Unknowable
@@ -112,10 +115,10 @@ def _onnx(source: str, sha256: str | None) -> str:
 
 
 def _tokenizer(source: str) -> object:
-    if is_url(source) or source.startswith(HUB_PREFIX):
+    if is_url(source) or is_on_hub(source):
         if not re.search(r"[@/][0-9a-f]{40}(/|$)", source):  # Only a commit's hash pins it.
             raise _Unknowable
-        return source.rpartition("@")[2].partition("?")[0], source if source.startswith(HUB_PREFIX) else None
+        return source.rpartition("@")[2].partition("?")[0], source if is_on_hub(source) else None
     path = Path(source, "tokenizer.json") if Path(source).is_dir() else Path(source)
     return [_files(path), {beside.name: _files(beside) for beside in path.parent.glob("*_config.json")}]
 

@@ -1,0 +1,135 @@
+"""Expands a pretrained source into an ordinary spec: a model, and an ensemble of built-in steps with a `reference`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.pretrained.description import Description
+from tritongen.pretrained.model import Pretrained, is_pretrained, open_pretrained
+from tritongen.records.checks import Preprocess
+from tritongen.spec.load import load_spec
+from tritongen.spec.matrix import expand, layered
+from tritongen.spec.schema import Ensemble, Model, Settings, Spec
+from tritongen.spec.steps import Step
+
+MODEL_SUFFIX = "_model"
+"""A service has the name that the user chose, so its model gets this after that name."""
+_SERVED_PROMPTS = ("query", "document", "passage")
+
+
+def load_with_services(sources: Sequence[str], overrides: Settings, name: str | None) -> Spec:
+    """Load the spec, and pin its pretrained sources. One that no ensemble uses becomes a whole service."""
+    spec = load_spec(sources)
+    locations = [*(model.source for model in spec.models.values()), *(one.reference for one in spec.ensembles.values())]
+    opened = {place: open_pretrained(place) for place in dict.fromkeys(locations) if place and is_pretrained(place)}
+    ensembles = {key: _pinned(key, ensemble, opened) for key, ensemble in spec.ensembles.items()}
+    if not opened:
+        return spec
+    used = {step.model for ensemble in ensembles.values() for step in ensemble.steps}
+    models, update = dict(spec.models), dict[str, Any]()
+    for key, model in spec.models.items():
+        if not (found := opened.get(model.source or "")):
+            continue
+        models[key] = model = _with_defaults(model, found)
+        alone = spec.model_copy(update={"models": {key: model}})
+        if not found.description.task or used & {variant.name for variant in expand(alone, overrides)}:
+            continue
+        is_named = name and len(spec.names) == 1 and name not in (one.name for one in expand(alone, overrides))
+        service = name if name and is_named else model.name or key
+        models[key] = _for_service(model, service, found.description)
+        for variant in expand(spec.model_copy(update={"models": {key: models[key]}}), overrides):
+            lengths = [sizes.max[-1] for profile in variant.settings.stated_profiles for sizes in profile.values()]
+            own = service + variant.name.removeprefix(variant.model)
+            for title, entry in services(own, variant.name, found.location, found.description, lengths).items():
+                if title in ensembles:
+                    raise BadInput("name-clash", title, "Two entries of the spec get this name.", "Rename one of them.")
+                ensembles[title] = _pinned(title, Ensemble.model_validate(entry), {found.location: found})
+    first = next(iter(models.values()), None)
+    if not spec.output and first and is_pretrained(first.source or ""):
+        folder = first.name or next(iter(models))
+        if ensembles:
+            update["output"] = Path("model_repos", folder.removesuffix(MODEL_SUFFIX))
+    return spec.model_copy(update=update | {"models": models, "ensembles": ensembles})
+
+
+def services(
+    name: str, model: str, source: str, description: Description, lengths: Sequence[int] = ()
+) -> dict[str, dict[str, Any]]:
+    """The ensembles as a spec lists them: one, and one more for each prompt for queries or documents."""
+    prompts = {name: description.prompt}
+    prompts |= {f"{name}_{kind}": text for kind, text in description.prompts.items() if kind in _SERVED_PROMPTS}
+    network: dict[str, Any] = {"model": model}
+    if description.task == "ranking" and not description.steps:
+        network["outputs"] = {"logits": "scores"}
+    entries = {}
+    for title, prompt in prompts.items():
+        tokenize: dict[str, Any] = {"source": source}
+        if description.takes == "pairs":
+            tokenize["pairs"] = True
+        if prompt:
+            tokenize |= {"prompt": prompt, "include_prompt": description.include_prompt}
+        if lengths:
+            tokenize["max_length"] = max(lengths)
+        first = "decode_image" if description.takes == "image" else {"tokenize": tokenize}
+        entries[title] = {"reference": source, "steps": [first, dict(network), *description.steps]}
+    return entries
+
+
+def _with_defaults(model: Model, found: Pretrained) -> Model:
+    update: dict[str, Any] = {"source": found.location}
+    if found.description.labels and not model.labels:
+        update["labels"] = found.exported / "labels.txt"
+    return model.model_copy(update=update)
+
+
+def _for_service(model: Model, service: str, description: Description) -> Model:
+    update: dict[str, Any] = {"name": service + MODEL_SUFFIX}
+    if description.preprocess:
+        layers = (Preprocess.model_validate(description.preprocess), model.preprocess or Preprocess())
+        update["preprocess"] = layered(Preprocess, *layers)
+    return model.model_copy(update=update)
+
+
+def _pinned(name: str, ensemble: Ensemble, opened: dict[str, Pretrained]) -> Ensemble:
+    """A pretrained model's tokenizer is the one that its framework loads, which its files may hold in another form."""
+
+    def with_tokenizer(step: Step) -> Step:
+        found = opened.get(step.tokenize.source) if step.tokenize else None
+        if not (step.tokenize and found and found.description.max_length):
+            return step
+        return step.model_copy(update={"tokenize": step.tokenize.model_copy(update={"source": str(found.exported)})})
+
+    update: dict[str, Any] = {"steps": tuple(map(with_tokenizer, ensemble.steps))}
+    if ensemble.reference:
+        found, remedy = opened.get(ensemble.reference), "Leave `reference` out, and give `expected` outputs."
+        if found is None:
+            message = f"Its `reference`, {ensemble.reference}, is neither hf://ORG/NAME nor a saved model's folder."
+            raise BadInput("spec-invalid", name, message, "Check the path. An ONNX file is a model's `reference`.")
+        if not found.description.task:
+            raise BadInput("spec-invalid", name, f"Its `reference` has no pipeline: {found.description.gap}.", remedy)
+        if not (ensemble.steps[0].tokenize or ensemble.steps[0].decode_image):
+            message = "Its `reference` takes texts or images, so it must start with `tokenize` or `decode_image`."
+            raise BadInput("spec-invalid", name, message, remedy)
+        update["reference"] = found.location
+    return ensemble.model_copy(update=update)
+
+
+def pipeline_arguments(ensemble: Ensemble) -> dict[str, Any]:
+    """What the spec states, of the choices that the framework also leaves to its caller."""
+    arguments: dict[str, Any] = {}
+    for step in ensemble.steps:
+        if step.tokenize:
+            arguments |= step.tokenize.model_dump(include={"max_length", "prompt"}, exclude_unset=True)
+        if isinstance(step.entities, str):
+            arguments["aggregation"] = step.entities
+    return arguments
+
+
+def notes_on(spec: Spec) -> Iterator[Finding]:
+    for key, model in spec.models.items():
+        if model.source and is_pretrained(model.source) and (gap := open_pretrained(model.source).description.gap):
+            message = f"It takes and gives bare tensors, and its reference is its ONNX file, because {gap}."
+            remedy = "For texts or images, put built-in steps around it in an ensemble; `tritongen init` starts a spec."
+            yield Finding("bare-tensors", "info", model.name or key, message, remedy)

@@ -1,0 +1,182 @@
+"""Holds a service to its framework's own pipeline, from the raw text or image to the answer.
+
+The other checks follow the spec, so they share a wrong export, tokenizer, pooling or resize. This one shares nothing.
+A service in FP32 is asked itself. In a lower precision, whose limits could hide such a fault, its steps and its source
+model answer in FP32, and the other checks hold the server to those.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tritongen import progress
+from tritongen.accuracy.answers import comparable
+from tritongen.data.arrays import Array, Feed
+from tritongen.errors import BadInput, TritongenError
+from tritongen.files.urls import is_on_hub
+from tritongen.inference.loaded import LoadedModel
+from tritongen.pretrained.description import Sample, reference_samples
+from tritongen.pretrained.model import Pretrained, open_pretrained
+from tritongen.records.model import FileRef
+from tritongen.records.results import Check
+from tritongen.repository.references import places_of
+from tritongen.server.client import RequestFailed
+from tritongen.validation.oracle import Oracle
+
+FRAMEWORK = "framework's pipeline"
+_OWN_SAMPLES = 64
+_RELATIVE, _ABSOLUTE = 2e-3, 1e-5
+"""Well above FP32's rounding, and well below what another interpolation of an image changes."""
+
+
+def check_framework(live: LoadedModel, oracle: Oracle) -> tuple[Check, str | None] | None:
+    """Return the check, and the pipeline's name if that was reached. None if the ensemble has no `reference`."""
+    record = live.subject.stored.record
+    if not (record and record.pipeline and oracle.pipeline):
+        return None
+    try:
+        model = _recorded(record.pipeline, live)
+        with progress.step(f"Validating {live.subject.title}: {FRAMEWORK}"):
+            return _compare(live, oracle, model, dict(record.pipeline_arguments)), model.description.pipeline
+    except TritongenError as error:
+        return Check(name=FRAMEWORK, status="inconclusive", detail=f"It could not be run. {error}"), None
+
+
+def _recorded(reference: FileRef, live: LoadedModel) -> Pretrained:
+    folders = [str(path) for path in places_of(reference, live.subject.stored.folder) if os.path.isdir(path)]
+    for location in [reference.location] if is_on_hub(reference.location) else folders:
+        if (model := open_pretrained(location)).digest == reference.digest:
+            return model
+    raise BadInput("reference-missing", reference.location, "It is gone or has changed.", "Build again.")
+
+
+def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: dict[str, Any]) -> Check:
+    assert oracle.pipeline
+    description, inputs = model.description, [entry.name for entry in live.wire.config.input]
+
+    def failed(fault: str, samples: int = 0) -> Check:
+        detail = f"It differs from {description.pipeline}: {fault}."
+        return Check(name=FRAMEWORK, status="failed", detail=detail, samples=samples)
+
+    shipped, steps = reference_samples(description.takes), oracle.pipeline.built_in_steps
+    records = [step.stored.record for step in steps if step.stored.record]
+    takes_images = any(record.step and record.step.kind == "decode_image" for record in records)
+    if len(inputs) != len(shipped[0]) or takes_images != (description.takes == "image"):
+        return failed(f"it takes {' and '.join(inputs)}, and the pipeline takes {description.takes}")
+    for names in (record.step.class_names for record in records if record.step and record.step.class_names):
+        if all(re.fullmatch(r"LABEL_\d+", label) for label in description.labels):  # The model has no names.
+            arguments |= {"labels": names} if description.task == "entities" else {}
+            continue
+        for index, (name, label) in enumerate(zip(names, description.labels, strict=False)):
+            if name != label.strip():
+                return failed(f"it names class {index} '{name}', and the model '{label}'")
+    own = [sample for sample in _own_samples(live, inputs) if sample not in shipped]
+    answers = [*model.answers(shipped, arguments), *(model.answers(own, arguments) if own else ())]
+    ask: Callable[[Feed], Feed] = live.infer if live.limits.is_exact else oracle.answer
+    count = 0
+    for sample, expected in zip([*shipped, *own], answers, strict=True):
+        feed = {name: np.full((1, 1), value, object) for name, value in zip(inputs, sample, strict=True)}
+        if expected is None or not oracle.pipeline.accepts(live.wire, feed):
+            continue
+        try:
+            fault = _DIFFERENCES[description.task or ""](ask(feed), expected)
+        except (RequestFailed, BadInput) as error:
+            fault = f"it gives no answer: {error.finding.message.rstrip('.')}"
+        except KeyError as error:
+            fault = f"it has no output {error}"
+        if fault:
+            shown = "an image" if takes_images else f"'{_start_of(sample)}'"
+            return failed(f"for {shown}, {fault}", count)
+        count += 1
+    if not count:
+        return Check(name=FRAMEWORK, status="inconclusive", detail="No sample is short enough for it.")
+    subject = "It answers" if live.limits.is_exact else "In FP32, its steps and its source model answer"
+    stated = "".join(f", with {key} {value!r}" for key, value in arguments.items() if key in ("max_length", "prompt"))
+    detail = f"{subject} as {description.pipeline} does{stated}."
+    return Check(name=FRAMEWORK, status="passed", detail=detail, samples=count)
+
+
+def _own_samples(live: LoadedModel, inputs: Sequence[str]) -> list[Sample]:
+    feeds = islice(live.traffic.dataset or (), _OWN_SAMPLES)
+    return [tuple(bytes(comparable(feed[name]).flat[0]) for name in inputs) for feed in feeds]
+
+
+def _start_of(sample: Sample) -> str:
+    text = " ".join(b" / ".join(sample).decode(errors="replace").split())
+    return text if len(text) <= 40 else f"{text[:40]}… ({len(text.split())} words)"
+
+
+def _output(found: Feed, name: str) -> Array:
+    """An only output may have any name."""
+    return (next(iter(found.values())) if len(found) == 1 else found[name]).ravel()
+
+
+def _numbers(name: str, found: Array, expected: Any, absolute: float = _ABSOLUTE) -> str | None:
+    right = np.ravel(expected)
+    if found.shape != right.shape:
+        return f"'{name}' has {found.size} values, expected {right.size}"
+    for index in np.flatnonzero(~np.isclose(found, right, _RELATIVE, absolute)):
+        return f"'{name}' has {found[index]:.4g}, expected {right[index]:.4g}"
+    return None
+
+
+def _embedding(found: Feed, expected: list[float]) -> str | None:
+    vector, right = _output(found, "embedding").astype(np.float64), np.array(expected)
+    if vector.shape != right.shape:
+        return f"'embedding' has {vector.size} values, expected {right.size}"
+    length, right_length = np.linalg.norm(vector), np.linalg.norm(right)
+    if np.linalg.norm(vector - right) <= _RELATIVE * right_length:
+        return None
+    cosine = vector @ right / max(length * right_length, 1e-30)
+    return f"'embedding' has the cosine {cosine:.5f} and the length {length:.4g}, expected 1 and {right_length:.4g}"
+
+
+def _ranking(found: Feed, expected: list[float]) -> str | None:
+    is_logit = not 0 <= expected[0] <= 1
+    return _numbers("scores", _output(found, "scores"), expected, _RELATIVE if is_logit else 10 * _ABSOLUTE)
+
+
+def _classes(found: Feed, expected: list[float]) -> str | None:
+    """Classes are judged by their scores, so that two that are all but tied may change places."""
+    if "classes" not in found and "scores" not in found:
+        return _numbers("probabilities", _output(found, "probabilities"), expected)
+    scores = found["scores"].ravel()
+    if fault := _numbers("scores", scores, sorted(expected, reverse=True)[: len(scores)]):
+        return fault
+    classes = found["classes"].ravel() if "classes" in found else ()
+    for index, score in zip(classes, scores, strict=False):
+        if index >= len(expected) or _numbers("scores", np.array([score]), expected[index]):
+            return f"it gives class {index} the score {score:.4g}, which is that of another class"
+    return None
+
+
+def _entities(found: Feed, expected: list[dict[str, Any]]) -> str | None:
+    entities = json.loads(_output(found, "entities")[0])
+    spans, right = ([f"{e['label']} {e['start']}:{e['end']}" for e in side] for side in (entities, expected))
+    if spans != right:
+        return f"it finds {spans[:5]}, expected {right[:5]}"
+    return _numbers("score", np.array([one["score"] for one in entities]), [one["score"] for one in expected])
+
+
+def _answer(found: Feed, expected: dict[str, Any]) -> str | None:
+    answer = comparable(found["answer"]).flat[0].decode(errors="replace")
+    if answer != expected["answer"]:
+        return f"it answers '{answer:.60}', expected '{expected['answer']:.60}'"
+    faults = (
+        _numbers(name, found[name].ravel(), expected[name]) for name in ("start", "end", "score") if name in found
+    )
+    return next(filter(None, faults), None)
+
+
+_DIFFERENCES: dict[str, Callable[[Feed, Any], str | None]] = {
+    "embedding": _embedding,
+    "ranking": _ranking,
+    "classes": _classes,
+    "entities": _entities,
+    "answer": _answer,
+}
