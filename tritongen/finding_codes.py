@@ -24,6 +24,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "download-refused": "A URL is not valid, or its server refuses the request.",
         "export-failed": "A model from the Hub or a saved folder cannot be loaded safely, exported or run.",
         "framework-setup-failed": "The environment with PyTorch, which exports models, could not be installed.",
+        "samples-shipped": "A service has no samples, so it is validated on those that tritongen ships.",
         "bare-tensors": "A pretrained model has no task that tritongen makes a service for.",
         "sha256-mismatch": "A file's SHA-256 differs from the one in the spec.",
         "record-invalid": "A file is not the tritongen record that was expected, or is damaged.",

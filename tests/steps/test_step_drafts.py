@@ -3,17 +3,14 @@
 import json
 import re
 import runpy
-import shutil
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import text_models as tiny
-from support import codes, config_of, dims_of
+from mock_hub import COMMIT, mock_hub
+from support import cli, codes, config_of, dims_of
 
 import tritongen
 from tritongen.data.images import read_image
@@ -111,20 +108,19 @@ def test_the_repository_carries_its_tokenizer_and_names_its_packages(build, tmp_
 
 
 def test_a_hub_name_brings_the_limit_of_sentence_transformers(build, tmp_path, monkeypatch):
-    folder = tmp_path / "hub/org/name/resolve/v2"
-    folder.mkdir(parents=True)
-    shutil.copy(tmp_path / "tokenizer.json", folder)
-    (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 64}))
-    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 48}))
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")) as hub:
-        threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
-        try:
-            assert build(EMBED.replace("tokenizer.json", "org/name@v2")).passed
-            with pytest.raises(tritongen.BadInput, match="no file or folder here, and the hub gives no"):
-                build(EMBED.replace("tokenizer.json", "org/nam"))
-        finally:
-            hub.shutdown()
+    files = {
+        "tokenizer.json": (tmp_path / "tokenizer.json").read_bytes(),
+        "tokenizer_config.json": b'{"model_max_length": 64}',
+        "sentence_bert_config.json": b'{"max_seq_length": 48}',
+    }
+    spec = tmp_path / "s.yaml"
+    assert build().passed
+    with mock_hub({"org/name": files}, tmp_path / "hf", monkeypatch):
+        spec.write_text(spec.read_text().replace("tokenizer.json", "org/name@v2"))
+        assert cli("build", spec, "-o", tmp_path / "repo").returncode == 0
+        spec.write_text(spec.read_text().replace("org/name@v2", "org/nam"))
+        assert "no file or folder here" in cli("build", spec, "-o", tmp_path / "repo", "--format", "json").stdout
+    assert f"/org/name/resolve/{COMMIT}/" in read_record(tmp_path / "repo/e_tokenize").tokenizer.location
     assert read_record(tmp_path / "repo/e_tokenize").tokenization.max_length == 48
 
 

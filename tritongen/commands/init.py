@@ -45,7 +45,7 @@ def init(
         return _of_service(source_list(models), path, given, force)
     settings, entries, needs_tensorrt = given.settings, [], False
     spec = spec_of_files(source_list(models))
-    findings = list(notes_on(spec))
+    findings = list(notes_on(spec, {}))
     for variant in expand(spec, Settings(), options.get("name")):
         source = open_source(variant.source)
         samples = Samples(settings.data, settings.preprocess) if settings.data else None

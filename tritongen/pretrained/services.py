@@ -1,12 +1,12 @@
 """Expands a pretrained source into an ordinary spec: a model, and an ensemble of built-in steps with a `reference`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
-from tritongen.pretrained.description import Description
+from tritongen.pretrained.description import SHIPPED, Description
 from tritongen.pretrained.model import Pretrained, is_pretrained, open_pretrained
 from tritongen.records.checks import Preprocess
 from tritongen.spec.load import load_spec
@@ -127,7 +127,11 @@ def pipeline_arguments(ensemble: Ensemble) -> dict[str, Any]:
     return arguments
 
 
-def notes_on(spec: Spec) -> Iterator[Finding]:
+def notes_on(spec: Spec, planned: Mapping[str, Ensemble]) -> Iterator[Finding]:
+    """`planned` are its ensembles with their defaults filled in."""
+    for name in (name for name, ensemble in planned.items() if ensemble.data in SHIPPED.values()):
+        message = "It has no samples of its own, so it is validated and measured on the few that tritongen ships."
+        yield Finding("samples-shipped", "info", name, message, "Give yours with --data, above all for INT8 and FP8.")
     for key, model in spec.models.items():
         if model.source and is_pretrained(model.source) and (gap := open_pretrained(model.source).description.gap):
             message = f"It takes and gives bare tensors, and its reference is its ONNX file, because {gap}."

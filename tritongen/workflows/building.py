@@ -117,7 +117,7 @@ def build_order(
         spec, given.settings, repo_settings, (repository, folder), builds, findings, errors, refusals_fail_builds
     )
     steps = plan_steps(spec, variants, given.settings)
-    findings += [*notes_on(spec), *steps.findings]
+    findings += [*notes_on(spec, steps.ensembles), *steps.findings]
     wanted = only_for(list(steps.variants), repo_settings.only_arch)
     names = {variant.name for variant in variants}
     return BuildOrder(
