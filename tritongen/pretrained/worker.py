@@ -256,13 +256,19 @@ def _reader(model: Any, arguments: dict[str, Any]) -> Loaded:
     return Loaded(model, description, ("start_logits", "end_logits"), tokenizer, answer)
 
 
+def _image_processor(config: Any) -> Any:
+    """The built-in step resizes with Pillow, and torchvision's resize rounds otherwise."""
+    if config.model_type == "timm_wrapper":
+        return transformers.AutoImageProcessor.from_pretrained(FOLDER, trust_remote_code=False)
+    if _json("preprocessor_config.json") or _json("processor_config.json"):
+        return transformers.AutoImageProcessor.from_pretrained(FOLDER, trust_remote_code=False, backend="pil")
+    return None
+
+
 def _image_classifier(model: Any) -> Loaded:
-    is_timm = model.config.model_type == "timm_wrapper"
-    if not is_timm and not (_json("preprocessor_config.json") or _json("processor_config.json")):
+    processor, is_timm = _image_processor(model.config), model.config.model_type == "timm_wrapper"
+    if not processor:
         raise NoService("its image processor was not saved with it")
-    # The built-in step resizes with Pillow, and torchvision's resize rounds otherwise.
-    options = {} if is_timm else {"backend": "pil"}
-    processor = transformers.AutoImageProcessor.from_pretrained(FOLDER, trust_remote_code=False, **options)
     preprocess, description = _preprocess(processor, is_timm), _classes(model)
     run, title = _pipeline("image-classification", model, image_processor=processor)
 
@@ -300,28 +306,37 @@ def _preprocess(processor: Any, is_timm: bool) -> dict[str, Any]:
 
 
 def _example(loaded: Loaded, rows: int, size: int) -> dict[str, Any]:
-    """Inputs with padding, so that the trace keeps the mask."""
-    model, config = loaded.model, loaded.model.config
+    """Texts are padded, so that the trace keeps the mask."""
+    model, config, inputs = loaded.model, loaded.model.config, {}
     takes, main = inspect.signature(model.forward).parameters, getattr(model, "main_input_name", "input_ids")
     if main == "input_ids":
+        text = config.get_text_config()
         mask = (torch.arange(size) < size - 2 * torch.arange(rows)[:, None]).long()
-        ids = torch.randint(5, min(config.get_text_config().vocab_size, 1000), (rows, size))
-        ids[:, 2] = getattr(config, "eos_token_id", None) or 5  # Some classifiers read the state at this token.
-        inputs = {"input_ids": ids.masked_fill(mask == 0, config.pad_token_id or 0), "attention_mask": mask}
-        if "token_type_ids" in takes and "token_type_ids" in getattr(loaded.tokenizer, "model_input_names", ()):
-            inputs["token_type_ids"] = torch.zeros_like(ids)
-    elif main == "pixel_values":
-        steps = loaded.description.get("preprocess") or {}
-        shape = steps.get("crop") or steps.get("resize") or getattr(config, "image_size", 224)
-        shape = getattr(config, "pretrained_cfg", {}).get("input_size", [0])[1:] or shape
-        inputs = {main: torch.randn(rows, getattr(config, "num_channels", 3), *np.broadcast_to(shape, 2).tolist())}
+        ids = torch.randint(5, min(text.vocab_size, 1000), (rows, size))
+        ids[:, 2] = int(np.ravel(getattr(text, "eos_token_id", None) or 5)[0])  # Some models read the state there.
+        inputs[main] = ids.masked_fill(mask == 0, getattr(text, "pad_token_id", None) or 0)
+        inputs["attention_mask"] = mask
+        names = getattr(loaded.tokenizer, "model_input_names", ["token_type_ids"])
+        if "token_type_ids" in takes and "token_type_ids" in names and getattr(config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"] = (torch.arange(size) > 4) * mask
     elif main == "input_values":
-        inputs = {main: torch.randn(rows, 1000 * size)}
-    else:
+        inputs[main] = torch.randn(rows, 1000 * size)
+    elif main == "input_features" and hasattr(config, "max_source_positions"):
+        inputs[main] = torch.randn(rows, config.num_mel_bins, 2 * config.max_source_positions)
+    elif main != "pixel_values":
         raise Unsupported(f"tritongen cannot make an example of its input, {main}")
+    if main == "pixel_values" or ("pixel_values" in takes and "pixel_mask" not in takes and not loaded.outputs):
+        inputs["pixel_values"] = torch.randn(rows, *_image_shape(config))
     if config.is_encoder_decoder and "decoder_input_ids" in takes and not loaded.outputs:
-        inputs["decoder_input_ids"] = torch.randint(5, 100, (rows, size - 3))
+        inputs["decoder_input_ids"] = torch.randint(5, 50, (rows, size - 3))
     return inputs
+
+
+def _image_shape(config: Any) -> list[int]:
+    if processor := _image_processor(config):
+        return list(processor(Image.new("RGB", (640, 480)), return_tensors="pt")["pixel_values"].shape[1:])
+    vision = getattr(config, "vision_config", config)
+    return [getattr(vision, "num_channels", 3), *np.broadcast_to(getattr(vision, "image_size", 224), 2).tolist()]
 
 
 class _Positional(torch.nn.Module):
