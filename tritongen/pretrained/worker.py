@@ -104,6 +104,8 @@ def _model(config: dict[str, Any]) -> Any:
     if "pretrained_cfg" in config:  # Transformers wraps timm's models, with timm's own transforms.
         name = "AutoModelForImageClassification" if config.get("num_classes") else "AutoModel"
         del options["attn_implementation"]
+        options["config"] = transformers.AutoConfig.from_pretrained(FOLDER, trust_remote_code=False)
+        (options["config"].model_args or {}).pop("num_classes", None)  # timm saves it, and the wrapper passes it again.
     else:
         name = (config.get("architectures") or ["AutoModel"])[0]
     loader = getattr(transformers, name, transformers.AutoModel)
