@@ -80,7 +80,7 @@ def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: di
     ask: Callable[[Feed], Feed] = live.infer if live.limits.is_exact else oracle.answer
     count = 0
     for sample, expected in zip([*shipped, *own], answers, strict=True):
-        feed = {name: np.full((1, 1), value, object) for name, value in zip(inputs, sample, strict=True)}
+        feed = {name: np.array([[value]], object) for name, value in zip(inputs, sample, strict=True)}
         if expected is None or not oracle.pipeline.accepts(live.wire, feed):
             continue
         try:
@@ -103,7 +103,8 @@ def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: di
 
 def _own_samples(live: LoadedModel, inputs: Sequence[str]) -> list[Sample]:
     feeds = islice(live.traffic.dataset or (), _OWN_SAMPLES)
-    return [tuple(bytes(comparable(feed[name]).flat[0]) for name in inputs) for feed in feeds]
+    values = ([feed[name].flat[0] for name in inputs] for feed in feeds)
+    return [tuple(value.encode() if isinstance(value, str) else bytes(value) for value in row) for row in values]
 
 
 def _start_of(sample: Sample) -> str:
