@@ -29,7 +29,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(200, json.dumps(info).encode())
         if name == "org/gated":
             return self._send(403, b"{}", {"X-Error-Code": "GatedRepo"})
-        body = files[asked["file"]]
+        if (body := files.get(asked["file"])) is None:
+            return self._send(404, b"{}", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{_sha(body)}"'}
         self.server.downloads += [asked["file"]] if self.command == "GET" else []
         if asked["file"].endswith(".safetensors") and self.command == "GET":

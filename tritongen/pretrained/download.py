@@ -39,13 +39,24 @@ def download(source: str, patterns: Sequence[str]) -> Snapshot:
     disable_progress_bars()
     try:
         with progress.step(f"Fetching {name} from the Hub"):
-            folder = huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=list(patterns))
+            commit = _commit_of(name, revision or None)
+            folder = huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=list(patterns))
     except Exception as error:  # Its transports raise types of their own, which differ between its versions.
         raise _explained(source, error) from error
     for pattern in patterns:
         for file in Path(folder).glob(pattern):
             _check_content(source, file)
     return Snapshot(name, Path(folder))
+
+
+def _commit_of(name: str, revision: str | None) -> str | None:
+    """Ask for config.json, as Transformers does. A mirror may list a newer commit than the one whose files it has."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except errors.EntryNotFoundError:  # It has no such file, or cannot be reached; the download tells which.
+        return revision
 
 
 def _check_content(source: str, file: Path) -> None:
