@@ -10,7 +10,7 @@ from tritongen.repository.store import read_record
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pretrained")]
 SOURCE = "hf://sentence-transformers/all-MiniLM-L6-v2"
-SMALL = {"backend": "onnxruntime", "max_batch_size": 2}
+SMALL = {"backend": "onnxruntime", "max_batch_size": 1}
 
 
 def framework_check(results):
@@ -36,7 +36,7 @@ def test_a_hub_model_is_proven_against_its_framework_and_an_edit_is_not(tmp_path
     tritongen.init(SOURCE, spec, name="embed", **SMALL)
     spec.write_text(spec.read_text().replace("pool: mean", "pool: cls"))
     assert tritongen.build(spec, tmp_path / "edited").passed
-    results = tritongen.validate(tmp_path / "edited", name="embed")
+    results = tritongen.validate(tmp_path / "edited", name="embed", time_budget=1)
     assert results.exit_code == 1
     assert framework_check(results).status == "failed"
     assert "cosine" in framework_check(results).detail

@@ -38,7 +38,7 @@ def init(
     given, path = ParsedOptions.of(options), Path(output)
     if path.is_dir() or (path.exists() and not force):
         raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
-    pretrained = [source for source in source_list(models) if is_pretrained(source)]
+    pretrained = [source for source in source_list(models) if is_pretrained(source) and not is_repository(source)]
     if any(is_repository(source) or _is_stored(source) for source in source_list(models) if source not in pretrained):
         return _of_repository(source_list(models), path, given)
     if any(open_pretrained(source).description.task for source in pretrained):

@@ -144,7 +144,8 @@ class _Planner:
             return {"data": model.data, "targets": declared.targets or model.targets}
         others = [declared.calibration, *filter(fits, [model.calibration])]
         if declared.reference:
-            others.append(SHIPPED["image" if not first.tokenize else "pairs" if first.tokenize.pairs else "text"])
+            takes_pairs = (first.tokenize and first.tokenize.pairs) or any(step.answer for step in declared.steps)
+            others.append(SHIPPED["image" if first.decode_image else "pairs" if takes_pairs else "text"])
         return {"data": declared.data or next(filter(None, others), None)}
 
     def _labels_for(self, steps: Sequence[Step], index: int) -> Path | None:

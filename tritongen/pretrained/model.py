@@ -60,7 +60,7 @@ class Pretrained:
                 (folder / "description.json").write_text(Description(gap=gap).model_dump_json())
                 return
             with progress.step(f"{'Reading' if own else 'Exporting'} {self.location}, once"):
-                request = {"job": "prepare", "samples": shipped, "exports": not own}
+                request = {"job": "prepare", "samples": shipped}
                 framework.run_worker(self.location, self.files, self._requirements, request, folder)
 
         return cached_folder("exports", key, fill)

@@ -391,13 +391,25 @@ def export(loaded: Loaded, path: Path) -> None:
         attempt(dynamo=True, opset_version=18, dynamic_shapes=(tuple(axes.values()),))
 
 
+def _is_usable(own: Path, loaded: Loaded) -> bool:
+    """Is there an ONNX file from the repository, with the outputs that the service reads?"""
+    import onnx
+
+    if not own.exists():
+        return False
+    outputs = {value.name for value in onnx.load(own, load_external_data=False).graph.output}
+    return all(
+        name in outputs or (name == "last_hidden_state" and "token_embeddings" in outputs) for name in loaded.outputs
+    )
+
+
 def main(request: dict[str, Any]) -> None:
     output, samples = Path(request["output"]), request["samples"]
     loaded = load(request.get("arguments", {}))
     takes = loaded.description.get("takes", "text")
     if request["job"] == "prepare":
         samples = samples[takes]
-        if request["exports"]:
+        if not _is_usable(output / "model.onnx", loaded):
             export(loaded, output / "model.onnx")
         if loaded.tokenizer:
             loaded.description["max_length"] = limit = loaded.tokenizer.model_max_length
