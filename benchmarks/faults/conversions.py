@@ -12,7 +12,7 @@ import onnx
 import tritongen
 from tritongen.graph.source import open_source
 from tritongen.precision.converter import Converter
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.records.checks import Quantization
 from tritongen.records.model import MODEL_RECORD
 

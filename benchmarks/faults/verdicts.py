@@ -14,9 +14,9 @@ from storage import cache_root, remembered
 from tasks import ROWS
 
 import tritongen
-from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge, describe, worst_score
 from tritongen.accuracy.metrics import describe_metric
+from tritongen.accuracy.reference_stats import Outputs
 from tritongen.files.digests import file_digest
 from tritongen.inference.simulation import Simulation, limits_of
 from tritongen.inference.under_test import ModelUnderTest

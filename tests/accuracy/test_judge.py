@@ -5,9 +5,9 @@ import pytest
 from arrays import HEAD, half, normal, sigmoid, softmax
 from judged import NOISE, judge_arrays, judge_replies, noisy
 
-from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge
 from tritongen.accuracy.limits import limits_for
+from tritongen.accuracy.reference_stats import Outputs
 from tritongen.spec.schema import Checks
 
 LOW = ["fp16", "int8"]

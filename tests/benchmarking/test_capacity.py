@@ -14,7 +14,7 @@ import tritongen
 from tritongen import pbtxt
 from tritongen.benchmarking import search as search_module
 from tritongen.benchmarking.bench import generating
-from tritongen.benchmarking.ladder import Ladders, limiting
+from tritongen.benchmarking.bottlenecks import BottleneckSearch, limiting
 from tritongen.benchmarking.probes import Reading, next_concurrency, ranked
 from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.search import LoadSearch
@@ -22,8 +22,8 @@ from tritongen.comparison.standing import judged_in, still_standing
 from tritongen.errors import BadInput
 from tritongen.inference.loading import bring_up
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.inference.wire import Wire
-from tritongen.records.capacity import Probe, Rung
+from tritongen.inference.wire import WireFormat
+from tritongen.records.capacity import Bottleneck, Probe
 from tritongen.records.results import ServerTime
 from tritongen.reports.page import as_html
 from tritongen.repository.listing import list_models
@@ -100,7 +100,7 @@ def test_a_slow_spell_of_the_machine_is_not_taken_for_a_limit(bench, monkeypatch
 @pytest.mark.parametrize(("sizes", "following"), [((5, 8), 64), ((8, 8), None)])
 def test_one_step_that_gains_nothing_ends_the_search_only_once_batches_are_full(sizes, following):
     config = pbtxt.parse("max_batch_size: 8 instance_group { count: 2 kind: KIND_CPU }")
-    live = SimpleNamespace(subject=SimpleNamespace(settings=Settings()), wire=Wire(config), open_sequences=0)
+    live = SimpleNamespace(subject=SimpleNamespace(settings=Settings()), wire=WireFormat(config), open_sequences=0)
     search = LoadSearch(live, [], None)
     search.workload = lambda _: SimpleNamespace(requests=[b"x"])
     for concurrency, rate, size in [(8, 600, 3), (16, 715, sizes[0]), (32, 680, sizes[1])]:
@@ -183,11 +183,11 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
     with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live, ExitStack() as stack:
         search = LoadSearch(live, [], stack)
         search.explore()
-        assert Ladders(search)._through_shared_memory(1).probe.throughput > 0
-        ladder = [Rung(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
+        assert BottleneckSearch(search)._through_shared_memory(1).probe.throughput > 0
+        ladder = [Bottleneck(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
         remedies = with_remedies(search.workload(1), 100, ladder)[0].remedies
-        copies = [Rung(limit=limit, throughput=400, is_measured=False) for limit in ("copies", "engine")]
-        both = [Rung(limit="bytes", throughput=200, is_measured=True), *copies]
+        copies = [Bottleneck(limit=limit, throughput=400, is_measured=False) for limit in ("copies", "engine")]
+        both = [Bottleneck(limit="bytes", throughput=200, is_measured=True), *copies]
         for other in (copies, both):
             rungs = with_remedies(search.workload(1), 100, other)
             shrinking = [remedy for rung in rungs for remedy in rung.remedies if "tensor_types" in (remedy.spec or "")]
@@ -210,8 +210,10 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
     [("", 64, "queue"), (BATCHED, 2, "queue"), (BATCHED, 64, "overhead"), (WAITING, 64, "queue")],
 )
 def test_small_batches_are_blamed_only_where_they_are_the_cause(batcher, concurrency, cause):
-    live = SimpleNamespace(wire=Wire(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
-    ladders = Ladders(SimpleNamespace(live=live, workload=lambda _: SimpleNamespace(region=None, is_large=False)))
+    live = SimpleNamespace(wire=WireFormat(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
+    ladders = BottleneckSearch(
+        SimpleNamespace(live=live, workload=lambda _: SimpleNamespace(region=None, is_large=False))
+    )
     probe = Probe(concurrency=concurrency, batch_size=1, throughput=1000, p99_ms=9)
     times = ServerTime(queue=3, copy_in=0, compute=2, copy_out=0)
     assert ladders._cause(Reading(probe, 6, times, 2, client_busy=0.2, processes=1)) == cause
@@ -243,5 +245,7 @@ def test_the_search_takes_few_steps_and_stops_where_it_should():
 )
 def test_the_limit_is_the_lowest_rung_that_plainly_gains(rates, limit):
     names = ("bytes", "queue", "copies", "engine")
-    ladder = [Rung(limit=n, throughput=r, is_measured=True) for n, r in zip(names, (*rates, rates[-1]), strict=True)]
+    ladder = [
+        Bottleneck(limit=n, throughput=r, is_measured=True) for n, r in zip(names, (*rates, rates[-1]), strict=True)
+    ]
     assert limiting(100, ladder).limit == limit

@@ -4,7 +4,7 @@ from support import ROOT, cli_json, codes
 
 import tritongen
 from tritongen.records.results import Speedup
-from tritongen.reports.sheets import cell_text
+from tritongen.reports.tables import cell_text
 from tritongen.verdict.decision import verdict_of
 
 

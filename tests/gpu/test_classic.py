@@ -19,8 +19,8 @@ from support import DIGITS, ROOT, codes, config_of, rtx_python
 from timm_models import export
 
 import tritongen
+from tritongen.diagnosis import faults as plan_faults
 from tritongen.runners.local import LocalRunner
-from tritongen.workflows import plan_faults
 
 SHAPES = {
     "token_ids_gather": {"input_ids": "1x1:4x16:8x64"},

@@ -7,7 +7,7 @@ from proven import assert_proven
 from support import ROOT, codes
 
 import tritongen
-from tritongen.drafting.judged_converter import JudgedConverter
+from tritongen.preparing.judged_converter import JudgedConverter
 
 DIGITS = ROOT / "examples/digits"
 OPTIONS = {

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge, worst_score
 from tritongen.accuracy.limits import limits_for
+from tritongen.accuracy.reference_stats import Outputs
 from tritongen.graph.reference import scores_key
 from tritongen.spec.schema import Checks
 from tritongen.verdict.rule import worst

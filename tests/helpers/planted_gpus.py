@@ -6,10 +6,11 @@ from types import SimpleNamespace as Names
 
 import onnxruntime
 
+from tritongen.auto_precision import search as choosing
+from tritongen.auto_precision.contest import Timing
+from tritongen.auto_precision.engine_race import Race
+from tritongen.diagnosis import repair_trials as plan_search
 from tritongen.records.results import Check, Validation
-from tritongen.tuning.precisions import Timing
-from tritongen.workflows import choosing, plan_search
-from tritongen.workflows.engine_race import Race
 
 
 @dataclass

@@ -8,7 +8,7 @@ import standins
 from support import DOWNLOADS
 
 import tritongen
-from tritongen.drafting import plans as plan_drafts
+from tritongen.preparing import plans as plan_drafts
 from tritongen.runners import jobs
 from tritongen.targets.gpus import Gpu
 

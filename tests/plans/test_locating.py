@@ -15,14 +15,14 @@ from support import DIGITS, codes
 
 import tritongen
 from tritongen.data.arrays import numpy_type
-from tritongen.locating import search
+from tritongen.diagnosis import faults as plan_faults
+from tritongen.diagnosis import search
 from tritongen.plans import trials
 from tritongen.plans.trials import narrowing_ranges
+from tritongen.proving.tester import ModelTester
 from tritongen.records.results import Check, OutputScore, Results, Validation
 from tritongen.reports.sections import sections_of
 from tritongen.validation.failures import Failure, save_failure
-from tritongen.workflows import plan_faults
-from tritongen.workflows.testing import ModelTester
 
 LABELLED = {"data": DIGITS / "samples.npz", "calibration": DIGITS / "calibration.npz"}
 IMPLICIT = {"precision": "int8", "quantization": {"mode": "implicit"}}

@@ -10,7 +10,7 @@ from support import cli_json, codes, config_of, dims_of
 
 import tritongen
 from tritongen import pbtxt
-from tritongen.drafting import models
+from tritongen.preparing import models
 
 WIDE = {"x": "1x3x8x8:16x3x16x16:32x3x64x64"}
 IMPLICIT = {"precision": "int8", "quantization": {"mode": "implicit"}}

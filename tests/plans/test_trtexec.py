@@ -18,10 +18,10 @@ from support import cli_json, codes, config_of
 import tritongen
 from tritongen import containers, pbtxt
 from tritongen.precision.calibration_cache import read_cache
+from tritongen.proving import inspecting
 from tritongen.runners import jobs
 from tritongen.runners.docker import DockerRunner
 from tritongen.runners.worker.builder_trtexec import read_bindings, read_log
-from tritongen.workflows import inspecting
 
 VERSIONS = ["8.6.1.6", "10.0.1.6", "10.11.0.33", "10.16.1.11", "11.0.0.114", "11.1.0.106"]
 IDS = {"input_ids": "1x1:4x8:8x16"}

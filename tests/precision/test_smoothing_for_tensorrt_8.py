@@ -7,7 +7,7 @@ import plan_cases
 
 from tritongen.graph.source import open_source
 from tritongen.precision.converter import Converter
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.records.checks import Quantization
 
 

@@ -7,7 +7,7 @@ from zoo import io, model, op, rand
 
 from tritongen.graph.source import open_source
 from tritongen.precision import placement
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 
 RELU, MEAN = op("Relu", "c", "r"), op("ReduceMean", "r", "y", axes=[2, 3])
 

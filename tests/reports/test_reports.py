@@ -18,10 +18,10 @@ from support import cli
 import tritongen
 from tritongen.cli.app import make_app
 from tritongen.cli.output import BRIEF_COMMANDS, show
+from tritongen.comparison.joining import compared_records, thresholds
 from tritongen.records.results import Check, ClassChange, Conversion, Gate, MetricResult, OutputScore, Speedup
 from tritongen.reports import sections
-from tritongen.reports.blocks import Sheet, StatusText
-from tritongen.workflows.comparing import compared_records, thresholds
+from tritongen.reports.blocks import ReportTable, StatusText
 
 NAME = '=1+1</td></svg><script>alert(1)</script><img src="x">|**b**[a](http://x.invalid)@all $x^$ ]]>&lt;\x01猫'
 SHOWN = NAME.replace("\x01", "\\x01")
@@ -208,7 +208,7 @@ def test_only_commands_with_the_verbose_flag_are_brief():
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])
 def test_a_new_section_reaches_every_format(format, shown, monkeypatch):
     def power(results):
-        yield Sheet("", ["Host", "Status"], [(f"{results.host}-psu", StatusText("inconclusive"))])
+        yield ReportTable("", ["Host", "Status"], [(f"{results.host}-psu", StatusText("inconclusive"))])
 
     monkeypatch.setattr(sections, "SECTIONS", [*sections.SECTIONS, sections.Section("Power draw", power)])
     text = shown(record(), format)

@@ -14,9 +14,9 @@ from small_models import weights
 
 import tritongen
 from tritongen.accuracy.answers import shifted
-from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge
 from tritongen.accuracy.limits import limits_for
+from tritongen.accuracy.reference_stats import Outputs
 from tritongen.bundling.curl import commands_to_try
 from tritongen.data.tokens import TextEncoder
 from tritongen.errors import BadInput

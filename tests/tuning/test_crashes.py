@@ -7,8 +7,8 @@ from timed_model import TENSORS
 import tritongen
 from tritongen.records.results import Setting, Trial
 from tritongen.tuning import search, tuner
+from tritongen.tuning import task as workflow
 from tritongen.tuning.crashes import crash_against
-from tritongen.workflows import tuning as workflow
 
 SOURCE = """
 import json, os, signal, time

@@ -8,8 +8,8 @@ import tritongen
 from tritongen.records.checks import Bench
 from tritongen.records.results import Trial
 from tritongen.tuning import search, tuner
+from tritongen.tuning import task as workflow
 from tritongen.tuning.tuner import Tuner
-from tritongen.workflows import tuning as workflow
 
 QUICK = {"max_seconds": 0.25}
 

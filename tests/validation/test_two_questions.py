@@ -14,7 +14,7 @@ import tritongen
 from tritongen.graph.reference import Reference
 from tritongen.graph.source import open_source
 from tritongen.inference import loading
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 
 ONNX = {"backend": "onnxruntime"}
 

@@ -8,15 +8,15 @@ from rich.console import Console
 
 import tritongen
 from tritongen.comparison.changes import Thresholds
-from tritongen.comparison.live import paired_accuracy
+from tritongen.comparison.joining import with_matrix
 from tritongen.comparison.standing import judged_in, still_standing
+from tritongen.publishing.live_verdicts import paired_accuracy
 from tritongen.records.checks import Metric
 from tritongen.records.results import Gate, MetricResult
 from tritongen.reports.files import render
 from tritongen.reports.terminal import print_verdict
 from tritongen.verdict.decision import conclude
 from tritongen.verdict.rule import at_most
-from tritongen.workflows.comparing import with_matrix
 
 
 def metric(drop, interval, budget, **more):

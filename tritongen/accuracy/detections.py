@@ -18,7 +18,7 @@ _USUAL_THRESHOLD, _TIE = 0.25, 1e-3
 _FEWEST_FOR_A_MEDIAN, _MOST_BOXES = 8, 4096
 
 
-class DetectionBaseline:
+class DetectorStats:
     """How the detector chooses its boxes, as far as the reference's first answers show."""
 
     def __init__(self, layout: Layout, tables: Sequence[Array], threshold: float | None) -> None:
@@ -39,7 +39,7 @@ class DetectionBaseline:
 class Matches:
     """The boxes of the server, or of the simulation, against the reference's."""
 
-    def __init__(self, baseline: DetectionBaseline) -> None:
+    def __init__(self, baseline: DetectorStats) -> None:
         self._layout, self._baseline, self.estimate = baseline.layout, baseline, Estimate()
         self.worst_image = (0.0, 0)
         """Its loss and its sample."""
@@ -94,7 +94,7 @@ class Matches:
 
 
 class DetectionJudge:
-    def __init__(self, baseline: DetectionBaseline, limits: Limits, *, is_first: bool) -> None:
+    def __init__(self, baseline: DetectorStats, limits: Limits, *, is_first: bool) -> None:
         self.layout, self._limits, self.served = baseline.layout, limits, Matches(baseline)
         self._simulations = [baseline.simulated] if is_first else [Matches(baseline), baseline.simulated]
 

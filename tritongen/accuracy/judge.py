@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tritongen.accuracy.answers import Answer, Exchange, Figure, Simulate, comparable
-from tritongen.accuracy.baseline import Baseline, Outputs
 from tritongen.accuracy.detections import DetectionJudge
 from tritongen.accuracy.estimate import Estimate
 from tritongen.accuracy.limits import Limits
+from tritongen.accuracy.reference_stats import Outputs, ReferenceStats
 from tritongen.accuracy.spans import SpanJudge
 from tritongen.accuracy.tensors import TensorJudge
 from tritongen.data.arrays import Array, Feed
@@ -24,7 +24,7 @@ _BEYOND_ROUNDING, _SUSPICIOUS = 0.25, 0.6
 class Judge:
     """Takes replies as they come. It holds the first few, to learn what the outputs are, and then only sums."""
 
-    def __init__(self, outputs: Outputs, limits: Limits, baseline: Baseline | None = None) -> None:
+    def __init__(self, outputs: Outputs, limits: Limits, baseline: ReferenceStats | None = None) -> None:
         """With the `baseline` of an earlier check, it judges by what that one learnt, and estimates no loss."""
         self._outputs, self._limits, self._baseline, self._is_first = outputs, limits, baseline, baseline is None
         self._held: list[Exchange] = []
@@ -45,7 +45,7 @@ class Judge:
             self._catch_up()
 
     @property
-    def baseline(self) -> Baseline | None:
+    def baseline(self) -> ReferenceStats | None:
         """None until it has been given a reply."""
         self._catch_up()
         return self._baseline
@@ -89,7 +89,7 @@ class Judge:
 
     def _catch_up(self) -> None:
         if self._held and self._baseline is None:
-            self._baseline = Baseline(self._outputs, [(held.feed, held.expected) for held in self._held])
+            self._baseline = ReferenceStats(self._outputs, [(held.feed, held.expected) for held in self._held])
         while self._held and self._baseline:
             exchange = self._held.pop(0)
             self._judge(self._baseline, exchange)
@@ -111,7 +111,7 @@ class Judge:
         judges += filter(None, [self._detections])
         return max((judge.share_of_limit(simulated=simulated) for judge in judges), default=0)
 
-    def _judge(self, baseline: Baseline, exchange: Exchange) -> None:
+    def _judge(self, baseline: ReferenceStats, exchange: Exchange) -> None:
         detections, first = baseline.detections, exchange.first_sample
         listed = detections.layout.outputs if detections else []
         in_spans = [name for layout in baseline.spans for name in layout.outputs]
@@ -130,7 +130,7 @@ class Judge:
                 for name in listed:
                     self._variety[name].add(table[None])
 
-    def _judge_spans(self, baseline: Baseline, exchange: Exchange) -> None:
+    def _judge_spans(self, baseline: ReferenceStats, exchange: Exchange) -> None:
         for layout, simulated in baseline.spans.items():
             if set(layout.outputs) <= set(self._outputs.names) - self._faults.keys():
                 if layout.name not in self._spans:
@@ -140,7 +140,7 @@ class Judge:
                 for name in layout.outputs:
                     self._variety[name].add(baseline.in_rows(layout.name, exchange.expected[layout.name]))
 
-    def _judge_tensor(self, baseline: Baseline, name: str, exchange: Exchange) -> str | None:
+    def _judge_tensor(self, baseline: ReferenceStats, name: str, exchange: Exchange) -> str | None:
         found, expected = exchange.found[name], exchange.expected[name]
         if found.shape != expected.shape:
             return f"shape {list(found.shape)}, expected {list(expected.shape)}"
@@ -154,13 +154,13 @@ class Judge:
             self._judges[name] = TensorJudge(baseline.tensors[name], self._limits, is_first=self._is_first)
         return self._judges[name].add(baseline.in_rows(name, found), answer, samples)
 
-    def _answer(self, baseline: Baseline, name: str, exchange: Exchange) -> tuple[Answer, Array]:
+    def _answer(self, baseline: ReferenceStats, name: str, exchange: Exchange) -> tuple[Answer, Array]:
         answer = baseline.answer(name, exchange.feed, exchange.expected)
         if self._limits.is_exact:  # In FP32 padding is stable too, and an axis of the mask's length may be another.
             answer = replace(answer, in_use=None)
         return answer, exchange.first_sample + np.arange(len(answer.values)) * self._outputs.by_row
 
-    def _add_simulated(self, baseline: Baseline, exchange: Exchange) -> None:
+    def _add_simulated(self, baseline: ReferenceStats, exchange: Exchange) -> None:
         for name, judge in self._judges.items():
             if name in exchange.found and exchange.expected[name].size:
                 judge.add_simulated(baseline.answer(name, {}, exchange.found), *self._answer(baseline, name, exchange))

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tritongen.accuracy.baseline import Outputs
 from tritongen.accuracy.judge import Judge, describe, worst_score
 from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.metrics import Batch, Tally, describe_metric, with_estimates
+from tritongen.accuracy.reference_stats import Outputs
 from tritongen.accuracy.repair import RepairScore
 from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled

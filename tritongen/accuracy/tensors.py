@@ -22,7 +22,7 @@ _LARGEST_ROW = 10
 """In sizes of a usual row. A larger row is scaled down, or its right error would excuse a wrong one in the others."""
 
 
-class TensorBaseline:
+class TensorStats:
     """What the reference's first answers, and the first simulations, show about one output."""
 
     def __init__(self, meaning: Meaning, answers: Sequence[Answer], shape: Sequence[int], is_generated: bool) -> None:
@@ -75,7 +75,7 @@ class TensorBaseline:
 
 
 class TensorJudge:
-    def __init__(self, baseline: TensorBaseline, limits: Limits, *, is_first: bool) -> None:
+    def __init__(self, baseline: TensorStats, limits: Limits, *, is_first: bool) -> None:
         """Only the first check, which sends every sample once, estimates losses and adds to the baseline."""
         self._baseline, self._limits, self._meaning, self._is_first = baseline, limits, baseline.meaning, is_first
         self._served, self._rounding, self._assumed, self._simulated = Errors(), Errors(), Errors(), Errors()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tritongen import progress
 from tritongen.benchmarking.bench import failures
-from tritongen.benchmarking.ladder import Ladders, limiting
+from tritongen.benchmarking.bottlenecks import BottleneckSearch, limiting
 from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.replicas import count_replicas
 from tritongen.benchmarking.search import LoadSearch
@@ -29,7 +29,7 @@ def find_capacity(live: LoadedModel, known: Sequence[Measurement]) -> tuple[Capa
             if not loads:
                 message = "No load was served in full and within `max_p99_ms`, so it has no capacity to report."
                 return None, [Finding("capacity-unknown", "warning", name, message, "Raise --max-p99.")]
-            ladders = Ladders(search)
+            ladders = BottleneckSearch(search)
             fastest = max(loads, key=lambda load: load.throughput)
             best = _explained(search, ladders, fastest)
             singles = (load for load in loads if load.batch_size == 1)
@@ -60,7 +60,7 @@ def _sheds_load(live: LoadedModel) -> bool:
     return live.endpoint.info.kind == "url" or any(p.max_queue_size or p.default_timeout_microseconds for p in policies)
 
 
-def _explained(search: LoadSearch, ladders: Ladders, measured: Measurement) -> Saturation:
+def _explained(search: LoadSearch, ladders: BottleneckSearch, measured: Measurement) -> Saturation:
     if not (ladder := ladders.of(measured)):
         return Saturation(**dict(measured))
     limit = limiting(measured.throughput, ladder)

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tritongen.benchmarking.ladder import gains
+from tritongen.benchmarking.bottlenecks import gains
 from tritongen.benchmarking.probes import GAIN
 from tritongen.benchmarking.telemetry import steps_of
 from tritongen.benchmarking.workload import Workload
 from tritongen.data.arrays import Array
 from tritongen.inference.loaded import LoadedModel
-from tritongen.records.capacity import Remedy, Rung
+from tritongen.records.capacity import Bottleneck, Remedy
 
 _SEND_BATCHES = "Have clients send {} rows in each request."
 
 
-def with_remedies(workload: Workload, served: float, ladder: Sequence[Rung]) -> tuple[Rung, ...]:
+def with_remedies(workload: Workload, served: float, ladder: Sequence[Bottleneck]) -> tuple[Bottleneck, ...]:
     """Smaller tensors shorten both the transport and the backend's copies. The lower of those rungs lists them."""
     steps = list(zip(ladder, gains(served, ladder), strict=True))
     limits = ("bytes", "copies") if workload.is_large else ("bytes",)
@@ -31,7 +31,7 @@ def with_remedies(workload: Workload, served: float, ladder: Sequence[Rung]) -> 
     return tuple(rungs)
 
 
-def _remedies(workload: Workload, rung: Rung, gain: float, *, is_top: bool) -> Iterator[Remedy]:
+def _remedies(workload: Workload, rung: Bottleneck, gain: float, *, is_top: bool) -> Iterator[Remedy]:
     live, config = workload.live, workload.live.wire.config
     is_on_gpu = live.evidence.device != "cpu"
     can_send_more = workload.settings.batch_size < live.traffic.usual_rows

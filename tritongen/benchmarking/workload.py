@@ -12,8 +12,8 @@ from urllib.parse import quote, urlsplit
 from tritonclient.utils import np_to_triton_dtype
 
 from tritongen import progress
-from tritongen.accuracy.baseline import Baseline
 from tritongen.accuracy.judge import Judge, describe
+from tritongen.accuracy.reference_stats import ReferenceStats
 from tritongen.benchmarking.load.connection import Address
 from tritongen.benchmarking.load.grpc_calls import framed, messages_in
 from tritongen.benchmarking.load.http_calls import request_bytes
@@ -83,7 +83,7 @@ class Workload:
         if not self.is_repeatable or not replies:
             return 0, None
         outputs = replace(self.live.outputs, names=list(self.answers[0]))
-        baseline = Baseline(outputs, list(zip(self.feeds, self.answers, strict=True)))
+        baseline = ReferenceStats(outputs, list(zip(self.feeds, self.answers, strict=True)))
         judge = Judge(outputs, self.live.limits, baseline)
         for index, body, headers in replies:
             found = self.region.read(index) if self.region else self._decoded(body, headers)

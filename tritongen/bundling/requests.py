@@ -12,7 +12,7 @@ from tritongen.datatypes import from_config
 from tritongen.errors import TritongenError
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import open_source
-from tritongen.inference.wire import Wire
+from tritongen.inference.wire import WireFormat
 from tritongen.records.interface import Interface
 from tritongen.repository.listing import StoredModel
 
@@ -80,7 +80,7 @@ def _generated(model: StoredModel) -> dict[str, Input]:
     with suppress(TritongenError, ValueError, KeyError):  # The config asks for something else than the graph does.
         # Triton completes the config of another's model, so its clients also send the inputs that it leaves out.
         unlisted = {} if model.record or config.HasField("sequence_batching") else feed
-        feed = unlisted | Wire.of(config, model.record).request(feed)
+        feed = unlisted | WireFormat.of(config, model.record).request(feed)
         datatypes |= {name: from_config(pbtxt.type_name(entry)) for name, entry in entries.items()}
         found = {}
         for name, array in feed.items():

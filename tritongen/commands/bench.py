@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Unpack
 
 from tritongen.options import Options, StrPath
+from tritongen.proving import tasks
+from tritongen.proving.baselines import baseline_pairs, race_baselines
+from tritongen.proving.tester import ModelTester
 from tritongen.records.results import Results
-from tritongen.workflows import tasks
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.racing import baseline_pairs, race_baselines
-from tritongen.workflows.testing import ModelTester
+from tritongen.spec.options import ParsedOptions
 
 
 def bench(repository: StrPath, **options: Unpack[Options]) -> Results:

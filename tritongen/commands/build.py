@@ -2,12 +2,12 @@
 
 from typing import Unpack
 
+from tritongen.building.build import build_order, build_repository
 from tritongen.options import Options, Sources, StrPath
 from tritongen.records.results import Results
+from tritongen.repository.results_folder import results_folder, save
+from tritongen.spec.options import ParsedOptions
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.building import build_order, build_repository
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.saving import results_folder, save
 
 
 def build(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
@@ -15,7 +15,7 @@ def build(source: Sources = (), output: StrPath | None = None, **options: Unpack
     given = ParsedOptions.of(options, output)
     order = build_order(source, given)
     if order.has_auto:
-        from tritongen.workflows.choosing import with_precisions_chosen  # It imports all that serving needs.
+        from tritongen.auto_precision.search import with_precisions_chosen  # It imports all that serving needs.
 
         order = with_precisions_chosen(order, given)
     built = build_repository(order)

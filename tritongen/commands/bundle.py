@@ -13,7 +13,6 @@ from tritongen.bundling.rendering import check_reference, object_name, render_fi
 from tritongen.bundling.requests import Input, request_for
 from tritongen.bundling.requirements import requirements_of
 from tritongen.bundling.writing import FILES, IMAGE_FOLDER, check_output, write_bundle
-from tritongen.comparison.proof import Allowed
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.files.stores import FileStore
@@ -21,15 +20,16 @@ from tritongen.findings import Finding
 from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.options import Options, Sources, StrPath
+from tritongen.publishing.destination.reading import read_destination
+from tritongen.publishing.opening import ReadRepository, is_in_store, read_live
+from tritongen.publishing.proof import Allowed
+from tritongen.publishing.proof_gate import proof_findings
 from tritongen.records.bundle import Bundle
 from tritongen.records.results import Results
-from tritongen.releasing.destination import read_destination
 from tritongen.repository.contents import Contents
 from tritongen.repository.listing import StoredModel, list_models
 from tritongen.server.launch import widest_sharing
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.proof_gate import proof_findings
-from tritongen.workflows.stored import ReadRepository, is_in_store, read_live
+from tritongen.spec.options import ParsedOptions
 
 
 def bundle(

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from tritongen.comparison.changes import Thresholds
+from tritongen.comparison.joining import compared_records, thresholds, with_matrix, with_regressions_saved
 from tritongen.comparison.loading import load_results
 from tritongen.errors import BadInput
 from tritongen.options import Sources, source_list
 from tritongen.records.results import Results
 from tritongen.reports.files import check_report_paths, write_reports
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.comparing import compared_records, thresholds, with_matrix, with_regressions_saved
 
 
 def compare(

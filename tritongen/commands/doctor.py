@@ -13,11 +13,11 @@ from tritongen.options import Options
 from tritongen.records.results import Capability, Results
 from tritongen.runners.probes import probe_python, probe_trtexec
 from tritongen.server.environment import server_python
+from tritongen.spec.options import ParsedOptions
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import driver_version, local_gpus
 from tritongen.targets.jetson import stock_image
-from tritongen.targets.releases import DEFAULT_RELEASE, Release, builds_for, loads_plan, numbers, release
-from tritongen.workflows.options import ParsedOptions
+from tritongen.targets.releases import DEFAULT_RELEASE, TritonRelease, builds_for, loads_plan, numbers, release
 
 _LOW_DISK_GB = 5
 
@@ -56,7 +56,7 @@ def _part(name: str, available: object, detail: str, remedy: str = "") -> Capabi
     return Capability(name=name, available=bool(available), detail=detail, remedy="" if available else remedy)
 
 
-def _gpus(target: Release) -> Iterator[Capability]:
+def _gpus(target: TritonRelease) -> Iterator[Capability]:
     gpus, driver = local_gpus(), driver_version()
     fitting = [gpu for gpu in gpus if not target.tensorrt or builds_for(target.tensorrt, gpu.arch)]
     if not gpus:
@@ -102,7 +102,7 @@ def _docker(image: str) -> Iterator[Capability]:
     )
 
 
-def _builders(target: Release, python: str) -> Iterator[Capability]:
+def _builders(target: TritonRelease, python: str) -> Iterator[Capability]:
     python = shutil.which(python) or python
     for name, answer, remedy in (
         ("tensorrt", probe_python(python, "tensorrt"), f"Build in Docker, or: pip install tensorrt=={target.tensorrt}"),

@@ -14,15 +14,15 @@ from tritongen.errors import BadInput, Unavailable
 from tritongen.files.text import encoding_of, require_file
 from tritongen.findings import Finding
 from tritongen.options import StrPath
+from tritongen.proving.inspecting import Inspection, beside
 from tritongen.records.model import MODEL_RECORD
 from tritongen.records.results import Results
 from tritongen.repository.listing import StoredModel, list_models
+from tritongen.repository.results_folder import results_folder, save
 from tritongen.repository.store import CONFIG
+from tritongen.spec.options import ParsedOptions
 from tritongen.targets.plan_header import read_plan_header
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.inspecting import Inspection, beside
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.saving import results_folder, save
 
 
 def explain(

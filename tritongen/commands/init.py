@@ -11,7 +11,6 @@ from typing import Unpack
 
 from tritongen import templating
 from tritongen.data.samples import Samples
-from tritongen.drafting.output_kinds import inferred_kinds
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import file_digest
@@ -20,17 +19,18 @@ from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import Source, open_source
 from tritongen.options import Options, Sources, StrPath, source_list, spelling
+from tritongen.preparing.output_kinds import inferred_kinds
 from tritongen.pretrained.model import is_pretrained, open_pretrained
 from tritongen.pretrained.services import MODEL_SUFFIX, notes_on, services
+from tritongen.publishing.opening import is_in_store, read_repository
 from tritongen.records.interface import Profile
 from tritongen.records.results import Results
 from tritongen.records.sequencing import Sequencing, State
 from tritongen.spec.load import DEFAULT_SPEC, is_repository, spec_of_files
 from tritongen.spec.matrix import expand
+from tritongen.spec.options import ParsedOptions
 from tritongen.spec.schema import Settings
 from tritongen.targets.backends import TENSORRT
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.stored import is_in_store, read_repository
 
 
 def init(
@@ -178,7 +178,7 @@ def _copy_beside(location: str, spec: Path) -> tuple[Path, Finding]:
 
 
 def _of_repository(sources: list[str], path: Path, given: ParsedOptions) -> Results:
-    from tritongen.workflows.taking_over import spec_text
+    from tritongen.takeover.spec_writing import spec_text
 
     if len(sources) > 1:
         message = "A repository cannot be combined with other sources."

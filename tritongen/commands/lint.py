@@ -8,10 +8,10 @@ from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.linting.rules import RULES
 from tritongen.options import StrPath
+from tritongen.publishing.opening import is_in_store, read_repository
 from tritongen.records.results import Results
+from tritongen.spec.options import ParsedOptions
 from tritongen.targets.releases import release
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.stored import is_in_store, read_repository
 
 
 def lint(

@@ -7,9 +7,9 @@ from tritongen.options import Options, Sources, source_list
 from tritongen.records.results import MatrixEntry, Results
 from tritongen.spec.load import load_spec
 from tritongen.spec.matrix import expand, layered, repository_settings
+from tritongen.spec.options import ParsedOptions
 from tritongen.spec.schema import Settings
 from tritongen.targets.arch import capability, config_key
-from tritongen.workflows.options import ParsedOptions
 
 
 def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:

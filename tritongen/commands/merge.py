@@ -3,21 +3,21 @@
 from collections import defaultdict
 from pathlib import Path
 
+from tritongen.building.build import served_model
 from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.options import Sources, StrPath, source_list
 from tritongen.records.results import Results
 from tritongen.repository.listing import list_models
-from tritongen.repository.merging import Part, differences, merged_versions, verify
+from tritongen.repository.merging import RecordModel, differences, merged_versions, verify
 from tritongen.repository.store import altered_files, check_writable, locked, read_records
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.building import served_model
 
 
 def merge(repositories: Sources, output: StrPath) -> Results:
     """Join repositories that tritongen built. With any conflict, nothing is written."""
     target, findings = Path(output), []
-    parts: dict[str, list[list[Part]]] = defaultdict(list)
+    parts: dict[str, list[list[RecordModel]]] = defaultdict(list)
     for model in (model for path in source_list(repositories) for model in list_models(Path(path))):
         if model.record is None:
             message = "It has no tritongen.json, so its files cannot be verified."
@@ -47,7 +47,7 @@ def merge(repositories: Sources, output: StrPath) -> Results:
     return conclude(results, strict=False)
 
 
-def _already_there(folder: Path, parts: list[list[Part]]) -> list[list[Part]]:
+def _already_there(folder: Path, parts: list[list[RecordModel]]) -> list[list[RecordModel]]:
     """Plans in the output for architectures that no input has stay, if they match in every version."""
     there, kept = read_records(folder), []
     given = {plan.arch for versions in parts for _, part in versions for plan in part.plans}

@@ -7,35 +7,35 @@ from typing import Any
 
 from tritongen.commands.rollback import rollback
 from tritongen.comparison.changes import Thresholds
-from tritongen.comparison.proof import Allowed
+from tritongen.comparison.joining import thresholds
 from tritongen.errors import BadInput, TritongenError
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
+from tritongen.publishing.destination.candidates import versions_to_publish
+from tritongen.publishing.destination.change import Change
+from tritongen.publishing.destination.history import version_in
+from tritongen.publishing.destination.pruning import prunable
+from tritongen.publishing.destination.reading import Destination, read_destination
+from tritongen.publishing.destination.writing import writer_of
+from tritongen.publishing.going_live import make_live, served_text, settle_seconds, versions_text
+from tritongen.publishing.proof import Allowed
+from tritongen.publishing.proof_gate import read_records
+from tritongen.publishing.publication import Publication, plan_publication
+from tritongen.publishing.reports import save_and_report
+from tritongen.publishing.unchanged import nothing_to_publish
+from tritongen.publishing.verify.answers import answers_of_releases, with_answers
+from tritongen.publishing.verify.options import ServerToVerify, server_to_verify
 from tritongen.records.releases import LiveComparison
 from tritongen.records.results import Results
-from tritongen.releasing.candidates import versions_to_publish
-from tritongen.releasing.change import Change
-from tritongen.releasing.destination import Destination, read_destination
-from tritongen.releasing.history import version_in
-from tritongen.releasing.pruning import prunable
-from tritongen.releasing.writing import writer_of
 from tritongen.reports.files import check_report_paths
 from tritongen.repository import merging
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
+from tritongen.repository.results_folder import results_folder
 from tritongen.repository.shipping import check_recorded_files
 from tritongen.repository.store import check_writable
+from tritongen.spec.options import ParsedOptions
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.comparing import thresholds
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.proof_gate import read_records
-from tritongen.workflows.publish_reports import save_and_report
-from tritongen.workflows.publishing import Publication, plan_publication
-from tritongen.workflows.release_answers import answers_of_releases, with_answers
-from tritongen.workflows.releasing import make_live, served_text, settle_seconds, versions_text
-from tritongen.workflows.saving import results_folder
-from tritongen.workflows.unchanged import nothing_to_publish
-from tritongen.workflows.verify_options import ServerToVerify, server_to_verify
 
 
 def publish(
@@ -190,8 +190,8 @@ def _compared(
     ]
     if not replacing:
         return []
-    from tritongen.workflows.gating import LiveGate  # It imports the servers, which a first release does not need.
-    from tritongen.workflows.testing import server_options_of
+    from tritongen.proving.tester import server_options_of
+    from tritongen.publishing.live_gate import LiveGate  # It imports the servers, which a first release does not need.
 
     gate = LiveGate(there, given.settings, server_options_of(given, given.repo_settings), limits, allowed.unvalidated)
     return [comparison for model in replacing for comparison in gate.compare(model, publication)]

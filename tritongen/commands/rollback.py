@@ -7,14 +7,14 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import StrPath
+from tritongen.publishing.destination.ensembles import broken_pins, settled
+from tritongen.publishing.destination.reading import Destination, Published, check_ours, read_destination
+from tritongen.publishing.destination.rollback import plan_rollback
+from tritongen.publishing.destination.writing import writer_of
+from tritongen.publishing.going_live import existing_destination, live_model, make_live, served_text, settle_seconds
+from tritongen.publishing.verify.options import server_to_verify
 from tritongen.records.results import Results
-from tritongen.releasing.destination import Destination, Published, check_ours, read_destination
-from tritongen.releasing.ensembles import broken_pins, settled
-from tritongen.releasing.rollback import plan_rollback
-from tritongen.releasing.writing import writer_of
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.releasing import existing_destination, live_model, make_live, served_text, settle_seconds
-from tritongen.workflows.verify_options import server_to_verify
 
 
 def rollback(

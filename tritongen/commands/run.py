@@ -3,23 +3,24 @@
 from dataclasses import replace
 from typing import Unpack
 
+from tritongen.auto_precision.search import with_precisions_chosen
+from tritongen.building.build import build_order, build_repository
 from tritongen.bundling.curl import commands_to_try
 from tritongen.files.stores import FileStore
 from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.pretrained.services import load_with_services
+from tritongen.proving.on_nodes import tools_image
+from tritongen.proving.prove import prove, save_with_report
+from tritongen.proving.tester import server_options_of
+from tritongen.publishing.unchanged import select_since
 from tritongen.records.results import Results
+from tritongen.repository.results_folder import results_folder, save
+from tritongen.runners.placement import runs_on_nodes
 from tritongen.server.choice import choose_server
 from tritongen.spec.matrix import layered
+from tritongen.spec.options import ParsedOptions
 from tritongen.spec.schema import RepositorySettings
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.building import build_order, build_repository
-from tritongen.workflows.choosing import with_precisions_chosen
-from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.proving import prove, save_with_report
-from tritongen.workflows.saving import results_folder, save
-from tritongen.workflows.testing import server_options_of
-from tritongen.workflows.unchanged import select_since
 
 
 def run(

@@ -10,6 +10,8 @@ from tritongen.inference.loading import load_with_callees
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.options import Options, StrPath
 from tritongen.progress import log
+from tritongen.proving.tester import server_options_of
+from tritongen.publishing.opening import read_repository
 from tritongen.repository.listing import list_models
 from tritongen.server.choice import choose_server
 from tritongen.server.client import Client
@@ -17,9 +19,7 @@ from tritongen.server.endpoint import Endpoint
 from tritongen.server.kinds import toolchain_of
 from tritongen.server.launch import widest_sharing
 from tritongen.server.stores import store_address
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.stored import read_repository
-from tritongen.workflows.testing import server_options_of
+from tritongen.spec.options import ParsedOptions
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import StrPath
+from tritongen.publishing.destination.reading import Destination, Published
+from tritongen.publishing.going_live import existing_destination, live_model, versions_text
+from tritongen.publishing.verify.options import server_to_verify
 from tritongen.records.results import Results
-from tritongen.releasing.destination import Destination, Published
+from tritongen.spec.options import ParsedOptions
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.releasing import existing_destination, live_model, versions_text
-from tritongen.workflows.verify_options import server_to_verify
 
 
 def status(

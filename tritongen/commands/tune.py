@@ -5,10 +5,10 @@ from typing import Unpack
 
 from tritongen.errors import BadInput
 from tritongen.options import Options, StrPath
+from tritongen.proving.tester import ModelTester
 from tritongen.records.results import Results
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.testing import ModelTester
-from tritongen.workflows.tuning import TuningTask
+from tritongen.spec.options import ParsedOptions
+from tritongen.tuning.task import TuningTask
 
 
 def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]) -> Results:

@@ -5,29 +5,30 @@ from pathlib import Path
 from typing import Unpack
 
 from tritongen import progress
-from tritongen.comparison.known_changes import known_changes
-from tritongen.drafting.existing import survey_of
+from tritongen.building.selecting import spec_models
+from tritongen.comparison.joining import thresholds, with_regressions_saved
 from tritongen.errors import BadInput
 from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
 from tritongen.options import Options, Sources, StrPath, source_list
 from tritongen.pretrained.services import load_with_services
+from tritongen.proving.on_nodes import tools_image
+from tritongen.proving.prove import save_with_report
 from tritongen.recording.folder import check_unused
 from tritongen.records.results import Results
+from tritongen.repository.results_folder import results_folder
+from tritongen.runners.placement import runs_on_nodes
 from tritongen.spec.load import is_repository
 from tritongen.spec.matrix import repository_settings
+from tritongen.spec.options import ParsedOptions
+from tritongen.takeover.preparing import survey_of
+from tritongen.takeover.spec_writing import spec_of_repository
 from tritongen.targets.backends import backend
+from tritongen.upgrading.existing_plans import plans_for, with_references
+from tritongen.upgrading.known_changes import known_changes
+from tritongen.upgrading.sides import side_of
+from tritongen.upgrading.trial import compare_sides, try_side, with_faults
 from tritongen.verdict.decision import conclude
-from tritongen.workflows.comparing import thresholds, with_regressions_saved
-from tritongen.workflows.existing_plans import plans_for, with_references
-from tritongen.workflows.on_nodes import runs_on_nodes, tools_image
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.proving import save_with_report
-from tritongen.workflows.saving import results_folder
-from tritongen.workflows.selecting import spec_models
-from tritongen.workflows.sides import side_of
-from tritongen.workflows.taking_over import spec_of_repository
-from tritongen.workflows.upgrading import compare_sides, try_side, with_faults
 
 
 def upgrade(

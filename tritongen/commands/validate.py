@@ -6,13 +6,13 @@ from typing import Unpack
 
 from tritongen.errors import BadInput
 from tritongen.options import Options, StrPath, spelling
+from tritongen.proving import tasks
+from tritongen.proving.recordings import recordings_for
+from tritongen.proving.tester import ModelTester
+from tritongen.publishing.opening import read_repository
 from tritongen.records.results import Results
+from tritongen.spec.options import ParsedOptions
 from tritongen.validation.replay import options_for_replay
-from tritongen.workflows import tasks
-from tritongen.workflows.options import ParsedOptions
-from tritongen.workflows.recordings import recordings_for
-from tritongen.workflows.stored import read_repository
-from tritongen.workflows.testing import ModelTester
 
 _UNUSED_WITH = {
     "replay": ("record", "against"),

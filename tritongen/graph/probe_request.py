@@ -6,7 +6,7 @@ from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.records.interface import Profile, ShapeRange
 from tritongen.records.sequencing import Sequencing
-from tritongen.targets.releases import Release
+from tritongen.targets.releases import TritonRelease
 
 DEFAULT_BATCH_SIZE = 8
 
@@ -24,7 +24,7 @@ class ProbeRequest:
     max_batch_size: int | None = None
     fix_graph: bool = False
     data: Samples | None = None
-    runtime: Release | None = None
+    runtime: TritonRelease | None = None
     """The release whose ONNX Runtime will load the file, if one will."""
     shape_values: dict[str, ShapeRange] = field(default_factory=dict)
     sequencing: Sequencing | None = None

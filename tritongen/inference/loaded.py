@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tritongen.accuracy.answers import shifted
-from tritongen.accuracy.baseline import Outputs, outputs_for
 from tritongen.accuracy.judge import Judge, worst_score
 from tritongen.accuracy.limits import Arithmetic, Limits, coarsest
+from tritongen.accuracy.reference_stats import Outputs, outputs_for
 from tritongen.data.arrays import Feed, is_identical
+from tritongen.inference.request_inputs import RequestInputs
 from tritongen.inference.simulation import Simulation, limits_of
-from tritongen.inference.traffic import Traffic
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.inference.wire import Wire
+from tritongen.inference.wire import WireFormat
 from tritongen.records.base import Precision
 from tritongen.records.results import Evidence
 from tritongen.records.sequencing import Mark
@@ -24,7 +24,7 @@ from tritongen.server.client import Client, RequestFailed
 from tritongen.server.endpoint import Endpoint
 from tritongen.spec.schema import Settings
 
-_MOST_BROKEN_PROMISES = 3
+_MOST_CONFIG_MISMATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class LoadedModel:
     endpoint: Endpoint
     connections: dict[str, Client]
     """By protocol."""
-    wire: Wire
-    traffic: Traffic
+    wire: WireFormat
+    traffic: RequestInputs
     evidence: Evidence
     counts_at_start: Counter[str] | None = None
     """For a model that calls others: the requests that each model had had before it was sent its first."""
-    broken_promises: dict[str, None] = field(default_factory=dict)
+    config_mismatches: dict[str, None] = field(default_factory=dict)
     """How the responses so far departed from the types and shapes in the config."""
     met_shapes: set[object] = field(default_factory=set)
     """The batches for which a backend that compiles while it serves has compiled its kernels."""
@@ -177,8 +177,8 @@ class LoadedModel:
         client = self.clients[protocol] if protocol else self.client
         answers = client.responses(self.subject.name, self.subject.version, requests, marks, output)
         for response in (response for responses in answers for response in responses):
-            if len(self.broken_promises) < _MOST_BROKEN_PROMISES:
-                self.broken_promises.update(dict.fromkeys(self.wire.broken_promises(response)))
+            if len(self.config_mismatches) < _MOST_CONFIG_MISMATCHES:
+                self.config_mismatches.update(dict.fromkeys(self.wire.config_mismatches(response)))
         return answers
 
 

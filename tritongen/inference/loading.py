@@ -9,9 +9,9 @@ from typing import TypeVar
 from tritongen import pbtxt, progress
 from tritongen.errors import BadInput, Failed, Unavailable
 from tritongen.inference.loaded import LoadedModel
-from tritongen.inference.traffic import Traffic
+from tritongen.inference.request_inputs import RequestInputs
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.inference.wire import Wire
+from tritongen.inference.wire import WireFormat
 from tritongen.records.results import Evidence
 from tritongen.repository.agents import checksum_faults
 from tritongen.repository.fingerprint import model_digest, weights_digest
@@ -117,8 +117,8 @@ def attach(
     endpoint: Endpoint, subject: ModelUnderTest, clients: dict[str, Client], load_seconds: float | None
 ) -> LoadedModel:
     """For a model that the server has loaded."""
-    wire = Wire.of(next(iter(clients.values())).config(subject.name, subject.version), subject.stored.record)
-    traffic = Traffic(subject, wire)
+    wire = WireFormat.of(next(iter(clients.values())).config(subject.name, subject.version), subject.stored.record)
+    traffic = RequestInputs(subject, wire)
     if configs := subject.sequence_configs(wire.config):
         names = [subject.name, *(step.name for step in subject.stored.steps)]
         for client in clients.values():
@@ -154,7 +154,7 @@ def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
     return evidence.model_copy(update=digests)
 
 
-def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: Wire) -> dict[str, object]:
+def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: WireFormat) -> dict[str, object]:
     """Where it runs, by what the server made of the config: a CPU run is never called a GPU run."""
     groups = [group for group in wire.config.instance_group if group.kind == group.KIND_GPU]
     if wire.config.HasField("ensemble_scheduling") and subject.stored.has_plans:

@@ -21,14 +21,14 @@ from tritongen.repository.config import inner_shape
 
 
 @dataclass(frozen=True)
-class Wire:
+class WireFormat:
     config: pbtxt.Config
     renamed: Mapping[str, str] = field(default_factory=dict)
     pixel_inputs: Mapping[str, Preprocess] = field(default_factory=dict)
     """By their served names, the inputs that travel as UINT8 and that the graph scales."""
 
     @classmethod
-    def of(cls, config: pbtxt.Config, record: ModelRecord | None) -> "Wire":
+    def of(cls, config: pbtxt.Config, record: ModelRecord | None) -> "WireFormat":
         if record is None:
             return cls(config)
         pixels = record.interface.client_types.pixel_inputs if record.interface.client_types else {}
@@ -66,7 +66,7 @@ class Wire:
                 raise Failed("interface-differs", self.config.name, message, "Check which model it serves.")
         return sent
 
-    def broken_promises(self, response: Feed) -> Iterator[str]:
+    def config_mismatches(self, response: Feed) -> Iterator[str]:
         """Name each output that lacks the config's type or shape. Triton checks neither for a Python model."""
         for tensor in (tensor for tensor in self.interface.outputs if tensor.name in response):
             datatype, shape = np_to_triton_dtype(response[tensor.name].dtype), response[tensor.name].shape or (1,)

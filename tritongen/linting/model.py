@@ -14,12 +14,12 @@ from tritongen.linting.root_causes import Place, Report
 from tritongen.linting.rules import RULES
 from tritongen.records.model import ModelRecord
 from tritongen.targets.backends import ENSEMBLE, BackendTraits, backend
-from tritongen.targets.releases import Release
+from tritongen.targets.releases import TritonRelease
 
 
 @dataclass(frozen=True)
 class Target:
-    release: Release | None = None
+    release: TritonRelease | None = None
     archs: tuple[str, ...] = ()
     autocomplete: bool = True
     is_from_record: bool = False

@@ -8,7 +8,7 @@ from tritongen.files.text import is_lfs_pointer
 from tritongen.linting.layout import report_lfs_pointer
 from tritongen.linting.model import LintedModel
 from tritongen.repository.python_environments import PythonEnvironment, read_environment
-from tritongen.targets.releases import Release, modules_dropped, numbers
+from tritongen.targets.releases import TritonRelease, modules_dropped, numbers
 
 _ENVIRONMENT, _MODEL_DIRECTORY = "EXECUTION_ENV_PATH", "$$TRITON_MODEL_DIRECTORY"
 _STUB = "triton_python_backend_stub"
@@ -95,7 +95,9 @@ def _environment_fault(model: LintedModel, path: Path) -> tuple[str, str] | None
     return None if _has_own_stub(model) else _stub_mismatch(model, environment, release)
 
 
-def _stub_mismatch(model: LintedModel, environment: PythonEnvironment, release: Release) -> tuple[str, str] | None:
+def _stub_mismatch(
+    model: LintedModel, environment: PythonEnvironment, release: TritonRelease
+) -> tuple[str, str] | None:
     python = model.release_value("python", "Python environment")
     if python and environment.pythons and python not in environment.pythons:
         packed = max(environment.pythons, key=numbers)

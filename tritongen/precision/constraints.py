@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from tritongen.graph.plugins import fp32_output_types
 from tritongen.graph.shape_tensors import deciding_sizes
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 
 _READ_FLOATS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
 """They give no floats, but their layers take a precision for the values that they compare."""

@@ -13,13 +13,13 @@ from tritongen.errors import BadInput, TargetRefuses, suggest
 from tritongen.graph.onnx_file import opset_of
 from tritongen.precision import placement, probes, ranges
 from tritongen.precision.bodies import bodies_of, nodes_inside, nodes_of
+from tritongen.precision.editable_graph import REPEATED, EditableGraph
 from tritongen.precision.fp32_nodes import fp32_nodes, operator_obstacles
 from tritongen.precision.half import emulate_half, half_forms, to_half
 from tritongen.precision.masks import tame_masks
 from tritongen.precision.qdq import insert_qdq
 from tritongen.precision.reasons import KEPT, explained
 from tritongen.precision.smoothing import smoothing
-from tritongen.precision.workbench import REPEATED, EditableGraph
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 from tritongen.records.results import Conversion

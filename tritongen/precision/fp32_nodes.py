@@ -8,8 +8,8 @@ from onnx import TensorProto
 from tritongen.graph.onnx_file import opset_of
 from tritongen.graph.weights import attribute
 from tritongen.precision.bodies import bodies_of, holds_graphs, nodes_inside, ports_of
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.operators import half_form, is_fused, is_standard, spelled_operator
-from tritongen.precision.workbench import EditableGraph
 
 _LARGEST = {"fp16": 65504 / 4, "bf16": 1e38}
 """With room for samples a few times larger than those measured."""

@@ -10,8 +10,8 @@ from tritongen.data.arrays import numpy_type
 from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import opset_of
 from tritongen.precision.bodies import Port, bodies_of, innermost_first, ports_of, read_by
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.operators import HalfForm, half_form
-from tritongen.precision.workbench import EditableGraph
 
 _FLOAT = TensorProto.FLOAT
 _TF32_MEAN_LOSS = 2.0**-11 / (2 * np.log(2))

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from tritongen.precision.bodies import bodies_of, ports_of
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 
 MASKED = -16000.0
 """Softmax gives exactly 0 for it, and four such masks can be added without overflow."""

@@ -12,9 +12,9 @@ from tritongen.graph.onnx_file import opset_of
 from tritongen.graph.sparsity import is_pruned
 from tritongen.graph.weights import attribute
 from tritongen.precision.bodies import nodes_inside, scopes_of
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.operators import is_standard, spelled_operator
 from tritongen.precision.ranges import Observed
-from tritongen.precision.workbench import EditableGraph
 
 _FUSED_INTO_CONVOLUTIONS = {"BatchNormalization", "Add", "Relu", "Clip", "LeakyRelu"}
 _PASS_QUANTIZATION_BACK = {"MaxPool", "Reshape", "Flatten", "Transpose", "Identity"}

@@ -13,7 +13,7 @@ from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.session import RunError
 from tritongen.parallel import affordable_threads, in_order, usable_cores
 from tritongen.precision.bodies import bodies_of, nodes_of
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 
 NOT_REACHED = -1.0
 Body = tuple[str, str]

@@ -10,9 +10,9 @@ import onnx
 from tritongen.data.arrays import Array
 from tritongen.graph.nodes import replace_nodes
 from tritongen.precision.bodies import innermost_first
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
-from tritongen.precision.workbench import EditableGraph
 
 _FORMATS: dict[str, tuple[type, float]] = {"int8": (np.int8, 127), "fp8": (ml_dtypes.float8_e4m3fn, 448)}
 _SMALLEST_SCALE = 2.0**-14

@@ -15,7 +15,7 @@ from tritongen.errors import BadInput
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
 from tritongen.precision import probes
-from tritongen.precision.workbench import EditableGraph
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.records.base import Shape
 
 _BINS = 2048

@@ -11,8 +11,8 @@ from tritongen.files.verified import verified_folder
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.precision.calibration_cache import read_cache
 from tritongen.precision.converter import Converter, Form
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.half import emulate_half_types, emulate_truncation
-from tritongen.precision.workbench import EditableGraph
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 

@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tritongen.data.arrays import Array
+from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
-from tritongen.precision.workbench import EditableGraph
 
 _POWERS = (0.25, 0.5, 0.75, 1.0)
 _WORTH_A_MULTIPLICATION = 0.5

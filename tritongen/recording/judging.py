@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from tritongen.accuracy.answers import shifted
-from tritongen.accuracy.baseline import Outputs, outputs_for
 from tritongen.accuracy.judge import Judge
+from tritongen.accuracy.reference_stats import Outputs, outputs_for
 from tritongen.data.arrays import Array, Feed, is_identical, shapes_of
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel

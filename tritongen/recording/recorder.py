@@ -10,8 +10,8 @@ from tritongen.data.generate import with_image_files
 from tritongen.data.sequences import marked
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.loading import attach
+from tritongen.inference.request_inputs import GENERATED_SAMPLES
 from tritongen.inference.sequences import one_sequence, send_in_rounds
-from tritongen.inference.traffic import GENERATED_SAMPLES
 from tritongen.recording.exchanges import Conversation, Exchange, Responses
 from tritongen.recording.folder import UNKNOWN_DIGEST, RecordingWriter
 from tritongen.records.recording import RecordedModel

@@ -23,7 +23,7 @@ from tritongen.records.recording import RecordedModel
 from tritongen.records.results import RECORDED, RECORDED_SIZES, Check, OutputScore, Replay, Validation
 from tritongen.server.client import RequestFailed, new_sequence_id
 from tritongen.validation.checks import CONCURRENT_REQUESTS
-from tritongen.validation.promises import check_outputs_alone, check_promises
+from tritongen.validation.declared_outputs import check_declared_outputs, check_outputs_alone
 from tritongen.verdict.rule import worst
 
 AT_ONCE = "recorded requests at once"
@@ -53,7 +53,7 @@ class Replayer:
         replay = self._outcome(judges, checks)
         if replay.status != "failed":
             first = next(self._conversations())[0].request
-            others = [self._at_once(), check_outputs_alone(live, first), check_promises(live)]
+            others = [self._at_once(), check_outputs_alone(live, first), check_declared_outputs(live)]
             checks += filter(None, others)
         return self._validation(checks, replay)
 

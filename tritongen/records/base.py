@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 Status = Literal["passed", "failed", "inconclusive", "not run"]
 
 
-class Part(BaseModel):
+class RecordModel(BaseModel):
     """A piece of a record."""
 
     model_config = ConfigDict(
@@ -29,7 +29,7 @@ class Part(BaseModel):
     )
 
 
-class Choice(Part):
+class SpecModel(RecordModel):
     """A piece that users write in a spec, where an unknown key is a mistake."""
 
     # The docstrings become the spec's reference. Reading them takes 0.1 s, so only docs/generate.py asks for them.
@@ -38,7 +38,7 @@ class Choice(Part):
     )
 
 
-class Record(Part):
+class Record(RecordModel):
     """A whole file."""
 
     format_version: int = Field(default=FORMAT_VERSION, alias="schema")

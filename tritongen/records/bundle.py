@@ -1,9 +1,9 @@
 """What `bundle` decided and wrote."""
 
-from tritongen.records.base import Part
+from tritongen.records.base import RecordModel
 
 
-class Bundle(Part):
+class Bundle(RecordModel):
     folder: str
     files: tuple[str, ...]
     name: str

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from tritongen.records.base import Part
+from tritongen.records.base import RecordModel
 
 
-class CacheArea(Part):
+class CacheArea(RecordModel):
     """The figures are those after the prune, or after what a dry run would remove."""
 
     name: str
@@ -19,7 +19,7 @@ class CacheArea(Part):
     removed_bytes: int = 0
 
 
-class CacheUse(Part):
+class CacheUse(RecordModel):
     folder: str
     areas: tuple[CacheArea, ...]
     pruned: bool = False

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from tritongen.records.base import Part
+from tritongen.records.base import RecordModel
 
 Limit = Literal["engine", "copies", "bytes", "queue", "step", "overhead", "client"]
 
 
-class Probe(Part):
+class Probe(RecordModel):
     """One short try of a load. It guides the search, and is too short to be reported as a figure."""
 
     concurrency: int
@@ -17,7 +17,7 @@ class Probe(Part):
     errors: int = 0
 
 
-class Remedy(Part):
+class Remedy(RecordModel):
     action: str
     spec: str | None = None
     """Its line for the model's entry in the spec."""
@@ -27,7 +27,7 @@ class Remedy(Part):
     """Does the remedy remove only a part of the limit, so that the gain is at most that?"""
 
 
-class Rung(Part):
+class Bottleneck(RecordModel):
     """The rate once one more limit is out of the way. The top rung is the engine alone, whose limit remains."""
 
     limit: Limit

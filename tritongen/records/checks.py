@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from tritongen.records.base import AnyCase, Choice
+from tritongen.records.base import AnyCase, SpecModel
 
 
 def _count(value: object) -> bool | int:
@@ -17,7 +17,7 @@ def _count(value: object) -> bool | int:
 _Count = BeforeValidator(_count)
 
 
-class Tolerance(Choice):
+class Tolerance(SpecModel):
     """How far an output may be from the source model's. By default, a few times as far as a right conversion is."""
 
     max_error: float | None = Field(default=None, ge=0)
@@ -38,7 +38,7 @@ Kind = Literal[
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 
 
-class OutputKind(Choice):
+class OutputKind(SpecModel):
     """What an output means to a client, where tritongen should not infer it. The kind alone may stand for this."""
 
     kind: Annotated[Kind, AnyCase]
@@ -67,7 +67,7 @@ KindAlone = BeforeValidator(
 )
 
 
-class Metric(Choice):
+class Metric(SpecModel):
     """A task metric, and its budget. Values and drops are shares: half a point is 0.005."""
 
     kind: Annotated[Literal["top_k", "macro_f1", "agreement", "cosine", "neighbours", "map", "r2", "custom"], AnyCase]
@@ -112,7 +112,7 @@ class Metric(Choice):
         return self.needs_labels or self.kind == "custom"
 
 
-class Quantization(Choice):
+class Quantization(SpecModel):
     """How a model is brought to a lower precision."""
 
     method: Annotated[Literal["max", "percentile", "entropy"], AnyCase] = "max"
@@ -131,7 +131,7 @@ class Quantization(Choice):
     """If the budget is missed, build with the repair that is found, instead of only naming it."""
 
 
-class Preprocess(Choice):
+class Preprocess(SpecModel):
     """How an image file becomes an input. Without it, a folder of images is refused: a guess would be silent."""
 
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
@@ -156,7 +156,7 @@ class Preprocess(Choice):
     """The order of the axes."""
 
 
-class Bench(Choice):
+class Bench(SpecModel):
     """How speed is measured, and what it must be."""
 
     batch_size: PositiveInt = 1
@@ -193,7 +193,7 @@ class Bench(Choice):
     """Gate: throughput as a multiple of the baseline's. Default: 0.95, which allows no regression."""
 
 
-class Expect(Choice):
+class Expect(SpecModel):
     """What each plan must turn out to have. `run` and `explain` fail if it does not."""
 
     sparse_kernels: Annotated[int | bool, _Count] = False

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from tritongen.records.base import Part, Precision
+from tritongen.records.base import Precision, RecordModel
 
 
-class Loss(Part):
+class Loss(RecordModel):
     precision: Precision
     reason: Literal["inaccurate", "unproven", "slower", "unavailable", "not tried"]
     detail: str
     throughput: float | None = None
 
 
-class KeptNodes(Part):
+class KeptNodes(RecordModel):
     """The nodes of one version that a search on real plans kept in higher precision."""
 
     version: int
@@ -25,7 +25,7 @@ def all_nodes(kept: Iterable[KeptNodes]) -> list[str]:
     return list(dict.fromkeys(node for version in kept for node in version.nodes))
 
 
-class PrecisionChoice(Part):
+class PrecisionChoice(RecordModel):
     model: str
     arch: str | None = None
     """None for ONNX Runtime, which serves one graph everywhere."""

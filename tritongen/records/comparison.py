@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tritongen.findings import Severity
-from tritongen.records.base import Part, Status
+from tritongen.records.base import RecordModel, Status
 
 Aspect = Literal["build", "interface", "answers", "accuracy", "speed", "load", "memory", "outlier"]
 
@@ -12,7 +12,7 @@ Answers = Literal["identical", "within rounding", "within its noise", "random", 
 Nearer = Literal["old", "new", "neither"]
 
 
-class Place(Part):
+class Place(RecordModel):
     model: str
     precision: str
     device: str
@@ -88,7 +88,7 @@ class UpgradedModel(Place):
     memory_mb: tuple[float | None, float | None] = (None, None)
 
 
-class Comparison(Part):
+class Comparison(RecordModel):
     baseline: str | None = None
     releases: tuple[str, ...]
     devices: tuple[str, ...]

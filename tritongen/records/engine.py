@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from tritongen.records.base import Part, Precision, Status
+from tritongen.records.base import Precision, RecordModel, Status
 
 Role = Literal["product", "attention", "reformat", "qdq", "cast", "opaque", "other", "idle"]
 
 
-class Layer(Part):
+class Layer(RecordModel):
     name: str
     kind: str | None = None
     """TensorRT's `LayerType`."""
@@ -24,7 +24,7 @@ class Layer(Part):
     ms: float | None = None
 
 
-class Summary(Part):
+class Summary(RecordModel):
     layers: int | None = None
     reformats: int | None = None
     fused_attention: int | None = None
@@ -32,7 +32,7 @@ class Summary(Part):
     sparse_kernels: int | None = None
 
 
-class Share(Part):
+class Share(RecordModel):
     """The layers of one precision, or of one kind of overhead."""
 
     name: str
@@ -41,7 +41,7 @@ class Share(Part):
     time_share: float | None = None
 
 
-class SparseLayer(Part):
+class SparseLayer(RecordModel):
     name: str
     pruned: bool | None
     eligible: bool | None
@@ -50,7 +50,7 @@ class SparseLayer(Part):
     """What speaks against a sparse kernel here. Evidence, not proof."""
 
 
-class AttentionUse(Part):
+class AttentionUse(RecordModel):
     blocks: int | None = None
     """How many the ONNX graph has."""
     fused: dict[str, int] | None = None
@@ -58,7 +58,7 @@ class AttentionUse(Part):
     unmet: tuple[str, ...] = ()
 
 
-class Explanation(Part):
+class Explanation(RecordModel):
     name: str
     model: str | None = None
     precision: Precision | None = None
@@ -79,7 +79,7 @@ class Explanation(Part):
     layers: tuple[Layer, ...] = ()
 
 
-class NodeChange(Part):
+class NodeChange(RecordModel):
     node: str
     before: str
     after: str
@@ -88,7 +88,7 @@ class NodeChange(Part):
     after_ms: float | None = None
 
 
-class Difference(Part):
+class Difference(RecordModel):
     """An engine against its baseline."""
 
     name: str
@@ -102,7 +102,7 @@ class Difference(Part):
     detail: str = ""
 
 
-class Expectation(Part):
+class Expectation(RecordModel):
     model: str
     arch: str | None = None
     name: str

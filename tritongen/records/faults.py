@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from tritongen.records.base import Part, Status
+from tritongen.records.base import RecordModel, Status
 
 
-class Cure(Part):
+class Cure(RecordModel):
     """One change, tried on the whole graph with only its real outputs."""
 
     change: str
@@ -15,7 +15,7 @@ class Cure(Part):
     detail: str = ""
 
 
-class Fault(Part):
+class Fault(RecordModel):
     model: str
     version: int
     arch: str

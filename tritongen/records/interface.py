@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tritongen.findings import Finding
 from tritongen.records import older
-from tritongen.records.base import Part, Precision, Shape
+from tritongen.records.base import Precision, RecordModel, Shape
 from tritongen.records.checks import Preprocess
 from tritongen.records.sequencing import Adapter, Sequencing
 
@@ -15,14 +15,14 @@ SqueezeHarm = Literal["answers", "sizes", "plans"]
 """A single row is answered wrongly; or some size does not work; or only a TensorRT plan would be harmed."""
 
 
-class Tensor(Part):
+class Tensor(RecordModel):
     name: str
     datatype: str
     shape: Shape
     """As the model sees it, batch axis included; -1 is any size."""
 
 
-class ShapeRange(Part):
+class ShapeRange(RecordModel):
     min: Shape
     opt: Shape
     max: Shape
@@ -36,7 +36,7 @@ Profile = dict[str, ShapeRange]
 Category = str | int | float
 
 
-class Values(Part):
+class Values(RecordModel):
     """How to generate valid values for one input."""
 
     kind: Literal["normal", "uniform", "integers", "mask", "lengths", "text", "sizes", "pixels"]
@@ -55,7 +55,7 @@ class Values(Part):
         return ((name, value) for name, value in super().__repr_args__() if name != "categories" or value)
 
 
-class SizeLimit(Part):
+class SizeLimit(RecordModel):
     """Axes that the file declares dynamic, though the model runs at only some of their sizes."""
 
     places: tuple[tuple[str, int], ...]
@@ -65,7 +65,7 @@ class SizeLimit(Part):
     finding: Finding
 
 
-class ClientTypes(Part):
+class ClientTypes(RecordModel):
     """The tensors that travel in a smaller type than the source model's. The served graph casts them."""
 
     datatypes: dict[str, str]
@@ -77,7 +77,7 @@ class ClientTypes(Part):
         return {name: self.preprocess for name, kind in self.datatypes.items() if kind == "UINT8" and self.preprocess}
 
 
-class GraphEdits(Part):
+class GraphEdits(RecordModel):
     """Corrected declarations and rewritten nodes, which are made in a copy. A node is known by its first output."""
 
     ir_version: int | None = None
@@ -89,7 +89,7 @@ class GraphEdits(Part):
     """Nodes that run in a wider type than UINT8 or BOOL. Only the graph that plans are built from has this edit."""
 
 
-class Decoder(Part):
+class Decoder(RecordModel):
     """The inputs of a model that takes its own growing cache back at each step, by their names."""
 
     tokens: str
@@ -105,7 +105,7 @@ class Decoder(Part):
     """Says whether the cache is to be used."""
 
 
-class Interface(Part):
+class Interface(RecordModel):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     max_batch_size: int

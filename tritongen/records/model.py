@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, StringConstraints, model_validator
 
-from tritongen.records.base import Backend, Part, Precision, Record, Shape
+from tritongen.records.base import Backend, Precision, Record, RecordModel, Shape
 from tritongen.records.checks import Bench, Expect, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import Interface, Profile, Tensor
 from tritongen.records.steps import BuiltInStep, Folding, Tokenization
@@ -46,7 +46,7 @@ FolderName = Annotated[str, AfterValidator(_folder_name)]
 Requirement = Annotated[str, StringConstraints(pattern=r"^\w[\w.,<>=!~*\[\] -]*$")]
 
 
-class FileRef(Part):
+class FileRef(RecordModel):
     """An input of the build. The digest identifies it; the location only helps to find it again."""
 
     location: str
@@ -54,7 +54,7 @@ class FileRef(Part):
     digest: Digest
 
 
-class Toolchain(Part):
+class Toolchain(RecordModel):
     """The TensorRT that built a plan, and so the only one that loads it."""
 
     library: Literal["tensorrt", "tensorrt_rtx"]

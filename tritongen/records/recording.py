@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tritongen.records.base import Part, Precision, Record
+from tritongen.records.base import Precision, Record, RecordModel
 from tritongen.records.model import Digest, FolderName
 from tritongen.records.results import ServedModel, ServerInfo
 from tritongen.version import __version__
@@ -13,7 +13,7 @@ from tritongen.version import __version__
 RECORDING_INDEX = "recording.json"
 
 
-class RecordedModel(Part):
+class RecordedModel(RecordModel):
     name: FolderName
     version: int
     file: FolderName

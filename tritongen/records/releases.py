@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Literal
 
-from tritongen.records.base import Part, Status
+from tritongen.records.base import RecordModel, Status
 
 
-class Proof(Part):
+class Proof(RecordModel):
     """One validation that a release rests on."""
 
     model: str | None = None
@@ -27,7 +27,7 @@ class Proof(Part):
     """The task metrics, on those samples."""
 
 
-class Release(Part):
+class Release(RecordModel):
     """One change to what a model serves."""
 
     number: int
@@ -43,7 +43,7 @@ class Release(Part):
     """The objections that an option overrode."""
 
 
-class LiveModel(Part):
+class LiveModel(RecordModel):
     model: str
     versions: tuple[int, ...]
     """Those that its config has Triton serve."""
@@ -54,7 +54,7 @@ class LiveModel(Part):
     """The newest first. It is empty for a model that tritongen did not publish."""
 
 
-class LiveDifference(Part):
+class LiveDifference(RecordModel):
     """One respect in which a candidate was compared with the live model."""
 
     aspect: Literal["interface", "accuracy", "decisions", "speed"]
@@ -65,7 +65,7 @@ class LiveDifference(Part):
     """True for a speed that nobody set a limit for. If it stays inconclusive, it is only shown."""
 
 
-class ClassLoss(Part):
+class ClassLoss(RecordModel):
     name: str
     live: float
     candidate: float
@@ -73,7 +73,7 @@ class ClassLoss(Part):
     samples: int
 
 
-class LiveComparison(Part):
+class LiveComparison(RecordModel):
     model: str
     live_version: int
     version: int | None = None

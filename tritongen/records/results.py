@@ -9,10 +9,10 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from tritongen.findings import Finding
 from tritongen.records import older
-from tritongen.records.base import Part, Precision, Record, Status
+from tritongen.records.base import Precision, Record, RecordModel, Status
 from tritongen.records.bundle import Bundle
 from tritongen.records.cache import CacheUse
-from tritongen.records.capacity import Limit, Probe, Rung
+from tritongen.records.capacity import Bottleneck, Limit, Probe
 from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.choices import PrecisionChoice
 from tritongen.records.comparison import Answers, Cell, Comparison, Nearer
@@ -28,7 +28,7 @@ RECORDED, RECORDED_SIZES = "recorded answers", "recorded sizes"
 """The names of the checks that replay a recording: its samples, and its other requests."""
 
 
-class Build(Part):
+class Build(RecordModel):
     """One cell of the build matrix."""
 
     name: str
@@ -45,7 +45,7 @@ class Build(Part):
     command: str | None = None
 
 
-class ServedModel(Part):
+class ServedModel(RecordModel):
     """What a client sends and receives."""
 
     name: str
@@ -55,7 +55,7 @@ class ServedModel(Part):
     outputs: tuple[Tensor, ...]
 
 
-class ServerInfo(Part):
+class ServerInfo(RecordModel):
     kind: Literal["embedded", "docker", "binary", "url"]
     version: str
     detail: str = ""
@@ -64,7 +64,7 @@ class ServerInfo(Part):
     """For the embedded server, a sentence on each part of the release's runtime that another version stood in for."""
 
 
-class Evidence(Part):
+class Evidence(RecordModel):
     """Which artifact ran, and where."""
 
     model: str
@@ -95,7 +95,7 @@ class Evidence(Part):
     load_seconds: float | None = None
 
 
-class OutputScore(Part):
+class OutputScore(RecordModel):
     """One output against the reference. The limits of the plain measures are set only where the user stated them."""
 
     output: str
@@ -127,7 +127,7 @@ class OutputScore(Part):
     """Why this comparison could not have shown a model that ignores its input."""
 
 
-class AxisCoverage(Part):
+class AxisCoverage(RecordModel):
     """The sizes at which one dynamic axis was validated."""
 
     name: str
@@ -141,7 +141,7 @@ class AxisCoverage(Part):
     """The largest difference between two neighbours among those sizes and the ends of the range."""
 
 
-class Check(Part):
+class Check(RecordModel):
     name: str
     status: Status
     detail: str = ""
@@ -151,7 +151,7 @@ class Check(Part):
     """For a failure: the command that sends its request again."""
 
 
-class MetricResult(Part):
+class MetricResult(RecordModel):
     """The served model against the source model, on the same samples."""
 
     name: str
@@ -181,14 +181,14 @@ class MetricResult(Part):
         return self.status == "inconclusive" and self.max_drop is not None and self.drop > self.max_drop
 
 
-class ClassChange(Part):
+class ClassChange(RecordModel):
     name: str
     recall: float
     reference: float
     samples: int
 
 
-class Conversion(Part):
+class Conversion(RecordModel):
     """What lowering a model's precision changed, and how the result did in ONNX Runtime."""
 
     model: str = ""
@@ -216,7 +216,7 @@ class Conversion(Part):
         return not (arch and self.archs) or arch in self.archs
 
 
-class Replay(Part):
+class Replay(RecordModel):
     """A model's answers against those in a recording."""
 
     status: Status
@@ -293,7 +293,7 @@ class Gate(Evidence):
         return cls.model_validate(known | limits | {"name": name, "status": status, "detail": detail})
 
 
-class Latency(Part):
+class Latency(RecordModel):
     mean: float
     p50: float
     p90: float
@@ -302,7 +302,7 @@ class Latency(Part):
     max: float
 
 
-class ServerTime(Part):
+class ServerTime(RecordModel):
     """Mean milliseconds for a request, from Triton's statistics."""
 
     queue: float
@@ -311,7 +311,7 @@ class ServerTime(Part):
     copy_out: float
 
 
-class GpuUse(Part):
+class GpuUse(RecordModel):
     memory_mb: float | None = None
     utilization: float | None = None
     power_w: float | None = None
@@ -361,10 +361,10 @@ class Saturation(Measurement):
     """None if the load failed, or if the server keeps no statistics."""
     step: str | None = None
     """For the limit `step`, the model."""
-    ladder: tuple[Rung, ...] = ()
+    ladder: tuple[Bottleneck, ...] = ()
 
 
-class Replicas(Part):
+class Replicas(RecordModel):
     target_rate: float
     """Requests a second, each of `bench.batch_size` rows."""
     count: int
@@ -391,7 +391,7 @@ class Capacity(Saturation):
         return [self, *filter(None, [self.single_row]), *open_loops]
 
 
-class Speedup(Part):
+class Speedup(RecordModel):
     model: str
     baseline: str
     status: Status
@@ -405,7 +405,7 @@ class Speedup(Part):
     """Set where the baseline is the same model on another release."""
 
 
-class Setting(Part):
+class Setting(RecordModel):
     """A point that `tune` measures. With no instances given, it is the model's config as it is."""
 
     concurrency: int
@@ -420,7 +420,7 @@ class Setting(Part):
         return ", ".join([*parts, *["CUDA graphs"] * self.cuda_graphs, f"concurrency {self.concurrency}"])
 
 
-class Trial(Part):
+class Trial(RecordModel):
     setting: Setting
     throughput: float = 0
     p99_ms: float = 0
@@ -430,7 +430,7 @@ class Trial(Part):
     """Did the server die or hang with this setting?"""
 
 
-class Tuning(Part):
+class Tuning(RecordModel):
     model: str
     trials: tuple[Trial, ...]
     front: tuple[Trial, ...]
@@ -448,7 +448,7 @@ class TuningJournal(Record):
     trials: tuple[Trial, ...]
 
 
-class MatrixEntry(Part):
+class MatrixEntry(RecordModel):
     """One job of a CI matrix."""
 
     arch: str
@@ -457,14 +457,14 @@ class MatrixEntry(Part):
     models: tuple[str, ...]
 
 
-class Capability(Part):
+class Capability(RecordModel):
     name: str
     available: bool
     detail: str = ""
     remedy: str = ""
 
 
-class Caveat(Part):
+class Caveat(RecordModel):
     """Something that keeps a command from being a plain pass, and that no other part of its record holds."""
 
     subject: str

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from tritongen.records.base import Part, Shape
+from tritongen.records.base import RecordModel, Shape
 
 Control = Literal["start", "end", "ready", "corrid"]
 
@@ -15,7 +15,7 @@ class Mark(NamedTuple):
     end: bool
 
 
-class State(Part):
+class State(RecordModel):
     input: str
     output: str
     shape: Shape | None = None
@@ -24,13 +24,13 @@ class State(Part):
     """Its value at the start, as a `.npy` file in Base64. None for zeros."""
 
 
-class ControlInput(Part):
+class ControlInput(RecordModel):
     name: str
     kind: Control
     false_true: tuple[float, float] = (0, 1)
 
 
-class Sequencing(Part):
+class Sequencing(RecordModel):
     states: tuple[State, ...] = ()
     controls: tuple[ControlInput, ...] = ()
     is_configured: bool = False
@@ -45,7 +45,7 @@ class Sequencing(Part):
         return {state.output for state in self.states}
 
 
-class Adapter(Part):
+class Adapter(RecordModel):
     """Nodes at one end of the served copy, between a tensor as Triton needs it and as the graph has it."""
 
     name: str

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tritongen.records.base import Part
+from tritongen.records.base import RecordModel
 
 StepKind = Literal["tokenize", "decode_image", "pool", "normalize", "softmax", "sigmoid", "top_k", "entities", "answer"]
 Pooling = Literal["mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len"]
@@ -13,7 +13,7 @@ OFFSETS = "offsets"
 """The tokenizer's output that says where each token stands in the text."""
 
 
-class Tokenization(Part):
+class Tokenization(RecordModel):
     """How texts become a model's inputs."""
 
     texts: tuple[str, ...]
@@ -33,7 +33,7 @@ class Tokenization(Part):
         return min(self.multiple, self.max_length)
 
 
-class BuiltInStep(Part):
+class BuiltInStep(RecordModel):
     """A Python model that tritongen wrote. Its record's `tokenization` or `preprocess` has that kind's settings."""
 
     kind: StepKind
@@ -45,7 +45,7 @@ class BuiltInStep(Part):
     class_names: tuple[str, ...] = ()
 
 
-class Folding(Part):
+class Folding(RecordModel):
     """Pooling and normalising that were appended to a model's graph."""
 
     input: str

@@ -35,7 +35,7 @@ class StatusText(str):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ReportTable:
     """A table. One without a title goes by that of its section."""
 
     title: str
@@ -48,7 +48,7 @@ class Sheet:
     def rows_needing_attention(self) -> list[Row]:
         return [row for row in self.rows if any(isinstance(v, StatusText) and v.needs_attention for v in row)]
 
-    def without_empty_columns(self) -> "Sheet":
+    def without_empty_columns(self) -> "ReportTable":
         kept = [index for index in range(len(self.headers)) if any(row[index] != "" for row in self.rows)]
         rows = [[row[index] for index in kept] for row in self.rows]
         return replace(self, headers=[self.headers[index] for index in kept], rows=rows)
@@ -94,4 +94,4 @@ class Bars:
     bars: Sequence[tuple[str, str, float]]
 
 
-Block = Bars | Sheet | Paragraph | FindingList | HeatMap | Curves | ShareBar
+Block = Bars | ReportTable | Paragraph | FindingList | HeatMap | Curves | ShareBar

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, Sheet
+from tritongen.reports.blocks import Block, ReportTable
 
 
 def bundle_blocks(results: Results) -> Iterator[Block]:
@@ -19,4 +19,4 @@ def bundle_blocks(results: Results) -> Iterator[Block]:
         ("Flags", " ".join(bundle.flags)),
         ("Requirements", ", ".join(bundle.requirements)),
     ]
-    yield Sheet("", ["Part", "Value"], [row for row in rows if row[1]])
+    yield ReportTable("", ["RecordModel", "Value"], [row for row in rows if row[1]])

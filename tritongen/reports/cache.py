@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, Paragraph, Sheet
+from tritongen.reports.blocks import Block, Paragraph, ReportTable
 
 
 def cache_blocks(results: Results) -> Iterator[Block]:
@@ -24,7 +24,7 @@ def cache_blocks(results: Results) -> Iterator[Block]:
         for area in cache.areas
     ]
     removed = "To remove" if cache.dry_run else "Removed"
-    yield Sheet("", ["Area", "Size", "Entries", "In use", "Last used", removed, "Holds"], rows)
+    yield ReportTable("", ["Area", "Size", "Entries", "In use", "Last used", removed, "Holds"], rows)
     left, freed = sum(area.bytes for area in cache.areas), sum(area.removed_bytes for area in cache.areas)
     if cache.dry_run:
         yield Paragraph(f"A prune would remove {decimal(freed)}, and leave {decimal(left)} in {cache.folder}.")

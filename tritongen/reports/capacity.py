@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tritongen.records.capacity import Limit, Remedy, Rung
+from tritongen.records.capacity import Bottleneck, Limit, Remedy
 from tritongen.records.results import Capacity, Results, Saturation
-from tritongen.reports.blocks import Bars, Block, Sheet, StatusText
+from tritongen.reports.blocks import Bars, Block, ReportTable, StatusText
 
 _LIMITS: dict[Limit, str] = {
     "engine": "the engine",
@@ -48,7 +48,7 @@ def capacity_blocks(results: Results) -> Iterator[Block]:
         )
         for capacity, load in loads
     ]
-    yield Sheet("", ["Model", "On", "Rows", "In flight", "Status", "Samples/s", "p99 ms", "Limited by"], rows)
+    yield ReportTable("", ["Model", "On", "Rows", "In flight", "Status", "Samples/s", "p99 ms", "Limited by"], rows)
     for _, load in loads:
         yield from _ladder(load)
 
@@ -66,7 +66,7 @@ def replica_blocks(results: Results) -> Iterator[Block]:
         for capacity in results.capacity
         if (replicas := capacity.replicas)
     ]
-    yield Sheet("", ["Model", "On", "Requests/s", "Replicas", "Open loop", "One replica was sent"], rows)
+    yield ReportTable("", ["Model", "On", "Requests/s", "Replicas", "Open loop", "One replica was sent"], rows)
 
 
 def _ladder(load: Saturation) -> Iterator[Block]:
@@ -83,14 +83,14 @@ def _ladder(load: Saturation) -> Iterator[Block]:
         remedies = [(r.action, _gain(r), r.spec or "") for r in rung.remedies]
         first, *others = remedies or [("", "", "")]
         rows += [(name, f"{rung.throughput:,.0f}", *first), *(("", "", *other) for other in others)]
-    yield Sheet(f"The ladder of {title}", ["Rung", "Samples/s", "Remedy", "Expected", "In the spec"], rows)
+    yield ReportTable(f"The ladder of {title}", ["Bottleneck", "Samples/s", "Remedy", "Expected", "In the spec"], rows)
 
 
 def _gain(remedy: Remedy) -> str:
     return f"{'up to ' * remedy.is_ceiling}{remedy.gain:.2f}x" if remedy.gain else ""
 
 
-def _rung_name(rung: Rung, *, is_top: bool) -> str:
+def _rung_name(rung: Bottleneck, *, is_top: bool) -> str:
     limit = _limit(rung.limit, rung.step)
     return (f"{limit} alone" if is_top else f"without {limit}") + ("" if rung.is_measured else " (estimated)")
 

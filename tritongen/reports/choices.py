@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tritongen.findings import listed
 from tritongen.records.choices import PrecisionChoice, all_nodes
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, Row, Sheet
+from tritongen.reports.blocks import Block, ReportTable, Row
 
 
 def choice_blocks(results: Results) -> Iterator[Block]:
@@ -19,7 +19,7 @@ def choice_blocks(results: Results) -> Iterator[Block]:
         rows += [
             ("", "", loss.precision, loss.reason, loss.detail) for loss in choice.lost if loss.reason != "not tried"
         ]
-    yield Sheet("", ["Model", "Architecture", "Precision", "Outcome", "Why"], rows)
+    yield ReportTable("", ["Model", "Architecture", "Precision", "Outcome", "Why"], rows)
 
 
 def _why(choice: PrecisionChoice) -> str:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 
 from tritongen.reports.blocks import Points
-from tritongen.reports.sheets import printable
+from tritongen.reports.tables import printable
 
 
 def curve_svg(series: Mapping[str, Points], salt: str) -> str:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from tritongen.records.comparison import Cell
 from tritongen.records.results import Results
-from tritongen.reports.sheets import cell_text, printable
+from tritongen.reports.tables import cell_text, printable
 
 _COLUMNS = (
     *("model", "precision", "device", "arch", "release", "status", "simulated", "server"),

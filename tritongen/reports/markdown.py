@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from tritongen.findings import Finding
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, FindingList, HeatMap, Paragraph, Sheet, StatusText
+from tritongen.reports.blocks import Block, FindingList, HeatMap, Paragraph, ReportTable, StatusText
 from tritongen.reports.sections import sections_of
-from tritongen.reports.sheets import matrix_sheet, printable
+from tritongen.reports.tables import matrix_sheet, printable
 from tritongen.verdict.decision import verdict_of
 
 _MOST_FINDINGS = 50
@@ -24,7 +24,7 @@ def as_markdown(results: Results) -> str:
 
 def _pieces(block: Block) -> Iterator[str]:
     match block:
-        case Sheet():
+        case ReportTable():
             yield from _table(block)
         case HeatMap():
             yield from _table(matrix_sheet(block.comparison))
@@ -41,7 +41,7 @@ def _findings(findings: Sequence[Finding]) -> str:
     return "\n".join(lines)
 
 
-def _table(sheet: Sheet) -> Iterator[str]:
+def _table(sheet: ReportTable) -> Iterator[str]:
     def cell(value: object) -> str:
         return f"**{_text(value)}**" if isinstance(value, StatusText) and value.tone == "bad" else _text(value)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tritongen import templating
 from tritongen.records.comparison import Cell
 from tritongen.records.results import Results
-from tritongen.reports import sheets
+from tritongen.reports import tables
 from tritongen.reports.blocks import Curves
 from tritongen.reports.curves import curve_svg
 from tritongen.reports.sections import sections_of
@@ -23,12 +23,12 @@ def as_html(results: Results) -> str:
         verdict=verdict_of(results),
         sections=sections_of(results, brief=False),
         kind_of=lambda block: type(block).__name__,
-        matrix_rows=sheets.matrix_rows,
-        metric_of=sheets.metric_of,
+        matrix_rows=tables.matrix_rows,
+        metric_of=tables.metric_of,
         heat_of=_heat,
         figures_of=_figures,
     )
-    return sheets.printable(page)
+    return tables.printable(page)
 
 
 def _heat(cells: Sequence[Cell]) -> dict[tuple[str, ...], int]:

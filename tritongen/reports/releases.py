@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tritongen.records.releases import Proof, Release
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, Sheet, StatusText
+from tritongen.reports.blocks import Block, ReportTable, StatusText
 
 
 def live_models(results: Results) -> Iterator[Block]:
@@ -19,7 +19,7 @@ def live_models(results: Results) -> Iterator[Block]:
         )
         for live in results.live
     ]
-    yield Sheet("", ["Model", "Versions", "Since", "Evidence", "Stored"], rows)
+    yield ReportTable("", ["Model", "Versions", "Since", "Evidence", "Stored"], rows)
     for live in (live for live in results.live if len(live.history) > 1 or any(r.overrides for r in live.history)):
         rows_of_history = [
             (
@@ -34,16 +34,16 @@ def live_models(results: Results) -> Iterator[Block]:
             for r in live.history
         ]
         headers = ["Release", "When", "Action", "Versions", "Steps", "Evidence", "Overridden"]
-        yield Sheet(f"History of {live.model}", headers, rows_of_history)
+        yield ReportTable(f"History of {live.model}", headers, rows_of_history)
 
 
 def against_live(results: Results) -> Iterator[Block]:
     for found in results.against_live:
         rows = [(d.aspect, StatusText(d.status), d.detail) for d in found.differences]
         title = found.model if found.version is None else f"{found.model} version {found.version}"
-        yield Sheet(f"{title}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
+        yield ReportTable(f"{title}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
         losses = [(lost.name, f"{lost.live:.2f}", f"{lost.candidate:.2f}", lost.samples) for lost in found.classes]
-        yield Sheet(f"The classes of {title} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
+        yield ReportTable(f"The classes of {title} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
 
 
 def _listed(versions: Sequence[int]) -> str:

@@ -11,8 +11,18 @@ from typing import Literal
 
 from tritongen.findings import Severity
 from tritongen.records.results import Conversion, Evidence, Measurement, MetricResult, Results
-from tritongen.reports import sheets
-from tritongen.reports.blocks import Block, Curves, FindingList, HeatMap, Paragraph, Points, ShareBar, Sheet, StatusText
+from tritongen.reports import tables
+from tritongen.reports.blocks import (
+    Block,
+    Curves,
+    FindingList,
+    HeatMap,
+    Paragraph,
+    Points,
+    ReportTable,
+    ShareBar,
+    StatusText,
+)
 from tritongen.reports.bundle import bundle_blocks
 from tritongen.reports.cache import cache_blocks
 from tritongen.reports.capacity import capacity_blocks, replica_blocks
@@ -52,11 +62,11 @@ def _findings(severity: Severity, results: Results) -> Iterator[Block]:
 
 def _capabilities(results: Results) -> Iterator[Block]:
     rows = [(c.name, StatusText("yes" if c.available else "no"), c.detail) for c in results.capabilities]
-    yield Sheet("", ["Part", "Available", "Detail"], rows)
+    yield ReportTable("", ["RecordModel", "Available", "Detail"], rows)
 
 
 def _models(results: Results) -> Iterator[Block]:
-    yield Sheet("", ["Model", "Status", "Precision", "On", "Result"], model_rows(results))
+    yield ReportTable("", ["Model", "Status", "Precision", "On", "Result"], model_rows(results))
 
 
 def _matrix(results: Results) -> Iterator[Block]:
@@ -69,12 +79,12 @@ def _matrix(results: Results) -> Iterator[Block]:
 
 
 def _jobs(results: Results) -> Iterator[Block]:
-    yield Sheet("", ["Architecture", "Models"], [(job.arch, ", ".join(job.models)) for job in results.matrix])
+    yield ReportTable("", ["Architecture", "Models"], [(job.arch, ", ".join(job.models)) for job in results.matrix])
 
 
 def _expectations(results: Results) -> Iterator[Block]:
     rows = [(e.model, e.arch or "", e.name, StatusText(e.status), e.detail) for e in results.expectations]
-    yield Sheet("", ["Model", "Architecture", "Of", "Status", "Detail"], rows)
+    yield ReportTable("", ["Model", "Architecture", "Of", "Status", "Detail"], rows)
 
 
 def _builds(results: Results) -> Iterator[Block]:
@@ -82,7 +92,7 @@ def _builds(results: Results) -> Iterator[Block]:
         (b.name, b.backend, StatusText(b.status), f"{b.seconds:.1f} s" if b.seconds else "", first_sentence(b.detail))
         for b in results.builds
     ]
-    yield Sheet("", ["Build", "Backend", "Status", "Took", "Detail"], rows)
+    yield ReportTable("", ["Build", "Backend", "Status", "Took", "Detail"], rows)
 
 
 def _build_commands(results: Results) -> Iterator[Block]:
@@ -105,7 +115,7 @@ def _conversions(results: Results) -> Iterator[Block]:
         )
         for conversion in results.conversions
     ]
-    yield Sheet("", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated", "Detail"], rows)
+    yield ReportTable("", ["Model", "To", "Nodes", "Quantized", "Left in FP32", "Simulated", "Detail"], rows)
 
 
 def _converted_to(conversion: Conversion, results: Results) -> str:
@@ -123,7 +133,7 @@ def _interfaces(results: Results) -> Iterator[Block]:
             for tensor in tensors
         ]
         title = f"{model.name}: max_batch_size {model.max_batch_size}"
-        yield Sheet(title, ["Role", "Tensor", "Type", "Shape for clients"], rows, is_folded=True)
+        yield ReportTable(title, ["Role", "Tensor", "Type", "Shape for clients"], rows, is_folded=True)
 
 
 def _faults(results: Results) -> Iterator[Block]:
@@ -131,7 +141,7 @@ def _faults(results: Results) -> Iterator[Block]:
         place = f" at {fault.node}" if fault.node else ""
         title = f"{fault.model} on {fault.arch}{place}: {fault.builds} builds in {fault.seconds:.0f} s"
         rows = [(cure.change, StatusText(cure.status), cure.detail) for cure in fault.cures]
-        yield Sheet(title, ["Change", "Whole plan", "Detail"], rows)
+        yield ReportTable(title, ["Change", "Whole plan", "Detail"], rows)
 
 
 def _checks(results: Results) -> Iterator[Block]:
@@ -139,17 +149,17 @@ def _checks(results: Results) -> Iterator[Block]:
         rows = [(c.name, StatusText(c.status), c.samples or "", c.detail) for c in validation.checks]
         version = f" version {validation.version}" if validation.version else ""
         title = f"Accuracy of {validation.model}{version}{' (simulated)' * validation.simulated}{_server(validation)}"
-        yield Sheet(title, ["Check", "Status", "Samples", "Detail"], rows, is_folded=True)
+        yield ReportTable(title, ["Check", "Status", "Samples", "Detail"], rows, is_folded=True)
     unchecked = [
         (validation.model, validation.arch or "", StatusText(validation.status), validation.detail)
         for validation in results.validations
         if not validation.checks and not validation.scores
     ]
-    yield Sheet("Not validated", ["Model", "Architecture", "Status", "Why"], unchecked)
+    yield ReportTable("Not validated", ["Model", "Architecture", "Status", "Why"], unchecked)
 
 
 def _outputs(results: Results) -> Iterator[Block]:
-    yield from (sheets.output_sheet(validation) for validation in results.validations if validation.checks)
+    yield from (tables.output_sheet(validation) for validation in results.validations if validation.checks)
 
 
 def _metrics(results: Results) -> Iterator[Block]:
@@ -161,7 +171,7 @@ def _metrics(results: Results) -> Iterator[Block]:
         yield _metric_sheet(title, validation.metrics)
 
 
-def _metric_sheet(title: str, metrics: Sequence[MetricResult]) -> Sheet:
+def _metric_sheet(title: str, metrics: Sequence[MetricResult]) -> ReportTable:
     rows = [
         (
             metric.name,
@@ -178,7 +188,7 @@ def _metric_sheet(title: str, metrics: Sequence[MetricResult]) -> Sheet:
         for metric in metrics
     ]
     headers = ["Metric", "Status", "Served", "Source", "Drop (95%)", "Budget", "Samples needed", "Lost most"]
-    return Sheet(title, headers, rows)
+    return ReportTable(title, headers, rows)
 
 
 def _classes(results: Results) -> Iterator[Block]:
@@ -195,7 +205,7 @@ def _classes(results: Results) -> Iterator[Block]:
         for lost in next((metric.classes for metric in validation.metrics if metric.classes), ())[:_MOST_CLASSES]
         if lost.recall < lost.reference
     ]
-    yield Sheet("", ["Served as", "Class", "Samples", "Recall in the source", "Served", "Change"], rows)
+    yield ReportTable("", ["Served as", "Class", "Samples", "Recall in the source", "Served", "Change"], rows)
 
 
 def _speeds(results: Results) -> Iterator[Block]:
@@ -203,7 +213,7 @@ def _speeds(results: Results) -> Iterator[Block]:
     for measurement in results.measurements:
         by_server[_server(measurement)].append(_speed_row(measurement))
     headers = ["Model", "Load", "Status", "Samples/s", "p50 ms", "p99 ms", "Batch", "Queue+copy+compute ms", "GPU"]
-    yield from (Sheet(f"Speed{server}", headers, rows) for server, rows in by_server.items())
+    yield from (ReportTable(f"Speed{server}", headers, rows) for server, rows in by_server.items())
 
 
 def _speed_row(measured: Measurement) -> list[str]:
@@ -234,7 +244,7 @@ def _speedups(results: Results) -> Iterator[Block]:
         )
         for speedup in results.speedups
     ]
-    yield Sheet("", ["Model", "Baseline", "Status", "Ratio (99%)", "Least"], rows)
+    yield ReportTable("", ["Model", "Baseline", "Status", "Ratio (99%)", "Least"], rows)
 
 
 def _tunings(results: Results) -> Iterator[Block]:
@@ -245,7 +255,7 @@ def _tunings(results: Results) -> Iterator[Block]:
             for mark, t in marked
         ]
         title = f"Throughput-latency front of {tuning.model}, from {len(tuning.trials)} measurements"
-        yield Sheet(title, ["", "Setting", "Samples/s", "p99 ms", "MB"], rows)
+        yield ReportTable(title, ["", "Setting", "Samples/s", "p99 ms", "MB"], rows)
 
 
 def _curves(results: Results) -> Iterator[Block]:
@@ -269,7 +279,7 @@ def _curves(results: Results) -> Iterator[Block]:
 def _engines(results: Results) -> Iterator[Block]:
     for record in _compared(results):
         for engine in record.explanations:
-            summary, *details = sheets.engine_sheets(engine)
+            summary, *details = tables.engine_sheets(engine)
             yield replace(summary, title=", ".join(filter(None, [summary.title, record.label])))
             shares = [(share.name, share.name, share.time_share or 0) for share in engine.precisions]
             shares += [(share.name, "overhead", share.time_share or 0) for share in engine.overheads]
@@ -280,7 +290,7 @@ def _engines(results: Results) -> Iterator[Block]:
 
 def _differences(results: Results) -> Iterator[Block]:
     for difference in dict.fromkeys(d for record in (results, *_compared(results)) for d in record.differences):
-        sheet = sheets.difference_sheet(difference)
+        sheet = tables.difference_sheet(difference)
         yield sheet
         if difference.detail or not sheet.rows:
             yield Paragraph(difference.detail if sheet.rows else f"{sheet.title}. {difference.detail}")
@@ -301,7 +311,7 @@ def _provenance(results: Results) -> Iterator[Block]:
         for record in _compared(results)
         for part in (*(v for v in record.validations if v.status != "not run"), *record.measurements)
     )
-    yield Sheet("", ["Served as", "Recorded", "Server", "TensorRT", "Artifact", "Samples"], list(rows))
+    yield ReportTable("", ["Served as", "Recorded", "Server", "TensorRT", "Artifact", "Samples"], list(rows))
 
 
 def _served_as(evidence: Evidence) -> str:
@@ -364,21 +374,25 @@ def sections_of(results: Results, *, brief: bool) -> Iterator[tuple[str, list[Bl
             continue
         blocks = _joined(section, _compared(results) if section.is_per_record else [results])
         if brief and not section.is_essential:
-            blocks = [replace(b, rows=b.rows_needing_attention) for b in blocks if isinstance(b, Sheet)]
-        blocks = [block for block in blocks if not isinstance(block, Sheet) or block.rows]
+            blocks = [replace(b, rows=b.rows_needing_attention) for b in blocks if isinstance(b, ReportTable)]
+        blocks = [block for block in blocks if not isinstance(block, ReportTable) or block.rows]
         if blocks:
-            yield section.title, [b.without_empty_columns() if isinstance(b, Sheet) else b for b in blocks], is_folded
+            yield (
+                section.title,
+                [b.without_empty_columns() if isinstance(b, ReportTable) else b for b in blocks],
+                is_folded,
+            )
 
 
 def _joined(section: Section, records: Sequence[Results]) -> list[Block]:
     """Tables of the same title from several records become one, whose first column names the record."""
     if len(records) == 1:
         return list(section.blocks(records[0]))
-    tables: dict[tuple[str, ...], Sheet] = {}
+    tables: dict[tuple[str, ...], ReportTable] = {}
     others: list[Block] = []
-    for record, name in zip(records, sheets.record_names(records), strict=True):
+    for record, name in zip(records, tables.record_names(records), strict=True):
         for block in section.blocks(record):
-            if isinstance(block, Sheet):
+            if isinstance(block, ReportTable):
                 key = (block.title, *block.headers)
                 rows = [*(tables[key].rows if key in tables else ()), *((name, *row) for row in block.rows)]
                 tables[key] = replace(block, headers=["Run", *block.headers], rows=rows)

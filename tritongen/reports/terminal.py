@@ -9,8 +9,8 @@ from rich.text import Text
 
 from tritongen.findings import Finding
 from tritongen.records.results import Results
-from tritongen.reports import sheets
-from tritongen.reports.blocks import FindingList, HeatMap, Paragraph, Sheet, StatusText
+from tritongen.reports import tables
+from tritongen.reports.blocks import FindingList, HeatMap, Paragraph, ReportTable, StatusText
 from tritongen.reports.sections import sections_of
 from tritongen.verdict.decision import verdict_of
 
@@ -19,7 +19,7 @@ _SEVERITIES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(sheets.printable(text), style)
+    return Text(tables.printable(text), style)
 
 
 def print_verdict(results: Results, console: Console) -> None:
@@ -39,10 +39,10 @@ def print_results(results: Results, console: Console, *, brief: bool = False) ->
     for title, blocks, _ in sections_of(results, brief=brief):
         for block in blocks:
             match block:
-                case Sheet():
+                case ReportTable():
                     console.print("", _table(block, title, console.width))
                 case HeatMap():
-                    console.print("", _table(sheets.matrix_sheet(block.comparison), title, console.width))
+                    console.print("", _table(tables.matrix_sheet(block.comparison), title, console.width))
                 case Paragraph():
                     console.print(plain(f"\n{block.text}"), soft_wrap=True)
                 case FindingList():
@@ -69,7 +69,7 @@ def print_findings(findings: Iterable[Finding], console: Console) -> None:
             console.print(plain(f"  {finding.remedy}", "dim"), soft_wrap=True)
 
 
-def _table(sheet: Sheet, section_title: str, console_width: int) -> Table:
+def _table(sheet: ReportTable, section_title: str, console_width: int) -> Table:
     title = sheet.title or section_title
     table = Table(title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     table.min_width = min(len(title), 100)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tritongen.records.base import Status
 from tritongen.records.comparison import UpgradedModel
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, Row, Sheet, StatusText
+from tritongen.reports.blocks import Block, ReportTable, Row, StatusText
 
 
 def upgrade_blocks(results: Results) -> Iterator[Block]:
@@ -14,7 +14,7 @@ def upgrade_blocks(results: Results) -> Iterator[Block]:
         places = {(model.precision, model.device) for model in comparison.models if model.precision != "ensemble"}
         rows = [_row(model, names_place=len(places - {("", "")}) > 1) for model in comparison.models]
         headers = ["Model", "On", "Verdict", "Answers", "Against the source", "Speed", "Memory, MB"]
-        yield Sheet(f"{comparison.baseline} → {comparison.releases[-1]}", headers, rows)
+        yield ReportTable(f"{comparison.baseline} → {comparison.releases[-1]}", headers, rows)
 
 
 def _row(model: UpgradedModel, *, names_place: bool) -> Row:

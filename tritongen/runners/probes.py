@@ -15,7 +15,7 @@ from tritongen.runners.answers import ask
 from tritongen.runners.docker import DockerRunner
 from tritongen.runners.jobs import Answer
 from tritongen.runners.local import LocalRunner
-from tritongen.targets.releases import Release
+from tritongen.targets.releases import TritonRelease
 
 
 def probe_python(python: str, library: str) -> Answer:
@@ -26,7 +26,7 @@ def probe_trtexec(program: str | None) -> Answer:
     return _probe_host(sys.executable, {"builder": "trtexec", "program": program})
 
 
-def as_probed(release: Release, image: str) -> Release:
+def as_probed(release: TritonRelease, image: str) -> TritonRelease:
     """The table's row, overridden by the real image if that is on this machine."""
     with suppress(Unavailable):
         answer = DockerRunner(image).probe({"action": "describe"}, pull=False) or {}

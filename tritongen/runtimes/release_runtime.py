@@ -23,7 +23,7 @@ from tritongen.runtimes.installer import InstallFailed
 from tritongen.runtimes.pythons import require_python
 from tritongen.runtimes.substitutes import NOT_KNOWN, substitution
 from tritongen.runtimes.wheels import NUMPY_1, own_onnxruntime, pythons_with_wheel
-from tritongen.targets.releases import Release
+from tritongen.targets.releases import TritonRelease
 
 Level = Literal["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_ALL"]
 _WORKER = Path(__file__).with_name("worker.py")
@@ -86,7 +86,7 @@ class OnnxRuntime:
 class _Pool:
     """The runtimes that have been looked up, and the workers that are running."""
 
-    runtimes: dict[Release | None, OnnxRuntime] = field(default_factory=dict)
+    runtimes: dict[TritonRelease | None, OnnxRuntime] = field(default_factory=dict)
     workers: dict[Path, "subprocess.Popen[bytes]"] = field(default_factory=dict)
 
     def ask(self, python: Path, request: dict[str, Any], content: bytes) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def reusing_runtimes() -> Iterator[_Pool]:
             pool.stop(python)
 
 
-def onnxruntime_of(release: Release | None) -> OnnxRuntime:
+def onnxruntime_of(release: TritonRelease | None) -> OnnxRuntime:
     """Return the release's version, installed on first use, or else tritongen's own."""
     with reusing_runtimes() as pool:
         if release not in pool.runtimes:
@@ -140,7 +140,7 @@ def onnxruntime_of(release: Release | None) -> OnnxRuntime:
         return pool.runtimes[release]
 
 
-def _looked_up(release: Release | None) -> OnnxRuntime:
+def _looked_up(release: TritonRelease | None) -> OnnxRuntime:
     own = own_onnxruntime()
     if release is None:
         return OnnxRuntime(own)

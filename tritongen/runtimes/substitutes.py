@@ -2,17 +2,17 @@
 
 from tritongen.findings import Finding
 from tritongen.runtimes.installer import WHEELS_VARIABLE
-from tritongen.targets.releases import Release
+from tritongen.targets.releases import TritonRelease
 
 NOT_KNOWN = "its version is not known"
 
 
-def owner_of(release: Release) -> str:
+def owner_of(release: TritonRelease) -> str:
     """An image or an environment need not belong to a release."""
     return f"Triton {release.name}" if release.name else "the target"
 
 
-def substitution(release: Release, part: str, wanted: str | None, used: str, reason: str) -> str:
+def substitution(release: TritonRelease, part: str, wanted: str | None, used: str, reason: str) -> str:
     return f"{part} {used} was used in place of {owner_of(release)}'s {wanted or 'own'} ({reason})."
 
 

@@ -32,14 +32,14 @@ from tritongen.server.endpoint import Endpoint
 from tritongen.server.environment import PYTHONS, Needs, ServerEnvironment, server_environment
 from tritongen.server.launch import Launch
 from tritongen.targets.backends import BACKENDS, backend
-from tritongen.targets.releases import Release, numbers
+from tritongen.targets.releases import TritonRelease, numbers
 
 
 @dataclasses.dataclass(frozen=True)
 class Runtimes:
     """What the embedded backends must be able to import."""
 
-    release: Release | None = None
+    release: TritonRelease | None = None
     """Its ONNX Runtime runs the ONNX models, and its Python the Python models, where those can be had."""
     has_onnx_models: bool = False
     has_python_models: bool = False
@@ -47,7 +47,7 @@ class Runtimes:
     builder_python: str | None = None
     requirements: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     """By Python model, what it imports."""
-    other_releases: Sequence[Release] = ()
+    other_releases: Sequence[TritonRelease] = ()
     """Those that some of the models were built for, though they share this server."""
 
 
@@ -103,7 +103,7 @@ def _plain_path(folder: Path, stack: ExitStack) -> Path:
 def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], ServerInfo]:
     """The command, its environment variables, and a description that lacks only the server's version."""
     tensorrt_python, tensorrt_folder, packages = _tensorrt_source(runtimes)
-    release = runtimes.release or Release("")
+    release = runtimes.release or TritonRelease("")
     chosen = server_environment(
         Needs(
             python=release.python if runtimes.has_python_models else None,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tritongen.repository.listing import StoredModel
 from tritongen.runners.probes import as_probed
 from tritongen.server.embedded import Runtimes
-from tritongen.targets.releases import Release, release
+from tritongen.targets.releases import TritonRelease, release
 
 
 def releases_of(models: Sequence[StoredModel], asked: str | None) -> tuple[str, ...]:
@@ -24,9 +24,9 @@ def runtimes_for(
     target = releases[0] if releases else None
     served = {part.traits.serves for model in models for part in [model, *model.members]}
     if image and "onnx" in served:
-        target = as_probed(target or Release(""), image)
+        target = as_probed(target or TritonRelease(""), image)
     if onnxruntime:
-        target = replace(target or Release(""), onnxruntime=onnxruntime)
+        target = replace(target or TritonRelease(""), onnxruntime=onnxruntime)
     records = [record for model in models for record in model.records]
     return Runtimes(
         release=target,

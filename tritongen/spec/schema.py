@@ -20,7 +20,7 @@ from pydantic import (
 
 from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_on_hub, is_url
-from tritongen.records.base import AnyCase, Backend, Choice, Precision
+from tritongen.records.base import AnyCase, Backend, Precision, SpecModel
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
 from tritongen.records.model import Digest, FolderName, ModelRecord, Name, Requirement
@@ -114,7 +114,7 @@ ConfigFields = Annotated[dict[str, Any], PlainValidator(_config, json_schema_inp
 Range = Annotated[ShapeRange, PlainValidator(parse_range, json_schema_input_type=str | list[int])]
 
 
-class Builder(Choice):
+class Builder(SpecModel):
     """How TensorRT plans are built."""
 
     kind: Annotated[Literal["api", "trtexec"], AnyCase] | None = None
@@ -150,7 +150,7 @@ class Builder(Choice):
     """Seconds that one plan may take."""
 
 
-class Checks(Choice):
+class Checks(SpecModel):
     """How a model is validated. Python models and ensembles take these too."""
 
     data: File | None = None
@@ -391,7 +391,7 @@ class Ensemble(Checks):
         return self
 
 
-class Toleration(Choice):
+class Toleration(SpecModel):
     """As in a pod's spec."""
 
     key: str | None = None
@@ -404,7 +404,7 @@ class Toleration(Choice):
     """Default: all."""
 
 
-class Kubernetes(Choice):
+class Kubernetes(SpecModel):
     """For `runner: kubernetes`."""
 
     storage: Annotated[str, AfterValidator(_storage)] | None = None
@@ -440,7 +440,7 @@ class Kubernetes(Choice):
         return "://" in (self.storage or "")
 
 
-class RepositorySettings(Choice):
+class RepositorySettings(SpecModel):
     """Allowed only at the top of the spec, since they hold for a whole repository."""
 
     output: File | None = None

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 
 from tritongen.errors import suggest
 from tritongen.files.urls import HUB_SCHEME, is_on_hub, is_url
-from tritongen.records.base import AnyCase, Choice
+from tritongen.records.base import AnyCase, SpecModel
 from tritongen.records.model import Name
 from tritongen.records.steps import Aggregation, Pooling, StepKind
 from tritongen.spec.paths import File, located
@@ -40,7 +40,7 @@ def _word_alone(value: object) -> object:
     return {value: True} if isinstance(value, str) else value
 
 
-class Tokenize(Choice):
+class Tokenize(SpecModel):
     """A Hugging Face tokenizer, or only its `source`."""
 
     source: Annotated[str, AfterValidator(_tokenizer_source)]
@@ -64,7 +64,7 @@ class Tokenize(Choice):
     `answer`, and otherwise true."""
 
 
-class Step(Choice):
+class Step(SpecModel):
     """A `model`, or one of the built-in steps. A step that needs no value may stand as a bare word."""
 
     model: Name | None = None

@@ -61,7 +61,7 @@ class BackendTraits:
         return any((folder / (runtime or f"libtriton_{self.name}.so")).is_file() for folder in folders)
 
 
-_SHARED = ("config_fields.py", "promises.py", "implicit_state.py", "ragged.py", "batching.py")
+_SHARED = ("config_fields.py", "declared_tensors.py", "implicit_state.py", "ragged.py", "batching.py")
 _FOR_PLANS = ("tensorrt_model.py", *_SHARED, "cuda_memory.py", "request_memory.py", "rtx_kernels.py", "engine_clock.py")
 
 TENSORRT = BackendTraits(

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tritongen.errors import TargetRefuses
-from tritongen.targets.releases import Release
+from tritongen.targets.releases import TritonRelease
 
 XAVIER, ORIN, THOR = "sm72", "sm87", "sm110"
 JETSON_ARCHS = (XAVIER, ORIN, THOR)
@@ -15,13 +15,13 @@ _JETPACK_6 = 36
 _FIRST_IGPU_RELEASE = "23.11"
 
 
-def stock_image(release: Release, archs: Collection[str]) -> str:
+def stock_image(release: TritonRelease, archs: Collection[str]) -> str:
     """Return NGC's image for these GPUs. JetPack 6 needs the `-igpu` one, and JetPack 7 runs the ordinary one."""
     is_jetpack_6 = set(archs) == {ORIN} and _linux_version() <= _JETPACK_6
     return release.igpu_image if is_jetpack_6 else release.image
 
 
-def require_stock_image(release: Release, archs: Collection[str]) -> str:
+def require_stock_image(release: TritonRelease, archs: Collection[str]) -> str:
     """As `stock_image`, but refuse a Jetson for which NGC has none."""
     if set(archs) == {XAVIER} or (set(archs) == {ORIN} and _linux_version() < _JETPACK_6):
         message = "NGC has no Triton image for JetPack 5 or earlier."

@@ -25,7 +25,7 @@ PART_TITLES = {
 
 
 @dataclass(frozen=True)
-class Release:
+class TritonRelease:
     """Values are None where they are not known, as for a release newer than the table."""
 
     name: str
@@ -96,30 +96,30 @@ def parse_release(text: str) -> str:
     return match[1]
 
 
-def release(name: str) -> Release:
+def release(name: str) -> TritonRelease:
     row = _in_span("systems", name) | _in_span("backends", name) | _table()["releases"].get(name, {})
     fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
-    return Release(name, **fields)
+    return TritonRelease(name, **fields)
 
 
 @cache
-def releases() -> tuple[Release, ...]:
+def releases() -> tuple[TritonRelease, ...]:
     return tuple(release(name) for name in _table()["releases"])
 
 
-def oldest_loading(ir_version: int, opset: int) -> Release | None:
+def oldest_loading(ir_version: int, opset: int) -> TritonRelease | None:
     """The first release whose ONNX Runtime loads such a model."""
     fitting = (r for r in releases() if (r.max_ir_version or 0) >= ir_version and (r.max_opset or 0) >= opset)
     return next(fitting, None)
 
 
-def assumed_tensorrt(target: Release) -> str | None:
+def assumed_tensorrt(target: TritonRelease) -> str | None:
     """Its TensorRT, or else that of the last release before it that is known. None if there is none."""
     earlier = (known.tensorrt for known in reversed(releases()) if known.tensorrt and known.name <= target.name)
     return next(earlier, None)
 
 
-def last_with_backend(name: str) -> Release | None:
+def last_with_backend(name: str) -> TritonRelease | None:
     """The newest release that is known to have it. None for a backend that no stock image has."""
     return next((candidate for candidate in reversed(releases()) if candidate.has_backend(name)), None)
 

@@ -14,7 +14,7 @@ from tritongen.data.arrays import Feed, is_float, join, shapes_of, take
 from tritongen.data.dataset import Labelled
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel
-from tritongen.inference.traffic import GENERATED_SAMPLES, End
+from tritongen.inference.request_inputs import GENERATED_SAMPLES, End
 from tritongen.records.base import Shape
 from tritongen.records.interface import shape_text
 from tritongen.records.results import Check, MetricResult
@@ -22,16 +22,16 @@ from tritongen.repository.sequence_batching import instance_count
 from tritongen.server.client import RequestFailed
 from tritongen.validation.built_in import with_built_in_checks
 from tritongen.validation.comparing import Case, Comparer
+from tritongen.validation.declared_outputs import check_declared_outputs, check_outputs_alone, check_single_row
 from tritongen.validation.decoding import DecodingChecks
 from tritongen.validation.failures import Failure
 from tritongen.validation.labels import check_labels
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import check_real_rounding
-from tritongen.validation.pace import Pace
-from tritongen.validation.promises import check_outputs_alone, check_promises, check_single_row
 from tritongen.validation.ranking import tally_for
 from tritongen.validation.sequences import SequenceChecks
 from tritongen.validation.sizes import Axis, add_padded_lengths, candidates, dynamic_axes, unreached_sizes
+from tritongen.validation.time_budget import TimeBudget
 
 CONCURRENT, SIZES = "concurrent", "sizes in between"
 CONCURRENT_REQUESTS = 16
@@ -44,7 +44,7 @@ class CheckRunner:
     def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
         self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
         self._oracle, self._comparer = oracle, Comparer(live, oracle)
-        self.pace = Pace(live.subject.settings.time_budget)
+        self.pace = TimeBudget(live.subject.settings.time_budget)
         self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
         self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
         add_padded_lengths(self.axes, live.subject.stored)
@@ -99,7 +99,7 @@ class CheckRunner:
         checks = with_built_in_checks(checks, self.live, self._oracle, self._comparer)
         others = [self._sizes_in_between(), check_labels(self.live), check_outputs_alone(self.live, alone)]
         single_row = None if self._sequences else check_single_row(self.live)
-        others.append(single_row or check_promises(self.live))
+        others.append(single_row or check_declared_outputs(self.live))
         return [*checks, *filter(None, [*others, check_real_rounding(self.live, self._oracle)]), concurrent]
 
     def every_sample(self) -> Check:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from tritongen.accuracy.baseline import Baseline
 from tritongen.accuracy.judge import Judge, describe, worst_score
+from tritongen.accuracy.reference_stats import ReferenceStats
 from tritongen.data.arrays import Feed
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.base import Status
@@ -24,7 +24,7 @@ Case = tuple[Feed, Feed]
 class Comparer:
     def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
         self._live, self._oracle, self.gap = live, oracle, oracle.gap
-        self.baseline: Baseline | None = None
+        self.baseline: ReferenceStats | None = None
         """What the first check learnt about the outputs."""
         self._has_saved = False
 

@@ -28,7 +28,7 @@ from tritongen.files.cache import cache_entry
 from tritongen.files.text import require_file
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.records.base import Part
+from tritongen.records.base import RecordModel
 from tritongen.records.model import Digest, FileRef
 from tritongen.records.results import OutputScore
 from tritongen.records.sequencing import Mark
@@ -40,12 +40,12 @@ _UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 SampleOption = Literal["data", "targets", "expected"]
 
 
-class SampleFile(Part):
+class SampleFile(RecordModel):
     file: FileRef
     function: str | None = None
 
 
-class Note(Part):
+class Note(RecordModel):
     model: str
     version: int | None
     check: str

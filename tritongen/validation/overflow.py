@@ -11,7 +11,7 @@ from tritongen.graph.reference import Reference
 from tritongen.graph.session import RunError
 from tritongen.graph.source import open_source
 from tritongen.inference.loaded import LoadedModel
-from tritongen.inference.traffic import GENERATED_SAMPLES
+from tritongen.inference.request_inputs import GENERATED_SAMPLES
 from tritongen.records.results import Check
 from tritongen.repository.store import altered_files
 from tritongen.validation.oracle import Oracle

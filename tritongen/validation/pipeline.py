@@ -18,7 +18,7 @@ from tritongen.graph.source import edited
 from tritongen.inference.simulation import Simulation
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.inference.wire import Wire
+from tritongen.inference.wire import WireFormat
 from tritongen.records.sequencing import Mark
 from tritongen.server.client import Client
 from tritongen.steps.reference import step_answer, with_folded_steps
@@ -50,7 +50,7 @@ class _NotSimulated(Exception):
 class Pipeline:
     def __init__(self, subject: ModelUnderTest, client: Client, arch: str | None) -> None:
         self._client = client
-        self._wires: dict[tuple[str, int], Wire] = {}
+        self._wires: dict[tuple[str, int], WireFormat] = {}
         ensembles = [subject.stored, *subject.stored.steps]
         steps = [step for model in ensembles for step in model.config.ensemble_scheduling.step]
         self._steps = {
@@ -75,14 +75,14 @@ class Pipeline:
     def built_in_steps(self) -> list[ModelUnderTest]:
         return [step for step in self._steps.values() if step and _is_built_in(step)]
 
-    def simulate(self, wire: Wire, feed: Feed, mark: Mark | None) -> Feed | None:
+    def simulate(self, wire: WireFormat, feed: Feed, mark: Mark | None) -> Feed | None:
         """Return None if no step has a model to convert, or one of those cannot be simulated."""
         if self.has_sources:
             with suppress(_NotSimulated, BadInput):  # A step refuses scores that overflowed.
                 return self.run(wire, feed, mark, is_simulated=True)
         return None
 
-    def run(self, wire: Wire, feed: Feed, mark: Mark | None = None, *, is_simulated: bool = False) -> Feed:
+    def run(self, wire: WireFormat, feed: Feed, mark: Mark | None = None, *, is_simulated: bool = False) -> Feed:
         """From and to the shapes that the model sees."""
         has_token_axis = any(-1 in entry.dims for entry in wire.config.output)
         if not any(self._tokenizers.values()) or has_token_axis or mark or not wire.max_batch_size:
@@ -91,12 +91,12 @@ class Pipeline:
         unpadded = _Pass(padded=False, is_simulated=is_simulated)
         return join([self._run(wire, take(feed, row, row + 1), unpadded) for row in range(rows)])
 
-    def trace(self, wire: Wire, feed: Feed) -> list[StepRun]:
+    def trace(self, wire: WireFormat, feed: Feed) -> list[StepRun]:
         """What each built-in step has to do for this request."""
         self._run(wire, feed, traced := _Pass())
         return traced.runs
 
-    def accepts(self, wire: Wire, feed: Feed) -> bool:
+    def accepts(self, wire: WireFormat, feed: Feed) -> bool:
         """Do the tokenizers that read this request take its texts?"""
         for step in wire.config.ensemble_scheduling.step:
             member = self._steps[step.model_name, step.model_version]
@@ -114,7 +114,7 @@ class Pipeline:
         types = {tensor.name: numpy_type(tensor.datatype) for tensor in record.interface.outputs}
         return StepRun(step, inputs, {name: outputs[name].astype(dtype) for name, dtype in types.items()})
 
-    def _run(self, wire: Wire, feed: Feed, way: _Pass) -> Feed:
+    def _run(self, wire: WireFormat, feed: Feed, way: _Pass) -> Feed:
         tensors, waiting = dict(feed), list(wire.config.ensemble_scheduling.step)
         while waiting:
             step = next((s for s in waiting if tensors.keys() >= set(s.input_map.values())), None)
@@ -134,7 +134,7 @@ class Pipeline:
             return run.outputs | _ranked_scores(run)
         if (name, number) not in self._wires:
             record = member.stored.record if member else None
-            self._wires[name, number] = Wire.of(self._client.config(name, version), record)
+            self._wires[name, number] = WireFormat.of(self._client.config(name, version), record)
         wire = self._wires[name, number]
         if wire.config.HasField("ensemble_scheduling"):
             outputs = self._run(wire, wire.inner(sent), way)

@@ -5,10 +5,10 @@ from tritongen.records.results import Check, MetricResult
 from tritongen.repository.store import altered_files
 from tritongen.validation.built_in import step_remedy
 from tritongen.validation.checks import CONCURRENT
+from tritongen.validation.declared_outputs import ALONE, PROMISES
 from tritongen.validation.framework import FRAMEWORK
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import ROUNDED
-from tritongen.validation.promises import ALONE, PROMISES
 from tritongen.validation.sequences import INTERLEAVED
 
 _RECORD = "compare it with a good server's answers: `validate --record DIR` there, and `--against DIR` here."

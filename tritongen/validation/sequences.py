@@ -13,14 +13,14 @@ from tritongen.data.arrays import Feed
 from tritongen.data.dataset import Labelled
 from tritongen.data.sequences import marked
 from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.request_inputs import GENERATED_SAMPLES
 from tritongen.inference.sequences import Step, one_sequence, play, rounds
-from tritongen.inference.traffic import GENERATED_SAMPLES
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed, new_sequence_id
 from tritongen.validation.comparing import Comparer
 from tritongen.validation.failures import Failure
 from tritongen.validation.oracle import Oracle
-from tritongen.validation.pace import Pace
+from tritongen.validation.time_budget import TimeBudget
 
 INTERLEAVED = "interleaved sequences"
 
@@ -34,7 +34,7 @@ Sample = tuple[Labelled, Feed | None]
 
 
 class SequenceChecks:
-    def __init__(self, live: LoadedModel, oracle: Oracle, comparer: Comparer, pace: Pace) -> None:
+    def __init__(self, live: LoadedModel, oracle: Oracle, comparer: Comparer, pace: TimeBudget) -> None:
         self._live, self._oracle, self._comparer, self._pace = live, oracle, comparer, pace
 
     def every_step(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:

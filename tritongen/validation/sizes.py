@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from tritongen.errors import BadInput
 from tritongen.graph.axis_sums import sum_places
-from tritongen.inference.traffic import Traffic
+from tritongen.inference.request_inputs import RequestInputs
 from tritongen.records.base import Shape
 from tritongen.records.results import AxisCoverage
 from tritongen.repository.listing import StoredModel
@@ -72,7 +72,7 @@ class Axis:
         )
 
 
-def dynamic_axes(traffic: Traffic, profile: int) -> list[Axis]:
+def dynamic_axes(traffic: RequestInputs, profile: int) -> list[Axis]:
     rows, axes = traffic.most_rows(profile), dict[tuple[int, ...], Axis]()
     ends = [traffic.shapes(1, end, profile) for end in ("min", "opt", "max")]
     sums = sum_places(traffic.axis_names)  # These follow the others.

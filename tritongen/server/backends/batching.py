@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import triton_python_backend_utils as pb_utils
 from config_fields import unimplemented  # type: ignore[import-not-found]
+from declared_tensors import declared_inputs, declared_outputs, states_of  # type: ignore[import-not-found]
 from implicit_state import States, state_faults  # type: ignore[import-not-found]
-from promises import promised_inputs, promised_outputs, states_of  # type: ignore[import-not-found]
 from ragged import batch_input, scatter  # type: ignore[import-not-found]
 
 
@@ -22,7 +22,7 @@ class BatchingModel:
         self.group = args["model_instance_name"].rpartition("_")[0]
         self.kind = args["model_instance_kind"]
         self.folder = os.path.join(args["model_repository"], args["model_version"])
-        self.promised = {"input": promised_inputs(self.config), "output": promised_outputs(self.config)}
+        self.promised = {"input": declared_inputs(self.config), "output": declared_outputs(self.config)}
         self.inputs = [promise.name for promise in self.promised["input"]]
         self.outputs = list(dict.fromkeys(promise.name for promise in self.promised["output"]))
         self.answered = [tensor["name"] for tensor in self.config["output"]]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from promises import states_of  # type: ignore[import-not-found]
+from declared_tensors import states_of  # type: ignore[import-not-found]
 
 _START, _END = 1, 2
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 from batching import BatchingModel, add_batcher  # type: ignore[import-not-found]
-from promises import model_dims  # type: ignore[import-not-found]
+from declared_tensors import model_dims  # type: ignore[import-not-found]
 
 _TYPES = {"float": "FP32", "float16": "FP16", "double": "FP64", "bfloat16": "BF16"}
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}

@@ -14,8 +14,8 @@ from typing import Any
 from batching import BatchingModel, add_batcher  # type: ignore[import-not-found]
 from cuda.bindings import driver
 from cuda_memory import Buffer, call, open_device  # type: ignore[import-not-found]
+from declared_tensors import model_dims  # type: ignore[import-not-found]
 from engine_clock import EngineClock  # type: ignore[import-not-found]
-from promises import model_dims  # type: ignore[import-not-found]
 from request_memory import Located, SharedPool, keep_freed_memory  # type: ignore[import-not-found]
 from rtx_kernels import Kernels  # type: ignore[import-not-found]
 

@@ -1,0 +1,284 @@
+"""`precision: auto`: times the precisions against each other, proves the fastest, and pins it on the model."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any, TypeVar
+
+from tritongen import progress
+from tritongen.auto_precision.contest import LOWEST_FIRST, Candidate, Contest, Outcome, outcome_of
+from tritongen.auto_precision.engine_race import race_engines
+from tritongen.building.build import BuildOrder, BuiltRepository, build_alone
+from tritongen.diagnosis.repair import repair_failed_plans
+from tritongen.errors import BadInput, TritongenError
+from tritongen.files.cache import scratch_folder
+from tritongen.findings import Finding
+from tritongen.preparing.models import PreparedModel, prepare_model
+from tritongen.proving.prove import try_out
+from tritongen.proving.tester import server_options_of
+from tritongen.records.base import Precision
+from tritongen.records.checks import Expect
+from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice
+from tritongen.records.results import Results
+from tritongen.repository.config import usual_rows
+from tritongen.runners.placement import runs_on_nodes
+from tritongen.spec.matrix import Simulates, Variant
+from tritongen.spec.options import ParsedOptions
+from tritongen.spec.schema import RepositorySettings
+from tritongen.targets.gpus import local_gpus
+
+_NO_GATES = dict.fromkeys(["min_throughput", "max_p99_ms", "baseline", "min_speedup", "target_rate"])
+Place = str | None
+"""An architecture. None for ONNX Runtime, which serves one graph everywhere."""
+Need = TypeVar("Need")
+
+
+def with_precisions_chosen(order: BuildOrder, given: ParsedOptions) -> BuildOrder:
+    """Give each variant with `precision: auto` its precisions. A model whose search fails is left out."""
+    for name, group in groupby(order.variants, lambda variant: variant.name):
+        versions = list(group)
+        if not versions[0].is_auto:
+            continue
+        try:
+            pinned, choices = _Search(versions, order.repo_settings, given).run()
+        except TritongenError as error:
+            order = order.without(versions[0].model, error)
+            continue
+        replacements = iter(pinned)
+        order = dataclasses.replace(
+            order,
+            variants=[next(replacements) if variant.name == name else variant for variant in order.variants],
+            choices=[*order.choices, *choices],
+            findings=[*order.findings, *(_notes(choices, pinned) if choices else ())],
+        )
+    return order
+
+
+def _notes(choices: Sequence[PrecisionChoice], versions: Sequence[Variant]) -> Iterator[Finding]:
+    """For the choices of one model, and its versions as they were pinned."""
+    name, pins = versions[0].name, [*_pins(choices), *_kept_pins(choices, versions)]
+    message = f"To keep this choice without a search, replace `precision: auto` by {' and '.join(pins)}."
+    yield Finding("precision-chosen", "info", name, message)
+    if unmeasured := [choice.arch or "ONNX Runtime" for choice in choices if not choice.device]:
+        message = f"No GPU measured it, so for {', '.join(unmeasured)}, simulated accuracy alone chose the precision."
+        remedy = "A lower precision can be slower, or wrong on one GPU. Run it there before you deploy it."
+        yield Finding("precision-unmeasured", "warning", name, message, remedy)
+
+
+def _pins(choices: Sequence[PrecisionChoice]) -> list[str]:
+    """The keys for the model's entry in the spec."""
+    by_arch = ", ".join(f"{choice.arch}: {choice.precision}" for choice in choices)
+    keys = [f"arch_precision: {{{by_arch}}}" if choices[0].arch else f"precision: {choices[0].precision}"]
+    keys += ["quantization: {repair: true}"] * any(choice.is_repaired for choice in choices)
+    keys += ["builder: {sparsity: true}"] * choices[0].sparsity
+    return [f"`{key}`" for key in keys]
+
+
+def _kept_pins(choices: Sequence[PrecisionChoice], versions: Sequence[Variant]) -> Iterator[str]:
+    repaired = {kept.version for choice in choices for kept in choice.kept}
+    for variant in (variant for variant in versions if variant.settings.version in repaired):
+        by_arch = ", ".join(f"{arch}: {json.dumps(nodes)}" for arch, nodes in variant.settings.arch_keep.items())
+        yield f"`arch_keep: {{{by_arch}}}`" + (f" on version {variant.settings.version}" if variant.versions else "")
+
+
+class _Search:
+    """For one model. A precision must hold for all its versions."""
+
+    def __init__(self, versions: Sequence[Variant], repo_settings: RepositorySettings, given: ParsedOptions) -> None:
+        if repo_settings.server_kind == "url":
+            message = (
+                "`precision: auto` serves each precision from a scratch repository, which that server cannot read."
+            )
+            raise BadInput(
+                "option-invalid", "--server", message, "Let tritongen start the server, or name a precision."
+            )
+        self._repo_settings, self._given = repo_settings, given
+        self._server_options = server_options_of(given, repo_settings)
+        assert repo_settings.output
+        self._source: PreparedModel = prepare_model(versions[-1], repo_settings, repo_settings.output)
+        self._interface, self._name = self._source.record.interface, versions[0].name
+        self._versions = [self._with_remedies(variant) for variant in versions]
+
+    def run(self) -> tuple[list[Variant], list[PrecisionChoice]]:
+        stated = self._versions[0].settings.arch_precision
+        archs = [build.arch for build in self._source.plan_builds if build.arch not in stated]
+        places: Sequence[Place] = archs if self._source.plan_builds else [None]
+        contests = {place: self._contest(place) for place in places}
+        while True:
+            if race := _first_need({place: contest.to_race for place, contest in contests.items()}):
+                self._race(race[0], {place: contests[place] for place in race[1]})
+            elif trial := _first_need({place: contest.to_validate for place, contest in contests.items()}):
+                assert trial[0]
+                self._validate(trial[0], {place: contests[place] for place in trial[1]})
+            else:
+                break
+        choices = [contest.choice(self._name, place) for place, contest in contests.items()]
+        winners = [contests[choice.arch].candidates[choice.precision] for choice in choices]
+        # The final build must find the very graphs that were proven, and simulate those that were not.
+        is_proven_as_converted = not stated and all(winner.simulates == "none" for winner in winners)
+        simulates: Simulates = "none" if is_proven_as_converted else "all"
+        pinned = [dataclasses.replace(self._pinned(own, choices), simulates=simulates) for own in self._versions]
+        # A plan that another machine must build gets its choice there.
+        built = [choice for choice in choices if contests[choice.arch].outcomes[choice.precision].is_built]
+        return pinned, list(map(self._described, built))
+
+    def _contest(self, place: Place) -> Contest:
+        has_gpu = runs_on_nodes(self._repo_settings) or any(place in (None, gpu.arch) for gpu in local_gpus())
+        is_timed = has_gpu and not self._repo_settings.dry_run
+        simulates: Simulates = "none" if is_timed and place else "all"
+        contest = Contest({precision: Candidate(precision, simulates) for precision in LOWEST_FIRST}, is_timed)
+        for precision in LOWEST_FIRST:
+            if reason := self._obstacle(precision):
+                loss = Loss(precision=precision, reason="unavailable", detail=reason)
+                contest.outcomes[precision] = Outcome(loss, is_built=False)
+        return contest
+
+    def _with_remedies(self, variant: Variant) -> Variant:
+        """Repair, and sparse kernels for pruned weights, unless the spec has decided on those."""
+        quantization, builder = variant.settings.quantization, variant.settings.builder
+        if "repair" not in quantization.model_fields_set:
+            quantization = quantization.model_copy(update={"repair": True})
+        if "sparsity" not in builder.model_fields_set and self._interface.pruned_layers and self._source.plan_builds:
+            builder = builder.model_copy(update={"sparsity": True})
+        return _changed(variant, variant.precision, quantization=quantization, builder=builder)
+
+    def _obstacle(self, precision: Precision) -> str | None:
+        if precision != "fp32" and self._interface.precision != "fp32":
+            return f"The graph already computes in {self._interface.precision}."
+        if precision in ("bf16", "fp8") and not self._source.plan_builds:
+            return f"ONNX Runtime only emulates {precision}."
+        if precision in ("int8", "fp8") and not all(variant.settings.calibration for variant in self._versions):
+            return "It needs samples to calibrate with; give them with --calibration."
+        return None
+
+    def _race(self, candidates: Sequence[Candidate], contests: Mapping[Place, Contest]) -> None:
+        """Build the candidates into one repository, and time their engines."""
+        names = {candidate.precision: f"{self._name}_{candidate.precision}" for candidate in candidates}
+        variants = [
+            dataclasses.replace(variant, name=names[candidate.precision])
+            for candidate in candidates
+            for variant in self._variants(candidate, list(contests))
+        ]
+        with self._built(variants) as built:
+            races = race_engines(built, names, self._server_options)
+        for place, contest in contests.items():
+            race = next((race for race in races if place in (None, race.arch)), None)
+            if race is None and not contest.device:  # The server runs them on a CPU, or cannot run them.
+                contest.is_timed = False
+                contest.candidates = {precision: Candidate(precision, "all") for precision in LOWEST_FIRST}
+                continue
+            contest.raced, contest.timings = set(candidates), dict(race.timings) if race else {}
+            contest.device = race.device if race else contest.device
+            for precision in names:
+                if precision not in contest.timings and precision not in contest.outcomes:
+                    self._explain_untimed(precision, _only(built.results, names[precision]), place, contest)
+
+    def _explain_untimed(self, precision: Precision, built: Results, place: Place, contest: Contest) -> None:
+        """Its build or its validation tells why it has no time. If neither fails, it stays in the contest."""
+        if any(build.status == "failed" and place in (None, build.arch) for build in built.builds):
+            contest.outcomes[precision] = outcome_of(precision, built, place)
+        else:
+            self._validate(contest.candidates[precision], {place: contest})
+
+    def _validate(self, candidate: Candidate, contests: Mapping[Place, Contest]) -> None:
+        """Give the candidate its outcome, or replace it by its repair, which has to win anew."""
+        precision = candidate.precision
+        with (
+            progress.step(f"Trying {self._name} in {precision}"),
+            self._built(self._variants(candidate, list(contests))) as built,
+        ):
+            trial = built.results
+            if trial.models and not self._repo_settings.dry_run:
+                trial = try_out(built, self._given, self._server_options)
+        for place, contest in contests.items():
+            outcome = outcome_of(precision, trial, place).after_keeping(candidate.kept)
+            is_off = outcome.device and outcome.loss and outcome.loss.reason != "unavailable"
+            result: Outcome | Candidate = outcome
+            if place and is_off and not candidate.kept and self._may_repair(precision):
+                result = self._repaired(candidate, place, trial)
+            if isinstance(result, Candidate):
+                contest.candidates[precision] = result
+            else:
+                contest.outcomes[precision] = result
+
+    def _may_repair(self, precision: Precision) -> bool:
+        return precision != "fp32" and any(variant.settings.quantization.repair for variant in self._versions)
+
+    def _repaired(self, candidate: Candidate, arch: str, trial: Results) -> Candidate | Outcome:
+        """Search in simulation first, and then on real plans. Return the repaired candidate, or else its loss."""
+        precision, simulated = candidate.precision, Candidate(candidate.precision, "all")
+        with self._built(self._variants(simulated, [arch])) as built:
+            outcome = outcome_of(precision, built.results, arch)
+            if not built.results.models:
+                return outcome
+            if outcome.is_repaired and candidate != simulated:
+                return simulated
+            validations = [validation for validation in trial.validations if validation.arch == arch]
+            repairs = repair_failed_plans(built, validations, self._server_options)
+        if repairs and all(repair.nodes for repair in repairs):
+            kept = tuple(KeptNodes(version=repair.version, nodes=repair.nodes) for repair in repairs)
+            return Candidate(precision, "all", kept)
+        return outcome_of(precision, trial, arch, [repair.finding for repair in repairs])
+
+    def _variants(self, candidate: Candidate, places: Sequence[Place]) -> list[Variant]:
+        """Each version in this precision, to be measured with one full batch at a time."""
+        rows = 1 if self._interface.sequencing else usual_rows(self._source.record)
+        archs, variants = tuple(filter(None, places)), []
+        for variant in self._versions:
+            bench = variant.settings.bench.model_copy(
+                update=_NO_GATES | {"batch_size": rows, "rates": (), "capacity": False}
+            )
+            measuring = {"bench": bench, "concurrency": (1,), "expect": Expect(), "arch_precision": {}}
+            tried = dataclasses.replace(variant, simulates=candidate.simulates)
+            for arch in archs:
+                tried = _keeping(tried, arch, candidate.kept)
+            variants.append(_changed(tried, candidate.precision, arch=archs or variant.settings.arch, **measuring))
+        return variants
+
+    @contextmanager
+    def _built(self, variants: Sequence[Variant]) -> Iterator[BuiltRepository]:
+        """In a scratch repository. Conversions and plans are cached, so each is made once."""
+        with scratch_folder() as scratch:
+            places = {"output": scratch / "repository", "results": scratch / "results"}
+            yield build_alone(variants, self._repo_settings.model_copy(update=places))
+
+    def _pinned(self, variant: Variant, choices: Sequence[PrecisionChoice]) -> Variant:
+        """Plans are all exceptions to FP32, so that hosts which chose differently can still be merged."""
+        by_arch = {choice.arch: choice.precision for choice in choices}
+        exceptions = variant.settings.arch_precision | {arch: own for arch, own in by_arch.items() if arch}
+        for choice in choices:
+            variant = _keeping(variant, choice.arch, choice.kept) if choice.arch else variant
+        return _changed(variant, by_arch.get(None, "fp32"), arch_precision=exceptions)
+
+    def _described(self, choice: PrecisionChoice) -> PrecisionChoice:
+        sparsity = self._versions[0].settings.builder.sparsity and choice.arch is not None
+        precision = self._interface.precision if choice.precision == "fp32" else choice.precision
+        lost = tuple(loss for loss in choice.lost if loss.precision != precision)
+        return choice.model_copy(update={"precision": precision, "lost": lost, "sparsity": sparsity})
+
+
+def _first_need(needs: Mapping[Place, Need]) -> tuple[Need, list[Place]] | None:
+    """Return the first thing that is needed, with all the places that need the same, which then share its builds."""
+    first = next(filter(None, needs.values()), None)
+    return (first, [place for place, need in needs.items() if need == first]) if first else None
+
+
+def _only(built: Results, name: str) -> Results:
+    """Return what a build of several models says about one."""
+    return built.updated(
+        builds=tuple(build for build in built.builds if build.model == name),
+        conversions=tuple(conversion for conversion in built.conversions if conversion.model == name),
+        findings=tuple(finding for finding in built.findings if finding.subject == name),
+    )
+
+
+def _keeping(variant: Variant, arch: str, kept: Sequence[KeptNodes]) -> Variant:
+    stated = variant.settings.arch_keep
+    found = [node for own in kept if own.version == variant.settings.version for node in own.nodes]
+    return variant.with_settings(arch_keep=stated | {arch: (*stated.get(arch, ()), *found)}) if found else variant
+
+
+def _changed(variant: Variant, precision: Precision, **keys: Any) -> Variant:
+    return dataclasses.replace(variant.with_settings(precision=(precision,), **keys), precision=precision)

@@ -1,0 +1,141 @@
+"""Makes one conversion, holds it to the budget in ONNX Runtime, and if it misses, looks for the repair."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tritongen import progress
+from tritongen.accuracy.simulation import Judgement
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.precision.calibration_cache import CACHE_FILE, cache_text, read_cache
+from tritongen.precision.constraints import constraints, unconstrained
+from tritongen.precision.converter import Converted
+from tritongen.precision.reasons import UNCONSTRAINED
+from tritongen.preparing.conversion_notes import notes_on
+from tritongen.preparing.conversion_request import CONSTRAINTS, ConversionRequest, Report
+from tritongen.preparing.judged_converter import JudgedConverter
+from tritongen.records.checks import Quantization
+from tritongen.verdict.outcome import Outcome
+
+
+def convert(request: ConversionRequest, folder: Path) -> Report:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        judged = JudgedConverter(request, Path(scratch))
+        keep: list[str] = []
+        findings: list[Finding] = []
+        judgement = None
+        if request.is_implicit:
+            (folder / CACHE_FILE).write_text(_calibration_cache(judged), encoding="utf-8")
+        elif request.interface.deterministic:
+            judgement = _simulated(judged)
+        # A budget that is likely missed, but not surely, is only reported, unless a repair is welcome.
+        wants_repair = judged.settings.quantization.repair and judgement and not judgement.trial.passed
+        if judgement and (judgement.status == "failed" or wants_repair):
+            keep, judgement, finding = _by_clipping(judged, judgement) or _by_keeping_nodes(judged, judgement)
+            findings.append(finding)
+        elif judgement and not judgement.trial.passed:
+            remedy = "Give more samples with --data, or pass --repair."
+            findings.append(_refusal(judgement, _missed(judged, judgement), remedy))
+        repair = None
+        if keep or judged.converter.settings.method != judged.settings.quantization.method:
+            repair = Quantization(method=judged.converter.settings.method, keep=tuple(keep))
+        if (
+            not request.is_implicit
+            and request.interface.deterministic
+            and (not judgement or judgement.status != "failed")
+        ):
+            judged.store_simulation(keep)
+        converted = judged.converter.convert(keep)
+        given = save(converted, request, folder)
+        figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
+        fp32 = converted.summary.fp32
+        free = unconstrained(converted.bench, fp32, given) if request.form == "flagged" else []
+        reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
+        summary = converted.summary.model_copy(update=figures | {"fp32": reasons, "is_repaired": repair is not None})
+        return Report(conversion=summary, findings=(*notes_on(judged, summary), *findings), repair=repair)
+
+
+def _simulated(judged: JudgedConverter) -> Judgement | None:
+    """A repair is decided on all the samples, so that `build` and `run` make the same graph."""
+    simulates = judged.request.simulates
+    if simulates == "none":
+        return None
+    with progress.step(f"Simulating {judged.name} in {judged.request.precision}"):
+        if simulates == "first" and not judged.settings.quantization.repair:
+            first = judged.simulate((), judged.first_cases())
+            if first.trial.passed:
+                return replace(first, metrics=())  # The real plan gives those, on all the samples.
+        return judged.simulate((), judged.cases())
+
+
+def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict[str, Any]:
+    """Returns the constraints that it saved beside the graph."""
+    converted.bench.save(folder, external=bool(request.source.external))
+    needed = constraints(converted.bench, converted.summary.fp32) if request.form == "flagged" else {}
+    (folder / CONSTRAINTS).write_text(json.dumps(needed), encoding="utf-8")
+    return needed
+
+
+Repaired = tuple[list[str], Judgement, Finding]
+"""The nodes to keep in higher precision, how the graph then does, and what to tell the user."""
+
+
+def _missed(judged: JudgedConverter, first: Judgement) -> str:
+    misses = "misses" if first.status == "failed" else "probably misses"
+    return f"In {judged.request.precision} it {misses} its accuracy budget (simulated): {first.trial.detail}."
+
+
+def _by_clipping(judged: JudgedConverter, first: Judgement) -> Repaired | None:
+    """It is tried before a search for nodes, since it takes two trials and costs no speed. None if it does not help."""
+    settings, converter = judged.settings.quantization, judged.converter
+    if judged.request.precision != "int8" or settings.method != "max":
+        return None
+    for method in ("entropy", "percentile"):
+        with progress.step(f"Trying ranges by {method} for {judged.name}"):
+            converter.recalibrate(method)
+            again = judged.simulate((), judged.cases())
+        if again.trial.passed:
+            break
+    message = f"{_missed(judged, first)} With ranges by {method}, it meets the budget: {again.trial.detail}."
+    next_step = f"Add `quantization: {{method: {method}}}` to the model in the spec"
+    if again.trial.passed and settings.repair:
+        return [], again, Finding("accuracy-repaired", "warning", "", message, f"{next_step}.")
+    converter.recalibrate("max")
+    refusal = _refusal(first, message, f"{next_step}, or pass --repair.")
+    return ([], first, refusal) if again.trial.passed else None
+
+
+def _by_keeping_nodes(judged: JudgedConverter, first: Judgement) -> Repaired:
+    search = judged.repair(judged.simulate)
+    message = f"{_missed(judged, first)} {search.found}"
+    if (
+        search.confirmed
+        and judged.settings.quantization.repair
+        and (again := judged.simulate(search.confirmed, judged.cases())).trial.passed
+    ):
+        return list(search.confirmed), again, Finding("accuracy-repaired", "warning", "", message, search.remedy())
+    return [], first, _refusal(first, message, search.remedy(offers_flag=not judged.settings.quantization.repair))
+
+
+def _refusal(judgement: Judgement, message: str, remedy: str) -> Finding:
+    code = "accuracy-budget-missed" if judgement.status == "failed" else "accuracy-inconclusive"
+    return Outcome(judgement.status, "", message, code, remedy).findings()[0]
+
+
+def _calibration_cache(judged: JudgedConverter) -> str:
+    request = judged.request
+    assert request.toolchain
+    if request.given_cache is None:
+        return cache_text(judged.converter.scales(), "EntropyCalibration2", request.toolchain.version)
+    algorithm, scales = read_cache(request.given_cache)
+    graph = judged.converter.bench.graph
+    read = {node.input[0] for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
+    if len(read & scales.keys()) * 2 < max(len(read), 1):
+        message = f"Expected scales for tensors such as {sorted(read)[:3]}, found {list(scales)[:3]}."
+        raise BadInput(
+            "calibration-invalid", request.given_cache, message, "It is for another model. Calibrate this one."
+        )
+    return cache_text(scales, algorithm, request.toolchain.version)

@@ -1,0 +1,165 @@
+"""What `validate`, `bench` and `run` do with each model once a server is up."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tritongen.benchmarking.bench import bench_model
+from tritongen.benchmarking.gates import speed_gate
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.inference.loaded import LoadedModel
+from tritongen.inference.loading import attach, bring_up
+from tritongen.inference.under_test import ModelUnderTest
+from tritongen.proving.journal import Journal
+from tritongen.proving.recordings import Recordings
+from tritongen.proving.tester import not_run
+from tritongen.recording.generated import keep_generated_answers
+from tritongen.recording.replaying import merged
+from tritongen.records.results import SPEED, Validation
+from tritongen.server.client import RequestFailed
+from tritongen.server.endpoint import Endpoint
+from tritongen.validation.batching import with_batching_check
+from tritongen.validation.failures import read_failure
+from tritongen.validation.source_faults import with_source_faults
+from tritongen.validation.verdict import replay_failure, validate_model
+
+
+def validate(
+    endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings | None = None
+) -> None:
+    with bring_up(endpoint, subject) as live:
+        _validate_versions(live, journal, recordings or Recordings())
+
+
+def measure(endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
+    with bring_up(endpoint, subject) as live:
+        _measure(live, journal)
+
+
+def validate_and_measure(
+    endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings | None = None
+) -> None:
+    with bring_up(endpoint, subject) as live:
+        if _validate_versions(live, journal, recordings or Recordings()):  # The speed of wrong answers is of no use.
+            journal.save_progress()
+            _measure(live, journal)
+
+
+def compare_with_recording(
+    endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings
+) -> None:
+    with bring_up(endpoint, subject) as live:
+        for version in _ready_versions(live, journal, needs_folder=False):
+            reason = "the recording does not have this model and version"
+            journal.validations.append(
+                recordings.replay(version, journal)
+                or Validation(**dict(version.evidence), status="not run", detail=reason)
+            )
+            recordings.replay_parts(version, journal)
+        _note_other_plans(live, journal)
+
+
+def replay(path: Path, endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
+    version = read_failure(path)[0].version
+    with bring_up(endpoint, subject) as live:
+        if version is not None and version != subject.stored.version:
+            live = attach(endpoint, subject.at(version), live.connections, None)
+        validation, findings = replay_failure(live, path)
+    journal.validations.append(validation)
+    journal.findings += findings
+
+
+def _measure(live: LoadedModel, journal: Journal) -> None:
+    measurements, findings = bench_model(live)
+    journal.measurements += measurements
+    journal.findings += findings
+    bench = live.subject.settings.bench
+    if gate := speed_gate(live.subject.name, measurements, bench):
+        journal.add_gate(measurements[0], SPEED, gate, least=bench.min_throughput, most=bench.max_p99_ms)
+    if _wants_capacity(live.subject) and all(measured.status != "failed" for measured in measurements):
+        from tritongen.benchmarking.capacity import find_capacity
+
+        journal.save_progress()
+        capacity, findings = find_capacity(live, measurements)
+        journal.capacity += [capacity] if capacity else []
+        journal.findings += findings
+
+
+def _wants_capacity(subject: ModelUnderTest) -> bool:
+    """The command's own options win. A `bench` that names its loads is asked for just those figures."""
+    given, asked = subject.given_settings, subject.options.get("bench") or {}
+    if asked.get("capacity") or asked.get("target_rate"):
+        return given.bench.capacity is not False
+    return subject.settings.bench.capacity is not False and not (given.concurrency or given.bench.rates)
+
+
+def _validate_versions(live: LoadedModel, journal: Journal, recordings: Recordings) -> bool:
+    """Return whether none of them failed."""
+    statuses = []
+    for version in _ready_versions(live, journal):
+        if recordings.recorder:
+            recordings.recorder.record(version)
+        replayed = None
+        with suppress(BadInput):  # The comparison of the two sides reports another interface.
+            replayed = recordings.replay(version, journal)
+        recordings.replay_parts(version, journal)
+        validation, findings = _validated(version, may_lack_source=bool(recordings.recorder or replayed))
+        if replayed:
+            findings = [one for one in findings if validation.has_reference or one.severity == "error"]
+            validation = merged(validation, replayed)
+        if recordings.recorder and validation.status == "failed":
+            recordings.recorder.note_failure(version)
+        journal.validations.append(validation)
+        journal.findings += findings
+        if (
+            journal.folder
+            and validation.model_digest
+            and validation.status != "failed"
+            and version.subject.stored.record
+        ):
+            keep_generated_answers(version, journal.folder, validation.model_digest)
+        statuses.append(validation.status)
+    _note_other_plans(live, journal)
+    return "failed" not in statuses
+
+
+def _validated(live: LoadedModel, *, may_lack_source: bool) -> tuple[Validation, list[Finding]]:
+    try:
+        _ = live.subject.source
+    except BadInput as error:
+        if not may_lack_source:
+            raise
+        detail = error.finding.message
+        validation = Validation(**dict(live.evidence), status="inconclusive", detail=detail, has_reference=False)
+        return validation, [replace(error.finding, severity="warning")]
+    validation, findings = validate_model(live)
+    validation, doubts = with_batching_check(live, validation)
+    validation, faults = with_source_faults(live, validation)
+    return validation, [*findings, *doubts, *faults]
+
+
+def _note_other_plans(live: LoadedModel, journal: Journal) -> None:
+    if live.evidence.arch:
+        journal.validations += not_run(live.subject, live.evidence.arch, "this machine has no such GPU")
+
+
+def _ready_versions(live: LoadedModel, journal: Journal, *, needs_folder: bool = True) -> Iterator[LoadedModel]:
+    """Starting with the one that was built. One that there is nothing to compare with is noted as inconclusive."""
+    subject, ready = live.subject, []
+    with suppress(RequestFailed):
+        ready = sorted(live.client.ready_versions(subject.name), reverse=True)
+    own = int(subject.version or max(ready, default=subject.stored.version))
+    if ready in ([], [own]):
+        yield replace(live, evidence=live.evidence.model_copy(update={"version": own}))
+        return
+    for version in dict.fromkeys([own, *ready]):
+        other = subject.at(version)
+        has_files = subject.stored.record or subject.reference_location or other.stored.version_folder.is_dir()
+        if has_files or not needs_folder:
+            yield attach(live.endpoint, other, live.connections, live.evidence.load_seconds)
+        else:
+            reason = f"the server has version {version}, and the repository does not"
+            evidence = dict(live.evidence) | {"version": version}
+            journal.validations.append(Validation(**evidence, status="inconclusive", detail=reason))

@@ -1,0 +1,26 @@
+"""The files of old versions that a destination can do without."""
+
+from tritongen.publishing.destination.change import Change, content_name
+from tritongen.publishing.destination.history import shared_files, version_in
+
+
+def prunable(change: Change, keep: int) -> list[str]:
+    """It keeps what is served, and the `keep` versions that rollbacks would come to first."""
+    model, release = change.model, change.release
+    way_back = [release]
+    while (earlier := model.release(way_back[-1].previous)) and earlier.number < way_back[-1].number:
+        way_back.append(earlier)
+    recent = [version for past in (*way_back, *model.history[::-1]) for version in past.versions[::-1]]
+    older = [
+        version
+        for version in dict.fromkeys([*recent, *model.stored_versions[::-1]])
+        if version in model.stored_versions
+    ]
+    still_served = model.served if model.is_step else ()
+    kept = {*release.versions, *still_served, *[version for version in older if version not in release.versions][:keep]}
+    used, needed = set[str](), set[str]()
+    for past in (*model.history, release):
+        names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}
+        names |= {past.answers} if past.answers else set()
+        (needed if kept & set(past.versions) else used).update(names)
+    return [key for key in model.sizes if key in used - needed or version_in(key) not in (None, *kept)]

@@ -1,0 +1,44 @@
+"""The record of a `publish`, and its reports, which hold both the validations and the comparison with what is live."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tritongen.comparison.changes import Thresholds
+from tritongen.comparison.matrix import compare_records
+from tritongen.publishing.destination.candidates import versions_to_publish
+from tritongen.records.results import Results
+from tritongen.reports.files import write_reports
+from tritongen.repository.fingerprint import model_digest
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.results_folder import save
+
+
+def save_and_report(
+    done: Results, models: Sequence[StoredModel], records: Sequence[Results], folders: Sequence[Path], paths: list[Path]
+) -> Results:
+    """The record joins the others in the first of `folders` that exists, so that `report` and `compare` find it."""
+    if folder := next((folder for folder in folders if folder.is_dir()), None):
+        done = save(done, folder)
+    if own := _about(models, records):
+        done = done.updated(comparison=compare_records([own], None, Thresholds())[0])
+    return write_reports(done, paths)
+
+
+def _about(models: Sequence[StoredModel], records: Sequence[Results]) -> list[Results]:
+    """The records, with only what they found of these very files."""
+    digests = {
+        model_digest(version, arch, as_recorded=True)
+        for model in models
+        for version in versions_to_publish(model)
+        for arch in [*version.common_archs, None]
+    }
+    kept = []
+    for record in records:
+        fields = ("validations", "measurements", "gates")
+        own = {key: tuple(part for part in getattr(record, key) if part.model_digest in digests) for key in fields}
+        names = {part.model for parts in own.values() for part in parts}
+        for key in ("builds", "conversions", "speedups", "expectations", "capacity"):
+            own[key] = tuple(part for part in getattr(record, key) if part.model in names)
+        if names:
+            kept.append(record.updated(**own))
+    return kept

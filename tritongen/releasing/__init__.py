@@ -1,1 +1,0 @@
-"""What is live at a destination, and changing that: publishing, rolling back and pruning."""

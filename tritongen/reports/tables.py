@@ -1,0 +1,157 @@
+"""The verdict, and the tables of a matrix, a validation and an engine, as plain text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tritongen.records.comparison import Cell, Comparison
+from tritongen.records.engine import Difference, Explanation
+from tritongen.records.results import Evidence, Results, Validation
+from tritongen.reports.blocks import ReportTable, StatusText
+
+_MOST_ROWS = 12
+
+
+def printable(text: object) -> str:
+    """Control characters would drive a terminal, and are not allowed in XML."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def matrix_rows(comparison: Comparison) -> dict[tuple[str, str, str], dict[str, Cell]]:
+    """By model, precision and release; then by device."""
+    rows: dict[tuple[str, str, str], dict[str, Cell]] = {}
+    for cell in comparison.cells:
+        rows.setdefault((cell.model, cell.precision, cell.release), {})[cell.device] = cell
+    return rows
+
+
+def cell_text(cell: Cell) -> str:
+    if cell.figure:
+        return f"{cell.status}: {cell.figure}" + " (simulated)" * cell.simulated
+    figures = [f"{value:.4f}" for value in list(cell.scores.values())[:1]]
+    figures += [f"{cell.throughput:,.0f}/s"] if cell.throughput else []
+    notes = [*cell.flags, *["simulated"] * cell.simulated]
+    return " ".join([cell.status, *figures]) + (f" ({', '.join(notes)})" if notes else "")
+
+
+def matrix_sheet(comparison: Comparison) -> ReportTable:
+    rows = [
+        [
+            *key,
+            metric_of(row),
+            *(StatusText(cell_text(row[device])) if device in row else "" for device in comparison.devices),
+        ]
+        for key, row in matrix_rows(comparison).items()
+    ]
+    title = f"Against {comparison.baseline}" if comparison.baseline else ""
+    return ReportTable(
+        title, ["Model", "Precision", "Release", "Metric", *comparison.devices], rows
+    ).without_empty_columns()
+
+
+def metric_of(row: dict[str, Cell]) -> str:
+    return ", ".join(dict.fromkeys(next(iter(cell.scores)) for cell in row.values() if cell.scores))
+
+
+def output_sheet(validation: Validation) -> ReportTable:
+    """How each output was judged in the check that sent every sample."""
+    scores = max(validation.checks, key=lambda check: check.name in ("grpc", "http") and check.samples).outputs
+    rows = [
+        (
+            score.output,
+            StatusText("failed" if not score.passed else "inconclusive" if score.unproven else "passed"),
+            score.kind or "",
+            _beside_limit(score.ratio, score.max_ratio, ".2g"),
+            _beside_limit(score.changed, None, ".1%"),
+            score.kind_reason or "",
+        )
+        for score in scores
+        if score.kind
+    ]
+    headers = ["Output", "Status", "Judged as", "Times a right conversion's error", "Decisions changed", "Because"]
+    rows.sort(key=lambda row: row[1] == "passed")  # A long table is cut, and must keep what did not pass.
+    return _cut(ReportTable(f"Outputs of {validation.model} on {validation.device}", headers, rows))
+
+
+def _beside_limit(value: float | None, limit: float | None, form: str) -> str:
+    if value is None:
+        return ""
+    return f"{value:{form}}" if limit is None else f"{value:{form}} of {limit:{form}}"
+
+
+def engine_title(engine: Explanation) -> str:
+    facts = [
+        engine.device,
+        engine.tensorrt and f"TensorRT {engine.tensorrt}",
+        engine.ms and f"{engine.ms:.4g} ms a run",
+    ]
+    return ", ".join([engine.name, *map(str, filter(None, facts))])
+
+
+def engine_sheets(engine: Explanation) -> Iterator[ReportTable]:
+    summary, attention = engine.summary, engine.attention
+    counts = [summary.layers, summary.reformats, attention.blocks, summary.fused_attention]
+    counts += [summary.sparse_weights, summary.sparse_kernels]
+    headers = ["Layers", "Reformats", "Attention blocks", "Fused", "2:4 weights", "Sparse kernels"]
+    known = [_known(count) for count in counts]
+    known[3] += f" in {', '.join(attention.fused)}" if attention.fused else ""
+    yield ReportTable(engine_title(engine), headers, [known])
+    shares = [
+        (share.name, share.layers, _ms(share.ms), "" if share.time_share is None else f"{share.time_share:.1%}")
+        for share in (*engine.precisions, *engine.overheads)
+    ]
+    if shares:
+        yield ReportTable("Precision and overhead", ["", "Layers", "ms", "Share of time"], shares)
+    if slowest := sorted((layer for layer in engine.layers if layer.ms), key=lambda layer: -(layer.ms or 0)):
+        layers = [(_short(e.name), e.precision or "", _ms(e.ms), _short(", ".join(e.nodes))) for e in slowest]
+        yield _cut(ReportTable("Slowest layers", ["Layer", "Precision", "ms", "ONNX nodes"], layers))
+    if engine.sparsity:
+        rows = [
+            (_short(layer.name), *map(_known, (layer.pruned, layer.eligible, layer.chosen)), "; ".join(layer.reasons))
+            for layer in engine.sparsity
+        ]
+        yield _cut(
+            ReportTable("2:4 sparsity", ["Layer", "Pruned", "Eligible", "Chosen", "What speaks against it"], rows)
+        )
+
+
+def difference_sheet(found: Difference) -> ReportTable:
+    rows = [(_short(c.node), c.before, c.after, _ms(c.before_ms), _ms(c.after_ms)) for c in found.changes]
+    return _cut(
+        ReportTable(f"{found.name} against {found.baseline}", ["ONNX node", "Was", "Is", "Was, ms", "Is, ms"], rows)
+    )
+
+
+def record_names(records: Sequence[Results]) -> list[str]:
+    """A short name for each record: its label, or its release and GPU. Its time tells equal names apart."""
+    names = []
+    for record in records:
+        parts: list[Evidence] = [*record.validations, *record.measurements]
+        releases = [record.label, *(part.triton for part in parts), *(build.triton for build in record.builds)]
+        devices = [*(part.device for part in parts), *(build.gpu for build in record.builds)]
+        firsts = [next(filter(None, choices), "") for choices in (releases, devices)]
+        names.append(record.label or ", ".join(filter(None, firsts)) or record.host)
+    models = [{b.model for b in r.builds} | {e.model for e in (*r.validations, *r.measurements)} for r in records]
+    seen = Counter((name, model) for name, own in zip(names, models, strict=True) for model in own)
+    return [
+        f"{name}, {record.created:%m-%d %H:%M:%S}" if any(seen[name, model] > 1 for model in own) else name
+        for name, record, own in zip(names, records, models, strict=True)
+    ]
+
+
+def _cut(sheet: ReportTable) -> ReportTable:
+    if len(sheet.rows) <= _MOST_ROWS:
+        return sheet
+    return replace(sheet, title=f"{sheet.title}: {_MOST_ROWS} of {len(sheet.rows)}", rows=sheet.rows[:_MOST_ROWS])
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:28]}…{text[-31:]}"
+
+
+def _ms(value: float | None) -> str:
+    return "" if value is None else f"{value:.4f}"
+
+
+def _known(value: int | bool | None) -> str:
+    return "unknown" if value is None else ("no", "yes")[value] if isinstance(value, bool) else str(value)

@@ -1,0 +1,261 @@
+"""Prepares a model that is taken over from an existing repository: each version is carried, or built from a source."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from tritongen import pbtxt
+from tritongen.data.traced_models import with_own_samples
+from tritongen.errors import BadInput
+from tritongen.findings import Finding
+from tritongen.options import spelling
+from tritongen.preparing.models import PreparedModel
+from tritongen.preparing.pipelines import Folder
+from tritongen.records.base import Precision
+from tritongen.records.model import ModelRecord
+from tritongen.records.results import Build
+from tritongen.repository.config import config_fields, plan_names
+from tritongen.repository.listing import StoredModel
+from tritongen.repository.store import check_writable
+from tritongen.spec.matrix import layered
+from tritongen.spec.schema import ExistingModel, ExistingVersion, RepositorySettings, Settings, Spec
+from tritongen.takeover.copying import carried_record, is_own_file
+from tritongen.takeover.inherited import local_folder_digest
+from tritongen.takeover.rebuilding import files_beside_model, prepare_rebuilt, settings_to_rebuild
+from tritongen.takeover.survey import Survey
+from tritongen.targets.arch import config_key
+from tritongen.targets.backends import backend
+
+_FOR_GENERATED_CONFIGS = {
+    *("max_batch_size", "labels", "instances", "warmup", "cuda_graphs", "version"),
+    *("state", "initial_state", "controls", "tensor_types", "outputs"),
+}
+_FOR_BUILDS = {"backend", "precision", "arch_precision", "quantization", "arch_keep", "calibration", "fix_graph"}
+
+
+@dataclass
+class TakenOver:
+    name: str
+    carried: list[Folder] = field(default_factory=list)
+    rebuilt: list[PreparedModel] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def check_apart(spec: Spec, *outputs: Path) -> None:
+    """Nothing is written into a repository that is being taken over, also not through a link."""
+    for declared in spec.existing_models.values():
+        original, real = declared.folder.absolute().parent.resolve(), declared.folder.resolve()
+        for output in outputs:
+            if output.resolve().is_relative_to(original) or output.resolve().is_relative_to(real):
+                message = f"This is within {original}, which the spec takes over, and which is never changed."
+                raise BadInput("output-invalid", output, message, "Choose a folder outside it.")
+
+
+def survey_of(declared: ExistingModel) -> Survey:
+    """With the spec's config in place of the folder's."""
+    survey = Survey.of(declared.folder)
+    if "config" in declared.model_fields_set:
+        survey.config = pbtxt.from_mapping(declared.config)
+    return survey
+
+
+def versions_of(name: str, declared: ExistingModel, survey: Survey) -> dict[int, ExistingVersion]:
+    versions = dict(sorted(declared.versions.items())) or dict.fromkeys(survey.versions, ExistingVersion())
+    if declared.source:
+        (number, own), *others = versions.items() or [(1, ExistingVersion())]
+        if others or own.source:
+            message = "It has `source`, but also several versions or a version's own source."
+            raise BadInput("spec-invalid", name, message, "Give each version its source under `versions`.")
+        versions = {number: own.model_copy(update={"source": declared.source})}
+    for number, own in versions.items():
+        if own.source and own.reference:
+            message = f"Version {number} has both `source` and `reference`."
+            raise BadInput("spec-invalid", name, message, "A version that is built is validated against its source.")
+        if not own.source and number not in survey.versions:
+            message = f"{declared.folder} has no version {number}."
+            raise BadInput("spec-invalid", name, message, "Give that version a `source`, or leave it out.")
+    return versions
+
+
+def take_over(name: str, spec: Spec, overrides: Settings, repo_settings: RepositorySettings, root: Path) -> TakenOver:
+    declared, target = spec.existing_models[name], root / name
+    check_writable(root, name)
+    _check_settings(name, spec, overrides)
+    survey = survey_of(declared)
+    survey.shipment.check_complete(name, survey.config)
+    for path in (path for path in survey.files.values() if isinstance(path, Path)):
+        if path.resolve().is_relative_to(root.resolve()):
+            message = f"It leads into {root}, which the build would change."
+            raise BadInput("output-invalid", path, message, "Choose another -o.")
+    versions = versions_of(name, declared, survey)
+    taken, numbers = (
+        TakenOver(name, findings=[*survey.findings(name), *_unlisted(name, survey, versions)]),
+        tuple(versions),
+    )
+    shared = survey.files_of(None)
+    # A folder without versions is carried too, and `lint` then says what it lacks.
+    for number, own in versions.items() or [(1, ExistingVersion())]:
+        model, files = survey.at(number), survey.files_of(number)
+        stated = _stated(name, spec, declared, own, overrides)
+        if own.source and not (is_own_file(own.source, model) and not _asked_of(model, stated)):
+            like = model if files or not survey.versions else survey.at(survey.versions[-1])
+            model = model if files else dataclasses.replace(model, record=like.record)
+            settings = _for_this_job(settings_to_rebuild(model, stated, like), repo_settings)
+            if settings is None:
+                return TakenOver(name)
+            prepared = prepare_rebuilt(model, own, settings, numbers, repo_settings, target)
+            contents = shared | files_beside_model(model, files) | prepared.contents
+            taken.rebuilt.append(dataclasses.replace(prepared, contents=contents))
+        else:
+            taken.findings += _not_applied(name, model, stated, declared, own)
+            record, findings = carried_record(model, own, stated, repo_settings, target)
+            taken.carried.append((record, shared | files))
+            taken.findings += findings
+    return _with_config(taken, survey, declared, numbers)
+
+
+def unbuilt(
+    name: str, declared: ExistingModel, triton: str | None, status: Literal["failed", "not run"], detail: str
+) -> list[Build]:
+    """The builds that stand for a model which cannot be tried: one for each architecture that it has plans for."""
+    survey = survey_of(declared)
+    model = survey.at(max(survey.versions, default=1))
+    record = model.record
+    places: dict[str | None, Precision] = {plan.arch: plan.precision for plan in (record.plans if record else ())}
+    return [
+        Build(
+            name="-".join(filter(None, [name, triton, arch])),
+            model=name,
+            backend=model.backend,
+            precision=precision,
+            triton=triton,
+            arch=arch,
+            status=status,
+            detail=detail,
+        )
+        for arch, precision in (places or {None: record.precision if record else "fp32"}).items()
+    ]
+
+
+def _check_settings(name: str, spec: Spec, overrides: Settings) -> None:
+    """At the top of a spec that also has `models`, such settings are for those."""
+    message, remedy = "An existing model keeps its own config, so this has no effect.", "Change it under `config`."
+    for key in sorted(overrides.model_fields_set & _FOR_GENERATED_CONFIGS) if not spec.models else ():
+        raise BadInput("option-invalid", spelling((key,)), message, remedy)
+    at_top = set() if spec.models else spec.model_fields_set & {*_FOR_GENERATED_CONFIGS, "config"}
+    for key in sorted(spec.existing_models[name].model_fields_set & _FOR_GENERATED_CONFIGS | at_top):
+        raise BadInput("spec-invalid", f"{name}: {key}", message, remedy)
+
+
+def _stated(name: str, spec: Spec, declared: ExistingModel, own: ExistingVersion, overrides: Settings) -> Settings:
+    settings = with_own_samples(layered(Settings, spec, declared, own, overrides), [name], spec.names)
+    keys = settings.model_fields_set - _FOR_GENERATED_CONFIGS - {"config"}
+    if own.source and len(settings.precision) > 1:
+        message = "An existing model keeps its name, so it can have only one precision."
+        raise BadInput("spec-invalid", name, message, "Give it one, and list the others under `models`.")
+    return Settings.model_construct(**{key: getattr(settings, key) for key in keys})
+
+
+def _for_this_job(settings: Settings, repo_settings: RepositorySettings) -> Settings | None:
+    """With only the architectures of `--only-arch`; None if it has none of them."""
+    archs = tuple(arch for arch in repo_settings.only_arch if arch in (settings.arch or repo_settings.only_arch))
+    return settings.model_copy(update={"arch": archs}) if archs else None if repo_settings.only_arch else settings
+
+
+def _asked_of(model: StoredModel, stated: Settings) -> list[str]:
+    """The settings that ask for something other than the version's own files."""
+    own = model.record.precision if model.record else "fp32"
+    asked = {
+        "backend": stated.backend not in (None, model.backend),
+        "precision": "precision" in stated.model_fields_set and stated.precision != (own,),
+        "fix_graph": stated.fix_graph,
+    }
+    return [key for key, is_asked in asked.items() if is_asked]
+
+
+def _not_applied(
+    name: str, model: StoredModel, stated: Settings, declared: ExistingModel, own: ExistingVersion
+) -> Iterator[Finding]:
+    """A setting that is meant for this very model is refused; a general one is only pointed out."""
+    asked, its_own = _asked_of(model, stated), (declared.model_fields_set | own.model_fields_set) & _FOR_BUILDS
+    remedy = f"Give it its ONNX model as `versions.{model.version}.source`."
+    for key in (key for key in asked if key in its_own):
+        raise BadInput("spec-invalid", name, f"It sets `{key}`, but version {model.version} has no source.", remedy)
+    if model.traits.serves in ("code", "steps"):
+        return
+    if asked:
+        message = f"Version {model.version} has no source, so it is carried as it is, without regard to `{asked[0]}`."
+        yield Finding("model-carried", "warning", name, message, remedy)
+    elif model.traits.serves != "onnx":
+        message = f"Version {model.version} is carried as it is, for the {model.backend} backend."
+        yield Finding("model-carried", "info", name, message, remedy)
+
+
+def _unlisted(name: str, survey: Survey, versions: dict[int, ExistingVersion]) -> Iterator[Finding]:
+    if unlisted := [str(version) for version in survey.versions if version not in versions]:
+        message = (
+            f"{survey.folder} has versions that the spec does not list, and that are left out: {', '.join(unlisted)}."
+        )
+        yield Finding("file-left-out", "warning", name, message, "To carry them, add them under `versions`.")
+
+
+def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numbers: tuple[int, ...]) -> TakenOver:
+    """Gives every version's record the one config."""
+    fields, labels = _config_fields(taken, survey), {}
+    for entry in fields.get("output", ()):
+        if entry.get("name") and entry.get("label_filename") in survey.files:
+            labels[entry["name"]] = entry.pop("label_filename")
+
+    inherited = declared.folder_digest or local_folder_digest(survey.folder)
+
+    def completed(record: ModelRecord) -> ModelRecord:
+        config = dict(fields)
+        if record.plans and config.pop("cc_model_filenames", {}) != plan_names(record) and not taken.rebuilt:
+            config["cc_model_filenames"] = fields.get("cc_model_filenames", {})
+        update = {"existing": True, "versions": numbers, "config": config, "labels": labels, "tuned": {}}
+        update |= {"inherited": inherited, "warmup": False, "cuda_graphs": False, "instances": None}
+        update |= {"requirements": declared.requirements or record.requirements}
+        return record.model_copy(update=update | {"calls": declared.calls or record.calls})
+
+    taken.carried = [(completed(record), contents) for record, contents in taken.carried]
+    taken.rebuilt = [dataclasses.replace(model, record=completed(model.record)) for model in taken.rebuilt]
+    return taken
+
+
+def _config_fields(taken: TakenOver, survey: Survey) -> dict[str, Any]:
+    """Only what says which files to load changes, and only where those are of another kind or name now."""
+    fields = config_fields(survey.config)
+    before = survey.at(survey.versions[-1] if survey.versions else 1).backend
+    for model in taken.rebuilt[-1:]:
+        chosen = model.record.backend
+        _check_one_kind(taken.name, taken.carried, model)
+        changed = {"cc_model_filenames"} if model.plan_builds or chosen != before else set()
+        changed |= {"default_model_filename"} if changed else set()
+        if not changed and survey.config.cc_model_filenames:
+            message = "Its config names a file for each architecture, and one source would not replace those."
+            raise BadInput("spec-invalid", taken.name, message, "Leave `cc_model_filenames` out of `config`.")
+        is_named = chosen == before and ("backend" in fields or "platform" in fields)
+        selector = backend(chosen).selector if changed and not is_named else {}
+        gone = {*changed, *(("backend", "platform") if selector else ())}
+        fields = {key: value for key, value in fields.items() if key not in gone} | selector
+        if selector or (changed and set(survey.config.cc_model_filenames.values()) != _plan_files(model)):
+            message = f"It is built for the {chosen} backend, so its config names that and the new model files."
+            taken.findings.append(Finding("config-changed", "info", taken.name, message))
+    return fields
+
+
+def _plan_files(model: PreparedModel) -> set[str]:
+    return {f"model.{plan_build.arch}.plan" for plan_build in model.plan_builds}
+
+
+def _check_one_kind(name: str, carried: Sequence[Folder], model: PreparedModel) -> None:
+    archs = {config_key(plan_build.arch) for plan_build in model.plan_builds}
+    for record, _ in carried:
+        if record.backend != model.record.backend or set(plan_names(record)) != archs:
+            message = (
+                f"Triton gives all versions one config, but version {record.version} is carried as it is, and version "
+                f"{model.record.version} is built into other files, for the {model.record.backend} backend."
+            )
+            raise BadInput("versions-disagree", name, message, "Give every version its `source`, or leave one out.")

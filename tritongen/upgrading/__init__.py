@@ -1,0 +1,1 @@
+"""Tries a repository on two Triton releases, and compares the two sides."""

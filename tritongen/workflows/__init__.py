@@ -1,1 +1,0 @@
-"""Work that joins several stages, and that more than one command needs."""
