@@ -100,7 +100,7 @@ def regressions(folder):
     """Compute-bound models, so that they feel the noise: a neighbour that takes a core in random bursts."""
     for name, layers in {"base": 100, "same": 100, "slow": 200}.items():
         tritongen.build(heavy_engine(folder / f"{name}.onnx", layers), folder / "repo")
-    # RecordModel of a request's time is the server's, so find on a quiet machine how many layers add 15% to the whole.
+    # Part of a request's time is the server's, so find on a quiet machine how many layers add 15% to the whole.
     bench = {"baseline": "base", "min_speedup": 1}
     doubled = [tritongen.bench(folder / "repo", name="slow", concurrency=1, bench=bench).speedups[0] for _ in range(3)]
     layers = 100 + round(15 / (1 / statistics.median(doubled_value.ratio for doubled_value in doubled) - 1))
