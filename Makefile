@@ -22,6 +22,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 pins:
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(if $(UPGRADE),--upgrade) \
 		--extra dev --extra rtx --extra kubernetes --extra s3 pyproject.toml --output-file constraints.txt
+	$(UV) run --quiet --no-project --with grpcio-tools $(BIN)/python typing_support/generate_stub.py
 
 # The spec has plans for four GPUs, and no machine can prove them all.
 demo: install

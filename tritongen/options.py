@@ -12,6 +12,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypedDict
 
+from tritongen.precisions import PRECISIONS
+
 StrPath: TypeAlias = str | os.PathLike[str]
 Sources: TypeAlias = StrPath | Sequence[StrPath]
 
@@ -51,6 +53,14 @@ class Flag:
         return self.usage.partition(" ")[2] or None
 
 
+@dataclass(frozen=True)
+class AlsoInPython:
+    """Names the commands whose Python function takes a keyword, although the command has no flag for it."""
+
+    commands: str
+
+
+_PRECISIONS = ", ".join(PRECISIONS)
 _BUILD = "run build upgrade"
 _TEST = "validate bench tune"
 _MEASURE = "run bench tune upgrade"
@@ -65,15 +75,18 @@ class Options(TypedDict, total=False):
     """None, or leaving one out, keeps what the spec or the repository's record says."""
 
     backend: Annotated[str | None,
-        Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init")]
+        Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init"),
+        AlsoInPython("matrix")]
     precision: Annotated[str | Sequence[str] | None,
-        Flag("--precision LIST", "fp32, fp16, bf16, int8, fp8 or auto.", Topic.FIRST, "run build", list[str]),
-        Flag("--precision LIST", "fp32, fp16, bf16, int8 or fp8.", Topic.FIRST, "upgrade", list[str]),
-        Flag("--precision TYPE", "That of a plan which tritongen did not build.", Topic.ACCURACY, "validate")]
+        Flag("--precision LIST", f"{_PRECISIONS} or auto.", Topic.FIRST, "run build", list[str]),
+        Flag("--precision LIST", f"{_PRECISIONS}.", Topic.FIRST, "upgrade", list[str]),
+        Flag("--precision TYPE", "That of a plan which tritongen did not build.", Topic.ACCURACY, "validate"),
+        AlsoInPython("matrix")]
     data: Annotated[StrPath | None,
         Flag("--data FILE", "Samples: an array for each input.", Topic.FIRST, f"{_BUILD} init {_TEST}", Path)]
     triton: Annotated[str | None,
-        Flag("--triton YY.MM", "The Triton release that serves.", Topic.FIRST, f"{_WITH_RELEASE} init lint matrix")]
+        Flag("--triton YY.MM", "The Triton release that serves.", Topic.FIRST, f"{_WITH_RELEASE} init lint matrix"),
+        AlsoInPython("upgrade")]
     arch: Annotated[str | Sequence[str] | None,
         Flag("--arch LIST", "GPUs: sm89, 8.9 or L4.", Topic.FIRST, f"{_BUILD} init explain matrix", list[str]),
         Flag("--arch LIST", "The fleet's GPUs; each must have a plan.", Topic.FIRST, "lint", list[str])]
@@ -81,7 +94,8 @@ class Options(TypedDict, total=False):
     name: Annotated[str | None,
         Flag("--name NAME", "The model's name. Default: the file's.", Topic.MODEL, "init"),
         Flag("--name NAME", "Only this model and what it needs; with one source, its name.", Topic.MODEL, _BUILD),
-        Flag("--name NAME", "Only this model of the repository.", Topic.FIRST, _ONE_MODEL)]
+        Flag("--name NAME", "Only this model of the repository.", Topic.FIRST, _ONE_MODEL),
+        AlsoInPython("matrix")]
     shapes: Annotated[Mapping[str, str | Sequence[int]] | None,
         Flag("--shape NAME=SHAPE", "1x1:8x64:32x256 (min:opt:max) or one shape, with the batch axis.", Topic.MODEL,
              f"{_BUILD} init {_TEST}", list[str])]
@@ -101,29 +115,35 @@ class Options(TypedDict, total=False):
         Flag("--fix-graph", "Correct declarations and nodes, in a copy.", Topic.MODEL, f"{_BUILD} init", bool)]
 
     targets: Annotated[StrPath | None,
-        Flag("--targets FILE", "The samples' labels: text, CSV or COCO.", Topic.ACCURACY, f"{_BUILD} validate", Path)]
+        Flag("--targets FILE", "The samples' labels: text, CSV or COCO.", Topic.ACCURACY, f"{_BUILD} validate", Path),
+        AlsoInPython("bench tune")]
     expected: Annotated[StrPath | None,
-        Flag("--expected FILE", "The outputs that the samples should get.", Topic.ACCURACY, "run build validate", Path)]
+        Flag("--expected FILE", "The outputs that the samples should get.", Topic.ACCURACY, "run build validate", Path),
+        AlsoInPython("upgrade bench tune")]
     max_drop: Annotated[float | None,
-        Flag("--max-drop SHARE", "The budget; half a point is 0.005.", Topic.ACCURACY, f"{_BUILD} validate", float)]
+        Flag("--max-drop SHARE", "The budget; half a point is 0.005.", Topic.ACCURACY, f"{_BUILD} validate", float),
+        AlsoInPython("bench tune")]
     time_budget: Annotated[float | None,
-        Flag("--time-budget SECONDS", "For one model. Default: no limit.", Topic.ACCURACY, f"{_BUILD} validate", float)]
+        Flag("--time-budget SECONDS", "For one model. Default: no limit.", Topic.ACCURACY, f"{_BUILD} validate", float),
+        AlsoInPython("tune")]
     reference: Annotated[StrPath | None,
-        Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "run build validate tune")]
+        Flag("--reference MODEL", "The ONNX model to compare with.", Topic.ACCURACY, "run build validate tune"),
+        AlsoInPython("upgrade bench")]
     replay: Annotated[StrPath | None,
         Flag("--replay FILE", "Only send the request that a failed check saved.", Topic.ACCURACY, "validate", Path)]
     keep_samples: Annotated[StrPath | None,
         Flag("--keep-samples DIR", "Save failed requests whole, and the source's answers to your samples.",
-             Topic.ACCURACY, "run validate", Path)]
+             Topic.ACCURACY, "run validate", Path),
+        AlsoInPython("upgrade tune")]
     record: Annotated[StrPath | None,
         Flag("--record DIR", "Also save each model's requests and answers.", Topic.ACCURACY, "validate", Path),
         Flag("--record DIR", "Keep the old side's requests and answers.", Topic.ACCURACY, "upgrade", Path)]
     against: Annotated[StrPath | None,
         Flag("--against DIR", "Judge by a recording, or by Triton's traces.", Topic.ACCURACY, "validate", Path)]
-    preprocess: Mapping[str, Any] | None
-    metrics: Sequence[Mapping[str, Any]] | None
-    tolerance: Mapping[str, float] | None
-    output_kinds: Mapping[str, str | Mapping[str, Any]] | None
+    preprocess: Annotated[Mapping[str, Any] | None, AlsoInPython(f"{_BUILD} init {_TEST}")]
+    metrics: Annotated[Sequence[Mapping[str, Any]] | None, AlsoInPython(f"{_BUILD} {_TEST}")]
+    tolerance: Annotated[Mapping[str, float] | None, AlsoInPython(f"{_BUILD} {_TEST}")]
+    output_kinds: Annotated[Mapping[str, str | Mapping[str, Any]] | None, AlsoInPython(f"{_BUILD} {_TEST}")]
 
     calibration: Annotated[StrPath | None,
         Flag("--calibration FILE", "Samples to calibrate INT8 or FP8 with.", Topic.PRECISION, _BUILD, Path)]
@@ -132,7 +152,8 @@ class Options(TypedDict, total=False):
     quantization: Annotated[Mapping[str, Any] | None,
         Flag("--method NAME", "Calibrate by max, percentile or entropy.", Topic.PRECISION, "run build", key="method"),
         Flag("--repair", "Keep nodes in higher precision to meet the budget.", Topic.PRECISION, "run build", bool,
-             key="repair")]
+             key="repair"),
+        AlsoInPython("upgrade")]
 
     builder: Annotated[Mapping[str, Any] | None,
         Flag("--builder KIND", "api or trtexec.", Topic.PLANS, _BUILD, key="kind"),
@@ -149,7 +170,7 @@ class Options(TypedDict, total=False):
     onnx: Annotated[Mapping[str, StrPath] | Sequence[str] | None,
         Flag("--onnx NAME=FILE", "The ONNX source of a repository's model, or of NAME/VERSION.", Topic.PLANS, "upgrade",
              list[str])]
-    expect: Mapping[str, Any] | None
+    expect: Annotated[Mapping[str, Any] | None, AlsoInPython(_BUILD)]
 
     runner: Annotated[str | None,
         Flag("--runner KIND", "Where plans are built: local, docker or kubernetes.", Topic.FLEET, _BUILD)]
@@ -159,25 +180,30 @@ class Options(TypedDict, total=False):
              key="storage"),
         Flag("--volume-claim NAME", "The claim that holds that folder.", Topic.FLEET, _BUILD, key="volume_claim")]
     tools_image: Annotated[str | None,
-        Flag("--tools-image IMAGE", "Triton and tritongen, to validate on nodes.", Topic.FLEET, "run upgrade")]
+        Flag("--tools-image IMAGE", "Triton and tritongen, to validate on nodes.", Topic.FLEET, "run upgrade"),
+        AlsoInPython("build")]
     only_arch: Annotated[str | Sequence[str] | None,
         Flag("--only-arch LIST", "Only these of the spec's architectures.", Topic.FLEET, _BUILD, list[str]),
         Flag("--only-arch LIST", "Only the plans for these architectures.", Topic.FLEET, _TEST, list[str])]
 
     server: Annotated[str | None,
-        Flag("--server KIND", "embedded, docker, a tritonserver's path, or a URL.", Topic.SERVER, f"{_CONNECT} serve")]
+        Flag("--server KIND", "embedded, docker, a tritonserver's path, or a URL.", Topic.SERVER, f"{_CONNECT} serve"),
+        AlsoInPython("build")]
     image: Annotated[str | None,
-        Flag("--image IMAGE", "A Triton image other than the release's own.", Topic.SERVER, _WITH_RELEASE)]
+        Flag("--image IMAGE", "A Triton image other than the release's own.", Topic.SERVER, _WITH_RELEASE),
+        AlsoInPython("upgrade")]
     headers: Annotated[Sequence[str] | None,
         Flag("--header 'NAME: VALUE'", "Sent to a server given by URL.", Topic.SERVER, f"{_CONNECT} {_VERIFY}",
              list[str])]
     ca_cert: Annotated[StrPath | None,
         Flag("--ca-cert FILE", "The CA of a grpcs:// or https:// server.", Topic.SERVER, f"{_CONNECT} {_VERIFY}", Path)]
     load: Annotated[bool | None,
-        Flag("--load", "Allow loading models on a server given by URL.", Topic.SERVER, f"run {_TEST} {_VERIFY}", bool)]
+        Flag("--load", "Allow loading models on a server given by URL.", Topic.SERVER, f"run {_TEST} {_VERIFY}", bool),
+        AlsoInPython("upgrade")]
 
     concurrency: Annotated[int | str | Sequence[int] | None,
-        Flag("--concurrency LIST", "Requests in flight. Default: 1,8.", Topic.SPEED, _MEASURE, list[str])]
+        Flag("--concurrency LIST", "Requests in flight. Default: 1,8.", Topic.SPEED, _MEASURE, list[str]),
+        AlsoInPython("build")]
     bench: Annotated[Mapping[str, Any] | None,
         Flag("--batch-size N", "Rows in each request. Default: 1.", Topic.SPEED, _MEASURE, int, key="batch_size"),
         Flag("--seconds N", "The longest to measure each load.", Topic.SPEED, _MEASURE, float, key="max_seconds"),
@@ -196,7 +222,8 @@ class Options(TypedDict, total=False):
         Flag("--min-throughput N", "Gate: samples a second.", Topic.SPEED, "run bench", float, key="min_throughput"),
         Flag("--baseline NAME", "Another model to compare with, in turns.", Topic.SPEED, "run bench", key="baseline"),
         Flag("--min-speedup RATIO", "Gate, against --baseline. Default: 0.95.", Topic.SPEED, "run bench", float,
-             key="min_speedup")]
+             key="min_speedup"),
+        AlsoInPython("build")]
 
     results: Annotated[StrPath | None,
         Flag("--results DIR", "Where records go. Default: REPO-results.", Topic.OUTPUT, f"{_BUILD} {_TEST}", Path)]
@@ -216,6 +243,16 @@ def flags() -> Iterator[tuple[str, Flag]]:
     """Each flag, with its keyword."""
     for keyword, annotation in Options.__annotations__.items():
         yield from ((keyword, flag) for flag in typing.get_args(annotation) if isinstance(flag, Flag))
+
+
+def keywords_of(command: str) -> set[str]:
+    """Return the keywords that have an effect on the command."""
+    return {
+        keyword
+        for keyword, annotation in Options.__annotations__.items()
+        for use in typing.get_args(annotation)
+        if isinstance(use, Flag | AlsoInPython) and command in use.commands.split()
+    }
 
 
 def spelling(keys: Sequence[str | int]) -> str:

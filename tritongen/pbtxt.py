@@ -3,14 +3,12 @@
 import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from google.protobuf import json_format, text_format
+from google.protobuf.message import Message
 
 from tritongen.errors import suggest
-
-Config: TypeAlias = Any
-"""A `ModelConfig` message, or one of its parts. tritonclient ships no types for them."""
 
 
 def _load_schema() -> Any:
@@ -25,7 +23,24 @@ def _load_schema() -> Any:
     return module
 
 
-schema = _load_schema()
+if TYPE_CHECKING:
+    import triton_model_config
+
+    schema = triton_model_config
+else:
+    schema = _load_schema()
+
+Config: TypeAlias = schema.ModelConfig
+Tensor: TypeAlias = schema.ModelInput | schema.ModelOutput
+State: TypeAlias = schema.ModelSequenceBatching.State
+Step: TypeAlias = schema.ModelEnsembling.Step
+
+
+class Typed(Protocol):
+    """Any part of a config that has a `data_type`."""
+
+    @property
+    def data_type(self) -> schema.DataType: ...
 
 
 class FieldError(ValueError):
@@ -44,18 +59,23 @@ def from_mapping(fields: Mapping[str, Any], *, allow_unknown: bool = False) -> C
     return json_format.ParseDict(dict(fields), schema.ModelConfig(), allow_unknown)
 
 
-def to_mapping(config: Config) -> dict[str, Any]:
+def to_mapping(config: Message) -> dict[str, Any]:
     return json_format.MessageToDict(config, preserving_proto_field_name=True)
 
 
-def type_name(entry: Config) -> str:
+def tensors(config: Config) -> list[Tensor]:
+    """Return the inputs, then the outputs."""
+    return [*config.input, *config.output]
+
+
+def type_name(entry: Typed) -> str:
     """The `data_type` of an input or an output, as in `TYPE_FP32`."""
     return str(
         schema.DataType.Name(entry.data_type) if entry.data_type in schema.DataType.values() else entry.data_type
     )
 
 
-def to_text(config: Config) -> str:
+def to_text(config: Message) -> str:
     return text_format.MessageToString(config, as_utf8=True, use_short_repeated_primitives=True)
 
 

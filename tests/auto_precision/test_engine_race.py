@@ -11,14 +11,15 @@ from zoo import io, model, op
 import tritongen
 from tritongen.auto_precision import engine_race
 from tritongen.auto_precision import search as choosing
-from tritongen.auto_precision.contest import LOWEST_FIRST, Candidate, Contest, Outcome, Timing
+from tritongen.auto_precision.contest import Candidate, Contest, Outcome, Timing
 from tritongen.auto_precision.engine_times import time_in_turns
 from tritongen.inference import loading
+from tritongen.precisions import FASTEST_FIRST
 from tritongen.records.results import Measurement, ServerTime
 
 
 def contest_of(timings):
-    contest = Contest({precision: Candidate(precision, "none") for precision in LOWEST_FIRST}, is_timed=True)
+    contest = Contest({precision: Candidate(precision, "none") for precision in FASTEST_FIRST}, is_timed=True)
     contest.timings = timings
     return contest
 

@@ -90,7 +90,7 @@ def test_a_slow_spell_of_the_machine_is_not_taken_for_a_limit(bench, monkeypatch
 
     def slowed(*arguments, **options):
         measured = measure(*arguments, **options)
-        return measured.model_copy(update={"throughput": 0.7 * measured.throughput})
+        return measured.updated(throughput=0.7 * measured.throughput)
 
     monkeypatch.setattr(search_module, "measure", slowed)
     (capacity,) = bench("batched", 1, capacity=True, max_seconds=STEADY["max_seconds"]).capacity

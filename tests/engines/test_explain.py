@@ -342,5 +342,5 @@ def test_sparsity_is_said_to_speed_up_only_the_layers_that_have_its_kernel(tacti
         facts = EngineFacts(layers=(read_layer(entry),), times=(("conv", 1.0),), ms=1.0, sparsity_allowed=allowed)
         return explanation_of(name, facts)
 
-    allowed = engine("sparse", tactic, True).model_copy(update={"dense_ms": 1.0})
+    allowed = engine("sparse", tactic, True).updated(dense_ms=1.0)
     assert re.search(said, difference(allowed, engine("dense", DENSE, False)).detail)

@@ -65,7 +65,7 @@ def test_tuning_one_version_keeps_every_record_true(spec, tmp_path):
     older = list_models(tmp_path / "repo")[0].at(1)
     contents = {name: older.folder / name for name in older.record.files if name != "config.pbtxt"}
     with locked(tmp_path / "repo") as store:
-        store.install(older.record.model_copy(update={"tuned": {"instance_group": [{"count": 3}]}}), contents)
+        store.install(older.record.updated(tuned={"instance_group": [{"count": 3}]}), contents)
     tritongen.build(spec())
     (model,) = list_models(tmp_path / "repo")
     assert (model.record.version, model.config.instance_group[0].count) == (3, 3)

@@ -58,7 +58,7 @@ def reports(tmp_path_factory):
         classes=(lost,),
     )
     bad = bad.updated(
-        validations=(bad.validations[0].model_copy(update={"metrics": (metric,)}),),
+        validations=(bad.validations[0].updated(metrics=(metric,)),),
         explanations=tritongen.explain(path, profile=profile).explanations,
     )
     records = [bad, record("T4", "24.04", model=NAME), record("L4", "24.04", model=NAME), record("A10", model=NAME)]
@@ -143,7 +143,7 @@ def full_run(status="passed", **options):
     limits = {"min_speedup": 0.95, "concurrency": 8, "pairs": 8}
     return results.updated(
         exit_code=int(status == "failed"),
-        validations=(results.validations[0].model_copy(update={"checks": checks}),),
+        validations=(results.validations[0].updated(checks=checks),),
         conversions=(Conversion(model="m_int8", precision="int8", nodes=9, quantized_share=0.87),),
         speedups=(
             Speedup(model="m_int8", baseline="m_fp16", status="passed", ratio=1.5, interval=(1.4, 1.6), **limits),
@@ -188,7 +188,7 @@ def test_a_model_that_misses_a_gate_is_not_shown_as_passed(shown):
 
 def test_a_dry_run_shows_its_commands(shown):
     results = record(built=False)
-    build = results.builds[0].model_copy(update={"status": "to build", "command": "trtexec --int8"})
+    build = results.builds[0].updated(status="to build", command="trtexec --int8")
     assert "b: trtexec --int8" in shown(results.updated(command="build", builds=(build,)))
 
 

@@ -92,7 +92,7 @@ def test_the_spec_changes_the_tuning_and_the_versions(repo, tmp_path):
     assert (results.exit_code, codes(results, "warning")) == (0, ["file-left-out"])
     record = list_models(copy, ["scorer"])[0].record
     assert record.labels == {"y": "names.txt"}
-    assert model_config(record.model_copy(update={"labels": {"y": "other"}})).output[0].label_filename == "other"
+    assert model_config(record.updated(labels={"y": "other"})).output[0].label_filename == "other"
 
 
 def test_what_cannot_be_carried_or_probed_is_named(repo, tmp_path):

@@ -19,11 +19,11 @@ def record(zoo_model, tmp_path):
     """Of a model whose length varies, as if it had been built for classic TensorRT with graphs."""
     shapes = {"input_ids": "1x1:8x16:48x32"}
     tritongen.build(zoo_model("token_ids_gather"), tmp_path / "repo", name="m", shapes=shapes)
-    return list_models(tmp_path / "repo")[0].record.model_copy(update={"backend": "tensorrt", "cuda_graphs": True})
+    return list_models(tmp_path / "repo")[0].record.updated(backend="tensorrt", cuda_graphs=True)
 
 
 def with_batch(record, size):
-    return record.interface.model_copy(update={"max_batch_size": size})
+    return record.interface.updated(max_batch_size=size)
 
 
 def sizes_of(cuda):
@@ -34,7 +34,7 @@ def sizes_of(cuda):
 
 def test_the_config_captures_the_batches_that_form_and_none_that_triton_would_refuse(record):
     def sizes(**changes):
-        return sizes_of(generated_graph_fields(record.model_copy(update=changes)))
+        return sizes_of(generated_graph_fields(record.updated(**changes)))
 
     assert sizes() == [*range(1, 17), 32, 48]
     assert sizes(config={"dynamic_batching": {"preferred_batch_size": [24]}})[16:] == [24, 32, 48]
@@ -44,7 +44,7 @@ def test_the_config_captures_the_batches_that_form_and_none_that_triton_would_re
 
 def test_a_build_says_where_graphs_do_nothing(record):
     def severities(**changes):
-        return [finding.severity for finding in graph_findings(record.model_copy(update=changes))]
+        return [finding.severity for finding in graph_findings(record.updated(**changes))]
 
     assert (severities(), severities(interface=with_batch(record, 0))) == (["info"], ["warning"])
     assert severities(cuda_graphs=False) == severities(backend="tensorrt_rtx", interface=with_batch(record, 0)) == []

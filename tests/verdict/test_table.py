@@ -27,7 +27,7 @@ def metric(drop, interval, budget, **more):
 def scored(result, **options):
     results = record(**options)
     update = {"scores": {}, "metrics": (result,), "status": result.status}
-    return results.updated(validations=(results.validations[0].model_copy(update=update),))
+    return results.updated(validations=(results.validations[0].updated(**update),))
 
 
 @pytest.mark.parametrize("is_estimate", [False, True])
@@ -66,12 +66,12 @@ def with_gate(status, name="speed"):
 
 def with_noisy_speed():
     results = record()
-    return results.updated(measurements=(results.measurements[0].model_copy(update={"status": "inconclusive"}),))
+    return results.updated(measurements=(results.measurements[0].updated(status="inconclusive"),))
 
 
 def with_a_gpu_missing():
     results = record()
-    absent = results.validations[0].model_copy(update={"status": "not run", "arch": "sm75", "device": None})
+    absent = results.validations[0].updated(status="not run", arch="sm75", device=None)
     return results.updated(validations=(*results.validations, absent))
 
 

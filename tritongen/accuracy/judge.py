@@ -176,9 +176,7 @@ class Judge:
         fields: dict[str, object] = {"kind": meaning.kind, "kind_reason": meaning.reason} if meaning else {}
         if name in self._faults:
             fault, sample = self._faults[name]
-            return score.model_copy(
-                update=fields | {"passed": False, "fault": fault, "sample": sample, "detail": fault}
-            )
+            return score.updated(**fields | {"passed": False, "fault": fault, "sample": sample, "detail": fault})
         figures: list[Figure] = []
         if name in self._judges:
             figures, fields = self._judges[name].figures(), fields | self._judges[name].measures()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from tritongen.precisions import PRECISIONS, ErrorTraits, PrecisionName, is_quantized
 from tritongen.records.checks import Tolerance
 from tritongen.spec.schema import Checks
 
@@ -12,30 +13,14 @@ SLACK_FOR_UNKNOWN_SCALES = 2
 INTEGER_KERNEL_ERROR = 6e-3
 """The `least_error` where the simulation runs the very Q/DQ graph that is served."""
 
-Arithmetic = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"]
+Arithmetic = Literal[PrecisionName, "tf32"]
 """A precision, or TF32: GPUs compute FP32 matrix products with FP16's 10-bit mantissa."""
 A = TypeVar("A", bound=Arithmetic)
 
-
-@dataclass(frozen=True)
-class Traits:
-    factor: float
-    """The served error may be this many times that of the simulation. FP16 kernels may also sum in FP16."""
-    rounding: float
-    """The share of its own size by which storing an answer moves it."""
-    assumed_error: float
-    """Stands in for the simulation's error, as a share of each value, where no model can be simulated."""
-    simulation_scale: float = 1
-    """FP32 is simulated as FP16, whose error it has with 13 more bits, less 6 that long sums can cost."""
-
-
-TRAITS: dict[Arithmetic, Traits] = {
-    "fp32": Traits(factor=4, rounding=2e-6, assumed_error=2e-5, simulation_scale=2.0**-7),
-    "tf32": Traits(factor=4, rounding=2.5e-4, assumed_error=3e-3),
-    "fp16": Traits(factor=8, rounding=2.5e-4, assumed_error=3e-3),
-    "bf16": Traits(factor=4, rounding=2e-3, assumed_error=2.5e-2),
-    "int8": Traits(factor=3, rounding=2.5e-4, assumed_error=0.08),
-    "fp8": Traits(factor=3, rounding=2.5e-4, assumed_error=0.08),
+TRAITS: dict[Arithmetic, ErrorTraits] = {
+    "fp32": PRECISIONS["fp32"].error,
+    "tf32": ErrorTraits(factor=4, rounding=2.5e-4, assumed_error=3e-3),
+    **{name: traits.error for name, traits in PRECISIONS.items()},
 }
 """From the finest to the coarsest."""
 
@@ -55,7 +40,7 @@ class Limits:
     """Are the answers those of the simulation itself?"""
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> ErrorTraits:
         return TRAITS[self.precision]
 
     @property
@@ -68,7 +53,7 @@ class Limits:
 
     @property
     def is_quantized(self) -> bool:
-        return self.precision in ("int8", "fp8")
+        return is_quantized(self.precision)
 
     @property
     def accepts_stated_error(self) -> bool:

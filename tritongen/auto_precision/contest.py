@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from tritongen.accuracy.metrics import describe_metric
 from tritongen.benchmarking.intervals import interval
 from tritongen.findings import Finding, listed
+from tritongen.precisions import FASTEST_FIRST
 from tritongen.records.base import Precision, Status
 from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice, all_nodes
 from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results, Validation
 from tritongen.spec.matrix import Simulates
 from tritongen.verdict.rule import Interval, at_least
 
-LOWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
 WORTH_THE_RISK = 1.05
 """A lower precision wins only if it is proven to be this many times as fast."""
 _CONFIDENCE = 0.99
@@ -65,7 +65,7 @@ def is_settled(timings: Mapping[Precision, Timing]) -> bool:
 
 
 def _above(precision: Precision, others: Collection[Precision]) -> list[Precision]:
-    return [other for other in LOWEST_FIRST[LOWEST_FIRST.index(precision) + 1 :] if other in others]
+    return [other for other in FASTEST_FIRST[FASTEST_FIRST.index(precision) + 1 :] if other in others]
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Outcome:
 
     def after_keeping(self, kept: tuple[KeptNodes, ...]) -> "Outcome":
         """For the trial that followed a repair on real plans."""
-        loss = self.loss and self.loss.model_copy(update={"detail": self.loss.detail + _was_with(kept)})
+        loss = self.loss and self.loss.updated(detail=self.loss.detail + _was_with(kept))
         return replace(self, loss=loss, is_repaired=self.is_repaired or bool(kept), kept=kept)
 
 
@@ -100,7 +100,7 @@ class Contest:
     @property
     def contenders(self) -> list[Precision]:
         """Those that have not lost, the lowest first. BF16 is no faster than FP16, so it only stands in for that."""
-        left = [p for p in LOWEST_FIRST if not self.outcomes.get(p, Outcome()).loss]
+        left = [p for p in FASTEST_FIRST if not self.outcomes.get(p, Outcome()).loss]
         return [precision for precision in left if precision != "bf16" or "fp16" not in left]
 
     @property
@@ -128,7 +128,7 @@ class Contest:
 
     def choice(self, model: str, arch: str | None) -> PrecisionChoice:
         """If none is proven, it is the source's own precision, which the run then judges like any other."""
-        best = self.leader or LOWEST_FIRST[-1]
+        best = self.leader or FASTEST_FIRST[-1]
         won, timing = self.outcomes[best], self.timings.get(best) if self.leader else None
         return PrecisionChoice(
             model=model,
@@ -138,7 +138,7 @@ class Contest:
             throughput=timing.throughput if timing else None,
             is_repaired=won.is_repaired,
             kept=won.kept,
-            lost=tuple(self._loss(precision, best) for precision in LOWEST_FIRST if precision != best),
+            lost=tuple(self._loss(precision, best) for precision in FASTEST_FIRST if precision != best),
         )
 
     def _loss(self, precision: Precision, best: Precision) -> Loss:

@@ -8,13 +8,14 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from tritongen import progress
-from tritongen.auto_precision.contest import LOWEST_FIRST, Candidate, Contest, Outcome, outcome_of
+from tritongen.auto_precision.contest import Candidate, Contest, Outcome, outcome_of
 from tritongen.auto_precision.engine_race import race_engines
 from tritongen.building.build import BuildOrder, BuiltRepository, build_alone
 from tritongen.diagnosis.repair import repair_failed_plans
 from tritongen.errors import BadInput, TritongenError
 from tritongen.files.cache import scratch_folder
 from tritongen.findings import Finding
+from tritongen.precisions import FASTEST_FIRST, PRECISIONS, is_quantized
 from tritongen.preparing.models import PreparedModel, prepare_model
 from tritongen.proving.prove import try_out
 from tritongen.proving.tester import server_options_of
@@ -128,8 +129,8 @@ class _Search:
         has_gpu = runs_on_nodes(self._repo_settings) or any(place in (None, gpu.arch) for gpu in local_gpus())
         is_timed = has_gpu and not self._repo_settings.dry_run
         simulates: Simulates = "none" if is_timed and place else "all"
-        contest = Contest({precision: Candidate(precision, simulates) for precision in LOWEST_FIRST}, is_timed)
-        for precision in LOWEST_FIRST:
+        contest = Contest({precision: Candidate(precision, simulates) for precision in FASTEST_FIRST}, is_timed)
+        for precision in FASTEST_FIRST:
             if reason := self._obstacle(precision):
                 loss = Loss(precision=precision, reason="unavailable", detail=reason)
                 contest.outcomes[precision] = Outcome(loss, is_built=False)
@@ -139,17 +140,17 @@ class _Search:
         """Repair, and sparse kernels for pruned weights, unless the spec has decided on those."""
         quantization, builder = variant.settings.quantization, variant.settings.builder
         if "repair" not in quantization.model_fields_set:
-            quantization = quantization.model_copy(update={"repair": True})
+            quantization = quantization.updated(repair=True)
         if "sparsity" not in builder.model_fields_set and self._interface.pruned_layers and self._source.plan_builds:
-            builder = builder.model_copy(update={"sparsity": True})
+            builder = builder.updated(sparsity=True)
         return _changed(variant, variant.precision, quantization=quantization, builder=builder)
 
     def _obstacle(self, precision: Precision) -> str | None:
         if precision != "fp32" and self._interface.precision != "fp32":
             return f"The graph already computes in {self._interface.precision}."
-        if precision in ("bf16", "fp8") and not self._source.plan_builds:
+        if PRECISIONS[precision].is_emulated_by_onnxruntime and not self._source.plan_builds:
             return f"ONNX Runtime only emulates {precision}."
-        if precision in ("int8", "fp8") and not all(variant.settings.calibration for variant in self._versions):
+        if is_quantized(precision) and not all(variant.settings.calibration for variant in self._versions):
             return "It needs samples to calibrate with; give them with --calibration."
         return None
 
@@ -167,7 +168,7 @@ class _Search:
             race = next((race for race in races if place in (None, race.arch)), None)
             if race is None and not contest.device:  # The server runs them on a CPU, or cannot run them.
                 contest.is_timed = False
-                contest.candidates = {precision: Candidate(precision, "all") for precision in LOWEST_FIRST}
+                contest.candidates = {precision: Candidate(precision, "all") for precision in FASTEST_FIRST}
                 continue
             contest.raced, contest.timings = set(candidates), dict(race.timings) if race else {}
             contest.device = race.device if race else contest.device
@@ -227,9 +228,7 @@ class _Search:
         rows = 1 if self._interface.sequencing else usual_rows(self._source.record)
         archs, variants = tuple(filter(None, places)), []
         for variant in self._versions:
-            bench = variant.settings.bench.model_copy(
-                update=_NO_GATES | {"batch_size": rows, "rates": (), "capacity": False}
-            )
+            bench = variant.settings.bench.updated(**_NO_GATES | {"batch_size": rows, "rates": (), "capacity": False})
             measuring = {"bench": bench, "concurrency": (1,), "expect": Expect(), "arch_precision": {}}
             tried = dataclasses.replace(variant, simulates=candidate.simulates)
             for arch in archs:
@@ -242,7 +241,7 @@ class _Search:
         """In a scratch repository. Conversions and plans are cached, so each is made once."""
         with scratch_folder() as scratch:
             places = {"output": scratch / "repository", "results": scratch / "results"}
-            yield build_alone(variants, self._repo_settings.model_copy(update=places))
+            yield build_alone(variants, self._repo_settings.updated(**places))
 
     def _pinned(self, variant: Variant, choices: Sequence[PrecisionChoice]) -> Variant:
         """Plans are all exceptions to FP32, so that hosts which chose differently can still be merged."""
@@ -256,7 +255,7 @@ class _Search:
         sparsity = self._versions[0].settings.builder.sparsity and choice.arch is not None
         precision = self._interface.precision if choice.precision == "fp32" else choice.precision
         lost = tuple(loss for loss in choice.lost if loss.precision != precision)
-        return choice.model_copy(update={"precision": precision, "lost": lost, "sparsity": sparsity})
+        return choice.updated(precision=precision, lost=lost, sparsity=sparsity)
 
 
 def _first_need(needs: Mapping[Place, Need]) -> tuple[Need, list[Place]] | None:

@@ -14,6 +14,7 @@ from tritongen.benchmarking.search import LoadSearch
 from tritongen.benchmarking.telemetry import Step, steps_of
 from tritongen.errors import BadInput, Unavailable
 from tritongen.records.capacity import Bottleneck, Limit
+from tritongen.records.checks import SharedMemory
 from tritongen.records.results import Measurement
 
 _WORTH_NAMING = 1.25
@@ -60,9 +61,9 @@ class BottleneckSearch:
         if any(reading and reading.probe.errors for reading in [*turn._readings, *turn._shared.values()]):
             return []
         scale = served.probe.throughput / now.probe.throughput
-        return [rung.model_copy(update={"throughput": scale * rung.throughput}) for rung in turn._ladder(now)]
+        return [rung.updated(throughput=scale * rung.throughput) for rung in turn._ladder(now)]
 
-    def _again(self, reading: Reading, shared_memory: str | None = None) -> Reading:
+    def _again(self, reading: Reading, shared_memory: SharedMemory | None = None) -> Reading:
         workload = self._search.workload(reading.probe.batch_size, shared_memory)
         return take_reading(workload, reading.probe.concurrency, self._search.probe_seconds, reading.processes)
 
@@ -97,7 +98,7 @@ class BottleneckSearch:
         for (_, step), rate in zip(rates, following, strict=True):
             rungs.append(Bottleneck(limit="step", step=step.name, throughput=rate, is_measured=False))
             if not step.is_code:  # The models after it are faster than an engine, so they limit nothing.
-                return [*rungs[:-1], rungs[-1].model_copy(update={"throughput": rungs[-2].throughput})]
+                return [*rungs[:-1], rungs[-1].updated(throughput=rungs[-2].throughput)]
         return rungs
 
     @cached_property
@@ -178,7 +179,7 @@ def _rising(served: float, rungs: Sequence[Bottleneck]) -> list[Bottleneck]:
             kept.append(rung)
     # Instances that do not share a device can together serve more than one of them computes.
     top = max(served, *(rung.throughput for rung in rungs))
-    return [*kept, rungs[-1].model_copy(update={"throughput": top})]
+    return [*kept, rungs[-1].updated(throughput=top)]
 
 
 def gains(served: float, ladder: Sequence[Bottleneck]) -> list[float]:

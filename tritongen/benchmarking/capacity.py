@@ -75,9 +75,7 @@ def _replicas(search: LoadSearch) -> Replicas | None:
         return None
     workload = replace(search.workload(settings.batch_size), settings=settings)
     replicas = count_replicas(workload, settings.target_rate, capacity)
-    return replicas.model_copy(
-        update={"is_upper_bound": replicas.count > 1 and settings.batch_size in search.cut_short}
-    )
+    return replicas.updated(is_upper_bound=replicas.count > 1 and settings.batch_size in search.cut_short)
 
 
 def _findings(search: LoadSearch, capacity: Capacity) -> Iterator[Finding]:

@@ -27,7 +27,7 @@ def with_remedies(workload: Workload, served: float, ladder: Sequence[Bottleneck
     for rung, gain in steps:
         first = smaller if moving and rung is moving[0][0] else []
         remedies = (*first, *_remedies(workload, rung, gain, is_top=rung is ladder[-1]))
-        rungs.append(rung.model_copy(update={"remedies": remedies}))
+        rungs.append(rung.updated(remedies=remedies))
     return tuple(rungs)
 
 

@@ -10,6 +10,7 @@ from tritongen.benchmarking.probes import GAIN, ROUNDS, Reading, is_within, next
 from tritongen.benchmarking.workload import Workload, prepare
 from tritongen.inference.loaded import LoadedModel
 from tritongen.records.capacity import Probe
+from tritongen.records.checks import SharedMemory
 from tritongen.records.results import Measurement
 from tritongen.repository.sequence_batching import instance_count
 
@@ -75,13 +76,11 @@ class LoadSearch:
             self._measured[load] = measure(self.workload(probe.batch_size), probe.concurrency, processes=processes)
         return self._measured[load]
 
-    def workload(self, rows: int, shared_memory: str | None = None) -> Workload:
+    def workload(self, rows: int, shared_memory: SharedMemory | None = None) -> Workload:
         key = (rows, shared_memory or self.settings.shared_memory)
         if key not in self._workloads:
             seconds = self.settings.max_seconds / 3
-            settings = self.settings.model_copy(
-                update={"batch_size": rows, "shared_memory": key[1], "max_seconds": seconds}
-            )
+            settings = self.settings.updated(batch_size=rows, shared_memory=key[1], max_seconds=seconds)
             self._workloads[key] = self._stack.enter_context(prepare(self.live, settings, seconds / 4))
         return self._workloads[key]
 

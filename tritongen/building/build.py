@@ -211,7 +211,7 @@ def build_repository(order: BuildOrder) -> BuiltRepository:
 
 
 def _stamped(record: ModelRecord, digests: Mapping[str, str | None]) -> ModelRecord:
-    return record.model_copy(update={"spec_digest": digests.get(record.name)})
+    return record.updated(spec_digest=digests.get(record.name))
 
 
 def _with_digest(draft: FolderDraft, digests: Mapping[str, str | None]) -> FolderDraft:
@@ -233,9 +233,9 @@ def _with_traces_by_name(selected: SpecModels, names: Collection[str]) -> tuple[
     for entries in pipelines.values():
         for name, declared in entries.items():
             if name in traced:
-                declared = declared.model_copy(update={"data": given.data, "targets": None, "expected": None})
+                declared = declared.updated(data=given.data, targets=None, expected=None)
             entries[name] = with_own_samples(declared, [name], names)
-    return spec.model_copy(update=pipelines), [
+    return spec.updated(**pipelines), [
         dataclasses.replace(one, settings=with_own_samples(one.settings, [one.name, one.model], names))
         for one in variants
     ]
@@ -294,8 +294,7 @@ def served_model(record: ModelRecord) -> ServedModel:
         size, batching = config.max_batch_size, "as its own config says" if config.input else "as Triton completes it"
         roles = (config_tensors(config, "input") or roles[0], config_tensors(config, "output") or roles[1])
     inputs, outputs = (
-        tuple(tensor.model_copy(update={"shape": wire_shape(tensor, size > 0)}) for tensor in tensors)
-        for tensors in roles
+        tuple(tensor.updated(shape=wire_shape(tensor, size > 0)) for tensor in tensors) for tensors in roles
     )
     return ServedModel(name=record.name, max_batch_size=size, batching=batching, inputs=inputs, outputs=outputs)
 
@@ -371,7 +370,7 @@ def _pipelines(
         record, contents = ensemble(name, declared, members, repo_settings, repository)
         measuring = steps.measuring if spec.ensembles[name].has_built_in_steps else {}
         update = {**measuring, **reference_fields(spec.ensembles[name], repository / name)}
-        folders += [*built_in, (record.model_copy(update=update), contents)]
+        folders += [*built_in, (record.updated(**update), contents)]
     return folders
 
 
@@ -383,7 +382,7 @@ def _foreseen(prepared: PreparedModel) -> ModelRecord:
         role: bound_tensors(prepared.plan_builds[0], getattr(prepared.record.interface, role), {})
         for role in ("inputs", "outputs")
     }
-    return prepared.record.model_copy(update={"interface": prepared.record.interface.model_copy(update=tensors)})
+    return prepared.record.updated(interface=prepared.record.interface.updated(**tensors))
 
 
 def _left_out(variant: Variant, repo_settings: RepositorySettings, error: TritongenError) -> Build:

@@ -31,7 +31,7 @@ def install_model(
         findings += notes
     folders.sort(key=lambda folder: folder[0].version)
     top = folders[-1][0]
-    records = [record.model_copy(update={"tuned": top.tuned}) for record, _ in folders]
+    records = [record.updated(tuned=top.tuned) for record, _ in folders]
     if len(records) > 1 and (message := config_conflict(records)):
         raise Failed("versions-disagree", top.name, message, "Build every version for the same architectures.")
     contents = {name: content for _, own in folders for name, content in own.items()}
@@ -51,7 +51,7 @@ def with_plans(
     before = read_records(folder)
     if version in before:
         plans, contents, findings = _with_earlier_plans(folder, before[version], prepared.record, plans, contents)
-    record = prepared.record.model_copy(update={"plans": tuple(sorted(plans, key=lambda plan: capability(plan.arch)))})
+    record = prepared.record.updated(plans=tuple(sorted(plans, key=lambda plan: capability(plan.arch))))
     return (_still_tuned(store, record), contents), findings
 
 
@@ -61,7 +61,7 @@ def _still_tuned(store: Store, record: ModelRecord) -> ModelRecord:
     previous = read_records(folder).get(record.version) or read_record(folder)
     has_same_state = previous and previous.interface.sequencing == record.interface.sequencing
     if previous and has_same_state and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
-        return record.model_copy(update={"tuned": previous.tuned})
+        return record.updated(tuned=previous.tuned)
     return record
 
 

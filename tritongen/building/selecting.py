@@ -40,7 +40,7 @@ class SpecModels:
     def only(self, names: Collection[str]) -> "SpecModels":
         kept = {group: {k: v for k, v in getattr(self.spec, group).items() if k in names} for group in _GROUPS}
         variants = [variant for variant in self.variants if variant.name in names]
-        return replace(self, spec=self.spec.model_copy(update=kept), variants=variants)
+        return replace(self, spec=self.spec.updated(**kept), variants=variants)
 
     @cached_property
     def _needs(self) -> Mapping[str, set[str]]:

@@ -16,7 +16,7 @@ from tritongen.targets.backends import ENSEMBLE, UNKNOWN
 from tritongen.targets.jetson import require_stock_image
 from tritongen.targets.releases import (
     DEFAULT_RELEASE,
-    Release,
+    TritonRelease,
     last_with_backend,
     loads_plan,
     oldest_loading,
@@ -34,7 +34,7 @@ _APART = "Give each a bundle of its own with --name"
 @dataclass(frozen=True)
 class BaseImage:
     name: str
-    release: Release | None
+    release: TritonRelease | None
     """None where the name of a user's own image does not tell."""
     rtx: str | None = None
     """The version of TensorRT-RTX to install."""
@@ -120,11 +120,11 @@ def _rtx_version(models: Sequence[StoredModel]) -> str | None:
     return built[0].version if built else None
 
 
-def _loading(plans: Sequence[BuiltBy]) -> list[Release]:
+def _loading(plans: Sequence[BuiltBy]) -> list[TritonRelease]:
     return [candidate for candidate in releases() if candidate.tensorrt and not _refused(candidate, plans)]
 
 
-def _refused(candidate: Release, plans: Sequence[BuiltBy]) -> list[BuiltBy]:
+def _refused(candidate: TritonRelease, plans: Sequence[BuiltBy]) -> list[BuiltBy]:
     return [
         plan
         for plan in plans
@@ -156,7 +156,7 @@ def _onnx_needs(models: Sequence[StoredModel]) -> Iterator[tuple[int, int]]:
             yield graph.ir_version, opset_of(graph)
 
 
-def _check_stock(chosen: Release, models: Sequence[StoredModel], plans: Sequence[BuiltBy]) -> None:
+def _check_stock(chosen: TritonRelease, models: Sequence[StoredModel], plans: Sequence[BuiltBy]) -> None:
     if refused := _refused(chosen, plans):
         message = f"Triton {chosen.name} holds TensorRT {chosen.tensorrt}, which cannot load: {_listed(refused)}."
         raise BadInput("tensorrt-mismatch", "Triton", message, "Build the plans for that release, or choose theirs.")
@@ -166,7 +166,7 @@ def _check_stock(chosen: Release, models: Sequence[StoredModel], plans: Sequence
             raise BadInput("bundle-conflict", model.name, message, "Give an image that has it, with --image.")
 
 
-def _may_have_backend(chosen: Release, model: StoredModel) -> bool:
+def _may_have_backend(chosen: TritonRelease, model: StoredModel) -> bool:
     """Lint reports a model that has no backend, and a release whose backends are unknown."""
     traits = model.traits
     if traits in (ENSEMBLE, UNKNOWN) or traits.has_library_in(

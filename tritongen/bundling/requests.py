@@ -57,7 +57,7 @@ def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input
     for step in (step for step in model.config.ensemble_scheduling.step if step.model_name in members):
         if inputs.keys() & step.input_map.values():
             for tensor in request_for(members[step.model_name].for_step(step.model_version), (*within, model.name)):
-                entry = inputs.get(step.input_map.get(tensor.name))
+                entry = inputs.get(step.input_map.get(tensor.name, ""))
                 if entry is not None and not tensor.is_guessed and _fits(tensor.shape, _dims(model, entry)):
                     found[entry.name] = replace(tensor, name=entry.name)
     return found
@@ -102,7 +102,7 @@ def _interface(model: StoredModel) -> Interface | None:
     return None
 
 
-def _guessed(model: StoredModel, entry: pbtxt.Config) -> Input:
+def _guessed(model: StoredModel, entry: pbtxt.Tensor) -> Input:
     """In the spec's shape, or else in that of a warm-up sample, or else in the smallest."""
     dims, rows = _dims(model, entry), [1] * bool(model.config.max_batch_size)
     profile = model.record.interface.profiles[0] if model.record else {}
@@ -114,7 +114,7 @@ def _guessed(model: StoredModel, entry: pbtxt.Config) -> Input:
     return Input(entry.name, datatype, shape, "text" if datatype == "BYTES" else 1, is_guessed=not is_safe)
 
 
-def _dims(model: StoredModel, entry: pbtxt.Config) -> list[int]:
+def _dims(model: StoredModel, entry: pbtxt.Tensor) -> list[int]:
     return [-1] * bool(model.config.max_batch_size) + list(entry.dims)
 
 

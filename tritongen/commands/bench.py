@@ -13,7 +13,7 @@ from tritongen.spec.options import ParsedOptions
 
 def bench(repository: StrPath, **options: Unpack[Options]) -> Results:
     """Measure each model's throughput and latency through a running Triton."""
-    tester = ModelTester.of_repository("bench", Path(repository), ParsedOptions.of(options))
+    tester = ModelTester.of_repository("bench", Path(repository), ParsedOptions.for_command("bench", options))
     pairs = baseline_pairs(tester)
     tester.serve_each(tasks.measure, validates=False)
     race_baselines(tester, pairs)

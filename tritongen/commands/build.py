@@ -12,7 +12,7 @@ from tritongen.verdict.decision import conclude
 
 def build(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
     """Write the model repository for ONNX files, URLs or a spec."""
-    given = ParsedOptions.of(options, output)
+    given = ParsedOptions.for_command("build", options, output)
     order = build_order(source, given)
     if order.has_auto:
         from tritongen.auto_precision.search import with_precisions_chosen  # It imports all that serving needs.

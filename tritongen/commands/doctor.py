@@ -24,7 +24,7 @@ _LOW_DISK_GB = 5
 
 def doctor(**options: Unpack[Options]) -> Results:
     """Gaps are warnings; with `strict` they give exit code 3."""
-    given = ParsedOptions.of(options)
+    given = ParsedOptions.for_command("doctor", options)
     target, python = (
         release(given.repo_settings.triton or DEFAULT_RELEASE),
         given.settings.builder.python or sys.executable,

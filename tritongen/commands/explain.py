@@ -117,7 +117,7 @@ def _of_model(inspection: Inspection, model: StoredModel, archs: Sequence[str], 
         inspection.of_model(model, archs)
     elif model.traits.serves == "onnx" and model.onnx_file.is_file():
         explanation = explanation_of(model.name, EngineFacts(), graph_facts(model.onnx_file, {}))
-        inspection.add(explanation.model_copy(update={"model": model.name}))
+        inspection.add(explanation.updated(model=model.name))
     else:
         for path in sorted(
             file for file in model.version_folder.glob("*") if file.is_file() and read_plan_header(file)

@@ -37,7 +37,7 @@ def init(
     models: Sources, output: StrPath = DEFAULT_SPEC, *, force: bool = False, **options: Unpack[Options]
 ) -> Results:
     """Write a spec for ONNX files, URLs, a pretrained model or a Triton repository. Only `force` replaces a file."""
-    given, path = ParsedOptions.of(options), Path(output)
+    given, path = ParsedOptions.for_command("init", options), Path(output)
     if path.is_dir() or (path.exists() and not force):
         raise BadInput("output-exists", path, "This exists already.", "Choose another -o, or pass --force.")
     pretrained = [source for source in source_list(models) if is_pretrained(source) and not is_repository(source)]

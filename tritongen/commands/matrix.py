@@ -14,7 +14,7 @@ from tritongen.targets.arch import capability, config_key
 
 def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
     """One entry for each GPU architecture, with the builds that `--only-arch` gives its job."""
-    given, spec = ParsedOptions.of(options), load_spec(source_list(source))
+    given, spec = ParsedOptions.for_command("matrix", options), load_spec(source_list(source))
     variants = expand(spec, given.settings, options.get("name"))
     triton = repository_settings(spec, given.repo_settings, variants).triton
     listed = {variant.name: variant.settings.arch for variant in variants}

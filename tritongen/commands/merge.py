@@ -9,7 +9,7 @@ from tritongen.findings import Finding
 from tritongen.options import Sources, StrPath, source_list
 from tritongen.records.results import Results
 from tritongen.repository.listing import list_models
-from tritongen.repository.merging import RecordModel, differences, merged_versions, verify
+from tritongen.repository.merging import FolderPart, differences, merged_versions, verify
 from tritongen.repository.store import altered_files, check_writable, locked, read_records
 from tritongen.verdict.decision import conclude
 
@@ -17,7 +17,7 @@ from tritongen.verdict.decision import conclude
 def merge(repositories: Sources, output: StrPath) -> Results:
     """Join repositories that tritongen built. With any conflict, nothing is written."""
     target, findings = Path(output), []
-    parts: dict[str, list[list[RecordModel]]] = defaultdict(list)
+    parts: dict[str, list[list[FolderPart]]] = defaultdict(list)
     for model in (model for path in source_list(repositories) for model in list_models(Path(path))):
         if model.record is None:
             message = "It has no tritongen.json, so its files cannot be verified."
@@ -47,7 +47,7 @@ def merge(repositories: Sources, output: StrPath) -> Results:
     return conclude(results, strict=False)
 
 
-def _already_there(folder: Path, parts: list[list[RecordModel]]) -> list[list[RecordModel]]:
+def _already_there(folder: Path, parts: list[list[FolderPart]]) -> list[list[FolderPart]]:
     """Plans in the output for architectures that no input has stay, if they match in every version."""
     there, kept = read_records(folder), []
     given = {plan.arch for versions in parts for _, part in versions for plan in part.plans}
@@ -60,7 +60,7 @@ def _already_there(folder: Path, parts: list[list[RecordModel]]) -> list[list[Re
             return []
         replaced = {name for plan in record.plans if plan.arch in given for name in record.plan_files(plan)}
         files = {name: digest for name, digest in record.files.items() if name not in replaced}
-        kept.append((folder, record.model_copy(update={"plans": others, "files": files})))
+        kept.append((folder, record.updated(plans=others, files=files)))
     return [kept]
 
 

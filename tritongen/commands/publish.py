@@ -169,7 +169,7 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
         recorded = dict(model.record.files)
         for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
             own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
-            merging.verify(model.folder, record.model_copy(update={"files": own}))
+            merging.verify(model.folder, record.updated(files=own))
             recorded |= own
         check_recorded_files(model.folder, recorded, model.config)
         if place.is_local and not (model.record.inherited and Path(place.root, model.name).is_dir()):

@@ -30,7 +30,7 @@ def run(
 
     With `since`, a destination of `publish`, the models that it already has with proof are left out.
     """
-    given = ParsedOptions.of(options, output)
+    given = ParsedOptions.for_command("run", options, output)
     choose_server(server_options_of(given, given.repo_settings), [])  # A mistyped server is reported before any work.
     spec = load_with_services(source_list(source), given.settings, options.get("name"))
     repo_settings = layered(RepositorySettings, spec, given.repo_settings)

@@ -36,7 +36,7 @@ def serve(
 
     With `poll`, Triton reads the folder or the object store itself, and looks for changes every so many seconds.
     """
-    given, name = ParsedOptions.of(options), options.get("name")
+    given, name = ParsedOptions.for_command("serve", options), options.get("name")
     if poll is not None:
         _check_poll(poll, given)
     read = read_repository(repository)

@@ -13,7 +13,7 @@ from tritongen.tuning.task import TuningTask
 
 def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]) -> Results:
     """Search instances, batch size, queue delay and CUDA graphs. The budgets are those of `bench`."""
-    given = ParsedOptions.of(options)
+    given = ParsedOptions.for_command("tune", options)
     if given.repo_settings.server_kind == "url" and not options.get("load"):
         message = "Tuning reloads the model many times, which disturbs whoever else uses that server."
         raise BadInput("option-invalid", "--server", message, "Allow it with --load.")

@@ -45,7 +45,7 @@ def upgrade(
 
     The source may also be a Triton repository, which is only read.
     """
-    given, sources = ParsedOptions.of(options, output), source_list(source)
+    given, sources = ParsedOptions.for_command("upgrade", options, output), source_list(source)
     findings: list[Finding] = []
     if len(sources) == 1 and is_repository(sources[0]):
         spec, findings = spec_of_repository(Path(sources[0]))

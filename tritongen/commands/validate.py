@@ -28,7 +28,7 @@ def validate(repository: StrPath, **options: Unpack[Options]) -> Results:
         options = options_for_replay(Path(replay), read.folder, options)
     if read.place:
         options["results"] = options.get("results") or f"{read.name}-results"
-    given = ParsedOptions.of(options)
+    given = ParsedOptions.for_command("validate", options)
     tester = ModelTester.of_repository("validate", read.folder, given)
     if replay:
         tester.journal.folder = None  # One request is no record of the model.

@@ -31,7 +31,7 @@ def compared_records(
         raise BadInput("results-missing", "compare", message, "Give those of `run`, `validate` or `bench`.")
     findings += [finding for record in publishes for finding in record.findings]
     if is_up_to_date:
-        comparison = comparison.model_copy(update={"verdict": "No model has changed."})
+        comparison = comparison.updated(verdict="No model has changed.")
     return Results(
         command="compare",
         is_up_to_date=is_up_to_date,

@@ -10,10 +10,11 @@ from tritongen.comparison.outliers import outliers
 from tritongen.comparison.upgraded import summary_of, upgraded_models
 from tritongen.errors import BadInput, suggest
 from tritongen.findings import Finding
+from tritongen.precisions import FASTEST_FIRST
 from tritongen.records.comparison import Cell, Change, Comparison
 from tritongen.records.results import Results, Validation
 
-_PRECISIONS = ("fp32", "bf16", "fp16", "fp8", "int8")
+_PRECISIONS: tuple[str, ...] = FASTEST_FIRST[::-1]
 _CODES = {"failed": "{}-regressed", "inconclusive": "{}-inconclusive", "not run": "not-comparable"}
 _OWN_CODES: dict[tuple[str, str], str] = {
     ("outlier", "failed"): "gpu-outlier",
@@ -80,7 +81,7 @@ def compare_records(
     superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
     superseded |= {cell.key for cell in cells if is_upgrade and cell.release == baseline and cell.key not in entries}
     judged = entries.keys() - superseded
-    cells = [cell.model_copy(update={"is_judged": cell.key in judged}) for cell in cells]
+    cells = [cell.updated(is_judged=cell.key in judged) for cell in cells]
     told = [cell for cell in cells if cell.is_judged or not is_upgrade]  # An upgrade's own table shows the old side.
     findings = list(_findings(told, listed, superseded, entries, already_there))
     comparison = Comparison(
@@ -94,7 +95,7 @@ def compare_records(
     if is_upgrade:
         names = [build.model for records in arguments for record in records for build in record.builds]
         models = upgraded_models(comparison, entries, already_there, names)
-        comparison = comparison.model_copy(update={"models": models, "verdict": summary_of(models)})
+        comparison = comparison.updated(models=models, verdict=summary_of(models))
     return comparison, findings
 
 
@@ -106,7 +107,7 @@ def _change(key: Key, found: Found, entries: dict[Key, CellRecords], base: str) 
     digests, old = entry.model_digests, entries.get((*key[:3], base))
     if found.aspect == "speed" and old and _named(base) == _named(key[3]):
         digests -= old.model_digests  # The same files on the same release were slowed by the machine.
-    return change.model_copy(update={"model_digests": tuple(sorted(digests)), "triton": entry.evidence.triton})
+    return change.updated(model_digests=tuple(sorted(digests)), triton=entry.evidence.triton)
 
 
 def _belongs(row: tuple[str, str], device: str, entries: dict[Key, CellRecords], archs: dict[str, str | None]) -> bool:
@@ -189,7 +190,7 @@ def _with_fallbacks(cells: list[Cell], entries: dict[Key, CellRecords]) -> list[
         others = [other for other in passing[family(cell)] if other != cell.precision] if can_help else []
         best = max(others, key=lambda other: (_rank(other) < _rank(cell.precision), _rank(other)), default=None)
         line = f"arch_precision: {{{cell.arch}: {best}}}" if cell.arch else f"precision: {best}"
-        mended.append(cell.model_copy(update={"fallback": line}) if best else cell)
+        mended.append(cell.updated(fallback=line) if best else cell)
     return mended
 
 

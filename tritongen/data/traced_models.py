@@ -20,10 +20,10 @@ def with_own_samples(settings: S, names: Sequence[str], models: Collection[str])
         path = getattr(settings, key, None)
         own = _own_samples(path, names, others)
         if own is None and path:  # As if it had not been given, so that what the spec or the record says holds.
-            settings = settings.model_copy(update={key: None})
+            settings = settings.updated(**{key: None})
             settings.model_fields_set.discard(key)
         elif own != path:
-            settings = settings.model_copy(update={key: own})
+            settings = settings.updated(**{key: own})
     return settings
 
 

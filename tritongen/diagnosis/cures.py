@@ -81,7 +81,7 @@ def _builder_changes(plan_build: PlanBuild) -> Iterator[tuple[str, object]]:
 
 
 def _with_option(plan_build: PlanBuild, key: str, value: object) -> PlanBuild:
-    builder = plan_build.builder.model_copy(update={key: value})
+    builder = plan_build.builder.updated(**{key: value})
     return replace(plan_build, variant=plan_build.variant.with_settings(builder=builder))
 
 

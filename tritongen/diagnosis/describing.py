@@ -42,7 +42,7 @@ def with_findings(fault: Fault, found: Located, cutter: Cutter, results: Path, s
         cut.save(graph)
         fields["graph"] = str(graph)
         fields["input"] = str(_save_input(case.feed, graph, case.is_private, samples_folder))
-    return fault.model_copy(update=fields)
+    return fault.updated(**fields)
 
 
 def _save_input(feed: Feed, graph: Path, is_private: bool, samples_folder: Path | None) -> Path:

@@ -40,7 +40,7 @@ def locate_faults(built: BuiltRepository, validations: Sequence[Validation], giv
         if any(not score.passed for check in validation.checks for score in check.outputs):
             fault = Fault(model=model.variant.name, version=model.record.version, arch=arch)
             if obstacle := _obstacle(built, model, arch):
-                faults.append(fault.model_copy(update={"stopped": obstacle}))
+                faults.append(fault.updated(stopped=obstacle))
             else:
                 results = results_folder(built.repository, built.repo_settings.results)
                 faults.append(_locate(fault, model, validation, given, results))
@@ -68,7 +68,7 @@ def _locate(fault: Fault, model: PreparedModel, validation: Validation, given: P
             (cached,) = build_plans([plan_build], None, dry_run=True)
             plan = cached.files.get(f"model.{fault.arch}.plan")
             if not (cached.plan and isinstance(plan, Path) and cases):
-                return fault.model_copy(update={"stopped": "The cache no longer has the plan, or its request."})
+                return fault.updated(stopped="The cache no longer has the plan, or its request.")
             changes = partial(changes_for, model, fault.arch, search.cutter, scratch)
             search.run(plan, [tensor.name for tensor in cached.plan.inputs], cases, changes)
             if search.found.rebuilt and not search.found.rebuilt.is_wrong:
@@ -83,7 +83,7 @@ def _locate(fault: Fault, model: PreparedModel, validation: Validation, given: P
         except Exception as error:  # The run's verdict and its record matter more than this search.
             progress.log.debug("The search failed", exc_info=True)
             stopped = f"The search stopped: {type(error).__name__}: {error}"
-    fault = fault.model_copy(update={"stopped": stopped, "builds": trials.builds, "seconds": trials.elapsed})
+    fault = fault.updated(stopped=stopped, builds=trials.builds, seconds=trials.elapsed)
     return with_findings(fault, search.found, search.cutter, results, given.path("keep_samples")) if search else fault
 
 

@@ -22,6 +22,7 @@ from tritongen.plans.builds import PlanBuild
 from tritongen.plans.trials import has_qdq
 from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.half import emulate_half, emulate_half_types
+from tritongen.precisions import half_precision_of, is_quantized
 from tritongen.records.checks import OutputKind
 from tritongen.records.results import OutputScore
 from tritongen.spec.schema import Checks
@@ -65,7 +66,7 @@ class Yardstick:
         graph = self._plan_build.graph
         if graph.calibration:
             return replace(limits_for(graph.precision, Checks()), slack=SLACK_FOR_UNKNOWN_SCALES)
-        if graph.precision not in ("int8", "fp8"):
+        if not is_quantized(graph.precision):
             return limits_for(coarsest(graph.precision, "tf32"), Checks())
         if has_qdq(self._cut):
             return replace(limits_for(graph.precision, Checks()), least_error=INTEGER_KERNEL_ERROR)
@@ -78,7 +79,7 @@ class Yardstick:
     def _simulation(self) -> Reference:
         bench, graph = self._bench.copy(), self._plan_build.graph
         in_fp32 = graph.conversion.fp32 if graph.conversion else ()
-        emulate_half(bench, "bf16" if graph.precision == "bf16" else "fp16", in_fp32)
+        emulate_half(bench, half_precision_of(graph.precision), in_fp32)
         return self._reference(bench, "simulated")
 
     @cached_property

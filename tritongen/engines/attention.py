@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tritongen.engines.facts import EngineFacts
+from tritongen.precisions import is_quantized
 from tritongen.records.engine import AttentionUse, Layer
 from tritongen.targets.arch import capability
 
@@ -33,7 +34,7 @@ def _unmet(precision: str, arch: str | None, blocks: Sizes, some_fused: bool) ->
         from tritongen.graph.attention import fusion_obstacle
 
         yield from filter(None, (fusion_obstacle(precision, *sizes) for sizes in blocks))
-    if precision in ("int8", "fp8") and some_fused:
+    if is_quantized(precision) and some_fused:
         yield (
             f"a kernel in {precision.upper()} needs Q/DQ before both products and after the second; "
             "`quantization: {attention: true}` places them"

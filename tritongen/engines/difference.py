@@ -62,10 +62,8 @@ def _matched_by_order(engine: Explanation, baseline: Explanation) -> Explanation
         theirs[layer.channels].append(layer.nodes)
     if Counter(e.channels for e in engine.layers if e.role == "product") != {k: len(v) for k, v in theirs.items()}:
         return engine
-    layers = [
-        e.model_copy(update={"nodes": theirs[e.channels].pop(0)}) if e.role == "product" else e for e in engine.layers
-    ]
-    return engine.model_copy(update={"layers": tuple(layers)})
+    layers = [e.updated(nodes=theirs[e.channels].pop(0)) if e.role == "product" else e for e in engine.layers]
+    return engine.updated(layers=tuple(layers))
 
 
 def _ceiling(engine: Explanation, baseline: Explanation, shared: set[str]) -> tuple[float | None, float | None, str]:

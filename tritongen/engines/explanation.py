@@ -70,10 +70,10 @@ def _timed(name: str, facts: EngineFacts) -> list[Layer]:
     for layer_name, ms in facts.times:
         pending[layer_name].append(ms)
     layers = [
-        layer.model_copy(update={"ms": pending[layer.name].popleft()}) if pending[layer.name] else layer
+        layer.updated(ms=pending[layer.name].popleft()) if pending[layer.name] else layer
         for layer in facts.layers or ()
     ]
-    rest = [read_layer(key).model_copy(update={"ms": ms}) for key, times in pending.items() for ms in times]
+    rest = [read_layer(key).updated(ms=ms) for key, times in pending.items() for ms in times]
     if layers and 2 * len(rest) > len(facts.times) and all(layer.role != "opaque" for layer in layers):
         message = f"Only {len(facts.times) - len(rest)} of the profile's {len(facts.times)} layers are in it."
         raise BadInput("profile-mismatch", name, message, "Export both from the same engine.")

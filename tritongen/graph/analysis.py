@@ -42,6 +42,7 @@ from tritongen.graph.state_layout import StateLayout, check_state_sizes
 from tritongen.graph.state_pairs import carried_pairs, crossed_state, state_suggestion
 from tritongen.graph.stepping import whole_dataset
 from tritongen.graph.training import training_mode
+from tritongen.precisions import PRECISIONS
 from tritongen.records.interface import GraphEdits, Interface, SizeLimit, Tensor, Values
 
 _SAMPLES_PROBED = 64
@@ -61,7 +62,7 @@ def analyse(source: Source, request: ProbeRequest) -> Interface:
         interface = _with_state(source, edits, request, findings, StateLayout(inputs, outputs, request))
     else:
         interface = _probed(source, edits, request, findings)
-    return interface.model_copy(update={"crossed_state": crossed})
+    return interface.updated(crossed_state=crossed)
 
 
 def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding]) -> Interface:
@@ -71,14 +72,14 @@ def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: 
     )
     findings = [*findings, *filter(None, [note])]
     if squeeze_axes:
-        edits = edits.model_copy(update={"squeeze_axes": squeeze_axes})
+        edits = edits.updated(squeeze_axes=squeeze_axes)
         analysis = _Analysis(source, edits, request)
     if shapes := analysis.redeclared_outputs():
         findings = [*findings, fixed(request.name, [f"'{n}' is declared as {list(d)}" for n, d in shapes.items()])]
-        edits = edits.model_copy(update={"shapes": edits.shapes | shapes})
+        edits = edits.updated(shapes=edits.shapes | shapes)
         analysis = _Analysis(source, edits, request)
     interface = analysis.interface(list(findings))
-    return interface.model_copy(update={"squeeze": note, "squeeze_harm": harm}) if harm else interface
+    return interface.updated(squeeze=note, squeeze_harm=harm) if harm else interface
 
 
 def _with_state(
@@ -94,7 +95,7 @@ def _with_state(
             return batched
         reason, fault, is_wrong = batched.batching, batched.batching_fault, batched.batches_wrongly
     single = _probed(source, *layout.served(edits, batches=False), [*findings, *filter(None, [fault])])
-    return single.model_copy(update={"batching": reason, "batching_fault": fault, "batches_wrongly": is_wrong})
+    return single.updated(batching=reason, batching_fault=fault, batches_wrongly=is_wrong)
 
 
 class _Analysis:
@@ -102,7 +103,9 @@ class _Analysis:
         self.request, self.name, self.edits = request, request.name, edits
         path = edited(source, edits).path
         self.model = load_model(path)
-        self.session = Session(path, source.location, basic=precision_of(self.model) == "fp8")
+        self.session = Session(
+            path, source.location, basic=PRECISIONS[precision_of(self.model)].breaks_onnxruntime_fusions
+        )
         self.session.outputs, self.release_findings = as_release_reports(self.session.outputs, path, request)
         self.pruned = sum(layer.pruned for layer in weighted_layers(self.model, path.parent))
         inputs, outputs = declared_inputs(self.model, self.name), declared_outputs(self.model, self.name)
@@ -301,13 +304,11 @@ class _Analysis:
     def _inputs(self) -> tuple[Tensor, ...]:
         shapes = self.axes.shapes(self.base)
         return tuple(
-            tensor.tensor.model_copy(
-                update={
-                    "shape": tuple(
-                        size if isinstance(dim, int) or dim in self.pinned else -1
-                        for dim, size in zip(tensor.dims or (), shapes[tensor.name], strict=True)
-                    )
-                }
+            tensor.tensor.updated(
+                shape=tuple(
+                    size if isinstance(dim, int) or dim in self.pinned else -1
+                    for dim, size in zip(tensor.dims or (), shapes[tensor.name], strict=True)
+                )
             )
             for tensor in self.axes.inputs
         )

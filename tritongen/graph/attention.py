@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx
 
 from tritongen.graph.weights import weight_tensors
+from tritongen.precisions import PRECISIONS, FusedAttention
 
 _BEFORE = {"Add", "Mul", "Div", "Where", "Cast", "Sub"}
 _AFTER = {"Cast", "Identity", "Dropout", "QuantizeLinear", "DequantizeLinear"}
@@ -47,10 +48,14 @@ def attention_blocks(graph: onnx.GraphProto) -> list[Attention]:
 
 def fusion_obstacle(precision: str, head: int | None, sequence: int | None) -> str | None:
     """Which of NVIDIA's published conditions for a fused kernel is not met. The builder may still decline."""
-    sizes = {"int8": (16, 32, 64), "fp8": range(32, 257, 16)}.get(precision, range(16, 257, 8))
+    conditions = next((own.fused_attention for name, own in PRECISIONS.items() if name == precision), FusedAttention())
+    sizes, longest = conditions.head_sizes, conditions.longest_sequence
     if head is not None and head not in sizes:
-        allowed = {"int8": "16, 32 or 64", "fp8": "a multiple of 16 from 32 to 256"}
-        return f"the head size is {head}, not {allowed.get(precision, 'a multiple of 8 from 16 to 256')}"
-    if sequence is not None and ((precision == "int8" and sequence > 512) or (precision == "fp8" and sequence < 32)):
-        return f"the sequence is {sequence} long, {'over 512' if precision == 'int8' else 'under 32'}"
+        if isinstance(sizes, range):
+            return f"the head size is {head}, not a multiple of {sizes.step} from {sizes[0]} to {sizes[-1]}"
+        return f"the head size is {head}, not {', '.join(map(str, sizes[:-1]))} or {sizes[-1]}"
+    if sequence is not None and sequence < conditions.shortest_sequence:
+        return f"the sequence is {sequence} long, under {conditions.shortest_sequence}"
+    if sequence is not None and longest and sequence > longest:
+        return f"the sequence is {sequence} long, over {longest}"
     return None

@@ -48,7 +48,7 @@ def with_categories(
         categories = tuple(_categories(lookups.get(Column(tensor.name, at), []), tensor, rule) for at in columns)
         if any(categories):
             is_uniform = len(set(categories)) == 1
-            found[tensor.name] = rule.model_copy(update={"categories": categories[:1] if is_uniform else categories})
+            found[tensor.name] = rule.updated(categories=categories[:1] if is_uniform else categories)
     return found
 
 

@@ -9,6 +9,7 @@ from tritongen.datatypes import FROM_ONNX
 from tritongen.errors import BadInput
 from tritongen.graph.adapting import adapt
 from tritongen.graph.onnx_file import graphs_of, load_model, tensors_of
+from tritongen.precisions import PRECISIONS
 from tritongen.records.base import Precision
 from tritongen.records.interface import GraphEdits, Tensor
 
@@ -92,9 +93,11 @@ def precision_of(model: onnx.ModelProto) -> Precision:
     types = {tensor.data_type for tensor in tensors_of(model)}
     types |= {value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]}
     types |= {a.i for node in nodes if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-    if any("uantize" in node.op_type or node.op_type.startswith("QLinear") for node in nodes):
-        return "fp8" if onnx.TensorProto.FLOAT8E4M3FN in types else "int8"
-    return "bf16" if onnx.TensorProto.BFLOAT16 in types else "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"
+    has_qdq = any("uantize" in node.op_type or node.op_type.startswith("QLinear") for node in nodes)
+    for name, traits in reversed(PRECISIONS.items()):
+        if traits.is_quantized == has_qdq and onnx.TensorProto.DataType.Value(traits.onnx_type) in types:
+            return name
+    return "int8" if has_qdq else "fp32"
 
 
 def redeclare(path: Path, edits: GraphEdits) -> None:

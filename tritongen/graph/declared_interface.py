@@ -51,7 +51,7 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
     }
     if request.reference:
         shown = _of_reference(open_source(request.reference), request, inputs, outputs)
-        return shown.model_copy(update=own | {"findings": (*findings, *shown.findings)})
+        return shown.updated(**own | {"findings": (*findings, *shown.findings)})
     for tensor in (tensor for tensor in outputs if tensor.dims is None):
         message = f"Output '{tensor.name}' declares no shape, and no run can show it. {obstacle}"
         raise BadInput("shape-needed", name, message, "Declare its shape at export, or give --reference MODEL.onnx.")
@@ -93,14 +93,12 @@ def _of_reference(
     for tensor in (tensor for tensor in outputs if tensor.name not in found):
         message = f"It has no output '{tensor.name}', which the model has."
         raise BadInput("reference-mismatch", reference.location, message, "Export both with the same outputs.")
-    served = tuple(
-        found[t.name].model_copy(update={"datatype": t.datatype}) if t.dims is None else t.tensor for t in outputs
-    )
+    served = tuple(found[t.name].updated(datatype=t.datatype) if t.dims is None else t.tensor for t in outputs)
     if shown.max_batch_size and any(tensor.shape[:1] != (-1,) for tensor in served):
         message = f"It batches, but the model's outputs are {_listed(outputs)}, without a dynamic first axis."
         remedy = "Declare that axis as dynamic, or pass --max-batch-size 0."
         raise BadInput("reference-mismatch", reference.location, message, remedy)
-    return shown.model_copy(update={"outputs": served})
+    return shown.updated(outputs=served)
 
 
 def _listed(tensors: Sequence[Declared]) -> str:

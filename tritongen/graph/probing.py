@@ -23,7 +23,7 @@ def probe(source: Source, request: ProbeRequest) -> Interface:
     _check_backend(plugins, request)
     unreplaced = [f"{node} is a TensorRT plugin, and {reason}." for node, reason in plugins.items() if reason]
     try:
-        return analyse(source, request).model_copy(update={"plugins": tuple(plugins)})
+        return analyse(source, request).updated(plugins=tuple(plugins))
     except Unloadable as error:
         obstacle = f"ONNX Runtime cannot run it: {unreplaced[0]}" if unreplaced else error.finding.message
         if error.lack in _MAY_BUILD.get(request.backend or "", ()):

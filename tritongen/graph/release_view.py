@@ -30,7 +30,7 @@ def as_release_reports(
         return outputs, []
     loaded = runtime.load(_as_served(path), "ORT_ENABLE_ALL")
     if loaded.error is None:
-        return tuple(tensor.model_copy(update={"shape": loaded.outputs[tensor.name]}) for tensor in outputs), []
+        return tuple(tensor.updated(shape=loaded.outputs[tensor.name]) for tensor in outputs), []
     owner = owner_of(request.runtime)
     reason = str(RunError(loaded.error))
     if loaded.has_crashed or NO_KERNEL.search(loaded.error) or _FAULT_OF_THIS_MACHINE.search(loaded.error):

@@ -188,4 +188,4 @@ class Search:
 
 
 def _least_integers(rule: Values) -> Values:
-    return rule.model_copy(update={"low": 0, "high": 0}) if rule.kind == "integers" and not rule.categories else rule
+    return rule.updated(low=0, high=0) if rule.kind == "integers" and not rule.categories else rule

@@ -85,7 +85,7 @@ def edited(source: Source, edits: GraphEdits) -> Source:
 
     This is also the reference of a validation, so it leaves out `widened`, which must change no answer.
     """
-    edits = edits.model_copy(update={"widened": ()})
+    edits = edits.updated(widened=())
     if edits == GraphEdits():
         return source
 

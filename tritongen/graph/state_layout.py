@@ -70,7 +70,7 @@ class StateLayout:
             max_batch_size=self._request.max_batch_size if batches else 0,
         )
         needed = tuple(adapter for adapter in adapters if self._changes(adapter))
-        return edits.model_copy(update={"adapters": needed, "shapes": edits.shapes | pinned}), request
+        return edits.updated(adapters=needed, shapes=edits.shapes | pinned), request
 
     def _check_names(self) -> None:
         states, name = self._asked.states, self._request.name

@@ -103,9 +103,7 @@ def bring_up(
             message = "%s keeps the config that it had on the server. Unload it there to have config.pbtxt read again."
             progress.log.warning(message, subject.name)
         if config:  # The repository's config is not the one that runs.
-            live = replace(
-                live, evidence=live.evidence.model_copy(update={"artifact_digest": None, "model_digest": None})
-            )
+            live = replace(live, evidence=live.evidence.updated(artifact_digest=None, model_digest=None))
         yield live
         may_unload = unload and endpoint.info.kind != "url" and not endpoint.callees
         if may_unload and len(list(subject.stored.folder.parent.iterdir())) > 1:
@@ -131,9 +129,9 @@ def attach(
     known: dict[str, object] = {"server": endpoint.info, "load_seconds": load_seconds}
     with suppress(BadInput):  # Whatever needs the samples meets the same error.
         known |= {"samples_digest": traffic.digest, "sample_origin": "real" if traffic.dataset else "generated"}
-    evidence = known_evidence(subject).model_copy(update=known | _placement(endpoint, subject, wire))
+    evidence = known_evidence(subject).updated(**known | _placement(endpoint, subject, wire))
     if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):
-        evidence = evidence.model_copy(update={"backend": wire.config.backend, "simulated": False})
+        evidence = evidence.updated(backend=wire.config.backend, simulated=False)
     counts = None
     with suppress(RequestFailed):  # A server may keep no statistics.
         counts = next(iter(clients.values())).request_counts() if subject.stored.makes_calls else None
@@ -151,7 +149,7 @@ def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
         "weights_digest": weights_digest(stored, evidence.arch),
         "spec_digest": stored.record and stored.record.spec_digest,
     }
-    return evidence.model_copy(update=digests)
+    return evidence.updated(**digests)
 
 
 def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: WireFormat) -> dict[str, object]:

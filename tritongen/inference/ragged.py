@@ -21,9 +21,9 @@ def run_alone(run: Callable[[Feed], Feed], config: pbtxt.Config, feed: Feed) -> 
         values = _batch_input(type(entry).Kind.Name(entry.kind), feed[entry.source_input[0]])
         seen |= dict.fromkeys(entry.target_name, values.astype(numpy_type(from_config(pbtxt.type_name(entry)))))
     outputs = run(seen)
-    for entry in config.batch_output:
-        source = feed[entry.source_input[0]].shape
-        for output in (output for output in config.output if output.name in entry.target_name):
+    for batch_output in config.batch_output:
+        source = feed[batch_output.source_input[0]].shape
+        for output in (output for output in config.output if output.name in batch_output.target_name):
             shape = [source[axis] if size < 0 else size for axis, size in enumerate(inner_shape(config, output))]
             outputs[output.name] = outputs[output.name].reshape(shape)
     return outputs

@@ -20,6 +20,7 @@ from tritongen.inference.ragged import is_ragged
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import WireFormat
 from tritongen.records.base import Shape
+from tritongen.records.canonical import generator_texts
 from tritongen.records.interface import Interface, Profile, ShapeRange, Tensor, Values
 from tritongen.repository.config import config_tensors
 
@@ -123,7 +124,7 @@ class RequestInputs:
         if self.dataset:
             targets = self.dataset.targets_path
             return digest_of([self.dataset.samples.digest, targets and path_digest(targets)])
-        return digest_of([repr(self._values), repr(self.profiles)])
+        return digest_of(generator_texts(self._values, self.profiles))
 
     def count(self, generated: int) -> int | None:
         """Of the samples, where that is known without reading them all."""

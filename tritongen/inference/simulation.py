@@ -21,6 +21,7 @@ from tritongen.graph.source import Source, open_source
 from tritongen.graph.stepping import whole_dataset
 from tritongen.inference.under_test import Answering, ModelUnderTest
 from tritongen.precision.calibration_cache import CACHE_FILE
+from tritongen.precisions import half_precision_of, is_quantized
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
 from tritongen.records.sequencing import Mark
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from tritongen.precision.simulation import Recipe
 
 _RANGE_SAMPLES = 1024
-_QUANTIZED = ("int8", "fp8")
 
 
 class Simulation:
@@ -56,12 +56,12 @@ class Simulation:
     @property
     def is_quantized_by_others(self) -> bool:
         """Did its graph come with Q/DQ? Then that graph is the conversion that the server has to compute."""
-        return self.precision == self._own_precision and self.precision in _QUANTIZED
+        return self.precision == self._own_precision and is_quantized(self.precision)
 
     @property
     def knows_the_scales(self) -> bool:
         """False for INT8 or FP8 whose scales, or whose choice of layers, only its builder knows."""
-        return self.precision not in _QUANTIZED or self.is_quantized_by_others or self._calibration is not None
+        return not is_quantized(self.precision) or self.is_quantized_by_others or self._calibration is not None
 
     def run(self, feed: Feed, mark: Mark | None = None) -> Feed | None:
         """Return None if the model cannot be simulated, or the simulation rejects this request."""
@@ -89,8 +89,8 @@ class Simulation:
         assert source
         if self.is_quantized_by_others:
             return Recipe(self._own_graph(source), "fp16", Quantization(), digest)
-        if self.precision not in _QUANTIZED:
-            half: Precision = "bf16" if self.precision == "bf16" else "fp16"
+        if not is_quantized(self.precision):
+            half = half_precision_of(self.precision)
             is_tf32 = self.precision == "fp32" and (self._arch is not None or stored.needs_gpu)
             return Recipe(source, half, self._quantization or Quantization(), digest, is_tf32=is_tf32)
         if self._calibration and self._quantization:
@@ -121,7 +121,7 @@ class Simulation:
     def _calibration(self) -> Samples | None:
         """The samples that its Q/DQ scales come from, if they can still be found."""
         is_explicit = self._quantization is not None and self._quantization.mode == "explicit"
-        return self._subject.calibration if is_explicit and self.precision in _QUANTIZED else None
+        return self._subject.calibration if is_explicit and is_quantized(self.precision) else None
 
     @cached_property
     def _is_served_as_it_came(self) -> bool:

@@ -24,6 +24,7 @@ from tritongen.graph.stepping import Stepper
 from tritongen.inference.ragged import is_ragged, run_alone
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.options import Options
+from tritongen.precisions import PRECISIONS
 from tritongen.records.checks import Bench
 from tritongen.records.interface import Interface, Tensor
 from tritongen.records.model import FileRef
@@ -184,7 +185,7 @@ class ModelUnderTest:
 
     @cached_property
     def reference(self) -> Reference | None:
-        basic = self.interface is not None and self.interface.precision == "fp8"
+        basic = self.interface is not None and PRECISIONS[self.interface.precision].breaks_onnxruntime_fusions
         return Reference(self.source, basic=basic) if self.source else None
 
     @cached_property

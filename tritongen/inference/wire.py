@@ -128,10 +128,10 @@ class WireFormat:
             if (array := outputs.get(entry.name)) is not None
         }
 
-    def _dims(self, entry: pbtxt.Config) -> Shape:
+    def _dims(self, entry: pbtxt.Tensor) -> Shape:
         return (-1, *entry.dims) if self.max_batch_size else tuple(entry.dims)
 
-    def _outer(self, entry: pbtxt.Config, shape: Shape) -> Shape:
+    def _outer(self, entry: pbtxt.Tensor, shape: Shape) -> Shape:
         return _reshaped(shape, inner_shape(self.config, entry), self._dims(entry)) or (1,) * len(entry.dims)
 
 

@@ -60,7 +60,7 @@ def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> N
                 certain=not step.model_namespace,
                 about=(step.model_name,),
             )
-        elif member.config is not None:
+        elif member.is_parsed:
             members.append(member)
             _check_version(ensemble, at, step, member)
             for role in ("input", "output"):
@@ -70,7 +70,7 @@ def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> N
     _check_decoupled(ensemble, models)
 
 
-def _check_version(ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel) -> None:
+def _check_version(ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member: LintedModel) -> None:
     if step.model_version != -1 and step.model_version not in member.versions and member.versions:
         message = (
             f"The step needs version {step.model_version} of '{member.name}', which is not loaded; "
@@ -92,7 +92,7 @@ def _check_batch_size(ensemble: LintedModel, members: Sequence[LintedModel]) -> 
         )
 
 
-def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel, role: str) -> None:
+def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member: LintedModel, role: str) -> None:
     map_at, mapping = (*at, f"{role}_map"), getattr(step, f"{role}_map")
     tensors = {entry.name: entry for entry in getattr(member.config, role)}
     unknown = [name for name in sorted(mapping) if name not in tensors] if member.tensors_known else []
@@ -120,7 +120,7 @@ def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, membe
 
 
 def _check_ends(
-    ensemble: LintedModel, at: FieldPath, step: pbtxt.Config, member: LintedModel, role: str, ends: dict[str, _End]
+    ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member: LintedModel, role: str, ends: dict[str, _End]
 ) -> None:
     """`ends` holds the first view of each ensemble tensor, which every later one must agree with."""
     mapping = getattr(step, f"{role}_map")
@@ -159,8 +159,7 @@ def _agree(first: list[int], second: list[int]) -> bool:
 
 
 def _members(name: str, models: Mapping[str, LintedModel]) -> list[str]:
-    config = models[name].config if name in models else None
-    return [step.model_name for _, step in steps_of(config)] if config is not None else []
+    return [step.model_name for _, step in steps_of(models[name].config)] if name in models else []
 
 
 def _cycle_from(start: str, models: Mapping[str, LintedModel]) -> list[str] | None:
@@ -181,7 +180,7 @@ def _is_decoupled(name: str, models: Mapping[str, LintedModel]) -> bool:
     for outer in reached:
         reached += [member for member in dict.fromkeys(_members(outer, models)) if member not in reached]
     configs = (models[member].config for member in reached if member in models)
-    return any(config is not None and config.model_transaction_policy.decoupled for config in configs)
+    return any(config.model_transaction_policy.decoupled for config in configs)
 
 
 def _check_decoupled(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> None:

@@ -8,7 +8,7 @@ from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
 
 
-def steps_of(config: pbtxt.Config) -> Iterator[tuple[FieldPath, pbtxt.Config]]:
+def steps_of(config: pbtxt.Config) -> Iterator[tuple[FieldPath, pbtxt.Step]]:
     for index, step in enumerate(config.ensemble_scheduling.step):
         yield ("ensemble_scheduling", "step", index), step
 
@@ -83,7 +83,7 @@ def _check_flow(model: LintedModel) -> None:
             model.report("ensemble-tensor", message, remedy, provided[name], relies_on=input_maps)
 
 
-def _steps_that_never_run(config: pbtxt.Config) -> dict[FieldPath, pbtxt.Config]:
+def _steps_that_never_run(config: pbtxt.Config) -> dict[FieldPath, pbtxt.Step]:
     ready, waiting = {entry.name for entry in config.input}, dict(steps_of(config))
     while runnable := [at for at, step in waiting.items() if ready.issuperset(step.input_map.values())]:
         for at in runnable:

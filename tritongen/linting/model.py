@@ -38,8 +38,10 @@ class LintedModel:
     folder: Path
     target: Target
     text: str = ""
-    config: pbtxt.Config = None
-    """None if it does not parse. Rules complete it as Triton would, so that ensembles see what would be served."""
+    config: pbtxt.Config = field(default_factory=pbtxt.Config)
+    """Rules complete it as Triton would, so that ensembles see what would be served."""
+    is_parsed: bool = False
+    """False if config.pbtxt cannot be read. `config` is then empty."""
     record: ModelRecord | None = None
     versions: list[int] = field(default_factory=list)
     """The versions that Triton would load."""

@@ -109,7 +109,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
 
 
 def _with_shapes(tensors: Iterable[Tensor], shapes: Mapping[str, Shape]) -> list[Tensor]:
-    return [tensor.model_copy(update={"shape": shapes.get(tensor.name, tensor.shape)}) for tensor in tensors]
+    return [tensor.updated(shape=shapes.get(tensor.name, tensor.shape)) for tensor in tensors]
 
 
 def _require_text_names(proto: onnx.ModelProto, path: Path) -> None:
@@ -187,12 +187,16 @@ def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -
             )
             model.report("tensor-unknown", message, suggest(entry.name, provided), (*at, "name"))
             continue
-        if role == "input" and entry.optional and (config.max_batch_size or entry.allow_ragged_batch):
+        if (
+            isinstance(entry, pbtxt.schema.ModelInput)
+            and entry.optional
+            and (config.max_batch_size or entry.allow_ragged_batch)
+        ):
             conflict = "the model batches" if config.max_batch_size else "it allows ragged batches"
             message = f"'{entry.name}' is optional, but {conflict}."
             model.report("optional-input", message, "Remove one.", (*at, "optional"))
         if (
-            role == "input"
+            isinstance(entry, pbtxt.schema.ModelInput)
             and not entry.optional
             and (entry.name in graph.overridable or required.count(entry.name) > 1)
         ):
@@ -225,7 +229,7 @@ def _check_scattered(model: LintedModel) -> None:
 
 
 def _check_dims(
-    model: LintedModel, role: str, at: FieldPath, entry: pbtxt.Config, tensor: Tensor, graph: _Graph
+    model: LintedModel, role: str, at: FieldPath, entry: pbtxt.Tensor, tensor: Tensor, graph: _Graph
 ) -> None:
     shape, dims, batching = list(tensor.shape), model_dims(entry), model.config.max_batch_size > 0
     full, certain = [-1] * batching + dims, role == "input" or graph.is_certain

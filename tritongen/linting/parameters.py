@@ -33,7 +33,12 @@ def check_parameters(model: LintedModel) -> None:
                 _check_accelerator(model, ("optimization", "execution_accelerators", field, index), entry, field)
 
 
-def _check_accelerator(model: LintedModel, at: FieldPath, entry: pbtxt.Config, field: str) -> None:
+def _check_accelerator(
+    model: LintedModel,
+    at: FieldPath,
+    entry: pbtxt.schema.ModelOptimizationPolicy.ExecutionAccelerators.Accelerator,
+    field: str,
+) -> None:
     accelerator, release = ONNXRUNTIME_ACCELERATORS.get(entry.name), model.target.release
     if accelerator is None or accelerator.field != field:
         names = [other.name for other in ONNXRUNTIME_ACCELERATORS.values() if other.field == field]

@@ -171,7 +171,7 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
             )
             continue
         check_type(model, at, entry, provided[entry.name])
-        if role == "input" and entry.allow_ragged_batch:
+        if isinstance(entry, pbtxt.schema.ModelInput) and entry.allow_ragged_batch:
             check_ragged(model, at, provided[entry.name])
             continue
         if entry.name in scattered:
@@ -221,9 +221,9 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             )
             remedy = "Build it again, or lower max_batch_size."
             model.report("plan-profile", message, remedy, ("max_batch_size",), certain=False)
-        for _, at, entry in (
-            found for found in entries(config) if found[0] == "input" and not found[2].allow_ragged_batch
-        ):
+        for _, at, entry in entries(config):
+            if not isinstance(entry, pbtxt.schema.ModelInput) or entry.allow_ragged_batch:
+                continue
             for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
                 ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
                 if any(size > 0 and low < high and not low <= size <= high for size, low, high in ends):

@@ -124,9 +124,9 @@ def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> li
     for name in wanted:
         if name in by_name and name not in models:
             models[name] = model = _check_model(by_name[name], target)
-            wanted += [step.model_name for step in model.config.ensemble_scheduling.step] if model.config else []
+            wanted += [step.model_name for step in model.config.ensemble_scheduling.step]
     for model in models.values():
-        if model.config is not None and model.is_ensemble:
+        if model.is_parsed and model.is_ensemble:
             check_members(model, models)
     return list(models.values())
 
@@ -140,7 +140,7 @@ def _check_model(folder: Path, target: Target) -> LintedModel:
     try:
         if not layout.check_stray(model):
             read_config(model)
-        if model.config is not None:
+        if model.is_parsed:
             _apply_rules(model)
     except OSError as error:
         path = Path(error.filename or folder)

@@ -39,7 +39,11 @@ def check_scheduling(model: LintedModel) -> None:
                 model.report("metrics", message, "Add it.", ("model_metrics", "metric_control", index))
 
 
-def _check_preferred(model: LintedModel, at: FieldPath, batcher: pbtxt.Config) -> None:
+def _check_preferred(
+    model: LintedModel,
+    at: FieldPath,
+    batcher: pbtxt.schema.ModelDynamicBatching | pbtxt.schema.ModelSequenceBatching.StrategyOldest,
+) -> None:
     most = model.config.max_batch_size
     if wrong := [size for size in batcher.preferred_batch_size if not 0 < size <= most]:
         message = f"The preferred batch sizes {wrong} must be positive and at most max_batch_size, {most}."
@@ -108,7 +112,7 @@ def _check_strategy(model: LintedModel) -> None:
         model.report("sequence-strategy", "The minimum slot utilization must be from 0 to 1.", "Give a share.", at)
 
 
-def _check_group(model: LintedModel, at: FieldPath, group: pbtxt.Config) -> None:
+def _check_group(model: LintedModel, at: FieldPath, group: pbtxt.schema.ModelInstanceGroup) -> None:
     config = model.config
     if group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
         message = f"The instance group has kind {group.Kind.Name(group.kind)}, but specifies GPUs."

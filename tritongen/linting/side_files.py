@@ -33,7 +33,7 @@ def _inside(model: LintedModel, *parts: str) -> Path | None:
     return path if path.resolve().is_relative_to(model.folder.resolve()) else None
 
 
-def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.Config) -> None:
+def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.schema.ModelOutput) -> None:
     path = _inside(model, output.label_filename)
     if path is None or not path.is_file():
         where = "outside the model's folder" if path is None else "missing"
@@ -43,8 +43,8 @@ def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.Config) -> No
     if is_lfs_pointer(path):
         report_lfs_pointer(model, path, "the labels")
         return
-    with path.open("rb") as file:
-        raw = file.read(_LABELS_READ)
+    with path.open("rb") as stream:
+        raw = stream.read(_LABELS_READ)
     count, classes = len(raw.rstrip().split(b"\n")), math.prod(output.dims)
     if encoding_of(raw) != "utf-8" or b"\r" in raw:
         message = "Triton keeps a byte order mark, UTF-16 or a carriage return as part of the labels."
@@ -59,7 +59,7 @@ def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.Config) -> No
         model.report("labels-misread", message, "Line n names class n, counted from 0.", at)
 
 
-def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.Config) -> None:
+def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.schema.ModelWarmup) -> None:
     config, label = model.config, f"Warm-up sample '{sample.name}'"
     inputs = {entry.name: entry for entry in config.input}
     missing = [name for name, entry in inputs.items() if name not in sample.inputs and not entry.optional]
@@ -92,7 +92,7 @@ def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.Config) -> No
             model.report("warmup", f"{label}: '{name}' {fault}.", remedy, place, value=value, relies_on=declared)
 
 
-def _check_state(model: LintedModel, at: FieldPath, state: pbtxt.Config) -> None:
+def _check_state(model: LintedModel, at: FieldPath, state: pbtxt.State) -> None:
     faults: list[str | None] = ["has more than one initial state"] if len(state.initial_state) > 1 else []
     for initial in state.initial_state[:1]:
         if not initial.name:
@@ -113,7 +113,12 @@ def _fits(sizes: list[int], declared: list[int]) -> bool:
     return len(sizes) == len(declared) and all(b in (-1, a) for a, b in zip(sizes, declared, strict=True))
 
 
-def _file_fault(model: LintedModel, folder: str, name: str, tensor: pbtxt.Config) -> str | None:
+def _file_fault(
+    model: LintedModel,
+    folder: str,
+    name: str,
+    tensor: pbtxt.schema.ModelWarmup.Input | pbtxt.schema.ModelSequenceBatching.InitialState,
+) -> str | None:
     path = _inside(model, folder, name)
     if path is None or not path.is_file():
         return f"reads {folder}/{name}, which is not in the model's folder"

@@ -42,7 +42,7 @@ def _check_pairing(model: LintedModel) -> None:
         model.report("state-pairing", message, remedy, at, certain=model.traits.serves in ("onnx", "plans"))
 
 
-def _check_start(model: LintedModel, state: pbtxt.Config, at: FieldPath) -> None:
+def _check_start(model: LintedModel, state: pbtxt.State, at: FieldPath) -> None:
     controls = [control for entry in model.config.sequence_batching.control_input for control in entry.control]
     if not state.initial_state and all(control.kind != control.CONTROL_SEQUENCE_START for control in controls):
         message = f"The state '{state.input_name}' starts as uninitialised memory, and no control tells the model when."
@@ -58,7 +58,7 @@ def _check_start(model: LintedModel, state: pbtxt.Config, at: FieldPath) -> None
             model.report("sequence-state", message, remedy, (*at, "initial_state", 0, "dims"), certain=0 in sizes)
 
 
-def _check_updates(model: LintedModel, state: pbtxt.Config, at: FieldPath) -> None:
+def _check_updates(model: LintedModel, state: pbtxt.State, at: FieldPath) -> None:
     config, name = model.config, state.input_name
     if -1 in state.dims and state.use_same_buffer_for_input_output:
         message = f"With one buffer for input and output, Triton never updates the shape of the state '{name}'."

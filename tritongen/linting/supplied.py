@@ -49,12 +49,14 @@ def check_supplied(
         if state.input_name in inputs:
             _check_state_input(model, state, inputs[state.input_name], at, state.input_name not in unranked)
         _check_state_output(model, state, outputs, at, state.output_name not in unranked)
-    for index, entry in enumerate(config.batch_input):
-        if len(entry.target_name) != 1 and model.traits.serves == "onnx":
-            message = f"The batch input has {len(entry.target_name)} targets, but the backend counts it as one input."
+    for index, batch_input in enumerate(config.batch_input):
+        if len(batch_input.target_name) != 1 and model.traits.serves == "onnx":
+            message = (
+                f"The batch input has {len(batch_input.target_name)} targets, but the backend counts it as one input."
+            )
             model.report("batch-input", message, "Write one `batch_input` for each target.", ("batch_input", index))
-        for name in (name for name in entry.target_name if name in inputs):
-            _check_batch_input(model, entry, inputs[name], ("batch_input", index), name not in unranked)
+        for name in (name for name in batch_input.target_name if name in inputs):
+            _check_batch_input(model, batch_input, inputs[name], ("batch_input", index), name not in unranked)
 
 
 def check_ragged(model: LintedModel, at: FieldPath, tensor: Tensor) -> None:
@@ -67,7 +69,9 @@ def check_ragged(model: LintedModel, at: FieldPath, tensor: Tensor) -> None:
         model.report("dims-mismatch", message, remedy, (*at, "allow_ragged_batch"))
 
 
-def _check_control(model: LintedModel, control: pbtxt.Config, tensor: Tensor, at: FieldPath) -> None:
+def _check_control(
+    model: LintedModel, control: pbtxt.schema.ModelSequenceBatching.Control, tensor: Tensor, at: FieldPath
+) -> None:
     given = [kind for field, kind in _CONTROL_TYPES.items() if getattr(control, field)]
     given += [pbtxt.type_name(control)] if control.data_type else []
     if given and given[0] != to_config(tensor.datatype):
@@ -80,7 +84,7 @@ def _check_control(model: LintedModel, control: pbtxt.Config, tensor: Tensor, at
         model.report("dims-mismatch", message, remedy, at)
 
 
-def _check_state_input(model: LintedModel, state: pbtxt.Config, tensor: Tensor, at: FieldPath, is_ranked: bool) -> None:
+def _check_state_input(model: LintedModel, state: pbtxt.State, tensor: Tensor, at: FieldPath, is_ranked: bool) -> None:
     _check_type(model, at, state, tensor, "Use the model's type, in its `initial_state` too.")
     first = [1] * (model.config.max_batch_size > 0) + [abs(size) for size in state.dims]
     if is_ranked and not _fits(tensor.shape, first) and (tensor.shape or set(first) - {1}):
@@ -90,7 +94,7 @@ def _check_state_input(model: LintedModel, state: pbtxt.Config, tensor: Tensor, 
 
 
 def _check_state_output(
-    model: LintedModel, state: pbtxt.Config, outputs: Mapping[str, Tensor], at: FieldPath, is_ranked: bool
+    model: LintedModel, state: pbtxt.State, outputs: Mapping[str, Tensor], at: FieldPath, is_ranked: bool
 ) -> None:
     name, place = state.output_name, (*at, "output_name")
     if name not in outputs:
@@ -113,7 +117,9 @@ def _check_state_output(
         model.report("dims-mismatch", message, "Use the model's sizes.", place, certain=model.traits.serves == "plans")
 
 
-def _check_batch_input(model: LintedModel, entry: pbtxt.Config, tensor: Tensor, at: FieldPath, is_ranked: bool) -> None:
+def _check_batch_input(
+    model: LintedModel, entry: pbtxt.schema.BatchInput, tensor: Tensor, at: FieldPath, is_ranked: bool
+) -> None:
     _check_type(model, at, entry, tensor, "A batch input is TYPE_INT32 or TYPE_FP32; the model must take that type.")
     source = next((listed for listed in model.config.input if listed.name in entry.source_input), None)
     if source is None or not is_ranked:
@@ -129,7 +135,7 @@ def _check_batch_input(model: LintedModel, entry: pbtxt.Config, tensor: Tensor, 
         model.report("dims-mismatch", message, "Export it with a dynamic first axis.", at, certain=False)
 
 
-def _check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Config, tensor: Tensor, remedy: str) -> None:
+def _check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Typed, tensor: Tensor, remedy: str) -> None:
     if entry.data_type and pbtxt.type_name(entry) != (wanted := to_config(tensor.datatype)):
         message = f"'{tensor.name}' is {pbtxt.type_name(entry)} in the config, but {wanted} in the model."
         model.report("type-mismatch", message, remedy, (*at, "data_type"))

@@ -20,7 +20,7 @@ _ROOT = pbtxt.schema.ModelConfig.DESCRIPTOR
 def read_config(model: LintedModel) -> None:
     path = model.config_path
     if not path.is_file():
-        model.config = pbtxt.schema.ModelConfig()
+        model.is_parsed = True
         return
     if path.stat().st_size > MAX_CONFIG_BYTES:
         model.report(
@@ -41,7 +41,7 @@ def read_config(model: LintedModel) -> None:
         model.edits.append(Edit("config-encoding", 0, 0, ""))
     readable = re.sub("[\udc80-\udcff]", "?", model.text)
     try:
-        model.config = pbtxt.parse(readable)
+        model.config, model.is_parsed = pbtxt.parse(readable), True
     except (ParseError, RecursionError):
         if path.resolve().is_relative_to(model.folder.parent.resolve()) or not path.is_symlink():
             _parse_leniently(model, readable)
@@ -57,7 +57,7 @@ def _parse_leniently(model: LintedModel, text: str) -> None:
     for edit in sorted(set(renames), key=lambda edit: -edit.start):
         text = text[: edit.start] + edit.text + text[edit.end :]
     try:
-        model.config = pbtxt.parse(text, allow_unknown=True)
+        model.config, model.is_parsed = pbtxt.parse(text, allow_unknown=True), True
     except RecursionError:
         model.report("config-syntax", "It nests too deeply.", "Check that it is a config.")
     except ParseError as error:
@@ -70,7 +70,7 @@ def _parse_leniently(model: LintedModel, text: str) -> None:
         )
         remedy = "Comments start with #." if "//" in lines[line - 1] else "Check the brackets, commas and quotes here."
         model.report_at("config-syntax", f"The config does not parse: {reason}.", remedy, offset)
-    if model.config is not None and not model.findings:
+    if model.is_parsed and not model.findings:
         model.report("config-syntax", "The config has a field that protobuf cannot read.", "Check the field names.")
 
 

@@ -13,13 +13,13 @@ from tritongen.targets.backends import TENSORRT
 _BATCH_INPUT_TYPES = (pbtxt.schema.TYPE_INT32, pbtxt.schema.TYPE_FP32)
 
 
-def entries(config: pbtxt.Config) -> Iterator[tuple[str, FieldPath, pbtxt.Config]]:
+def entries(config: pbtxt.Config) -> Iterator[tuple[str, FieldPath, pbtxt.Tensor]]:
     for role in ("input", "output"):
         for index, entry in enumerate(getattr(config, role)):
             yield role, (role, index), entry
 
 
-def model_dims(entry: pbtxt.Config) -> list[int]:
+def model_dims(entry: pbtxt.Tensor) -> list[int]:
     """What the model is promised, without the batch axis."""
     return list(entry.reshape.shape if entry.HasField("reshape") else entry.dims)
 
@@ -63,7 +63,7 @@ def check_tensors(model: LintedModel) -> None:
     _check_batch_io(model)
 
 
-def check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Config, tensor: Tensor) -> None:
+def check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Tensor, tensor: Tensor) -> None:
     wanted = to_config(tensor.datatype)
     if entry.data_type and pbtxt.type_name(entry) != wanted:
         message = f"'{entry.name}' is {pbtxt.type_name(entry)} in the config, but {wanted} in the model."
@@ -71,7 +71,7 @@ def check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Config, tensor: T
         model.report("type-mismatch", message, remedy, (*at, "data_type"), value=wanted, safe=True)
 
 
-def _check_sizes(model: LintedModel, at: FieldPath, entry: pbtxt.Config, label: str, completed: bool) -> None:
+def _check_sizes(model: LintedModel, at: FieldPath, entry: pbtxt.Tensor, label: str, completed: bool) -> None:
     valid = True
     for path, sizes in ((("dims",), entry.dims), (("reshape", "shape"), entry.reshape.shape)):
         if any(size < 1 and size != -1 for size in sizes):
@@ -105,7 +105,7 @@ def _stretches(sizes: Sequence[int]) -> list[int]:
     return counts
 
 
-def _check_format(model: LintedModel, at: FieldPath, entry: pbtxt.Config, label: str) -> None:
+def _check_format(model: LintedModel, at: FieldPath, entry: pbtxt.Tensor, label: str) -> None:
     for field in ("format", "is_non_linear_format_io"):
         if getattr(entry, field, None) and entry.dims and len(entry.dims) != 3:
             message = f"{label} sets '{field}', which requires 3 dims, but has {len(entry.dims)}."

@@ -12,6 +12,7 @@ from tritongen.files.cache import cache_entry
 from tritongen.files.digests import digest_of, file_digest
 from tritongen.plans.requests import PreparedGraph, make_request, plugin_files
 from tritongen.plans.toolchains import BuildEnvironment
+from tritongen.precisions import PRECISIONS
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.runners.jobs import Job
@@ -21,8 +22,6 @@ from tritongen.targets.arch import capability
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import Gpu
 from tritongen.targets.releases import builds_for
-
-_LEAST = {"bf16": (8, 0), "fp8": (8, 9)}
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def default_archs(environment: BuildEnvironment, precision: Precision, gpus: Seq
     """Those of the GPUs in reach. With no GPU, all that the builder can do without one, except Turing in FP32."""
     if environment.is_cluster:
         return sorted(environment.runner.cluster_archs(), key=capability)
-    offline = [arch for arch in environment.offline_archs if capability(arch) >= _LEAST.get(precision, (0, 0))]
+    offline = [arch for arch in environment.offline_archs if capability(arch) >= PRECISIONS[precision].least_capability]
     offline = [arch for arch in offline if arch != "sm75" or precision != "fp32"]
     return sorted({gpu.arch for gpu in gpus} or offline, key=capability)
 
@@ -123,7 +122,7 @@ def check_arch(name: str, arch: str, environment: BuildEnvironment, builder: Bui
 
 
 def check_precision(name: str, arch: str, precision: Precision) -> None:
-    if capability(arch) < (least := _LEAST.get(precision, (0, 0))):
+    if capability(arch) < (least := PRECISIONS[precision].least_capability):
         message = f"{arch} has no {precision.upper()}, which starts with SM {least[0]}.{least[1]}."
         remedy = (
             f"Serve another precision there, with `arch_precision: {{{arch}: fp16}}` or --arch-precision {arch}=fp16."

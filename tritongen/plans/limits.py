@@ -3,6 +3,7 @@
 from tritongen.errors import TargetRefuses
 from tritongen.plans import trtexec
 from tritongen.plans.toolchains import BuildEnvironment
+from tritongen.precisions import PRECISIONS
 from tritongen.records.base import Precision
 from tritongen.records.interface import Interface
 from tritongen.spec.schema import Builder
@@ -61,7 +62,7 @@ def check_options(
             "Leave it out.",
         ),
         (
-            uses_dla and precision not in ("fp16", "int8"),
+            uses_dla and not PRECISIONS[precision].runs_on_dla,
             f"DLA in {precision}",
             "Use fp16 or int8.",
         ),

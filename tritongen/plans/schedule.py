@@ -135,7 +135,7 @@ def _result(
     )
     # A cached plan may have been built under another architecture's name.
     own = {"arch": arch, "file": f"model.{arch}.plan", "precision": precision}
-    return PlanResult(plan_build, build, plan and plan.model_copy(update=own))
+    return PlanResult(plan_build, build, plan and plan.updated(**own))
 
 
 def built_here(key: str, plan: Path) -> PlanRecord | None:

@@ -84,7 +84,7 @@ def find_environment(
 def as_on_orin(environment: BuildEnvironment, repo_settings: RepositorySettings) -> BuildEnvironment:
     """For a plan that an Orin must build elsewhere, so that the command that is shown names the right image."""
     image = repo_settings.image or stock_image(release(repo_settings.triton or DEFAULT_RELEASE), [ORIN])
-    toolchain = environment.toolchain.model_copy(update={"image": image})
+    toolchain = environment.toolchain.updated(image=image)
     return replace(environment, toolchain=toolchain, runner=image_runner(image, repo_settings))
 
 

@@ -20,8 +20,9 @@ from tritongen.precision.masks import tame_masks
 from tritongen.precision.qdq import insert_qdq
 from tritongen.precision.reasons import KEPT, explained
 from tritongen.precision.smoothing import smoothing
+from tritongen.precisions import PRECISIONS, half_precision_of
 from tritongen.records.base import Precision
-from tritongen.records.checks import Quantization
+from tritongen.records.checks import CalibrationMethod, Quantization
 from tritongen.records.results import Conversion
 
 Form = Literal["typed", "flagged", "runtime", "simulated"]
@@ -63,12 +64,14 @@ class Converter:
         will be judged on `judged`. `digest`, of the graph and every sample, lets conversions share that measurement."""
         self._scales_apart, self._sparse = scales_apart, sparse
         self.precision, self.settings, self.form, self._samples = precision, settings, form, samples
-        self.is_quantized = precision in ("int8", "fp8")
-        self._half = "fp16" if self.is_quantized else precision
-        # Per-channel Q/DQ came with opset 13, as did BF16; FP8, and Q/DQ on FP16, with 19.
-        needs_19 = precision == "fp8" or (precision == "int8" and form == "typed")
+        self._traits = PRECISIONS[precision]
+        self.is_quantized = self._traits.is_quantized
+        self._half = half_precision_of(precision)
+        opset = self._traits.least_opset
+        if self.is_quantized and form == "typed":
+            opset = max(opset, 19)  # Q/DQ on FP16 came with opset 19.
         _softmax_over_last_axis(bench, samples)
-        self.bench = bench = bench.at_least(19 if needs_19 else 7 if precision == "fp16" else 13)
+        self.bench = bench = bench.at_least(opset)
         self._masks = tame_masks(bench)
         self.always = self._named(settings.keep)
         self._has_half = form != "runtime" or not self.is_quantized
@@ -134,9 +137,9 @@ class Converter:
         )
         return Converted(bench, summary)
 
-    def recalibrate(self, method: str) -> None:
+    def recalibrate(self, method: CalibrationMethod) -> None:
         """Later conversions take their ranges by this method."""
-        self.settings = settings = self.settings.model_copy(update={"method": method})
+        self.settings = settings = self.settings.updated(method=method)
         ranges.set_limits(self.bench, self._observed, self._divisors, self._samples, method, settings.percentile)
 
     def use_scales(self, scales: Mapping[str, float]) -> None:
@@ -196,7 +199,7 @@ class Converter:
         self._observed = ranges.observe(bench, names, self._samples)
         self._sites = placement.worthwhile(sites, self._observed, self.precision, settings.attention)
         self._unquantized |= placement.passed_over(bench, layers, self._sites, self._observed, convolutions)
-        if settings.smooth and self.precision == "int8":
+        if settings.smooth and self._traits.is_integer:
             self._divisors = smoothing(bench, self._sites, self._observed)
         self.recalibrate(settings.method)
 

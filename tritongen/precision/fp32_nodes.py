@@ -10,11 +10,11 @@ from tritongen.graph.weights import attribute
 from tritongen.precision.bodies import bodies_of, holds_graphs, nodes_inside, ports_of
 from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.operators import half_form, is_fused, is_standard, spelled_operator
+from tritongen.precisions import PRECISIONS
+from tritongen.records.base import Precision
 
-_LARGEST = {"fp16": 65504 / 4, "bf16": 1e38}
-"""With room for samples a few times larger than those measured."""
-_SMALLEST = {"fp16": 1e-4, "bf16": 0.0}
-_EXACT_INTEGERS = {"fp16": 2048, "bf16": 256}
+_HEADROOM = 4
+"""Later samples may give values this many times larger than those measured."""
 _VARIANCE = {"ReduceMean", "ReduceSum", "Add", "Clip", "Max", "Sqrt", "Reciprocal"}
 _TOWARDS_ANGLES = {
     *("Cast", "Range", "ConstantOfShape", "CumSum", "Add", "Sub", "Mul", "Div", "Neg", "Exp", "Log", "Pow"),
@@ -41,7 +41,7 @@ _ALWAYS = {
 }
 
 
-def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: str) -> dict[str, str]:
+def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: Precision) -> dict[str, str]:
     """From a node's name to the reason."""
     types, kept, of_shapes = bench.types(), _variances(bench), _from_shapes(bench)
     kept |= _loop_controls(bench, types) | _angles(bench, types)
@@ -52,16 +52,16 @@ def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: str)
         for node in bench.nodes()
         if node.op_type == "Cast" and attribute(node, "to", 0) == TensorProto.FLOAT
         if types.get(node.input[0]) in (TensorProto.INT32, TensorProto.INT64)
-        if peaks.get(node.output[0], 0) > _EXACT_INTEGERS[precision]
+        if peaks.get(node.output[0], 0) > PRECISIONS[precision].exact_integers
     }
     for node in bench.nodes():
         tensors = [name for name in [*node.input, *node.output] if name]
         if node.name not in obstacles and not any(types.get(name) == TensorProto.FLOAT for name in tensors):
             continue
-        tiny = [name for name in tensors if 0 < peaks.get(name, 1) < _SMALLEST[precision]]
+        tiny = [name for name in tensors if 0 < peaks.get(name, 1) < PRECISIONS[precision].smallest]
         if node.name in obstacles:
             kept[node.name] = obstacles[node.name]
-        elif any(peaks.get(name, 0) > _LARGEST[precision] for name in tensors):
+        elif any(peaks.get(name, 0) > PRECISIONS[precision].largest / _HEADROOM for name in tensors):
             kept[node.name] = OVERFLOW
         elif node.op_type in _ALWAYS:
             kept[node.name] = _ALWAYS[node.op_type]
@@ -80,7 +80,7 @@ def fp32_nodes(bench: EditableGraph, peaks: Mapping[str, float], precision: str)
     return kept
 
 
-def operator_obstacles(bench: EditableGraph, precision: str) -> dict[str, str]:
+def operator_obstacles(bench: EditableGraph, precision: Precision) -> dict[str, str]:
     """The nodes that could not be converted whatever their values, with the reason."""
     types, opset, found = bench.types(), opset_of(bench.model), {}
     floats = {name for name, kind in types.items() if kind == TensorProto.FLOAT}

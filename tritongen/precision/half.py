@@ -11,27 +11,29 @@ from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import opset_of
 from tritongen.precision.bodies import Port, bodies_of, innermost_first, ports_of, read_by
 from tritongen.precision.editable_graph import EditableGraph
-from tritongen.precision.operators import HalfForm, half_form
+from tritongen.precision.operators import HalfForm, element_type, half_form
+from tritongen.precisions import PRECISIONS, half_precision_of
+from tritongen.records.base import Precision
 
 _FLOAT = TensorProto.FLOAT
 _TF32_MEAN_LOSS = 2.0**-11 / (2 * np.log(2))
 """Half a step of a 10-bit mantissa, as a share of values that are spread evenly on a logarithmic scale."""
-_TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
+_TYPES = {half: element_type(half) for half in map(half_precision_of, PRECISIONS)}
 _NOT_EMULATED = ("Resize", "QuantizeLinear", "DequantizeLinear")
 
 
-def half_forms(bench: EditableGraph, precision: str, keep: Collection[str]) -> dict[str, HalfForm]:
+def half_forms(bench: EditableGraph, precision: Precision, keep: Collection[str]) -> dict[str, HalfForm]:
     """The nodes that are converted, by name. If, Loop and Scan compute nothing themselves, and are not among them."""
     opset, floats = opset_of(bench.model), {name for name, kind in bench.types().items() if kind == _FLOAT}
     nodes = (node for node in bench.nodes() if node.name not in keep and not bodies_of(node))
     return {node.name: form for node in nodes if (form := half_form(node, opset, precision, floats))}
 
 
-def to_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
+def to_half(bench: EditableGraph, precision: Precision, keep: Collection[str]) -> None:
     _HalfRewrite(bench, precision, keep).convert(bench.graph)
 
 
-def emulate_half(bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
+def emulate_half(bench: EditableGraph, precision: Precision, keep: Collection[str]) -> None:
     """The same rounding and overflow in an FP32 graph: ONNX Runtime has no BF16 kernels, and skips FP16 casts."""
     dtype, forms, rounded_weights = numpy_type(precision.upper()), half_forms(bench, precision, keep), dict[str, str]()
 
@@ -111,7 +113,7 @@ class _HalfRewrite:
     A Cast goes into the graph that makes the tensor, so a loop does not repeat it and branches share it.
     """
 
-    def __init__(self, bench: EditableGraph, precision: str, keep: Collection[str]) -> None:
+    def __init__(self, bench: EditableGraph, precision: Precision, keep: Collection[str]) -> None:
         self._bench, self._precision, self._half = bench, precision, _TYPES[precision]
         self._forms = half_forms(bench, precision, keep)
         ports = self._ports_in_half(keep)
@@ -207,7 +209,7 @@ class _HalfRewrite:
         return name
 
 
-def _set_output_type(node: onnx.NodeProto, precision: str) -> None:
+def _set_output_type(node: onnx.NodeProto, precision: Precision) -> None:
     """Other operators give half precision once their inputs are."""
     if node.op_type == "Cast":
         next(attribute for attribute in node.attribute if attribute.name == "to").i = _TYPES.get(precision, _FLOAT)

@@ -12,8 +12,10 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 from tritongen.graph.nodes import replace_nodes
 from tritongen.graph.onnx_file import opset_of
 from tritongen.precision.bodies import holds_graphs, innermost_first, scopes_of
+from tritongen.precisions import PRECISIONS
+from tritongen.records.base import Precision
 
-_SPELLED = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
+_SPELLED = {name: f"tensor({traits.onnx_type.lower()})" for name, traits in PRECISIONS.items()}
 _ELEMENT_TYPES = {f"tensor({name.lower()})": kind for name, kind in TensorProto.DataType.items()}
 _FUSED = {
     *("Attention", "MultiHeadAttention", "GroupQueryAttention", "RotaryEmbedding", "FusedMatMul"),
@@ -70,7 +72,7 @@ def spelled_operator(node: onnx.NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
 
 
-def half_form(node: onnx.NodeProto, opset: int, precision: str, floats: Collection[str]) -> HalfForm | None:
+def half_form(node: onnx.NodeProto, opset: int, precision: Precision, floats: Collection[str]) -> HalfForm | None:
     """None if the node cannot compute in this precision, or has no FP32 tensor."""
     if precision == "bf16" and node.op_type in _WITHOUT_BF16:
         return None
@@ -151,3 +153,7 @@ def _runtime_schemas() -> dict[tuple[str, str], Any]:
     """The oldest of each: where ONNX took an operator over, that one is ONNX Runtime's own."""
     schemas = sorted(get_all_operator_schema(), key=lambda schema: -schema.since_version)
     return {(schema.domain, schema.name): schema for schema in schemas}
+
+
+def element_type(precision: Precision) -> int:
+    return TensorProto.DataType.Value(PRECISIONS[precision].onnx_type)

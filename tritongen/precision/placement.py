@@ -15,6 +15,8 @@ from tritongen.precision.bodies import nodes_inside, scopes_of
 from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.operators import is_standard, spelled_operator
 from tritongen.precision.ranges import Observed
+from tritongen.precisions import PRECISIONS
+from tritongen.records.base import Precision
 
 _FUSED_INTO_CONVOLUTIONS = {"BatchNormalization", "Add", "Relu", "Clip", "LeakyRelu"}
 _PASS_QUANTIZATION_BACK = {"MaxPool", "Reshape", "Flatten", "Transpose", "Identity"}
@@ -40,10 +42,10 @@ class Site:
     """Nodes of one attention block are quantized together or not at all."""
 
 
-def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list[Site]:
+def find_sites(bench: EditableGraph, precision: Precision, convolutions: bool) -> list[Site]:
     types, producers = bench.types(), {name: node for node in bench.nodes() for name in node.output}
     layers = [s for node in bench.nodes() if (convolutions or node.op_type != "Conv") and (s := _layer(bench, node))]
-    if precision == "fp8":  # Other sizes have no FP8 kernel, and would only pay for the casts.
+    if not PRECISIONS[precision].is_integer:  # Other sizes have no FP8 kernel, and would only pay for the casts.
         layers = [site for site in layers if _is_aligned(bench, site)] or layers
     quantized = {site.node for site in layers}
 
@@ -59,7 +61,7 @@ def find_sites(bench: EditableGraph, precision: str, convolutions: bool) -> list
             # The other input stays as it is, so that the Add fuses into the convolution that makes it.
             fused = next((index for index in (0, 1) if after_convolution(node.input[index])), None)
             others += [_site(node, 1 - fused)] if fused is not None else []
-        elif node.op_type == "GlobalAveragePool" and precision == "int8":
+        elif node.op_type == "GlobalAveragePool" and PRECISIONS[precision].is_integer:
             others += [_site(node, 0)] if after_convolution(node.input[0], ("Relu", "Add", "Clip")) else []
     weights = [onnx.TensorProto(name=name) for name in bench.weights]
     scopes = (onnx.GraphProto(node=graph.node, initializer=weights) for graph in scopes_of(bench.graph))
@@ -106,7 +108,7 @@ def after_pruned_convolutions(bench: EditableGraph, sites: list[Site]) -> list[S
 
 
 def worthwhile(
-    sites: list[Site], observed: Mapping[str, Observed], precision: str, attention: bool | None
+    sites: list[Site], observed: Mapping[str, Observed], precision: Precision, attention: bool | None
 ) -> list[Site]:
     """Attention that would not fuse in this precision is better left in FP16, where it does."""
     sites = [site for site in sites if all(name in observed for name in site.tensors)]
@@ -114,7 +116,7 @@ def worthwhile(
     for site in (site for site in sites if site.group and site.group not in seen):
         seen.add(site.group)
         head, sequence = observed[site.tensors[0]].shape[-1], observed[site.tensors[1]].shape[-1]
-        pays = precision == "fp8" and max(head, sequence) >= _FP8_ATTENTION_PAYS_FROM
+        pays = not PRECISIONS[precision].is_integer and max(head, sequence) >= _FP8_ATTENTION_PAYS_FROM
         if not (attention or (attention is None and pays and not fusion_obstacle(precision, head, sequence))):
             dropped.add(site.group)
     return [site for site in sites if site.group not in dropped]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-import ml_dtypes
 import numpy as np
 import onnx
 
@@ -11,10 +10,12 @@ from tritongen.data.arrays import Array
 from tritongen.graph.nodes import replace_nodes
 from tritongen.precision.bodies import innermost_first
 from tritongen.precision.editable_graph import EditableGraph
+from tritongen.precision.operators import element_type
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
+from tritongen.precisions import PRECISIONS
+from tritongen.records.base import Precision
 
-_FORMATS: dict[str, tuple[type, float]] = {"int8": (np.int8, 127), "fp8": (ml_dtypes.float8_e4m3fn, 448)}
 _SMALLEST_SCALE = 2.0**-14
 """The least normal FP16 number. In an FP16 graph the scales are FP16, and so may their reciprocals be."""
 _LEAST_FACTOR = 0.25
@@ -24,7 +25,7 @@ _MOST_FACTOR = 2.0**14
 
 def insert_qdq(
     bench: EditableGraph,
-    precision: str,
+    precision: Precision,
     sites: Sequence[Site],
     observed: Mapping[str, Observed],
     divisors: Mapping[str, Array],
@@ -40,12 +41,13 @@ def insert_qdq(
     TensorRT 8 merges a Mul by channel of a 2-D tensor with the quantization after it, and then fails to build. With
     `smooths_in_3d`, such a tensor has a third axis while it is smoothed.
     """
-    dtype, top = _FORMATS[precision]
+    traits = PRECISIONS[precision]
+    dtype, top = onnx.helper.tensor_dtype_to_np_dtype(element_type(precision)), traits.largest
     by_node, nodes = {site.node: site for site in sites}, []
     made: dict[str, tuple[str, list[str]]] = {}
     feeding: dict[str, list[str]] = {}
     levels = _levels(bench, sites, divisors, top * _SMALLEST_SCALE) if scales_apart else {}
-    chained = _straight_from_matrices(bench, sites) if scales_apart and precision == "int8" else set()
+    chained = _straight_from_matrices(bench, sites) if scales_apart and traits.is_integer else set()
 
     def pair(name: str, limit: Array, axis: int | None) -> str:
         scale = rounded_up(np.maximum(limit / top, np.float32(_SMALLEST_SCALE)))

@@ -28,9 +28,7 @@ def with_client_types(name: str, interface: Interface, settings: Settings) -> In
     has_pixels = "UINT8" in datatypes.values()
     types = ClientTypes(datatypes=datatypes, preprocess=settings.preprocess if has_pixels else None)
     pixels = {tensor: Values(kind="pixels", preprocess=steps) for tensor, steps in types.pixel_inputs.items()}
-    return interface.model_copy(
-        update={"client_types": types, "values": interface.values and interface.values | pixels}
-    )
+    return interface.updated(client_types=types, values=interface.values and interface.values | pixels)
 
 
 def with_servable_shape_tensors(name: str, interface: Interface, toolchain: Toolchain) -> Interface:
@@ -39,10 +37,10 @@ def with_servable_shape_tensors(name: str, interface: Interface, toolchain: Tool
     if not wide or not supports(toolchain, Feature.INT64) or supports(toolchain, Feature.INT64_SHAPE_TENSORS):
         return interface
     types = interface.client_types or ClientTypes(datatypes={})
-    types = types.model_copy(update={"datatypes": types.datatypes | dict.fromkeys(wide, "INT32")})
+    types = types.updated(datatypes=types.datatypes | dict.fromkeys(wide, "INT32"))
     message = f"Before 24.07, Triton takes sizes only as INT32, so the plans take {', '.join(map(repr, wide))} so."
     finding = Finding("type-narrowed", "warning", name, message, "Clients must use INT32.")
-    return interface.model_copy(update={"client_types": types, "findings": (*interface.findings, finding)})
+    return interface.updated(client_types=types, findings=(*interface.findings, finding))
 
 
 def _check(name: str, tensor: Tensor, datatype: str, interface: Interface, settings: Settings) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tritongen.findings import Finding, listed
 from tritongen.precision.fp32_nodes import OVERFLOW
 from tritongen.precision.reasons import KEPT, UNCONSTRAINED, explained
+from tritongen.precisions import is_quantized
 from tritongen.preparing.judged_converter import JudgedConverter
 from tritongen.records.results import Conversion
 
@@ -17,7 +18,7 @@ def notes_on(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:
     if judged.data is None:
         message = "Ranges were measured on generated inputs; real ones may be larger."
         yield Finding("ranges-generated", "warning", "", message, "Give real samples with --data or --calibration.")
-    elif not judged.settings.data and request.precision in ("int8", "fp8"):
+    elif not judged.settings.data and is_quantized(request.precision):
         message = "Accuracy is judged on the calibration samples, which flatters it."
         yield Finding("judged-on-calibration", "warning", "", message, "Give other samples with --data.")
     if request.form == "runtime" and request.precision == "bf16":
@@ -26,7 +27,7 @@ def notes_on(judged: JudgedConverter, summary: Conversion) -> Iterator[Finding]:
 
 
 def _nothing_converted(summary: Conversion) -> Finding:
-    reasons = summary.unquantized if summary.precision in ("int8", "fp8") else summary.fp32
+    reasons = summary.unquantized if is_quantized(summary.precision) else summary.fp32
     message = f"No node would compute in {summary.precision}, so the result would not be what was asked for. "
     message += explained(reasons) or "The model has no FP32 tensors to convert."
     remedy = "Use a higher precision, or shorten `keep`." if KEPT in reasons.values() else "Use --precision fp32."

@@ -54,7 +54,7 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         fp32 = converted.summary.fp32
         free = unconstrained(converted.bench, fp32, given) if request.form == "flagged" else []
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
-        summary = converted.summary.model_copy(update=figures | {"fp32": reasons, "is_repaired": repair is not None})
+        summary = converted.summary.updated(**figures | {"fp32": reasons, "is_repaired": repair is not None})
         return Report(conversion=summary, findings=(*notes_on(judged, summary), *findings), repair=repair)
 
 

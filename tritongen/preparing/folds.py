@@ -46,12 +46,9 @@ def fold_steps(
                 continue
             step, foldings[model] = ensembles[use.ensemble].steps[use.index], use.folding
             outputs = {own: shared for own, shared in step.outputs.items() if own != use.folding.input}
-            merged = step.model_copy(update={"outputs": outputs | use.tail[-1].outputs})
+            merged = step.updated(outputs=outputs | use.tail[-1].outputs)
             steps[use.ensemble][use.index : use.index + 1 + len(use.tail)] = [merged, *[None] * len(use.tail)]
-    left = {
-        name: declared.model_copy(update={"steps": tuple(filter(None, steps[name]))})
-        for name, declared in ensembles.items()
-    }
+    left = {name: declared.updated(steps=tuple(filter(None, steps[name]))) for name, declared in ensembles.items()}
     return left, foldings, findings
 
 

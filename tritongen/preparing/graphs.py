@@ -12,18 +12,19 @@ from tritongen.files.verified import verified_folder
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.plans.requests import PreparedGraph
 from tritongen.precision.calibration_cache import CACHE_FILE
+from tritongen.precisions import is_quantized
 from tritongen.preparing.conversion_request import CONSTRAINTS, REPORT, ConversionRequest, Report
 from tritongen.records.base import Precision
 from tritongen.records.results import Conversion
 from tritongen.spec.matrix import Variant
 from tritongen.targets.releases import numbers
-from tritongen.targets.tensorrt import Feature, supports
+from tritongen.targets.tensorrt import Feature, builds_precision, supports
 
 
 def prepare_graph(request: ConversionRequest) -> PreparedGraph:
     precision, own, name = request.precision, request.interface.precision, request.variant.name
     if precision in ("fp32", own):
-        if request.toolchain and own in ("int8", "fp8"):
+        if request.toolchain and is_quantized(own):
             from tritongen.precision.existing import check_quantized
 
             check_quantized(request.source, name)
@@ -42,7 +43,7 @@ def prepare_graph(request: ConversionRequest) -> PreparedGraph:
     folder = verified_folder("conversions", key, fill)
     report = Report.model_validate_json((folder / REPORT).read_bytes())
     findings = tuple(dataclasses.replace(finding, subject=name) for finding in report.findings)
-    conversion = report.conversion.model_copy(update={"model": name})
+    conversion = report.conversion.updated(model=name)
     return dataclasses.replace(graph_in(folder, request, conversion), findings=findings, repair=report.repair)
 
 
@@ -51,7 +52,7 @@ def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -
     precision = request.precision
     external = tuple(path.name for path in folder.glob("*.data"))
     digest = digest_of([file_digest(folder / name) for name in (MODEL_FILE, *external)])
-    types: set[Precision] = {precision, "fp16"} if precision in ("int8", "fp8") else {precision}
+    types: set[Precision] = {precision, "fp16"} if is_quantized(precision) else {precision}
     return PreparedGraph(
         Source(request.source.location, folder / MODEL_FILE, external, digest),
         precision,
@@ -104,7 +105,7 @@ def _check(request: ConversionRequest) -> None:
             f"Convert to {precision} from its FP32 export.",
         ),
         (
-            precision in ("bf16", "fp8") and not request.target_has(Feature.BF16_AND_FP8),
+            request.toolchain is not None and not builds_precision(request.toolchain, precision),
             "precision-unsupported",
             f"TensorRT {major} has no {precision}.",
             "Target --triton 24.05 or later, or use fp16 or int8.",
@@ -135,7 +136,7 @@ def _check(request: ConversionRequest) -> None:
         raise NeedsCalibration(
             "calibration-needed", request.variant.name, "Implicit INT8 needs scales.", f"{samples}, or a cache."
         )
-    if precision in ("int8", "fp8") and not request.calibration and not request.is_implicit:
+    if is_quantized(precision) and not request.calibration and not request.is_implicit:
         message = f"{precision.upper()} needs scales, and the graph has no Q/DQ. "
         message += "Made-up ones would build, and answer wrongly."
         raise NeedsCalibration("calibration-needed", request.variant.name, message, f"{samples}.")

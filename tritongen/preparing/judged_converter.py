@@ -177,7 +177,7 @@ class JudgedConverter:
         samples = request.calibration
         if settings.data and not (samples and converter.is_quantized):
             samples = Samples(settings.data, settings.preprocess)
-        quantization = converter.settings.model_copy(update={"keep": (*converter.settings.keep, *keep)})
+        quantization = converter.settings.updated(keep=(*converter.settings.keep, *keep))
         digest = samples.digest if samples else None
         recipe = Recipe(request.source, request.precision, quantization, digest, self._simulated_form)
         recipe.stored(lambda _: converter.convert(keep, self._simulated_form).bench)
@@ -226,7 +226,7 @@ class JudgedConverter:
                 continue
             before = self.request
             values = before.interface.values | {tensor.name: Values(kind="integers", low=0, high=1)}
-            self.request = replace(before, interface=before.interface.model_copy(update={"values": values}))
+            self.request = replace(before, interface=before.interface.updated(values=values))
             try:
                 for sample in self._generated():
                     self.reference.run(sample.feed)

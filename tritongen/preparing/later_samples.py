@@ -42,7 +42,7 @@ def with_later_samples(variants: Sequence[Variant], ensembles: Sequence[Ensemble
                     paths = {"calibration": first.data}
                 own = {key: _samples_after(chain, Samples(p, first.preprocess)) for key, p in paths.items() if p}
                 changes.setdefault(variant.name, own)
-    return [replace(own, settings=own.settings.model_copy(update=changes.get(own.name))) for own in variants]
+    return [replace(own, settings=own.settings.updated(**changes.get(own.name, {}))) for own in variants]
 
 
 def _chain_to(steps: Sequence[Step], index: int, variants: Mapping[str, Variant]) -> list[Link]:

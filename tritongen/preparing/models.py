@@ -25,6 +25,7 @@ from tritongen.preparing.graphs import conversion_recipe, prepare_graph
 from tritongen.preparing.plans import plan_findings, prepare_plan_builds, with_full_batches
 from tritongen.preparing.plugins import recorded_reference, reference_findings, without_plugins
 from tritongen.preparing.rewriting import refuse_squeezed_batch_axis
+from tritongen.records.canonical import profiles_text, ranges_text
 from tritongen.records.model import ModelRecord
 from tritongen.records.results import Build
 from tritongen.records.sequencing import Sequencing
@@ -139,11 +140,11 @@ def prepare_model(
                 served.digest,
                 backend_name,
                 variant.precision,
-                repr(interface.profiles),
+                profiles_text(interface.profiles),
                 plan_options(settings.builder),
                 plugins,
                 converted,
-                *([repr(interface.shape_tensors)] if settings.shape_values else []),
+                *([ranges_text(interface.shape_tensors)] if settings.shape_values else []),
                 *([interface.client_types.model_dump()] if interface.client_types else []),
             ]
         ),
@@ -206,7 +207,7 @@ def _conversion_fields(variant: Variant, graphs: Sequence[PreparedGraph], folder
     quantization = settings.quantization
     if repair := next((graph.repair for graph in graphs if graph.repair), None):
         repaired = {"method": repair.method, "keep": (*quantization.keep, *repair.keep)}
-        quantization = quantization.model_copy(update=repaired)
+        quantization = quantization.updated(**repaired)
     if not settings.calibration or is_calibration_cache(settings.calibration):
         return {"quantization": quantization}
     samples = Samples(settings.calibration)

@@ -138,5 +138,5 @@ def pipeline_record(
     )
     # A stream's expected outputs have another shape than its responses. Validation reports what is left out.
     is_stream = config.model_transaction_policy.decoupled
-    check_data(declared.model_copy(update={"expected": None}) if is_stream else declared, interface, None)
+    check_data(declared.updated(expected=None) if is_stream else declared, interface, None)
     return record

@@ -102,7 +102,7 @@ def _graphs(
     for (precision, kept), archs in alike.items():
         graph = prepare(dataclasses.replace(request, variant=request.variant.keeping(kept), precision=precision))
         if graph.conversion:
-            graph = dataclasses.replace(graph, conversion=graph.conversion.model_copy(update={"archs": tuple(archs)}))
+            graph = dataclasses.replace(graph, conversion=graph.conversion.updated(archs=tuple(archs)))
         graphs.append(graph)
         graph_for |= dict.fromkeys(archs, graph)
     return graphs, graph_for
@@ -125,13 +125,13 @@ def with_full_batches(name: str, interface: Interface) -> Interface:
     )
     remedy = f"To save that memory, set `max_batch_size: {least.max[0]}`, or make a variant of each profile."
     profiles = tuple(
-        {tensor: sizes.model_copy(update={"max": (size, *sizes.max[1:])}) for tensor, sizes in profile.items()}
+        {tensor: sizes.updated(max=(size, *sizes.max[1:])) for tensor, sizes in profile.items()}
         if profile in narrow
         else profile
         for profile in interface.profiles
     )
     findings = (*interface.findings, Finding("profiles-uneven", "warning", name, message, remedy))
-    return interface.model_copy(update={"profiles": profiles, "findings": findings})
+    return interface.updated(profiles=profiles, findings=findings)
 
 
 def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:

@@ -20,7 +20,7 @@ class Reconverter:
         graph, self._scratch = plan_build.graph, Path(tempfile.mkdtemp(dir=scratch))
         if graph.repair:  # The plan was built with it.
             quantization = {"method": graph.repair.method} | quantization
-        variant = prepared.variant.with_settings(quantization=settings.quantization.model_copy(update=quantization))
+        variant = prepared.variant.with_settings(quantization=settings.quantization.updated(**quantization))
         self._request = ConversionRequest(
             variant.keeping([*settings.arch_keep.get(arch, ()), *(graph.repair.keep if graph.repair else ())]),
             prepared.source,

@@ -13,6 +13,7 @@ from tritongen.findings import Finding, listed
 from tritongen.graph.source import Source, widened
 from tritongen.plans.causes import operators_without_bool
 from tritongen.precision.calibration_cache import is_calibration_cache
+from tritongen.records.canonical import profiles_text
 from tritongen.records.interface import Interface
 from tritongen.records.model import Toolchain
 from tritongen.spec.matrix import Variant
@@ -45,10 +46,10 @@ def rewritten_for_plans(
         "answers for both."
     )
     changes = {
-        "edits": interface.edits.model_copy(update={"widened": tuple(labels)}),
+        "edits": interface.edits.updated(widened=tuple(labels)),
         "findings": (*interface.findings, Finding("graph-fixed", "info", variant.name, message)),
     }
-    return widened(model, tuple(labels)), interface.model_copy(update=changes)
+    return widened(model, tuple(labels)), interface.updated(**changes)
 
 
 def _checked_nodes(variant: Variant, model: Source, interface: Interface, without_bool: list[str]) -> dict[str, str]:
@@ -56,7 +57,13 @@ def _checked_nodes(variant: Variant, model: Source, interface: Interface, withou
     settings = variant.settings
     path = settings.data or settings.calibration
     samples = Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
-    key = [model.digest, without_bool, repr(interface.profiles), samples and samples.digest, code_digest("graph")]
+    key = [
+        model.digest,
+        without_bool,
+        profiles_text(interface.profiles),
+        samples and samples.digest,
+        code_digest("graph"),
+    ]
     memo = memo_file("graphs", f"{digest_of(key)}.json")
     with suppress(OSError, ValueError):
         return dict(json.loads(memo.read_text()))

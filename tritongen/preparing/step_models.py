@@ -43,7 +43,7 @@ class _Wired:
         inputs = {tensor.name: new for tensor in self.inputs if self.step.reads(tensor.name) == old}
         outputs = {tensor.name: new for tensor in self.outputs if self.step.gives(tensor.name) == old}
         update = {"inputs": self.step.inputs | inputs, "outputs": self.step.outputs | outputs}
-        self.step = self.step.model_copy(update=update)
+        self.step = self.step.updated(**update)
 
 
 def step_models(
@@ -70,7 +70,7 @@ def step_models(
             outputs = {own: shared for own, shared in step.outputs.items() if own in known or own not in TOKEN_FIELDS}
             step = Step(model=folder.name, inputs=step.inputs, outputs=outputs)
         steps.append(step)
-    return folders, declared.model_copy(update={"steps": tuple(steps)})
+    return folders, declared.updated(steps=tuple(steps))
 
 
 def _step_name(ensemble: str, step: Step, earlier: Sequence[str]) -> str:
@@ -101,8 +101,8 @@ def _folder(
     record = pipeline_record(
         folder, PythonModel.model_construct(source=folder, config=config), config, repo_settings, **fields
     )
-    interface = record.interface.model_copy(update={"batching": "as the models of its ensemble allow"})
-    record = record.model_copy(update={"interface": interface})
+    interface = record.interface.updated(batching="as the models of its ensemble allow")
+    record = record.updated(interface=interface)
     return record, step_files(record, tokenizer.path if tokenizer else None)
 
 
@@ -143,7 +143,7 @@ class _Chain:
                 for earlier in self.wired:
                     earlier.rename(shared, f"{shared}_before_{step.kind}")
                 inputs = {own: f"{n}_before_{step.kind}" if n == shared else n for own, n in wired.step.inputs.items()}
-                wired.step = wired.step.model_copy(update={"inputs": inputs})
+                wired.step = wired.step.updated(inputs=inputs)
             self.wired.append(wired)
         self._check_samples()
 
@@ -167,7 +167,7 @@ class _Chain:
             read.setdefault(name, Tensor(name=name, datatype="INT64", shape=shape))
         how = tokenization_of(step, text_names(step), {name: name for name in read})
         inputs = [Tensor(name=name, datatype="BYTES", shape=self._one_a_row(shape)) for name in how.texts]
-        outputs = [tensor.model_copy(update={"name": name}) for name, tensor in read.items()]
+        outputs = [tensor.updated(name=name) for name, tensor in read.items()]
         return _Wired(step, inputs, outputs, {"tokenization": how})
 
     def _check_lengths(self, model: str, tensor: Tensor, multiple: int, most: int) -> None:
@@ -249,11 +249,11 @@ class _Chain:
                     raise self._invalid(message, remedy)
             built_in = BuiltInStep(kind="answer")
         text, offsets = tokenizer.inputs[-1], _with_offsets(tokenizer)
-        inputs = [earlier[shared].model_copy(update={"name": own}) for own, shared in reads.items()]
-        inputs += [offsets, text.model_copy(update={"name": "text"})]
+        inputs = [earlier[shared].updated(name=own) for own, shared in reads.items()]
+        inputs += [offsets, text.updated(name="text")]
         reads |= {OFFSETS: tokenizer.step.gives(OFFSETS), "text": tokenizer.step.reads(text.name)}
         tensors = [Tensor(name=name, datatype=datatype, shape=text.shape) for name, datatype in outputs.items()]
-        return _Wired(step.model_copy(update={"inputs": step.inputs | reads}), inputs, tensors, {"step": built_in})
+        return _Wired(step.updated(inputs=step.inputs | reads), inputs, tensors, {"step": built_in})
 
     def _prompt_tokens(self) -> int | None:
         """How many tokens `pool` leaves out."""
@@ -267,14 +267,14 @@ class _Chain:
     def _compute(self, step: Step) -> _Wired:
         earlier = self._earlier
         shared = input_of(self._name, step, self.wired[-1].given if self.wired else {}, earlier)
-        inputs, shape = [earlier[shared].model_copy(update={"name": INPUT})], earlier[shared].shape
+        inputs, shape = [earlier[shared].updated(name=INPUT)], earlier[shared].shape
         reads, names = {INPUT: shared}, self._class_names(step, shared, shape[-1])
         gives_probabilities = step.softmax or step.sigmoid
         outputs = {"probabilities" if gives_probabilities else EMBEDDING: "FP32"}
         if step.pool:
             model = next(wired for wired in reversed(self.wired) if wired.step.model or wired is self.wired[0])
             if mask := mask_of(self._name, step, model.step, model.inputs, self._declared.steps):
-                inputs.append(mask.model_copy(update={"name": MASK}))
+                inputs.append(mask.updated(name=MASK))
                 reads[MASK] = model.step.reads(mask.name)
             shape = (shape[0], shape[2])
         elif step.top_k:
@@ -295,7 +295,7 @@ class _Chain:
             "labels": {"probabilities": LABELS_FILE} if gives_probabilities and names else {},
         }
         tensors = [Tensor(name=name, datatype=datatype, shape=shape) for name, datatype in outputs.items()]
-        return _Wired(step.model_copy(update={"inputs": step.inputs | reads}), inputs, tensors, fields)
+        return _Wired(step.updated(inputs=step.inputs | reads), inputs, tensors, fields)
 
     def _class_names(self, step: Step, shared: str, classes: int) -> tuple[str, ...]:
         names = tuple(read_class_names(step.labels)) if step.labels else ()
@@ -335,7 +335,7 @@ def _with_offsets(tokenizer: _Wired) -> Tensor:
     offsets = Tensor(name=OFFSETS, datatype="INT64", shape=(*tokenizer.outputs[0].shape, 3))
     tokenizer.outputs = [*(tensor for tensor in tokenizer.outputs if tensor.name != OFFSETS), offsets]
     how = tokenizer.fields["tokenization"]
-    tokenizer.fields["tokenization"] = how.model_copy(update={"fields": how.fields | {OFFSETS: OFFSETS}})
+    tokenizer.fields["tokenization"] = how.updated(fields=how.fields | {OFFSETS: OFFSETS})
     tokenizer.fields["requirements"] = REQUIREMENTS_FOR_OFFSETS
     return offsets
 

@@ -64,7 +64,7 @@ def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> 
     with_steps = [ensembles[name] for name, declared in spec.ensembles.items() if declared.has_built_in_steps]
     changed = with_later_samples(changed, with_steps)
     shared = layered(Settings, spec, overrides)
-    bench = shared.bench.model_copy(update={"baseline": None, "min_speedup": None})  # Those compare a model's variants.
+    bench = shared.bench.updated(baseline=None, min_speedup=None)  # Those compare a model's variants.
     measuring = {"concurrency": shared.concurrency, "bench": bench}
     return PlannedSteps(changed, ensembles, planner.tokenizers, [*planner.findings, *findings], measuring)
 
@@ -106,12 +106,12 @@ class _Planner:
             if step.tokenize:
                 steps[index] = self._with_lengths(name, step, steps[index + 1 :])
             elif step.kind in WITH_CLASSES and not step.labels:
-                steps[index] = step.model_copy(update={"labels": self._labels_for(steps, index)})
+                steps[index] = step.updated(labels=self._labels_for(steps, index))
             if step.entities is True:
                 # Without marks, only spaces part words, and a word would take in its punctuation.
                 sources = [self.tokenizers[before.tokenize.source] for before in steps[:index] if before.tokenize]
-                aggregation = "first" if sources and sources[-1].marks_word_pieces() else "simple"
-                steps[index] = steps[index].model_copy(update={"entities": aggregation})
+                has_marks = sources and sources[-1].marks_word_pieces()
+                steps[index] = steps[index].updated(entities="first" if has_marks else "simple")
         first = next((self.variants.get(step.model) for step in steps if step.model), None)
         own = first.settings if first else Settings()
         update: dict[str, Any] = {"steps": tuple(steps)} | self._samples_for(declared, own)
@@ -122,12 +122,12 @@ class _Planner:
             update["preprocess"] = declared.preprocess or own.preprocess or self._spec.preprocess
         # The ensemble has its model's limits, so that the same answers get the same verdict.
         budget = next((metric.max_drop for metric in own.metrics if metric.needs_labels), None)
-        of_model = own if own.max_drop is not None or budget is None else own.model_copy(update={"max_drop": budget})
+        of_model = own if own.max_drop is not None or budget is None else own.updated(max_drop=budget)
         shared = layered(Checks, self._spec, of_model, declared, self._overrides)
         update |= {key: getattr(shared, key) for key in ("tolerance", "max_drop", "time_budget")}
         if _gives_embeddings(steps) and not declared.metrics:
             update["metrics"] = (Metric(kind="cosine", output=steps[-1].gives("embedding")),)
-        return declared.model_copy(update=update)
+        return declared.updated(**update)
 
     def _samples_for(self, declared: Ensemble, model: Settings) -> dict[str, Any]:
         """The command line's, the ensemble's or its model's: the first that are of the kind that it takes."""
@@ -199,7 +199,7 @@ class _Planner:
             "lowercase": source.asks_for_lowercase() if given.lowercase is None else given.lowercase,
             "pairs": given.pairs or any(after.answer for after in later),
         }
-        return step.model_copy(update={"tokenize": given.model_copy(update=update)})
+        return step.updated(tokenize=given.updated(**update))
 
     def _lengths(self, model: str, inputs: Sequence[Tensor], fields: Mapping[str, str]) -> tuple[int, int] | None:
         """The fewest and the most tokens that it takes, where its graph or the spec limits them."""
@@ -249,7 +249,7 @@ class _Planner:
         if isinstance(steps, TextPreprocess) and not own.stated_profiles:
             data = ensemble.data if inflow.has_samples else None
             update["shapes"] = _token_shapes(self._tensors[variant.name][0], own, steps, data)
-        return own.model_copy(update=update)
+        return own.updated(**update)
 
 
 def _inherited_samples(variant: Variant, ensemble: Ensemble) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def sharing_one_config(versions: Sequence[PreparedModel]) -> list[PreparedModel]
     *older, top = versions
     if not older:
         return [top]
-    cold = [dataclasses.replace(own, record=own.record.model_copy(update={"warmup": False})) for own in versions]
+    cold = [dataclasses.replace(own, record=own.record.updated(warmup=False)) for own in versions]
     if message := config_conflict([own.record for own in cold]):
         sizes = {own.record.interface.max_batch_size for own in versions}
         remedy = f"Set `max_batch_size: {min(sizes)}`, which all of them can take." if len(sizes) > 1 else _APART

@@ -33,13 +33,13 @@ def load_with_services(sources: Sequence[str], overrides: Settings, name: str | 
         if not (found := opened.get(model.source or "")):
             continue
         models[key] = model = _with_defaults(model, found)
-        alone = spec.model_copy(update={"models": {key: model}})
+        alone = spec.updated(models={key: model})
         if not found.description.task or used & {variant.name for variant in expand(alone, overrides)}:
             continue
         is_named = name and len(spec.names) == 1 and name not in (one.name for one in expand(alone, overrides))
         service = name if name and is_named else model.name or key
         models[key] = _for_service(model, service, found.description)
-        for variant in expand(spec.model_copy(update={"models": {key: models[key]}}), overrides):
+        for variant in expand(spec.updated(models={key: models[key]}), overrides):
             lengths = [sizes.max[-1] for profile in variant.settings.stated_profiles for sizes in profile.values()]
             own = service + variant.name.removeprefix(variant.model)
             for title, entry in services(own, variant.name, found.location, found.description, lengths).items():
@@ -51,7 +51,7 @@ def load_with_services(sources: Sequence[str], overrides: Settings, name: str | 
         folder = first.name or next(iter(models))
         if ensembles:
             update["output"] = Path("model_repos", folder.removesuffix(MODEL_SUFFIX))
-    return spec.model_copy(update=update | {"models": models, "ensembles": ensembles})
+    return spec.updated(**update | {"models": models, "ensembles": ensembles})
 
 
 def services(
@@ -81,7 +81,7 @@ def _with_defaults(model: Model, found: Pretrained) -> Model:
     update: dict[str, Any] = {"source": found.location}
     if found.description.labels and not model.labels:
         update["labels"] = found.exported / "labels.txt"
-    return model.model_copy(update=update)
+    return model.updated(**update)
 
 
 def _for_service(model: Model, service: str, description: Description) -> Model:
@@ -89,7 +89,7 @@ def _for_service(model: Model, service: str, description: Description) -> Model:
     if description.preprocess:
         layers = (Preprocess.model_validate(description.preprocess), model.preprocess or Preprocess())
         update["preprocess"] = layered(Preprocess, *layers)
-    return model.model_copy(update=update)
+    return model.updated(**update)
 
 
 def _pinned(name: str, ensemble: Ensemble, opened: dict[str, Pretrained]) -> Ensemble:
@@ -99,7 +99,7 @@ def _pinned(name: str, ensemble: Ensemble, opened: dict[str, Pretrained]) -> Ens
         found = opened.get(step.tokenize.source) if step.tokenize else None
         if not (step.tokenize and found and found.description.max_length):
             return step
-        return step.model_copy(update={"tokenize": step.tokenize.model_copy(update={"source": str(found.exported)})})
+        return step.updated(tokenize=step.tokenize.updated(source=str(found.exported)))
 
     update: dict[str, Any] = {"steps": tuple(map(with_tokenizer, ensemble.steps))}
     if ensemble.reference:
@@ -113,7 +113,7 @@ def _pinned(name: str, ensemble: Ensemble, opened: dict[str, Pretrained]) -> Ens
             message = "Its `reference` takes texts or images, so it must start with `tokenize` or `decode_image`."
             raise BadInput("spec-invalid", name, message, remedy)
         update["reference"] = found.location
-    return ensemble.model_copy(update=update)
+    return ensemble.updated(**update)
 
 
 def pipeline_arguments(ensemble: Ensemble) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from tritongen.findings import Finding
 from tritongen.plans.profiling import profile_plan
 from tritongen.plans.schedule import built_here
 from tritongen.plans.toolchains import Library, find_environment
+from tritongen.precisions import is_quantized
 from tritongen.records.checks import Expect
 from tritongen.records.engine import Difference, Expectation, Explanation
 from tritongen.records.model import ModelRecord, PlanRecord
@@ -69,10 +70,10 @@ class Inspection:
                 sparsity_allowed=bool(plan.options.get("sparsity")), arch=plan.arch, tensorrt=plan.toolchain.version
             )
             facts = facts | self.timed(name, path, plan, plan.toolchain.library) | beside(path)
-            explanation = explanation_of(name, facts, graph, plan.precision).model_copy(update={"model": model.name})
+            explanation = explanation_of(name, facts, graph, plan.precision).updated(model=model.name)
             if dense and explanation.ms:
                 twin = self.timed(f"{name}, dense", dense, plan, plan.toolchain.library, trusted=True)
-                explanation = explanation.model_copy(update={"dense_ms": twin.ms})
+                explanation = explanation.updated(dense_ms=twin.ms)
                 self.differences.append(difference(explanation, explanation_of(f"{name}, dense", twin)))
             if not explanation.layers:
                 message = f"This plan was built without a GPU, and only an {plan.arch} GPU can show its layers."
@@ -85,7 +86,8 @@ class Inspection:
         """Each plan against the one of the same source that it is meant to beat: dense, or in a higher precision."""
         for record, plan, explanation in self._seen:
             is_sparse = bool(plan.options.get("sparsity"))
-            wanted = [plan.precision] * is_sparse + ["fp16", "bf16"] * (plan.precision in ("int8", "fp8")) + ["fp32"]
+            wanted = [plan.precision] if is_sparse else []
+            wanted += ["fp16", "bf16", "fp32"] if is_quantized(plan.precision) else ["fp32"]
             rivals = [
                 (wanted.index(its.precision), other)
                 for its_record, its, other in self._seen

@@ -181,10 +181,10 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
         file, function = split_function(Path(metric.function or ""))
         if file.is_absolute():
             yield from _tree(f"{inputs}/metrics", file)
-            metric = metric.model_copy(update={"function": f"{inputs}/metrics/{file.name}:{function}"})
+            metric = metric.updated(function=f"{inputs}/metrics/{file.name}:{function}")
         metrics.append(metric)
     rewritten = scratch / f"{model.name}.{record.version}.record"
-    rewritten.write_text(record.model_copy(update=changes | {"metrics": tuple(metrics)}).to_json(), encoding="utf-8")
+    rewritten.write_text(record.updated(**changes | {"metrics": tuple(metrics)}).to_json(), encoding="utf-8")
     yield f"{inside}/{MODEL_RECORD}" if is_top else f"{inside}/{record.version}/{MODEL_RECORD}", rewritten
 
 

@@ -158,7 +158,7 @@ def _dense_twin(prepared: PreparedModel, arch: str) -> Path | None:
     plan_build, settings = prepared.plan_build_for(arch), prepared.variant.settings
     if not (plan_build.gpu and settings.builder.sparsity and plan_build.interface.pruned_layers):
         return None
-    dense = prepared.variant.with_settings(builder=settings.builder.model_copy(update={"sparsity": False}))
+    dense = prepared.variant.with_settings(builder=settings.builder.updated(sparsity=False))
     twin = dataclasses.replace(plan_build, name=f"{plan_build.name}-dense", variant=dense)
     (plan_result,) = build_plans([twin], None)
     plan = plan_result.files.get(f"model.{arch}.plan")

@@ -11,7 +11,7 @@ from tritongen.records.model import ModelRecord
 def without_inputs(record: ModelRecord) -> ModelRecord:
     """Return a copy that names no samples and no metrics, so that serving its model runs no function."""
     files = ("data", "data_function", "calibration", "calibration_function", "targets", "expected")
-    return record.model_copy(update={**dict.fromkeys(files), "metrics": ()})
+    return record.updated(**{**dict.fromkeys(files), "metrics": ()})
 
 
 def announce_code(subjects: Sequence[ModelUnderTest]) -> None:

@@ -152,7 +152,7 @@ def _ready_versions(live: LoadedModel, journal: Journal, *, needs_folder: bool =
         ready = sorted(live.client.ready_versions(subject.name), reverse=True)
     own = int(subject.version or max(ready, default=subject.stored.version))
     if ready in ([], [own]):
-        yield replace(live, evidence=live.evidence.model_copy(update={"version": own}))
+        yield replace(live, evidence=live.evidence.updated(version=own))
         return
     for version in dict.fromkeys([own, *ready]):
         other = subject.at(version)

@@ -224,7 +224,7 @@ class ModelTester:
         journal, place = self.journal, dict[str, object](server=endpoint.info)
         if endpoint.gpus and subject.stored.has_plans:
             place |= {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch}
-        evidence = bound_to_files(known_evidence(subject).model_copy(update=place), subject)
+        evidence = bound_to_files(known_evidence(subject).updated(**place), subject)
         journal.findings.append(error.finding)
         if validates and not journal.has_validation(subject.name):
             journal.validations.append(Validation(**dict(evidence), status="failed", detail=error.finding.message))

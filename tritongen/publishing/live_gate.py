@@ -74,7 +74,7 @@ class LiveGate:
         pairs, release = list(version_pairs(model, publication)), publication.changes[model.name].release
         for pair in (pair for pair in pairs if pair.is_default or pair.is_changed):
             comparison = self._compare_pair(pair, release)
-            yield comparison.model_copy(update={"version": pair.candidate.version if len(pairs) > 1 else None})
+            yield comparison.updated(version=pair.candidate.version if len(pairs) > 1 else None)
 
     def _compare_pair(self, pair: VersionPair, candidate: StoredRelease) -> LiveComparison:
         """The interface and the speed belong to the whole model, and are given with its default version."""
@@ -156,7 +156,7 @@ class LiveGate:
         fields["metrics"] = tuple(metric for metric in record.metrics if metric.function in known)
         if _data_of(record) == _data_of(model.record):
             fields["data"] = model.record.data  # The candidate's own file, and not a copy that lies elsewhere.
-        theirs = ModelUnderTest(replace(model, record=model.record.model_copy(update=fields)), Settings())
+        theirs = ModelUnderTest(replace(model, record=model.record.updated(**fields)), Settings())
         samples = theirs.data
         if samples and samples.is_code and _data_of(record) != _data_of(model.record):
             return [subject], [f"{samples.file.name}:{samples.function}", *left_out]
@@ -178,7 +178,7 @@ class LiveGate:
         with progress.step(f"Fetching the live {name}"):
             for part, release in self._with_members(subject.stored).items():
                 # The live model gets the candidate's samples, and no function that its record names may run.
-                harmless = release.model_copy(update={"record": without_inputs(release.record)})
+                harmless = release.updated(record=without_inputs(release.record))
                 download(self.destination[part], harmless, copy)
         (newest,) = list_models(copy, [name])
         stored = replace(newest, chosen_version=live_version)
@@ -188,7 +188,7 @@ class LiveGate:
         ours = stack.enter_context(server.start(subject.stored.folder.parent, [subject.stored]))
         theirs = stack.enter_context(their_server.start(copy, [stored]))
         candidate = stack.enter_context(bring_up(ours, subject, unload=False))
-        settings = subject.settings.model_copy(update={"data": None, "targets": None, "output_kinds": {}})
+        settings = subject.settings.updated(data=None, targets=None, output_kinds={})
         loaded = stack.enter_context(bring_up(theirs, ModelUnderTest(stored, settings), unload=False))
         return candidate, replace(loaded, traffic=candidate.traffic)
 
@@ -262,7 +262,7 @@ class LiveGate:
         )
         least = self.limits.min_speedup if is_asked else _BEYOND_NOISE
         load = Bench(shared_memory="none") if is_asked else Bench(shared_memory="none", max_seconds=_BRIEF_SECONDS)
-        subject = replace(subject, given_settings=subject.given_settings.model_copy(update={"bench": load}))
+        subject = replace(subject, given_settings=subject.given_settings.updated(bench=load))
         try:
             speedup = compare_speed(replace(ours, subject=subject), theirs, least)
         except (BadInput, Unavailable, Failed) as error:

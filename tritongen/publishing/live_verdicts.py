@@ -68,7 +68,7 @@ def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
         for name, sizes in profile.items():
             ranges = [new[name] for new in candidate.interface.profiles if name in new]
             ranges = [new for new in ranges if len(new.min) == len(sizes.min)]
-            ends = [sizes.model_copy(update={"min": end, "max": end}) for end in (sizes.min, sizes.max)]
+            ends = [sizes.updated(min=end, max=end) for end in (sizes.min, sizes.max)]
             if ranges and not all(any(covers(new, end) for new in ranges) for end in ends):
                 yield f"the input '{name}' took {sizes} and takes {', '.join(map(str, ranges))}"
 

@@ -105,7 +105,7 @@ def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
         is_alike = result.model_digest and result.weights_digest == digest
         if is_alike and isinstance(result, Validation) and result.inputs_digest:
             checks = tuple(check for check in result.checks if check.name in ("grpc", "http"))
-            entries.append(replace(entry, result=result.model_copy(update={"checks": checks})))
+            entries.append(replace(entry, result=result.updated(checks=checks)))
     return entries
 
 

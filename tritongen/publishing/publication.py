@@ -69,7 +69,7 @@ class Publication:
         for name, change in self.changes.items():
             overridden = [objection.outcome for objection in self.objections if objection.is_overridden]
             overrides = [o.message for o in overridden if name in (o.subject, o.subject.rpartition(" version ")[0])]
-            recorded = change.release.model_copy(update={"overrides": (*overrides, *loosened)})
+            recorded = change.release.updated(overrides=(*overrides, *loosened))
             changes.append(replace(change, release=recorded) if change.is_new else change)
         return changes
 
@@ -85,7 +85,7 @@ def plan_publication(
     for model in models:
         check_ours(destination[model.name], is_inherited=bool(model.record and model.record.inherited))
         versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
-        release = candidate.change.release.model_copy(update=evidence_of(versions, records))
+        release = candidate.change.release.updated(**evidence_of(versions, records))
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
         unproven[model.name] = list(proof.objections(versions))
         findings += _versions_left_out(model, versions)

@@ -163,14 +163,14 @@ def with_spec_digest(change: Change, candidate: StoredRelease, *, is_proven: boo
     """
     release = change.release
     if change.is_new:
-        record = release.record if is_proven else release.record.model_copy(update={"spec_digest": None})
-        return replace(change, release=release.model_copy(update={"record": record}))
+        record = release.record if is_proven else release.record.updated(spec_digest=None)
+        return replace(change, release=release.updated(record=record))
     digest = candidate.record.spec_digest
     adds_proof = digest != release.record.spec_digest or (candidate.evidence and not release.evidence)
     if not (is_proven and digest and adds_proof) or release.action == "found":
         return change
     fields = ("record", "evidence", "measurements", "measured_on")
-    amended = release.model_copy(update={key: getattr(candidate, key) for key in fields})
+    amended = release.updated(**{key: getattr(candidate, key) for key in fields})
     history = (*change.model.history[:-1], amended)
     uploads = {**change.uploads, HISTORY: History(releases=history).to_json().encode()}
     return replace(change, model=replace(change.model, history=history), release=amended, uploads=uploads)

@@ -28,8 +28,8 @@ def packed(versions: Mapping[int, OpenRecording], dependencies: Mapping[str, str
     for number, recording in versions.items():
         (model,) = recording.index.models
         files[f"{number}.pb"] = (recording.folder / model.file).read_bytes()
-        models.append(model.model_copy(update={"version": number, "file": f"{number}.pb"}))
-    index = versions[max(versions)].index.model_copy(update={"models": tuple(models)})
+        models.append(model.updated(version=number, file=f"{number}.pb"))
+    index = versions[max(versions)].index.updated(models=tuple(models))
     files |= {RECORDING_INDEX: index.to_json().encode(), _DEPENDENCIES: json.dumps(dict(dependencies)).encode()}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:

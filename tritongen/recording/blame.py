@@ -16,7 +16,7 @@ def with_blame(validations: Sequence[Validation], models: Sequence[StoredModel])
     blamed = []
     for validation in validations:
         first = {other.model for other in causes.get(id(validation), ()) if not causes[id(other)]}
-        blamed.append(validation.model_copy(update={"follows_from": tuple(sorted(first))}))
+        blamed.append(validation.updated(follows_from=tuple(sorted(first))))
     return blamed
 
 

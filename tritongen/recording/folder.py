@@ -56,21 +56,19 @@ class RecordingWriter:
     def add(self, model: RecordedModel, conversation: Conversation) -> None:
         """Append to the model's file. The first call for a model describes it."""
         key = model.name, model.version
-        model = self.models.get(key) or model.model_copy(update={"file": f"{len(self.models) + 1}.pb"})
+        model = self.models.get(key) or model.updated(file=f"{len(self.models) + 1}.pb")
         with open(self.folder / model.file, "ab", opener=_private) as file:
             write_conversation(file, conversation)
         differs = model.differs_from_itself or any(exchange.differs_from_itself for exchange in conversation)
         counted = {"requests": model.requests + len(conversation), "differs_from_itself": differs}
-        self.models[key] = model.model_copy(update=counted)
+        self.models[key] = model.updated(**counted)
 
     def amend(self, name: str, version: int, **fields: object) -> None:
         if (name, version) in self.models:
-            self.models[name, version] = self.models[name, version].model_copy(update=fields)
+            self.models[name, version] = self.models[name, version].updated(**fields)
 
     def close(self) -> OpenRecording:
-        models = [
-            model.model_copy(update={"digest": file_digest(self.folder / model.file)}) for model in self.models.values()
-        ]
+        models = [model.updated(digest=file_digest(self.folder / model.file)) for model in self.models.values()]
         index = Recording(server=self.server, is_traced=self.is_traced, models=tuple(models))
         with open(self.folder / RECORDING_INDEX, "w", encoding="utf-8", opener=_private) as file:
             file.write(index.to_json())

@@ -64,7 +64,7 @@ class ReplayJudge:
                 detail = "its answers are random, and their distribution has changed" if differs else "random"
                 score = OutputScore(output=score.output, passed=not differs, detail=detail)
             elif score.passed and self._other_responses and not random:
-                score = score.model_copy(update={"passed": False, "detail": self._other_responses})
+                score = score.updated(passed=False, detail=self._other_responses)
             yield score
 
     def estimates(self) -> tuple[MetricResult, ...]:

@@ -23,7 +23,7 @@ def check_interface(recording: OpenRecording, recorded: RecordedModel, live: Loa
     if recording.index.is_traced:
         # A trace shows single requests, with the states and controls that Triton adds, and not what the model allows.
         inputs = {tensor.name for tensor in new.inputs}
-        old = old.model_copy(update={"inputs": tuple(tensor for tensor in old.inputs if tensor.name in inputs)})
+        old = old.updated(inputs=tuple(tensor for tensor in old.inputs if tensor.name in inputs))
         old, new = _with_tensors(old, shape=()), _with_tensors(new, shape=())
     faults = list(broken_interface(old, new)) if any(broken_interface(_as_int64(old), _as_int64(new))) else []
     if recorded.takes_sequences != bool(live.open_sequences):
@@ -40,14 +40,14 @@ def check_interface(recording: OpenRecording, recorded: RecordedModel, live: Loa
 def _as_int64(model: ServedModel) -> ServedModel:
     """TensorRT 8 binds an INT64 tensor as INT32, and TensorRT 10 as INT64."""
     inputs, outputs = (
-        tuple(one.model_copy(update={"datatype": "INT64"}) if one.datatype == "INT32" else one for one in tensors)
+        tuple(one.updated(datatype="INT64") if one.datatype == "INT32" else one for one in tensors)
         for tensors in (model.inputs, model.outputs)
     )
-    return model.model_copy(update={"inputs": inputs, "outputs": outputs})
+    return model.updated(inputs=inputs, outputs=outputs)
 
 
 def _with_tensors(model: ServedModel, **fields: object) -> ServedModel:
     inputs, outputs = (
-        tuple(tensor.model_copy(update=fields) for tensor in tensors) for tensors in (model.inputs, model.outputs)
+        tuple(tensor.updated(**fields) for tensor in tensors) for tensors in (model.inputs, model.outputs)
     )
-    return model.model_copy(update={"inputs": inputs, "outputs": outputs})
+    return model.updated(inputs=inputs, outputs=outputs)

@@ -230,4 +230,4 @@ def merged(validation: Validation, replayed: Validation) -> Validation:
         "replay": replayed.replay,
         "calls": tuple(sorted({*validation.calls, *replayed.calls})),
     }
-    return validation.model_copy(update=update)
+    return validation.updated(**update)

@@ -1,17 +1,18 @@
 import os
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tritongen.errors import BadInput
 from tritongen.files.text import parse_json, read_text
+from tritongen.precisions import PrecisionName
 
 FORMAT_VERSION = 1
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Backend = Annotated[Literal["onnxruntime", "tensorrt", "tensorrt_rtx"], AnyCase]
-Precision = Annotated[Literal["fp32", "fp16", "bf16", "int8", "fp8"], AnyCase]
+Precision = Annotated[PrecisionName, AnyCase]
 Shape = tuple[int, ...]
 Status = Literal["passed", "failed", "inconclusive", "not run"]
 
@@ -27,6 +28,12 @@ class RecordModel(BaseModel):
         protected_namespaces=(),
         ser_json_inf_nan="strings",  # Written as null, an infinity could not be read back.
     )
+
+    def updated(self, **fields: Any) -> Self:
+        """Return a copy with these fields replaced. mypy checks their types, through `typing_support`."""
+        if unknown := fields.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
+        return self.model_copy(update=fields)
 
 
 class SpecModel(RecordModel):

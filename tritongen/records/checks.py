@@ -16,6 +16,9 @@ def _count(value: object) -> bool | int:
 
 _Count = BeforeValidator(_count)
 
+CalibrationMethod = Literal["max", "percentile", "entropy"]
+SharedMemory = Literal["none", "system", "cuda"]
+
 
 class Tolerance(SpecModel):
     """How far an output may be from the source model's. By default, a few times as far as a right conversion is."""
@@ -115,7 +118,7 @@ class Metric(SpecModel):
 class Quantization(SpecModel):
     """How a model is brought to a lower precision."""
 
-    method: Annotated[Literal["max", "percentile", "entropy"], AnyCase] = "max"
+    method: Annotated[CalibrationMethod, AnyCase] = "max"
     """How an activation's range is chosen from the calibration samples."""
     percentile: float = Field(default=99.99, gt=50, le=100)
     """For the `percentile` method."""
@@ -173,7 +176,7 @@ class Bench(SpecModel):
     """Requests a second that a fleet must serve. The capacity then comes with the number of replicas."""
     protocol: Annotated[Literal["grpc", "http"], AnyCase] | None = None
     """Default: gRPC, or that of the server's URL."""
-    shared_memory: Annotated[Literal["none", "system", "cuda"], AnyCase] = "none"
+    shared_memory: Annotated[SharedMemory, AnyCase] = "none"
     """Pass tensors through shared memory instead of the socket."""
     margin: float = Field(default=0.05, gt=0, lt=1)
     """Stop once the 95% interval is within this share of the mean."""

@@ -24,4 +24,4 @@ def without_code(record: ModelRecord) -> ModelRecord:
     if sample_code(record.calibration, record.calibration_function):
         gone += ["calibration", "calibration_function"]
     metrics = tuple(metric for metric in record.metrics if not metric.function)
-    return record.model_copy(update=dict.fromkeys(gone) | {"metrics": metrics})
+    return record.updated(**dict.fromkeys(gone) | {"metrics": metrics})

@@ -1,9 +1,9 @@
 """What running an ONNX model showed about how it can be served."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from tritongen.findings import Finding
 from tritongen.records import older
@@ -45,14 +45,10 @@ class Values(RecordModel):
     """Inclusive."""
     sizes: ShapeRange | None = None
     """For `sizes`, the range of each value."""
-    preprocess: Preprocess | None = Field(default=None, repr=False)  # Stored digests of samples hold the repr.
+    preprocess: Preprocess | None = None
     """For `pixels`, how they are scaled."""
     categories: tuple[tuple[Category, ...], ...] = ()
     """The values to choose from, for each place on the last axis, or once for all. A place with none follows `kind`."""
-
-    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Stored digests of samples hold the repr, so a rule without categories keeps the one that it had."""
-        return ((name, value) for name, value in super().__repr_args__() if name != "categories" or value)
 
 
 class SizeLimit(RecordModel):
@@ -158,7 +154,7 @@ class Interface(RecordModel):
 
     def as_served(self, tensor: Tensor) -> Tensor:
         datatype = self.client_types.datatypes.get(tensor.name) if self.client_types else None
-        return tensor.model_copy(update={"datatype": datatype}) if datatype else tensor
+        return tensor.updated(datatype=datatype) if datatype else tensor
 
     @property
     def usual_rows(self) -> int:

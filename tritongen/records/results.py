@@ -545,6 +545,3 @@ class Results(Record):
         """Every part that has a status. `tritongen.verdict` decides which of them count."""
         cells = self.comparison.cells if self.comparison else ()
         return [*self.builds, *self.validations, *self.measurements, *self.speedups, *self.expectations, *cells]
-
-    def updated(self, **fields: object) -> Self:
-        return self.model_copy(update=fields)

@@ -19,4 +19,4 @@ def bundle_blocks(results: Results) -> Iterator[Block]:
         ("Flags", " ".join(bundle.flags)),
         ("Requirements", ", ".join(bundle.requirements)),
     ]
-    yield ReportTable("", ["RecordModel", "Value"], [row for row in rows if row[1]])
+    yield ReportTable("", ["Part", "Value"], [row for row in rows if row[1]])

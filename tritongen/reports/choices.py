@@ -12,7 +12,7 @@ def choice_blocks(results: Results) -> Iterator[Block]:
     """Architectures that have the same to say share their rows."""
     alike: dict[PrecisionChoice, list[str]] = {}
     for choice in results.choices:
-        alike.setdefault(choice.model_copy(update={"arch": None}), []).append(choice.arch or "")
+        alike.setdefault(choice.updated(arch=None), []).append(choice.arch or "")
     rows = list[Row]()
     for choice, archs in alike.items():
         rows.append((choice.model, ", ".join(archs), choice.precision, "chosen", _why(choice)))

@@ -62,7 +62,7 @@ def _findings(severity: Severity, results: Results) -> Iterator[Block]:
 
 def _capabilities(results: Results) -> Iterator[Block]:
     rows = [(c.name, StatusText("yes" if c.available else "no"), c.detail) for c in results.capabilities]
-    yield ReportTable("", ["RecordModel", "Available", "Detail"], rows)
+    yield ReportTable("", ["Part", "Available", "Detail"], rows)
 
 
 def _models(results: Results) -> Iterator[Block]:
@@ -72,8 +72,8 @@ def _models(results: Results) -> Iterator[Block]:
 def _matrix(results: Results) -> Iterator[Block]:
     comparison = results.comparison
     if comparison and comparison.models:  # An upgrade's two throughputs are of different times.
-        cells = tuple(cell.model_copy(update={"throughput": None}) for cell in comparison.cells)
-        comparison = comparison.model_copy(update={"cells": cells})
+        cells = tuple(cell.updated(throughput=None) for cell in comparison.cells)
+        comparison = comparison.updated(cells=cells)
     if comparison and comparison.cells:
         yield HeatMap(comparison)
 
@@ -388,14 +388,14 @@ def _joined(section: Section, records: Sequence[Results]) -> list[Block]:
     """Tables of the same title from several records become one, whose first column names the record."""
     if len(records) == 1:
         return list(section.blocks(records[0]))
-    tables: dict[tuple[str, ...], ReportTable] = {}
+    joined: dict[tuple[str, ...], ReportTable] = {}
     others: list[Block] = []
     for record, name in zip(records, tables.record_names(records), strict=True):
         for block in section.blocks(record):
             if isinstance(block, ReportTable):
                 key = (block.title, *block.headers)
-                rows = [*(tables[key].rows if key in tables else ()), *((name, *row) for row in block.rows)]
-                tables[key] = replace(block, headers=["Run", *block.headers], rows=rows)
+                rows = [*(joined[key].rows if key in joined else ()), *((name, *row) for row in block.rows)]
+                joined[key] = replace(block, headers=["Run", *block.headers], rows=rows)
             else:
                 others.append(block)
-    return [*tables.values(), *others]
+    return [*joined.values(), *others]

@@ -33,7 +33,7 @@ def names_in_code(source: Path, config: pbtxt.Config) -> set[str]:
 def _names(source: Path, config: pbtxt.Config) -> set[str]:
     names = {name.decode(errors="replace") for path in _code(source) for name in _QUOTED.findall(path.read_bytes())}
     names |= {parameter.string_value for parameter in config.parameters.values()}
-    return names - {tensor.name for tensor in (*config.input, *config.output)}
+    return names - {tensor.name for tensor in pbtxt.tensors(config)}
 
 
 def _code(source: Path) -> list[Path]:

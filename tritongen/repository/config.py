@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from google.protobuf.message import Message
+
 from tritongen import pbtxt, templating
 from tritongen.datatypes import from_config, to_config
 from tritongen.errors import BadInput, Failed, suggest
@@ -47,7 +49,7 @@ def config_tensors(config: pbtxt.Config, role: str) -> tuple[Tensor, ...]:
     )
 
 
-def inner_shape(config: pbtxt.Config, entry: pbtxt.Config) -> tuple[int, ...]:
+def inner_shape(config: pbtxt.Config, entry: pbtxt.Tensor) -> tuple[int, ...]:
     dims = entry.reshape.shape if entry.HasField("reshape") else entry.dims
     return (-1, *dims) if config.max_batch_size else tuple(dims)
 
@@ -165,7 +167,7 @@ def render(config: pbtxt.Config, batching: str) -> str:
     return text
 
 
-def _lines(message: pbtxt.Config, keep: set[str]) -> list[str]:
+def _lines(message: Message, keep: set[str]) -> list[str]:
     part = type(message)()
     part.CopyFrom(message)
     for name in set(part.DESCRIPTOR.fields_by_name) - keep:

@@ -77,6 +77,6 @@ def _warmup_files(record: ModelRecord) -> Contents:
     shapes = {name: sizes.opt for name, sizes in interface.profiles[0].items()}
     if interface.max_batch_size:
         shapes = {name: (1, *shape[1:]) for name, shape in shapes.items()}
-    named = [tensor.model_copy(update={"name": record.source_name(tensor.name)}) for tensor in inputs]
+    named = [tensor.updated(name=record.source_name(tensor.name)) for tensor in inputs]
     feed = generate(named, interface.values, shapes, seed=0)
     return {f"warmup/{warmup_file(index)}": to_bytes(array) for index, array in enumerate(feed.values())}

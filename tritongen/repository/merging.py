@@ -11,7 +11,7 @@ from tritongen.repository.references import moved
 from tritongen.repository.store import CONFIG, altered_files
 from tritongen.targets.arch import capability
 
-RecordModel = tuple[Path, ModelRecord]
+FolderPart = tuple[Path, ModelRecord]
 _REBUILD = "Build every part from the same spec, with the same TensorRT."
 
 
@@ -33,7 +33,7 @@ def differences(first: ModelRecord, second: ModelRecord) -> list[str]:
     return [key for key in a if a[key] != b[key]]
 
 
-def merged_versions(parts: Sequence[Sequence[RecordModel]], target: Path) -> tuple[list[ModelRecord], Contents]:
+def merged_versions(parts: Sequence[Sequence[FolderPart]], target: Path) -> tuple[list[ModelRecord], Contents]:
     """`parts` has, for each folder, its versions from the lowest to the highest."""
     for other in (other for other in parts if len(other) != len(parts[0])):
         message = f"{parts[0][0][0]} and {other[0][0]} differ in: versions."
@@ -42,7 +42,7 @@ def merged_versions(parts: Sequence[Sequence[RecordModel]], target: Path) -> tup
     return [record for record, _ in joined], {name: path for _, files in joined for name, path in files.items()}
 
 
-def merged(parts: Sequence[RecordModel], target: Path) -> tuple[ModelRecord, Contents]:
+def merged(parts: Sequence[FolderPart], target: Path) -> tuple[ModelRecord, Contents]:
     folder, first = parts[0]
     for other_folder, other in parts[1:]:
         if differing := differences(first, other):
@@ -79,7 +79,7 @@ def merged(parts: Sequence[RecordModel], target: Path) -> tuple[ModelRecord, Con
     }
     plans = tuple(chosen[arch][0] for arch in sorted(chosen, key=capability))
     digest = first.spec_digest if len({record.spec_digest for _, record in parts}) == 1 else None
-    record = first.model_copy(update={"plans": plans, "spec_digest": digest, **places})
+    record = first.updated(**{"plans": plans, "spec_digest": digest, **places})
     served_tensors(record)
     return record, contents
 

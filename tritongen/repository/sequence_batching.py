@@ -106,7 +106,7 @@ def sequencing_of_config(config: pbtxt.Config, folder: Path) -> Sequencing | Non
     return Sequencing(states=states, controls=controls, is_configured=True) if states or controls else None
 
 
-def _state(state: pbtxt.Config, batching: bool, folder: Path) -> State:
+def _state(state: pbtxt.State, batching: bool, folder: Path) -> State:
     """With no initial state, Triton gives a size of 1 to each variable axis, and values that must not matter."""
     first = next(iter(state.initial_state), None)
     shape = (*[1] * batching, *(abs(size) for size in (first.dims if first else state.dims)))
@@ -124,7 +124,7 @@ def _state(state: pbtxt.Config, batching: bool, folder: Path) -> State:
     return State(input=state.input_name, output=state.output_name, shape=shape, initial=initial)
 
 
-def _controls(entries: Sequence[pbtxt.Config]) -> Iterator[ControlInput]:
+def _controls(entries: Sequence[pbtxt.schema.ModelSequenceBatching.ControlInput]) -> Iterator[ControlInput]:
     for entry in entries:
         for control in entry.control:
             kind = type(control).Kind.Name(control.kind).removeprefix(_CONTROL_PREFIX).lower()

@@ -82,7 +82,7 @@ def _with_config(record: ModelRecord, contents: Contents) -> Contents:
 def _listing(record: ModelRecord, contents: Contents) -> ModelRecord:
     others = tuple(f"{version}/" for version in record.versions if version != record.version)
     files = {name: _digest(contents[name]) for name in sorted(contents) if not name.startswith(others)}
-    return record.model_copy(update={"files": files})
+    return record.updated(files=files)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Store:
         folder, records = self.root / record.name, [record]
         for version, other in (read_records(folder) if record.versions else {}).items():
             if version != record.version and version in record.versions:
-                records.append(other.model_copy(update={"tuned": record.tuned}))
+                records.append(other.updated(tuned=record.tuned))
                 contents = contents | {name: folder / name for name in other.files if name.startswith(f"{version}/")}
         return self.install_versions(records, contents)
 

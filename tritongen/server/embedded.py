@@ -71,7 +71,7 @@ def embedded_server(launch: Launch, runtimes: Runtimes, needs_gpu: bool) -> Iter
             variables["CUDA_VISIBLE_DEVICES"] = ""
         launch = dataclasses.replace(launch, repository=repository)
         endpoint = stack.enter_context(binary_server([program, *flags], launch, os.environ | variables))
-        info = info.model_copy(update={"version": endpoint.info.version})
+        info = info.updated(version=endpoint.info.version)
         if engine_times:
             endpoint = dataclasses.replace(endpoint, engine_ns=functools.partial(engine_ns, engine_times))
         yield dataclasses.replace(endpoint, info=info, gpus=endpoint.gpus if needs_gpu else ())

@@ -116,7 +116,7 @@ class EmbeddedServer(Server):
                 return f"the embedded server has no repository agent '{agent}'"
         if model.traits.serves != "steps" and re.search(r"[\s'\"\\$&;|<>()`*?#]", model.name):
             return "the embedded server hands a model's name to a shell, and hangs on one like this"
-        if any(tensor.data_type == pbtxt.schema.TYPE_BF16 for tensor in [*model.config.input, *model.config.output]):
+        if any(tensor.data_type == pbtxt.schema.TYPE_BF16 for tensor in pbtxt.tensors(model.config)):
             return "the embedded server cannot carry BF16 inputs or outputs"
         return super().obstacle(model)
 

@@ -57,7 +57,7 @@ def remote_server(
         reason = error.finding.message if isinstance(error, RequestFailed) else "the reply is not Triton's"
         remedy = "Check the address and the protocol; give credentials with --header, and a CA with --ca-cert."
         raise Unavailable("server-unreachable", redact(url), f"No Triton answers there: {reason}", remedy) from error
-    yield dataclasses.replace(endpoint, info=endpoint.info.model_copy(update={"version": version}))
+    yield dataclasses.replace(endpoint, info=endpoint.info.updated(version=version))
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from tritongen.errors import BadInput
+from tritongen.precisions import is_quantized
 from tritongen.records.base import Precision
 from tritongen.records.model import valid_name
 from tritongen.records.steps import Folding
@@ -50,15 +51,15 @@ class Variant:
 
     @property
     def needs_calibration(self) -> bool:
-        return self.is_auto or bool({self.precision, *self.settings.arch_precision.values()} & {"int8", "fp8"})
+        return self.is_auto or any(map(is_quantized, [self.precision, *self.settings.arch_precision.values()]))
 
     def with_settings(self, **keys: Any) -> "Variant":
-        return replace(self, settings=self.settings.model_copy(update=keys))
+        return replace(self, settings=self.settings.updated(**keys))
 
     def keeping(self, nodes: Sequence[str]) -> "Variant":
         """With these nodes added to those that stay in higher precision."""
         quantization = self.settings.quantization
-        return self.with_settings(quantization=quantization.model_copy(update={"keep": (*quantization.keep, *nodes)}))
+        return self.with_settings(quantization=quantization.updated(keep=(*quantization.keep, *nodes)))
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
         """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""
@@ -118,7 +119,7 @@ def _versions(variant: Variant, model: Model, shared: Settings, overrides: Setti
             variant,
             source=own.source,
             sha256=own.sha256,
-            settings=layered(Settings, shared, own, overrides).model_copy(update={"version": number, "config": config}),
+            settings=layered(Settings, shared, own, overrides).updated(version=number, config=config),
             versions=numbers,
         )
         for number, own in sorted(model.versions.items())
@@ -128,7 +129,7 @@ def _versions(variant: Variant, model: Model, shared: Settings, overrides: Setti
 def repository_settings(spec: Spec, overrides: RepositorySettings, variants: list[Variant]) -> RepositorySettings:
     repo_settings = layered(RepositorySettings, spec, overrides)
     first = variants[0].model if variants else next(iter([*spec.existing_models, *spec.python_models]))
-    return repo_settings.model_copy(update={"output": repo_settings.output or Path("model_repos", first)})
+    return repo_settings.updated(output=repo_settings.output or Path("model_repos", first))
 
 
 def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
@@ -169,4 +170,4 @@ def _with_batch_size(settings: Settings) -> Settings:
     if size < 0 or settings.max_batch_size not in (None, size):
         message = f"`config` sets it to {size}, which is negative or differs from `max_batch_size`."
         raise BadInput("spec-invalid", "max_batch_size", message, "Set it once, outside `config`.")
-    return settings.model_copy(update={"config": config, "max_batch_size": size})
+    return settings.updated(config=config, max_batch_size=size)

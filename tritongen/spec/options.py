@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tritongen.errors import BadInput, suggest
-from tritongen.options import Options, StrPath
+from tritongen.options import Options, StrPath, keywords_of
 from tritongen.spec.load import check_options
 from tritongen.spec.schema import RepositorySettings, Settings
 
@@ -20,9 +20,18 @@ class ParsedOptions:
     """Those that apply to the whole repository."""
 
     @classmethod
+    def for_command(cls, command: str, options: Options, output: StrPath | None = None) -> "ParsedOptions":
+        """Parse the keywords of a command's Python function, and refuse any that the command would ignore."""
+        taken = keywords_of(command)
+        for key, value in options.items():
+            if key not in Options.__annotations__:
+                raise BadInput("option-invalid", key, "There is no such option.", suggest(key, taken))
+            if key not in taken and value is not None:
+                raise BadInput("option-invalid", key, f"`{command}` does not take this option.", "Leave it out.")
+        return cls.of(options, output)
+
+    @classmethod
     def of(cls, options: Options, output: StrPath | None = None) -> "ParsedOptions":
-        for key in options.keys() - Options.__annotations__.keys():
-            raise BadInput("option-invalid", key, "There is no such option.", suggest(key, Options.__annotations__))
         values: dict[str, Any] = {**options, "output": output}
         for_models, for_repository = (
             {key: value for key, value in values.items() if key in schema.model_fields}

@@ -20,6 +20,7 @@ from pydantic import (
 
 from tritongen.errors import BadInput, suggest
 from tritongen.files.urls import is_on_hub, is_url
+from tritongen.precisions import PrecisionName
 from tritongen.records.base import AnyCase, Backend, Precision, SpecModel
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
@@ -76,7 +77,7 @@ def _metric(metric: Metric, info: ValidationInfo) -> Metric:
         raise ValueError("A custom metric needs `function`, written module:function")
     module, _, name = metric.function.rpartition(":")
     file = located(Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py"), info)
-    return metric.model_copy(update={"function": f"{file.absolute()}:{name}"}) if file.is_file() else metric
+    return metric.updated(function=f"{file.absolute()}:{name}") if file.is_file() else metric
 
 
 def _config(fields: object) -> dict[str, Any]:
@@ -103,7 +104,7 @@ def _auto_alone(precisions: tuple[str, ...]) -> tuple[str, ...]:
     return precisions
 
 
-PrecisionOrAuto = Annotated[Literal["fp32", "fp16", "bf16", "int8", "fp8", "auto"], AnyCase]
+PrecisionOrAuto = Annotated[Literal[PrecisionName, "auto"], AnyCase]
 Listed = BeforeValidator(_listed)
 Unique = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
 OnnxSource = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_source)]

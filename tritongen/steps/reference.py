@@ -21,7 +21,7 @@ def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, pa
     if how := record.tokenization:
         assert tokenizer
         if not padded and how.multiple < how.max_length:
-            how = how.model_copy(update={"multiple": 1})
+            how = how.updated(multiple=1)
         columns = [inputs[name].ravel().tolist() for name in how.texts]
         return tokenized(encoder_of(tokenizer, how), how, columns, record.name)
     if record.preprocess:

@@ -56,7 +56,7 @@ def joined_to(before: Step, model: Step, inputs: Sequence[Tensor]) -> Step:
         fitting = [tensor for tensor in free if len(tensor.shape) == 4 or not before.decode_image]
         if len(fitting) == 1 and all(model.reads(tensor.name) != given for tensor in inputs):
             added = {fitting[0].name: given}
-    return model.model_copy(update={"inputs": model.inputs | added})
+    return model.updated(inputs=model.inputs | added)
 
 
 def input_of(ensemble: str, step: Step, before: Mapping[str, Tensor], earlier: Mapping[str, Tensor]) -> str:

@@ -59,7 +59,7 @@ def carried_record(
             remedy = f"{error.finding.remedy} Or give another ONNX file as `versions.{model.version}.source`."
             findings.append(Finding("model-carried", "warning", target.name, message, remedy))
     update = {"triton": repo_settings.triton or record.triton, "image": repo_settings.image or record.image}
-    return with_checks(record.model_copy(update=update), settings, target), findings
+    return with_checks(record.updated(**update), settings, target), findings
 
 
 def with_checks(record: ModelRecord, settings: Settings, target: Path) -> ModelRecord:
@@ -70,7 +70,7 @@ def with_checks(record: ModelRecord, settings: Settings, target: Path) -> ModelR
     stated = settings.model_fields_set
     if samples:  # Labels and expected outputs belong to the samples that they were given with.
         fields, stated = {"targets": None, "expected": None} | fields, {*stated, "data_function", "targets", "expected"}
-    return record.model_copy(update={key: value for key, value in fields.items() if key in stated})
+    return record.updated(**{key: value for key, value in fields.items() if key in stated})
 
 
 def recorded_inputs(model: StoredModel, target: Path) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _recorded(model: StoredModel, target: Path) -> ModelRecord | None:
     if model.record is None or model.record.backend != model.backend:
         return None
     names = {"name": target.name} | ({} if target.name == model.record.name else {"model": target.name})
-    return model.record.model_copy(update=recorded_inputs(model, target) | names | {"files": {}})
+    return model.record.updated(**recorded_inputs(model, target) | names | {"files": {}})
 
 
 def _with_source(
@@ -119,7 +119,7 @@ def _with_source(
         tried.max_batch_size = min(tried.max_batch_size, _ROWS_TRIED)
         update["interface"] = interface = probe_as_configured(source, request, tried)
         update["precision"] = record.precision if model.record else interface.precision
-    return record.model_copy(update=update)
+    return record.updated(**update)
 
 
 def _is_the_specs_fault(probed: Callable[[ExistingVersion, Settings], ModelRecord]) -> bool:

@@ -68,7 +68,7 @@ def versions_of(name: str, declared: ExistingModel, survey: Survey) -> dict[int,
         if others or own.source:
             message = "It has `source`, but also several versions or a version's own source."
             raise BadInput("spec-invalid", name, message, "Give each version its source under `versions`.")
-        versions = {number: own.model_copy(update={"source": declared.source})}
+        versions = {number: own.updated(source=declared.source)}
     for number, own in versions.items():
         if own.source and own.reference:
             message = f"Version {number} has both `source` and `reference`."
@@ -161,7 +161,7 @@ def _stated(name: str, spec: Spec, declared: ExistingModel, own: ExistingVersion
 def _for_this_job(settings: Settings, repo_settings: RepositorySettings) -> Settings | None:
     """With only the architectures of `--only-arch`; None if it has none of them."""
     archs = tuple(arch for arch in repo_settings.only_arch if arch in (settings.arch or repo_settings.only_arch))
-    return settings.model_copy(update={"arch": archs}) if archs else None if repo_settings.only_arch else settings
+    return settings.updated(arch=archs) if archs else None if repo_settings.only_arch else settings
 
 
 def _asked_of(model: StoredModel, stated: Settings) -> list[str]:
@@ -217,7 +217,7 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
         update = {"existing": True, "versions": numbers, "config": config, "labels": labels, "tuned": {}}
         update |= {"inherited": inherited, "warmup": False, "cuda_graphs": False, "instances": None}
         update |= {"requirements": declared.requirements or record.requirements}
-        return record.model_copy(update=update | {"calls": declared.calls or record.calls})
+        return record.updated(**update | {"calls": declared.calls or record.calls})
 
     taken.carried = [(completed(record), contents) for record, contents in taken.carried]
     taken.rebuilt = [dataclasses.replace(model, record=completed(model.record)) for model in taken.rebuilt]

@@ -31,7 +31,7 @@ def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel)
     if record and record.source and like.traits.serves in ("onnx", "plans"):
         interface = record.interface
         values["precision"] = ("fp32" if record.precision == interface.precision else record.precision,)
-        values["fix_graph"] = interface.edits.model_copy(update={"adapters": ()}) != GraphEdits()
+        values["fix_graph"] = interface.edits.updated(adapters=()) != GraphEdits()
         values["fix_graph"] |= bool(interface.plugins and not record.plans)
         values["outputs"] = record.outputs
         if types := interface.client_types:
@@ -54,7 +54,7 @@ def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel)
     settings = layered(Settings, Settings.model_construct(**values), stated)
     # With no tensors in its config, Triton reads the batching from the model, so that has to be probed.
     size = max(config.max_batch_size, 0) if config.input or config.max_batch_size else None
-    return settings.model_copy(update={"max_batch_size": size, "version": model.version, "warmup": False})
+    return settings.updated(max_batch_size=size, version=model.version, warmup=False)
 
 
 def prepare_rebuilt(
@@ -90,7 +90,7 @@ def prepare_rebuilt(
             for key in (*RECORDED_CHECKS, "data_function", "concurrency", "bench", "expect")
         }
         inputs = {key: reference for key, reference in recorded_inputs(model, target).items() if key != "source"}
-        record = with_checks(record.model_copy(update=kept | inputs), settings, target)
+        record = with_checks(record.updated(**kept | inputs), settings, target)
     contents = prepared.contents
     if record.backend == model.backend and config.default_model_filename and not prepared.plan_builds:
         usual, own = (f"{model.version}/{file}" for file in (MODEL_FILE, config.default_model_filename))
@@ -104,8 +104,8 @@ def _sequencing(model: StoredModel) -> Sequencing | None:
     if not (interface and interface.sequencing and interface.edits.adapters):
         return sequencing_of_config(model.config, model.folder)
     in_source = {adapter.served_name: adapter.name for adapter in interface.edits.adapters}
-    states = [s.model_copy(update={"output": in_source.get(s.output, s.output)}) for s in interface.sequencing.states]
-    return interface.sequencing.model_copy(update={"states": tuple(states)})
+    states = [s.updated(output=in_source.get(s.output, s.output)) for s in interface.sequencing.states]
+    return interface.sequencing.updated(states=tuple(states))
 
 
 def files_beside_model(model: StoredModel, files: Contents) -> Contents:

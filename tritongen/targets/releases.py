@@ -21,7 +21,7 @@ PART_TITLES = {
     "driver": "driver",
     "backends": "backends",
 }
-"""How messages name the fields of a `Release`."""
+"""How messages name the fields of a `TritonRelease`."""
 
 
 @dataclass(frozen=True)

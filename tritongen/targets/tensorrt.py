@@ -3,6 +3,7 @@
 from enum import Enum, unique
 from typing import NamedTuple
 
+from tritongen.precisions import PRECISIONS, PrecisionName
 from tritongen.records.model import Toolchain
 from tritongen.targets.backends import TENSORRT, TENSORRT_RTX
 from tritongen.targets.releases import numbers
@@ -25,7 +26,6 @@ class Feature(Enum):
     STRONG_TYPING = "the graph's own types are binding", Versions((10,)), ALL
     INT64 = "INT64 inputs and outputs", Versions((10,)), ALL
     AXES_INPUTS = "the axes of every reduction as an input, as from opset 18", Versions((10,)), ALL
-    BF16_AND_FP8 = "BF16 and FP8", Versions((10,)), ALL
     BF16_TENSORS = "Triton serves BF16 inputs and outputs, from 24.06", Versions((10, 1)), ALL
     SHAPE_TENSORS = "Triton serves inputs whose values are sizes", ALL, NONE
     INT64_SHAPE_TENSORS = "Triton serves INT64 inputs whose values are sizes, from 24.07", Versions((10, 2)), NONE
@@ -66,6 +66,10 @@ class Feature(Enum):
 
 def supports(toolchain: Toolchain, feature: Feature) -> bool:
     return feature.is_in(toolchain.version, toolchain.library)
+
+
+def builds_precision(toolchain: Toolchain, precision: PrecisionName) -> bool:
+    return toolchain.library != TENSORRT.name or numbers(toolchain.version) >= PRECISIONS[precision].least_tensorrt
 
 
 def is_strongly_typed(toolchain: Toolchain, *, has_calibration_cache: bool, uses_dla: bool) -> bool:

@@ -13,7 +13,7 @@ def crash_against(setting: Setting, trials: Sequence[Trial]) -> Trial | None:
     """
     crashed = [trial for trial in trials if trial.crashed]
     for trial in crashed:
-        if trial.setting.model_copy(update={"concurrency": setting.concurrency}) == setting:
+        if trial.setting.updated(concurrency=setting.concurrency) == setting:
             return trial
     for key in ("instances", "cuda_graphs") if setting.instances and len(crashed) > 1 else ():
         alike = [trial for trial in trials if getattr(trial.setting, key) == getattr(setting, key)]

@@ -1,5 +1,6 @@
 """Whether CUDA graphs can speed up the requests that `tune` sends."""
 
+from tritongen import pbtxt
 from tritongen.benchmarking.workload import Workload
 from tritongen.repository.cuda_graphs import captures_at_load, why_never_replayed
 from tritongen.targets.backends import backend
@@ -9,7 +10,7 @@ def why_graphs_cannot_help(workload: Workload) -> str | None:
     """For a model with plans. On any server, a classic plan is held to the rules of the backend that it is made for."""
     config, record = workload.live.wire.config, workload.live.subject.stored.record
     traits = backend(config.backend)
-    has_shape_tensors = any(entry.is_shape_tensor for entry in [*config.input, *config.output])
+    has_shape_tensors = any(entry.is_shape_tensor for entry in pbtxt.tensors(config))
     if reason := why_never_replayed(traits, config.max_batch_size, has_shape_tensors):
         return reason
     varying = [entry.name for entry in config.input if -1 in entry.dims]

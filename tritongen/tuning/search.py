@@ -85,7 +85,7 @@ def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most
     def moved(setting: Setting, key: str, steps: int) -> Setting:
         values = space[key]
         index = min(max(values.index(getattr(setting, key)) + steps, 0), len(values) - 1)
-        return setting.model_copy(update={key: values[index]})
+        return setting.updated(**{key: values[index]})
 
     def along(setting: Setting, *keys: str) -> Setting:
         for direction in (1, -1):

@@ -154,7 +154,7 @@ def _write_back(model: StoredModel, fields: dict[str, Any]) -> None:
     with locked(folder.parent) as store:
         if record and not altered_files(folder, record):
             contents = {name: folder / name for name in record.files if name != CONFIG}
-            store.install(record.model_copy(update={"tuned": record.tuned | fields}), dict(contents))
+            store.install(record.updated(tuned=record.tuned | fields), dict(contents))
             return
         # Someone's own config: only these fields are replaced, and the rest stays as they wrote it.
         before = (folder / CONFIG).read_bytes() if (folder / CONFIG).exists() else b""

@@ -46,11 +46,7 @@ class Tuner:
         self._met: set[object] = set()
         self._in_use = Setting(concurrency=1)
         self.budget = budget = subject.settings.bench
-        self._quick = (
-            budget
-            if "max_seconds" in budget.model_fields_set
-            else budget.model_copy(update={"max_seconds": _TRIAL_SECONDS})
-        )
+        self._quick = budget if "max_seconds" in budget.model_fields_set else budget.updated(max_seconds=_TRIAL_SECONDS)
         workload = self._load(None, None)
         live = workload.live
         # Write back the file's own fields, without those that the server's autocomplete adds.
@@ -134,7 +130,7 @@ class Tuner:
 
     def _ruled_out(self, setting: Setting) -> Trial | None:
         crash = crash_against(setting, self.all_trials)
-        return crash and crash.model_copy(update={"setting": setting})
+        return crash and crash.updated(setting=setting)
 
     def _record(self, trial: Trial) -> None:
         self.trials.append(trial)
@@ -210,4 +206,4 @@ class Tuner:
 
 def _pooled(trials: list[Trial]) -> Trial:
     medians = {key: statistics.median(getattr(trial, key) for trial in trials) for key in ("throughput", "p99_ms")}
-    return next((trial for trial in trials if trial.failure), trials[0].model_copy(update=medians))
+    return next((trial for trial in trials if trial.failure), trials[0].updated(**medians))

@@ -48,16 +48,16 @@ def with_references(spec: Spec, given: Mapping[str, StrPath] | Sequence[str]) ->
             raise BadInput("option-invalid", "--onnx", message, f"Write {name}/VERSION=FILE for each.")
         open_source(location := os.path.expanduser(location))
         own = versions[chosen[0]]
-        versions[chosen[0]] = own.model_copy(update={"source" if own.source else "reference": location, "sha256": None})
-        models[name] = models[name].model_copy(update={"versions": versions, "source": None})
-    return spec.model_copy(update={"existing_models": models})
+        versions[chosen[0]] = own.updated(**{"source" if own.source else "reference": location, "sha256": None})
+        models[name] = models[name].updated(versions=versions, source=None)
+    return spec.updated(existing_models=models)
 
 
 def plans_for(spec: Spec, side: UpgradeSide, before: UpgradeSide | None) -> SidePlans:
     """`before` is the side that serves today, unless this is that side."""
     plans = SidePlans(spec)
     models = {name: _decided(name, declared, side, before, plans) for name, declared in spec.existing_models.items()}
-    plans.spec = spec.model_copy(update={"existing_models": models})
+    plans.spec = spec.updated(existing_models=models)
     return plans
 
 
@@ -90,8 +90,8 @@ def _decided(
     origins = ", ".join(f"version {number} from {source}" for number, source in sources.items())
     plans.findings.append(Finding("plans-need-rebuild", "info", name, f"{start} To build: {origins}."))
     for number, source in sources.items():
-        versions[number] = versions[number].model_copy(update={"source": source, "reference": None})
-    return declared.model_copy(update={"versions": versions, "source": None})
+        versions[number] = versions[number].updated(source=source, reference=None)
+    return declared.updated(versions=versions, source=None)
 
 
 def _source_of(model: StoredModel, declared: ExistingVersion) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tritongen.findings import Finding, Severity
 from tritongen.targets.releases import (
     PART_TITLES,
-    Release,
+    TritonRelease,
     builds_for,
     modules_dropped,
     numbers,
@@ -18,7 +18,7 @@ _VERSIONS = ("server", "tensorrt", "onnxruntime", "cuda", "python", "numpy")
 
 
 def known_changes(
-    old: Release, new: Release, fleet: Sequence[str], backends: Collection[str] = ()
+    old: TritonRelease, new: TritonRelease, fleet: Sequence[str], backends: Collection[str] = ()
 ) -> Iterator[Finding]:
     """The loss of an architecture in `fleet`, or of one of the `backends` in use, is a warning."""
 
@@ -77,7 +77,7 @@ def _may_be_equal(first: str, second: str) -> bool:
     return all(a == b for a, b in zip(numbers(first), numbers(second), strict=False))
 
 
-def _unknown_parts(side: Release) -> Iterator[Finding]:
+def _unknown_parts(side: TritonRelease) -> Iterator[Finding]:
     try:
         parse_release(side.name)
     except ValueError:  # A Python environment or a server, which no table could know.

@@ -61,7 +61,7 @@ def try_side(
     given = ParsedOptions.of(options | side.options | {"results": folder}, repository)
     # Set, even to None, so that the spec's own target holds for neither side.
     target = {key: getattr(given.repo_settings, key) for key in ("triton", "image")}
-    given = dataclasses.replace(given, repo_settings=given.repo_settings.model_copy(update=target))
+    given = dataclasses.replace(given, repo_settings=given.repo_settings.updated(**target))
     with progress.step(f"Trying {side.label}"):
         built = build_repository(build_order(plans.spec, given, refusals_fail_builds=True, settled=plans.builds))
         serves_onnx = any(backend(build.backend).serves == "onnx" for build in built.results.builds)
@@ -104,7 +104,7 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
         if explanation.layers
     }
     differences = [
-        difference(explanation, rival.model_copy(update={"name": f"{rival.name}, {old.side.label}"}))
+        difference(explanation, rival.updated(name=f"{rival.name}, {old.side.label}"))
         for explanation in new.results.explanations
         if explanation.layers and (rival := rivals.get((explanation.model, explanation.arch)))
     ]
@@ -116,7 +116,7 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
     assert comparison
     word = _WORDS.get(verdict_of(results).exit_code, "is not proven, though nothing failed")
     sentence = f"{old.side.label} to {new.side.label} {word}. {comparison.verdict}"
-    return conclude(results.updated(comparison=comparison.model_copy(update={"verdict": sentence})), strict=strict)
+    return conclude(results.updated(comparison=comparison.updated(verdict=sentence)), strict=strict)
 
 
 def with_faults(results: Results, findings: list[Finding], *sides: TriedSide) -> Results:
@@ -141,7 +141,7 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
     names = [name for name, kind in kinds[1].items() if kinds[0].get(name) == kind]
     for name, found in race_each([(_to_race(new, name), _to_race(old, name)) for name in names], least):
         if isinstance(found, Speedup):
-            yield found.model_copy(update={"baseline_release": old.side.label})
+            yield found.updated(baseline_release=old.side.label)
         else:
             message = f"The two sides cannot be up at once, so their own runs are compared: {found.finding.message}"
             findings.append(Finding("race-failed", "warning", name, message))

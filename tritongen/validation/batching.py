@@ -27,7 +27,7 @@ def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Vali
         interface = probe_as_configured(source, request, live.wire.config)
     if interface.max_batch_size >= size:
         check = Check(name=_NAME, status="passed", detail=f"In the source model, {interface.batching}.")
-        return validation.model_copy(update={"checks": (*validation.checks, check)}), []
+        return validation.updated(checks=(*validation.checks, check)), []
     cause, is_wrong = interface.batching_fault, interface.batches_wrongly
     reason = interface.batching if cause else "the model could not be tried in such batches"
     detail = f"Triton batches up to {size} rows, but {reason}."
@@ -41,4 +41,4 @@ def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Vali
         f"{cause.remedy} Or: {remedy}" if cause and cause.remedy else remedy,
     )
     update = {"checks": (*validation.checks, check), "status": worst([validation.status, check.status])}
-    return validation.model_copy(update=update), outcome.findings()
+    return validation.updated(**update), outcome.findings()

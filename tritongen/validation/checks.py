@@ -182,7 +182,7 @@ class CheckRunner:
         doubts += [f"The time budget left out {self.pace.left_out[-1]}"] if self.pace.is_partial else []
         if check.status != "passed" or not doubts:
             return check
-        return check.model_copy(update={"status": "inconclusive", "detail": f"{doubts[0]}."})
+        return check.updated(status="inconclusive", detail=f"{doubts[0]}.")
 
     def _batches(self) -> Iterator[tuple[Labelled, Feed | None]]:
         if self.live.subject.expected:
@@ -255,7 +255,7 @@ class CheckRunner:
             return Check(name=name, status="not run", detail=f"At {shapes}: {error.finding.message}")
         for axis in self.axes[profile]:
             axis.tried.add(rows if axis.is_batch else axis.low if end == "min" else axis.high)
-        return check.model_copy(update={"detail": f"{shapes}; {check.detail}"})
+        return check.updated(detail=f"{shapes}; {check.detail}")
 
     def _sizes_in_between(self) -> Check | None:
         # Each axis gets its middle before any gets its quarters, so that a short budget is spent evenly.
@@ -282,7 +282,7 @@ class CheckRunner:
         worst = max(checks, key=lambda check: max(score.ratio or 0 for score in check.outputs))
         tried = "; ".join(f"{axis.name} at {len(axis.tried)} sizes" for axes in self.axes for axis in axes)
         detail = f"{tried}; worst at {worst.detail}" if worst.status == "passed" else worst.detail
-        return worst.model_copy(update={"detail": detail, "samples": sum(check.samples for check in checks)})
+        return worst.updated(detail=detail, samples=sum(check.samples for check in checks))
 
     def _at_size(self, axis: Axis, size: int) -> Check | None:
         axes = self.axes[axis.profile]
@@ -296,7 +296,7 @@ class CheckRunner:
                 continue
             axis.tried.add(near)
             check = self._comparer.in_turn(SIZES, [case])
-            return check.model_copy(update={"detail": f"{_shapes_text(case[0])}; {check.detail}"})
+            return check.updated(detail=f"{_shapes_text(case[0])}; {check.detail}")
         return None
 
     def _concurrent(self, cases: list[Case]) -> Check:
@@ -320,12 +320,12 @@ class CheckRunner:
                 formed = self._comparer.batches_since(before)
                 if formed or not should_batch or not before or self.pace.has_spent(1):
                     break
-        check = self._comparer.result(CONCURRENT, judge, sent.__getitem__).model_copy(update={"samples": count})
+        check = self._comparer.result(CONCURRENT, judge, sent.__getitem__).updated(samples=count)
         if formed:
-            return check.model_copy(update={"detail": f"{formed}; {check.detail}"})
+            return check.updated(detail=f"{formed}; {check.detail}")
         if should_batch and check.status == "passed":
             detail = "Every reply was right, but Triton's statistics show no batch of several requests."
-            return check.model_copy(update={"status": "inconclusive", "detail": detail})
+            return check.updated(status="inconclusive", detail=detail)
         return check
 
 

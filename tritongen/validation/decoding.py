@@ -134,4 +134,4 @@ class DecodingChecks:
             judge.add(exchange.feed, exchange.found, exchange.expected, partial(self._simulated, exchange))
         rows = judge.samples // len(exchanges)
         check = self._comparer.result(name, judge, lambda sample: exchanges[sample // rows])
-        return check.model_copy(update={"detail": f"{what}; {check.detail}"})
+        return check.updated(detail=f"{what}; {check.detail}")

@@ -86,7 +86,7 @@ def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failu
     if note.samples:
         _cache(key, content)
         path = path.with_suffix(".json")
-        content = note.model_copy(update={"cache_key": key}).model_dump_json(indent=2).encode()
+        content = note.updated(cache_key=key).model_dump_json(indent=2).encode()
     with suppress(OSError):
         _write(path, content)
         server = live.endpoint.info

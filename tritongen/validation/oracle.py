@@ -121,7 +121,7 @@ class Oracle:
             raise BadInput("option-invalid", "--expected", message, "Give the samples with --data.")
         tensors = config_tensors(live.wire.config, "output")
         if live.wire.is_decoupled:
-            tensors = tuple(tensor.model_copy(update={"shape": (-1, -1)}) for tensor in tensors)
+            tensors = tuple(tensor.updated(shape=(-1, -1)) for tensor in tensors)
         answers = Dataset(expected, tensors)
         for count, (sample, outputs) in enumerate(zip_longest(dataset.labelled(), answers)):
             if sample is None or outputs is None:

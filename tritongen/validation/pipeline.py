@@ -19,6 +19,7 @@ from tritongen.inference.simulation import Simulation
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import WireFormat
+from tritongen.precisions import PRECISIONS
 from tritongen.records.sequencing import Mark
 from tritongen.server.client import Client
 from tritongen.steps.reference import step_answer, with_folded_steps
@@ -160,8 +161,9 @@ class Pipeline:
         if (member.name, number) not in self._unfolded:
             edits = record.interface.edits
             shapes = {name: dims for name, dims in edits.shapes.items() if name != record.folding.output}
-            source = edited(member.original, edits.model_copy(update={"shapes": shapes}))
-            self._unfolded[member.name, number] = Reference(source, basic=record.interface.precision == "fp8")
+            source = edited(member.original, edits.updated(shapes=shapes))
+            basic = PRECISIONS[record.interface.precision].breaks_onnxruntime_fusions
+            self._unfolded[member.name, number] = Reference(source, basic=basic)
         return self._unfolded[member.name, number]
 
 

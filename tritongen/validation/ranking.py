@@ -29,12 +29,12 @@ def tally_for(subject: ModelUnderTest, dataset: Dataset) -> Tally:
         if next(dataset.labelled()).labels[0] is not None:
             defaults = [Metric(kind="top_k", max_drop=DEFAULT_BUDGET), Metric(kind="macro_f1")]
         metrics = tuple(
-            metric.model_copy(update={"output": metric.output or ranking.classes})
+            metric.updated(output=metric.output or ranking.classes)
             if metric.kind in ("top_k", "macro_f1", "agreement")
             else metric
             for metric in settings.metrics or defaults
         )
-        settings, names = settings.model_copy(update={"metrics": metrics}), {ranking.classes: list(ranking.names)}
+        settings, names = settings.updated(metrics=metrics), {ranking.classes: list(ranking.names)}
     return Tally.of(subject.name, settings, names, dataset.targets)
 
 
@@ -80,4 +80,4 @@ def _rankings(model: StoredModel, members: list[StoredModel]) -> Iterator[_Ranki
         for member in (member for member in members if member.name == step.model_name):
             for classes, labels, names in _rankings(member, others):
                 if classes in shared:
-                    yield _Ranking(shared[classes], shared.get(labels), names)
+                    yield _Ranking(shared[classes], shared.get(labels) if labels else None, names)

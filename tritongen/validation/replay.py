@@ -74,7 +74,7 @@ def _repeat_check(live: LoadedModel, oracle: Oracle, note: Note) -> Check:
         detail = f"The check '{note.check}' does not run on this model and server."
         return Check(name="replay", status="inconclusive", detail=detail)
     detail = f"The check '{note.check}' was repeated on the samples: {check.detail}"
-    return check.model_copy(update={"name": "replay", "detail": detail})
+    return check.updated(name="replay", detail=detail)
 
 
 def _send_again(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:

@@ -88,7 +88,7 @@ class SequenceChecks:
                 return _doubted(
                     check, "On these samples the answers hardly depend on the state, so a reset would pass."
                 )
-        return check.model_copy(update={"detail": f"{detail}; {check.detail}"})
+        return check.updated(detail=f"{detail}; {check.detail}")
 
     def _sequences(self) -> Iterator[list[Sample]]:
         live = self._live
@@ -169,7 +169,7 @@ def _steps(samples: Sequence[Sample]) -> list[Step]:
 
 
 def _doubted(check: Check, detail: str) -> Check:
-    return check.model_copy(update={"status": "inconclusive", "detail": detail})
+    return check.updated(status="inconclusive", detail=detail)
 
 
 def _failure(steps: Sequence[Step], index: int, found: Feed, expected: Feed) -> Failure:

@@ -28,7 +28,7 @@ def with_source_faults(live: LoadedModel, validation: Validation) -> tuple[Valid
     if record is None or record.existing:  # Otherwise the build has named them.
         findings += [replace(limit.finding, subject=subject.title) for limit in limits if limit.only_size is None]
     status = worst([validation.status, *(check.status for check in checks)])
-    return validation.model_copy(update={"checks": (*validation.checks, *checks), "status": status}), findings
+    return validation.updated(checks=(*validation.checks, *checks), status=status), findings
 
 
 def _doubts(interface: Interface, limits: list[SizeLimit]) -> Iterator[tuple[str, str, str]]:

@@ -38,7 +38,7 @@ def validate_model(live: LoadedModel) -> tuple[Validation, list[Finding]]:
         "inputs_digest": runner.inputs_digest,
         "source_digest": subject.source_digest,
         "pipeline": pipeline,
-        "tolerance": live.limits.tolerance.model_copy(update={"max_changed": live.limits.budget}),
+        "tolerance": live.limits.tolerance.updated(max_changed=live.limits.budget),
         "interface": live.wire.interface,
         "coverage": tuple(axis.coverage for axes in runner.axes for axis in axes),
         "left_out": tuple(runner.pace.left_out),
@@ -96,7 +96,7 @@ def _step_checks(live: LoadedModel, oracle: Oracle) -> Iterator[Check]:
                 "status": worst([check.status, *(metric.status for metric in metrics)]),
                 "detail": "; ".join([*missed, check.detail]),
             }
-            yield check.model_copy(update={"name": f"step {step.name}"} | outcome)
+            yield check.updated(**{"name": f"step {step.name}"} | outcome)
 
 
 def _excused(check: Check) -> Check:
@@ -104,7 +104,7 @@ def _excused(check: Check) -> Check:
     if check.status != "failed" or not check.outputs:
         return check
     detail = f"It differs from the version that was built, and nothing records its own source: {check.detail}"
-    return check.model_copy(update={"status": "inconclusive", "detail": detail, "replay": None})
+    return check.updated(status="inconclusive", detail=detail, replay=None)
 
 
 def _outcomes(live: LoadedModel, validation: Validation, oracle: Oracle) -> Iterator[Outcome]:

@@ -81,7 +81,7 @@ def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, C
     )
     # Each version keeps its own record, so that `validate` finds its source when it is no longer the highest.
     for new in (new for new in versions if numbers[new.version] not in there.stored_versions):
-        alone = release.model_copy(update={"record": new.record, "versions": (numbers[new.version],)})
+        alone = release.updated(record=new.record or release.record, versions=(numbers[new.version],))
         record = record_at_destination(alone, release.config)
         files.uploads[f"{record.version}/{MODEL_RECORD}"] = record.to_json().encode()
     return Candidate(Change(there, release, files.uploads, files.copies), numbers, files.sources)

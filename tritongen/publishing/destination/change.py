@@ -36,8 +36,8 @@ class Change:
     def is_needed(self) -> bool:
         """Old versions that are still served beside the release's own are no reason to write."""
         config, release = self.model.config, self.release
-        is_served = set(release.versions) <= set(self.model.served) and config is not None
-        is_live = is_served and serving(config, None) == serving(release.as_served, None)
+        is_served = set(release.versions) <= set(self.model.served)
+        is_live = is_served and config is not None and serving(config, None) == serving(release.as_served, None)
         is_inherited = not self.is_new and config is None and CONFIG not in self.model.sizes and bool(self.model.served)
         return bool(self.is_new or self.uploads or self.removals or not (is_live or is_inherited))
 
@@ -82,7 +82,7 @@ def record_at_destination(release: StoredRelease, config_text: str) -> ModelReco
         "labels": labels,
         "files": dict(sorted(files.items())),
     }
-    return release.record.model_copy(update=changes)
+    return release.record.updated(**changes)
 
 
 def content_name(key: str, digest: str) -> str:

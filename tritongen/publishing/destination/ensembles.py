@@ -54,7 +54,7 @@ def settled(changes: Mapping[str, Change], destination: Destination) -> dict[str
         if not change.is_new:
             action = "rollback" if steps[moved[0]].action == "rollback" else "publish"
             entry = next_entry(change.model, action) | {"previous": change.release.number, "evidence": ()}
-            change = replace(change, release=change.release.model_copy(update=entry))
+            change = replace(change, release=change.release.updated(**entry))
         done[name] = replace(change, release=_pinned(change.release, steps))
     return {name: change for name, change in done.items() if name in changes or change.is_new}
 
@@ -68,9 +68,7 @@ def _pinned(release: StoredRelease, steps: Mapping[str, StoredRelease]) -> Store
     versions = {name: max(step.versions) for name, step in steps.items()}
     inner = {name: step.as_served for name, step in steps.items() if _steps(step.parsed)}
     flat = render(flattened(config, inner), release.record.interface.batching) if inner else None
-    return release.with_config(config).model_copy(
-        update={"steps": numbers, "step_versions": versions, "flat_config": flat}
-    )
+    return release.with_config(config).updated(steps=numbers, step_versions=versions, flat_config=flat)
 
 
 def pinned_as_it_runs(ensemble: Published) -> Switch | None:
@@ -104,7 +102,7 @@ def _as_default(change: Change, releases: Sequence[StoredRelease]) -> Change:
         return f"{new}/{key.partition('/')[2]}" if version_in(key) == old else key
 
     files = {renumbered(key): digest for key, digest in release.files.items()}
-    release = release.model_copy(update={"versions": (new,), "files": files})
+    release = release.updated(versions=(new,), files=files)
     release = release.with_config(with_policy(release.parsed, (new,), model))
     uploads = {renumbered(key): content for key, content in change.uploads.items()}
     copies = dict(change.copies)

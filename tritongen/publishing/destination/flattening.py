@@ -20,7 +20,7 @@ def flattened(config: pbtxt.Config, inner: Mapping[str, pbtxt.Config]) -> pbtxt.
     return flat
 
 
-def _inlined(outer: pbtxt.Config, ensemble: pbtxt.Config, prefix: str) -> list[pbtxt.Config]:
+def _inlined(outer: pbtxt.Step, ensemble: pbtxt.Config, prefix: str) -> list[pbtxt.Step]:
     names = {**outer.input_map, **outer.output_map}
     not_given = {tensor.name for tensor in ensemble.input} - names.keys()
     steps = [copy.deepcopy(step) for step in ensemble.ensemble_scheduling.step]
@@ -33,7 +33,7 @@ def _inlined(outer: pbtxt.Config, ensemble: pbtxt.Config, prefix: str) -> list[p
     return steps
 
 
-def _without_unread(steps: list[pbtxt.Config], outputs: set[str]) -> list[pbtxt.Config]:
+def _without_unread(steps: list[pbtxt.Step], outputs: set[str]) -> list[pbtxt.Step]:
     """Triton refuses a tensor that nothing reads, and the outer ensemble need not use every output of the inner."""
     read = outputs | {shared for step in steps for shared in step.input_map.values()}
     for step in steps:

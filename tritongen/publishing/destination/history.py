@@ -50,7 +50,7 @@ class StoredRelease(Release):
 
     def with_config(self, config: pbtxt.Config) -> "StoredRelease":
         is_same = config == self.parsed
-        return self if is_same else self.model_copy(update={"config": render(config, self.record.interface.batching)})
+        return self if is_same else self.updated(config=render(config, self.record.interface.batching))
 
 
 class History(Record):

@@ -221,7 +221,7 @@ def _with_steps(model: Published, models: Destination) -> Published:
         "steps": {name: live.number for name, live in steps.items()},
         "step_versions": {name: max(live.versions) for name, live in steps.items()},
     }
-    return replace(model, history=[*model.history[:-1], model.live.model_copy(update=known)])
+    return replace(model, history=[*model.history[:-1], model.live.updated(**known)])
 
 
 def _history(model: Published) -> list[StoredRelease]:
@@ -241,6 +241,8 @@ def _history(model: Published) -> list[StoredRelease]:
 
 def _is_live(release: StoredRelease, model: Published) -> bool:
     """An ensemble's steps serve their old versions too, until a server has confirmed the switch."""
+    if model.config is None:
+        return False
     has_config = serving(release.as_served, None) == serving(model.config, None)
     return has_config and set(release.versions) <= set(model.served)
 
@@ -267,7 +269,7 @@ def record_without_source(model: Published, version: int) -> ModelRecord:
     by_file = (name for name, _, file in FORMS if any(key.startswith(f"{version}/{file}") for key in model.sizes))
     backend = config.backend or backend_of_platform(config.platform) or next(by_file, UNKNOWN.name)
     record = declared_record(model.name, version, backend, config, {})
-    return record.model_copy(update={"config": config_fields(config)})
+    return record.updated(config=config_fields(config))
 
 
 def _first_entry(model: Published, record: ModelRecord, files: dict[str, str], earlier: int) -> StoredRelease:

@@ -91,7 +91,7 @@ def _target(model: Published, to: int | None, findings: list[Finding]) -> Stored
         return _up_to(model, release, version)
     message = f"Nothing records the config and the labels that version {version} had, so it gets the present ones."
     findings.append(Finding("rollback-config-unknown", "warning", model.name, message, "Check its answers."))
-    return _checked(model, _up_to(model, live, version).model_copy(update={"evidence": (), "previous": None}))
+    return _checked(model, _up_to(model, live, version).updated(evidence=(), previous=None))
 
 
 def _began_unrecorded(model: Published, release: StoredRelease) -> bool:
@@ -106,7 +106,7 @@ def _up_to(model: Published, release: StoredRelease, version: int) -> StoredRele
     files |= {key: model.digest(key) or "" for number in versions for key in model.version_keys(number)}
     own = release.record if version == max(release.versions) else record_without_source(model, version)
     record = model.read_record(ModelRecord, f"{version}/{MODEL_RECORD}") or own
-    changed = release.model_copy(update={"versions": versions, "files": files, "record": record, "measurements": ()})
+    changed = release.updated(versions=versions, files=files, record=record, measurements=())
     return changed.with_config(serving(release.parsed, versions))
 
 
@@ -122,9 +122,9 @@ def _checked(model: Published, release: StoredRelease) -> StoredRelease:
         if release.record.source or not stored.onnx_file.is_file():
             return release
         precision = precision_of(load_model(stored.onnx_file))
-    interface = release.record.interface.model_copy(update={"precision": precision})
-    record = release.record.model_copy(update={"precision": precision, "interface": interface})
-    return release.model_copy(update={"record": record})
+    interface = release.record.interface.updated(precision=precision)
+    record = release.record.updated(precision=precision, interface=interface)
+    return release.updated(record=record)
 
 
 def _companions(
@@ -171,9 +171,9 @@ def _change(model: Published, target: StoredRelease, *, is_named: bool) -> Chang
             )
         copies |= {content_name(key, standing): key} if (standing := model.digest(key)) else {}
         copies[key] = content_name(key, digest)
-    release = target.model_copy(update=next_entry(model, "rollback"))
+    release = target.updated(**next_entry(model, "rollback"))
     if (
         is_named and model.live and target.number > (model.live.previous or 0)
     ):  # The way back from here is where it came from.
-        release = release.model_copy(update={"previous": model.live.number})
+        release = release.updated(previous=model.live.number)
     return Change(model, release.with_config(with_policy(target.parsed, target.versions, model)), copies=copies)

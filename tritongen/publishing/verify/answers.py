@@ -62,7 +62,7 @@ def with_answers(change: Change, archives: Mapping[str, bytes]) -> Change:
     if content := archives.get(change.model.name):
         key = f"tritongen-answers-{hashlib.sha256(content).hexdigest()[:12]}.zip"
         uploads[key] = content
-    return replace(change, release=change.release.model_copy(update={"answers": key}), uploads=uploads)
+    return replace(change, release=change.release.updated(answers=key), uploads=uploads)
 
 
 def _by_number(model: StoredModel, release: StoredRelease) -> dict[int, StoredModel]:
