@@ -1,236 +1,36 @@
-"""Writes the reference pages that come from the code. Run it after changing a spec key, a rule or a finding code."""
+"""Writes the reference pages that come from the code.
 
-import inspect
+Run it after changing an option, a spec key, a limit, a lint rule, a finding code or the table of Triton releases.
+"""
+
 import json
 import os
-import re
 import sys
-import typing
-from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema
 
 os.environ["TRITONGEN_READ_DOCSTRINGS"] = "1"
 
-from tritongen import finding_codes
-from tritongen.linting.rules import GROUPS
-from tritongen.records.base import AnyCase
-from tritongen.spec.schema import Listed, Spec
-from tritongen.spec.shapes import parse_range
-
-Schema = dict[str, Any]
-Group = type[BaseModel]
-
-NOTICE = "<!-- Written by docs/generate.py. Change the code, and run it again. -->"
-SPEC_INTRODUCTION = """\
-# The spec
-
-`tritongen.yaml` holds many models and their variants; `tritongen init MODEL.onnx` writes a starter.
-
-```yaml
-triton: 25.06
-backend: tensorrt
-arch: [T4, L4]
-models:
-  encoder:
-    source: encoder.onnx
-    shapes: {input_ids: "1x1:8x64:32x256"}
-    variants:
-      half: {precision: fp16}
-      small: {precision: int8, calibration: calibration.npz}
-```
-
-- Paths are relative to the spec, and an unknown key is an error.
-- Options on the command line win over the spec. Between levels, mappings and groups merge key by key; lists do not.
-- A choice may be in any letter case, and `25.10` needs no quotes.
-- "One or more" is one value, a list, or text with commas.
-
-Editors can check a spec against [spec.schema.json](spec.schema.json)."""
-RULES_INTRODUCTION = """\
-# Lint rules
-
-The codes that [lint](lint.md) reports, and that `--ignore` takes. An error is what Triton would refuse, or what gives
-wrong answers. Where a rule cannot be certain, it reports the same code as a warning."""
-FINDINGS_INTRODUCTION = """\
-# Finding codes
-
-Every error, warning and note has a code. The terminal shows it in brackets, and JSON has it as `code` in `findings`.
-Codes keep working in later releases, so programs can match on them; the wording of a message may change. A code's
-severity can depend on the command and its options.
-
-[Lint rules](rules.md) have their own page. Other commands report some of their codes too, such as `onnx-invalid`."""
-
-_TYPES = {"string": "text", "boolean": "true or false", "integer": "integer", "number": "number"}
-_BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
-
-
-class AsWritten(GenerateJsonSchema):
-    """The schema of what people may write, which is more than the types that it is read into."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def default_schema(self, schema: Any) -> Schema:
-        """A group's default is that of its keys."""
-        is_group = isinstance(schema.get("default"), BaseModel)
-        return self.generate_inner(schema["schema"]) if is_group else super().default_schema(schema)
-
-    def str_schema(self, schema: Any) -> Schema:
-        """To other YAML readers, `25.06` and `8.9` are numbers."""
-        return super().str_schema(schema) | {"type": ["string", "number"]}
-
-    def function_before_schema(self, schema: Any) -> Schema:
-        inner, function = super().function_before_schema(schema), schema["function"]["function"]
-        if function is AnyCase.func:
-            # JSON Schema has no flag for letter case. The enum stays, for editors to offer.
-            words = "|".join(inner.get("enum") or [inner["const"]])
-            pattern = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", words)
-            return {"anyOf": [inner, {"type": "string", "pattern": f"^({pattern})$"}]}
-        if function is Listed.func:
-            return {"anyOf": [inner, inner["items"], {"type": "string", "pattern": "[,;]"}], "x-listed": True}
-        return inner
-
-    def function_plain_schema(self, schema: Any) -> Schema:
-        inner = super().function_plain_schema(schema)
-        if schema["function"]["function"] is not parse_range:
-            return inner
-        ends = dict.fromkeys(("min", "opt", "max"), inner)
-        spelled_out = {"type": "object", "properties": ends, "required": list(ends), "additionalProperties": False}
-        return {"anyOf": [inner, spelled_out], "title": "shape range"}
-
-
-def json_schema() -> Schema:
-    schema = {"$schema": AsWritten.schema_dialect, **Spec.model_json_schema(schema_generator=AsWritten)}
-    for group in [schema, *schema["$defs"].values()]:
-        for key, field in group["properties"].items():
-            # A setting with nothing after it is as good as absent.
-            if key in Spec.model_fields and key not in group.get("required", ()):
-                notes = {note: field.pop(note) for note in ("description", "default") if note in field}
-                is_nullable = {"type": "null"} in field.get("anyOf", ())
-                group["properties"][key] = (field if is_nullable else {"anyOf": [field, {"type": "null"}]}) | notes
-    return schema
-
-
-def spec_page() -> str:
-    schema, paths = json_schema(), _groups()
-    # A group that others extend is described once, under its own name.
-    shared = [group for group in paths if any(other is not group and issubclass(other, group) for other in paths)]
-    titles = {g: g.__name__ if g in shared else f"`{path}`" if path else "Top level" for g, path in paths.items()}
-    links = {group.__name__: f"[{title}](#{_anchor(title)})" for group, title in titles.items()}
-    parts = [NOTICE, SPEC_INTRODUCTION]
-    for group in sorted(paths, key=lambda group: (group is not Spec, group not in shared)):
-        own = schema["$defs"].get(group.__name__, schema)
-        bases = [base for base in shared if base is not group and issubclass(group, base)]
-        inherited = {key for base in bases for key in schema["$defs"][base.__name__]["properties"]}
-        rows = [
-            (f"`{key}`", _value(field, links), _default(field, key in own.get("required", ())), _meaning(field))
-            for key, field in own["properties"].items()
-            if key not in inherited
-        ]
-        notes = [inspect.cleandoc(group.__doc__ or ""), *(f"It also takes all {links[b.__name__]}." for b in bases)]
-        parts += [f"## {titles[group]}", " ".join(filter(None, notes))]
-        parts += [_table(["Key", "Value", "Default", "Meaning"], rows)]
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def rules_page() -> str:
-    parts = [NOTICE, RULES_INTRODUCTION]
-    for title, rules in GROUPS.items():
-        rows = [(f"`{code}`", rule.severity, rule.summary) for code, rule in rules.items()]
-        parts += [f"## {title}", _table(["Code", "Severity", "Means"], rows)]
-    return "\n\n".join(parts) + "\n"
-
-
-def findings_page() -> str:
-    parts = [NOTICE, FINDINGS_INTRODUCTION]
-    for title, meanings in finding_codes.GROUPS.items():
-        rows = [(f"`{code}`", meaning) for code, meaning in meanings.items()]
-        parts += [f"## {title}", _table(["Code", "Means"], rows)]
-    return "\n\n".join(parts) + "\n"
+from generators.codes import findings_page, lint_rules_page
+from generators.commands import commands_page
+from generators.limits import limits_page
+from generators.spec import json_schema, spec_page
+from generators.triton_releases import triton_releases_page
 
 
 def files() -> dict[str, str]:
-    schema = json.dumps(json_schema(), indent=2) + "\n"
     return {
-        "spec.md": spec_page(),
-        "spec.schema.json": schema,
-        "rules.md": rules_page(),
-        "findings.md": findings_page(),
+        "spec.schema.json": json.dumps(json_schema(), indent=2) + "\n",
+        "reference/commands.md": commands_page(),
+        "reference/spec.md": spec_page(),
+        "reference/findings.md": findings_page(),
+        "reference/lint-rules.md": lint_rules_page(),
+        "reference/limits.md": limits_page(),
+        "reference/triton-releases.md": triton_releases_page(),
     }
-
-
-def _groups() -> dict[Group, str]:
-    """Every group that a spec can hold, with the shortest path of keys to it."""
-    paths: dict[Group, str] = {Spec: ""}
-    pending: list[Group] = [Spec]
-    for group in pending:
-        for key, field in group.model_fields.items():
-            for inner, path in _groups_in(field.annotation, f"{paths[group]}.{field.alias or key}".lstrip(".")):
-                if inner not in paths:
-                    paths[inner] = path
-                    pending.append(inner)
-    return paths
-
-
-def _groups_in(annotation: Any, path: str) -> Iterator[tuple[Group, str]]:
-    is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
-    if is_model and annotation.model_config.get("extra") == "forbid":
-        yield annotation, path
-    step = {dict: ".NAME", tuple: "[]", list: "[]"}.get(typing.get_origin(annotation), "")
-    for inner in typing.get_args(annotation):
-        yield from _groups_in(inner, path + step)
-
-
-def _value(field: Schema, links: dict[str, str]) -> str:
-    if "title" in field:
-        return field["title"]
-    if "$ref" in field:
-        return links[field["$ref"].rpartition("/")[2]]
-    if "x-listed" in field:
-        return f"one or more: {_value(field['anyOf'][1], links)}"
-    if "anyOf" in field:
-        options = [option for option in field["anyOf"] if option != {"type": "null"}]
-        options = options[:1] if {"enum", "const"} & options[0].keys() else options
-        return ", or ".join(_value(option, links) for option in options)
-    if choices := field.get("enum") or ([field["const"]] if "const" in field else None):
-        return ", ".join(f"`{choice}`" for choice in choices)
-    kind = field.get("type", "any")
-    if "prefixItems" in field:
-        return f"list of {len(field['prefixItems'])}"
-    if kind == "array":
-        return f"list of {_value(field['items'], links)}"
-    if kind == "object":
-        values = field.get("additionalProperties")
-        return f"mapping to {_value(values, links)}" if isinstance(values, dict) else "mapping"
-    name = "path" if field.get("format") == "path" else _TYPES.get(kind[0] if isinstance(kind, list) else kind, kind)
-    bounds = ", ".join(f"{sign} {field[bound]:.10g}" for bound, sign in _BOUNDS.items() if bound in field)
-    return f"{name} {bounds}".strip()
-
-
-def _default(field: Schema, is_required: bool) -> str:
-    default = field.get("default")
-    if is_required or default in (None, [], {}):
-        return "required" if is_required else ""
-    return f"`{json.dumps(default).replace(chr(34), '')}`"
-
-
-def _meaning(field: Schema) -> str:
-    return " ".join(field.get("description", "").split())
-
-
-def _anchor(title: str) -> str:
-    return re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
-
-
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head, *body = ("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in [headers, *rows])
-    return "\n".join([head, "|" + "---|" * len(headers), *body])
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    (folder / "reference").mkdir(exist_ok=True)
     for name, text in files().items():
         (folder / name).write_text(text, encoding="utf-8")

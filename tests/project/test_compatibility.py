@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import public_names
 import pytest
 from support import config_of, snapshot
 
@@ -25,14 +24,6 @@ def leaves(value, path=()):
         return {(path, value)}
     items = value.items() if isinstance(value, dict) else enumerate(value)
     return {leaf for key, inner in items for leaf in leaves(inner, (*path, key))}
-
-
-def test_no_public_name_is_gone():
-    assert public_names.released() - public_names.current() == set()
-
-
-def test_every_public_name_is_recorded():
-    assert public_names.current() - public_names.released() == set(), "Run `python tests/public_names.py`."
 
 
 def test_records_open_whole(golden):

@@ -29,7 +29,7 @@ from tritongen.spec.load import read_spec
 from tritongen.spec.matrix import expand
 from tritongen.spec.schema import Settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
 # At the start of a line, of a CI step or of a part of a pipeline, after any variables.
 COMMAND = re.compile(r"(?:^\s*(?:- )?(?:(?:run|script): )?|[|&;(]\s*)(?:\w+=\S* +)*(?:\S*/)?tritongen +(?=[a-z-])")
 
@@ -60,7 +60,8 @@ def commands(page):
 
 
 def specs(page):
-    return [block.content for block in blocks(page, "yaml") if re.search(r"^models:", block.content, re.MULTILINE)]
+    texts = [block.content for block in blocks(page, "yaml")]
+    return [text for text in texts if re.search(r"^(existing_)?models:", text, re.MULTILINE)]
 
 
 def links(page):
@@ -74,9 +75,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-def pages_with(content):
+def pages_with(content, pages=PAGES):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if list(content(page))], ids=lambda page: str(page.relative_to(ROOT))
+        "page", [page for page in pages if list(content(page))], ids=lambda page: str(page.relative_to(ROOT))
     )
 
 
@@ -110,12 +111,13 @@ def check_spec(text, folder):
 
 def test_generated_files_are_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs/generate.py", tmp_path], check=True)
-    assert (tmp_path / "spec.md").exists()
-    for path in tmp_path.iterdir():
-        assert (ROOT / "docs" / path.name).read_bytes() == path.read_bytes(), "Run `python docs/generate.py`."
+    written = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.*")]
+    assert Path("reference/spec.md") in written
+    for name in written:
+        assert (ROOT / "docs" / name).read_bytes() == (tmp_path / name).read_bytes(), "Run `python docs/generate.py`."
 
 
-@pages_with(links)
+@pages_with(links, [*PAGES, ROOT / "CHANGELOG.md"])
 def test_links_resolve(page):
     broken = []
     for link in (link for link in map(urlsplit, links(page)) if not link.scheme):
