@@ -33,7 +33,7 @@ PYTHON_OBJECTS = {"tritongen": tritongen, "results": tritongen.Results, "endpoin
 FILE_NAME = re.compile(r".*\.(json|yaml|md|txt|py|onnx|plan|npz|pbtxt|before-tuning)")
 OTHER_NAMES = {
     "other programs": "curl pillow save_pretrained tokenizers tritonserver userns-remap nvidia class_agnostic",
-    "their flags": "--allow-client-shm --model-repository --fp16 --int8 --profilingVerbosity --input-data --save-inputs",
+    "flags": "--allow-client-shm --model-repository --fp16 --int8 --profilingVerbosity --input-data --save-inputs",
     "Triton's config": "allow_ragged_batch batch_input cc_model_filenames dims dynamic_batching graph_spec",
     "Triton's sequences": "sequence_batching sequence_end sequence_id sequence_start",
     "examples": "deploy digits_fp16 digits_full digits_int8 digits_small embed embed_query embed_tokenize sm75 sm89",
