@@ -17,7 +17,7 @@ HYPHENATED = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)+")
 # Codes also reach a reporter through helpers and tables, so every hyphenated literal counts as one, except these.
 NOT_CODES = re.compile(
     r"utf-.*|content-type|cuda-bindings|gpu-runtime|nvidia-container-runtime-hook|site-packages|system-out"
-    r"|version-compatible|top-1"
+    r"|version-compatible|top-1|.*-classification|question-answering"
 )
 
 

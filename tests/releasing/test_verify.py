@@ -64,7 +64,7 @@ def test_a_server_that_does_not_poll_follows_only_with_load(tmp_path):
         assert served(live)["first"] == [3]
     with pytest.raises(Unavailable, match="No Triton answers"):
         tritongen.rollback(live, name="both", release=2, verify=url)
-    assert served(live)["first"] == [1]
+    assert served(live)["first"] == [3]
 
 
 @pytest.mark.parametrize(

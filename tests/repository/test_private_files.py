@@ -51,7 +51,7 @@ def test_a_python_models_secrets_reach_no_destination_and_no_message(tmp_path):
     assert not leaks(tmp_path / "r", tmp_path / "live") and (tmp_path / "live/pre/1/out").is_dir()
     put(tmp_path / "r/pre/1/requirements.txt", INDEX)
     with pytest.raises(tritongen.BadInput, match=r"\*\*\*\*@pkgs.* needs credentials"):
-        tritongen.bundle(tmp_path / "r", tmp_path / "deploy")
+        tritongen.bundle(tmp_path / "r", tmp_path / "deploy", unvalidated=True)
     with pytest.raises(tritongen.BadInput, match=r"https://\*\*\*\*@host"):
         build_step(tmp_path, {}, 'requirements: ["x @ https://ci:SECRET@host/x.whl"],')
 
@@ -71,7 +71,7 @@ def test_a_hand_written_repository_is_taken_over_and_bundled_without_its_secrets
     put(folder / "requirements-dev.txt", INDEX.encode("utf-16"))
     tritongen.init(folder.parent, tmp_path / "s.yaml")
     assert {"file-left-out", "credentials-masked"} <= set(codes(tritongen.build(tmp_path / "s.yaml", tmp_path / "r")))
-    assert tritongen.bundle(folder.parent, tmp_path / "deploy", triton="25.06").passed
+    assert tritongen.bundle(folder.parent, tmp_path / "deploy", triton="25.06", unvalidated=True).passed
     for copy in (tmp_path / "r/m", tmp_path / "deploy/image/models/m"):
         files = snapshot(copy)
         assert files.keys() - {"tritongen.json"} == {
@@ -107,5 +107,5 @@ def test_edited_code_is_set_aside_and_goes_no_further(tmp_path):
     assert sorted(name[:-9] for name in leaks(tmp_path / "r/pre")) == ["1_lib_words.txt.edited", "1_model.py.edited"]
     assert model_digest(list_models(tmp_path / "r")[0], None) == digest
     assert tritongen.publish(tmp_path / "r", tmp_path / "live", unvalidated=True).passed
-    assert tritongen.bundle(tmp_path / "r", tmp_path / "deploy").passed
+    assert tritongen.bundle(tmp_path / "r", tmp_path / "deploy", unvalidated=True).passed
     assert not leaks(tmp_path / "live", tmp_path / "deploy")

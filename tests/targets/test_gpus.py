@@ -51,7 +51,7 @@ from tritongen.targets.gpus import local_gpus
 
 gpus = local_gpus()
 job = Job("j", pathlib.Path("job").resolve(), {"action": "gpus", "needs_gpu": True}, gpu=gpus[1])
-telemetry = Telemetry(MagicMock(endpoint=SimpleNamespace(gpus=gpus[1:])))
+telemetry = Telemetry(MagicMock(endpoint=SimpleNamespace(gpus=gpus[1:], engine_ns=lambda name: None)))
 telemetry.sample()
 print(json.dumps({
     "host": [gpu.uuid for gpu in gpus],

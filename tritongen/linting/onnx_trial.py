@@ -44,8 +44,9 @@ def _lacks_sizes(model: onnx.ModelProto) -> bool:
 
 
 def try_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> Trial:
-    runtime = onnxruntime_of(model.target.release)
-    if runtime.substitution:
+    release = model.target.release
+    runtime = onnxruntime_of(release)
+    if runtime.substitution and release and release.onnxruntime:  # An unknown version is reported as not run.
         # It names no model, so that the models of a repository share one finding.
         model.reports.append(Report(substitution_finding("Triton", runtime.substitution), None, ()))
     with suppress(BadInput):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from tritongen.data.labels import read_class_names
 from tritongen.data.samples import split_function
 from tritongen.errors import TritongenError
 from tritongen.files.digests import digest_of, file_digest
@@ -91,6 +92,10 @@ def _field(owner: BaseModel, key: str) -> object:
             return None
         case Builder(), "python" | "trtexec", str():
             return os.path.relpath(value)
+        case _, "labels", Path():
+            return read_class_names(value)
+        case _, "labels", dict():
+            return {output: read_class_names(path) for output, path in value.items()}
         case Tokenize(), "source", str():
             return _tokenizer(value)
         case Metric(), "function", str():
