@@ -32,6 +32,8 @@ from tritongen.spec.schema import Settings
 pytestmark = pytest.mark.xdist_group("capacity")
 BATCHED = "dynamic_batching {}"
 WAITING = "dynamic_batching { max_queue_delay_microseconds: 5000 }"
+SHEDDING = "dynamic_batching { max_queue_delay_microseconds: 50000 default_queue_policy { max_queue_size: 1 } }"
+"""The delay keeps a request in the queue. Without it, a refusal depends on a race with Triton's batcher."""
 STEADY = {"max_seconds": 8, "margin": 0.05}
 """For the tests that name a limit: in a shorter measurement, one stall of the machine looks like a limit of its own."""
 BREAKS_ON_FULL_REQUESTS = """
@@ -58,7 +60,7 @@ def bench(tmp_path_factory):
     write_timed(root / "unbatched", 0.02)
     write_timed(root / "batched", 0.02, BATCHED)
     write_timed(root / "quick", 0, BATCHED)
-    write_timed(root / "sheds", 0.02, "dynamic_batching { default_queue_policy { max_queue_size: 1 } }")
+    write_timed(root / "sheds", 0.02, SHEDDING)
     with tritongen.serve(root) as endpoint:
 
         def run(name, concurrency=None, **settings):

@@ -9,7 +9,7 @@ from timm_models import export
 import tritongen
 
 
-# On Hopper, TensorRT-RTX 1.6 itself answers some small FP32 batches of ResNet-50 wrongly; see docs/plans.md.
+# On Hopper, TensorRT-RTX 1.6 itself answers some small FP32 batches of ResNet-50 wrongly; see docs/figures.md.
 @pytest.mark.parametrize(("name", "precision"), [("resnet50", "fp16"), ("vit_small_patch16_224", "fp32")])
 def test_image_models(name, precision, tmp_path):
     model = export(name, tmp_path / f"{name}.onnx")

@@ -172,7 +172,7 @@ class Cluster:
             message = f"It does not let tritongen {doing}: {said[:500]}"
             if error.status in (401, 403):
                 raise _Forbidden(
-                    "kubernetes-forbidden", subject, message, "docs/fleet.md has the RBAC rules."
+                    "kubernetes-forbidden", subject, message, "docs/guides/gpus.md has the RBAC rules."
                 ) from None
             kind = BadInput if error.status in (400, 404, 422) else Failed
             raise kind("kubernetes-refused", subject, message, "Check `kubernetes` in the spec.") from None
