@@ -104,17 +104,16 @@ def test_texts_are_made_of_the_vocabulary(probe):
     assert interface.max_batch_size == 8
 
 
-def test_ids_that_are_compared_with_a_padding_id_keep_their_rule_and_its_digest(probe):
+def test_ids_that_are_compared_with_a_padding_id_keep_their_rule(probe):
     nodes = [op("Gather", "table x", "e"), op("Equal", "x pad", "padded"), op("Where", "padded nothing e", "y")]
     weights = {"table": np.arange(50, dtype=np.float32), "pad": np.int64(1), "nothing": np.float32(0)}
     rule = probe(nodes, [io("x", ["N", "S"], T.INT64)], [io("y", ["N", "S"])], weights).values["x"]
-    assert repr(rule) == "Values(kind='integers', low=0.0, high=49.0, sizes=None)"
+    assert (rule.kind, rule.low, rule.high, rule.categories) == ("integers", 0, 49, ())
 
 
-def test_categories_keep_their_types_in_a_record_and_change_the_digest():
+def test_categories_keep_their_types_in_a_record():
     rule = Values(kind="normal", categories=(("7", "a"), (), (7, 2**60), (0.5,)))
     assert repr(Values.model_validate_json(rule.model_dump_json()).categories) == repr(rule.categories)
-    assert repr(rule) != repr(Values(kind="normal"))
 
 
 def sizes(count, name="s", datatype=T.INT64):

@@ -18,7 +18,7 @@ def test_rows_are_smoothed_with_a_third_axis_and_answer_alike(save, tmp_path):
         (folder := tmp_path / form).mkdir()
         graph = EditableGraph.open(source, tmp_path, "m")
         feeds = [{"x": row[None]} for row in rows]
-        Converter(graph, "int8", Quantization(), feeds, form).convert().bench.save(folder, external=False)
+        Converter(graph, "int8", Quantization(), feeds, form).convert().graph.save(folder, external=False)
         operators[form] = " ".join(node.op_type for node in onnx.load(folder / "model.onnx").graph.node)
         (answers[form],) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"x": rows})
     assert "Relu Unsqueeze Mul Squeeze QuantizeLinear" in operators["flagged"]

@@ -30,6 +30,6 @@ def test_added_sites(tail, is_pruned, quantized, tmp_path):
     weight[:, ::2] *= not is_pruned
     graph = model([op("Conv", "x w", "c"), *tail], [io("x", ["n", 8, 4, 4])], [io("y", None)], {"w": weight})
     onnx.save(graph, tmp_path / "m.onnx")
-    bench = EditableGraph.open(open_source(str(tmp_path / "m.onnx")), tmp_path, "m")
-    added = placement.after_pruned_convolutions(bench, placement.find_sites(bench, "int8", True))
+    editable = EditableGraph.open(open_source(str(tmp_path / "m.onnx")), tmp_path, "m")
+    added = placement.after_pruned_convolutions(editable, placement.find_sites(editable, "int8", True))
     assert [name for site in added for name in site.tensors] == quantized

@@ -22,7 +22,7 @@ _LIBRARIES = ("cublas", "cublas_lt", "cudnn")
 def changes_for(
     prepared: PreparedModel, arch: str, cutter: Cutter, scratch: Path, suspects: Sequence[NodePath]
 ) -> dict[str, Callable[[], PlanBuild]]:
-    """Those that change least come first."""
+    """Return each change to the spec, with the function that makes its build. Those that change least come first."""
     plan_build, changes = prepared.plan_build_for(arch), dict[str, Callable[[], PlanBuild]]()
     conversion = plan_build.graph.conversion
     kept_now = prepared.variant.settings.arch_keep.get(arch, ())
@@ -45,23 +45,27 @@ def changes_for(
 
 
 def _nodes_to_keep(cutter: Cutter, last: int, candidates: Sequence[str]) -> list[list[str]]:
-    """The nearest nodes whose precision can be chosen: at or before the fault, after it, and both.
+    """Return the nearest nodes whose precision can be chosen: at or before the fault, after it, and both.
 
     A fused layer may start before the node whose result is wrong, and a Q/DQ pair belongs to the nodes that read it.
     """
     nodes = [node for place, node in cutter.nodes.items() if len(place) == 1]
     before, after = list[str](), list[str]()
-    wanted, given = set(nodes[last].output), set(nodes[last].output)
-    for node in (node for node in reversed(nodes[: last + 1]) if wanted.intersection(node.output)):
+    wanted, downstream = set(nodes[last].output), set(nodes[last].output)
+    for node in reversed(nodes[: last + 1]):
+        if wanted.isdisjoint(node.output):
+            continue
         if node.name in candidates:
             before.insert(0, node.name)
         else:
             wanted |= reads(node)
-    for node in (node for node in nodes[last + 1 :] if nodes[last].name not in candidates and reads(node) & given):
+    for node in nodes[last + 1 :]:
+        if nodes[last].name in candidates or downstream.isdisjoint(reads(node)):
+            continue
         if node.name in candidates:
             after.append(node.name)
         else:
-            given.update(node.output)
+            downstream.update(node.output)
     sets = [before, after, before + after] if before and after else [before or after]
     return [names for names in sets if names and len(names) < len(candidates)]
 
@@ -75,9 +79,9 @@ def _builder_changes(plan_build: PlanBuild) -> Iterator[tuple[str, object]]:
     if supports(toolchain, Feature.LIBRARY_TACTICS) and set(builder.disabled_tactic_sources) != set(_LIBRARIES):
         yield "disabled_tactic_sources", _LIBRARIES
     if supports(toolchain, Feature.OPTIMIZATION_LEVELS):
-        own = _USUAL_LEVEL if builder.optimization_level is None else builder.optimization_level
-        levels = (_USUAL_LEVEL + 1, _USUAL_LEVEL - 1, 0) if own == _USUAL_LEVEL else (_USUAL_LEVEL, 0)
-        yield from (("optimization_level", level) for level in levels if level != own)
+        current = _USUAL_LEVEL if builder.optimization_level is None else builder.optimization_level
+        levels = (_USUAL_LEVEL + 1, _USUAL_LEVEL - 1, 0) if current == _USUAL_LEVEL else (_USUAL_LEVEL, 0)
+        yield from (("optimization_level", level) for level in levels if level != current)
 
 
 def _with_option(plan_build: PlanBuild, key: str, value: object) -> PlanBuild:

@@ -15,38 +15,37 @@ from tritongen.records.faults import Cure, Fault
 from tritongen.validation.failures import npz_bytes
 
 
-def with_findings(fault: Fault, found: Located, cutter: Cutter, results: Path, samples_folder: Path | None) -> Fault:
-    if found.smallest is None:
+def with_findings(fault: Fault, located: Located, cutter: Cutter, results: Path, samples_folder: Path | None) -> Fault:
+    if located.smallest is None:
         return fault
-    cut, (case, score) = found.smallest.cut, found.smallest.wrong[0]
+    cut, (case, score) = located.smallest.cut, located.smallest.wrong[0]
     nodes = [node for node in nodes_of(cut.model.graph) if node.op_type != "Constant"]
-    suspects = [cutter.nodes[place] for place in found.suspects]
-    fields: dict[str, object] = {
-        "suspects": tuple(node.name or first_output(node) for node in suspects),
-        "detail": score.detail,
-        "graph_nodes": tuple(node.name or first_output(node) for node in nodes),
-        "input_origin": "real" if case.is_private else "generated",
-        "cures": tuple(_cure(change, outcome) for change, outcome in found.changed.items()),
-        "is_repeatable": found.rebuilt.is_wrong if found.rebuilt else None,
-    }
-    is_by_chance = found.rebuilt is not None and found.rebuilt.is_wrong is False
-    if is_by_chance:  # A prefix may then have been right by chance too.
-        fields["suspects"] = ()
-    elif found.place and found.is_certain:
-        node = cutter.nodes[found.place]
-        fields |= {"node": node.name or first_output(node), "operator": node.op_type}
+    suspects = [cutter.nodes[place] for place in located.suspects]
+    fault = fault.updated(
+        suspects=tuple(node.name or first_output(node) for node in suspects),
+        detail=score.detail,
+        graph_nodes=tuple(node.name or first_output(node) for node in nodes),
+        input_origin="real" if case.is_private else "generated",
+        cures=tuple(_cure(change, outcome) for change, outcome in located.changed.items()),
+        is_repeatable=located.rebuilt.is_wrong if located.rebuilt else None,
+    )
+    if fault.is_repeatable is False:  # A prefix may then have been right by chance too.
+        fault = fault.updated(suspects=())
+    elif located.place and located.is_certain:
+        node = cutter.nodes[located.place]
+        fault = fault.updated(node=node.name or first_output(node), operator=node.op_type)
     digest = hashlib.sha256(cut.model.SerializeToString()).hexdigest()
     graph = results / "failures" / f"{fault.model}-{fault.arch}-{digest[:8]}.onnx"
     with suppress(OSError):
         graph.parent.mkdir(parents=True, exist_ok=True)
         cut.save(graph)
-        fields["graph"] = str(graph)
-        fields["input"] = str(_save_input(case.feed, graph, case.is_private, samples_folder))
-    return fault.updated(**fields)
+        fault = fault.updated(graph=str(graph))
+        fault = fault.updated(input=str(_save_input(case.feed, graph, case.is_private, samples_folder)))
+    return fault
 
 
 def _save_input(feed: Feed, graph: Path, is_private: bool, samples_folder: Path | None) -> Path:
-    """CI uploads the results folder, so what comes from the user's samples goes to `--keep-samples` or the cache."""
+    """Save a failing input. CI uploads the results, so a user's sample goes to `--keep-samples` or the cache."""
     content, path = npz_bytes(feed), graph.with_suffix(".input.npz")
     if is_private and samples_folder:
         path = samples_folder / "failures" / path.name
@@ -67,7 +66,7 @@ def _cure(change: str, outcome: Outcome) -> Cure:
 
 
 def finding_of(fault: Fault) -> Finding:
-    """It is a warning, since the failed validation alone decides the verdict."""
+    """Describe a fault. The finding is a warning, since the failed validation alone decides the verdict."""
     if not fault.graph_nodes:
         message = f"No node of the {fault.arch} plan is named. {fault.stopped}"
         return Finding("fault-not-located", "warning", fault.model, message)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from onnx import TensorProto
+import onnx_ir as ir
 
 from tritongen.accuracy.judge import Judge, worst_score
 from tritongen.accuracy.limits import INTEGER_KERNEL_ERROR, SLACK_FOR_UNKNOWN_SCALES, Limits, coarsest, limits_for
@@ -22,45 +22,47 @@ from tritongen.plans.builds import PlanBuild
 from tritongen.plans.trials import has_qdq
 from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.half import emulate_half, emulate_half_types
+from tritongen.precision.values import input_of
 from tritongen.precisions import half_precision_of, is_quantized
 from tritongen.records.checks import OutputKind
 from tritongen.records.results import OutputScore
 from tritongen.spec.schema import Checks
 
-_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 class Yardstick:
+    """Scores the answers of a plan that was built from one cut."""
+
     def __init__(self, plan_build: PlanBuild, cut: Cut, folder: Path) -> None:
         self._plan_build, self._cut, self._folder = plan_build, cut, folder
         self._names = [value.name for value in cut.model.graph.output]
         (folder / "graph").mkdir()
         cut.save(folder / "graph" / MODEL_FILE)
-        self._bench = EditableGraph.open(open_source(str(folder / "graph" / MODEL_FILE)), folder, plan_build.name)
-        emulate_half_types(self._bench)
+        self._graph = EditableGraph.open(open_source(str(folder / "graph" / MODEL_FILE)), folder, plan_build.name)
+        emulate_half_types(self._graph)
 
-    def score(self, feed: Feed, found: Feed) -> OutputScore:
-        """That of the worst output. The kinds in the spec hold for the model's own outputs; the others are values."""
-        own, stated = (
-            {t.name for t in self._plan_build.interface.outputs},
-            self._plan_build.variant.settings.output_kinds,
-        )
-        kinds = {name: OutputKind(kind="values") for name in self._names if name not in own}
-        if own <= set(self._names):
-            kinds |= stated
+    def score(self, feed: Feed, answers: Feed) -> OutputScore:
+        """Return the score of the worst output. The spec's kinds hold for the model's outputs; others are values."""
+        model_outputs = {tensor.name for tensor in self._plan_build.interface.outputs}
+        kinds = {name: OutputKind(kind="values") for name in self._names if name not in model_outputs}
+        if model_outputs <= set(self._names):
+            kinds |= self._plan_build.variant.settings.output_kinds
         expected = self._exact.run(feed)
         rows = {array.shape[:1] for array in [*feed.values(), *(expected[name] for name in self._names)]}
         by_row = self._plan_build.interface.max_batch_size > 0 and len(rows) == 1
         # trtexec writes every type as decimal numbers, and TensorRT 8 narrows INT64.
-        found = {name: array.astype(expected[name].dtype) for name, array in found.items() if name in expected}
+        answers = {name: array.astype(expected[name].dtype) for name, array in answers.items() if name in expected}
         judge = Judge(Outputs(self._names, by_row, kinds, is_generated=True), self._limits())
         # TensorRT alone knows which layers a calibration cache quantizes, so the judge assumes the usual error.
-        judge.add(feed, found, expected, None if self._plan_build.graph.calibration else partial(self._simulate, feed))
+        judge.add(
+            feed, answers, expected, None if self._plan_build.graph.calibration else partial(self._simulate, feed)
+        )
         return worst_score(judge.scores())
 
     def tensors(self, names: Sequence[str], feed: Feed) -> Feed:
-        """What the graph computes for these tensors."""
-        return self._bench.session(names).run(feed)
+        """Return what the graph computes for these tensors."""
+        return self._graph.session(names).run(feed)
 
     def _limits(self) -> Limits:
         graph = self._plan_build.graph
@@ -77,28 +79,28 @@ class Yardstick:
 
     @cached_property
     def _simulation(self) -> Reference:
-        bench, graph = self._bench.copy(), self._plan_build.graph
-        in_fp32 = graph.conversion.fp32 if graph.conversion else ()
-        emulate_half(bench, half_precision_of(graph.precision), in_fp32)
-        return self._reference(bench, "simulated")
+        graph, built = self._graph.copy(), self._plan_build.graph
+        in_fp32 = built.conversion.fp32 if built.conversion else ()
+        emulate_half(graph, half_precision_of(built.precision), in_fp32)
+        return self._reference(graph, "simulated")
 
     @cached_property
     def _exact(self) -> Reference:
-        bench = self._bench.copy()
-        outputs = {value.name for value in bench.graph.output}
-        unquantized = {node.output[0]: node.input[0] for node in bench.nodes() if node.op_type == "QuantizeLinear"}
-        for node in bench.nodes():
-            if node.op_type == "DequantizeLinear" and node.input[0] in unquantized:
+        graph = self._graph.copy()
+        for node in graph.nodes():
+            source = input_of(node, 0).producer() if node.op_type == "DequantizeLinear" else None
+            if source and source.op_type == "QuantizeLinear":
                 node.op_type, node.domain = "Identity", ""
-                node.input[:] = [unquantized[node.input[0]]]
-                del node.attribute[:]
-            elif node.op_type == "Cast" and node.output[0] not in outputs:
-                for to in (one for one in node.attribute if one.name == "to" and one.i in _HALVES):
-                    to.i = TensorProto.FLOAT
-        return self._reference(bench, "exact")
+                node.resize_inputs(1)
+                node.replace_input_with(0, source.inputs[0])
+                node.attributes.clear()
+            rounds = node.op_type == "Cast" and node.attributes.get_int("to") in _HALVES
+            if rounds and node.outputs[0] not in graph.main.outputs:
+                node.attributes.add(ir.AttrInt64("to", ir.DataType.FLOAT))
+        return self._reference(graph, "exact")
 
-    def _reference(self, bench: EditableGraph, name: str) -> Reference:
+    def _reference(self, graph: EditableGraph, name: str) -> Reference:
         folder = self._folder / name
         folder.mkdir()
-        bench.save(folder, external=True)
+        graph.save(folder, external=True)
         return Reference(open_source(str(folder / MODEL_FILE)), basic=True)

@@ -1,13 +1,13 @@
 """What an ONNX file says about sparsity and attention. The graph is read, never run."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
 from tritongen.graph.attention import attention_blocks
+from tritongen.graph.nodes import inferred_types
 from tritongen.graph.onnx_file import check_external_files, external_files, load_model
 from tritongen.graph.skeleton import load_skeleton
 from tritongen.graph.sparsity import WeightedLayer, weighted_layers
@@ -36,8 +36,5 @@ def _last_axes(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) ->
     for value in model.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
             dim.dim_value = size
-    with suppress(onnx.shape_inference.InferenceError, ValueError):
-        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    values = [*model.graph.input, *model.graph.value_info]
-    dims = {value.name: value.type.tensor_type.shape.dim for value in values}
+    dims = {name: kind.shape.dim for name, kind in inferred_types(model, propagates_sizes=True).items()}
     return {name: shape[-1].dim_value for name, shape in dims.items() if shape and shape[-1].dim_value}

@@ -16,9 +16,9 @@ def adapt(model: onnx.ModelProto, adapters: Sequence[Adapter]) -> None:
     by_name = {adapter.name: adapter for adapter in adapters}
     for is_input, values in ((True, graph.input), (False, graph.output)):
         for value in [value for value in values if value.name in by_name]:
-            adapter, own_type = by_name[value.name], value.type.tensor_type.elem_type
+            adapter, source_type = by_name[value.name], value.type.tensor_type.elem_type
             ends = (adapter.served_name, inner[adapter.name])
-            nodes = _nodes(graph, adapter, own_type, *(ends if is_input else ends[::-1]))
+            nodes = _nodes(graph, adapter, source_type, *(ends if is_input else ends[::-1]))
             for index, node in enumerate(nodes, 0 if is_input else len(graph.node)):
                 graph.node.insert(index, node)
             if adapter.keeps_output:
@@ -29,10 +29,12 @@ def adapt(model: onnx.ModelProto, adapters: Sequence[Adapter]) -> None:
             )
 
 
-def _nodes(graph: onnx.GraphProto, adapter: Adapter, own_type: int, source: str, target: str) -> list[onnx.NodeProto]:
+def _nodes(
+    graph: onnx.GraphProto, adapter: Adapter, source_type: int, source: str, target: str
+) -> list[onnx.NodeProto]:
     nodes = []
-    if DATATYPES[adapter.datatype].onnx != own_type:
-        nodes.append(helper.make_node("Cast", [""], [""], to=own_type))
+    if DATATYPES[adapter.datatype].onnx != source_type:
+        nodes.append(helper.make_node("Cast", [""], [""], to=source_type))
     if adapter.order:
         nodes.append(helper.make_node("Transpose", [""], [""], perm=adapter.order))
     if adapter.reshape is not None:

@@ -27,7 +27,8 @@ from tritongen.graph.decoders import (
     with_later_steps,
 )
 from tritongen.graph.hints import Hints
-from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
+from tritongen.graph.nodes import nodes_of
+from tritongen.graph.onnx_file import load_model, opset_of
 from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest, SizesRejected
 from tritongen.graph.release_view import as_release_reports
 from tritongen.graph.search import ProbeRun, Search
@@ -85,7 +86,7 @@ def _probed(source: Source, edits: GraphEdits, request: ProbeRequest, findings: 
 def _with_state(
     source: Source, edits: GraphEdits, request: ProbeRequest, findings: Sequence[Finding], layout: StateLayout
 ) -> Interface:
-    """Where sequences cannot share a batch, the served copy is declared for one sequence."""
+    """Probe a stateful model. Where sequences cannot share a batch, the served copy is declared for one sequence."""
     reason, fault, is_wrong = "turned off on request", None, False
     if request.max_batch_size != 0 and layout.obstacle:
         reason, fault = layout.obstacle, batching_off(request, layout.obstacle, _REEXPORT)
@@ -123,8 +124,9 @@ class _Analysis:
             feed = self.search.feed(self.base) if self.search.values else self.search.samples[0]
             check_state_sizes(self.name, request.sequencing, feed, self.trial.outputs)
         self.pinned = self._pinned_axes()
-        for state in request.sequencing.outputs if request.sequencing and self.trial.ok else ():
-            self.search.misdeclared.pop(state, None)  # It was declared for one sequence on purpose.
+        if request.sequencing and self.trial.ok:
+            for state in request.sequencing.outputs:
+                self.search.misdeclared.pop(state, None)  # It was declared for one sequence on purpose.
 
     def _find_base(self, inputs: Sequence[Declared]) -> None:
         request, self.axes = self.request, Axes(self.name, inputs)
@@ -145,17 +147,18 @@ class _Analysis:
         self.base, self.trial = self.search.first_working(self.observed | self.stated[0])
 
     def _configured_sizes(self) -> Sizes:
-        """Of the axes of the states in a hand-written config, apart from the batch."""
+        """Return the sizes of the axes of the states in a hand-written config, apart from the batch."""
         sequencing, dims = self.request.sequencing, {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
         states = sequencing.states if sequencing and sequencing.is_configured else ()
-        for state in (state for state in states if state.output not in [t.name for t in self.session.outputs]):
-            message = f"Its config names the state output '{state.output}', which the model does not have."
+        outputs = {tensor.name for tensor in self.session.outputs}
+        if missing := [state.output for state in states if state.output not in outputs]:
+            message = f"Its config names the state output '{missing[0]}', which the model does not have."
             raise BadInput("state-invalid", self.name, message, "`tritongen lint` shows the line.")
         sizes = (pair for state in states for pair in zip(dims.get(state.input, ()), state.shape or (), strict=False))
         return {dim: size for dim, size in sizes if isinstance(dim, str) and dim not in self.axes.leading}
 
     def redeclared_outputs(self) -> dict[str, Dims]:
-        """An unknown rank, or a size that the samples ask for, is corrected even without `fix_graph`."""
+        """Return corrected output shapes. An unknown rank, or a size that the samples ask for, needs no `fix_graph`."""
         shapes: dict[str, Dims] = {}
         resized: set[str] = set()
         for sample in self.search.samples if self.size_inputs else ():
@@ -184,8 +187,10 @@ class _Analysis:
         inputs, dynamic = self._inputs(), [tensor.name for tensor in self.axes.inputs if -1 in tensor.tensor.shape]
         axis_names = {tensor.name: tensor.dims or () for tensor in self.axes.inputs}
         suggested = self._state_like()
-        notes += [state_suggestion(self.name, suggested)] if suggested else []
-        notes += first_step_warning(self.search, self.base, spans, self.decoder) if self.decoder else []
+        if suggested:
+            notes.append(state_suggestion(self.name, suggested))
+        if self.decoder:
+            notes += first_step_warning(self.search, self.base, spans, self.decoder)
         return Interface(
             inputs=inputs,
             outputs=self.session.outputs,
@@ -229,7 +234,7 @@ class _Analysis:
         return bool(self.search.values) and not self.size_inputs
 
     def _size_limits(self, batch_size: int) -> list[SizeLimit]:
-        """This pins the axes that run at one size, unless that size is 1 and only a guess: it may merely broadcast."""
+        """Find the limits, and pin the axes that run at one size, unless that is a guessed 1, which may broadcast."""
         if not self._can_vary_sizes:
             return []
         given = [self.observed | stated for stated in self.stated]
@@ -259,13 +264,13 @@ class _Analysis:
         return [name for name in self.axes.names if name not in settled and name != named_batch_axis(self.axes)]
 
     def _limits_of_other_pins(self, limits: Sequence[SizeLimit]) -> list[SizeLimit]:
-        """Other findings explain why these axes are pinned. A hand-written config may still leave them open."""
+        """Return limits for the pinned axes that other findings explain. A hand-written config may leave them open."""
         listed = {place for limit in limits for place in limit.places}
         pins = [pinned_limit(self.axes, name, self.base[name]) for name in self.axes.names if name in self.pinned]
         return [pin for pin in pins if self._can_vary_sizes and listed.isdisjoint(pin.places)]
 
     def _state_like(self) -> dict[str, str]:
-        """The pairs whose output comes out in the shape that their input went in with."""
+        """Return the pairs whose output comes out in the shape that their input went in with."""
         shapes = self.axes.shapes(self.base)
         pairs = {} if self.decoder else self.pairs
         return {name: output for name, output in pairs.items() if self.trial.outputs[output].shape == shapes[name]}
@@ -284,7 +289,7 @@ class _Analysis:
         return samples
 
     def _pinned_axes(self) -> set[str]:
-        """Axes declared dynamic that work at one size only, and that the config must therefore fix."""
+        """Return the axes declared dynamic that work at one size only, and that the config must therefore fix."""
         if not self.search.values:
             return set()
 
@@ -350,7 +355,7 @@ class _Analysis:
 
     @cached_property
     def _misplaced_batch(self) -> Verdict | None:
-        """States and caches have their batch on other axes as a rule, and get advice of their own."""
+        """Look for a batch on another axis. States and caches have it there as a rule, and get advice of their own."""
         has_state = self.request.sequencing or self.decoder or self._state_like()
         return None if has_state else misplaced_batch(self.search, self.base)
 
@@ -404,7 +409,7 @@ class _Analysis:
         return spans | {name: Span(*[self.base[name]] * 3) for name in self.pinned & set(leading)}
 
     def _check_ends(self, spans: Sequence[Spans]) -> None:
-        """The user's own smallest and largest sizes must run. One row is enough to tell."""
+        """Check that the user's smallest and largest sizes run. One row is enough to tell."""
         for stated, profile_spans in zip(self.stated, spans, strict=True):
             for end in (0, 2) if stated and self.search.values else ():
                 sizes = {name: span[0 if name in self.axes.leading else end] for name, span in profile_spans.items()}
@@ -421,22 +426,22 @@ class _Analysis:
         return f"Output '{output.name}' is declared as {list(output.shape)}, but differs from that on axes {axes}"
 
     def _warnings(self) -> list[Finding]:
-        found, sequencing = [], self.request.sequencing
+        warnings, sequencing = [], self.request.sequencing
         if self.pinned and self.search.misdeclared.keys() - (sequencing.outputs if sequencing else set()):
             message = f"{self._misdeclared()} at other input sizes, so the inputs are fixed to match it."
-            found.append(Finding("output-shape-wrong", "warning", self.name, message, f"{FIX_GRAPH} without that."))
+            warnings.append(Finding("output-shape-wrong", "warning", self.name, message, f"{FIX_GRAPH} without that."))
         for tensor in self.axes.inputs:
             if self.search.hints.is_unused(tensor.name):
                 message = f"No node reads input '{tensor.name}'. Clients must still send it, unless a plan drops it."
-                found.append(Finding("input-unused", "warning", self.name, message, "Remove it at export."))
-        if any(n.op_type == "DynamicQuantizeLinear" for g in graphs_of(self.model.graph) for n in g.node):
+                warnings.append(Finding("input-unused", "warning", self.name, message, "Remove it at export."))
+        if any(node.op_type == "DynamicQuantizeLinear" for node in nodes_of(self.model.graph)):
             message = "DynamicQuantizeLinear takes one scale from the whole input, so rows affect each other."
-            found.append(Finding("dynamic-quantization", "warning", self.name, message, "Quantize statically."))
+            warnings.append(Finding("dynamic-quantization", "warning", self.name, message, "Quantize statically."))
         if any(tensor.datatype in ("FP16", "BF16") for tensor in self.session.inputs + self.session.outputs):
             message = "Half-precision tensors cannot travel as JSON."
             remedy = "Clients must use gRPC, or binary tensor data over HTTP."
-            found.append(Finding("binary-tensors-needed", "info", self.name, message, remedy))
-        return found
+            warnings.append(Finding("binary-tensors-needed", "info", self.name, message, remedy))
+        return warnings
 
 
 def _same(first: Array, second: Array) -> bool:

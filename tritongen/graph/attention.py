@@ -1,6 +1,7 @@
 """Attention blocks spelled out in a graph: a product, an optional scale and mask, Softmax, and another product."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import onnx
@@ -19,8 +20,9 @@ class Attention:
     values: onnx.NodeProto
 
 
-def attention_blocks(graph: onnx.GraphProto) -> list[Attention]:
-    producers, weights = {name: node for node in graph.node for name in node.output}, weight_tensors(graph)
+def attention_blocks(graph: onnx.GraphProto, outer_weights: Iterable[str] = ()) -> list[Attention]:
+    producers = {name: node for node in graph.node for name in node.output}
+    weights = {*weight_tensors(graph), *outer_weights}
     readers = defaultdict(list)
     for node in graph.node:
         for name in node.input:
@@ -30,15 +32,15 @@ def attention_blocks(graph: onnx.GraphProto) -> list[Attention]:
         node = producers.get(name)
         if node is None or node.op_type == "MatMul":
             return node if node and node.input[1] not in weights else None
-        found = (before(source, depth - 1) for source in node.input) if depth and node.op_type in _BEFORE else ()
-        return next(filter(None, found), None)
+        product = (before(source, depth - 1) for source in node.input) if depth and node.op_type in _BEFORE else ()
+        return next(filter(None, product), None)
 
     def after(name: str, depth: int) -> onnx.NodeProto | None:
         for node in readers[name]:
             if node.op_type == "MatMul" and node.input[0] == name and node.input[1] not in weights:
                 return node
-            if depth and node.op_type in _AFTER and (found := after(node.output[0], depth - 1)):
-                return found
+            if depth and node.op_type in _AFTER and (product := after(node.output[0], depth - 1)):
+                return product
         return None
 
     softmaxes = (node for node in graph.node if node.op_type == "Softmax")
@@ -47,8 +49,10 @@ def attention_blocks(graph: onnx.GraphProto) -> list[Attention]:
 
 
 def fusion_obstacle(precision: str, head: int | None, sequence: int | None) -> str | None:
-    """Which of NVIDIA's published conditions for a fused kernel is not met. The builder may still decline."""
-    conditions = next((own.fused_attention for name, own in PRECISIONS.items() if name == precision), FusedAttention())
+    """Name a condition for a fused kernel that NVIDIA publishes and that is not met. The builder may have others."""
+    conditions = next(
+        (traits.fused_attention for name, traits in PRECISIONS.items() if name == precision), FusedAttention()
+    )
     sizes, longest = conditions.head_sizes, conditions.longest_sequence
     if head is not None and head not in sizes:
         if isinstance(sizes, range):

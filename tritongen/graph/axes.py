@@ -29,13 +29,13 @@ class Axes:
 
     @property
     def names(self) -> list[str]:
-        """The names of the dynamic axes, except those that follow from the others, such as `past + 1`."""
+        """Return the names of the dynamic axes, except those that follow from the others, such as `past + 1`."""
         every = list(dict.fromkeys(d for tensor in self.inputs for d in tensor.dims or () if isinstance(d, str)))
         return [name for name in every if computed(name, dict.fromkeys(set(every) - {name}, 1)) is None]
 
     @property
     def leading(self) -> list[str]:
-        """Axes that come first, and nowhere else: the ones that could count the rows of a batch."""
+        """Return the axes that come first, and nowhere else: the ones that could count the rows of a batch."""
         inner = {dim for tensor in self.inputs for dim in (tensor.dims or ())[1:]}
         return [name for name in self.names if name not in inner]
 
@@ -58,7 +58,7 @@ class Axes:
 
     def stated(self, shapes: Profile) -> Spans:
         spans: Spans = {}
-        givers: dict[str, str] = {}
+        input_of_axis: dict[str, str] = {}
         by_name = {tensor.name: tensor for tensor in self.inputs}
         for name, given in shapes.items():
             if name not in by_name:
@@ -74,23 +74,26 @@ class Axes:
                 raise BadInput("shape-invalid", self.subject, message, remedy)
             for dim, span in zip(dims, ends, strict=True):
                 if isinstance(dim, str) and spans.setdefault(dim, span) != span:
-                    message = f"'{givers[dim]}' and '{name}' share the axis '{dim}', but are given different sizes."
+                    message = (
+                        f"'{input_of_axis[dim]}' and '{name}' share the axis '{dim}', but are given different sizes."
+                    )
                     raise BadInput("shape-invalid", self.subject, message, "Give it the same sizes in both.")
-                givers[str(dim)] = name
+                input_of_axis[str(dim)] = name
         names = self.names
-        for total in (dim for dim in spans if dim not in names):
-            self._check_sum(total, givers[total], spans)
+        for total in spans:
+            if total not in names:
+                self._check_sum(total, input_of_axis[total], spans)
         return {name: span for name, span in spans.items() if name in names}
 
-    def _check_sum(self, total: str, giver: str, spans: Spans) -> None:
-        """TensorRT runs the model at each end of a profile, where the sum must hold too."""
+    def _check_sum(self, total: str, input_name: str, spans: Spans) -> None:
+        """Check that the sum holds at each end of a profile, since TensorRT runs the model there."""
         ends = [computed(total, {name: span[end] for name, span in spans.items()}) for end in range(3)]
         if ends != list(spans[total]):
             given, wanted = (":".join(map(str, sizes)) for sizes in (spans[total], ends))
-            message = f"The axis '{total}' of '{giver}' is given as {given}, but " + (
+            message = f"The axis '{total}' of '{input_name}' is given as {given}, but " + (
                 "not all that it follows from have sizes." if None in ends else f"the others make it {wanted}."
             )
-            remedy = f"Give the shapes of the other inputs, and leave '{giver}' out: its sizes follow from theirs."
+            remedy = f"Give the shapes of the other inputs, and leave '{input_name}' out: its sizes follow from theirs."
             raise BadInput("shape-invalid", self.subject, message, remedy)
 
     def observed(self, samples: Sequence[Feed]) -> Spans:
@@ -103,7 +106,7 @@ class Axes:
         return {name: Span(min(sizes), sizes[0], max(sizes)) for name, sizes in seen.items() if name in names}
 
     def example(self, name: str, profile: Profile | None = None) -> str:
-        """A `--shape` option for one input, for the user to adjust."""
+        """Return a `--shape` option for one input, for the user to adjust."""
         if profile:
             return f"--shape {name}={profile[name]}"
         dims = next(tensor.dims or () for tensor in self.inputs if tensor.name == name)

@@ -10,7 +10,7 @@ AxisNames = Mapping[str, tuple[int | str, ...]]
 
 
 def computed(expression: str, sizes: Mapping[str, int]) -> int | None:
-    """The value of an axis named by a sum of products, such as `past_length + 1` or `2*height`."""
+    """Return the size of an axis named by a sum of products, such as `past_length + 1` or `2*height`."""
     if not re.search(r"[+*]", expression):
         return None
     terms = [[factor.strip() for factor in term.split("*")] for term in expression.split("+")]
@@ -20,7 +20,7 @@ def computed(expression: str, sizes: Mapping[str, int]) -> int | None:
 
 
 def sum_places(axes: AxisNames) -> set[tuple[str, int]]:
-    """Each input and index of an axis that follows from others."""
+    """Return the input and the index of an axis that follows from others."""
     ones = {dim: 1 for dims in axes.values() for dim in dims if isinstance(dim, str)}
     return {
         (name, index)
@@ -31,7 +31,7 @@ def sum_places(axes: AxisNames) -> set[tuple[str, int]]:
 
 
 def with_sums(axes: AxisNames, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-    """The shapes, with each axis that follows from others at the size that those give it."""
+    """Return the shapes, with each axis that follows from others at the size that those give it."""
     places = {name: list(zip(axes[name], shapes[name], strict=True)) for name in shapes if name in axes}
     sizes = {dim: size for pairs in places.values() for dim, size in pairs if isinstance(dim, str)}
 

@@ -28,7 +28,7 @@ def named_batch_axis(axes: Axes) -> str | None:
 
 
 def misplaced_batch(search: Search, base: Sizes) -> Verdict | None:
-    """The names of the axes, or a recurrent layer's layout, say where the batch is. Otherwise a trial does."""
+    """Find a batch on another axis than the first: by the axes' names, a recurrent layer's layout, or a trial."""
     axes = search.axes
     named = named_batch_axis(axes)
     places = {tensor.name: tensor.dims.index(named) for tensor in axes.inputs if tensor.dims and named in tensor.dims}
@@ -53,7 +53,7 @@ def _is_called_batch(dim: int | str) -> bool:
 
 
 def _candidates(axes: Axes) -> list[Sequence[str]]:
-    """The first axes, since an output may have them elsewhere, and then the second axes."""
+    """Return the first axes, since an output may have them elsewhere, and then the second axes."""
     ranked = [tensor.dims for tensor in axes.inputs if tensor.dims]
     first = [dims[0] for dims in ranked]
     second = [dims[min(1, len(dims) - 1)] for dims in ranked]

@@ -9,7 +9,7 @@ from tritongen.graph.probe_request import DEFAULT_BATCH_SIZE, ProbeRequest
 
 
 def batching_off(request: ProbeRequest, obstacle: str, remedy: str) -> Finding:
-    """It raises instead if a batch size was asked for."""
+    """Return the finding that batching is off, or raise if a batch size was asked for."""
     if request.max_batch_size:
         message = f"A max_batch_size of {request.max_batch_size} was asked for, but {obstacle}."
         raise BadInput("batching-impossible", request.name, message, f"{remedy} Or leave the option out.")
@@ -26,7 +26,7 @@ def wanted_batch_size(request: ProbeRequest, axes: Axes, stated: Sequence[Spans]
 
 
 def batch_spans(axes: Axes, given: Span | None, stated: Sequence[Spans], batch_size: int) -> Spans:
-    """The rows of the profile that gives them as `given`. Of several, only the widest follows `batch_size`."""
+    """Return the batch axes' spans in the profile that states `given`. Only the widest follows `batch_size`."""
     widest = max((span.max for span in _stated_rows(axes, stated)), default=0)
     most = min(given.max, batch_size) if given and given.max < widest else batch_size
     return dict.fromkeys(axes.leading, Span(1, min(given.opt if given else most, most), most))

@@ -44,8 +44,10 @@ def prove_batching(search: Search, base: Sizes, wanted: int, is_low_precision: b
         if fault := probe.fault_together(size):
             while size - good > 1:
                 middle = (good + size) // 2
-                found = probe.fault_together(middle)
-                good, size, fault = (good, middle, found) if found else (middle, size, fault)
+                if smaller_fault := probe.fault_together(middle):
+                    size, fault = middle, smaller_fault
+                else:
+                    good = middle
             # Mixing that depends on the values may show only in a large batch, yet be there in a small one.
             safe = good if good > 1 and (not fault.mixes_rows or probe.is_own_at(good)) else 0
             return replace(fault, size=safe)
@@ -59,10 +61,12 @@ def prove_batching(search: Search, base: Sizes, wanted: int, is_low_precision: b
 
 
 def single_row_fault(search: Search, base: Sizes) -> Verdict:
-    """Why a model that works with several rows does not with one."""
+    """Say why a model that works with several rows does not with one."""
     trial = search.attempt(base | dict.fromkeys(search.axes.leading, 1)) if search.values else ProbeRun()
     reason = "the model does not run on a single row" + (f", which fails in {trial.error[:-1]}" if trial.error else "")
-    for tensor in (tensor for tensor in search.session.outputs if tensor.name in trial.misdeclared):
+    for tensor in search.session.outputs:
+        if tensor.name not in trial.misdeclared:
+            continue
         shape = list(trial.outputs[tensor.name].shape)
         reason = f"a single row gives output '{tensor.name}' the shape {shape}, not the declared {list(tensor.shape)}"
     return Verdict(0, "batching-fails", reason, "Export it so that it treats one row as it treats several.")
@@ -78,7 +82,7 @@ class _Probe:
         self._search = search
         self._amplified = _AMPLIFIED_LOW_PRECISION if is_low_precision else _AMPLIFIED_ROUNDING
         self._rounding = _HALF_ROUNDING if is_low_precision else _ROUNDING
-        alike = [[s for s in search.samples if shapes_of(s) == shapes_of(one)] for one in search.samples]
+        alike = [[s for s in search.samples if shapes_of(s) == shapes_of(sample)] for sample in search.samples]
         # Texts differ in length, and the first may be the only one of its own.
         real = next((group for group in alike if len(group) > 1), search.samples[:1])
         self._rows: list[Feed] = []
@@ -112,7 +116,7 @@ class _Probe:
         return None
 
     def fault_together(self, size: int, first: int = 0) -> Verdict | None:
-        """Small batches are tried with several sets of rows, so that each magnitude meets the others."""
+        """Try a batch. The smallest is tried with several sets of rows, so that each magnitude meets the others."""
         for start in range(first, first + (4 if size == 2 else 1)):
             picked = [(start + offset) % len(self._rows) for offset in range(size)]
             if fault := self._fault_of(picked):
@@ -165,13 +169,13 @@ def _not_by_row(name: str, array: Array, size: int) -> Verdict:
     return Verdict(0, "batching-output-not-by-row", reason, "To batch, export outputs padded to one row each.")
 
 
-def distance(found: Array, expected: Array) -> float:
-    """The largest difference, relative to the row's own magnitude."""
-    if found.shape != expected.shape:
+def distance(actual: Array, expected: Array) -> float:
+    """Return the largest difference, relative to the row's own magnitude."""
+    if actual.shape != expected.shape:
         return np.inf
     if not is_float(expected):
-        return 0.0 if np.array_equal(found, expected) else np.inf
-    a, b = found.astype(np.float64), expected.astype(np.float64)
+        return 0.0 if np.array_equal(actual, expected) else np.inf
+    a, b = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(b)
     if not np.array_equal(a[~finite], b[~finite], equal_nan=True) or not np.isfinite(a[finite]).all():
         return np.inf

@@ -42,14 +42,14 @@ def with_categories(
     model: onnx.ModelProto, inputs: Sequence[Declared], rules: Mapping[str, Values]
 ) -> dict[str, Values]:
     """Return the rules, with their categories, of those inputs that have some."""
-    lookups, found = _lookups(model, inputs), {}
+    lookups, categorised = _lookups(model, inputs), {}
     for tensor in inputs:
         rule, columns = rules[tensor.name], range(column_count(tensor))
         categories = tuple(_categories(lookups.get(Column(tensor.name, at), []), tensor, rule) for at in columns)
         if any(categories):
             is_uniform = len(set(categories)) == 1
-            found[tensor.name] = rule.updated(categories=categories[:1] if is_uniform else categories)
-    return found
+            categorised[tensor.name] = rule.updated(categories=categories[:1] if is_uniform else categories)
+    return categorised
 
 
 def _lookups(model: onnx.ModelProto, inputs: Sequence[Declared]) -> dict[Column, list[_Lookup]]:
@@ -94,7 +94,7 @@ def _listed(values: onnx.TensorProto | list[Any]) -> list[Any]:
 
 
 def _as_type(values: Iterable[Any], datatype: str) -> list[Category]:
-    """A Cast may lie between the input and the node. Values that the input cannot hold are left out."""
+    """Convert values to the input's type, since a Cast may follow it. Those that it cannot hold are left out."""
     converted: list[Category] = []
     for value in values:
         try:
@@ -111,7 +111,7 @@ def _as_type(values: Iterable[Any], datatype: str) -> list[Category]:
 
 
 def _sentences(vocabulary: Sequence[Category]) -> list[Category]:
-    """Neighbours in the vocabulary stay together, since it lists the words of an n-gram one after the other."""
+    """Make up sentences. Neighbours in the vocabulary stay together, since they may be the words of an n-gram."""
     starts = np.random.RandomState(0).randint(len(vocabulary), size=(_SENTENCES, 3))
     return [" ".join(str(word) for start in row for word in vocabulary[start : start + 2]) for row in starts]
 

@@ -27,20 +27,20 @@ _MOST_VALUES = 1 << 16
 class Column(NamedTuple):
     input: str
     position: int
-    """On the last axis."""
+    """The column's index on the last axis."""
 
 
 @dataclass(frozen=True)
 class Origin:
     numbers: Array
-    """Of the column that each value comes from."""
+    """The number of the column that each value comes from."""
     is_in_place: bool = True
     """False once a node could not be run. The numbers then say only which columns are among the values."""
     is_split_into_words: bool = False
 
 
 def column_count(tensor: Declared) -> int:
-    """A last axis that is dynamic counts as one column."""
+    """Return the size of the last axis. One that is dynamic counts as one column."""
     last = tensor.dims[-1] if tensor.dims else 1
     return last if isinstance(last, int) else 1
 

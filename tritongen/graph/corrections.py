@@ -42,26 +42,27 @@ def _zero_axes(tensors: Sequence[Declared], request: ProbeRequest) -> dict[str, 
             "mean empty, not any size, and Triton rejects it.",
             f"{FIX_GRAPH} in which that axis is dynamic, or export it with a named axis.",
         )
-    return {
-        tensor.name: tuple(
-            dim if dim != 0 else axis_name(tensor.name, axis) if axis else "batch"
-            for axis, dim in enumerate(tensor.dims or ())
-        )
-        for tensor in zeroed
-    }
+    shapes: dict[str, Dims] = {}
+    for tensor in zeroed:
+        dims = tensor.dims or ()
+        names = ["batch", *(axis_name(tensor.name, axis) for axis in range(1, len(dims)))]
+        shapes[tensor.name] = tuple(name if dim == 0 else dim for dim, name in zip(dims, names, strict=True))
+    return shapes
 
 
 def _missing_ranks(inputs: Sequence[Declared], request: ProbeRequest) -> dict[str, Dims]:
-    """Triton takes a tensor of unknown rank for a scalar, so the copy has to declare one."""
+    """Return a shape for each input of unknown rank, which Triton would take for a scalar."""
     shapes: dict[str, Dims] = {}
-    for tensor in (tensor for tensor in inputs if tensor.dims is None):
-        given = request.profiles[0].get(tensor.name) if request.profiles else None
-        if given is None:
+    for tensor in inputs:
+        if tensor.dims is not None:
+            continue
+        sizes = request.profiles[0].get(tensor.name) if request.profiles else None
+        if sizes is None:
             message = f"Input '{tensor.name}' declares no shape, not even a rank."
             raise BadInput("shape-needed", request.name, message, f"Give it with --shape {tensor.name}=SHAPE.")
         shapes[tensor.name] = tuple(
             low if axis and low == high else axis_name(tensor.name, axis)
-            for axis, (low, high) in enumerate(zip(given.min, given.max, strict=True))
+            for axis, (low, high) in enumerate(zip(sizes.min, sizes.max, strict=True))
         )
     return shapes
 
@@ -106,5 +107,5 @@ def _check_release(model: onnx.ModelProto, tensors: Sequence[Declared], request:
 
 
 def _newer_release(model: onnx.ModelProto) -> str:
-    found = oldest_loading(model.ir_version, opset_of(model))
-    return f"Triton {found.name} and later load it as it is." if found else "No known release loads it as it is."
+    oldest = oldest_loading(model.ir_version, opset_of(model))
+    return f"Triton {oldest.name} and later load it as it is." if oldest else "No known release loads it as it is."

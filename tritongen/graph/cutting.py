@@ -12,10 +12,11 @@ from onnx import TensorProto, helper
 from tritongen.data.arrays import Feed, numpy_type
 from tritongen.errors import BadInput
 from tritongen.files.cache import scratch_folder
-from tritongen.graph.nodes import bodies_of, first_output, inferred, reads
-from tritongen.graph.onnx_file import load_model, tensors_of
+from tritongen.graph.nodes import first_output, inferred, needed_for, reads
+from tritongen.graph.onnx_file import bodies_of, external_tensors, load_model
 from tritongen.graph.session import RunError, Session
 from tritongen.graph.source import MODEL_FILE
+from tritongen.graph.weights import attribute
 from tritongen.records.interface import Profile, ShapeRange
 
 NodePath = tuple[int, ...]
@@ -26,7 +27,6 @@ _Ranges = dict[str, list[ShapeRange]]
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _ENDS = ("min", "opt", "max")
-_CHUNK = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,20 @@ class Cut:
     profiles: list[Profile]
     """The ranges of the inputs that took the place of removed nodes."""
     folder: Path
-    """Where its external data still is."""
+    """The folder that holds the source's external data."""
 
     def save(self, path: Path) -> None:
-        """External weights go into one file beside it, which holds only those that the cut uses."""
+        """Write the cut. The external weights that it uses go into one file beside it."""
         model, data = onnx.ModelProto(), path.with_suffix(".data")
         model.CopyFrom(self.model)
         data.unlink(missing_ok=True)
-        for tensor in (tensor for tensor in tensors_of(model) if tensor.data_location == tensor.EXTERNAL):
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            with (self.folder / entries["location"]).open("rb") as source, data.open("ab") as target:
-                source.seek(int(entries.get("offset", 0)))
-                start, left = target.tell(), int(entries.get("length", 1 << 62))
-                while chunk := source.read(min(left, _CHUNK)):
-                    left -= target.write(chunk)
-                del tensor.external_data[:]
-                for key, value in {"location": data.name, "offset": start, "length": target.tell() - start}.items():
-                    tensor.external_data.add(key=key, value=str(value))
+        if tensors := external_tensors(model):
+            import onnx_ir as ir
+
+            sources = [ir.serde.deserialize_tensor(tensor, self.folder) for tensor in tensors]
+            copies = ir.external_data.convert_tensors_to_external(sources, data.parent, data.name)
+            for tensor, copy in zip(tensors, copies, strict=True):
+                tensor.CopyFrom(ir.serde.serialize_tensor(copy))
         path.write_bytes(model.SerializeToString())
 
 
@@ -60,16 +57,16 @@ class Cutter:
         """`profiles` hold the ranges of the dynamic inputs."""
         self._path, self._profiles, self.model = path, profiles, load_model(path)
         self.nodes = dict(_places(self.model.graph))
-        """In the order of `nodes_of`."""
+        """Every node by its path, in the order of `nodes_of`."""
         self.types = inferred(path)
         self._ranges: dict[NodePath, _Ranges] = {}
 
     def up_to(self, place: NodePath) -> Cut:
-        """This node and all that come before it."""
+        """Cut out this node and all that come before it."""
         return self._cut(_until(self.model.graph, place, keeps_all=True), {})
 
     def around(self, place: NodePath, depth: float) -> Cut:
-        """This node, and those that lead to it within `depth` steps, or that no input can replace."""
+        """Cut out this node, and those that lead to it within `depth` steps, or that no input can replace."""
         nodes = _until(self.model.graph, place, keeps_all=False)
         if depth < math.inf and place not in self._ranges:
             self._ranges[place] = self._measure(nodes[:-1])
@@ -80,20 +77,19 @@ class Cutter:
         return Cut(self.model, [{} for _ in self._profiles], self._path.parent)
 
     def ends(self) -> list[NodePath]:
-        """The nodes at which a prefix can end and be judged: those that compute floats from the inputs, or an output.
+        """Return the nodes at which a prefix can be judged: those that compute floats from the inputs, or an output.
 
         Sizes and quantized values are left out, since TensorRT gives them as outputs only in some cases.
         """
         graph = self.model.graph
         computed = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
-        outputs, needed = {value.name for value in graph.output}, set[str]()
-        for node in reversed(graph.node):
-            if (needed | outputs).intersection(node.output):
-                needed |= reads(node)
+        outputs = {value.name for value in graph.output}
+        needed = {name for index in needed_for(graph.node, outputs) for name in reads(graph.node[index])}
         ends: list[NodePath] = []
         for index, node in enumerate(graph.node):
             is_computed = node.op_type not in ("Shape", "Size") and bool(reads(node) & computed)
-            computed.update(node.output if is_computed else ())
+            if is_computed:
+                computed.update(node.output)
             kind = self.types.get(_loose_ends([node])[0])
             is_judged = is_computed and needed.intersection(node.output) and kind and kind.elem_type in _FLOATS
             if is_judged or outputs.intersection(node.output):
@@ -101,12 +97,12 @@ class Cutter:
         return ends
 
     def between(self, before: Sequence[NodePath], after: Sequence[NodePath]) -> list[NodePath]:
-        """The nodes that `leading_to(after)` has and `leading_to(before)` lacks, except constants."""
+        """Return the nodes that `leading_to(after)` has and `leading_to(before)` lacks, except constants."""
         added = sorted(set(self._needed_by(after)) - set(self._needed_by(before)))
         return [(index,) for index in added if self.model.graph.node[index].op_type != "Constant"]
 
     def leading_to(self, ends: Sequence[NodePath]) -> Cut:
-        """These nodes of the main graph and all that they need. No tensor inside it becomes an output."""
+        """Cut out these nodes of the main graph and all that they need. No inner tensor becomes an output."""
         nodes = [self.model.graph.node[index] for index in self._needed_by(ends)]
         cut = self._cut(nodes, {})
         made = {name for node in nodes for name in node.output} - {value.name for value in cut.model.graph.output}
@@ -114,33 +110,29 @@ class Cutter:
         return cut
 
     def _needed_by(self, ends: Sequence[NodePath]) -> list[int]:
-        nodes, kept = self.model.graph.node, []
-        wanted = {name for (index,) in ends for name in nodes[index].output if name}
-        for index in reversed(range(len(nodes))):
-            if wanted.intersection(nodes[index].output):
-                kept.append(index)
-                wanted |= reads(nodes[index])
-        return kept[::-1]
+        nodes = self.model.graph.node
+        return needed_for(nodes, (name for (index,) in ends for name in nodes[index].output if name))
 
     def trivial(self) -> Cut:
-        """A graph that every working builder can build."""
+        """Return a graph that every working builder can build."""
         x, y = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4])] for name in "xy")
         graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trivial", x, y)
         model = helper.make_model(graph, ir_version=self.model.ir_version, opset_imports=self.model.opset_import)
         return Cut(model, [{} for _ in self._profiles], self._path.parent)
 
     def holders(self, place: NodePath) -> list[onnx.NodeProto]:
-        """The If, Loop and Scan nodes around it, from the inside out."""
+        """Return the If, Loop and Scan nodes around a node, from the inside out."""
         return [self.nodes[place[:length]] for length in range(len(place) - 2, 0, -2)]
 
     def _measure(self, nodes: list[onnx.NodeProto]) -> _Ranges:
-        """Runs the nodes at each profile's ends, for the tensors that an input can replace. Integers may be sizes."""
+        """Run the nodes at each profile's ends, for the tensors that an input can replace. Integers may be sizes."""
         graph = self.model.graph
         computed = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
         taps = []
-        for node in (node for node in nodes if node.op_type != "Shape" and reads(node) & computed):
-            computed.update(node.output)
-            taps += [name for name in node.output if name in self.types and self.types[name].elem_type in _FLOATS]
+        for node in nodes:
+            if node.op_type != "Shape" and reads(node) & computed:
+                computed.update(node.output)
+                taps += [name for name in node.output if name in self.types and self.types[name].elem_type in _FLOATS]
         if not taps:
             return {}
         cut = self._cut([*nodes, *(helper.make_node("Shape", [name], [f"{name}__shape"]) for name in taps)], {})
@@ -224,20 +216,20 @@ def _leading_to_last(
 
 
 def _loose_ends(nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    """An output of each node that no other node reads. TensorRT skips a node that leads to no output."""
+    """Return an output of each node that no other node reads. TensorRT skips a node that leads to no output."""
     used = set[str]().union(*map(reads, nodes))
     ends = (node for node in nodes if used.isdisjoint(node.output))
     return [node.output[-1] if bodies_of(node) else first_output(node) for node in ends]
 
 
 def _with_body(holder: onnx.NodeProto, number: int, nodes: list[onnx.NodeProto]) -> onnx.NodeProto:
-    """A copy of an If, Loop or Scan in which these nodes are the body, since some fail only inside one.
+    """Return a copy of an If, Loop or Scan in which these nodes are the body, since some fail only inside one.
 
     What a loop carries passes through unchanged, and the last output is a number that depends on all the nodes.
     """
     body, stem = bodies_of(holder)[number], f"{first_output(holder)}__cut"
-    scanned = next((attribute.i for attribute in holder.attribute if attribute.name == "num_scan_inputs"), 0)
-    carried = body.input[holder.op_type == "Loop" : len(body.input) - scanned]
+    counters = 1 if holder.op_type == "Loop" else 0
+    carried = body.input[counters : len(body.input) - attribute(holder, "num_scan_inputs", 0)]
     outputs = [helper.make_value_info(f"{stem}_{value.name}", value.type) for value in carried]
     passed = [helper.make_node("Identity", [value.name], [f"{stem}_{value.name}"]) for value in carried]
     used = set[str]().union(*map(reads, nodes))
@@ -249,8 +241,8 @@ def _with_body(holder: onnx.NodeProto, number: int, nodes: list[onnx.NodeProto])
     zero = helper.make_node("Constant", [], [total.name], value=helper.make_tensor("", TensorProto.FLOAT, [1], [0]))
     bodies = [helper.make_graph([zero], "other", [], [total])] * len(bodies_of(holder))
     bodies[number] = shortened
-    names = [attribute.name for attribute in holder.attribute if attribute.type == attribute.GRAPH]
-    count = len(carried) - (holder.op_type == "Loop") + 1  # A Loop does not return its condition.
+    names = [setting.name for setting in holder.attribute if setting.type == setting.GRAPH]
+    count = len(carried) - counters + 1  # A Loop does not return its condition.
     copy = helper.make_node(holder.op_type, holder.input, [f"{stem}_{n}" for n in range(count)], holder.name)
     copy.attribute.extend(map(helper.make_attribute, names, bodies))
     copy.attribute.extend(a for a in holder.attribute if a.name not in names and not a.name.startswith("scan_output"))
@@ -267,7 +259,7 @@ def _total(tensors: Sequence[str], name: str) -> Iterator[onnx.NodeProto]:
 
 
 def _ones(session: Session, profile: Profile, end: str) -> Feed:
-    """Only shapes are measured, and 1 is valid as an index, a length and a mask."""
+    """Return a feed of ones. Only shapes are measured, and 1 is valid as an index, a length and a mask."""
     shapes = {tensor.name: tensor.shape for tensor in session.inputs} | {n: getattr(r, end) for n, r in profile.items()}
     return {tensor.name: np.ones(shapes[tensor.name], numpy_type(tensor.datatype)) for tensor in session.inputs}
 

@@ -1,14 +1,14 @@
 """A graph's inputs and outputs as its file declares them, and copies with those declarations corrected."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import onnx
 
 from tritongen.datatypes import FROM_ONNX
 from tritongen.errors import BadInput
 from tritongen.graph.adapting import adapt
-from tritongen.graph.onnx_file import graphs_of, load_model, tensors_of
+from tritongen.graph.nodes import nodes_of
+from tritongen.graph.onnx_file import tensors_of
 from tritongen.precisions import PRECISIONS
 from tritongen.records.base import Precision
 from tritongen.records.interface import GraphEdits, Tensor
@@ -25,7 +25,7 @@ class Declared:
     name: str
     datatype: str
     dims: Dims | None
-    """None where not even the rank is declared."""
+    """The sizes, or None where not even the rank is declared."""
 
     @property
     def tensor(self) -> Tensor:
@@ -34,7 +34,7 @@ class Declared:
 
 
 def declared_inputs(model: onnx.ModelProto, subject: str) -> list[Declared]:
-    """The graph's inputs, without the weights that older exporters also list there."""
+    """Return the graph's inputs, without the weights that older exporters also list there."""
     weights = {tensor.name for tensor in model.graph.initializer}
     weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
     return [_declared(value, "Input", subject) for value in model.graph.input if value.name not in weights]
@@ -72,24 +72,26 @@ def axis_name(tensor: str, axis: int) -> str:
 
 
 def least_ir_version(model: onnx.ModelProto) -> int:
-    """The oldest IR version that has everything this model uses."""
+    """Return the oldest IR version that has everything this model uses."""
     casts = (
         attribute.i
-        for graph in graphs_of(model.graph)
-        for node in graph.node
+        for node in nodes_of(model.graph)
         for attribute in node.attribute
         if attribute.name in ("to", "output_dtype")
     )
     types = {*casts, *(tensor.data_type for tensor in tensors_of(model))}
     needs = [_TYPE_NEEDS_IR.get(kind, model.ir_version if kind > 26 else 0) for kind in types]
     needs.append(onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True))
-    needs += [10 if function.overload else 9 if function.attribute_proto else 8 for function in model.functions]
+    for function in model.functions:
+        needs.append(9 if function.attribute_proto else 8)
+        if function.overload:
+            needs.append(10)
     return int(min(model.ir_version, max(4, *needs)))
 
 
 def precision_of(model: onnx.ModelProto) -> Precision:
-    """The lowest precision that the graph already computes in."""
-    nodes = [node for graph in graphs_of(model.graph) for node in graph.node]
+    """Return the lowest precision that the graph already computes in."""
+    nodes = list(nodes_of(model.graph))
     types = {tensor.data_type for tensor in tensors_of(model)}
     types |= {value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]}
     types |= {a.i for node in nodes if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
@@ -100,9 +102,7 @@ def precision_of(model: onnx.ModelProto) -> Precision:
     return "int8" if has_qdq else "fp32"
 
 
-def redeclare(path: Path, edits: GraphEdits) -> None:
-    """Edits the file in place, so `path` must be a copy."""
-    model = load_model(path)
+def redeclare(model: onnx.ModelProto, edits: GraphEdits) -> None:
     model.ir_version = edits.ir_version or model.ir_version
     if edits.shapes:
         del model.graph.value_info[:]  # Inferred from the declarations that are being replaced.
@@ -111,4 +111,3 @@ def redeclare(path: Path, edits: GraphEdits) -> None:
             kind = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, edits.shapes[value.name]))
     adapt(model, edits.adapters)
-    path.write_bytes(model.SerializeToString())

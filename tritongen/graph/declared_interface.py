@@ -24,11 +24,11 @@ from tritongen.records.interface import Interface, Values
 
 _SAMPLES_READ = 64
 _GUESSED = Span(1, 32, 64)
-"""For an axis with no range. It is only shown as an example, since no plan is built until the range is given."""
+"""The span of an axis with no range. It is only an example, since no plan is built until the range is given."""
 
 
 def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> Interface:
-    """`obstacle` is a sentence that says why ONNX Runtime cannot run it."""
+    """Return the interface without running the model. `obstacle` is a sentence that says why it cannot be run."""
     name, model = request.name, load_model(source.path)
     if request.sequencing:
         message = f"The state of a model is sized by running it. {obstacle}"
@@ -39,7 +39,7 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
     inputs, outputs = declared_inputs(model, name), declared_outputs(model, name)
     training = training_mode(model, name)
     findings = [*findings, *filter(None, [training])]
-    own = {
+    facts = {
         "precision": precision_of(model),
         "ir_version": model.ir_version,
         "opset": opset_of(model),
@@ -51,9 +51,9 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
     }
     if request.reference:
         shown = _of_reference(open_source(request.reference), request, inputs, outputs)
-        return shown.updated(**own | {"findings": (*findings, *shown.findings)})
-    for tensor in (tensor for tensor in outputs if tensor.dims is None):
-        message = f"Output '{tensor.name}' declares no shape, and no run can show it. {obstacle}"
+        return shown.updated(**facts | {"findings": (*findings, *shown.findings)})
+    if shapeless := [tensor.name for tensor in outputs if tensor.dims is None]:
+        message = f"Output '{shapeless[0]}' declares no shape, and no run can show it. {obstacle}"
         raise BadInput("shape-needed", name, message, "Declare its shape at export, or give --reference MODEL.onnx.")
     axes = Axes(name, inputs)
     hints = Hints(model, {key: Values(kind="sizes", sizes=sizes) for key, sizes in request.shape_values.items()})
@@ -64,7 +64,7 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
     spans = [dict.fromkeys(open_axes, _GUESSED) | known | given | _rows(axes, given, stated, size) for given in stated]
     axis_names = {tensor.name: tensor.dims or () for tensor in inputs}
     return Interface.model_validate(
-        own
+        facts
         | {
             "inputs": [tensor.tensor for tensor in inputs],
             "outputs": [tensor.tensor for tensor in outputs],
@@ -82,18 +82,20 @@ def declared_interface(source: Source, request: ProbeRequest, obstacle: str) -> 
 def _of_reference(
     reference: Source, request: ProbeRequest, inputs: Sequence[Declared], outputs: Sequence[Declared]
 ) -> Interface:
-    """The reference is probed in the model's place, so the two must take the same sizes."""
+    """Probe the reference in the model's place. The two must take the same sizes."""
     ours, theirs = _listed(inputs), _listed(declared_inputs(load_model(reference.path), request.name))
     if ours != theirs:
         message = f"It takes {theirs}, but the model takes {ours}."
         raise BadInput("reference-mismatch", reference.location, message, "Export both with the same inputs.")
     with loading_a_reference():
         shown = analyse(reference, request)
-    found = {tensor.name: tensor for tensor in shown.outputs}
-    for tensor in (tensor for tensor in outputs if tensor.name not in found):
-        message = f"It has no output '{tensor.name}', which the model has."
+    reference_outputs = {tensor.name: tensor for tensor in shown.outputs}
+    if missing := [tensor.name for tensor in outputs if tensor.name not in reference_outputs]:
+        message = f"It has no output '{missing[0]}', which the model has."
         raise BadInput("reference-mismatch", reference.location, message, "Export both with the same outputs.")
-    served = tuple(found[t.name].updated(datatype=t.datatype) if t.dims is None else t.tensor for t in outputs)
+    served = tuple(
+        reference_outputs[t.name].updated(datatype=t.datatype) if t.dims is None else t.tensor for t in outputs
+    )
     if shown.max_batch_size and any(tensor.shape[:1] != (-1,) for tensor in served):
         message = f"It batches, but the model's outputs are {_listed(outputs)}, without a dynamic first axis."
         remedy = "Declare that axis as dynamic, or pass --max-batch-size 0."
@@ -108,7 +110,7 @@ def _listed(tensors: Sequence[Declared]) -> str:
 def _batching(
     axes: Axes, outputs: Sequence[Declared], stated: Sequence[Spans], request: ProbeRequest
 ) -> tuple[int, str, list[Finding]]:
-    """Nothing can show here that rows keep their own answers, so Triton joins requests only if that is asked for."""
+    """Batch only if that is asked for, since nothing can show here that rows keep their own answers."""
     asked, name = request.max_batch_size, request.name
     if asked == 0:
         return 0, "turned off on request", []
@@ -130,7 +132,7 @@ def _batching(
 
 
 def _known_spans(axes: Axes, hints: Hints, request: ProbeRequest) -> Spans:
-    """Of the inner axes whose size a weight dictates, or that the samples show."""
+    """Return the spans of the inner axes whose size a weight dictates, or that the samples show."""
     spans = {
         dim: Span(size, size, size)
         for tensor in axes.inputs
@@ -144,7 +146,7 @@ def _known_spans(axes: Axes, hints: Hints, request: ProbeRequest) -> Spans:
 
 
 def _rows(axes: Axes, given: Spans, stated: Sequence[Spans], batch_size: int) -> Spans:
-    own = next((given[name] for name in axes.leading if name in given), None)
+    stated_rows = next((given[name] for name in axes.leading if name in given), None)
     if not batch_size:
-        return {name: given.get(name) or own or Span(1, 1, DEFAULT_BATCH_SIZE) for name in axes.leading}
-    return batch_spans(axes, own, stated, batch_size)
+        return {name: given.get(name) or stated_rows or Span(1, 1, DEFAULT_BATCH_SIZE) for name in axes.leading}
+    return batch_spans(axes, stated_rows, stated, batch_size)

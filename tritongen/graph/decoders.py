@@ -14,7 +14,7 @@ from tritongen.records.interface import Decoder
 
 
 def find_decoder(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> Decoder | None:
-    """By the names alone. Running the model decides whether its cache really grows."""
+    """Recognise a decoder by its tensors' names. Running the model decides whether its cache really grows."""
     by_name = {tensor.name: tensor for tensor in inputs}
     pairs = carried_pairs(inputs, outputs)
     caches = {
@@ -41,7 +41,7 @@ def find_decoder(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> Dec
 
 
 def tied(inputs: Sequence[Declared], decoder: Decoder) -> list[Declared]:
-    """All caches have one length, the positions have that of the tokens, and the mask has the sum of both."""
+    """Tie the axes: all caches have one length, the positions have that of the tokens, and the mask has the sum."""
     dims = {tensor.name: list(tensor.dims or ()) for tensor in inputs}
     first, axis = next(iter(decoder.cache_axes.items()))
     new, past = dims[decoder.tokens][1], dims[first][axis]
@@ -56,7 +56,7 @@ def tied(inputs: Sequence[Declared], decoder: Decoder) -> list[Declared]:
 
 
 def _step_axes(axes: Axes, decoder: Decoder) -> tuple[int | str, str]:
-    """The axis of the new tokens, and that of the cache."""
+    """Return the axis of the new tokens, and that of the cache."""
     dims = {tensor.name: tensor.dims or () for tensor in axes.inputs}
     cache, axis = next(iter(decoder.cache_axes.items()))
     return dims[decoder.tokens][1], str(dims[cache][axis])
@@ -78,13 +78,13 @@ def grows(search: Search, decoder: Decoder) -> bool:
 
 
 def inner_batch(axes: Axes, decoder: Decoder, most: int) -> Spans:
-    """A cache that stacks keys and values has the batch on its second axis, where it would pass for a length."""
+    """Return the span of a batch that would pass for a length, as in a cache that stacks keys and values."""
     rows = next(tensor.dims or () for tensor in axes.inputs if tensor.name == decoder.tokens)[0]
     return {rows: Span(1, 1, most)} if isinstance(rows, str) and rows not in axes.leading else {}
 
 
 def with_later_steps(observed: Spans, axes: Axes, decoder: Decoder) -> Spans:
-    """Samples that are all first steps say nothing of the cache's range, and leave out the step of one token."""
+    """Widen spans that were observed on first steps only, which show no cache and no step of one token."""
     new, past = _step_axes(axes, decoder)
     if observed[past].max:
         return observed
@@ -92,18 +92,18 @@ def with_later_steps(observed: Spans, axes: Axes, decoder: Decoder) -> Spans:
 
 
 def decoding_spans(search: Search, base: Sizes, spans: Spans, decoder: Decoder) -> Spans:
-    """The first step has an empty cache, and the usual step has one new token."""
-    (new, past), found = _step_axes(search.axes, decoder), {}
+    """Return spans in which the first step has an empty cache, and the usual step has one new token."""
+    (new, past), adjusted = _step_axes(search.axes, decoder), {}
     if search.attempt(base | {past: 0}).ok:
-        found[past] = spans[past]._replace(min=0)
+        adjusted[past] = spans[past]._replace(min=0)
     if isinstance(new, str) and spans[new].min == 1:
-        found[new] = spans[new]._replace(opt=1)
-    return found
+        adjusted[new] = spans[new]._replace(opt=1)
+    return adjusted
 
 
 def first_step_warning(search: Search, base: Sizes, spans: Sequence[Spans], decoder: Decoder) -> list[Finding]:
     past, cache = _step_axes(search.axes, decoder)[1], next(iter(decoder.caches))
-    if any(own[past].min == 0 for own in spans) or not search.values or not search.attempt(base | {past: 0}).ok:
+    if any(profile[past].min == 0 for profile in spans) or not search.values or not search.attempt(base | {past: 0}).ok:
         return []
     sizes = search.axes.profile(spans[0] | {past: spans[0][past]._replace(min=0)})[cache]
     message = "Its shapes allow no empty cache, so a plan cannot take a sequence's first step, and none is validated."
@@ -111,7 +111,7 @@ def first_step_warning(search: Search, base: Sizes, spans: Sequence[Spans], deco
 
 
 def _length_axis(cache: Declared) -> int:
-    """The last dynamic axis that is not the batch; 0 if there is none."""
+    """Return the last dynamic axis that is not the batch, or 0 if there is none."""
     dynamic = [i for i, dim in enumerate(cache.dims or ()) if isinstance(dim, str) and "batch" not in dim.lower()]
     named = [index for index in dynamic if re.search("past|seq|len", str((cache.dims or ())[index]).lower())]
     return max(named or dynamic, default=0)

@@ -23,7 +23,9 @@ def check_for_plans(name: str, interface: Interface) -> None:
             kind = "string" if tensor.datatype == "BYTES" else tensor.datatype
             message = f"'{tensor.name}' is a {kind} tensor, which a TensorRT plan cannot take or give."
             raise BadInput("unsupported-type", name, message, "Serve it with --backend onnxruntime.")
-    for tensor in (tensor for tensor in interface.inputs if interface.shape_tensors.get(tensor.name, ()) is None):
+    for tensor in interface.inputs:
+        if interface.shape_tensors.get(tensor.name, ()) is not None:
+            continue
         example = ":".join("x".join([size] * math.prod(tensor.shape)) for size in ("1", "8", "64"))
         raise BadInput(
             "shape-needed",
@@ -55,22 +57,16 @@ def _spelled_out(source: Source, toolchain: Toolchain) -> Source:
     if memo.is_file():
         return source
     from tritongen.graph.misread import spell_out
-    from tritongen.graph.onnx_file import load_model
     from tritongen.graph.skeleton import load_skeleton
 
     if not spell_out(load_skeleton(source.path), subject, reads_axes_inputs=reads_axes_inputs):
         remember(memo, "{}")
         return source
-
-    def edit(path: Path) -> None:
-        spell_out(model := load_model(path), subject, reads_axes_inputs=reads_axes_inputs)
-        path.write_bytes(model.SerializeToString())
-
-    return cached_copy(source, key, edit)
+    return cached_copy(source, key, lambda model: spell_out(model, subject, reads_axes_inputs=reads_axes_inputs))
 
 
 def plan_source(source: Source, interface: Interface, renamed: Mapping[str, str], toolchain: Toolchain) -> Source:
-    """In the cache, under the name that jobs expect, with kernel shapes, and with no scalar for an input or an output.
+    """Return a cached copy under the name that jobs expect, with kernel shapes, and with no scalar input or output.
 
     Triton's TensorRT backend has no config for a tensor of rank 0. Clients send shape [1] either way.
     """
@@ -90,24 +86,26 @@ def _rewrite(path: Path, scalars: list[str], renamed: Mapping[str, str]) -> None
     from onnx import TensorProto, helper
 
     from tritongen.graph.kernel_shapes import state_kernel_shapes
-    from tritongen.graph.onnx_file import graphs_of, load_model
+    from tritongen.graph.nodes import rename_inside
+    from tritongen.graph.onnx_file import editing
     from tritongen.graph.skeleton import load_skeleton
 
     if not (scalars or renamed or state_kernel_shapes(load_skeleton(path))):  # Most need no change, nor their weights.
         return
-    state_kernel_shapes(model := load_model(path))
-    graph, inner = model.graph, {name: f"{name}__scalar" for name in scalars}
-    for node in (node for body in graphs_of(graph) for node in body.node):
-        for names in (node.input, node.output):
-            names[:] = [inner.get(name) or renamed.get(name, name) for name in names]
-    for value in graph.input:
-        value.name = renamed.get(value.name, value.name)
-    for value in (value for value in [*graph.input, *graph.output] if value.name in inner):
-        is_input, name = value in graph.input, value.name
-        sizes = [] if is_input else [1]
-        graph.initializer.append(helper.make_tensor(f"{name}__shape", TensorProto.INT64, [len(sizes)], sizes))
-        source, target = (name, inner[name]) if is_input else (inner[name], name)
-        node = helper.make_node("Reshape", [source, f"{name}__shape"], [target], f"{name}__reshape")
-        graph.node.insert(0 if is_input else len(graph.node), node)
-        value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, [1]))
-    path.write_bytes(model.SerializeToString())
+    with editing(path) as model:
+        state_kernel_shapes(model)
+        graph, inner = model.graph, {name: f"{name}__scalar" for name in scalars}
+        rename_inside(graph, {**renamed, **inner})
+        for value in graph.input:
+            value.name = renamed.get(value.name, value.name)
+        for value in [*graph.input, *graph.output]:
+            if (name := value.name) not in inner:
+                continue
+            shape, node_name = f"{name}__shape", f"{name}__reshape"
+            if value in graph.input:
+                graph.initializer.append(helper.make_tensor(shape, TensorProto.INT64, [0], []))
+                graph.node.insert(0, helper.make_node("Reshape", [name, shape], [inner[name]], node_name))
+            else:
+                graph.initializer.append(helper.make_tensor(shape, TensorProto.INT64, [1], [1]))
+                graph.node.append(helper.make_node("Reshape", [inner[name], shape], [name], node_name))
+            value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, [1]))

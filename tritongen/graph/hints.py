@@ -15,9 +15,10 @@ from tritongen.data.arrays import numpy_type
 from tritongen.datatypes import FLOATS
 from tritongen.graph.categories import with_categories
 from tritongen.graph.declared import Declared
+from tritongen.graph.nodes import nodes_of
 from tritongen.graph.onnx_file import graphs_of
 from tritongen.graph.size_values import declared_size_rules
-from tritongen.graph.weights import attribute, traced_back
+from tritongen.graph.weights import attribute, traced_back, weight_tensors
 from tritongen.records.interface import Values
 
 _KEEP_VALUES = {
@@ -43,14 +44,12 @@ class Hints:
         self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
         self._constants: dict[str, onnx.TensorProto] = {}
         for graph in graphs_of(model.graph):
-            self._constants |= {tensor.name: tensor for tensor in graph.initializer}
+            self._constants |= weight_tensors(graph)
             for node in graph.node:
                 self._producers |= dict.fromkeys(node.output, node)
                 for position, name in enumerate(node.input):
                     self._readers[name].append((node, position))
-                if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
-                    self._constants[node.output[0]] = node.attribute[0].t
-                elif node.op_type in _KEEP_SHAPE and len(node.input) in (1, 3) and node.input[0] in self._constants:
+                if node.op_type in _KEEP_SHAPE and len(node.input) in (1, 3) and node.input[0] in self._constants:
                     self._constants[node.output[0]] = self._constants[node.input[0]]
         self._outputs = {value.name for value in model.graph.output}
 
@@ -71,7 +70,7 @@ class Hints:
         )
 
     def position_tables(self) -> list[int]:
-        """The lengths of the constants that are cut or indexed by a position, and so may limit an input's length."""
+        """Return the lengths of the constants that are cut or indexed by a position. They may limit a length."""
         lengths: set[int] = set()
         for name, readers in self._readers.items():
             table = self._constants.get(traced_back(name, self._producers, _KEEP_SIZES)[0])
@@ -86,8 +85,8 @@ class Hints:
         return sorted(length for length in lengths if length > 1)
 
     def total_stride(self) -> int:
-        """The most by which its convolutions and poolings together can shorten an axis."""
-        nodes = (node for graph in graphs_of(self._model.graph) for node in graph.node)
+        """Return the most by which its convolutions and poolings together can shorten an axis."""
+        nodes = nodes_of(self._model.graph)
         strides = (field.ints for node in nodes for field in node.attribute if field.name == "strides")
         return math.prod(max(stride, default=1) for stride in strides)
 
@@ -107,10 +106,10 @@ class Hints:
         return False
 
     def value_rules(self, inputs: Sequence[Declared]) -> list[dict[str, Values]]:
-        """Rules for all inputs, from the most varied values to the most cautious. What the graph shows comes first."""
-        ladders = {tensor.name: self._ladder(tensor) for tensor in inputs}
-        steps = range(max(map(len, ladders.values())))
-        plain = [{name: ladder[min(step, len(ladder) - 1)] for name, ladder in ladders.items()} for step in steps]
+        """Return rules for all inputs, from the most varied values to the most cautious, with the hinted ones first."""
+        choices = {tensor.name: self._rules_to_try(tensor) for tensor in inputs}
+        steps = range(max(map(len, choices.values())))
+        plain = [{name: rules[min(step, len(rules) - 1)] for name, rules in choices.items()} for step in steps]
         open_inputs = [tensor for tensor in inputs if tensor.name not in self._stated]
         sizes = declared_size_rules(self._model, open_inputs)
         coded = [tensor for tensor in open_inputs if self._may_have_categories(tensor, plain[0][tensor.name])]
@@ -129,7 +128,7 @@ class Hints:
         return tensor.datatype != "BOOL" and not is_settled
 
     def axis_sizes(self, tensor: Declared) -> dict[int, int]:
-        """Axes whose size a weight dictates, such as the channels that a convolution reads."""
+        """Return the axes whose size a weight dictates, such as the channels that a convolution reads."""
         sizes: dict[int, int] = {}
         pending, seen = [(tensor.name, list(range(len(tensor.dims or ()))))], set()
         while pending:
@@ -154,7 +153,7 @@ class Hints:
                     pending.append((node.output[0], axes))
         return sizes
 
-    def _ladder(self, tensor: Declared) -> list[Values]:
+    def _rules_to_try(self, tensor: Declared) -> list[Values]:
         if tensor.name in self._stated:
             return [self._stated[tensor.name]]
         if tensor.datatype == "BYTES":
@@ -191,7 +190,7 @@ class Hints:
         return [first, first, Values(kind="integers", low=1, high=2), bits, ones, zeros]
 
     def _index_limits(self, start: str) -> Iterator[tuple[int, int]]:
-        """The lowest and highest value for each table that `start` indexes, through reshapes and offsets."""
+        """Return the lowest and highest value for each table that `start` indexes, through reshapes and offsets."""
         pending, seen = [(start, 0, 0)], set()
         while pending:
             name, least, most = pending.pop()
@@ -232,7 +231,7 @@ class Hints:
 
 
 def _largest(datatype: str) -> int:
-    """The largest whole number that the type holds exactly."""
+    """Return the largest whole number that the type holds exactly."""
     dtype = numpy_type(datatype)
     exact = {"BOOL": 1, "BF16": 256, "FP16": 2048, "FP32": 2**24, "FP64": 2**31}
     return exact.get(datatype) or int(np.iinfo(dtype).max)

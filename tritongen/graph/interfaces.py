@@ -32,7 +32,7 @@ def interface_of(source: Source, request: ProbeRequest) -> Interface:
         known = Interface.model_validate_json(memo.read_bytes())
         findings = tuple(dataclasses.replace(finding, subject=request.name) for finding in known.findings)
         notes = {key: dataclasses.replace(f, subject=request.name) for key, f in known if isinstance(f, Finding)}
-        return known.updated(**{"findings": findings, **notes})
+        return known.updated(findings=findings, **notes)
     from tritongen.graph.probing import probe
 
     with progress.step(f"Probing the shapes and batching of {request.name}"):

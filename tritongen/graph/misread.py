@@ -11,11 +11,11 @@ from tritongen.graph.onnx_file import opset_of
 
 _LAST_OPSET_WITH_AXES_ATTRIBUTES = 17
 _SCORE_THRESHOLD = 4
-"""Its position among the inputs of NonMaxSuppression."""
+"""The threshold's position among the inputs of NonMaxSuppression."""
 
 
 def spell_out(model: onnx.ModelProto, subject: str, *, reads_axes_inputs: bool) -> bool:
-    """Return whether anything changed. The model means the same afterwards."""
+    """Edit the model, and return whether anything changed. The model means the same afterwards."""
     changes = [_state_defaults(model), _state_score_thresholds(model)]
     if not reads_axes_inputs:
         changes.append(_make_axes_attributes(model, subject))
@@ -27,7 +27,7 @@ def _standard_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def _state_defaults(model: onnx.ModelProto) -> bool:
-    """The parser has other defaults for these attributes."""
+    """State the attributes for which the parser has other defaults than ONNX."""
     defaults: dict[str, dict[str, object]] = {"Trilu": {"upper": 1}, "RoiAlign": {"sampling_ratio": 0}}
     is_changed = False
     for node in _standard_nodes(model):
@@ -40,7 +40,7 @@ def _state_defaults(model: onnx.ModelProto) -> bool:
 
 
 def _state_score_thresholds(model: onnx.ModelProto) -> bool:
-    """Without a threshold, ONNX keeps boxes of any score, and TensorRT only those above 0."""
+    """Give each NonMaxSuppression a threshold. Without one, ONNX keeps any score, and TensorRT only those above 0."""
     nodes = [node for node in _standard_nodes(model) if node.op_type == "NonMaxSuppression"]
     nodes = [node for node in nodes if not any(node.input[_SCORE_THRESHOLD:])]
     for node in nodes:
@@ -85,7 +85,9 @@ def _drop_newer_defaults(node: onnx.NodeProto, opset: int) -> None:
         return
     older = onnx.defs.get_schema(node.op_type, _LAST_OPSET_WITH_AXES_ATTRIBUTES).attributes
     newer = onnx.defs.get_schema(node.op_type, opset).attributes
-    for attribute in [one for one in node.attribute if one.name in newer and one.name not in older]:
+    for attribute in list(node.attribute):
+        if attribute.name in older or attribute.name not in newer:
+            continue
         default = newer[attribute.name].default_value
         is_default = default.type and helper.get_attribute_value(default) == helper.get_attribute_value(attribute)
         if is_default or attribute.name == "num_outputs":  # A Split has as many parts as outputs anyway.

@@ -28,7 +28,7 @@ _DENSE_BELOW, _DENSE_REJECTED = 0.007, -32768.0
 
 
 class Kept(NamedTuple):
-    """In the order of the plugins' outputs. Each image's list is sorted by score, and padded."""
+    """The kept boxes, in the order of the plugins' outputs. Each image's list is sorted by score, and padded."""
 
     count_of_boxes: str
     boxes: str
@@ -36,53 +36,53 @@ class Kept(NamedTuple):
     classes: str
 
 
-def efficient_nms(op: NodeWriter, inputs: Sequence[str], given: Attributes) -> Kept:
+def efficient_nms(op: NodeWriter, inputs: Sequence[str], settings: Attributes) -> Kept:
     boxes, scores = op("Reshape", inputs[0], [0, 0, -1, 4]), op("Reshape", inputs[1], [0, 0, -1])
     anchors = op("Reshape", inputs[2], [0, 0, 1, 4]) if len(inputs) > 2 else None
-    if given["box_coding"]:
+    if settings["box_coding"]:
         boxes = _from_centres(op, boxes, anchors)
     elif anchors:
         boxes = op("Add", *(op("Concat", *_ordered(op, part), axis=-1) for part in (boxes, anchors)))
-    threshold, dense_below = np.float32(given["score_threshold"]), np.float32(_DENSE_BELOW)
-    if given["score_activation"]:
+    threshold, dense_below = np.float32(settings["score_threshold"]), np.float32(_DENSE_BELOW)
+    if settings["score_activation"]:
         threshold, dense_below = (
             _logit(threshold) if threshold > 0 else np.float32(_DENSE_REJECTED),
             _logit(dense_below),
         )
-    passes = _passing(op, scores, _just_below(threshold), int(given["background_class"]))
+    passes = _passing(op, scores, _just_below(threshold), int(settings["background_class"]))
     return _suppress(
         op,
         boxes,
         op("Where", passes, scores, _DENSE_REJECTED if threshold < dense_below else _OUT),
-        partial(_overlaps_more, limit=_just_below(np.float32(given["iou_threshold"]))),
+        partial(_overlaps_more, limit=_just_below(np.float32(settings["iou_threshold"]))),
         candidates=_EFFICIENT_CANDIDATES,
-        length=int(given["max_output_boxes"]),
-        across_classes=bool(given["class_agnostic"]),
-        are_logits=bool(given["score_activation"]),
+        length=int(settings["max_output_boxes"]),
+        across_classes=bool(settings["class_agnostic"]),
+        are_logits=bool(settings["score_activation"]),
     )
 
 
-def batched_nms(op: NodeWriter, inputs: Sequence[str], given: Attributes) -> Kept:
+def batched_nms(op: NodeWriter, inputs: Sequence[str], settings: Attributes) -> Kept:
     boxes, scores = op("Reshape", inputs[0], [0, 0, -1, 4]), op("Reshape", inputs[1], [0, 0, -1])
-    passes = _passing(op, scores, np.float32(given["scoreThreshold"]), int(given["backgroundLabelId"]))
+    passes = _passing(op, scores, np.float32(settings["scoreThreshold"]), int(settings["backgroundLabelId"]))
     scores = op("Where", passes, scores, _OUT)
-    best, places = op.several(2, "TopK", scores, op.at_most(op.size(scores, 1), int(given["topK"])), axis=1)
+    best, places = op.several(2, "TopK", scores, op.at_most(op.size(scores, 1), int(settings["topK"])), axis=1)
     scores = op("ScatterElements", op("Expand", _OUT, op("Shape", scores)), places, best, axis=1)
-    edge = 0.0 if given["isNormalized"] else 1.0
+    edge = 0.0 if settings["isNormalized"] else 1.0
     suppresses = partial(
         _overlaps_more,
-        limit=np.float32(given["iouThreshold"]),
+        limit=np.float32(settings["iouThreshold"]),
         edge=edge,
-        shared_edge=edge if given["caffeSemantics"] else 0.0,
+        shared_edge=edge if settings["caffeSemantics"] else 0.0,
     )
-    candidates, length = int(given["topK"] * given["numClasses"]), int(given["keepTopK"])
+    candidates, length = int(settings["topK"] * settings["numClasses"]), int(settings["keepTopK"])
     kept = _suppress(op, boxes, scores, suppresses, candidates=candidates, length=length, no_class=-1)
-    return kept._replace(boxes=op("Clip", kept.boxes, 0.0, 1.0)) if given["clipBoxes"] else kept
+    return kept._replace(boxes=op("Clip", kept.boxes, 0.0, 1.0)) if settings["clipBoxes"] else kept
 
 
-def static_batched_nms(op: NodeWriter, inputs: Sequence[str], given: Attributes) -> Kept:
+def static_batched_nms(op: NodeWriter, inputs: Sequence[str], settings: Attributes) -> Kept:
     """The form for fixed shapes gives its count as [images], not [images, 1]."""
-    kept = batched_nms(op, inputs, given)
+    kept = batched_nms(op, inputs, settings)
     return kept._replace(count_of_boxes=op("Reshape", kept.count_of_boxes, [0]))
 
 
@@ -114,7 +114,7 @@ def _suppress(
 
 
 def _best_first(op: NodeWriter, boxes: str, scores: str, most: int) -> tuple[str, str, str]:
-    """Each image's best pairs of a box and a class, as boxes, scores and classes."""
+    """Return each image's best pairs of a box and a class, as boxes, scores and classes."""
     class_count, boxes_an_anchor = op.size(scores, 2), op.size(boxes, 2)
     scores = op("Flatten", scores)
     scores, pairs = op.several(2, "TopK", scores, op.at_most(op.size(scores, 1), most))
@@ -129,12 +129,12 @@ def _best_first(op: NodeWriter, boxes: str, scores: str, most: int) -> tuple[str
 
 
 def _search(op: NodeWriter, boxes: str, scores: str, classes: str | None, suppresses: Suppresses, length: int) -> str:
-    """The places of the boxes that are kept, as [images, length], with -1 after the last one."""
+    """Return the places of the boxes that are kept, as [images, length], with -1 after the last one."""
     body = op.for_body()
     turn, goes_on, left, kept = map(body.fresh, ("turn", "goes_on", "left", "kept"))
     best = body("ArgMax", left, axis=1)  # The first that is left, since they are sorted.
-    found = body("Where", body("Greater", body("GatherElements", left, best, axis=1), 0.0), best, -1)
-    kept_next = body("Where", body("Equal", list(range(length)), turn), found, kept)
+    place = body("Where", body("Greater", body("GatherElements", left, best, axis=1), 0.0), best, -1)
+    kept_next = body("Where", body("Equal", list(range(length)), turn), place, kept)
     removed = body("Flatten", suppresses(body, boxes, _boxes_at(body, boxes, best)))
     if classes:
         removed = body("And", removed, body("Equal", classes, body("GatherElements", classes, best, axis=1)))
@@ -158,7 +158,7 @@ def _search(op: NodeWriter, boxes: str, scores: str, classes: str | None, suppre
 def _overlaps_more(
     op: NodeWriter, boxes: str, kept: str, limit: np.float32, edge: float = 0.0, shared_edge: float = 0.0
 ) -> str:
-    """`edge` is added to each side of a box, and `shared_edge` to each side of what two boxes share."""
+    """Test the overlap. `edge` is added to each side of a box, and `shared_edge` to each side of an intersection."""
 
     def area(sides: str) -> str:
         return op("Mul", op.part(sides, 0, 1), op.part(sides, 1, 2))
@@ -187,7 +187,7 @@ def _from_centres(op: NodeWriter, boxes: str, anchors: str | None) -> str:
 
 
 def _ordered(op: NodeWriter, boxes: str) -> tuple[str, str]:
-    """The lower corner and the higher one."""
+    """Return the lower corner and the higher one."""
     corners = op.part(boxes, 0, 2), op.part(boxes, 2, 4)
     return op("Min", *corners), op("Max", *corners)
 
@@ -201,7 +201,7 @@ def _positions(op: NodeWriter, tensor: str, axis: int) -> str:
 
 
 def _just_below(limit: np.float32) -> np.float32:
-    """What is greater than this is at least `limit`. GreaterOrEqual came only with opset 12."""
+    """Return the next float below `limit`, for use with Greater. GreaterOrEqual came only with opset 12."""
     return np.float32(np.nextafter(limit, np.float32(_OUT)))
 
 

@@ -13,7 +13,7 @@ Operand = str | float | Sequence[float] | np.generic
 
 
 class NodeWriter:
-    """It uses only forms of the operators that are the same in every opset from 11 on."""
+    """Collects nodes. It uses only those forms of the operators that are the same in every opset from 11 on."""
 
     LEAST_OPSET = 11
 
@@ -34,18 +34,18 @@ class NodeWriter:
         return f"{self._prefix}/{what}_{next(self._numbers)}"
 
     def for_body(self) -> "NodeWriter":
-        """For the body of a Loop, whose names must differ from those around it."""
+        """Return a writer for the body of a Loop, whose names must differ from those around it."""
         return NodeWriter(self._prefix, self._numbers)
 
     def part(self, tensor: str, start: int, end: int, axis: int = -1) -> str:
         return self("Slice", tensor, [start], [end], [axis])
 
     def size(self, tensor: str, axis: int) -> str:
-        """As a list of one number."""
+        """Return the size of an axis, as a list of one number."""
         return self("Gather", self("Shape", tensor), [axis])
 
     def at_most(self, size: str, limit: int) -> str:
-        """Min takes whole numbers only from opset 12."""
+        """Return the lesser of the two. Min takes whole numbers only from opset 12."""
         return self("Where", self("Less", size, limit), size, limit)
 
     def _constant(self, value: Operand) -> str:

@@ -1,7 +1,12 @@
-"""Reading an ONNX file without its external weights, and checking that those are all there."""
+"""Reads an ONNX file without its external weights, and checks that those are all there.
+
+This package works on protobuf, not on onnx-ir as `precision` does. Every first build and `lint` go through it, and
+onnx-ir is slow to import. It also refuses or repairs some of the malformed graphs that must be diagnosed.
+"""
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import onnx
@@ -35,23 +40,38 @@ def load_model(path: Path) -> onnx.ModelProto:
     if content.startswith(b"\x08"):
         message = f"The ONNX file is truncated or damaged ({len(content):,} bytes)."
         raise BadInput("onnx-truncated", path, message, "Download or export it again.")
-    known = next((kind for start, kind in _SIGNATURES.items() if content.lstrip().startswith(start)), None)
-    found = "; it is empty" if not content else f"; it looks like {known}" if known else ""
-    raise BadInput("onnx-invalid", path, f"This is not an ONNX model{found}.", "Export the model to ONNX.")
+    message = "This is not an ONNX model."
+    if not content:
+        message = "This is not an ONNX model; it is empty."
+    elif kind := next((kind for start, kind in _SIGNATURES.items() if content.lstrip().startswith(start)), None):
+        message = f"This is not an ONNX model; it looks like {kind}."
+    raise BadInput("onnx-invalid", path, message, "Export the model to ONNX.")
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[onnx.ModelProto]:
+    """Load a model, and write it back to its file afterwards. The file must be a copy of the user's."""
+    model = load_model(path)
+    yield model
+    path.write_bytes(model.SerializeToString())
 
 
 def opset_of(model: onnx.ModelProto) -> int:
     return int(max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0))
 
 
+def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """Return the graphs that a node holds, such as the branches of an If."""
+    holders = (attribute for attribute in node.attribute if attribute.type in (attribute.GRAPH, attribute.GRAPHS))
+    return [body for attribute in holders for body in attribute.graphs or [attribute.g]]
+
+
 def graphs_of(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, then the bodies of its If, Loop and Scan nodes."""
+    """Yield the graph, and then every body inside it."""
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type in (attribute.GRAPH, attribute.GRAPHS):
-                for body in attribute.graphs or [attribute.g]:
-                    yield from graphs_of(body)
+        for body in bodies_of(node):
+            yield from graphs_of(body)
 
 
 def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -61,27 +81,36 @@ def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         for sparse in graph.sparse_initializer:
             yield from (sparse.values, sparse.indices)
     for nodes in [*(graph.node for graph in graphs), *(function.node for function in model.functions)]:
-        for attribute in (attribute for node in nodes for attribute in node.attribute):
-            if attribute.type in (attribute.TENSOR, attribute.TENSORS):
-                yield from attribute.tensors or [attribute.t]
+        for node in nodes:
+            for attribute in node.attribute:
+                if attribute.type in (attribute.TENSOR, attribute.TENSORS):
+                    yield from attribute.tensors or [attribute.t]
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [tensor for tensor in tensors_of(model) if tensor.data_location == tensor.EXTERNAL]
+
+
+def external_place(tensor: onnx.TensorProto, subject: object) -> tuple[str, int, int]:
+    """Return the file, the offset and the length of an external tensor's data. The file is in the model's folder."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = PurePosixPath(entries.get("location", ""))
+    sizes = [entries.get("offset", "0"), entries.get("length", str(_least_bytes(tensor)))]
+    if not location.parts or location.is_absolute() or ".." in location.parts or "\0" in str(location):
+        message = f"Tensor '{tensor.name}' is stored at '{location}', outside the model's folder."
+        raise BadInput("external-data-escapes", subject, message, "Save the model with its data beside it.")
+    if not all(size.isdecimal() for size in sizes):
+        message = f"Tensor '{tensor.name}' has an invalid offset or length: {sizes}."
+        raise BadInput("onnx-invalid", subject, message, "Export the model again.")
+    return str(location), int(sizes[0]), int(sizes[1])
 
 
 def external_files(model: onnx.ModelProto, subject: object) -> dict[str, int]:
-    """Each external data file, relative to the model, with the least size that it must have."""
+    """Return each external data file, relative to the model, with the least size that it must have."""
     needed: dict[str, int] = {}
-    for tensor in tensors_of(model):
-        if tensor.data_location != tensor.EXTERNAL:
-            continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = PurePosixPath(entries.get("location", ""))
-        sizes = [entries.get("offset", "0"), entries.get("length", str(_least_bytes(tensor)))]
-        if not location.parts or location.is_absolute() or ".." in location.parts or "\0" in str(location):
-            message = f"Tensor '{tensor.name}' is stored at '{location}', outside the model's folder."
-            raise BadInput("external-data-escapes", subject, message, "Save the model with its data beside it.")
-        if not all(size.isdecimal() for size in sizes):
-            message = f"Tensor '{tensor.name}' has an invalid offset or length: {sizes}."
-            raise BadInput("onnx-invalid", subject, message, "Export the model again.")
-        needed[str(location)] = max(needed.get(str(location), 0), sum(map(int, sizes)))
+    for tensor in external_tensors(model):
+        location, offset, length = external_place(tensor, subject)
+        needed[location] = max(needed.get(location, 0), offset + length)
     return needed
 
 

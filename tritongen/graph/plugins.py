@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
-from onnx import TensorProto, helper, shape_inference
+from onnx import TensorProto, helper
 
 from tritongen.graph import nms
+from tritongen.graph.constants import attributes_of
 from tritongen.graph.node_writer import NodeWriter
+from tritongen.graph.nodes import inferred_types
 from tritongen.graph.onnx_file import graphs_of, opset_of
 from tritongen.graph.weights import node_name
 
@@ -21,7 +23,7 @@ _IDENTITY = {"plugin_version": b"1", "plugin_namespace": b""}
 class _Attribute:
     kind: type
     default: float | None = None
-    """None if the plugin requires it."""
+    """The default, or None if the plugin requires the attribute."""
     allows: Callable[[Any], bool] = lambda value: True
 
 
@@ -31,7 +33,7 @@ class _Replacement:
     attributes: Mapping[str, _Attribute]
     input_counts: tuple[int, ...]
     output_types: tuple[int | None, ...]
-    """None is the type of the first input."""
+    """The type of each output. None stands for the type of the first input."""
 
 
 def _switch(default: int | None = None) -> _Attribute:
@@ -70,7 +72,7 @@ _REPLACEMENTS = {
 
 
 def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Those whose name, domain or attributes show them to be plugins. A plugin need not show it."""
+    """Return the nodes whose name, domain or attributes show them to be plugins. A plugin need not show it."""
     functions = {(function.domain, function.name) for function in model.functions}
     return [
         node
@@ -82,7 +84,7 @@ def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def fp32_output_types(model: onnx.ModelProto) -> dict[str, tuple[str, ...]]:
-    """From the name of each plugin node that has a replacement to the types that it gives when it runs in FP32."""
+    """Return, for each plugin node that has a replacement, the types that it gives when it runs in FP32."""
     return {
         node.name: tuple("int32" if kind == _INT32 else "fp32" for kind in _REPLACEMENTS[node.op_type].output_types)
         for node in plugin_nodes(model)
@@ -95,12 +97,12 @@ def why_not_replaced(node: onnx.NodeProto, model: onnx.ModelProto) -> str | None
 
 
 def replace_plugins(model: onnx.ModelProto) -> bool:
-    """In place. Returns whether there was any to replace."""
+    """Replace the plugins that have a replacement, and return whether there was any."""
     nodes = [node for node in plugin_nodes(model) if not why_not_replaced(node, model)]
     if not nodes:
         return False
     import_plugin_domains(model)
-    types = _types(model)
+    types = {name: kind.elem_type for name, kind in inferred_types(model).items()}
     written = {index: _standard_nodes(node, types, index) for index, node in enumerate(nodes)}
     for graph in reversed(list(graphs_of(model.graph))):  # Inserting nodes copies them, so bodies come first.
         for place in reversed([place for place, node in enumerate(graph.node) if node in nodes]):
@@ -110,7 +112,7 @@ def replace_plugins(model: onnx.ModelProto) -> bool:
 
 
 def import_plugin_domains(model: onnx.ModelProto) -> None:
-    """Exporters leave plugins in ONNX's own domain, or in one that is not imported, and ONNX's tools refuse both."""
+    """Put each plugin in an imported domain other than ONNX's own. Exporters may not, and ONNX's tools need it."""
     for node in plugin_nodes(model):
         if not node.domain and not onnx.defs.has(node.op_type):
             node.domain = _DOMAINS[0]
@@ -128,33 +130,28 @@ def _obstacles(node: onnx.NodeProto, opset: int) -> Iterator[str]:
     inputs, outputs = (len(list(filter(None, names))) for names in (node.input, node.output))
     if inputs not in known.input_counts or outputs != len(known.output_types):
         yield f"it has {inputs} inputs and {outputs} outputs, which the plugin does not take"
-    given = _attributes(node)
-    for name, value in given.items():
+    attributes = _attributes(node)
+    for name, value in attributes.items():
         rule = known.attributes.get(name)
         if rule is None and name not in _IDENTITY:
             yield f"its replacement does not implement the attribute `{name}`"
         elif not (isinstance(value, rule.kind) and rule.allows(value) if rule else value == _IDENTITY[name]):
             yield f"its replacement does not implement `{name}` = {value.decode() if type(value) is bytes else value}"
-    for name in (name for name, rule in known.attributes.items() if rule.default is None and name not in given):
-        yield f"it lacks the attribute `{name}`"
-    if given.get("keepTopK", 0) > given.get("topK", 0):
+    for name, rule in known.attributes.items():
+        if rule.default is None and name not in attributes:
+            yield f"it lacks the attribute `{name}`"
+    if attributes.get("keepTopK", 0) > attributes.get("topK", 0):
         yield "its `keepTopK` is above its `topK`, and the plugin then gives no answer"
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    """Some exporters write a number as a list of one, which TensorRT reads alike."""
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    """Return the attributes. Some exporters write a number as a list of one, which TensorRT reads alike."""
+    values = attributes_of(node)
     return {name: value[0] if isinstance(value, list) and len(value) == 1 else value for name, value in values.items()}
 
 
-def _types(model: onnx.ModelProto) -> dict[str, int]:
-    graphs = list(graphs_of(shape_inference.infer_shapes(model).graph))
-    values = [value for graph in graphs for value in [*graph.value_info, *graph.input, *graph.output]]
-    return {value.name: kind for value in values if (kind := value.type.tensor_type.elem_type)}
-
-
 def _standard_nodes(node: onnx.NodeProto, types: Mapping[str, int], index: int) -> list[onnx.NodeProto]:
-    """They compute in FP32. An output gets the type that is declared for it, as it does in TensorRT."""
+    """Return the nodes that replace a plugin, in FP32. An output gets its declared type, as it does in TensorRT."""
     known, op = _REPLACEMENTS[node.op_type], NodeWriter(f"{node_name(node)}/standard_{index}")
     defaults = {name: rule.default for name, rule in known.attributes.items() if rule.default is not None}
     inputs = [op("Cast", name, to=TensorProto.FLOAT) for name in node.input if name]

@@ -6,11 +6,11 @@ from tritongen.errors import BadInput
 from tritongen.graph.analysis import analyse
 from tritongen.graph.declared_interface import declared_interface
 from tritongen.graph.load_errors import Unloadable
+from tritongen.graph.nodes import label
 from tritongen.graph.onnx_file import load_model
 from tritongen.graph.plugins import plugin_nodes, why_not_replaced
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.source import Source
-from tritongen.graph.weights import describe
 from tritongen.records.interface import Interface
 from tritongen.targets.backends import ONNXRUNTIME, TENSORRT, TENSORRT_RTX
 
@@ -35,9 +35,9 @@ def probe(source: Source, request: ProbeRequest) -> Interface:
 
 
 def _plugins(path: Path) -> dict[str, str | None]:
-    """Each plugin node, with the reason if it has no replacement."""
+    """Return each plugin node's label, with the reason if it has no replacement."""
     model = load_model(path)
-    return {describe(node): why_not_replaced(node, model) for node in plugin_nodes(model)}
+    return {label(node): why_not_replaced(node, model) for node in plugin_nodes(model)}
 
 
 def _check_backend(plugins: dict[str, str | None], request: ProbeRequest) -> None:

@@ -4,7 +4,7 @@ A graph that ends in ArgMax, TopK or Greater hides how close each decision was. 
 returns the scores, so that a flip between near-ties can be told from a fault.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from tritongen.files.digests import code_digest, digest_of
 from tritongen.files.verified import verified_folder
 from tritongen.graph.load_errors import loading_a_reference
 from tritongen.graph.nodes import is_standard
-from tritongen.graph.onnx_file import load_model
+from tritongen.graph.onnx_file import bodies_of, editing, load_model
 from tritongen.graph.session import Session
 from tritongen.graph.source import MODEL_FILE, Source
 from tritongen.graph.weights import attribute
@@ -29,7 +29,7 @@ _READS_ONLY_SIZES = {"Shape", "Size"}
 
 
 def scores_key(output: str) -> str:
-    """The scores have the classes last. For a comparison there is one, the distance from the threshold."""
+    """Return the name of an output's scores. Classes come last; a comparison has one, its distance from the limit."""
     return f"{output} (scores)"
 
 
@@ -49,7 +49,7 @@ class Reference:
             self._session = Session(self._with_scores(source), source.location, basic=basic)
         self.inputs = self._session.inputs
         self.digest = digest_of([source.digest, basic, onnxruntime.__version__, code_digest("graph")])
-        """Of all that its answers depend on."""
+        """The digest of all that the answers depend on."""
 
     def run(self, feed: Feed) -> Feed:
         outputs = self._session.run(feed)
@@ -70,11 +70,10 @@ class Reference:
     def _with_scores(self, source: Source) -> Path:
         def fill(folder: Path) -> None:
             source.copy_to(folder)
-            model = load_model(folder / MODEL_FILE)
-            for name, node in self._decisions.items():
-                model.graph.node.extend(_score_nodes(node, scores_key(name)))
-                model.graph.output.append(helper.make_tensor_value_info(scores_key(name), TensorProto.FLOAT, None))
-            (folder / MODEL_FILE).write_bytes(model.SerializeToString())
+            with editing(folder / MODEL_FILE) as model:
+                for name, node in self._decisions.items():
+                    model.graph.node.extend(_score_nodes(node, scores_key(name)))
+                    model.graph.output.append(helper.make_tensor_value_info(scores_key(name), TensorProto.FLOAT, None))
 
         if not self._decisions:
             return source.path
@@ -82,10 +81,10 @@ class Reference:
 
 
 def _decisions(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.NodeProto]]:
-    makers = {name: node for node in graph.node for name in node.output if is_standard(node)}
+    producers = {name: node for node in graph.node for name in node.output if is_standard(node)}
     for output in graph.output:
         name = output.name
-        while (node := makers.get(name)) and node.op_type in _KEEPS_ORDER:
+        while (node := producers.get(name)) and node.op_type in _KEEPS_ORDER:
             name = node.input[0]
         is_text = output.type.tensor_type.elem_type == TensorProto.STRING
         if node and not is_text and (node.op_type in ("ArgMax", *_COMPARISONS) or _lists_best_classes(node, name)):
@@ -111,12 +110,8 @@ def _reached_by_values(graph: onnx.GraphProto) -> set[str]:
     reached = {tensor.name for tensor in graph.input} - {tensor.name for tensor in graph.initializer}
     sized_by_values = False
     for node in graph.node:
-        is_reached = _has_body(node.attribute) or not reached.isdisjoint(node.input)
+        is_reached = bool(bodies_of(node)) or not reached.isdisjoint(node.input)
         sized_by_values |= is_reached and node.op_type in ("NonZero", "NonMaxSuppression", "Compress", "Unique")
         if is_reached and (sized_by_values or node.op_type not in _READS_ONLY_SIZES):
             reached.update(filter(None, node.output))
     return reached
-
-
-def _has_body(attributes: Iterable[onnx.AttributeProto]) -> bool:
-    return any(one.type in (one.GRAPH, one.GRAPHS) for one in attributes)

@@ -46,7 +46,7 @@ def as_release_reports(
 
 
 def _as_served(path: Path) -> Path | bytes:
-    """TensorRT plugins are served as standard operators."""
+    """Return the model as it is served, with TensorRT plugins as standard operators."""
     if not plugin_nodes(load_skeleton(path)):
         return path
     model = load_model(path)

@@ -1,4 +1,4 @@
-"""The rewrites of `fix_graph`. Each edits a file in place, so it must be given a copy.
+"""The rewrites of `fix_graph`.
 
 A node is known by its first output. Whether a rewrite is needed, and whether it is equal, is decided elsewhere.
 """
@@ -9,11 +9,11 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
-from tritongen.graph.nodes import bodies_of, first_output, inferred, is_standard, nodes_of, reads, replace_nodes
-from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
+from tritongen.graph.nodes import first_output, inferred, is_standard, nodes_of, reads, replace_nodes
+from tritongen.graph.onnx_file import bodies_of, graphs_of, load_model, opset_of
 
 _WIDER: dict[int, int] = {TensorProto.UINT8: TensorProto.FLOAT, TensorProto.BOOL: TensorProto.INT32}
-"""Each holds every value of the narrow type. TensorRT 8 casts UINT8 only to a float."""
+"""Each wide type holds every value of the narrow type. TensorRT 8 casts UINT8 only to a float."""
 _MOVES_ONE_TENSOR = {
     *("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Slice", "Split", "Expand", "Tile"),
     *("Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Resize"),
@@ -29,8 +29,7 @@ def is_bare_squeeze(node: onnx.NodeProto) -> bool:
     return is_standard(node) and node.op_type == "Squeeze" and not any(node.input[1:]) and not node.attribute
 
 
-def give_axes(path: Path, axes_by_node: Mapping[str, Sequence[int]]) -> None:
-    model = load_model(path)
+def give_axes(model: onnx.ModelProto, axes_by_node: Mapping[str, Sequence[int]]) -> None:
     for graph in reversed(list(graphs_of(model.graph))):
         nodes = []
         for node in graph.node:
@@ -46,21 +45,23 @@ def give_axes(path: Path, axes_by_node: Mapping[str, Sequence[int]]) -> None:
             nodes.append(node)
         if len(nodes) > len(graph.node):
             replace_nodes(graph, nodes)
-    path.write_bytes(model.SerializeToString())
 
 
 def nodes_to_widen(path: Path, without_bool: Collection[str]) -> list[onnx.NodeProto]:
-    """The nodes that move UINT8 values to or from a Cast, and those that give BOOL to an operator that lacks it."""
+    """Return the nodes that move UINT8 values to or from a Cast, or that give BOOL to an operator that lacks it."""
     model, types = load_model(path), _element_types(path)
     nodes = [node for node in nodes_of(model.graph) if is_standard(node)]
     chosen = {first_output(n) for n in nodes if _moves_values(n) and types.get(_data(n)) == TensorProto.UINT8}
     if chosen and _still_has_uint8(model.graph, types, chosen):
         chosen = set()
     carried: set[str] = set()
-    for node in (node for node in nodes if types.get(_data(node)) == TensorProto.BOOL):
+    for node in nodes:
+        if types.get(_data(node)) != TensorProto.BOOL:
+            continue
         if node.op_type in without_bool or (_moves_values(node) and _data(node) in carried):
             chosen.add(first_output(node))
-            carried.update(node.output if _moves_values(node) else ())
+            if _moves_values(node):
+                carried.update(node.output)
     return [node for node in nodes if first_output(node) in chosen]
 
 
@@ -88,18 +89,16 @@ def _still_has_uint8(graph: onnx.GraphProto, types: Mapping[str, int], chosen: s
     )
 
 
-def widen(path: Path, chosen: Collection[str]) -> None:
-    """The chosen nodes run in a wider type. The Casts around them stay only where something needs the narrow one."""
-    model = load_model(path)
+def widen(model: onnx.ModelProto, path: Path, chosen: Collection[str]) -> None:
+    """Run the chosen nodes of the model from `path` in a wider type. Casts stay only where the narrow one is read."""
     _widen(model.graph, _element_types(path), set(chosen), {})
-    path.write_bytes(model.SerializeToString())
 
 
 def _widen(graph: onnx.GraphProto, types: Mapping[str, int], chosen: set[str], outer: Mapping[str, str]) -> None:
     wide = dict(outer)
-    """For a narrow tensor, the one with the same values in the wider type."""
+    """Maps a narrow tensor to the one with the same values in the wider type."""
     before_cast: dict[str, str] = {}
-    """For a tensor that is cast to UINT8, the one that it is cast from."""
+    """Maps a tensor that is cast to UINT8 to the one that it is cast from."""
     nodes: list[onnx.NodeProto] = []
     narrowed: set[str] = set()
     for node in graph.node:
@@ -123,12 +122,13 @@ def _widen(graph: onnx.GraphProto, types: Mapping[str, int], chosen: set[str], o
         if delays_cast:
             narrowed.add(node.input[0])
             node.input[0] = before_cast[node.input[0]]
-        for index, name in enumerate(() if delays_cast else list(node.input)):
-            if types.get(name) == narrow:
-                if name not in wide:
-                    wide[name] = f"{first_output(node)}__wide_input_{index}"
-                    nodes.append(_cast(name, wide[name], _WIDER[narrow]))
-                node.input[index] = wide[name]
+        else:
+            for index, name in enumerate(list(node.input)):
+                if types.get(name) == narrow:
+                    if name not in wide:
+                        wide[name] = f"{first_output(node)}__wide_input_{index}"
+                        nodes.append(_cast(name, wide[name], _WIDER[narrow]))
+                    node.input[index] = wide[name]
         nodes.append(node)
         for index, name in enumerate(list(node.output)):
             node.output[index] = f"{name}__wide"
@@ -137,7 +137,10 @@ def _widen(graph: onnx.GraphProto, types: Mapping[str, int], chosen: set[str], o
                 nodes.append(helper.make_node("Greater", [node.output[index], f"{name}__zero"], [name]))
             else:
                 nodes.append(_cast(node.output[index], name, narrow))
-                (before_cast if delays_cast else wide)[name] = node.output[index]
+                if delays_cast:
+                    before_cast[name] = node.output[index]
+                else:
+                    wide[name] = node.output[index]
                 narrowed.add(name)
     if wide != outer or narrowed:
         unused = narrowed - {value.name for value in graph.output}.union(*map(reads, nodes))
@@ -150,8 +153,9 @@ def _moves_values(node: onnx.NodeProto) -> bool:
 
 
 def _data(node: onnx.NodeProto) -> str:
-    """The input whose type the operator computes in."""
-    return str(next(iter(node.input[node.op_type == "Where" :]), ""))
+    """Return the input whose type the operator computes in."""
+    index = 1 if node.op_type == "Where" else 0
+    return str(node.input[index]) if index < len(node.input) else ""
 
 
 def _element_types(path: Path) -> dict[str, int]:

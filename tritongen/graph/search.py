@@ -37,7 +37,7 @@ class ProbeRun:
 
 
 class Search:
-    """`values` is the generating rule that worked, and stays empty if only the user's samples run."""
+    """Runs a model on trial inputs. `values` holds the rules that worked; it stays empty if only samples run."""
 
     def __init__(self, axes: Axes, session: Session, hints: Hints, samples: Sequence[Feed]) -> None:
         self.axes, self.session, self.hints, self.samples = axes, session, hints, samples
@@ -61,10 +61,10 @@ class Search:
             return ProbeRun(str(error))
         wrong = {}
         for tensor in self.session.outputs:
-            found = outputs[tensor.name].shape
-            if len(found) != len(tensor.shape):
-                wrong[tensor.name] = set(range(len(found)))
-            elif axes := {i for i, size in enumerate(tensor.shape) if size not in (-1, found[i])}:
+            shape = outputs[tensor.name].shape
+            if len(shape) != len(tensor.shape):
+                wrong[tensor.name] = set(range(len(shape)))
+            elif axes := {i for i, size in enumerate(tensor.shape) if size not in (-1, shape[i])}:
                 wrong[tensor.name] = axes
         for name, axes in wrong.items():
             self.misdeclared.setdefault(name, set()).update(axes)
@@ -99,7 +99,7 @@ class Search:
         return None
 
     def first_working(self, known: Spans) -> tuple[Sizes, ProbeRun]:
-        """Prefers sizes at which the outputs have their declared shapes, and values that give no NaN."""
+        """Find sizes and values that run, preferably with the declared output shapes and with no NaN."""
         errors: list[str] = []
         fallback: tuple[Sizes, ProbeRun, dict[str, Values]] | None = None
         rules = self.hints.value_rules(self.axes.inputs)
@@ -133,7 +133,7 @@ class Search:
         return all(not (t := self.attempt(sizes, seed)).error and t.finite for seed in range(1, draws + 1))
 
     def range_around(self, base: Sizes, free: Sequence[str]) -> Spans:
-        """A small and a large size that work, for axes with no given range. They move together."""
+        """Return a small and a large size that work, for axes with no given range. The axes move together."""
 
         def works(size: int, pick: Callable[[int, int], int]) -> bool:
             trial = self.attempt(base | {name: pick(size, base[name]) for name in free})

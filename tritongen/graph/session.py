@@ -34,7 +34,7 @@ class Session:
     def __init__(
         self, model: Path, subject: str, *, basic: bool = False, as_listed: bool = False, threads: int | None = None
     ) -> None:
-        """With `basic`, no operators are fused: fused Q/DQ kernels round differently on different CPUs.
+        """Load a model. With `basic`, nothing is fused: fused Q/DQ kernels round differently on different CPUs.
 
         With `as_listed`, the nodes run in the order of the file. Several threads may run one session at once.
         """
@@ -71,7 +71,7 @@ class Session:
 
 
 def _load(path: Path, options: Any) -> Any:
-    """A TensorRT plugin runs as standard operators, if it has a replacement."""
+    """Create a session. A TensorRT plugin runs as standard operators, if it has a replacement."""
     load = partial(
         onnxruntime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"], enable_fallback=False
     )
@@ -105,7 +105,7 @@ def _array(tensor: Tensor, value: Any) -> Array:
 
 
 def _plain(text: str) -> str:
-    """Without the status prefix and the C++ locations and signatures."""
+    """Return an error's text without the status prefix and the C++ locations and signatures."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", text)
     text = re.sub(r"\S*\.(?:cc|h):\d+ .{0,300}?::<lambda\(.*?\)> ", "", text)
     text = re.sub(r"\S*\.(?:cc|h):\d+ (?:[^()]{0,200}\(.*?\)(?: const)?(?: \[with .*?\])? |\w+ )", "", text)

@@ -7,7 +7,7 @@ import onnx
 
 from tritongen.errors import BadInput, suggest
 from tritongen.graph.declared import Declared
-from tritongen.graph.onnx_file import graphs_of
+from tritongen.graph.nodes import nodes_of
 from tritongen.records.interface import ShapeRange
 
 SIZE_OPERANDS: Mapping[str, tuple[int, ...]] = {
@@ -19,23 +19,8 @@ SIZE_OPERANDS: Mapping[str, tuple[int, ...]] = {
 }
 """For each operator, the positions of the inputs whose values decide the shape of its output."""
 _COMPUTE_SIZES = {
-    *(
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Mod",
-        "Neg",
-        "Abs",
-        "Min",
-        "Max",
-        "Floor",
-        "Ceil",
-        "Equal",
-        "Less",
-        "Greater",
-        "Where",
-    ),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Min", "Max", "Floor", "Ceil"),
+    *("Equal", "Less", "Greater", "Where"),
     *("Cast", "Identity", "Concat", "Gather", "Slice", "Split", "Reshape", "Squeeze", "Unsqueeze", "Expand"),
     *("ReduceProd", "ReduceSum", "ReduceMin", "ReduceMax"),
 }
@@ -46,7 +31,7 @@ _MOST_VALUES = 64
 def shape_tensors(
     model: onnx.ModelProto, inputs: Sequence[Declared], given: Mapping[str, ShapeRange], subject: str
 ) -> dict[str, ShapeRange | None]:
-    """Each with the range that was given for its values, if one was."""
+    """Return each shape tensor, with the range that was given for its values, if one was."""
     deciding = deciding_sizes(model)
     counts = {tensor.name: count for tensor in inputs if tensor.name in deciding and (count := _count(tensor))}
     for name, values in given.items():
@@ -61,20 +46,20 @@ def shape_tensors(
 
 
 def _count(tensor: Declared) -> int:
-    """The number of its values, or 0 if TensorRT cannot take it as a shape tensor."""
+    """Return the number of an input's values, or 0 if TensorRT cannot take it as a shape tensor."""
     sizes = [size for size in tensor.dims or () if isinstance(size, int)]
     is_short_list = tensor.dims == tuple(sizes) and len(sizes) <= 1 and math.prod(sizes) <= _MOST_VALUES
     return math.prod(sizes) if is_short_list and tensor.datatype in ("INT32", "INT64") else 0
 
 
 def deciding_sizes(model: onnx.ModelProto, operands: Mapping[str, tuple[int, ...]] = SIZE_OPERANDS) -> set[str]:
-    """The tensors from whose values a size is computed."""
-    nodes = [node for graph in graphs_of(model.graph) for node in graph.node]
+    """Return the tensors from whose values a size is computed."""
+    nodes = list(nodes_of(model.graph))
     producers = {name: node for node in nodes if node.op_type in _COMPUTE_SIZES for name in node.output}
     pending = [name for node in nodes for at, name in enumerate(node.input) if at in operands.get(node.op_type, ())]
-    found = set()
+    deciding = set()
     while pending:
-        if (name := pending.pop()) and name not in found:
-            found.add(name)
+        if (name := pending.pop()) and name not in deciding:
+            deciding.add(name)
             pending += producers[name].input if name in producers else ()
-    return found
+    return deciding

@@ -28,14 +28,15 @@ class LimitedAxes:
 
 
 def limited_axes(search: Search, base: Sizes, names: Sequence[str]) -> list[LimitedAxes]:
-    """Axes of one size are first tried together, since a file may give each input's length a name of its own."""
+    """Find the limited axes. Those of one size are first tried together, since a file may name one length twice."""
     groups: dict[int, list[str]] = defaultdict(list)
-    for name in (name for name in names if name not in search.dictated):
-        groups[base[name]].append(name)
-    found = [limited for group in groups.values() for limited in _survey_group(search, base, group)]
-    found += [limited for name in names if name in search.dictated for limited in _check_dictated(search, base, name)]
+    for name in names:
+        if name not in search.dictated:
+            groups[base[name]].append(name)
+    limits = [limited for group in groups.values() for limited in _survey_group(search, base, group)]
+    limits += [limited for name in names if name in search.dictated for limited in _check_dictated(search, base, name)]
     merged: dict[SizeRange, LimitedAxes] = {}
-    for limited in found:
+    for limited in limits:
         if limited.sizes.is_one_size and any(_changes_with_others(search, base, name) for name in limited.names):
             continue
         first = merged.setdefault(limited.sizes, replace(limited, names=[]))
@@ -66,7 +67,7 @@ def _survey(search: Search, base: Sizes, names: list[str]) -> list[LimitedAxes]:
 
 
 def _check_dictated(search: Search, base: Sizes, name: str) -> list[LimitedAxes]:
-    """A weight gives this axis its size, so one trial is enough to confirm it."""
+    """Confirm with one trial the size that a weight gives this axis."""
     size = base[name]
     larger = base | {name: size + 1}
     error = search.size_error(larger) if search.is_affordable(larger, base) else None
@@ -84,7 +85,12 @@ def _changes_with_others(search: Search, base: Sizes, name: str) -> bool:
     others = [other for other in base if other != name and other not in search.dictated]
     inner = [other for other in others if other not in search.axes.leading]
     nearest = sorted(others, key=lambda other: base[other] != base[name])[:_MOST_PARTNERS]
-    partners = [others, inner, *([one] for one in nearest), *([n for n in inner if n != one] for one in nearest)]
+    partners = [
+        others,
+        inner,
+        *([other] for other in nearest),
+        *([n for n in inner if n != other] for other in nearest),
+    ]
     for names in dict.fromkeys((name, *partner) for partner in partners if partner):
         for sizes in ({n: base[n] + 1 for n in names}, {n: 2 * base[n] for n in names}):
             if search.is_affordable(base | sizes, base) and not search.size_error(base | sizes):
@@ -93,7 +99,7 @@ def _changes_with_others(search: Search, base: Sizes, name: str) -> bool:
 
 
 def size_limit(axes: Axes, limited: LimitedAxes, given: Sequence[Spans], *, is_pinned: bool) -> SizeLimit:
-    """`given` holds the ranges that the user stated."""
+    """Describe a limit. `given` holds the ranges that the user stated."""
     sizes, places = limited.sizes, tuple(_places(axes, limited.names))
     message = f"The model declares {_places_text(places)} dynamic, but runs {_sizes_text(sizes)}. {limited.failure}"
     if not sizes.is_one_size:

@@ -41,12 +41,12 @@ class SizeSurvey:
 
     @property
     def first_failure(self) -> int:
-        """The nearest size that fails, above the usual size if there is one."""
+        """Return the nearest size that fails, above the usual size if there is one."""
         failed = [size for size, error in self.errors.items() if error]
         return min(failed, key=lambda size: (size < self.size, abs(size - self.size)))
 
     def runs(self, size: int) -> bool:
-        """A size that is too large to try neither runs nor counts as a failure."""
+        """Return whether a size runs. One that is too large to try neither runs nor counts as a failure."""
         sizes = self._base | dict.fromkeys(self._names, size)
         if size not in self.errors and self._search.is_affordable(sizes, self._base):
             self.errors[size] = self._search.size_error(sizes)

@@ -37,7 +37,7 @@ _BROADCAST = {"Add", "Sub", "Mul", "Div"}
 
 
 def size_inputs(model: onnx.ModelProto, inputs: Sequence[Declared]) -> list[str]:
-    """The scalars and lists among the inputs from whose values a size is computed."""
+    """Return the scalars and lists among the inputs from whose values a size is computed."""
     deciding = deciding_sizes(model, _OPERANDS)
     return [tensor.name for tensor in inputs if tensor.name in deciding and len(tensor.dims or ()) <= 1]
 
@@ -51,15 +51,17 @@ def declared_size_rules(model: onnx.ModelProto, inputs: Sequence[Declared]) -> d
     constants = Constants(model.graph)
     shapes = _known_shapes(model, constants)
     rules: dict[str, Values] = {}
-    for node in (node for node in model.graph.node if node.op_type in _OPERANDS):
-        sources = [traced_back(name, constants.producers, ("Cast", "Identity"))[0] for name in node.input]
-        given = {position: lists[name] for position, name in enumerate(sources) if name in lists}
-        if not given or node.output[0] not in shapes:
+    for node in model.graph.node:
+        if node.op_type not in _OPERANDS:
             continue
-        counts = {position: max(tensor.tensor.shape, default=1) for position, tensor in given.items()}
+        sources = [traced_back(name, constants.producers, ("Cast", "Identity"))[0] for name in node.input]
+        sent = {position: lists[name] for position, name in enumerate(sources) if name in lists}
+        if not sent or node.output[0] not in shapes:
+            continue
+        counts = {position: max(tensor.tensor.shape, default=1) for position, tensor in sent.items()}
         for position, values in _Solver(node, shapes, constants, counts).operands().items():
             if len(values) == counts.get(position):
-                tensor = given[position]
+                tensor = sent[position]
                 kind = "uniform" if tensor.datatype in FLOATS else "integers"
                 rule = Values.model_validate({"kind": kind, "categories": [[value] for value in values]})
                 rules.setdefault(tensor.name, rule)
@@ -133,7 +135,7 @@ class _Solver:
         return {}
 
     def _from_change(self) -> Mapping[int, Sequence[float]]:
-        """An axis of unknown size is left as it is."""
+        """Solve from how each axis changes. An axis of unknown size is left as it is."""
         kind, pairs = self._node.op_type, list(zip(self._before, self._after, strict=True))
         changes = [(old, new) if min(old, new) > 0 else (1, 1) for old, new in pairs]
         axes = attributes_of(self._node).get("axes", range(len(pairs)))
@@ -172,17 +174,17 @@ def _known(sizes: Sequence[int]) -> Sequence[int]:
 
 
 def _scale(old: int, new: int) -> float:
-    """The size is rounded down, so a scale that a float cannot hold exactly aims half a step higher."""
+    """Return a Resize's scale. Sizes are rounded down, so an inexact scale aims half a step higher."""
     return new / old if (new * 1024) % old == 0 else (new + 0.5) / old
 
 
 def _dropped_axes(whole: Shape, reduced: Shape, count: int, keeps_axes: bool) -> Sequence[int]:
-    """Later axes are preferred, since the first may count the rows of a batch."""
+    """Return the axes that were reduced. Later ones are preferred, since the first may count the rows of a batch."""
     for axes in combinations(reversed(range(len(whole))), count):
         if keeps_axes:
             left = [1 if axis in axes else size for axis, size in enumerate(whole)]
         else:
             left = [size for axis, size in enumerate(whole) if axis not in axes]
-        if len(left) == len(reduced) and all(size in (-1, own) for own, size in zip(left, reduced, strict=True)):
+        if len(left) == len(reduced) and all(size in (-1, wanted) for wanted, size in zip(left, reduced, strict=True)):
             return sorted(axes)
     return []

@@ -45,7 +45,7 @@ def _stripped(content: mmap.mmap, start: int, end: int, paths: dict[int, Any]) -
 
 
 def _fields(content: mmap.mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's number, its start, the start of its value, and its end."""
+    """Yield each field's number, its start, the start of its value, and its end."""
     while position < end:
         key, body = _varint(content, position)
         if key & 7 == 2:

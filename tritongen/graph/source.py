@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit, urlunsplit
 
 from tritongen.errors import BadInput, Unavailable
@@ -20,6 +21,9 @@ from tritongen.files.verified import verified_folder
 from tritongen.pretrained.model import is_pretrained, open_pretrained
 from tritongen.progress import log
 from tritongen.records.interface import GraphEdits
+
+if TYPE_CHECKING:
+    import onnx
 
 MODEL_FILE = "model.onnx"
 
@@ -63,25 +67,29 @@ def open_source(location: str, sha256: str | None = None) -> Source:
     if needed:
         from tritongen.graph.onnx_file import check_external_files
 
-        for name in needed if url else ():
-            _fetch(_sibling(location, name), name, path.parent, None)
+        if url:
+            for name in needed:
+                _fetch(_sibling(location, name), name, path.parent, None)
         check_external_files(path, needed)
         digest = digest_of([digest, {name: file_digest(path.parent / name) for name in needed}])
     return Source(shown, path, tuple(needed), digest)
 
 
-def cached_copy(source: Source, key: str, edit: Callable[[Path], None]) -> Source:
-    """`edit` changes the copy's file in place. `key` stands for the result, and becomes its digest."""
+def cached_copy(source: Source, key: str, edit: Callable[["onnx.ModelProto"], object]) -> Source:
+    """Return a cached copy that `edit` has changed. `key` stands for the result, and becomes its digest."""
 
     def fill(folder: Path) -> None:
+        from tritongen.graph.onnx_file import editing
+
         source.copy_to(folder)
-        edit(folder / MODEL_FILE)
+        with editing(folder / MODEL_FILE) as model:
+            edit(model)
 
     return Source(source.location, verified_folder("models", key, fill) / MODEL_FILE, source.external, key)
 
 
 def edited(source: Source, edits: GraphEdits) -> Source:
-    """A cached copy of `source` with `edits` made; `source` itself where there are none.
+    """Return a cached copy with `edits` made, or `source` itself where there are none.
 
     This is also the reference of a validation, so it leaves out `widened`, which must change no answer.
     """
@@ -89,13 +97,12 @@ def edited(source: Source, edits: GraphEdits) -> Source:
     if edits == GraphEdits():
         return source
 
-    def edit(path: Path) -> None:
+    def edit(model: "onnx.ModelProto") -> None:
         from tritongen.graph.declared import redeclare
         from tritongen.graph.rewrites import give_axes
 
-        if edits.squeeze_axes:
-            give_axes(path, edits.squeeze_axes)
-        redeclare(path, edits)
+        give_axes(model, edits.squeeze_axes)
+        redeclare(model, edits)
 
     # Stored recipes hold this key, so newer fields count only where they are used.
     stated = edits.model_dump(include={"ir_version", "shapes"}) | edits.model_dump(exclude_defaults=True)
@@ -104,21 +111,21 @@ def edited(source: Source, edits: GraphEdits) -> Source:
 
 
 def widened(source: Source, nodes: Sequence[str]) -> Source:
-    """A cached copy in which these nodes run in a wider type; `source` itself where there are none."""
+    """Return a cached copy in which these nodes run in a wider type, or `source` itself where there are none."""
     if not nodes:
         return source
 
-    def edit(path: Path) -> None:
+    def edit(model: "onnx.ModelProto") -> None:
         from tritongen.graph.rewrites import widen
 
-        widen(path, nodes)
+        widen(model, source.path, nodes)
 
     key = digest_of([source.digest, "widened", list(nodes)])
     return cached_copy(source, key, edit)
 
 
 def fetched(url: str, name: str) -> Path:
-    """A cached download of a file that goes with a model."""
+    """Return a cached download of a file that goes with a model."""
     return _fetch(url, name, _download_folder(url), None)
 
 
@@ -149,7 +156,7 @@ def _sibling(url: str, name: str) -> str:
 
 
 def _fetch(url: str, name: str, folder: Path, sha256: str | None) -> Path:
-    """A pinned file is never fetched twice. Any other is revalidated, where the server gave an ETag."""
+    """Download a file. A pinned one is never fetched twice; any other is revalidated, if the server gave an ETag."""
     from filelock import FileLock
 
     from tritongen.files.download import download

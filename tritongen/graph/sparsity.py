@@ -29,15 +29,20 @@ class WeightedLayer:
 def weighted_layers(model: onnx.ModelProto, folder: Path) -> Iterator[WeightedLayer]:
     weights = weight_tensors(model.graph)
     producers = {name: node for node in model.graph.node for name in node.output}
-    for node in (n for n in model.graph.node if n.op_type in ("Conv", "MatMul", "Gemm") and len(n.input) > 1):
+    for node in model.graph.node:
+        if node.op_type not in ("Conv", "MatMul", "Gemm") or len(node.input) < 2:
+            continue
         name, steps = traced_back(node.input[1], producers, _SEEN_THROUGH)
         if name not in weights or len(weights[name].dims) < 2 or weights[name].data_type in _PACKED_TYPES:
             continue
         array = read_weight(weights[name], folder)
-        for step in (step for step in reversed(steps) if step.op_type == "Transpose"):
-            array = array.transpose(next((list(attribute.ints) for attribute in step.attribute), None))
-        summed = 1 if node.op_type == "Conv" else attribute(node, "transB", 0) if node.op_type == "Gemm" else -2
-        produced = 0 if node.op_type == "Conv" else 1 - summed if node.op_type == "Gemm" else -1
+        for step in reversed(steps):
+            if step.op_type == "Transpose":
+                array = array.transpose(next((list(attribute.ints) for attribute in step.attribute), None))
+        if node.op_type == "Conv" or attribute(node, "transB", 0):
+            summed, produced = 1, 0
+        else:
+            summed, produced = -2, -1
         quantized = any(step.op_type == "DequantizeLinear" for step in steps)
         channels = array.shape[summed], array.shape[produced]
         yield WeightedLayer(

@@ -1,6 +1,6 @@
 """A Squeeze without axes drops every axis of size 1, so a single row loses its batch axis.
 
-The axes that it was meant to drop are found by running the model where its outputs have their declared shapes.
+The axes that it was meant to drop are shapes_by_feed by running the model where its outputs have their declared shapes.
 """
 
 import math
@@ -19,7 +19,7 @@ from tritongen.graph.axes import Sizes, Spans
 from tritongen.graph.corrections import FIX_GRAPH, fixed
 from tritongen.graph.equality import check_equal
 from tritongen.graph.nodes import first_output, inferred, known_shape, label, nodes_of
-from tritongen.graph.onnx_file import load_model
+from tritongen.graph.onnx_file import editing, load_model
 from tritongen.graph.probe_request import ProbeRequest
 from tritongen.graph.rewrites import give_axes, is_bare_squeeze
 from tritongen.graph.search import ProbeRun, Search
@@ -45,7 +45,7 @@ class _SizedRun:
 def bare_squeezes(
     source: Source, model: onnx.ModelProto, search: Search, base: Sizes, stated: Sequence[Spans], request: ProbeRequest
 ) -> tuple[SqueezeAxes, Finding | None, SqueezeHarm | None]:
-    """With `fix_graph`, the axes to give each such node. Without it, the harm that they do."""
+    """Return the axes to give each Squeeze that has none, or without `fix_graph`, the harm that such nodes do."""
     nodes = {first_output(node): label(node) for node in nodes_of(model.graph) if is_bare_squeeze(node)}
     if not nodes or not search.axes.names:
         return {}, None, None
@@ -55,18 +55,21 @@ def bare_squeezes(
     harmed = [trial for trial in trials if trial.axes_of_one and not trial.is_right]
     harmed += [trial for trial in right if trial.axes_of_one and trial.axes_of_one == search.axes.leading][:1]
     shapes = _input_shapes(source, list(nodes), [trial.feed for trial in right]) if right else [{}]
-    axes = {name: _always_one([found[name] for found in shapes if name in found]) for name in shapes[0]}
+    axes = {name: _always_one([by_node[name] for by_node in shapes if name in by_node]) for name in shapes[0]}
     if not axes:
         return {}, None, None
     with scratch_folder() as folder:
         source.copy_to(folder)
-        give_axes(folder / MODEL_FILE, axes)
+        with editing(folder / MODEL_FILE) as copy:
+            give_axes(copy, axes)
         if request.fix_graph:
             rewrite = f"give {', '.join(f'{nodes[name]} the axes {list(axes[name])}' for name in axes)}"
             check_equal(source.path, folder / MODEL_FILE, [trial.feed for trial in right], request.name, rewrite)
             return axes, fixed(request.name, [f"{nodes[name]} has the axes {list(axes[name])}" for name in axes]), None
         session = Session(folder / MODEL_FILE, request.name)
-    for trial in (trial for trial in harmed if _is_mended(session, trial.feed, right[0].run)):
+    for trial in harmed:
+        if not _is_mended(session, trial.feed, right[0].run):
+            continue
         for name in axes:  # One at a time, since the nodes after the first that drops too much may fail.
             if _ones(_input_shapes(source, [name], [trial.feed])[0].get(name, ())) not in ((), axes[name]):
                 return {}, *_harm(nodes[name], axes[name], trial, right[0].run, search, stated)
@@ -74,14 +77,16 @@ def bare_squeezes(
 
 
 def _trials(search: Search, base: Sizes) -> list[_SizedRun]:
-    """With several rows, with one, and with each other dynamic axis at 1 and at twice its usual size."""
+    """Run the model with several rows, with one, and with each other dynamic axis at 1 and at twice its usual size."""
     leading = search.axes.leading
     feeds: list[tuple[Feed, Sequence[str]]] = []
     if search.values:
         usual = base | {name: max(2, base[name]) for name in leading}
         feeds += [(search.feed(usual), ()), (search.feed(usual | dict.fromkeys(leading, 1), 1), leading)]
         feeds += [(search.feed(base, 2), ())]
-        for name in (name for name in search.axes.names if name not in leading and name not in search.dictated):
+        for name in search.axes.names:
+            if name in leading or name in search.dictated:
+                continue
             feeds += [(search.feed(usual | {name: 1}, 3), [name]), (search.feed(base | {name: 2 * base[name]}, 4), ())]
     for sample in search.samples[:_SAMPLES_TRIED]:
         is_row = leading and all(array.shape[:1] == (1,) for array in sample.values())
@@ -108,14 +113,14 @@ def _trials(search: Search, base: Sizes) -> list[_SizedRun]:
 
 
 def _input_shapes(source: Source, squeezes: Sequence[str], feeds: Sequence[Feed]) -> list[dict[str, Shape]]:
-    """For each feed, the shape that each of these nodes is given. Inside a body, only inference can tell."""
+    """Return, for each feed, the shape that each of these nodes is given. Inside a body, only inference can tell."""
     model = load_model(source.path)
     inputs = {first_output(node): node.input[0] for node in nodes_of(model.graph) if first_output(node) in squeezes}
     places = {first_output(node): index for index, node in enumerate(model.graph.node) if first_output(node) in inputs}
-    found: list[dict[str, Shape | None]] = []
+    shapes_by_feed: list[dict[str, Shape | None]] = []
     for feed in feeds:
         types = inferred(source.path, shapes_of(feed)) if len(places) < len(inputs) else {}
-        found.append({name: known_shape(types.get(tensor)) for name, tensor in inputs.items()})
+        shapes_by_feed.append({name: known_shape(types.get(tensor)) for name, tensor in inputs.items()})
     if places:
         del model.graph.node[max(places.values()) :], model.graph.output[:]
         for name in places:
@@ -125,15 +130,15 @@ def _input_shapes(source: Source, squeezes: Sequence[str], feeds: Sequence[Feed]
             source.copy_to(folder)
             (folder / MODEL_FILE).write_bytes(model.SerializeToString())
             session = Session(folder / MODEL_FILE, source.location)
-        for feed, shapes in zip(feeds, found, strict=True):
+        for feed, shapes in zip(feeds, shapes_by_feed, strict=True):
             with suppress(RunError):
                 outputs = session.run(feed)
                 shapes |= {name: tuple(outputs[f"{name}__shape"].tolist()) for name in places}
-    return [{name: shape for name, shape in shapes.items() if shape is not None} for shapes in found]
+    return [{name: shape for name, shape in shapes.items() if shape is not None} for shapes in shapes_by_feed]
 
 
 def _always_one(shapes: Sequence[Shape]) -> tuple[int, ...]:
-    """The first shape is that of the largest trial. An earlier Squeeze may have given the others another rank."""
+    """Return the axes that are always 1. The largest trial is first; an earlier Squeeze may change the others' rank."""
     alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
     return tuple(axis for axis in _ones(shapes[0]) if all(shape[axis] == 1 for shape in alike))
 

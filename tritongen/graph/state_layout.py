@@ -37,7 +37,7 @@ class StateLayout:
 
     @property
     def obstacle(self) -> str | None:
-        """Why the steps of several sequences cannot share a batch, if the declarations show that."""
+        """Return why the steps of several sequences cannot share a batch, if the declarations show that."""
         for tensor in [*self._sent, *(self._inputs[control.name] for control in self._asked.controls)]:
             if not tensor.dims:
                 return f"input '{tensor.name}' is a scalar"
@@ -46,7 +46,7 @@ class StateLayout:
         return next((f"state '{name}' has no batch axis" for name, a in self._batch_axes.items() if a is None), None)
 
     def served(self, edits: GraphEdits, *, batches: bool) -> tuple[GraphEdits, ProbeRequest]:
-        """The edits that make the served copy, and the request to probe that copy with."""
+        """Return the edits that make the served copy, and the request to probe that copy with."""
         rows = (self._sent[0].dims or ())[0] if batches else None
         by_input, by_output = (sorted(self._asked.states, key=key) for key in (lambda s: s.input, lambda s: s.output))
         states, adapters = [], [self._control(control, rows) for control in self._asked.controls]
@@ -74,9 +74,9 @@ class StateLayout:
 
     def _check_names(self) -> None:
         states, name = self._asked.states, self._request.name
-        given = [*(state.input for state in states), *(control.name for control in self._asked.controls)]
+        claimed = [*(state.input for state in states), *(control.name for control in self._asked.controls)]
         for role, names, known in (
-            ("input", given, self._inputs),
+            ("input", claimed, self._inputs),
             ("output", [s.output for s in states], self._outputs),
         ):
             for tensor, count in Counter(names).items():
@@ -86,11 +86,12 @@ class StateLayout:
                 if count > 1:
                     message = f"`state` and `controls` name the {role} '{tensor}' twice."
                     raise BadInput("state-invalid", name, message, "Give it one role.")
-        if len(given) == len(self._inputs):
+        if len(claimed) == len(self._inputs):
             message = "`state` and `controls` take every input, which leaves none for clients."
             raise BadInput("state-invalid", name, message, "Export the model with another input.")
-        for kind in (kind for kind, count in Counter(c.kind for c in self._asked.controls).items() if count > 1):
-            message = f"Two inputs are the control '{kind}', and Triton gives it to only one."
+        kinds = Counter(control.kind for control in self._asked.controls)
+        if repeated := [kind for kind, count in kinds.items() if count > 1]:
+            message = f"Two inputs are the control '{repeated[0]}', and Triton gives it to only one."
             raise BadInput("state-invalid", name, message, "Export the model with one input for it.")
         for state in states:
             types = self._inputs[state.input].datatype, self._outputs[state.output].datatype
@@ -112,7 +113,9 @@ class StateLayout:
 
     def _stated_shape(self, state: State) -> tuple[int, ...] | None:
         sizes = next((profile[state.input] for profile in self._request.profiles if state.input in profile), None)
-        shape = sizes.min if sizes else decoded(state.initial).shape if state.initial else None
+        shape = sizes.min if sizes else None
+        if not sizes and state.initial:
+            shape = decoded(state.initial).shape
         dims = self._dims(state.input)
         pairs = zip(dims, shape or (), strict=False)
         if shape is not None and len(shape) == len(dims) and all(isinstance(d, str) or d == size for d, size in pairs):
@@ -123,12 +126,14 @@ class StateLayout:
         return None
 
     def _shape(self, state: State) -> tuple[int, ...]:
-        """Of one sequence's state, as the source has it."""
+        """Return the shape of one sequence's state, as the source has it."""
         dims, stated, shape = self._dims(state.input), self._stated_shape(state), []
         next_dims = self._outputs[state.output].dims or ()
         for axis, dim in enumerate(dims):
-            known = [1] * (axis == self._batch_axes[state.input]) + [dim, *next_dims[axis : axis + 1]]
-            size = next((size for size in [*known, *(stated or ())[axis : axis + 1]] if isinstance(size, int)), 0)
+            known = [dim, *next_dims[axis : axis + 1], *(stated or ())[axis : axis + 1]]
+            size = next((size for size in known if isinstance(size, int)), 0)
+            if axis == self._batch_axes[state.input]:
+                size = 1
             if not size:
                 message = f"Triton keeps a state of one size, and axis {axis} of '{state.input}', '{dim}', has none."
                 remedy = f"If its size stays the same, give its shape under `shapes`. If it grows: {_AS_INPUT}"
@@ -166,7 +171,7 @@ class StateLayout:
         return State(input=state.input, output=output, shape=served, initial=initial), into, out_of
 
     def _initial(self, name: str, initial: str, shape: tuple[int, ...]) -> str:
-        """Moving an axis of size 1 leaves the values in their order, so they suit the served shape too."""
+        """Check and encode an initial state. Moving an axis of size 1 keeps the order, so it suits the served shape."""
         array = decoded(initial)
         if np.squeeze(array).shape != tuple(size for size in shape if size != 1) or array.dtype.kind not in "fiub":
             message = (
@@ -187,7 +192,7 @@ class StateLayout:
             served_name=tensor.name,
             datatype=tensor.datatype if tensor.datatype in types else types[0],
             dims=served,
-            reshape=None if len(dims) == len(served) else (-1, *[1] * len(dims))[: len(dims)],
+            reshape=None if len(dims) == len(served) else tuple(1 if axis else -1 for axis in range(len(dims))),
         )
 
     def _changes(self, adapter: Adapter) -> bool:
@@ -197,7 +202,9 @@ class StateLayout:
 
 
 def check_state_sizes(subject: str, sequencing: Sequencing, feed: Feed, outputs: Feed) -> None:
-    for state in sequencing.states if not sequencing.is_configured else ():
+    if sequencing.is_configured:
+        return
+    for state in sequencing.states:
         before, after = feed[state.input].shape, outputs[state.output].shape
         if before != after:
             message = (

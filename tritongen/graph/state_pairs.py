@@ -20,7 +20,7 @@ def carried_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> di
 
 
 def _named_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> dict[str, str]:
-    """By input name, as in `h0` and `hn`, `state` and `stateN`, or `past_key_values.0.key` and `present.0.key`."""
+    """Pair inputs with outputs: `h0` and `hn`, `state` and `stateN`, or `past_key_values.0.key` and `present.0.key`."""
     pairs: dict[str, str] = {}
     for tensor in inputs:
         stems = _stems(tensor.name, _BEFORE, "0i")
@@ -33,7 +33,7 @@ def _named_pairs(inputs: Sequence[Declared], outputs: Sequence[Declared]) -> dic
 def crossed_state(
     subject: str, states: Sequence[State], inputs: Sequence[Declared], outputs: Sequence[Declared]
 ) -> Finding | None:
-    """The reference is stepped with the pairs that were given, so only the names can show that those are wrong."""
+    """Warn of pairs that contradict the names. No comparison shows that, since the reference uses the same pairs."""
     named = _named_pairs(inputs, outputs)
     crossed = [state for state in states if named.get(state.input, state.output) != state.output]
     if not crossed:
@@ -50,7 +50,7 @@ def state_suggestion(subject: str, pairs: dict[str, str]) -> Finding:
 
 
 def _stems(name: str, words: str, last_letters: str) -> set[str]:
-    """The name without each of the ways in which it may say when its value holds."""
+    """Return the name without each of the ways in which it may say when its value holds."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
     bare = re.sub(rf"(?<![a-z])(?:{words})(?![a-z])", "", spaced)
     stem = re.sub(r"[\W_]+", "", bare)

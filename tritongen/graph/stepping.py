@@ -20,7 +20,7 @@ ALONE = Mark(1, start=True, end=True)
 
 
 def encoded(array: Array) -> str:
-    """As `State.initial` holds it."""
+    """Encode an array as `State.initial` holds it."""
     content = io.BytesIO()
     np.save(content, array, allow_pickle=False)
     return base64.b64encode(content.getvalue()).decode()
@@ -49,11 +49,11 @@ class Stepper:
         self._held: dict[int, Feed] = {}
 
     def run(self, feed: Feed, mark: Mark | None = None) -> Feed:
-        """Without a mark, the request is a sequence of its own."""
+        """Run one step. Without a mark, the request is a sequence of its own."""
         return self._step(feed, mark or ALONE)[1]
 
     def completed(self, samples: Iterable[tuple[Labelled, Mark]]) -> Iterator[Labelled]:
-        """Each sample with the state and the controls that the model gets beside it."""
+        """Yield each sample with the state and the controls that the model gets beside it."""
         return (Labelled(self._step(sample.feed, mark)[0], sample.labels) for sample, mark in samples)
 
     def _step(self, feed: Feed, mark: Mark) -> tuple[Feed, Feed]:
@@ -65,7 +65,9 @@ class Stepper:
 
     def _controls(self, mark: Mark) -> Feed:
         feed = {}
-        for control in (control for control in self._sequencing.controls if control.name in self._inputs):
+        for control in self._sequencing.controls:
+            if control.name not in self._inputs:
+                continue
             tensor, flags = self._inputs[control.name], {"start": mark.start, "end": mark.end, "ready": True}
             value = control.false_true[flags[control.kind]] if control.kind in flags else mark.id
             filling = str(value) if tensor.datatype == "BYTES" else value
@@ -92,7 +94,7 @@ def whole_dataset(
     targets: Path | None = None,
     outputs: Sequence[Tensor] = (),
 ) -> Dataset:
-    """Samples with every input. The files of a stateful model hold what clients send, and `run` gives the rest."""
+    """Return samples with every input. A stateful model's files hold what clients send, and `run` gives the rest."""
     if sequencing is None:
         return Dataset(samples, inputs, targets, outputs)
     sent = [tensor for tensor in inputs if tensor.name not in sequencing.inputs]

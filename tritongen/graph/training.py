@@ -8,7 +8,8 @@ import onnx.inliner
 
 from tritongen.findings import Finding, listed
 from tritongen.graph.constants import Constants, attributes_of
-from tritongen.graph.nodes import bodies_of, is_standard, label
+from tritongen.graph.nodes import is_standard, label
+from tritongen.graph.onnx_file import bodies_of
 from tritongen.graph.weights import attribute
 
 _NODES_NAMED = 3
@@ -34,7 +35,7 @@ def training_mode(model: onnx.ModelProto, subject: str) -> Finding | None:
 
 
 def _with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A function may get its mode from its caller, as an input or an attribute."""
+    """Inline the functions that matter. A function may get its mode from its caller, as an input or an attribute."""
     if any(node.op_type in _EFFECTS or bodies_of(node) for function in model.functions for node in function.node):
         with suppress(RuntimeError, onnx.checker.ValidationError):
             return onnx.inliner.inline_local_functions(model)

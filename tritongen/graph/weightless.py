@@ -6,26 +6,26 @@ from collections.abc import Iterator
 import onnx
 from onnx import helper
 
-from tritongen.graph.onnx_file import graphs_of, tensors_of
+from tritongen.graph.onnx_file import bodies_of, external_tensors, graphs_of
 from tritongen.graph.skeleton import has_data
 
 
-def nodes_of(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Those of the graph, of its If, Loop and Scan bodies, and of the functions that it calls."""
+def reachable_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Yield the nodes of the graph, of its bodies, and of the functions that it calls."""
     uncalled = {(function.domain, function.name, function.overload): function for function in model.functions}
     pending = [model.graph.node]
     for nodes in pending:
         for node in nodes:
             yield node
-            pending += [attribute.g.node for attribute in node.attribute if attribute.type == attribute.GRAPH]
+            pending += [body.node for body in bodies_of(node)]
             if uncalled and (function := uncalled.pop((node.domain, node.op_type, node.overload), None)):
                 pending.append(function.node)
 
 
 def lacks_attribute_data(model: onnx.ModelProto) -> bool:
-    """A skeleton also drops a large tensor that is a node's setting, such as the thresholds of a forest."""
+    """Return whether a skeleton has dropped a large tensor that is a node's setting, such as a forest's thresholds."""
     return any(
-        attribute.type == attribute.TENSOR and _is_absent(attribute.t)
+        _is_absent_value(attribute)
         for node in model.graph.node
         if node.op_type != "Constant"
         for attribute in node.attribute
@@ -33,7 +33,7 @@ def lacks_attribute_data(model: onnx.ModelProto) -> bool:
 
 
 def weightless(model: onnx.ModelProto) -> onnx.ModelProto | None:
-    """A copy in which each weight that is not in memory is an input. None if one cannot be made so."""
+    """Return a copy in which each weight that is not in memory is an input. None if one cannot be made so."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     declared = {value.name for value in copy.graph.input}
@@ -45,13 +45,13 @@ def weightless(model: onnx.ModelProto) -> onnx.ModelProto | None:
                 _rename(graph, name, outer)
             if outer not in declared:
                 copy.graph.input.append(helper.make_tensor_value_info(outer, tensor.data_type, tensor.dims))
-    if any(tensor.data_location == tensor.EXTERNAL for tensor in tensors_of(copy)):
+    if external_tensors(copy):
         return None
-    for node in (node for node in nodes_of(copy) if node.op_type == "StringNormalizer"):
-        # This machine's locales say nothing of the server's.
-        kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
-        del node.attribute[:]
-        node.attribute.extend([*kept, helper.make_attribute("locale", "C")])
+    for node in reachable_nodes(copy):
+        if node.op_type == "StringNormalizer":  # This machine's locales say nothing of the server's.
+            kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
+            del node.attribute[:]
+            node.attribute.extend([*kept, helper.make_attribute("locale", "C")])
     return copy
 
 
@@ -77,7 +77,7 @@ def _is_absent_value(attribute: onnx.AttributeProto) -> bool:
 
 def _rename(body: onnx.GraphProto, old: str, new: str) -> None:
     for graph in graphs_of(body):
-        for node in (node for node in graph.node if old in node.input):
+        for node in graph.node:
             node.input[:] = [new if name == old else name for name in node.input]
         if any(value.name == old for value in graph.output):  # A body may not return an outer value as it is.
             graph.node.append(helper.make_node("Identity", [new], [old]))

@@ -6,30 +6,19 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, shape_inference
 
+from tritongen.graph.nodes import label
 from tritongen.graph.onnx_file import opset_of
 from tritongen.graph.skeleton import has_data
+from tritongen.graph.weights import weight_tensors
 from tritongen.records.base import Shape
 
 _ROW_BY_ROW = {
-    *(
-        "Cast",
-        "Identity",
-        "Relu",
-        "LeakyRelu",
-        "Sigmoid",
-        "Tanh",
-        "Gelu",
-        "Erf",
-        "Exp",
-        "Log",
-        "Sqrt",
-        "Abs",
-        "Neg",
-        "Clip",
-    ),
+    *("Cast", "Identity", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "Gelu"),
+    *("Erf", "Exp", "Log", "Sqrt", "Abs", "Neg", "Clip"),
     *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "BatchNormalization", "Dropout"),
     *("QuantizeLinear", "DequantizeLinear"),
 }
+_INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Greater", "Less", "Equal", "MatMul", "Gemm"}
 _ALONG_AN_AXIS = {"Softmax", "LogSoftmax", "CumSum", "LayerNormalization", "LpNormalization"}
 _SUMMARIES = {"ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSumSquare", "ReduceLogSumExp"}
@@ -46,6 +35,8 @@ class Inferred:
 
 @dataclass(frozen=True)
 class Sign:
+    """A node that suggests that the model cannot be batched."""
+
     node: str
     effect: str
     is_certain: bool
@@ -74,11 +65,7 @@ def infer(model: onnx.ModelProto) -> Inferred:
 
 
 def constants_of(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
-    found = {tensor.name: tensor for tensor in model.graph.initializer}
-    found |= {
-        n.output[0]: n.attribute[0].t for n in model.graph.node if n.op_type == "Constant" and n.attribute and n.output
-    }
-    return {name: tensor for name, tensor in found.items() if has_data(tensor)}
+    return {name: tensor for name, tensor in weight_tensors(model.graph).items() if has_data(tensor)}
 
 
 def beyond_fp16(model: onnx.ModelProto) -> list[str]:
@@ -88,21 +75,21 @@ def beyond_fp16(model: onnx.ModelProto) -> list[str]:
     ]
 
 
-def node_label(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} node '{node.name or next(iter(node.output), '')}'"
-
-
 def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, Shape]) -> list[Sign]:
-    """Follows the batch axis from the inputs for as long as it is certain to come first, and no further."""
+    """Follow the batch axis from the inputs for as long as it is certain to come first, and no further."""
     rows, constants, signs = set(inputs), constants_of(model), []
-    for node in (node for node in model.graph.node if node.input and node.output):
-        kind, first, label = node.op_type, node.input[0], node_label(node)
+    for node in model.graph.node:
+        if not node.input or not node.output:
+            continue
+        kind, first = node.op_type, node.input[0]
         attributes = {attribute.name: list(attribute.ints) or [attribute.i] for attribute in node.attribute}
         second = constants.get(node.input[1]) if len(node.input) > 1 else None
-        given = numpy_helper.to_array(second).ravel().tolist() if second and second.data_type in (6, 7) else None
+        operand = (
+            numpy_helper.to_array(second).ravel().tolist() if second and second.data_type in _INDEX_TYPES else None
+        )
         rank = len(shapes.get(first, ()))
         if kind == "DynamicQuantizeLinear" and first not in constants:
-            signs.append(Sign(label, "takes one scale from the whole batch, so rows change each other", False))
+            signs.append(Sign(label(node), "takes one scale from the whole batch, so rows change each other", False))
         elif kind in _BROADCASTING:
             carriers = [name for name in node.input[: 1 if kind in ("MatMul", "Gemm") else 2] if name in rows]
             widest = max(len(shapes.get(name, (0,) * 9)) for name in node.input if name)
@@ -116,17 +103,19 @@ def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, 
             or (kind == "Transpose" and attributes.get("perm", [1])[0] == 0)
         ):
             rows.add(node.output[0])
-        elif kind == "Reshape" and given and given[0] > 0:
-            fails = min(given) > 0 and min(shapes.get(first, (0, 0))[1:], default=1) > 0
-            signs.append(Sign(label, f"has a first axis of {given[0]} baked into its shape {given}", fails, fails))
+        elif kind == "Reshape" and operand and operand[0] > 0:
+            fails = min(operand) > 0 and min(shapes.get(first, (0, 0))[1:], default=1) > 0
+            signs.append(
+                Sign(label(node), f"has a first axis of {operand[0]} baked into its shape {operand}", fails, fails)
+            )
         elif kind in _SUMMARIES or kind in _ALONG_AN_AXIS:
             default = [1 if opset_of(model) < 13 and "max" in kind else -1] if kind in _ALONG_AN_AXIS else None
-            axes = attributes.get("axes") or attributes.get("axis") or given or default
+            axes = attributes.get("axes") or attributes.get("axis") or operand or default
             is_whole = axes is None and len(node.input) == 1 and not attributes.get("noop_with_empty_axes", [0])[0]
             if is_whole or {0, -rank} & set(axes or ()):
-                signs.append(Sign(label, "computes across the batch axis, so rows change each other", True))
+                signs.append(Sign(label(node), "computes across the batch axis, so rows change each other", True))
             elif axes and rank:
                 rows.add(node.output[0])
         elif kind in ("NonZero", "NonMaxSuppression", "Unique"):
-            signs.append(Sign(label, "gives one row for each find, not for each input row", False))
+            signs.append(Sign(label(node), "gives one row for each find, not for each input row", False))
     return signs

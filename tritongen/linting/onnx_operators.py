@@ -1,19 +1,16 @@
 """A graph's operators against what ONNX Runtime has: their names, their types, and the locale that they need."""
 
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import onnx
-from onnx import shape_inference
 
 from tritongen.graph.load_errors import NO_KERNEL
-from tritongen.graph.onnx_file import graphs_of
+from tritongen.graph.nodes import inferred_types, label
 from tritongen.graph.session import RunError
-from tritongen.graph.weightless import nodes_of
+from tritongen.graph.weightless import reachable_nodes
 from tritongen.linting.model import LintedModel
-from tritongen.linting.onnx_graph import node_label
 from tritongen.linting.onnx_trial import Trial
 from tritongen.linting.plugins import PLUGIN_DOMAIN
 from tritongen.runtimes.release_runtime import OnnxRuntime, onnxruntime_of
@@ -25,30 +22,33 @@ _MOST_REPORTED = 5
 
 
 def check_release_and_locale(model: LintedModel, proto: onnx.ModelProto, path: Path) -> None:
-    """What a graph that loads on this machine may still lack on the server."""
-    nodes, release = list(nodes_of(proto)), model.target.release
-    for node in (node for node in nodes if node.op_type == "StringNormalizer"):
-        _check_locale(model, node, path)
-    if not release or not release.onnxruntime:
+    """Check what a graph that loads on this machine may still lack on the server."""
+    nodes, triton_release = list(reachable_nodes(proto)), model.target.release
+    for node in nodes:
+        if node.op_type == "StringNormalizer":
+            _check_locale(model, node, path)
+    if not triton_release or not triton_release.onnxruntime:
         return
-    version = release.onnxruntime
+    version = triton_release.onnxruntime
     newer = {n.op_type for n in nodes if n.domain == "com.microsoft" and lacks_contrib_operator(version, n.op_type)}
     for name in sorted(newer):
-        message = f"Triton {release.name} has ONNX Runtime {version}, which lacks the operator com.microsoft.{name}."
+        message = (
+            f"Triton {triton_release.name} has ONNX Runtime {version}, which lacks the operator com.microsoft.{name}."
+        )
         remedy = "Use a later release, or optimise the model with that version of ONNX Runtime."
         model.report("operator-unknown", message, remedy, file=path, certain=not _has_library(model))
-    if (found := _opsets(proto).get("ai.onnx.ml", 0)) > (limit := max_ml_opset(version)):
-        message = f"The model has ai.onnx.ml opset {found}, but Triton {release.name} loads up to {limit}."
+    if (opset := _opsets(proto).get("ai.onnx.ml", 0)) > (limit := max_ml_opset(version)):
+        message = f"The model has ai.onnx.ml opset {opset}, but Triton {triton_release.name} loads up to {limit}."
         model.report("onnx-too-new", message, "Export it for that limit, or use a later release.", file=path)
 
 
 def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
-    given = {attribute.name: attribute.i or attribute.s.decode(errors="replace") for attribute in node.attribute}
-    named = str(given.get("locale", ""))
-    leaves_case_alone = given.get("is_case_sensitive") and given.get("case_change_action", "NONE") == "NONE"
+    settings = {attribute.name: attribute.i or attribute.s.decode(errors="replace") for attribute in node.attribute}
+    named = str(settings.get("locale", ""))
+    leaves_case_alone = settings.get("is_case_sensitive") and settings.get("case_change_action", "NONE") == "NONE"
     if named.lower() not in _BUILT_IN_LOCALES and not leaves_case_alone:
         message = (
-            f"The {node_label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
+            f"The {label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
             f"server that has the locale {named or 'en_US.UTF-8'}."
         )
         remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
@@ -56,7 +56,7 @@ def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
 
 
 def check_loading(model: LintedModel, trial: Trial, path: Path) -> bool:
-    """False if ONNX Runtime could not judge the graph's types."""
+    """Report why the trial failed. Return whether ONNX Runtime could judge the graph's types."""
     proto, error = trial.graph, trial.result.error if trial.result else None
     if trial.result and not error:
         return True
@@ -96,15 +96,15 @@ def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
 
 
 def _unknown_nodes(proto: onnx.ModelProto, first_opsets: dict[tuple[str, str], int]) -> list[onnx.NodeProto]:
-    """The first node of each operator that ONNX Runtime does not have in the model's opset."""
+    """Return the first node of each operator that ONNX Runtime does not have in the model's opset."""
     functions, opsets = {(function.domain, function.name) for function in proto.functions}, _opsets(proto)
-    found: dict[tuple[str, str], onnx.NodeProto] = {}
-    for node in nodes_of(proto):
+    unknown: dict[tuple[str, str], onnx.NodeProto] = {}
+    for node in reachable_nodes(proto):
         key = _domain(node.domain), node.op_type
         first = first_opsets.get(key)
         if key not in functions and (first is None or first > opsets.get(key[0], first)):
-            found.setdefault(key, node)
-    return list(found.values())
+            unknown.setdefault(key, node)
+    return list(unknown.values())
 
 
 def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
@@ -116,7 +116,7 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
     is_listed = node.domain == "com.microsoft" and lacks_contrib_operator(runtime.version, node.op_type)
     if is_listed and runtime.matches_release:
         return  # `check_release_and_locale` has reported it.
-    subject = f"The {node_label(node)}, in the domain '{node.domain or 'ai.onnx'}',"
+    subject = f"The {label(node)}, in the domain '{node.domain or 'ai.onnx'}',"
     is_certain = _knows_the_target(model)
     if first := _first_opsets(runtime).get((_domain(node.domain), node.op_type)):
         message = f"{subject} needs opset {first}, which the model does not import."
@@ -136,34 +136,30 @@ def _report_unknown(model: LintedModel, node: onnx.NodeProto, path: Path) -> Non
 
 
 def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, path: Path) -> None:
-    """Only the CPU's kernels can be seen here. A GPU has more, mostly for other floats and for com.microsoft."""
+    """Report a missing CPU kernel. A GPU has more kernels, mostly for other floats and for com.microsoft."""
     named = re.search(r"for (\w+)\(\d+\) (?:node with name |\(node:)'(.*?)'", error)
     kind, name = named.groups() if named else ("", "")
-    alike = [node for node in nodes_of(proto) if node.op_type == kind]
+    alike = [node for node in reachable_nodes(proto) if node.op_type == kind]
     nodes = [node for node in alike if node.name == name] or alike
     types = _types(proto)
     taken = sorted({types[tensor] for node in nodes for tensor in node.input if tensor in types})
-    subject = node_label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
-    subject += f", which takes {' and '.join(taken)}" if taken else ""
+    subject = label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
+    if taken:
+        subject += f", which takes {' and '.join(taken)}"
     message = f"ONNX Runtime has no CPU kernel for the {subject}."
     is_ordinary = taken and not any(node.domain for node in nodes) and not re.search(r"float\d|double", " ".join(taken))
     wants_gpu = model.target.archs or any(group.kind == group.KIND_GPU for group in model.config.instance_group)
     is_certain = _is_on_cpu(model) or bool(is_ordinary and not wants_gpu)
-    message += "" if is_certain else " The model loads only on a GPU, and only if that has one."
+    if not is_certain:
+        message += " The model loads only on a GPU, and only if that has one."
     remedy = "Cast its inputs to a type that has a kernel, such as float, or export it for another opset."
     is_certain = is_certain and not _has_library(model) and _knows_the_target(model)
     model.report("kernel-missing", message, remedy, file=path, certain=is_certain)
 
 
 def _types(proto: onnx.ModelProto) -> dict[str, str]:
-    with suppress(Exception):  # Its C++ raises several unrelated types.
-        proto = shape_inference.infer_shapes(proto)
-    codes: dict[str, int] = {}
-    for graph in graphs_of(proto.graph):
-        codes |= {v.name: v.type.tensor_type.elem_type for v in [*graph.input, *graph.value_info, *graph.output]}
-        codes |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-    names = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
-    return {tensor: names[code] for tensor, code in codes.items() if code in names}
+    names = {code: name.lower() for name, code in onnx.TensorProto.DataType.items()}
+    return {tensor: names[kind.elem_type] for tensor, kind in inferred_types(proto).items() if kind.elem_type in names}
 
 
 def _report_too_new(model: LintedModel, proto: onnx.ModelProto, path: Path) -> None:
@@ -190,7 +186,7 @@ def _report_invalid(model: LintedModel, proto: onnx.ModelProto, error: str, path
 
 
 def _has_library(model: LintedModel) -> bool:
-    """Lint never opens one, since that would run its code."""
+    """Return whether the config names an operator library. Lint never opens one, since that would run its code."""
     return bool(model.config.model_operations.op_library_filename)
 
 
@@ -200,8 +196,11 @@ def _is_on_cpu(model: LintedModel) -> bool:
 
 
 def _knows_the_target(model: LintedModel) -> bool:
-    """False if the release may have a later ONNX Runtime than the one that was asked."""
-    release = model.target.release
-    if release is None:
+    """Return whether the Triton release's ONNX Runtime is known to be no later than the one that was asked."""
+    triton_release = model.target.release
+    if triton_release is None:
         return True
-    return bool(release.onnxruntime) and numbers(str(release.onnxruntime))[:2] <= numbers(_runtime(model).version)[:2]
+    return (
+        bool(triton_release.onnxruntime)
+        and numbers(str(triton_release.onnxruntime))[:2] <= numbers(_runtime(model).version)[:2]
+    )

@@ -9,7 +9,7 @@ import onnx
 
 from tritongen.errors import BadInput
 from tritongen.graph.load_errors import NO_KERNEL
-from tritongen.graph.onnx_file import load_model, tensors_of
+from tritongen.graph.onnx_file import external_tensors, load_model
 from tritongen.graph.weightless import lacks_attribute_data, weightless
 from tritongen.linting.model import LintedModel
 from tritongen.linting.root_causes import Report
@@ -27,7 +27,7 @@ class Trial:
     graph: onnx.ModelProto
     """The skeleton, or the whole model where its nodes' settings are large."""
     result: LoadResult | None
-    """None if the graph cannot be loaded without its weights."""
+    """The outcome, or None if the graph cannot be loaded without its weights."""
 
     @property
     def release_shapes(self) -> dict[str, Shape]:
@@ -39,8 +39,7 @@ class Trial:
 
 def _lacks_sizes(model: onnx.ModelProto) -> bool:
     """Is a tensor that may hold a shape or a list of axes in an external file? The trial does not read those."""
-    external = (tensor for tensor in tensors_of(model) if tensor.data_location == tensor.EXTERNAL)
-    return any(t.data_type in (t.INT32, t.INT64) and math.prod(t.dims) <= _MOST_AXES for t in external)
+    return any(t.data_type in (t.INT32, t.INT64) and math.prod(t.dims) <= _MOST_AXES for t in external_tensors(model))
 
 
 def try_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> Trial:
@@ -56,7 +55,7 @@ def try_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> Trial
 
 
 def _load(runtime: OnnxRuntime, content: bytes, *, optimizes: bool) -> LoadResult:
-    """Optimising is slow. It is done for a release's shapes, and where it may remove a node that has no kernel."""
+    """Load the graph. Optimising is slow, so it is done only for exact shapes, or to remove a node with no kernel."""
     if optimizes and runtime.matches_release:
         return runtime.load(content, "ORT_ENABLE_BASIC")
     result = runtime.load(content, "ORT_DISABLE_ALL")

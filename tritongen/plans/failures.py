@@ -25,11 +25,11 @@ class _Location:
     node: str | None = None
     facts: NodeFacts = field(default_factory=NodeFacts)
     alias: str | None = None
-    """For a node with a name, how trtexec describes it."""
+    """How trtexec describes a node that has a name."""
     note: str = ""
-    """What the search showed, where it found no single node."""
+    """What the search showed, if it named no single node."""
     saved: str = ""
-    """Says where the small graph is."""
+    """The sentence that says where the small graph is saved."""
 
 
 class Failures:
@@ -51,13 +51,15 @@ class Failures:
         node = location.node or response.get("node")
         if location.alias and location.alias == response.get("node"):  # The log knows it only so.
             node = f"{node}, the {location.alias}"
-        said = "its parser refuses the node." if error == "false" else readable(error)
+        reported = "its parser refuses the node." if error == "false" else readable(error)
         message = [
             cause.cause.format(**names) if cause else "",
-            f"At ONNX {node}: {said}" if node else said,
+            f"At ONNX {node}: {reported}" if node else reported,
             location.note,
         ]
-        advice = cause.remedy.format(**names) if cause else _UNKNOWN_CAUSE if node else ""
+        advice = _UNKNOWN_CAUSE if node else ""
+        if cause:
+            advice = cause.remedy.format(**names)
         remedy = [advice, location.saved, how_to_repeat(plan_build, job)]
         return Failed("build-failed", plan_build.name, " ".join(filter(None, message)), " ".join(filter(None, remedy)))
 
@@ -73,44 +75,44 @@ class Failures:
         return self._locations[key]
 
 
-def _location(plan_build: PlanBuild, found: "Narrowed", path: Path) -> _Location:
+def _location(plan_build: PlanBuild, narrowed: "Narrowed", path: Path) -> _Location:
     from tritongen.graph.nodes import first_output, label
     from tritongen.graph.rewrites import boolean_origin
 
-    cutter, saved = found.cutter, _save(found, path)
-    if found.fails_on_any_graph:
+    cutter, saved = narrowed.cutter, _save(narrowed, path)
+    if narrowed.fails_on_any_graph:
         return _Location(
             note="A graph of one Relu fails in the same way, so the builder or its options are at fault, not the model."
         )
-    if found.place:
+    if narrowed.place:
         without_bool = operators_without_bool(plan_build.environment.toolchain)
-        origin = boolean_origin(plan_build.graph.model.path, without_bool, cutter.nodes[found.place])
-        if origin.output != cutter.nodes[found.place].output:
-            found.place = next(place for place, node in cutter.nodes.items() if node.output == origin.output)
-        names = [label(node) for node in (cutter.nodes[found.place], *cutter.holders(found.place))]
+        origin = boolean_origin(plan_build.graph.model.path, without_bool, cutter.nodes[narrowed.place])
+        if origin.output != cutter.nodes[narrowed.place].output:
+            narrowed.place = next(place for place, node in cutter.nodes.items() if node.output == origin.output)
+        names = [label(node) for node in (cutter.nodes[narrowed.place], *cutter.holders(narrowed.place))]
         converted = (
             f", in the graph as converted to {plan_build.graph.precision}" if plan_build.graph.conversion else ""
         )
-        node = cutter.nodes[found.place]
+        node = cutter.nodes[narrowed.place]
         alias = f"{node.op_type} node with output '{first_output(node)}'" if node.name else None
-        return _Location(", inside ".join(names) + converted, _facts(plan_build, found), alias, saved=saved)
-    if found.is_complete:
-        return _Location(note=f"In {found.builds} builds of parts of the graph, none failed in the same way.")
-    note = f"The search for the node stopped after {found.builds} builds."
-    if found.suspects:
-        first, last = (label(cutter.nodes[place]) for place in found.suspects)
+        return _Location(", inside ".join(names) + converted, _facts(plan_build, narrowed), alias, saved=saved)
+    if narrowed.is_complete:
+        return _Location(note=f"In {narrowed.builds} builds of parts of the graph, none failed in the same way.")
+    note = f"The search for the node stopped after {narrowed.builds} builds."
+    if narrowed.suspects:
+        first, last = (label(cutter.nodes[place]) for place in narrowed.suspects)
         note += f" It lies between {first} and {last}."
     return _Location(note=note, saved=saved)
 
 
-def _facts(plan_build: PlanBuild, found: "Narrowed") -> NodeFacts:
+def _facts(plan_build: PlanBuild, narrowed: "Narrowed") -> NodeFacts:
     from onnx import TensorProto
 
     from tritongen.graph.nodes import first_output
     from tritongen.graph.rewrites import is_bare_squeeze, nodes_to_widen
 
-    assert found.place
-    node, types = found.cutter.nodes[found.place], found.cutter.types
+    assert narrowed.place
+    node, types = narrowed.cutter.nodes[narrowed.place], narrowed.cutter.types
     kinds = {TensorProto.DataType.Name(types[name].elem_type) for name in (*node.input, *node.output) if name in types}
     is_rewritable = False
     if not plan_build.variant.settings.fix_graph:
@@ -121,13 +123,14 @@ def _facts(plan_build: PlanBuild, found: "Narrowed") -> NodeFacts:
     return NodeFacts(node.op_type, node.domain, kinds, is_rewritable)
 
 
-def _save(found: "Narrowed", path: Path) -> str:
+def _save(narrowed: "Narrowed", path: Path) -> str:
     from tritongen.graph.nodes import nodes_of
 
-    if found.cut:
+    if narrowed.cut:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            found.cut.save(path)
-            count = sum(node.op_type != "Constant" for node in nodes_of(found.cut.model.graph))
-            return f"A graph of {count} node{'s' * (count != 1)} that fails in the same way is saved as {path}."
+            narrowed.cut.save(path)
+            count = sum(node.op_type != "Constant" for node in nodes_of(narrowed.cut.model.graph))
+            nodes = "1 node" if count == 1 else f"{count} nodes"
+            return f"A graph of {nodes} that fails in the same way is saved as {path}."
     return ""

@@ -11,7 +11,8 @@ from tritongen import progress
 from tritongen.errors import TritongenError
 from tritongen.files.cache import scratch_folder
 from tritongen.graph.cutting import Cut, Cutter, NodePath
-from tritongen.graph.nodes import bodies_of, first_output, label
+from tritongen.graph.nodes import first_output, label
+from tritongen.graph.onnx_file import bodies_of
 from tritongen.plans.builds import PlanBuild
 from tritongen.plans.causes import signature
 from tritongen.plans.trials import OutOfBudget, Trials, cutter_for, narrowing_ranges
@@ -24,7 +25,7 @@ _DEPTHS = (0, 2, 8, math.inf)
 
 @dataclass
 class Narrowed:
-    """What has been learnt so far."""
+    """What the search has learnt so far."""
 
     cutter: Cutter
     place: NodePath | None = None
@@ -43,8 +44,8 @@ def narrow(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> Narrowe
         search = _Search(plan_build, job, response, update)
         with suppress(OutOfBudget, TritongenError, OSError):  # The build's own error matters more than these.
             search.run()
-            search.found.is_complete = True
-    return search.found
+            search.narrowed.is_complete = True
+    return search.narrowed
 
 
 class _Search:
@@ -53,33 +54,33 @@ class _Search:
         self._trials = Trials(MAX_BUILDS, min(MAX_SECONDS, job.timeout), update, job.cancelled)
         self._cutter = cutter_for(plan_build)
         self._outcomes: dict[int, bool | None] = {}
-        self.found = Narrowed(self._cutter)
+        self.narrowed = Narrowed(self._cutter)
 
     def run(self) -> None:
-        found, nodes = self.found, self._cutter.nodes
-        found.place = named = self._named_by_the_parser()
+        narrowed, nodes = self.narrowed, self._cutter.nodes
+        narrowed.place = named = self._named_by_the_parser()
         if named and not bodies_of(nodes[named]) and self._shrink(named):
             return
         mentioned = None if named else self._mentioned()
         if mentioned and self._fails(self._cutter.around(mentioned, 0)):
-            found.place = mentioned
+            narrowed.place = mentioned
         elif self._fails(self._cutter.trivial()):
-            found.fails_on_any_graph, found.place, found.cut = True, None, None
+            narrowed.fails_on_any_graph, narrowed.place, narrowed.cut = True, None, None
         elif place := self._bisect([place for place, node in nodes.items() if node.op_type != "Constant"]):
-            found.place = place
+            narrowed.place = place
             self._shrink(place)
             # A node may be refused only once something reads it, as a Cast to UINT8 is.
             if (
                 named
                 and len(named) == 1
-                and found.cut
-                and nodes[named] in found.cut.model.graph.node
+                and narrowed.cut
+                and nodes[named] in narrowed.cut.model.graph.node
                 and len(place) == 1
             ):
-                found.place = named
+                narrowed.place = named
 
     def _named_by_the_parser(self) -> NodePath | None:
-        """The log names the outermost node by its output. The API, from TensorRT 10, also names one in a body."""
+        """Return the node that the parser names. The log gives the outermost; TensorRT 10's API also one in a body."""
         log, nodes = self._job.folder / LOG, self._cutter.nodes
         text = log.read_text(errors="replace") if log.exists() else ""
         logged = re.search(r'While parsing node number \d+ \[(\w+) -> "(.*)"\]', text)
@@ -88,7 +89,7 @@ class _Search:
         return by_label[0] if len(by_label) == 1 else next(by_output, None)
 
     def _mentioned(self) -> NodePath | None:
-        """A layer is named after its node, often with a number added."""
+        """Return the node that the error mentions. A layer is named after its node, often with a number added."""
         error, nodes = self._response["error"], self._cutter.nodes
         places = [
             place
@@ -99,7 +100,7 @@ class _Search:
         return max(places, key=lambda place: len(nodes[place].name), default=None)
 
     def _bisect(self, places: Sequence[NodePath]) -> NodePath | None:
-        """The first node with which the graph fails as the whole did. None if not even all of them do."""
+        """Return the first node with which the graph fails as the whole did, or None if even all of them do not."""
         if not places:
             return None
 
@@ -108,26 +109,29 @@ class _Search:
             return [self._fails(self._cutter.up_to(places[index])) for index in indices]
 
         for low, high in narrowing_ranges(len(places), fail):
-            self.found.suspects = places[low], places[high]
-        is_confirmed = self.found.cut is not None or self._fails(self._cutter.up_to(places[high]))
-        self.found.suspects = None
+            self.narrowed.suspects = places[low], places[high]
+        is_confirmed = self.narrowed.cut is not None or self._fails(self._cutter.up_to(places[high]))
+        self.narrowed.suspects = None
         return places[high] if is_confirmed else None
 
     def _shrink(self, place: NodePath) -> bool:
         return any(self._fails(self._cutter.around(place, depth)) for depth in _DEPTHS)
 
     def _fails(self, cut: Cut) -> bool | None:
-        """True if it fails as the whole graph did, False if it builds, and None if it fails in another way."""
+        """Return True if the cut fails as the whole graph did, False if it builds, and None if it fails otherwise."""
         key = hash(cut.model.SerializeToString())
         if key not in self._outcomes:
             error = self._build(cut).get("error")
-            self._outcomes[key] = (signature(error) == signature(self._response["error"]) or None) if error else False
+            if not error:
+                self._outcomes[key] = False
+            else:
+                self._outcomes[key] = True if signature(error) == signature(self._response["error"]) else None
         if self._outcomes[key]:
-            self.found.cut = cut
+            self.narrowed.cut = cut
         return self._outcomes[key]
 
     def _build(self, cut: Cut) -> dict[str, Any]:
         with scratch_folder() as folder:
             _, response = self._trials.build(self._plan_build, cut, folder)
-        self.found.builds = self._trials.builds
+        self.narrowed.builds = self._trials.builds
         return response

@@ -43,7 +43,7 @@ class Trials:
         return 2 * self.builds >= self._max_builds or 2 * self.elapsed >= self._seconds
 
     def build(self, plan_build: PlanBuild, cut: Cut, folder: Path) -> tuple[Job, dict[str, Any]]:
-        """Builds the cut with the runner, the builder and the options of `plan_build`. The job's files stay."""
+        """Build the cut with the runner, the builder and the options of `plan_build`. The job's files stay."""
         with self._lock:
             if self._begun >= self._max_builds:
                 raise OutOfBudget
@@ -93,20 +93,20 @@ def has_qdq(cut: Cut) -> bool:
 def narrowing_ranges(
     count: int, fail: Callable[[list[int]], Sequence[bool | None]], width: int = 1
 ) -> Iterator[tuple[int, int]]:
-    """Searches for the first of `count` prefixes that fails, given that the last one does, trying `width` at a time.
+    """Search for the first of `count` prefixes that fails, given that the last one does, trying `width` at a time.
 
     Before each round, and at the end, it yields the first and the last index that may be the one. They stay apart if
     `fail` gives None, for "cannot tell", for all prefixes between them.
     """
-    low, high, untold = 0, count - 1, set[int]()
+    low, high, undecided = 0, count - 1, set[int]()
     while True:
         yield low, high
-        left = [index for index in range(low, high) if index not in untold]
+        left = [index for index in range(low, high) if index not in undecided]
         if not left:
             return
         tried = sorted({left[len(left) * part // (width + 1)] for part in range(1, width + 1)})
         outcomes = dict(zip(tried, fail(tried), strict=True))
-        untold |= {index for index in tried if outcomes[index] is None}
+        undecided |= {index for index in tried if outcomes[index] is None}
         high = next((index for index in tried if outcomes[index]), high)
         low = max((index + 1 for index in tried if index < high and outcomes[index] is False), default=low)
 
@@ -120,9 +120,9 @@ def _request(plan_build: PlanBuild, cut: Cut) -> dict[str, Any]:
         for value in cut.model.graph.input
     )
     profiles = [
-        {name: sizes for name, sizes in own.items() if name in inputs}
+        {name: sizes for name, sizes in original.items() if name in inputs}
         | {name: sizes.model_dump() for name, sizes in added.items()}
-        for own, added in zip(whole["profiles"], cut.profiles, strict=True)
+        for original, added in zip(whole["profiles"], cut.profiles, strict=True)
     ]
     request = {**whole, "profiles": profiles if needs_profile else [{}], "timing_cache": False}
     if not whole["calibration"] and not has_qdq(cut):  # With no scales, the API refuses INT8 and trtexec makes some up.

@@ -21,7 +21,7 @@ def is_calibration_cache(path: Path) -> bool:
 
 
 def read_cache(path: Path) -> tuple[str, dict[str, float]]:
-    """The algorithm, and each tensor's scale."""
+    """Return the algorithm, and each tensor's scale."""
     first, *lines = read_text(path, "a calibration cache").split("\n")
     header = re.fullmatch(r"TRT-\d+-(\w+)", first.strip())
     scales = {}
@@ -39,7 +39,8 @@ def read_cache(path: Path) -> tuple[str, dict[str, float]]:
 
 
 def cache_text(scales: Mapping[str, float], algorithm: str, tensorrt: str) -> str:
-    """Under the builder's own version, since TensorRT would otherwise calibrate anew, with no data."""
-    major, minor, patch = (*numbers(tensorrt), 0, 0)[:3]
+    """Return a cache under the builder's own version. With any other, TensorRT would calibrate anew, with no data."""
+    major, minor, patch, *_ = *numbers(tensorrt), 0, 0
     lines = [f"TRT-{major * (1000 if major < 10 else 10000) + minor * 100 + patch}-{algorithm}"]
-    return "".join(f"{line}\n" for line in lines + [f"{n}: {struct.pack('>f', s).hex()}" for n, s in scales.items()])
+    lines += [f"{name}: {struct.pack('>f', scale).hex()}" for name, scale in scales.items()]
+    return "\n".join(lines) + "\n"

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from onnx import TensorProto
+import onnx_ir as ir
 
 from tritongen.data.arrays import Array, Feed
 from tritongen.errors import BadInput, TargetRefuses, suggest
-from tritongen.graph.onnx_file import opset_of
 from tritongen.precision import placement, probes, ranges
-from tritongen.precision.bodies import bodies_of, nodes_inside, nodes_of
+from tritongen.precision.bodies import convertible_bodies, convertible_nodes, nodes_inside
 from tritongen.precision.editable_graph import REPEATED, EditableGraph
 from tritongen.precision.fp32_nodes import fp32_nodes, operator_obstacles
 from tritongen.precision.half import emulate_half, half_forms, to_half
@@ -20,6 +19,7 @@ from tritongen.precision.masks import tame_masks
 from tritongen.precision.qdq import insert_qdq
 from tritongen.precision.reasons import KEPT, explained
 from tritongen.precision.smoothing import smoothing
+from tritongen.precision.values import defined_in, name_of
 from tritongen.precisions import PRECISIONS, half_precision_of
 from tritongen.records.base import Precision
 from tritongen.records.checks import CalibrationMethod, Quantization
@@ -39,15 +39,15 @@ _ONLY_MOVE_DATA = {
 
 @dataclass(frozen=True)
 class Converted:
-    bench: EditableGraph
+    graph: EditableGraph
     summary: Conversion
-    """It counts no nodes if all that compute stay in FP32, even if some that only move data were converted."""
+    """The summary counts no nodes if all that compute stay in FP32, even if some that only move data were converted."""
 
 
 class Converter:
     def __init__(
         self,
-        bench: EditableGraph,
+        graph: EditableGraph,
         precision: Precision,
         settings: Quantization,
         samples: Iterable[Feed],
@@ -70,23 +70,23 @@ class Converter:
         opset = self._traits.least_opset
         if self.is_quantized and form == "typed":
             opset = max(opset, 19)  # Q/DQ on FP16 came with opset 19.
-        _softmax_over_last_axis(bench, samples)
-        self.bench = bench = bench.at_least(opset)
-        self._masks = tame_masks(bench)
+        _softmax_over_last_axis(graph, samples)
+        self.graph = graph = graph.with_opset_at_least(opset)
+        self._masks = tame_masks(graph)
         self.always = self._named(settings.keep)
         self._has_half = form != "runtime" or not self.is_quantized
         self._fp32: dict[str, str] = {}
         if self._has_half:
             measured = every_sample or samples
-            peaks = ranges.stored_peaks(bench, measured, digest) if digest else ranges.peaks(bench, measured)
-            self._fp32 = fp32_nodes(bench, peaks, self._half)
-        self.obstacles = operator_obstacles(bench, self._half) if self._has_half else {}
+            peaks = ranges.stored_peaks(graph, measured, digest) if digest else ranges.peaks(graph, measured)
+            self._fp32 = fp32_nodes(graph, peaks, self._half)
+        self.obstacles = operator_obstacles(graph, self._half) if self._has_half else {}
         """The nodes that stay in FP32 whatever their values, with the reason."""
         self.unreached: list[str] = []
         """The bodies that compute something, and that the samples do not reach."""
-        self._unchecked = self._unreached_nodes(samples, *[] if judged is None else [judged])
+        self._unchecked = self._unreached_nodes([samples] if judged is None else [samples, judged])
         if self._unchecked and self._has_half:
-            affected = {*half_forms(bench, self._half, ()), *self._fp32}
+            affected = {*half_forms(graph, self._half, ()), *self._fp32}
             self._fp32 |= {name: reason for name, reason in self._unchecked.items() if name in affected}
         self.out_of_reach = self._out_of_reach() if self.is_quantized else {}
         """The layers with weights that Q/DQ cannot be given to, with the reason."""
@@ -99,29 +99,40 @@ class Converter:
 
     @property
     def candidates(self) -> list[str]:
-        """The nodes that could be kept in higher precision, in the graph's order."""
+        """Return the nodes that could be kept in higher precision, in the graph's order."""
         if self.is_quantized:
             names = {site.node for site in self._sites}
         else:
-            names = {name for name, form in half_forms(self.bench, self._half, self._fp32).items() if form.outputs}
-        return [node.name for node in self.bench.nodes() if node.name in names and node.name not in self.always]
+            names = {name for name, form in half_forms(self.graph, self._half, self._fp32).items() if form.outputs}
+        return [name for name in map(name_of, self.graph.nodes()) if name in names and name not in self.always]
 
     def convert(self, keep: Collection[str] = (), form: Form | None = None) -> Converted:
-        form, bench, kept = form or self.form, self.bench.copy(), self.always | set(keep)
-        in_order = [node.name for node in self.bench.nodes() if node.name in kept]
+        form = form or self.form
+        graph = self.graph.copy()
+        kept = self.always | set(keep)
+        in_order = [name for name in map(name_of, self.graph.nodes()) if name in kept]
         groups = {site.group for site in self._sites if site.node in kept} - {None}
         sites = [site for site in self._sites if site.node not in kept and site.group not in groups]
         fp32 = dict(self._fp32) if self.is_quantized else dict.fromkeys(in_order, KEPT) | self._fp32
         feeding: dict[str, list[str]] = {}
         if sites:
-            quirks = {"scales_apart": self._scales_apart, "smooths_in_3d": self.form == "flagged"}
-            feeding = insert_qdq(bench, self.precision, sites, self._observed, self._divisors, **quirks)
+            feeding = insert_qdq(
+                graph,
+                self.precision,
+                sites,
+                self._observed,
+                self._divisors,
+                scales_apart=self._scales_apart,
+                smooths_in_3d=self.form == "flagged",
+            )
         if self._has_half and form != "flagged":
             is_real = form == "typed" or (form == "runtime" and self.precision == "fp16")
             in_fp32 = {*fp32, *(added for node in fp32 for added in feeding.get(node, ()))}
-            (to_half if is_real else emulate_half)(bench, self._half, in_fp32)
-        layers = placement.all_layers(self.bench)
-        work = {} if self.out_of_reach else placement.multiplications(self.bench, layers, self._observed)
+            if is_real:
+                to_half(graph, self._half, in_fp32)
+            else:
+                emulate_half(graph, self._half, in_fp32)
+        work = {} if self.out_of_reach else placement.multiplications(self.graph, self._observed)
         left_out = {site.node: KEPT for site in self._sites if site.weight and site.node in kept}
         summary = Conversion(
             precision=self.precision,
@@ -135,77 +146,79 @@ class Converter:
             smoothed=len(self._divisors),
             attention=len({site.group for site in sites} - {None}),
         )
-        return Converted(bench, summary)
+        return Converted(graph, summary)
 
     def recalibrate(self, method: CalibrationMethod) -> None:
-        """Later conversions take their ranges by this method."""
+        """Make later conversions take their ranges by this method."""
         self.settings = settings = self.settings.updated(method=method)
-        ranges.set_limits(self.bench, self._observed, self._divisors, self._samples, method, settings.percentile)
+        ranges.set_limits(self.graph, self._observed, self._divisors, self._samples, method, settings.percentile)
 
     def use_scales(self, scales: Mapping[str, float]) -> None:
-        """Later conversions take the INT8 ranges of a calibration cache, for the tensors that it lists."""
+        """Make later conversions take the INT8 ranges of a calibration cache, for the tensors that it lists."""
         for name in self._observed.keys() & scales.keys():
             self._observed[name].limit = 127 * scales[name]
 
     def scales(self) -> dict[str, float]:
-        """For a calibration cache: of every activation of the main graph, since TensorRT decides which it quantizes."""
-        types, graph = self.bench.types(), self.bench.graph
-        names = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)]
-        left_out = {name for node in graph.node if node.name in {*self.always, *self._fp32} for name in node.output}
-        observed = ranges.observe(
-            self.bench, [n for n in names if types.get(n) == TensorProto.FLOAT and n not in left_out], self._samples
-        )
-        ranges.set_limits(self.bench, observed, {}, self._samples, self.settings.method, self.settings.percentile)
-        return {name: seen.limit / 127 for name, seen in observed.items() if seen.limit > 0}
+        """Return the scales for a calibration cache. TensorRT decides what it quantizes, so all activations get one."""
+        in_fp32 = {*self.always, *self._fp32}
+        floats = self.graph.floats()
+        values = [v for v in defined_in(self.graph.main) if v in floats and name_of(v.producer()) not in in_fp32]
+        observed = ranges.observe(self.graph, list(map(name_of, values)), self._samples)
+        ranges.set_limits(self.graph, observed, {}, self._samples, self.settings.method, self.settings.percentile)
+        return {name: stats.limit / 127 for name, stats in observed.items() if stats.limit > 0}
 
     def _count_halves(self, fp32: Collection[str]) -> int:
-        halves = half_forms(self.bench, self._half, fp32)
-        computing = {node.name for node in self.bench.nodes() if node.op_type not in _ONLY_MOVE_DATA}
+        halves = half_forms(self.graph, self._half, fp32)
+        computing = {name_of(node) for node in self.graph.nodes() if node.op_type not in _ONLY_MOVE_DATA}
         return 0 if computing.isdisjoint(halves) and not computing.isdisjoint(fp32) else len(halves)
 
-    def _unreached_nodes(self, *sample_sets: Iterable[Feed]) -> dict[str, str]:
-        """A body is converted only if its ranges can be measured, and the result can be judged."""
-        unreached = {body for samples in sample_sets for body in probes.unreached_bodies(self.bench, samples)}
+    def _unreached_nodes(self, sample_sets: Iterable[Iterable[Feed]]) -> dict[str, str]:
+        """Return the nodes of bodies that a set of samples does not reach. They can be neither measured nor judged."""
+        unreached = {body for samples in sample_sets for body in probes.unreached_bodies(self.graph, samples)}
         reasons: dict[str, str] = {}
-        for node in reversed(self.bench.nodes()):  # Outer nodes first, so that the outermost body is the one named.
-            for role, body in bodies_of(node).items():
+        for node in reversed(self.graph.nodes()):  # Outer nodes first, so that the outermost body is the one named.
+            for role, body in convertible_bodies(node).items():
                 if (node.name, role) in unreached and node.name not in reasons:
-                    place, inside = f"the {role} of {node.op_type} '{node.name}'", list(nodes_of(body))
-                    reasons |= {inner.name: f"the samples do not reach {place}" for inner in inside}
-                    self.unreached += [place] if any(n.op_type not in _ONLY_MOVE_DATA for n in inside) else []
+                    place = f"the {role} of {node.op_type} '{node.name}'"
+                    inside = list(convertible_nodes(body))
+                    reasons |= {name_of(inner): f"the samples do not reach {place}" for inner in inside}
+                    if any(inner.op_type not in _ONLY_MOVE_DATA for inner in inside):
+                        self.unreached.append(place)
         return reasons
 
     def _out_of_reach(self) -> dict[str, str]:
-        reasons = placement.inside_loops(self.bench) | self._unchecked
+        reasons = placement.inside_loops(self.graph) | self._unchecked
         if self.settings.mode == "implicit":
-            inner = (inner for node in self.bench.graph.node for inner in nodes_inside(node))
-            reasons = {node.name: "a calibration cache holds no scales for the inside of a body" for node in inner}
-        layers = [node.name for node in self.bench.nodes() if node.op_type in ("Conv", "Gemm", "MatMul")]
-        return {name: reasons[name] for name in layers if name in reasons} | placement.closed_layers(self.bench)
+            inner = (inner for node in self.graph.main for inner in nodes_inside(node))
+            reasons = {name_of(node): "a calibration cache holds no scales for the inside of a body" for node in inner}
+        layers = [name_of(node) for node in self.graph.nodes() if node.op_type in ("Conv", "Gemm", "MatMul")]
+        return {name: reasons[name] for name in layers if name in reasons} | placement.closed_layers(self.graph)
 
     def _calibrate(self, convolutions: bool) -> None:
-        bench, settings = self.bench, self.settings
-        unseen = {*placement.inside_loops(bench), *self._unchecked}
-        sites = [site for site in placement.find_sites(bench, self.precision, convolutions) if site.node not in unseen]
-        sites += placement.after_pruned_convolutions(bench, sites) if self._sparse else []
+        graph, settings = self.graph, self.settings
+        unseen = {*placement.inside_loops(graph), *self._unchecked}
+        sites = [site for site in placement.find_sites(graph, self.precision, convolutions) if site.node not in unseen]
+        if self._sparse:
+            sites += placement.after_pruned_convolutions(graph, sites)
         if not any(site.weight for site in sites):
             kinds = "Conv, Gemm or MatMul" if convolutions else "Gemm or MatMul, which alone this TensorRT quantizes,"
             message = f"It has no {kinds} with FP32 weights, so {self.precision} would change nothing."
             if self.out_of_reach:
                 message = f"No layer can be quantized to {self.precision}. {explained(self.out_of_reach)}"
-            raise TargetRefuses("precision-unsupported", bench.subject, message, "Use fp16 or fp32.")
-        layers = [site for site in placement.all_layers(bench) if site.node not in unseen]
+            raise TargetRefuses("precision-unsupported", graph.subject, message, "Use fp16 or fp32.")
+        layers = [site for site in placement.all_layers(graph) if site.node not in unseen]
         names = list(dict.fromkeys(name for site in [*sites, *layers] for name in site.tensors))
-        self._observed = ranges.observe(bench, names, self._samples)
+        self._observed = ranges.observe(graph, names, self._samples)
         self._sites = placement.worthwhile(sites, self._observed, self.precision, settings.attention)
-        self._unquantized |= placement.passed_over(bench, layers, self._sites, self._observed, convolutions)
+        self._unquantized |= placement.passed_over(graph, layers, self._sites, self._observed, convolutions)
         if settings.smooth and self._traits.is_integer:
-            self._divisors = smoothing(bench, self._sites, self._observed)
+            self._divisors = smoothing(self._sites, self._observed)
         self.recalibrate(settings.method)
 
     def _named(self, patterns: Iterable[str]) -> set[str]:
-        """A name stands for every node that has it in the source, and for all that is inside those."""
-        nodes, found = {node.name: node for node in self.bench.nodes()}, set[str]()
+        """Return the nodes that match. A name stands for every node that has it in the source, and all inside those."""
+        nodes = {name_of(node): node for node in self.graph.nodes()}
+        named: set[str] = set()
         names = list(nodes)
         for pattern in patterns:
             matches = [name for name in names if pattern in (name, name.rpartition(REPEATED)[0] or name)]
@@ -214,16 +227,21 @@ class Converter:
                 nearest = suggest(pattern, names)
                 remedy = nearest if nearest.startswith("Did") else "Give a node's name, or a pattern with *."
                 message = f"No node matches '{pattern}' in `keep` or `arch_keep`."
-                raise BadInput("spec-invalid", self.bench.subject, message, remedy)
-            found.update(matches, (inner.name for name in matches for inner in nodes_inside(nodes[name])))
-        return found
+                raise BadInput("spec-invalid", self.graph.subject, message, remedy)
+            named.update(matches, (name_of(inner) for name in matches for inner in nodes_inside(nodes[name])))
+        return named
 
 
-def _softmax_over_last_axis(bench: EditableGraph, samples: Iterable[Feed]) -> None:
-    """Before opset 13 Softmax flattens its input. Unless its axis is written as -1, raising the opset spells that
-    out in reshapes, which keep attention from fusing."""
-    nodes = [node for node in bench.graph.node if node.op_type == "Softmax" and node.attribute]
-    if nodes and opset_of(bench.model) in (11, 12):
-        shapes = ranges.observe_shapes(bench, list({node.input[0] for node in nodes}), islice(samples, 1))
-        for node in (node for node in nodes if node.attribute[0].i == len(shapes[node.input[0]]) - 1):
-            node.attribute[0].i = -1
+def _softmax_over_last_axis(graph: EditableGraph, samples: Iterable[Feed]) -> None:
+    """Write the axis of each Softmax over the last axis as -1.
+
+    Before opset 13 Softmax flattens its input. With any other axis, raising the opset spells that out in reshapes,
+    which keep attention from fusing.
+    """
+    nodes = [node for node in graph.main if node.op_type == "Softmax" and "axis" in node.attributes]
+    if not nodes or graph.opset not in (11, 12):
+        return
+    for tensors in probes.values(graph, list({name_of(node.inputs[0]) for node in nodes}), islice(samples, 1)):
+        for node in nodes:
+            if node.attributes.get_int("axis") == tensors[name_of(node.inputs[0])].ndim - 1:
+                node.attributes.add(ir.AttrInt64("axis", -1))

@@ -1,246 +1,258 @@
-"""A graph being rewritten. Its weights stay in files, so copies are cheap and no size is too large."""
+"""A graph that is being rewritten. Its weights stay in files, so copies are cheap and no size is too large."""
 
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper, version_converter
+import onnx_ir as ir
+from onnx import numpy_helper
+from onnx.external_data_helper import set_external_data
 
 from tritongen.data.arrays import Array
 from tritongen.errors import BadInput
 from tritongen.files.atomic import copy_file
-from tritongen.graph.nodes import replace_nodes
-from tritongen.graph.onnx_file import graphs_of, load_model, opset_of, tensors_of
-from tritongen.graph.plugins import import_plugin_domains
+from tritongen.graph.onnx_file import external_tensors, graphs_of, load_model
 from tritongen.graph.session import Session
 from tritongen.graph.source import MODEL_FILE, Source
-from tritongen.graph.weights import node_name, read_weight
-from tritongen.precision.bodies import (
-    bodies_of,
-    defined_in,
-    give_outputs_nodes,
-    name_apart,
-    nodes_of,
-    scopes_of,
-)
-from tritongen.precision.operators import is_standard, tensor_types
+from tritongen.graph.weights import weight_tensors
+from tritongen.precision.bodies import convertible_bodies, convertible_nodes
+from tritongen.precision.importing import normalized, to_ir, with_opset
+from tritongen.precision.operators import tensor_types
+from tritongen.precision.values import array_of, defined_in, is_weight, name_of, read_tensor, replace_output
 
 REPEATED = "#"
 """Where nodes share a name, as in two branches, the second one is called NAME#2."""
-_OPSET_OF_CAST = 13
-_HIDING_DOMAIN = "tritongen.hidden"
 _INLINE_BYTES = 1024
+_ALIGNMENT = 64
 _DATA_FILE = "model.data"
 
 
 class EditableGraph:
-    def __init__(self, model: onnx.ModelProto, folder: Path, subject: str) -> None:
-        self.model, self.graph, self.folder, self.subject = model, model.graph, folder, subject
-        self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._names = {node.name for graph in graphs_of(model.graph) for node in graph.node}
-        self._names |= {name for graph in graphs_of(model.graph) for name in defined_in(graph)}
-        self._file = folder / f"{uuid.uuid4().hex}.data"
+    """A model in onnx-ir. Every node and value has a name of its own, which it keeps in every copy."""
+
+    def __init__(self, model: ir.Model, folder: Path, subject: str) -> None:
+        self.model, self.folder, self.subject = model, folder, subject
+        self.main = model.graph
+        self.opset = max(model.opset_imports.get(domain, 0) for domain in ("", "ai.onnx"))
+        self._names = {node.name for node in self.main.all_nodes()}
+        for graph in model.graphs():
+            self._names.update(graph.initializers, map(name_of, defined_in(graph)))
+        self._types: dict[str, int] | None = None
+        self._file = _new_data_file(folder)
 
     @classmethod
     def open(cls, source: Source, folder: Path, subject: str) -> "EditableGraph":
-        """With functions inlined, and a name of its own for every node and tensor.
+        """Read a model, and inline its functions. `folder` gets the files of its weights.
 
-        Every constant that a layer reads as its weight, in a body too, is an initializer of the main graph.
+        Every constant that a layer reads as its weight, in a body too, becomes an initializer of the main graph.
         """
-        model = load_model(source.path)
-        import_plugin_domains(model)
         for name in source.external:
             copy_file(source.files[name], folder / name)
-        bench = cls(inliner.inline_local_functions(model) if model.functions else model, folder, subject)
-        if not opset_of(bench.model):  # A model of trees or of ONNX Runtime's operators needs none, but Cast does.
-            bench.model.opset_import.append(helper.make_opsetid("", _OPSET_OF_CAST))
-        for tensor in bench.graph.initializer:
-            bench._move_out(tensor)
-        name_apart(bench.graph, bench.fresh)
-        bench._tidy(bench.graph)
-        bench._name_nodes()
-        bench.model.ir_version = max(bench.model.ir_version, 4)
-        return bench.copy()  # Protobuf frees the weights' memory only with the whole message.
+        model, file = normalized(load_model(source.path)), _new_data_file(folder)
+        for body in graphs_of(model.graph):
+            outputs = {value.name for value in body.output}
+            for name, tensor in weight_tensors(body).items():
+                if name not in outputs:
+                    _move_out(tensor, file)
+        graph = cls(to_ir(model, folder), folder, subject)
+        graph._name_values_apart()
+        graph._hoist_constants(graph.main)
+        graph._name_nodes_apart()
+        return graph
+
+    def with_opset_at_least(self, opset: int) -> "EditableGraph":
+        if self.opset >= opset:
+            return self
+        try:
+            model = with_opset(self.to_proto(), opset)
+        except Exception as error:  # Its C++ raises several unrelated types.
+            message = f"This precision needs opset {opset}, and the graph cannot be raised from {self.opset}: {error}"
+            raise BadInput("opset-too-old", self.subject, message, f"Export it with opset {opset}.") from error
+        raised = EditableGraph(to_ir(model, self.folder), self.folder, self.subject)
+        raised._name_values_apart()
+        for node in raised.main:
+            for body in convertible_bodies(node).values():
+                raised._hoist_constants(body)
+        raised._name_nodes_apart()
+        return raised
 
     def copy(self) -> "EditableGraph":
-        return EditableGraph(onnx.ModelProto.FromString(self.model.SerializeToString()), self.folder, self.subject)
+        copy = EditableGraph(self.model.clone(), self.folder, self.subject)
+        copy._types = self._types
+        return copy
 
     def discard(self) -> None:
+        """Delete the weights that were added to this copy."""
         self._file.unlink(missing_ok=True)
 
-    def fresh(self, name: str) -> str:
+    def nodes(self) -> list[ir.Node]:
+        """Return the nodes, with those of each convertible body before the node that holds it."""
+        return list(convertible_nodes(self.main))
+
+    def scopes(self) -> list[ir.Graph]:
+        """Return the main graph, and then the convertible bodies."""
+        return [self.main, *(body for node in self.nodes() for body in convertible_bodies(node).values())]
+
+    def types(self) -> dict[ir.Value, int]:
+        """Return the element type of each value whose type can be inferred. It is 0 for one that is no tensor."""
+        if self._types is None:
+            self._types = tensor_types(self.to_proto())
+        values = [*(value for scope in self.scopes() for value in defined_in(scope)), *self.main.initializers.values()]
+        return {value: self._types[name_of(value)] for value in values if value.name in self._types}
+
+    def floats(self) -> set[ir.Value]:
+        """Return the FP32 values."""
+        return {value for value, kind in self.types().items() if kind == ir.DataType.FLOAT}
+
+    def unique_name(self, name: str) -> str:
         while name in self._names:
             name += "_"
         self._names.add(name)
+        self._types = None  # Every edit that changes a type names something, or sets a weight.
         return name
 
-    def array(self, name: str) -> Array:
-        return read_weight(self.weights[name], self.folder)
+    def add_weight(self, name: str, array: Array) -> ir.Value:
+        weight = ir.Value(name=self.unique_name(name))
+        self.set_weight(weight, array)
+        return weight
 
-    def put(self, name: str, array: Array) -> str:
-        self._keep(numpy_helper.from_array(np.asarray(array), name))
-        return name
+    def set_weight(self, weight: ir.Value, array: Array) -> None:
+        tensor = numpy_helper.from_array(np.asarray(array), weight.name)
+        _move_out(tensor, self._file)
+        weight.const_value = ir.serde.deserialize_tensor(tensor, self.folder)
+        self.main.register_initializer(weight)
+        self._types = None
 
-    def node(self, kind: str, inputs: Sequence[str], output: str, **attributes: int) -> onnx.NodeProto:
-        return helper.make_node(kind, inputs, [output], self.fresh(f"{output}/{kind}"), None, None, None, **attributes)
+    def new_node(self, op_type: str, inputs: Sequence[ir.Value], output: str | ir.Value, **attributes: int) -> ir.Node:
+        """Return a node that is in no graph yet. An `output` that is a name is made unique."""
+        value = ir.Value(name=self.unique_name(output)) if isinstance(output, str) else output
+        return ir.node(op_type, inputs, attributes, outputs=[value], name=self.unique_name(f"{value.name}/{op_type}"))
 
-    def nodes(self) -> list[onnx.NodeProto]:
-        """With those inside bodies."""
-        return list(nodes_of(self.graph))
+    def insert_before(
+        self, reader: ir.Node, op_type: str, inputs: Sequence[ir.Value], output: str, **attributes: int
+    ) -> ir.Value:
+        """Add a node just before `reader`, and return the new node's output."""
+        node = self.new_node(op_type, inputs, output, **attributes)
+        reader.prepend(node)
+        return node.outputs[0]
 
-    def readers(self) -> dict[str, list[onnx.NodeProto]]:
-        found = defaultdict(list)
-        for node in self.nodes():
-            for name in filter(None, node.input):
-                found[name].append(node)
-        return found
-
-    def types(self) -> dict[str, int]:
-        return tensor_types(self.model)
-
-    def at_least(self, opset: int) -> "EditableGraph":
-        if opset_of(self.model) >= opset:
-            return self
-        try:
-            model = _with_opset(self.model, opset)
-        except Exception as error:  # Its C++ raises several unrelated types.
-            message = (
-                f"This precision needs opset {opset}, and the graph cannot be raised from {opset_of(self.model)}: "
-                f"{error}"
-            )
-            raise BadInput("opset-too-old", self.subject, message, f"Export it with opset {opset}.") from error
-        model.ir_version = max(model.ir_version, 9 if opset >= 19 else 7)
-        # The converter rewrites declared shapes with what it infers; the interface must stay as it was.
-        for new, old in zip(
-            [*model.graph.input, *model.graph.output], [*self.graph.input, *self.graph.output], strict=True
-        ):
-            new.CopyFrom(old)
-        raised = EditableGraph(model, self.folder, self.subject)
-        name_apart(raised.graph, raised.fresh)
-        for graph in scopes_of(raised.graph):
-            raised._forget_shapes(graph)
-        for body in (body for node in raised.graph.node for body in bodies_of(node).values()):
-            raised._tidy(body)
-        raised._name_nodes()
-        return raised
+    def to_proto(self) -> onnx.ModelProto:
+        return ir.serde.serialize_model(self.model)
 
     def session(self, exposed: Sequence[str] = (), threads: int | None = None) -> Session:
-        """With only `exposed` as its outputs, if any are given. Nothing is fused, so Q/DQ is computed as written."""
-        probe = self.copy()
+        """Load the graph with no fusions, so that Q/DQ is computed as written. `exposed` replaces its outputs."""
+        self._drop_unused_weights()
+        model = self.to_proto()
         if exposed:
-            del probe.graph.output[:]
-            probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed)
-        probe._drop_unused()
+            del model.graph.output[:]
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed)
         path = self.folder / f"{uuid.uuid4().hex}.onnx"
-        path.write_bytes(probe.model.SerializeToString())
+        path.write_bytes(model.SerializeToString())
         return Session(path, self.subject, basic=True, as_listed=bool(exposed), threads=threads)
 
     def save(self, folder: Path, *, external: bool) -> None:
-        """Writes one file, or with `external` keeps the weights in a second one."""
-        final = self.copy()
-        final._drop_unused()
-        final._file = folder / _DATA_FILE
-        for tensor in (tensor for tensor in tensors_of(final.model) if tensor.data_location == tensor.EXTERNAL):
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            with (self.folder / entries["location"]).open("rb") as file:
-                file.seek(int(entries.get("offset", 0)))
-                content = file.read(int(entries.get("length") or read_weight(tensor, self.folder).nbytes))
-            tensor.ClearField("data_location")
-            del tensor.external_data[:]
-            if external:
-                final._store(tensor, content)
-            else:
-                tensor.raw_data = content
-        (folder / MODEL_FILE).write_bytes(final.model.SerializeToString())
-
-    def _tidy(self, graph: onnx.GraphProto) -> None:
-        weights = {tensor.name for tensor in graph.initializer}
-        inputs = [value for value in graph.input if value.name not in weights]
-        del graph.input[:]
-        graph.input.extend(inputs)
-        if graph is not self.graph:
-            give_outputs_nodes(graph, self.fresh)
-            for tensor in graph.initializer:
-                self._keep(tensor)
-            del graph.initializer[:]
-        outputs, nodes = {value.name for value in graph.output}, []
-        for node in graph.node:
-            if node.domain == "ai.onnx":
-                node.domain = ""
-            for body in bodies_of(node).values():
-                self._tidy(body)
-            if node.output[0] not in outputs and (array := self._folded(node)) is not None:
-                self.put(node.output[0], array)
-            else:
-                nodes.append(node)
-        replace_nodes(graph, nodes)
-        self._forget_shapes(graph)
-
-    def _forget_shapes(self, graph: onnx.GraphProto) -> None:
-        """Only the declared types of what custom operators give are kept, since nothing else tells those."""
-        opset = opset_of(self.model)
-        custom = {name for node in graph.node if not is_standard(node, opset) for name in node.output}
-        kinds = {value.name: value.type.tensor_type.elem_type for value in graph.value_info if value.name in custom}
-        del graph.value_info[:]
-        graph.value_info.extend(helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items() if kind)
-
-    def _name_nodes(self) -> None:
-        counts = Counter[str]()
-        for node in (node for graph in scopes_of(self.graph) for node in graph.node):
-            counts[name := node_name(node)] += 1
-            node.name = name if counts[name] == 1 else self.fresh(f"{name}{REPEATED}{counts[name]}")
-
-    def _keep(self, tensor: onnx.TensorProto) -> None:
-        self._move_out(tensor)
-        if tensor.name not in self.weights:
-            self.weights[tensor.name] = self.graph.initializer.add()
-        self.weights[tensor.name].CopyFrom(tensor)
-
-    def _drop_unused(self) -> None:
-        used = {name for graph in graphs_of(self.graph) for node in graph.node for name in node.input}
-        used |= {value.name for graph in graphs_of(self.graph) for value in graph.output}
-        for index in reversed(range(len(self.graph.initializer))):
-            if self.graph.initializer[index].name not in used:
-                del self.graph.initializer[index]
-
-    def _folded(self, node: onnx.NodeProto) -> Array | None:
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            return read_weight(node.attribute[0].t, self.folder)
-        if node.op_type == "Constant" and node.attribute[0].name in ("value_float", "value_floats"):
-            return np.array(helper.get_attribute_value(node.attribute[0]), np.float32)
-        if node.op_type in ("Identity", "Transpose") and node.input[0] in self.weights:
-            order = next((list(attribute.ints) for attribute in node.attribute), None)
-            return (
-                self.array(node.input[0]).transpose(order) if node.op_type == "Transpose" else self.array(node.input[0])
+        """Write the model as one file, or with `external`, its large weights as a second file."""
+        self._drop_unused_weights()
+        path = folder / MODEL_FILE
+        if external:
+            ir.save(
+                self.model,
+                path,
+                external_data=_DATA_FILE,
+                size_threshold_bytes=_INLINE_BYTES + 1,
+                alignment=_ALIGNMENT,
+                align_threshold=0,
             )
-        return None
+            if not (folder / _DATA_FILE).stat().st_size:
+                (folder / _DATA_FILE).unlink()
+            return
+        model = self.to_proto()
+        for tensor in external_tensors(model):  # onnx-ir's `load_to_model` would hold every weight once more.
+            tensor.raw_data = ir.serde.deserialize_tensor(tensor, self.folder).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+        path.write_bytes(model.SerializeToString())
 
-    def _move_out(self, tensor: onnx.TensorProto) -> None:
-        if len(content := tensor.raw_data) > _INLINE_BYTES:
-            tensor.ClearField("raw_data")
-            self._store(tensor, content)
+    def _drop_unused_weights(self) -> None:
+        for name, weight in list(self.main.initializers.items()):
+            if not weight.uses() and not weight.is_graph_output():
+                del self.main.initializers[name]
 
-    def _store(self, tensor: onnx.TensorProto, content: bytes) -> None:
-        with self._file.open("ab") as file:
-            file.write(bytes(-file.tell() % 64))
-            for key, value in (("location", self._file.name), ("offset", file.tell()), ("length", len(content))):
-                tensor.external_data.add(key=key, value=str(value))
+    def _name_values_apart(self) -> None:
+        """Rename the values of bodies until no two of the model share a name, as those of two branches often do."""
+        taken: set[str] = set()
+        for graph in self.model.graphs():
+            for value in dict.fromkeys([*graph.initializers.values(), *defined_in(graph)]):
+                if value.name in taken:
+                    value.name = self.unique_name(name_of(value))
+                taken.add(name_of(value))
+
+    def _name_nodes_apart(self) -> None:
+        counts = Counter[str]()
+        for scope in self.scopes():
+            for node in scope:
+                name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+                counts[name] += 1
+                node.name = name if counts[name] == 1 else self.unique_name(f"{name}{REPEATED}{counts[name]}")
+                self._names.add(node.name)
+
+    def _hoist_constants(self, graph: ir.Graph) -> None:
+        """Make the constants of a graph, and of the bodies inside it, initializers of the main graph."""
+        graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+        if graph is not self.main:
+            self._separate_outputs(graph)
+            for name in list(graph.initializers):
+                self.main.register_initializer(graph.initializers.pop(name))
+        for node in graph:
+            for body in convertible_bodies(node).values():
+                self._hoist_constants(body)
+            if not node.outputs[0].is_graph_output() and (array := _constant_result(node)) is not None:
+                weight = ir.Value(name=node.outputs[0].name)
+                self.set_weight(weight, array)
+                node.outputs[0].replace_all_uses_with(weight)
+                graph.remove(node, safe=True)
+
+    def _separate_outputs(self, body: ir.Graph) -> None:
+        """Put an Identity before an output that is a weight, or a float that is also an input or an earlier output.
+
+        Each can then change its type alone. TensorRT refuses an Identity on the condition that a counted Loop keeps.
+        """
+        for index, value in enumerate(body.outputs):
+            is_shared = value.is_graph_input() or value in body.outputs[:index]
+            may_be_float = not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.FLOAT
+            if value.is_initializer() or (is_shared and may_be_float):
+                identity = self.new_node("Identity", [value], f"{value.name}/output")
+                identity.name = f"Identity_{identity.outputs[0].name}"
+                body.append(identity)
+                replace_output(body, index, identity.outputs[0])
+
+
+def _constant_result(node: ir.Node) -> Array | None:
+    """Return the output of a Constant, or of a node that only passes a weight on or transposes it."""
+    if node.op_type == "Constant":
+        name, attribute = next(iter(node.attributes.items()))
+        if name == "value":
+            return read_tensor(attribute.as_tensor())
+        if name in ("value_float", "value_floats"):
+            return np.array(attribute.value, np.float32)
+    elif node.op_type in ("Identity", "Transpose") and (weight := node.inputs[0]) is not None and is_weight(weight):
+        array = array_of(weight)
+        return array.transpose(node.attributes.get_ints("perm")) if node.op_type == "Transpose" else array
+    return None
+
+
+def _new_data_file(folder: Path) -> Path:
+    return folder / f"{uuid.uuid4().hex}.data"
+
+
+def _move_out(tensor: onnx.TensorProto, path: Path) -> None:
+    """Append a large tensor's data to a file, and make the tensor refer to it there."""
+    if len(content := tensor.raw_data) > _INLINE_BYTES:
+        with path.open("ab") as file:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            set_external_data(tensor, path.name, file.tell(), len(content))
             file.write(content)
-        tensor.data_location = tensor.EXTERNAL
-
-
-def _with_opset(source: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """The converter refuses ONNX Runtime's own operators in ONNX's domain, but passes over those of other domains."""
-    model = onnx.ModelProto.FromString(source.SerializeToString())
-    for node in nodes_of(model.graph):
-        if not node.domain and not is_standard(node, opset_of(source)):
-            node.domain = _HIDING_DOMAIN
-    model.opset_import.append(helper.make_opsetid(_HIDING_DOMAIN, 1))
-    model = version_converter.convert_version(model, opset)
-    model.opset_import.remove(helper.make_opsetid(_HIDING_DOMAIN, 1))
-    for node in (node for node in nodes_of(model.graph) if node.domain == _HIDING_DOMAIN):
-        node.domain = ""
-    return model
+        tensor.ClearField("raw_data")

@@ -1,44 +1,48 @@
 """Attention masks add the lowest float there is. In half precision that is minus infinity, and then NaN."""
 
 import numpy as np
-from onnx import numpy_helper
+import onnx_ir as ir
 
-from tritongen.precision.bodies import bodies_of, ports_of
+from tritongen.precision.bodies import convertible_bodies, ports_of
 from tritongen.precision.editable_graph import EditableGraph
+from tritongen.precision.values import read_tensor
 
 MASKED = -16000.0
-"""Softmax gives exactly 0 for it, and four such masks can be added without overflow."""
+"""Softmax gives exactly 0 for this value, and four such masks can be added without overflow."""
 _TOWARDS_SOFTMAX = {
     *("Add", "Mul", "Where", "Cast", "Max", "Min", "Trilu", "Concat", "Pad"),
     *("Flatten", "Expand", "Reshape", "Unsqueeze", "Squeeze", "Slice", "Transpose", "Tile", "Identity", "ScatterND"),
 }
 
 
-def tame_masks(bench: EditableGraph) -> int:
-    """Raises the constants that only mask a Softmax's input, and returns how many there were."""
-    readers, outputs, count = bench.readers(), {value.name for value in bench.graph.output}, 0
-    ports = [port for node in bench.nodes() for port in ports_of(node)]
+def tame_masks(graph: EditableGraph) -> int:
+    """Raise the constants that only mask a Softmax's input to `MASKED`, and return how many there were."""
+    ports = [port for node in graph.nodes() for port in ports_of(node)]
 
-    def only_masks(start: str) -> bool:
-        reached, masks = [start], False
-        for name in reached:
-            reached += [end for port in ports if name in port.sources for end in port.targets if end not in reached]
-            for node in readers[name]:
+    def only_masks(start: ir.Value) -> bool:
+        reached, reaches_softmax = [start], False
+        for value in reached:
+            reached += [end for port in ports if value in port.sources for end in port.targets if end not in reached]
+            for node in value.consumers():
                 if node.op_type in _TOWARDS_SOFTMAX:
-                    reached += [output for output in node.output if output not in reached]
+                    reached += [output for output in node.outputs if output not in reached]
                 elif node.op_type == "Softmax":
-                    masks = True
-                elif node.op_type not in ("Shape", "Size") and not bodies_of(node):
+                    reaches_softmax = True
+                elif node.op_type not in ("Shape", "Size") and not convertible_bodies(node):
                     return False
-        return masks and not outputs & set(reached)
+        return reaches_softmax and set(reached).isdisjoint(graph.main.outputs)
 
-    for name, tensor in list(bench.weights.items()):
-        if tensor.data_type == tensor.FLOAT and only_masks(name) and (bench.array(name) < MASKED).any():
-            bench.put(name, np.maximum(bench.array(name), np.float32(MASKED)))
+    def is_too_low(value: ir.Value, tensor: ir.TensorProtocol) -> bool:
+        return tensor.dtype == ir.DataType.FLOAT and only_masks(value) and bool((read_tensor(tensor) < MASKED).any())
+
+    count = 0
+    for name, tensor in list(graph.main.initializers.tensor_items()):
+        if is_too_low(weight := graph.main.initializers[name], tensor):
+            graph.set_weight(weight, np.maximum(read_tensor(tensor), np.float32(MASKED)))
             count += 1
-    for node in (node for node in bench.nodes() if node.op_type == "ConstantOfShape" and node.attribute):
-        value = numpy_helper.to_array(node.attribute[0].t)
-        if value.dtype == np.float32 and value < MASKED and only_masks(node.output[0]):
-            node.attribute[0].t.CopyFrom(numpy_helper.from_array(np.full_like(value, MASKED)))
+    for node in graph.nodes():
+        filling = node.attributes.get_tensor("value") if node.op_type == "ConstantOfShape" else None
+        if filling is not None and is_too_low(node.outputs[0], filling):
+            node.attributes.add(ir.AttrTensor("value", ir.Tensor(np.full_like(read_tensor(filling), MASKED))))
             count += 1
     return count

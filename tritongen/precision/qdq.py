@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from tritongen.data.arrays import Array
-from tritongen.graph.nodes import replace_nodes
-from tritongen.precision.bodies import innermost_first
 from tritongen.precision.editable_graph import EditableGraph
 from tritongen.precision.operators import element_type
 from tritongen.precision.placement import Site
 from tritongen.precision.ranges import Observed, rounded_up
+from tritongen.precision.values import array_of, dims_of, input_of, inputs_of, is_weight, name_of, rename_apart
 from tritongen.precisions import PRECISIONS
 from tritongen.records.base import Precision
 
@@ -24,7 +23,7 @@ _MOST_FACTOR = 2.0**14
 
 
 def insert_qdq(
-    bench: EditableGraph,
+    graph: EditableGraph,
     precision: Precision,
     sites: Sequence[Site],
     observed: Mapping[str, Observed],
@@ -33,7 +32,7 @@ def insert_qdq(
     scales_apart: bool = False,
     smooths_in_3d: bool = False,
 ) -> dict[str, list[str]]:
-    """Returns, for each site, the nodes that were put around it.
+    """Quantize the sites, and return the names of the nodes that were put around each.
 
     Given a scale for each channel of a matrix, TensorRT-RTX stores the unscaled sums in FP16, where they overflow.
     With `scales_apart`, the matrix has one scale, which the kernel applies itself, and a Mul does the rest.
@@ -41,116 +40,115 @@ def insert_qdq(
     TensorRT 8 merges a Mul by channel of a 2-D tensor with the quantization after it, and then fails to build. With
     `smooths_in_3d`, such a tensor has a third axis while it is smoothed.
     """
-    traits = PRECISIONS[precision]
-    dtype, top = onnx.helper.tensor_dtype_to_np_dtype(element_type(precision)), traits.largest
-    by_node, nodes = {site.node: site for site in sites}, []
-    made: dict[str, tuple[str, list[str]]] = {}
-    feeding: dict[str, list[str]] = {}
-    levels = _levels(bench, sites, divisors, top * _SMALLEST_SCALE) if scales_apart else {}
-    chained = _straight_from_matrices(bench, sites) if scales_apart and traits.is_integer else set()
+    traits, by_node = PRECISIONS[precision], {site.node: site for site in sites}
+    levels = _levels(sites, divisors, traits.largest * _SMALLEST_SCALE) if scales_apart else {}
+    clipped = _straight_from_matrices(graph, sites) if scales_apart and traits.is_integer else set()
 
-    def pair(name: str, limit: Array, axis: int | None) -> str:
-        scale = rounded_up(np.maximum(limit / top, np.float32(_SMALLEST_SCALE)))
+    def pair(value: ir.Value, limit: Array, **axis: int) -> list[ir.Node]:
+        scale = rounded_up(np.maximum(limit / traits.largest, np.float32(_SMALLEST_SCALE)))
         settings = [
-            bench.put(bench.fresh(f"{name}/scale"), scale),
-            bench.put(bench.fresh(f"{name}/zero"), np.zeros(scale.shape, dtype)),
+            graph.add_weight(f"{value.name}/scale", scale),
+            graph.add_weight(f"{value.name}/zero", np.zeros(scale.shape, element_type(precision).numpy())),
         ]
-        narrow, wide = bench.fresh(f"{name}/{precision}"), bench.fresh(f"{name}/dequantized")
-        along = {} if axis is None else {"axis": axis}
-        nodes.append(bench.node("QuantizeLinear", [name, *settings], narrow, **along))
-        nodes.append(bench.node("DequantizeLinear", [narrow, *settings], wide, **along))
-        return wide
+        narrow = graph.new_node("QuantizeLinear", [value, *settings], f"{value.name}/{precision}", **axis)
+        wide = graph.new_node("DequantizeLinear", [*narrow.outputs, *settings], f"{value.name}/dequantized", **axis)
+        return [narrow, wide]
 
-    def activation(name: str) -> tuple[str, list[str]]:
-        if name not in made:  # One pair for all readers, or TensorRT would quantize the tensor once for each.
-            start, source = len(nodes), name
-            if name in divisors:
-                nodes.extend(_smoothing(bench, name, divisors[name], smooths_in_3d and len(observed[name].shape) == 2))
-                source = nodes[-1].output[0]
-            limit = np.array(observed[name].limit, np.float32)
-            if name in chained:
-                ends = [bench.put(bench.fresh(f"{name}/end"), np.array(sign * rounded_up(limit))) for sign in (-1, 1)]
-                nodes.append(bench.node("Clip", [source, *ends], source := bench.fresh(f"{name}/clipped")))
-            made[name] = pair(source, limit, None), [node.name for node in nodes[start:]]
-        return made[name]
+    def activation_nodes(value: ir.Value) -> list[ir.Node]:
+        name, nodes = name_of(value), []
+        if name in divisors:
+            nodes = _smoothing(graph, value, divisors[name], smooths_in_3d and len(observed[name].shape) == 2)
+            value = nodes[-1].outputs[0]
+        limit = np.array(observed[name].limit, np.float32)
+        if name in clipped:
+            ends = [graph.add_weight(f"{name}/end", np.array(sign * rounded_up(limit))) for sign in (-1, 1)]
+            nodes.append(graph.new_node("Clip", [value, *ends], f"{name}/clipped"))
+            value = nodes[-1].outputs[0]
+        return nodes + pair(value, limit)
 
+    def quantize_weight(node: ir.Node, site: Site) -> list[ir.Node]:
+        weight, array = input_of(node, 1), _smoothed(site, divisors)
+        limits = _channel_limits(array, site)
+        after: list[ir.Node] = []
+        if scales_apart and _is_matrix(site):
+            level = levels[site.tensors[0]]
+            array, after = _levelled(graph, node, array, limits / level, site.channel_axis)
+            weight = graph.add_weight(f"{weight.name}/levelled", array)
+            before = pair(weight, np.array(level if after else limits.max(), np.float32))
+        else:
+            if site.tensors[0] in divisors:
+                weight = graph.add_weight(f"{weight.name}/smoothed", array)
+            before = pair(weight, limits, axis=site.channel_axis)
+        node.prepend(before)
+        node.append(after)
+        node.replace_input_with(1, before[-1].outputs[0])
+        return before + after
+
+    added: dict[str, list[str]] = defaultdict(list)
     # A pair stays in the graph of the node that reads it, since TensorRT does not fuse across a body's border.
-    for graph in innermost_first(bench.graph):
-        for node in graph.node:
-            after: list[onnx.NodeProto] = []
-            if site := by_node.get(node.name):
-                feeding[node.name] = []
-                for index, name in zip(site.activations, site.tensors, strict=True):
-                    node.input[index], added = activation(name)
-                    feeding[node.name] += added
-                if site.weight and site.channel_axis is not None:
-                    weight, name = _smoothed(bench, site, divisors), site.weight
-                    limits = _channel_limits(weight, site)
-                    if scales_apart and _is_matrix(bench, site):
-                        level = levels[site.tensors[0]]
-                        weight, after = _levelled(bench, node, weight, limits / level, site.channel_axis)
-                        name = bench.put(bench.fresh(f"{name}/levelled"), weight)
-                        node.input[1] = pair(name, np.array(level if after else limits.max(), np.float32), None)
-                    else:
-                        if site.tensors[0] in divisors:
-                            name = bench.put(bench.fresh(f"{name}/smoothed"), weight)
-                        node.input[1] = pair(name, limits, site.channel_axis)
-                    feeding[node.name] += [added.name for added in [*nodes[-2:], *after]]
-            nodes += [node, *after]
-        replace_nodes(graph, nodes)
-        nodes.clear()
-        made.clear()
-    return feeding
+    for scope in [*graph.scopes()[1:], graph.main]:
+        # All readers share one pair, or TensorRT would quantize the tensor once for each.
+        shared: dict[ir.Value, list[ir.Node]] = {}
+        for node in list(scope):
+            if not (site := by_node.get(name_of(node))):
+                continue
+            for index in site.activations:
+                value = input_of(node, index)
+                if value not in shared:
+                    shared[value] = activation_nodes(value)
+                    node.prepend(shared[value])
+                node.replace_input_with(index, shared[value][-1].outputs[0])
+                added[site.node] += map(name_of, shared[value])
+            if site.weight:
+                added[site.node] += map(name_of, quantize_weight(node, site))
+    return added
 
 
-def _smoothing(bench: EditableGraph, name: str, divisors: Array, adds_an_axis: bool) -> list[onnx.NodeProto]:
-    factors, smoothed = bench.put(bench.fresh(f"{name}/smoothing"), 1 / divisors), bench.fresh(f"{name}/smoothed")
+def _smoothing(graph: EditableGraph, value: ir.Value, divisors: Array, adds_an_axis: bool) -> list[ir.Node]:
+    name = value.name
+    factors = graph.add_weight(f"{name}/smoothing", 1 / divisors)
     if not adds_an_axis:
-        return [bench.node("Mul", [name, factors], smoothed)]
-    axis = bench.put(bench.fresh(f"{name}/axis"), np.array([1], np.int64))
-    before, after = bench.fresh(f"{name}/3d"), bench.fresh(f"{name}/smoothed_3d")
-    return [
-        bench.node("Unsqueeze", [name, axis], before),
-        bench.node("Mul", [before, factors], after),
-        bench.node("Squeeze", [after, axis], smoothed),
-    ]
+        return [graph.new_node("Mul", [value, factors], f"{name}/smoothed")]
+    axis = graph.add_weight(f"{name}/axis", np.array([1], np.int64))
+    unsqueeze = graph.new_node("Unsqueeze", [value, axis], f"{name}/3d")
+    multiply = graph.new_node("Mul", [unsqueeze.outputs[0], factors], f"{name}/smoothed_3d")
+    return [unsqueeze, multiply, graph.new_node("Squeeze", [multiply.outputs[0], axis], f"{name}/smoothed")]
 
 
-def _straight_from_matrices(bench: EditableGraph, sites: Sequence[Site]) -> set[str]:
-    """The tensors that a quantized matrix gives with nothing but constant factors in between.
+def _straight_from_matrices(graph: EditableGraph, sites: Sequence[Site]) -> set[str]:
+    """Return the tensors that a quantized matrix gives with nothing but constant factors in between.
 
     Where a Mul by channel is then quantized to INT8, TensorRT-RTX fuses the three and drops the matrix's scale, and
     most values saturate. A Clip to the range, which quantizing implies anyway, keeps them apart.
     """
-    matrices, found = {site.node for site in sites if _is_matrix(bench, site)}, set()
-    for node in bench.nodes():
-        others = [name for name in node.input if name not in bench.weights]
-        is_factor = node.op_type in ("Mul", "Div", "Identity") and len(others) == 1
-        if node.name in matrices or (is_factor and others[0] in found):
-            found.add(node.output[0])
-    return found
+    matrices, tensors = {site.node for site in sites if _is_matrix(site)}, set()
+    for node in graph.nodes():
+        activations = [value for value in inputs_of(node) if not is_weight(value)]
+        is_factor = node.op_type in ("Mul", "Div", "Identity") and len(activations) == 1
+        if node.name in matrices or (is_factor and activations[0].name in tensors):
+            tensors.add(name_of(node.outputs[0]))
+    return tensors
 
 
-def _smoothed(bench: EditableGraph, site: Site, divisors: Mapping[str, Array]) -> Array:
-    weight, divisor = bench.array(site.weight or ""), divisors.get(site.tensors[0])
-    return weight if divisor is None else weight * np.expand_dims(divisor, site.channel_axis or 0)
+def _smoothed(site: Site, divisors: Mapping[str, Array]) -> Array:
+    assert site.weight
+    weight, divisor = array_of(site.weight), divisors.get(site.tensors[0])
+    return weight if divisor is None else weight * np.expand_dims(divisor, site.channel_axis)
 
 
 def _channel_limits(weight: Array, site: Site) -> Array:
     return np.asarray(np.abs(weight).max(axis=tuple(axis for axis in range(weight.ndim) if axis != site.channel_axis)))
 
 
-def _levels(
-    bench: EditableGraph, sites: Sequence[Site], divisors: Mapping[str, Array], floor: float
-) -> dict[str, float]:
-    """For each tensor that matrices read, the range that all their channels are brought to: the least usual one.
+def _levels(sites: Sequence[Site], divisors: Mapping[str, Array], floor: float) -> dict[str, float]:
+    """Return, for each tensor that matrices read, the range that all their channels are brought to: the least median.
 
     Such matrices, like attention's query, key and value, need equal scales. With others, TensorRT-RTX either runs them
     apart, or joins them and leaves the sums unscaled.
     """
     limits = defaultdict(list)
-    for site in filter(lambda site: _is_matrix(bench, site), sites):
-        limits[site.tensors[0]].append(_channel_limits(_smoothed(bench, site, divisors), site))
+    for site in filter(_is_matrix, sites):
+        limits[site.tensors[0]].append(_channel_limits(_smoothed(site, divisors), site))
     return {
         name: max(
             min((float(np.median(sibling[sibling > 0])) for sibling in siblings if sibling.any()), default=1),
@@ -161,20 +159,21 @@ def _levels(
     }
 
 
-def _is_matrix(bench: EditableGraph, site: Site) -> bool:
-    return bool(site.weight and len(bench.weights[site.weight].dims) == 2)
+def _is_matrix(site: Site) -> bool:
+    return site.weight is not None and len(dims_of(site.weight)) == 2
 
 
 def _levelled(
-    bench: EditableGraph, node: onnx.NodeProto, weight: Array, ratios: Array, axis: int
-) -> tuple[Array, list[onnx.NodeProto]]:
-    """The weight with each channel divided by about its ratio, and the Mul that undoes that."""
-    bias = node.input[2] if len(node.input) > 2 else ""
-    if bias and bias not in bench.weights:
+    graph: EditableGraph, node: ir.Node, weight: Array, ratios: Array, axis: int
+) -> tuple[Array, list[ir.Node]]:
+    """Return the weight with each channel divided by about its ratio, and the Mul that undoes that."""
+    bias = node.inputs[2] if len(node.inputs) > 2 else None
+    if bias and not is_weight(bias):
         return weight, []
     factors = rounded_up(np.clip(ratios, _LEAST_FACTOR, _MOST_FACTOR).astype(np.float32))
     if bias:
-        node.input[2] = bench.put(bench.fresh(f"{bias}/levelled"), bench.array(bias) / factors)
-    output, node.output[0] = node.output[0], bench.fresh(f"{node.output[0]}/levelled")
-    restore = bench.node("Mul", [node.output[0], bench.put(bench.fresh(f"{output}/factors"), factors)], output)
+        node.replace_input_with(2, graph.add_weight(f"{bias.name}/levelled", array_of(bias) / factors))
+    levelled = node.outputs[0]
+    output = rename_apart(levelled, graph.unique_name(f"{levelled.name}/levelled"))
+    restore = graph.new_node("Mul", [levelled, graph.add_weight(f"{output.name}/factors", factors)], output)
     return weight / np.expand_dims(factors, 1 - axis), [restore]

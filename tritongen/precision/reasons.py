@@ -7,12 +7,12 @@ from tritongen.findings import listed
 
 KEPT = "it is listed in `keep`"
 UNCONSTRAINED = ", but this TensorRT takes no precision for such a node, and chooses one itself"
-"""It follows the reason why a node should stay in FP32."""
+"""This text follows the reason why a node should stay in FP32."""
 _MOST_REASONS = 4
 
 
 def explained(reasons: Mapping[str, str]) -> str:
-    """`reasons` is by node. Each reason gets a sentence with its nodes."""
+    """Return a sentence for each reason, with its nodes. `reasons` maps a node's name to its reason."""
     by_reason = defaultdict(list)
     for name, reason in reasons.items():
         by_reason[reason].append(name)

@@ -19,13 +19,13 @@ from tritongen.records.checks import Quantization
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a simulated graph. A build stores the graph under it, so that validation finds it made."""
+    """The settings that decide a simulated graph. A build stores the graph under them, for validation to find."""
 
     source: Source
     precision: Precision
     quantization: Quantization
     samples_digest: str | None
-    """Of the samples that give the ranges. None for generated ones."""
+    """The digest of the samples that give the ranges. None for generated ones."""
     form: Form = "simulated"
     calibration_cache: Path | None = None
     """For implicit INT8, the scales that TensorRT was given."""
@@ -40,7 +40,7 @@ class Recipe:
             converter = Converter(graph, self.precision, self.quantization, read_samples(), self.form)
             if self.calibration_cache:
                 converter.use_scales(read_cache(self.calibration_cache)[1])
-            return converter.convert().bench
+            return converter.convert().graph
 
         return self.stored(make)
 

@@ -61,7 +61,7 @@ class Repair:
 
     found: str
     next_step: str
-    """A sentence without its full stop."""
+    """The advice, as a sentence without its full stop."""
     has_nodes: bool = False
     confirmed: tuple[str, ...] = ()
     """The nodes, if keeping them also met the budget on samples that the search did not use."""
@@ -108,7 +108,7 @@ class JudgedConverter:
 
     @property
     def _digest(self) -> str | None:
-        """Of the source model and all the samples. None for generated samples."""
+        """Return the digest of the source model and all the samples, or None for generated samples."""
         request, settings = self.request, self.settings
         data = Samples(settings.data, settings.preprocess) if settings.data else None
         digests = [samples.digest for samples in (request.calibration, data) if samples]
@@ -126,7 +126,7 @@ class JudgedConverter:
                 raise BadInput("data-mismatch", self.name, message, "Check the samples.") from error
 
     def first_cases(self) -> Iterator[tuple[Labelled, Feed]]:
-        """Whole batches, which are enough to show a conversion that is plainly wrong."""
+        """Return enough whole batches to show a conversion that is plainly wrong."""
         rows = max(self.request.interface.usual_rows, 1)
         return self.cases(slice(math.ceil(_FIRST_SAMPLES / rows) * rows))
 
@@ -152,7 +152,7 @@ class JudgedConverter:
 
     @contextmanager
     def simulation(self, keep: Iterable[str]) -> Iterator[Answer]:
-        converted = self.converter.convert(list(keep), self._simulated_form).bench
+        converted = self.converter.convert(list(keep), self._simulated_form).graph
         try:
             yield converted.session().run
         finally:
@@ -160,14 +160,14 @@ class JudgedConverter:
 
     def simulate(self, keep: Iterable[str], cases: Iterable[tuple[Labelled, Feed]]) -> Judgement:
         with self.simulation(keep) as answer:
-            found: list[Feed] = []
+            answers: list[Feed] = []
 
             def simulated_cases() -> Iterator[tuple[Labelled, Feed]]:
                 for case, simulated in in_order(lambda case: (case, answer(case[0].feed)), cases):
-                    found.append(simulated)
+                    answers.append(simulated)
                     yield case
 
-            return self.judge(lambda _: found.pop(), simulated_cases())
+            return self.judge(lambda _: answers.pop(), simulated_cases())
 
     def store_simulation(self, keep: Sequence[str]) -> None:
         """Leave the simulated graph where validation looks for it, unless this TensorRT needs a special one."""
@@ -180,14 +180,14 @@ class JudgedConverter:
         quantization = converter.settings.updated(keep=(*converter.settings.keep, *keep))
         digest = samples.digest if samples else None
         recipe = Recipe(request.source, request.precision, quantization, digest, self._simulated_form)
-        recipe.stored(lambda _: converter.convert(keep, self._simulated_form).bench)
+        recipe.stored(lambda _: converter.convert(keep, self._simulated_form).graph)
 
     @property
     def _simulated_form(self) -> Form:
         return "runtime" if self.request.form == "runtime" and self.converter.is_quantized else "simulated"
 
     def repair(self, evaluate: Evaluate, arch: str | None = None) -> Repair:
-        """Searches on one half of the samples, and confirms on the other. `arch` is that of the plans, if any."""
+        """Search on one half of the samples, and confirm on the other. `arch` is that of the plans, if any."""
         where = f"on {arch} plans" if arch else "in ONNX Runtime"
         searched, unseen = (_held(self.cases(slice(first, _JUDGED, 2))) for first in (0, 1))
         if not unseen:
@@ -200,14 +200,14 @@ class JudgedConverter:
             nodes = repair.search(self.converter.candidates, lambda keep: evaluate(keep, searched).trial)
             confirmation = evaluate(nodes, unseen) if nodes else None
         if nodes == []:
-            found = "Each half of the samples meets the budget by itself, so the search cannot tell what helps."
-            return Repair(found, "Give more samples with --data, or use a higher precision")
+            outcome = "Each half of the samples meets the budget by itself, so the search cannot tell what helps."
+            return Repair(outcome, "Give more samples with --data, or use a higher precision")
         if not nodes or not confirmation or set(nodes) == set(self.converter.candidates):
-            found = f"No set of up to {repair.MAX_NODES} nodes repairs it: the loss is spread over the model."
-            return Repair(found, "Try more calibration samples, or a higher precision")
+            outcome = f"No set of up to {repair.MAX_NODES} nodes repairs it: the loss is spread over the model."
+            return Repair(outcome, "Try more calibration samples, or a higher precision")
         count, trial = confirmation.check.samples, confirmation.trial
         verdict = "meets" if trial.passed else "meets the budget on the samples searched, but misses"
-        found = (
+        outcome = (
             f"Keeping {', '.join(nodes)} in higher precision {verdict} the budget on {count} samples that the "
             f"search did not use: {trial.detail}."
         )
@@ -217,10 +217,10 @@ class JudgedConverter:
             line = f"quantization: {{keep: {json.dumps([*self.settings.quantization.keep, *nodes])}}}"
         owner = f"version {self.settings.version}" if self.request.variant.versions else "the model"
         next_step = f"Add `{line}` to {owner} in the spec"
-        return Repair(found, next_step, has_nodes=True, confirmed=tuple(nodes) if trial.passed else ())
+        return Repair(outcome, next_step, has_nodes=True, confirmed=tuple(nodes) if trial.passed else ())
 
     def _vary_switches(self) -> None:
-        """Probing gives a switch, such as `use_cache_branch`, one value. Both branches are converted if both run."""
+        """Give a switch, such as `use_cache_branch`, both values if both run, so that both branches are converted."""
         for tensor in self.request.interface.client_inputs:
             if tensor.datatype != "BOOL" or tensor.shape not in ((), (1,)):
                 continue

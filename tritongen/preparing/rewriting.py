@@ -23,7 +23,7 @@ _NODES_NAMED = 3
 
 
 def refuse_squeezed_batch_axis(interface: Interface, *, builds_plans: bool) -> None:
-    """Probing only reports it, so that a repository with such a model can still be validated."""
+    """Refuse to build such a model. Probing only reports it, so that a repository with one can still be validated."""
     finding, harm = interface.squeeze, interface.squeeze_harm
     if finding and (harm == "answers" or (builds_plans and harm == "plans")):
         raise BadInput(finding.code, finding.subject, finding.message, finding.remedy)
@@ -32,12 +32,10 @@ def refuse_squeezed_batch_axis(interface: Interface, *, builds_plans: bool) -> N
 def rewritten_for_plans(
     variant: Variant, model: Source, interface: Interface, toolchain: Toolchain
 ) -> tuple[Source, Interface]:
-    """With `fix_graph`, the nodes whose UINT8 or BOOL this TensorRT refuses run in a wider type."""
-    labels = (
-        _checked_nodes(variant, model, interface, operators_without_bool(toolchain))
-        if variant.settings.fix_graph
-        else {}
-    )
+    """Return the model for plans. With `fix_graph`, nodes whose UINT8 or BOOL this TensorRT refuses are widened."""
+    if not variant.settings.fix_graph:
+        return model, interface
+    labels = _checked_nodes(variant, model, interface, operators_without_bool(toolchain))
     if not labels:
         return model, interface
     named = listed(list(labels.values()), _NODES_NAMED)
@@ -45,15 +43,13 @@ def rewritten_for_plans(
         f"The plans are built from a copy with a wider type than UINT8 or BOOL in {named}. ONNX Runtime gave the same "
         "answers for both."
     )
-    changes = {
-        "edits": interface.edits.updated(widened=tuple(labels)),
-        "findings": (*interface.findings, Finding("graph-fixed", "info", variant.name, message)),
-    }
-    return widened(model, tuple(labels)), interface.updated(**changes)
+    edits = interface.edits.updated(widened=tuple(labels))
+    findings = (*interface.findings, Finding("graph-fixed", "info", variant.name, message))
+    return widened(model, tuple(labels)), interface.updated(edits=edits, findings=findings)
 
 
 def _checked_nodes(variant: Variant, model: Source, interface: Interface, without_bool: list[str]) -> dict[str, str]:
-    """Their labels, by their first outputs."""
+    """Return the labels of the nodes to widen, by first output, after checking that widening changes no answer."""
     settings = variant.settings
     path = settings.data or settings.calibration
     samples = Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None

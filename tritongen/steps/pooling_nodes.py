@@ -1,6 +1,5 @@
 """Pooling and normalising as ONNX nodes, in operators that every TensorRT has."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tritongen.errors import BadInput
-from tritongen.graph.onnx_file import graphs_of, load_model, opset_of
+from tritongen.graph.nodes import rename_inside
+from tritongen.graph.onnx_file import graphs_of, opset_of
 from tritongen.records.steps import Folding
 
 _AXES_ARE_AN_INPUT = {"Unsqueeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMean": 18}
-"""From which opset on."""
+"""The first opset in which each operator takes its axes as an input."""
 _LEAST_OPSET = 11
 # FP16 holds both of these.
 _BELOW_ANY_STATE, _LEAST_NORM = 1e4, 1e-7
@@ -35,9 +35,8 @@ class _Nodes:
         return name
 
 
-def append_pooling(path: Path, folding: Folding) -> None:
-    """Rewrites the file. Its new output, in FP32, takes the place of the one that it is made from."""
-    model = load_model(path)
+def append_pooling(model: onnx.ModelProto, folding: Folding) -> None:
+    """Add the pooling nodes. Their output, in FP32, takes the place of the one that it is made from."""
     if opset_of(model) < _LEAST_OPSET:
         message = f"Pooling is added to a graph of opset {_LEAST_OPSET} or later, and this has {opset_of(model)}."
         raise BadInput("opset-too-old", folding.input, message, "Export the model again with a later opset.")
@@ -54,7 +53,6 @@ def append_pooling(path: Path, folding: Folding) -> None:
         nodes.add("Div", result, nodes.add("Max", nodes.add("Sqrt", squares), nodes.constant(_LEAST_NORM)))
     model.graph.node[-1].output[0] = output.name = folding.output
     tensor.elem_type = TensorProto.FLOAT
-    path.write_bytes(model.SerializeToString())
 
 
 def _pooled(nodes: _Nodes, states: str, folding: Folding) -> str:
@@ -80,10 +78,9 @@ def _pooled(nodes: _Nodes, states: str, folding: Folding) -> str:
 
 
 def _rename(top: onnx.GraphProto, old: str, new: str) -> None:
-    """Frees a name for the new output."""
-    for graph in graphs_of(top):
-        values: list[Any] = [*graph.output, *graph.value_info, *graph.initializer]
-        for value in values:
-            value.name = new if value.name == old else value.name
-        for names in (names for node in graph.node for names in (node.input, node.output)):
-            names[:] = [new if name == old else name for name in names]
+    """Rename a tensor, to free its name for the new output."""
+    rename_inside(top, {old: new})
+    values: list[Any] = [*top.output, *(weight for graph in graphs_of(top) for weight in graph.initializer)]
+    for value in values:
+        if value.name == old:
+            value.name = new
