@@ -93,7 +93,7 @@ def converted(task, model, precision):
         scratch.mkdir()
         graph = EditableGraph.open(open_source(str(source)), scratch, NAME)
         converter = Converter(graph, precision, Quantization(), task.requests(task.calibration), "runtime")
-        converter.convert().bench.save(Path(name), external=False)
+        converter.convert().graph.save(Path(name), external=False)
         return onnx.load(Path(name, "model.onnx"))
 
 

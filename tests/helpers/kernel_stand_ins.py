@@ -1,11 +1,9 @@
 """Graphs that compute as some GPU kernels do, and as tritongen's own simulation does not. They stand in for plans."""
 
 import numpy as np
-from onnx import TensorProto as T
-from onnx import helper
+import onnx_ir as ir
 
-from tritongen.graph.nodes import replace_nodes
-from tritongen.graph.weights import attribute
+from tritongen.precision.values import array_of, is_weight
 
 TERMS_PER_STEP = 16
 """A tensor core adds this many products exactly, and then rounds the running sum."""
@@ -13,34 +11,36 @@ TERMS_PER_STEP = 16
 
 def sum_in_half(graph):
     """Rewrites an `EditableGraph` so that each layer with weights keeps its running sum in FP16."""
-    nodes = []
+    for node in list(graph.main):
+        is_layer = node.op_type in ("Conv", "Gemm", "MatMul") and is_weight(node.inputs[1])
+        if is_layer and node.attributes.get_int("group", 1) == 1:
+            node.outputs[0].replace_all_uses_with(_stepwise(graph, node), replace_graph_outputs=True)
+            graph.main.remove(node, safe=True)
+    return graph
 
-    def add(kind, inputs, like=None, **attributes):
-        node = helper.make_node(kind, inputs, [graph.fresh(f"step{len(nodes)}")], **attributes)
-        node.attribute.extend(like.attribute if like else ())
-        nodes.append(node)
-        return node.output[0]
+
+def _stepwise(graph, node):
+    def add(kind, inputs, **attributes):
+        return graph.insert_before(node, kind, inputs, f"{node.name}/{len(graph.main)}", **attributes)
 
     def constant(array):
-        return graph.put(graph.fresh(f"part{len(nodes)}"), np.ascontiguousarray(array))
+        return graph.add_weight(f"part{len(graph.main)}", np.ascontiguousarray(array))
 
-    for node in graph.graph.node:
-        is_layer = node.op_type in ("Conv", "Gemm", "MatMul") and node.input[1] in graph.weights
-        if not is_layer or attribute(node, "group", 1) > 1:
-            nodes.append(node)
-            continue
-        weight, is_conv, total = graph.array(node.input[1]), node.op_type == "Conv", None
-        if not is_conv and not attribute(node, "transB", 0):
-            weight = weight.T
-        step = max(1, round(TERMS_PER_STEP / np.prod(weight.shape[2:])))
-        for first in range(0, weight.shape[1], step):
-            bounds = [constant(np.int64([n])) for n in (first, first + step, 1 if is_conv else -1)]
-            part, own = add("Slice", [node.input[0], *bounds]), weight[:, first : first + step]
-            product = add("Conv", [part, constant(own)], node) if is_conv else add("MatMul", [part, constant(own.T)])
-            total = add("Add", [total, product]) if total else product
-            total = add("Cast", [add("Cast", [total], to=T.FLOAT16)], to=T.FLOAT)
-        if len(node.input) > 2:
-            total = add("Add", [total, constant(graph.array(node.input[2]).reshape(-1, *[1] * (weight.ndim - 2)))])
-        nodes.append(helper.make_node("Identity", [total], node.output))
-    replace_nodes(graph.graph, nodes)
-    return graph
+    weight, is_conv, total = array_of(node.inputs[1]), node.op_type == "Conv", None
+    if not is_conv and not node.attributes.get_int("transB"):
+        weight = weight.T
+    step = max(1, round(TERMS_PER_STEP / np.prod(weight.shape[2:])))
+    for first in range(0, weight.shape[1], step):
+        bounds = [constant(np.int64([n])) for n in (first, first + step, 1 if is_conv else -1)]
+        part, terms = add("Slice", [node.inputs[0], *bounds]), weight[:, first : first + step]
+        if is_conv:
+            product = add("Conv", [part, constant(terms)], **node.attributes)
+        else:
+            product = add("MatMul", [part, constant(terms.T)])
+        total = add("Add", [total, product]) if total else product
+        total = add("Cast", [add("Cast", [total], to=ir.DataType.FLOAT16)], to=ir.DataType.FLOAT)
+    if len(node.inputs) > 2:
+        total = add("Add", [total, constant(array_of(node.inputs[2]).reshape(-1, *[1] * (weight.ndim - 2)))])
+    output = node.outputs[0]
+    total.name, total.type, total.shape = output.name, output.type, output.shape
+    return total

@@ -13,7 +13,7 @@ from tritongen.files.digests import file_digest
 from tritongen.graph.declared import declared_inputs, declared_outputs
 from tritongen.graph.onnx_file import check_external_files, external_files, opset_of
 from tritongen.graph.skeleton import load_skeleton
-from tritongen.graph.weightless import nodes_of
+from tritongen.graph.weightless import reachable_nodes
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.onnx_graph import Inferred, batching_signs, beyond_fp16, infer
 from tritongen.linting.onnx_operators import check_loading, check_release_and_locale
@@ -88,7 +88,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     )
     _check_release(model, proto, graph, path)
     check_release_and_locale(model, proto, path)
-    check_plugins(model, nodes_of(proto), path)
+    check_plugins(model, reachable_nodes(proto), path)
     if trial and not check_loading(model, trial, path) and inferred.type_error:
         message = f"The graph's types conflict: {inferred.type_error}"
         model.report("onnx-invalid", message, "Add a Cast there.", file=path)
@@ -115,7 +115,7 @@ def _with_shapes(tensors: Iterable[Tensor], shapes: Mapping[str, Shape]) -> list
 def _require_text_names(proto: onnx.ModelProto, path: Path) -> None:
     """Protobuf gives bytes for a name that is not UTF-8."""
     names = [value.name for value in [*proto.graph.input, *proto.graph.output]]
-    if not all(isinstance(name, str) for name in [*names, *(node.op_type for node in nodes_of(proto))]):
+    if not all(isinstance(name, str) for name in [*names, *(node.op_type for node in reachable_nodes(proto))]):
         message = "The ONNX file is damaged: the name of a tensor or an operator is not UTF-8."
         raise BadInput("onnx-invalid", path, message, "Download or export it again.")
 

@@ -57,7 +57,7 @@ def _left_in_higher_precision(judged: JudgedConverter, summary: Conversion) -> I
     if converter.out_of_reach and summary.nodes:
         message = f"These layers are not in {request.precision}. {explained(converter.out_of_reach)}"
         yield Finding("layers-unquantized", "warning", "", message)
-    if not request.quantizes_convolutions and any(node.op_type == "Conv" for node in converter.bench.nodes()):
+    if not request.quantizes_convolutions and any(node.op_type == "Conv" for node in converter.graph.nodes()):
         share = summary.quantized_share
         message = "This TensorRT-RTX has no INT8 convolutions, so they run in FP16"
         message += "." if share is None else f"; {share:.0%} of the multiplications are in INT8."

@@ -14,6 +14,7 @@ from tritongen.precision.calibration_cache import CACHE_FILE, cache_text, read_c
 from tritongen.precision.constraints import constraints, unconstrained
 from tritongen.precision.converter import Converted
 from tritongen.precision.reasons import UNCONSTRAINED
+from tritongen.precision.values import name_of
 from tritongen.preparing.conversion_notes import notes_on
 from tritongen.preparing.conversion_request import CONSTRAINTS, ConversionRequest, Report
 from tritongen.preparing.judged_converter import JudgedConverter
@@ -52,7 +53,7 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         given = save(converted, request, folder)
         figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
         fp32 = converted.summary.fp32
-        free = unconstrained(converted.bench, fp32, given) if request.form == "flagged" else []
+        free = unconstrained(converted.graph, fp32, given) if request.form == "flagged" else []
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
         summary = converted.summary.updated(**figures | {"fp32": reasons, "is_repaired": repair is not None})
         return Report(conversion=summary, findings=(*notes_on(judged, summary), *findings), repair=repair)
@@ -73,8 +74,8 @@ def _simulated(judged: JudgedConverter) -> Judgement | None:
 
 def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict[str, Any]:
     """Returns the constraints that it saved beside the graph."""
-    converted.bench.save(folder, external=bool(request.source.external))
-    needed = constraints(converted.bench, converted.summary.fp32) if request.form == "flagged" else {}
+    converted.graph.save(folder, external=bool(request.source.external))
+    needed = constraints(converted.graph, converted.summary.fp32) if request.form == "flagged" else {}
     (folder / CONSTRAINTS).write_text(json.dumps(needed), encoding="utf-8")
     return needed
 
@@ -131,8 +132,8 @@ def _calibration_cache(judged: JudgedConverter) -> str:
     if request.given_cache is None:
         return cache_text(judged.converter.scales(), "EntropyCalibration2", request.toolchain.version)
     algorithm, scales = read_cache(request.given_cache)
-    graph = judged.converter.bench.graph
-    read = {node.input[0] for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
+    nodes = judged.converter.graph.main
+    read = {name_of(node.inputs[0]) for node in nodes if node.op_type in ("Conv", "Gemm", "MatMul")}
     if len(read & scales.keys()) * 2 < max(len(read), 1):
         message = f"Expected scales for tensors such as {sorted(read)[:3]}, found {list(scales)[:3]}."
         raise BadInput(

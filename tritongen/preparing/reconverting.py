@@ -36,5 +36,5 @@ class Reconverter:
         folder.mkdir(exist_ok=True)
         (folder / "model.data").unlink(missing_ok=True)
         save(converted, self._request, folder)
-        converted.bench.discard()
+        converted.graph.discard()
         return graph_in(folder, self._request, converted.summary)

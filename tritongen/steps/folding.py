@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tritongen.files.cache import memo_file, remember
 from tritongen.files.digests import digest_of, file_digest
@@ -10,15 +11,18 @@ from tritongen.graph.source import Source, cached_copy
 from tritongen.records.interface import Tensor
 from tritongen.records.steps import Folding
 
+if TYPE_CHECKING:
+    import onnx
+
 
 def folded(source: Source, folding: Folding | None) -> Source:
     if folding is None:
         return source
 
-    def edit(path: Path) -> None:
+    def edit(model: "onnx.ModelProto") -> None:
         from tritongen.steps.pooling_nodes import append_pooling
 
-        append_pooling(path, folding)
+        append_pooling(model, folding)
 
     key = digest_of([source.digest, folding.model_dump(), file_digest(Path(__file__).with_name("pooling_nodes.py"))])
     return cached_copy(source, key, edit)
