@@ -13,6 +13,7 @@ import numpy as np
 
 from tritongen.accuracy.answers import Figure
 from tritongen.accuracy.estimate import Estimate
+from tritongen.accuracy.kinds import KINDS
 from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.meaning import WIDE, Meaning
 from tritongen.data.arrays import Array
@@ -97,8 +98,7 @@ class Errors:
 def groups_of(shape: tuple[int, ...], usual_shape: tuple[int, ...], meaning: Meaning) -> list[Group]:
     groups = [WHOLE]
     for axis in range(1, len(shape)):
-        # No client reads one dimension of an embedding alone.
-        if shape[axis] > 1 and (meaning.kind, meaning.axis) != ("embedding", axis):
+        if shape[axis] > 1 and (axis != meaning.axis or KINDS[meaning.kind].channels_stand_alone):
             groups.append((axis, 1))
             if usual_shape[axis : axis + 1] == (shape[axis],):
                 groups.append((axis, shape[axis]))

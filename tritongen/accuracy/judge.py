@@ -8,6 +8,7 @@ import numpy as np
 from tritongen.accuracy.answers import Answer, Exchange, Figure, Simulate, comparable
 from tritongen.accuracy.detections import DetectionJudge
 from tritongen.accuracy.estimate import Estimate
+from tritongen.accuracy.kinds import KINDS
 from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.reference_stats import Outputs, ReferenceStats
 from tritongen.accuracy.spans import SpanJudge
@@ -196,7 +197,7 @@ class Judge:
         for output, _, estimate in self._estimates():
             if output == name and estimate.decisions:
                 fields.setdefault("changed", estimate.changed / estimate.decisions)
-        if not (meaning and meaning.kind == "constant"):
+        if not (meaning and KINDS[meaning.kind].may_be_constant):
             fields["unproven"] = self._variety[name].lack
         return OutputScore.model_validate(dict(score) | fields)
 

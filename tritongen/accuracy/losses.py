@@ -12,7 +12,6 @@ import numpy as np
 from tritongen.accuracy.answers import Answer, comparable
 from tritongen.accuracy.boxes import corners, lost_precision, overlap
 from tritongen.accuracy.estimate import Loss
-from tritongen.accuracy.kinds import LARGEST_LOGIT
 from tritongen.accuracy.meaning import WIDE, Meaning, log_odds, softmax
 from tritongen.data.arrays import Array
 
@@ -23,7 +22,7 @@ _RARE = 0.05
 _KEY_POINT_REACH = 0.1
 """COCO's constant for a typical joint: the distance, as a share of the object's size, that counts as a miss."""
 
-Survey = Sequence[tuple[Answer, Array]]
+FirstAnswers = Sequence[tuple[Answer, Array]]
 """The reference's first answers, each with a mask of its values in use."""
 
 
@@ -34,41 +33,14 @@ class LossModel(Protocol):
         """`found` and the answer's values are 0 where they are not in use."""
 
 
-def loss_models(meaning: Meaning, survey: Survey, *, is_quantity: bool, is_generated: bool) -> list[LossModel]:
-    """Choose what to estimate for an output."""
-    kind, first = meaning.kind, survey[0][0]
-    if first.scores is not None:
-        return [Threshold(meaning, survey) if first.scores.shape[-1] == 1 else TopClass(meaning, survey)]
-    if not is_quantity:
-        return [Agreement(survey)]
-    if kind == "embedding":
-        return [Neighbours(meaning, survey)]
-    if kind == "ranking":
-        return [Ranking(meaning, survey, sharpens=True)]
-    if kind in ("classes", "mask") and meaning.threshold is None:
-        return [TopClass(meaning, survey)]
-    models: list[LossModel] = []
-    if meaning.threshold is not None:
-        models.append(Threshold(meaning, survey))
-    if meaning.threshold is None or (meaning.probabilities is not None and not meaning.probabilities.all()):
-        models.append(Variance(meaning, survey, is_generated=is_generated))
-    if kind == "values" and all(np.abs(answer.values).max() <= LARGEST_LOGIT for answer, _ in survey):
-        # One channel of small numbers may be a logit as well as a quantity.
-        models.append(Threshold(meaning, survey, sharpens=False))
-        models += [Ranking(meaning, survey, sharpens=False)] if first.values[0].size == 1 else []
-    if kind == "keypoints":
-        models.append(KeyPoints())
-    if meaning.box_format and first.values.shape[-1] == 4:
-        models.append(Boxes(meaning))
-    return models
-
-
 class TopClass:
     """The fall in the reference's probability of the class that is chosen."""
 
-    def __init__(self, meaning: Meaning, survey: Survey) -> None:
-        self._meaning, self.metric = meaning, "IoU" if meaning.kind == "mask" else "top-1"
-        logits = [self._logits(answer, used) for answer, used in survey]
+    def __init__(self, meaning: Meaning, answers: FirstAnswers, *, is_segmentation: bool) -> None:
+        self._meaning = meaning
+        self.metric = "IoU" if is_segmentation else "top-1"
+        self._foreground_weight = _foreground_weight(is_segmentation)
+        logits = [self._logits(answer, used) for answer, used in answers]
         logits = [rows[np.isfinite(rows).any(axis=-1)][:: rows.size * len(logits) // 2**22 | 1] for rows in logits]
         self._sharpness = _sharpness([rows for rows in logits if rows.shape[-1] > 1])
         winners = np.bincount(np.concatenate([[0], *(rows.argmax(axis=-1) for rows in logits)]))
@@ -85,7 +57,7 @@ class TopClass:
         fall = chances.max(axis=-1) - np.take_along_axis(chances, chosen[..., None], -1)[..., 0]
         # Where one class is the background, the loss counts against the others, as in an F1 score.
         has_background = self._background is not None and self._background < chances.shape[-1]
-        worth = _foreground_weight(self._meaning) * (1 - chances[..., self._background]) if has_background else 1
+        worth = self._foreground_weight * (1 - chances[..., self._background]) if has_background else 1
         changed = int(((chosen != logits.argmax(axis=-1)) & in_use).sum())
         return Loss((fall * in_use).sum(axis=1), (worth * in_use).sum(axis=1), changed, int(in_use.sum()))
 
@@ -103,16 +75,21 @@ class TopClass:
 class Threshold:
     """The fall in F1 at a threshold. A score that crosses it costs more the farther the reference's was from it."""
 
-    def __init__(self, meaning: Meaning, survey: Survey, *, sharpens: bool = True) -> None:
+    def __init__(
+        self, meaning: Meaning, answers: FirstAnswers, *, is_segmentation: bool = False, sharpens: bool = True
+    ) -> None:
         self._meaning, self._threshold = meaning, meaning.threshold or 0.0
         self._is_probability = meaning.probabilities is not None
         if self._is_probability and self._threshold == 0.5:
             # An event that hardly ever reaches an even chance is flagged from a lower score.
-            tops = [(answer.values * self._counted(used)).reshape(len(used), -1).max(axis=1) for answer, used in survey]
+            tops = [
+                (answer.values * self._counted(used)).reshape(len(used), -1).max(axis=1) for answer, used in answers
+            ]
             self._threshold = float(np.clip(np.quantile(np.concatenate(tops), 1 - _RARE), 1e-3, 0.5))
-        self.metric = "IoU" if meaning.kind == "mask" else "F1"
-        parts = (self._distances(answer)[self._counted(used)] for answer, used in survey)
-        distances = np.concatenate([[0], *(part[:: len(part) * len(survey) // 2**18 | 1] for part in parts)])
+        self.metric = "IoU" if is_segmentation else "F1"
+        self._foreground_weight = _foreground_weight(is_segmentation)
+        parts = (self._distances(answer)[self._counted(used)] for answer, used in answers)
+        distances = np.concatenate([[0], *(part[:: len(part) * len(answers) // 2**18 | 1] for part in parts)])
         self._sign_of_rarer = -1 if (distances > 0).mean() > 0.5 else 1
         usual = float(np.median(np.abs(distances)))
         self._sharpness = 1 / usual if sharpens and 0 < usual < 1 else 1
@@ -124,7 +101,7 @@ class Threshold:
         else:
             is_changed = (found != answer.values) & counted
         certainty = np.tanh(distances * self._sharpness / 2)
-        worth = _foreground_weight(self._meaning) * (1 + self._sign_of_rarer * certainty) / 2 * counted
+        worth = self._foreground_weight * (1 + self._sign_of_rarer * certainty) / 2 * counted
         return Loss(_by_row(np.abs(certainty) * is_changed), _by_row(worth), int(is_changed.sum()), int(counted.sum()))
 
     def _counted(self, used: Array) -> Array:
@@ -139,15 +116,15 @@ class Threshold:
         return answer.values - self._threshold
 
 
-class Ranking:
+class FirstRank:
     """The fall in the reference's probability of the candidate that is ranked first among consecutive samples."""
 
     metric = "first rank"
 
-    def __init__(self, meaning: Meaning, survey: Survey, *, sharpens: bool) -> None:
+    def __init__(self, meaning: Meaning, answers: FirstAnswers, *, sharpens: bool) -> None:
         self._meaning, self._waiting = meaning, np.zeros((2, 0))
-        scores = np.concatenate([meaning.on_scale(answer.values).ravel() for answer, _ in survey])
-        self._size = survey[0][0].values[0].size if survey[0][0].values[0].size > 1 else meaning.group_size
+        scores = np.concatenate([meaning.on_scale(answer.values).ravel() for answer, _ in answers])
+        self._size = answers[0][0].values[0].size if answers[0][0].values[0].size > 1 else meaning.group_size
         queries = scores[: len(scores) - len(scores) % self._size].reshape(-1, self._size)
         self._sharpness = _sharpness([queries]) if sharpens else 1
 
@@ -165,9 +142,9 @@ class Neighbours:
 
     metric = "retrieval"
 
-    def __init__(self, meaning: Meaning, survey: Survey) -> None:
+    def __init__(self, meaning: Meaning, answers: FirstAnswers) -> None:
         self._axis = meaning.axis or -1
-        self._gallery = np.unique(np.concatenate([self._vectors(answer.values) for answer, _ in survey]), axis=0)
+        self._gallery = np.unique(np.concatenate([self._vectors(answer.values) for answer, _ in answers]), axis=0)
 
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss:
         rows = np.arange(len(found))
@@ -191,10 +168,10 @@ class Variance:
 
     metric = "R²"
 
-    def __init__(self, meaning: Meaning, survey: Survey, *, is_generated: bool) -> None:
+    def __init__(self, meaning: Meaning, answers: FirstAnswers, *, is_generated: bool) -> None:
         self._meaning = meaning
-        values = [_channels_last(answer.values, meaning.axis) for answer, _ in survey]
-        count = np.maximum(sum(_channels_last(used, meaning.axis).sum(axis=(0, 1)) for _, used in survey), 1)
+        values = [_channels_last(answer.values, meaning.axis) for answer, _ in answers]
+        count = np.maximum(sum(_channels_last(used, meaning.axis).sum(axis=(0, 1)) for _, used in answers), 1)
         rows, size = sum(map(len, values)), sum(np.square(part).sum(axis=(0, 1)) for part in values) / count
         self._centre: Array = np.zeros((1, 1))
         # A trained model answers all noise much alike, so generated inputs show the output's size but not its spread.
@@ -240,7 +217,7 @@ class Boxes:
         return Loss(_by_row(lost), _by_row(np.ones_like(lost)))
 
 
-class KeyPoints:
+class PointSimilarity:
     """The fall in COCO's object key point similarity, with the points' own extent as the object's size."""
 
     metric = "OKS"
@@ -258,10 +235,10 @@ class Agreement:
 
     metric = "agreement"
 
-    def __init__(self, survey: Survey) -> None:
-        values = np.concatenate([comparable(answer.values).ravel()[: 2**14] for answer, _ in survey])
+    def __init__(self, answers: FirstAnswers) -> None:
+        values = np.concatenate([comparable(answer.values).ravel()[: 2**14] for answer, _ in answers])
         distinct, counts = np.unique(values, return_counts=True)
-        is_map = survey[0][0].values.ndim > 2 and counts.max() > 0.5 * len(values)
+        is_map = answers[0][0].values.ndim > 2 and counts.max() > 0.5 * len(values)
         self._background = distinct[counts.argmax()] if is_map else None
 
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss:
@@ -279,9 +256,9 @@ def is_ranked(answer: Answer) -> bool:
     return np.array_equal(scores[..., 0, :], scores[..., -1, :])
 
 
-def _foreground_weight(meaning: Meaning) -> int:
+def _foreground_weight(is_segmentation: bool) -> int:
     """A wrong position counts against the foreground once in an IoU, and against twice the foreground in an F1."""
-    return 1 if meaning.kind == "mask" else 2
+    return 1 if is_segmentation else 2
 
 
 def _sharpness(logits: Sequence[Array]) -> float:

@@ -12,6 +12,7 @@ MASKED_BELOW = -5000.0
 """Models rule a score out by adding -10000 or less to it."""
 FAINT = 1e-3
 """A probability nearer than this to 0 or 1 is lost to rounding, so log-odds level off there."""
+LARGEST_LOGIT = 50
 WIDE = 16
 """So many channels are taken to share their units."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from tritongen.accuracy.answers import Answer, find_padding_mask
 from tritongen.accuracy.detection_layout import Layout, find_layout
 from tritongen.accuracy.detections import DetectorStats
-from tritongen.accuracy.kinds import Survey, meaning_of
+from tritongen.accuracy.inferring import Survey, meaning_of
 from tritongen.accuracy.losses import is_ranked
 from tritongen.accuracy.meaning import Meaning
 from tritongen.accuracy.spans import SpanChanges, find_span_layouts

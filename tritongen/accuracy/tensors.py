@@ -10,8 +10,9 @@ import numpy as np
 from tritongen.accuracy.answers import Answer, Figure, worst_of
 from tritongen.accuracy.errors import Errors, count_figure, error_ratios, groups_of
 from tritongen.accuracy.estimate import Estimate
+from tritongen.accuracy.kinds import KINDS
 from tritongen.accuracy.limits import Limits
-from tritongen.accuracy.losses import Agreement, LossModel, Variance, loss_models
+from tritongen.accuracy.losses import Agreement, LossModel, Variance
 from tritongen.accuracy.meaning import MASKED_BELOW, Meaning
 from tritongen.accuracy.stated import PlainErrors, usual_size
 from tritongen.data.arrays import Array, is_float
@@ -28,7 +29,7 @@ class TensorStats:
     def __init__(self, meaning: Meaning, answers: Sequence[Answer], shape: Sequence[int], is_generated: bool) -> None:
         self.meaning, self.shape, self._is_generated = meaning, tuple(shape), is_generated
         first = answers[0]
-        is_quantity = is_float(first.values) or meaning.kind in ("values", "regression", "keypoints")
+        is_quantity = is_float(first.values) or KINDS[meaning.kind].integers_are_amounts
         self.is_quantity = is_quantity and first.scores is None and first.values.dtype.kind not in "OUSb"
         self.is_whole = not is_float(first.values)
         self._unit = 1.0
@@ -41,7 +42,9 @@ class TensorStats:
 
     @cached_property
     def loss_models(self) -> list[LossModel]:
-        return loss_models(self.meaning, self._survey, is_quantity=self.is_quantity, is_generated=self._is_generated)
+        return KINDS[self.meaning.kind].loss_models(
+            self.meaning, self._survey, is_quantity=self.is_quantity, is_generated=self._is_generated
+        )
 
     @cached_property
     def variance(self) -> Variance:
