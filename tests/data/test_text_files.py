@@ -1,7 +1,7 @@
 import pytest
 
 from tritongen import BadInput
-from tritongen.data.text_files import read_text_samples
+from tritongen.data.text_files import read_text_table
 
 RIGHT = [(("Grüße, Welt",), "a"), (('He said "no"\ntwice; then left',), "b")]
 CSV = 'text,label\n"Grüße, Welt",a\n\n"He said ""no""\ntwice; then left",b\n'
@@ -10,7 +10,7 @@ JSONL = '{"text": "Grüße, Welt", "label": "a"}\n\n{"label": "b", "text": "He s
 
 def read(folder, name, content, names=("text",)):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_text_samples(folder / name, names)
+    return read_text_table(folder / name, names, ())[0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

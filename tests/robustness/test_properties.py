@@ -12,7 +12,7 @@ from tritongen import pbtxt
 from tritongen.datatypes import DATATYPES
 from tritongen.precision.calibration_cache import cache_text, read_cache
 from tritongen.records.interface import Interface, ShapeRange, Tensor
-from tritongen.records.model import FileRef, ModelRecord
+from tritongen.records.model import FileRef, ModelRecord, OnnxRecord
 from tritongen.repository.config import config_tensors, model_config, render
 from tritongen.spec.shapes import parse_option, parse_range
 
@@ -32,7 +32,7 @@ def test_a_rendered_config_parses_to_its_record(inputs, outputs, size, reason, p
     interface = Interface(
         inputs=inputs, outputs=outputs, max_batch_size=size, batching=reason, profiles=({},), ir_version=9, opset=17
     )
-    record = ModelRecord(
+    record = OnnxRecord(
         name="m",
         model="m",
         version=1,

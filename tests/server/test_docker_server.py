@@ -148,7 +148,7 @@ def test_a_remote_daemon_gets_the_job_by_copy(docker_client, triton_image, zoo_m
     monkeypatch.setenv("TRITONGEN_DOCKER_REMOTE", "1")
     options = {"backend": "tensorrt_rtx", "runner": "docker", "image": triton_image, "arch": "sm86", "name": "m"}
     results = tritongen.run(zoo_model("external_one_file"), tmp_path / "repo", **options)
-    assert ([outcome.status for outcome in results.outcomes], mounts) == (["built", "not run"], [])
+    assert ([part.status for part in (*results.builds, *results.validations)], mounts) == (["built", "not run"], [])
     assert "--tools-image" in results.validations[0].detail
     assert (tmp_path / "repo/m/1/model.sm86.plan").read_bytes()[:4] == b"vtrt"
 

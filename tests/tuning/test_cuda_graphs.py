@@ -54,7 +54,7 @@ def test_tune_tries_graphs_only_for_requests_that_can_replay_one(record):
     def reason(length=16, record=record, dims=-1, is_shape_tensor=False, **fields):
         entry = {"name": "input_ids", "dims": [dims], "is_shape_tensor": is_shape_tensor}
         config = pbtxt.from_mapping({"backend": "tensorrt", "max_batch_size": 48, "input": [entry]} | fields)
-        subject = SimpleNamespace(stored=SimpleNamespace(record=record))
+        subject = SimpleNamespace(stored=SimpleNamespace(onnx_record=record))
         live = SimpleNamespace(wire=SimpleNamespace(config=config), subject=subject)
         return why_graphs_cannot_help(SimpleNamespace(live=live, feeds=[{"input_ids": np.zeros((1, length))}]))
 

@@ -80,7 +80,7 @@ def _fuller_batches(live: LoadedModel, gain: float) -> Iterator[Remedy]:
 def _smaller_tensors(workload: Workload, time_share: float) -> Iterator[Remedy]:
     """The share of the time that the bytes take is expected to shrink with them."""
     live, feed, answer = workload.live, workload.feeds[0], workload.answers[0]
-    record = live.subject.stored.record
+    record = live.subject.stored.onnx_record
     if not record or not _is_generated(live):
         return
 
@@ -110,12 +110,12 @@ def _is_image(array: Array) -> bool:
 
 def _is_generated(live: LoadedModel) -> bool:
     """Is it built from an ONNX file by a spec's `models`?"""
-    record = live.subject.stored.record
-    return bool(record and record.source and not record.existing)
+    record = live.subject.stored.onnx_record
+    return record is not None and not record.is_taken_over
 
 
 def _is_built_in(live: LoadedModel, name: str) -> bool:
-    return any(member.name == name and member.record and member.record.step for member in live.subject.stored.members)
+    return any(member.name == name and member.built_in_step for member in live.subject.stored.members)
 
 
 def _instances(live: LoadedModel) -> int:

@@ -22,15 +22,16 @@ from tritongen.plans.requests import PreparedGraph
 from tritongen.plans.responses import bound_tensors
 from tritongen.plans.schedule import PlanResult, build_plans
 from tritongen.preparing.models import PreparedModel
-from tritongen.preparing.pipelines import Folder, ensemble, ensemble_order, python_model, reference_fields
+from tritongen.preparing.pipelines import Folder, ensemble, ensemble_order, python_model, with_pipeline
 from tritongen.preparing.step_models import step_models
 from tritongen.preparing.steps import PlannedSteps, plan_steps
 from tritongen.pretrained.services import load_with_services, notes_on
 from tritongen.records.choices import PrecisionChoice
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import AnyRecord, ModelRecord
 from tritongen.records.results import Build, Conversion, Results, ServedModel
 from tritongen.repository.config import config_tensors, model_config, served_tensors, wire_shape
 from tritongen.repository.contents import generated_files
+from tritongen.repository.recorded_settings import with_settings
 from tritongen.repository.results_folder import results_folder
 from tritongen.repository.server_flags import server_flags
 from tritongen.repository.store import check_writable, locked
@@ -210,7 +211,7 @@ def build_repository(order: BuildOrder) -> BuiltRepository:
     return BuiltRepository(results, repo_settings, repository, prepared_models)
 
 
-def _stamped(record: ModelRecord, digests: Mapping[str, str | None]) -> ModelRecord:
+def _stamped(record: AnyRecord, digests: Mapping[str, str | None]) -> AnyRecord:
     return record.updated(spec_digest=digests.get(record.name))
 
 
@@ -289,7 +290,7 @@ def build_instead(prepared: PreparedModel, arch: str, graph: PreparedGraph, repo
 
 def served_model(record: ModelRecord) -> ServedModel:
     size, batching, roles = record.interface.max_batch_size, record.interface.batching, served_tensors(record)
-    if record.existing:
+    if record.is_taken_over:
         config = model_config(record)
         size, batching = config.max_batch_size, "as its own config says" if config.input else "as Triton completes it"
         roles = (config_tensors(config, "input") or roles[0], config_tensors(config, "output") or roles[1])
@@ -339,7 +340,7 @@ def _copied(
         name=record.name,
         model=record.name,
         backend=record.backend,
-        precision=record.precision,
+        precision=record.listed_precision,
         triton=repo_settings.triton,
         status=status,
         detail=detail,
@@ -364,13 +365,14 @@ def _pipelines(
         built_in, declared = step_models(
             name, steps.ensembles[name], members, steps.tokenizers, repo_settings, repository
         )
-        for record in (record for record, _ in built_in if record.name in {*members, *spec.ensembles}):
-            raise BadInput("name-clash", record.name, f"A step of {name} gets this name too.", "Rename one of them.")
+        for step, _ in built_in:
+            if step.name in members or step.name in spec.ensembles:
+                raise BadInput("name-clash", step.name, f"A step of {name} gets this name too.", "Rename one of them.")
         members |= {record.name: record for record, _ in built_in}
         record, contents = ensemble(name, declared, members, repo_settings, repository)
-        measuring = steps.measuring if spec.ensembles[name].has_built_in_steps else {}
-        update = {**measuring, **reference_fields(spec.ensembles[name], repository / name)}
-        folders += [*built_in, (record.updated(**update), contents)]
+        if spec.ensembles[name].has_built_in_steps:
+            record = with_settings(record, steps.measuring, repository / name)
+        folders += [*built_in, (with_pipeline(record, spec.ensembles[name], repository / name), contents)]
     return folders
 
 

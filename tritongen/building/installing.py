@@ -9,7 +9,7 @@ from tritongen.plans.schedule import PlanResult
 from tritongen.preparing.models import PreparedModel
 from tritongen.preparing.pipelines import Folder
 from tritongen.preparing.versions import config_conflict
-from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.model import ModelRecord, OnnxRecord, PlanRecord, plans_of
 from tritongen.repository.config import served_tensors
 from tritongen.repository.contents import Contents, generated_files
 from tritongen.repository.cuda_graphs import graph_findings
@@ -57,12 +57,18 @@ def with_plans(
 
 def _still_tuned(store: Store, record: ModelRecord) -> ModelRecord:
     """What `tune --apply` wrote lasts until the model or its config is changed."""
-    folder, unchanged = store.root / record.name, ("recipe", "config", "instances", "cuda_graphs")
+    folder = store.root / record.name
     previous = read_records(folder).get(record.version) or read_record(folder)
-    has_same_state = previous and previous.interface.sequencing == record.interface.sequencing
-    if previous and has_same_state and all(getattr(previous, key) == getattr(record, key) for key in unchanged):
+    if previous and _tuned_for(previous) == _tuned_for(record):
         return record.updated(tuned=previous.tuned)
     return record
+
+
+def _tuned_for(record: ModelRecord) -> list[object]:
+    """Return all that must stay the same for a tuning to hold."""
+    if isinstance(record, OnnxRecord):
+        return [record.recipe, record.config, record.instances, record.cuda_graphs, record.interface.sequencing]
+    return [record.recipe, record.config]
 
 
 def _dropped_inputs(record: ModelRecord) -> Iterator[Finding]:
@@ -91,7 +97,7 @@ def _with_earlier_plans(
     folder: Path, previous: ModelRecord, record: ModelRecord, plans: list[PlanRecord], contents: Contents
 ) -> tuple[list[PlanRecord], Contents, list[Finding]]:
     """Plans for other architectures stay, if they are intact and were built from the same recipe."""
-    others = [plan for plan in previous.plans if all(plan.arch != new.arch for new in plans)]
+    others = [plan for plan in plans_of(previous) if all(plan.arch != new.arch for new in plans)]
     if not others:
         return plans, contents, []
     altered = altered_files(folder, previous)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tritongen.bundling.plans import BuiltBy, builders
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
-from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.model import ModelRecord, PlanRecord, plans_of
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.server_flags import server_flags
 from tritongen.server.launch import ALLOW_SHARED_MEMORY
@@ -89,7 +89,7 @@ def served_records(models: Sequence[StoredModel]) -> list[ModelRecord]:
 
 
 def _plans(models: Sequence[StoredModel], archs: Sequence[str]) -> list[PlanRecord]:
-    return [plan for record in served_records(models) for plan in record.plans if plan.arch in archs]
+    return [plan for record in served_records(models) for plan in plans_of(record) if plan.arch in archs]
 
 
 def _recorded(models: Sequence[StoredModel], archs: Sequence[str]) -> tuple[str | None, str | None]:
@@ -97,7 +97,7 @@ def _recorded(models: Sequence[StoredModel], archs: Sequence[str]) -> tuple[str 
     records = served_records(models)
     building = [plan.toolchain.image for plan in _plans(models, archs) if plan.toolchain.image]
     for record in records:
-        named = [plan.toolchain.image for plan in record.plans if plan.toolchain.image and plan.arch in archs]
+        named = [plan.toolchain.image for plan in plans_of(record) if plan.toolchain.image and plan.arch in archs]
         if record.image:
             named = [record.image]
         elif record.triton and not named:

@@ -26,7 +26,7 @@ def default_plan(model: StoredModel) -> Path:
 
 
 def _builders(model: StoredModel) -> Iterator[BuiltBy]:
-    recorded = {plan.file: plan for plan in model.record.plans} if model.record and model.is_recorded else {}
+    recorded = {plan.file: plan for plan in model.plans} if model.is_recorded else {}
     named = (model.version_folder / name for name in sorted(model.config.cc_model_filenames.values()))
     for path in (path for path in (*named, default_plan(model)) if path.is_file()):
         if plan := recorded.get(path.name):

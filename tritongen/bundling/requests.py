@@ -64,9 +64,10 @@ def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input
 
 
 def _generated(model: StoredModel) -> dict[str, Input]:
-    if model.record and model.record.step and model.record.step.kind in _STEP_VALUES:
+    step = model.built_in_step
+    if step and step.kind in _STEP_VALUES:
         names = [entry.name for entry in model.config.input]
-        examples = _STEP_VALUES[model.record.step.kind][-len(names) :]
+        examples = _STEP_VALUES[step.kind][-len(names) :]
         return {name: Input(name, "BYTES", [1, 1], value) for name, value in zip(names, examples, strict=True)}
     interface, config = _interface(model), model.config
     if interface is None or not interface.values:
@@ -95,7 +96,7 @@ def _generated(model: StoredModel) -> dict[str, Input]:
 def _interface(model: StoredModel) -> Interface | None:
     """Another's ONNX model is probed, as ours was when it was built."""
     if model.record:
-        return model.record.interface
+        return model.onnx_record.interface if model.onnx_record else None
     if model.traits.serves == "onnx":
         with suppress(TritongenError):
             return interface_of(open_source(str(model.onnx_file)), ProbeRequest(model.name))

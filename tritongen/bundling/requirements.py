@@ -15,12 +15,13 @@ from tritongen.errors import BadInput
 from tritongen.files.text import read_text
 from tritongen.files.urls import MASK, without_credentials
 from tritongen.findings import Finding
+from tritongen.records.model import requirements_of
 from tritongen.repository.listing import StoredModel
 
 _IN_EVERY_IMAGE = {"numpy", "triton_python_backend_utils", *sys.stdlib_module_names}
 
 
-def requirements_of(models: Sequence[StoredModel]) -> tuple[list[str], list[Finding]]:
+def bundle_requirements(models: Sequence[StoredModel]) -> tuple[list[str], list[Finding]]:
     """From the records, and from each `requirements.txt` in a Python model's folder or a served version's."""
     needs, findings = list[tuple[str, Requirement]](), []
     for model in (model for model in models if model.traits.loads_model_py and not _has_own_environment(model)):
@@ -43,7 +44,7 @@ def _has_own_environment(model: StoredModel) -> bool:
 
 
 def _listed(model: StoredModel) -> Iterator[Requirement]:
-    lines = [(model.folder, line) for record in served_records([model]) for line in record.requirements]
+    lines = [(model.folder, line) for record in served_records([model]) for line in requirements_of(record)]
     folders = (model.folder, *(model.at(version).version_folder for version in model.served_versions))
     for file in (folder / "requirements.txt" for folder in folders if (folder / "requirements.txt").is_file()):
         text = without_credentials(read_text(file, "a list of requirements"))

@@ -11,7 +11,7 @@ from tritongen.bundling.hardware import Hardware, choose_hardware
 from tritongen.bundling.image import BaseImage, choose_image, flags_for, served_records
 from tritongen.bundling.rendering import check_reference, object_name, render_files
 from tritongen.bundling.requests import Input, request_for
-from tritongen.bundling.requirements import requirements_of
+from tritongen.bundling.requirements import bundle_requirements
 from tritongen.bundling.writing import FILES, IMAGE_FOLDER, check_output, write_bundle
 from tritongen.errors import BadInput
 from tritongen.files.digests import digest_of, file_digest
@@ -67,7 +67,7 @@ def bundle(
     hardware = choose_hardware(models, given.settings.arch)
     base = choose_image(models, given.repo_settings.triton, given.repo_settings.image, hardware.archs)
     check_reference(base.name, "--image")
-    requirements, findings = requirements_of(models)
+    requirements, findings = bundle_requirements(models)
     findings = [*base.findings, *findings, *_lint(root, models, base, hardware)]
     if not polled:  # What a destination serves has passed the gate of `publish`.
         findings += proof_findings(root, models, results, Allowed(unvalidated, allow_inconclusive, allow_worse))

@@ -113,7 +113,7 @@ def _inspect(
 
 
 def _of_model(inspection: Inspection, model: StoredModel, archs: Sequence[str], graph: GraphFacts | None) -> None:
-    if model.record and model.record.plans:
+    if model.plans:
         inspection.of_model(model, archs)
     elif model.traits.serves == "onnx" and model.onnx_file.is_file():
         explanation = explanation_of(model.name, EngineFacts(), graph_facts(model.onnx_file, {}))
@@ -130,7 +130,7 @@ def _of_plan(inspection: Inspection, path: Path, name: str, extra: EngineFacts, 
     assert header
     if (folder / MODEL_RECORD).is_file() and extra == EngineFacts():
         (model,) = list_models(folder.parent, [folder.name])
-        plans = model.record.plans if model.record and model.version_folder == path.resolve().parent else ()
+        plans = model.plans if model.version_folder == path.resolve().parent else ()
         if archs := [plan.arch for plan in plans if plan.file == path.name]:
             return inspection.of_model(model, archs)
     facts = inspection.timed(name, path, None, header.library) | beside(path) | extra

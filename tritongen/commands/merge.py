@@ -7,6 +7,7 @@ from tritongen.building.build import served_model
 from tritongen.errors import BadInput, Failed
 from tritongen.findings import Finding
 from tritongen.options import Sources, StrPath, source_list
+from tritongen.records.model import OnnxRecord, plans_of
 from tritongen.records.results import Results
 from tritongen.repository.listing import list_models
 from tritongen.repository.merging import FolderPart, differences, merged_versions, verify
@@ -40,7 +41,7 @@ def merge(repositories: Sources, output: StrPath) -> Results:
         for records, contents in [] if findings else ready:
             installed, notes = store.install_versions(records, contents)
             models.append(served_model(installed))
-            findings += notes or _listed(installed.name, [plan.arch for plan in installed.plans])
+            findings += notes or _listed(installed.name, [plan.arch for plan in plans_of(installed)])
     results = Results(
         command="merge", repository=str(target) if models else None, findings=tuple(findings), models=tuple(models)
     )
@@ -49,11 +50,12 @@ def merge(repositories: Sources, output: StrPath) -> Results:
 
 def _already_there(folder: Path, parts: list[list[FolderPart]]) -> list[list[FolderPart]]:
     """Plans in the output for architectures that no input has stay, if they match in every version."""
-    there, kept = read_records(folder), []
-    given = {plan.arch for versions in parts for _, part in versions for plan in part.plans}
+    there = read_records(folder)
+    kept: list[FolderPart] = []
+    given = {plan.arch for versions in parts for _, part in versions for plan in plans_of(part)}
     for _, wanted in parts[0]:
         record = there.get(wanted.version)
-        if record is None or differences(record, wanted) or altered_files(folder, record):
+        if not isinstance(record, OnnxRecord) or differences(record, wanted) or altered_files(folder, record):
             return []
         others = tuple(plan for plan in record.plans if plan.arch not in given)
         if not others:

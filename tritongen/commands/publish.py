@@ -26,6 +26,7 @@ from tritongen.publishing.reports import save_and_report
 from tritongen.publishing.unchanged import nothing_to_publish
 from tritongen.publishing.verify.answers import answers_of_releases, with_answers
 from tritongen.publishing.verify.options import ServerToVerify, server_to_verify
+from tritongen.records.model import calls_of
 from tritongen.records.releases import LiveComparison
 from tritongen.records.results import Results
 from tritongen.reports.files import check_report_paths
@@ -84,7 +85,7 @@ def publish(
     models = _verified(root, name, place)
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible, allow_rolled_back)
     names = [model.name for model in models]
-    inherited = {model.name: model.record.inherited for model in models if model.record}
+    inherited = {model.name: model.inherited_digest for model in models}
     to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load, dry_run=dry_run)
     while True:
         there = read_destination(place, names, inherited)
@@ -130,7 +131,7 @@ def _verified_on(
         name = change.model.name
         if name not in wrong:
             continue
-        wrong |= {*change.release.steps, *change.release.record.calls}
+        wrong |= {*change.release.steps, *calls_of(change.release.record)}
         now = read_destination(place, [name])[name].live
         if not (change.is_new and now and now.number == change.release.number):
             continue
@@ -172,7 +173,7 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
             merging.verify(model.folder, record.updated(files=own))
             recorded |= own
         check_recorded_files(model.folder, recorded, model.config)
-        if place.is_local and not (model.record.inherited and Path(place.root, model.name).is_dir()):
+        if place.is_local and not (model.inherited_digest and Path(place.root, model.name).is_dir()):
             check_writable(Path(place.root), model.name)
     return sorted(models.values(), key=lambda model: len(model.members))
 

@@ -133,8 +133,7 @@ def _holds_as_tightly(old: MetricResult, new: MetricResult) -> bool:
 
 
 def _meets(old: Gate, new: Gate) -> bool:
-    is_alike = (new.name, new.status) == (old.name or new.name, "passed") and (old.name or new.name != UNDER_LOAD)
-    return bool(is_alike) and asks_as_much(new, old.least, old.most)
+    return new.name == old.name and new.status == "passed" and asks_as_much(new, old.least, old.most)
 
 
 def asks_as_much(gate: Gate, least: float | None, most: float | None) -> bool:

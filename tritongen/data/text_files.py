@@ -48,10 +48,6 @@ class _Entry(NamedTuple):
     """The other cells of its row, by their columns."""
 
 
-def read_text_samples(path: Path, names: Sequence[str]) -> list[TextSample]:
-    return read_text_table(path, names, ())[0]
-
-
 def read_text_table(
     path: Path, names: Sequence[str], outputs: Sequence[Tensor]
 ) -> tuple[list[TextSample], LabelChoice]:

@@ -60,7 +60,7 @@ class LoadedModel:
     def is_repeatable(self) -> bool:
         """Does a request get the same answer each time? Where there is no graph to tell, the server is asked."""
         subject = self.subject
-        interfaces = [subject.interface, *(record.interface for record in subject.stored.records)]
+        interfaces = [subject.interface, *subject.stored.probed_interfaces]
         if not all(interface.deterministic for interface in interfaces if interface):
             return False
         has_graphs = all(map(_is_known, [subject.stored, *subject.stored.steps]))
@@ -118,7 +118,7 @@ class LoadedModel:
         precisions += [Simulation(ModelUnderTest(one, Settings()), self.evidence.arch).precision for one in callees]
         if any(callee.needs_gpu for callee in callees) or self.evidence.device != "cpu":
             precisions.append("tf32")
-        types = [record.interface.client_types for record in self.subject.stored.records]
+        types = [interface.client_types for interface in self.subject.stored.probed_interfaces]
         if any(own and "FP16" in own.datatypes.values() for own in types):
             precisions.append("fp16")
         return coarsest(*precisions)
@@ -184,5 +184,4 @@ class LoadedModel:
 
 def _is_known(model: StoredModel) -> bool:
     """Is there a graph, or code of tritongen's own, that says what it computes?"""
-    record = model.record
-    return model.traits.serves in ("onnx", "steps") or bool(record and (record.source or record.step))
+    return model.traits.serves in ("onnx", "steps") or bool(model.onnx_record or model.built_in_step)

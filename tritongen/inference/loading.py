@@ -12,6 +12,7 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.request_inputs import RequestInputs
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import WireFormat
+from tritongen.records.model import OnnxRecord
 from tritongen.records.results import Evidence
 from tritongen.repository.agents import checksum_faults
 from tritongen.repository.fingerprint import model_digest, weights_digest
@@ -30,15 +31,17 @@ def known_evidence(subject: ModelUnderTest) -> Evidence:
     record = subject.stored.record
     if record is None:
         return Evidence(model=subject.name, backend=subject.stored.backend, version=subject.stored.chosen_version)
+    is_converted = isinstance(record, OnnxRecord) and record.is_converted
+    plans = subject.stored.plans
     return Evidence(
         model=record.name,
         source_model=record.model,
         version=subject.stored.version,
         backend=record.backend,
-        precision=record.precision,
+        precision=record.listed_precision,
         triton=record.triton,
-        simulated=backend(record.backend).serves == "onnx" and record.precision != record.interface.precision,
-        tensorrt=record.plans[0].toolchain.version if record.plans else None,
+        simulated=is_converted and backend(record.backend).serves == "onnx",
+        tensorrt=plans[0].toolchain.version if plans else None,
     )
 
 
@@ -162,7 +165,7 @@ def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: WireFormat) ->
     if not endpoint.gpus:
         return {"device": "gpu"}
     gpus = [endpoint.gpus[index] for group in groups for index in group.gpus] or endpoint.gpus
-    plans = subject.stored.record.plans if subject.stored.record else ()
+    plans = subject.stored.plans
     precision = next((plan.precision for plan in plans if plan.arch == gpus[0].arch), known_evidence(subject).precision)
     return {
         "device": " + ".join(dict.fromkeys(gpu.name for gpu in gpus)),

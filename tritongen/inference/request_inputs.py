@@ -89,8 +89,8 @@ class RequestInputs:
     @property
     def narrowed(self) -> list[str]:
         """The inputs whose range `--shape` makes smaller than the one that they were built for."""
-        record = self._subject.stored.record
-        if not record or not record.source or not self._subject.given_settings.shapes:
+        record = self._subject.stored.onnx_record
+        if not record or not self._subject.given_settings.shapes:
             return []
         first, given = int(self.max_rows > 0), self.profiles[0]
         return [

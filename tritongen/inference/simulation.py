@@ -24,6 +24,7 @@ from tritongen.precision.calibration_cache import CACHE_FILE
 from tritongen.precisions import half_precision_of, is_quantized
 from tritongen.records.base import Precision
 from tritongen.records.checks import Quantization
+from tritongen.records.model import OnnxRecord
 from tritongen.records.sequencing import Mark
 from tritongen.repository.store import altered_files
 from tritongen.spec.schema import Checks
@@ -45,11 +46,11 @@ class Simulation:
     def precision(self) -> Precision:
         """The one that the model runs in on this architecture."""
         record, settings = self._record, self._subject.given_settings
-        if self._subject.stored.traits.serves == "plans" and (record is None or record.existing):
+        if self._subject.stored.traits.serves == "plans" and (record is None or record.is_taken_over):
             stated = [one for one in settings.precision if one != "auto"]
             if "precision" in settings.model_fields_set and len(stated) == 1:
                 return stated[0]
-        if record is None or self._is_served_as_it_came:
+        if not isinstance(record, OnnxRecord) or self._is_served_as_it_came:
             return self._own_precision
         return next((plan.precision for plan in record.plans if plan.arch == self._arch), record.precision)
 
@@ -112,8 +113,8 @@ class Simulation:
     @cached_property
     def _quantization(self) -> Quantization | None:
         """How tritongen converted it, if the reference is the graph that was converted."""
-        record, subject = self._record, self._subject
-        if record and record.source and not record.reference and subject.source_digest == record.source.digest:
+        record, subject = self._subject.stored.onnx_record, self._subject
+        if record and not record.reference and subject.source_digest == record.source.digest:
             return record.quantization
         return None
 
@@ -129,7 +130,7 @@ class Simulation:
         record, stored = self._record, self._subject.stored
         if stored.traits.serves != "onnx" or record is None:
             return stored.traits.serves == "onnx"
-        is_copied = record.existing and record.precision == record.interface.precision
+        is_copied = record.is_taken_over and not (isinstance(record, OnnxRecord) and record.is_converted)
         return is_copied and not altered_files(stored.folder, record)
 
     @cached_property
@@ -139,8 +140,10 @@ class Simulation:
         if self._is_served_as_it_came:
             with suppress(BadInput, OSError):
                 return precision_of(load_model(stored.onnx_file))
+        if stored.onnx_record:
+            return stored.onnx_record.interface.precision
         if self._record:
-            return self._record.interface.precision
+            return self._record.listed_precision
         source = self._subject.source
         return precision_of(load_model(source.path)) if source else "fp32"
 
@@ -148,7 +151,7 @@ class Simulation:
         subject, record = self._subject, self._record
         if self._is_served_as_it_came:
             return open_source(str(subject.stored.onnx_file))
-        if record and record.source:
+        if isinstance(record, OnnxRecord):
             is_reference = not record.reference and subject.source_digest == record.source.digest
             return reference if is_reference or record.interface.obstacle else subject.as_built(subject.original)
         return reference

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from tritongen import pbtxt
 from tritongen.data.arrays import Feed
@@ -25,21 +24,20 @@ from tritongen.inference.ragged import is_ragged, run_alone
 from tritongen.inference.tokenizer import text_preprocess
 from tritongen.options import Options
 from tritongen.precisions import PRECISIONS
-from tritongen.records.checks import Bench
 from tritongen.records.interface import Interface, Tensor
-from tritongen.records.model import FileRef
+from tritongen.records.model import FileRef, OnnxRecord, source_digest_of
 from tritongen.records.sequencing import Mark, Sequencing
 from tritongen.repository.config import config_tensors
 from tritongen.repository.listing import StoredModel
+from tritongen.repository.recorded_settings import settings_of
 from tritongen.repository.references import find_file, find_source
 from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import layered
-from tritongen.spec.schema import RECORDED_CHECKS, Settings
+from tritongen.spec.schema import Settings
 from tritongen.steps.folding import folded
 
 Answering = Callable[[Feed, Mark | None], Feed]
 """Answers what a client sends. The mark places the request in its sequence, if the model takes sequences."""
-_NOT_NEEDED = ("source", "reference", "calibration", "pipeline")
 
 
 @dataclass(frozen=True)
@@ -94,12 +92,8 @@ class ModelUnderTest:
 
     @cached_property
     def settings(self) -> Settings:
-        record = self.stored.record
-        keys = (*RECORDED_CHECKS, "concurrency", "bench")
-        kept: dict[str, Any] = {key: getattr(record, key) for key in keys} if record else {}
-        if record:  # A record holds every default too; only what differs from them was chosen.
-            kept["bench"] = Bench(**record.bench.model_dump(exclude_defaults=True))
-        return layered(Settings, Settings.model_construct(None, **kept), self.given_settings)
+        recorded = settings_of(self.stored.record) if self.stored.record else Settings()
+        return layered(Settings, recorded, self.given_settings)
 
     @cached_property
     def class_names(self) -> dict[str, list[str]]:
@@ -108,24 +102,24 @@ class ModelUnderTest:
     @cached_property
     def source(self) -> Source | None:
         """The ONNX model that the answers should agree with."""
-        record, stored = self.stored.record, self.stored
+        stored, record = self.stored, self.stored.onnx_record
         if self.reference_location:
             source = open_source(self.reference_location)
-        elif record and record.reference:
-            source = self.recorded_reference
-        elif record and record.interface.obstacle:
-            return None
-        elif record and record.existing and record.source is None:
+        elif record is None and stored.record:
             return self._own_file()
-        elif record is None or record.source is None:
+        elif record is None:
             return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
+        elif record.reference:
+            source = self.recorded_reference
+        elif record.interface.obstacle:
+            return None
         else:
             source = self.original
         return self.as_built(source)
 
     def as_built(self, source: Source) -> Source:
         """Return the model with the steps that were folded into it, and with its declarations corrected."""
-        record = self.stored.record
+        record = self.stored.onnx_record
         if record is None:
             return source
         return edited(
@@ -150,16 +144,16 @@ class ModelUnderTest:
     @property
     def original(self) -> Source:
         """The file that the record names."""
-        stored = self.stored
-        assert stored.record and stored.record.source
-        if found := find_source(stored.record.source, stored.folder, stored.onnx_file):
+        stored, record = self.stored, self.stored.onnx_record
+        assert record
+        if found := find_source(record.source, stored.folder, stored.onnx_file):
             return found
-        message = f"The model that it was built from, {stored.record.source.location}, is gone or has changed."
+        message = f"The model that it was built from, {record.source.location}, is gone or has changed."
         raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
 
     @property
     def recorded_reference(self) -> Source:
-        record = self.stored.record
+        record = self.stored.onnx_record
         assert record and record.reference
         if found := find_source(record.reference, self.stored.folder):
             return found
@@ -169,17 +163,17 @@ class ModelUnderTest:
     @property
     def source_digest(self) -> str | None:
         """As the record has it, before any declarations were corrected."""
-        record = self.stored.record
+        record = self.stored.onnx_record
         given = open_source(self.reference_location).digest if self.reference_location else None
         if given and not (record and record.reference and record.reference.digest == given):
             return given
-        return record.source.digest if record and record.source else None
+        return source_digest_of(record)
 
     @property
     def is_its_own_reference(self) -> bool:
         """Was the converted model that is served given as `--reference`?"""
-        record, path = self.stored.record, self.stored.onnx_file
-        if not (self.reference_location and record and record.source and path.is_file()):
+        record, path = self.stored.onnx_record, self.stored.onnx_file
+        if not (self.reference_location and record and path.is_file()):
             return False
         return record.source.digest != self.source_digest == open_source(str(path)).digest
 
@@ -191,7 +185,7 @@ class ModelUnderTest:
     @cached_property
     def sequencing(self) -> Sequencing | None:
         """What the spec asked for, so that a changed config cannot change the reference. Otherwise, the config's."""
-        built = self.stored.record.interface.sequencing if self.stored.record else None
+        built = self.stored.onnx_record.interface.sequencing if self.stored.onnx_record else None
         if built and not built.is_configured:
             return built
         return sequencing_of_config(self.stored.config, self.stored.folder)
@@ -229,7 +223,7 @@ class ModelUnderTest:
             return Samples(self.given_settings.expected)
         if record and record.expected and not self.given_settings.data:
             return Samples(self._found(record.expected, "--expected"))
-        if record and record.source and not record.interface.obstacle:
+        if isinstance(record, OnnxRecord) and not record.interface.obstacle:
             return None
         if self.data and self.source is None and self.data.file.is_file() and zipfile.is_zipfile(self.data.file):
             with zipfile.ZipFile(self.data.file) as archive:
@@ -275,7 +269,7 @@ class ModelUnderTest:
     @cached_property
     def calibration(self) -> Samples | None:
         """The samples that it was calibrated on, unless they are gone."""
-        record = self.stored.record
+        record = self.stored.onnx_record
         path = find_file(record.calibration, self.stored.folder) if record and record.calibration else None
         if path and record and record.calibration_function:
             path = path.with_name(f"{path.name}:{record.calibration_function}")
@@ -303,14 +297,13 @@ class ModelUnderTest:
         """None for a model with no ONNX file, about which only the server can tell, and for one with ragged inputs."""
         if is_ragged(self.stored.config):
             return None
-        if self.stored.record and self.stored.record.source:
-            return self.stored.record.interface
+        if self.stored.onnx_record:
+            return self.stored.onnx_record.interface
         return self._probed(self.source) if self.source else None
 
     def artifact_digest(self, arch: str | None) -> str | None:
         """Of the file as it is now, which may not be what was built."""
-        plans = self.stored.record.plans if self.stored.record else ()
-        files = [self.stored.version_folder / plan.file for plan in plans if plan.arch == arch]
+        files = [self.stored.version_folder / plan.file for plan in self.stored.plans if plan.arch == arch]
         path = files[0] if files else self.stored.onnx_file
         return file_digest(path) if path.is_file() else None
 
@@ -319,9 +312,10 @@ def _has_its_inputs(model: StoredModel) -> bool:
     """Are the source model and the samples that its record names still to be found?"""
     record = model.record
     assert record
-    files = (getattr(record, key) for key in record.REFERENCES if key not in _NOT_NEEDED)
-    has_source = record.source is None or find_source(record.source, model.folder, model.onnx_file)
-    return bool(has_source) and all(find_file(file, model.folder) for file in files if file)
+    if isinstance(record, OnnxRecord) and not find_source(record.source, model.folder, model.onnx_file):
+        return False
+    files = (record.data, record.targets, record.expected, record.tokenizer)
+    return all(find_file(file, model.folder) for file in files if file)
 
 
 def _class_names(model: StoredModel, members: dict[str, StoredModel]) -> dict[str, list[str]]:

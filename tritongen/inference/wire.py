@@ -15,7 +15,7 @@ from tritongen.errors import Failed
 from tritongen.records.base import Shape
 from tritongen.records.checks import Preprocess
 from tritongen.records.interface import Tensor
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, OnnxRecord
 from tritongen.records.results import ServedModel
 from tritongen.repository.config import inner_shape
 
@@ -29,7 +29,7 @@ class WireFormat:
 
     @classmethod
     def of(cls, config: pbtxt.Config, record: ModelRecord | None) -> "WireFormat":
-        if record is None:
+        if not isinstance(record, OnnxRecord):
             return cls(config)
         pixels = record.interface.client_types.pixel_inputs if record.interface.client_types else {}
         return cls(config, record.renamed, {record.renamed.get(name, name): steps for name, steps in pixels.items()})

@@ -4,6 +4,7 @@ import os
 
 from tritongen.linting.layout import subfolders
 from tritongen.linting.model import LintedModel
+from tritongen.records.model import plans_of
 from tritongen.targets.backends import BACKENDS, FORMS, backend
 from tritongen.targets.releases import last_with_backend
 from tritongen.templating import quoted
@@ -48,7 +49,7 @@ def check_backend_in_release(model: LintedModel) -> None:
     if last is None or model.traits.has_library_in(folders, model.config.runtime):
         return
     has_backend = release.has_backend(name)
-    plans = model.record.plans if model.record else ()
+    plans = plans_of(model.record)
     if has_backend is None and not any(release.is_image(plan.toolchain.image) for plan in plans):
         model.unchecked.add(("backends", "backend"))
     elif has_backend is False:

@@ -24,6 +24,7 @@ from tritongen.linting.supplied import check_ragged, check_supplied, supplied_in
 from tritongen.linting.tensors import check_type, entries, model_dims
 from tritongen.records.base import Shape
 from tritongen.records.interface import Tensor
+from tritongen.records.model import OnnxRecord
 from tritongen.targets.releases import oldest_loading
 
 _CODES = {
@@ -62,7 +63,7 @@ def check_onnx(model: LintedModel, path: Path) -> None:
     record, name = model.record, path.relative_to(model.folder).as_posix()
     seen = (
         record.interface
-        if record and record.source and name in record.files and record.files[name] == file_digest(path)
+        if isinstance(record, OnnxRecord) and name in record.files and record.files[name] == file_digest(path)
         else None
     )
     inferred = infer(proto) if not seen or model.config.max_batch_size > seen.max_batch_size else Inferred({}, True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from tritongen.files.text import is_lfs_pointer
 from tritongen.linting.layout import report_lfs_pointer
 from tritongen.linting.model import LintedModel
+from tritongen.records.model import requirements_of
 from tritongen.repository.python_environments import PythonEnvironment, read_environment
 from tritongen.targets.releases import TritonRelease, modules_dropped, numbers
 
@@ -46,7 +47,7 @@ def _check_imports(model: LintedModel, script: Path, python: str) -> None:
     for name in sorted({name.partition(".")[0] for name in names} & dropped.keys() - own):
         message = f"It imports {name}, which Python dropped in {dropped[name]}. The release has Python {python}."
         # A package among the model's requirements may bring the module back.
-        certain = not (model.record and model.record.requirements)
+        certain = not requirements_of(model.record)
         model.report("python-module-dropped", message, "Replace that import.", file=script, certain=certain)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from tritongen.data.sample_check import check_samples
 from tritongen.data.samples import SampleCheck, Samples
@@ -18,7 +18,7 @@ from tritongen.plans.requests import PreparedGraph, plan_options, plugin_files
 from tritongen.plans.toolchains import Library
 from tritongen.precision.calibration_cache import is_calibration_cache
 from tritongen.preparing.backend_choice import choose_backend
-from tritongen.preparing.checks import check_data, check_fields
+from tritongen.preparing.checks import check_data
 from tritongen.preparing.client_types import with_client_types
 from tritongen.preparing.conversion_request import ConversionRequest
 from tritongen.preparing.graphs import conversion_recipe, prepare_graph
@@ -26,17 +26,18 @@ from tritongen.preparing.plans import plan_findings, prepare_plan_builds, with_f
 from tritongen.preparing.plugins import recorded_reference, reference_findings, without_plugins
 from tritongen.preparing.rewriting import refuse_squeezed_batch_axis
 from tritongen.records.canonical import profiles_text, ranges_text
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import OnnxRecord
 from tritongen.records.results import Build
 from tritongen.records.sequencing import Sequencing
 from tritongen.repository.config import model_config
 from tritongen.repository.contents import Contents, label_files
+from tritongen.repository.recorded_settings import with_settings
 from tritongen.repository.references import refer, refer_to_file
 from tritongen.repository.sequence_batching import sequencing_of_spec
 from tritongen.repository.store import check_writable, read_record
 from tritongen.runners.probes import as_probed
 from tritongen.spec.matrix import Variant
-from tritongen.spec.schema import RepositorySettings
+from tritongen.spec.schema import RepositorySettings, Settings
 from tritongen.steps.folding import folded
 from tritongen.targets.backends import backend
 from tritongen.targets.gpus import local_gpus
@@ -47,7 +48,7 @@ from tritongen.targets.releases import TritonRelease, release
 @dataclass(frozen=True)
 class PreparedModel:
     variant: Variant
-    record: ModelRecord
+    record: OnnxRecord
     """Without plans, until those are built."""
     contents: Contents
     plan_builds: Sequence[PlanBuild]
@@ -76,7 +77,8 @@ def prepare_model(
     backend_name, findings = choose_backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
     runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
-    samples = _samples(variant)
+    sample_path = _sample_path(settings)
+    samples = Samples(sample_path, settings.preprocess) if sample_path else None
     request = ProbeRequest(
         variant.name,
         profiles,
@@ -121,7 +123,7 @@ def prepare_model(
         contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
     converted = conversion_recipe(variant) if variant.precision != "fp32" else None
     plugins = [path_digest(path) for path in settings.builder.plugins if plan_builds]
-    record = ModelRecord(
+    record = OnnxRecord(
         name=variant.name,
         model=variant.model,
         version=settings.version,
@@ -154,12 +156,9 @@ def prepare_model(
         instances=settings.instances,
         warmup=settings.warmup,
         config=settings.config,
-        concurrency=settings.concurrency,
-        bench=settings.bench,
-        expect=settings.expect,
-        **_conversion_fields(variant, graphs, folder),
-        **check_fields(settings, samples, [tensor.name for tensor in interface.client_outputs], folder),
     )
+    record = _with_conversion(record, variant, graphs, folder)
+    record = with_settings(record, settings, folder, default_data=sample_path)
     model_config(record)  # Mistakes under `config` show now, not after the plans are built.
     findings += [finding for graph in graphs for finding in graph.findings]
     return PreparedModel(variant, record, contents, plan_builds, [*interface.findings, *findings], served, graphs)
@@ -199,20 +198,19 @@ def prepare_what_builds(
     return [model for model in ([judged(rest)] if rest else []) if isinstance(model, PreparedModel)]
 
 
-def _conversion_fields(variant: Variant, graphs: Sequence[PreparedGraph], folder: Path) -> dict[str, Any]:
-    """Return the fields of the record by which validation simulates the same conversion."""
+def _with_conversion(record: OnnxRecord, variant: Variant, graphs: Sequence[PreparedGraph], folder: Path) -> OnnxRecord:
+    """Add what validation needs to simulate the same conversion."""
     settings = variant.settings
     if variant.precision == "fp32" and not settings.arch_precision:
-        return {}
+        return record
     quantization = settings.quantization
     if repair := next((graph.repair for graph in graphs if graph.repair), None):
-        repaired = {"method": repair.method, "keep": (*quantization.keep, *repair.keep)}
-        quantization = quantization.updated(**repaired)
+        quantization = quantization.updated(method=repair.method, keep=(*quantization.keep, *repair.keep))
+    record = record.updated(quantization=quantization)
     if not settings.calibration or is_calibration_cache(settings.calibration):
-        return {"quantization": quantization}
+        return record
     samples = Samples(settings.calibration)
-    calibration = refer_to_file(samples.file, folder)
-    return {"quantization": quantization, "calibration": calibration, "calibration_function": samples.function}
+    return record.updated(calibration=refer_to_file(samples.file, folder), calibration_function=samples.function)
 
 
 def _only_for_plans(variant: Variant) -> Iterator[Finding]:
@@ -222,11 +220,11 @@ def _only_for_plans(variant: Variant) -> Iterator[Finding]:
         yield Finding("only-for-plans", "info", variant.name, message, "Build plans with --backend tensorrt.")
 
 
-def _samples(variant: Variant) -> Samples | None:
+def _sample_path(settings: Settings) -> Path | None:
     """A calibrated model is far off on generated inputs, so without `data` it is judged on its calibration."""
-    settings = variant.settings
-    path = settings.data or settings.calibration
-    return Samples(path, settings.preprocess) if path and (settings.data or not is_calibration_cache(path)) else None
+    if settings.data is None and settings.calibration and not is_calibration_cache(settings.calibration):
+        return settings.calibration
+    return settings.data
 
 
 def runtime_of(repo_settings: RepositorySettings) -> TritonRelease | None:

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tritongen import pbtxt
-from tritongen.data.samples import Samples
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import digest_of
 from tritongen.files.text import require_file
-from tritongen.preparing.checks import check_data, check_fields
+from tritongen.preparing.checks import check_data
 from tritongen.pretrained.model import open_pretrained
 from tritongen.pretrained.services import pipeline_arguments
-from tritongen.records.interface import Interface
-from tritongen.records.model import ModelRecord
-from tritongen.repository.config import config_tensors, model_config
+from tritongen.records.model import AnyRecord, EnsembleRecord, ModelRecord, PythonRecord
+from tritongen.repository.config import config_interface, model_config
 from tritongen.repository.contents import Contents
+from tritongen.repository.recorded_settings import with_settings
 from tritongen.repository.references import refer
 from tritongen.repository.shipping import Shipment, files_in
 from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
@@ -31,8 +30,14 @@ def python_model(name: str, declared: PythonModel, repo_settings: RepositorySett
         message = "A Python model's inputs and outputs cannot be read from its code."
         raise BadInput("spec-invalid", name, message, "List them under `config`, as Triton's `input` and `output`.")
     fields = {"instance_group": [{"kind": "KIND_CPU"}]} | declared.config
-    needs = {"requirements": declared.requirements, "calls": declared.calls}
-    record = pipeline_record(repository / name, declared, fields, repo_settings, **needs)
+    record = PythonRecord(
+        backend="python",
+        requirements=declared.requirements,
+        calls=declared.calls,
+        interface=config_interface(pbtxt.from_mapping(fields), declared.shapes, "as the spec declares"),
+        **common_fields(name, fields, repo_settings),
+    )
+    record = _with_checks(record, declared, repository / name)
     shipment = Shipment.of(files_in(source) if source.is_dir() else {"model.py": source})
     shipment.check_complete(name, model_config(record))
     return record, {f"1/{file}": content for file, content in shipment.files.items()}
@@ -62,7 +67,7 @@ def ensemble(
     members: Mapping[str, ModelRecord],
     repo_settings: RepositorySettings,
     repository: Path,
-) -> Folder:
+) -> tuple[EnsembleRecord, Contents]:
     """Its built-in steps must have become models."""
     check_members(name, declared, members)
     configs = [model_config(members[step.model or ""]) for step in declared.steps]
@@ -87,56 +92,46 @@ def ensemble(
         raise BadInput("spec-invalid", name, f"No step gives its output '{wrong}'.", suggest(wrong, ends["output"]))
     for wired in steps:  # Triton refuses a tensor that nothing reads.
         wired["output_map"] = {own: t for own, t in wired["output_map"].items() if t in outputs or t in ends["input"]}
-    fields = {
+    fields: dict[str, Any] = {
         "max_batch_size": size,
         "input": [entry for tensor, entry in ends["input"].items() if tensor not in ends["output"]],
         "output": [ends["output"][tensor] for tensor in outputs],
         "ensemble_scheduling": {"step": steps},
     }
-    return pipeline_record(repository / name, declared, fields | declared.config, repo_settings), {"1/.keep": b""}
+    fields |= declared.config
+    record = EnsembleRecord(
+        backend="ensemble",
+        interface=config_interface(pbtxt.from_mapping(fields), declared.shapes, "the smallest that its steps allow"),
+        **common_fields(name, fields, repo_settings),
+    )
+    return _with_checks(record, declared, repository / name), {"1/.keep": b""}
 
 
-def reference_fields(declared: Ensemble, folder: Path) -> dict[str, Any]:
-    """`declared` is as the spec states it, before any default is filled in."""
+def with_pipeline(record: EnsembleRecord, declared: Ensemble, folder: Path) -> EnsembleRecord:
+    """Add the pipeline to validate against. `declared` is as the spec states it, before any default is filled in."""
     if not declared.reference:
-        return {}
+        return record
     model = open_pretrained(declared.reference)
-    reference = refer(model.location, model.exported, model.digest, folder)
-    return {"pipeline": reference, "pipeline_arguments": pipeline_arguments(declared)}
+    pipeline = refer(model.location, model.exported, model.digest, folder)
+    return record.updated(pipeline=pipeline, pipeline_arguments=pipeline_arguments(declared))
 
 
-def pipeline_record(
-    folder: Path,
-    declared: PythonModel | Ensemble,
-    fields: dict[str, Any],
-    repo_settings: RepositorySettings,
-    **more: Any,
-) -> ModelRecord:
-    config, is_python = pbtxt.from_mapping(fields), isinstance(declared, PythonModel)
-    interface = Interface(
-        inputs=config_tensors(config, "input"),
-        outputs=config_tensors(config, "output"),
-        max_batch_size=config.max_batch_size,
-        batching="as the spec declares" if is_python else "the smallest that its steps allow",
-        profiles=(declared.shapes,),
-        ir_version=0,
-        opset=0,
-    )
-    samples = Samples(declared.data, declared.preprocess) if declared.data else None
-    record = ModelRecord(
-        name=folder.name,
-        model=folder.name,
-        version=1,
-        backend="python" if is_python else "ensemble",
-        precision="fp32",
-        triton=repo_settings.triton,
-        image=repo_settings.image,
-        interface=interface,
-        recipe=digest_of(fields),
-        config=fields,
-        **check_fields(declared, samples, [tensor.name for tensor in interface.outputs], folder) | more,
-    )
+def common_fields(name: str, config: dict[str, Any], repo_settings: RepositorySettings) -> dict[str, Any]:
+    """Return the fields that the records of Python models, built-in steps and ensembles fill in alike."""
+    return {
+        "name": name,
+        "model": name,
+        "version": 1,
+        "triton": repo_settings.triton,
+        "image": repo_settings.image,
+        "recipe": digest_of(config),
+        "config": config,
+    }
+
+
+def _with_checks(record: AnyRecord, declared: PythonModel | Ensemble, folder: Path) -> AnyRecord:
+    record = with_settings(record, declared, folder)
     # A stream's expected outputs have another shape than its responses. Validation reports what is left out.
-    is_stream = config.model_transaction_policy.decoupled
-    check_data(declared.updated(expected=None) if is_stream else declared, interface, None)
+    is_stream = pbtxt.from_mapping(record.config).model_transaction_policy.decoupled
+    check_data(declared.updated(expected=None) if is_stream else declared, record.interface, None)
     return record

@@ -11,13 +11,13 @@ from tritongen.data.samples import Samples
 from tritongen.datatypes import FLOATS, from_config, to_config
 from tritongen.errors import BadInput, suggest
 from tritongen.files.digests import file_digest
-from tritongen.preparing.pipelines import Folder, check_members, pipeline_record
+from tritongen.preparing.pipelines import Folder, check_members, common_fields
 from tritongen.records.interface import Tensor
-from tritongen.records.model import ModelRecord, valid_name
+from tritongen.records.model import ModelRecord, OnnxRecord, StepRecord, valid_name
 from tritongen.records.steps import OFFSETS, TOKEN_FIELDS, BuiltInStep
-from tritongen.repository.config import model_config
+from tritongen.repository.config import config_interface, model_config
 from tritongen.repository.references import refer
-from tritongen.spec.schema import Ensemble, PythonModel, RepositorySettings
+from tritongen.spec.schema import Ensemble, RepositorySettings
 from tritongen.spec.steps import Step
 from tritongen.steps.files import LABELS_FILE, REQUIREMENTS, REQUIREMENTS_FOR_OFFSETS, step_files
 from tritongen.steps.tokenizer_source import TokenizerSource
@@ -95,14 +95,15 @@ def _folder(
     }
     config |= {"max_batch_size": rows, "instance_group": [{"kind": "KIND_CPU", "count": wired.step.instances or 1}]}
     config |= {"dynamic_batching": {}} if rows > 1 else {}
-    fields = {"step": BuiltInStep(kind=kind), "requirements": REQUIREMENTS.get(kind, ())} | wired.fields
+    fields: dict[str, Any] = {"step": BuiltInStep(kind=kind), "requirements": REQUIREMENTS.get(kind, ())} | wired.fields
     if tokenizer:
         fields["tokenizer"] = refer(tokenizer.shown, tokenizer.path, file_digest(tokenizer.path), folder)
-    record = pipeline_record(
-        folder, PythonModel.model_construct(source=folder, config=config), config, repo_settings, **fields
+    record = StepRecord(
+        backend="python",
+        interface=config_interface(pbtxt.from_mapping(config), {}, "as the models of its ensemble allow"),
+        **common_fields(folder.name, config, repo_settings),
+        **fields,
     )
-    interface = record.interface.updated(batching="as the models of its ensemble allow")
-    record = record.updated(interface=interface)
     return record, step_files(record, tokenizer.path if tokenizer else None)
 
 
@@ -173,7 +174,7 @@ class _Chain:
     def _check_lengths(self, model: str, tensor: Tensor, multiple: int, most: int) -> None:
         record = self._members[model]
         ranges = [(tensor.shape[-1],) * 2] if tensor.shape[-1] > 0 else [(1, most)]
-        if record.source and backend(record.backend).serves == "plans":
+        if isinstance(record, OnnxRecord) and backend(record.backend).serves == "plans":
             sizes = [profile[record.source_name(tensor.name)] for profile in record.interface.profiles]
             ranges = [(shapes.min[-1], shapes.max[-1]) for shapes in sizes]
         for length in [*range(multiple, most, multiple), most]:

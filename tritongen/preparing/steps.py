@@ -42,8 +42,8 @@ class PlannedSteps:
     tokenizers: Mapping[str, TokenizerSource]
     """By their `source`."""
     findings: Sequence[Finding]
-    measuring: Mapping[str, Any]
-    """The fields of a record that say how to measure an ensemble with built-in steps."""
+    measuring: Settings
+    """The settings that say how to measure an ensemble with built-in steps."""
 
 
 def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> PlannedSteps:
@@ -65,7 +65,7 @@ def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> 
     changed = with_later_samples(changed, with_steps)
     shared = layered(Settings, spec, overrides)
     bench = shared.bench.updated(baseline=None, min_speedup=None)  # Those compare a model's variants.
-    measuring = {"concurrency": shared.concurrency, "bench": bench}
+    measuring = Settings.model_construct(concurrency=shared.concurrency, bench=bench)
     return PlannedSteps(changed, ensembles, planner.tokenizers, [*planner.findings, *findings], measuring)
 
 

@@ -7,7 +7,7 @@ from tritongen import pbtxt
 from tritongen.errors import BadInput
 from tritongen.findings import Finding
 from tritongen.preparing.models import PreparedModel
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, OnnxRecord
 from tritongen.repository.config import model_config, warms_up
 
 _APART = "Serve them as separate models, or leave one version out."
@@ -55,7 +55,7 @@ def _parts(record: ModelRecord) -> dict[str, object]:
     return parts | {key: value for key, value in pbtxt.to_mapping(config).items() if key not in ("input", "output")}
 
 
-def _warmup(record: ModelRecord) -> object:
+def _warmup(record: OnnxRecord) -> object:
     """All that the samples and their entries in the config are made from."""
     interface = record.interface
     usual = [(name, sizes.opt, sizes.max[:1]) for name, sizes in interface.profiles[0].items()]

@@ -24,7 +24,7 @@ from tritongen.plans.toolchains import Library, find_environment
 from tritongen.precisions import is_quantized
 from tritongen.records.checks import Expect
 from tritongen.records.engine import Difference, Expectation, Explanation
-from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.model import OnnxRecord, PlanRecord
 from tritongen.records.results import Gate, Results
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel
@@ -44,7 +44,7 @@ class Inspection:
     expectations: list[Expectation] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     gates: list[Gate] = field(default_factory=list)
-    _seen: list[tuple[ModelRecord, PlanRecord, Explanation]] = field(default_factory=list)
+    _seen: list[tuple[OnnxRecord, PlanRecord, Explanation]] = field(default_factory=list)
 
     def add(self, explanation: Explanation, expect: Expect | None = None) -> None:
         self.explanations.append(explanation)
@@ -59,8 +59,9 @@ class Inspection:
 
     def of_version(self, model: StoredModel, archs: Sequence[str] = (), dense: Path | None = None) -> None:
         """`dense` is the plan for this machine's GPU, built with sparse kernels forbidden."""
-        record = model.record
-        assert record
+        record = model.onnx_record
+        if record is None:
+            return
         plans = [plan for plan in record.plans if not archs or plan.arch in archs]
         graph = self._graph(model, record) if plans else None
         for plan in plans:
@@ -91,7 +92,7 @@ class Inspection:
             rivals = [
                 (wanted.index(its.precision), other)
                 for its_record, its, other in self._seen
-                if (its_record.source and its_record.source.digest) == (record.source and record.source.digest)
+                if its_record.source.digest == record.source.digest
                 and (its.arch, its.toolchain, its.options.get("sparsity")) == (plan.arch, plan.toolchain, None)
                 and its.precision in wanted
                 and other is not explanation
@@ -148,8 +149,8 @@ class Inspection:
             name, path, record, environment, gpu, sorted(path.parent.glob("plugin.*")) if plugins else ()
         )
 
-    def _graph(self, model: StoredModel, record: ModelRecord) -> GraphFacts | None:
-        source = find_source(record.source, model.folder, download=False) if record.source else None
+    def _graph(self, model: StoredModel, record: OnnxRecord) -> GraphFacts | None:
+        source = find_source(record.source, model.folder, download=False)
         if source is None:
             message = "The ONNX model is not here, so what is pruned, and how much attention there is, is unknown."
             self.findings.append(Finding("source-missing", "info", model.name, message))

@@ -18,7 +18,7 @@ from tritongen.inference.tokenizer import text_preprocess
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.recording.blame import with_blame
 from tritongen.recording.replaying import merged
-from tritongen.records.model import MODEL_RECORD, FileRef
+from tritongen.records.model import MODEL_RECORD, FileRef, OnnxRecord, plans_of
 from tritongen.records.results import Results, Validation
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.runners.choice import image_runner
@@ -109,7 +109,7 @@ def _with_replays(validations: Sequence[Validation]) -> Iterator[Validation]:
 
 def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
     """The architectures that all its steps have plans for. Without plans, those in the spec, or None for any node."""
-    return model.common_archs if any(record.plans for record in model.records) else listed.get(model.name) or [None]
+    return model.common_archs if any(plans_of(record) for record in model.records) else listed.get(model.name) or [None]
 
 
 def _work(
@@ -145,7 +145,7 @@ def _work(
         commands.append([*commands[0], "--against=against"])
     if records:
         commands[0].append("--record=recording")
-    commands += [["explain", "repo", "--measure", f"--arch={arch}"]] if record.plans else []
+    commands += [["explain", "repo", "--measure", f"--arch={arch}"]] if model.plans else []
     # The verdict is given once, on what all the nodes found.
     request = {"action": "commands", "commands": [[*command, "--no-strict"] for command in commands]}
     return Job(name, scratch / "job", request, linked=linked, arch=arch, uses_gpu=True, timeout=3600)
@@ -168,12 +168,12 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
     ):
         if path:
             yield from _tree(f"{inputs}/{key}", path)
-            changes[key] = FileRef(location=f"../../{inputs}/{key}/{path.name}", digest=getattr(record, key).digest)
-    if record.source:
+            changes[key] = FileRef(location=f"../../{inputs}/{key}/{path.name}", digest=record.references[key].digest)
+    if isinstance(record, OnnxRecord):
         source = subject.original
         yield from ((f"{inputs}/source/{name}", path) for name, path in source.files.items())
         changes["source"] = FileRef(location=f"../../{inputs}/source/model.onnx", digest=record.source.digest)
-    if record.reference:
+    if isinstance(record, OnnxRecord) and record.reference:
         yield from ((f"{inputs}/reference/{name}", path) for name, path in subject.recorded_reference.files.items())
         changes["reference"] = FileRef(location=f"../../{inputs}/reference/model.onnx", digest=record.reference.digest)
     metrics = []
@@ -217,8 +217,9 @@ def _own(parts: list[Results], arch: str | None) -> Results:
 def _unserved(model: StoredModel, arch: str | None, error: TritongenError) -> Results:
     is_absent = isinstance(error, NoNode)
     known = dict(known_evidence(ModelUnderTest(model, Settings()))) | {"arch": arch}
-    for plan in (plan for plan in (model.record.plans if model.record else ()) if plan.arch == arch):
-        known["precision"] = plan.precision
+    for plan in model.plans:
+        if plan.arch == arch:
+            known["precision"] = plan.precision
     validation = Validation(**known, status="not run" if is_absent else "failed", detail=error.finding.message)
     finding = dataclasses.replace(error.finding, severity="warning" if is_absent else "error")
     return Results(command="run", validations=(validation,), findings=(finding,))

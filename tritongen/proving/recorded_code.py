@@ -4,14 +4,7 @@ from collections.abc import Sequence
 
 from tritongen import progress
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.records.code import sample_code
-from tritongen.records.model import ModelRecord
-
-
-def without_inputs(record: ModelRecord) -> ModelRecord:
-    """Return a copy that names no samples and no metrics, so that serving its model runs no function."""
-    files = ("data", "data_function", "calibration", "calibration_function", "targets", "expected")
-    return record.updated(**{**dict.fromkeys(files), "metrics": ()})
+from tritongen.records.code import calibration_code, sample_code
 
 
 def announce_code(subjects: Sequence[ModelUnderTest]) -> None:
@@ -21,7 +14,7 @@ def announce_code(subjects: Sequence[ModelUnderTest]) -> None:
         for part in (subject.stored, *subject.stored.members):
             for record in filter(None, (part.at(version).record for version in part.served_versions)):
                 is_own, given = part.name == subject.name, subject.given_settings
-                functions.append(sample_code(record.calibration, record.calibration_function))
+                functions.append(calibration_code(record))
                 if not (is_own and given.data):
                     functions.append(sample_code(record.data, record.data_function))
                 if not (is_own and given.metrics):

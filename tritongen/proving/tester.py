@@ -14,6 +14,7 @@ from tritongen.inference.loading import bound_to_files, known_evidence
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.proving.journal import Journal
 from tritongen.proving.recorded_code import announce_code
+from tritongen.records.model import requirements_of, source_digest_of
 from tritongen.records.results import UNDER_LOAD, Gate, Results, Validation
 from tritongen.repository.listing import StoredModel, judged_alone, list_models, model_folders
 from tritongen.repository.results_folder import results_folder, save
@@ -70,9 +71,7 @@ class ModelTester:
         folders = model_folders(repository, [name] if name else [])
         journal = Journal(command, repository, results_folder(repository, given.repo_settings.results))
         models = _readable(folders, journal)
-        sources = {
-            model.record.source.digest if model.record and model.record.source else model.name for model in models
-        }
+        sources = {source_digest_of(model.record) or model.name for model in models}
         if reference and len(sources) > 1:
             message = "It is for one model, but the repository has several."
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
@@ -215,7 +214,7 @@ class ModelTester:
             raise error
         record = subject.stored.record
         self.journal.validations += not_run(subject, None, error.finding.message)
-        if record and record.existing and isinstance(error, BadInput) and not subject.given_settings.data:
+        if record and record.is_taken_over and isinstance(error, BadInput) and not subject.given_settings.data:
             self.journal.findings.append(replace(error.finding, severity="warning", remedy=_WAYS_TO_TRY))
         else:
             self.journal.add_error(subject.name, error)
@@ -241,7 +240,7 @@ def _by_requirements(models: Sequence[StoredModel]) -> list[list[StoredModel]]:
     """Group the models by their Python packages, since one that cannot be installed keeps a server from starting."""
     groups: dict[frozenset[str], list[StoredModel]] = {}
     for model in models:
-        packages = frozenset(package for record in model.records for package in record.requirements)
+        packages = frozenset(package for record in model.records for package in requirements_of(record))
         groups.setdefault(packages, []).append(model)
     return list(groups.values())
 
@@ -267,7 +266,7 @@ def _readable(folders: Sequence[Path], journal: Journal) -> list[StoredModel]:
 
 def not_run(subject: ModelUnderTest, served_arch: str | None, reason: str) -> list[Validation]:
     """One for each plan that was not served, or for a model without plans that was not served, one."""
-    record, evidence = subject.stored.record, dict(known_evidence(subject))
-    plans = [plan for plan in (record.plans if record else ()) if plan.arch != served_arch]
+    evidence = dict(known_evidence(subject))
+    plans = [plan for plan in subject.stored.plans if plan.arch != served_arch]
     places = [{"arch": plan.arch, "precision": plan.precision} for plan in plans] or ([] if served_arch else [{}])
     return [Validation(**evidence | place, status="not run", detail=reason) for place in places]

@@ -19,7 +19,6 @@ from tritongen.inference.loading import bring_up
 from tritongen.inference.request_inputs import GENERATED_SAMPLES, RequestInputs
 from tritongen.inference.under_test import ModelUnderTest
 from tritongen.inference.wire import WireFormat
-from tritongen.proving.recorded_code import without_inputs
 from tritongen.publishing.destination.copies import download
 from tritongen.publishing.destination.history import StoredRelease
 from tritongen.publishing.destination.reading import Destination, Published
@@ -35,6 +34,7 @@ from tritongen.publishing.publication import Publication
 from tritongen.publishing.version_pairs import VersionPair, version_pairs
 from tritongen.records.base import Status
 from tritongen.records.checks import Bench, Metric, Tolerance
+from tritongen.records.code import without_inputs
 from tritongen.records.model import ModelRecord
 from tritongen.records.releases import ClassLoss, LiveComparison, LiveDifference
 from tritongen.records.results import MetricResult, ServedModel
@@ -152,11 +152,16 @@ class LiveGate:
                 return [subject], []
         known = {None, *(metric.function for metric in subject.settings.metrics)}
         left_out = [metric.function for metric in record.metrics if metric.function and metric.function not in known]
-        fields = {key: getattr(record, key) for key in ("data", "data_function", "preprocess", "targets")}
-        fields["metrics"] = tuple(metric for metric in record.metrics if metric.function in known)
-        if _data_of(record) == _data_of(model.record):
-            fields["data"] = model.record.data  # The candidate's own file, and not a copy that lies elsewhere.
-        theirs = ModelUnderTest(replace(model, record=model.record.updated(**fields)), Settings())
+        with_live_samples = model.record.updated(
+            data=record.data,
+            data_function=record.data_function,
+            preprocess=record.preprocess,
+            targets=record.targets,
+            metrics=tuple(metric for metric in record.metrics if metric.function in known),
+        )
+        if _data_of(record) == _data_of(model.record):  # Use the candidate's file, and not a copy that lies elsewhere.
+            with_live_samples = with_live_samples.updated(data=model.record.data)
+        theirs = ModelUnderTest(replace(model, record=with_live_samples), Settings())
         samples = theirs.data
         if samples and samples.is_code and _data_of(record) != _data_of(model.record):
             return [subject], [f"{samples.file.name}:{samples.function}", *left_out]

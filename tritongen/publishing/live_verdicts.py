@@ -9,7 +9,7 @@ from tritongen.publishing.destination.history import StoredRelease
 from tritongen.records.base import Status
 from tritongen.records.checks import Metric
 from tritongen.records.interface import covers
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, OnnxRecord
 from tritongen.records.releases import ClassLoss, LiveDifference
 from tritongen.records.results import MetricResult, OutputScore, ServedModel
 from tritongen.verdict.rule import at_most, samples_to_settle, worst
@@ -51,7 +51,7 @@ def _lost_versions(live: StoredRelease, candidate: StoredRelease) -> Iterator[st
 
     The record of a release that was found holds the destination's config, where tritongen itself names versions.
     """
-    is_own_config = live.action != "found" or live.record.existing
+    is_own_config = live.action != "found" or live.record.is_taken_over
     is_named = is_own_config and "specific" in live.record.config.get("version_policy", {})
     if is_named or len(live.versions) > 1:
         yield from (
@@ -60,7 +60,7 @@ def _lost_versions(live: StoredRelease, candidate: StoredRelease) -> Iterator[st
 
 
 def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
-    if not (live.plans and candidate.plans):
+    if not (isinstance(live, OnnxRecord) and live.plans and isinstance(candidate, OnnxRecord) and candidate.plans):
         return
     if lost := [plan.arch for plan in live.plans if all(plan.arch != new.arch for new in candidate.plans)]:
         yield f"there is no plan for {', '.join(lost)} any more"

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from tritongen.comparison.standing import Judged, Standing, asks_as_much, still_standing
 from tritongen.findings import Finding
+from tritongen.publishing import older_evidence
 from tritongen.records.checks import Expect
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, plans_of, source_digest_of
 from tritongen.records.results import SPEED, Gate, Results, Validation
 from tritongen.repository.fingerprint import model_digest, weights_digest
 from tritongen.repository.listing import StoredModel
@@ -51,9 +52,9 @@ def objections(
     for arch in archs or [None]:
         what = f"Its plan for {arch}" if arch else "It"
         digest = model_digest(model, arch, as_recorded=model.is_recorded)
-        older = _from_version_1(model, arch, own, digest)
+        older = older_evidence.still_applying(model, arch, own, digest)
         bound = [entry for entry in own if entry.result.model_digest == digest or entry in older]
-        source = model.record.source.digest if model.record and model.record.source else None
+        source = source_digest_of(model.record)
         standing = list(still_standing(bound, source))
         weights = weights_digest(model, arch, as_recorded=model.is_recorded)
         inherited = still_standing(_accuracy_of_weights(own, weights), source)
@@ -68,13 +69,8 @@ def objections(
             message = f"{what} is not proven: {doubt}."
             outcome = Outcome("inconclusive", model.name, message, "validation-inconclusive", remedy)
             yield Objection(outcome, allowed.unproven)
-        if validations and all(validation.model_digest is None for validation in validations):
-            message = (
-                f"{what} was validated by an earlier tritongen, whose record covers that one file. It covers neither "
-                "the config, the labels and the warm-up, nor the channels, decisions and sizes that are checked now."
-            )
-            remedy = "Validate it again to cover those."
-            yield Objection(Outcome("not run", model.name, message, "evidence-partial", remedy), is_remark=True)
+        if remark := older_evidence.remark_on(model.name, what, validations):
+            yield Objection(remark, is_remark=True)
         elif validations and model.record:
             yield from _unchecked_gates(model.record, what, bound, allowed)
 
@@ -109,25 +105,6 @@ def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
     return entries
 
 
-def _from_version_1(model: StoredModel, arch: str | None, own: Sequence[Judged], digest: str) -> list[Judged]:
-    """Their digest is of one file. They count where that file is all that the model computes with."""
-    record = model.record
-    if record is None:
-        return []
-    plan = next((plan for plan in record.plans if plan.arch == arch), None)
-    artifact = plan.digest if plan else record.files.get(f"{record.version}/model.onnx")
-    has_plugins = any(name.startswith(f"{record.version}/plugin.") for name in record.files)
-    alike = [entry for entry in own if artifact and entry.result.artifact_digest == artifact]
-    older = [entry for entry in alike if entry.result.model_digest is None]
-    # A later record of the same file under another digest shows that the rest of the model has changed since.
-    has_changed = any(entry.result.model_digest not in (None, digest) for entry in alike)
-    limits = {
-        e.result.interface.max_batch_size for e in older if isinstance(e.result, Validation) and e.result.interface
-    }
-    is_covered = not has_plugins and not has_changed and limits <= {model.config.max_batch_size}
-    return older if is_covered else [entry for entry in older if entry.result.status == "failed" and not has_changed]
-
-
 def _failed(model: StoredModel, what: str, failures: Sequence[Standing]) -> Objection:
     first = failures[0]
     device = f" on {first.entry.result.device}" if first.entry.result.device else ""
@@ -153,7 +130,7 @@ def _not_validated(
     elif any(other.server and other.server.kind == "url" for other in others):
         reason = " A server given by URL does not show which files it has loaded."
     elif others:
-        reason = " Its records cover neither external weights, plugins, Python files, steps nor a changed config."
+        reason = f" {older_evidence.NOT_COVERED}"
     remedy = "Validate it, name its records with --results, or pass --unvalidated."
     outcome = Outcome("not run", model.name, f"{what} has no validation.{reason}", "not-validated", remedy)
     return Objection(outcome, allowed.unvalidated)
@@ -182,7 +159,7 @@ def _unchecked_gates(record: ModelRecord, what: str, bound: Sequence[Judged], al
     if bench.baseline and record.name not in baselines:
         names = [f"speed against {name}" for name in baselines]
         checked["a `baseline`"] = any(g.name in names and asks_as_much(g, bench.min_speedup, None) for g in gates)
-    if record.plans and record.expect != Expect():
+    if plans_of(record) and record.expect != Expect():
         checked["`expect`"] = any(gate.name.startswith("expect") for gate in gates)
     for key in (key for key, is_checked in checked.items() if not is_checked):
         message = f"{what} has {key} in its spec, and no record shows that it was checked with those limits."

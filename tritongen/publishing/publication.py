@@ -83,7 +83,7 @@ def plan_publication(
     unproven: dict[str, list[Objection]] = {}
     found, findings = list[Objection](), list[Finding]()
     for model in models:
-        check_ours(destination[model.name], is_inherited=bool(model.record and model.record.inherited))
+        check_ours(destination[model.name], is_inherited=bool(model.inherited_digest))
         versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
         release = candidate.change.release.updated(**evidence_of(versions, records))
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
@@ -153,7 +153,7 @@ def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
 
 def _against_live(comparison: LiveComparison, allowed: Allowed) -> Iterator[Objection]:
     for found in comparison.differences:
-        if found.status == "passed" or found.status == "not judged":
+        if found.status == "passed":
             continue
         title = comparison.model if comparison.version is None else f"{comparison.model} version {comparison.version}"
         message = f"Against the live version {comparison.live_version}: {found.detail}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tritongen import pbtxt
 from tritongen.files.digests import digest_of
 from tritongen.publishing.destination.history import StoredRelease, files_of_version, serving, shared_files
+from tritongen.records.model import plans_of
 
 
 def rollback_undone_by(candidate: StoredRelease, history: Sequence[StoredRelease]) -> StoredRelease | None:
@@ -23,8 +24,8 @@ def rollback_undone_by(candidate: StoredRelease, history: Sequence[StoredRelease
 def _contents(release: StoredRelease) -> set[str]:
     """Return a digest of each version, and one of the whole with its config. None depends on a version's number."""
     versions = [digest_of(files) for number in release.versions if (files := files_of_version(release.files, number))]
-    if release.record.plans:
+    if plans_of(release.record):
         # TensorRT gives other bytes at each build, so the highest version is known by what went into its plans.
-        versions[-1:] = [digest_of(sorted(plan.key for plan in release.record.plans))]
+        versions[-1:] = [digest_of(sorted(plan.key for plan in plans_of(release.record)))]
     config = pbtxt.to_mapping(serving(release.parsed, None))
     return {*versions, digest_of([versions, config, shared_files(release.files)])}

@@ -16,7 +16,7 @@ from tritongen.publishing.destination.change import Change
 from tritongen.publishing.destination.history import History, StoredRelease
 from tritongen.publishing.destination.reading import Destination, read_destination
 from tritongen.publishing.proof import Objection
-from tritongen.records.model import HISTORY
+from tritongen.records.model import HISTORY, plans_of
 from tritongen.records.results import Results
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel
@@ -58,7 +58,7 @@ def select_since(spec: Spec, given: ParsedOptions, place: FileStore) -> Selectio
     while (affected := {name for name in asked if models.with_needs([name]) & changed}) - selected:
         selected = models.with_needs(affected)
         # A plan that is built again can have other bytes, so all that use it have to be proven with it.
-        changed |= {name for name in selected if (live := there[name].live) and live.record.plans}
+        changed |= {name for name in selected if (live := there[name].live) and plans_of(live.record)}
     unchanged = {name: digest for name, digest in sorted(digests.items()) if digest and name not in selected}
     return Selection(_for_this_job(models, selected, repo_settings), unchanged, repository, place)
 
@@ -86,9 +86,9 @@ def _is_proven(release: StoredRelease) -> bool:
 
 def _has_other_plans(models: SpecModels, live: StoredRelease | None) -> bool:
     """The spec's architectures may have changed, or one job of a CI matrix was published without the others."""
-    if not (live and live.record.plans):
+    if not (live and plans_of(live.record)):
         return False
-    name, present = live.record.name, {plan.arch for plan in live.record.plans}
+    name, present = live.record.name, {plan.arch for plan in plans_of(live.record)}
     if existing := models.spec.existing_models.get(name):
         return not present >= set(layered(Settings, models.spec, existing, models.overrides).arch)
     stated = {arch for variant in models.variants if variant.name == name for arch in variant.settings.arch}

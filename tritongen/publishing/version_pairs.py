@@ -7,6 +7,7 @@ from tritongen.publishing.destination.candidates import versions_to_publish
 from tritongen.publishing.destination.change import Change
 from tritongen.publishing.destination.history import StoredRelease, files_of_version, serving, shared_files
 from tritongen.publishing.publication import Publication
+from tritongen.records.model import OnnxRecord
 from tritongen.repository.listing import StoredModel
 
 
@@ -54,7 +55,9 @@ def version_pairs(model: StoredModel, publication: Publication) -> Iterator[Vers
 
 def _has_same_source(live: StoredRelease, candidate: StoredRelease) -> bool:
     old, new = live.record, candidate.record
-    return bool(old.source and new.source and (old.source.digest, old.folding) == (new.source.digest, new.folding))
+    if not (isinstance(old, OnnxRecord) and isinstance(new, OnnxRecord)):
+        return False
+    return (old.source.digest, old.folding) == (new.source.digest, new.folding)
 
 
 def _is_retrained(change: Change) -> bool:

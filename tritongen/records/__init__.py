@@ -1,1 +1,1 @@
-"""What tritongen stores, as versioned JSON. Fields may be added; none is renamed or removed."""
+"""What tritongen stores, as versioned JSON. `older.py` upgrades what earlier versions stored."""

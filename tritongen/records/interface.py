@@ -101,13 +101,32 @@ class Decoder(RecordModel):
     """Says whether the cache is to be used."""
 
 
-class Interface(RecordModel):
+class ConfigInterface(RecordModel):
+    """A model's tensors and batching. For a model with no ONNX source, they come from its config."""
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     max_batch_size: int
     batching: str
     """Why `max_batch_size` is what it is."""
     profiles: tuple[Profile, ...]
+
+    @property
+    def client_inputs(self) -> tuple[Tensor, ...]:
+        return self.inputs
+
+    @property
+    def client_outputs(self) -> tuple[Tensor, ...]:
+        return self.outputs
+
+    def as_served(self, tensor: Tensor) -> Tensor:
+        """Return the tensor with the type that clients use for it."""
+        return tensor
+
+
+class Interface(ConfigInterface):
+    """What reading and running an ONNX model showed."""
+
     unstated: tuple[str, ...] = ()
     """Inputs with an inner axis whose range in `profiles` was found by trial, not given."""
     pinned_inputs: tuple[str, ...] = ()

@@ -1,15 +1,28 @@
-"""Fills in the fields that older records lack, as those are loaded.
+"""Upgrades records that earlier versions of tritongen stored, as they are loaded.
 
-They held these facts only in their findings, so this is the one place that reads a finding's code.
+Other code knows only the present format, except `publishing/older_evidence.py`. Older records held some facts only in
+their findings, so this is the one place that reads a finding's code.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 _SQUEEZES = {"batch-axis-squeezed": "answers", "squeeze-without-axes": "sizes", "squeeze-unfit-for-plans": "plans"}
 _WRONG_BATCHES = ("batching-mixes-rows", "batching-fails", "batching-output-not-by-row")
-_GATES = {"throughput-gate": "speed", "latency-gate": "speed", "speedup-gate": "", "expectation-missed": ""}
 _CAVEATS = {"release-not-run": "not run", "sides-identical": "inconclusive"}
+
+
+def model(stored: dict[str, Any]) -> dict[str, Any]:
+    """Every kind of model once had the fields of all kinds. Those that it had no use for were empty, and are ignored.
+
+    The exception is the precision of a model with no source, where FP32 stood for an unknown one.
+    """
+    interface = stored.get("interface")
+    has_fillers = isinstance(interface, dict) and "opset" in interface and not stored.get("source")
+    if has_fillers and (stored.get("precision") == "fp32" or not stored.get("existing")):
+        return stored | {"precision": None}
+    return stored
 
 
 def interface(stored: Any) -> Any:
@@ -24,6 +37,13 @@ def interface(stored: Any) -> Any:
         elif code.startswith("batching-"):
             fields |= {"batching_fault": finding, "batches_wrongly": code in _WRONG_BATCHES}
     return stored | fields
+
+
+def live_difference(stored: Any) -> Any:
+    """Changed decisions were once only shown, with a status of their own."""
+    if isinstance(stored, dict) and stored.get("status") == "not judged":
+        return stored | {"status": "not run"}
+    return stored
 
 
 def results(stored: Any) -> Any:
@@ -48,8 +68,18 @@ def _failed_gates(stored: dict[str, Any]) -> Iterator[dict[str, Any]]:
     served = [part for key in ("measurements", "validations") for part in _all(stored, key) if part.get("device")]
     for code, finding in _findings(stored):
         evidence = next((part for part in served if part.get("model") == finding.get("subject")), None)
-        if code in _GATES and evidence:
-            yield evidence | {"name": _GATES[code], "status": "failed", "detail": finding.get("message")}
+        if evidence is None:
+            continue
+        gate = evidence | {"status": "failed", "detail": finding.get("message")}
+        if code in ("throughput-gate", "latency-gate"):
+            yield gate | {"name": "speed"}
+        elif code == "speedup-gate":
+            speedups = [part for part in _all(stored, "speedups") if part.get("model") == finding.get("subject")]
+            is_against_a_model = speedups and not speedups[0].get("baseline_release")
+            yield gate | {"name": f"speed against {speedups[0].get('baseline')}" if is_against_a_model else "speed"}
+        elif code == "expectation-missed":  # A plan is held to its expectations without a server or a device.
+            key = re.match(r"`(expect: \w+)`", str(finding.get("message")))
+            yield gate | {"name": key[1] if key else "expect", "device": None, "server": None}
 
 
 def _findings(stored: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:

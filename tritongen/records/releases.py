@@ -3,6 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import model_validator
+
+from tritongen.records import older
 from tritongen.records.base import RecordModel, Status
 
 
@@ -58,11 +61,12 @@ class LiveDifference(RecordModel):
     """One respect in which a candidate was compared with the live model."""
 
     aspect: Literal["interface", "accuracy", "decisions", "speed"]
-    status: Status | Literal["not judged"]
-    """Only the records of earlier releases have 'not judged', for changed decisions."""
+    status: Status
     detail: str
     is_advisory: bool = False
     """True for a speed that nobody set a limit for. If it stays inconclusive, it is only shown."""
+
+    _from_older = model_validator(mode="before")(older.live_difference)
 
 
 class ClassLoss(RecordModel):

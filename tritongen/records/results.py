@@ -15,7 +15,7 @@ from tritongen.records.cache import CacheUse
 from tritongen.records.capacity import Bottleneck, Limit, Probe
 from tritongen.records.checks import Kind, Tolerance
 from tritongen.records.choices import PrecisionChoice
-from tritongen.records.comparison import Answers, Cell, Comparison, Nearer
+from tritongen.records.comparison import Answers, Comparison, Nearer
 from tritongen.records.engine import Difference, Expectation, Explanation, Summary
 from tritongen.records.faults import Fault
 from tritongen.records.interface import Tensor
@@ -539,9 +539,3 @@ class Results(Record):
     @property
     def passed(self) -> bool:
         return self.exit_code == 0
-
-    @property
-    def outcomes(self) -> list[Build | Validation | Measurement | Speedup | Expectation | Cell]:
-        """Every part that has a status. `tritongen.verdict` decides which of them count."""
-        cells = self.comparison.cells if self.comparison else ()
-        return [*self.builds, *self.validations, *self.measurements, *self.speedups, *self.expectations, *cells]

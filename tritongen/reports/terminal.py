@@ -49,7 +49,7 @@ def print_results(results: Results, console: Console, *, brief: bool = False) ->
                     console.print()
                     print_findings(block.findings, console)
     closing = [plain(f"Wrote {path}") for path in (results.path, *results.reports) if path]
-    if brief and results.outcomes:
+    if brief and _has_statuses(results):
         closing.append(plain("Add --verbose to see every table.", "dim"))
     if closing:
         console.print("", *closing, sep="\n", soft_wrap=True)
@@ -80,3 +80,11 @@ def _table(sheet: ReportTable, section_title: str, console_width: int) -> Table:
     for row in sheet.rows:
         table.add_row(*(plain(value, _TONES[value.tone] if isinstance(value, StatusText) else "") for value in row))
     return table
+
+
+def _has_statuses(results: Results) -> bool:
+    """Is there a result with a status, for which --verbose shows a table?"""
+    cells = results.comparison.cells if results.comparison else ()
+    return any(
+        (results.builds, results.validations, results.measurements, results.speedups, results.expectations, cells)
+    )

@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 from tritongen import pbtxt, templating
 from tritongen.datatypes import from_config, to_config
 from tritongen.errors import BadInput, Failed, suggest
-from tritongen.records.interface import Tensor
-from tritongen.records.model import ModelRecord
+from tritongen.records.interface import ConfigInterface, Profile, Tensor
+from tritongen.records.model import ModelRecord, OnnxRecord, plans_of
 from tritongen.repository.cuda_graphs import generated_graph_fields
 from tritongen.repository.sequence_batching import batcher_fields
 from tritongen.targets.arch import config_key
@@ -20,20 +20,21 @@ from tritongen.targets.backends import backend
 def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     """What clients send and receive. A plan may narrow a type or drop an input, and all plans must agree."""
     inputs, outputs = built_tensors(record)
-    if sequencing := record.interface.sequencing:
+    if isinstance(record, OnnxRecord) and (sequencing := record.interface.sequencing):
         inputs = tuple(tensor for tensor in inputs if record.source_name(tensor.name) not in sequencing.inputs)
         outputs = tuple(tensor for tensor in outputs if tensor.name not in sequencing.outputs)
     # A hand-written config may serve only some of the model's outputs.
-    listed = {entry.get("name") for entry in record.config.get("output") or ()} if record.existing else None
+    listed = {entry.get("name") for entry in record.config.get("output") or ()} if record.is_taken_over else None
     return inputs, tuple(tensor for tensor in outputs if not listed or tensor.name in listed)
 
 
 def built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    if not record.plans:
+    plans = plans_of(record)
+    if not plans:
         interface = record.interface
         return tuple(map(interface.as_served, interface.inputs)), tuple(map(interface.as_served, interface.outputs))
-    first = record.plans[0]
-    for plan in record.plans[1:]:
+    first = plans[0]
+    for plan in plans[1:]:
         if differing := {*first.inputs, *first.outputs} ^ {*plan.inputs, *plan.outputs}:
             names = ", ".join(sorted({f"'{tensor.name}'" for tensor in differing}))
             message = f"The plans for {first.arch} and {plan.arch} differ in {names}, so no one config fits both."
@@ -46,6 +47,17 @@ def config_tensors(config: pbtxt.Config, role: str) -> tuple[Tensor, ...]:
     entries = (entry for entry in getattr(config, role) if not getattr(entry, "optional", False))
     return tuple(
         Tensor(name=e.name, datatype=from_config(pbtxt.type_name(e)), shape=inner_shape(config, e)) for e in entries
+    )
+
+
+def config_interface(config: pbtxt.Config, shapes: Profile, batching: str) -> ConfigInterface:
+    """`shapes` has the sizes to validate dynamic inputs at, and `batching` says why the batch size is what it is."""
+    return ConfigInterface(
+        inputs=config_tensors(config, "input"),
+        outputs=config_tensors(config, "output"),
+        max_batch_size=config.max_batch_size,
+        batching=batching,
+        profiles=(shapes,),
     )
 
 
@@ -63,7 +75,7 @@ def warmup_file(index: int) -> str:
     return f"input_{index}"
 
 
-def warms_up(record: ModelRecord) -> bool:
+def warms_up(record: OnnxRecord) -> bool:
     """There is no warm-up if the spec's `config` overrides something that a generated sample depends on.
 
     Nor is there for a stateful model, since a warm-up request gets no state.
@@ -74,9 +86,9 @@ def warms_up(record: ModelRecord) -> bool:
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
     traits = backend(record.backend)
-    if record.existing:
+    if record.is_taken_over:
         return _stated_config(record, {})
-    if record.source is None:
+    if not isinstance(record, OnnxRecord):
         return _stated_config(record, {"name": record.name, **traits.selector})
     size = record.interface.max_batch_size
     inputs, outputs = served_tensors(record)
@@ -108,7 +120,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
     if record.plans and "dla_core" in record.plans[0].options:
         device = {"kind": "KIND_NVDLA", "device_id": record.plans[0].options["dla_core"]}
         fields["instance_group"][0]["secondary_devices"] = [device]
-    if traits.serves == "onnx" and record.precision != record.interface.precision and record.precision != "fp16":
+    if traits.serves == "onnx" and record.is_converted and record.precision != "fp16":
         # Basic optimizations only: ONNX Runtime's fused kernels would not compute what the converted graph says.
         fields["optimization"] = {"graph": {"level": -1}}
     if record.plans and record.cuda_graphs:
@@ -137,7 +149,7 @@ def config_fields(config: pbtxt.Config) -> dict[str, Any]:
 
 def plan_names(record: ModelRecord) -> dict[str, str]:
     """As `cc_model_filenames` has them."""
-    return {config_key(plan.arch): plan.file for plan in record.plans}
+    return {config_key(plan.arch): plan.file for plan in plans_of(record)}
 
 
 def _stated_config(record: ModelRecord, identity: dict[str, str]) -> pbtxt.Config:

@@ -7,7 +7,7 @@ from tritongen.data.labels import read_class_names
 from tritongen.datatypes import FLOATS
 from tritongen.errors import BadInput, suggest
 from tritongen.records.interface import Interface
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, OnnxRecord
 from tritongen.repository.config import built_tensors, served_tensors, warms_up, warmup_file
 from tritongen.repository.sequence_batching import INITIAL_STATES, initial_file
 
@@ -49,12 +49,14 @@ def label_files(
 
 def generated_files(record: ModelRecord) -> Contents:
     """The files that a generated config names. Their types are those that the plans turned out to have."""
+    if not isinstance(record, OnnxRecord):
+        return {}
     return _warmup_files(record) | _initial_states(record)
 
 
-def _initial_states(record: ModelRecord) -> Contents:
+def _initial_states(record: OnnxRecord) -> Contents:
     sequencing = record.interface.sequencing
-    if not sequencing or record.existing or not any(state.initial for state in sequencing.states):
+    if not sequencing or record.is_taken_over or not any(state.initial for state in sequencing.states):
         return {}
     from tritongen.graph.stepping import initial_value
 
@@ -66,7 +68,7 @@ def _initial_states(record: ModelRecord) -> Contents:
     }
 
 
-def _warmup_files(record: ModelRecord) -> Contents:
+def _warmup_files(record: OnnxRecord) -> Contents:
     """Generated, because zeros are not valid for every model, and the user's data should not ship."""
     if not warms_up(record):
         return {}

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tritongen.findings import Finding
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, OnnxRecord
 from tritongen.targets.backends import BackendTraits, backend
 
 _EVERY_SIZE_UP_TO = 16
@@ -47,7 +47,9 @@ def why_never_replayed(traits: BackendTraits, max_batch_size: int, has_shape_ten
 def graph_findings(record: ModelRecord) -> list[Finding]:
     """Says where `cuda_graphs` has no effect, or has one only at some shapes."""
     traits = backend(record.backend)
-    if not (record.cuda_graphs and captures_at_load(traits)) or "optimization" in record.config:
+    if not (isinstance(record, OnnxRecord) and record.cuda_graphs):
+        return []
+    if not captures_at_load(traits) or "optimization" in record.config:
         return []
     if reason := why_never_replayed(traits, record.interface.max_batch_size, bool(record.interface.shape_tensors)):
         message = f"`cuda_graphs` has no effect: {reason}."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tritongen import pbtxt
 from tritongen.files.digests import digest_of, file_digest
-from tritongen.records.model import MODEL_RECORD
+from tritongen.records.model import MODEL_RECORD, plans_of, requirements_of
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.store import CONFIG
 from tritongen.repository.versions import version_of
@@ -44,7 +44,8 @@ def _digest(model: StoredModel, arch: str | None, as_recorded: bool, *, with_con
             if with_config or name.startswith(prefix)
         }
         config = _config(current, arch) if with_config else None
-        return digest_of([config, files, current.record and current.record.requirements, steps])
+        requirements = requirements_of(current.record) if current.record else None
+        return digest_of([config, files, requirements, steps])
 
     return digest(model, ())
 
@@ -64,7 +65,7 @@ def _loaded_files(model: StoredModel, arch: str | None, as_recorded: bool) -> se
     if not as_recorded:
         # Python code can open any file beside it.
         names |= set(_all_files(model) if record is None or model.traits.serves == "code" else _named_files(model))
-    for plan in record.plans if record else ():
+    for plan in plans_of(record):
         assert record
         names -= set(record.plan_files(plan)) - {f"{record.version}/{plan.file}" if plan.arch == arch else ""}
     return names - {CONFIG}

@@ -9,7 +9,18 @@ from pathlib import Path
 from tritongen import pbtxt
 from tritongen.errors import BadInput, suggest
 from tritongen.records.code import without_code
-from tritongen.records.model import HISTORY, ModelRecord
+from tritongen.records.interface import Interface
+from tritongen.records.model import (
+    HISTORY,
+    ModelRecord,
+    OnnxRecord,
+    PlanRecord,
+    TakenOverRecord,
+    calls_of,
+    plans_of,
+    step_of,
+)
+from tritongen.records.steps import BuiltInStep
 from tritongen.repository import calls
 from tritongen.repository.store import CONFIG, read_config, read_record
 from tritongen.repository.versions import chosen_versions, versions_in
@@ -28,6 +39,25 @@ class StoredModel:
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def onnx_record(self) -> OnnxRecord | None:
+        """The record, if it is that of a model with an ONNX source."""
+        return self.record if isinstance(self.record, OnnxRecord) else None
+
+    @property
+    def plans(self) -> tuple[PlanRecord, ...]:
+        """The plans that the record lists."""
+        return plans_of(self.record)
+
+    @property
+    def built_in_step(self) -> BuiltInStep | None:
+        return step_of(self.record)
+
+    @property
+    def inherited_digest(self) -> str | None:
+        """For a model that was taken over, the digest of the folder that it came from."""
+        return self.record.inherited if isinstance(self.record, TakenOverRecord) else None
 
     @property
     def served_versions(self) -> list[int]:
@@ -109,7 +139,7 @@ class StoredModel:
 
     @property
     def declared_calls(self) -> tuple[str, ...]:
-        return self.record.calls if self.record else ()
+        return calls_of(self.record)
 
     @cached_property
     def makes_calls(self) -> bool:
@@ -154,9 +184,14 @@ class StoredModel:
         return [model.record for model in [self, *self.members] if model.record]
 
     @property
+    def probed_interfaces(self) -> list[Interface]:
+        """Its own interface and those of its members, as far as they have an ONNX source."""
+        return [record.interface for record in self.records if isinstance(record, OnnxRecord)]
+
+    @property
     def common_archs(self) -> list[str]:
         """The architectures for which it, and each of its steps that has plans, has one."""
-        planned = [[plan.arch for plan in record.plans] for record in self.records if record.plans]
+        planned = [[plan.arch for plan in model.plans] for model in [self, *self.members] if model.plans]
         return [arch for arch in planned[0] if all(arch in archs for archs in planned)] if planned else []
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tritongen.errors import Failed
-from tritongen.records.model import ModelRecord, PlanRecord
+from tritongen.records.model import ModelRecord, OnnxRecord, PlanRecord, plans_of
 from tritongen.repository.config import served_tensors
 from tritongen.repository.contents import Contents
 from tritongen.repository.references import moved
@@ -17,7 +17,9 @@ _REBUILD = "Build every part from the same spec, with the same TensorRT."
 
 def verify(folder: Path, record: ModelRecord) -> None:
     altered = altered_files(folder, record)
-    altered += [plan.file for plan in record.plans if record.files.get(f"{record.version}/{plan.file}") != plan.digest]
+    altered += [
+        plan.file for plan in plans_of(record) if record.files.get(f"{record.version}/{plan.file}") != plan.digest
+    ]
     altered += [name for name in record.files if not (folder / name).resolve().is_relative_to(folder.resolve())]
     if altered:
         message = f"{', '.join(dict.fromkeys(altered))}: missing, or not what the record's digest says."
@@ -30,7 +32,7 @@ def verify(folder: Path, record: ModelRecord) -> None:
 def differences(first: ModelRecord, second: ModelRecord) -> list[str]:
     """What keeps two folders from being parts of one."""
     a, b = _shared(first), _shared(second)
-    return [key for key in a if a[key] != b[key]]
+    return [key for key in a | b if a.get(key) != b.get(key)]
 
 
 def merged_versions(parts: Sequence[Sequence[FolderPart]], target: Path) -> tuple[list[ModelRecord], Contents]:
@@ -49,11 +51,11 @@ def merged(parts: Sequence[FolderPart], target: Path) -> tuple[ModelRecord, Cont
             message = f"{folder} and {other_folder} differ in: {', '.join(differing)}."
             raise Failed("merge-conflict", first.name, message, _REBUILD)
     contents: Contents = {name: folder / name for name in _common_files(first)}
-    if first.existing and CONFIG in first.files:  # Of hand-written configs that say the same, the digest chooses.
+    if first.is_taken_over and CONFIG in first.files:  # Of hand-written configs that say the same, the digest chooses.
         contents[CONFIG] = min((record.files.get(CONFIG, "~"), where) for where, record in parts)[1] / CONFIG
     chosen: dict[str, tuple[PlanRecord, Path]] = {}
     # TensorRT may build the same job into different bytes; either plan will do, so the digest decides.
-    offered = [(plan, where, record) for where, record in parts for plan in record.plans]
+    offered = [(plan, where, record) for where, record in parts for plan in plans_of(record)]
     for plan, where, record in sorted(
         offered, key=lambda offer: [offer[2].files[n] for n in offer[2].plan_files(offer[0])]
     ):
@@ -70,32 +72,30 @@ def merged(parts: Sequence[FolderPart], target: Path) -> tuple[ModelRecord, Cont
         if kept is plan:
             contents |= {name: where / name for name in record.plan_files(plan)}
     places = {
-        key: min(
-            (moved(ref, where, target) for where, record in parts if (ref := getattr(record, key))),
-            key=repr,
-            default=None,
-        )
-        for key in ModelRecord.REFERENCES
+        key: min((moved(record.references[key], where, target) for where, record in parts), key=repr)
+        for key in first.references
     }
-    plans = tuple(chosen[arch][0] for arch in sorted(chosen, key=capability))
-    digest = first.spec_digest if len({record.spec_digest for _, record in parts}) == 1 else None
-    record = first.updated(**{"plans": plans, "spec_digest": digest, **places})
+    record = first.updated(**places)
+    if len({part.spec_digest for _, part in parts}) > 1:
+        record = record.updated(spec_digest=None)
+    if isinstance(record, OnnxRecord):
+        record = record.updated(plans=tuple(chosen[arch][0] for arch in sorted(chosen, key=capability)))
     served_tensors(record)
     return record, contents
 
 
 def _common_files(record: ModelRecord) -> dict[str, str]:
-    own = {CONFIG, *(name for plan in record.plans for name in record.plan_files(plan))}
+    own = {CONFIG, *(name for plan in plans_of(record) for name in record.plan_files(plan))}
     return {name: digest for name, digest in record.files.items() if name not in own}
 
 
 def _shared(record: ModelRecord) -> dict[str, object]:
     fields = record.model_dump(exclude={"plans", "files", "spec_digest"})
-    fields |= {key: fields[key] and fields[key]["digest"] for key in ModelRecord.REFERENCES}
+    fields |= {key: reference.digest for key, reference in record.references.items()}
     notes = {"findings", "batching", "batching_fault", "batches_wrongly", "squeeze", "squeeze_harm", "crossed_state"}
     notes |= {"training_mode", "size_limits"}
     fields["interface"] = record.interface.model_dump(exclude={*notes, "pinned_inputs", "shape_tensors"})
     fields["metrics"] = [metric.model_dump(exclude={"function"}) | {"name": metric.label} for metric in record.metrics]
     fields["build settings"] = fields.pop("recipe")
-    tensorrt = sorted({plan.toolchain.version for plan in record.plans})
+    tensorrt = sorted({plan.toolchain.version for plan in plans_of(record)})
     return fields | {"TensorRT version": tensorrt, "files": _common_files(record)}

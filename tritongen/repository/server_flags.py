@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, plans_of
 
 VERSION_COMPATIBLE = "--backend-config=tensorrt,version-compatible=true"
 PLUGINS = "--backend-config=tensorrt,plugins="
@@ -13,7 +13,7 @@ def server_flags(records: Iterable[ModelRecord], root: object) -> list[str]:
     plugins: dict[str, str] = {}
     flags = []
     for record in records:
-        if any(plan.options.get("version_compatible") for plan in record.plans):
+        if any(plan.options.get("version_compatible") for plan in plans_of(record)):
             flags = [VERSION_COMPATIBLE]
         for name, digest in record.files.items():
             if name.startswith(f"{record.version}/plugin."):

@@ -74,7 +74,7 @@ def with_digests(record: ModelRecord, contents: Contents) -> tuple[ModelRecord, 
 def _with_config(record: ModelRecord, contents: Contents) -> Contents:
     """A model that was taken over keeps its own file, with its comments, for as long as that says the same."""
     config, given = model_config(record), contents.get(CONFIG)
-    if record.existing and (read_config(given) == config if isinstance(given, Path) else not config.ListFields()):
+    if record.is_taken_over and (read_config(given) == config if isinstance(given, Path) else not config.ListFields()):
         return contents
     return contents | {CONFIG: render(config, record.interface.batching).encode()}
 
@@ -110,7 +110,7 @@ class Store:
         top, contents = with_digests(top, contents)
         written = {record.version: _listing(record, contents) for record in older} | {top.version: top}
         # A model that was taken over has exactly the versions of its spec, so those of its last build do not stay.
-        replaced = {*written, *(previous.versions if previous and previous.existing and top.existing else ())}
+        replaced = {*written, *(previous.versions if previous and previous.is_taken_over and top.is_taken_over else ())}
         earlier = [record for version, record in before.items() if version in replaced or record is previous]
         altered = [name for record in earlier for name in altered_files(folder, record)]
         if previous == top and not altered and all(before.get(version) == written[version] for version in written):
@@ -126,7 +126,7 @@ class Store:
                 (staged / name).write_bytes(content)
             else:
                 copy_file(content, staged / name)
-                if top.existing and os.access(content, os.X_OK):  # Such as a Python model's own stub.
+                if top.is_taken_over and os.access(content, os.X_OK):  # Such as a Python model's own stub.
                     (staged / name).chmod((staged / name).stat().st_mode | 0o111)
         findings = _carry_over(folder, staged, previous, earlier, replaced) if previous else []
         if previous and previous.version not in replaced and (staged / str(previous.version)).is_dir():

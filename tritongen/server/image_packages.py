@@ -12,7 +12,7 @@ from tritongen import containers, progress
 from tritongen.errors import Unavailable
 from tritongen.files.digests import digest_of
 from tritongen.files.urls import without_credentials
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, requirements_of
 from tritongen.runners.docker import DockerRunner
 from tritongen.runtimes.installer import WHEELS_VARIABLE
 
@@ -37,7 +37,7 @@ def install_steps(arguments: Sequence[str]) -> list[str]:
 
 def with_packages(image: str, records: Sequence[ModelRecord]) -> str:
     """Return `image` if it has what the models require, and otherwise the name of a derived image that has it."""
-    requirements = sorted({requirement for record in records for requirement in record.requirements})
+    requirements = sorted({requirement for record in records for requirement in requirements_of(record)})
     if not requirements:
         return image
     client = containers.connect()
@@ -51,7 +51,7 @@ def with_packages(image: str, records: Sequence[ModelRecord]) -> str:
     with progress.step(f"Adding {', '.join(requirements)} to {image}, once"):
         failure = _derive(image, derived, steps)
     if failure:
-        names = ", ".join(dict.fromkeys(record.name for record in records if record.requirements))
+        names = ", ".join(dict.fromkeys(record.name for record in records if requirements_of(record)))
         message = f"{', '.join(requirements)} cannot be installed in {image}: {failure}"
         remedy = (
             "Correct `requirements`, or name an --image that has them. "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritongen import containers, pbtxt, progress
-from tritongen.records.model import Toolchain
+from tritongen.records.model import OnnxRecord, Toolchain, plans_of
 from tritongen.repository.agents import CHECKSUM
 from tritongen.repository.listing import StoredModel
 from tritongen.server.binary import binary_server
@@ -61,7 +61,7 @@ class Server(ABC):
             if not member.members and (reason := self.obstacle(member)):
                 role = "step" if any(step.name == member.name for step in model.steps) else "callee"
                 return f"for its {role} {member.name}, {reason}"
-        if model.record and model.record.plans and not any(group.gpus for group in model.config.instance_group):
+        if model.plans and not any(group.gpus for group in model.config.instance_group):
             for gpu in (gpu for gpu in local_gpus() if config_key(gpu.arch) not in model.config.cc_model_filenames):
                 return f"it has no plan for this machine's {gpu.name} ({gpu.arch})"
         return None
@@ -175,9 +175,10 @@ class DockerServer(Server):
             return require_stock_image(release(asked), archs)
         records = [model.record for model in models if model.record]
         named = [record.image for record in records]
-        plans = [plan for model in models for record in model.records for plan in record.plans]
+        plans = [plan for model in models for record in model.records for plan in plans_of(record)]
         named += [plan.toolchain.image for plan in plans if plan.arch in archs or not archs]
-        needed = (oldest_loading(record.interface.ir_version, record.interface.opset) for record in records)
+        interfaces = [record.interface for record in records if isinstance(record, OnnxRecord)]
+        needed = (oldest_loading(interface.ir_version, interface.opset) for interface in interfaces)
         newest = max([DEFAULT_RELEASE, *(oldest.name for oldest in needed if oldest)])
         return next(filter(None, named), None) or require_stock_image(release(asked or target or newest), archs)
 
@@ -205,7 +206,7 @@ class RemoteServer(Server):
 
 
 def toolchain_of(models: Sequence[StoredModel]) -> Toolchain | None:
-    return next((plan.toolchain for model in models for record in model.records for plan in record.plans), None)
+    return next((plan.toolchain for model in models for record in model.records for plan in plans_of(record)), None)
 
 
 def built_for(models: Sequence[StoredModel]) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tritongen.records.model import requirements_of
 from tritongen.repository.listing import StoredModel
 from tritongen.runners.probes import as_probed
 from tritongen.server.embedded import Runtimes
@@ -32,6 +33,6 @@ def runtimes_for(
         release=target,
         has_onnx_models="onnx" in served,
         has_python_models="code" in served,
-        requirements={record.name: record.requirements for record in records if record.requirements},
+        requirements={record.name: requirements_of(record) for record in records if requirements_of(record)},
         other_releases=releases[1:],
     )

@@ -24,7 +24,7 @@ from tritongen.precisions import PrecisionName
 from tritongen.records.base import AnyCase, Backend, Precision, SpecModel
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
 from tritongen.records.interface import ShapeRange
-from tritongen.records.model import Digest, FolderName, ModelRecord, Name, Requirement
+from tritongen.records.model import Digest, FolderName, Name, Requirement
 from tritongen.records.sequencing import Control
 from tritongen.spec.paths import File, located
 from tritongen.spec.servers import ServerName, parse_server
@@ -176,10 +176,6 @@ class Checks(SpecModel):
     """Output name to its kind. Default: inferred from the source model's answers."""
     time_budget: PositiveFloat | None = None
     """Seconds for the validation of one model. Default: no limit."""
-
-
-RECORDED_CHECKS = sorted(Checks.model_fields.keys() & ModelRecord.model_fields.keys() - {"data", "targets", "expected"})
-"""The settings that a model's record keeps as they are. It keeps those that name files as references."""
 
 
 def check_output_kinds(outputs: Sequence[str], checks: Checks) -> None:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import StepRecord
 from tritongen.records.steps import TOKENIZER_FILE, StepKind
 
 REQUIREMENTS: dict[StepKind, tuple[str, ...]] = {"tokenize": ("tokenizers>=0.20,<2",), "decode_image": ("pillow>=10",)}
@@ -18,9 +18,8 @@ _CODE = {
 }
 
 
-def step_files(record: ModelRecord, tokenizer: Path | None) -> dict[str, Path | bytes]:
+def step_files(record: StepRecord, tokenizer: Path | None) -> dict[str, Path | bytes]:
     step = record.step
-    assert step
     code = [_PACKAGE / file for file in _CODE.get(step.kind, ["steps/served/operations.py"])]
     settings = step.model_dump(exclude={"class_names"}, exclude_none=True)
     settings |= record.model_dump(include={"requirements", "tokenization", "preprocess"}, exclude_none=True)

@@ -8,7 +8,7 @@ from tritongen.data.arrays import Feed
 from tritongen.data.images import decoded
 from tritongen.data.texts import encoder_of, tokenized
 from tritongen.errors import BadInput
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, step_of
 from tritongen.records.steps import Folding
 from tritongen.steps.served import operations, spans
 from tritongen.steps.served.payloads import file_bytes
@@ -16,7 +16,7 @@ from tritongen.steps.served.payloads import file_bytes
 
 def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, padded: bool = True) -> Feed:
     """Without `padded`, texts are no longer than the longest of them, unless the model takes only one length."""
-    step = record.step
+    step = step_of(record)
     assert step
     if how := record.tokenization:
         assert tokenizer

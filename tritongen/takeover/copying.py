@@ -4,19 +4,25 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tritongen.data.samples import Samples
 from tritongen.errors import BadInput, TargetRefuses
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest
 from tritongen.graph.source import open_source
-from tritongen.preparing.checks import check_fields
 from tritongen.preparing.models import runtime_of
 from tritongen.records.interface import Interface
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import (
+    FileRef,
+    ModelRecord,
+    OnnxRecord,
+    TakenOverOnnxRecord,
+    TakenOverRecord,
+    as_taken_over,
+)
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.probing import probe_as_configured
+from tritongen.repository.recorded_settings import with_settings
 from tritongen.repository.references import moved, refer
 from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.repository.store import altered_files
@@ -36,12 +42,12 @@ def is_own_file(location: str | None, model: StoredModel) -> bool:
 
 def carried_record(
     model: StoredModel, declared: ExistingVersion, settings: Settings, repo_settings: RepositorySettings, target: Path
-) -> tuple[ModelRecord, list[Finding]]:
+) -> tuple[TakenOverRecord, list[Finding]]:
     """What tritongen recorded when it built the version stays known, so it is still held to its true source."""
     declared_only = declared_record(target.name, model.version, model.backend, model.config, settings.shapes)
     record, findings = _recorded(model, target) or declared_only, []
     location = declared.reference or settings.reference or declared.source
-    if location is None and record.source is None and model.traits.serves == "onnx":
+    if location is None and not isinstance(record, OnnxRecord) and model.traits.serves == "onnx":
         location = str(model.onnx_file)
     if model.record and (altered := altered_files(model.folder, model.record)):
         own = [name for name in altered if name.startswith(f"{model.version}/")]
@@ -58,57 +64,41 @@ def carried_record(
             message = f"Version {model.version} is carried as it is, since it cannot be probed: {error.finding.message}"
             remedy = f"{error.finding.remedy} Or give another ONNX file as `versions.{model.version}.source`."
             findings.append(Finding("model-carried", "warning", target.name, message, remedy))
-    update = {"triton": repo_settings.triton or record.triton, "image": repo_settings.image or record.image}
-    return with_checks(record.updated(**update), settings, target), findings
+    record = record.updated(triton=repo_settings.triton or record.triton, image=repo_settings.image or record.image)
+    return with_settings(record, settings, target), findings
 
 
-def with_checks(record: ModelRecord, settings: Settings, target: Path) -> ModelRecord:
-    """What the spec says about validating and measuring replaces what the record says."""
-    samples = Samples(settings.data, settings.preprocess) if settings.data else None
-    fields = check_fields(settings, samples, [tensor.name for tensor in record.interface.outputs], target)
-    fields |= {key: getattr(settings, key) for key in ("concurrency", "bench", "expect")}
-    stated = settings.model_fields_set
-    if samples:  # Labels and expected outputs belong to the samples that they were given with.
-        fields, stated = {"targets": None, "expected": None} | fields, {*stated, "data_function", "targets", "expected"}
-    return record.updated(**{key: value for key, value in fields.items() if key in stated})
+def recorded_inputs(model: StoredModel, target: Path) -> dict[str, FileRef]:
+    """Return the files that the model's record points at, by field, as seen from `target`."""
+    references = model.record.references if model.record else {}
+    return {key: moved(reference, model.folder, target) for key, reference in references.items()}
 
 
-def recorded_inputs(model: StoredModel, target: Path) -> dict[str, Any]:
-    """The files that its record points at, as seen from `target`."""
-    references = ((key, getattr(model.record, key, None)) for key in ModelRecord.REFERENCES)
-    return {key: moved(reference, model.folder, target) for key, reference in references if reference}
-
-
-def _recorded(model: StoredModel, target: Path) -> ModelRecord | None:
+def _recorded(model: StoredModel, target: Path) -> TakenOverRecord | None:
     if model.record is None or model.record.backend != model.backend:
         return None
-    names = {"name": target.name} | ({} if target.name == model.record.name else {"model": target.name})
-    return model.record.updated(**recorded_inputs(model, target) | names | {"files": {}})
+    record = as_taken_over(model.record).updated(**recorded_inputs(model, target)).updated(files={})
+    return record if record.name == target.name else record.updated(name=target.name, model=target.name)
 
 
 def _with_source(
-    record: ModelRecord,
+    record: TakenOverRecord,
     model: StoredModel,
     location: str,
     declared: ExistingVersion,
     settings: Settings,
     repo_settings: RepositorySettings,
     target: Path,
-) -> ModelRecord:
+) -> TakenOverOnnxRecord:
     source = open_source(location, declared.sha256)
-    update: dict[str, Any] = {"source": refer(source.location, source.path, source.digest, target)}
-    is_known = record.source is not None and record.source.digest == source.digest
-    update |= {} if is_known else {"reference": None, "outputs": ()}
-    # The config of an adapted model fits the served copy, and not the source.
-    is_adapted = is_known and (record.interface.edits.adapters or record.interface.client_types or record.outputs)
-    if not is_adapted and (not is_known or settings.stated_profiles or settings.data):
-        samples = Samples(settings.data, settings.preprocess) if settings.data else None
-        runtime = runtime_of(repo_settings) if model.traits.serves == "onnx" else None
+    file = refer(source.location, source.path, source.digest, target)
+
+    def probe() -> Interface:
         request = ProbeRequest(
             target.name,
             settings.stated_profiles,
-            data=samples,
-            runtime=runtime,
+            data=Samples(settings.data, settings.preprocess) if settings.data else None,
+            runtime=runtime_of(repo_settings) if model.traits.serves == "onnx" else None,
             shape_values=settings.shape_values,
             sequencing=sequencing_of_config(model.config, model.folder),
         )
@@ -117,9 +107,19 @@ def _with_source(
         tried = type(model.config)()
         tried.CopyFrom(model.config)
         tried.max_batch_size = min(tried.max_batch_size, _ROWS_TRIED)
-        update["interface"] = interface = probe_as_configured(source, request, tried)
-        update["precision"] = record.precision if model.record else interface.precision
-    return record.updated(**update)
+        return probe_as_configured(source, request, tried)
+
+    if not isinstance(record, TakenOverOnnxRecord):
+        interface = probe()
+        learnt = {"source": file, "interface": interface, "precision": record.precision or interface.precision}
+        return TakenOverOnnxRecord.model_validate(dict(record) | learnt)
+    if record.source.digest != source.digest:
+        return record.updated(source=file, reference=None, outputs=(), interface=probe())
+    # The config of an adapted model fits the served copy, and not the source.
+    is_adapted = record.interface.edits.adapters or record.interface.client_types or record.outputs
+    if not is_adapted and (settings.stated_profiles or settings.data):
+        return record.updated(source=file, interface=probe())
+    return record.updated(source=file)
 
 
 def _is_the_specs_fault(probed: Callable[[ExistingVersion, Settings], ModelRecord]) -> bool:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tritongen import pbtxt
 from tritongen.files.digests import digest_of, file_digest
-from tritongen.records.interface import Interface, Profile
-from tritongen.records.model import MODEL_RECORD, ModelRecord
-from tritongen.repository.config import config_tensors
+from tritongen.records.interface import Profile
+from tritongen.records.model import MODEL_RECORD, TakenOverRecord
+from tritongen.repository.config import config_interface
 
 
 def folder_digest(names: Iterable[str], digest: Callable[[str], str | None]) -> str:
@@ -24,23 +24,12 @@ def _counts(name: str) -> bool:
     return not any(part.startswith((".", "__pycache__")) or part == MODEL_RECORD for part in name.split("/"))
 
 
-def declared_record(name: str, version: int, backend: str, config: pbtxt.Config, shapes: Profile) -> ModelRecord:
-    interface = Interface(
-        inputs=config_tensors(config, "input"),
-        outputs=config_tensors(config, "output"),
-        max_batch_size=config.max_batch_size,
-        batching="as its own config says",
-        profiles=(shapes,),
-        ir_version=0,
-        opset=0,
-    )
-    return ModelRecord(
+def declared_record(name: str, version: int, backend: str, config: pbtxt.Config, shapes: Profile) -> TakenOverRecord:
+    return TakenOverRecord(
         name=name,
         model=name,
         version=version,
-        existing=True,
         backend=backend,
-        precision="fp32",
-        interface=interface,
+        interface=config_interface(config, shapes, "as its own config says"),
         recipe=digest_of(pbtxt.to_mapping(config)),
     )

@@ -14,7 +14,14 @@ from tritongen.options import spelling
 from tritongen.preparing.models import PreparedModel
 from tritongen.preparing.pipelines import Folder
 from tritongen.records.base import Precision
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import (
+    ModelRecord,
+    OnnxRecord,
+    TakenOverOnnxRecord,
+    TakenOverRecord,
+    as_taken_over,
+    plans_of,
+)
 from tritongen.records.results import Build
 from tritongen.repository.config import config_fields, plan_names
 from tritongen.repository.listing import StoredModel
@@ -122,8 +129,7 @@ def unbuilt(
     """The builds that stand for a model which cannot be tried: one for each architecture that it has plans for."""
     survey = survey_of(declared)
     model = survey.at(max(survey.versions, default=1))
-    record = model.record
-    places: dict[str | None, Precision] = {plan.arch: plan.precision for plan in (record.plans if record else ())}
+    places: dict[str | None, Precision] = {plan.arch: plan.precision for plan in model.plans}
     return [
         Build(
             name="-".join(filter(None, [name, triton, arch])),
@@ -135,7 +141,7 @@ def unbuilt(
             status=status,
             detail=detail,
         )
-        for arch, precision in (places or {None: record.precision if record else "fp32"}).items()
+        for arch, precision in (places or {None: model.record.listed_precision if model.record else "fp32"}).items()
     ]
 
 
@@ -166,7 +172,7 @@ def _for_this_job(settings: Settings, repo_settings: RepositorySettings) -> Sett
 
 def _asked_of(model: StoredModel, stated: Settings) -> list[str]:
     """The settings that ask for something other than the version's own files."""
-    own = model.record.precision if model.record else "fp32"
+    own = model.record.listed_precision if model.record else "fp32"
     asked = {
         "backend": stated.backend not in (None, model.backend),
         "precision": "precision" in stated.model_fields_set and stated.precision != (own,),
@@ -210,17 +216,27 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
 
     inherited = declared.folder_digest or local_folder_digest(survey.folder)
 
-    def completed(record: ModelRecord) -> ModelRecord:
-        config = dict(fields)
-        if record.plans and config.pop("cc_model_filenames", {}) != plan_names(record) and not taken.rebuilt:
+    def completed(record: ModelRecord) -> TakenOverRecord:
+        config, record = dict(fields), as_taken_over(record)
+        if plans_of(record) and config.pop("cc_model_filenames", {}) != plan_names(record) and not taken.rebuilt:
             config["cc_model_filenames"] = fields.get("cc_model_filenames", {})
-        update = {"existing": True, "versions": numbers, "config": config, "labels": labels, "tuned": {}}
-        update |= {"inherited": inherited, "warmup": False, "cuda_graphs": False, "instances": None}
-        update |= {"requirements": declared.requirements or record.requirements}
-        return record.updated(**update | {"calls": declared.calls or record.calls})
+        if isinstance(record, TakenOverOnnxRecord):
+            record = record.updated(warmup=False, cuda_graphs=False, instances=None)
+        return record.updated(
+            versions=numbers,
+            config=config,
+            labels=labels,
+            tuned={},
+            inherited=inherited,
+            requirements=declared.requirements or record.requirements,
+            calls=declared.calls or record.calls,
+        )
 
     taken.carried = [(completed(record), contents) for record, contents in taken.carried]
-    taken.rebuilt = [dataclasses.replace(model, record=completed(model.record)) for model in taken.rebuilt]
+    for index, model in enumerate(taken.rebuilt):
+        record = completed(model.record)
+        assert isinstance(record, OnnxRecord)
+        taken.rebuilt[index] = dataclasses.replace(model, record=record)
     return taken
 
 

@@ -9,28 +9,30 @@ from tritongen.errors import BadInput, suggest
 from tritongen.graph.source import MODEL_FILE, open_source
 from tritongen.preparing.models import PreparedModel, prepare_model
 from tritongen.records.interface import GraphEdits
+from tritongen.records.model import TakenOverOnnxRecord
 from tritongen.records.sequencing import Sequencing
 from tritongen.repository.contents import Contents
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.probing import fixed_shapes
+from tritongen.repository.recorded_settings import settings_of, with_settings
 from tritongen.repository.sequence_batching import sequencing_of_config
 from tritongen.spec.matrix import Variant, layered
-from tritongen.spec.schema import RECORDED_CHECKS, Builder, ExistingVersion, RepositorySettings, Settings
-from tritongen.takeover.copying import recorded_inputs, with_checks
+from tritongen.spec.schema import Builder, ExistingVersion, RepositorySettings, Settings
+from tritongen.takeover.copying import recorded_inputs
 from tritongen.targets.arch import parse_arch
 from tritongen.targets.backends import ONNXRUNTIME, backend
 
 
 def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel) -> Settings:
     """What the spec leaves open follows from the config, and from how `like`, a version of it, was built."""
-    config, record = model.config, like.record
+    config, record = model.config, like.onnx_record
     values: dict[str, Any] = {"backend": like.backend if like.traits.serves == "plans" else ONNXRUNTIME.name}
     values["shapes"] = fixed_shapes(config)
     with suppress(ValueError):
         values["arch"] = tuple(parse_arch(key) for key in sorted(config.cc_model_filenames))
-    if record and record.source and like.traits.serves in ("onnx", "plans"):
+    if record and like.traits.serves in ("onnx", "plans"):
         interface = record.interface
-        values["precision"] = ("fp32" if record.precision == interface.precision else record.precision,)
+        values["precision"] = (record.precision if record.is_converted else "fp32",)
         values["fix_graph"] = interface.edits.updated(adapters=()) != GraphEdits()
         values["fix_graph"] |= bool(interface.plugins and not record.plans)
         values["outputs"] = record.outputs
@@ -71,7 +73,7 @@ def prepare_rebuilt(
         message = "`precision: auto` is not implemented for a model that is taken over."
         raise BadInput("spec-invalid", name, message, "Name its precision, or list its source under `models`.")
     variant = Variant(name, name, declared.source, declared.sha256, precision, settings, versions)
-    variant = dataclasses.replace(variant, folding=model.record.folding if model.record else None)
+    variant = dataclasses.replace(variant, folding=model.onnx_record.folding if model.onnx_record else None)
     prepared = prepare_model(variant, repo_settings, target.parent, _sequencing(model))
     interface = prepared.record.interface
     if interface.max_batch_size < config.max_batch_size:
@@ -83,14 +85,12 @@ def prepare_rebuilt(
         for entry in (entry for entry in getattr(config, role) if entry.name not in known):
             message = f"Its config has the {role} '{entry.name}', which the source of version {model.version} lacks."
             raise BadInput("spec-invalid", name, message, suggest(entry.name, known))
-    record = prepared.record
-    if model.record:
-        kept = {
-            key: getattr(model.record, key)
-            for key in (*RECORDED_CHECKS, "data_function", "concurrency", "bench", "expect")
-        }
+    record = TakenOverOnnxRecord(**dict(prepared.record))
+    if model.record:  # It is still validated as before, except where the spec says otherwise.
         inputs = {key: reference for key, reference in recorded_inputs(model, target).items() if key != "source"}
-        record = with_checks(record.updated(**kept | inputs), settings, target)
+        record = record.updated(**inputs).updated(data_function=model.record.data_function)
+        stated = {key: getattr(settings, key) for key in settings.model_fields_set}
+        record = with_settings(record, settings_of(model.record).updated(**stated), target)
     contents = prepared.contents
     if record.backend == model.backend and config.default_model_filename and not prepared.plan_builds:
         usual, own = (f"{model.version}/{file}" for file in (MODEL_FILE, config.default_model_filename))
@@ -100,7 +100,7 @@ def prepare_rebuilt(
 
 def _sequencing(model: StoredModel) -> Sequencing | None:
     """A config that tritongen wrote fits an adapted copy of the source, which must then be made again."""
-    interface = model.record.interface if model.record else None
+    interface = model.onnx_record.interface if model.onnx_record else None
     if not (interface and interface.sequencing and interface.edits.adapters):
         return sequencing_of_config(model.config, model.folder)
     in_source = {adapter.served_name: adapter.name for adapter in interface.edits.adapters}
@@ -113,10 +113,10 @@ def files_beside_model(model: StoredModel, files: Contents) -> Contents:
     config, prefix = model.config, f"{model.version}/"
     names = {config.default_model_filename, *config.cc_model_filenames.values(), ".keep"}
     names |= {file for _, file in backend(model.backend).forms}
-    if model.record and model.record.source and not model.record.existing:
-        names |= {name.removeprefix(prefix) for name in model.record.files}
+    if model.onnx_record and not model.onnx_record.is_taken_over:
+        names |= {name.removeprefix(prefix) for name in model.onnx_record.files}
     elif model.record:
-        names |= {name.removeprefix(prefix) for plan in model.record.plans for name in model.record.plan_files(plan)}
+        names |= {name.removeprefix(prefix) for plan in model.plans for name in model.record.plan_files(plan)}
     if model.traits.serves == "onnx":
         with suppress(BadInput):
             names |= set(open_source(str(model.onnx_file)).external)

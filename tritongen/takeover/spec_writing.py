@@ -125,12 +125,12 @@ def _config_fault(path: Path) -> str | None:
 
 
 def _version(model: StoredModel, home: Path) -> _Version:
-    number, kind, record = model.version, model.traits.serves, model.record
+    number, kind, record = model.version, model.traits.serves, model.onnx_record
     if kind in ("code", "steps"):
         return _Version(number)
     is_onnx = kind == "onnx"
     obstacle = _why_not_probed(model.onnx_file) if is_onnx else None
-    if record and record.source and (obstacle or not is_onnx or _digest(model.onnx_file) != record.source.digest):
+    if record and (obstacle or not is_onnx or _digest(model.onnx_file) != record.source.digest):
         location = record.source.location
         location = location if "://" in location else os.path.relpath(model.folder.resolve() / location, home)
         note = f"tritongen built it, in {record.precision}, and it is still validated against {location}."

@@ -8,7 +8,7 @@ from tritongen.targets.backends import backend
 
 def why_graphs_cannot_help(workload: Workload) -> str | None:
     """For a model with plans. On any server, a classic plan is held to the rules of the backend that it is made for."""
-    config, record = workload.live.wire.config, workload.live.subject.stored.record
+    config, record = workload.live.wire.config, workload.live.subject.stored.onnx_record
     traits = backend(config.backend)
     has_shape_tensors = any(entry.is_shape_tensor for entry in pbtxt.tensors(config))
     if reason := why_never_replayed(traits, config.max_batch_size, has_shape_tensors):
@@ -16,7 +16,7 @@ def why_graphs_cannot_help(workload: Workload) -> str | None:
     varying = [entry.name for entry in config.input if -1 in entry.dims]
     if not captures_at_load(traits) or not varying or any(spec.input for spec in config.optimization.cuda.graph_spec):
         return None
-    if record is None or record.source is None:
+    if record is None:
         return "its inputs vary in shape, and no `graph_spec` says at which shapes Triton captures them"
     captured = [
         [profile[record.source_name(name)].opt[1:] for name in varying] for profile in record.interface.profiles

@@ -9,6 +9,7 @@ from tritongen.errors import BadInput, suggest
 from tritongen.findings import Finding
 from tritongen.graph.source import open_source
 from tritongen.options import StrPath
+from tritongen.records.model import OnnxRecord
 from tritongen.records.results import Build
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.references import find_source
@@ -69,7 +70,7 @@ def _decided(
     versions = versions_of(name, declared, survey)
     carried = [survey.at(number) for number, own in versions.items() if not own.source]
     carried = [model for model in carried if model.traits.serves == "plans"]
-    plans.archs += [plan.arch for model in carried if model.record for plan in model.record.plans]
+    plans.archs += [plan.arch for model in carried for plan in model.plans]
     reasons = [reason for model in carried if (reason := _why_not_loaded(model, side, before))]
     if not reasons or "server" in side.options:
         return declared
@@ -79,7 +80,7 @@ def _decided(
         record = survey.records.get(lacking[0])
         cause = (
             f"Its source, {record.source.location}, is gone or has changed"
-            if record and record.source
+            if isinstance(record, OnnxRecord)
             else "Nothing names its source"
         )
         message = f"{start} {cause}{f', for version {lacking[0]}' * (len(versions) > 1)}."
@@ -95,9 +96,9 @@ def _decided(
 
 
 def _source_of(model: StoredModel, declared: ExistingVersion) -> str | None:
-    if declared.reference or not (model.record and model.record.source):
+    if declared.reference or model.onnx_record is None:
         return declared.reference
-    found = find_source(model.record.source, model.folder)
+    found = find_source(model.onnx_record.source, model.folder)
     return str(found.path) if found else None
 
 
@@ -106,7 +107,7 @@ def _why_not_loaded(model: StoredModel, side: UpgradeSide, before: UpgradeSide |
     runtime, title = _tensorrt_of(side, model), model.traits.title
     if runtime is None:
         return None
-    recorded = {plan.file: plan for plan in (model.record.plans if model.record else ())}
+    recorded = {plan.file: plan for plan in model.plans}
     for path in _plan_files(model):
         header, plan = read_plan_header(path), recorded.get(path.name)
         built = (header and header.version) or (plan and plan.toolchain.version)

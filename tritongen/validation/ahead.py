@@ -36,8 +36,8 @@ def answering_ahead(subject: ModelUnderTest) -> Iterator[None]:
 
 def _has_foreseeable_requests(subject: ModelUnderTest) -> bool:
     """Will validation send all the samples in plain batches? The user's code is not run for a second time."""
-    record = subject.stored.record
-    if not (record and record.source) or record.existing or subject.sequencing or subject.settings.time_budget:
+    record = subject.stored.onnx_record
+    if record is None or record.is_taken_over or subject.sequencing or subject.settings.time_budget:
         return False
     has_files = subject.data is not None and not subject.data.is_code
     return has_files and record.interface.deterministic and not subject.expected

@@ -18,7 +18,7 @@ def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Vali
     """The served config counts, since Triton may have completed it with batching that nobody wrote."""
     subject, size = live.subject, live.wire.max_batch_size
     record, source, interface = subject.stored.record, subject.source, subject.interface
-    if not (record and record.existing and source and interface and size > 1):
+    if not (record and record.is_taken_over and source and interface and size > 1):
         return validation, []
     if interface.max_batch_size < size:
         request = ProbeRequest(

@@ -16,7 +16,7 @@ from tritongen.data.arrays import Array, Feed, is_float, join, take
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.under_test import ModelUnderTest
-from tritongen.records.model import ModelRecord
+from tritongen.records.model import ModelRecord, step_of
 from tritongen.records.results import Check
 from tritongen.repository.config import model_config
 from tritongen.server.client import RequestFailed
@@ -108,12 +108,12 @@ def _further_runs(live: LoadedModel, pipeline: Pipeline, first: StepRun) -> Iter
         for text in [*_ODD_TEXTS, *texts]:
             with suppress(BadInput):  # It has no tokens, or is no text.
                 yield pipeline.run_step(step, {name: np.full((1, 1), text, object) for name in row})
-    elif record.step and record.step.k and record.step.class_names:
-        scores, count = row["input"], len(record.step.class_names)
-        for start in range(0, count, rows * record.step.k):
-            firsts = start + np.arange(rows) * record.step.k
+    elif (top_k := step_of(record)) and top_k.k and top_k.class_names:
+        scores, count = row["input"], len(top_k.class_names)
+        for start in range(0, count, rows * top_k.k):
+            firsts = start + np.arange(rows) * top_k.k
             ranks = (np.arange(count) - firsts[:, None]) % count
-            falling = np.maximum(record.step.k - ranks, 0).reshape(rows, *[1] * (scores.ndim - 2), count)
+            falling = np.maximum(top_k.k - ranks, 0).reshape(rows, *[1] * (scores.ndim - 2), count)
             yield pipeline.run_step(
                 step, {"input": np.broadcast_to(falling, (rows, *scores.shape[1:])).astype(scores.dtype)}
             )
@@ -158,7 +158,7 @@ def _difference(found: Array | None, expected: Array) -> str | None:
 def _misnamed_class(live: LoadedModel, step: ModelUnderTest, run: StepRun) -> str | None:
     """Among the names that Triton's classification extension gives."""
     record = _record(step)
-    names = record.step.class_names if record.step else ()
+    names = step.stored.built_in_step.class_names if step.stored.built_in_step else ()
     for output in (output for output in record.labels if run.outputs[output].ndim == 2):
         served = live.client.class_names(step.name, step.version, take(run.inputs, 0, 1), output, len(names))
         for index in (index for index in sorted(served) if served[index] != names[index]):

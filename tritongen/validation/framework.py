@@ -22,7 +22,7 @@ from tritongen.files.urls import is_on_hub
 from tritongen.inference.loaded import LoadedModel
 from tritongen.pretrained.description import Sample, reference_samples
 from tritongen.pretrained.model import Pretrained, open_pretrained
-from tritongen.records.model import FileRef
+from tritongen.records.model import EnsembleRecord, FileRef, TakenOverRecord
 from tritongen.records.results import Check
 from tritongen.repository.references import places_of
 from tritongen.server.client import RequestFailed
@@ -37,7 +37,7 @@ _RELATIVE, _ABSOLUTE = 2e-3, 1e-5
 def check_framework(live: LoadedModel, oracle: Oracle) -> tuple[Check, str | None] | None:
     """Return the check, and the pipeline's name if that was reached. None if the ensemble has no `reference`."""
     record = live.subject.stored.record
-    if not (record and record.pipeline and oracle.pipeline):
+    if not (isinstance(record, EnsembleRecord | TakenOverRecord) and record.pipeline and oracle.pipeline):
         return None
     try:
         model = _recorded(record.pipeline, live)
@@ -64,11 +64,11 @@ def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: di
         return Check(name=FRAMEWORK, status="failed", detail=detail, samples=samples)
 
     shipped, steps = reference_samples(description.takes), oracle.pipeline.built_in_steps
-    records = [step.stored.record for step in steps if step.stored.record]
-    takes_images = any(record.step and record.step.kind == "decode_image" for record in records)
+    built_in = [step.stored.built_in_step for step in steps if step.stored.built_in_step]
+    takes_images = any(step.kind == "decode_image" for step in built_in)
     if len(inputs) != len(shipped[0]) or takes_images != (description.takes == "image"):
         return failed(f"it takes {' and '.join(inputs)}, and the pipeline takes {description.takes}")
-    for names in (record.step.class_names for record in records if record.step and record.step.class_names):
+    for names in [step.class_names for step in built_in if step.class_names]:
         if all(re.fullmatch(r"LABEL_\d+", label) for label in description.labels):  # The model has no names.
             arguments |= {"labels": names} if description.task == "entities" else {}
             continue

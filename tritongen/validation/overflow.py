@@ -33,7 +33,11 @@ def check_real_rounding(live: LoadedModel, oracle: Oracle) -> Check | None:
             graph = Reference(with_real_rounding(open_source(str(stored.onnx_file)), subject.name), basic=True)
             rounded = subject.stepped(graph.run)
             for feed, _ in live.traffic.batches(live.traffic.usual_rows, GENERATED_SAMPLES):
-                sent = live.wire.request(feed) if stored.record and stored.record.interface.client_types else feed
+                sent = (
+                    live.wire.request(feed)
+                    if stored.onnx_record and stored.onnx_record.interface.client_types
+                    else feed
+                )
                 judge.add(feed, rounded(sent, None), oracle.answer(feed))
         except (BadInput, RunError) as error:
             return Check(name=ROUNDED, status="inconclusive", detail=f"It cannot be computed here: {error}")
@@ -47,7 +51,7 @@ def check_real_rounding(live: LoadedModel, oracle: Oracle) -> Check | None:
 
 def _was_ranged_by_its_build(live: LoadedModel) -> bool:
     """Did the conversion that made this very file measure its ranges on these samples?"""
-    subject, record = live.subject, live.subject.stored.record
+    subject, record = live.subject, live.subject.stored.onnx_record
     if not (record and record.quantization and live.evidence.simulated) or altered_files(subject.stored.folder, record):
         return False
     return subject.data is None or bool(record.data and record.data.digest == path_digest(subject.data.file))

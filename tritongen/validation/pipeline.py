@@ -147,7 +147,7 @@ class Pipeline:
             answer = self._simulations[name, number].run(feed, way.mark)
             if answer is None:
                 raise _NotSimulated
-        elif folding := member.stored.record and member.stored.record.folding:
+        elif folding := member.stored.onnx_record and member.stored.onnx_record.folding:
             answer = with_folded_steps(folding, feed, reference.run(feed))
         else:
             answer = member.reference_answer(feed, way.mark)
@@ -155,7 +155,7 @@ class Pipeline:
 
     def _reference(self, member: ModelUnderTest, number: int) -> Reference | None:
         """Its source model as the user gave it, without what was folded in."""
-        record = member.stored.record
+        record = member.stored.onnx_record
         if not (record and record.folding):
             return member.reference
         if (member.name, number) not in self._unfolded:
@@ -168,7 +168,7 @@ class Pipeline:
 
 
 def _is_built_in(step: ModelUnderTest) -> bool:
-    return bool(step.stored.record and step.stored.record.step)
+    return step.stored.built_in_step is not None
 
 
 def _ranked_scores(run: StepRun) -> Feed:

@@ -70,8 +70,8 @@ def with_near_ties(subject: ModelUnderTest, expected: Feed, reference: Callable[
 
 def _rankings(model: StoredModel, members: list[StoredModel]) -> Iterator[_Ranking]:
     """Those among its outputs, by its own names for them."""
-    if model.record and model.record.step and model.record.step.k:
-        names = model.record.step.class_names
+    if model.built_in_step and model.built_in_step.k:
+        names = model.built_in_step.class_names
         yield _Ranking("classes", "labels" if names else None, names)
     for step in model.config.ensemble_scheduling.step:
         outputs = {entry.name for entry in model.config.output}

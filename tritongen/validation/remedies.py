@@ -1,6 +1,7 @@
 """What to do about a check or a metric that did not pass. Each remedy follows from the cause."""
 
 from tritongen.inference.loaded import LoadedModel
+from tritongen.records.model import OnnxRecord
 from tritongen.records.results import Check, MetricResult
 from tritongen.repository.store import altered_files
 from tritongen.validation.built_in import step_remedy
@@ -58,12 +59,12 @@ def for_failed_check(live: LoadedModel, check: Check) -> str:
         return "List every output of the model in its config."
     if live.subject.expected or check.name.startswith("step "):
         return "Correct the model and its steps, or the expected outputs if those are out of date."
-    if types := record and record.interface.client_types:
+    if isinstance(record, OnnxRecord) and (types := record.interface.client_types):
         names = ", ".join(f"'{name}' as {datatype}" for name, datatype in types.datatypes.items())
         return f"`tensor_types` sends {names}; check that the values fit."
     if live.endpoint.info.kind == "url":
         return "Check that the server has loaded this build of the model."
-    if stored.has_plans and (record is None or record.existing):
+    if stored.has_plans and (record is None or record.is_taken_over):
         return f"It was judged as {live.precision.upper()}. If the plan has another precision, give --precision."
     if stored.has_plans and live.precision != "fp32":
         return f"TensorRT computes something other than the conversion. {_higher_precision(live)}"
@@ -99,7 +100,7 @@ def _more_samples(live: LoadedModel, metric: MetricResult) -> str:
 
 
 def _higher_precision(live: LoadedModel) -> str:
-    record = live.subject.stored.record
+    record = live.subject.stored.onnx_record
     quantization = record.quantization if record else None
     if quantization is None or quantization.repair or live.subject.given_settings.quantization.repair:
         return "Use a higher precision."

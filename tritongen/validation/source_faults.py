@@ -25,7 +25,7 @@ def with_source_faults(live: LoadedModel, validation: Validation) -> tuple[Valid
         checks.append(Check(name=name, status="inconclusive", detail=detail))
         message = f"Check '{name}': {detail}"
         findings += Outcome("inconclusive", subject.title, message, "validation-inconclusive", remedy).findings()
-    if record is None or record.existing:  # Otherwise the build has named them.
+    if record is None or record.is_taken_over:  # Otherwise the build has named them.
         findings += [replace(limit.finding, subject=subject.title) for limit in limits if limit.only_size is None]
     status = worst([validation.status, *(check.status for check in checks)])
     return validation.updated(checks=(*validation.checks, *checks), status=status), findings

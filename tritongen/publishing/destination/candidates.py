@@ -113,7 +113,7 @@ def _place_shared_files(model: StoredModel, there: Published, files: _Files) -> 
         key, own, standing = name, content_name(name, digest), there.digest(name)
         is_taken = standing != digest and (standing is not None or own in there.sizes)
         # A model that was taken over keeps its names while it can, since its code may open the files too.
-        if is_taken or (name in record.labels.values() and not record.existing):
+        if is_taken or (name in record.labels.values() and not record.is_taken_over):
             renamed = _with_file_renamed(fields, name, own)
             key, fields = own if renamed != fields else name, renamed
         if key == name and standing and standing != digest:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Literal
 
+from pydantic import SerializeAsAny
+
 from tritongen import pbtxt
 from tritongen.records.base import Record
 from tritongen.records.model import MODEL_RECORD, Digest, InsidePath, ModelRecord
@@ -16,7 +18,7 @@ class StoredRelease(Release):
     config: str
     files: dict[InsidePath, Digest]
     """The digests of its files, as far as they are known, without the config and the records."""
-    record: ModelRecord
+    record: SerializeAsAny[ModelRecord]
     """Of its highest version, as that was built."""
     previous: int | None = None
     """The release that a rollback returns to."""

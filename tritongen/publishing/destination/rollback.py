@@ -14,7 +14,7 @@ from tritongen.publishing.destination.change import Change, content_name
 from tritongen.publishing.destination.copies import download
 from tritongen.publishing.destination.history import StoredRelease, serving, shared_files, version_in
 from tritongen.publishing.destination.reading import Destination, Published, record_without_source
-from tritongen.records.model import MODEL_RECORD, ModelRecord
+from tritongen.records.model import MODEL_RECORD, ModelRecord, OnnxRecord, TakenOverRecord
 from tritongen.repository.listing import list_models
 
 
@@ -119,12 +119,11 @@ def _checked(model: Published, release: StoredRelease) -> StoredRelease:
             message = f"Version {max(release.versions)} would not load with the present config: {finding.message}"
             raise Failed("rollback-impossible", model.name, message, "Build that version again, and publish it.")
         (stored,) = list_models(scratch, [model.name])
-        if release.record.source or not stored.onnx_file.is_file():
+        record = release.record
+        if isinstance(record, OnnxRecord) or not isinstance(record, TakenOverRecord) or not stored.onnx_file.is_file():
             return release
         precision = precision_of(load_model(stored.onnx_file))
-    interface = release.record.interface.updated(precision=precision)
-    record = release.record.updated(precision=precision, interface=interface)
-    return release.updated(record=record)
+    return release.updated(record=record.updated(precision=precision))
 
 
 def _companions(

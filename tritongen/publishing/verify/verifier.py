@@ -21,6 +21,7 @@ from tritongen.recording.archive import unpacked
 from tritongen.recording.folder import OpenRecording
 from tritongen.recording.generated import judge_answers
 from tritongen.records.base import Status
+from tritongen.records.model import calls_of
 from tritongen.records.results import Evidence, Gate, Results
 from tritongen.repository.listing import StoredModel, judged_alone, list_models
 from tritongen.server.client import Client, RequestFailed
@@ -204,6 +205,6 @@ def _with_members(names: Collection[str], destination: Destination) -> list[Publ
     """Return these models with their steps and their declared callees, at any depth."""
     found = list(names)
     for model in (destination[name] for name in found):
-        used = model.step_names | set(model.live.record.calls if model.live else ())
+        used = model.step_names | set(calls_of(model.live.record) if model.live else ())
         found += sorted((used & destination.keys()) - set(found))
     return [destination[name] for name in sorted(found)]
