@@ -14,6 +14,7 @@ from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import open_source
 from tritongen.inference.wire import WireFormat
 from tritongen.records.interface import Interface
+from tritongen.repository.config import fits_dims
 from tritongen.repository.listing import StoredModel
 
 _MOST_VALUES = 8
@@ -58,7 +59,7 @@ def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input
         if inputs.keys() & step.input_map.values():
             for tensor in request_for(members[step.model_name].for_step(step.model_version), (*within, model.name)):
                 entry = inputs.get(step.input_map.get(tensor.name, ""))
-                if entry is not None and not tensor.is_guessed and _fits(tensor.shape, _dims(model, entry)):
+                if entry is not None and not tensor.is_guessed and fits_dims(tensor.shape, _dims(model, entry)):
                     found[entry.name] = replace(tensor, name=entry.name)
     return found
 
@@ -87,7 +88,7 @@ def _generated(model: StoredModel) -> dict[str, Input]:
         for name, array in feed.items():
             flat = array.ravel()[: _MOST_VALUES if array.size <= _MOST_VALUES else 1]
             values = [float(f"{value:.3g}") for value in flat.astype(float)] if is_float(flat) else flat.tolist()
-            if name not in entries or _fits(array.shape, _dims(model, entries[name])):
+            if name not in entries or fits_dims(array.shape, _dims(model, entries[name])):
                 found[name] = Input(name, datatypes[name], list(array.shape), values[0] if len(values) == 1 else values)
         return found
     return {}
@@ -109,7 +110,7 @@ def _guessed(model: StoredModel, entry: pbtxt.Tensor) -> Input:
     profile = model.record.interface.profiles[0] if model.record else {}
     stated = [[*rows, *profile[entry.name].opt[len(rows) :]]] if entry.name in profile else []
     stated += [[*rows, *s.inputs[entry.name].dims] for s in model.config.model_warmup if entry.name in s.inputs]
-    shape = next((shape for shape in stated if _fits(shape, dims)), [abs(size) for size in dims])
+    shape = next((shape for shape in stated if fits_dims(shape, dims)), [abs(size) for size in dims])
     datatype = from_config(pbtxt.type_name(entry))
     is_safe = datatype.startswith(("FP", "BF")) and (bool(stated) or math.prod(entry.dims) == math.prod(shape))
     return Input(entry.name, datatype, shape, "text" if datatype == "BYTES" else 1, is_guessed=not is_safe)
@@ -117,7 +118,3 @@ def _guessed(model: StoredModel, entry: pbtxt.Tensor) -> Input:
 
 def _dims(model: StoredModel, entry: pbtxt.Tensor) -> list[int]:
     return [-1] * bool(model.config.max_batch_size) + list(entry.dims)
-
-
-def _fits(shape: Sequence[int], dims: Sequence[int]) -> bool:
-    return len(shape) == len(dims) and all(dim in (-1, size) for size, dim in zip(shape, dims, strict=True))

@@ -73,7 +73,7 @@ def read_targets(path: Path) -> Targets:
             return _of_columns(path, read_table(path, ["label"]))
         text = read_text(path, "a file of labels")
         if path.suffix.lower() != ".json":
-            return _of_columns(path, _table(path, text))
+            return _of_columns(path, _table(text))
         content = parse_json(text)
         if isinstance(content, list):
             is_table = content and isinstance(content[0], dict) and label_names(content[0])
@@ -110,7 +110,7 @@ def _of_columns(path: Path, table: Table) -> Targets:
     return Targets(path, labels, by_file)
 
 
-def _table(path: Path, text: str) -> Table:
+def _table(text: str) -> Table:
     numbers = [n for n, line in filled_lines(text) if re.search(r"[^\s,;]", line) and not _is_comment(line)]
     all_lines = text.split("\n")
     lines = [all_lines[number - 1] for number in numbers]

@@ -10,6 +10,7 @@ from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.root_causes import Place
 from tritongen.linting.tensors import entries, model_dims
+from tritongen.repository.config import shapes_agree
 
 
 @dataclass(frozen=True)
@@ -143,19 +144,15 @@ def _compare(ensemble: LintedModel, at: FieldPath, key: str, tensor: str, first:
         )
         report("ensemble-type", message, "Make them equal.", first.type_places + second.type_places)
     may_batch = not second.model.config.max_batch_size and not second.model.tensors_known
-    if _agree(first.full, second.full) or (may_batch and _agree(first.full, [-1, *second.dims])):
+    if shapes_agree(first.full, second.full) or (may_batch and shapes_agree(first.full, [-1, *second.dims])):
         return
     shapes = f"'{tensor}' is {first.full} in '{first_name}' and {second.full} in '{second_name}'"
     relies_on = first.shape_places + second.shape_places
-    if not _agree(first.dims, second.dims):
+    if not shapes_agree(first.dims, second.dims):
         report("ensemble-shape", f"Inconsistent shape: {shapes}.", "Make them equal, or add a `reshape`.", relies_on)
     elif not may_batch:
         message = f"{shapes}. Triton accepts that, but adds or drops the batch axis, and can return flattened answers."
         report("ensemble-batch-axis", message, "Let both batch, or write the axis into dims.", relies_on)
-
-
-def _agree(first: list[int], second: list[int]) -> bool:
-    return len(first) == len(second) and all(a == b or -1 in (a, b) for a, b in zip(first, second, strict=True))
 
 
 def _members(name: str, models: Mapping[str, LintedModel]) -> list[str]:

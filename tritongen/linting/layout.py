@@ -9,7 +9,6 @@ from tritongen.linting.model import LintedModel
 from tritongen.repository.versions import chosen_versions, version_of
 from tritongen.targets.backends import BACKENDS
 
-_NOT_VERSIONS = {"warmup", "initial_state", "configs"}
 _MODEL_FILES = {suffix for traits in BACKENDS if traits.serves != "code" for suffix in traits.suffixes}
 
 

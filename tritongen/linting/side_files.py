@@ -11,6 +11,7 @@ from tritongen.files.text import encoding_of, is_lfs_pointer
 from tritongen.linting.layout import report_lfs_pointer
 from tritongen.linting.model import LintedModel, listed
 from tritongen.linting.outline import FieldPath
+from tritongen.repository.config import fits_dims
 
 _LABELS_READ = 8 << 20
 
@@ -81,7 +82,7 @@ def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.schema.ModelW
         elif entry and entry.data_type and given.data_type != entry.data_type:
             value, field = pbtxt.type_name(entry), "data_type"
             fault, remedy = f"is {pbtxt.type_name(given)}, but the input is {value}", "Make them equal."
-        elif entry and entry.dims and not _fits(dims, list(entry.dims)):
+        elif entry and entry.dims and not fits_dims(dims, list(entry.dims)):
             value, field = None if -1 in entry.dims else listed(entry.dims), "dims"
             fault, remedy = f"has dims {dims}, but the input has {list(entry.dims)}", "Leave the batch axis out."
         elif given.HasField("input_data_file"):
@@ -99,7 +100,7 @@ def _check_state(model: LintedModel, at: FieldPath, state: pbtxt.State) -> None:
             faults.append("has an initial state with no name")
         if initial.data_type != state.data_type:
             faults.append("has an initial state of another data type")
-        if min(initial.dims, default=0) < 0 or not _fits(list(initial.dims), list(state.dims)):
+        if min(initial.dims, default=0) < 0 or not fits_dims(list(initial.dims), list(state.dims)):
             faults.append(f"has dims {list(state.dims)}, which the initial state's {list(initial.dims)} do not fix")
         if initial.WhichOneof("state_data") is None:
             faults.append("has an initial state with neither zero_data nor data_file")
@@ -107,10 +108,6 @@ def _check_state(model: LintedModel, at: FieldPath, state: pbtxt.State) -> None:
             faults.append(_file_fault(model, "initial_state", initial.data_file, initial))
     for fault in filter(None, faults):
         model.report("sequence-state", f"The state '{state.input_name}' {fault}.", "Correct `initial_state`.", at)
-
-
-def _fits(sizes: list[int], declared: list[int]) -> bool:
-    return len(sizes) == len(declared) and all(b in (-1, a) for a, b in zip(sizes, declared, strict=True))
 
 
 def _file_fault(

@@ -1,6 +1,6 @@
 """The tensors that Triton itself supplies to a model, or keeps: sequence controls, implicit state and batch inputs."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 
 from tritongen import pbtxt
 from tritongen.datatypes import to_config
@@ -9,6 +9,7 @@ from tritongen.linting.model import LintedModel
 from tritongen.linting.outline import FieldPath
 from tritongen.linting.tensors import model_dims
 from tritongen.records.interface import Tensor
+from tritongen.repository.config import shapes_agree
 
 _CONTROL_TYPES = {"int32_false_true": "TYPE_INT32", "fp32_false_true": "TYPE_FP32", "bool_false_true": "TYPE_BOOL"}
 
@@ -87,7 +88,7 @@ def _check_control(
 def _check_state_input(model: LintedModel, state: pbtxt.State, tensor: Tensor, at: FieldPath, is_ranked: bool) -> None:
     _check_type(model, at, state, tensor, "Use the model's type, in its `initial_state` too.")
     first = [1] * (model.config.max_batch_size > 0) + [abs(size) for size in state.dims]
-    if is_ranked and not _fits(tensor.shape, first) and (tensor.shape or set(first) - {1}):
+    if is_ranked and not shapes_agree(tensor.shape, first) and (tensor.shape or set(first) - {1}):
         message = f"The model has the shape {list(tensor.shape)} for '{tensor.name}', but the state starts as {first}."
         remedy = "Use the model's sizes, without the batch axis. Triton starts each -1 at the size 1."
         model.report("dims-mismatch", message, remedy, (*at, "dims"))
@@ -111,7 +112,7 @@ def _check_state_output(
     if not tensor.shape and all(entry.name != name for entry in model.config.output):
         message = f"The state's output '{name}' is a scalar, which the backend cannot keep."
         model.report("dims-mismatch", message, "Export it with the shape [1], or list it under `output` too.", place)
-    elif tensor.shape and not _fits(tensor.shape, dims):
+    elif tensor.shape and not shapes_agree(tensor.shape, dims):
         message = f"The model has the shape {list(tensor.shape)} for '{name}', but the state has {dims}."
         # ONNX Runtime's backend keeps whatever comes out, and the model's input may take that.
         model.report("dims-mismatch", message, "Use the model's sizes.", place, certain=model.traits.serves == "plans")
@@ -127,7 +128,7 @@ def _check_batch_input(
     batching, shape = model.config.max_batch_size > 0, [-1]
     if entry.kind == entry.BATCH_ITEM_SHAPE:
         shape.append(len(model_dims(source)) - (not batching))
-    if not _fits(tensor.shape, shape):
+    if not shapes_agree(tensor.shape, shape):
         message = f"The model has the shape {list(tensor.shape)} for '{tensor.name}', but the batch input is {shape}."
         model.report("dims-mismatch", message, "Choose the kind that the model expects, or export it again.", at)
     elif tensor.shape[0] != -1 and model.config.max_batch_size > 1:
@@ -139,7 +140,3 @@ def _check_type(model: LintedModel, at: FieldPath, entry: pbtxt.Typed, tensor: T
     if entry.data_type and pbtxt.type_name(entry) != (wanted := to_config(tensor.datatype)):
         message = f"'{tensor.name}' is {pbtxt.type_name(entry)} in the config, but {wanted} in the model."
         model.report("type-mismatch", message, remedy, (*at, "data_type"))
-
-
-def _fits(shape: Sequence[int], dims: Sequence[int]) -> bool:
-    return len(shape) == len(dims) and all(a == b or -1 in (a, b) for a, b in zip(shape, dims, strict=True))

@@ -66,6 +66,16 @@ def inner_shape(config: pbtxt.Config, entry: pbtxt.Tensor) -> tuple[int, ...]:
     return (-1, *dims) if config.max_batch_size else tuple(dims)
 
 
+def fits_dims(shape: Sequence[int], dims: Sequence[int]) -> bool:
+    """Do `dims`, in which -1 is any size, allow this shape?"""
+    return len(shape) == len(dims) and all(dim in (-1, size) for size, dim in zip(shape, dims, strict=True))
+
+
+def shapes_agree(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Can one tensor have both shapes? In either, -1 is any size."""
+    return len(first) == len(second) and all(a == b or -1 in (a, b) for a, b in zip(first, second, strict=True))
+
+
 def wire_shape(tensor: Tensor, batching: bool) -> tuple[int, ...]:
     """The shape that clients send. Triton's dims cannot be empty, so a scalar or one value a row gains an axis."""
     return (*tensor.shape, 1) if len(tensor.shape) == int(batching) else tensor.shape
