@@ -50,21 +50,21 @@ def _sections() -> dict[str, dict[str, float | str]]:
             "The default budget, as a share of a metric": DEFAULT_BUDGET,
             **error_factors,
             "A further factor where TensorRT or you chose the scales of INT8 or FP8": SLACK_FOR_UNKNOWN_SCALES,
-            "The relative error of a service against its framework": framework._RELATIVE,
+            "The relative error of a service against its framework": framework.FRAMEWORK_TOLERANCE,
             "The IoU from which two boxes of one class match": boxes.MATCHING_IOU,
             "The most nodes that a repair keeps in higher precision": repair.MAX_NODES,
         },
         "Samples": {
             "Generated samples, without `--data`": GENERATED_SAMPLES,
             "Requests at once in the concurrent check": checks.CONCURRENT_REQUESTS,
-            "The most samples that `build` judges a conversion on; validation uses all": judged_converter._JUDGED,
-            "The most of your samples on which a service is compared with its framework": framework._OWN_SAMPLES,
+            "The most samples that `build` judges a conversion on": judged_converter.JUDGED_SAMPLES,
+            "The most of your samples on which a service is compared with its framework": framework.MOST_USER_SAMPLES,
             "Requests that a recording sends twice, to find a model's noise": REPEATED_REQUESTS,
         },
         "Generated configs": {
             "The default `max_batch_size`": DEFAULT_BATCH_SIZE,
-            "Open sequences on each instance of a stateful model": sequence_batching._SEQUENCES_AT_ONCE,
-            "Seconds after which an idle sequence is dropped": sequence_batching._IDLE_MICROSECONDS / 1e6,
+            "Open sequences on each instance of a stateful model": sequence_batching.SEQUENCES_AT_ONCE,
+            "Seconds after which an idle sequence is dropped": sequence_batching.IDLE_MICROSECONDS / 1e6,
         },
         "Speed": {
             "The default concurrency": " and ".join(map(str, bench.DEFAULT_CONCURRENCY)),
@@ -78,8 +78,8 @@ def _sections() -> dict[str, dict[str, float | str]]:
         "Comparing and publishing": {
             "The default `--max-regression`": Thresholds().max_drop,
             "The default `--min-speedup`": Thresholds().min_speedup,
-            "The least speed against the live model, with no speed gate or recorded loss": live_gate._BEYOND_NOISE,
-            "Samples to compare on, unless the live model was scored on fewer": live_verdicts._ENOUGH_SAMPLES,
+            "The least speed against the live model, with no gate or recorded loss": live_gate.SPEEDUP_BEYOND_NOISE,
+            "Samples to compare on, unless the live model was scored on fewer": live_verdicts.ENOUGH_SAMPLES,
         },
         "Seconds": {
             "For Triton to start": launch.START_TIMEOUT_S,

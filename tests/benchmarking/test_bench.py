@@ -133,25 +133,25 @@ def test_an_rtx_plan_meets_each_batch_size_of_a_load_once_before_it_is_timed(tmp
     root = write_timed(tmp_path / "repo/m", config="dynamic_batching {} instance_group { count: 2 }")
     with (
         tritongen.serve(root) as endpoint,
-        bring_up(endpoint, ModelUnderTest(list_models(root)[0], Settings())) as live,
-        prepare(live, Bench(batch_size=2, max_seconds=0.1)) as workload,
+        bring_up(endpoint, ModelUnderTest(list_models(root)[0], Settings())) as loaded,
+        prepare(loaded, Bench(batch_size=2, max_seconds=0.1)) as workload,
     ):
 
         def larger_batches():
-            batches = live.client.statistics("m")["batch_stats"]
+            batches = loaded.client.statistics("m")["batch_stats"]
             sizes = {int(batch["batch_size"]): int(batch["compute_infer"]["count"]) for batch in batches}
             return {size: count for size, count in sizes.items() if size > 2}
 
         workload.meet_batch_sizes(3)
         assert larger_batches() == {}
-        live.wire.config.backend = "tensorrt_rtx"
+        loaded.wire.config.backend = "tensorrt_rtx"
         workload.meet_batch_sizes(3)
         wait_for(lambda: larger_batches() == {4: 2, 6: 2})  # Triton counts a batch after it has answered.
         workload.meet_batch_sizes(100)
         wait_for(lambda: larger_batches() == {4: 2, 6: 2, 8: 2})
-        workload.live.met_shapes.clear()
+        workload.loaded.met_shapes.clear()
         measure(workload, 2)
-        assert [shape[0] for shape in workload.live.met_shapes] == [4]
+        assert [shape[0] for shape in workload.loaded.met_shapes] == [4]
 
 
 def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(zoo_model, tmp_path):
@@ -159,11 +159,11 @@ def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(z
         (tmp_path / "s.yaml").write_text(f"models:\n  m:\n    source: {zoo_model('plain_batch')}\n    {line}\n")
         tritongen.build(tmp_path / "s.yaml", tmp_path / "repo", backend="onnxruntime")
         subject = ModelUnderTest(list_models(tmp_path / "repo")[0], Settings())
-        with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live:
-            assert list(detours(live, Bench(shared_memory="cuda"))) == []
-            live.wire.config.backend = "tensorrt_rtx"
-            assert list(detours(live, Bench(shared_memory="system"))) == []
-            return list(detours(live, Bench(shared_memory="cuda")))
+        with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as loaded:
+            assert list(detours(loaded, Bench(shared_memory="cuda"))) == []
+            loaded.wire.config.backend = "tensorrt_rtx"
+            assert list(detours(loaded, Bench(shared_memory="system"))) == []
+            return list(detours(loaded, Bench(shared_memory="cuda")))
 
     (finding,) = found("")
     assert finding.code == "inputs-via-host"

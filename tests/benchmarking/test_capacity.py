@@ -102,8 +102,8 @@ def test_a_slow_spell_of_the_machine_is_not_taken_for_a_limit(bench, monkeypatch
 @pytest.mark.parametrize(("sizes", "following"), [((5, 8), 64), ((8, 8), None)])
 def test_one_step_that_gains_nothing_ends_the_search_only_once_batches_are_full(sizes, following):
     config = pbtxt.parse("max_batch_size: 8 instance_group { count: 2 kind: KIND_CPU }")
-    live = SimpleNamespace(subject=SimpleNamespace(settings=Settings()), wire=WireFormat(config), open_sequences=0)
-    search = LoadSearch(live, [], None)
+    loaded = SimpleNamespace(subject=SimpleNamespace(settings=Settings()), wire=WireFormat(config), open_sequences=0)
+    search = LoadSearch(loaded, [], None)
     search.workload = lambda _: SimpleNamespace(requests=[b"x"])
     for concurrency, rate, size in [(8, 600, 3), (16, 715, sizes[0]), (32, 680, sizes[1])]:
         probe = Probe(concurrency=concurrency, batch_size=1, throughput=rate, p99_ms=9)
@@ -182,8 +182,8 @@ def test_a_fault_that_only_the_search_reaches_fails_the_command_and_stands(answe
 def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_shrink_them(tmp_path):
     tritongen.build(large_requests(tmp_path / "m.onnx", 64), tmp_path / "repo", backend="onnxruntime")
     subject = ModelUnderTest(list_models(tmp_path / "repo")[0], Settings(bench={"max_seconds": 0.9}))
-    with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as live, ExitStack() as stack:
-        search = LoadSearch(live, [], stack)
+    with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as loaded, ExitStack() as stack:
+        search = LoadSearch(loaded, [], stack)
         search.explore()
         assert BottleneckSearch(search)._through_shared_memory(1).probe.throughput > 0
         ladder = [Bottleneck(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
@@ -212,9 +212,9 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
     [("", 64, "queue"), (BATCHED, 2, "queue"), (BATCHED, 64, "overhead"), (WAITING, 64, "queue")],
 )
 def test_small_batches_are_blamed_only_where_they_are_the_cause(batcher, concurrency, cause):
-    live = SimpleNamespace(wire=WireFormat(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
+    loaded = SimpleNamespace(wire=WireFormat(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
     ladders = BottleneckSearch(
-        SimpleNamespace(live=live, workload=lambda _: SimpleNamespace(region=None, is_large=False))
+        SimpleNamespace(loaded=loaded, workload=lambda _: SimpleNamespace(region=None, is_large=False))
     )
     probe = Probe(concurrency=concurrency, batch_size=1, throughput=1000, p99_ms=9)
     times = ServerTime(queue=3, copy_in=0, compute=2, copy_out=0)

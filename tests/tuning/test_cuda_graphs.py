@@ -55,8 +55,8 @@ def test_tune_tries_graphs_only_for_requests_that_can_replay_one(record):
         entry = {"name": "input_ids", "dims": [dims], "is_shape_tensor": is_shape_tensor}
         config = pbtxt.from_mapping({"backend": "tensorrt", "max_batch_size": 48, "input": [entry]} | fields)
         subject = SimpleNamespace(stored=SimpleNamespace(onnx_record=record))
-        live = SimpleNamespace(wire=SimpleNamespace(config=config), subject=subject)
-        return why_graphs_cannot_help(SimpleNamespace(live=live, feeds=[{"input_ids": np.zeros((1, length))}]))
+        loaded = SimpleNamespace(wire=SimpleNamespace(config=config), subject=subject)
+        return why_graphs_cannot_help(SimpleNamespace(loaded=loaded, feeds=[{"input_ids": np.zeros((1, length))}]))
 
     assert reason() is reason(dims=16, record=None) is reason(9, backend="tensorrt_rtx", max_batch_size=0) is None
     assert "`opt` shape" in reason(9)

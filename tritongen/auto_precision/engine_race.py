@@ -82,7 +82,7 @@ def _race(endpoint: Endpoint, subjects: Mapping[Precision, ModelUnderTest]) -> R
             return None
         with progress.step(f"Timing {', '.join(models)} in turns"):
             times = time_in_turns(
-                {precision: partial(_or_none, engine_timer(live)) for precision, live in models.items()},
+                {precision: partial(_or_none, engine_timer(loaded)) for precision, loaded in models.items()},
                 lambda so_far: is_settled(_timings(so_far)),
                 first.subject.settings.bench.max_seconds,
             )

@@ -16,14 +16,14 @@ Timer = Callable[[], float | None]
 _WARM_UP_ROUNDS, _LEAST_ROUNDS = 3, 20
 
 
-def engine_timer(live: LoadedModel) -> Timer:
+def engine_timer(loaded: LoadedModel) -> Timer:
     """One full batch at a time, so that the compute time is the engine's own."""
-    rows = live.traffic.usual_rows
-    feed = live.traffic.make(rows, 0)
+    rows = loaded.request_inputs.usual_rows
+    feed = loaded.request_inputs.make(rows, 0)
 
     def milliseconds() -> float | None:
-        telemetry = Telemetry(live)
-        play(live, one_sequence([feed], new_sequence_id()))
+        telemetry = Telemetry(loaded)
+        play(loaded, one_sequence([feed], new_sequence_id()))
         for _ in range(20):  # Triton counts a request a moment after it has answered.
             if times := telemetry.server()[0]:
                 return times.compute / rows or None

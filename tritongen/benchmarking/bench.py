@@ -35,38 +35,38 @@ CLIENT_BOUND = 0.9
 _ON_HOST = "FORCE_CPU_ONLY_INPUT_TENSORS"
 
 
-def bench_model(live: LoadedModel) -> tuple[list[Measurement], list[Finding]]:
-    settings, name = live.subject.settings, live.subject.name
+def bench_model(loaded: LoadedModel) -> tuple[list[Measurement], list[Finding]]:
+    settings, name = loaded.subject.settings, loaded.subject.name
     concurrencies = settings.concurrency or (() if settings.bench.rates else DEFAULT_CONCURRENCY)
     points = [(count, 0.0) for count in concurrencies] + [(0, rate) for rate in settings.bench.rates]
     measurements = []
-    with prepare(live, settings.bench) as workload:
+    with prepare(loaded, settings.bench) as workload:
         for concurrency, rate in points:
             with progress.step(
                 f"Measuring {name} at {f'{rate:g} requests/s' if rate else f'concurrency {concurrency}'}"
             ):
                 measurements.append(measure(workload, concurrency, rate))
     findings = [finding for measurement in measurements for finding in _findings(measurement)]
-    return measurements, [*findings, *detours(live, settings.bench)]
+    return measurements, [*findings, *detours(loaded, settings.bench)]
 
 
-def detours(live: LoadedModel, settings: Bench) -> Iterator[Finding]:
+def detours(loaded: LoadedModel, settings: Bench) -> Iterator[Finding]:
     """Warns if inputs in CUDA shared memory pass through the host, as they do by default in Python-based backends."""
-    config = live.wire.config
+    config = loaded.wire.config
     traits = backend(config.backend)
-    is_python_based = not traits.is_in_stock_images or live.endpoint.info.kind == "embedded"
+    is_python_based = not traits.is_in_stock_images or loaded.endpoint.info.kind == "embedded"
     has_python_plan_backend = traits.serves == "plans" and is_python_based
     stated = config.parameters.get(_ON_HOST)
     stays_on_gpu = stated and stated.string_value == "no"
     if settings.shared_memory == "cuda" and has_python_plan_backend and not stays_on_gpu:
         message = "Its inputs go from CUDA shared memory to the host and back."
         remedy = f'Put this in its spec: config: {{parameters: {{{_ON_HOST}: {{string_value: "no"}}}}}}'
-        yield Finding("inputs-via-host", "warning", live.subject.name, message, remedy)
+        yield Finding("inputs-via-host", "warning", loaded.subject.name, message, remedy)
 
 
 @contextmanager
 def generating(workload: Workload, concurrency: int, rate: float = 0, processes: int = 1) -> Iterator[Generator]:
-    poisson, name = workload.settings.arrival == "poisson", workload.live.subject.name
+    poisson, name = workload.settings.arrival == "poisson", workload.loaded.subject.name
     load = Load(workload.address, workload.requests, concurrency, rate, poisson)
     load = replace(load, patience=client.REQUEST_TIMEOUT_S, sequences=workload.sequences)
     if workload.is_large and workload.region is None:
@@ -79,7 +79,7 @@ def generating(workload: Workload, concurrency: int, rate: float = 0, processes:
         raise ServerDown("server-hung", name, f"Under load, Triton gave {error}.", "Check its log.") from error
     except OSError as error:
         time.sleep(0.5)  # The connection breaks a moment before the process can be seen to have ended.
-        if ending := workload.live.endpoint.ending():
+        if ending := workload.loaded.endpoint.ending():
             raise ServerDown("server-died", name, f"Under load, Triton {ending}", "Check its memory.") from error
         raise Failed(
             "requests-failed", name, f"Under load, the connection broke: {error}.", "Check the server."
@@ -112,7 +112,7 @@ def measure(workload: Workload, concurrency: int, rate: float = 0, *, processes:
     """`processes` is the number of client processes to start with."""
     settings, processes = workload.settings, workload.settings.processes or processes
     while True:
-        telemetry = Telemetry(workload.live)
+        telemetry = Telemetry(workload.loaded)
         with generating(workload, concurrency, rate, processes) as generator:
             seconds, busy = warm_up(generator, settings.max_seconds / 3, concurrency)
             if more := more_processes(settings, processes, concurrency, busy):
@@ -174,14 +174,14 @@ def _summary(
     rate: float,
     processes: int,
 ) -> Measurement:
-    live, settings, every = workload.live, workload.settings, [*windows, last]
+    loaded, settings, every = workload.loaded, workload.settings, [*windows, last]
     # In a closed loop, the last requests ran on a server whose load was already falling.
     latencies = 1000 * np.concatenate([window.latencies for window in (every if rate else windows)])
     errors, seconds = sum(window.errors for window in every), sum(window.seconds for window in windows)
     if not len(latencies):
-        live.send([workload.feeds[0]])  # Raises Triton's error.
+        loaded.send([workload.feeds[0]])  # Raises Triton's error.
         raise Failed(
-            "requests-failed", live.subject.name, "Under load, every request failed.", "Check the server's log."
+            "requests-failed", loaded.subject.name, "Under load, every request failed.", "Check the server's log."
         )
     checked, wrong = workload.check([reply for window in every for reply in window.replies])
     count = sum(len(window.latencies) for window in windows)
@@ -189,7 +189,7 @@ def _summary(
     (server_ms, achieved), gpu = telemetry.server(), telemetry.gpu()
     is_tight = _is_tight(windows, settings.margin, concurrency)
     return Measurement(
-        **dict(live.evidence),
+        **dict(loaded.evidence),
         status="failed" if errors or wrong else "passed" if is_tight else "inconclusive",
         protocol=workload.address.protocol,
         shared_memory=settings.shared_memory,
@@ -209,7 +209,7 @@ def _summary(
         server_ms=server_ms,
         achieved_batch_size=achieved,
         gpu=gpu,
-        memory_mb=gpu.memory_mb if gpu else live.endpoint.memory_mb(),
+        memory_mb=gpu.memory_mb if gpu else loaded.endpoint.memory_mb(),
         requests=len(latencies),
         errors=errors,
         checked=checked,

@@ -30,7 +30,7 @@ _BEYOND_DRIFT, _TURNS = 2, 3
 class BottleneckSearch:
     def __init__(self, search: LoadSearch, readings: Sequence[Reading] = ()) -> None:
         """With `readings`, the rungs follow from those instead of the search's own."""
-        self._search, self._live, self._given = search, search.live, readings
+        self._search, self._loaded, self._given = search, search.loaded, readings
         self._shared: dict[int, Reading | None] = {}
 
     def of(self, measured: Measurement) -> list[Bottleneck]:
@@ -49,12 +49,12 @@ class BottleneckSearch:
 
     def _ladder(self, served: Reading) -> list[Bottleneck]:
         rungs = list(self._transport(served))
-        top = self._steps(served) if self._live.wire.config.HasField("ensemble_scheduling") else self._engine(served)
+        top = self._steps(served) if self._loaded.wire.config.HasField("ensemble_scheduling") else self._engine(served)
         return _rising(served.probe.throughput, [*rungs, *top]) if top else []
 
     def _turn(self, served: Reading) -> list[Bottleneck]:
         """From readings taken one right after another. Their gains are applied to the rate that was served."""
-        now, full = self._again(served), self._live.traffic.usual_rows
+        now, full = self._again(served), self._loaded.request_inputs.usual_rows
         batched = self._fastest_plain(full) if served.probe.batch_size < full else None
         turn = BottleneckSearch(self._search, [now, self._again(batched)] if batched else [now])
         turn._shared = {rows: shared and self._again(shared, "system") for rows, shared in self._shared.items()}
@@ -69,7 +69,7 @@ class BottleneckSearch:
 
     def _transport(self, served: Reading) -> Iterator[Bottleneck]:
         """The same requests through shared memory, and then full batches."""
-        rows, full = served.probe.batch_size, self._live.traffic.usual_rows
+        rows, full = served.probe.batch_size, self._loaded.request_inputs.usual_rows
         if shared := self._through_shared_memory(rows):
             yield Bottleneck(limit="bytes", throughput=shared.probe.throughput, is_measured=True)
         if rows < full and (batched := self._fastest(full)):
@@ -107,7 +107,7 @@ class BottleneckSearch:
         search, best = self._search, self._search.best()
         assert best
         workload = search.workload(best.batch_size)
-        whole, *steps = steps_of(self._live)
+        whole, *steps = steps_of(self._loaded)
         before = [step.totals() for step in (whole, *steps)]
         take_reading(workload, best.concurrency, search.probe_seconds)
         samples = whole.totals().rows - before[0].rows
@@ -118,11 +118,11 @@ class BottleneckSearch:
     def _last_cause(self, served: Reading) -> Limit:
         """Of the gap that remains after shared memory and full batches."""
         rows = served.probe.batch_size
-        return self._cause(self._fastest(self._live.traffic.usual_rows) or self._shared.get(rows) or served)
+        return self._cause(self._fastest(self._loaded.request_inputs.usual_rows) or self._shared.get(rows) or served)
 
     def _cause(self, reading: Reading) -> Limit:
         """Why this load is served more slowly than the model computes."""
-        rows, ms, config = reading.probe.batch_size, reading.server_ms, self._live.wire.config
+        rows, ms, config = reading.probe.batch_size, reading.server_ms, self._loaded.wire.config
         is_unfilled = (reading.achieved_batch_size or 0) < _UNFILLED * config.max_batch_size
         # A batcher that never waits, under a load that could fill it, is only as slow as the requests reach it.
         never_waits = config.HasField("dynamic_batching") and not config.dynamic_batching.max_queue_delay_microseconds
@@ -160,7 +160,7 @@ class BottleneckSearch:
             return self._shared.get(rows)
         self._shared[rows], plain = None, search.workload(rows)
         concurrency = best.concurrency if search.settings.max_p99_ms else search.full_concurrency(rows)
-        is_near = self._live.endpoint.info.kind in ("embedded", "binary")
+        is_near = self._loaded.endpoint.info.kind in ("embedded", "binary")
         has_room = is_near and shutil.disk_usage("/dev/shm").free > 4 * plain.bytes_each * len(plain.feeds)
         if has_room and search.is_affordable(rows, concurrency, search.settings.max_seconds / 3):
             with suppress(BadInput, Unavailable):  # String outputs, or a server that takes no shared memory.

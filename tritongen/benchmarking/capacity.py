@@ -15,11 +15,11 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.records.results import Capacity, Measurement, Replicas, Saturation
 
 
-def find_capacity(live: LoadedModel, known: Sequence[Measurement]) -> tuple[Capacity | None, list[Finding]]:
+def find_capacity(loaded: LoadedModel, known: Sequence[Measurement]) -> tuple[Capacity | None, list[Finding]]:
     """`known` are the measurements of the named loads, from which the search goes on."""
-    name = live.subject.name
+    name = loaded.subject.name
     with ExitStack() as stack:
-        search = LoadSearch(live, known, stack)
+        search = LoadSearch(loaded, known, stack)
         with progress.step(f"Finding the capacity of {name}"):
             search.explore()
             loads = _confirmed_loads(search)
@@ -43,21 +43,23 @@ def find_capacity(live: LoadedModel, known: Sequence[Measurement]) -> tuple[Capa
 
 def _confirmed_loads(search: LoadSearch) -> list[Measurement]:
     """The best with single rows and with any rows, and the lightest whose requests failed for no stated reason."""
-    refused = [probe for probe in search.probes() if probe.errors and not _sheds_load(search.live)]
+    refused = [probe for probe in search.probes() if probe.errors and not _sheds_load(search.loaded)]
     suspects = sorted(refused, key=lambda probe: probe.concurrency * probe.batch_size)[:1]
     failed = [load for load in map(search.measurement, suspects) if load.status == "failed"]
     return failed or [load for load in (search.confirmed(1), search.confirmed()) if load]
 
 
-def _sheds_load(live: LoadedModel) -> bool:
+def _sheds_load(loaded: LoadedModel) -> bool:
     """Is it meant to refuse requests when it is busy? A proxy in front of someone else's server may be."""
     batchers = [
-        config.dynamic_batching for config in (live.wire.config, *(m.config for m in live.subject.stored.members))
+        config.dynamic_batching for config in (loaded.wire.config, *(m.config for m in loaded.subject.stored.members))
     ]
     policies = [
         p for batcher in batchers for p in (batcher.default_queue_policy, *batcher.priority_queue_policy.values())
     ]
-    return live.endpoint.info.kind == "url" or any(p.max_queue_size or p.default_timeout_microseconds for p in policies)
+    return loaded.endpoint.info.kind == "url" or any(
+        p.max_queue_size or p.default_timeout_microseconds for p in policies
+    )
 
 
 def _explained(search: LoadSearch, ladders: BottleneckSearch, measured: Measurement) -> Saturation:

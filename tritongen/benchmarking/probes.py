@@ -46,7 +46,7 @@ class Reading:
 
 def take_reading(workload: Workload, concurrency: int, seconds: float, processes: int = 1) -> Reading:
     while True:
-        telemetry = Telemetry(workload.live)
+        telemetry = Telemetry(workload.loaded)
         with generating(workload, concurrency, 0, processes) as generator:
             first = _run(generator, concurrency, seconds / 3)
             window = _run(generator, 2 * concurrency, seconds)

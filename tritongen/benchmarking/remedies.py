@@ -32,41 +32,43 @@ def with_remedies(workload: Workload, served: float, ladder: Sequence[Bottleneck
 
 
 def _remedies(workload: Workload, rung: Bottleneck, gain: float, *, is_top: bool) -> Iterator[Remedy]:
-    live, config = workload.live, workload.live.wire.config
-    is_on_gpu = live.evidence.device != "cpu"
-    can_send_more = workload.settings.batch_size < live.traffic.usual_rows
+    loaded, config = workload.loaded, workload.loaded.wire.config
+    is_on_gpu = loaded.evidence.device != "cpu"
+    can_send_more = workload.settings.batch_size < loaded.request_inputs.usual_rows
     if rung.limit == "bytes":
         action = "Have clients on the server's host use shared memory."
         yield Remedy(action=action, spec="bench: {shared_memory: system}", gain=gain)
     elif rung.limit == "queue":
-        yield from _fuller_batches(live, gain)
+        yield from _fuller_batches(loaded, gain)
     elif rung.limit == "client":
         yield Remedy(
             action="Measure from a machine with more cores; the server can do more.", gain=gain, is_ceiling=True
         )
     elif rung.limit == "copies":
         action = "Add an instance, so that one copies while another computes."
-        yield Remedy(action=action, spec=f"instances: {_instances(live) + 1}", gain=gain, is_ceiling=True)
+        yield Remedy(action=action, spec=f"instances: {_instances(loaded) + 1}", gain=gain, is_ceiling=True)
     elif rung.limit == "step":
-        step = next(step for step in steps_of(live) if step.name == rung.step)
+        step = next(step for step in steps_of(loaded) if step.name == rung.step)
         if step.is_code:
             action = f"Double the instances of {step.name}, if the host has idle cores."
             line = f"config: {{instance_group: [{{count: {2 * step.instances}, kind: KIND_CPU}}]}}"
-            line = f"instances: {2 * step.instances}" if _is_built_in(live, step.name) else line
+            line = f"instances: {2 * step.instances}" if _is_built_in(loaded, step.name) else line
             yield Remedy(action=action, spec=line, gain=None if is_top else min(gain, 2), is_ceiling=True)
         elif is_on_gpu:
             yield Remedy(action=f"Try a lower precision for {step.name}.", spec="precision: auto")
-    elif rung.limit == "engine" and is_on_gpu and _is_generated(live) and live.precision == "fp32":
+    elif rung.limit == "engine" and is_on_gpu and _is_generated(loaded) and loaded.precision == "fp32":
         yield Remedy(action="Try a lower precision.", spec="precision: auto")
     if rung.limit in ("queue", "overhead") and can_send_more:
-        yield Remedy(action=_SEND_BATCHES.format(live.traffic.usual_rows), gain=gain if rung.is_measured else None)
-    elif rung.limit == "overhead" and config.max_batch_size and _is_generated(live):
+        yield Remedy(
+            action=_SEND_BATCHES.format(loaded.request_inputs.usual_rows), gain=gain if rung.is_measured else None
+        )
+    elif rung.limit == "overhead" and config.max_batch_size and _is_generated(loaded):
         action = "Allow larger batches, so that fewer requests carry the same rows. Any `shapes` must allow them too."
         yield Remedy(action=action, spec=f"max_batch_size: {4 * config.max_batch_size}")
 
 
-def _fuller_batches(live: LoadedModel, gain: float) -> Iterator[Remedy]:
-    config = live.wire.config
+def _fuller_batches(loaded: LoadedModel, gain: float) -> Iterator[Remedy]:
+    config = loaded.wire.config
     if config.WhichOneof("scheduling_choice") is None:
         action = "Let Triton join requests into batches."
         yield Remedy(action=action, spec="config: {dynamic_batching: {}}", gain=gain, is_ceiling=True)
@@ -79,9 +81,9 @@ def _fuller_batches(live: LoadedModel, gain: float) -> Iterator[Remedy]:
 
 def _smaller_tensors(workload: Workload, time_share: float) -> Iterator[Remedy]:
     """The share of the time that the bytes take is expected to shrink with them."""
-    live, feed, answer = workload.live, workload.feeds[0], workload.answers[0]
-    record = live.subject.stored.onnx_record
-    if not record or not _is_generated(live):
+    loaded, feed, answer = workload.loaded, workload.feeds[0], workload.answers[0]
+    record = loaded.subject.stored.onnx_record
+    if not record or not _is_generated(loaded):
         return
 
     def expected(saved_bytes: float) -> float:
@@ -108,16 +110,16 @@ def _is_image(array: Array) -> bool:
     return array.dtype == np.float32 and array.ndim == 4 and bool({array.shape[1], array.shape[3]} & {1, 3})
 
 
-def _is_generated(live: LoadedModel) -> bool:
+def _is_generated(loaded: LoadedModel) -> bool:
     """Is it built from an ONNX file by a spec's `models`?"""
-    record = live.subject.stored.onnx_record
+    record = loaded.subject.stored.onnx_record
     return record is not None and not record.is_taken_over
 
 
-def _is_built_in(live: LoadedModel, name: str) -> bool:
-    return any(member.name == name and member.built_in_step for member in live.subject.stored.members)
+def _is_built_in(loaded: LoadedModel, name: str) -> bool:
+    return any(member.name == name and member.built_in_step for member in loaded.subject.stored.members)
 
 
-def _instances(live: LoadedModel) -> int:
+def _instances(loaded: LoadedModel) -> int:
     """On each device."""
-    return max((int(group.count) for group in live.wire.config.instance_group), default=1)
+    return max((int(group.count) for group in loaded.wire.config.instance_group), default=1)

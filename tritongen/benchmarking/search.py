@@ -23,9 +23,9 @@ _STILL_FILLING = 1.2
 class LoadSearch:
     """All its times are shares of `max_seconds`, so that one setting makes it quicker or more exact."""
 
-    def __init__(self, live: LoadedModel, known: Sequence[Measurement], stack: ExitStack) -> None:
+    def __init__(self, loaded: LoadedModel, known: Sequence[Measurement], stack: ExitStack) -> None:
         """`known` are the measurements that were taken already. `stack` keeps the workloads open."""
-        self.live, self.settings, self._stack = live, live.subject.settings.bench, stack
+        self.loaded, self.settings, self._stack = loaded, loaded.subject.settings.bench, stack
         self._measured = {(taken.batch_size, taken.concurrency): taken for taken in known if not taken.rate}
         self.readings = [Reading.of(taken) for taken in self._measured.values()]
         # Without a latency budget, a try only ranks the loads by their mean. A p99 takes more requests.
@@ -37,7 +37,7 @@ class LoadSearch:
 
     def explore(self) -> None:
         """Single rows, the rows of `--batch-size`, a full batch, and then smaller batches while those are better."""
-        full = self.live.traffic.usual_rows
+        full = self.loaded.request_inputs.usual_rows
         for rows in sorted({1, self.settings.batch_size}):
             self._deadline = time.monotonic() + self.settings.max_seconds
             self._climb(rows, 1)
@@ -81,11 +81,11 @@ class LoadSearch:
         if key not in self._workloads:
             seconds = self.settings.max_seconds / 3
             settings = self.settings.updated(batch_size=rows, shared_memory=key[1], max_seconds=seconds)
-            self._workloads[key] = self._stack.enter_context(prepare(self.live, settings, seconds / 4))
+            self._workloads[key] = self._stack.enter_context(prepare(self.loaded, settings, seconds / 4))
         return self._workloads[key]
 
     def full_concurrency(self, rows: int) -> int:
-        config = self.live.wire.config
+        config = self.loaded.wire.config
         return math.ceil(2 * instance_count(config) * max(config.max_batch_size, 1) / rows)
 
     def is_affordable(self, rows: int, concurrency: int, seconds: float) -> bool:
@@ -108,7 +108,7 @@ class LoadSearch:
 
     def _next(self, rows: int) -> int | None:
         fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(rows).requests))
-        most = min(self.live.open_sequences or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT, fitting)
+        most = min(self.loaded.open_sequences or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT, fitting)
         full = self.full_concurrency(rows)
         own = sorted((r for r in self.readings if r.probe.batch_size == rows), key=lambda r: r.probe.concurrency)
         sizes = [reading.achieved_batch_size or 0 for reading in own[-2:]]

@@ -23,12 +23,12 @@ _CONFIDENCE = 0.99
 """Higher than usual, because the interval is looked at after every pair."""
 
 
-def compare_speed(live: LoadedModel, baseline: LoadedModel, least: float | None) -> Speedup:
-    settings, required = live.subject.settings, least or NO_REGRESSION
+def compare_speed(loaded: LoadedModel, baseline: LoadedModel, least: float | None) -> Speedup:
+    settings, required = loaded.subject.settings, least or NO_REGRESSION
     concurrency, bench = max(settings.concurrency or DEFAULT_CONCURRENCY), settings.bench
     with (
-        progress.step(f"Comparing the speed of {live.subject.name} and its baseline, in turns"),
-        prepare(live, bench) as ours,
+        progress.step(f"Comparing the speed of {loaded.subject.name} and its baseline, in turns"),
+        prepare(loaded, bench) as ours,
         prepare(baseline, bench) as theirs,
         generating(ours, concurrency) as first,
         generating(theirs, concurrency) as second,
@@ -49,7 +49,7 @@ def compare_speed(live: LoadedModel, baseline: LoadedModel, least: float | None)
             if len(ratios) >= least_pairs and len(ratios) % 2 == 0:
                 status = at_least((low, high), required)
     return Speedup(
-        model=live.subject.name,
+        model=loaded.subject.name,
         baseline=baseline.subject.name,
         status=status,
         ratio=math.exp(sum(ratios) / len(ratios)),

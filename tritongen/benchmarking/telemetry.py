@@ -18,10 +18,10 @@ _PHASES = {"queue": "queue", "copy_in": "compute_input", "compute": "compute_inf
 class Telemetry:
     """Start it before the load, so that asking the server delays no request."""
 
-    def __init__(self, live: LoadedModel) -> None:
-        self._live, self._before = live, self._statistics(live)
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded, self._before = loaded, self._statistics(loaded)
         self._readings: dict[str, list[float]] = {"memory_mb": [], "utilization": [], "power_w": []}
-        self._sensors = _sensors(live)
+        self._sensors = _sensors(loaded)
 
     def sample(self) -> None:
         for name, read in self._sensors.items():
@@ -34,7 +34,7 @@ class Telemetry:
 
     def server(self) -> tuple[ServerTime | None, float | None]:
         """Milliseconds for each request, and the mean number of rows in a batch."""
-        before, after = self._before, self._statistics(self._live)
+        before, after = self._before, self._statistics(self._loaded)
         if before is None or after is None or not (requests := after["requests"] - before["requests"]):
             return None, None
         times = ServerTime(**{name: (after[name] - before[name]) / requests / 1e6 for name in _PHASES})
@@ -42,12 +42,12 @@ class Telemetry:
         return times, (after["rows"] - before["rows"]) / runs if runs else None
 
     @staticmethod
-    def _statistics(live: LoadedModel) -> dict[str, int] | None:
+    def _statistics(loaded: LoadedModel) -> dict[str, int] | None:
         with suppress(RequestFailed):
-            found = live.client.statistics(live.subject.name, live.subject.version)
+            found = loaded.client.statistics(loaded.subject.name, loaded.subject.version)
             phases = found.get("inference_stats", {})
             times = {name: int(phases.get(key, {}).get("ns", 0)) for name, key in _PHASES.items()}
-            if (engine := live.endpoint.engine_ns(live.subject.name)) is not None:
+            if (engine := loaded.endpoint.engine_ns(loaded.subject.name)) is not None:
                 times |= {"copy_in": times["copy_in"] + times["compute"] - engine, "compute": engine}
             return times | {
                 "requests": int(phases.get("success", {}).get("count", 0)),
@@ -84,14 +84,14 @@ class Step:
         return Totals(0, 0)
 
 
-def steps_of(live: LoadedModel) -> list[Step]:
+def steps_of(loaded: LoadedModel) -> list[Step]:
     """The ensemble itself, and then each model that computes for it, however deeply it is nested."""
-    steps, waiting = list[Step](), [(live.subject.name, live.subject.version)]
+    steps, waiting = list[Step](), [(loaded.subject.name, loaded.subject.version)]
     for name, version in waiting:
-        config = live.client.config(name, version)
+        config = loaded.client.config(name, version)
         if not steps or not config.HasField("ensemble_scheduling"):
             steps.append(
-                Step(live.client, name, version, instance_count(config), backend(config.backend).serves == "code")
+                Step(loaded.client, name, version, instance_count(config), backend(config.backend).serves == "code")
             )
         for step in config.ensemble_scheduling.step:
             member = (step.model_name, str(step.model_version) if step.model_version > 0 else "")
@@ -99,14 +99,14 @@ def steps_of(live: LoadedModel) -> list[Step]:
     return steps
 
 
-def _sensors(live: LoadedModel) -> dict[str, Callable[[], float]]:
-    if live.evidence.device == "cpu" or not live.endpoint.gpus:
+def _sensors(loaded: LoadedModel) -> dict[str, Callable[[], float]]:
+    if loaded.evidence.device == "cpu" or not loaded.endpoint.gpus:
         return {}
     import pynvml
 
     try:
         pynvml.nvmlInit()
-        handles: list[Any] = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in live.endpoint.gpus]
+        handles: list[Any] = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in loaded.endpoint.gpus]
     except pynvml.NVMLError:
         return {}
     # A MIG instance tells only its memory. The other readings of its GPU would count the neighbours' work.

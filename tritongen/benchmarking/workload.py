@@ -37,7 +37,7 @@ _LARGE_ROW = 32 << 10
 
 @dataclass(frozen=True)
 class Workload:
-    live: LoadedModel
+    loaded: LoadedModel
     settings: Bench
     address: Address
     feeds: Sequence[Feed]
@@ -63,39 +63,39 @@ class Workload:
 
         TensorRT-RTX may stall for seconds at the first batch of a size, and a warm-up may never form a rare size.
         """
-        live, rows, config = self.live, self.settings.batch_size, self.live.wire.config
+        loaded, rows, config = self.loaded, self.settings.batch_size, self.loaded.wire.config
         if not backend(config.backend).compiles_when_serving or not config.HasField("dynamic_batching"):
             return
-        most = min(live.traffic.usual_rows // rows, concurrency or config.max_batch_size)
+        most = min(loaded.request_inputs.usual_rows // rows, concurrency or config.max_batch_size)
         instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)
         shapes = {count: (count * rows, *(a.shape[1:] for a in self.feeds[0].values())) for count in range(2, most + 1)}
-        if not (new := [count for count, shape in shapes.items() if shape not in live.met_shapes]):
+        if not (new := [count for count, shape in shapes.items() if shape not in loaded.met_shapes]):
             return
-        with progress.step(f"Warming {live.subject.name} up for each batch size"):
+        with progress.step(f"Warming {loaded.subject.name} up for each batch size"):
             for requests in new:
                 feed = join([self.feeds[0]] * requests)
                 for _ in range(instances):
-                    live.send([feed])
-        live.met_shapes.update(shapes.values())
+                    loaded.send([feed])
+        loaded.met_shapes.update(shapes.values())
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
         """How many replies were checked, and what was wrong with the worst, if anything."""
         if not self.is_repeatable or not replies:
             return 0, None
-        outputs = replace(self.live.outputs, names=list(self.answers[0]))
+        outputs = replace(self.loaded.outputs, names=list(self.answers[0]))
         baseline = ReferenceStats(outputs, list(zip(self.feeds, self.answers, strict=True)))
-        judge = Judge(outputs, self.live.limits, baseline)
+        judge = Judge(outputs, self.loaded.limits, baseline)
         for index, body, headers in replies:
             found = self.region.read(index) if self.region else self._decoded(body, headers)
             feed, answer = self.feeds[index], self.answers[index]
-            judge.add(feed, found, answer, partial(self.live.simulated_around, self.live.wire.inner(feed), answer))
+            judge.add(feed, found, answer, partial(self.loaded.simulated_around, self.loaded.wire.inner(feed), answer))
         return len(replies), next((describe(score) for score in judge.scores() if not score.passed), None)
 
     def _decoded(self, body: bytes, headers: Mapping[bytes, bytes]) -> Feed:
         api = importlib.import_module(f"tritonclient.{self.address.protocol}")
         if self.address.is_streaming:
             messages = map(api.service_pb2.ModelStreamInferResponse.FromString, messages_in(body))
-            return self.live.wire.joined([outputs_of(api.InferResult(one.infer_response)) for one in messages])
+            return self.loaded.wire.joined([outputs_of(api.InferResult(one.infer_response)) for one in messages])
         if self.address.protocol == "grpc":
             return outputs_of(api.InferResult(api.service_pb2.ModelInferResponse.FromString(body[5:])))
         size = headers.get(b"inference-header-content-length")
@@ -103,51 +103,54 @@ class Workload:
 
 
 @contextmanager
-def prepare(live: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS) -> Iterator[Workload]:
+def prepare(loaded: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS) -> Iterator[Workload]:
     """After `seconds`, it makes no more distinct requests than it must."""
-    subject, protocol = live.subject, settings.protocol or live.client.protocol
-    if live.wire.is_decoupled and (protocol != "grpc" or settings.shared_memory != "none"):
+    subject, protocol = loaded.subject, settings.protocol or loaded.client.protocol
+    if loaded.wire.is_decoupled and (protocol != "grpc" or settings.shared_memory != "none"):
         message = "It is decoupled, and such a model is measured only over gRPC, without shared memory."
         raise BadInput("option-invalid", subject.name, message, "Leave --protocol and --shared-memory out.")
-    if protocol not in live.clients:
+    if protocol not in loaded.clients:
         raise BadInput(
             "option-invalid", "--protocol", f"The server's URL is not for {protocol}.", "Give its other URL."
         )
-    if settings.batch_size > live.traffic.usual_rows:
+    if settings.batch_size > loaded.request_inputs.usual_rows:
         message = (
-            f"A request of {settings.batch_size} rows is asked for, but it takes at most {live.traffic.usual_rows}."
+            f"A request of {settings.batch_size} rows is asked for, but it takes at most "
+            f"{loaded.request_inputs.usual_rows}."
         )
         raise BadInput("option-invalid", subject.name, message, "Lower --batch-size.")
-    if settings.shared_memory == "cuda" and any(entry.is_shape_tensor for entry in live.wire.config.input):
+    if settings.shared_memory == "cuda" and any(entry.is_shape_tensor for entry in loaded.wire.config.input):
         message = "It takes a shape tensor, which Triton reads only from host memory."
         raise BadInput("option-invalid", subject.name, message, "Use --shared-memory system.")
-    length = settings.sequence_length if live.open_sequences else 1
-    feeds, answers = _without_load(live, protocol, settings.batch_size, length, seconds)
-    address = _address(live, protocol)
+    length = settings.sequence_length if loaded.open_sequences else 1
+    feeds, answers = _without_load(loaded, protocol, settings.batch_size, length, seconds)
+    address = _address(loaded, protocol)
     with ExitStack() as stack:
         region = None
         if settings.shared_memory != "none":
-            region = stack.enter_context(shared_region(live.clients[protocol], settings.shared_memory, feeds, answers))
+            region = stack.enter_context(
+                shared_region(loaded.clients[protocol], settings.shared_memory, feeds, answers)
+            )
         serialize = _grpc_request if protocol == "grpc" else _http_request
-        client, requests = live.clients[protocol], []
+        client, requests = loaded.clients[protocol], []
         for index, feed in enumerate(feeds):
             mark = Mark(STAND_IN_ID, start=index % length == 0, end=(index + 1) % length == 0)
             places = region.places(index) if region else None
-            requests.append(serialize(live, address, feed, places, client.sequence_options(subject.name, mark)))
+            requests.append(serialize(loaded, address, feed, places, client.sequence_options(subject.name, mark)))
         is_varint = protocol == "grpc" and client.sequence_id_types.get(subject.name) is int
-        sequences = SequenceForm(length, is_varint) if live.open_sequences else None
-        yield Workload(live, settings, address, feeds, requests, answers, live.is_repeatable, region, sequences)
+        sequences = SequenceForm(length, is_varint) if loaded.open_sequences else None
+        yield Workload(loaded, settings, address, feeds, requests, answers, loaded.is_repeatable, region, sequences)
 
 
 def _without_load(
-    live: LoadedModel, protocol: str, rows: int, length: int, seconds: float
+    loaded: LoadedModel, protocol: str, rows: int, length: int, seconds: float
 ) -> tuple[list[Feed], list[Feed]]:
     """Requests as they travel, in whole sequences of this length, and what the server answers to them."""
     feeds, answers, deadline = list[Feed](), list[Feed](), time.monotonic() + seconds
-    for first in range(0, min(_MOST_REQUESTS, len(live.traffic.pool) or max(16, 3 * length)), length):
-        made = [live.traffic.make(rows, seed) for seed in range(first, first + length)]
-        answers += play(live, one_sequence(made, new_sequence_id()), protocol)
-        feeds += map(live.wire.request, made)
+    for first in range(0, min(_MOST_REQUESTS, len(loaded.request_inputs.pool) or max(16, 3 * length)), length):
+        made = [loaded.request_inputs.make(rows, seed) for seed in range(first, first + length)]
+        answers += play(loaded, one_sequence(made, new_sequence_id()), protocol)
+        feeds += map(loaded.wire.request, made)
         is_large = len(feeds) * sum(array.nbytes for array in feeds[0].values()) >= _MOST_BYTES
         if is_large or (len(feeds) >= _LEAST_REQUESTS and time.monotonic() > deadline):
             break
@@ -158,24 +161,24 @@ Places = Mapping[str, Mapping[str, Mapping[str, Any]]]
 _PARAMETER_FIELDS = {str: "string_param", int: "int64_param", bool: "bool_param"}
 
 
-def _address(live: LoadedModel, protocol: str) -> Address:
-    endpoint, subject = live.endpoint, live.subject
+def _address(loaded: LoadedModel, protocol: str) -> Address:
+    endpoint, subject = loaded.endpoint, loaded.subject
     parts = urlsplit(f"//{getattr(endpoint, protocol)}")
     version = f"/versions/{subject.version}" if subject.version else ""
     path = f"{parts.path}/v2/models/{quote(subject.name)}{version}/infer"
     if protocol == "grpc":
-        path = f"/inference.GRPCInferenceService/{'ModelStreamInfer' if live.wire.is_decoupled else 'ModelInfer'}"
+        path = f"/inference.GRPCInferenceService/{'ModelStreamInfer' if loaded.wire.is_decoupled else 'ModelInfer'}"
     ca_cert = str(endpoint.ca_cert) if endpoint.ca_cert else None
     host, port, headers = parts.hostname or "", parts.port or 0, dict(endpoint.headers)
-    return Address(protocol, host, port, path, headers, endpoint.tls, ca_cert, live.wire.is_decoupled)
+    return Address(protocol, host, port, path, headers, endpoint.tls, ca_cert, loaded.wire.is_decoupled)
 
 
 def _grpc_request(
-    live: LoadedModel, address: Address, feed: Feed, places: Places | None, sequence: Mapping[str, Any]
+    loaded: LoadedModel, address: Address, feed: Feed, places: Places | None, sequence: Mapping[str, Any]
 ) -> bytes:
     from tritonclient.grpc import service_pb2
 
-    request = service_pb2.ModelInferRequest(model_name=live.subject.name, model_version=live.subject.version)
+    request = service_pb2.ModelInferRequest(model_name=loaded.subject.name, model_version=loaded.subject.version)
     for key, value in sequence.items():
         setattr(request.parameters[key], _PARAMETER_FIELDS[type(value)], value)
     for name, array in feed.items():
@@ -190,7 +193,7 @@ def _grpc_request(
 
 
 def _http_request(
-    live: LoadedModel, address: Address, feed: Feed, places: Places | None, sequence: Mapping[str, Any]
+    loaded: LoadedModel, address: Address, feed: Feed, places: Places | None, sequence: Mapping[str, Any]
 ) -> bytes:
     from tritonclient import http
 

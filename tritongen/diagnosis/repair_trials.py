@@ -28,9 +28,11 @@ def search_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) 
 
         def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:
             build_instead(prepared, arch, reconverter.graph(keep, scratch / "trial"), repository)
-            with _served(repository, options) as live, judged.simulation(keep) as simulate:
+            with _served(repository, options) as loaded, judged.simulation(keep) as simulate:
                 expected = {id(batch.feed): answer for batch, answer in cases}
-                return judged.judge(lambda feed: live.wire.reply(live.infer(feed), expected[id(feed)]), cases, simulate)
+                return judged.judge(
+                    lambda feed: loaded.wire.reply(loaded.infer(feed), expected[id(feed)]), cases, simulate
+                )
 
         return judged.repair(evaluate, arch)
 
@@ -40,6 +42,6 @@ def _served(repository: Path, options: ServerOptions) -> Iterator[LoadedModel]:
     (model,) = list_models(repository)
     with (
         choose_server(options, [model]).start(repository, [model]) as endpoint,
-        bring_up(endpoint, ModelUnderTest(model, Settings())) as live,
+        bring_up(endpoint, ModelUnderTest(model, Settings())) as loaded,
     ):
-        yield live
+        yield loaded

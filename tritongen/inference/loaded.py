@@ -34,7 +34,7 @@ class LoadedModel:
     connections: dict[str, Client]
     """By protocol."""
     wire: WireFormat
-    traffic: RequestInputs
+    request_inputs: RequestInputs
     evidence: Evidence
     counts_at_start: Counter[str] | None = None
     """For a model that calls others: the requests that each model had had before it was sent its first."""
@@ -66,7 +66,7 @@ class LoadedModel:
         has_graphs = all(map(_is_known, [subject.stored, *subject.stored.steps]))
         if has_graphs or subject.reference_location or subject.is_held_to_answers:
             return True
-        feed = self.traffic.make(1, 0)
+        feed = self.request_inputs.make(1, 0)
         try:
             first, *others = (self.infer(feed) for _ in range(3))
         except RequestFailed:  # The checks will meet the same refusal.
@@ -132,7 +132,7 @@ class LoadedModel:
     @property
     def is_upset_by_generated_inputs(self) -> bool:
         """Were its scales chosen on unknown samples, whose ranges the generated inputs may well exceed?"""
-        return self.traffic.dataset is None and self.limits.slack > 1
+        return self.request_inputs.dataset is None and self.limits.slack > 1
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -140,7 +140,7 @@ class LoadedModel:
         subject, record = self.subject, self.subject.stored.record
         built = [tensor.name for tensor in served_tensors(record)[1]] if record else []
         names = list(dict.fromkeys([*(entry.name for entry in self.wire.config.output), *built]))
-        by_row, is_generated = self.wire.max_batch_size > 0, self.traffic.dataset is None
+        by_row, is_generated = self.wire.max_batch_size > 0, self.request_inputs.dataset is None
         carried = subject.interface.carried_outputs if subject.interface else ()
         return outputs_for(
             names, by_row, subject.settings, subject.class_names, is_generated=is_generated, carried=carried

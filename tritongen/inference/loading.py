@@ -101,13 +101,13 @@ def bring_up(
         loads_others_files = endpoint.info.kind == "url" and endpoint.may_load and not config
         if loads_others_files:
             prevent_updates(client, subject.stored)
-        live = attach(endpoint, subject, clients, load_with_callees(client, subject.stored, subject.version, config))
-        if loads_others_files and reloading.lags_behind(live.wire.config, subject.stored.config):
+        loaded = attach(endpoint, subject, clients, load_with_callees(client, subject.stored, subject.version, config))
+        if loads_others_files and reloading.lags_behind(loaded.wire.config, subject.stored.config):
             message = "%s keeps the config that it had on the server. Unload it there to have config.pbtxt read again."
             progress.log.warning(message, subject.name)
         if config:  # The repository's config is not the one that runs.
-            live = replace(live, evidence=live.evidence.updated(artifact_digest=None, model_digest=None))
-        yield live
+            loaded = replace(loaded, evidence=loaded.evidence.updated(artifact_digest=None, model_digest=None))
+        yield loaded
         may_unload = unload and endpoint.info.kind != "url" and not endpoint.callees
         if may_unload and len(list(subject.stored.folder.parent.iterdir())) > 1:
             with suppress(Failed):  # So that the next model has the memory to itself.
@@ -119,7 +119,7 @@ def attach(
 ) -> LoadedModel:
     """For a model that the server has loaded."""
     wire = WireFormat.of(next(iter(clients.values())).config(subject.name, subject.version), subject.stored.record)
-    traffic = RequestInputs(subject, wire)
+    request_inputs = RequestInputs(subject, wire)
     if configs := subject.sequence_configs(wire.config):
         names = [subject.name, *(step.name for step in subject.stored.steps)]
         for client in clients.values():
@@ -131,14 +131,17 @@ def attach(
         clients["grpc"].decoupled.add(subject.name)
     known: dict[str, object] = {"server": endpoint.info, "load_seconds": load_seconds}
     with suppress(BadInput):  # Whatever needs the samples meets the same error.
-        known |= {"samples_digest": traffic.digest, "sample_origin": "real" if traffic.dataset else "generated"}
+        known |= {
+            "samples_digest": request_inputs.digest,
+            "sample_origin": "real" if request_inputs.dataset else "generated",
+        }
     evidence = known_evidence(subject).updated(**known | _placement(endpoint, subject, wire))
     if endpoint.info.kind == "url" and wire.config.backend not in ("", evidence.backend):
         evidence = evidence.updated(backend=wire.config.backend, simulated=False)
     counts = None
     with suppress(RequestFailed):  # A server may keep no statistics.
         counts = next(iter(clients.values())).request_counts() if subject.stored.makes_calls else None
-    return LoadedModel(subject, endpoint, clients, wire, traffic, bound_to_files(evidence, subject), counts)
+    return LoadedModel(subject, endpoint, clients, wire, request_inputs, bound_to_files(evidence, subject), counts)
 
 
 def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:

@@ -31,12 +31,12 @@ def rounds(steps: Sequence[Step]) -> Iterator[range]:
     yield range(first, len(steps))
 
 
-def play(live: LoadedModel, steps: Sequence[Step], protocol: str | None = None) -> list[Feed]:
-    requests = [Step(live.wire.request(step.feed), step.mark) for step in steps]
-    return list(map(live.wire.joined, send_in_rounds(live, requests, protocol)))
+def play(loaded: LoadedModel, steps: Sequence[Step], protocol: str | None = None) -> list[Feed]:
+    requests = [Step(loaded.wire.request(step.feed), step.mark) for step in steps]
+    return list(map(loaded.wire.joined, send_in_rounds(loaded, requests, protocol)))
 
 
-def send_in_rounds(live: LoadedModel, steps: Sequence[Step], protocol: str | None = None) -> list[list[Feed]]:
+def send_in_rounds(loaded: LoadedModel, steps: Sequence[Step], protocol: str | None = None) -> list[list[Feed]]:
     """Send requests that have the form in which they travel, and return the responses to each.
 
     Nothing slow happens between the requests, since Triton drops a sequence that is idle for long.
@@ -45,9 +45,9 @@ def send_in_rounds(live: LoadedModel, steps: Sequence[Step], protocol: str | Non
     try:
         for turn in ([steps[index] for index in indexes] for indexes in rounds(steps)):
             latest |= {step.mark.id: step for step in turn}
-            answers += live.send([step.feed for step in turn], protocol, [step.mark for step in turn])
+            answers += loaded.send([step.feed for step in turn], protocol, [step.mark for step in turn])
     finally:
         for request, mark in (step for step in latest.values() if not step.mark.end):
             with suppress(RequestFailed):  # An open sequence would keep its slot.
-                live.send([request], protocol, [Mark(mark.id, start=False, end=True)])
+                loaded.send([request], protocol, [Mark(mark.id, start=False, end=True)])
     return answers

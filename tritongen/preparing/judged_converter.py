@@ -37,7 +37,7 @@ from tritongen.records.interface import Values
 from tritongen.repository.contents import labels_by_output
 
 _GENERATED = 32
-_JUDGED = 1024
+JUDGED_SAMPLES = 1024
 """The most samples that a conversion is judged on. Validation later uses all of them."""
 _FIRST_SAMPLES = 64
 _SEARCH_BYTES = 128 << 20
@@ -114,7 +114,7 @@ class JudgedConverter:
         digests = [samples.digest for samples in (request.calibration, data) if samples]
         return digest_of([request.source.digest, digests, repr(request.interface.sequencing)]) if digests else None
 
-    def cases(self, part: slice = slice(_JUDGED)) -> Iterator[tuple[Labelled, Feed]]:
+    def cases(self, part: slice = slice(JUDGED_SAMPLES)) -> Iterator[tuple[Labelled, Feed]]:
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
         # The batches are those of validation, which so finds their answers stored.
         batches = batched(samples, self.request.interface.usual_rows)
@@ -189,7 +189,7 @@ class JudgedConverter:
     def repair(self, evaluate: Evaluate, arch: str | None = None) -> Repair:
         """Search on one half of the samples, and confirm on the other. `arch` is that of the plans, if any."""
         where = f"on {arch} plans" if arch else "in ONNX Runtime"
-        searched, unseen = (_held(self.cases(slice(first, _JUDGED, 2))) for first in (0, 1))
+        searched, unseen = (_held(self.cases(slice(first, JUDGED_SAMPLES, 2))) for first in (0, 1))
         if not unseen:
             return Repair("There are too few samples to search for a repair.", "Give more with --data")
         with progress.step(f"Searching {where} for nodes of {self.name} to keep in higher precision"):

@@ -34,28 +34,28 @@ class Recordings:
     """Those that the run was asked for."""
     _replayed: set[tuple[str, int]] = field(default_factory=set)
 
-    def replay(self, live: LoadedModel, journal: Journal) -> Validation | None:
+    def replay(self, loaded: LoadedModel, journal: Journal) -> Validation | None:
         """Return None if the recording does not have this version."""
-        is_default = live.version >= max(live.subject.stored.served_versions, default=0)
-        recorded = recorded_version(self.against, live, is_default=is_default) if self.against else None
+        is_default = loaded.version >= max(loaded.subject.stored.served_versions, default=0)
+        recorded = recorded_version(self.against, loaded, is_default=is_default) if self.against else None
         if not (self.against and recorded):
             return None
         self._replayed.add((recorded.name, recorded.version))
-        journal.findings += check_interface(self.against, recorded, live)
-        return Replayer(live, self.against, recorded).run()
+        journal.findings += check_interface(self.against, recorded, loaded)
+        return Replayer(loaded, self.against, recorded).run()
 
-    def replay_parts(self, live: LoadedModel, journal: Journal) -> None:
+    def replay_parts(self, loaded: LoadedModel, journal: Journal) -> None:
         """Replay its steps and callees that get no turn of their own, since a change may have begun in one."""
-        subject, alone = live.subject, {model.name for model in judged_alone(self.models)}
+        subject, alone = loaded.subject, {model.name for model in judged_alone(self.models)}
         ensembles = [subject.stored, *subject.stored.steps]
         steps = [step for ensemble in ensembles for step in ensemble.config.ensemble_scheduling.step]
         parts = [subject.step(step.model_name, step.model_version) for step in steps]
-        parts += [ModelUnderTest(callee.as_served(), Settings()) for callee in live.callees()]
+        parts += [ModelUnderTest(callee.as_served(), Settings()) for callee in loaded.callees()]
         for part in (part for part in parts if self.against and part and part.name not in alone):
             if part and (part.name, part.stored.version) not in self._replayed:
                 # How a step is wired inside its ensemble may change, and then only the ensemble can be compared.
                 with suppress(BadInput):
-                    validation = self.replay(attach(live.endpoint, part, live.connections, None), journal)
+                    validation = self.replay(attach(loaded.endpoint, part, loaded.connections, None), journal)
                     journal.validations += [validation] if validation else []
 
     def note_recording(self, folder: Path, journal: Journal) -> None:

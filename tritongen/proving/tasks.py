@@ -29,60 +29,60 @@ from tritongen.validation.verdict import replay_failure, validate_model
 def validate(
     endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings | None = None
 ) -> None:
-    with bring_up(endpoint, subject) as live:
-        _validate_versions(live, journal, recordings or Recordings())
+    with bring_up(endpoint, subject) as loaded:
+        _validate_versions(loaded, journal, recordings or Recordings())
 
 
 def measure(endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
-    with bring_up(endpoint, subject) as live:
-        _measure(live, journal)
+    with bring_up(endpoint, subject) as loaded:
+        _measure(loaded, journal)
 
 
 def validate_and_measure(
     endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings | None = None
 ) -> None:
-    with bring_up(endpoint, subject) as live:
-        if _validate_versions(live, journal, recordings or Recordings()):  # The speed of wrong answers is of no use.
+    with bring_up(endpoint, subject) as loaded:
+        if _validate_versions(loaded, journal, recordings or Recordings()):  # The speed of wrong answers is of no use.
             journal.save_progress()
-            _measure(live, journal)
+            _measure(loaded, journal)
 
 
 def compare_with_recording(
     endpoint: Endpoint, subject: ModelUnderTest, journal: Journal, recordings: Recordings
 ) -> None:
-    with bring_up(endpoint, subject) as live:
-        for version in _ready_versions(live, journal, needs_folder=False):
+    with bring_up(endpoint, subject) as loaded:
+        for version in _ready_versions(loaded, journal, needs_folder=False):
             reason = "the recording does not have this model and version"
             journal.validations.append(
                 recordings.replay(version, journal)
                 or Validation(**dict(version.evidence), status="not run", detail=reason)
             )
             recordings.replay_parts(version, journal)
-        _note_other_plans(live, journal)
+        _note_other_plans(loaded, journal)
 
 
 def replay(path: Path, endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
     version = read_failure(path)[0].version
-    with bring_up(endpoint, subject) as live:
+    with bring_up(endpoint, subject) as loaded:
         if version is not None and version != subject.stored.version:
-            live = attach(endpoint, subject.at(version), live.connections, None)
-        validation, findings = replay_failure(live, path)
+            loaded = attach(endpoint, subject.at(version), loaded.connections, None)
+        validation, findings = replay_failure(loaded, path)
     journal.validations.append(validation)
     journal.findings += findings
 
 
-def _measure(live: LoadedModel, journal: Journal) -> None:
-    measurements, findings = bench_model(live)
+def _measure(loaded: LoadedModel, journal: Journal) -> None:
+    measurements, findings = bench_model(loaded)
     journal.measurements += measurements
     journal.findings += findings
-    bench = live.subject.settings.bench
-    if gate := speed_gate(live.subject.name, measurements, bench):
+    bench = loaded.subject.settings.bench
+    if gate := speed_gate(loaded.subject.name, measurements, bench):
         journal.add_gate(measurements[0], SPEED, gate, least=bench.min_throughput, most=bench.max_p99_ms)
-    if _wants_capacity(live.subject) and all(measured.status != "failed" for measured in measurements):
+    if _wants_capacity(loaded.subject) and all(measured.status != "failed" for measured in measurements):
         from tritongen.benchmarking.capacity import find_capacity
 
         journal.save_progress()
-        capacity, findings = find_capacity(live, measurements)
+        capacity, findings = find_capacity(loaded, measurements)
         journal.capacity += [capacity] if capacity else []
         journal.findings += findings
 
@@ -95,10 +95,10 @@ def _wants_capacity(subject: ModelUnderTest) -> bool:
     return subject.settings.bench.capacity is not False and not (given.concurrency or given.bench.rates)
 
 
-def _validate_versions(live: LoadedModel, journal: Journal, recordings: Recordings) -> bool:
+def _validate_versions(loaded: LoadedModel, journal: Journal, recordings: Recordings) -> bool:
     """Return whether none of them failed."""
     statuses = []
-    for version in _ready_versions(live, journal):
+    for version in _ready_versions(loaded, journal):
         if recordings.recorder:
             recordings.recorder.record(version)
         replayed = None
@@ -121,45 +121,45 @@ def _validate_versions(live: LoadedModel, journal: Journal, recordings: Recordin
         ):
             keep_generated_answers(version, journal.folder, validation.model_digest)
         statuses.append(validation.status)
-    _note_other_plans(live, journal)
+    _note_other_plans(loaded, journal)
     return "failed" not in statuses
 
 
-def _validated(live: LoadedModel, *, may_lack_source: bool) -> tuple[Validation, list[Finding]]:
+def _validated(loaded: LoadedModel, *, may_lack_source: bool) -> tuple[Validation, list[Finding]]:
     try:
-        _ = live.subject.source
+        _ = loaded.subject.source
     except BadInput as error:
         if not may_lack_source:
             raise
         detail = error.finding.message
-        validation = Validation(**dict(live.evidence), status="inconclusive", detail=detail, has_reference=False)
+        validation = Validation(**dict(loaded.evidence), status="inconclusive", detail=detail, has_reference=False)
         return validation, [replace(error.finding, severity="warning")]
-    validation, findings = validate_model(live)
-    validation, doubts = with_batching_check(live, validation)
-    validation, faults = with_source_faults(live, validation)
+    validation, findings = validate_model(loaded)
+    validation, doubts = with_batching_check(loaded, validation)
+    validation, faults = with_source_faults(loaded, validation)
     return validation, [*findings, *doubts, *faults]
 
 
-def _note_other_plans(live: LoadedModel, journal: Journal) -> None:
-    if live.evidence.arch:
-        journal.validations += not_run(live.subject, live.evidence.arch, "this machine has no such GPU")
+def _note_other_plans(loaded: LoadedModel, journal: Journal) -> None:
+    if loaded.evidence.arch:
+        journal.validations += not_run(loaded.subject, loaded.evidence.arch, "this machine has no such GPU")
 
 
-def _ready_versions(live: LoadedModel, journal: Journal, *, needs_folder: bool = True) -> Iterator[LoadedModel]:
+def _ready_versions(loaded: LoadedModel, journal: Journal, *, needs_folder: bool = True) -> Iterator[LoadedModel]:
     """Starting with the one that was built. One that there is nothing to compare with is noted as inconclusive."""
-    subject, ready = live.subject, []
+    subject, ready = loaded.subject, []
     with suppress(RequestFailed):
-        ready = sorted(live.client.ready_versions(subject.name), reverse=True)
+        ready = sorted(loaded.client.ready_versions(subject.name), reverse=True)
     own = int(subject.version or max(ready, default=subject.stored.version))
     if ready in ([], [own]):
-        yield replace(live, evidence=live.evidence.updated(version=own))
+        yield replace(loaded, evidence=loaded.evidence.updated(version=own))
         return
     for version in dict.fromkeys([own, *ready]):
         other = subject.at(version)
         has_files = subject.stored.record or subject.reference_location or other.stored.version_folder.is_dir()
         if has_files or not needs_folder:
-            yield attach(live.endpoint, other, live.connections, live.evidence.load_seconds)
+            yield attach(loaded.endpoint, other, loaded.connections, loaded.evidence.load_seconds)
         else:
             reason = f"the server has version {version}, and the repository does not"
-            evidence = dict(live.evidence) | {"version": version}
+            evidence = dict(loaded.evidence) | {"version": version}
             journal.validations.append(Validation(**evidence, status="inconclusive", detail=reason))

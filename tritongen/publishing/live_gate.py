@@ -46,7 +46,7 @@ from tritongen.spec.schema import Settings
 
 _BRIEF_SECONDS = 0.6
 """The `max_seconds` of a race that nobody set a limit for. It then ends within about three times that."""
-_BEYOND_NOISE = 0.8
+SPEEDUP_BEYOND_NOISE = 0.8
 """On a shared machine, two servers with the same model can differ by more than 5% for the whole of a brief race."""
 
 
@@ -107,7 +107,8 @@ class LiveGate:
                 ours, theirs = self._serve_both(subjects[0], pair.live_version, server, stack)
                 found.interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
                 sides = [
-                    replace(ours, subject=samples, traffic=RequestInputs(samples, ours.wire)) for samples in subjects
+                    replace(ours, subject=samples, request_inputs=RequestInputs(samples, ours.wire))
+                    for samples in subjects
                 ]
                 found.answers, found.classes = self._answers(sides, theirs, live)
                 if pair.is_default:
@@ -195,7 +196,7 @@ class LiveGate:
         candidate = stack.enter_context(bring_up(ours, subject, unload=False))
         settings = subject.settings.updated(data=None, targets=None, output_kinds={})
         loaded = stack.enter_context(bring_up(theirs, ModelUnderTest(stored, settings), unload=False))
-        return candidate, replace(loaded, traffic=candidate.traffic)
+        return candidate, replace(loaded, request_inputs=candidate.request_inputs)
 
     def _with_members(self, model: StoredModel) -> dict[str, StoredRelease]:
         """Return what is live of the model and its steps. For a model that calls others, of every model."""
@@ -220,7 +221,9 @@ class LiveGate:
         differences = [paired_accuracy(metric, result, self.limits, least) for metric, result in tasks]
         labelled = {name for metric, _ in tasks for name in _outputs_scored_by(metric, names)}
         for ours, (judge, _) in zip(sides, judged, strict=True):
-            samples = f"{judge.samples} samples" if ours.traffic.dataset else f"{judge.samples} generated samples"
+            samples = (
+                f"{judge.samples} samples" if ours.request_inputs.dataset else f"{judge.samples} generated samples"
+            )
             differences += decisions_changed(judge.scores(), judge.estimates(), labelled, self.limits, samples)
         return differences, classes_that_lost([result for _, result in tasks])
 
@@ -228,7 +231,7 @@ class LiveGate:
         self, ours: LoadedModel, theirs: LoadedModel, names: list[str]
     ) -> tuple[Judge, list[tuple[Metric, MetricResult]]]:
         """Return the judge of their answers, and the task metrics."""
-        subject, dataset = ours.subject, ours.traffic.dataset
+        subject, dataset = ours.subject, ours.request_inputs.dataset
         # A stated tolerance is about the source model, and would take the place of some estimates.
         judge = Judge(replace(ours.outputs, names=names), replace(ours.limits, tolerance=Tolerance()))
         tally = Tally.of(
@@ -239,11 +242,11 @@ class LiveGate:
             fails_near_chance=False,
         )
         rows, total = (
-            min(ours.traffic.usual_rows, theirs.wire.max_batch_size or 1),
-            ours.traffic.count(GENERATED_SAMPLES),
+            min(ours.request_inputs.usual_rows, theirs.wire.max_batch_size or 1),
+            ours.request_inputs.count(GENERATED_SAMPLES),
         )
         with progress.step(f"Comparing {subject.name} with the live model", "samples") as update:
-            batches = ours.traffic.batches(rows, GENERATED_SAMPLES)
+            batches = ours.request_inputs.batches(rows, GENERATED_SAMPLES)
             for (feed, labels), mark in marked(batches, dataset if ours.open_sequences else None):
                 expected = theirs.infer(feed, mark=mark)
                 found = ours.infer(feed, mark=mark)
@@ -265,7 +268,7 @@ class LiveGate:
         is_asked = self.limits.min_speedup != Thresholds.min_speedup or any(
             (bench.min_throughput, bench.max_p99_ms, bench.baseline, recorded and recorded.status == "failed")
         )
-        least = self.limits.min_speedup if is_asked else _BEYOND_NOISE
+        least = self.limits.min_speedup if is_asked else SPEEDUP_BEYOND_NOISE
         load = Bench(shared_memory="none") if is_asked else Bench(shared_memory="none", max_seconds=_BRIEF_SECONDS)
         subject = replace(subject, given_settings=subject.given_settings.updated(bench=load))
         try:

@@ -15,7 +15,7 @@ from tritongen.records.results import MetricResult, OutputScore, ServedModel
 from tritongen.verdict.rule import at_most, samples_to_settle, worst
 
 ClassNames = Mapping[str, Sequence[str]]
-_CLASSES_SHOWN, _ENOUGH_SAMPLES = 10, 100
+_CLASSES_SHOWN, ENOUGH_SAMPLES = 10, 100
 _MOST_RENAMED = 0.5
 """A few names may be corrected. If more than this share are gone, the label file is probably another model's."""
 
@@ -111,7 +111,7 @@ def paired_accuracy(
         detail += f" About {needed:,} samples would settle it."
     if status != "passed" and (lost := classes_that_lost([result])[:3]):
         detail += f" Recall fell most for {', '.join(f'{c.name} ({c.live:.2f} to {c.candidate:.2f})' for c in lost)}."
-    elif status == "passed" and result.samples < min(live_samples, _ENOUGH_SAMPLES):
+    elif status == "passed" and result.samples < min(live_samples, ENOUGH_SAMPLES):
         status, detail = "inconclusive", f"{detail} The live model was scored on {live_samples}."
     return LiveDifference(aspect="accuracy", status=status, detail=detail)
 

@@ -17,32 +17,32 @@ from tritongen.records.base import Status
 from tritongen.records.recording import RecordedModel
 
 
-def generated_answers(live: LoadedModel) -> bytes | None:
+def generated_answers(loaded: LoadedModel) -> bytes | None:
     """Return the archive of one version. None if no inputs can be generated that the model takes."""
     with scratch_folder() as folder, suppress(BadInput):
         writer = RecordingWriter(folder)
-        Recorder(writer).record_generated(live)
+        Recorder(writer).record_generated(loaded)
         if writer.models:
-            return packed({live.version: writer.close()}, {})
+            return packed({loaded.version: writer.close()}, {})
     return None
 
 
-def keep_generated_answers(live: LoadedModel, results: Path, model_digest: str) -> None:
+def keep_generated_answers(loaded: LoadedModel, results: Path, model_digest: str) -> None:
     """A results folder that cannot be written is reported when the record is saved."""
-    if content := generated_answers(live):
+    if content := generated_answers(loaded):
         path = results / answers_file(model_digest)
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             write_file(path, content)
 
 
-def judge_answers(live: LoadedModel, recording: OpenRecording, recorded: RecordedModel) -> tuple[Status, str]:
+def judge_answers(loaded: LoadedModel, recording: OpenRecording, recorded: RecordedModel) -> tuple[Status, str]:
     """Ask only whether the server computes this model. What the model's precision costs was judged by validation."""
     is_noisy = recorded.differs_from_itself
-    judge = ReplayJudge(live, recorded, Yardstick(live, recorded.arithmetic, is_noisy=is_noisy))
+    judge = ReplayJudge(loaded, recorded, Yardstick(loaded, recorded.arithmetic, is_noisy=is_noisy))
     for conversation in recording.conversations(recorded):
         requests = [exchange.request for exchange in conversation]
-        judge.add(conversation, answers_to(live, requests), answers_to(live, requests) if is_noisy else ())
+        judge.add(conversation, answers_to(loaded, requests), answers_to(loaded, requests) if is_noisy else ())
     scores, random = tuple(judge.scores()), judge.random_outputs()
     if not (worst := worst_score(scores)).passed:
         return "failed", f"its answers are not those that were recorded: {describe(worst).rstrip('.')}"

@@ -21,9 +21,9 @@ from tritongen.records.results import MetricResult, OutputScore
 
 
 class ReplayJudge:
-    def __init__(self, live: LoadedModel, recorded: RecordedModel, yardstick: Yardstick) -> None:
-        self._live, self._yardstick = live, yardstick
-        self._outputs = _outputs(live, recorded)
+    def __init__(self, loaded: LoadedModel, recorded: RecordedModel, yardstick: Yardstick) -> None:
+        self._loaded, self._yardstick = loaded, yardstick
+        self._outputs = _outputs(loaded, recorded)
         self._new = Judge(self._outputs, yardstick.limits)
         self._own = Judge(self._outputs, replace(yardstick.limits, is_simulation=True))
         """Judges the model's second answers against its first, by the budget alone."""
@@ -41,7 +41,7 @@ class ReplayJudge:
         simulations = self._yardstick.simulations([exchange.request for exchange in conversation], old)
         for index, exchange in enumerate(conversation):
             expected, simulate = old[index], simulations[index]
-            new = self._live.wire.reply(self._reply(found[index]), expected)
+            new = self._loaded.wire.reply(self._reply(found[index]), expected)
             self.is_identical &= is_identical(new, expected)
             self._note_responses(exchange, found[index])
             if again:
@@ -84,14 +84,14 @@ class ReplayJudge:
 
     def _note_responses(self, exchange: Exchange, found: Responses) -> None:
         """A decoupled model's values are judged end to end, which would not show how they are divided."""
-        if self._live.wire.is_decoupled and not self._other_responses:
+        if self._loaded.wire.is_decoupled and not self._other_responses:
             if len(found) != len(exchange.responses):
                 self._other_responses = f"it comes in {len(found)} responses, and came in {len(exchange.responses)}"
             elif list(map(_sizes, found)) != list(map(_sizes, exchange.responses)):
                 self._other_responses = "it is divided between the responses in another way"
 
     def _reply(self, responses: Responses) -> Feed:
-        reply = self._live.wire.joined(responses) if responses or self._live.wire.is_decoupled else {}
+        reply = self._loaded.wire.joined(responses) if responses or self._loaded.wire.is_decoupled else {}
         return {name: _widened(reply[name]) for name in self._outputs.names if name in reply}
 
 
@@ -104,11 +104,11 @@ def _sizes(response: Feed) -> dict[str, int]:
     return {name: array.size for name, array in response.items()}
 
 
-def _outputs(live: LoadedModel, recorded: RecordedModel) -> Outputs:
-    subject, carried = live.subject, tuple[str, ...]()
+def _outputs(loaded: LoadedModel, recorded: RecordedModel) -> Outputs:
+    subject, carried = loaded.subject, tuple[str, ...]()
     with suppress(BadInput):
         carried = tuple(subject.interface.carried_outputs) if subject.interface else ()
-    names, by_row = [tensor.name for tensor in live.wire.interface.outputs], live.wire.max_batch_size > 0
+    names, by_row = [tensor.name for tensor in loaded.wire.interface.outputs], loaded.wire.max_batch_size > 0
     is_generated = recorded.sample_origin == "generated"
     outputs = outputs_for(
         names, by_row, subject.settings, subject.class_names, is_generated=is_generated, carried=carried

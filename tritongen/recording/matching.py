@@ -9,24 +9,24 @@ from tritongen.records.recording import RecordedModel
 from tritongen.records.results import ServedModel
 
 
-def recorded_version(recording: OpenRecording, live: LoadedModel, *, is_default: bool) -> RecordedModel | None:
+def recorded_version(recording: OpenRecording, loaded: LoadedModel, *, is_default: bool) -> RecordedModel | None:
     """The version that clients get by default stands in for the one that they got, whatever its number."""
-    versions = recording.versions_of(live.subject.name)
-    if is_default and versions and live.version > max(versions):
+    versions = recording.versions_of(loaded.subject.name)
+    if is_default and versions and loaded.version > max(versions):
         return versions[max(versions)]
-    return versions.get(live.version)
+    return versions.get(loaded.version)
 
 
-def check_interface(recording: OpenRecording, recorded: RecordedModel, live: LoadedModel) -> list[Finding]:
+def check_interface(recording: OpenRecording, recorded: RecordedModel, loaded: LoadedModel) -> list[Finding]:
     """Raise unless the requests can be carried over. Return a warning if that changes their types."""
-    old, new, title = recorded.interface, live.wire.interface, live.subject.title
+    old, new, title = recorded.interface, loaded.wire.interface, loaded.subject.title
     if recording.index.is_traced:
         # A trace shows single requests, with the states and controls that Triton adds, and not what the model allows.
         inputs = {tensor.name for tensor in new.inputs}
         old = old.updated(inputs=tuple(tensor for tensor in old.inputs if tensor.name in inputs))
         old, new = _with_tensors(old, shape=()), _with_tensors(new, shape=())
     faults = list(broken_interface(old, new)) if any(broken_interface(_as_int64(old), _as_int64(new))) else []
-    if recorded.takes_sequences != bool(live.open_sequences):
+    if recorded.takes_sequences != bool(loaded.open_sequences):
         faults.append("it took sequences" if recorded.takes_sequences else "it took no sequences")
     if faults:
         message = f"Its recording is of another interface: {'; '.join(faults)}."

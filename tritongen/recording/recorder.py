@@ -34,9 +34,9 @@ class _Requests(NamedTuple):
     is_sample: bool
 
 
-def answers_to(live: LoadedModel, requests: Sequence[Feed]) -> list[Responses]:
+def answers_to(loaded: LoadedModel, requests: Sequence[Feed]) -> list[Responses]:
     """Send the requests of one conversation."""
-    return list(send_in_rounds(live, one_sequence(requests, new_sequence_id())))
+    return list(send_in_rounds(loaded, one_sequence(requests, new_sequence_id())))
 
 
 class Recorder:
@@ -48,76 +48,79 @@ class Recorder:
     def recorded(self) -> list[RecordedModel]:
         return list(self._writer.models.values())
 
-    def record(self, live: LoadedModel) -> None:
+    def record(self, loaded: LoadedModel) -> None:
         """Record one version. An ensemble's steps are recorded too, on the tensors that it passes them."""
-        self._writer.server, self._steps = live.endpoint.info, {}
-        origin = "real" if live.traffic.dataset else "generated"
-        samples, total = 0, live.traffic.count(GENERATED_SAMPLES)
-        with progress.step(f"Recording {live.subject.title}", "samples") as update:
-            for requests in _requests_of(live):
-                is_answered = self._add(live, requests, origin)
+        self._writer.server, self._steps = loaded.endpoint.info, {}
+        origin = "real" if loaded.request_inputs.dataset else "generated"
+        samples, total = 0, loaded.request_inputs.count(GENERATED_SAMPLES)
+        with progress.step(f"Recording {loaded.subject.title}", "samples") as update:
+            for requests in _requests_of(loaded):
+                is_answered = self._add(loaded, requests, origin)
                 if is_answered and (samples < _SAMPLES_FOR_STEPS or not requests.is_sample):
-                    self._add_steps(live, requests, origin)
+                    self._add_steps(loaded, requests, origin)
                 if requests.is_sample:
-                    samples += sum(rows_of(live, feed) for feed in requests.feeds)
+                    samples += sum(rows_of(loaded, feed) for feed in requests.feeds)
                     update(samples, total)
-        self._writer.amend(live.subject.name, live.version, sample_origin=origin)
-        if live.subject.stored.makes_calls:  # By now it is known which models it calls, and in which precision.
-            self._writer.amend(live.subject.name, live.version, arithmetic=live.arithmetic_so_far())
+        self._writer.amend(loaded.subject.name, loaded.version, sample_origin=origin)
+        if loaded.subject.stored.makes_calls:  # By now it is known which models it calls, and in which precision.
+            self._writer.amend(loaded.subject.name, loaded.version, arithmetic=loaded.arithmetic_so_far())
         for step in list(self._steps.values()):
             if step.subject.stored.traits.serves == "code" and step.subject.data:
                 self.record(step)
 
-    def record_generated(self, live: LoadedModel) -> None:
+    def record_generated(self, loaded: LoadedModel) -> None:
         """Record a few single rows, which are generated even if the model has samples. Its steps are not recorded."""
-        self._writer.server = live.endpoint.info
-        feeds = [live.wire.request(feed) for feed in live.traffic.generated().in_order(0, REPEATED_REQUESTS, "opt")]
-        self._add_few(live, feeds)
+        self._writer.server = loaded.endpoint.info
+        feeds = [
+            loaded.wire.request(feed)
+            for feed in loaded.request_inputs.generated().in_order(0, REPEATED_REQUESTS, "opt")
+        ]
+        self._add_few(loaded, feeds)
         if not self._writer.models and any(array.dtype == object for array in feeds[0].values()):
             # A config does not say whether its strings are texts or image files, and this model refuses texts.
-            self._add_few(live, [with_image_files(feed, seed) for seed, feed in enumerate(feeds)])
-        if live.subject.stored.makes_calls:
-            self._writer.amend(live.subject.name, live.version, arithmetic=live.arithmetic_so_far())
+            self._add_few(loaded, [with_image_files(feed, seed) for seed, feed in enumerate(feeds)])
+        if loaded.subject.stored.makes_calls:
+            self._writer.amend(loaded.subject.name, loaded.version, arithmetic=loaded.arithmetic_so_far())
 
-    def _add_few(self, live: LoadedModel, feeds: Sequence[Feed]) -> None:
+    def _add_few(self, loaded: LoadedModel, feeds: Sequence[Feed]) -> None:
         size = 0
-        for count, part in enumerate([feeds] if live.open_sequences else [[feed] for feed in feeds], 1):
-            for exchange in self._add(live, _Requests(part, is_sample=True), "generated") or ():
+        for count, part in enumerate([feeds] if loaded.open_sequences else [[feed] for feed in feeds], 1):
+            for exchange in self._add(loaded, _Requests(part, is_sample=True), "generated") or ():
                 size += sum(array.nbytes for feed in (exchange.request, *exchange.responses) for array in feed.values())
             if count > 1 and size > _ENOUGH_BYTES:  # It takes two answers to show that they depend on the request.
                 break
 
-    def note_failure(self, live: LoadedModel) -> None:
-        self._writer.amend(live.subject.name, live.version, has_failed=True)
+    def note_failure(self, loaded: LoadedModel) -> None:
+        self._writer.amend(loaded.subject.name, loaded.version, has_failed=True)
 
-    def _add(self, live: LoadedModel, requests: _Requests, origin: str) -> Conversation | None:
+    def _add(self, loaded: LoadedModel, requests: _Requests, origin: str) -> Conversation | None:
         """Return None if the server refuses a request. Validation judges that; here there is no answer to keep."""
-        known = self._writer.models.get((live.subject.name, live.version))
+        known = self._writer.models.get((loaded.subject.name, loaded.version))
         is_repeated = known is None or known.requests < REPEATED_REQUESTS or known.differs_from_itself
         try:
-            first = answers_to(live, requests.feeds)
-            second = answers_to(live, requests.feeds) if is_repeated else [None] * len(first)
+            first = answers_to(loaded, requests.feeds)
+            second = answers_to(loaded, requests.feeds) if is_repeated else [None] * len(first)
         except RequestFailed:
             return None
         parts = zip(requests.feeds, first, second, strict=True)
         conversation = [Exchange(feed, one, other, requests.is_sample) for feed, one, other in parts]
-        self._writer.add(known or _described(live, origin), conversation)
+        self._writer.add(known or _described(loaded, origin), conversation)
         return conversation
 
     def _add_steps(self, ensemble: LoadedModel, requests: _Requests, origin: str) -> None:
         tensors, waiting = [dict(feed) for feed in requests.feeds], list(ensemble.wire.config.ensemble_scheduling.step)
         while ready := [step for step in waiting if all(own.keys() >= set(step.input_map.values()) for own in tensors)]:
             step = waiting.pop(waiting.index(ready[0]))
-            live = self._step(ensemble, step.model_name, step.model_version)
-            if live is None:
+            loaded = self._step(ensemble, step.model_name, step.model_version)
+            if loaded is None:
                 continue
             feeds = [{name: own[shared] for name, shared in step.input_map.items()} for own in tensors]
             # Any other step has samples of its own, by which its loss is estimated.
-            is_sample = requests.is_sample and live.subject.stored.traits.serves == "code" and not live.subject.data
+            is_sample = requests.is_sample and loaded.subject.stored.traits.serves == "code" and not loaded.subject.data
             exchanges: list[Exchange] = []
-            for part in [feeds] if live.open_sequences else [[feed] for feed in feeds]:
-                exchanges += self._add(live, _Requests(part, is_sample), origin) or ()
-                self._add_steps(live, _Requests(part, requests.is_sample), origin)
+            for part in [feeds] if loaded.open_sequences else [[feed] for feed in feeds]:
+                exchanges += self._add(loaded, _Requests(part, is_sample), origin) or ()
+                self._add_steps(loaded, _Requests(part, requests.is_sample), origin)
             for own, exchange in zip(tensors, exchanges, strict=False) if len(exchanges) == len(tensors) else ():
                 outputs = exchange.responses[0] if exchange.responses else {}
                 own |= {shared: outputs[name] for name, shared in step.output_map.items() if name in outputs}
@@ -128,50 +131,50 @@ class Recorder:
         return self._steps.get((name, version))
 
 
-def rows_of(live: LoadedModel, request: Feed) -> int:
-    return len(next(iter(request.values()))) if live.wire.max_batch_size and request else 1
+def rows_of(loaded: LoadedModel, request: Feed) -> int:
+    return len(next(iter(request.values()))) if loaded.wire.max_batch_size and request else 1
 
 
-def _described(live: LoadedModel, origin: str) -> RecordedModel:
+def _described(loaded: LoadedModel, origin: str) -> RecordedModel:
     return RecordedModel.model_validate(
         {
-            "name": live.subject.name,
-            "version": live.version,
+            "name": loaded.subject.name,
+            "version": loaded.version,
             "file": "unwritten",
             "digest": UNKNOWN_DIGEST,
-            "interface": live.wire.interface,
-            "arithmetic": live.arithmetic,
+            "interface": loaded.wire.interface,
+            "arithmetic": loaded.arithmetic,
             "requests": 0,
             "sample_origin": origin,
-            "takes_sequences": bool(live.open_sequences),
+            "takes_sequences": bool(loaded.open_sequences),
         }
     )
 
 
-def _requests_of(live: LoadedModel) -> Iterator[_Requests]:
-    traffic = live.traffic
-    if live.open_sequences:
-        steps = marked(traffic.batches(1, GENERATED_SAMPLES), traffic.dataset)
+def _requests_of(loaded: LoadedModel) -> Iterator[_Requests]:
+    request_inputs = loaded.request_inputs
+    if loaded.open_sequences:
+        steps = marked(request_inputs.batches(1, GENERATED_SAMPLES), request_inputs.dataset)
         for _, sequence in groupby(steps, lambda step: step[1].id):
-            while feeds := [live.wire.request(sample.feed) for sample, _ in islice(sequence, _LONGEST_SEQUENCE)]:
+            while feeds := [loaded.wire.request(sample.feed) for sample, _ in islice(sequence, _LONGEST_SEQUENCE)]:
                 yield _Requests(feeds, is_sample=True)
         return
-    for feed, _ in traffic.batches(traffic.usual_rows, GENERATED_SAMPLES):
-        yield _Requests([live.wire.request(feed)], is_sample=True)
-    for feed in _other_sizes(live):
-        yield _Requests([live.wire.request(feed)], is_sample=False)
+    for feed, _ in request_inputs.batches(request_inputs.usual_rows, GENERATED_SAMPLES):
+        yield _Requests([loaded.wire.request(feed)], is_sample=True)
+    for feed in _other_sizes(loaded):
+        yield _Requests([loaded.wire.request(feed)], is_sample=False)
 
 
-def _other_sizes(live: LoadedModel) -> Iterator[Feed]:
-    traffic = live.traffic
-    yield from (traffic.single(30 + seed) for seed in range(CONCURRENT_REQUESTS))
-    for profile in range(len(traffic.profiles)):
-        axes, most_rows = dynamic_axes(traffic, profile), traffic.most_rows(profile)
+def _other_sizes(loaded: LoadedModel) -> Iterator[Feed]:
+    request_inputs = loaded.request_inputs
+    yield from (request_inputs.single(30 + seed) for seed in range(CONCURRENT_REQUESTS))
+    for profile in range(len(request_inputs.profiles)):
+        axes, most_rows = dynamic_axes(request_inputs, profile), request_inputs.most_rows(profile)
         for rows in {1, most_rows}:
-            yield from (traffic.at_end(rows, end, profile, 17) for end in ("min", "max"))
-        usual = traffic.shapes(min(2, most_rows), "opt", profile)
+            yield from (request_inputs.at_end(rows, end, profile, 17) for end in ("min", "max"))
+        usual = request_inputs.shapes(min(2, most_rows), "opt", profile)
         for axis in axes:
             for size in axis.sizes:
                 # The last candidate is the one that a model with sizes that depend on each other is likeliest to take.
                 *_, (near, shapes) = candidates(axis, size, axes, usual)
-                yield traffic.at(shapes, 40 + near)
+                yield request_inputs.at(shapes, 40 + near)

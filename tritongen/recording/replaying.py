@@ -33,14 +33,14 @@ _STREAMS, _STEPS = 4, 100
 class Replayer:
     """Replays one version of one model."""
 
-    def __init__(self, live: LoadedModel, recording: OpenRecording, recorded: RecordedModel) -> None:
-        self._live, self._recording, self._recorded = live, recording, recorded
+    def __init__(self, loaded: LoadedModel, recording: OpenRecording, recorded: RecordedModel) -> None:
+        self._loaded, self._recording, self._recorded = loaded, recording, recorded
         self._singles: list[Conversation] = []
         self._is_noisy = recorded.differs_from_itself
         self._sent = 0
 
     def run(self) -> Validation:
-        live = self._live
+        loaded = self._loaded
         try:
             self._yardstick = self._first_requests()
             judges = self._every_request()
@@ -53,27 +53,27 @@ class Replayer:
         replay = self._outcome(judges, checks)
         if replay.status != "failed":
             first = next(self._conversations())[0].request
-            others = [self._at_once(), check_outputs_alone(live, first), check_declared_outputs(live)]
+            others = [self._at_once(), check_outputs_alone(loaded, first), check_declared_outputs(loaded)]
             checks += filter(None, others)
         return self._validation(checks, replay)
 
     def _first_requests(self) -> Yardstick:
         """Show which models it calls, and so its precision. Against a trace, also whether it differs from itself."""
         is_traced = self._recording.index.is_traced
-        if is_traced or self._live.subject.stored.makes_calls:
+        if is_traced or self._loaded.subject.stored.makes_calls:
             for conversation in islice(self._conversations(), REPEATED_REQUESTS):
                 first, second = self._send(conversation), self._send(conversation)
                 self._is_noisy |= is_traced and not all(map(are_identical, first, second))
-        return Yardstick(self._live, self._recorded.arithmetic, is_noisy=self._is_noisy)
+        return Yardstick(self._loaded, self._recorded.arithmetic, is_noisy=self._is_noisy)
 
     def _every_request(self) -> dict[str, ReplayJudge]:
         """Return a judge for each check. The first has the samples, if the recording holds any."""
-        live, recorded = self._live, self._recorded
-        samples, others = (ReplayJudge(live, recorded, self._yardstick) for _ in range(2))
-        with progress.step(f"Replaying the recording of {live.subject.title}", "requests") as update:
+        loaded, recorded = self._loaded, self._recorded
+        samples, others = (ReplayJudge(loaded, recorded, self._yardstick) for _ in range(2))
+        with progress.step(f"Replaying the recording of {loaded.subject.title}", "requests") as update:
             for conversation in self._conversations():
                 self._add(samples if conversation[0].is_sample else others, conversation)
-                if rows_of(live, conversation[0].request) == 1 and len(self._singles) < self._most_singles:
+                if rows_of(loaded, conversation[0].request) == 1 and len(self._singles) < self._most_singles:
                     self._singles.append(conversation[:_STEPS])
                 self._sent += len(conversation)
                 update(self._sent, recorded.requests)
@@ -83,7 +83,7 @@ class Replayer:
 
     @property
     def _most_singles(self) -> int:
-        return 1 if self._live.open_sequences else CONCURRENT_REQUESTS
+        return 1 if self._loaded.open_sequences else CONCURRENT_REQUESTS
 
     def _add(self, judge: ReplayJudge, conversation: Conversation, found: Sequence[Responses] = ()) -> None:
         has_pair = self._recording.index.is_traced or conversation[0].repeated is not None
@@ -92,16 +92,16 @@ class Replayer:
 
     def _at_once(self) -> Check | None:
         """Send single rows together, which Triton can batch. Send a sequence as several streams, a step apart."""
-        live = self._live
+        loaded = self._loaded
         if not self._singles:
             return None
-        conversations = self._singles * min(_STREAMS, live.open_sequences or 1)
+        conversations = self._singles * min(_STREAMS, loaded.open_sequences or 1)
         streams = [one_sequence([one.request for one in own], new_sequence_id()) for own in conversations]
-        late = [[*[None] * index * bool(live.open_sequences), *stream] for index, stream in enumerate(streams)]
+        late = [[*[None] * index * bool(loaded.open_sequences), *stream] for index, stream in enumerate(streams)]
         steps = [step for step in chain.from_iterable(zip_longest(*late)) if step]
-        judge = ReplayJudge(live, self._recorded, self._yardstick)
+        judge = ReplayJudge(loaded, self._recorded, self._yardstick)
         try:
-            answers = list(zip(steps, send_in_rounds(live, steps), strict=True))
+            answers = list(zip(steps, send_in_rounds(loaded, steps), strict=True))
             for conversation, stream in zip(conversations, streams, strict=True):
                 self._add(judge, conversation, [found for step, found in answers if step.mark.id == stream[0].mark.id])
         except RequestFailed as error:
@@ -130,7 +130,7 @@ class Replayer:
         if unvaried and (len(unvaried) == len(scores) or self._recorded.sample_origin == "generated"):
             return "inconclusive", f"The recording of '{unvaried[0].output}' could not show a change: it never varies."
         recorded = {tensor.name for tensor in self._recorded.interface.outputs}
-        untraced = [tensor.name for tensor in self._live.wire.interface.outputs if tensor.name not in recorded]
+        untraced = [tensor.name for tensor in self._loaded.wire.interface.outputs if tensor.name not in recorded]
         if untraced and self._recording.index.is_traced:
             return "inconclusive", f"The traces hold no values of '{untraced[0]}'."
         if self._recorded.has_failed:
@@ -160,7 +160,7 @@ class Replayer:
         for source, exchange, found in sides:
             if source is None or score.output not in source:
                 return None
-            replies = (self._live.wire.joined(responses) for responses in (exchange.responses, found))
+            replies = (self._loaded.wire.joined(responses) for responses in (exchange.responses, found))
             distances += [_squared_distance(reply, source, score.output) for reply in replies]
         old, new = distances
         return "old" if 4 * old < new else "new" if 4 * new < old else "neither"
@@ -170,28 +170,28 @@ class Replayer:
         has_samples = any(conversation[0].is_sample for conversation in self._conversations())
         is_sample, sample = has_samples and check.name == RECORDED, worst_score(check.outputs).sample or 0
         for conversation in (own for own in self._conversations() if own[0].is_sample == is_sample):
-            sample -= sum(rows_of(self._live, exchange.request) for exchange in conversation)
+            sample -= sum(rows_of(self._loaded, exchange.request) for exchange in conversation)
             if sample < 0:
                 break
         return conversation
 
     def _validation(self, checks: Sequence[Check], replay: Replay) -> Validation:
-        live, recorded = self._live, self._recorded
-        known = {"samples_digest": recorded.digest, "sample_origin": recorded.sample_origin, "version": live.version}
+        loaded, recorded = self._loaded, self._recorded
+        known = {"samples_digest": recorded.digest, "sample_origin": recorded.sample_origin, "version": loaded.version}
         return Validation(
-            **dict(live.evidence) | known,
+            **dict(loaded.evidence) | known,
             status=worst(check.status for check in checks),
             checks=tuple(checks),
-            interface=live.wire.interface,
-            tolerance=live.subject.settings.tolerance,
-            calls=live.called(),
+            interface=loaded.wire.interface,
+            tolerance=loaded.subject.settings.tolerance,
+            calls=loaded.called(),
             has_reference=False,
             replay=replay,
         )
 
     def _conversations(self) -> Iterator[Conversation]:
         """With each request in the types, and for a trace also the shapes, in which this server takes it."""
-        wire = self._live.wire
+        wire = self._loaded.wire
         types = {tensor.name: numpy_type(tensor.datatype) for tensor in wire.interface.inputs}
 
         def carried_over(request: Feed) -> Feed:
@@ -203,7 +203,7 @@ class Replayer:
             yield [exchange._replace(request=carried_over(exchange.request)) for exchange in conversation]
 
     def _send(self, conversation: Conversation) -> list[Responses]:
-        return answers_to(self._live, [exchange.request for exchange in conversation])
+        return answers_to(self._loaded, [exchange.request for exchange in conversation])
 
 
 def _squared_distance(reply: Feed, source: Feed, output: str) -> float:

@@ -17,12 +17,12 @@ from tritongen.validation.oracle import Oracle
 
 
 class Yardstick:
-    def __init__(self, live: LoadedModel, recorded: Arithmetic, *, is_noisy: bool) -> None:
-        self._live = live
-        arithmetic = coarsest(live.arithmetic, recorded)
-        self.limits = limits_of(live.step_simulations, arithmetic, live.subject.settings)
+    def __init__(self, loaded: LoadedModel, recorded: Arithmetic, *, is_noisy: bool) -> None:
+        self._loaded = loaded
+        arithmetic = coarsest(loaded.arithmetic, recorded)
+        self.limits = limits_of(loaded.step_simulations, arithmetic, loaded.subject.settings)
         # The simulation is of the precision that it has now, which says nothing about a coarser one that it had.
-        self._simulates = not is_noisy and arithmetic in ("tf32", live.arithmetic)
+        self._simulates = not is_noisy and arithmetic in ("tf32", loaded.arithmetic)
         if is_noisy:
             least_error = max(self.limits.least_error, TRAITS[arithmetic].assumed_error)
             self.limits = replace(self.limits, precision=coarsest(arithmetic, "tf32"), least_error=least_error)
@@ -50,22 +50,22 @@ class Yardstick:
         return self._through_oracle(requests, is_simulated=False)
 
     def _through_oracle(self, requests: Sequence[Feed], is_simulated: bool) -> list[Feed | None]:
-        live, oracle = self._live, self._oracle
+        loaded, oracle = self._loaded, self._oracle
         if oracle:
-            reference = live.subject.reference
-            inputs = live.subject.sent_inputs(reference.inputs) if reference else None
-            feeds = [live.wire.for_source(one, inputs) if inputs else live.wire.inner(one) for one in requests]
+            reference = loaded.subject.reference
+            inputs = loaded.subject.sent_inputs(reference.inputs) if reference else None
+            feeds = [loaded.wire.for_source(one, inputs) if inputs else loaded.wire.inner(one) for one in requests]
             steps = one_sequence(feeds, new_sequence_id())
             ask = oracle.simulate if is_simulated else oracle.answer
             with suppress(BadInput, RequestFailed):
-                return [ask(feed, mark if live.open_sequences else None) for feed, mark in steps]
+                return [ask(feed, mark if loaded.open_sequences else None) for feed, mark in steps]
         return [None] * len(requests)
 
     @cached_property
     def _oracle(self) -> Oracle | None:
         """None unless a source model stands behind the model, or behind one of its steps."""
         with suppress(BadInput):
-            oracle = Oracle(self._live)
-            if self._live.subject.source or (oracle.pipeline and oracle.pipeline.has_sources):
+            oracle = Oracle(self._loaded)
+            if self._loaded.subject.source or (oracle.pipeline and oracle.pipeline.has_sources):
                 return oracle
         return None

@@ -16,8 +16,8 @@ from tritongen.spec.schema import Settings
 INITIAL_STATES = "initial_state"
 """The folder in which Triton looks for them."""
 
-_SEQUENCES_AT_ONCE = 256
-_IDLE_MICROSECONDS = 60_000_000
+SEQUENCES_AT_ONCE = 256
+IDLE_MICROSECONDS = 60_000_000
 """Triton's default drops the state of a client that pauses for one second."""
 _CONTROL_PREFIX = "CONTROL_SEQUENCE_"
 _FLAG_FIELDS = {"INT32": "int32_false_true", "FP32": "fp32_false_true", "BOOL": "bool_false_true"}
@@ -28,7 +28,7 @@ def batcher_fields(
 ) -> dict[str, Any]:
     """`inputs` are as they are served, by their names in the source. `given` holds the spec's own fields."""
     # Unlike `direct`, this strategy keeps many sequences open whatever the batch size.
-    strategy = {} if "direct" in given else {"oldest": {"max_candidate_sequences": _SEQUENCES_AT_ONCE}}
+    strategy = {} if "direct" in given else {"oldest": {"max_candidate_sequences": SEQUENCES_AT_ONCE}}
     if strategy and given.get("oldest"):
         given = {**given, "oldest": strategy["oldest"] | given["oldest"]}
     states = []
@@ -42,7 +42,7 @@ def batcher_fields(
         initial = {"name": "initial", **typed, **value}
         states.append({"input_name": tensor.name, "output_name": state.output, **typed, "initial_state": [initial]})
     controls = [_control(control, inputs[control.name]) for control in sequencing.controls if control.name in inputs]
-    fields = {"max_sequence_idle_microseconds": _IDLE_MICROSECONDS, "control_input": controls, "state": states}
+    fields = {"max_sequence_idle_microseconds": IDLE_MICROSECONDS, "control_input": controls, "state": states}
     return {**strategy, **fields, **given}
 
 

@@ -8,7 +8,7 @@ from tritongen.targets.backends import backend
 
 def why_graphs_cannot_help(workload: Workload) -> str | None:
     """For a model with plans. On any server, a classic plan is held to the rules of the backend that it is made for."""
-    config, record = workload.live.wire.config, workload.live.subject.stored.onnx_record
+    config, record = workload.loaded.wire.config, workload.loaded.subject.stored.onnx_record
     traits = backend(config.backend)
     has_shape_tensors = any(entry.is_shape_tensor for entry in pbtxt.tensors(config))
     if reason := why_never_replayed(traits, config.max_batch_size, has_shape_tensors):

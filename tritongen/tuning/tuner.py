@@ -48,9 +48,9 @@ class Tuner:
         self.budget = budget = subject.settings.bench
         self._quick = budget if "max_seconds" in budget.model_fields_set else budget.updated(max_seconds=_TRIAL_SECONDS)
         workload = self._load(None, None)
-        live = workload.live
+        loaded = workload.loaded
         # Write back the file's own fields, without those that the server's autocomplete adds.
-        self.written, self._served = subject.stored.config, live.wire.config
+        self.written, self._served = subject.stored.config, loaded.wire.config
         if self._served.HasField("dynamic_batching"):
             self.written.dynamic_batching.SetInParent()
         self.why_no_graphs = why_graphs_cannot_help(workload) if subject.stored.has_plans else None
@@ -60,7 +60,7 @@ class Tuner:
         )
         key = digest_of(
             [
-                live.evidence.model_dump(exclude={"load_seconds"}),
+                loaded.evidence.model_dump(exclude={"load_seconds"}),
                 pbtxt.to_mapping(self.written),
                 self._quick.model_dump(),
             ]
@@ -113,7 +113,7 @@ class Tuner:
         return max([current, *found[:1]], key=self._merit), current
 
     def live_with(self, setting: Setting) -> LoadedModel:
-        return self._workload(setting).live
+        return self._workload(setting).loaded
 
     def fields(self, setting: Setting) -> dict[str, Any] | None:
         if not setting.instances:
@@ -198,9 +198,9 @@ class Tuner:
         return json.dumps(pbtxt.to_mapping(self._served) | fields)
 
     def _load(self, fields: dict[str, Any] | None, config: str | None) -> Workload:
-        live = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
-        live = replace(live, met_shapes=self._met)  # Kernels outlast a reload.
-        self._loaded = fields, self._stack.enter_context(prepare(live, self._quick))
+        loaded = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
+        loaded = replace(loaded, met_shapes=self._met)  # Kernels outlast a reload.
+        self._loaded = fields, self._stack.enter_context(prepare(loaded, self._quick))
         return self._loaded[1]
 
 

@@ -14,9 +14,9 @@ from tritongen.verdict.rule import worst
 _NAME = "batching"
 
 
-def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
+def with_batching_check(loaded: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
     """The served config counts, since Triton may have completed it with batching that nobody wrote."""
-    subject, size = live.subject, live.wire.max_batch_size
+    subject, size = loaded.subject, loaded.wire.max_batch_size
     record, source, interface = subject.stored.record, subject.source, subject.interface
     if not (record and record.is_taken_over and source and interface and size > 1):
         return validation, []
@@ -24,7 +24,7 @@ def with_batching_check(live: LoadedModel, validation: Validation) -> tuple[Vali
         request = ProbeRequest(
             subject.name, subject.given_settings.stated_profiles, data=subject.data, sequencing=subject.sequencing
         )
-        interface = probe_as_configured(source, request, live.wire.config)
+        interface = probe_as_configured(source, request, loaded.wire.config)
     if interface.max_batch_size >= size:
         check = Check(name=_NAME, status="passed", detail=f"In the source model, {interface.batching}.")
         return validation.updated(checks=(*validation.checks, check)), []

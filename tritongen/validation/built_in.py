@@ -30,9 +30,9 @@ _ODD_TEXTS = ("", "Ünïcödé, CAPITALS and 12,345.6 €!", "日本語のテキ
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 
 
-def with_built_in_checks(checks: list[Check], live: LoadedModel, oracle: Oracle, comparer: Comparer) -> list[Check]:
+def with_built_in_checks(checks: list[Check], loaded: LoadedModel, oracle: Oracle, comparer: Comparer) -> list[Check]:
     """A step at fault comes first, since it is the cause of the other failures."""
-    every = [*checks, *_built_in_checks(live, oracle, comparer)]
+    every = [*checks, *_built_in_checks(loaded, oracle, comparer)]
     return sorted(every, key=lambda check: not (check.status == "failed" and step_remedy(check)))
 
 
@@ -44,30 +44,33 @@ def step_remedy(check: Check) -> str | None:
     return None
 
 
-def _built_in_checks(live: LoadedModel, oracle: Oracle, comparer: Comparer) -> Iterator[Check]:
+def _built_in_checks(loaded: LoadedModel, oracle: Oracle, comparer: Comparer) -> Iterator[Check]:
     pipeline = oracle.pipeline
     if pipeline is None or not pipeline.built_in_steps:
         return
-    yield from _check_wiring(live)
-    with progress.step(f"Validating {live.subject.title}: built-in steps"):
-        lengths = _of_every_length(live, pipeline)
+    yield from _check_wiring(loaded)
+    with progress.step(f"Validating {loaded.subject.title}: built-in steps"):
+        lengths = _of_every_length(loaded, pipeline)
         if lengths:
             yield comparer.in_turn(_LENGTHS, [(feed, oracle.answer(feed)) for feed in lengths])
-        usual = [batch.feed for batch in islice(live.traffic.batches(live.traffic.usual_rows, 16), _REQUESTS)]
-        runs = [run for feed in [*usual, *lengths[-1:]] for run in pipeline.trace(live.wire, feed)]
+        usual = [
+            batch.feed
+            for batch in islice(loaded.request_inputs.batches(loaded.request_inputs.usual_rows, 16), _REQUESTS)
+        ]
+        runs = [run for feed in [*usual, *lengths[-1:]] for run in pipeline.trace(loaded.wire, feed)]
         for step in pipeline.built_in_steps:
             own = [run for run in runs if run.step.name == step.name]
-            yield _check_step(live, step, [*own, *_further_runs(live, pipeline, own[0])])
+            yield _check_step(loaded, step, [*own, *_further_runs(loaded, pipeline, own[0])])
 
 
-def _check_wiring(live: LoadedModel) -> Iterator[Check]:
+def _check_wiring(loaded: LoadedModel) -> Iterator[Check]:
     """The reference follows the served config, so it would follow a wrong one too."""
-    record = live.subject.stored.record
+    record = loaded.subject.stored.record
     if record is None:
         return
     served, built = (
         [(step.model_name, dict(step.input_map), dict(step.output_map)) for step in config.ensemble_scheduling.step]
-        for config in (live.wire.config, model_config(record))
+        for config in (loaded.wire.config, model_config(record))
     )
     if differing := [step[0] for step in [*built, *served] if (step in built) != (step in served)]:
         yield Check(name=_WIRING, status="failed", detail=f"Its step {differing[0]} is not joined as it was built.")
@@ -75,15 +78,19 @@ def _check_wiring(live: LoadedModel) -> Iterator[Check]:
         yield Check(name=_WIRING, status="passed", detail="Its steps are joined as they were built.")
 
 
-def _of_every_length(live: LoadedModel, pipeline: Pipeline) -> list[Feed]:
+def _of_every_length(loaded: LoadedModel, pipeline: Pipeline) -> list[Feed]:
     """The samples may all be short. These are from a word to more than is kept: alone, and then in one request."""
     limits = [how.max_length for step in pipeline.built_in_steps if (how := _record(step).tokenization)]
-    if not limits or not live.is_repeatable or any(tensor.datatype != "BYTES" for tensor in live.traffic.inputs):
+    if (
+        not limits
+        or not loaded.is_repeatable
+        or any(tensor.datatype != "BYTES" for tensor in loaded.request_inputs.inputs)
+    ):
         return []
     if any(_record(step).preprocess for step in pipeline.built_in_steps):
         return []
-    first = live.traffic.make(1, 0)
-    texts = (comparable(array).flat[0] for seed in range(16) for array in live.traffic.make(1, seed).values())
+    first = loaded.request_inputs.make(1, 0)
+    texts = (comparable(array).flat[0] for seed in range(16) for array in loaded.request_inputs.make(1, seed).values())
     words = [word for text in texts for word in text.decode(errors="replace").split()] or ["text"]
     counts = [max(limits) + 8, 1, *(max(limits) * share // 16 + 2 for share in (8, 1, 4))]
 
@@ -93,18 +100,18 @@ def _of_every_length(live: LoadedModel, pipeline: Pipeline) -> list[Feed]:
             name: np.full(array.shape, " ".join(np.resize(np.roll(words, -count - column), count)), object)
             for column, (name, array) in enumerate(first.items())
         }
-        return feed if count == 1 or pipeline.accepts(live.wire, feed) else feed_of(count * 9 // 10)
+        return feed if count == 1 or pipeline.accepts(loaded.wire, feed) else feed_of(count * 9 // 10)
 
     feeds = list(map(feed_of, counts))
-    return [*feeds, join(feeds[: live.traffic.usual_rows])]
+    return [*feeds, join(feeds[: loaded.request_inputs.usual_rows])]
 
 
-def _further_runs(live: LoadedModel, pipeline: Pipeline, first: StepRun) -> Iterator[StepRun]:
+def _further_runs(loaded: LoadedModel, pipeline: Pipeline, first: StepRun) -> Iterator[StepRun]:
     """Inputs that cost little without the model: more of the texts, odd ones, and a win for every class."""
     step, record = first.step, _record(first.step)
     row, rows = take(first.inputs, 0, 1), max(record.interface.max_batch_size, 1)
     if record.tokenization:
-        texts = [text for sample in live.traffic.pool for array in sample.values() for text in _texts(array)]
+        texts = [text for sample in loaded.request_inputs.pool for array in sample.values() for text in _texts(array)]
         for text in [*_ODD_TEXTS, *texts]:
             with suppress(BadInput):  # It has no tokens, or is no text.
                 yield pipeline.run_step(step, {name: np.full((1, 1), text, object) for name in row})
@@ -123,16 +130,16 @@ def _texts(array: Array) -> list[object]:
     return list(array.flat) if array.dtype == object else []
 
 
-def _check_step(live: LoadedModel, step: ModelUnderTest, runs: list[StepRun]) -> Check:
+def _check_step(loaded: LoadedModel, step: ModelUnderTest, runs: list[StepRun]) -> Check:
     name, rows = f"{_STEP} {step.name}", 0
     try:
         for run in runs:
-            reply = live.client.infer(step.name, step.version, run.inputs)
+            reply = loaded.client.infer(step.name, step.version, run.inputs)
             for output, expected in run.outputs.items():
                 if fault := _difference(reply.get(output), expected):
                     return Check(name=name, status="failed", detail=f"'{output}' {fault}.", samples=rows)
             rows += len(next(iter(run.inputs.values())))
-        if fault := _misnamed_class(live, step, runs[0]):
+        if fault := _misnamed_class(loaded, step, runs[0]):
             return Check(name=name, status="failed", detail=fault, samples=rows)
     except RequestFailed as error:
         return Check(name=name, status="failed", detail=f"The request failed: {error.finding.message}")
@@ -155,12 +162,12 @@ def _difference(found: Array | None, expected: Array) -> str | None:
     return f"is {ours!s} at {list(place)}, expected {theirs!s}"
 
 
-def _misnamed_class(live: LoadedModel, step: ModelUnderTest, run: StepRun) -> str | None:
+def _misnamed_class(loaded: LoadedModel, step: ModelUnderTest, run: StepRun) -> str | None:
     """Among the names that Triton's classification extension gives."""
     record = _record(step)
     names = step.stored.built_in_step.class_names if step.stored.built_in_step else ()
     for output in (output for output in record.labels if run.outputs[output].ndim == 2):
-        served = live.client.class_names(step.name, step.version, take(run.inputs, 0, 1), output, len(names))
+        served = loaded.client.class_names(step.name, step.version, take(run.inputs, 0, 1), output, len(names))
         for index in (index for index in sorted(served) if served[index] != names[index]):
             return f"Triton names class {index} '{served[index]}', and it was built as '{names[index]}'."
     return None

@@ -41,16 +41,16 @@ _LARGER = 10
 
 
 class CheckRunner:
-    def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
-        self.live, self.traffic, self.rows = live, live.traffic, live.wire.max_batch_size
-        self._oracle, self._comparer = oracle, Comparer(live, oracle)
-        self.pace = TimeBudget(live.subject.settings.time_budget)
-        self._sequences = SequenceChecks(live, oracle, self._comparer, self.pace) if live.open_sequences else None
-        self.axes = [dynamic_axes(self.traffic, profile) for profile in range(len(self.traffic.profiles))]
-        add_padded_lengths(self.axes, live.subject.stored)
-        subject, dataset = live.subject, self.traffic.dataset
+    def __init__(self, loaded: LoadedModel, oracle: Oracle) -> None:
+        self.loaded, self.request_inputs, self.rows = loaded, loaded.request_inputs, loaded.wire.max_batch_size
+        self._oracle, self._comparer = oracle, Comparer(loaded, oracle)
+        self.pace = TimeBudget(loaded.subject.settings.time_budget)
+        self._sequences = SequenceChecks(loaded, oracle, self._comparer, self.pace) if loaded.open_sequences else None
+        self.axes = [dynamic_axes(self.request_inputs, profile) for profile in range(len(self.request_inputs.profiles))]
+        add_padded_lengths(self.axes, loaded.subject.stored)
+        subject, dataset = loaded.subject, self.request_inputs.dataset
         self._decoder = subject.interface.decoder if subject.interface and not self._sequences else None
-        is_scored = live.is_repeatable and dataset
+        is_scored = loaded.is_repeatable and dataset
         self.tally = tally_for(subject, dataset) if dataset and is_scored else None
         self.reference_digest: str | None = None
         self.inputs_digest: str | None = None
@@ -63,83 +63,85 @@ class CheckRunner:
     @property
     def metrics(self) -> tuple[MetricResult, ...]:
         """Once every sample has been sent: what the conversion costs, by the labels or else by an estimate."""
-        return with_estimates(self.tally, self._estimates, self.live.limits)
+        return with_estimates(self.tally, self._estimates, self.loaded.limits)
 
     def run(self) -> list[Check]:
         checks = [self.every_sample()]
-        other = "http" if self.live.client.protocol == "grpc" else "grpc"
-        if other in self.live.clients:
-            rows = self.pace.affordable(self.traffic.usual_rows, 1, 0.03, f"rows over {other}")
+        other = "http" if self.loaded.client.protocol == "grpc" else "grpc"
+        if other in self.loaded.clients:
+            rows = self.pace.affordable(self.request_inputs.usual_rows, 1, 0.03, f"rows over {other}")
             checks.append(self._compare(other, [self._case(rows, 10), self._case(1, 11)], other))
         else:
-            reason = "The model is decoupled." if self.live.wire.is_decoupled else "The URL is for the other protocol."
+            reason = (
+                "The model is decoupled." if self.loaded.wire.is_decoupled else "The URL is for the other protocol."
+            )
             checks.append(Check(name=other, status="not run", detail=reason))
         checks.sort(key=lambda check: check.name)
         for profile in range(len(self.axes)):
             suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
             checks.append(self._at_end(f"smallest shape{suffix}", 1, "min", profile))
-            rows = self.traffic.most_rows(profile)
+            rows = self.request_inputs.most_rows(profile)
             checks.append(self._at_end(f"largest shape{suffix}", rows, "max", profile))
             if rows > 1 and len(self.axes[profile]) > 1:
                 checks.append(self._at_end(f"one row at the largest size{suffix}", 1, "max", profile))
                 checks.append(self._at_end(f"full batch at the smallest size{suffix}", rows, "min", profile))
-        if self.rows > 1 and not self.traffic.sends_single_rows:
-            large = self.pace.affordable(self.traffic.usual_rows, 2, 0.03, "rows before and after a small batch")
+        if self.rows > 1 and not self.request_inputs.sends_single_rows:
+            large = self.pace.affordable(self.request_inputs.usual_rows, 2, 0.03, "rows before and after a small batch")
             cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
             checks.append(self._compare("large, small, large", cases))
         count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "single requests")
-        singles = [self._answered(self.traffic.single(30 + seed), 30 + seed) for seed in range(count)]
+        singles = [self._answered(self.request_inputs.single(30 + seed), 30 + seed) for seed in range(count)]
         # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
         checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
-        concurrent, alone = self._concurrent(singles), self.live.wire.request(singles[0][0])
+        concurrent, alone = self._concurrent(singles), self.loaded.wire.request(singles[0][0])
         if self._sequences:
             checks.append(self._sequences.interleaved())
         if self._decoder:
-            checks += DecodingChecks(self.live, self._oracle, self._comparer, self._decoder).run()
-        checks = with_built_in_checks(checks, self.live, self._oracle, self._comparer)
-        others = [self._sizes_in_between(), check_labels(self.live), check_outputs_alone(self.live, alone)]
-        single_row = None if self._sequences else check_single_row(self.live)
-        others.append(single_row or check_declared_outputs(self.live))
-        return [*checks, *filter(None, [*others, check_real_rounding(self.live, self._oracle)]), concurrent]
+            checks += DecodingChecks(self.loaded, self._oracle, self._comparer, self._decoder).run()
+        checks = with_built_in_checks(checks, self.loaded, self._oracle, self._comparer)
+        others = [self._sizes_in_between(), check_labels(self.loaded), check_outputs_alone(self.loaded, alone)]
+        single_row = None if self._sequences else check_single_row(self.loaded)
+        others.append(single_row or check_declared_outputs(self.loaded))
+        return [*checks, *filter(None, [*others, check_real_rounding(self.loaded, self._oracle)]), concurrent]
 
     def every_sample(self) -> Check:
-        subject, name = self.live.subject, self.live.client.protocol
+        subject, name = self.loaded.subject, self.loaded.client.protocol
         judge = self._comparer.new_judge()
         kept = subject.samples_folder if self.tally and not subject.expected and not self._sequences else None
         folder = kept / "reference" / subject.source.digest[:16] if kept and subject.source else None
         try:
             self._measure_pace()
         except RequestFailed as error:
-            return self._comparer.refused(name, error, Failure(self.traffic.make(1, 0), {}, {}))
+            return self._comparer.refused(name, error, Failure(self.request_inputs.make(1, 0), {}, {}))
         with FrozenReference(self._oracle.answer, folder) as reference:
             send = self._sequences.every_step if self._sequences else self._every_batch
             if refusal := send(name, judge, self.tally, reference):
                 return refusal
         self.reference_digest = reference.outputs.hexdigest()
-        self.inputs_digest = reference.inputs.hexdigest() if self.traffic.dataset else None
-        if self.live.is_repeatable and not self._oracle.gap:
+        self.inputs_digest = reference.inputs.hexdigest() if self.request_inputs.dataset else None
+        if self.loaded.is_repeatable and not self._oracle.gap:
             self._estimates = judge.estimates()
         # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
         self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
         if self._oracle.knows_only_the_samples:
-            sent = self._sent or [shapes_of(feed) for feed in self.traffic.pool]
+            sent = self._sent or [shapes_of(feed) for feed in self.request_inputs.pool]
             self._comparer.gap = self._comparer.gap or unreached_sizes([a for axes in self.axes for a in axes], sent)
         failure_at = self._sequences.failure_at if self._sequences else self._failure_at
         return self._with_doubts(self._comparer.result(name, judge, failure_at))
 
     def _every_batch(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:
         """Gives the judge every reply. Returns the failed check if the server refuses a request."""
-        live, total = self.live, self.traffic.count(self._generated)
-        last = Failure(self.traffic.make(1, 0), {}, {})
+        loaded, total = self.loaded, self.request_inputs.count(self._generated)
+        last = Failure(self.request_inputs.make(1, 0), {}, {})
         try:
-            with progress.step(f"Validating {live.subject.title}", "samples") as update:
+            with progress.step(f"Validating {loaded.subject.title}", "samples") as update:
                 for (feed, labels), given in self._batches():
-                    if self.traffic.dataset and judge.samples and self.pace.has_spent(0.5):
+                    if self.request_inputs.dataset and judge.samples and self.pace.has_spent(0.5):
                         self.pace.leave_out(f"the samples after the first {judge.samples}")
                         break
                     expected = reference.run(feed, given)
                     last = Failure(feed, {}, expected)
-                    found = self._comparer.reply(live.infer(feed), expected)
+                    found = self._comparer.reply(loaded.infer(feed), expected)
                     simulate = (
                         partial(self._oracle.simulate_around, feed, given)
                         if given
@@ -149,7 +151,7 @@ class CheckRunner:
                     self._remember(feed, expected)
                     self._sent.append(shapes_of(feed))
                     if tally:
-                        tally.add_reply(Batch(feed, found, expected, labels), live.outputs.names)
+                        tally.add_reply(Batch(feed, found, expected, labels), loaded.outputs.names)
                     update(judge.samples, total)
         except RequestFailed as error:
             return self._comparer.refused(name, error, last)
@@ -157,21 +159,21 @@ class CheckRunner:
 
     def _varied_by_larger_inputs(self, end: End) -> set[str]:
         """Generated inputs may all be too small to change an answer. These outputs vary, rightly, on larger ones."""
-        if self.traffic.dataset:
+        if self.request_inputs.dataset:
             return set()
         cases = []
         for seed in range(self._generated // 2):
-            feed = self.traffic.at_end(1, end, 0, seed)
+            feed = self.request_inputs.at_end(1, end, 0, seed)
             larger = {name: a * a.dtype.type(_LARGER) if is_float(a) else a for name, a in feed.items()}
             with suppress(BadInput, RequestFailed):
-                cases.append((larger, self._oracle.answer(larger), self.live.infer(larger)))
-        judge = Judge(self.live.outputs, self.live.limits)
+                cases.append((larger, self._oracle.answer(larger), self.loaded.infer(larger)))
+        judge = Judge(self.loaded.outputs, self.loaded.limits)
         for feed, expected, reply in cases:
             judge.add(feed, self._comparer.reply(reply, expected), expected, partial(self._oracle.simulate, feed))
         return {score.output for score in judge.scores() if score.passed and not score.unproven}
 
     def _with_doubts(self, check: Check) -> Check:
-        reference = self.live.subject.reference
+        reference = self.loaded.subject.reference
         doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
         doubted -= reference.fixed_outputs if reference else set()
         if decoder := self._decoder:  # Only a first step gives these, and its own check judges them.
@@ -185,39 +187,41 @@ class CheckRunner:
         return check.updated(status="inconclusive", detail=f"{doubts[0]}.")
 
     def _batches(self) -> Iterator[tuple[Labelled, Feed | None]]:
-        if self.live.subject.expected:
+        if self.loaded.subject.expected:
             return self._oracle.with_expected_outputs()
-        rows = 1 if self.pace.is_slow else self.traffic.usual_rows  # So that the progress moves, and time is kept.
-        return ((batch, None) for batch in self.traffic.batches(rows, self._generated))
+        rows = (
+            1 if self.pace.is_slow else self.request_inputs.usual_rows
+        )  # So that the progress moves, and time is kept.
+        return ((batch, None) for batch in self.request_inputs.batches(rows, self._generated))
 
     def _failure_at(self, sample: int) -> Failure:
         """The samples are not held, so the one at fault is read and sent again."""
         for batch, given in self._batches():
             if (sample := sample - len(batch.labels)) < 0:
                 expected = given or self._oracle.answer(batch.feed)
-                return Failure(batch.feed, self._comparer.reply(self.live.infer(batch.feed), expected), expected)
+                return Failure(batch.feed, self._comparer.reply(self.loaded.infer(batch.feed), expected), expected)
         raise BadInput(
-            "data-invalid", self.live.subject.name, "The samples changed while they were read.", "Run again."
+            "data-invalid", self.loaded.subject.name, "The samples changed while they were read.", "Run again."
         )
 
     def _measure_pace(self) -> None:
         if self.pace.seconds is None:
             return
-        feed = self.traffic.make(1, 0)
+        feed = self.request_inputs.make(1, 0)
         times = []
         # Each instance's first request is slow, and may wait for kernels to be compiled.
-        for _ in range(1 + min(instance_count(self.live.wire.config), 4)):
+        for _ in range(1 + min(instance_count(self.loaded.wire.config), 4)):
             started = time.monotonic()
             self._oracle.answer(feed)
-            self.live.infer(feed)
+            self.loaded.infer(feed)
             times.append(time.monotonic() - started)
         self.pace.seconds_a_sample = min(times)
-        if not self.traffic.dataset:
+        if not self.request_inputs.dataset:
             self._generated = self.pace.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
 
     def _remember(self, feed: Feed, expected: Feed) -> None:
         """Only where the build proved that each row keeps its own answer in any batch."""
-        subject = self.live.subject
+        subject = self.loaded.subject
         is_proven = subject.stored.record and subject.interface and subject.interface.max_batch_size
         if not (is_proven and self.rows and self.pace.is_slow) or subject.expected or len(self._known) >= _KNOWN_ROWS:
             return
@@ -225,7 +229,7 @@ class CheckRunner:
             self._known.append((take(feed, 0, 1), take(expected, 0, 1)))
 
     def _case(self, rows: int, seed: int) -> Case:
-        return self._answered(self.traffic.make(rows, seed), seed)
+        return self._answered(self.request_inputs.make(rows, seed), seed)
 
     def _answered(self, feed: Feed, seed: int) -> Case:
         """For a slow model, known rows of the same shape take the place of this request's."""
@@ -239,12 +243,12 @@ class CheckRunner:
             return feed, {}
 
     def _compare(self, name: str, cases: list[Case], protocol: str | None = None) -> Check:
-        with progress.step(f"Validating {self.live.subject.title}: {name}"):
+        with progress.step(f"Validating {self.loaded.subject.title}: {name}"):
             return self._comparer.in_turn(name, cases, protocol)
 
     def _at_end(self, name: str, rows: int, end: End, profile: int) -> Check:
-        feed = self.traffic.at_end(rows, end, profile, 17)
-        interface = self.live.subject.interface
+        feed = self.request_inputs.at_end(rows, end, profile, 17)
+        interface = self.loaded.subject.interface
         ranged = [name for name, values in interface.shape_tensors.items() if values] if interface else []
         shapes = ", ".join(
             [_shapes_text(feed), *(f"{name} is {shape_text(tuple(feed[name].flat))}" for name in ranged)]
@@ -262,7 +266,7 @@ class CheckRunner:
         turns = [(turn, axis, size) for axes in self.axes for axis in axes for turn, size in enumerate(axis.sizes)]
         pending = [(axis, size) for _, axis, size in sorted(turns, key=lambda turn: turn[0]) if size not in axis.tried]
         checks: list[Check] = []
-        with progress.step(f"Validating {self.live.subject.title}: {SIZES}", "sizes") as update:
+        with progress.step(f"Validating {self.loaded.subject.title}: {SIZES}", "sizes") as update:
             for done, (axis, size) in enumerate(pending):
                 if self.pace.has_spent(1):
                     self.pace.leave_out(f"{len(pending) - done} of {len(pending)} {SIZES}")
@@ -287,10 +291,10 @@ class CheckRunner:
     def _at_size(self, axis: Axis, size: int) -> Check | None:
         axes = self.axes[axis.profile]
         # Two rows show a wrong stride between rows. The checks of the corners send full batches.
-        rows = 1 if self.pace.is_slow else min(2, self.traffic.most_rows(axis.profile))
-        for near, shapes in candidates(axis, size, axes, self.traffic.shapes(rows, "opt", axis.profile)):
+        rows = 1 if self.pace.is_slow else min(2, self.request_inputs.most_rows(axis.profile))
+        for near, shapes in candidates(axis, size, axes, self.request_inputs.shapes(rows, "opt", axis.profile)):
             try:
-                case = self._answered(self.traffic.at(shapes, 40 + near), near)
+                case = self._answered(self.request_inputs.at(shapes, 40 + near), near)
             except BadInput:
                 axis.rejected.add(near)
                 continue
@@ -301,8 +305,8 @@ class CheckRunner:
 
     def _concurrent(self, cases: list[Case]) -> Check:
         """Each reply is compared with the answer to its own request alone."""
-        live, subject = self.live, self.live.subject
-        should_batch = self.rows > 1 and live.wire.config.HasField("dynamic_batching")
+        loaded, subject = self.loaded, self.loaded.subject
+        should_batch = self.rows > 1 and loaded.wire.config.HasField("dynamic_batching")
         count = len(cases)
         judge, sent, formed = self._comparer.new_judge(), list[Failure](), None
         with progress.step(f"Validating {subject.title}: {CONCURRENT}"):
@@ -311,7 +315,7 @@ class CheckRunner:
             for round_ in range(1, _ROUNDS_TO_FORM_A_BATCH + 1):
                 before = self._comparer.counts()
                 try:
-                    replies = live.infer_at_once(feeds * min(round_, 4))
+                    replies = loaded.infer_at_once(feeds * min(round_, 4))
                 except RequestFailed as error:
                     return self._comparer.refused(CONCURRENT, error, together[0])
                 for reply, case in zip(replies, together * 4, strict=False):

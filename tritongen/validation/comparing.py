@@ -22,20 +22,20 @@ Case = tuple[Feed, Feed]
 
 
 class Comparer:
-    def __init__(self, live: LoadedModel, oracle: Oracle) -> None:
-        self._live, self._oracle, self.gap = live, oracle, oracle.gap
+    def __init__(self, loaded: LoadedModel, oracle: Oracle) -> None:
+        self._loaded, self._oracle, self.gap = loaded, oracle, oracle.gap
         self.baseline: ReferenceStats | None = None
         """What the first check learnt about the outputs."""
         self._has_saved = False
 
     def new_judge(self) -> Judge:
-        return Judge(self._live.outputs, self._live.limits, self.baseline)
+        return Judge(self._loaded.outputs, self._loaded.limits, self.baseline)
 
     def reply(self, raw: Feed, expected: Feed) -> Feed:
         """In the reference's shapes. A random model's dynamic axes may differ from run to run, and are cut to fit."""
-        found = self._live.wire.reply(raw, expected)
-        name_served_classes(self._live.subject, found, expected)
-        for tensor in () if self._live.is_repeatable else config_tensors(self._live.wire.config, "output"):
+        found = self._loaded.wire.reply(raw, expected)
+        name_served_classes(self._loaded.subject, found, expected)
+        for tensor in () if self._loaded.is_repeatable else config_tensors(self._loaded.wire.config, "output"):
             ours, theirs = found.get(tensor.name), expected.get(tensor.name)
             if ours is not None and theirs is not None and ours.ndim == theirs.ndim == len(tensor.shape):
                 sizes = zip(tensor.shape, ours.shape, theirs.shape, strict=True)
@@ -50,7 +50,7 @@ class Comparer:
         for index, (feed, expected) in enumerate(cases):
             failure = Failure(feed, {}, expected, [earlier for earlier, _ in cases[:index]])
             try:
-                found = self.reply(self._live.infer(feed, protocol), expected)
+                found = self.reply(self._loaded.infer(feed, protocol), expected)
             except RequestFailed as error:
                 return self.refused(name, error, failure)
             sent.append((judge.samples, replace(failure, found=found)))
@@ -62,13 +62,13 @@ class Comparer:
         worst = worst_score(scores)
         status: Status = "passed" if worst.passed else "failed"
         detail = describe(worst)
-        if not self._live.is_repeatable:
+        if not self._loaded.is_repeatable:
             worst = next((score for score in scores if score.fault), worst)
             random = "The model's answers are random, so only their shapes were checked."
             status, detail = ("failed", describe(worst)) if worst.fault else ("inconclusive", random)
         elif self.gap and worst.passed:
             status, detail = "inconclusive", self.gap
-        elif not (worst.passed or worst.fault) and self._live.is_upset_by_generated_inputs:
+        elif not (worst.passed or worst.fault) and self._loaded.is_upset_by_generated_inputs:
             status, detail = "inconclusive", f"On generated inputs, {detail}"
         command = self._saved(name, worst, lambda: failure_at(worst.sample or 0)) if status == "failed" else None
         return Check(name=name, status=status, detail=detail, samples=judge.samples, outputs=scores, replay=command)
@@ -80,7 +80,7 @@ class Comparer:
     def counts(self) -> tuple[int, int] | None:
         """The requests that the server has answered so far, and the runs that those took."""
         with suppress(RequestFailed):
-            counts = self._live.client.statistics(self._live.subject.name, self._live.subject.version)
+            counts = self._loaded.client.statistics(self._loaded.subject.name, self._loaded.subject.version)
             return int(counts.get("inference_count", 0)), int(counts.get("execution_count", 0))
         return None
 
@@ -96,4 +96,4 @@ class Comparer:
         if self._has_saved:
             return None
         self._has_saved = True
-        return save_failure(self._live, name, score, failure())
+        return save_failure(self._loaded, name, score, failure())

@@ -14,63 +14,63 @@ from tritongen.server.client import RequestFailed
 PROMISES, ALONE = "types and shapes", "each output alone"
 
 
-def check_declared_outputs(live: LoadedModel) -> Check | None:
+def check_declared_outputs(loaded: LoadedModel) -> Check | None:
     """Judge every response so far. None unless it fails."""
-    if not live.config_mismatches:
+    if not loaded.config_mismatches:
         return None
-    return Check(name=PROMISES, status="failed", detail=" ".join(live.config_mismatches))
+    return Check(name=PROMISES, status="failed", detail=" ".join(loaded.config_mismatches))
 
 
-def check_outputs_alone(live: LoadedModel, request: Feed) -> Check | None:
+def check_outputs_alone(loaded: LoadedModel, request: Feed) -> Check | None:
     """None for a model with one output, and where the request fails anyway, which another check reports."""
-    names = [tensor.name for tensor in live.wire.interface.outputs]
+    names = [tensor.name for tensor in loaded.wire.interface.outputs]
     if len(names) < 2:
         return None
     try:
-        whole, again = (live.wire.joined(live.send([request])[0]) for _ in range(2))
+        whole, again = (loaded.wire.joined(loaded.send([request])[0]) for _ in range(2))
     except RequestFailed:
         return None
     alone = {}
     for name in (name for name in names if name in whole):
         try:
-            reply = live.wire.joined(live.send([request], output=name)[0])
+            reply = loaded.wire.joined(loaded.send([request], output=name)[0])
         except RequestFailed as error:
             return Check(name=ALONE, status="failed", detail=f"A request for '{name}' failed: {error.finding.message}")
         if name not in reply:
             return Check(name=ALONE, status="failed", detail=f"A request for '{name}' was answered without it.")
         alone[name] = reply[name]
     if is_identical(whole, again) and not is_identical(alone, whole):
-        outputs = Outputs(list(alone), live.wire.max_batch_size > 0)
-        judge = Judge(outputs, limits_for(live.arithmetic, live.subject.settings))
+        outputs = Outputs(list(alone), loaded.wire.max_batch_size > 0)
+        judge = Judge(outputs, limits_for(loaded.arithmetic, loaded.subject.settings))
         judge.add(request, alone, whole)
         if not (worst := worst_score(judge.scores())).passed:
             return Check(name=ALONE, status="failed", detail=f"Asked for by itself, {describe(worst)}")
     return Check(name=ALONE, status="passed", detail=f"{len(alone)} outputs", samples=1)
 
 
-def check_single_row(live: LoadedModel) -> Check | None:
+def check_single_row(loaded: LoadedModel) -> Check | None:
     """None unless it fails. The other checks keep to sizes at which the source works, and clients need not.
 
     Where probing found a harmful Squeeze, the other dynamic axes are tried at 1 too.
     """
-    interface = live.subject.interface
+    interface = loaded.subject.interface
     squeeze = interface.squeeze if interface and interface.squeeze_harm != "plans" else None
     causes = [f"{squeeze.message} {squeeze.remedy}"] if squeeze else []
-    if live.config_mismatches and not causes:
+    if loaded.config_mismatches and not causes:
         return None  # `check_declared_outputs` reports it.
     for inner_too in (False, True) if causes else (False,):
         try:
-            (responses,) = live.send([live.wire.request(_smallest(live, inner_too))])
+            (responses,) = loaded.send([loaded.wire.request(_smallest(loaded, inner_too))])
         except RequestFailed:  # A refusal is no wrong answer.
             continue
-        for fault in (fault for response in responses for fault in live.wire.config_mismatches(response)):
+        for fault in (fault for response in responses for fault in loaded.wire.config_mismatches(response)):
             return Check(name="a single row", status="failed", detail=" ".join([fault, *causes]), samples=1)
     return None
 
 
-def _smallest(live: LoadedModel, inner_too: bool) -> Feed:
-    feed = dict(live.traffic.make(1, 0))
-    for tensor in (tensor for tensor in live.wire.interface.inputs if tensor.name in feed):
+def _smallest(loaded: LoadedModel, inner_too: bool) -> Feed:
+    feed = dict(loaded.request_inputs.make(1, 0))
+    for tensor in (tensor for tensor in loaded.wire.interface.inputs if tensor.name in feed):
         dims = tensor.shape[: feed[tensor.name].ndim if inner_too else min(1, feed[tensor.name].ndim)]
         feed[tensor.name] = feed[tensor.name][(*(slice(1 if size == -1 else None) for size in dims), ...)]
     return feed

@@ -23,20 +23,20 @@ _PROMPT, _STEPS, _ROWS = 8, 16, 2
 
 
 class DecodingChecks:
-    def __init__(self, live: LoadedModel, oracle: Oracle, comparer: Comparer, decoder: Decoder) -> None:
-        self._live, self._oracle, self._comparer, self._decoder = live, oracle, comparer, decoder
-        self._traffic, self._rows = live.traffic, min(_ROWS, live.traffic.usual_rows)
+    def __init__(self, loaded: LoadedModel, oracle: Oracle, comparer: Comparer, decoder: Decoder) -> None:
+        self._loaded, self._oracle, self._comparer, self._decoder = loaded, oracle, comparer, decoder
+        self._request_inputs, self._rows = loaded.request_inputs, min(_ROWS, loaded.request_inputs.usual_rows)
         self._cache, self._axis = next(iter(decoder.cache_axes.items()))
         self._unchanging: Feed = {}
         self._exchanges: list[Failure] = []
         self._simulated_steps: list[Feed | None] = []
 
     def run(self) -> Iterator[Check]:
-        profiles, tokens = self._traffic.profiles, self._decoder.tokens
+        profiles, tokens = self._request_inputs.profiles, self._decoder.tokens
         first = min(range(len(profiles)), key=lambda index: profiles[index][self._cache].min[self._axis])
-        low, high = (self._traffic.shapes(self._rows, end, first) for end in ("min", "max"))
+        low, high = (self._request_inputs.shapes(self._rows, end, first) for end in ("min", "max"))
         past, prompt = low[self._cache][self._axis], max(low[tokens][1], min(high[tokens][1], _PROMPT))
-        with progress.step(f"Validating {self._live.subject.title}: decoding"):
+        with progress.step(f"Validating {self._loaded.subject.title}: decoding"):
             try:
                 yield from self._decode(self._request(past, prompt, first, seed=0), past, first)
             except BadInput as error:
@@ -45,13 +45,13 @@ class DecodingChecks:
     def _decode(self, feed: Feed, past: int, profile: int) -> Iterator[Check]:
         """The server gets its own cache back, so that an error in it grows. Both get the reference's tokens."""
         decoder, ours, exchanges = self._decoder, feed, self._exchanges
-        least = min(sizes[decoder.tokens].min[1] for sizes in self._traffic.profiles)
+        least = min(sizes[decoder.tokens].min[1] for sizes in self._request_inputs.profiles)
         if past:
             yield Check(name=FIRST_STEP, status="not run", detail=f"Its cache is at least {past} long.")
         while len(exchanges) <= _STEPS and (not exchanges or self._fits(feed)):
             name, expected = LATER_STEPS if exchanges or past else FIRST_STEP, self._oracle.answer(feed)
             try:
-                found = self._comparer.reply(self._live.infer(ours), expected)
+                found = self._comparer.reply(self._loaded.infer(ours), expected)
             except RequestFailed as error:
                 yield self._comparer.refused(name, error, Failure(ours, {}, expected))
                 return
@@ -71,13 +71,13 @@ class DecodingChecks:
             yield Check(name=LATER_STEPS, status="not run", detail="Its shapes allow no cache as long as the prompt.")
 
     def _request(self, past: int, new: int, profile: int, seed: int) -> Feed:
-        decoder, shapes = self._decoder, self._traffic.shapes(self._rows, "opt", profile)
+        decoder, shapes = self._decoder, self._request_inputs.shapes(self._rows, "opt", profile)
         places = {name: (axis, past) for name, axis in decoder.cache_axes.items()} | {decoder.tokens: (1, new)}
         if decoder.positions and len(shapes[decoder.positions]) > 1:
             places[decoder.positions] = len(shapes[decoder.positions]) - 1, new
         for name, (axis, size) in places.items():
             shapes[name] = (*shapes[name][:axis], size, *shapes[name][axis + 1 :])
-        feed = self._traffic.at(shapes, 60 + seed)
+        feed = self._request_inputs.at(shapes, 60 + seed)
         changing = {decoder.tokens, decoder.mask, decoder.positions, decoder.switch, *decoder.caches}
         for name in feed.keys() - changing:  # What an encoder gave stays the same from step to step.
             feed[name] = self._unchanging.setdefault(name, feed[name])
@@ -97,7 +97,7 @@ class DecodingChecks:
 
     def _chosen(self, outputs: Feed, tokens: Array) -> Array:
         """The likeliest next tokens, where the model gives a score for each token that it takes."""
-        interface = self._live.subject.interface
+        interface = self._loaded.subject.interface
         rule = interface.values.get(self._decoder.tokens) if interface else None
         for scores in outputs.values() if rule and rule.kind == "integers" and tokens.shape[1:] == (1,) else ():
             if rule and scores.ndim == 3 and is_float(scores) and scores.shape[-1] == rule.high + 1:
@@ -111,7 +111,7 @@ class DecodingChecks:
                 for name, shape in shapes_of(feed).items()
                 for low, size, high in list(zip(profile[name].min, shape, profile[name].max, strict=True))[1:]
             )
-            for profile in self._traffic.profiles
+            for profile in self._request_inputs.profiles
         )
 
     def _simulated(self, last: Failure) -> Feed | None:
@@ -129,7 +129,7 @@ class DecodingChecks:
 
     def _judged(self, name: str, exchanges: list[Failure], what: str) -> Check:
         """A real cache is unlike a generated one, so what the first check learnt about the outputs is not used."""
-        judge = Judge(self._live.outputs, self._live.limits)
+        judge = Judge(self._loaded.outputs, self._loaded.limits)
         for exchange in exchanges:
             judge.add(exchange.feed, exchange.found, exchange.expected, partial(self._simulated, exchange))
         rows = judge.samples // len(exchanges)

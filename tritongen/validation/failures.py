@@ -72,12 +72,12 @@ class Failure:
     """For sequences, the place of each companion, and then of the request itself."""
 
 
-def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failure: Failure) -> str | None:
+def save_failure(loaded: LoadedModel, check: str, score: OutputScore | None, failure: Failure) -> str | None:
     """Returns the command that replays it, or None if it cannot be saved."""
-    subject = live.subject
+    subject = loaded.subject
     if subject.results is None:
         return None
-    known = {"model": subject.name, "version": live.evidence.version, "check": check, "score": score}
+    known = {"model": subject.name, "version": loaded.evidence.version, "check": check, "score": score}
     sent = {"companions": len(failure.companions), "at_once": failure.at_once, "marks": failure.marks}
     note = Note.model_validate(known | sent | {"samples": _sample_files(subject)})
     content = _archive(note, failure)
@@ -89,7 +89,7 @@ def save_failure(live: LoadedModel, check: str, score: OutputScore | None, failu
         content = note.updated(cache_key=key).model_dump_json(indent=2).encode()
     with suppress(OSError):
         _write(path, content)
-        server = live.endpoint.info
+        server = loaded.endpoint.info
         where = {"embedded": [], "docker": ["--image", server.detail]}.get(server.kind, ["--server", server.detail])
         repository = subject.stored.folder.parent
         command = shlex.join(["tritongen", "validate", str(repository), "--replay", str(path), *where])

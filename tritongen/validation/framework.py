@@ -29,35 +29,35 @@ from tritongen.server.client import RequestFailed
 from tritongen.validation.oracle import Oracle
 
 FRAMEWORK = "framework's pipeline"
-_OWN_SAMPLES = 64
-_RELATIVE, _ABSOLUTE = 2e-3, 1e-5
+MOST_USER_SAMPLES = 64
+FRAMEWORK_TOLERANCE, _ABSOLUTE = 2e-3, 1e-5
 """Well above FP32's rounding, and well below what another interpolation of an image changes."""
 
 
-def check_framework(live: LoadedModel, oracle: Oracle) -> tuple[Check, str | None] | None:
+def check_framework(loaded: LoadedModel, oracle: Oracle) -> tuple[Check, str | None] | None:
     """Return the check, and the pipeline's name if that was reached. None if the ensemble has no `reference`."""
-    record = live.subject.stored.record
+    record = loaded.subject.stored.record
     if not (isinstance(record, EnsembleRecord | TakenOverRecord) and record.pipeline and oracle.pipeline):
         return None
     try:
-        model = _recorded(record.pipeline, live)
-        with progress.step(f"Validating {live.subject.title}: {FRAMEWORK}"):
-            return _compare(live, oracle, model, dict(record.pipeline_arguments)), model.description.pipeline
+        model = _recorded(record.pipeline, loaded)
+        with progress.step(f"Validating {loaded.subject.title}: {FRAMEWORK}"):
+            return _compare(loaded, oracle, model, dict(record.pipeline_arguments)), model.description.pipeline
     except TritongenError as error:
         return Check(name=FRAMEWORK, status="inconclusive", detail=f"It could not be run. {error}"), None
 
 
-def _recorded(reference: FileRef, live: LoadedModel) -> Pretrained:
-    folders = [str(path) for path in places_of(reference, live.subject.stored.folder) if os.path.isdir(path)]
+def _recorded(reference: FileRef, loaded: LoadedModel) -> Pretrained:
+    folders = [str(path) for path in places_of(reference, loaded.subject.stored.folder) if os.path.isdir(path)]
     for location in [reference.location] if is_on_hub(reference.location) else folders:
         if (model := open_pretrained(location)).digest == reference.digest:
             return model
     raise BadInput("reference-missing", reference.location, "It is gone or has changed.", "Build again.")
 
 
-def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: dict[str, Any]) -> Check:
+def _compare(loaded: LoadedModel, oracle: Oracle, model: Pretrained, arguments: dict[str, Any]) -> Check:
     assert oracle.pipeline
-    description, inputs = model.description, [entry.name for entry in live.wire.config.input]
+    description, inputs = model.description, [entry.name for entry in loaded.wire.config.input]
 
     def failed(fault: str, samples: int = 0) -> Check:
         detail = f"It differs from {description.pipeline}: {fault}."
@@ -75,13 +75,13 @@ def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: di
         for index, (name, label) in enumerate(zip(names, description.labels, strict=False)):
             if name != label.strip():
                 return failed(f"it names class {index} '{name}', and the model '{label}'")
-    own = [sample for sample in _own_samples(live, inputs) if sample not in shipped]
+    own = [sample for sample in _own_samples(loaded, inputs) if sample not in shipped]
     answers = [*model.answers(shipped, arguments), *(model.answers(own, arguments) if own else ())]
-    ask: Callable[[Feed], Feed] = live.infer if live.limits.is_exact else oracle.answer
+    ask: Callable[[Feed], Feed] = loaded.infer if loaded.limits.is_exact else oracle.answer
     count = 0
     for sample, expected in zip([*shipped, *own], answers, strict=True):
         feed = {name: np.array([[value]], object) for name, value in zip(inputs, sample, strict=True)}
-        if expected is None or not oracle.pipeline.accepts(live.wire, feed):
+        if expected is None or not oracle.pipeline.accepts(loaded.wire, feed):
             continue
         try:
             fault = _DIFFERENCES[description.task or ""](ask(feed), expected)
@@ -95,14 +95,14 @@ def _compare(live: LoadedModel, oracle: Oracle, model: Pretrained, arguments: di
         count += 1
     if not count:
         return Check(name=FRAMEWORK, status="inconclusive", detail="No sample is short enough for it.")
-    subject = "It answers" if live.limits.is_exact else "In FP32, its steps and its source model answer"
+    subject = "It answers" if loaded.limits.is_exact else "In FP32, its steps and its source model answer"
     stated = "".join(f", with {key} {value!r}" for key, value in arguments.items() if key in ("max_length", "prompt"))
     detail = f"{subject} as {description.pipeline} does{stated}."
     return Check(name=FRAMEWORK, status="passed", detail=detail, samples=count)
 
 
-def _own_samples(live: LoadedModel, inputs: Sequence[str]) -> list[Sample]:
-    feeds = islice(live.traffic.dataset or (), _OWN_SAMPLES)
+def _own_samples(loaded: LoadedModel, inputs: Sequence[str]) -> list[Sample]:
+    feeds = islice(loaded.request_inputs.dataset or (), MOST_USER_SAMPLES)
     values = ([feed[name].flat[0] for name in inputs] for feed in feeds)
     return [tuple(value.encode() if isinstance(value, str) else bytes(value) for value in row) for row in values]
 
@@ -121,7 +121,7 @@ def _numbers(name: str, found: Array, expected: Any, absolute: float = _ABSOLUTE
     right = np.ravel(expected)
     if found.shape != right.shape:
         return f"'{name}' has {found.size} values, expected {right.size}"
-    for index in np.flatnonzero(~np.isclose(found, right, _RELATIVE, absolute)):
+    for index in np.flatnonzero(~np.isclose(found, right, FRAMEWORK_TOLERANCE, absolute)):
         return f"'{name}' has {found[index]:.4g}, expected {right[index]:.4g}"
     return None
 
@@ -131,7 +131,7 @@ def _embedding(found: Feed, expected: list[float]) -> str | None:
     if vector.shape != right.shape:
         return f"'embedding' has {vector.size} values, expected {right.size}"
     length, right_length = np.linalg.norm(vector), np.linalg.norm(right)
-    if np.linalg.norm(vector - right) <= _RELATIVE * right_length:
+    if np.linalg.norm(vector - right) <= FRAMEWORK_TOLERANCE * right_length:
         return None
     cosine = vector @ right / max(length * right_length, 1e-30)
     return f"'embedding' has the cosine {cosine:.5f} and the length {length:.4g}, expected 1 and {right_length:.4g}"
@@ -139,7 +139,7 @@ def _embedding(found: Feed, expected: list[float]) -> str | None:
 
 def _ranking(found: Feed, expected: list[float]) -> str | None:
     is_logit = not 0 <= expected[0] <= 1
-    return _numbers("scores", _output(found, "scores"), expected, _RELATIVE if is_logit else 10 * _ABSOLUTE)
+    return _numbers("scores", _output(found, "scores"), expected, FRAMEWORK_TOLERANCE if is_logit else 10 * _ABSOLUTE)
 
 
 def _classes(found: Feed, expected: list[float]) -> str | None:

@@ -10,24 +10,24 @@ from tritongen.server.client import RequestFailed
 _NAME = "labels"
 
 
-def check_labels(live: LoadedModel) -> Check | None:
+def check_labels(loaded: LoadedModel) -> Check | None:
     """None for a model without label files."""
-    stored, record = live.subject.stored, live.subject.stored.record
+    stored, record = loaded.subject.stored, loaded.subject.stored.record
     for name in dict.fromkeys(record.labels.values() if record else ()):
         assert record
         path = stored.folder / name
         if not path.is_file() or file_digest(path) != record.files.get(name):
             return Check(name=_NAME, status="failed", detail=f"{name} is not the label file that it was built with.")
     count = 0
-    for output, names in live.subject.class_names.items():
-        entry = next((entry for entry in live.wire.config.output if entry.name == output), None)
+    for output, names in loaded.subject.class_names.items():
+        entry = next((entry for entry in loaded.wire.config.output if entry.name == output), None)
         # Triton gives names only for one score a class, and only in the types that it can sort.
         served: dict[int, str] = {}
         if entry and len(entry.dims) == 1 and entry.dims[0] > 1:
-            request = live.wire.request(live.traffic.make(1, 0))
+            request = loaded.wire.request(loaded.request_inputs.make(1, 0))
             with suppress(RequestFailed):
-                served = live.client.class_names(
-                    live.subject.name, live.subject.version, request, output, entry.dims[0]
+                served = loaded.client.class_names(
+                    loaded.subject.name, loaded.subject.version, request, output, entry.dims[0]
                 )
         for index, found in sorted(served.items()):
             if found != (wanted := names[index] if index < len(names) else None):

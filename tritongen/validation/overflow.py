@@ -19,22 +19,22 @@ from tritongen.validation.oracle import Oracle
 ROUNDED = "as a GPU rounds"
 
 
-def check_real_rounding(live: LoadedModel, oracle: Oracle) -> Check | None:
+def check_real_rounding(loaded: LoadedModel, oracle: Oracle) -> Check | None:
     """Run every sample through the served graph with real FP16 rounding. None where that is not needed."""
-    subject, stored = live.subject, live.subject.stored
-    is_hidden = live.evidence.device == "cpu" and stored.traits.serves == "onnx" and live.precision == "fp16"
-    if not (is_hidden and live.is_repeatable and subject.reference) or _was_ranged_by_its_build(live):
+    subject, stored = loaded.subject, loaded.subject.stored
+    is_hidden = loaded.evidence.device == "cpu" and stored.traits.serves == "onnx" and loaded.precision == "fp16"
+    if not (is_hidden and loaded.is_repeatable and subject.reference) or _was_ranged_by_its_build(loaded):
         return None
     from tritongen.precision.simulation import with_real_rounding  # ONNX's converters are slow to import.
 
-    judge = Judge(live.outputs, replace(live.limits, is_simulation=True))
+    judge = Judge(loaded.outputs, replace(loaded.limits, is_simulation=True))
     with progress.step(f"Validating {subject.title}: {ROUNDED}"):
         try:
             graph = Reference(with_real_rounding(open_source(str(stored.onnx_file)), subject.name), basic=True)
             rounded = subject.stepped(graph.run)
-            for feed, _ in live.traffic.batches(live.traffic.usual_rows, GENERATED_SAMPLES):
+            for feed, _ in loaded.request_inputs.batches(loaded.request_inputs.usual_rows, GENERATED_SAMPLES):
                 sent = (
-                    live.wire.request(feed)
+                    loaded.wire.request(feed)
                     if stored.onnx_record and stored.onnx_record.interface.client_types
                     else feed
                 )
@@ -49,9 +49,11 @@ def check_real_rounding(live: LoadedModel, oracle: Oracle) -> Check | None:
     return Check(name=ROUNDED, status="failed", detail=detail, samples=judge.samples)
 
 
-def _was_ranged_by_its_build(live: LoadedModel) -> bool:
+def _was_ranged_by_its_build(loaded: LoadedModel) -> bool:
     """Did the conversion that made this very file measure its ranges on these samples?"""
-    subject, record = live.subject, live.subject.stored.onnx_record
-    if not (record and record.quantization and live.evidence.simulated) or altered_files(subject.stored.folder, record):
+    subject, record = loaded.subject, loaded.subject.stored.onnx_record
+    if not (record and record.quantization and loaded.evidence.simulated) or altered_files(
+        subject.stored.folder, record
+    ):
         return False
     return subject.data is None or bool(record.data and record.data.digest == path_digest(subject.data.file))

@@ -57,18 +57,18 @@ def _find_samples(option: SampleOption, samples: SampleFile, folder: Path, given
     return path
 
 
-def replay(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure | None) -> Check:
+def replay(loaded: LoadedModel, oracle: Oracle, note: Note, failure: Failure | None) -> Check:
     if failure is None:
-        return _repeat_check(live, oracle, note)
-    keep_whole(live.subject, note, failure)
-    return _send_again(live, oracle, note, failure)
+        return _repeat_check(loaded, oracle, note)
+    keep_whole(loaded.subject, note, failure)
+    return _send_again(loaded, oracle, note, failure)
 
 
-def _repeat_check(live: LoadedModel, oracle: Oracle, note: Note) -> Check:
+def _repeat_check(loaded: LoadedModel, oracle: Oracle, note: Note) -> Check:
     """The same samples give the same requests. A later check builds on the earlier ones, so those run too."""
-    runner = CheckRunner(live, oracle)
+    runner = CheckRunner(loaded, oracle)
     with oracle.remembering():
-        checks = [runner.every_sample()] if note.check == live.client.protocol else runner.run()
+        checks = [runner.every_sample()] if note.check == loaded.client.protocol else runner.run()
     check = next((check for check in checks if check.name == note.check and check.status != "not run"), None)
     if check is None:
         detail = f"The check '{note.check}' does not run on this model and server."
@@ -77,19 +77,22 @@ def _repeat_check(live: LoadedModel, oracle: Oracle, note: Note) -> Check:
     return check.updated(name="replay", detail=detail)
 
 
-def _send_again(live: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:
+def _send_again(loaded: LoadedModel, oracle: Oracle, note: Note, failure: Failure) -> Check:
     feeds = [*failure.companions, failure.feed]
     try:
         if failure.marks:
-            replies = play(live, list(map(Step, feeds, failure.marks)))[-1:]
+            replies = play(loaded, list(map(Step, feeds, failure.marks)))[-1:]
         elif failure.at_once:
-            replies = live.infer_at_once(feeds * 4)[len(feeds) - 1 :: len(feeds)]
+            replies = loaded.infer_at_once(feeds * 4)[len(feeds) - 1 :: len(feeds)]
         else:
-            replies = [live.infer(feed) for feed in feeds][-1:]
+            replies = [loaded.infer(feed) for feed in feeds][-1:]
     except RequestFailed as error:
         return Check(name="replay", status="failed", detail=f"The request failed: {error.finding.message}")
-    judge, answers = Judge(live.outputs, live.limits), [live.wire.reply(reply, failure.expected) for reply in replies]
-    simulate = None if failure.marks or live.subject.expected else partial(oracle.simulate, failure.feed)
+    judge, answers = (
+        Judge(loaded.outputs, loaded.limits),
+        [loaded.wire.reply(reply, failure.expected) for reply in replies],
+    )
+    simulate = None if failure.marks or loaded.subject.expected else partial(oracle.simulate, failure.feed)
     for found in answers:
         judge.add(failure.feed, found, failure.expected or found, simulate)
     scores = judge.scores()

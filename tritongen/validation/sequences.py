@@ -34,18 +34,18 @@ Sample = tuple[Labelled, Feed | None]
 
 
 class SequenceChecks:
-    def __init__(self, live: LoadedModel, oracle: Oracle, comparer: Comparer, pace: TimeBudget) -> None:
-        self._live, self._oracle, self._comparer, self._pace = live, oracle, comparer, pace
+    def __init__(self, loaded: LoadedModel, oracle: Oracle, comparer: Comparer, pace: TimeBudget) -> None:
+        self._loaded, self._oracle, self._comparer, self._pace = loaded, oracle, comparer, pace
 
     def every_step(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:
         """Gives the judge the user's samples in their order, or one generated sequence.
 
         Returns the failed check if the server refuses a request.
         """
-        live, pace = self._live, self._pace
-        with progress.step(f"Validating {live.subject.title}", "samples") as update:
+        loaded, pace = self._loaded, self._pace
+        with progress.step(f"Validating {loaded.subject.title}", "samples") as update:
             for samples in self._sequences():
-                if live.traffic.dataset and judge.samples and pace.has_spent(0.5):
+                if loaded.request_inputs.dataset and judge.samples and pace.has_spent(0.5):
                     pace.leave_out(f"the samples after the first {judge.samples}")
                     break
                 steps = _steps(samples)
@@ -54,31 +54,33 @@ class SequenceChecks:
                     found = self._replies(steps, expected)
                 except RequestFailed as error:
                     return self._comparer.refused(name, error, _failure(steps, len(steps) - 1, {}, {}))
-                simulations = [None] * len(steps) if live.subject.expected else self._simulations(steps)
+                simulations = [None] * len(steps) if loaded.subject.expected else self._simulations(steps)
                 for ((feed, labels), _), ours, theirs, simulate in zip(
                     samples, found, expected, simulations, strict=True
                 ):
                     judge.add(feed, ours, reference.run(feed, theirs), simulate)
                     if tally:
-                        tally.add_reply(Batch(feed, ours, theirs, labels), live.outputs.names)
-                update(judge.samples, live.traffic.count(GENERATED_SAMPLES))
+                        tally.add_reply(Batch(feed, ours, theirs, labels), loaded.outputs.names)
+                update(judge.samples, loaded.request_inputs.count(GENERATED_SAMPLES))
         return None
 
     def interleaved(self) -> Check:
         """Streams that begin at different times, and of which some start anew, with and without an end."""
-        live, wanted = self._live, _STREAMS * _STEPS
+        loaded, wanted = self._loaded, _STREAMS * _STEPS
         length = self._pace.affordable(wanted, _STREAMS * _FEWEST_STEPS, 0.3, "steps of sequences") // _STREAMS
         streams, before = [self._stream(number, length) for number in range(_STREAMS)], self._comparer.counts()
-        with progress.step(f"Validating {live.subject.title}: {INTERLEAVED}"):
+        with progress.step(f"Validating {loaded.subject.title}: {INTERLEAVED}"):
             check, formed = self._together(streams), None
-            should_batch = before and live.wire.max_batch_size > 1 and live.wire.config.HasField("sequence_batching")
+            should_batch = (
+                before and loaded.wire.max_batch_size > 1 and loaded.wire.config.HasField("sequence_batching")
+            )
             for _ in range(_TRIES_TO_FORM_A_BATCH if should_batch and check.status != "failed" else 0):
                 if formed := self._comparer.batches_since(before):
                     break
                 crowd = self._together([self._stream(number, 4) for number in range(_CROWD)], stagger=False)
                 if crowd.status == "failed":
                     return crowd
-            at_once = min(_STREAMS, live.open_sequences)
+            at_once = min(_STREAMS, loaded.open_sequences)
             detail = "; ".join(filter(None, [f"{_STREAMS} streams of {length} steps, {at_once} at once", formed]))
             if check.status != "passed":
                 return check
@@ -91,14 +93,14 @@ class SequenceChecks:
         return check.updated(detail=f"{detail}; {check.detail}")
 
     def _sequences(self) -> Iterator[list[Sample]]:
-        live = self._live
+        loaded = self._loaded
         samples: Iterator[Sample] = (
             self._oracle.with_expected_outputs()
-            if live.subject.expected
-            else ((sample, None) for sample in live.traffic.batches(1, GENERATED_SAMPLES))
+            if loaded.subject.expected
+            else ((sample, None) for sample in loaded.request_inputs.batches(1, GENERATED_SAMPLES))
         )
-        for _, group in groupby(marked(samples, live.traffic.dataset), lambda step: step[1].id):
-            while sequence := [sample for sample, _ in islice(group, None if live.subject.expected else _LONGEST)]:
+        for _, group in groupby(marked(samples, loaded.request_inputs.dataset), lambda step: step[1].id):
+            while sequence := [sample for sample, _ in islice(group, None if loaded.subject.expected else _LONGEST)]:
                 yield sequence
 
     def _expected(self, samples: Sequence[Sample], steps: Sequence[Step]) -> list[Feed]:
@@ -114,7 +116,7 @@ class SequenceChecks:
         return [partial(lambda index: simulated()[index], index) for index in range(len(steps))]
 
     def _replies(self, steps: Sequence[Step], expected: Sequence[Feed]) -> list[Feed]:
-        return list(map(self._comparer.reply, play(self._live, steps), expected))
+        return list(map(self._comparer.reply, play(self._loaded, steps), expected))
 
     def failure_at(self, sample: int) -> Failure:
         """The sequences are not held, so the one at fault is read and sent again."""
@@ -128,7 +130,9 @@ class SequenceChecks:
 
     def _stream(self, number: int, length: int) -> list[Step]:
         # After a short chunk, more of the state is left to see.
-        feeds = self._live.traffic.in_order(number * (length // 3 + 1), length, "min" if number % 4 == 1 else "opt")
+        feeds = self._loaded.request_inputs.in_order(
+            number * (length // 3 + 1), length, "min" if number % 4 == 1 else "opt"
+        )
         own_id = new_sequence_id()
         cut = length * (number + 1) // (_STREAMS + 2) if number % 4 > 1 else 0
         if not 0 < cut < length:
@@ -137,7 +141,7 @@ class SequenceChecks:
 
     def _together(self, streams: Sequence[list[Step]], *, stagger: bool = True) -> Check:
         """No more streams are open at once than the model has slots for, since the others would only wait."""
-        steps, expected, found, slots = list[Step](), list[Feed](), list[Feed](), self._live.open_sequences
+        steps, expected, found, slots = list[Step](), list[Feed](), list[Feed](), self._loaded.open_sequences
         for group in (streams[first : first + slots] for first in range(0, len(streams), slots)):
             late = [[*[None] * (index * stagger), *stream] for index, stream in enumerate(group)]
             mixed = list(filter(None, chain.from_iterable(zip_longest(*late))))
@@ -155,7 +159,7 @@ class SequenceChecks:
 
     def _reset_would_show(self, stream: Sequence[Step]) -> bool:
         """Would the judge fail a server that forgot the state after each request?"""
-        subject = self._live.subject
+        subject = self._loaded.subject
         if not (subject.reference and subject.sequencing and subject.sequencing.states):
             return True
         judge = self._comparer.new_judge()

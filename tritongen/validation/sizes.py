@@ -72,15 +72,15 @@ class Axis:
         )
 
 
-def dynamic_axes(traffic: RequestInputs, profile: int) -> list[Axis]:
-    rows, axes = traffic.most_rows(profile), dict[tuple[int, ...], Axis]()
-    ends = [traffic.shapes(1, end, profile) for end in ("min", "opt", "max")]
-    sums = sum_places(traffic.axis_names)  # These follow the others.
+def dynamic_axes(request_inputs: RequestInputs, profile: int) -> list[Axis]:
+    rows, axes = request_inputs.most_rows(profile), dict[tuple[int, ...], Axis]()
+    ends = [request_inputs.shapes(1, end, profile) for end in ("min", "opt", "max")]
+    sums = sum_places(request_inputs.axis_names)  # These follow the others.
     for name in ends[0]:
         for index, sizes in enumerate(zip(*(shapes[name] for shapes in ends), strict=True)):
             if sizes[0] < sizes[2] and (name, index) not in sums:
                 axes.setdefault(sizes, Axis(profile, [], *sizes)).places.append((name, index))
-    usual = min([rows, *(sizes.opt[0] for sizes in traffic.profiles[profile].values() if sizes.opt)])
+    usual = min([rows, *(sizes.opt[0] for sizes in request_inputs.profiles[profile].values() if sizes.opt)])
     batch = [Axis(profile, [(name, 0) for name in ends[0]], 1, usual, rows, is_batch=True)] if rows > 1 else []
     return [*batch, *axes.values()]
 

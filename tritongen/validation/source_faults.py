@@ -15,11 +15,11 @@ from tritongen.verdict.outcome import Outcome
 from tritongen.verdict.rule import worst
 
 
-def with_source_faults(live: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
-    subject, interface, record = live.subject, live.subject.interface, live.subject.stored.record
+def with_source_faults(loaded: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
+    subject, interface, record = loaded.subject, loaded.subject.interface, loaded.subject.stored.record
     if interface is None:
         return validation, []
-    limits = [limit for limit in interface.size_limits if _is_offered(live, limit)]
+    limits = [limit for limit in interface.size_limits if _is_offered(loaded, limit)]
     checks, findings = [], []
     for name, detail, remedy in _doubts(interface, limits):
         checks.append(Check(name=name, status="inconclusive", detail=detail))
@@ -44,12 +44,12 @@ def _doubts(interface: Interface, limits: list[SizeLimit]) -> Iterator[tuple[str
         yield "other sizes", detail, remedy
 
 
-def _is_offered(live: LoadedModel, limit: SizeLimit) -> bool:
+def _is_offered(loaded: LoadedModel, limit: SizeLimit) -> bool:
     """Does the config leave one of these axes open? The rows of Triton's own batches have other checks."""
-    shapes = {tensor.name: tensor.shape for tensor in config_tensors(live.wire.config, "input")}
+    shapes = {tensor.name: tensor.shape for tensor in config_tensors(loaded.wire.config, "input")}
     for name, axis in limit.places:
-        shape = shapes.get(live.wire.renamed.get(name, name), ())
-        is_batch = axis == 0 and live.wire.max_batch_size > 0
+        shape = shapes.get(loaded.wire.renamed.get(name, name), ())
+        is_batch = axis == 0 and loaded.wire.max_batch_size > 0
         if shape[axis : axis + 1] == (-1,) and not is_batch:
             return True
     return False

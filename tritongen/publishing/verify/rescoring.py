@@ -17,9 +17,9 @@ from tritongen.verdict.rule import at_most
 _Z_95 = 1.96
 
 
-def against_publication(live: LoadedModel, proofs: Sequence[Proof]) -> Iterator[tuple[Status, str]]:
+def against_publication(loaded: LoadedModel, proofs: Sequence[Proof]) -> Iterator[tuple[Status, str]]:
     """Give a verdict on each score of one proof: that on the same samples if there is one, and otherwise the newest."""
-    digest, measured = live.traffic.digest, _scores(live)
+    digest, measured = loaded.request_inputs.digest, _scores(loaded)
     proof = max(proofs, key=lambda one: (one.samples_digest == digest, one.time))
     budget = Thresholds().max_drop
     for name, before in proof.scores.items():
@@ -44,13 +44,13 @@ def _variance(score: float, samples: int) -> float:
     return max(score * (1 - score), 0) / max(samples, 1)
 
 
-def _scores(live: LoadedModel) -> dict[str, MetricResult]:
-    subject, traffic, dataset = live.subject, live.traffic, live.traffic.dataset
+def _scores(loaded: LoadedModel) -> dict[str, MetricResult]:
+    subject, request_inputs, dataset = loaded.subject, loaded.request_inputs, loaded.request_inputs.dataset
     assert dataset
     tally = tally_for(subject, dataset)
     with progress.step(f"Scoring {subject.name}"):
-        batches = traffic.batches(traffic.usual_rows, 0)
-        for (feed, labels), mark in marked(batches, dataset if live.open_sequences else None):
-            found = live.infer(feed, mark=mark)
-            tally.add_reply(Batch(feed, found, found, labels), live.outputs.names)
+        batches = request_inputs.batches(request_inputs.usual_rows, 0)
+        for (feed, labels), mark in marked(batches, dataset if loaded.open_sequences else None):
+            found = loaded.infer(feed, mark=mark)
+            tally.add_reply(Batch(feed, found, found, labels), loaded.outputs.names)
     return {result.name: result for result in tally.results()}

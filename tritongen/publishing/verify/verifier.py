@@ -178,7 +178,7 @@ class Verifier:
         proofs = [proof for proof in (live.evidence if live else ()) if proof.scores and proof.is_default]
         obstacle = "Its samples come from code that is not run here." if proofs else "It was published without scores."
         try:
-            if proofs and (loaded := self._attached(client, model, samples)).traffic.dataset:
+            if proofs and (loaded := self._attached(client, model, samples)).request_inputs.dataset:
                 yield from (one for one in against_publication(loaded, proofs) if is_asked or one[0] != "not run")
                 return
         except (Failed, BadInput, Unavailable) as error:
