@@ -7,7 +7,7 @@ UV := $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$$PIP_INDEX_URL") $(BIN)/uv
 # They often wait for a server, so there are more workers than cores, and NumPy's threads would only compete with them.
 PYTEST := $(BIN)/python -m compileall -q tritongen && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup
 
-.PHONY: install pins demo test test-quick test-gpu test-native test-ngc coverage check benchmarks
+.PHONY: install pins demo test test-unit test-infrastructure test-gpu test-native test-ngc coverage check benchmarks
 
 install: $(INSTALLED)
 
@@ -29,10 +29,13 @@ demo: install
 	$(BIN)/tritongen run examples/digits/tritongen.yaml --no-strict
 
 test: install
-	$(PYTEST)
+	$(PYTEST) -m 'not infrastructure'
 
-test-quick: install
-	$(PYTEST) -m 'not slow'
+test-unit: install
+	$(PYTEST) -n auto -m unit
+
+test-infrastructure: install
+	$(PYTEST) -m infrastructure
 
 coverage: install
 	$(PYTEST) --cov --cov-report=term --cov-report=html

@@ -5,7 +5,6 @@ from pathlib import Path
 import onnx
 import pytest
 import zoo
-from slow_tests import is_slow
 from support import downloaded, fresh_cache
 
 from tritongen.graph.interfaces import ProbeRequest, interface_of
@@ -13,13 +12,6 @@ from tritongen.graph.source import open_source
 from tritongen.spec.shapes import parse_range
 
 MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    if "slow" in config.option.markexpr:
-        for item in filter(is_slow, items):
-            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

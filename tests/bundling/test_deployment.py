@@ -51,7 +51,7 @@ def test_the_deployment_becomes_ready_and_the_client_gets_the_right_answer(
     docker_client, pip_image, pipeline, tmp_path
 ):
     if absent := control_plane.missing([*control_plane.PROGRAMS, *nodes.PROGRAMS]):
-        pytest.skip(f"needs {', '.join(absent)}")
+        pytest.skip(f"needs programs: {', '.join(absent)}")
     out = tmp_path / "bundle"
 
     def save_image(path):

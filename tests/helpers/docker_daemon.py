@@ -37,7 +37,7 @@ def needs_docker(*programs):
     if absent := [name for name in ("dockerd", "ip", *programs) if not shutil.which(name)] + ["root"] * bool(
         os.geteuid()
     ):
-        pytest.skip(f"needs {', '.join(absent)}")
+        pytest.skip(f"needs programs: {', '.join(absent)}")
 
 
 @contextmanager

@@ -30,7 +30,7 @@ OURS = "?labelSelector=app.kubernetes.io/managed-by=tritongen"
 @pytest.fixture(scope="module")
 def cluster():
     if absent := control_plane.missing([*control_plane.PROGRAMS, *nodes.PROGRAMS]) + ["root"] * bool(os.geteuid()):
-        pytest.skip(f"needs {', '.join(absent)}")
+        pytest.skip(f"needs programs: {', '.join(absent)}")
     with (
         tempfile.TemporaryDirectory(prefix="cluster-") as name,
         socket.socket() as no_registry,
