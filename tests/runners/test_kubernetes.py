@@ -248,7 +248,7 @@ def test_upgrade_validates_each_side_in_its_own_image(options, model, tmp_path):
 
 
 def test_a_job_that_may_not_make_its_pod(options, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "_LOOK_AFTER_S", 1)
+    monkeypatch.setattr(runner, "_CHECK_AFTER_S", 1)
     options["kubernetes"]["service_account"] = "absent"
     with pytest.raises(tritongen.Failed, match='serviceaccount "absent" not found'):
         tritongen.build(model, tmp_path / "r", arch="sm80", **options | {"image": nodes.RELEASES[0]})

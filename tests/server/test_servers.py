@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from damage import corrupt
 from support import BRIEFLY, TRITONGEN, cli_json, codes, heeding_ctrl_c, processes_with, snapshot, wait_for
+from timed_model import write_timed
 
 import tritongen
 from tritongen.server.client import Client
@@ -59,6 +60,13 @@ def test_a_local_binary(repository, tritonserver):
 def test_an_early_death_is_reported_with_its_cause(repository, tritonserver):
     with pytest.raises(tritongen.Failed, match=r"While starting.*--log-format"):
         tritongen.validate(repository, server=tritonserver("--log-format=nonsense"))
+
+
+def test_the_embedded_server_writes_no_bytecode_into_a_python_model(tmp_path):
+    repository = write_timed(tmp_path / "repo/m")
+    with tritongen.serve(repository, server="embedded") as endpoint, Client(endpoint) as client:
+        assert client.is_ready("m")
+    assert list(repository.rglob("__pycache__")) == []
 
 
 def test_a_taken_port(repository):

@@ -12,21 +12,23 @@ Sizes = Sequence[tuple[int | None, int | None]]
 
 
 def attention_use(layers: Sequence[Layer], facts: EngineFacts, blocks: Sizes | None, asked: str | None) -> AttentionUse:
+    """Count the fused attention blocks by precision, and list the unmet conditions for fusing the rest."""
     fused = Counter(layer.precision or "unknown" for layer in layers if layer.role == "attention")
     can_tell = bool(fused) or (facts.is_detailed and all(layer.role != "opaque" for layer in layers))
     products = Counter(layer.precision for layer in layers if layer.role == "product" and layer.precision)
     wanted = asked or next((kind for kind in ("fp8", "int8", "bf16", "fp16", "tf32", "fp32") if kind in products), None)
     unmet: list[str] = []
     if wanted and (blocks or fused) and fused[wanted] < (len(blocks) if blocks else fused.total()):
-        unmet = list(dict.fromkeys(_unmet(wanted, facts.arch, blocks or (), bool(fused))))
+        unmet = list(dict.fromkeys(_unmet_conditions(wanted, facts.arch, blocks or (), bool(fused))))
     return AttentionUse(
         blocks=None if blocks is None else len(blocks), fused=dict(fused) if can_tell else None, unmet=tuple(unmet)
     )
 
 
-def _unmet(precision: str, arch: str | None, blocks: Sizes, some_fused: bool) -> Iterator[str]:
+def _unmet_conditions(precision: str, arch: str | None, blocks: Sizes, some_fused: bool) -> Iterator[str]:
     if precision in ("fp32", "tf32"):
-        yield from () if some_fused else ("the published fused kernels are for FP16, BF16, INT8 and FP8",)
+        if not some_fused:
+            yield "the published fused kernels are for FP16, BF16, INT8 and FP8"
         return
     if arch and capability(arch) < (7, 5):
         yield f"fused kernels start with sm75, and this is {arch}"

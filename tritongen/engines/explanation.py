@@ -21,30 +21,32 @@ OVERHEADS = {"reformat": "reformats", "qdq": "unfused Q/DQ", "cast": "casts"}
 def explanation_of(
     name: str, facts: EngineFacts, graph: "GraphFacts | None" = None, precision: Precision | None = None
 ) -> Explanation:
-    layers = _timed(name, facts)
+    layers = _timed_layers(name, facts)
     is_timed = any(layer.ms for layer in layers)
     total = sum(layer.ms or 0 for layer in layers) if is_timed else None
     by_precision, by_overhead = defaultdict(list), defaultdict(list)
-    for layer in (layer for layer in layers if layer.role != "idle" or layer.ms):
+    for layer in layers:
+        if layer.role == "idle" and not layer.ms:
+            continue
         if layer.role in OVERHEADS:
             by_overhead[OVERHEADS[layer.role]].append(layer)
+        elif layer.role == "idle":
+            by_precision["no kernel"].append(layer)
+        elif layer.precision and layer.role != "opaque":
+            by_precision[str(layer.precision)].append(layer)
         else:  # The types at the ends of a compiled block say nothing of what is inside.
-            is_known = layer.precision and layer.role not in ("opaque", "idle")
-            by_precision[
-                str(layer.precision) if is_known else "unknown" if layer.role != "idle" else "no kernel"
-            ].append(layer)
+            by_precision["unknown"].append(layer)
     sparsity = sparse_layers(layers, facts, graph.weighted if graph else None)
     attention = attention_use(layers, facts, graph.attention if graph else None, precision)
     marked = [layer.sparse_weights for layer in layers if layer.sparse_weights is not None]
+    sparse_weights = sum(marked) if marked else None
+    if graph:
+        sparse_weights = sum(weighted.pruned for weighted in graph.weighted)
     summary = Summary(
         layers=len(facts.layers) if facts.layers is not None else len(layers) or None,
         reformats=sum(layer.kind in ("Reformat", "MyelinReformat") for layer in layers) if facts.is_detailed else None,
         fused_attention=None if attention.fused is None else sum(attention.fused.values()),
-        sparse_weights=sum(weighted.pruned for weighted in graph.weighted)
-        if graph
-        else sum(marked)
-        if marked
-        else None,
+        sparse_weights=sparse_weights,
         sparse_kernels=count_kernels(layers, facts, sparsity),
     )
     return Explanation(
@@ -64,8 +66,11 @@ def explanation_of(
     )
 
 
-def _timed(name: str, facts: EngineFacts) -> list[Layer]:
-    """Joined by name, and in order where a name repeats. A time that no layer claims stays, as a layer."""
+def _timed_layers(name: str, facts: EngineFacts) -> list[Layer]:
+    """Give each layer its time from the profile, by name, and in order where a name repeats.
+
+    A time that belongs to no known layer becomes a layer of its own.
+    """
     pending: dict[str, deque[float]] = defaultdict(deque)
     for layer_name, ms in facts.times:
         pending[layer_name].append(ms)
@@ -73,11 +78,11 @@ def _timed(name: str, facts: EngineFacts) -> list[Layer]:
         layer.updated(ms=pending[layer.name].popleft()) if pending[layer.name] else layer
         for layer in facts.layers or ()
     ]
-    rest = [read_layer(key).updated(ms=ms) for key, times in pending.items() for ms in times]
-    if layers and 2 * len(rest) > len(facts.times) and all(layer.role != "opaque" for layer in layers):
-        message = f"Only {len(facts.times) - len(rest)} of the profile's {len(facts.times)} layers are in it."
+    unmatched = [read_layer(key).updated(ms=ms) for key, times in pending.items() for ms in times]
+    if layers and 2 * len(unmatched) > len(facts.times) and all(layer.role != "opaque" for layer in layers):
+        message = f"Only {len(facts.times) - len(unmatched)} of the profile's {len(facts.times)} layers are in it."
         raise BadInput("profile-mismatch", name, message, "Export both from the same engine.")
-    return layers + rest
+    return layers + unmatched
 
 
 def _shares(groups: Iterable[tuple[str, Sequence[Layer]]], total: float | None) -> tuple[Share, ...]:

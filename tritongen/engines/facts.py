@@ -12,9 +12,9 @@ class Race:
 
     layer: str
     ms: float
-    """Of the fastest."""
+    """The time of the fastest kernel."""
     sparse_ms: float | None
-    """Of the fastest sparse one. None if there was none."""
+    """The time of the fastest sparse kernel, or None if none was timed."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class EngineFacts:
     chosen: tuple[str, ...] | None = None
     """The layers that the builder's log names as able to use, and as using, sparse kernels."""
     races: dict[str, tuple[Race, ...]] = field(default_factory=dict)
-    """By the name of the kernel that won them."""
+    """The races, by the name of the kernel that won them."""
     sparsity_allowed: bool | None = None
     arch: str | None = None
     device: str | None = None
@@ -35,7 +35,7 @@ class EngineFacts:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     def __or__(self, other: "EngineFacts") -> "EngineFacts":
-        """These facts, with the missing ones taken from `other`."""
+        """Return these facts, with the missing ones taken from `other`."""
         known = {key: value for key, value in vars(self).items() if value not in (None, {}) and key != "times"}
         merged = dataclasses.replace(other, **known, times=self.times or other.times)
         if not self.is_detailed and other.is_detailed and len(other.layers or ()) == len(self.layers or ()):

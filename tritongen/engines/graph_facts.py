@@ -26,13 +26,14 @@ def graph_facts(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> GraphFacts
     model = load_model(path)
     check_external_files(path, external_files(model, path))
     weighted, blocks = tuple(weighted_layers(model, path.parent)), attention_blocks(model.graph)
-    whole = [(None, None) for node in model.graph.node if node.op_type in _WHOLE_BLOCKS]
+    single_nodes = [(None, None) for node in model.graph.node if node.op_type in _WHOLE_BLOCKS]
     sizes = _last_axes(load_skeleton(path), shapes) if blocks else {}
-    spelled = [(sizes.get(block.scores.input[0]), sizes.get(block.scores.output[0])) for block in blocks]
-    return GraphFacts(weighted, (*spelled, *whole))
+    decomposed = [(sizes.get(block.scores.input[0]), sizes.get(block.scores.output[0])) for block in blocks]
+    return GraphFacts(weighted, (*decomposed, *single_nodes))
 
 
 def _last_axes(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    """Return the size of each tensor's last axis, where it can be inferred from these input shapes."""
     for value in model.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
             dim.dim_value = size

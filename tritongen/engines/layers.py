@@ -37,11 +37,16 @@ def read_layer(entry: Mapping[str, Any] | str) -> Layer:
         return Layer(name=entry, role=role, nodes=nodes_in(entry))
     name, kind, tactic = (str(entry.get(key) or "") for key in ("Name", "LayerType", "TacticName"))
     inputs, outputs = (_tensors(entry.get(key)) for key in ("Inputs", "Outputs"))
-    taken, given = ([datatype for datatype in map(_type_of, tensors) if datatype] for tensors in (inputs, outputs))
-    role = _role(name, kind, tactic, str(entry.get("Origin", "")), taken, given)
-    # A product's other inputs are masks and residuals, which stay in a higher precision.
-    precision = (min(taken, key=BITS.__getitem__) if role in ("product", "attention") else taken[0]) if taken else None
-    precision = precision or next((t for t, sign in _TACTIC_TYPES.items() if re.search(sign, tactic.lower())), None)
+    input_types, output_types = _types_of(inputs), _types_of(outputs)
+    role = _role(name, kind, tactic, str(entry.get("Origin", "")), input_types, output_types)
+    precision: str | None
+    if not input_types:
+        precision = next((key for key, sign in _TACTIC_TYPES.items() if re.search(sign, tactic.lower())), None)
+    elif role in ("product", "attention"):
+        # A product's other inputs are masks and residuals, which stay in a higher precision.
+        precision = min(input_types, key=BITS.__getitem__)
+    else:
+        precision = input_types[0]
     marks = [value for key, value in entry.items() if key.endswith("HasSparseWeights") or key == "AllowSparse"]
     # A node's name may hold brackets, so an item ends only where the next begins.
     items = re.split(r"[\x1e\x1f]|(?=\[ONNX Layer: )", str(entry.get("Metadata") or ""))
@@ -51,7 +56,7 @@ def read_layer(entry: Mapping[str, Any] | str) -> Layer:
         kind=kind or None,
         role=role if kind else None,
         precision="tf32" if precision == "fp32" and "tf32" in tactic else precision,
-        output_precision=given[0] if given else None,
+        output_precision=output_types[0] if output_types else None,
         tactic=tactic if tactic and "STUB" not in tactic else None,
         nodes=tuple(dict.fromkeys(nodes)) or nodes_in(name),
         sparse_weights=any(str(mark).lower() in ("1", "true") for mark in marks) if marks else None,
@@ -60,7 +65,10 @@ def read_layer(entry: Mapping[str, Any] | str) -> Layer:
 
 
 def nodes_in(name: str) -> tuple[str, ...]:
-    """Before 8.6 there is no `Metadata`, and a fused layer is named after its nodes."""
+    """Return the ONNX nodes in a layer's name.
+
+    Before 8.6 there is no `Metadata`, and a fused layer is named after its nodes.
+    """
     if name.startswith(("Reformatting CopyNode", "__my", "_gem")):
         return ()
     bare = re.sub(r"_myl\d+_\d+$|^\{ForeignNode\[|\]\}$", "", name)
@@ -69,12 +77,14 @@ def nodes_in(name: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(part for part in trimmed if part))
 
 
-def _role(name: str, kind: str, tactic: str, origin: str, taken: list[str], given: list[str]) -> Role:
-    crosses = bool(taken and given) and (BITS[taken[0]] <= 8) != (BITS[given[0]] <= 8)
+def _role(name: str, kind: str, tactic: str, origin: str, input_types: list[str], output_types: list[str]) -> Role:
+    changes_quantization = False
+    if input_types and output_types:
+        changes_quantization = (BITS[input_types[0]] <= 8) != (BITS[output_types[0]] <= 8)
     if kind.lower() in _IDLE:
         return "idle"
     if kind in ("Reformat", "MyelinReformat"):
-        is_qdq = origin == "QDQ" if origin else crosses and not name.startswith("Reformatting")
+        is_qdq = origin == "QDQ" if origin else changes_quantization and not name.startswith("Reformatting")
         return "qdq" if is_qdq else "reformat"
     if _FUSED_ATTENTION.search(tactic) or name.startswith(("_gemm_mha", "_gemv_mha")):
         return "attention"
@@ -82,13 +92,17 @@ def _role(name: str, kind: str, tactic: str, origin: str, taken: list[str], give
         return "opaque"
     if _PRODUCT.search(kind) or _FUSED_PRODUCT.match(name):
         return "product"
-    if crosses and _ONLY_CONVERTS.match(name):
+    if changes_quantization and _ONLY_CONVERTS.match(name):
         return "qdq"
-    return "cast" if _ONLY_CASTS.match(name) and taken[:1] != given[:1] else "other"
+    return "cast" if _ONLY_CASTS.match(name) and input_types[:1] != output_types[:1] else "other"
 
 
 def _tensors(listed: object) -> list[Mapping[str, Any]]:
     return [tensor for tensor in listed if isinstance(tensor, Mapping)] if isinstance(listed, list) else []
+
+
+def _types_of(tensors: list[Mapping[str, Any]]) -> list[str]:
+    return [datatype for datatype in map(_type_of, tensors) if datatype]
 
 
 def _type_of(tensor: Mapping[str, Any]) -> str | None:
@@ -97,6 +111,7 @@ def _type_of(tensor: Mapping[str, Any]) -> str | None:
 
 
 def _channels(kind: str, inputs: list[Mapping[str, Any]], outputs: list[Mapping[str, Any]]) -> tuple[int, int] | None:
+    """Return a product's numbers of input and output channels, if both are known."""
     axis = 1 if re.search("conv|correlation", kind, re.IGNORECASE) else -1
     shapes = [tensors[0].get("Dimensions") for tensors in (inputs, outputs) if tensors]
     sizes = [shape[axis] for shape in shapes if isinstance(shape, list) and len(shape) > 1]

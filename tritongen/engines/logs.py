@@ -25,8 +25,8 @@ _LONGEST_LINE = 1 << 20
 
 
 def read_log(text: str) -> EngineFacts | None:
-    """The facts about the last engine in a TensorRT log. None if the text is not such a log."""
-    found: dict[str, Any] = {}
+    """Return the facts about the last engine in a TensorRT log. None if the text is not such a log."""
+    facts: dict[str, Any] = {}
     entries: list[Any] = []
     tactics: dict[str, str] = {}
     times: list[tuple[str, float]] = []
@@ -42,10 +42,11 @@ def read_log(text: str) -> EngineFacts | None:
         elif section == "profile":
             if "Time" in line and "Avg." in line:
                 section = "names first" if line.split()[0] == "Layer" else "profile"
-            else:
-                section = _add_time(times, line, None) and section
+            elif not _add_time(times, line, None):
+                section = ""
         elif section == "names first":
-            section = _add_time(times, line, 4) and section
+            if not _add_time(times, line, 4):
+                section = ""
         elif line.startswith("Layer(") and ", Tactic: " in line:
             entries.append(_from_builder(line, tactics))
         elif line.startswith("Name: ") and ", LayerType: " in line:
@@ -54,54 +55,61 @@ def read_log(text: str) -> EngineFacts | None:
             entries.append(line)
         else:
             section = ""
-            _note(line, found, tactics)
+            _read_fact(line, facts, tactics)
     if not (is_log or entries or times):
         return None
     return EngineFacts(
-        layers=tuple(map(read_layer, entries)) or None, times=tuple(times), races=read_races(text), **found
+        layers=tuple(map(read_layer, entries)) or None, times=tuple(times), races=read_races(text), **facts
     )
 
 
-def _note(line: str, found: dict[str, Any], tactics: dict[str, str]) -> None:
+def _read_fact(line: str, facts: dict[str, Any], tactics: dict[str, str]) -> None:
     if named := re.search(r"Tactic Name: (\S{1,500}) Tactic: (\S+)", line):
         tactics[named[2]] = named[1]
-    for key, pattern in _SPARSITY.items() if "(Sparsity)" in line else ():
-        if match := pattern.search(line):  # One build prints several pairs, each for other layers.
-            found[key] = tuple(dict.fromkeys([*found.get(key, ()), *_names(match[1])]))
+    if "(Sparsity)" in line:
+        for key, pattern in _SPARSITY.items():
+            if match := pattern.search(line):  # One build prints several pairs, each for other layers.
+                facts[key] = tuple(dict.fromkeys([*facts.get(key, ()), *_names(match[1])]))
     for key, pattern in _FACTS.items():
         if match := pattern.match(line):
             value = match[1].strip()
             forms = {"arch": f"sm{value.replace('.', '')}", "sparsity_allowed": value != "Disabled"}
-            found[key] = float(value) if key == "ms" else forms.get(key, value)
+            facts[key] = float(value) if key == "ms" else forms.get(key, value)
 
 
-def _add_time(times: list[tuple[str, float]], line: str, columns: int | None) -> str:
-    """A row of `--dumpProfile`, whose name comes last, or before 8.6 first. Empty once the table has ended."""
+def _add_time(times: list[tuple[str, float]], line: str, columns: int | None) -> bool:
+    """Append a row of `--dumpProfile` to `times`, and return False once the table has ended.
+
+    A row's name comes last. Before 8.6 it comes first, and `columns` numbers follow.
+    """
     name, average = "", ""
     if columns is None and (row := _TIMES_LAST.fullmatch(line)):
         average, name = row.groups()
-    for count in (columns, columns - 1) if columns else ():  # Before 8.4 there is no median.
-        first, *numbers = line.rsplit(None, count) or [""]
-        if not name and len(numbers) == count and all(re.fullmatch(NUMBER, word) for word in numbers):
-            name, average = first.strip(), numbers[1]
+    if columns:
+        for count in (columns, columns - 1):  # Before 8.4 there is no median.
+            first, *numbers = line.rsplit(None, count) or [""]
+            if not name and len(numbers) == count and all(re.fullmatch(NUMBER, word) for word in numbers):
+                name, average = first.strip(), numbers[1]
     if name in ("", "Total"):
-        return ""
+        return False
     times.append((name, float(average)))
-    return name
+    return True
 
 
 def _names(text: str) -> list[str]:
-    """A fused layer's name may hold commas, within parentheses."""
+    """Split a list of layer names. A fused layer's name may hold commas, within parentheses."""
     names: list[list[str]] = []
     depth = 0
     for piece in text.split(", "):
-        names += [[]] if depth <= 0 else []
+        if depth <= 0:
+            names.append([])
         names[-1].append(piece)
         depth = max(depth, 0) + piece.count("(") - piece.count(")")
     return [name for pieces in names if (name := ", ".join(pieces).strip().rstrip(","))]
 
 
 def _from_builder(line: str, tactics: dict[str, str]) -> dict[str, Any]:
+    """Convert a builder's `Layer(...)` line to an entry of layer info."""
     kind, _, rest = line.removeprefix("Layer(").partition("): ")
     name, _, rest = rest.partition(", Tactic: ")
     tactic, _, flow = rest.partition(", ")
@@ -115,7 +123,7 @@ def _from_builder(line: str, tactics: dict[str, str]) -> dict[str, Any]:
 
 
 def _from_inspector(line: str) -> dict[str, Any]:
-    """The one-line form of layer info, which is JSON without its quotes."""
+    """Parse the one-line form of layer info, which is JSON without its quotes."""
     name, _, rest = line.removeprefix("Name: ").partition(", LayerType: ")
     rest, _, metadata = rest.partition(", Metadata: ")
     inputs, _, outputs = rest.partition("Outputs: [")
@@ -130,5 +138,5 @@ def _from_inspector(line: str) -> dict[str, Any]:
 
 
 def _sizes(text: str) -> list[int]:
-    """As in `-1,32:8,14,14`, where `:8` is the width of a vector."""
+    """Parse sizes such as `-1,32:8,14,14`, where `:8` is the width of a vector."""
     return [int(size) for size in re.findall(r"(?:^|,) ?(-?\d{1,12})", text)]

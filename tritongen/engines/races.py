@@ -18,7 +18,7 @@ def is_sparse_kernel(name: str | None) -> bool:
 
 
 def read_races(log: str) -> dict[str, tuple[Race, ...]]:
-    """By the name of the kernel that won them."""
+    """Return the races in a log, by the name of the kernel that won them."""
     races = defaultdict[str, tuple[Race, ...]](tuple)
     for section in log.split(_START)[1:]:
         if timed := list(_timed(section)):
@@ -29,7 +29,7 @@ def read_races(log: str) -> dict[str, tuple[Race, ...]]:
 
 
 def _timed(section: str) -> Iterator[tuple[float, str, str]]:
-    """The milliseconds, the kernel and the layer. Before 8.6, a kernel's name is on the line above its time."""
+    """Yield each timing's milliseconds, kernel and layer. Before 8.6, a kernel's name is on the line above."""
     layer, names = "", {}
     for line in section.split("\n"):
         if runner := _LAYER.search(line):

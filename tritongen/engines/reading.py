@@ -28,8 +28,8 @@ def read_facts(path: Path) -> EngineFacts:
 
 def parse_facts(text: str, subject: object) -> EngineFacts:
     if not re.match(r'\s*(\{|\[\s*[{"\]])', text):
-        if found := read_log(text):
-            return found
+        if facts := read_log(text):
+            return facts
         raise BadInput("explain-unreadable", subject, f"This is not {_WHAT}, nor a plan or an ONNX model.", _REMEDY)
     content = _json(text, subject)
     entries = content.get("Layers") if isinstance(content, dict) else content
@@ -46,7 +46,10 @@ def parse_facts(text: str, subject: object) -> EngineFacts:
 
 
 def _json(text: str, subject: object) -> Any:
-    """trtexec writes names as they are, so a quote or a backslash in one has to be escaped first."""
+    """Parse trtexec's JSON.
+
+    trtexec writes names as they are, so a quote or a backslash in one has to be escaped first.
+    """
 
     def escape(match: re.Match[str]) -> str:
         return match[1] + json.dumps(match[2])[1:-1] + match[3]
@@ -67,7 +70,9 @@ def _json(text: str, subject: object) -> Any:
 
 def _profile(objects: list[dict[str, Any]], subject: object) -> EngineFacts:
     times = []
-    for entry in (entry for entry in objects if "name" in entry):
+    for entry in objects:
+        if "name" not in entry:
+            continue
         if not _is_time(entry.get("averageMs")):
             message = f"The layer '{entry['name']}' has no usable averageMs."
             raise BadInput("explain-unreadable", subject, message, "Export the profile again.")

@@ -12,14 +12,14 @@ from tritongen.targets.arch import capability
 if TYPE_CHECKING:
     from tritongen.graph.sparsity import WeightedLayer
 
-_BREAK_EVEN = 256
+_BREAK_EVEN_CHANNELS = 256
 """Channels below which, by NVIDIA's account, a dense kernel is usually faster."""
 
 
 def sparse_layers(
     layers: Sequence[Layer], facts: EngineFacts, weighted: "Sequence[WeightedLayer] | None"
 ) -> tuple[SparseLayer, ...]:
-    """The layers that are pruned, or eligible for a sparse kernel, or were given one."""
+    """Return the layers that are pruned, or eligible for a sparse kernel, or were given one."""
     by_node = {weights.name: weights for weights in weighted or ()}
     candidates = [layer for layer in layers if layer.role in ("product", None) or is_sparse_kernel(layer.tactic)]
     known = {name for layer in candidates for name in (layer.name, *layer.nodes)}
@@ -31,24 +31,27 @@ def sparse_layers(
     listed = [None if names is None else set(names) for names in (facts.eligible, facts.chosen)]
     rows = []
     for layer in candidates:
-        own = [by_node[node] for node in (layer.name, *layer.nodes) if node in by_node]
-        pruned = any(weights.pruned for weights in own) if own else None
+        layer_weights = [by_node[node] for node in (layer.name, *layer.nodes) if node in by_node]
+        pruned = any(weights.pruned for weights in layer_weights) if layer_weights else None
         eligible, chosen = (None if names is None else bool(names & {layer.name, *layer.nodes}) for names in listed)
-        chosen = is_sparse_kernel(layer.tactic) if layer.tactic and not chosen else chosen
+        if layer.tactic and not chosen:
+            chosen = is_sparse_kernel(layer.tactic)
         eligible = chosen or layer.sparse_weights or (layer.sparse_weights if eligible is None else eligible)
-        if chosen is None and (eligible is False or any(_forbidding(facts))):
+        if chosen is None and (eligible is False or any(_obstacles(facts))):
             chosen = False
         if pruned or eligible or chosen:
-            channels = (own[0].inputs, own[0].outputs) if own else layer.channels
-            reasons = () if chosen else (*_forbidding(facts), *_lost(layer, facts, eligible), *_hints(layer, channels))
+            channels = (layer_weights[0].inputs, layer_weights[0].outputs) if layer_weights else layer.channels
+            reasons = (
+                () if chosen else (*_obstacles(facts), *_race_results(layer, facts, eligible), *_hints(layer, channels))
+            )
             rows.append(SparseLayer(name=layer.name, pruned=pruned, eligible=eligible, chosen=chosen, reasons=reasons))
     return tuple(rows)
 
 
 def count_kernels(layers: Sequence[Layer], facts: EngineFacts, rows: Sequence[SparseLayer]) -> int | None:
-    """The number of sparse kernels. None if a compiled block may hide one."""
+    """Return the number of sparse kernels. None if a compiled block may hide one."""
     chosen = sum(bool(row.chosen) for row in rows)
-    if chosen or facts.chosen is not None or any(_forbidding(facts)):
+    if chosen or facts.chosen is not None or any(_obstacles(facts)):
         return chosen
     hidden = [
         layer
@@ -59,16 +62,20 @@ def count_kernels(layers: Sequence[Layer], facts: EngineFacts, rows: Sequence[Sp
     return None if hidden or not facts.is_detailed or any(row.chosen is None for row in rows) else 0
 
 
-def _forbidding(facts: EngineFacts) -> Iterator[str]:
+def _obstacles(facts: EngineFacts) -> Iterator[str]:
+    """Yield the reasons why no layer of this engine can have a sparse kernel."""
     if facts.sparsity_allowed is False:
         yield "it was built without the sparsity flag"
     if facts.arch and capability(facts.arch) < (8, 0):
         yield f"{facts.arch} has no sparse tensor cores"
 
 
-def _lost(layer: Layer, facts: EngineFacts, eligible: bool | None) -> Iterator[str]:
-    """TensorRT times only the first of several equal layers, so the others are known by the kernel that they share."""
-    won = facts.races.get(layer.tactic or "", ()) if eligible and not any(_forbidding(facts)) else ()
+def _race_results(layer: Layer, facts: EngineFacts, eligible: bool | None) -> Iterator[str]:
+    """Yield what the builder's timings say about why a layer runs dense.
+
+    TensorRT times only the first of several equal layers, so the others are known by the kernel that they share.
+    """
+    won = facts.races.get(layer.tactic or "", ()) if eligible and not any(_obstacles(facts)) else ()
     races = [race for race in won if race.layer == layer.name] or won
     if races and all(race.sparse_ms is None for race in races):
         yield "TensorRT tried no sparse kernel for its types"
@@ -81,7 +88,7 @@ def _lost(layer: Layer, facts: EngineFacts, eligible: bool | None) -> Iterator[s
 def _hints(layer: Layer, channels: tuple[int, int] | None) -> Iterator[str]:
     if layer.precision in ("fp32", "tf32"):
         yield "it runs in FP32, and sparse kernels are for FP16 and INT8"
-    if channels and min(channels) < _BREAK_EVEN:
-        yield f"it has under {_BREAK_EVEN} channels, where dense kernels tend to be faster"
+    if channels and min(channels) < _BREAK_EVEN_CHANNELS:
+        yield f"it has under {_BREAK_EVEN_CHANNELS} channels, where dense kernels tend to be faster"
     if layer.precision == "int8" and layer.output_precision not in ("int8", None):
         yield "its output is not quantized, which sparse INT8 kernels need"

@@ -14,6 +14,7 @@ _FICLONE = 0x40049409
 
 
 def write_file(path: Path, content: str | bytes) -> None:
+    """Replace a file's content in one step, and keep its permissions."""
     staged = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}")
     try:
         staged.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -25,7 +26,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    """Makes a real copy. With a hard link, a later edit of one file would change the other."""
+    """Copy a file, as a reflink if possible. With a hard link, a later edit of one file would change the other."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with source.open("rb") as reader, target.open("wb") as writer, suppress(OSError):
         fcntl.ioctl(writer, _FICLONE, reader.fileno())

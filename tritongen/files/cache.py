@@ -26,7 +26,10 @@ def cache_root() -> Path:
 
 
 def cache_dir(*parts: str) -> Path:
-    """A prune may take a file from here at any time. For what is not read in one go, use `cache_entry`."""
+    """Return a writable folder of the cache.
+
+    A prune may remove its files at any time, so use `cache_entry` for anything that is not read in one go.
+    """
     path = cache_root().joinpath(*parts)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -43,7 +46,7 @@ def unwritable(path: Path, reason: str | None) -> Unavailable:
 
 
 def memo_file(area: str, key: str) -> Path:
-    """The place of a small result that only saves time. It may not exist, and `remember` writes it."""
+    """Return the path of a small result that only saves time. It may not exist yet; `remember` writes it."""
     return cache_root() / area / key
 
 
@@ -54,7 +57,7 @@ def remember(memo: Path, content: str | bytes) -> None:
 
 
 def cache_entry(area: str, key: str) -> Path:
-    """The place of an entry, which may not exist yet. No prune removes it for as long as this process runs."""
+    """Return the path of an entry, which may not exist yet. No prune removes it while this process runs."""
     path = cache_dir(area) / key
     hold(cache_root(), f"{area}/{key}")
     mark_used(path)
@@ -68,7 +71,7 @@ def mark_used(entry: Path) -> None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """An empty folder for the block. If the process is killed, the next prune removes it."""
+    """Yield an empty folder for the block. If the process is killed, the next prune removes it."""
     folder = cache_entry("jobs", SCRATCH_PREFIX + uuid.uuid4().hex)
     folder.mkdir(0o700)
     try:
@@ -78,7 +81,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def cached_folder(area: str, key: str, fill: Callable[[Path], None]) -> Path:
-    """The folder for `key`, filled on first use. It appears whole or not at all."""
+    """Return the folder for `key`, filled on first use. It appears whole or not at all."""
     folder = cache_entry(area, key)
     if folder.is_dir():
         return folder

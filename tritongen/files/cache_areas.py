@@ -10,7 +10,7 @@ from pathlib import Path
 from tritongen.files.cache import SCRATCH_PREFIX, WHOLE_AREA
 
 TRASH = ".tritongen-trash"
-"""In an area: what a prune has taken out of use, and has not yet deleted."""
+"""The folder in each area for entries that a prune has taken out of use, and has not yet deleted."""
 _DIGEST = "[0-9a-f]{64}"
 _COMPANION = r"\.lock|\.partial|\.[0-9a-f]{8}\.etag"
 
@@ -62,7 +62,7 @@ class Entry:
 
     @property
     def is_whole(self) -> bool:
-        """If not, it is being filled, or it is what a killed process left."""
+        """Whether the entry is complete. If not, it is being filled, or a killed process left it."""
         return self.paths[0].name == self.key
 
     @property
@@ -78,7 +78,7 @@ def entries_of(root: Path, area: Area) -> Iterator[Entry]:
     for path in sorted(folder.iterdir()):
         if path.name == TRASH and not path.is_symlink() and path.is_dir():
             with suppress(FileNotFoundError):
-                grouped |= {f"{TRASH}/{thrown.name}": [thrown] for thrown in path.iterdir()}
+                grouped |= {f"{TRASH}/{trashed.name}": [trashed] for trashed in path.iterdir()}
         elif (match := re.fullmatch(f"({area.key})({_COMPANION})?", path.name)) and _is_ours(area, path, match[2]):
             grouped.setdefault(match[1], []).append(path)
     for key, paths in grouped.items():
@@ -98,7 +98,7 @@ def _is_ours(area: Area, path: Path, companion: str | None) -> bool:
 
 
 def _size(path: Path) -> int:
-    """Links count as themselves, and are not followed."""
+    """Return the bytes of a file or a folder. Links count as themselves, and are not followed."""
     if path.is_symlink() or not path.is_dir():
         return path.lstat().st_size
     total = 0

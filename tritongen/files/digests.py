@@ -15,12 +15,12 @@ _CLOCK_TICK_NS = 20_000_000
 
 
 def digest_of(value: object) -> str:
-    """The digest of anything that JSON can hold, whatever the order of its keys."""
+    """Return the digest of anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:
-    """A large file's digest is cached by its inode, size and change time. Every write moves the change time."""
+    """Return a file's SHA-256. A large file's is cached by its inode, size and change time, which every write moves."""
     stat = path.stat()
     if stat.st_size < _WORTH_REMEMBERING:
         return hashlib.sha256(path.read_bytes()).hexdigest()
@@ -38,7 +38,7 @@ def file_digest(path: Path) -> str:
 
 
 def path_digest(path: Path) -> str:
-    """The digest of a file, or of a folder's file names and contents."""
+    """Return the digest of a file, or of a folder's file names and contents."""
     if not path.is_dir():
         return file_digest(path)
     files = (file for file in files_under(path) if file.is_file())
@@ -50,9 +50,12 @@ def _state(stat: os.stat_result) -> tuple[int, int, int]:
 
 
 def code_digest(*packages: str) -> str:
-    """The digest of some of tritongen's subpackages. In a cache key, it retires entries when that code changes."""
+    """Return the digest of some of tritongen's subpackages.
+
+    In a cache key, it retires entries when that code changes.
+    """
     root = Path(__file__).parent.parent
     files = {name: sorted((root / name).rglob("*.py")) for name in packages}
-    if missing := [name for name, found in files.items() if not found]:
+    if missing := [name for name, paths in files.items() if not paths]:
         raise ModuleNotFoundError(f"tritongen has no package {missing[0]}, so a change to it would not be noticed")
-    return digest_of([file_digest(file) for found in files.values() for file in found])
+    return digest_of([file_digest(file) for paths in files.values() for file in paths])

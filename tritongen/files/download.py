@@ -12,7 +12,7 @@ from tritongen.files.urls import redact
 ATTEMPTS = 4
 TIMEOUT_S = (15.0, 60.0)
 FIRST_PAUSE_S = 0.5
-_PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 
 
 def download(url: str, target: Path, etag: str | None = None) -> str | None:
@@ -26,18 +26,18 @@ def download(url: str, target: Path, etag: str | None = None) -> str | None:
         try:
             headers = {"If-None-Match": etag} if etag else {}
             with requests.get(url, stream=True, timeout=TIMEOUT_S, headers=headers) as response:
-                found = response.headers.get("ETag")
-                if etag and (response.status_code == 304 or found == etag):
+                served_etag = response.headers.get("ETag")
+                if etag and (response.status_code == 304 or served_etag == etag):
                     return etag
                 reason = f"HTTP {response.status_code} {response.reason}"
-                if response.status_code in _PASSING_STATUSES:
+                if response.status_code in _TRANSIENT_STATUSES:
                     continue
                 if response.status_code != 200:
                     remedy = "Check the address. Credentials go in ~/.netrc or in the URL."
                     raise BadInput("download-refused", redact(url), f"The server answered {reason}.", remedy)
                 _save(response, partial, redact(url))
             partial.replace(target)
-            return found
+            return served_etag
         except (requests.exceptions.InvalidURL, requests.exceptions.InvalidSchema):
             raise BadInput("download-refused", redact(url), "This is not a valid URL.", "Correct it.") from None
         except requests.RequestException as error:

@@ -17,16 +17,19 @@ from pathlib import Path
 HOLDS = ".tritongen-holds"
 ARE_SUPPORTED = hasattr(fcntl, "F_OFD_SETLK")
 _FLOCK = struct.Struct("hhqqi4x")
-_MOST_CACHES = 32
+_MAX_CACHES = 32
 _descriptors: dict[tuple[int, int], int] = {}
-"""By the file's device and inode, since a cache may be deleted and made again. The last used comes last."""
-_turn = threading.Lock()
+"""The open lock files, last used last. The key is device and inode, since a cache may be deleted and made again."""
+_lock = threading.Lock()
 
 
 def hold(root: Path, name: str) -> None:
-    """Waits while a prune moves the entry away. A cache that cannot be locked still serves, but cannot be pruned."""
+    """Mark an entry as in use until this process ends.
+
+    This waits while a prune moves the entry away. A cache that cannot be locked still works, but cannot be pruned.
+    """
     if ARE_SUPPORTED:
-        with suppress(OSError), _turn:
+        with suppress(OSError), _lock:
             fcntl.fcntl(_descriptor(root / HOLDS), fcntl.F_OFD_SETLKW, _request(fcntl.F_RDLCK, name))
 
 
@@ -40,7 +43,7 @@ def is_held(root: Path, name: str) -> bool:
 
 @contextmanager
 def claimed(root: Path, name: str) -> Iterator[bool]:
-    """Yields whether the entry was free. If so, nobody can begin to use it until the block ends."""
+    """Yield whether the entry was free. If so, nobody can begin to use it until the block ends."""
     with _opened(root / HOLDS, os.O_RDWR | os.O_CREAT) as descriptor:
         try:
             fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _request(fcntl.F_WRLCK, name))
@@ -51,8 +54,8 @@ def claimed(root: Path, name: str) -> Iterator[bool]:
 
 
 def _request(kind: int, name: str) -> bytes:
-    place = int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:7])
-    return _FLOCK.pack(kind, os.SEEK_SET, place, 1, 0)
+    offset = int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:7])
+    return _FLOCK.pack(kind, os.SEEK_SET, offset, 1, 0)
 
 
 @contextmanager
@@ -69,6 +72,6 @@ def _descriptor(path: Path) -> int:
         status = os.fstat(opened)
         file = status.st_dev, status.st_ino
         _descriptors[file] = _descriptors.pop(file) if file in _descriptors else os.dup(opened)
-    if len(_descriptors) > _MOST_CACHES:
+    if len(_descriptors) > _MAX_CACHES:
         os.close(_descriptors.pop(next(iter(_descriptors))))
     return _descriptors[file]

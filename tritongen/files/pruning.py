@@ -14,8 +14,12 @@ from tritongen.files.holds import claimed
 def prune_entries(
     entries: Sequence[Entry], used_before: float | None, max_size: int | None, remove: Callable[[Entry], bool]
 ) -> list[Entry]:
-    """Returns those that `remove` took: leftovers, old ones, and then the least recently used until the rest fits."""
-    size, removed = sum(entry.size for entry in entries), []
+    """Remove leftovers, old entries, and then the least recently used until the rest fits.
+
+    Return the entries that `remove` removed. With neither limit, every entry is tried.
+    """
+    size = sum(entry.size for entry in entries)
+    removed = []
     for entry in sorted(entries, key=lambda entry: (entry.is_whole, entry.last_used)):
         is_old = used_before is not None and entry.last_used < used_before
         is_over = max_size is not None and size > max_size
@@ -26,8 +30,11 @@ def prune_entries(
 
 
 def remove_entry(root: Path, entry: Entry) -> bool:
-    """False if it is in use. A folder is renamed before it is emptied, so half of one never has an entry's name."""
-    trash, thrown = root / entry.area.name / TRASH, []
+    """Remove an entry, or return False if it is in use.
+
+    A folder is renamed before it is emptied, so a half-deleted folder never has an entry's name.
+    """
+    trash, trashed = root / entry.area.name / TRASH, []
     with claimed(root, entry.hold) as is_free:
         if not is_free:
             return False
@@ -36,13 +43,13 @@ def remove_entry(root: Path, entry: Entry) -> bool:
                 if path.is_symlink() or not path.is_dir():
                     path.unlink()
                 elif path.parent == trash:
-                    thrown.append(path)
+                    trashed.append(path)
                 else:
                     trash.mkdir(exist_ok=True)
                     if trash.is_symlink():
                         raise NotADirectoryError(f"{trash} is a link")
-                    thrown.append(path.rename(trash / uuid.uuid4().hex))
-    for path in thrown:
+                    trashed.append(path.rename(trash / uuid.uuid4().hex))
+    for path in trashed:
         shutil.rmtree(path, ignore_errors=True)  # Another prune may be deleting the same files.
         if os.path.lexists(path):
             with suppress(FileNotFoundError):

@@ -45,11 +45,10 @@ class FileStore:
             options["config_kwargs"] = {"signature_version": "s3v4"}
             options["skip_instance_cache"] = True  # A cached one would keep an earlier endpoint and its keys.
         try:
-            found = (
-                (fsspec.filesystem("file"), os.path.abspath(location))
-                if self.is_local
-                else fsspec.url_to_fs(location, **options)
-            )
+            if self.is_local:
+                filesystem, root = fsspec.filesystem("file"), os.path.abspath(location)
+            else:
+                filesystem, root = fsspec.url_to_fs(location, **options)
         except ImportError as error:
             remedy = "Install tritongen's `s3` extra, or fsspec's package for that store."
             raise Unavailable("storage-unsupported", self.shown, f"{error}.", remedy) from error
@@ -57,8 +56,8 @@ class FileStore:
             raise BadInput(
                 "option-invalid", self.shown, f"{error}.", "Give a folder, or s3://BUCKET/PREFIX."
             ) from error
-        self._files: Any = found[0]
-        self.root = str(found[1]).rstrip("/")
+        self._files: Any = filesystem
+        self.root = str(root).rstrip("/")
 
     def beside(self, suffix: str) -> "FileStore":
         """Return the store whose root is this one's with a suffix."""
@@ -67,45 +66,45 @@ class FileStore:
         return other
 
     def size(self, key: str) -> int | None:
-        with self._asking(), suppress(FileNotFoundError):
+        with self._translating_errors(), suppress(FileNotFoundError):
             return int(self._files.size(f"{self.root}/{key}"))
         return None
 
     def names(self, key: str) -> list[str]:
-        with self._asking(), suppress(FileNotFoundError):
+        with self._translating_errors(), suppress(FileNotFoundError):
             return [
                 entry.rstrip("/").rpartition("/")[2] for entry in self._files.ls(f"{self.root}/{key}", detail=False)
             ]
         return []
 
     def listing(self, key: str) -> Listing:
-        """The size and the time of each file at any depth under a folder, by its path inside that."""
+        """Return the size and the time of each file at any depth under a folder, by its relative path."""
         top = f"{self.root}/{key}".rstrip("/") + "/"
-        with self._asking(), suppress(FileNotFoundError, NotADirectoryError):
-            found = self._files.find(top, detail=True)
-            files = {name: info for name, info in found.items() if name.startswith(top) and not name.endswith("/")}
+        with self._translating_errors(), suppress(FileNotFoundError, NotADirectoryError):
+            entries = self._files.find(top, detail=True)
+            files = {name: info for name, info in entries.items() if name.startswith(top) and not name.endswith("/")}
             return {name.removeprefix(top): (int(info["size"]), self._time(name, info)) for name, info in files.items()}
         return {}
 
     def _time(self, name: str, info: dict[str, Any]) -> float:
-        """Folders and S3 give it in their listings, and other stores have to be asked."""
+        """Return a file's modification time. Folders and S3 list it, and other stores have to be asked."""
         return float(
             info["mtime"] if self.is_local else (info.get("LastModified") or self._files.modified(name)).timestamp()
         )
 
     def get(self, key: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with self._asking():
+        with self._translating_errors():
             self._files.get_file(f"{self.root}/{key}", str(target))
 
     def read(self, key: str) -> bytes | None:
-        with self._asking(), suppress(FileNotFoundError):
+        with self._translating_errors(), suppress(FileNotFoundError):
             return bytes(self._files.cat_file(f"{self.root}/{key}"))
         return None
 
     @contextmanager
     def open(self, key: str) -> Iterator[IO[bytes]]:
-        with self._asking(), self._files.open(f"{self.root}/{key}", "rb") as file:
+        with self._translating_errors(), self._files.open(f"{self.root}/{key}", "rb") as file:
             yield file
 
     def put(self, key: str, content: Path | bytes) -> None:
@@ -127,14 +126,14 @@ class FileStore:
             return Pending(lambda: self.put(key, content), lambda: None)
         with self._writing(), content.open("rb") as source, self._files.open(target, "wb", autocommit=False) as file:
             shutil.copyfileobj(source, file, _ONE_REQUEST_BYTES)
-        return Pending(self._writing()(file.commit), self._asking()(file.discard))
+        return Pending(self._writing()(file.commit), self._translating_errors()(file.discard))
 
     def copy(self, key: str, target: "FileStore", target_key: str) -> None:
-        """Within one object store, no bytes pass through this machine."""
+        """Copy a file to another store. Within one object store, no bytes pass through this machine."""
         if self.is_local:
             target.put(target_key, Path(self.root, key))
             return
-        with self._asking():
+        with self._translating_errors():
             self._files.cp_file(f"{self.root}/{key}", f"{target.root}/{target_key}")
 
     def remove(self, key: str) -> None:
@@ -144,31 +143,32 @@ class FileStore:
             shutil.rmtree(path)
             return
         for file in [*(f"{path}/{name}" for name in self.listing(key)), path]:
-            with self._asking(), suppress(FileNotFoundError):
+            with self._translating_errors(), suppress(FileNotFoundError):
                 self._files.rm_file(file)
 
     def remove_leftovers(self) -> None:
         """Remove what a killed writer had sent to a folder. No other writer may be at work."""
-        for path in Path(self.root).glob(f"{_PARTIAL}*") if self.is_local else ():
-            path.unlink()
+        if self.is_local:
+            for path in Path(self.root).glob(f"{_PARTIAL}*"):
+                path.unlink()
 
     def sign(self, key: str, seconds: int, *, upload: bool = False) -> str:
-        """A URL that needs no credentials."""
+        """Return a URL that needs no credentials."""
         more = {"client_method": "put_object", "ContentType": _BINARY} if upload else {}
-        with self._asking():
+        with self._translating_errors():
             return str(self._files.sign(f"{self.root}/{key}", seconds, **more))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            with self._asking():
+            with self._translating_errors():
                 yield
         except FileNotFoundError as error:
             message = f"It cannot be written: {error}."
             raise BadInput("storage-missing", self.shown, message, "Create the bucket.") from error
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (TritongenError, FileNotFoundError):
@@ -192,7 +192,7 @@ def _staged(staged: Path, content: Path | bytes, target: Path) -> Pending:
             staged.write_bytes(content)
         else:
             copy_file(content, staged)
-        # Such as a Python model's own stub.
+        # An executable file, such as a Python model's own stub, must stay executable.
         staged.chmod(0o755 if isinstance(content, Path) and os.access(content, os.X_OK) else 0o644)
         with staged.open("rb") as file:
             os.fsync(file.fileno())

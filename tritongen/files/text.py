@@ -48,7 +48,7 @@ def encoding_of(raw: bytes) -> str:
 
 
 def read_text(path: Path, what: str, limit: int = MAX_TEXT_BYTES) -> str:
-    """UTF-8 or UTF-16, with or without a BOM; any line ending becomes a line feed."""
+    """Read UTF-8 or UTF-16 text, with or without a BOM. Any line ending becomes a line feed."""
     require_file(path, what)
     if path.stat().st_size > limit:
         message = f"It is larger than the {limit >> 20} MiB allowed for {what}."
@@ -64,13 +64,15 @@ def read_text(path: Path, what: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def parse_json(text: str, *, strict: bool = True) -> Any:
-    """Its ValueError names the slips that people make by hand."""
+    """Parse JSON. The ValueError names the common mistakes of hand-written JSON."""
     try:
         return json.loads(text, strict=strict)
     except json.JSONDecodeError as error:
-        before, after = text[: error.pos].rstrip(), text[error.pos :]
+        before = text[: error.pos].rstrip()
+        after = text[error.pos :]
         if after.startswith(("//", "/*", "#")):
             raise ValueError(f"line {error.lineno} has a comment, which JSON does not allow") from error
-        if re.match(r",\s*[]}]", before[-1:] * (after[:1] != ",") + after):
+        # Python's versions point either at the comma or at the bracket after it.
+        if re.match(r",\s*[]}]", after if after.startswith(",") else before[-1:] + after):
             raise ValueError(f"line {error.lineno} has a comma before a closing bracket") from error
         raise

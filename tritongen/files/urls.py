@@ -23,7 +23,7 @@ def is_on_hub(text: str) -> bool:
 
 
 def redact(url: str) -> str:
-    """Without user, password and query, any of which may be a token. Only this form is shown or stored."""
+    """Remove a URL's user, password and query, any of which may be a token. Only this form is shown or stored."""
     parts = urlsplit(url)
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
@@ -33,7 +33,7 @@ def without_credentials(text: str) -> str:
 
     def masked(url: re.Match[str]) -> str:
         rest = _USER.sub(lambda user: user[0] if _HARMLESS_USER.fullmatch(user[0]) else f"{MASK}@", url["rest"])
-        rest = _PARAMETER.sub(lambda found: found[0] if _HARMLESS_PARAMETER.fullmatch(found[0]) else MASK, rest)
+        rest = _PARAMETER.sub(lambda pair: pair[0] if _HARMLESS_PARAMETER.fullmatch(pair[0]) else MASK, rest)
         return f"{url['scheme']}://{_CONDA_TOKEN.sub(MASK, rest)}"
 
     return _URL.sub(masked, text)

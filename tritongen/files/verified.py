@@ -14,7 +14,7 @@ _DIGESTS = "digests.json"
 
 
 def verified_folder(area: str, key: str, fill: Callable[[Path], None]) -> Path:
-    """Like `cached_folder`, but an entry that has been damaged is made again."""
+    """Return the folder for `key`, like `cached_folder`, but make a damaged entry again."""
 
     def fill_and_seal(folder: Path) -> None:
         fill(folder)
@@ -33,6 +33,7 @@ def verified_folder(area: str, key: str, fill: Callable[[Path], None]) -> Path:
 
 
 def seal(folder: Path) -> None:
+    """Store the digests of a folder's files in the folder."""
     (folder / _DIGESTS).write_text(json.dumps(_digests(folder)))
 
 

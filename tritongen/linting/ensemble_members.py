@@ -14,7 +14,7 @@ from tritongen.repository.config import shapes_agree
 
 
 @dataclass(frozen=True)
-class _End:
+class _TensorView:
     """One model's view of an ensemble tensor."""
 
     model: LintedModel
@@ -43,11 +43,14 @@ def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> N
         about = (min(cycle), "ensemble_scheduling")
         ensemble.report("ensemble-cycle", message, "Break the circle.", ("ensemble_scheduling",), about=about)
         return
-    ends = {
-        entry.name: _End(ensemble, at, pbtxt.type_name(entry), model_dims(entry)) for _, at, entry in entries(config)
+    views = {
+        entry.name: _TensorView(ensemble, at, pbtxt.type_name(entry), model_dims(entry))
+        for _, at, entry in entries(config)
     }
     members = []
-    for at, step in (located for located in steps_of(config) if located[1].model_name):
+    for at, step in steps_of(config):
+        if not step.model_name:
+            continue
         member = models.get(step.model_name)
         if member is None:
             message = f"The step's model '{step.model_name}' is not available in this repository."
@@ -66,7 +69,7 @@ def check_members(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> N
             _check_version(ensemble, at, step, member)
             for role in ("input", "output"):
                 _check_names(ensemble, at, step, member, role)
-                _check_ends(ensemble, at, step, member, role, ends)
+                _check_views(ensemble, at, step, member, role, views)
     _check_batch_size(ensemble, members)
     _check_decoupled(ensemble, models)
 
@@ -82,11 +85,12 @@ def _check_version(ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, membe
 
 
 def _check_batch_size(ensemble: LintedModel, members: Sequence[LintedModel]) -> None:
-    most = ensemble.config.max_batch_size
-    smaller = [member for member in members if 0 < member.config.max_batch_size < most]
+    max_batch_size = ensemble.config.max_batch_size
+    smaller = [member for member in members if 0 < member.config.max_batch_size < max_batch_size]
     for member in sorted(smaller, key=lambda member: member.config.max_batch_size):
-        size, relies_on = member.config.max_batch_size, [member.place("max_batch_size")]
-        message = f"The ensemble allows a maximum batch size of {most}, but '{member.name}' only {size}."
+        size = member.config.max_batch_size
+        relies_on = [member.place("max_batch_size")]
+        message = f"The ensemble allows a maximum batch size of {max_batch_size}, but '{member.name}' only {size}."
         remedy = "Lower the ensemble's."
         ensemble.report(
             "ensemble-batch-size", message, remedy, ("max_batch_size",), value=str(size), relies_on=relies_on
@@ -94,7 +98,8 @@ def _check_batch_size(ensemble: LintedModel, members: Sequence[LintedModel]) -> 
 
 
 def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member: LintedModel, role: str) -> None:
-    map_at, mapping = (*at, f"{role}_map"), getattr(step, f"{role}_map")
+    map_at = (*at, f"{role}_map")
+    mapping = getattr(step, f"{role}_map")
     tensors = {entry.name: entry for entry in getattr(member.config, role)}
     unknown = [name for name in sorted(mapping) if name not in tensors] if member.tensors_known else []
     # Until a model has a backend, nobody can tell what autocomplete would add to its config.
@@ -105,7 +110,8 @@ def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member:
         )
         about = ensemble.place(*map_at, name)
         if not tensors:
-            remedy, about = f"List the {role}s of '{member.name}' in its config.", member.place("every tensor")
+            remedy = f"List the {role}s of '{member.name}' in its config."
+            about = member.place("every tensor")
         elif mapping[name] in tensors:
             remedy = "The key is the step model's name, the value the ensemble's."
         else:
@@ -114,24 +120,34 @@ def _check_names(ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member:
         ensemble.report("ensemble-mapping", message, remedy, entry_at, about=about, relies_on=relies_on)
     if role == "output" or unknown or not mapping:  # A mistyped key also leaves the input that it meant unmapped.
         return
-    for name in (name for name, entry in tensors.items() if name not in mapping and not entry.optional):
+    unmapped = [name for name, entry in tensors.items() if name not in mapping and not entry.optional]
+    for name in unmapped:
         message = f"The input '{name}' of '{member.name}' is not mapped to any ensemble tensor."
-        remedy, about = "Add it to the step's `input_map`.", ensemble.place(*map_at, name)
+        remedy = "Add it to the step's `input_map`."
+        about = ensemble.place(*map_at, name)
         ensemble.report("ensemble-mapping", message, remedy, at, about=about, relies_on=member.tensor_names(role))
 
 
-def _check_ends(
-    ensemble: LintedModel, at: FieldPath, step: pbtxt.Step, member: LintedModel, role: str, ends: dict[str, _End]
+def _check_views(
+    ensemble: LintedModel,
+    at: FieldPath,
+    step: pbtxt.Step,
+    member: LintedModel,
+    role: str,
+    views: dict[str, _TensorView],
 ) -> None:
-    """`ends` holds the first view of each ensemble tensor, which every later one must agree with."""
+    """Check a step's tensors against `views`, which holds the first view of each ensemble tensor."""
     mapping = getattr(step, f"{role}_map")
     for index, entry in enumerate(getattr(member.config, role)):
         if entry.name in mapping and entry.data_type and entry.dims:
-            tensor, end = mapping[entry.name], _End(member, (role, index), pbtxt.type_name(entry), list(entry.dims))
-            _compare(ensemble, (*at, f"{role}_map"), entry.name, tensor, ends.setdefault(tensor, end), end)
+            tensor = mapping[entry.name]
+            view = _TensorView(member, (role, index), pbtxt.type_name(entry), list(entry.dims))
+            _compare(ensemble, (*at, f"{role}_map"), entry.name, tensor, views.setdefault(tensor, view), view)
 
 
-def _compare(ensemble: LintedModel, at: FieldPath, key: str, tensor: str, first: _End, second: _End) -> None:
+def _compare(
+    ensemble: LintedModel, at: FieldPath, key: str, tensor: str, first: _TensorView, second: _TensorView
+) -> None:
     def report(code: str, message: str, remedy: str, relies_on: list[Place]) -> None:
         about = ensemble.place("ensemble tensor", tensor, code)
         ensemble.report(code, message, remedy, ensemble.map_entry(at, key), about=about, relies_on=relies_on)
@@ -172,7 +188,7 @@ def _cycle_from(start: str, models: Mapping[str, LintedModel]) -> list[str] | No
 
 
 def _is_decoupled(name: str, models: Mapping[str, LintedModel]) -> bool:
-    """An ensemble counts as decoupled if any model inside it is decoupled."""
+    """Return whether a model is decoupled, or is an ensemble with a decoupled model anywhere inside it."""
     reached = [name]
     for outer in reached:
         reached += [member for member in dict.fromkeys(_members(outer, models)) if member not in reached]
@@ -181,7 +197,10 @@ def _is_decoupled(name: str, models: Mapping[str, LintedModel]) -> bool:
 
 
 def _check_decoupled(ensemble: LintedModel, models: Mapping[str, LintedModel]) -> None:
-    """Each decoupled step starts a stream of replies of its own, and streams cannot be joined."""
+    """Report the first place that joins the replies of different decoupled models.
+
+    Each decoupled step starts a stream of replies of its own, and streams cannot be joined.
+    """
     config = ensemble.config
     streams: dict[str, FieldPath] = {entry.name: () for entry in config.input}
     waiting = dict(steps_of(config))
@@ -190,11 +209,13 @@ def _check_decoupled(ensemble: LintedModel, models: Mapping[str, LintedModel]) -
         for at in runnable:
             step = waiting.pop(at)
             sources = {streams[name] for name in step.input_map.values()}
-            joins += [(at, f"The step of '{step.model_name}'")] if len(sources) > 1 else []
+            if len(sources) > 1:
+                joins.append((at, f"The step of '{step.model_name}'"))
             stream = at if _is_decoupled(step.model_name, models) else min(sources, default=())
             streams |= dict.fromkeys(step.output_map.values(), stream)
     if len({streams[entry.name] for entry in config.output if entry.name in streams}) > 1:
         joins.append((("output",), "The ensemble's reply"))
-    for at, what in joins[:1]:
+    if joins:
+        at, what = joins[0]
         message = f"{what} receives inputs that originate from different decoupled models."
         ensemble.report("ensemble-decoupled", message, "Keep each decoupled model's replies on one path.", at)

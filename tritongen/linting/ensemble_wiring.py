@@ -20,16 +20,12 @@ def check_wiring(model: LintedModel) -> None:
         message = "An ensemble must set `ensemble_scheduling`."
         if not model.is_ensemble:
             message = "`ensemble_scheduling` cannot be set for a model whose platform is not ensemble."
-        model.report(
-            "ensemble-config",
-            message,
-            'platform: "ensemble" and `ensemble_scheduling` go together.',
-            at,
-            relies_on=[model.place("platform")],
-        )
+        remedy = 'platform: "ensemble" and `ensemble_scheduling` go together.'
+        model.report("ensemble-config", message, remedy, at, relies_on=[model.place("platform")])
     if not config.HasField("ensemble_scheduling") or not model.is_ensemble:
         return
-    for field in (field.name for field, _ in config.ListFields()):
+    for descriptor, _ in config.ListFields():
+        field = descriptor.name
         if field in ("instance_group", "optimization", "model_warmup"):
             message = f"An ensemble may not specify `{field}`."
             model.report("ensemble-config", message, "Set it on the steps' models.", (field,))
@@ -37,15 +33,19 @@ def check_wiring(model: LintedModel) -> None:
         model.report("ensemble-config", "An ensemble must specify at least one `step`.", "Add one.", at)
         return
     for at, step in steps_of(config):
-        for field in (field for field in ("model_name", "input_map", "output_map") if not getattr(step, field)):
-            message = f"Step {at[-1]} must specify '{field}'."
-            model.report("ensemble-step", message, "Add it.", at, about=model.place(*at, field))
+        for field in ("model_name", "input_map", "output_map"):
+            if not getattr(step, field):
+                message = f"Step {at[-1]} must specify '{field}'."
+                model.report("ensemble-step", message, "Add it.", at, about=model.place(*at, field))
     if not model.has_error("ensemble-step"):
         _check_flow(model)
 
 
 def _check_flow(model: LintedModel) -> None:
-    """A mistyped name leaves loose ends on both sides and cuts off all that follows, so only the break is reported."""
+    """Check that every tensor is written once and is used.
+
+    A mistyped name leaves loose ends on both sides and cuts off all that follows, so only the break is reported.
+    """
     config = model.config
     writer: dict[str, FieldPath] = {}
     reader: dict[str, FieldPath] = {}
@@ -84,7 +84,8 @@ def _check_flow(model: LintedModel) -> None:
 
 
 def _steps_that_never_run(config: pbtxt.Config) -> dict[FieldPath, pbtxt.Step]:
-    ready, waiting = {entry.name for entry in config.input}, dict(steps_of(config))
+    ready = {entry.name for entry in config.input}
+    waiting = dict(steps_of(config))
     while runnable := [at for at, step in waiting.items() if ready.issuperset(step.input_map.values())]:
         for at in runnable:
             ready.update(waiting.pop(at).output_map.values())

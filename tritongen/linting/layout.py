@@ -21,7 +21,7 @@ def looks_like_model(folder: Path) -> bool:
 
 
 def check_stray(model: LintedModel) -> bool:
-    """True if the folder is no model at all."""
+    """Report a folder that is no model at all, and return whether this is such a folder."""
     files = [path for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".pbtxt")]
     if looks_like_model(model.folder) or files:
         return False
@@ -45,10 +45,10 @@ def check_versions(model: LintedModel) -> None:
             )
     policy = model.config.version_policy
     chosen = chosen_versions(model.config, existing)
-    if policy.HasField("specific"):
-        for version in sorted(set(policy.specific.versions) - existing) if existing else ():
-            message, remedy = f"The version policy names version {version}, which has no folder.", "Add it, or drop it."
-            model.report("version-missing", message, remedy, ("version_policy",), certain=not chosen)
+    if policy.HasField("specific") and existing:
+        for version in sorted(set(policy.specific.versions) - existing):
+            message = f"The version policy names version {version}, which has no folder."
+            model.report("version-missing", message, "Add it, or drop it.", ("version_policy",), certain=not chosen)
     model.versions = chosen
     if not existing:
         loose = [path.name for path in model.folder.iterdir() if path.suffix in (*_MODEL_FILES, ".py")]
@@ -66,14 +66,14 @@ def _check_config_name(model: LintedModel) -> None:
     if not model.config_path.is_file():
         folders = [model.folder, *(model.folder / str(version) for version in model.versions)]
         files = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
-        for path in (path for path in files if re.search(r"\.pbtxt|^config\.(txt|pb\w*)$", path.name, re.IGNORECASE)):
-            model.report(
-                "config-misnamed", "Triton does not read this file.", f"Move it to {model.config_path}.", file=path
-            )
+        for path in files:
+            if re.search(r"\.pbtxt|^config\.(txt|pb\w*)$", path.name, re.IGNORECASE):
+                remedy = f"Move it to {model.config_path}."
+                model.report("config-misnamed", "Triton does not read this file.", remedy, file=path)
 
 
 def model_file(model: LintedModel, version: int, name: str, at: tuple[str | int, ...] = ()) -> Path | None:
-    """The file, if it is there and holds its content."""
+    """Return the path of the model's file. If it is missing or a Git LFS pointer, report that and return None."""
     folder = model.folder / str(version)
     path = folder / name
     if model.traits.serves == "onnx" and path.is_dir():

@@ -23,7 +23,7 @@ class Target:
     archs: tuple[str, ...] = ()
     autocomplete: bool = True
     is_from_record: bool = False
-    """Did the model's record name the release, and not the command?"""
+    """Whether the Triton release comes from the model's record, and not from the command."""
 
 
 class Edit(NamedTuple):
@@ -66,7 +66,7 @@ class LintedModel:
 
     @property
     def traits(self) -> BackendTraits:
-        """Those of the backend that the config names, as far as it has been completed."""
+        """The traits of the backend that the config names, as far as the config has been completed."""
         return backend(self.config.backend)
 
     @property
@@ -107,20 +107,23 @@ class LintedModel:
 
     @property
     def whether_it_batches(self) -> Place:
-        """Apart from `max_batch_size` itself, since a size that is only too large leaves the shapes as they are."""
+        """The place that says whether the model batches.
+
+        It differs from that of `max_batch_size`, since a size that is only too large leaves the shapes as they are.
+        """
         return self.place("batching")
 
     def tensor_names(self, role: str) -> list[Place]:
-        """The places that say which inputs, or which outputs, the config has."""
+        """Return the places that say which inputs, or which outputs, the config has."""
         count = len(getattr(self.config, role))
         return [self.unlisted(role), *(self.place(role, index, "name") for index in range(count))]
 
     def unlisted(self, role: str) -> Place:
-        """The place of the inputs, or the outputs, that the config should list and does not."""
+        """Return the place of the inputs, or the outputs, that the config should list and does not."""
         return self.place(role, "unlisted")
 
     def map_entry(self, at: FieldPath, key: object) -> FieldPath:
-        """The path of a map's entry, which has no index in the parsed config."""
+        """Return the path of a map's entry, which has no index in the parsed config."""
         for index, entry in enumerate(self.outline.find(at[:-1])[0].named(str(at[-1]))):
             if any(self.text[k.value_start : k.end].strip("\"'") == str(key) for k in entry.named("key")):
                 return (*at, index)
@@ -140,15 +143,18 @@ class LintedModel:
         about: Place | None = None,
         relies_on: Sequence[Place] = (),
     ) -> None:
-        """`value` is what the field at `at` should be. If that is `safe`, `--fix` writes it.
+        """Add a finding about the config's field `at`, or about `file`.
 
-        `about` and `relies_on` are for `root_causes`. If `at` ends in a field's name, the finding is about that field.
+        `value` is what the field should be; if that is `safe`, `--fix` writes it. `about` and `relies_on` are for
+        `root_causes`. If `at` ends in a field's name, the finding is about that field.
         """
         if about is None and at and isinstance(at[-1], str):
             about = self.place(*at)
         entry, is_exact = self.outline.find(at) if self.text and not file else (None, False)
         edit = Edit(code, entry.value_start, entry.end, value) if entry and is_exact and value is not None else None
-        offset = (entry.value_start if isinstance((at or "_")[-1], int) else entry.start) if entry else None
+        offset = None
+        if entry:
+            offset = entry.value_start if at and isinstance(at[-1], int) else entry.start
         self.report_at(
             code, message, remedy, offset, edit, safe=safe, file=file, certain=certain, about=about, relies_on=relies_on
         )
@@ -167,6 +173,7 @@ class LintedModel:
         about: Place | None = None,
         relies_on: Sequence[Place] = (),
     ) -> None:
+        """Add a finding at an offset in the config's text. A finding that is not `certain` is only a warning."""
         severity: Severity = RULES[code].severity if certain else "warning"
         line = column = fix = None
         if offset is not None:
@@ -178,9 +185,10 @@ class LintedModel:
         finding = Finding(code, severity, self.name, message, remedy, str(path), line, column, fix)
         if all(report.finding != finding for report in self.reports):
             self.reports.append(Report(finding, about, relies_on))
-            self.edits += [edit] if edit and safe else []
+            if edit and safe:
+                self.edits.append(edit)
 
 
 def listed(sizes: Sequence[int]) -> str:
-    """Sizes as a config writes them."""
+    """Format sizes as a config writes them."""
     return f"[ {', '.join(map(str, sizes))} ]" if sizes else "[ ]"

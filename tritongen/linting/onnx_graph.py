@@ -69,6 +69,7 @@ def constants_of(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
 
 
 def beyond_fp16(model: onnx.ModelProto) -> list[str]:
+    """Return the names of the small FP32 constants that overflow in FP16."""
     floats = {name: t for name, t in constants_of(model).items() if t.data_type == t.FLOAT and np.prod(t.dims) <= 1024}
     return [
         name for name, t in floats.items() if (np.isfinite(a := numpy_helper.to_array(t)) & (np.abs(a) > 65504)).any()
@@ -77,7 +78,9 @@ def beyond_fp16(model: onnx.ModelProto) -> list[str]:
 
 def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, Shape]) -> list[Sign]:
     """Follow the batch axis from the inputs for as long as it is certain to come first, and no further."""
-    rows, constants, signs = set(inputs), constants_of(model), []
+    batched = set(inputs)
+    constants = constants_of(model)
+    signs = []
     for node in model.graph.node:
         if not node.input or not node.output:
             continue
@@ -91,18 +94,18 @@ def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, 
         if kind == "DynamicQuantizeLinear" and first not in constants:
             signs.append(Sign(label(node), "takes one scale from the whole batch, so rows change each other", False))
         elif kind in _BROADCASTING:
-            carriers = [name for name in node.input[: 1 if kind in ("MatMul", "Gemm") else 2] if name in rows]
+            batched_inputs = [name for name in node.input[: 1 if kind in ("MatMul", "Gemm") else 2] if name in batched]
             widest = max(len(shapes.get(name, (0,) * 9)) for name in node.input if name)
-            if carriers and len(shapes.get(carriers[0], ())) == widest and attributes.get("transA") != [1]:
-                rows.add(node.output[0])
-        elif first not in rows:
+            if batched_inputs and len(shapes.get(batched_inputs[0], ())) == widest and attributes.get("transA") != [1]:
+                batched.add(node.output[0])
+        elif first not in batched:
             continue
         elif (
             kind in _ROW_BY_ROW
             or (kind == "Flatten" and attributes.get("axis", [1]) == [1])
             or (kind == "Transpose" and attributes.get("perm", [1])[0] == 0)
         ):
-            rows.add(node.output[0])
+            batched.add(node.output[0])
         elif kind == "Reshape" and operand and operand[0] > 0:
             fails = min(operand) > 0 and min(shapes.get(first, (0, 0))[1:], default=1) > 0
             signs.append(
@@ -115,7 +118,7 @@ def batching_signs(model: onnx.ModelProto, inputs: list[str], shapes: dict[str, 
             if is_whole or {0, -rank} & set(axes or ()):
                 signs.append(Sign(label(node), "computes across the batch axis, so rows change each other", True))
             elif axes and rank:
-                rows.add(node.output[0])
+                batched.add(node.output[0])
         elif kind in ("NonZero", "NonMaxSuppression", "Unique"):
             signs.append(Sign(label(node), "gives one row for each find, not for each input row", False))
     return signs

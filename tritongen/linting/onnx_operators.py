@@ -18,12 +18,13 @@ from tritongen.targets.onnxruntime_operators import lacks_contrib_operator, max_
 from tritongen.targets.releases import numbers
 
 _BUILT_IN_LOCALES = {"c", "posix", "c.utf-8", "c.utf8"}
-_MOST_REPORTED = 5
+_MAX_REPORTED = 5
 
 
 def check_release_and_locale(model: LintedModel, proto: onnx.ModelProto, path: Path) -> None:
     """Check what a graph that loads on this machine may still lack on the server."""
-    nodes, triton_release = list(reachable_nodes(proto)), model.target.release
+    nodes = list(reachable_nodes(proto))
+    triton_release = model.target.release
     for node in nodes:
         if node.op_type == "StringNormalizer":
             _check_locale(model, node, path)
@@ -44,12 +45,12 @@ def check_release_and_locale(model: LintedModel, proto: onnx.ModelProto, path: P
 
 def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
     settings = {attribute.name: attribute.i or attribute.s.decode(errors="replace") for attribute in node.attribute}
-    named = str(settings.get("locale", ""))
+    locale = str(settings.get("locale", ""))
     leaves_case_alone = settings.get("is_case_sensitive") and settings.get("case_change_action", "NONE") == "NONE"
-    if named.lower() not in _BUILT_IN_LOCALES and not leaves_case_alone:
+    if locale.lower() not in _BUILT_IN_LOCALES and not leaves_case_alone:
         message = (
-            f"The {label(node)} {'names a locale' if named else 'has no `locale`'}, so the model loads only on a "
-            f"server that has the locale {named or 'en_US.UTF-8'}."
+            f"The {label(node)} {'names a locale' if locale else 'has no `locale`'}, so the model loads only on a "
+            f"server that has the locale {locale or 'en_US.UTF-8'}."
         )
         remedy = "Install that locale in the server's image (locale-gen), or set the node's `locale` to C.UTF-8."
         model.report("locale-needed", message, remedy, file=path)
@@ -57,7 +58,8 @@ def _check_locale(model: LintedModel, node: onnx.NodeProto, path: Path) -> None:
 
 def check_loading(model: LintedModel, trial: Trial, path: Path) -> bool:
     """Report why the trial failed. Return whether ONNX Runtime could judge the graph's types."""
-    proto, error = trial.graph, trial.result.error if trial.result else None
+    proto = trial.graph
+    error = trial.result.error if trial.result else None
     if trial.result and not error:
         return True
     if trial.result and trial.result.has_crashed:
@@ -68,7 +70,7 @@ def check_loading(model: LintedModel, trial: Trial, path: Path) -> bool:
         _report_too_new(model, proto, path)
         return False
     if unknown := _unknown_nodes(proto, _first_opsets(trial.runtime)):
-        for node in unknown[:_MOST_REPORTED]:
+        for node in unknown[:_MAX_REPORTED]:
             _report_unknown(model, node, path)
     elif error and NO_KERNEL.search(error):
         _report_no_kernel(model, proto, error, path)
@@ -97,7 +99,8 @@ def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
 
 def _unknown_nodes(proto: onnx.ModelProto, first_opsets: dict[tuple[str, str], int]) -> list[onnx.NodeProto]:
     """Return the first node of each operator that ONNX Runtime does not have in the model's opset."""
-    functions, opsets = {(function.domain, function.name) for function in proto.functions}, _opsets(proto)
+    functions = {(function.domain, function.name) for function in proto.functions}
+    opsets = _opsets(proto)
     unknown: dict[tuple[str, str], onnx.NodeProto] = {}
     for node in reachable_nodes(proto):
         key = _domain(node.domain), node.op_type
@@ -139,15 +142,19 @@ def _report_no_kernel(model: LintedModel, proto: onnx.ModelProto, error: str, pa
     """Report a missing CPU kernel. A GPU has more kernels, mostly for other floats and for com.microsoft."""
     named = re.search(r"for (\w+)\(\d+\) (?:node with name |\(node:)'(.*?)'", error)
     kind, name = named.groups() if named else ("", "")
-    alike = [node for node in reachable_nodes(proto) if node.op_type == kind]
-    nodes = [node for node in alike if node.name == name] or alike
+    same_operator = [node for node in reachable_nodes(proto) if node.op_type == kind]
+    nodes = [node for node in same_operator if node.name == name] or same_operator
     types = _types(proto)
-    taken = sorted({types[tensor] for node in nodes for tensor in node.input if tensor in types})
+    input_types = sorted({types[tensor] for node in nodes for tensor in node.input if tensor in types})
     subject = label(nodes[0]) if len(nodes) == 1 else f"{kind} node"
-    if taken:
-        subject += f", which takes {' and '.join(taken)}"
+    if input_types:
+        subject += f", which takes {' and '.join(input_types)}"
     message = f"ONNX Runtime has no CPU kernel for the {subject}."
-    is_ordinary = taken and not any(node.domain for node in nodes) and not re.search(r"float\d|double", " ".join(taken))
+    is_ordinary = (
+        input_types
+        and not any(node.domain for node in nodes)
+        and not re.search(r"float\d|double", " ".join(input_types))
+    )
     wants_gpu = model.target.archs or any(group.kind == group.KIND_GPU for group in model.config.instance_group)
     is_certain = _is_on_cpu(model) or bool(is_ordinary and not wants_gpu)
     if not is_certain:

@@ -41,7 +41,7 @@ class _Graph:
     overridable: dict[str, Tensor]
     outputs: dict[str, Tensor]
     is_certain: bool
-    """Are the outputs' shapes surely those that ONNX Runtime reports?"""
+    """Whether the outputs' shapes are surely those that ONNX Runtime reports."""
     doubtful: set[str]
     """Outputs with sizes that the file does not declare, and that the release's ONNX Runtime may not infer."""
 
@@ -53,38 +53,40 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         inputs, outputs = declared_inputs(proto, model.name), declared_outputs(proto, model.name)
     except BadInput as error:
         model.tensors_known = False
-        _pass_on(model, _CODES.get(error.finding.code, "onnx-invalid"), error, path)
+        _report_error(model, _CODES.get(error.finding.code, "onnx-invalid"), error, path)
         return
     try:
         check_external_files(path, external_files(proto, path))
     except BadInput as error:
-        _pass_on(model, _CODES.get(error.finding.code, "external-data"), error, path)
+        _report_error(model, _CODES.get(error.finding.code, "external-data"), error, path)
     # What tritongen saw ONNX Runtime do with this very file is better than any inference.
-    record, name = model.record, path.relative_to(model.folder).as_posix()
-    seen = (
+    record = model.record
+    name = path.relative_to(model.folder).as_posix()
+    probed = (
         record.interface
         if isinstance(record, OnnxRecord) and name in record.files and record.files[name] == file_digest(path)
         else None
     )
-    inferred = infer(proto) if not seen or model.config.max_batch_size > seen.max_batch_size else Inferred({}, True)
+    needs_inference = not probed or model.config.max_batch_size > probed.max_batch_size
+    inferred = infer(proto) if needs_inference else Inferred({}, True)
     # The record shows what one ONNX Runtime did, so a release that the command names is asked all the same.
     is_asked = model.target.release is not None and not model.target.is_from_record
-    trial = try_loading(model, proto, path) if is_asked or not seen else None
+    trial = try_loading(model, proto, path) if is_asked or not probed else None
     reported = trial.release_shapes if trial else {}
-    if seen:
-        shaped = _with_shapes(map(seen.as_served, seen.outputs), reported)
+    if probed:
+        output_tensors = _with_shapes(map(probed.as_served, probed.outputs), reported)
     else:
-        shaped = _with_shapes((declared.tensor for declared in outputs), inferred.shapes | reported)
+        output_tensors = _with_shapes((declared.tensor for declared in outputs), inferred.shapes | reported)
     doubtful = set[str]()
     if trial and model.target.release and not reported:
-        doubtful = {declared.name for declared in outputs if declared.tensor not in shaped}
+        doubtful = {declared.name for declared in outputs if declared.tensor not in output_tensors}
     listed_inputs = {value.name for value in proto.graph.input}
     weights = [t for t in proto.graph.initializer if t.name in listed_inputs and t.data_type in FROM_ONNX]
     graph = _Graph(
         {declared.name: declared.tensor for declared in inputs},
         {t.name: Tensor(name=t.name, datatype=FROM_ONNX[t.data_type], shape=tuple(t.dims)) for t in weights},
-        {tensor.name: tensor for tensor in shaped},
-        bool(seen or reported) or inferred.is_complete,
+        {tensor.name: tensor for tensor in output_tensors},
+        bool(probed or reported) or inferred.is_complete,
         doubtful,
     )
     _check_release(model, proto, graph, path)
@@ -95,12 +97,16 @@ def check_onnx(model: LintedModel, path: Path) -> None:
         model.report("onnx-invalid", message, "Add a Cast there.", file=path)
     written = {role: len(getattr(model.config, role)) for role in ("input", "output")}
     _autocomplete(model, graph)
-    if model.config.max_batch_size > max(1, seen.max_batch_size if seen else 0):
+    if model.config.max_batch_size > max(1, probed.max_batch_size if probed else 0):
         _check_batching(model, proto, graph, inferred)
     _check_tensors(model, graph, written)
     unranked = {t.name for t in [*inputs, *outputs] if t.dims is None and t.name not in inferred.shapes}
     check_supplied(model, graph.inputs, graph.outputs, unranked)
-    _check_scattered(model)
+    _check_batch_outputs(model)
+    _check_fp16_overflow(model, proto)
+
+
+def _check_fp16_overflow(model: LintedModel, proto: onnx.ModelProto) -> None:
     accelerators = model.config.optimization.execution_accelerators.gpu_execution_accelerator
     if any(accelerator.parameters.get("precision_mode") == "FP16" for accelerator in accelerators) and (
         names := beyond_fp16(proto)
@@ -114,43 +120,47 @@ def _with_shapes(tensors: Iterable[Tensor], shapes: Mapping[str, Shape]) -> list
 
 
 def _require_text_names(proto: onnx.ModelProto, path: Path) -> None:
-    """Protobuf gives bytes for a name that is not UTF-8."""
+    """Refuse a file with a damaged name. Protobuf gives bytes for a name that is not UTF-8."""
     names = [value.name for value in [*proto.graph.input, *proto.graph.output]]
     if not all(isinstance(name, str) for name in [*names, *(node.op_type for node in reachable_nodes(proto))]):
         message = "The ONNX file is damaged: the name of a tensor or an operator is not UTF-8."
         raise BadInput("onnx-invalid", path, message, "Download or export it again.")
 
 
-def _pass_on(model: LintedModel, code: str, error: BadInput, path: Path) -> None:
+def _report_error(model: LintedModel, code: str, error: BadInput, path: Path) -> None:
     model.report(code, error.finding.message, error.finding.remedy, file=path)
 
 
 def _check_release(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, path: Path) -> None:
-    release = model.target.release
-    if release is None:
+    triton_release = model.target.release
+    if triton_release is None:
         return
     model.release_value("onnxruntime", "IR version, opsets and operators")
     later = oldest_loading(proto.ir_version, opset_of(proto))
-    remedy = f"Export it for that limit{f', or use Triton {later.name} or later' if later else ''}."
-    for what, found, limit in (
-        ("IR version", proto.ir_version, release.max_ir_version),
-        ("opset", opset_of(proto), release.max_opset),
+    remedy = "Export it for that limit."
+    if later:
+        remedy = f"Export it for that limit, or use Triton {later.name} or later."
+    for what, version, limit in (
+        ("IR version", proto.ir_version, triton_release.max_ir_version),
+        ("opset", opset_of(proto), triton_release.max_opset),
     ):
-        if limit and found > limit:
-            message = f"The model has {what} {found}, but Triton {release.name} loads up to {limit}."
+        if limit and version > limit:
+            message = f"The model has {what} {version}, but Triton {triton_release.name} loads up to {limit}."
             model.report("onnx-too-new", message, remedy, file=path, about=model.file_place(path))
     for tensor in [*graph.inputs.values(), *graph.outputs.values()]:
         for applies, what, since in (
             (not tensor.shape and graph.is_certain, "a scalar", "23.10"),
             (tensor.datatype == "BF16", "BF16", "26.03"),
         ):
-            if applies and release.name < since:
-                message = f"'{tensor.name}' is {what}, which ONNX Runtime in Triton {release.name} does not serve."
+            if applies and triton_release.name < since:
+                message = (
+                    f"'{tensor.name}' is {what}, which ONNX Runtime in Triton {triton_release.name} does not serve."
+                )
                 model.report("type-unsupported", message, f"Use Triton {since} or later.", file=path)
 
 
 def _autocomplete(model: LintedModel, graph: _Graph) -> None:
-    """Fills in the inputs or the outputs if their list is empty, as the backend does. Listed entries stay."""
+    """Fill in the inputs or the outputs if their list is empty, as the backend does. Listed entries stay."""
     config = model.config
     if not model.target.autocomplete or ((config.input or config.batch_input) and config.output):
         return
@@ -163,13 +173,14 @@ def _autocomplete(model: LintedModel, graph: _Graph) -> None:
         _report_no_batch_axis(model, fixed[0], graph)
     batching = config.max_batch_size > 0
     inputs = {} if config.batch_input else graph.inputs  # A batch input counts as a listed input.
-    for tensors, entries_ in ((inputs, config.input), (graph.outputs, config.output)):
-        for tensor in tensors.values() if not entries_ else ():
-            entry = entries_.add(
-                name=tensor.name, data_type=to_config(tensor.datatype), dims=tensor.shape[batching:] or [1]
-            )
-            if batching and len(tensor.shape) == 1:
-                entry.reshape.SetInParent()
+    for tensors, listed_entries in ((inputs, config.input), (graph.outputs, config.output)):
+        if not listed_entries:
+            for tensor in tensors.values():
+                entry = listed_entries.add(
+                    name=tensor.name, data_type=to_config(tensor.datatype), dims=tensor.shape[batching:] or [1]
+                )
+                if batching and len(tensor.shape) == 1:
+                    entry.reshape.SetInParent()
 
 
 def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -> None:
@@ -178,31 +189,18 @@ def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -
     required = [entry.name for entry in config.input if not entry.optional]
     missing = [name for name in graph.inputs if name not in required and name not in supplied]
     scattered = {name for batch_output in config.batch_output for name in batch_output.target_name}
-    for role, at, entry in (located for located in entries(config) if int(located[1][1]) < written[located[0]]):
+    for role, at, entry in entries(config):
+        if int(at[1]) >= written[role]:  # Autocomplete added this entry.
+            continue
         provided = graph.inputs | graph.overridable if role == "input" else graph.outputs
         tensor = provided.get(entry.name)
         if tensor is None:
-            message = (
-                f"The model has no {role} '{entry.name}'; it has "
-                f"{', '.join(provided if role == 'output' else graph.inputs)}."
-            )
+            names = ", ".join(graph.inputs if role == "input" else graph.outputs)
+            message = f"The model has no {role} '{entry.name}'; it has {names}."
             model.report("tensor-unknown", message, suggest(entry.name, provided), (*at, "name"))
             continue
-        if (
-            isinstance(entry, pbtxt.schema.ModelInput)
-            and entry.optional
-            and (config.max_batch_size or entry.allow_ragged_batch)
-        ):
-            conflict = "the model batches" if config.max_batch_size else "it allows ragged batches"
-            message = f"'{entry.name}' is optional, but {conflict}."
-            model.report("optional-input", message, "Remove one.", (*at, "optional"))
-        if (
-            isinstance(entry, pbtxt.schema.ModelInput)
-            and not entry.optional
-            and (entry.name in graph.overridable or required.count(entry.name) > 1)
-        ):
-            message = f"'{entry.name}' is a weight or is listed twice, so Triton counts more inputs than the model has."
-            model.report("tensor-unknown", message, "Remove it; a weight may also be `optional`.", at)
+        if isinstance(entry, pbtxt.schema.ModelInput):
+            _check_optional(model, at, entry, graph, required)
         check_type(model, at, entry, tensor)
         if (
             entry.dims
@@ -216,12 +214,29 @@ def _check_tensors(model: LintedModel, graph: _Graph, written: dict[str, int]) -
         model.report("tensor-missing", message, "List every input.", ("input",), about=model.unlisted("input"))
 
 
-def _check_scattered(model: LintedModel) -> None:
-    """Each -1 of a batch output is filled in from the same axis of its source input, which Triton does not check."""
+def _check_optional(
+    model: LintedModel, at: FieldPath, entry: pbtxt.schema.ModelInput, graph: _Graph, required: list[str]
+) -> None:
+    """Report an input that is optional and may not be, or is required and may not be."""
+    batches = model.config.max_batch_size
+    if entry.optional and (batches or entry.allow_ragged_batch):
+        conflict = "the model batches" if batches else "it allows ragged batches"
+        model.report("optional-input", f"'{entry.name}' is optional, but {conflict}.", "Remove one.", (*at, "optional"))
+    if not entry.optional and (entry.name in graph.overridable or required.count(entry.name) > 1):
+        message = f"'{entry.name}' is a weight or is listed twice, so Triton counts more inputs than the model has."
+        model.report("tensor-unknown", message, "Remove it; a weight may also be `optional`.", at)
+
+
+def _check_batch_outputs(model: LintedModel) -> None:
+    """Check the variable sizes of each batch output.
+
+    Each -1 of a batch output is filled in from the same axis of its source input, which Triton does not check.
+    """
     config = model.config
     ranks = {entry.name: len(model_dims(entry)) for entry in config.input}
     for index, scatter in enumerate(config.batch_output):
-        for rank in (ranks[name] for name in scatter.source_input if name in ranks):
+        source_ranks = [ranks[name] for name in scatter.source_input if name in ranks]
+        for rank in source_ranks:
             for entry in config.output:
                 if entry.name in scatter.target_name and -1 in model_dims(entry)[rank:]:
                     message = f"'{entry.name}' has a -1 on an axis that its source input lacks, which can crash Triton."
@@ -232,22 +247,23 @@ def _check_scattered(model: LintedModel) -> None:
 def _check_dims(
     model: LintedModel, role: str, at: FieldPath, entry: pbtxt.Tensor, tensor: Tensor, graph: _Graph
 ) -> None:
-    shape, dims, batching = list(tensor.shape), model_dims(entry), model.config.max_batch_size > 0
-    full, certain = [-1] * batching + dims, role == "input" or graph.is_certain
+    shape = list(tensor.shape)
+    dims = model_dims(entry)
+    batching = model.config.max_batch_size > 0
+    full = [-1, *dims] if batching else dims
+    certain = role == "input" or graph.is_certain
     if getattr(entry, "allow_ragged_batch", False):
         check_ragged(model, at, tensor)
         return
     if not shape:  # A scalar, or a tensor of unknown rank, which the backend takes for one.
-        fits, right = set(dims) <= {1}, [1]
+        fits, right_dims = set(dims) <= {1}, [1]
     elif batching and shape[0] != -1:
         _report_no_batch_axis(model, tensor, graph)
         return
     else:
         pairs = list(zip(shape, full, strict=False))
-        fits, right = (
-            len(shape) == len(full) and all(a == b or (a == -1 and role == "input") for a, b in pairs),
-            shape[batching:],
-        )
+        fits = len(shape) == len(full) and all(a == b or (a == -1 and role == "input") for a, b in pairs)
+        right_dims = shape[batching:]
         # Further inference can only turn a dynamic size into a fixed one.
         certain = certain or len(shape) != len(full) or any(a not in (b, -1) for a, b in pairs)
     if fits:
@@ -258,11 +274,13 @@ def _check_dims(
     message = f"The model has the shape {shape} for '{entry.name}', but the config gives {full}"
     message += " (the batch axis, then dims)." if batching else "."
     remedy = "Leave the batch axis out of dims." if batching and len(dims) == len(shape) else "Use the model's sizes."
-    if right == []:
+    if right_dims == []:
         remedy = "Write dims: [ 1 ] and reshape: { shape: [ ] }."
     place = (*at, "reshape", "shape") if entry.HasField("reshape") else (*at, "dims")
-    value, safe = listed(right) if right else None, certain and bool(shape) and not entry.HasField("reshape")
-    about, relies_on = model.place(*at, "dims"), [model.whether_it_batches]
+    value = listed(right_dims) if right_dims else None
+    safe = certain and bool(shape) and not entry.HasField("reshape")
+    about = model.place(*at, "dims")
+    relies_on = [model.whether_it_batches]
     if entry.HasField("reshape"):
         about, relies_on = model.place(*at, "reshape"), [*relies_on, about]
     model.report(
@@ -298,5 +316,6 @@ def _check_batching(model: LintedModel, proto: onnx.ModelProto, graph: _Graph, i
         # Without a batcher, the rows of a batch all come from one client, who may mean them to meet.
         certain = sign.is_certain and (sign.fails or model.config.HasField("dynamic_batching"))
         remedy = "Set max_batch_size to 0, or let `tritongen build` test the model."
-        message, relies_on = f"The {sign.node} {sign.effect}.", [model.whether_it_batches]
+        message = f"The {sign.node} {sign.effect}."
+        relies_on = [model.whether_it_batches]
         model.report("batching-unsafe", message, remedy, ("max_batch_size",), certain=certain, relies_on=relies_on)

@@ -18,7 +18,7 @@ from tritongen.runtimes.release_runtime import LoadResult, OnnxRuntime, onnxrunt
 from tritongen.runtimes.substitutes import substitution_finding
 
 _NO_OPTIMIZATION = 2
-_MOST_AXES = 64
+_MAX_AXES = 64
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,20 @@ class Trial:
 
 
 def _lacks_sizes(model: onnx.ModelProto) -> bool:
-    """Is a tensor that may hold a shape or a list of axes in an external file? The trial does not read those."""
-    return any(t.data_type in (t.INT32, t.INT64) and math.prod(t.dims) <= _MOST_AXES for t in external_tensors(model))
+    """Return whether an external file, which the trial does not read, may hold a shape or a list of axes."""
+    return any(t.data_type in (t.INT32, t.INT64) and math.prod(t.dims) <= _MAX_AXES for t in external_tensors(model))
 
 
 def try_loading(model: LintedModel, proto: onnx.ModelProto, path: Path) -> Trial:
-    release = model.target.release
-    runtime = onnxruntime_of(release)
-    if runtime.substitution and release and release.onnxruntime:  # An unknown version is reported as not run.
+    triton_release = model.target.release
+    runtime = onnxruntime_of(triton_release)
+    # An unknown version is reported as not run instead.
+    if runtime.substitution and triton_release and triton_release.onnxruntime:
         # It names no model, so that the models of a repository share one finding.
         model.reports.append(Report(substitution_finding("Triton", runtime.substitution), None, ()))
     with suppress(BadInput):
-        proto = load_model(path) if lacks_attribute_data(proto) else proto
+        if lacks_attribute_data(proto):
+            proto = load_model(path)
     copy = weightless(proto)
     optimizes = model.config.optimization.graph.level != _NO_OPTIMIZATION
     return Trial(runtime, proto, _load(runtime, copy.SerializeToString(), optimizes=optimizes) if copy else None)

@@ -26,23 +26,24 @@ class Entry:
         return [child for child in self.children if child.name == name]
 
     def spans(self, names: Collection[str]) -> set[tuple[int, int]]:
-        """Where each of these fields starts and ends, a list's brackets included."""
+        """Return where each of these fields starts and ends, a list's brackets included."""
         return {(child.start, child.list_end or child.end) for child in self.children if child.name in names}
 
     def find(self, path: FieldPath) -> tuple["Entry", bool]:
-        """The deepest entry along `path`, and whether it is the one and only thing that the path means."""
+        """Return the deepest entry along `path`, and whether it is the one and only thing that the path means."""
         entry, rest, is_only = self, list(path), True
         while rest:
-            found = entry.named(str(rest.pop(0)))
+            matches = entry.named(str(rest.pop(0)))
             index = int(rest.pop(0)) if rest and isinstance(rest[0], int) else None
-            if (index or 0) >= len(found):
+            if (index or 0) >= len(matches):
                 return entry, False
-            entry, is_only = found[index or 0], index is not None or len(found) == 1
+            entry = matches[index or 0]
+            is_only = index is not None or len(matches) == 1
         return entry, is_only
 
 
 def outline(text: str) -> Entry:
-    """Accepts any text, and skips the parts that it cannot parse."""
+    """Return the tree of a config's fields. Any text is accepted, and the parts that do not parse are skipped."""
     tokens = ((match[1], match.start(), match.end()) for match in _TOKEN.finditer(text) if match[1])
     root = Entry("", 0, 0, len(text))
     _Reader(tokens, len(text)).fields(root, "", 0)
@@ -51,7 +52,8 @@ def outline(text: str) -> Entry:
 
 class _Reader:
     def __init__(self, tokens: Iterator[tuple[str, int, int]], length: int) -> None:
-        self._tokens, self._last = tokens, ("", length, length)
+        self._tokens = tokens
+        self._last = ("", length, length)
         self.token, self.start, self.end, self.consumed = "", 0, 0, 0
         self.advance()
 

@@ -28,7 +28,8 @@ def check_parameters(model: LintedModel) -> None:
         if rows := [row for row in known if row.key == key]:
             _check_value(model, model.map_entry(("parameters",), key), parameter.string_value, rows)
     if model.traits.serves == "onnx":
-        for field in (GPU_ACCELERATORS, CPU_ACCELERATORS) if model.may_use_gpu else (CPU_ACCELERATORS,):
+        fields = (GPU_ACCELERATORS, CPU_ACCELERATORS) if model.may_use_gpu else (CPU_ACCELERATORS,)
+        for field in fields:
             for index, entry in enumerate(getattr(config.optimization.execution_accelerators, field)):
                 _check_accelerator(model, ("optimization", "execution_accelerators", field, index), entry, field)
 
@@ -39,15 +40,18 @@ def _check_accelerator(
     entry: pbtxt.schema.ModelOptimizationPolicy.ExecutionAccelerators.Accelerator,
     field: str,
 ) -> None:
-    accelerator, release = ONNXRUNTIME_ACCELERATORS.get(entry.name), model.target.release
+    accelerator = ONNXRUNTIME_ACCELERATORS.get(entry.name)
+    triton_release = model.target.release
     if accelerator is None or accelerator.field != field:
         names = [other.name for other in ONNXRUNTIME_ACCELERATORS.values() if other.field == field]
         message = f"The ONNX Runtime backend has no {field} named '{entry.name}'."
         remedy = f"Move it to `{accelerator.field}`." if accelerator else suggest(entry.name, names)
         meant = quoted(entry.name.lower()) if entry.name.lower() in names else None
         model.report("accelerator-unknown", message, remedy, (*at, "name"), value=meant, certain=_is_in_tables(model))
-    elif release and release.name < accelerator.since:
-        message = f"The accelerator '{entry.name}' came with Triton {accelerator.since}, so {release.name} refuses it."
+    elif triton_release and triton_release.name < accelerator.since:
+        message = (
+            f"The accelerator '{entry.name}' came with Triton {accelerator.since}, so {triton_release.name} refuses it."
+        )
         model.report("accelerator-unknown", message, "Remove it, or use a later release.", (*at, "name"))
     else:
         for key, text in sorted(entry.parameters.items()):
@@ -76,22 +80,23 @@ def _check_accelerator_parameter(
 
 
 def _check_value(model: LintedModel, at: FieldPath, text: str, rows: Sequence[Parameter]) -> None:
-    """`rows` are those of one key, oldest first. Without a release, a value that any release takes is accepted."""
-    key, release = rows[0].key, model.target.release
+    """Check a parameter's value against the `rows` of its key, which come oldest first.
+
+    Without a Triton release, a value that any Triton release takes is accepted.
+    """
+    key, triton_release = rows[0].key, model.target.release
     in_force = rows
-    if release:
-        in_force = [row for row in rows if row.since <= release.name][-1:]
+    if triton_release:
+        in_force = [row for row in rows if row.since <= triton_release.name][-1:]
         if not in_force:
-            message = f"The parameter {key} came with Triton {rows[0].since}, so {release.name} refuses it."
+            message = f"The parameter {key} came with Triton {rows[0].since}, so {triton_release.name} refuses it."
             model.report("parameter-invalid", message, "Remove it, or use a later release.", at)
             return
     if any(row.values.allow(text) for row in in_force):
         return
-    refuser = f"Triton {release.name}" if release else "the backend"
-    message, remedy = (
-        f"The parameter {key} is '{text}', which {refuser} refuses.",
-        f"Give {in_force[-1].values.description}.",
-    )
+    refuser = f"Triton {triton_release.name}" if triton_release else "the backend"
+    message = f"The parameter {key} is '{text}', which {refuser} refuses."
+    remedy = f"Give {in_force[-1].values.description}."
     if later := [row.since for row in rows if row.since > in_force[-1].since and row.values.allow(text)]:
         remedy += f" Triton takes '{text}' from {later[0]} on."
     model.report("parameter-invalid", message, remedy, at, certain=_is_in_tables(model))

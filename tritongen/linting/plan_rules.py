@@ -22,6 +22,7 @@ from tritongen.templating import quoted
 
 _TYPES_SINCE = {"TYPE_INT64": "24.05", "TYPE_BF16": "24.06"}
 _INT64_SHAPES_SINCE = "24.07"
+_VALID_KEY = re.compile(r"[1-9]\d?\.\d")
 _TYPES = {"TYPE_INVALID", "TYPE_FP32", "TYPE_FP16", "TYPE_INT32", "TYPE_INT8", "TYPE_UINT8", "TYPE_BOOL", *_TYPES_SINCE}
 
 
@@ -34,7 +35,7 @@ def check_plans(model: LintedModel) -> None:
         if (has_default or not config.cc_model_filenames) and (path := model_file(model, version, default)):
             plans[path] = None
         for key, name in sorted(config.cc_model_filenames.items()):
-            at = model.map_entry(("cc_model_filenames",), key) if not _is_sound(model, version, key, name) else ()
+            at = model.map_entry(("cc_model_filenames",), key) if not _is_valid_entry(model, version, key, name) else ()
             _check_key(model, key, at)
             if path := model_file(model, version, name, at or ("cc_model_filenames",)):
                 plans[path] = key
@@ -56,44 +57,50 @@ def check_plans(model: LintedModel) -> None:
         _check_coverage(model, has_default, records.get(model.folder / str(version) / default))
 
 
-def _is_sound(model: LintedModel, version: int, key: str, name: str) -> bool:
-    return bool(re.fullmatch(r"[1-9]\d?\.\d", key)) and (model.folder / str(version) / name).is_file()
+def _is_valid_entry(model: LintedModel, version: int, key: str, name: str) -> bool:
+    return bool(_VALID_KEY.fullmatch(key)) and (model.folder / str(version) / name).is_file()
 
 
 def _check_types(model: LintedModel) -> None:
-    release = model.target.release if model.traits.is_in_stock_images else None
+    triton_release = model.target.release if model.traits.is_in_stock_images else None
     for _, at, entry in entries(model.config):
         kind = pbtxt.type_name(entry)
         if kind not in _TYPES:
             message = f"'{entry.name}' is {kind}, which a TensorRT plan cannot take or give."
             model.report("type-unsupported", message, "Use the type that the plan binds.", (*at, "data_type"))
-        elif release and release.name < _TYPES_SINCE.get(kind, ""):
+        elif triton_release and triton_release.name < _TYPES_SINCE.get(kind, ""):
             message = f"'{entry.name}' is {kind}, which plans have only from Triton {_TYPES_SINCE[kind]}."
             value, remedy = None, "Use a later release, or give the graph FP16 or FP32 inputs and outputs."
             if kind == "TYPE_INT64":
                 value, remedy = "TYPE_INT32", "TensorRT 8 binds INT64 as INT32."
             model.report("type-unsupported", message, remedy, (*at, "data_type"), value=value)
-        elif release and release.name < _INT64_SHAPES_SINCE and kind == "TYPE_INT64" and _is_shape_input(model, entry):
+        elif (
+            triton_release
+            and triton_release.name < _INT64_SHAPES_SINCE
+            and kind == "TYPE_INT64"
+            and _is_shape_input(model, entry)
+        ):
             message = f"'{entry.name}' is an INT64 shape tensor, which Triton takes only from {_INT64_SHAPES_SINCE}."
-            remedy = f"Use a later release, or build it with --triton {release.name}, which makes that input INT32."
+            remedy = (
+                f"Use a later release, or build it with --triton {triton_release.name}, which makes that input INT32."
+            )
             model.report("type-unsupported", message, remedy, (*at, "data_type"))
 
 
 def _is_shape_input(model: LintedModel, entry: Any) -> bool:
-    return bool(entry.is_shape_tensor) and any(entry.name == own.name for own in model.config.input)
+    return bool(entry.is_shape_tensor) and any(entry.name == listed_input.name for listed_input in model.config.input)
 
 
 def _check_key(model: LintedModel, key: str, at: tuple[str | int, ...]) -> None:
-    if re.fullmatch(r"[1-9]\d?\.\d", key):
+    if _VALID_KEY.fullmatch(key):
         return
-    right = None
+    right_key = None
     with suppress(ValueError):
-        right = config_key(parse_arch(f"{key}.0" if key.isdecimal() and int(key) < 20 else key))
+        right_key = config_key(parse_arch(f"{key}.0" if key.isdecimal() and int(key) < 20 else key))
     message = f"The key '{key}' never matches a GPU, so its plan is never used."
-    safe = right not in model.config.cc_model_filenames
-    model.report(
-        "plan-key", message, "Write MAJOR.MINOR, such as 8.9.", (*at, "key"), value=right and quoted(right), safe=safe
-    )
+    safe = right_key not in model.config.cc_model_filenames
+    value = right_key and quoted(right_key)
+    model.report("plan-key", message, "Write MAJOR.MINOR, such as 8.9.", (*at, "key"), value=value, safe=safe)
 
 
 def _record_of(path: Path) -> PlanRecord | None:
@@ -105,8 +112,10 @@ def _record_of(path: Path) -> PlanRecord | None:
 
 
 def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> str | None:
-    """Returns the TensorRT version, where that is known."""
-    header, traits, release = read_plan_header(path), model.traits, model.target.release
+    """Check a plan's header, and return its TensorRT version if that is known."""
+    header = read_plan_header(path)
+    traits = model.traits
+    triton_release = model.target.release
     if header is None:
         model.report(
             "plan-invalid", "This is not a TensorRT plan.", "Build it again, or copy it in binary mode.", file=path
@@ -128,17 +137,16 @@ def _check_file(model: LintedModel, path: Path, record: PlanRecord | None) -> st
         model.report("plan-library", message, f'Serve it with {field}: "{value}"{otherwise}.', file=path)
         return None
     version = header.version or (record.toolchain.version if record else None)
-    if version and traits.is_in_stock_images and release:
+    if version and traits.is_in_stock_images and triton_release:
         compatible = bool(record and record.options.get("version_compatible"))
-        from_image = bool(record and release.is_image(record.toolchain.image))
+        from_image = bool(record and triton_release.is_image(record.toolchain.image))
         tensorrt = None if from_image else model.release_value("tensorrt", "plans' version")
         if tensorrt and not loads_plan(tensorrt, version, version_compatible=compatible):
             is_near = version.split(".")[:2] == tensorrt.split(".")[:2]
-            message = f"The plan is from TensorRT {version}, but Triton {release.name} has TensorRT {tensorrt}."
-            remedy = f"Build it with --triton {release.name}. A version-compatible plan loads on later versions."
-            model.report(
-                "plan-version", message, remedy, file=path, certain=not (is_near and "tensorrt" in release.unconfirmed)
-            )
+            message = f"The plan is from TensorRT {version}, but Triton {triton_release.name} has TensorRT {tensorrt}."
+            remedy = f"Build it with --triton {triton_release.name}. A version-compatible plan loads on later versions."
+            is_doubtful = is_near and "tensorrt" in triton_release.unconfirmed
+            model.report("plan-version", message, remedy, file=path, certain=not is_doubtful)
     return version
 
 
@@ -152,7 +160,9 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
     supplied = {name for name, _ in supplied_inputs(config)}
     supplied |= {state.output_name for state in config.sequence_batching.state}
     scattered = {name for entry in config.batch_output for name in entry.target_name}
-    check_supplied(model, *({tensor.name: tensor for tensor in side} for side in (record.inputs, record.outputs)))
+    inputs = {tensor.name: tensor for tensor in record.inputs}
+    outputs = {tensor.name: tensor for tensor in record.outputs}
+    check_supplied(model, inputs, outputs)
     for role, tensors in (("input", record.inputs), ("output", record.outputs)):
         named = {entry.name for entry in getattr(config, role)}
         missing = [tensor.name for tensor in tensors if tensor.name not in named | supplied]
@@ -161,14 +171,10 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
             names = [model.place(role, index, "name") for index in range(len(getattr(config, role)))]
             model.report("tensor-missing", message, "Add them.", (role,), about=model.unlisted(role), relies_on=names)
     for role, at, entry in entries(config):
-        provided = {tensor.name: tensor for tensor in (record.inputs if role == "input" else record.outputs)}
+        provided = inputs if role == "input" else outputs
         if entry.name not in provided:
-            model.report(
-                "tensor-unknown",
-                f"The plan has no {role} '{entry.name}'.",
-                suggest(entry.name, provided),
-                (*at, "name"),
-            )
+            message = f"The plan has no {role} '{entry.name}'."
+            model.report("tensor-unknown", message, suggest(entry.name, provided), (*at, "name"))
             continue
         check_type(model, at, entry, provided[entry.name])
         if isinstance(entry, pbtxt.schema.ModelInput) and entry.allow_ragged_batch:
@@ -179,7 +185,7 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
         shape, dims = list(provided[entry.name].shape), model_dims(entry)
         # Without max_batch_size, autocomplete takes dims that are one short for a sign of batching.
         batching = config.max_batch_size > 0 or (model.target.autocomplete and len(dims) == len(shape) - 1)
-        full = [-1] * batching + dims
+        full = [-1, *dims] if batching else dims
         if entry.dims and (
             len(full) != len(shape) or any(-1 not in (a, b) and a != b for a, b in zip(shape, full, strict=True))
         ):
@@ -192,18 +198,16 @@ def _check_against_record(model: LintedModel, record: PlanRecord, path: Path, ke
 def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
     config = model.config
     for index, group in enumerate(config.instance_group or [None]):
-        listed_ = [int(text) for text in (group.profile if group else ()) if text.isdecimal()]
-        chosen = listed_ or ([0] if model.traits.selects_profiles else list(range(len(record.profiles))))
+        group_profiles = [int(text) for text in (group.profile if group else ()) if text.isdecimal()]
+        chosen = group_profiles or ([0] if model.traits.selects_profiles else list(range(len(record.profiles))))
         if max(chosen) >= len(record.profiles):
             message = f"The profile {max(chosen)} is asked for, but the plan has only {len(record.profiles)}."
             model.report("plan-profile", message, "Profiles count from 0.", ("instance_group", index, "profile"))
             continue
         profiles = [record.profiles[number] for number in chosen]
-        rows = [[(sizes.min or (1,))[0] for sizes in profile.values()] for profile in profiles]
-        smallest, largest = (
-            min(map(max, rows)),
-            max(min((sizes.max or (1,))[0] for sizes in profile.values()) for profile in profiles),
-        )
+        min_batch_sizes = [[(sizes.min or (1,))[0] for sizes in profile.values()] for profile in profiles]
+        smallest = min(map(max, min_batch_sizes))
+        largest = max(min((sizes.max or (1,))[0] for sizes in profile.values()) for profile in profiles)
         if config.max_batch_size > largest or (config.max_batch_size > 0 and smallest > 1):
             message = (
                 f"max_batch_size is {config.max_batch_size}, but the plan takes only batches of {smallest} to "
@@ -225,14 +229,16 @@ def _check_profiles(model: LintedModel, record: PlanRecord) -> None:
             if not isinstance(entry, pbtxt.schema.ModelInput) or entry.allow_ragged_batch:
                 continue
             for sizes in (profile[entry.name] for profile in profiles if entry.name in profile):
-                ends = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
-                if any(size > 0 and low < high and not low <= size <= high for size, low, high in ends):
+                axes = zip(model_dims(entry)[::-1], sizes.min[::-1], sizes.max[::-1], strict=False)
+                if any(size > 0 and low < high and not low <= size <= high for size, low, high in axes):
                     message = f"The dims {list(entry.dims)} of '{entry.name}' lie outside the profile {sizes}."
                     model.report("plan-profile", message, "Use -1, or a size within it.", (*at, "dims"))
 
 
 def _check_coverage(model: LintedModel, has_default: bool, default: PlanRecord | None) -> None:
-    keys, at = model.config.cc_model_filenames, ("cc_model_filenames",)
+    """Report the target architectures that have no plan."""
+    keys = model.config.cc_model_filenames
+    at = ("cc_model_filenames",)
     uncovered = [arch for arch in model.target.archs if config_key(arch) not in keys]
     uncovered = [arch for arch in uncovered if not default or default.arch != arch]
     if not uncovered or model.has_error("plan-key") or (model.has_error("model-file-missing") and not keys):

@@ -43,8 +43,9 @@ def _check_imports(model: LintedModel, script: Path, python: str) -> None:
             names += [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
             names.append(statement.module)
-    own, dropped = {path.stem for path in script.parent.iterdir()}, modules_dropped(python)
-    for name in sorted({name.partition(".")[0] for name in names} & dropped.keys() - own):
+    local_modules = {path.stem for path in script.parent.iterdir()}
+    dropped = modules_dropped(python)
+    for name in sorted({name.partition(".")[0] for name in names} & dropped.keys() - local_modules):
         message = f"It imports {name}, which Python dropped in {dropped[name]}. The release has Python {python}."
         # A package among the model's requirements may bring the module back.
         certain = not requirements_of(model.record)
@@ -79,32 +80,36 @@ def _check_environment(model: LintedModel, location: str) -> None:
 
 def _environment_fault(model: LintedModel, path: Path) -> tuple[str, str] | None:
     """Return the message and the remedy for the first thing that would stop the load."""
-    environment, release = read_environment(path), model.target.release
+    environment = read_environment(path)
+    triton_release = model.target.release
     if environment is None:
         return f"{path.name} is not a whole .tar.gz or .tar archive.", "Pack it again with conda-pack."
     if not environment.has_activate_script:
         return f"The environment {path.name} has no bin/activate.", "Pack it with conda-pack, with no folder around it."
-    if release is None:
+    if triton_release is None:
         return None
-    if path.is_dir() and release.name < _FOLDERS_SINCE:
+    if path.is_dir() and triton_release.name < _FOLDERS_SINCE:
         return f"Triton takes a folder as the environment only from {_FOLDERS_SINCE} on.", "Pack it with conda-pack."
-    if environment.outside_path and release.name >= _STRICT_ARCHIVES_SINCE:
-        message = (
-            f"{path.name} has the entry '{environment.outside_path}', which Triton {release.name} does not unpack."
-        )
+    if environment.outside_path and triton_release.name >= _STRICT_ARCHIVES_SINCE:
+        entry = environment.outside_path
+        message = f"{path.name} has the entry '{entry}', which Triton {triton_release.name} does not unpack."
         return message, "Pack it again, with neither '..' nor absolute paths."
-    return None if _has_own_stub(model) else _stub_mismatch(model, environment, release)
+    return None if _has_own_stub(model) else _stub_mismatch(model, environment, triton_release)
 
 
 def _stub_mismatch(
-    model: LintedModel, environment: PythonEnvironment, release: TritonRelease
+    model: LintedModel, environment: PythonEnvironment, triton_release: TritonRelease
 ) -> tuple[str, str] | None:
     python = model.release_value("python", "Python environment")
     if python and environment.pythons and python not in environment.pythons:
         packed = max(environment.pythons, key=numbers)
-        message = f"The environment is for Python {packed}, but Triton {release.name} runs models in Python {python}."
+        message = (
+            f"The environment is for Python {packed}, but Triton {triton_release.name} runs models in Python {python}."
+        )
         return message, f"Build it for Python {python}, or put a {_STUB} for {packed} in the model's folder."
-    if environment.numpy and numbers(environment.numpy) >= (2,) and release.name < _NUMPY_2_SINCE:
-        message = f"The environment has NumPy {environment.numpy}, with which Triton {release.name} corrupts tensors."
+    if environment.numpy and numbers(environment.numpy) >= (2,) and triton_release.name < _NUMPY_2_SINCE:
+        message = (
+            f"The environment has NumPy {environment.numpy}, with which Triton {triton_release.name} corrupts tensors."
+        )
         return message, f"Install numpy<2 in it, or use Triton {_NUMPY_2_SINCE} or later."
     return None

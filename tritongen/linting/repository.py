@@ -35,7 +35,7 @@ from tritongen.verdict.outcome import Outcome
 _IGNORE_COMMENT = re.compile(r"#\s*tritongen:\s*ignore[ =:]+([\w, -]+)")
 _OWN_FILES = ("pytorch", "tensorflow_savedmodel", "torch_aoti")
 """Platforms whose handlers decide which file they open."""
-_MOST_PASSES = 5
+_MAX_PASSES = 5
 
 
 class LintResult(NamedTuple):
@@ -58,11 +58,11 @@ class LintResult(NamedTuple):
 def lint_repository(
     root: Path, target: Target, *, ignore: Collection[str] = (), fix: bool = False, only: Sequence[str] = ()
 ) -> LintResult:
-    """With `only`, check just those models and the models that they contain."""
+    """Lint a repository's models. With `only`, check just those models and the models that they contain."""
     findings, folders = _model_folders(root)
-    for _ in range(_MOST_PASSES):
-        models = _checked(folders, target, only)
-        fixed = [note for model in models for note in _apply(model, ignore)] if fix else []
+    for _ in range(_MAX_PASSES):
+        models = _check_models(folders, target, only)
+        fixed = [note for model in models for note in _apply_fixes(model, ignore)] if fix else []
         findings += fixed
         if not fixed:
             break
@@ -79,9 +79,9 @@ def lint_repository(
 def _not_run(models: Sequence[LintedModel]) -> list[Outcome]:
     affected: dict[tuple[str, str, str], list[str]] = {}
     for model in models:
-        if release := model.target.release:
+        if triton_release := model.target.release:
             for part, checked in sorted(model.unchecked):
-                affected.setdefault((release.name, part, checked), []).append(model.name)
+                affected.setdefault((triton_release.name, part, checked), []).append(model.name)
     outcomes = []
     for (name, part, checked), names in affected.items():
         message = (
@@ -94,6 +94,7 @@ def _not_run(models: Sequence[LintedModel]) -> list[Outcome]:
 
 
 def _model_folders(root: Path) -> tuple[list[Finding], list[Path]]:
+    """Return a finding if `root` is one level off, and the model folders to check."""
     if not root.is_dir():
         raise BadInput("repository-missing", root, "There is no such folder.", "Give a Triton model repository.")
     folders = layout.subfolders(root)
@@ -101,23 +102,23 @@ def _model_folders(root: Path) -> tuple[list[Finding], list[Path]]:
     if (root / "config.pbtxt").is_file() or (
         holds_files and all(not layout.looks_like_model(path) for path in folders)
     ):
-        right, folders, message = (
-            root.absolute().parent,
-            [root.absolute()],
-            "This is one model's folder, not a repository.",
-        )
+        right_root = root.absolute().parent
+        folders = [root.absolute()]
+        message = "This is one model's folder, not a repository."
     elif any(map(layout.looks_like_model, folders)):
         return [], folders
     elif inner := [path for path in folders if any(map(layout.looks_like_model, layout.subfolders(path)))]:
-        right, folders, message = inner[0], layout.subfolders(inner[0]), "The models are one level further down."
+        right_root = inner[0]
+        folders = layout.subfolders(inner[0])
+        message = "The models are one level further down."
     elif folders:
         return [], folders
     else:
         raise BadInput("repository-empty", root, "It holds no models.", "Each model is a folder: NAME/1/model.onnx.")
-    return [Finding("root-misplaced", "error", str(root), message, f"Give Triton {right}.", str(root))], folders
+    return [Finding("root-misplaced", "error", str(root), message, f"Give Triton {right_root}.", str(root))], folders
 
 
-def _checked(folders: Sequence[Path], target: Target, only: Sequence[str]) -> list[LintedModel]:
+def _check_models(folders: Sequence[Path], target: Target, only: Sequence[str]) -> list[LintedModel]:
     by_name = {folder.name: folder for folder in folders}
     models: dict[str, LintedModel] = {}
     wanted = list(only or by_name)
@@ -194,7 +195,7 @@ def _file_to_open(model: LintedModel) -> str:
 
 
 def _has_default(model: LintedModel, version: int) -> bool:
-    """With a file for each architecture, there need be no default one."""
+    """Return whether to check a version's default file. With a file for each architecture, it is optional."""
     config = model.config
     return not config.cc_model_filenames or (model.folder / str(version) / config.default_model_filename).exists()
 
@@ -203,9 +204,14 @@ def _ignored(model: LintedModel, ignore: Collection[str]) -> set[str]:
     return {*ignore, *(code for match in _IGNORE_COMMENT.findall(model.text) for code in re.split(r"[, ]+", match))}
 
 
-def _apply(model: LintedModel, ignore: Collection[str]) -> list[Finding]:
-    """Only the spans at fault change, so comments, layout and line endings stay."""
-    text, limit, notes, ignored = model.text, len(model.text), [], _ignored(model, ignore)
+def _apply_fixes(model: LintedModel, ignore: Collection[str]) -> list[Finding]:
+    """Write the safe corrections to config.pbtxt, and return a finding for each.
+
+    Only the spans at fault change, so comments, layout and line endings stay.
+    """
+    text, limit = model.text, len(model.text)
+    ignored = _ignored(model, ignore)
+    notes = []
     if model.config_path.is_symlink():
         return []
     for edit in sorted(
@@ -213,7 +219,8 @@ def _apply(model: LintedModel, ignore: Collection[str]) -> list[Finding]:
     ):
         old = text[edit.start : edit.end]
         if edit.end <= limit and "#" not in old:
-            text, limit = text[: edit.start] + edit.text + text[edit.end :], edit.start
+            text = text[: edit.start] + edit.text + text[edit.end :]
+            limit = edit.start
             change = f"{' '.join(old.split())} is now {edit.text}" if old else "it is now plain UTF-8"
             line = text.count("\n", 0, edit.start) + 1
             notes.append(

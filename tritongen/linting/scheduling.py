@@ -10,7 +10,7 @@ from tritongen.targets.backends import TENSORRT
 
 _VALUE_FIELDS = ("int32_false_true", "fp32_false_true", "bool_false_true")
 _CORRELATION_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
-_MOST_GPUS = 16
+_MAX_GPUS = 16
 
 
 def check_scheduling(model: LintedModel) -> None:
@@ -29,12 +29,11 @@ def check_scheduling(model: LintedModel) -> None:
     for index, group in enumerate(() if model.is_ensemble else config.instance_group):
         _check_group(model, ("instance_group", index), group)
     for index, control in enumerate(config.model_metrics.metric_control):
-        needed = {
-            "metric_identifier": control.metric_identifier.family,
-            "histogram_options": control.histogram_options.buckets,
-        }
-        for block, inner in zip(needed, ("family", "buckets"), strict=True):
-            if not needed[block]:
+        for block, inner, value in (
+            ("metric_identifier", "family", control.metric_identifier.family),
+            ("histogram_options", "buckets", control.histogram_options.buckets),
+        ):
+            if not value:
                 message = f"A metric control must specify '{block}', with a non-empty '{inner}'."
                 model.report("metrics", message, "Add it.", ("model_metrics", "metric_control", index))
 
@@ -44,21 +43,25 @@ def _check_preferred(
     at: FieldPath,
     batcher: pbtxt.schema.ModelDynamicBatching | pbtxt.schema.ModelSequenceBatching.StrategyOldest,
 ) -> None:
-    most = model.config.max_batch_size
-    if wrong := [size for size in batcher.preferred_batch_size if not 0 < size <= most]:
-        message = f"The preferred batch sizes {wrong} must be positive and at most max_batch_size, {most}."
+    max_batch_size = model.config.max_batch_size
+    if wrong := [size for size in batcher.preferred_batch_size if not 0 < size <= max_batch_size]:
+        message = f"The preferred batch sizes {wrong} must be positive and at most max_batch_size, {max_batch_size}."
         value = listed([size for size in batcher.preferred_batch_size if size not in wrong])
-        at, relies_on = (*at, "preferred_batch_size"), [model.whether_it_batches]
+        at = (*at, "preferred_batch_size")
+        relies_on = [model.whether_it_batches]
         model.report("preferred-batch-size", message, "Remove them.", at, value=value, relies_on=relies_on)
 
 
 def _check_priorities(model: LintedModel) -> None:
-    batcher, at = model.config.dynamic_batching, ("dynamic_batching",)
+    batcher = model.config.dynamic_batching
+    at = ("dynamic_batching",)
     levels = batcher.priority_levels
     if levels and not 1 <= batcher.default_priority_level <= levels:
         message = f"The default priority level is {batcher.default_priority_level}, outside the range [1, {levels}]."
         model.report("priority-level", message, "Set `default_priority_level`.", (*at, "default_priority_level"))
-    for level in (level for level in sorted(batcher.priority_queue_policy) if levels and not 1 <= level <= levels):
+    for level in sorted(batcher.priority_queue_policy):
+        if not levels or 1 <= level <= levels:
+            continue
         message = f"A priority queue policy is for priority level {level}, outside the range [1, {levels}]."
         model.report(
             "priority-level", message, "Correct its key.", model.map_entry((*at, "priority_queue_policy"), level)
@@ -85,24 +88,22 @@ def _check_controls(model: LintedModel) -> None:
         names[tensor.name] += 1
         if names[tensor.name] > 1:
             faults.append(f"The control tensor '{tensor.name}' is specified for multiple control kinds.")
-        for control in (control for control in tensor.control if control.kind in control.Kind.values()):
+        for control in tensor.control:
+            if control.kind not in control.Kind.values():
+                continue
             kind = control.Kind.Name(control.kind)
             kinds[kind] += 1
-            given = [getattr(control, field) for field in _VALUE_FIELDS if getattr(control, field)]
+            value_lists = [getattr(control, field) for field in _VALUE_FIELDS if getattr(control, field)]
             if kinds[kind] > 1:
                 faults.append(f"There are multiple {kind} tensors.")
             if kind == "CONTROL_SEQUENCE_CORRID":
-                if given or pbtxt.type_name(control) not in _CORRELATION_TYPES:
+                if value_lists or pbtxt.type_name(control) not in _CORRELATION_TYPES:
                     faults.append(f"{kind} takes no false and true values, and one of {', '.join(_CORRELATION_TYPES)}.")
-            elif len(given) != 1 or len(given[0]) != 2:
+            elif len(value_lists) != 1 or len(value_lists[0]) != 2:
                 faults.append(f"{kind} must specify exactly one of {', '.join(_VALUE_FIELDS)}, with 2 entries.")
         for fault in faults:
-            model.report(
-                "sequence-control",
-                fault,
-                "Give each kind one tensor of its own.",
-                ("sequence_batching", "control_input", index),
-            )
+            at = ("sequence_batching", "control_input", index)
+            model.report("sequence-control", fault, "Give each kind one tensor of its own.", at)
 
 
 def _check_strategy(model: LintedModel) -> None:
@@ -117,12 +118,14 @@ def _check_group(model: LintedModel, at: FieldPath, group: pbtxt.schema.ModelIns
     if group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
         message = f"The instance group has kind {group.Kind.Name(group.kind)}, but specifies GPUs."
         model.report("instance-group", message, "Remove `gpus`, or use KIND_GPU.", (*at, "gpus"))
-    for gpu in (gpu for gpu in group.gpus if group.kind == group.KIND_GPU and not 0 <= gpu < _MOST_GPUS):
+    for gpu in group.gpus:
+        if group.kind != group.KIND_GPU or 0 <= gpu < _MAX_GPUS:
+            continue
         message = (
             f"The instance group specifies the GPU id {gpu}, which {'is invalid' if gpu < 0 else 'few machines have'}."
         )
         model.report(
-            "instance-group", message, "GPUs count from 0.", (*at, "gpus"), certain=not 0 <= gpu < 2 * _MOST_GPUS
+            "instance-group", message, "GPUs count from 0.", (*at, "gpus"), certain=not 0 <= gpu < 2 * _MAX_GPUS
         )
     if group.kind == group.KIND_CPU and model.traits.serves == "plans":
         model.report(

@@ -29,7 +29,7 @@ def check_side_files(model: LintedModel) -> None:
 
 
 def _inside(model: LintedModel, *parts: str) -> Path | None:
-    """None where the path, or a link on it, leads out of the model's folder."""
+    """Return a path in the model's folder, or None if the path, or a link on it, leads out of that folder."""
     path = Path(os.path.normpath("/".join([str(model.folder), *parts]).replace("\0", "")))
     return path if path.resolve().is_relative_to(model.folder.resolve()) else None
 
@@ -38,7 +38,8 @@ def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.schema.ModelO
     path = _inside(model, output.label_filename)
     if path is None or not path.is_file():
         where = "outside the model's folder" if path is None else "missing"
-        message, file = f"The label file '{output.label_filename}' is {where}.", model.folder / output.label_filename
+        message = f"The label file '{output.label_filename}' is {where}."
+        file = model.folder / output.label_filename
         model.report("labels", message, "Put it beside config.pbtxt.", at, about=model.file_place(file))
         return
     if is_lfs_pointer(path):
@@ -61,7 +62,8 @@ def _check_labels(model: LintedModel, at: FieldPath, output: pbtxt.schema.ModelO
 
 
 def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.schema.ModelWarmup) -> None:
-    config, label = model.config, f"Warm-up sample '{sample.name}'"
+    config = model.config
+    label = f"Warm-up sample '{sample.name}'"
     inputs = {entry.name: entry for entry in config.input}
     missing = [name for name, entry in inputs.items() if name not in sample.inputs and not entry.optional]
     if missing:
@@ -72,21 +74,22 @@ def _check_warmup(model: LintedModel, at: FieldPath, sample: pbtxt.schema.ModelW
         model.report(
             "warmup", message, "Lower it.", (*at, "batch_size"), value=str(max(config.max_batch_size, 1)), certain=False
         )
-    for name, given in sorted(sample.inputs.items()):
-        entry, dims = inputs.get(name), list(given.dims)
+    for name, warmup_input in sorted(sample.inputs.items()):
+        entry, dims = inputs.get(name), list(warmup_input.dims)
         fault, remedy, field, value = None, "", None, None
         if any(size < 0 for size in dims):
             fault, remedy, field = "has a variable size", "Give concrete sizes.", "dims"
-        elif given.WhichOneof("input_data_type") is None:
+        elif warmup_input.WhichOneof("input_data_type") is None:
             fault, remedy = "has no data", "Set zero_data, random_data or input_data_file."
-        elif entry and entry.data_type and given.data_type != entry.data_type:
+        elif entry and entry.data_type and warmup_input.data_type != entry.data_type:
             value, field = pbtxt.type_name(entry), "data_type"
-            fault, remedy = f"is {pbtxt.type_name(given)}, but the input is {value}", "Make them equal."
+            fault, remedy = f"is {pbtxt.type_name(warmup_input)}, but the input is {value}", "Make them equal."
         elif entry and entry.dims and not fits_dims(dims, list(entry.dims)):
             value, field = None if -1 in entry.dims else listed(entry.dims), "dims"
             fault, remedy = f"has dims {dims}, but the input has {list(entry.dims)}", "Leave the batch axis out."
-        elif given.HasField("input_data_file"):
-            fault, remedy = _file_fault(model, "warmup", given.input_data_file, given), "Give the raw bytes of one row."
+        elif warmup_input.HasField("input_data_file"):
+            fault = _file_fault(model, "warmup", warmup_input.input_data_file, warmup_input)
+            remedy = "Give the raw bytes of one row."
         if fault:
             place = (*model.map_entry((*at, "inputs"), name), "value", *([field] if field else []))
             declared = [model.place("input", index) for index, other in enumerate(config.input) if other.name == name]
@@ -123,6 +126,5 @@ def _file_fault(
     needed = math.prod(tensor.dims) * (int(bits[0]) // 8 if bits else 1)
     if is_lfs_pointer(path):
         return f"reads {folder}/{name}, which is a Git LFS pointer"
-    return (
-        f"needs {needed} bytes, but {folder}/{name} has {path.stat().st_size}" if path.stat().st_size < needed else None
-    )
+    size = path.stat().st_size
+    return f"needs {needed} bytes, but {folder}/{name} has {size}" if size < needed else None

@@ -20,7 +20,10 @@ def check_states(model: LintedModel) -> None:
 
 
 def _check_pairing(model: LintedModel) -> None:
-    """Core keeps the inputs and the outputs in two sorted maps, and pairs them by position (sequence_state.cc)."""
+    """Report states that Triton would swap.
+
+    Its core keeps the inputs and the outputs in two sorted maps, and pairs them by position (sequence_state.cc).
+    """
     states = model.config.sequence_batching.state
     inputs = sorted((state.input_name for state in states), key=str.encode)
     by_output = sorted(enumerate(states), key=lambda located: located[1].output_name.encode())

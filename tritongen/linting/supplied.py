@@ -26,12 +26,14 @@ def supplied_inputs(config: pbtxt.Config) -> Iterator[tuple[str, FieldPath]]:
 def check_supplied(
     model: LintedModel, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], unranked: Collection[str] = ()
 ) -> None:
-    """After autocomplete, which lists every input of a graph, even those that Triton supplies.
+    """Check the tensors that Triton supplies against the model's.
 
-    The ONNX Runtime backend only counts states and batch inputs. One that does not fit loads, and fails every request.
+    Call this after autocomplete, which lists every input of a graph, even those that Triton supplies. The ONNX Runtime
+    backend only counts states and batch inputs. One that does not fit loads, and fails every request.
     """
     config = model.config
-    required, seen = {entry.name for entry in config.input if not entry.optional}, set()
+    required = {entry.name for entry in config.input if not entry.optional}
+    seen = set()
     for name, at in supplied_inputs(config):
         if name not in inputs:
             message = f"Triton is to supply '{name}', but the model has no input '{name}'; it has {', '.join(inputs)}."
@@ -43,8 +45,9 @@ def check_supplied(
             model.report("tensor-unknown", f"Triton is to supply '{name}' twice.", "Remove one of the two.", at)
         seen.add(name)
     for index, entry in enumerate(config.sequence_batching.control_input):
-        for control in entry.control if entry.name in inputs else ():
-            _check_control(model, control, inputs[entry.name], ("sequence_batching", "control_input", index))
+        if entry.name in inputs:
+            for control in entry.control:
+                _check_control(model, control, inputs[entry.name], ("sequence_batching", "control_input", index))
     for index, state in enumerate(config.sequence_batching.state):
         at = ("sequence_batching", "state", index)
         if state.input_name in inputs:
@@ -56,8 +59,9 @@ def check_supplied(
                 f"The batch input has {len(batch_input.target_name)} targets, but the backend counts it as one input."
             )
             model.report("batch-input", message, "Write one `batch_input` for each target.", ("batch_input", index))
-        for name in (name for name in batch_input.target_name if name in inputs):
-            _check_batch_input(model, batch_input, inputs[name], ("batch_input", index), name not in unranked)
+        for name in batch_input.target_name:
+            if name in inputs:
+                _check_batch_input(model, batch_input, inputs[name], ("batch_input", index), name not in unranked)
 
 
 def check_ragged(model: LintedModel, at: FieldPath, tensor: Tensor) -> None:
@@ -73,23 +77,28 @@ def check_ragged(model: LintedModel, at: FieldPath, tensor: Tensor) -> None:
 def _check_control(
     model: LintedModel, control: pbtxt.schema.ModelSequenceBatching.Control, tensor: Tensor, at: FieldPath
 ) -> None:
-    given = [kind for field, kind in _CONTROL_TYPES.items() if getattr(control, field)]
-    given += [pbtxt.type_name(control)] if control.data_type else []
-    if given and given[0] != to_config(tensor.datatype):
-        message = f"The control '{tensor.name}' is {given[0]}, but {to_config(tensor.datatype)} in the model."
+    types = [kind for field, kind in _CONTROL_TYPES.items() if getattr(control, field)]
+    if control.data_type:
+        types.append(pbtxt.type_name(control))
+    if types and types[0] != to_config(tensor.datatype):
+        message = f"The control '{tensor.name}' is {types[0]}, but {to_config(tensor.datatype)} in the model."
         model.report("type-mismatch", message, "Give its values in the model's type.", at)
     batching = model.config.max_batch_size > 0
     if tensor.shape[batching:] not in ([(1,), (-1,)] if model.traits.serves == "plans" else [(1,)]):
         message = f"The model has the shape {list(tensor.shape)} for the control '{tensor.name}'."
-        remedy = f"Export it with the shape {[-1] * batching + [1]}."
+        remedy = f"Export it with the shape {[-1, 1] if batching else [1]}."
         model.report("dims-mismatch", message, remedy, at)
 
 
 def _check_state_input(model: LintedModel, state: pbtxt.State, tensor: Tensor, at: FieldPath, is_ranked: bool) -> None:
     _check_type(model, at, state, tensor, "Use the model's type, in its `initial_state` too.")
-    first = [1] * (model.config.max_batch_size > 0) + [abs(size) for size in state.dims]
-    if is_ranked and not shapes_agree(tensor.shape, first) and (tensor.shape or set(first) - {1}):
-        message = f"The model has the shape {list(tensor.shape)} for '{tensor.name}', but the state starts as {first}."
+    start_shape = [abs(size) for size in state.dims]
+    if model.config.max_batch_size > 0:
+        start_shape.insert(0, 1)
+    if is_ranked and not shapes_agree(tensor.shape, start_shape) and (tensor.shape or set(start_shape) - {1}):
+        message = (
+            f"The model has the shape {list(tensor.shape)} for '{tensor.name}', but the state starts as {start_shape}."
+        )
         remedy = "Use the model's sizes, without the batch axis. Triton starts each -1 at the size 1."
         model.report("dims-mismatch", message, remedy, (*at, "dims"))
 
@@ -97,18 +106,20 @@ def _check_state_input(model: LintedModel, state: pbtxt.State, tensor: Tensor, a
 def _check_state_output(
     model: LintedModel, state: pbtxt.State, outputs: Mapping[str, Tensor], at: FieldPath, is_ranked: bool
 ) -> None:
-    name, place = state.output_name, (*at, "output_name")
+    name = state.output_name
+    place = (*at, "output_name")
     if name not in outputs:
         message = f"The state is to come from '{name}', but the model has no such output; it has {', '.join(outputs)}."
         model.report("tensor-unknown", message, suggest(name, outputs), place)
         return
-    tensor, batching = outputs[name], model.config.max_batch_size > 0
+    tensor = outputs[name]
+    batching = model.config.max_batch_size > 0
     if state.data_type and pbtxt.type_name(state) != to_config(tensor.datatype):
         message = f"The state is {pbtxt.type_name(state)}, but its output '{name}' is {to_config(tensor.datatype)}."
         model.report("type-mismatch", message, "A state's input and output must both have its type.", place)
     if not is_ranked:
         return
-    dims = [-1] * batching + list(state.dims)
+    dims = [-1, *state.dims] if batching else list(state.dims)
     if not tensor.shape and all(entry.name != name for entry in model.config.output):
         message = f"The state's output '{name}' is a scalar, which the backend cannot keep."
         model.report("dims-mismatch", message, "Export it with the shape [1], or list it under `output` too.", place)
@@ -125,9 +136,11 @@ def _check_batch_input(
     source = next((listed for listed in model.config.input if listed.name in entry.source_input), None)
     if source is None or not is_ranked:
         return
-    batching, shape = model.config.max_batch_size > 0, [-1]
+    batching = model.config.max_batch_size > 0
+    shape = [-1]
     if entry.kind == entry.BATCH_ITEM_SHAPE:
-        shape.append(len(model_dims(source)) - (not batching))
+        rank = len(model_dims(source))
+        shape.append(rank if batching else rank - 1)
     if not shapes_agree(tensor.shape, shape):
         message = f"The model has the shape {list(tensor.shape)} for '{tensor.name}', but the batch input is {shape}."
         model.report("dims-mismatch", message, "Choose the kind that the model expects, or export it again.", at)

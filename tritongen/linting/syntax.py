@@ -35,13 +35,14 @@ def read_config(model: LintedModel) -> None:
     # Bytes that are not UTF-8 are fine in a comment, and must survive --fix.
     model.text = raw.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     if encoding != "utf-8":
-        found = "starts with a byte order mark" if encoding == "utf-8-sig" else "is UTF-16"
-        message = f"The file {found}, which Triton cannot parse."
+        fault = "starts with a byte order mark" if encoding == "utf-8-sig" else "is UTF-16"
+        message = f"The file {fault}, which Triton cannot parse."
         model.report_at("config-encoding", message, "Save it as plain UTF-8.", 0)
         model.edits.append(Edit("config-encoding", 0, 0, ""))
     readable = re.sub("[\udc80-\udcff]", "?", model.text)
     try:
-        model.config, model.is_parsed = pbtxt.parse(readable), True
+        model.config = pbtxt.parse(readable)
+        model.is_parsed = True
     except (ParseError, RecursionError):
         if path.resolve().is_relative_to(model.folder.parent.resolve()) or not path.is_symlink():
             _parse_leniently(model, readable)
@@ -52,12 +53,13 @@ def read_config(model: LintedModel) -> None:
 
 
 def _parse_leniently(model: LintedModel, text: str) -> None:
-    """With mistyped names corrected, so that one typo neither hides nor causes other findings."""
+    """Parse the config with mistyped names corrected, so that one typo neither hides nor causes other findings."""
     renames = _check_names(model, model.outline, _ROOT)
     for edit in sorted(set(renames), key=lambda edit: -edit.start):
         text = text[: edit.start] + edit.text + text[edit.end :]
     try:
-        model.config, model.is_parsed = pbtxt.parse(text, allow_unknown=True), True
+        model.config = pbtxt.parse(text, allow_unknown=True)
+        model.is_parsed = True
     except RecursionError:
         model.report("config-syntax", "It nests too deeply.", "Check that it is a config.")
     except ParseError as error:
@@ -96,7 +98,7 @@ def _check_names(model: LintedModel, parent: Entry, descriptor: Any) -> list[Edi
 
 
 def _nearest(name: str, descriptor: Any) -> str | None:
-    if name in _homes():
+    if name in _blocks_by_field():
         return None
     plain = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     # A longer name that holds a known one whole, such as `max_batch_size_bytes`, may well be a new field.
@@ -105,16 +107,17 @@ def _nearest(name: str, descriptor: Any) -> str | None:
 
 
 def _report_unknown(model: LintedModel, entry: Entry, descriptor: Any) -> None:
-    if homes := _homes().get(entry.name):
+    if blocks := _blocks_by_field().get(entry.name):
         message = f"'{entry.name}' does not belong in {descriptor.name}."
-        model.report_at("field-misspelled", message, f"It is a field of: {', '.join(homes[:4])}.", entry.start)
+        model.report_at("field-misspelled", message, f"It is a field of: {', '.join(blocks[:4])}.", entry.start)
     else:
         message = f"'{entry.name}' is not a field of {descriptor.name} in the schema that tritongen knows."
         model.report_at("field-unknown", message, "Unless your Triton is newer, it will refuse this.", entry.start)
 
 
 def _check_enum(model: LintedModel, entry: Entry, field: Any) -> list[Edit]:
-    written, names = model.text[entry.value_start : entry.end], field.enum_type.values_by_name
+    written = model.text[entry.value_start : entry.end]
+    names = field.enum_type.values_by_name
     if not re.fullmatch(r"""["']?[A-Za-z_]\w*["']?""", written) or written in names:
         return []
     word = written.strip("\"'").upper().replace("FLOAT", "FP").replace("BYTES", "STRING")
@@ -129,14 +132,15 @@ def _check_enum(model: LintedModel, entry: Entry, field: Any) -> list[Edit]:
 
 
 @cache
-def _homes() -> dict[str, list[str]]:
-    """For each field name of the schema, the blocks that have it."""
-    homes: dict[str, list[str]] = {}
+def _blocks_by_field() -> dict[str, list[str]]:
+    """Map each field name of the schema to the blocks that have such a field."""
+    blocks: dict[str, list[str]] = {}
     pending, seen = [(_ROOT, "the top level")], set()
     for descriptor, where in pending:
         if descriptor.full_name not in seen:
             seen.add(descriptor.full_name)
             for field in descriptor.fields:
-                homes.setdefault(field.name, []).append(where)
-                pending += [(field.message_type, field.name)] if field.message_type else []
-    return homes
+                blocks.setdefault(field.name, []).append(where)
+                if field.message_type:
+                    pending.append((field.message_type, field.name))
+    return blocks

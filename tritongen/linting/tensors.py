@@ -1,7 +1,6 @@
 """Inputs and outputs, by the rules that Triton's core applies whatever the backend."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from tritongen import pbtxt
 from tritongen.datatypes import to_config
@@ -20,12 +19,12 @@ def entries(config: pbtxt.Config) -> Iterator[tuple[str, FieldPath, pbtxt.Tensor
 
 
 def model_dims(entry: pbtxt.Tensor) -> list[int]:
-    """What the model is promised, without the batch axis."""
+    """Return the dims that the model itself sees, after any `reshape` and without the batch axis."""
     return list(entry.reshape.shape if entry.HasField("reshape") else entry.dims)
 
 
 def completes_tensors(model: LintedModel) -> bool:
-    """May the backend fill in what an input or an output leaves out?"""
+    """Return whether the backend may fill in what an input or an output leaves out."""
     traits = model.traits
     if not model.target.autocomplete or not model.config.backend or not traits.completes_tensors:
         return False
@@ -39,7 +38,9 @@ def completes_tensors(model: LintedModel) -> bool:
 
 
 def check_tensors(model: LintedModel) -> None:
-    config, completed, seen = model.config, completes_tensors(model), set()
+    config = model.config
+    completed = completes_tensors(model)
+    seen = set()
     if completed and model.traits.serves != "plans":
         model.tensors_known = False
     elif completed:
@@ -48,12 +49,11 @@ def check_tensors(model: LintedModel) -> None:
         label = f"{role.capitalize()} '{entry.name}'"
         for field in ("name", "data_type", "dims"):
             if not getattr(entry, field) and (field == "name" or not completed):
-                remedy = (
-                    "For one value a row, write dims: [ 1 ] and reshape: { shape: [ ] }."
-                    if field == "dims"
-                    else "Add it."
-                )
-                message, about = f"{label} must specify '{field}'.", model.place(*at, field)
+                remedy = "Add it."
+                if field == "dims":
+                    remedy = "For one value a row, write dims: [ 1 ] and reshape: { shape: [ ] }."
+                message = f"{label} must specify '{field}'."
+                about = model.place(*at, field)
                 model.report("tensor-incomplete", message, remedy, at, about=about, relies_on=model.backend_choice)
         if (role, entry.name) in seen:
             model.report("tensor-duplicate", f"{label} is listed twice.", "Remove one.", at)
@@ -83,7 +83,9 @@ def _check_sizes(model: LintedModel, at: FieldPath, entry: pbtxt.Tensor, label: 
             valid = False
     if not valid or not entry.HasField("reshape") or not entry.dims:
         return
-    dims, shape, at = list(entry.dims), list(entry.reshape.shape), (*at, "reshape")
+    dims = list(entry.dims)
+    shape = list(entry.reshape.shape)
+    at = (*at, "reshape")
     # Autocomplete may turn batching on, unless the config is explicit that there is none.
     may_batch = (completed or not model.tensors_known) and not model.outline.named("max_batch_size")
     if not shape and model.config.max_batch_size == 0 and not may_batch:
@@ -92,16 +94,19 @@ def _check_sizes(model: LintedModel, at: FieldPath, entry: pbtxt.Tensor, label: 
     elif dims.count(-1) != shape.count(-1) and -1 in dims and -1 in shape:
         message = f"{label} has a different number of variable-size dimensions in dims {dims} and reshape {shape}."
         model.report("reshape-invalid", message, "Give both the same number of -1.", at)
-    elif _stretches(dims) != _stretches(shape):
+    elif _element_counts(dims) != _element_counts(shape):
         message = f"{label} has a different size for dims {dims} and reshape {shape}."
         model.report("reshape-invalid", message, "Both must hold the same number of elements around each -1.", at)
 
 
-def _stretches(sizes: Sequence[int]) -> list[int]:
-    """The number of elements before, between and after the variable sizes."""
+def _element_counts(sizes: Sequence[int]) -> list[int]:
+    """Return the number of elements before, between and after the variable sizes."""
     counts = [1]
     for size in sizes:
-        counts = [*counts, 1] if size == -1 else [*counts[:-1], counts[-1] * size]
+        if size == -1:
+            counts.append(1)
+        else:
+            counts[-1] *= size
     return counts
 
 
@@ -114,38 +119,42 @@ def _check_format(model: LintedModel, at: FieldPath, entry: pbtxt.Tensor, label:
         if getattr(entry, field) and model.config.platform != TENSORRT.platform:
             message = f"{label} sets '{field}', which only TensorRT takes."
             model.report("tensorrt-only", message, "Remove it.", (*at, field), relies_on=model.backend_choice)
-    release = model.target.release
-    if entry.is_non_linear_format_io and release and release.name < "24.08":
-        message = f"'is_non_linear_format_io' came with Triton 24.08, so {release.name} cannot parse it."
+    triton_release = model.target.release
+    if entry.is_non_linear_format_io and triton_release and triton_release.name < "24.08":
+        message = f"'is_non_linear_format_io' came with Triton 24.08, so {triton_release.name} cannot parse it."
         model.report("field-too-new", message, "Remove it, or use a later release.", (*at, "is_non_linear_format_io"))
 
 
 def _check_batch_io(model: LintedModel) -> None:
     config = model.config
-    inputs, outputs = ({entry.name for entry in tensors} for tensors in (config.input, config.output))
+    inputs = {entry.name for entry in config.input}
     for field, code in (("batch_input", "batch-input"), ("batch_output", "batch-output")):
         for index, entry in enumerate(getattr(config, field)):
-            at, kind = (field, index), entry.Kind.Name(entry.kind) if entry.kind in entry.Kind.values() else entry.kind
+            at = (field, index)
+            kind = entry.Kind.Name(entry.kind) if entry.kind in entry.Kind.values() else entry.kind
             if len(entry.source_input) != 1:
                 message = f"The kind {kind} takes exactly 1 source input, but has {len(entry.source_input)}."
                 model.report(code, message, "Give one `source_input`.", at)
-            for name in (name for name in entry.source_input if name not in inputs and (inputs or model.tensors_known)):
-                message, remedy = f"Unknown source input '{name}'.", "Name one of the inputs."
-                model.report(code, message, remedy, (*at, "source_input"), relies_on=model.tensor_names("input"))
+            for name in entry.source_input:
+                if name not in inputs and (inputs or model.tensors_known):
+                    message, remedy = f"Unknown source input '{name}'.", "Name one of the inputs."
+                    model.report(code, message, remedy, (*at, "source_input"), relies_on=model.tensor_names("input"))
             if field == "batch_input" and entry.data_type not in _BATCH_INPUT_TYPES:
-                model.report(
-                    code,
-                    "A batch input's data type must be TYPE_INT32 or TYPE_FP32.",
-                    "Choose one.",
-                    (*at, "data_type"),
-                )
-            if field == "batch_output" and not entry.target_name:
-                model.report(code, "A batch output has no target, which crashes Triton.", "Give a `target_name`.", at)
-            for name, repeats in groupby(sorted(entry.target_name)) if field == "batch_output" else ():
-                if name not in outputs and (outputs or model.tensors_known):
-                    message, remedy = f"Unknown target output '{name}'.", "Name one of the outputs."
-                    model.report(code, message, remedy, (*at, "target_name"), relies_on=model.tensor_names("output"))
-                elif len(list(repeats)) > 1:
-                    model.report(
-                        code, f"The target output '{name}' may be given only once.", "Remove one.", (*at, "target_name")
-                    )
+                message = "A batch input's data type must be TYPE_INT32 or TYPE_FP32."
+                model.report(code, message, "Choose one.", (*at, "data_type"))
+            if field == "batch_output":
+                _check_targets(model, at, entry.target_name)
+
+
+def _check_targets(model: LintedModel, at: FieldPath, targets: Sequence[str]) -> None:
+    """Check that a batch output's targets are outputs of the model, each named once."""
+    outputs = {entry.name for entry in model.config.output}
+    if not targets:
+        model.report("batch-output", "A batch output has no target, which crashes Triton.", "Give a `target_name`.", at)
+    at = (*at, "target_name")
+    for name in sorted(set(targets)):
+        if name not in outputs and (outputs or model.tensors_known):
+            message, remedy = f"Unknown target output '{name}'.", "Name one of the outputs."
+            model.report("batch-output", message, remedy, at, relies_on=model.tensor_names("output"))
+        elif list(targets).count(name) > 1:
+            model.report("batch-output", f"The target output '{name}' may be given only once.", "Remove one.", at)

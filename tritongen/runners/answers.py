@@ -17,7 +17,7 @@ def ask(runner: Runner, request: dict[str, Any]) -> Answer:
 
 
 def ask_once(runner: Runner | None, image: str, request: dict[str, Any], seconds: float = math.inf) -> Answer | None:
-    """The cached answer if it is younger than `seconds`, and otherwise the runner's, if there is a runner."""
+    """Return the cached answer if it is younger than `seconds`. Otherwise ask the runner, if there is one."""
     memo = memo_file("probes", f"{digest_of([image, request])}.json")
     with suppress(OSError, ValueError):
         if time.time() - memo.stat().st_mtime < seconds:

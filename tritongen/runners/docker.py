@@ -23,7 +23,7 @@ from tritongen.targets.jetson import JETSON_ARCHS
 
 _WORKER = ["python3", "/job/worker.py"]
 _MAPPINGS: dict[str | None, containers.UserMapping] = {}
-"""By host, for those that have run a job. Showing a command asks no daemon, since a dry run needs none."""
+"""The user mapping of each Docker host that has run a job. `command` asks no daemon, since a dry run needs none."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class DockerRunner(ImageRunner):
 
         client = containers.connect()
         mapping = _MAPPINGS[os.environ.get("DOCKER_HOST")] = containers.user_mapping(client)
-        mounts = [Mount(inside, str(path), type="bind", read_only=fixed) for path, inside, fixed in _mounts(job)]
+        mounts = [
+            Mount(inside, str(path), type="bind", read_only=is_read_only) for path, inside, is_read_only in _mounts(job)
+        ]
         (job.folder / "model").mkdir(exist_ok=True)  # Or the daemon would make the mount point, as root.
         is_bound = not containers.is_remote() and mapping != "remapped" and not job.linked
         # These run in the tools image, whose entry point is tritongen itself.
@@ -72,9 +74,10 @@ class DockerRunner(ImageRunner):
 
     def command(self, job: Job) -> str:
         words = ["docker", "run", "--rm", "--network", "none", *_user_flags(), "-e", "HOME=/tmp", "-w", "/job"]
-        words += _gpu_flags(job) if job.request.get("needs_gpu") else []
-        for path, inside, fixed in _mounts(job):
-            words += ["-v", f"{path}:{inside}{':ro' * fixed}"]
+        if job.request.get("needs_gpu"):
+            words += _gpu_flags(job)
+        for path, inside, is_read_only in _mounts(job):
+            words += ["-v", f"{path}:{inside}:ro" if is_read_only else f"{path}:{inside}"]
         return shlex.join([*words, self.image, *job.request.get("command", _WORKER)])
 
     def gpus(self, *, may_start: bool = True) -> tuple[Gpu, ...]:
@@ -84,13 +87,13 @@ class DockerRunner(ImageRunner):
 
     def probe(self, request: dict[str, Any], *, pull: bool) -> Answer | None:
         client = containers.connect()
-        found = containers.ensure_image(client, self.image) if pull else containers.local_image(client, self.image)
-        return None if found is None else ask_once(self, found.id, request)
+        image = containers.ensure_image(client, self.image) if pull else containers.local_image(client, self.image)
+        return None if image is None else ask_once(self, image.id, request)
 
 
 @cache
 def _gpus_at(host: str | None, image: str) -> tuple[Gpu, ...]:
-    """The GPUs that a container sees on a remote Docker host. `host` only keys the cache."""
+    """Return the GPUs that a container sees on a remote Docker host. `host` only keys the cache."""
     with suppress(Unavailable):
         containers.ensure_image(containers.connect(), image)
         return tuple(Gpu(**fields) for fields in ask(DockerRunner(image), {"action": "gpus"}).get("gpus", ()))
@@ -98,7 +101,11 @@ def _gpus_at(host: str | None, image: str) -> tuple[Gpu, ...]:
 
 
 def _mounts(job: Job) -> list[tuple[Path, str, bool]]:
-    return [(job.folder.resolve(), "/job", False), *([(job.model.resolve(), "/job/model", True)] if job.model else [])]
+    """Return each folder to mount, its path in the container, and whether it is read-only."""
+    mounts = [(job.folder.resolve(), "/job", False)]
+    if job.model:
+        mounts.append((job.model.resolve(), "/job/model", True))
+    return mounts
 
 
 def _gpu_flags(job: Job) -> list[str]:
@@ -109,7 +116,7 @@ def _gpu_flags(job: Job) -> list[str]:
 
 
 def _user_flags() -> list[str]:
-    """With these, a container can write to a mounted folder of the caller's."""
+    """Return the flags that let a container write to the caller's mounted folder."""
     mapping = _MAPPINGS.get(os.environ.get("DOCKER_HOST"), "none")
     if mapping == "remapped":
         return ["--userns", "host", "--user", containers.caller()]

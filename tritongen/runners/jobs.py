@@ -50,13 +50,13 @@ class Job:
         (self.folder / _REQUEST).write_bytes(self._request())
 
     def inputs(self) -> dict[str, Path]:
-        """Every file that the worker reads, once the job is written."""
+        """Return every file that the worker reads, once the job is written."""
         return {name: self.folder / name for name in [*self._copied(), _REQUEST]} | self._elsewhere()
 
     def digests(self) -> dict[str, str]:
-        """The digest of each input, whether or not the job has been written."""
-        found = {name: file_digest(path) for name, path in (self._copied() | self._elsewhere()).items()}
-        return found | {_REQUEST: hashlib.sha256(self._request()).hexdigest()}
+        """Return the digest of each input, whether or not the job has been written."""
+        digests = {name: file_digest(path) for name, path in (self._copied() | self._elsewhere()).items()}
+        return digests | {_REQUEST: hashlib.sha256(self._request()).hexdigest()}
 
     def _request(self) -> bytes:
         return json.dumps({"schema": 1, **self.request}, indent=1).encode()
@@ -71,18 +71,22 @@ class Job:
 
 
 def unpack(packed: IO[bytes], folder: Path) -> None:
-    """Only a job's outputs, and only as plain files, whatever the other machine sent."""
+    """Extract a job's outputs from a tar archive.
+
+    Only those are taken, and only as plain files, whatever the other machine sent.
+    """
     with tarfile.open(fileobj=packed, mode="r:") as archive:
-        for entry in (entry for entry in archive if entry.isfile() and entry.name in OUTPUTS):
-            with (folder / entry.name).open("wb") as file:
-                shutil.copyfileobj(archive.extractfile(entry) or io.BytesIO(), file, 1 << 20)
+        for entry in archive:
+            if entry.isfile() and entry.name in OUTPUTS:
+                with (folder / entry.name).open("wb") as file:
+                    shutil.copyfileobj(archive.extractfile(entry) or io.BytesIO(), file, 1 << 20)
 
 
 class Runner(ABC):
     """Where jobs run. The defaults are those of a runner on this machine."""
 
     is_cluster: ClassVar[bool] = False
-    """Does it find a GPU for each job by itself, and show the job's progress?"""
+    """Whether the runner finds a GPU for each job by itself, and shows the job's progress."""
     jobs_in_flight: ClassVar[int] = 1
     """How many jobs it should be given at once, however few cores and GPUs this machine has."""
 
@@ -92,18 +96,18 @@ class Runner(ABC):
 
     @abstractmethod
     def command(self, job: Job) -> str:
-        """A shell command that does the same."""
+        """Return a shell command that does the same."""
 
     def manifest(self, job: Job) -> dict[str, Any] | None:
-        """What a cluster would be sent for the job."""
+        """Return what a cluster would be sent for the job."""
         return None
 
     def gpus(self, *, may_start: bool = True) -> tuple[Gpu, ...]:
-        """The GPUs that a job can be given. Without `may_start`, no job is run to find them."""
+        """Return the GPUs that a job can be given. Without `may_start`, no job is run to find them."""
         return local_gpus()
 
     def cluster_archs(self) -> list[str]:
-        """The architectures of a cluster's nodes."""
+        """Return the architectures of a cluster's nodes."""
         return []
 
 
@@ -112,11 +116,11 @@ class ImageRunner(Runner):
 
     @abstractmethod
     def probe(self, request: dict[str, Any], *, pull: bool) -> Answer | None:
-        """What the image holds. None if that is not known yet, and without `pull` cannot be found out."""
+        """Return what the image holds. None if that is not known yet, and without `pull` cannot be found out."""
 
 
 def execute(runner: Runner, job: Job) -> dict[str, Any]:
-    """The worker's response. If it crashed or timed out, one with an `error` that says so."""
+    """Run a job, and return the worker's response. If the worker crashed or timed out, its `error` says so."""
     job.write()
     ending = runner.run(job)
     try:
@@ -126,5 +130,5 @@ def execute(runner: Runner, job: Job) -> dict[str, Any]:
         lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
         # TensorRT-RTX logs that it found no driver, even in a build that needs none.
         lines = [line for line in lines if job.request.get("needs_gpu", True) or "catchCudaError" not in line]
-        said = next((line for line in lines if "[E]" in line), lines[-1] if lines else "nothing")
-        return {"error": f"The builder {ending}. Its log says: {said[:400]}"}
+        reason = next((line for line in lines if "[E]" in line), lines[-1] if lines else "nothing")
+        return {"error": f"The builder {ending}. Its log says: {reason[:400]}"}

@@ -26,15 +26,15 @@ def probe_trtexec(program: str | None) -> Answer:
     return _probe_host(sys.executable, {"builder": "trtexec", "program": program})
 
 
-def as_probed(release: TritonRelease, image: str) -> TritonRelease:
-    """The table's row, overridden by the real image if that is on this machine."""
+def as_probed(triton_release: TritonRelease, image: str) -> TritonRelease:
+    """Return the Triton release with the versions that the real image reports, if that image is on this machine."""
     with suppress(Unavailable):
         answer = DockerRunner(image).probe({"action": "describe"}, pull=False) or {}
-        found = {key: answer[key] for key in ("server", "tensorrt", "onnxruntime") if answer.get(key)}
-        unconfirmed = tuple(key for key in release.unconfirmed if key not in found)
-        lacks = () if "onnxruntime" in found else release.lacks
-        return dataclasses.replace(release, **found, unconfirmed=unconfirmed, lacks=lacks)
-    return release
+        versions = {key: answer[key] for key in ("server", "tensorrt", "onnxruntime") if answer.get(key)}
+        unconfirmed = tuple(key for key in triton_release.unconfirmed if key not in versions)
+        lacks = () if "onnxruntime" in versions else triton_release.lacks
+        return dataclasses.replace(triton_release, **versions, unconfirmed=unconfirmed, lacks=lacks)
+    return triton_release
 
 
 def _probe_host(python: str, request: dict[str, Any]) -> Answer:

@@ -30,10 +30,13 @@ class Environment:
         return next(self.packages.glob(f"{package}-*.dist-info")).stem.partition("-")[2]
 
     def check_import(self, module: str) -> None:
-        """An old wheel may install on a system whose loader then refuses its libraries."""
-        done = subprocess.run([self.executable, "-I", "-c", f"import {module}"], capture_output=True, text=True)
-        if done.returncode:
-            cause = done.stderr.strip().rpartition("\n")[2] or f"Python {describe_exit(done.returncode)}"
+        """Raise if the module does not import.
+
+        An old wheel may install on a system whose loader refuses its libraries.
+        """
+        result = subprocess.run([self.executable, "-I", "-c", f"import {module}"], capture_output=True, text=True)
+        if result.returncode:
+            cause = result.stderr.strip().rpartition("\n")[2] or f"Python {describe_exit(result.returncode)}"
             raise InstallFailed(f"{module} cannot be imported: {cause}")
 
 
@@ -48,25 +51,22 @@ def environment(
     compiles: bool = False,
     has_fallback: bool,
 ) -> Environment:
-    """`finish` completes or checks a new environment, which is kept only if that succeeds.
+    """Return a cached environment with these requirements, and set it up on first use.
 
-    `compiles` writes the bytecode of every package, which takes far longer than installing them. `options` tell uv
-    where else to find packages.
+    `finish` completes or checks a new environment, which is kept only if that succeeds. `compiles` writes the bytecode
+    of every package, which takes far longer than installing them. `options` tell uv where else to find packages.
     """
 
     def fill(folder: Path) -> None:
-        made = Environment(folder / "env", python)
-        install = ["pip", "install", "--python", str(made.root), *index_options(), *options]
+        new_environment = Environment(folder / "env", python)
+        install = ["pip", "install", "--python", str(new_environment.root), *index_options(), *options]
         with progress.step(f"Setting up {title}, once"):
-            run_uv(["venv", "--relocatable", "--python", python.executable, made.root], folder)
-            run_uv(
-                [*install, *(["--compile-bytecode"] if compiles else []), *requirements],
-                folder,
-                has_fallback=has_fallback,
-            )
+            run_uv(["venv", "--relocatable", "--python", python.executable, new_environment.root], folder)
+            compiling = ["--compile-bytecode"] if compiles else []
+            run_uv([*install, *compiling, *requirements], folder, has_fallback=has_fallback)
             if without_dependencies:
                 run_uv([*install, "--no-deps", *without_dependencies], folder, has_fallback=has_fallback)
-            finish(made)
+            finish(new_environment)
 
     key = digest_of([python.executable, python.version, sorted(without_dependencies), sorted(requirements)])[:16]
     try:

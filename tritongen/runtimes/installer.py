@@ -45,7 +45,8 @@ def run_uv(arguments: Sequence[str | Path], folder: Path, *, has_fallback: bool 
     outage = _outage_file(str(arguments[0]))
     if has_fallback and _is_recent(outage):
         raise InstallFailed(f"the network did not answer, and is tried again after {_OUTAGE_MINUTES} minutes")
-    log, variables = folder / "setup.log", dict(os.environ)
+    log = folder / "setup.log"
+    variables = dict(os.environ)
     if has_fallback:
         variables = _SHORT_WAITS | variables
     with spawn([_program(), "--quiet", *arguments], log, env=variables) as process:
@@ -69,13 +70,16 @@ def _program() -> str:
 
 
 def _reason(log: str) -> str:
-    """uv's error as one line, without the passwords of its URLs."""
+    """Return uv's error as one line, without the passwords of its URLs."""
     text = re.sub(r"\s+cause: ", ": ", log.strip().removeprefix("error: "))
     return re.sub(r"://[^/\s]*@", "://", " ".join(text.split()))
 
 
 def _outage_file(command: str) -> Path:
-    """Packages and Pythons come from different hosts, and any of these variables may name another host."""
+    """Return the file that marks a recent network outage for this command and these settings.
+
+    Packages and Pythons come from different hosts, and any of these variables may name another host.
+    """
     settings = {
         name: value for name, value in os.environ.items() if re.match(r"UV_|PIP_|\w+_PROXY", name, re.IGNORECASE)
     }

@@ -47,9 +47,9 @@ def find_python(versions: Sequence[str], *, needs_library: bool, may_download: b
                 return python
         return None
 
-    found = first_fitting(_installed(versions)) or first_fitting(_fetched(versions))
-    if found or not may_download or os.environ.get(WHEELS_VARIABLE):
-        return found
+    interpreter = first_fitting(_installed(versions)) or first_fitting(_fetched(versions))
+    if interpreter or not may_download or os.environ.get(WHEELS_VARIABLE):
+        return interpreter
     folder = _fetched_folder()
     with progress.step(f"Fetching Python {versions[0]}"), suppress(InstallFailed):
         run_uv(["python", "install", "--no-bin", "--install-dir", folder, versions[0]], folder, has_fallback=True)
@@ -57,8 +57,8 @@ def find_python(versions: Sequence[str], *, needs_library: bool, may_download: b
 
 
 def require_python(versions: Sequence[str], *, needs_library: bool) -> Interpreter:
-    if found := find_python(versions, needs_library=needs_library):
-        return found
+    if python := find_python(versions, needs_library=needs_library):
+        return python
     library = " with a shared library" if needs_library else ""
     raise InstallFailed(f"no Python {' or '.join(versions)}{library} is installed, and none could be fetched")
 

@@ -45,7 +45,7 @@ class OnnxRuntime:
     """The Python of its environment. None for tritongen's own ONNX Runtime, which runs in this process."""
     matches_release: bool = False
     substitution: str | None = None
-    """If a release's version was wanted and cannot be had, a sentence that says so."""
+    """The sentence to show if this version stands in for a Triton release's, which is not available."""
 
     def load(self, model: Path | bytes, level: Level) -> LoadResult:
         if isinstance(model, Path):
@@ -66,7 +66,10 @@ class OnnxRuntime:
         return {(domain, name): opset for domain, name, opset in newest_first}
 
     def _ask(self, request: dict[str, Any], content: bytes = b"") -> dict[str, Any]:
-        """A worker's answers are cached, unless they are about a path, whose files may change."""
+        """Answer a request in this process or in a worker.
+
+        A worker's answers are cached, unless they are about a path, whose files may change.
+        """
         if self.python is None:
             from tritongen.runtimes import worker
 
@@ -118,7 +121,7 @@ _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 @contextmanager
 def reusing_runtimes() -> Iterator[_Pool]:
-    """Within the block, each runtime is looked up once, and one worker answers all the questions about it."""
+    """Look each runtime up only once within the block, and let one worker answer all the requests to it."""
     if outer := _pool.get():
         yield outer
         return
@@ -132,21 +135,22 @@ def reusing_runtimes() -> Iterator[_Pool]:
             pool.stop(python)
 
 
-def onnxruntime_of(release: TritonRelease | None) -> OnnxRuntime:
+def onnxruntime_of(triton_release: TritonRelease | None) -> OnnxRuntime:
     """Return the release's version, installed on first use, or else tritongen's own."""
     with reusing_runtimes() as pool:
-        if release not in pool.runtimes:
-            pool.runtimes[release] = _looked_up(release)
-        return pool.runtimes[release]
+        if triton_release not in pool.runtimes:
+            pool.runtimes[triton_release] = _looked_up(triton_release)
+        return pool.runtimes[triton_release]
 
 
-def _looked_up(release: TritonRelease | None) -> OnnxRuntime:
-    own = own_onnxruntime()
-    if release is None:
-        return OnnxRuntime(own)
-    wanted, reason = release.onnxruntime, NOT_KNOWN
-    if wanted == own:
-        return OnnxRuntime(own, matches_release=True)
+def _looked_up(triton_release: TritonRelease | None) -> OnnxRuntime:
+    own_version = own_onnxruntime()
+    if triton_release is None:
+        return OnnxRuntime(own_version)
+    wanted = triton_release.onnxruntime
+    reason = NOT_KNOWN
+    if wanted == own_version:
+        return OnnxRuntime(own_version, matches_release=True)
     if wanted:
         try:
             return OnnxRuntime(wanted, _installed(wanted), matches_release=True)
@@ -154,16 +158,18 @@ def _looked_up(release: TritonRelease | None) -> OnnxRuntime:
             reason = error.reason
         except Unavailable as error:  # The cache cannot be written.
             reason = error.finding.message.rstrip(".")
-    return OnnxRuntime(own, substitution=substitution(release, "ONNX Runtime", wanted, own, reason))
+    return OnnxRuntime(
+        own_version, substitution=substitution(triton_release, "ONNX Runtime", wanted, own_version, reason)
+    )
 
 
 def _installed(version: str) -> Path:
     """Return the Python of an environment that has this version of ONNX Runtime."""
-    made = environment(
+    installed = environment(
         f"ONNX Runtime {version}",
         require_python(pythons_with_wheel(version), needs_library=False),
         [f"onnxruntime=={version}", NUMPY_1],
-        lambda made: made.check_import("onnxruntime"),
+        lambda installed: installed.check_import("onnxruntime"),
         has_fallback=True,
     )
-    return made.executable
+    return installed.executable

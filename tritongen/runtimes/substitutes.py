@@ -7,13 +7,13 @@ from tritongen.targets.releases import TritonRelease
 NOT_KNOWN = "its version is not known"
 
 
-def owner_of(release: TritonRelease) -> str:
-    """An image or an environment need not belong to a release."""
-    return f"Triton {release.name}" if release.name else "the target"
+def owner_of(triton_release: TritonRelease) -> str:
+    """Return how a message names the Triton release. An image or an environment need not belong to one."""
+    return f"Triton {triton_release.name}" if triton_release.name else "the target"
 
 
-def substitution(release: TritonRelease, part: str, wanted: str | None, used: str, reason: str) -> str:
-    return f"{part} {used} was used in place of {owner_of(release)}'s {wanted or 'own'} ({reason})."
+def substitution(triton_release: TritonRelease, part: str, wanted: str | None, used: str, reason: str) -> str:
+    return f"{part} {used} was used in place of {owner_of(triton_release)}'s {wanted or 'own'} ({reason})."
 
 
 def substitution_finding(subject: str, message: str) -> Finding:

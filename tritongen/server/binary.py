@@ -54,7 +54,7 @@ def binary_server(
 
 
 def choose_ports(launch: Launch) -> tuple[int, int, int]:
-    """The ports for HTTP, gRPC and metrics: those asked for if they are free, and otherwise any."""
+    """Return the ports for HTTP, gRPC and metrics: those asked for if they are free, and otherwise any."""
     with ExitStack() as stack:
         ports = []
         for option, port in (("--http-port", launch.http_port), ("--grpc-port", launch.grpc_port), ("", 0)):

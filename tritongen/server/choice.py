@@ -43,7 +43,7 @@ def choose_server(options: ServerOptions, models: Sequence[StoredModel]) -> Serv
 
 
 def _default(options: ServerOptions, models: Sequence[StoredModel]) -> ServerName:
-    """Docker where it has a GPU and a stock image can load the plans; otherwise embedded."""
+    """Choose Docker if it has a GPU and a stock image can load the plans, and otherwise the embedded server."""
     if options.image or any(model.record and model.record.image for model in models):
         return ServerName("docker")
     toolchains = filter(None, (toolchain_of([model]) for model in models))
@@ -53,16 +53,19 @@ def _default(options: ServerOptions, models: Sequence[StoredModel]) -> ServerNam
 
 
 def other_release(endpoint: Endpoint, asked: str | None, models: Sequence[StoredModel]) -> Outcome | None:
-    """Says so if the server is not the release that the command `asked` for, or that the models were built for."""
-    name, info = asked or built_for(models), endpoint.info
+    """Return "not run" if the server is not the Triton release that was `asked` for, or that the models name."""
+    name = asked or built_for(models)
+    info = endpoint.info
     if name is None:
         return None
-    meant = release(name)
-    is_meant = meant.is_image(info.detail) or numbers(info.version)[:2] == numbers(meant.server or "")[:2]
-    if is_meant and info.kind != "embedded":
+    triton_release = release(name)
+    is_that_release = (
+        triton_release.is_image(info.detail) or numbers(info.version)[:2] == numbers(triton_release.server or "")[:2]
+    )
+    if is_that_release and info.kind != "embedded":
         return None
     message = f"Triton {name} did not run: this was the {info.kind} server, version {info.version} ({info.detail})."
     message = " ".join([message, *info.substitutions])
-    image = stock_image(meant, [gpu.arch for gpu in local_gpus()])
+    image = stock_image(triton_release, [gpu.arch for gpu in local_gpus()])
     remedy = f"For the release itself, use --server docker with {image}."
     return Outcome("not run", "Triton", message, "release-not-run" if asked else "other-release", remedy)

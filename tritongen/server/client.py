@@ -28,7 +28,10 @@ _sequence_ids = itertools.count(random.SystemRandom().randrange(1, 1 << 23))
 
 
 def new_sequence_id() -> int:
-    """Random, since others may use the same server, and small enough that a model can take it as FP32."""
+    """Return a new sequence id.
+
+    Ids start at random, since others may use the same server, and are small enough that a model can take them as FP32.
+    """
     return next(_sequence_ids)
 
 
@@ -41,7 +44,7 @@ class Client:
         self.endpoint = endpoint
         self.protocol = protocol or endpoint.protocols[0]
         self.sequence_id_types: dict[str, type] = {}
-        """For each model that takes sequences, `int` or `str`."""
+        """The type of sequence id, `int` or `str`, of each model that takes sequences."""
         self.decoupled: set[str] = set()
         """The models that give any number of responses to a request, which only gRPC's streaming API carries."""
         self._api: Any = importlib.import_module(f"tritonclient.{self.protocol}")
@@ -73,47 +76,47 @@ class Client:
         self._client.close()
 
     def metadata(self) -> dict[str, Any]:
-        with self._asking("Triton"):
+        with self._translating_errors("Triton"):
             return self._json(self._client.get_server_metadata)
 
     def is_ready(self, model: str, version: str = "") -> bool:
-        with suppress(RequestFailed), self._asking(model):
+        with suppress(RequestFailed), self._translating_errors(model):
             return bool(self._client.is_model_ready(model, version, **self._options))
         return False
 
     def config(self, model: str, version: str = "") -> pbtxt.Config:
-        """The model's config, as the server completed it."""
-        with self._asking(model):
+        """Return the model's config, as the server completed it."""
+        with self._translating_errors(model):
             fields = self._json(self._client.get_model_config, model, version)
         return pbtxt.from_mapping(fields.get("config", fields), allow_unknown=True)
 
     def statistics(self, model: str, version: str = "") -> dict[str, Any]:
-        with self._asking(model):
+        with self._translating_errors(model):
             return dict(self._json(self._client.get_inference_statistics, model, version)["model_stats"][-1])
 
     def request_counts(self) -> Counter[str]:
         """Return how many requests each loaded model has answered or refused, from clients and from other models."""
         counts = Counter[str]()
-        with self._asking("Triton"):
+        with self._translating_errors("Triton"):
             for model in self._json(self._client.get_inference_statistics).get("model_stats", ()):
                 for outcome in ("success", "fail"):
                     counts[model["name"]] += int(model.get("inference_stats", {}).get(outcome, {}).get("count", 0))
         return counts
 
     def load(self, model: str, config: str | None = None) -> float:
-        """Returns the seconds that it took. `config` is JSON that stands in for the model's own."""
+        """Load a model, and return the seconds that it took. `config` is JSON that overrides the model's own."""
         started = time.monotonic()
         options = self._options | ({"client_timeout": LOAD_TIMEOUT_S} if self.protocol == "grpc" else {})
-        with self._asking(model):
+        with self._translating_errors(model):
             self._client.load_model(model, config=config, **options)
         return time.monotonic() - started
 
     def unload(self, model: str, *, members: bool = True) -> None:
-        with self._asking(model):
+        with self._translating_errors(model):
             self._client.unload_model(model, unload_dependents=members, **self._options)
 
     def is_unloading(self, model: str) -> bool:
-        with self._asking(model):
+        with self._translating_errors(model):
             if self.protocol == "grpc":
                 index = self._json(self._client.get_model_repository_index).get("models", ())
             else:
@@ -121,18 +124,21 @@ class Client:
         return any(entry["name"] == model and entry.get("state") == "UNLOADING" for entry in index)
 
     def share(self, kind: str, name: str, handle: object, size: int) -> None:
-        """Registers a region of `system` or `cuda` shared memory."""
-        with self._asking(name):
+        """Register a region of `system` or `cuda` shared memory."""
+        with self._translating_errors(name):
             arguments = (name, handle, size) if kind == "system" else (name, handle, 0, size)
             getattr(self._client, f"register_{kind}_shared_memory")(*arguments, **self._options)
 
     def unshare(self, kind: str, name: str) -> None:
-        with self._asking(name):
+        with self._translating_errors(name):
             getattr(self._client, f"unregister_{kind}_shared_memory")(name, **self._options)
 
     def infer(self, model: str, version: str, feed: Feed, mark: Mark | None = None) -> Feed:
-        """For a model that is not decoupled. To one that takes sequences, a request without a mark is a sequence."""
-        with self._asking(model):
+        """Send one request to a model that is not decoupled.
+
+        If the model takes sequences, a request without a mark is a whole sequence.
+        """
+        with self._translating_errors(model):
             return outputs_of(self._client.infer(model, self._inputs(feed), version, **self._options_for(model, mark)))
 
     def responses(
@@ -149,14 +155,14 @@ class Client:
             | self.sequence_options(model, mark)
             for feed, mark in zip(feeds, marks_or_none, strict=True)
         ]
-        with self._asking(model):
+        with self._translating_errors(model):
             if model in self.decoupled:
                 return self._over_a_stream(requests)
             if len(requests) == 1:
                 return [[outputs_of(self._client.infer(**requests[0], **self._options))]]
             if self.protocol == "http":
                 with ThreadPoolExecutor(len(requests)) as pool:
-                    return [[reply] for reply in pool.map(self._infer_apart, requests)]
+                    return [[reply] for reply in pool.map(self._infer_on_new_client, requests)]
             replies: list[Future[Any]] = [Future() for _ in requests]
             for request, reply in zip(requests, replies, strict=True):
                 self._client.async_infer(callback=partial(_settle, reply), **request, **self._options)
@@ -164,15 +170,15 @@ class Client:
             return [[outputs_of(reply.result())] for reply in replies]
 
     def class_names(self, model: str, version: str, feed: Feed, output: str, count: int) -> dict[int, str]:
-        """Each class's name, from Triton's classification extension, which answers `score:class:name`."""
+        """Return each class's name, from Triton's classification extension, which answers `score:class:name`."""
         wanted = [self._api.InferRequestedOutput(output, class_count=count)]
-        with self._asking(model):
+        with self._translating_errors(model):
             reply = self._client.infer(model, self._inputs(feed), version, outputs=wanted, **self._options_for(model))
         parts = (item.decode(errors="replace").split(":", 2) for item in reply.as_numpy(output).flat)
         return {int(index): "".join(name).strip() for _, index, *name in parts}
 
     def ready_versions(self, model: str) -> list[int]:
-        with self._asking(model):
+        with self._translating_errors(model):
             return [int(version) for version in self._json(self._client.get_model_metadata, model).get("versions", ())]
 
     def _over_a_stream(self, requests: Sequence[dict[str, Any]]) -> list[list[Feed]]:
@@ -197,7 +203,7 @@ class Client:
             raise errors[0]
         return responses
 
-    def _infer_apart(self, request: dict[str, Any]) -> Feed:
+    def _infer_on_new_client(self, request: dict[str, Any]) -> Feed:
         import gevent
 
         try:
@@ -207,7 +213,7 @@ class Client:
             gevent.get_hub().destroy(destroy_loop=True)  # Or each thread would leave its event loop open.
 
     def sequence_options(self, model: str, mark: Mark | None) -> dict[str, Any]:
-        """As tritonclient's keywords, which are the request's parameters too."""
+        """Return a request's sequence flags as tritonclient's keywords, which are also the request's parameters."""
         if model not in self.sequence_id_types:
             return {}
         number, start, end = mark or Mark(new_sequence_id(), start=True, end=True)
@@ -227,7 +233,7 @@ class Client:
         return dict(method(*arguments, **self._options, **({"as_json": True} if self.protocol == "grpc" else {})))
 
     @contextmanager
-    def _asking(self, subject: str) -> Iterator[None]:
+    def _translating_errors(self, subject: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -249,11 +255,10 @@ class Client:
 
 def outputs_of(result: Any) -> Feed:
     response = result.get_response()
-    names = (
-        [output["name"] for output in response["outputs"]]
-        if isinstance(response, dict)
-        else [output.name for output in response.outputs]
-    )
+    if isinstance(response, dict):
+        names = [output["name"] for output in response["outputs"]]
+    else:
+        names = [output.name for output in response.outputs]
     return {name: result.as_numpy(name) for name in names}
 
 

@@ -11,11 +11,11 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tritongen.errors import Unavailable
-from tritongen.files.atomic import copy_file
+from tritongen.files.atomic import copy_file, write_file
 from tritongen.files.cache import cache_dir, cached_folder, scratch_folder
 from tritongen.files.digests import code_digest, digest_of
 from tritongen.processes import guard
@@ -46,9 +46,9 @@ class Runtimes:
     tensorrt: Toolchain | None = None
     builder_python: str | None = None
     requirements: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
-    """By Python model, what it imports."""
+    """The packages that each Python model needs, by the model's name."""
     other_releases: Sequence[TritonRelease] = ()
-    """Those that some of the models were built for, though they share this server."""
+    """The older Triton releases that some of this server's models were built for."""
 
 
 @contextmanager
@@ -85,12 +85,15 @@ def engine_ns(folder: Path, model: str) -> int | None:
 
 @functools.cache
 def _warn_once(sentence: str) -> None:
-    """One command may start many servers."""
+    """Log a warning only the first time. One command may start many servers."""
     log.warning("%s", sentence)
 
 
 def _plain_path(folder: Path, stack: ExitStack) -> Path:
-    """The stub's Python opens only ASCII paths, and Triton starts it through a shell, without quoting them."""
+    """Return the folder, or a temporary link to it if its path has unusual characters.
+
+    The stub's Python opens only ASCII paths, and Triton starts it through a shell, without quoting them.
+    """
     if re.fullmatch(r"[\w./+@=,-]+", str(folder), re.ASCII):
         return folder
     link = Path(tempfile.gettempdir(), f"tritongen-{uuid.uuid4().hex}", "link")
@@ -101,58 +104,77 @@ def _plain_path(folder: Path, stack: ExitStack) -> Path:
 
 
 def prepare(runtimes: Runtimes) -> tuple[list[str], dict[str, str], ServerInfo]:
-    """The command, its environment variables, and a description that lacks only the server's version."""
+    """Return the command, its environment variables, and a description that lacks only the server's version."""
     tensorrt_python, tensorrt_folder, packages = _tensorrt_source(runtimes)
-    release = runtimes.release or TritonRelease("")
+    triton_release = runtimes.release or TritonRelease("")
     chosen = server_environment(
         Needs(
-            python=release.python if runtimes.has_python_models else None,
-            onnxruntime=release.onnxruntime if runtimes.has_onnx_models else None,
+            python=triton_release.python if runtimes.has_python_models else None,
+            onnxruntime=triton_release.onnxruntime if runtimes.has_onnx_models else None,
             tensorrt_python=tensorrt_python,
             packages=packages,
             requirements=runtimes.requirements,
         )
     )
-    made = chosen.environment
-    backends = _backend_directory(made)
-    libraries = [made.packages / "nvidia_pytriton.libs", backends / "lib", os.environ.get("LD_LIBRARY_PATH")]
+    environment = chosen.environment
+    _forbid_bytecode(environment)
+    backends = _backend_directory(environment)
+    libraries = [environment.packages / "nvidia_pytriton.libs", backends / "lib", os.environ.get("LD_LIBRARY_PATH")]
     variables = {
         # The stub ignores PYTHONPATH, and takes the environment whose bin/ comes first on PATH.
-        "PATH": os.pathsep.join([str(made.root / "bin"), *os.get_exec_path()]),
+        "PATH": os.pathsep.join([str(environment.root / "bin"), *os.get_exec_path()]),
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
         "PYTHONPATH": "",
-        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",  # For the Pythons that a model starts; the stub ignores it.
         "TRITONGEN_TENSORRT_PATH": tensorrt_folder,
     }
-    detail = f"onnxruntime {made.version_of('onnxruntime')}"
+    detail = f"onnxruntime {environment.version_of('onnxruntime')}"
     if runtimes.tensorrt:
         detail += f", {runtimes.tensorrt.library} {runtimes.tensorrt.version}"
     if runtimes.has_python_models:
-        detail += f", Python {made.python.version}"
+        detail += f", Python {environment.python.version}"
     info = ServerInfo(kind="embedded", version="", detail=detail, substitutions=tuple(_substitutions(runtimes, chosen)))
-    program = made.packages / "pytriton/tritonserver/bin/tritonserver"
+    program = environment.packages / "pytriton/tritonserver/bin/tritonserver"
     caches = program.parent.with_name("caches")
     return [str(program), f"--backend-directory={backends}", f"--cache-directory={caches}"], variables, info
 
 
+def _forbid_bytecode(environment: Environment) -> None:
+    """Keep the stub from writing `__pycache__` into the models' folders.
+
+    Its Python is isolated, so it ignores PYTHONDONTWRITEBYTECODE, but it runs the environment's .pth files.
+    """
+    hook = environment.packages / "tritongen_no_bytecode.pth"
+    if not hook.exists():
+        with suppress(OSError):  # An image may come with its environments, in a folder that is only read.
+            write_file(hook, "import sys; sys.dont_write_bytecode = True\n")
+
+
 def _substitutions(runtimes: Runtimes, chosen: ServerEnvironment) -> Iterator[str]:
     """Compare what is really installed with what each release has."""
-    made = chosen.environment
-    for release in filter(None, [runtimes.release, *runtimes.other_releases]):
-        parts = []
+    environment = chosen.environment
+    for triton_release in filter(None, [runtimes.release, *runtimes.other_releases]):
+        components = []
         if runtimes.has_onnx_models:
-            parts.append(
-                ("ONNX Runtime", release.onnxruntime, made.version_of("onnxruntime"), chosen.onnxruntime_obstacle)
+            components.append(
+                (
+                    "ONNX Runtime",
+                    triton_release.onnxruntime,
+                    environment.version_of("onnxruntime"),
+                    chosen.onnxruntime_obstacle,
+                )
             )
         if runtimes.has_python_models:
-            parts.append(("Python", release.python, made.python.version, chosen.python_obstacle))
-        for part, wanted, used, obstacle in parts:
+            components.append(("Python", triton_release.python, environment.python.version, chosen.python_obstacle))
+        for part, wanted, used, obstacle in components:
             if wanted is None:
-                yield substitution(release, part, wanted, used, NOT_KNOWN)
-            elif wanted != used and release != runtimes.release:
-                yield substitution(release, part, wanted, used, "its models share a server with a later release's")
+                yield substitution(triton_release, part, wanted, used, NOT_KNOWN)
+            elif wanted != used and triton_release != runtimes.release:
+                yield substitution(
+                    triton_release, part, wanted, used, "its models share a server with a later release's"
+                )
             elif wanted != used:
-                yield substitution(release, part, wanted, used, obstacle)
+                yield substitution(triton_release, part, wanted, used, obstacle)
 
 
 def _tensorrt_source(runtimes: Runtimes) -> tuple[Interpreter | None, str, list[str]]:
@@ -181,29 +203,32 @@ def _install_backends(directory: Path) -> None:
 
 
 def _installed_tensorrt(wanted: Toolchain, python: str) -> str | None:
-    """The folder of that TensorRT in this Python, which saves gigabytes of download. None if it may be downloaded."""
+    """Return the folder of that TensorRT in this Python, which saves gigabytes of download.
+
+    None if it may be downloaded.
+    """
     answer = probe_python(python, wanted.library)
     if numbers(answer.get("version", ""))[:3] == numbers(wanted.version)[:3]:
         return str(Path(answer["file"]).parent.parent)
     if backend(wanted.library).is_installed_on_demand:
         return None
-    found = f"has {answer['version']}" if "version" in answer else "has none"
-    message = f"The plans load only on TensorRT {wanted.version}, and {python} {found}."
+    installed = f"has {answer['version']}" if "version" in answer else "has none"
+    message = f"The plans load only on TensorRT {wanted.version}, and {python} {installed}."
     raise Unavailable("tensorrt-mismatch", "Triton", message, "Use --server docker, or install that version.")
 
 
-def _backend_directory(made: Environment) -> Path:
-    server = made.packages / "pytriton/tritonserver"
+def _backend_directory(environment: Environment) -> Path:
+    server = environment.packages / "pytriton/tritonserver"
 
     def fill(folder: Path) -> None:
-        stub = server / "python_backend_stubs" / made.python.version / "triton_python_backend_stub"
+        stub = server / "python_backend_stubs" / environment.python.version / "triton_python_backend_stub"
         for name in ("python", "lib"):
             (folder / name).mkdir()
         for file in [*(server / "backends/python").glob("*.*"), stub]:
             shutil.copy(file, folder / "python")  # Triton refuses links that lead out of a backend's folder.
         # Link libpython into a folder by itself, because its own folder may shadow the server's libraries.
-        library = Path(str(made.python.library))
+        library = Path(str(environment.python.library))
         (folder / "lib" / library.name).symlink_to(library)
         _install_backends(folder)
 
-    return cached_folder("backends", digest_of([str(made.root), code_digest("server/backends")])[:16], fill)
+    return cached_folder("backends", digest_of([str(environment.root), code_digest("server/backends")])[:16], fill)

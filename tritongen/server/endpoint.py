@@ -20,7 +20,7 @@ class Endpoint:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     may_load: bool = True
     gpus: tuple[Gpu, ...] | None = ()
-    """None where they are not known."""
+    """The server's GPUs, or None if they are not known."""
     ending: Callable[[], str | None] = field(default=lambda: None, repr=False)
     """How the server ended, with the cause from its log; None while it runs."""
     memory_mb: Callable[[], float | None] = field(default=lambda: None, repr=False)

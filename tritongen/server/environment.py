@@ -34,7 +34,7 @@ class Needs:
     packages: Sequence[str] = ()
     """What the backends import besides ONNX Runtime."""
     requirements: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By Python model, what it imports."""
+    """The packages that each Python model needs, by the model's name."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class ServerEnvironment:
 
 
 def server_python(*, may_download: bool = True) -> Interpreter:
-    """Triton's stub embeds Python, so it needs one with a shared library."""
+    """Find a Python for the server. Triton's stub embeds Python, so it must have a shared library."""
     _check_platform()
-    if found := find_python(_DEFAULT_PYTHONS, needs_library=True, may_download=may_download):
-        return found
+    if python := find_python(_DEFAULT_PYTHONS, needs_library=True, may_download=may_download):
+        return python
     raise Unavailable(
         "embedded-no-python",
         "Triton",
@@ -69,8 +69,8 @@ def server_environment(needs: Needs) -> ServerEnvironment:
             return _on_asked_python(needs.python, needs)
         except InstallFailed as error:
             python_obstacle = error.reason
-    made, onnxruntime_obstacle = _with_asked_onnxruntime(needs.tensorrt_python, needs)
-    return ServerEnvironment(made or _last_resort(needs), python_obstacle, onnxruntime_obstacle)
+    installed, onnxruntime_obstacle = _with_asked_onnxruntime(needs.tensorrt_python, needs)
+    return ServerEnvironment(installed or _last_resort(needs), python_obstacle, onnxruntime_obstacle)
 
 
 def _check_platform() -> None:
@@ -84,8 +84,10 @@ def _on_asked_python(version: str, needs: Needs) -> ServerEnvironment:
     if version not in PYTHONS:
         raise InstallFailed(f"the embedded server runs only on Python {PYTHONS[-1]} to {PYTHONS[0]}")
     python = require_python([version], needs_library=True)
-    made, obstacle = _with_asked_onnxruntime(python, needs)
-    return ServerEnvironment(made or _set_up(python, _default_onnxruntime(), needs, has_fallback=True), "", obstacle)
+    installed, obstacle = _with_asked_onnxruntime(python, needs)
+    return ServerEnvironment(
+        installed or _set_up(python, _default_onnxruntime(), needs, has_fallback=True), "", obstacle
+    )
 
 
 def _with_asked_onnxruntime(python: Interpreter | None, needs: Needs) -> tuple[Environment | None, str]:
@@ -111,7 +113,10 @@ def _last_resort(needs: Needs) -> Environment:
 
 
 def _default_onnxruntime() -> str:
-    """The server's Python may be older than tritongen's, and have no wheel of the very same version."""
+    """Return the requirement for tritongen's own ONNX Runtime, or an earlier one.
+
+    The server's Python may be older than tritongen's, and have no wheel of the very same version.
+    """
     return f"onnxruntime<={own_onnxruntime()}"
 
 
@@ -128,10 +133,10 @@ def _set_up(python: Interpreter, onnxruntime: str, needs: Needs, *, has_fallback
     )
 
 
-def _finish(made: Environment) -> None:
-    made.check_import("onnxruntime")
-    for program in ("bin/tritonserver", f"python_backend_stubs/{made.python.version}/triton_python_backend_stub"):
-        path = made.packages / "pytriton/tritonserver" / program
+def _finish(installed: Environment) -> None:
+    installed.check_import("onnxruntime")
+    for program in ("bin/tritonserver", f"python_backend_stubs/{installed.python.version}/triton_python_backend_stub"):
+        path = installed.packages / "pytriton/tritonserver" / program
         if not os.access(path, os.X_OK):
             path.chmod(0o755)
 
@@ -142,16 +147,20 @@ def _all_requirements(needs: Needs) -> list[str]:
 
 def _requirements_error(python: Interpreter, needs: Needs, error: Unsatisfiable) -> Unavailable | None:
     """Return the error that names the models at fault. None if the server's own packages are what is missing."""
-    own_but_numpy = [_default_onnxruntime(), *needs.packages]
-    own = [NUMPY_1, *own_but_numpy]
-    if not needs.requirements or not can_be_met(python, own):
+    without_numpy = [_default_onnxruntime(), *needs.packages]
+    server_packages = [NUMPY_1, *without_numpy]
+    if not needs.requirements or not can_be_met(python, server_packages):
         return None
-    at_fault = {name: wanted for name, wanted in needs.requirements.items() if not can_be_met(python, [*own, *wanted])}
+    at_fault = {
+        name: wanted
+        for name, wanted in needs.requirements.items()
+        if not can_be_met(python, [*server_packages, *wanted])
+    }
     if not at_fault:
         at_fault = dict(needs.requirements)
         cause = "conflict with each other"
         remedy = "Make them agree, since one server has one environment. Or choose one model with --name."
-    elif all(can_be_met(python, [*own_but_numpy, *wanted]) for wanted in at_fault.values()):
+    elif all(can_be_met(python, [*without_numpy, *wanted]) for wanted in at_fault.values()):
         cause = "need NumPy 2, under which the embedded Triton's Python backend returns empty tensors"
         remedy = (
             "Allow NumPy 1 in `requirements`, or use --server docker with an image whose Python backend has NumPy 2."

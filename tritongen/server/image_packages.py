@@ -23,7 +23,7 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "http
 
 
 def install_steps(arguments: Sequence[str]) -> list[str]:
-    """The shell commands that install packages in a Triton image, here and in a bundle's Dockerfile.
+    """Return the shell commands that install packages in a Triton image, here and in a bundle's Dockerfile.
 
     NumPy keeps its major version: under another one, Triton's Python models load and give empty outputs.
     """
@@ -62,7 +62,7 @@ def with_packages(image: str, records: Sequence[ModelRecord]) -> str:
 
 
 def _is_met(text: str, installed: Mapping[str, str]) -> bool:
-    """Only pip can tell whether the extras of a package are there."""
+    """Return whether a requirement is surely installed. Only pip can tell whether a package's extras are."""
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -73,7 +73,7 @@ def _is_met(text: str, installed: Mapping[str, str]) -> bool:
 
 
 def _derive(image: str, derived: str, steps: Sequence[str]) -> str | None:
-    """Return the reason if it fails.
+    """Commit an image `derived` in which the steps have run. Return the reason if that fails.
 
     The steps run by `exec`, whose variables are not committed. A build would keep an index's password in its history.
     """

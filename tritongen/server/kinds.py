@@ -33,7 +33,7 @@ class ServerOptions:
     headers: Sequence[str] = ()
     ca_cert: Path | None = None
     load: bool = False
-    """May models be loaded on a server given by URL?"""
+    """Whether models may be loaded on a server given by URL."""
     builder_python: str | None = None
     host: str = "127.0.0.1"
     http_port: int | None = None
@@ -41,20 +41,20 @@ class ServerOptions:
     shared_memory: str = "none"
     poll_seconds: int | None = None
     store: str | None = None
-    """As in `Launch`."""
+    """The address of an object store for Triton to read; see `Launch`."""
     onnxruntime: str | None = None
     """The version for the embedded server, where it is known better than from the release's row in the table."""
 
 
 @dataclass(frozen=True)
 class Server(ABC):
-    """The defaults are those of a server on this machine."""
+    """One kind of Triton server. The defaults are those of a server on this machine."""
 
     name: ServerName
     options: ServerOptions
 
     def obstacle(self, model: StoredModel) -> str | None:
-        """Why it cannot serve the model, if that is known beforehand."""
+        """Return why this server cannot serve the model, if that is known beforehand."""
         if model.needs_gpu and not local_gpus():
             return "this machine has no GPU"
         for member in model.members:
@@ -62,19 +62,21 @@ class Server(ABC):
                 role = "step" if any(step.name == member.name for step in model.steps) else "callee"
                 return f"for its {role} {member.name}, {reason}"
         if model.plans and not any(group.gpus for group in model.config.instance_group):
-            for gpu in (gpu for gpu in local_gpus() if config_key(gpu.arch) not in model.config.cc_model_filenames):
-                return f"it has no plan for this machine's {gpu.name} ({gpu.arch})"
+            for gpu in local_gpus():
+                if config_key(gpu.arch) not in model.config.cc_model_filenames:
+                    return f"it has no plan for this machine's {gpu.name} ({gpu.arch})"
         return None
 
     def groups(self, models: Sequence[StoredModel]) -> list[list[StoredModel]]:
-        """The models that can share one running server."""
+        """Split the models into groups that can each share one running server."""
         return [list(models)] if models else []
 
     @contextmanager
     def start(self, repository: Path, models: Sequence[StoredModel]) -> Iterator[Endpoint]:
         callees = self._possible_callees(models)
         models = [*models, *callees]
-        options, records = self.options, [record for model in models for record in model.records]
+        options = self.options
+        records = [record for model in models for record in model.records]
         launch = Launch(repository, records, options.host, options.http_port, options.grpc_port, options.shared_memory)
         launch = replace(launch, poll_seconds=options.poll_seconds, store=options.store)
         with ExitStack() as stack:
@@ -168,8 +170,9 @@ class DockerServer(Server):
         return docker_server(launch, self.options.image or self._image(models))
 
     def _image(self, models: Sequence[StoredModel]) -> str:
-        """The image of the release asked for, or else the one the models were built for, or else one new enough."""
-        asked, target = self.options.triton, built_for(models)
+        """Return the image of the Triton release asked for, or else the models' own, or else one new enough."""
+        asked = self.options.triton
+        target = built_for(models)
         archs = [gpu.arch for gpu in local_gpus()]
         if asked and target and asked != target:
             return require_stock_image(release(asked), archs)
@@ -193,7 +196,7 @@ class RemoteServer(Server):
         return None
 
     def _possible_callees(self, models: Sequence[StoredModel]) -> list[StoredModel]:
-        """On someone else's server, only those that a caller names. Any others must be loaded there already."""
+        """Return only the models that a caller names. On someone else's server, any others must be loaded already."""
         named = {name for model in models for name in model.named_callees}
         return [model for model in super()._possible_callees(models) if model.name in named]
 
@@ -210,5 +213,5 @@ def toolchain_of(models: Sequence[StoredModel]) -> Toolchain | None:
 
 
 def built_for(models: Sequence[StoredModel]) -> str | None:
-    """The Triton release that their records name."""
+    """Return the first Triton release that the models' records name."""
     return next((model.record.triton for model in models if model.record and model.record.triton), None)

@@ -39,13 +39,16 @@ class Launch:
     """What clients pass tensors through: none, system or cuda."""
     knows_shared_memory_flag: bool = True
     poll_seconds: int | None = None
-    """With it, Triton loads every model by itself, and follows the repository."""
+    """The polling interval. If it is set, Triton loads every model by itself, and follows the repository."""
     store: str | None = None
     """The address of an object store that Triton reads in the place of `repository`, which is a copy of it."""
     server_id: str = field(default_factory=lambda: f"tritongen-{uuid.uuid4().hex[:12]}")
 
     def arguments(self, repository: object, host: str, http: int, grpc: int, metrics: int) -> list[str]:
-        """Unless it polls, models are loaded by request, so that each has its own error and none stops another."""
+        """Return the server's flags.
+
+        Unless it polls, models are loaded by request, so that each has its own error and none stops another.
+        """
         ports = {"http": http, "grpc": grpc, "metrics": metrics}
         return [
             f"--id={self.server_id}",
@@ -63,18 +66,14 @@ class Launch:
         return "127.0.0.1" if self.host == "0.0.0.0" else self.host
 
     def wait(self, http: str, ending: Callable[[], str | None]) -> str:
-        """Until the server that was started answers, and not another on its port. Returns its version."""
+        """Wait until this server answers, and not another on its port. Return its version."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + START_TIMEOUT_S
         while time.monotonic() < deadline:
             if how := ending():
                 kind = SharedMemoryFlagRefused if ALLOW_SHARED_MEMORY in how else ServerDown
-                raise kind(
-                    "server-died",
-                    "Triton",
-                    f"While starting, it {how}",
-                    "Correct what Triton reports, and run again.",
-                )
+                remedy = "Correct what Triton reports, and run again."
+                raise kind("server-died", "Triton", f"While starting, it {how}", remedy)
             try:
                 with direct.open(f"http://{http}/v2", timeout=2) as response:
                     metadata = json.load(response)

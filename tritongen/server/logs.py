@@ -20,20 +20,21 @@ _TOP_FRAMES = 5
 
 
 def cause_of_death(log: str) -> str:
+    """Return the top of the stack if the log shows a crash, and otherwise the log's first error."""
     crash = _CRASH.search(log)
     frames = [_frame(text) for text in _FRAME.findall(log, crash.end())] if crash else []
     if not crash or not frames:
         return first_error(log)
     below_handler = frames[1:] or frames
-    telling = list(itertools.dropwhile(_RAISING.search, below_handler)) or below_handler
-    top = [frame for frame, _ in itertools.groupby(telling)][:_TOP_FRAMES]
+    relevant = list(itertools.dropwhile(_RAISING.search, below_handler)) or below_handler
+    top = [frame for frame, _ in itertools.groupby(relevant)][:_TOP_FRAMES]
     thrown = re.findall(r"terminate called .*(?:\n +what\(\):.*)?", log[: crash.start()])
     reason = f"{plain_error(thrown[-1]).rstrip('.')}; " if thrown else ""
     return f"{reason}its top frames were {', '.join(top)}."
 
 
 def _frame(text: str) -> str:
-    """Without addresses, folders and argument lists. A frame that has no name is its library."""
+    """Strip a stack frame of addresses, folders and argument lists. A frame that has no name shows its library."""
     text = re.sub(r"\b0x[0-9a-fA-F]+( in)?|\(anonymous namespace\)::|\?*:0$|:\?$|(?<!\S)/\S*/", "", text)
     return " ".join(re.sub(r"\(.*\)( const)?|\[\]", "", text).split()) or "an unknown place"
 
@@ -48,7 +49,7 @@ def first_error(log: str) -> str:
 
 
 def plain_error(text: str) -> str:
-    """Without the log prefix, or the traceback that the Python backend appends."""
+    """Strip an error of its log prefix, and of the traceback that the Python backend appends."""
     text = re.sub(r'^[IWEF]\d{4} [\d:.]+ \d+ \S+\] "?|"$', "", text.strip()).replace("\\n", "\n")
     text = re.sub(
         r"Internal: |TritonModelException: |load failed for model '.*?': version \d+ is at UNAVAILABLE state: ",

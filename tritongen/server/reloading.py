@@ -22,7 +22,10 @@ MARK = "tritongen_load"
 
 
 def marked(config: str) -> str:
-    """With this JSON, Triton loads the whole model anew, and serves the old one until the new one is ready."""
+    """Add a unique parameter to a config's JSON.
+
+    Triton then loads the whole model anew, and serves the old one until the new one is ready.
+    """
     fields = json.loads(config)
     parameters = fields.get("parameters", {}) | {MARK: {"string_value": uuid.uuid4().hex}}
     return json.dumps(fields | {"parameters": parameters})
@@ -34,7 +37,7 @@ def dies_of_updates(config: pbtxt.Config) -> bool:
 
 
 def wait_until_unloaded(client: Client, name: str) -> None:
-    """Triton answers an unload at once, and frees the model's memory later."""
+    """Wait until the model is really unloaded. Triton answers an unload at once, and frees the model's memory later."""
     deadline = time.monotonic() + REQUEST_TIMEOUT_S
     while client.is_unloading(name):
         if time.monotonic() > deadline:
@@ -44,11 +47,12 @@ def wait_until_unloaded(client: Client, name: str) -> None:
 
 
 def lags_behind(served: pbtxt.Config, written: pbtxt.Config) -> bool:
-    """Does the server still hold a config that tritongen gave it, although the file says something else?"""
+    """Return whether the server still holds a config that tritongen gave it, although the file says otherwise."""
     return MARK in served.parameters and not includes(pbtxt.to_mapping(served), pbtxt.to_mapping(written))
 
 
 def includes(whole: Any, part: Any) -> bool:
+    """Return whether `whole` has every field and item of `part`, at any depth."""
     if isinstance(part, Mapping):
         return all(key in whole and includes(whole[key], value) for key, value in part.items())
     if isinstance(part, list):

@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 from tritongen.errors import BadInput
 
 CREDENTIAL_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_DEFAULT_REGION")
-"""Those that Triton reads."""
+"""The AWS variables that Triton reads."""
 
 
 def store_address(location: str) -> str:
-    """Return it as `--model-repository` takes it. A host other than Amazon's goes in the path, with its port."""
+    """Return an S3 URL as `--model-repository` takes it. A host other than Amazon's goes in the path, with its port."""
     if not location.startswith("s3://"):
         message = "Of the object stores, tritongen can have a Triton read only S3."
         raise BadInput("option-invalid", location, message, "Give a folder, or s3://BUCKET/PREFIX.")
@@ -23,5 +23,8 @@ def store_address(location: str) -> str:
 
 
 def polling_flags(seconds: int) -> list[str]:
-    """With strict readiness, the whole server would read unready for as long as a new model loads."""
+    """Return the flags that make Triton poll its repository.
+
+    With strict readiness, the whole server would read unready for as long as a new model loads.
+    """
     return ["--model-control-mode=poll", f"--repository-poll-secs={seconds}", "--strict-readiness=false"]

@@ -27,7 +27,7 @@ _FAMILIES = {"ampere": "sm80, sm86 and sm87", "blackwell": "sm100, sm103, sm110,
 
 
 def parse_arch(text: str) -> str:
-    """From `sm89`, `SM_89`, `8.9` or a GPU's name, also as nvidia-smi prints it."""
+    """Return the architecture for `sm89`, `SM_89`, `8.9` or a GPU's name, also as nvidia-smi prints it."""
     lower = text.strip().lower()
     if number := re.fullmatch(r"(?:sm|cc|compute)?[ _-]?([5-9]|1\d)\.?(\d)", lower):
         return arch_of(int(number[1]), int(number[2]))
@@ -41,7 +41,8 @@ def parse_arch(text: str) -> str:
     if lower in _FAMILIES:
         raise ValueError(f"'{text}' covers {_FAMILIES[lower]}, which need a plan each. Name the ones you have")
     hint = suggest(lower, _BY_NAME)
-    hint = hint if hint.startswith("Did") else "Write it as sm89, 8.9 or a GPU's name such as L4."
+    if not hint.startswith("Did"):
+        hint = "Write it as sm89, 8.9 or a GPU's name such as L4."
     raise ValueError(f"'{text}' is not a known GPU architecture. {hint}")
 
 
@@ -50,7 +51,7 @@ def arch_of(major: int, minor: int) -> str:
 
 
 def capability(arch: str) -> tuple[int, int]:
-    """Also the sort key: as text, 10.0 would come before 7.5."""
+    """Return the compute capability as major and minor. Sort by this: as text, 10.0 would come before 7.5."""
     return int(arch[2:-1]), int(arch[-1])
 
 

@@ -24,16 +24,16 @@ class Parameter(NamedTuple):
     key: str
     values: Values
     since: str = ""
-    """From this release on, the row replaces the earlier rows of its key."""
+    """The Triton release from which this row replaces the earlier rows of its key."""
     needs_gpu: bool = False
-    """Is it read only for an instance on a GPU?"""
+    """Whether the parameter is read only for an instance on a GPU."""
 
 
 class Accelerator(NamedTuple):
     name: str
     field: str
     parameters: Sequence[Parameter] | None
-    """None if the backend does not read them. Otherwise it refuses every key that is not listed."""
+    """The only keys that the backend accepts, or None if it reads no parameter of this accelerator."""
     since: str = ""
     overwritten: Sequence[str] = ()
     """The keys that the backend accepts here, and then sets from the model's own `parameters` or their defaults."""
@@ -44,7 +44,7 @@ def _one_of(*texts: str) -> Values:
 
 
 def _below(end: int, description: str) -> Values:
-    """A number that Triton parses, from 0 up to a single digit."""
+    """Match a number below `end`, which is a single digit, as Triton parses it."""
     return Values(rf"\s*\+?0*[0-{end - 1}](\D.*)?", description)
 
 
@@ -88,7 +88,7 @@ MODEL_PARAMETERS: dict[str, list[Parameter]] = {
         Parameter("model_type", _one_of(*FIL_MODEL_FILES), "24.10"),
     ],
 }
-"""By backend. A model may have any other parameter besides."""
+"""The parameters that each backend parses. A model may have any other parameter besides."""
 
 _TENSORRT = [
     Parameter("precision_mode", _one_of("FP32", "FP16", "INT8")),

@@ -15,7 +15,7 @@ class BackendTraits:
     """What its model is. This chooses how tritongen builds, lints and explains it."""
     title: str = ""
     long_title: str = ""
-    """For a message that has to tell two backends for plans apart."""
+    """The title in a message that has to tell the two TensorRT backends apart."""
     nicknames: tuple[str, ...] = ()
     """The names that users write for it by mistake."""
     suffixes: tuple[str, ...] = ()
@@ -23,23 +23,23 @@ class BackendTraits:
     embedded_files: tuple[str, ...] | None = None
     """Our Python-based backend in `server/backends`, model.py first. None if the embedded server lacks it."""
     is_in_stock_images: bool = True
-    """Do NGC's images hold it? If so, the Triton release decides its version. If not, every server runs ours."""
+    """Whether NGC's images have it. If so, the Triton release decides its version. If not, every server runs ours."""
     is_installed_on_demand: bool = False
-    """May the embedded server download the version that built a plan, where this machine has another?"""
+    """Whether the embedded server may download the version that built a plan, where this machine has another."""
     selects_profiles: bool = False
-    """Does an instance use only the optimization profiles that its group lists, instead of all?"""
+    """Whether an instance uses only the optimization profiles that its group lists, instead of all."""
     compiles_when_serving: bool = False
-    """Can the first request of a new shape stall while kernels are compiled?"""
+    """Whether the first request of a new shape can stall while kernels are compiled."""
     completes_tensors: bool = True
-    """May it fill in the inputs and outputs that a config leaves out?"""
+    """Whether it may fill in the inputs and outputs that a config leaves out."""
     limits_warmup_batch: bool = False
-    """Is it known to refuse a warm-up sample with more rows than `max_batch_size`?"""
+    """Whether it is known to refuse a warm-up sample with more rows than `max_batch_size`."""
     platform_follows_file: bool = False
-    """Does Triton choose among its platforms by the model file that is there, instead of taking the first?"""
+    """Whether Triton chooses among its platforms by the model file that exists, instead of taking the first."""
     loads_model_py: bool = False
-    """Can a `model.py` be its model?"""
+    """Whether a `model.py` can be its model."""
     opens_model_file: bool = False
-    """For a backend that serves "other": does it fail without the file, or folder, that the config names?"""
+    """Whether a backend that serves "other" fails without the file, or folder, that the config names."""
     extra: str = ""
     """The extra of tritongen that installs its builder."""
 
@@ -57,7 +57,7 @@ class BackendTraits:
         return self.embedded_files is not None
 
     def has_library_in(self, folders: Iterable[Path], runtime: str) -> bool:
-        """A model may bring its backend along, in its own folder or in a version's."""
+        """Return whether a model brings this backend's library along, in one of these folders."""
         return any((folder / (runtime or f"libtriton_{self.name}.so")).is_file() for folder in folders)
 
 
@@ -101,7 +101,7 @@ ONNXRUNTIME = BackendTraits(
 FIL = BackendTraits("fil", opens_model_file=True)
 ENSEMBLE = BackendTraits("ensemble", (("ensemble", ""),), serves="steps", embedded_files=())
 UNKNOWN = BackendTraits("unknown", embedded_files=())
-"""For a model whose backend cannot be told. It counts as embedded, so that Triton gets to say what is wrong."""
+"""Stands for a backend that cannot be determined. It counts as embedded, so that Triton gets to say what is wrong."""
 
 # In the order in which Triton tries them on a config that names no backend.
 BACKENDS = (
@@ -137,7 +137,7 @@ _BY_NAME = {traits.name: traits for traits in BACKENDS}
 
 
 def backend(name: str) -> BackendTraits:
-    """Nothing is assumed of a backend that is not in the table."""
+    """Return a backend's traits. A backend that is not in the table gets the defaults."""
     return _BY_NAME.get(name) or BackendTraits(name)
 
 

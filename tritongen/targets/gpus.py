@@ -32,7 +32,7 @@ print(json.dumps(found))
 class Gpu:
     name: str
     uuid: str
-    """As CUDA_VISIBLE_DEVICES, Docker and NVML take it: it starts with `GPU-`, or for a MIG instance with `MIG-`."""
+    """The id that CUDA_VISIBLE_DEVICES, Docker and NVML take. It starts with `GPU-`, or for a MIG instance `MIG-`."""
     arch: str
 
 

@@ -28,5 +28,7 @@ def lacks_contrib_operator(version: str, name: str) -> bool:
 
 
 def max_ml_opset(version: str) -> int:
-    """The highest opset of ai.onnx.ml that this version loads."""
-    return 3 if numbers(version) < (1, 17) else 4 if numbers(version) < (1, 18) else 5
+    """Return the highest opset of ai.onnx.ml that this version loads."""
+    if numbers(version) < (1, 17):
+        return 3
+    return 4 if numbers(version) < (1, 18) else 5

@@ -17,14 +17,14 @@ _LIBRARIES: dict[bytes, Literal["tensorrt", "tensorrt_rtx"]] = {
 class PlanHeader:
     library: Literal["tensorrt", "tensorrt_rtx"]
     version: str | None = None
-    """None where the layout is not the known one, as before TensorRT 10."""
+    """The TensorRT version, or None if the header's layout is unknown, as before TensorRT 10."""
     size: int | None = None
     prefix: int = 0
     """Bytes that an exporter put in front: a length, then that much JSON."""
 
 
 def read_plan_header(path: Path) -> PlanHeader | None:
-    """None if the file is not a plan."""
+    """Read a plan's header, or return None if the file is not a plan."""
     with path.open("rb") as file:
         start, prefix = file.read(_LAYOUT.size), 0
         if start[:4] not in _LIBRARIES and start[4:5] == b"{":
@@ -38,8 +38,6 @@ def read_plan_header(path: Path) -> PlanHeader | None:
         return PlanHeader(library, size=_LAYOUT.size, prefix=prefix)
     magic, container, _, size, *version = _LAYOUT.unpack(start)
     is_known = magic == b"vtrt" or (magic == b"ftrt" and container == 0 and 10 <= version[0] < 30)
-    return (
-        PlanHeader(library, ".".join(map(str, version)), size, prefix)
-        if is_known
-        else PlanHeader(library, prefix=prefix)
-    )
+    if not is_known:
+        return PlanHeader(library, prefix=prefix)
+    return PlanHeader(library, ".".join(map(str, version)), size, prefix)

@@ -26,7 +26,7 @@ PART_TITLES = {
 
 @dataclass(frozen=True)
 class TritonRelease:
-    """Values are None where they are not known, as for a release newer than the table."""
+    """What a Triton release contains. A value is None if it is unknown, as for a release newer than the table."""
 
     name: str
     server: str | None = None
@@ -42,7 +42,7 @@ class TritonRelease:
     numpy: str | None = None
     """The leading numbers of the version, as far as they are known: "1.26", or only "1"."""
     backends: tuple[str, ...] | None = None
-    """Those that the image was to be built with. `has_backend` also takes account of `lacks`."""
+    """The backends that the image was to be built with. `has_backend` also takes account of `lacks`."""
 
     def has_backend(self, name: str) -> bool | None:
         """Return whether the stock image has it, or None if that is not known."""
@@ -77,14 +77,14 @@ class TritonRelease:
 
     @property
     def _onnx_limits(self) -> dict[str, Any]:
-        """A release from before the table loads no more than the table's first."""
+        """The highest IR version and opset. A release from before the table loads no more than the table's first."""
         if self.onnxruntime is None and self.is_before_table:
             return _since("onnxruntime", releases()[0].onnxruntime)
         return _since("onnxruntime", self.onnxruntime)
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """`10.11.0.33` as integers, which compare rightly. A suffix such as `.post1` is dropped."""
+    """Split a version such as `10.11.0.33` into integers, for comparing. A suffix such as `.post1` is dropped."""
     leading = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, leading[0].split("."))) if leading else ()
 
@@ -108,19 +108,19 @@ def releases() -> tuple[TritonRelease, ...]:
 
 
 def oldest_loading(ir_version: int, opset: int) -> TritonRelease | None:
-    """The first release whose ONNX Runtime loads such a model."""
+    """Return the first Triton release whose ONNX Runtime loads this IR version and opset."""
     fitting = (r for r in releases() if (r.max_ir_version or 0) >= ir_version and (r.max_opset or 0) >= opset)
     return next(fitting, None)
 
 
 def assumed_tensorrt(target: TritonRelease) -> str | None:
-    """Its TensorRT, or else that of the last release before it that is known. None if there is none."""
+    """Return the TensorRT version of this Triton release, or else of the last earlier one that is known."""
     earlier = (known.tensorrt for known in reversed(releases()) if known.tensorrt and known.name <= target.name)
     return next(earlier, None)
 
 
 def last_with_backend(name: str) -> TritonRelease | None:
-    """The newest release that is known to have it. None for a backend that no stock image has."""
+    """Return the newest Triton release that is known to have the backend, or None if no stock image has it."""
     return next((candidate for candidate in reversed(releases()) if candidate.has_backend(name)), None)
 
 
@@ -130,12 +130,12 @@ def plugins_in(tensorrt: str) -> set[str]:
 
 
 def plugins_dropped(tensorrt: str) -> dict[str, str]:
-    """Each plugin that only an earlier TensorRT has, with the version that dropped it."""
+    """Return each plugin that only an earlier TensorRT has, with the version that dropped it."""
     return _dropped("plugins", tensorrt)
 
 
 def modules_dropped(python: str) -> dict[str, str]:
-    """Each standard module that only an earlier Python has, with the version that dropped it."""
+    """Return each standard module that only an earlier Python has, with the version that dropped it."""
     return _dropped("python", python)
 
 
@@ -147,7 +147,10 @@ def builds_for(tensorrt: str, arch: str) -> bool:
 
 
 def loads_plan(runtime: str, builder: str, *, version_compatible: bool = False) -> bool:
-    """Versions are compared as far as both are known: `8.6.1` may be `8.6.1.6`."""
+    """Return whether TensorRT `runtime` loads a plan from TensorRT `builder`.
+
+    Versions are compared as far as both are known: `8.6.1` may be `8.6.1.6`.
+    """
     new, old = numbers(runtime), numbers(builder)
     if all(a == b for a, b in zip(new, old, strict=False)):
         return True

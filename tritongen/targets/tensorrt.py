@@ -20,7 +20,7 @@ ALL, NONE = Versions(), Versions(end=())
 
 @unique
 class Feature(Enum):
-    """Each has a description, the versions of classic TensorRT that have it, and those of TensorRT-RTX."""
+    """A feature's description, the versions of classic TensorRT that have it, and those of TensorRT-RTX."""
 
     SUPPORTED = "tritongen builds with it", Versions((8, 5)), ALL
     STRONG_TYPING = "the graph's own types are binding", Versions((10,)), ALL
@@ -73,5 +73,8 @@ def builds_precision(toolchain: Toolchain, precision: PrecisionName) -> bool:
 
 
 def is_strongly_typed(toolchain: Toolchain, *, has_calibration_cache: bool, uses_dla: bool) -> bool:
-    """Otherwise the precision is set by builder flags, which a calibration cache and DLA need in every version."""
+    """Return whether the graph's own types set the precision.
+
+    Otherwise builder flags do, which a calibration cache and DLA need in every version.
+    """
     return supports(toolchain, Feature.STRONG_TYPING) and not has_calibration_cache and not uses_dla

@@ -16,7 +16,7 @@ from tritongen.runners.kubernetes.pods import State, state_of
 _SELECTOR = ",".join(f"{key}={value}" for key, value in MANAGED.items())
 _TIMEOUT = (10, 60)
 _WATCH_S = 300
-_MOST_BREAKS = 8
+_MAX_BREAKS = 8
 _LOCK = threading.Lock()
 
 
@@ -50,10 +50,10 @@ class Cluster:
             remedy = "Install tritongen's `kubernetes` extra."
             raise Unavailable("kubernetes-missing", "Kubernetes", "Its client is not installed.", remedy) from error
         settings = client.Configuration()
-        own = _load_configuration(settings, context)
+        context_namespace = _load_configuration(settings, context)
         settings.connection_pool_maxsize, settings.retries = 16, 2
         api = client.ApiClient(settings)
-        self.namespace = namespace or own or "default"
+        self.namespace = namespace or context_namespace or "default"
         self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)
         self._tracked: dict[str, Tracked] = {}
         self._lock, self._calls = threading.Lock(), threading.Semaphore(8)
@@ -66,25 +66,24 @@ class Cluster:
         nodes = self._call(
             "list the nodes; name the architectures with --arch", self._core.list_node, label_selector=wanted
         )
-        return sorted(
-            {"sm{}{}".format(*(node["metadata"]["labels"][key] for key in (MAJOR, MINOR))) for node in nodes["items"]}
-        )
+        labels = [node["metadata"]["labels"] for node in nodes["items"]]
+        return sorted({f"sm{node_labels[MAJOR]}{node_labels[MINOR]}" for node_labels in labels})
 
     def create(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
-        """Empty if a Job of that name exists."""
+        """Create a Job and return it. The result is empty if a Job of that name exists."""
         return self._call("create a Job", self._batch.create_namespaced_job, self.namespace, manifest, tolerated=409)
 
     def read(self, name: str) -> dict[str, Any]:
         return self._call("read a Job", self._batch.read_namespaced_job, name, self.namespace, tolerated=404)
 
     def delete(self, name: str, uid: str) -> None:
-        """That very Job, with its pod, and not another that has taken its name."""
+        """Delete the Job with this uid, and its pod. Another Job that has taken its name stays."""
         body = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         with suppress(TritongenError):
             self._call("delete a Job", self._batch.delete_namespaced_job, name, self.namespace, body=body)
 
     def warning(self, field: str) -> str | None:
-        """The latest about an object, where the user may read events."""
+        """Return the latest warning about an object, if the user may read events."""
         with suppress(TritongenError):
             events = self._call(
                 "", self._core.list_namespaced_event, self.namespace, field_selector=f"type=Warning,{field}"
@@ -103,7 +102,8 @@ class Cluster:
         with self._lock:
             tracked = self._tracked[name] = Tracked()
             if self._watcher is None:
-                self.failure, self._watcher = None, threading.Thread(target=self._watch, daemon=True)
+                self.failure = None
+                self._watcher = threading.Thread(target=self._watch, daemon=True)
                 self._watcher.start()
         try:
             yield tracked
@@ -111,6 +111,7 @@ class Cluster:
             self._tracked.pop(name, None)
 
     def note(self, pod: Mapping[str, Any], *, is_gone: bool = False) -> None:
+        """Record a pod's state, if its Job is tracked and has not ended."""
         for owner in pod["metadata"].get("ownerReferences", ()):
             tracked = self._tracked.get(owner["name"])
             earlier = tracked.states.get(owner["uid"]) if tracked else None
@@ -119,14 +120,18 @@ class Cluster:
                 tracked.changed.set()
 
     def _watch(self) -> None:
-        """The server ends it now and then. It goes on from where it was, or if that is too long ago, from every pod."""
+        """Follow the pods until no Job is tracked.
+
+        The server ends a watch now and then. The next resumes where that stopped, or if that is too long ago, starts
+        from every pod.
+        """
         from kubernetes.watch.watch import iter_resp_lines
 
         options: dict[str, Any] = {"label_selector": _SELECTOR, "watch": True, "timeout_seconds": _WATCH_S}
         breaks = 0
         while True:
             try:
-                with self._translated("watch pods"):
+                with self._translating_errors("watch pods"):
                     stream = self._core.list_namespaced_pod(
                         self.namespace, **options, _preload_content=False, _request_timeout=(10, _WATCH_S + 30)
                     )
@@ -138,8 +143,9 @@ class Cluster:
                             self.note(event["object"], is_gone=event["type"] == "DELETED")
             except TritongenError as error:
                 breaks += 1
-                self.failure = error if breaks >= _MOST_BREAKS or isinstance(error, _Forbidden) else None
-                threading.Event().wait(0 if self.failure else breaks)
+                self.failure = error if breaks >= _MAX_BREAKS or isinstance(error, _Forbidden) else None
+                if not self.failure:
+                    threading.Event().wait(breaks)
             with self._lock:
                 if self.failure or not self._tracked:
                     self._watcher = None
@@ -148,7 +154,7 @@ class Cluster:
     def _call(self, doing: str, method: Any, *arguments: Any, tolerated: int = 0, **options: Any) -> dict[str, Any]:
         from kubernetes.client.exceptions import ApiException
 
-        with self._calls, self._translated(doing):
+        with self._calls, self._translating_errors(doing):
             try:
                 response = method(*arguments, **options, _preload_content=False, _request_timeout=_TIMEOUT)
                 return dict(json.loads(_checked(response).data))
@@ -158,7 +164,7 @@ class Cluster:
                 return {}
 
     @contextmanager
-    def _translated(self, doing: str) -> Iterator[None]:
+    def _translating_errors(self, doing: str) -> Iterator[None]:
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
@@ -166,10 +172,10 @@ class Cluster:
         try:
             yield
         except ApiException as error:
-            said = str(error.reason)
+            reason = str(error.reason)
             with suppress(ValueError, TypeError, KeyError):
-                said = json.loads(error.body)["message"]
-            message = f"It does not let tritongen {doing}: {said[:500]}"
+                reason = json.loads(error.body)["message"]
+            message = f"It does not let tritongen {doing}: {reason[:500]}"
             if error.status in (401, 403):
                 raise _Forbidden(
                     "kubernetes-forbidden", subject, message, "docs/guides/gpus.md has the RBAC rules."
@@ -184,7 +190,7 @@ class Cluster:
 
 
 def _checked(response: Any) -> Any:
-    """Some versions of the client leave the status of a raw response to the caller."""
+    """Raise if a raw response has an error status, which some versions of the client leave to the caller."""
     from kubernetes.client.exceptions import ApiException
 
     if response.status >= 400:
@@ -195,7 +201,7 @@ def _checked(response: Any) -> Any:
 
 
 def _load_configuration(settings: Any, context: str | None) -> str | None:
-    """The user's kubeconfig, or inside a pod, its service account. Returns the namespace that goes with it."""
+    """Load the user's kubeconfig, or inside a pod its service account, and return the namespace that goes with it."""
     from kubernetes import config
 
     path = os.environ.get("KUBECONFIG") or "~/.kube/config"

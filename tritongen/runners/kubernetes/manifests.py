@@ -21,7 +21,7 @@ _KEPT_S = 86400
 
 
 def job_name(job: Job, image: str, settings: Kubernetes, digests: Mapping[str, str]) -> str:
-    """The same work has the same name, which is how a rerun finds it."""
+    """Return the Job's name. The same work has the same name, which is how a rerun finds its Job."""
     key = digest_of(
         [image, job.arch, job.timeout, settings.model_dump(mode="json", exclude={"node_wait", "queue_wait"}), digests]
     )
@@ -31,10 +31,11 @@ def job_name(job: Job, image: str, settings: Kubernetes, digests: Mapping[str, s
 def manifest(
     name: str, job: Job, image: str, settings: Kubernetes, order: tuple[str, str], owner: str
 ) -> dict[str, Any]:
-    """`order` is the place and the digest of the list of the job's files."""
+    """Return the Job's manifest. `order` is the location and the digest of the list of the job's files."""
     labels = MANAGED | {OWNER: owner}
     resources = {key: dict(values) for key, values in settings.resources.items()}
-    selector, affinity = dict(settings.node_selector), None
+    selector = dict(settings.node_selector)
+    affinity = None
     # A container that asks for two kinds of device may get either, so a MIG instance takes the place of the GPU.
     if job.uses_gpu and not any(key.startswith("nvidia.com/mig-") for key in resources.get("limits", {})):
         resources["limits"] = {"nvidia.com/gpu": "1"} | resources.get("limits", {})

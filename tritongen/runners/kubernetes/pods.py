@@ -35,7 +35,7 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
         remedy = "Raise `kubernetes: {resources: {limits: {memory: ...}}}`."
         return State("failed", f"Its pod ran out of memory on {node}.", "pod-out-of-memory", remedy)
     if status.get("reason") == "Evicted" or disrupted.get("status") == "True":
-        reason = _said(status.get("message") or disrupted.get("message"))
+        reason = _one_line(status.get("message") or disrupted.get("message"))
         return State(
             "failed", f"Its pod was evicted from {node}: {reason}", "pod-evicted", "Run again; what finished is cached."
         )
@@ -44,27 +44,25 @@ def state_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> State:
     if is_gone or pod["metadata"].get("deletionTimestamp"):
         return State("failed", "Someone else deleted its pod.", "pod-deleted", "Run again; what finished is cached.")
     if waiting.get("reason") in _UNPULLABLE:
-        message = f"{node} cannot pull {pod['spec']['containers'][0]['image']}: {_said(waiting.get('message'))}"
+        message = f"{node} cannot pull {pod['spec']['containers'][0]['image']}: {_one_line(waiting.get('message'))}"
         remedy = "Check its name, and `kubernetes: {image_pull_secrets: [...]}`."
         return State("failed", message, "image-missing", remedy, error=ImageMissing)
     if status.get("phase") == "Failed" or waiting.get("reason", "").startswith(("CreateContainer", "RunContainer")):
         lines = (ended.get("message") or waiting.get("message") or status.get("message") or "").strip().splitlines()
         how = f" with status {ended['exitCode']}" if ended else ""
-        message = f"Its pod failed on {node}{how}: {_said(lines[-1] if lines else None)}"
+        message = f"Its pod failed on {node}{how}: {_one_line(lines[-1] if lines else None)}"
         remedy = "Check that the image has python3, and that the pod reaches the storage."
         return State("failed", message, "pod-failed", remedy, ended.get("exitCode"))
+    if node and ("running" in state or ended):
+        return State("running", f"running on {node}")
     if node:
-        return (
-            State("running", f"running on {node}")
-            if "running" in state or ended
-            else State("starting", f"starting on {node}")
-        )
-    unplaced = conditions.get("PodScheduled", {}).get("message", "").partition(" preemption:")[0]
-    if _ONLY_BUSY.search(unplaced):
-        return State("queued", f"waiting for room: {_said(unplaced)}")
-    return State("no node", _said(unplaced)) if unplaced else State("new", "submitted")
+        return State("starting", f"starting on {node}")
+    scheduler_message = conditions.get("PodScheduled", {}).get("message", "").partition(" preemption:")[0]
+    if _ONLY_BUSY.search(scheduler_message):
+        return State("queued", f"waiting for room: {_one_line(scheduler_message)}")
+    return State("no node", _one_line(scheduler_message)) if scheduler_message else State("new", "submitted")
 
 
-def _said(message: str | None) -> str:
-    """The message on one line, without the query of any URL, which may be a signature."""
+def _one_line(message: str | None) -> str:
+    """Return the message on one line, without the query of any URL, which may be a signature."""
     return re.sub(r"(://\S+?)\?\S*", r"\1", " ".join((message or "no reason was given").split()))[:400]

@@ -32,7 +32,7 @@ _TRANSFER_FAILED = 1
 """The exit status of a pod that could not fetch its inputs or send its results."""
 _TRANSFERS = threading.Semaphore(4)
 _SAME_JOB: dict[str, threading.Lock] = defaultdict(threading.Lock)
-_LOOK_AFTER_S = 10
+_CHECK_AFTER_S = 10
 """How long a Job may be silent before it is asked about."""
 
 
@@ -49,29 +49,30 @@ class KubernetesRunner(ImageRunner):
         return cluster_for(self.settings.context, self.settings.namespace)
 
     def gpus(self, *, may_start: bool = True) -> tuple[Gpu, ...]:
-        """A job names only an architecture, and the cluster chooses the GPU."""
+        """Return no GPUs: a job names only an architecture, and the cluster chooses the GPU."""
         return ()
 
     def cluster_archs(self) -> list[str]:
         return self.cluster.architectures(self.settings.node_selector)
 
     def probe(self, request: dict[str, Any], *, pull: bool) -> Answer | None:
-        """A tag may move to another image, so its answer is kept only for a day."""
+        """Return what the image holds. A tag may move to another image, so a tag's answer is cached only for a day."""
         return ask_once(self if pull else None, self.image, request, math.inf if "@" in self.image else _A_DAY_S)
 
     def manifest(self, job: Job) -> dict[str, Any]:
-        """With placeholders for where the storage will hold the job."""
+        """Return the Job's manifest, with placeholders for where the storage will hold the job."""
         name = job_name(job, self.image, self.settings, job.digests())
         root = "SIGNED-URL-OF" if self.settings.is_remote else STORE
         return manifest(name, job, self.image, self.settings, (f"{root}/jobs/{name}/order", "SHA256"), _owner())
 
     def command(self, job: Job) -> str:
-        if "command" in job.request:
-            return f"(in {self.image}, in a copy of {job.folder}) {shlex.join(job.request['command'])}"
-        return f"(in {self.image}, in a copy of {job.folder}) python3 worker.py"
+        command = shlex.join(job.request.get("command", ["python3", "worker.py"]))
+        return f"(in {self.image}, in a copy of {job.folder}) {command}"
 
     def run(self, job: Job) -> str:
-        storage, cluster, files = Storage(self.settings), self.cluster, job.inputs()
+        storage = Storage(self.settings)
+        cluster = self.cluster
+        files = job.inputs()
         digests = job.digests()
         name = job_name(job, self.image, self.settings, digests)
         with _SAME_JOB.setdefault(name, threading.Lock()), cluster.tracking(name) as tracked:
@@ -100,16 +101,17 @@ class KubernetesRunner(ImageRunner):
     def _submit(
         self, name: str, job: Job, storage: Storage, files: Mapping[str, Path], digests: Mapping[str, str]
     ) -> dict[str, Any]:
+        """Pick up the Job of this name, or create it, and return its metadata. A failed Job is deleted first."""
         cluster = self.cluster
         for _ in range(20):
-            found = cluster.read(name)
-            if found and not found["status"].get("failed") and not found["metadata"].get("deletionTimestamp"):
+            existing = cluster.read(name)
+            if existing and not existing["status"].get("failed") and not existing["metadata"].get("deletionTimestamp"):
                 progress.log.info("%s: picking up the Job %s", job.name, name)
-                for pod in cluster.pods_of(found["metadata"]["uid"]):
+                for pod in cluster.pods_of(existing["metadata"]["uid"]):
                     cluster.note(pod)
-                return dict(found["metadata"])
-            if found:
-                cluster.delete(name, found["metadata"]["uid"])
+                return dict(existing["metadata"])
+            if existing:
+                cluster.delete(name, existing["metadata"]["uid"])
                 time.sleep(0.2)
                 continue
             order = storage.send(name, files, digests)
@@ -118,15 +120,16 @@ class KubernetesRunner(ImageRunner):
         raise Failed("kubernetes-refused", job.name, f"A failed Job {name} is in the way.", "Delete it.")
 
     def _follow(self, job: Job, tracked: Tracked, metadata: Mapping[str, Any]) -> None:
+        """Wait until the Job is done, and show its progress. Raise if it fails or stays too long in one phase."""
         waits = {"no node": self.settings.node_wait, "running": job.timeout}
         state = State("new", "submitted")
         while state.phase != "done":
             if state.phase == "failed":
                 raise state.error(state.code, job.name, state.text, state.remedy)
             since = asked = time.monotonic()
-            shown = (
-                f"waiting for a{f'n {job.arch}' if job.arch else ''} node" if state.phase == "no node" else state.text
-            )
+            shown = state.text
+            if state.phase == "no node":
+                shown = f"waiting for an {job.arch} node" if job.arch else "waiting for a node"
             with progress.step(f"{job.name}: {shown}"):
                 while (latest := tracked.states.get(metadata["uid"], state)).phase == state.phase:
                     if job.cancelled.is_set():
@@ -134,46 +137,42 @@ class KubernetesRunner(ImageRunner):
                     if failure := self.cluster.failure:
                         raise failure
                     if time.monotonic() - since > waits.get(state.phase, self.settings.queue_wait):
-                        raise self._gave_up(job, latest, metadata)
-                    if time.monotonic() - asked > _LOOK_AFTER_S * (1 if state.phase == "new" else 30):
-                        self._look(job, tracked, metadata)
+                        raise self._timeout_error(job, latest, metadata)
+                    if time.monotonic() - asked > _CHECK_AFTER_S * (1 if state.phase == "new" else 30):
+                        self._check_job(job, tracked, metadata)
                         asked = time.monotonic()
                     tracked.changed.wait(0.5)
                     tracked.changed.clear()
             state = latest
 
-    def _look(self, job: Job, tracked: Tracked, metadata: Mapping[str, Any]) -> None:
-        """Asks about the Job itself, since no pod reports that it is gone, has lost its pod, or may not make one."""
-        found = self.cluster.read(metadata["name"])
-        if not found or found["metadata"]["uid"] != metadata["uid"]:
+    def _check_job(self, job: Job, tracked: Tracked, metadata: Mapping[str, Any]) -> None:
+        """Ask about the Job itself, since no pod reports that it is gone, has lost its pod, or may not make one."""
+        current = self.cluster.read(metadata["name"])
+        if not current or current["metadata"]["uid"] != metadata["uid"]:
             raise Failed("pod-deleted", job.name, "Someone else deleted its Job.", "Run again.")
-        if found["status"].get("succeeded"):
+        if current["status"].get("succeeded"):
             tracked.states[metadata["uid"]] = State("done", "done")
-        refusal = (
-            None if found["status"].get("active") else self.cluster.warning(f"involvedObject.uid={metadata['uid']}")
-        )
+        if current["status"].get("active"):
+            return
+        refusal = self.cluster.warning(f"involvedObject.uid={metadata['uid']}")
         if refusal and "exceeded quota" not in refusal:
             raise Failed(
                 "pod-refused", job.name, f"Its Job has no pod: {refusal[:400]}", "Check `kubernetes` in the spec."
             )
 
-    def _gave_up(self, job: Job, state: State, metadata: Mapping[str, Any]) -> TritongenError:
+    def _timeout_error(self, job: Job, state: State, metadata: Mapping[str, Any]) -> TritongenError:
         if state.phase == "running":
-            return Failed(
-                "build-failed",
-                job.name,
-                f"It was stopped after its time-out of {job.timeout:g} s.",
-                "Raise --build-timeout.",
-            )
+            message = f"It was stopped after its time-out of {job.timeout:g} s."
+            return Failed("build-failed", job.name, message, "Raise --build-timeout.")
         if state.phase == "no node":
             message = f"The cluster has no {job.arch or 'GPU'} node that takes it: {state.text}"
             remedy = "Check GPU Feature Discovery's labels, and the tolerations. For an autoscaler, raise `node_wait`."
             return NoNode("no-node", job.name, message, remedy)
         pods = self.cluster.pods_of(metadata["uid"])
         warning = self.cluster.warning(f"involvedObject.uid={(pods[0]['metadata'] if pods else metadata)['uid']}")
-        message = (
-            f"After {self.settings.queue_wait:g} s it was still {state.text}{f'. {warning[:300]}' if warning else ''}"
-        )
+        message = f"After {self.settings.queue_wait:g} s it was still {state.text}"
+        if warning:
+            message += f". {warning[:300]}"
         return NoNode("no-node", job.name, message, "Raise `kubernetes: {queue_wait: ...}`, or make room.")
 
 

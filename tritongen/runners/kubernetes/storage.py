@@ -35,13 +35,17 @@ class Storage:
             raise BadInput(
                 "option-invalid", "--storage", "Pods need a place to fetch models from and leave plans.", remedy
             )
-        self._store, self._is_remote = FileStore(settings.storage), settings.is_remote
+        self._store = FileStore(settings.storage)
+        self._is_remote = settings.is_remote
         if not self._is_remote and not Path(settings.storage).is_dir():
             message = f"There is no folder {settings.storage}."
             raise BadInput("option-invalid", "--storage", message, "Mount the volume there first.")
 
     def send(self, name: str, files: Mapping[str, Path], digests: Mapping[str, str]) -> tuple[str, str]:
-        """Returns the order's place, as the pod sees it, and its digest."""
+        """Upload the job's files and its order, which lists them.
+
+        Return the order's location for the pod, and its digest.
+        """
         for inside, path in files.items():
             blob = f"blobs/{digests[inside]}"
             with _UPLOADS.setdefault((self._store.shown, blob), threading.Lock()):
@@ -62,7 +66,7 @@ class Storage:
         return self._for_pod(f"jobs/{name}/order-{digest[:16]}"), digest
 
     def receive(self, name: str, folder: Path) -> int:
-        """Returns the worker's exit status."""
+        """Unpack the job's results into `folder`, and return the worker's exit status."""
         remedy = "Check that the pods and this machine see the same storage, and run again."
         try:
             receipt = json.loads(self._store.read(f"jobs/{name}/receipt") or b"")
@@ -86,14 +90,14 @@ class Storage:
         self._store.remove(f"jobs/{name}")
 
     def remove_damaged(self, digests: Iterable[str]) -> None:
-        """Removes the inputs that no longer have their digests, so that the next run sends them again."""
+        """Remove the inputs that no longer have their digests, so that the next run sends them again."""
         for digest in set(digests):
             with suppress(TritongenError, OSError):  # The pod's own failure is the one to report.
-                found = hashlib.sha256()
+                checksum = hashlib.sha256()
                 with self._store.open(f"blobs/{digest}") as blob:
                     while chunk := blob.read(1 << 20):
-                        found.update(chunk)
-                if found.hexdigest() != digest:
+                        checksum.update(chunk)
+                if checksum.hexdigest() != digest:
                     self._store.remove(f"blobs/{digest}")
 
     def _for_pod(self, key: str, *, upload: bool = False) -> str:

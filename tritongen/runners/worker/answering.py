@@ -30,15 +30,16 @@ class Session:
         self._allocators: dict[str, Any] = {}
 
     def run(self, inputs: dict[str, Any], profile: int) -> dict[str, tuple[list[int], bytes]]:
-        """Returns the shape and the bytes of each output."""
+        """Run the plan once, and return the shape and the bytes of each output."""
         engine, context, cuda = self._engine, self._context, self._cuda
         if profile != self._profile:
             context.set_optimization_profile_async(profile, cuda.stream.value)
             self._profile = profile
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         outputs = [name for name in names if engine.get_tensor_mode(name) == self._trt.TensorIOMode.OUTPUT]
-        for name in (name for name in names if name not in outputs):
-            self._set_input(name, inputs[name]["shape"], Path(inputs[name]["file"]).read_bytes())
+        for name in names:
+            if name not in outputs:
+                self._set_input(name, inputs[name]["shape"], Path(inputs[name]["file"]).read_bytes())
         addresses = {name: self._set_output(name) for name in outputs}
         cuda.call("cuCtxSynchronize")  # The stream does not wait for the copies of the inputs.
         if not context.execute_async_v3(cuda.stream.value):
@@ -57,7 +58,7 @@ class Session:
         self._bind(name, len(content), content)
 
     def _set_output(self, name: str) -> int | None:
-        """Returns its address, or None if its shape depends on the data."""
+        """Allocate an output, and return its address, or None if its shape depends on the data."""
         shape = list(self._context.get_tensor_shape(name))
         if -1 not in shape and name not in self._allocators:
             return self._bind(name, self._size(name, shape), b"")

@@ -53,7 +53,7 @@ def profile(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Writes the bytes of each run's outputs into answers.zip."""
+    """Write the bytes of each run's outputs into answers.zip."""
     trt = importlib.import_module(request["library"])
     errors: list[str] = []
     logger = _logger(trt, errors)
@@ -76,7 +76,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _logger(trt: Any, errors: list[str]) -> Any:
-    """Writes every level, since only the verbose one tells which layers got sparse kernels."""
+    """Return a logger that prints every level, since only the verbose one tells which layers got sparse kernels."""
 
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
@@ -154,7 +154,7 @@ def _set_options(trt: Any, config: Any, request: dict[str, Any]) -> None:
 
 
 def _set_precision(trt: Any, config: Any, network: Any, request: dict[str, Any]) -> None:
-    """Only for a network that is not strongly typed, which 11 and RTX no longer have."""
+    """Set the precision by flags. Only a weakly typed network has any, and 11 and RTX have no such networks."""
     for flag in request["precision_flags"]:
         config.set_flag(getattr(trt.BuilderFlag, flag))
     output_types = request.get("output_types", {})
@@ -170,7 +170,7 @@ def _set_precision(trt: Any, config: Any, network: Any, request: dict[str, Any])
 
 
 def _calibrator(trt: Any, cache: bytes) -> Any:
-    """Gives TensorRT the cache and never any data, so that it cannot calibrate on something else."""
+    """Return a calibrator that gives TensorRT the cache and never any data, so that it calibrates on nothing else."""
     # TensorRT ignores a cache whose first line names another algorithm than the calibrator's.
     kinds = {"MinMaxCalibration": trt.IInt8MinMaxCalibrator, "EntropyCalibration": trt.IInt8EntropyCalibrator}
     base: Any = kinds.get(cache.split()[0].decode().rpartition("-")[2], trt.IInt8EntropyCalibrator2)
@@ -193,7 +193,11 @@ def _calibrator(trt: Any, cache: bytes) -> Any:
 
 def _parse(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> tuple[Any, Any]:
     kinds, is_8 = trt.NetworkDefinitionCreationFlag, trt.__version__.startswith("8.")
-    kind = kinds.EXPLICIT_BATCH if is_8 else kinds.STRONGLY_TYPED if request["strongly_typed"] else None
+    kind = None
+    if is_8:
+        kind = kinds.EXPLICIT_BATCH
+    elif request["strongly_typed"]:
+        kind = kinds.STRONGLY_TYPED
     network = builder.create_network(0 if kind is None else 1 << int(kind))
     parser = trt.OnnxParser(network, logger)
     if is_8 and {"version_compatible", "hardware_compatibility"} & set(request["options"]):
@@ -222,7 +226,7 @@ def _add_profiles(builder: Any, config: Any, inputs: list[Any], request: dict[st
 
 
 def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[str, Any]:
-    """The engine has the last word on its tensors. Loading it takes a GPU."""
+    """Return the plan's tensors as the loaded engine reports them, which may differ from the network's. Needs a GPU."""
     _runtime, engine = _open(trt, logger, plan, request)
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
     shapes = {name: list(engine.get_tensor_shape(name)) for name in names}
@@ -239,7 +243,7 @@ def _inspect(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> dict[
 
 
 def _open(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> tuple[Any, Any]:
-    """The engine, and the runtime that must outlive it. Writes layers.json."""
+    """Load a plan and write layers.json. Return the runtime, which must outlive the engine, and the engine."""
     runtime = trt.Runtime(logger)
     if hasattr(runtime, "engine_host_code_allowed"):  # A version-compatible plan holds code. 8.5 has no such plans.
         runtime.engine_host_code_allowed = True

@@ -38,11 +38,11 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
 
 
 profile = build
-"""Only the command differs."""
+"""Profiling is the same as building; only the command in the request differs."""
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Writes the values of each run's outputs into answers.zip, as text. With a NaN, the export is not valid JSON."""
+    """Write the values of each run's outputs into answers.zip, as text. With a NaN, the export is not valid JSON."""
     answers, exported = [], Path("outputs.json")
     with zipfile.ZipFile("answers.zip", "w") as archive:
         for number, run in enumerate(request["runs"]):
@@ -63,7 +63,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_log(lines: Iterable[str]) -> dict[str, Any]:
-    """The version, the GPU, the first error, and the ONNX node that the parser stopped at."""
+    """Return the version, the GPU, the first error, and the ONNX node that the parser stopped at."""
     found: dict[str, Any] = {}
     gpu: dict[str, str] = {}
     for line in lines:
@@ -105,7 +105,10 @@ def _echoed(output: Iterable[bytes]) -> Iterable[str]:
 
 
 def _bindings() -> dict[str, Any]:
-    """Empty if the layer info cannot be read, which an odd name can cause: not every version escapes them."""
+    """Return the plan's tensors, or nothing if the layer info cannot be read.
+
+    An odd name can cause that, since not every version escapes names.
+    """
     try:
         return read_bindings(json.loads(Path("layers.json").read_text(encoding="utf-8"), strict=False))
     except (OSError, ValueError, KeyError):
@@ -113,7 +116,7 @@ def _bindings() -> dict[str, Any]:
 
 
 def read_bindings(info: dict[str, Any]) -> dict[str, Any]:
-    """The names and the shapes of the plan's tensors. Before 11, only the layers that use one tell its shape."""
+    """Return the names and the shapes of the plan's tensors. Before 11, only the layers that use one tell its shape."""
     tensors = info.get("I/O Tensors")
     names = [tensor["Name"] for tensor in tensors] if tensors else list(info["Bindings"])
     if not tensors:

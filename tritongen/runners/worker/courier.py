@@ -76,8 +76,8 @@ def main(place: str, digest: str) -> None:
         worker = [sys.executable, str(job / "worker.py"), "--enter"]
         status = subprocess.call(worker, stdout=log, stderr=subprocess.STDOUT)
     with tarfile.open("out.tar", "w") as archive:
-        for path in (path for path in job.iterdir() if path.is_file()):
-            if path.name not in order["files"] or path.name == "timing.cache":
+        for path in job.iterdir():
+            if path.is_file() and (path.name not in order["files"] or path.name == "timing.cache"):
                 archive.add(str(path), path.name)
                 path.unlink()
     with open("out.tar", "rb") as packed:

@@ -37,7 +37,11 @@ class _Cuda:
 
 
 def _pattern(dtype: str) -> bytes:
-    """Random floats, since zeros draw less power and run faster; ones are valid as ids and as masks."""
+    """Return the bytes to fill an input with.
+
+    Floats are random, since zeros draw less power and run faster. Integers are 1, which is valid as an id and as a
+    mask.
+    """
     code, source = _PACKING.get(dtype), random.Random(0)
     if code in ("f", "e"):
         return struct.pack(f"4099{code}", *(source.gauss(0, 1) for _ in range(4099)))
@@ -45,7 +49,10 @@ def _pattern(dtype: str) -> bytes:
 
 
 def time_engine(trt: Any, engine: Any, values: dict[str, list[int]]) -> dict[str, Any]:
-    """At the first profile's opt shapes, with these values for shape tensors. Writes profile.json, as trtexec does."""
+    """Time the engine at the first profile's opt shapes, with these `values` for shape tensors.
+
+    This writes profile.json, as trtexec does.
+    """
     cuda, shapes = _Cuda(), {}
     if trt.__name__ == "tensorrt_rtx":  # Or it would swap kernels in while it is being timed.
         settings = engine.create_runtime_config()
@@ -55,7 +62,9 @@ def time_engine(trt: Any, engine: Any, values: dict[str, list[int]]) -> dict[str
         context = engine.create_execution_context()
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
     on_host = {}
-    for name in (name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT):
+    for name in names:
+        if engine.get_tensor_mode(name) != trt.TensorIOMode.INPUT:
+            continue
         if engine.is_shape_inference_io(name):
             kind = ctypes.c_int64 if engine.get_tensor_dtype(name).itemsize == 8 else ctypes.c_int32
             on_host[name] = (kind * len(values[name]))(*values[name])
@@ -64,7 +73,9 @@ def time_engine(trt: Any, engine: Any, values: dict[str, list[int]]) -> dict[str
         if -1 in shapes[name]:
             shapes[name] = list(engine.get_tensor_profile_shape(name, 0)[1])
             context.set_input_shape(name, shapes[name])
-    for name in (name for name in names if name not in on_host):
+    for name in names:
+        if name in on_host:
+            continue
         dtype, shape = engine.get_tensor_dtype(name), list(context.get_tensor_shape(name))
         size = dtype.itemsize
         for length in shape:

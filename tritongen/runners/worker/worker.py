@@ -20,7 +20,7 @@ NGC_ENTRYPOINT = "/opt/nvidia/nvidia_entrypoint.sh"
 
 
 def visible_gpu(index: int = 0) -> dict[str, str] | None:
-    """From the driver itself. The first is the one that TensorRT will build for."""
+    """Ask the driver for a GPU's name, architecture and UUID. TensorRT builds for the GPU at index 0."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -42,7 +42,7 @@ def visible_gpu(index: int = 0) -> dict[str, str] | None:
 
 
 def describe_image() -> dict[str, Any]:
-    """The versions in a Triton image, each None where it has no such part."""
+    """Return the versions in a Triton image, each None where it has no such part."""
     runtime = None
     for path in sorted(Path("/opt/tritonserver/backends/onnxruntime").glob("libonnxruntime.so*"))[:1]:
         entry = ctypes.CDLL(str(path)).OrtGetApiBase

@@ -45,8 +45,9 @@ class BatchingModel:
             self.refuse(fault)
         if any(len(entry["target_name"]) != 1 for entry in self.config.get("batch_output", ())):
             self.refuse_unimplemented("a `batch_output` without exactly one target_name")
-        for name in (name for name in self.inputs if self.inputs.count(name) > 1):
-            self.refuse(f"the input '{name}' is named twice among the inputs, controls, states and batch inputs")
+        for name in self.inputs:
+            if self.inputs.count(name) > 1:
+                self.refuse(f"the input '{name}' is named twice among the inputs, controls, states and batch inputs")
 
     def load(self) -> None:
         raise NotImplementedError
@@ -61,11 +62,17 @@ class BatchingModel:
         return tensor.as_numpy()
 
     def run(self, parts: dict[str, list[Any]]) -> dict[str, Any]:
-        """From each input's arrays, which are to be joined along their first axis, to each output."""
+        """Run the model, and return its outputs.
+
+        Each input is a list of arrays, to be joined along their first axis.
+        """
         raise NotImplementedError
 
     def model_file(self, default: str, capability: str | None = None) -> str:
-        """An exact match in cc_model_filenames, else the default; nothing nearest, and no second try."""
+        """Return the path of the exact match in cc_model_filenames, or else of the default file.
+
+        As in Triton, neither the nearest architecture nor a second file is tried.
+        """
         name = self.config["cc_model_filenames"].get(capability) or self.config["default_model_filename"] or default
         path = os.path.join(self.folder, name)
         if not os.path.exists(path.encode()):  # The stub's file system encoding is ASCII.
@@ -100,7 +107,7 @@ class BatchingModel:
         return {**parts, **added}
 
     def _shares(self, outputs: dict[str, Any], parts: dict[str, list[Any]], count: int) -> list[Any]:
-        """Each request's outputs, or its error. As in the native backends, extra rows are dropped."""
+        """Return each request's outputs, or its error. As in the native backends, extra rows are dropped."""
         pieces = {
             name: scatter(name, outputs.pop(name), dims, [part.shape for part in parts[source]])
             for name, (dims, source) in self.scattered.items()
@@ -136,7 +143,7 @@ def _failure(message: str) -> Any:
 
 
 def add_batcher(config: Any) -> None:
-    """While they complete a config, the native backends turn dynamic batching on if it names no scheduler."""
+    """Turn dynamic batching on if the config names no scheduler, as the native backends' autocomplete does."""
     fields = config.as_dict()
     if fields["max_batch_size"] > 1 and not {"dynamic_batching", "sequence_batching"} & set(fields):
         config.set_dynamic_batching()

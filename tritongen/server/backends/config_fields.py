@@ -46,7 +46,7 @@ _ACCEPTED = {*BY_TRITON, *IMPLEMENTED, *SPEED_ONLY, *BY_ONE_BACKEND}
 
 
 def unimplemented(value: Any, path: str = "") -> Iterator[str]:
-    """The paths of the fields that must fail the load, which include any that a newer Triton has added."""
+    """Yield the paths of the fields that must fail the load, which include any that a newer Triton has added."""
     if path in _ACCEPTED or f"{path}.*" in _ACCEPTED:
         return
     if isinstance(value, list):

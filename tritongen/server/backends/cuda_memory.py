@@ -18,7 +18,7 @@ def call(function: Any, *arguments: Any) -> Any:
 
 
 def open_device(index: int) -> tuple[Any, str]:
-    """The device's context, and its compute capability as cc_model_filenames writes it."""
+    """Return the device's context, and its compute capability as cc_model_filenames writes it."""
     call(driver.cuInit, 0)
     device = call(driver.cuDeviceGet, index)
     context = call(driver.cuDevicePrimaryCtxRetain, device)
@@ -38,7 +38,7 @@ class Buffer:
         self.device = self.host = self.capacity = 0
 
     def reserve(self, size: int) -> bool:
-        """True if the addresses changed."""
+        """Make room for `size` bytes, and return whether the addresses changed."""
         if self.device and size <= self.capacity:
             return False
         if self.device:
@@ -55,7 +55,7 @@ class Buffer:
         return math.prod(shape) * int(self.dtype.itemsize)
 
     def upload(self, parts: list[Any], stream: Any) -> None:
-        """One after another, from the address of each, on the host or on a GPU. An array must be contiguous."""
+        """Copy the parts to the device, end to end, from the host or from a GPU. An array must be contiguous."""
         offset = 0
         for part in parts:
             if size := self.size_of(part.shape):
@@ -64,12 +64,12 @@ class Buffer:
             offset += size
 
     def hold(self, array: Any) -> None:
-        """Keeps values in the pinned memory, for a tensor that TensorRT reads on the host."""
+        """Keep values in the pinned memory, for a tensor that TensorRT reads on the host."""
         self.reserve(array.nbytes)
         self._bytes[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
 
     def download(self, shape: tuple[int, ...], stream: Any) -> Any:
-        """A view of the pinned memory, valid once the stream is synchronised and until the next run."""
+        """Return a view of the pinned memory, valid once the stream is synchronised and until the next run."""
         size = self.size_of(shape)
         if size:
             call(driver.cuMemcpyDtoHAsync, self.host, self.device, size, stream)

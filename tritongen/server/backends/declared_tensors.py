@@ -11,14 +11,14 @@ class DeclaredTensor(NamedTuple):
     name: str
     data_type: str
     shape: list[int]
-    """As the model sees it, with the batch axis."""
+    """The shape as the model sees it, with the batch axis."""
     field: str
     """`input`, `output`, `state`, `control_input`, `batch_input`, `batch_output` or `allow_ragged_batch`."""
     entry: dict[str, Any]
 
 
 def model_dims(tensor: dict[str, Any], batching: bool) -> list[int]:
-    """The shape that a config entry promises the model."""
+    """Return the shape that a config entry promises the model."""
     dims = tensor["reshape"].get("shape", ()) if "reshape" in tensor else tensor["dims"]
     return [-1] * batching + [int(size) for size in dims]
 
@@ -60,7 +60,7 @@ def _batch_input_shape(config: dict[str, Any], entry: dict[str, Any]) -> list[in
 
 
 def declared_outputs(config: dict[str, Any]) -> list[DeclaredTensor]:
-    """A state's output that is also listed as an output is here twice."""
+    """Return the outputs that the config declares. A state's output that is also under `output` appears twice."""
     batching, found = config["max_batch_size"] > 0, []
     scattered = {name for entry in config.get("batch_output", ()) for name in entry["target_name"]}
     for tensor in config["output"]:

@@ -17,7 +17,10 @@ _START, _END = 1, 2
 
 
 def state_faults(config: dict[str, Any]) -> Iterator[str]:
-    """What Triton gets wrong with the native backends. To serve it rightly here would pass a broken deployment."""
+    """Yield the uses of state that Triton gets wrong with the native backends.
+
+    To serve those correctly here would let a broken deployment pass.
+    """
     states = states_of(config)
     inputs = sorted((state["input_name"] for state in states), key=str.encode)
     for paired, state in zip(inputs, sorted(states, key=lambda state: state["output_name"].encode())):
@@ -44,23 +47,24 @@ class States:
         self.slots = scheduler.get("oldest", {}).get("max_candidate_sequences") or max(config["max_batch_size"], 1)
         self.idle_s = int(scheduler.get("max_sequence_idle_microseconds", 1e6)) / 1e6
         self.held: dict[Any, tuple[float, dict[str, Any]]] = {}
-        """By correlation id, when a sequence was last run and its state. The least recent comes first."""
+        """Each sequence's time of last use and its state, by correlation id. The least recent comes first."""
 
     def before(self, requests: list[Any]) -> list[dict[str, Any]]:
-        """Each request's state. The requests without an id are those that Triton puts into empty slots."""
+        """Return each request's state. The requests without an id are those that Triton puts into empty slots."""
         for request in requests:
             if request.flags() & _START:
                 sent = (tensor for tensor in request.inputs() if tensor.name() in self.pairs)
                 self._hold(request, {tensor.name(): tensor.as_numpy() for tensor in sent})
-        live = {key: self._state_of(key) for key in (request.correlation_id() for request in requests) if key}
-        first, *others = live.values()
+        states = {key: self._state_of(key) for key in (request.correlation_id() for request in requests) if key}
+        first, *others = states.values()
         for name, array in first.items():
-            for shape in {state[name].shape for state in others} - {array.shape}:
+            if other_shapes := {state[name].shape for state in others} - {array.shape}:
+                shape = next(iter(other_shapes))
                 raise ValueError(
                     f"Triton batched sequences whose state '{name}' has the shapes {array.shape} and {shape}; "
                     "a state that changes its shape needs a max_batch_size of 0 or 1"
                 )
-        return [live.get(request.correlation_id()) or _blank(first) for request in requests]
+        return [states.get(request.correlation_id()) or _blank(first) for request in requests]
 
     def _state_of(self, key: Any) -> dict[str, Any]:
         if key not in self.held:
@@ -68,7 +72,7 @@ class States:
         return self.held[key][1]
 
     def update(self, request: Any, outputs: dict[str, Any]) -> None:
-        """Copies them, since they are views of the whole batch, which the next run may overwrite."""
+        """Keep copies of a request's state outputs. They are views of the batch, which the next run may overwrite."""
         if request.correlation_id():
             self._hold(request, {name: outputs[output].copy() for name, output in self.pairs.items()})
 

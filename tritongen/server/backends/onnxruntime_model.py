@@ -18,7 +18,7 @@ _SWITCHES = {"true": True, "on": True, "1": True, "false": False, "off": False, 
 
 
 def _number(config: dict[str, Any], key: str) -> int:
-    """The native backend reads the digits at the start of a parameter, and ignores what follows them."""
+    """Return a parameter as a number. Like the native backend, read the leading digits and ignore the rest."""
     text = config.get("parameters", {}).get(key, {}).get("string_value", "0")
     digits = re.match(r"\s*[+-]?[0-9]+", text)
     if not digits:
@@ -81,10 +81,11 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         elif fields["max_batch_size"]:
             raise pb_utils.TritonModelException("model does not support batching while max_batch_size is not 0")
         batching = fields["max_batch_size"] > 0
-        for role in (role for role in tensors if not fields[role]):
-            for name, (data_type, shape) in tensors[role].items():
-                entry = {"name": name, "data_type": data_type, "dims": shape[batching:] or [1]}
-                fields[role].append({**entry, "reshape": {"shape": []}} if batching and len(shape) == 1 else entry)
+        for role in tensors:
+            if not fields[role]:
+                for name, (data_type, shape) in tensors[role].items():
+                    entry = {"name": name, "data_type": data_type, "dims": shape[batching:] or [1]}
+                    fields[role].append({**entry, "reshape": {"shape": []}} if batching and len(shape) == 1 else entry)
         return config
 
     def load(self) -> None:
@@ -109,7 +110,10 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         self.output_dims = {tensor["name"]: model_dims(tensor, False) or [1] for tensor in self.config["output"]}
 
     def _check(self, role: str, promise: Any, provided: dict[str, tuple[str, list[int]]]) -> None:
-        """The native backend loads a state or a batch input that does not fit, and then fails every request."""
+        """Refuse a declared tensor that does not fit the model.
+
+        The native backend loads a state or a batch input that does not fit, and then fails every request.
+        """
         name, field = promise.name, promise.field
         if name not in provided:
             origin = "" if field == role else f" (`{field}`)"

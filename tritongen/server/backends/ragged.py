@@ -23,13 +23,16 @@ _KINDS: dict[str, Any] = {
 
 
 def batch_input(entry: dict[str, Any], shapes: list[Any]) -> Any:
-    """From the shape of its source in each request. Elements are counted by request, and item shapes by row."""
+    """Compute a `batch_input` from the shape of its source in each request.
+
+    Elements are counted by request, and item shapes by row.
+    """
     values = _KINDS[entry.get("kind", "BATCH_ELEMENT_COUNT")]([math.prod(shape) for shape in shapes], shapes)
     return np.array(values, np.float32 if entry["data_type"] == "TYPE_FP32" else np.int32)
 
 
 def scatter(name: str, array: Any, dims: list[int], shapes: list[Any]) -> list[Any]:
-    """Each request's part of a `batch_output`, in which a -1 has the size of the same axis of the source."""
+    """Return each request's part of a `batch_output`, in which a -1 has the size of the same axis of the source."""
     wanted = [[shape[axis] if size == -1 else size for axis, size in enumerate(dims)] for shape in shapes]
     ends = np.cumsum([math.prod(shape) for shape in wanted])
     if array.size < ends[-1]:

@@ -15,7 +15,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class Located:
-    """On a GPU, or in the memory that Triton shares with this process. `as_numpy` would give a copy of that."""
+    """A request's tensor on a GPU, or in the memory that Triton shares with this process. `as_numpy` would copy it."""
 
     def __init__(self, tensor: Any) -> None:
         self.shape, self.is_cpu = tuple(tensor.shape()), tensor.is_cpu()
@@ -51,7 +51,10 @@ class SharedPool:
 
 
 def keep_freed_memory() -> None:
-    """The stub copies each input to a new array. Were that returned to the system, every request would fault it in."""
+    """Make malloc keep freed memory.
+
+    The stub copies each input to a new array. Were that returned to the system, every request would fault it in.
+    """
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -22,7 +22,11 @@ class Kernels:
                 self._cache.deserialize(file.read())  # It refuses what another GPU or driver compiled.
 
     def settings(self, *, waits: bool, graphs: bool) -> Any:
-        """For a context that `waits` for a new shape's kernels, or else answers with general ones meanwhile."""
+        """Return the runtime config of a context.
+
+        If it `waits`, it compiles a new shape's kernels before it answers. Otherwise it answers with general kernels
+        meanwhile.
+        """
         settings, strategies = self._engine.create_runtime_config(), self._trt.DynamicShapesKernelSpecializationStrategy
         settings.set_runtime_cache(self._cache)
         settings.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER if waits else strategies.LAZY
@@ -31,7 +35,10 @@ class Kernels:
         return settings
 
     def save_for(self, shapes: Any) -> None:
-        """After a run that was slow enough to have compiled. A server that is killed never reaches its last save."""
+        """Save the cache once for these shapes, after a run that was slow enough to have compiled kernels.
+
+        A server that is killed never reaches its last save.
+        """
         if shapes not in self._saved_for:
             self._saved_for.add(shapes)
             self.save()

@@ -47,7 +47,7 @@ class _Logger(trt.ILogger):  # type: ignore[misc]
 
 
 class _Allocator(trt.IOutputAllocator):  # type: ignore[misc]
-    """For an output whose shape depends on the data."""
+    """Allocates an output whose shape depends on the data."""
 
     def __init__(self, buffer: Any) -> None:
         super().__init__()
@@ -104,14 +104,14 @@ class _Profile:
         return launched
 
     def set_values(self, name: str, values: tuple[int, ...], address: int) -> bool:
-        """Gives the context a shape tensor. TensorRT 8 also takes it by binding, and only then checks its range."""
+        """Give the context a shape tensor. TensorRT 8 also takes it by binding, and only then checks its range."""
         by_binding = getattr(self.context, "set_shape_input", None)
         if by_binding and not by_binding(_binding(self.engine, name, self.index), list(values)):
             return False
         return bool(self.context.set_tensor_address(name, address))
 
     def distance(self, shapes: tuple[Any, ...]) -> float:
-        """From the opt shapes; infinite if the profile does not admit these."""
+        """Return the distance from the opt shapes, which is infinite if the profile does not admit these shapes."""
         total = 0.0
         for shape, (low, opt, high) in zip(shapes, self.ranges):
             if not all(a <= size <= b for a, size, b in zip(low, shape, high)):
@@ -121,13 +121,13 @@ class _Profile:
 
 
 def _binding(old_engine: Any, name: str, profile: int) -> int:
-    """TensorRT 8 numbers the tensors anew for each profile."""
+    """Return a tensor's binding index. TensorRT 8 numbers the tensors anew for each profile."""
     per_profile = old_engine.num_bindings // old_engine.num_optimization_profiles
     return int(old_engine.get_binding_index(name) + profile * per_profile)
 
 
 def _graph_shapes(model: TritonPythonModel, ranges: list[Any]) -> set[tuple[Any, ...]]:
-    """The shapes at which the native backend replays a CUDA graph. Without batching it never finds a match."""
+    """Return the shapes at which the native backend replays a CUDA graph. Without batching it never finds a match."""
     config, largest = model.config, model.config["max_batch_size"]
     specs = config["optimization"]["cuda"].get("graph_spec", [])
     for spec in specs:
@@ -198,7 +198,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             self.kernels.save()
 
     def range_of(self, name: str, profile: int) -> list[tuple[int, ...]]:
-        """An input's smallest, best and largest shape, or those values of a shape tensor."""
+        """Return an input's smallest, best and largest shape, or those values of a shape tensor."""
         if name not in self.shape_inputs:
             try:
                 return [tuple(shape) for shape in self.engine.get_tensor_profile_shape(name, profile)]
@@ -212,7 +212,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         return [tuple(values) for values in ends] or [()] * 3
 
     def _profiles_of(self, groups: list[Any]) -> list[int]:
-        """In rising order, because in TensorRT 8 the first context that is made takes profile 0."""
+        """Return the groups' profiles in rising order, because in TensorRT 8 the first context takes profile 0."""
         listed = {int(index) for group in groups for index in group.get("profile", [])}
         # Triton allows `profile` only with tensorrt_plan, so an RTX plan is served with all that it has.
         return sorted(listed or range(self.engine.num_optimization_profiles if _IS_RTX else 1))
@@ -243,10 +243,12 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
             provided = [name for name in bound if self.engine.get_tensor_mode(name).name == role.upper()]
             if not self.config[role]:
                 self.refuse_unimplemented(f"completing the configuration's {role}s from the plan")
-            for name in (name for name in listed if name not in provided):
-                self.refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
-            for name in (name for name in provided if name not in listed):
-                self.refuse(f"expected configuration for {role} '{name}'")
+            for name in listed:
+                if name not in provided:
+                    self.refuse(f"unexpected inference {role} '{name}', allowed {role}s are: {', '.join(provided)}")
+            for name in provided:
+                if name not in listed:
+                    self.refuse(f"expected configuration for {role} '{name}'")
             for promise in self.promised[role]:
                 self._check_shape_tensor(role, promise)
                 self._check_tensor(promise)
@@ -288,13 +290,16 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
 
     def _check_profiles(self) -> None:
         every, count = self._profiles_of(self.config["instance_group"]), self.engine.num_optimization_profiles
-        for index in (index for index in every if not 0 <= index < count):
-            self.refuse(f"configuration specified invalid profile {index}, and the engine has {count}")
+        for index in every:
+            if not 0 <= index < count:
+                self.refuse(f"configuration specified invalid profile {index}, and the engine has {count}")
         if self.batching:
             limit = max(min(self.range_of(name, index)[2][0] for name in self.inputs) for index in every)
             if self.config["max_batch_size"] > limit:
                 self.refuse(f"configuration specified a larger batch, but the engine only supports max-batch {limit}")
-        for promise in (promise for promise in self.promised["input"] if promise.name not in self.shape_inputs):
+        for promise in self.promised["input"]:
+            if promise.name in self.shape_inputs:
+                continue
             name, dims = promise.name, promise.shape
             for index in self._own_profiles():
                 low, _, high = self.range_of(name, index)
@@ -330,10 +335,12 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         for name in self.shape_inputs:
             self.buffers[name].hold(parts[name][0])
         profile = next((profile for profile in self.profiles if profile.shapes == shapes), None) or self._bind(shapes)
-        for name in (name for name in self.inputs if name not in self.shape_inputs):
-            for part in (part for part in parts[name] if isinstance(part, Located) and part.is_cpu and part.address):
-                self.pool.pin_around(part.address)
-            self.buffers[name].upload(parts[name], self.stream)
+        for name in self.inputs:
+            if name not in self.shape_inputs:
+                for part in parts[name]:
+                    if isinstance(part, Located) and part.is_cpu and part.address:
+                        self.pool.pin_around(part.address)
+                self.buffers[name].upload(parts[name], self.stream)
         if self.clock:
             self.clock.start()
         if not profile.launch(self.stream):
@@ -350,7 +357,7 @@ class TritonPythonModel(BatchingModel):  # type: ignore[misc]
         return outputs
 
     def _choose(self, shapes: tuple[Any, ...]) -> _Profile:
-        """The nearest profile that admits the shapes. Its context is left holding the shape tensors' values."""
+        """Return the nearest profile that admits the shapes. Its context is left holding the shape tensors' values."""
         given = dict(zip(self.inputs, shapes))
         for profile in sorted(self.profiles, key=lambda profile: profile.distance(shapes)):
             if profile.distance(shapes) == float("inf"):
