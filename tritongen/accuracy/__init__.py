@@ -1,1 +1,1 @@
-"""Whether one model's answers are as good as another's. It needs no server, so every check shares one judge."""
+"""Judges whether one model's answers are as good as another's. It needs no server, so all checks share it."""

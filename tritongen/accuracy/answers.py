@@ -1,7 +1,8 @@
-"""One request with its answers, and what a test of them found."""
+"""The types that the judges share: a request with its answers, and a measured difference with its limit."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ Simulate = Callable[[], Feed | None]
 
 
 class Exchange(NamedTuple):
+    """One request, with the outputs under test (`found`) and the reference's (`expected`)."""
+
     feed: Feed
     found: Feed
     expected: Feed
@@ -53,6 +56,12 @@ class Figure:
         return self.value / max(self.limit, 1e-30)
 
 
+def simulated_together(simulate_all: Callable[[], Sequence[Feed | None]], count: int) -> list[Simulate]:
+    """Return a `Simulate` for each of `count` requests. The first that is called runs `simulate_all`, once."""
+    answers = cache(simulate_all)
+    return [partial(lambda index: answers()[index], index) for index in range(count)]
+
+
 def worst_of(figures: Iterable[Figure | None]) -> Figure | None:
     return max(filter(None, figures), key=lambda figure: figure.share_of_limit, default=None)
 
@@ -78,7 +87,7 @@ def _is_padding_mask(array: Array) -> bool:
 
 
 def comparable(array: Array) -> Array:
-    """ONNX Runtime gives strings as text, and Triton as bytes."""
+    """Return the array with its strings as bytes. ONNX Runtime gives strings as text, and Triton as bytes."""
     if array.dtype.kind not in "OUS":
         return array
     encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
@@ -86,7 +95,10 @@ def comparable(array: Array) -> Array:
 
 
 def origin_key(output: str) -> str:
-    """The error of a text cannot be added to another, so `shifted` keeps its two sides, here and at `moved_key`."""
+    """Return the key under which `shifted` keeps an output of `origin`.
+
+    Errors of texts cannot be added up, so both sides are kept: here and at `moved_key`.
+    """
     return f"{output} (origin)"
 
 

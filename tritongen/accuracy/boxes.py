@@ -23,11 +23,14 @@ def corners(boxes: Array, box_format: BoxFormat) -> Array:
 
 
 def overlap(first: Array, second: Array, rounding: float = 1e-3) -> Array:
-    """The intersection over union of boxes given by their corners, and 0 where one has them the other way round."""
-    (a, a_way), (b, b_way) = _grown(first, rounding), _grown(second, rounding)
-    shared = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0).prod(axis=-1)
-    areas = sum((box[..., 2:] - box[..., :2]).prod(axis=-1) for box in (a, b))
-    return np.asarray(np.nan_to_num(shared / np.maximum(areas - shared, 1e-300)) * (a_way * b_way >= 0).all(axis=-1))
+    """Return the IoU of boxes given by their corners. It is 0 if only one of the two has its corners swapped."""
+    first, first_signs = _grown(first, rounding)
+    second, second_signs = _grown(second, rounding)
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    intersection = np.maximum(sides, 0).prod(axis=-1)
+    union = sum((box[..., 2:] - box[..., :2]).prod(axis=-1) for box in (first, second)) - intersection
+    is_same_way = (first_signs * second_signs >= 0).all(axis=-1)
+    return np.asarray(np.nan_to_num(intersection / np.maximum(union, 1e-300)) * is_same_way)
 
 
 def lost_precision(overlaps: Array) -> Array:
@@ -39,9 +42,9 @@ def lost_precision(overlaps: Array) -> Array:
 
 
 def _grown(boxes: Array, rounding: float) -> tuple[Array, Array]:
-    """Grown by its coordinates' rounding, so that a box with hardly any area still matches itself.
+    """Return the boxes grown by their rounding error, so that a box with hardly any area still matches itself.
 
-    Beside it are the signs of its width and height, with 0 where rounding could turn them.
+    Also return the signs of each width and height, with 0 where rounding could flip the sign.
     """
     first, second = boxes[..., :2], boxes[..., 2:]
     margin = rounding * np.abs(boxes).max(axis=-1, keepdims=True, initial=0) + 1e-9

@@ -1,4 +1,4 @@
-"""Whether a classifier's score on labelled samples is any better than guessing."""
+"""Tests whether a classifier's score on labelled samples is any better than guessing."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,19 @@ _STANDARD_ERRORS = 2.5
 
 
 class Guess(NamedTuple):
+    """The verdict on a classifier that scores no better than guessing."""
+
     status: Status
     chance: float
     shift: int | None
-    """What, added to each label, makes the labels fit the model's classes."""
+    """The number to add to each label so that the labels fit the model's classes."""
 
 
 def guess_of(predicted: Array, truth: Array) -> Guess | None:
-    """None if the classes are clearly related to the labels. Chance is what the same answers score in random order."""
+    """Return the verdict on a score near chance, or None if the predictions clearly follow the labels.
+
+    Chance is what the same predictions score in random order.
+    """
     count, accuracy = len(truth), float((predicted == truth).mean())
     classes, frequencies = np.unique(truth, return_counts=True)
     chance = float(sum((predicted == label).mean() * n / count for label, n in zip(classes, frequencies, strict=True)))

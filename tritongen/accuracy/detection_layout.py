@@ -41,7 +41,7 @@ class Layout:
         return [*self.widths, *filter(None, [self.count])]
 
     def tables(self, outputs: Feed) -> list[Array]:
-        """Without the rows that only pad the list. It raises ValueError if the outputs do not fit together."""
+        """Return a table for each image, without padding rows. Raise ValueError if the outputs do not fit together."""
         tables = self._counted_rows(outputs)
         if self.score is not None:
             return [table[~(table[:, self.score] <= 0)] for table in tables]
@@ -60,11 +60,11 @@ class Layout:
         return corners(table[:, self.box : self.box + 4], self.box_format)
 
     def extras(self, table: Array) -> Feed:
-        """For each output, the columns that are no part of a detection itself, such as a mask or key points."""
+        """Return each output's columns other than the box, the score and the keys, such as a mask or key points."""
         used = {self.score, *self.keys, *(range(self.box, self.box + 4) if self.box is not None else ())}
         owners = np.repeat(list(self.widths), list(self.widths.values()))
         is_extra = ~np.isin(np.arange(len(owners)), [column for column in used if column is not None])
-        return {name: table[:, own] for name in self.widths if (own := is_extra & (owners == name)).any()}
+        return {name: table[:, columns] for name in self.widths if (columns := is_extra & (owners == name)).any()}
 
     def _counted_rows(self, outputs: Feed) -> list[Array]:
         images, length = self._sizes(outputs[self.name])
@@ -84,7 +84,10 @@ class Layout:
 def find_layout(
     answers: Sequence[tuple[Feed, Feed]], outputs: Sequence[str], stated: Mapping[str, OutputKind], by_row: bool
 ) -> Layout | None:
-    """`answers` holds requests with the reference's outputs."""
+    """Return the layout of the model's detections, if it has any.
+
+    `answers` pairs requests with the reference's outputs.
+    """
     named = [name for name in outputs if name in stated and stated[name].kind == "detections"]
     free = [name for name in outputs if name not in stated or name in named]
     # An output of four columns is tried first, since it can only be the boxes.
@@ -101,14 +104,18 @@ def find_layout(
 def _layout_around(
     name: str, answers: Sequence[tuple[Feed, Feed]], free: Sequence[str], stated: OutputKind | None, by_row: bool
 ) -> Layout | None:
+    """Return the layout that has its boxes in the output `name`, or None if that output is no list of detections."""
     arrays = [outputs[name] for _, outputs in answers]
     first, rank = arrays[0], arrays[0].ndim
-    if rank not in (3, *[2] * (not by_row)) or first.dtype.kind in "OUS":
+    ranks = (3,) if by_row else (2, 3)
+    if rank not in ranks or first.dtype.kind in "OUS":
         return None
     if len({(array.ndim, array.shape[-1:]) for array in arrays}) > 1 or not (stated or 2 <= first.shape[-1] <= 128):
         return None
     widths = {name: first.shape[-1]}
-    for other in (other for other in free if other != name and answers[0][1][other].dtype.kind not in "OUS"):
+    for other in free:
+        if other == name or answers[0][1][other].dtype.kind in "OUS":
+            continue
         tails = {outputs[other].shape[rank - 1 :] for _, outputs in answers}
         if len(tails) == 1 and all(o[other].shape[: rank - 1] == o[name].shape[:-1] for _, o in answers):
             widths[other] = int(np.prod(tails.pop()))
@@ -135,9 +142,10 @@ def _varies_with_values(answers: Sequence[tuple[Feed, Feed]], name: str) -> bool
 
 
 def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> Layout:
-    own = layout.widths[layout.name]
+    """Return the layout with its columns of boxes, scores and keys, as the spec states or the values suggest."""
+    columns = layout.widths[layout.name]
     is_whole = (table == np.round(table)).all(axis=0)
-    starts = [start for start in range(min(own - 4, _LAST_BOX_COLUMN) + 1) if not is_whole[start : start + 4].any()]
+    starts = [start for start in range(min(columns - 4, _LAST_BOX_COLUMN) + 1) if not is_whole[start : start + 4].any()]
     with_corners = [start for start in starts or [0] if has_corners(table[:, start : start + 4])]
     box = (with_corners or starts or [0])[0]
     if stated and stated.box_column is not None:
@@ -147,7 +155,7 @@ def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> La
 
     # Only narrow outputs hold scores and classes; a wide one holds masks or features.
     offsets = dict(zip(layout.widths, np.cumsum([0, *layout.widths.values()]).tolist(), strict=False))
-    narrow = [*range(min(own, 7)), *(offsets[name] for name, width in layout.widths.items() if width == 1)]
+    narrow = [*range(min(columns, 7)), *(offsets[name] for name, width in layout.widths.items() if width == 1)]
     others = [column for column in narrow if not box <= column < box + 4]
     is_rejected = (table == -1) | (table < MASKED_BELOW)
     is_score = ~is_whole & (table <= 1).all(axis=0) & ((table >= 0) | is_rejected).all(axis=0)
@@ -159,16 +167,19 @@ def _with_columns(layout: Layout, table: Array, stated: OutputKind | None) -> La
         score = offsets[stated.scores]
     if stated and stated.score_column is not None:
         score = stated.score_column
-    if box + 4 > own or (score or 0) >= table.shape[1]:
-        message = f"`output_kinds` names a column past the {own} that it has."
+    if box + 4 > columns or (score or 0) >= table.shape[1]:
+        message = f"`output_kinds` names a column past the {columns} that it has."
         raise BadInput("spec-invalid", layout.name, message, "Count the columns from 0.")
     keys = tuple(column for column in others if is_whole[column] and column != score)
     return replace(layout, box=box, box_format=(stated and stated.box_format) or box_format, score=score, keys=keys)
 
 
 def _count_output(layout: Layout, answers: Sequence[tuple[Feed, Feed]], free: Sequence[str]) -> str | None:
+    """Return the output that says how many rows of each table are in use, if there is one."""
     used = [[len(table) for table in layout.tables(outputs)] for _, outputs in answers]
-    for name in (name for name in free if name not in layout.widths):
+    for name in free:
+        if name in layout.widths:
+            continue
         counts = [outputs[name].ravel().tolist() for _, outputs in answers]
         # A count may also leave out rows that are not blank.
         could_count = answers[0][1][name].dtype.kind in "iu" and list(map(len, counts)) == list(map(len, used))
@@ -188,7 +199,10 @@ def _are_the_best(layout: Layout, answers: Sequence[tuple[Feed, Feed]], counts: 
 
 
 def _why_detections(layout: Layout, answers: Sequence[tuple[Feed, Feed]], varies: bool) -> str | None:
-    """A detector's raw head also has boxes and scores, but each in a fixed place, where it can be compared as it is."""
+    """Return why the table is a list of detections, or None if it is not.
+
+    A detector's raw head also has boxes and scores, but each in a fixed place, where it can be compared as it is.
+    """
     if varies:
         return "the number of its boxes depends on the image"
     if layout.score is None:

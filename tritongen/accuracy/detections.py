@@ -1,4 +1,4 @@
-"""A detector's boxes, matched with the reference's by their overlap, whatever their order."""
+"""Matches a detector's boxes with the reference's by their overlap, whatever their order, and judges them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,8 +14,10 @@ from tritongen.accuracy.limits import Limits
 from tritongen.accuracy.meaning import log_odds
 from tritongen.data.arrays import Array
 
-_USUAL_THRESHOLD, _TIE = 0.25, 1e-3
-_FEWEST_FOR_A_MEDIAN, _MOST_BOXES = 8, 4096
+_USUAL_THRESHOLD = 0.25
+_TIE = 1e-3
+_FEWEST_FOR_A_MEDIAN = 8
+_MOST_BOXES = 4096
 
 
 class DetectorStats:
@@ -27,48 +29,51 @@ class DetectorStats:
         usual = max(lowest, _USUAL_THRESHOLD) if (scores > _USUAL_THRESHOLD).any() else lowest
         self.layout = layout
         self.threshold = usual if threshold is None else threshold
-        """From this score a client keeps a box."""
+        """The lowest score at which a client keeps a box."""
         self.longest = max(map(len, tables))
         self.is_cut = sum(len(table) == self.longest for table in tables) > 1 and self.longest > 4
-        """Does it keep only so many boxes?"""
+        """Does the detector cut its list off at a fixed length?"""
         self.lowest = lowest if threshold is None and len(scores) >= 32 and not self.is_cut else 0.0
-        """Its own threshold, below which it gives no box."""
+        """The detector's own threshold, below which it gives no box."""
         self.simulated = Matches(self)
 
 
 class Matches:
     """The boxes of the server, or of the simulation, against the reference's."""
 
-    def __init__(self, baseline: DetectorStats) -> None:
-        self._layout, self._baseline, self.estimate = baseline.layout, baseline, Estimate()
+    def __init__(self, stats: DetectorStats) -> None:
+        self._layout = stats.layout
+        self._stats = stats
+        self.estimate = Estimate()
         self.worst_image = (0.0, 0)
-        """Its loss and its sample."""
+        """The loss and the sample number of the image that loses most."""
         self.differences: dict[tuple[str, str], Array] = {}
         """By output and part: the latest matched boxes' errors, sizes and samples."""
 
     def add(self, found: Array, expected: Array, sample: int) -> None:
-        """Take one image's tables."""
+        """Match one image's boxes with the reference's, and add what the differences cost."""
         layout = self._layout
         overlaps = _overlaps(layout, found, expected)
-        ours, theirs = _match(overlaps)
-        is_kept = _scores(layout, expected)[theirs] >= self._baseline.threshold
-        moved = lost_precision(overlaps[ours, theirs])[is_kept].sum()
-        crossed = self._certainty(expected, found)[theirs] * (
-            is_kept != (_scores(layout, found)[ours] >= self._baseline.threshold)
+        found_rows, expected_rows = _match(overlaps)
+        is_kept = _scores(layout, expected)[expected_rows] >= self._stats.threshold
+        moved = lost_precision(overlaps[found_rows, expected_rows])[is_kept].sum()
+        crossed = self._certainty(expected, found)[expected_rows] * (
+            is_kept != (_scores(layout, found)[found_rows] >= self._stats.threshold)
         )
-        missed = np.delete(np.maximum(self._certainty(expected, found), 0), theirs)
-        new = np.delete(np.maximum(self._certainty(found, expected), 0) + self._faintness(found), ours)
+        missed = np.delete(np.maximum(self._certainty(expected, found), 0), expected_rows)
+        new = np.delete(np.maximum(self._certainty(found, expected), 0) + self._faintness(found), found_rows)
         # As in an F1 score, a box that only one side has costs half.
         lost = moved + (np.abs(crossed).sum() + missed.sum() + new.sum()) / 2
-        boxes = int((_scores(layout, expected) >= self._baseline.threshold).sum())
+        boxes = int((_scores(layout, expected) >= self._stats.threshold).sum())
         changed = int((np.abs(np.concatenate([crossed, missed, new])) > _TIE).sum())
         self.estimate.add(Loss(np.array([lost]), np.array([boxes]), changed, max(boxes, changed)))
         self.worst_image = max(self.worst_image, (float(lost), sample))
-        parts = (self._parts(table[rows[is_kept]]) for table, rows in ((found, ours), (expected, theirs)))
-        for (part, a), (_, b) in zip(*parts, strict=True):
-            columns = [np.sqrt(np.square(side).mean(axis=1)) for side in (a - b, b)]
+        parts = (self._parts(table[rows[is_kept]]) for table, rows in ((found, found_rows), (expected, expected_rows)))
+        for (part, found_part), (_, expected_part) in zip(*parts, strict=True):
+            columns = [np.sqrt(np.square(side).mean(axis=1)) for side in (found_part - expected_part, expected_part)]
             earlier = self.differences.get(part, np.zeros((3, 0)))
-            self.differences[part] = np.hstack([earlier, [*columns, np.full(len(b), sample)]])[:, -_MOST_BOXES:]
+            columns.append(np.full(len(expected_part), sample))
+            self.differences[part] = np.hstack([earlier, columns])[:, -_MOST_BOXES:]
 
     def _parts(self, table: Array) -> Iterator[tuple[tuple[str, str], Array]]:
         layout = self._layout
@@ -80,23 +85,23 @@ class Matches:
 
     def _certainty(self, table: Array, other: Array) -> Array:
         """Return from -1 to 1 how surely each box belongs above the threshold, or in a list as full as the other."""
-        layout, cut = self._layout, self._baseline.threshold
+        layout, cut = self._layout, self._stats.threshold
         if layout.score is None:
             return np.ones(len(table))
-        if self._baseline.is_cut and len(other) >= self._baseline.longest:
+        if self._stats.is_cut and len(other) >= self._stats.longest:
             cut = max(cut, _scores(layout, other).min())
         return np.asarray(np.tanh((log_odds(_scores(layout, table)) - log_odds(cut)) / 2))
 
     def _faintness(self, table: Array) -> Array:
         """Return how surely each box is below the detector's own threshold."""
-        below = log_odds(self._baseline.lowest) - log_odds(_scores(self._layout, table))
+        below = log_odds(self._stats.lowest) - log_odds(_scores(self._layout, table))
         return np.asarray(np.tanh(np.maximum(below, 0) / 2))
 
 
 class DetectionJudge:
-    def __init__(self, baseline: DetectorStats, limits: Limits, *, is_first: bool) -> None:
-        self.layout, self._limits, self.served = baseline.layout, limits, Matches(baseline)
-        self._simulations = [baseline.simulated] if is_first else [Matches(baseline), baseline.simulated]
+    def __init__(self, stats: DetectorStats, limits: Limits, *, is_first: bool) -> None:
+        self.layout, self._limits, self.served = stats.layout, limits, Matches(stats)
+        self._simulations = [stats.simulated] if is_first else [Matches(stats), stats.simulated]
 
     def add(self, exchange: Exchange, by_row: bool, *, is_simulated: bool = False) -> str | None:
         """Return a difference that no limit covers, if there is one."""
@@ -117,29 +122,30 @@ class DetectionJudge:
 
     def share_of_limit(self, *, simulated: bool) -> float:
         if not simulated:
-            return float(self.served.estimate.lost > 0 or any(one[0].any() for one in self.served.differences.values()))
-        return max((one.share_of_limit for name in self.layout.outputs for one in self.figures(name)), default=0)
+            has_differences = any(errors.any() for errors, _, _ in self.served.differences.values())
+            return float(self.served.estimate.lost > 0 or has_differences)
+        return max((figure.share_of_limit for name in self.layout.outputs for figure in self.figures(name)), default=0)
 
     def figures(self, name: str) -> Iterator[Figure]:
-        """Answer the first question for one of the outputs.
+        """Compare the errors of one output with those of the simulation.
 
         Suppression may rightly keep another of two tied boxes. So the median error counts, except in FP32.
         """
         limits, traits = self._limits, self._limits.traits
         typical, fewest = (np.max, 1) if limits.is_exact else (np.median, _FEWEST_FOR_A_MEDIAN)
-        if not limits.asks_first_question:
+        if not limits.compares_with_simulation:
             return
         for part, (errors, sizes, samples) in self.served.differences.items():
             if part[0] == name and len(errors) >= fewest:
-                right = [one.differences[part][0] for one in self._simulations if one.differences]
-                usual = [traits.simulation_scale * typical(one) for one in right if one.size]
+                usual_errors = [matches.differences[part][0] for matches in self._simulations if matches.differences]
+                usual = [traits.simulation_scale * typical(row) for row in usual_errors if row.size]
                 least = max(traits.rounding, limits.least_error) if usual else traits.assumed_error
                 ratio = float(typical(errors) / max(np.hypot(max(usual, default=0), least * typical(sizes)), 1e-300))
                 limit = limits.factor * (1 + _FEWEST_FOR_A_MEDIAN / len(errors))
                 text = f"the {part[1]} of its boxes have {ratio_text(ratio, limit, limits)}"
                 yield Figure(ratio, limit, text, int(samples[errors.argmax()]))
         if name == self.layout.name:
-            simulated, sample = [one.estimate for one in self._simulations], self.served.worst_image[1]
+            simulated, sample = [matches.estimate for matches in self._simulations], self.served.worst_image[1]
             yield count_figure(self.served.estimate, simulated, limits, "boxes are lost or new", sample)
 
 

@@ -1,4 +1,4 @@
-"""The first question: does the server compute this conversion?
+"""Tests whether the server computes this conversion.
 
 The served error is measured in groups of values: the whole output, each row, each channel and each position. In each
 group it may be a few times the error that a simulation of the conversion has there.
@@ -61,22 +61,22 @@ class Errors:
 
     @classmethod
     def of(cls, errors: Array, values: Array, used: Array, samples: Array, groups: list[Group]) -> Self:
-        """Both arrays are 0 where they are not in use."""
-        squared, found = np.square(errors), {}
+        """Sum up one request's errors. `errors` and `values` are 0 where they are not in use."""
+        squared, squares = np.square(errors), {}
         means = {axis: _by_channel(squared, axis) / np.maximum(_by_channel(used, axis), 1) for axis in dict(groups)}
         for axis, channels in groups:
             rows = means[axis] if channels > 1 else means[axis].max(axis=1, keepdims=True)
             size = errors[0].size // means[axis].shape[1]
-            found[axis, channels] = Squares(len(rows), size, rows.sum(0), rows.max(0), samples[rows.argmax(0)])
+            squares[axis, channels] = Squares(len(rows), size, rows.sum(0), rows.max(0), samples[rows.argmax(0)])
         sums = [used.sum(), values.sum(), np.vdot(values, values), errors.sum(), np.vdot(errors, values), squared.sum()]
-        return cls(found, np.array(sums))
+        return cls(squares, np.array(sums))
 
     def __add__(self, other: Self) -> "Errors":
         shared = {group: self.groups[group] + other.groups[group] for group in self.groups.keys() & other.groups.keys()}
         return Errors(self.groups | other.groups | shared, self.moments + other.moments)
 
     def with_peaks_of(self, other: Self) -> "Errors":
-        groups = {key: replace(own, peak=other.groups[key].peak) for key, own in self.groups.items()}
+        groups = {key: replace(squares, peak=other.groups[key].peak) for key, squares in self.groups.items()}
         return Errors(groups, self.moments)
 
     @property
@@ -115,23 +115,27 @@ def error_ratios(
     simulated_rows = sum(simulation.rows for simulation in simulations)
     # A few simulated rows can have a small error by chance.
     limit = limits.factor * (1 + 4 / simulated_rows**2 if simulated_rows else 1)
-    for group, own in served.groups.items():
-        right = [simulation.groups[group] for simulation in simulations if group in simulation.groups]
-        if simulated_rows and not right:
+    for group, measured in served.groups.items():
+        simulated = [simulation.groups[group] for simulation in simulations if group in simulation.groups]
+        if simulated_rows and not simulated:
             continue
-        usual = _shared(np.max([0 * own.mean, *(one.mean for one in right)], axis=0) + rounding.groups[group].mean)
-        peak = _shared(np.max([0 * own.peak, *(one.peak for one in right)], axis=0) + rounding.groups[group].peak)
+        usual = _at_least_median(
+            np.max([0 * measured.mean, *(errors.mean for errors in simulated)], axis=0) + rounding.groups[group].mean
+        )
+        peak = _at_least_median(
+            np.max([0 * measured.peak, *(errors.peak for errors in simulated)], axis=0) + rounding.groups[group].peak
+        )
         # Any few rows may include one as bad as the simulation's worst. The worst of many single values is unsteady.
-        in_all_rows = own.mean / (usual + peak / own.rows)
-        in_one_row = own.peak / (peak * (2 if own.values_per_row >= WIDE else 4))
+        in_all_rows = measured.mean / (usual + peak / measured.rows)
+        in_one_row = measured.peak / (peak * (2 if measured.values_per_row >= WIDE else 4))
         for squares, where in ((in_all_rows, ""), (in_one_row, "in one sample, ")):
             index = int(squares.argmax())
             ratio, channel = math.sqrt(squares[index]), (group[0], index) if group[1] > 1 else None
             text = f"{where}{_place(group, index, meaning)} has {ratio_text(ratio, limit, limits)}"
-            yield Figure(ratio, limit, text, int(own.peak_sample[index]), channel)
+            yield Figure(ratio, limit, text, int(measured.peak_sample[index]), channel)
     bias, gain, explained = served.line()
-    variance = max([0, *(one.variance for one in simulations)]) + rounding.variance
-    allowed = max([0, *(one.line()[2] for one in simulations)]) + variance * (_SYSTEMATIC_SHARE + 1 / served.rows)
+    variance = max([0, *(errors.variance for errors in simulations)]) + rounding.variance
+    allowed = max([0, *(errors.line()[2] for errors in simulations)]) + variance * (_SYSTEMATIC_SHARE + 1 / served.rows)
     if simulated_rows and served.rows >= WIDE:
         ratio = math.sqrt(explained / max(allowed + rounding.variance, 1e-300))
         text = f"a bias of {bias:+.2g} and a gain of {1 + gain:.4g} are {ratio_text(ratio, limit, limits)}"
@@ -139,7 +143,7 @@ def error_ratios(
 
 
 def count_figure(served: Estimate, simulations: Sequence[Estimate], limits: Limits, what: str, sample: int) -> Figure:
-    """Ask the first question of decisions whose error has no size, by how many of them change."""
+    """Compare how many decisions changed with how many the precision explains, where errors have no size."""
     shares = [simulation.changed / simulation.out_of for simulation in simulations if simulation.decisions]
     share = max(shares, default=limits.traits.assumed_error)
     allowed = 0 if limits.is_exact else int((limits.factor * share + limits.budget) * served.out_of + _STRAY_DECISIONS)
@@ -154,8 +158,8 @@ def ratio_text(ratio: float, limit: float, limits: Limits) -> str:
     return f"{times} times the error that {limits.precision.upper()} should have on this model (limit {limit:.2g})"
 
 
-def _shared(squares: Array) -> Array:
-    """Among many channels, one that the simulated rows left quiet is held to the typical one."""
+def _at_least_median(squares: Array) -> Array:
+    """Raise the errors of many channels to their median, since the simulated rows may have left a channel quiet."""
     typical = np.median(squares[squares > 0]) if len(squares) >= WIDE and squares.any() else 0
     return np.asarray(np.maximum(squares, max(typical, 1e-300)))
 

@@ -16,7 +16,7 @@ _UNSEEN_LOSS = 0.25
 
 
 class Loss(NamedTuple):
-    """For each sample of a request, or each query: what is lost, out of how much."""
+    """The loss of one request: what each sample or query loses, and out of how much."""
 
     lost: Array
     out_of: Array
@@ -35,7 +35,8 @@ class Estimate:
     def add(self, loss: Loss) -> None:
         columns = np.stack([loss.lost, loss.out_of, np.ones(len(loss.lost))])
         self.sums = self.sums + columns[:2] @ columns.T
-        self.changed, self.decisions = self.changed + loss.changed, self.decisions + loss.decisions
+        self.changed += loss.changed
+        self.decisions += loss.decisions
 
     @property
     def lost(self) -> float:
@@ -46,7 +47,10 @@ class Estimate:
         return max(float(self.sums[1, 2]), 1)
 
     def result(self, metric: str, output: str, samples: int, limits: Limits, *, is_generated: bool) -> MetricResult:
-        """Generated inputs stand for no population, so they give no interval, and cannot fail a quantized model."""
+        """Return the estimate with its interval, judged against the budget.
+
+        Generated inputs stand for no population, so they give no interval, and cannot fail a quantized model.
+        """
         drop = self.lost / self.out_of
         residuals = self.sums[0, 0] - 2 * drop * self.sums[0, 1] + drop**2 * self.sums[1, 1]
         margin = 0 if is_generated else _Z_95 * math.sqrt(max(residuals, 0)) / self.out_of

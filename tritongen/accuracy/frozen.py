@@ -28,11 +28,14 @@ _UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 
 class StoredAnswers:
-    """Several threads may ask for answers at once."""
+    """Calls `answer` once for each request, and stores the result in a folder. It is thread-safe."""
 
     def __init__(self, answer: Callable[[Feed], Feed], folder: Path | None) -> None:
-        self._answer, self._folder, self._written = answer, folder, 0
-        self._stack, self._stored = ExitStack(), dict[str, zipfile.ZipFile]()
+        self._answer = answer
+        self._folder = folder
+        self._written = 0
+        self._stack = ExitStack()
+        self._stored: dict[str, zipfile.ZipFile] = {}
         self._new: zipfile.ZipFile | None = None
         self._lock = threading.Lock()
         self.keeps_answers = folder is not None
@@ -72,7 +75,7 @@ class StoredAnswers:
         return outputs
 
     def _load(self, name: str) -> Feed | None:
-        """Earlier releases wrote each batch's file straight into the folder."""
+        """Return a stored answer, from a ZIP file or from a loose file, as earlier versions of tritongen wrote."""
         if self._folder is None:
             return None
         with suppress(*_UNREADABLE):
@@ -105,14 +108,14 @@ def cached_answers(reference: Reference) -> StoredAnswers:
 
 
 class FrozenReference(StoredAnswers):
-    """Also keeps the digests of what it was asked and of what it answered, which a validation records."""
+    """Stored answers that also keep digests of all requests and answers, which a validation records."""
 
     def __init__(self, answer: Callable[[Feed], Feed], folder: Path | None) -> None:
         super().__init__(answer, folder)
         self.inputs, self.outputs = hashlib.sha256(), hashlib.sha256()
 
     def run(self, feed: Feed, given: Feed | None = None) -> Feed:
-        """`given` is the answer, where the user supplied it."""
+        """Return the answer, and add it to the digests. `given` is the answer, if the user supplied one."""
         outputs = given or super().run(feed)
         self.inputs.update(feed_digest(feed))
         _update(self.outputs, outputs)

@@ -28,13 +28,13 @@ class Survey:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """With -1 where the answers differ in size."""
+        """The answers' shape, with -1 where they differ in size."""
         sizes = zip(*(array.shape for array in self.arrays), strict=False)
         return (-1, *(seen[0] if len(set(seen)) == 1 else -1 for seen in list(sizes)[1:]))
 
     @cached_property
     def values(self) -> Array:
-        """A selection of the finite ones, which includes the lowest and the highest."""
+        """A sample of the finite values, which includes the lowest and the highest."""
         finite = [array[np.isfinite(array)] for array in self.arrays]
         ends = [float(end) for flat in finite if flat.size for end in (flat.min(), flat.max())]
         return np.concatenate([ends, *map(self._thinned, finite)])
@@ -62,16 +62,16 @@ class Survey:
 
 
 def meaning_of(survey: Survey, stated: OutputKind | None, has_classes: bool) -> Meaning:
-    """`has_classes` says that a label file or a task metric shows this output to be about classes."""
+    """Return an output's meaning. `has_classes` is true if a label file or a task metric shows it to hold classes."""
     if not is_float(survey.arrays[0]):
-        found = _of_integers(survey)
-        return replace(found, kind=stated.kind, reason=_STATED) if stated else found
+        meaning = _of_integers(survey)
+        return replace(meaning, kind=stated.kind, reason=_STATED) if stated else meaning
     with np.errstate(all="ignore"):  # An infinite spread or length only rules a kind out.
-        found = _of_floats(survey, has_classes)
-        found = _as_stated(survey, found, stated) if stated else found
+        meaning = _of_floats(survey, has_classes)
+        meaning = _as_stated(survey, meaning, stated) if stated else meaning
     values = survey.values
     unmasked = values[values > MASKED_BELOW]
-    return replace(found, has_masked_scores=0 < unmasked.size < values.size and np.abs(unmasked).max() < 1000)
+    return replace(meaning, has_masked_scores=0 < unmasked.size < values.size and np.abs(unmasked).max() < 1000)
 
 
 def _of_integers(survey: Survey) -> Meaning:
@@ -87,6 +87,7 @@ def _of_integers(survey: Survey) -> Meaning:
 
 
 def _of_floats(survey: Survey, has_classes: bool) -> Meaning:
+    """Infer what an output of floats means. The first rule that fits wins."""
     shape, axis, values = survey.shape, survey.channel_axis, survey.values
     top: Kind = "mask" if len(shape) > 3 else "classes"
     if softmax_axis := _softmax_axis(survey):

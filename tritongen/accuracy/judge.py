@@ -16,18 +16,24 @@ from tritongen.accuracy.tensors import TensorJudge
 from tritongen.data.arrays import Array, Feed
 from tritongen.records.results import MetricResult, OutputScore
 
-_SURVEYED_SAMPLES, _SURVEYED_BYTES = 512, 64 << 20
+_SURVEYED_SAMPLES = 512
+_SURVEYED_BYTES = 64 << 20
 _SIMULATED_SAMPLES = 64
-_BEYOND_ROUNDING, _SUSPICIOUS = 0.25, 0.6
-"""From these shares of its limit a request is simulated: among the first samples, and after them."""
+_BEYOND_ROUNDING = 0.25
+"""Among the first samples, a request is simulated if its error exceeds this share of the limit."""
+_SUSPICIOUS = 0.6
+"""After the first samples, a request is simulated if its error exceeds this share of the limit."""
 
 
 class Judge:
-    """Takes replies as they come. It holds the first few, to learn what the outputs are, and then only sums."""
+    """Judges a stream of replies. It holds the first few, to learn what the outputs are, and then only sums."""
 
-    def __init__(self, outputs: Outputs, limits: Limits, baseline: ReferenceStats | None = None) -> None:
-        """With the `baseline` of an earlier check, it judges by what that one learnt, and estimates no loss."""
-        self._outputs, self._limits, self._baseline, self._is_first = outputs, limits, baseline, baseline is None
+    def __init__(self, outputs: Outputs, limits: Limits, stats: ReferenceStats | None = None) -> None:
+        """Start a check. Given the `stats` of an earlier check, the judge reuses them, and estimates no loss."""
+        self._outputs = outputs
+        self._limits = limits
+        self._stats = stats
+        self._is_first = stats is None
         self._held: list[Exchange] = []
         self._held_bytes = self.samples = self._simulated_samples = 0
         self._has_failed = False
@@ -42,29 +48,29 @@ class Judge:
         self.samples += self._rows(feed)
         self._held.append(exchange)
         self._held_bytes += sum(array.nbytes for side in exchange[:3] for array in side.values())
-        if self._baseline or self.samples >= _SURVEYED_SAMPLES or self._held_bytes >= _SURVEYED_BYTES:
+        if self._stats or self.samples >= _SURVEYED_SAMPLES or self._held_bytes >= _SURVEYED_BYTES:
             self._catch_up()
 
     @property
-    def baseline(self) -> ReferenceStats | None:
-        """None until it has been given a reply."""
+    def stats(self) -> ReferenceStats | None:
+        """What the reference's answers show about the outputs. None until a reply has been added."""
         self._catch_up()
-        return self._baseline
+        return self._stats
 
     @property
     def mean_error(self) -> float:
-        """Over all rows and outputs: smoother than the worst row, and so better to steer a search by."""
+        """The mean error of all rows and outputs. It steers a search more smoothly than the worst row's."""
         self._catch_up()
         losses = [estimate.lost / estimate.out_of for _, _, estimate in self._estimates()]
         return np.inf if self._faults else sum(judge.mean_error for judge in self._judges.values()) + sum(losses)
 
     def scores(self) -> tuple[OutputScore, ...]:
-        """Answer the first question: does the server compute this conversion?"""
+        """Return a score for each output, which says whether the server computes this conversion."""
         self._catch_up()
         return tuple(map(self._score, self._outputs.names))
 
     def estimates(self) -> tuple[MetricResult, ...]:
-        """Answer the second question without labels: does the conversion cost more than the budget?"""
+        """Estimate without labels whether the conversion costs more than the budget."""
         self._catch_up()
         return tuple(
             estimate.result(metric, name, self.samples, self._limits, is_generated=self._outputs.is_generated)
@@ -73,35 +79,39 @@ class Judge:
         )
 
     def _estimates(self) -> list[tuple[str, str, Estimate]]:
-        found = [
+        estimates = [
             (name, metric, estimate)
             for name, judge in self._judges.items()
             for metric, estimate in judge.estimates()
-            if self._baseline and name not in self._baseline.without_estimate
+            if self._stats and name not in self._stats.without_estimate
         ]
         if self._detections and self._is_first:
-            found.append((self._detections.layout.name, "mAP", self._detections.served.estimate))
+            estimates.append((self._detections.layout.name, "mAP", self._detections.served.estimate))
         if self._is_first and self._limits.tolerance.min_agreement is None:
-            found += [(name, judge.layout.metric, judge.served.estimate) for name, judge in self._spans.items()]
-        return found
+            estimates += [(name, judge.layout.metric, judge.served.estimate) for name, judge in self._spans.items()]
+        return estimates
 
     def _rows(self, feed: Feed) -> int:
         return len(next(iter(feed.values()))) if self._outputs.by_row else 1
 
     def _catch_up(self) -> None:
-        if self._held and self._baseline is None:
-            self._baseline = ReferenceStats(self._outputs, [(held.feed, held.expected) for held in self._held])
-        while self._held and self._baseline:
+        """Judge the replies that are held, after learning the outputs' kinds from them if those are not known."""
+        if self._held and self._stats is None:
+            self._stats = ReferenceStats(self._outputs, [(held.feed, held.expected) for held in self._held])
+        while self._held and self._stats:
             exchange = self._held.pop(0)
-            self._judge(self._baseline, exchange)
+            self._judge(self._stats, exchange)
             if exchange.simulate and self._needs_simulation() and (simulated := exchange.simulate()):
                 self._simulated_samples += self._rows(exchange.feed)
-                self._add_simulated(self._baseline, exchange._replace(found=simulated))
+                self._add_simulated(self._stats, exchange._replace(found=simulated))
                 self._has_failed = self._simulated_samples >= _SIMULATED_SAMPLES and self._share_of_limit() > 2
 
     def _needs_simulation(self) -> bool:
-        """Simulating is slow, so it is left out where rounding, or what was simulated before, explains the error."""
-        if self._faults or self._has_failed or not self._limits.asks_first_question:
+        """Should the latest request be simulated?
+
+        That is slow, so it is left out where rounding, or what was simulated before, explains the error.
+        """
+        if self._faults or self._has_failed or not self._limits.compares_with_simulation:
             return False
         if self._is_first and self._simulated_samples < _SIMULATED_SAMPLES:
             return self._share_of_limit(simulated=False) > _BEYOND_ROUNDING
@@ -112,36 +122,39 @@ class Judge:
         judges += filter(None, [self._detections])
         return max((judge.share_of_limit(simulated=simulated) for judge in judges), default=0)
 
-    def _judge(self, baseline: ReferenceStats, exchange: Exchange) -> None:
-        detections, first = baseline.detections, exchange.first_sample
-        listed = detections.layout.outputs if detections else []
-        in_spans = [name for layout in baseline.spans for name in layout.outputs]
+    def _judge(self, stats: ReferenceStats, exchange: Exchange) -> None:
+        """Give each output of one reply to the judge of its kind, and note the faults."""
+        detections, first_sample = stats.detections, exchange.first_sample
+        detection_outputs = detections.layout.outputs if detections else []
+        span_outputs = [name for layout in stats.spans for name in layout.outputs]
         for name in self._outputs.names:
             if name not in exchange.found or name not in exchange.expected:
                 side = "reply" if name not in exchange.found else "source model"
-                self._faults.setdefault(name, (f"missing from the {side}", first))
-            elif name not in (*listed, *in_spans) and (fault := self._judge_tensor(baseline, name, exchange)):
-                self._faults.setdefault(name, (fault, first))
-        self._judge_spans(baseline, exchange)
-        if detections and self._faults.keys().isdisjoint(listed):
+                self._faults.setdefault(name, (f"missing from the {side}", first_sample))
+            elif name in detection_outputs or name in span_outputs:
+                continue
+            elif fault := self._judge_tensor(stats, name, exchange):
+                self._faults.setdefault(name, (fault, first_sample))
+        self._judge_spans(stats, exchange)
+        if detections and self._faults.keys().isdisjoint(detection_outputs):
             self._detections = self._detections or DetectionJudge(detections, self._limits, is_first=self._is_first)
             if fault := self._detections.add(exchange, self._outputs.by_row):
-                self._faults[detections.layout.name] = fault, first
+                self._faults[detections.layout.name] = fault, first_sample
             for table in filter(len, detections.layout.tables(exchange.expected)):
-                for name in listed:
+                for name in detection_outputs:
                     self._variety[name].add(table[None])
 
-    def _judge_spans(self, baseline: ReferenceStats, exchange: Exchange) -> None:
-        for layout, simulated in baseline.spans.items():
+    def _judge_spans(self, stats: ReferenceStats, exchange: Exchange) -> None:
+        for layout, simulated in stats.spans.items():
             if set(layout.outputs) <= set(self._outputs.names) - self._faults.keys():
                 if layout.name not in self._spans:
                     self._spans[layout.name] = SpanJudge(layout, self._limits, simulated, is_first=self._is_first)
                 if fault := self._spans[layout.name].add(exchange):
                     self._faults[layout.name] = fault, exchange.first_sample
                 for name in layout.outputs:
-                    self._variety[name].add(baseline.in_rows(layout.name, exchange.expected[layout.name]))
+                    self._variety[name].add(stats.in_rows(layout.name, exchange.expected[layout.name]))
 
-    def _judge_tensor(self, baseline: ReferenceStats, name: str, exchange: Exchange) -> str | None:
+    def _judge_tensor(self, stats: ReferenceStats, name: str, exchange: Exchange) -> str | None:
         found, expected = exchange.found[name], exchange.expected[name]
         if found.shape != expected.shape:
             return f"shape {list(found.shape)}, expected {list(expected.shape)}"
@@ -149,22 +162,22 @@ class Judge:
             return f"type {found.dtype}, expected {expected.dtype}"
         if not expected.size:
             return None
-        answer, samples = self._answer(baseline, name, exchange)
+        answer, samples = self._answer(stats, name, exchange)
         self._variety[name].add(answer.values)
         if name not in self._judges:
-            self._judges[name] = TensorJudge(baseline.tensors[name], self._limits, is_first=self._is_first)
-        return self._judges[name].add(baseline.in_rows(name, found), answer, samples)
+            self._judges[name] = TensorJudge(stats.tensors[name], self._limits, is_first=self._is_first)
+        return self._judges[name].add(stats.in_rows(name, found), answer, samples)
 
-    def _answer(self, baseline: ReferenceStats, name: str, exchange: Exchange) -> tuple[Answer, Array]:
-        answer = baseline.answer(name, exchange.feed, exchange.expected)
+    def _answer(self, stats: ReferenceStats, name: str, exchange: Exchange) -> tuple[Answer, Array]:
+        answer = stats.answer(name, exchange.feed, exchange.expected)
         if self._limits.is_exact:  # In FP32 padding is stable too, and an axis of the mask's length may be another.
             answer = replace(answer, in_use=None)
         return answer, exchange.first_sample + np.arange(len(answer.values)) * self._outputs.by_row
 
-    def _add_simulated(self, baseline: ReferenceStats, exchange: Exchange) -> None:
+    def _add_simulated(self, stats: ReferenceStats, exchange: Exchange) -> None:
         for name, judge in self._judges.items():
             if name in exchange.found and exchange.expected[name].size:
-                judge.add_simulated(baseline.answer(name, {}, exchange.found), *self._answer(baseline, name, exchange))
+                judge.add_simulated(stats.answer(name, {}, exchange.found), *self._answer(stats, name, exchange))
         for spans in self._spans.values():
             if exchange.found.keys() >= set(spans.layout.outputs):
                 spans.add_simulated(exchange)
@@ -172,7 +185,8 @@ class Judge:
             self._detections.add(exchange, self._outputs.by_row, is_simulated=True)
 
     def _score(self, name: str) -> OutputScore:
-        meaning = self._baseline.meanings.get(name) if self._baseline else None
+        """Sum up one output: its fault, or else its most telling figure."""
+        meaning = self._stats.meanings.get(name) if self._stats else None
         score = OutputScore(output=name, passed=True, detail="equal")
         fields: dict[str, object] = {"kind": meaning.kind, "kind_reason": meaning.reason} if meaning else {}
         if name in self._faults:
@@ -203,7 +217,7 @@ class Judge:
 
 
 class _Variety:
-    """Whether the reference's answers differ between samples. If not, a model that ignores its input would pass."""
+    """Tracks whether the reference's answers differ between samples. If not, a model that ignores its input passes."""
 
     def __init__(self) -> None:
         self._rows, self._varies = 0, False
@@ -219,6 +233,7 @@ class _Variety:
 
     @property
     def lack(self) -> str | None:
+        """Why the answers prove nothing, or None if they vary."""
         if not self._firsts:
             return "the reference's answer is empty on every sample"
         if not self._varies and (self._rows > 1 or not any(first.any() for first in self._firsts.values())):

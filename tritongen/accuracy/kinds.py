@@ -143,7 +143,7 @@ class Values(BaseKind):
     integers_are_amounts = True
 
     def further_losses(self, meaning: Meaning, answers: FirstAnswers) -> list[LossModel]:
-        """One channel of small numbers may be a logit as well as an amount."""
+        """Add the losses of a logit, since one channel of small numbers may be a logit as well as an amount."""
         if not all(np.abs(answer.values).max() <= LARGEST_LOGIT for answer, _ in answers):
             return []
         models: list[LossModel] = [Threshold(meaning, answers, sharpens=False)]

@@ -1,4 +1,4 @@
-"""What a model's answers are held to, by the precision that it runs in."""
+"""The limits that a model's answers must meet, by the precision that it runs in."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -22,7 +22,7 @@ TRAITS: dict[Arithmetic, ErrorTraits] = {
     "tf32": ErrorTraits(factor=4, rounding=2.5e-4, assumed_error=3e-3),
     **{name: traits.error for name, traits in PRECISIONS.items()},
 }
-"""From the finest to the coarsest."""
+"""The error traits of each arithmetic, from the finest to the coarsest."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Limits:
     tolerance: Tolerance
     """The limits that the user stated."""
     budget: float
-    """For an estimated loss."""
+    """The largest estimated loss that passes."""
     slack: float = 1
     """Above 1 where the scales of the served model are unknown, so that the simulation has to choose its own."""
     least_error: float = 0
@@ -61,7 +61,8 @@ class Limits:
         return self.tolerance.max_error is not None or self.tolerance.max_channel_error is not None
 
     @property
-    def asks_first_question(self) -> bool:
+    def compares_with_simulation(self) -> bool:
+        """Is the error compared with a simulation's, to show that the server computes this conversion?"""
         return not (self.is_simulation or self.accepts_stated_error)
 
 
@@ -74,7 +75,7 @@ def limits_for(precision: Arithmetic, settings: Checks) -> Limits:
 
 
 def _budget(settings: Checks) -> float:
-    """Return the budget of the estimates. One that a task metric has holds for them too, if it is larger."""
+    """Return the budget of the estimates. A task metric's budget holds for them too, if it is larger."""
     if settings.tolerance.max_changed is not None:
         return settings.tolerance.max_changed
     if settings.max_drop is not None and not settings.metrics:

@@ -1,4 +1,4 @@
-"""The second question, without labels: how much of what a client decides by does the conversion cost?
+"""Estimates without labels how much of a task metric a conversion costs.
 
 A changed decision costs what the reference itself thought it was worth, so a flip between near-ties costs little.
 Each class learns its scales from the reference's first answers.
@@ -30,7 +30,7 @@ class LossModel(Protocol):
     metric: str
 
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss | None:
-        """`found` and the answer's values are 0 where they are not in use."""
+        """Return one request's loss. `found` and the answer's values are 0 where they are not in use."""
 
 
 class TopClass:
@@ -53,11 +53,11 @@ class TopClass:
         else:
             chosen = found.reshape(len(found), logits.shape[1], -1)[..., 0].astype(np.int64)
         in_use = np.asarray(np.isfinite(logits).any(axis=-1))
-        chances = softmax(np.where(in_use[..., None], logits, 0) * self._sharpness)
-        fall = chances.max(axis=-1) - np.take_along_axis(chances, chosen[..., None], -1)[..., 0]
+        probabilities = softmax(np.where(in_use[..., None], logits, 0) * self._sharpness)
+        fall = probabilities.max(axis=-1) - np.take_along_axis(probabilities, chosen[..., None], -1)[..., 0]
         # Where one class is the background, the loss counts against the others, as in an F1 score.
-        has_background = self._background is not None and self._background < chances.shape[-1]
-        worth = self._foreground_weight * (1 - chances[..., self._background]) if has_background else 1
+        has_background = self._background is not None and self._background < probabilities.shape[-1]
+        worth = self._foreground_weight * (1 - probabilities[..., self._background]) if has_background else 1
         changed = int(((chosen != logits.argmax(axis=-1)) & in_use).sum())
         return Loss((fall * in_use).sum(axis=1), (worth * in_use).sum(axis=1), changed, int(in_use.sum()))
 
@@ -131,14 +131,17 @@ class FirstRank:
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss:
         scores = np.hstack([self._waiting, self._meaning.on_scale(np.stack([found.ravel(), answer.values.ravel()]))])
         whole = scores.shape[1] - scores.shape[1] % self._size
-        (ours, theirs), self._waiting = scores[:, :whole].reshape(2, -1, self._size), scores[:, whole:]
-        chances = softmax(theirs * self._sharpness)
-        fall = chances.max(axis=1) - chances[np.arange(len(ours)), ours.argmax(axis=1)]
+        (served, reference), self._waiting = scores[:, :whole].reshape(2, -1, self._size), scores[:, whole:]
+        probabilities = softmax(reference * self._sharpness)
+        fall = probabilities.max(axis=1) - probabilities[np.arange(len(served)), served.argmax(axis=1)]
         return Loss(fall, np.ones(len(fall)), int((fall > 0).sum()), len(fall))
 
 
 class Neighbours:
-    """Each served embedding searches the reference's. It loses the lead of the nearest over the one that it finds."""
+    """The fall in retrieval, when each served embedding searches the reference's.
+
+    A search loses the lead of the nearest embedding over the one that it finds.
+    """
 
     metric = "retrieval"
 
@@ -150,11 +153,11 @@ class Neighbours:
         rows = np.arange(len(found))
         if len(self._gallery) < 3:
             return Loss(np.zeros(len(rows)), np.ones(len(rows)))
-        ours, theirs = (self._vectors(side) @ self._gallery.T for side in (found, answer.values))
-        is_other = theirs < 1 - 1e-9
-        best, chosen = (np.where(is_other, side, -np.inf).argmax(axis=1) for side in (theirs, ours))
-        lead = theirs[rows, best] - (theirs * is_other).sum(axis=1) / np.maximum(is_other.sum(axis=1), 1)
-        fall = np.clip((theirs[rows, best] - theirs[rows, chosen]) / np.maximum(lead, 1e-12), 0, 1)
+        served, reference = (self._vectors(side) @ self._gallery.T for side in (found, answer.values))
+        is_other = reference < 1 - 1e-9
+        best, chosen = (np.where(is_other, side, -np.inf).argmax(axis=1) for side in (reference, served))
+        lead = reference[rows, best] - (reference * is_other).sum(axis=1) / np.maximum(is_other.sum(axis=1), 1)
+        fall = np.clip((reference[rows, best] - reference[rows, chosen]) / np.maximum(lead, 1e-12), 0, 1)
         return Loss(fall, np.ones(len(rows)), int((best != chosen).sum()), len(rows))
 
     def _vectors(self, array: Array) -> Array:
@@ -189,12 +192,12 @@ class Variance:
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss | None:
         if self._meaning.probabilities is not None and self._meaning.threshold is not None:
             used = used & ~self._meaning.probabilities
-        ours, theirs, used = (_channels_last(side, self._meaning.axis) for side in (found, answer.values, used))
-        if theirs.shape[-1] != len(self._scale):
+        served, reference, used = (_channels_last(side, self._meaning.axis) for side in (found, answer.values, used))
+        if reference.shape[-1] != len(self._scale):
             return None
         count = np.maximum(_by_row(used), 1)
-        spread = np.square(theirs - self._centre) / self._scale + self._unexplained
-        return Loss(_by_row(np.square(ours - theirs) / self._scale * used) / count, _by_row(spread * used) / count)
+        spread = np.square(reference - self._centre) / self._scale + self._unexplained
+        return Loss(_by_row(np.square(served - reference) / self._scale * used) / count, _by_row(spread * used) / count)
 
     def channel_errors(self, found: Array, expected: Array, used: Array) -> Array:
         """Sum over the rows each channel's mean squared error, in units of its variance."""
@@ -224,9 +227,9 @@ class PointSimilarity:
 
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss:
         columns = 3 if found.ndim > 2 and found.shape[-1] == 3 else 2
-        ours, theirs = (side.reshape(len(side), -1, columns)[..., :2] for side in (found, answer.values))
-        reach = _KEY_POINT_REACH * np.ptp(theirs, axis=1).max(axis=1, keepdims=True)
-        misses = np.square(ours - theirs).sum(axis=2) / (2 * np.square(np.where(reach > 0, reach, np.inf)))
+        served, reference = (side.reshape(len(side), -1, columns)[..., :2] for side in (found, answer.values))
+        reach = _KEY_POINT_REACH * np.ptp(reference, axis=1).max(axis=1, keepdims=True)
+        misses = np.square(served - reference).sum(axis=2) / (2 * np.square(np.where(reach > 0, reach, np.inf)))
         return Loss((1 - np.exp(-misses)).mean(axis=1), np.ones(len(found)))
 
 
@@ -257,7 +260,7 @@ def is_ranked(answer: Answer) -> bool:
 
 
 def _foreground_weight(is_segmentation: bool) -> int:
-    """A wrong position counts against the foreground once in an IoU, and against twice the foreground in an F1."""
+    """Return how often the foreground counts against a wrong position: once in an IoU, and twice in an F1 score."""
     return 1 if is_segmentation else 2
 
 
@@ -269,7 +272,7 @@ def _sharpness(logits: Sequence[Array]) -> float:
 
 
 def _channels_last(array: Array, axis: int | None) -> Array:
-    """Return it as [rows, positions, channels]."""
+    """Return the array as [rows, positions, channels]."""
     array = array[..., None] if axis is None else np.moveaxis(array, axis, -1)
     return array.reshape(len(array), -1, array.shape[-1])
 

@@ -14,7 +14,7 @@ FAINT = 1e-3
 """A probability nearer than this to 0 or 1 is lost to rounding, so log-odds level off there."""
 LARGEST_LOGIT = 50
 WIDE = 16
-"""So many channels are taken to share their units."""
+"""From this number on, channels are assumed to share one unit."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Meaning:
     group_size: int = 10
     """How many consecutive samples compete in a ranking."""
     names: Sequence[str] = ()
-    """Of the classes."""
+    """The names of the classes."""
 
     def on_scale(self, array: Array, faint: float = FAINT) -> Array:
         """Turn probabilities into log-odds, in which rounding moves likely and unlikely classes alike."""
@@ -50,7 +50,7 @@ class Meaning:
 
 
 def log_odds(probabilities: Array | float, faint: float = FAINT) -> Array:
-    """What lies outside 0 to 1 is added as it is, so that a wrong value there still shows."""
+    """Return the log-odds. Any part outside 0 to 1 is added as it is, so that a wrong value there still shows."""
     inside = np.clip(probabilities, 0, 1)
     return np.asarray(np.log((inside + faint) / (1 - inside + 10 * FAINT)) + (probabilities - inside))
 

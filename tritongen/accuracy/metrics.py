@@ -21,13 +21,14 @@ from tritongen.records.results import ClassChange, MetricResult
 from tritongen.spec.schema import Checks
 from tritongen.verdict.rule import at_least, at_most, samples_to_settle, worst
 
-_RESAMPLES, _DETECTION_RESAMPLES = 500, 40
+_RESAMPLES = 500
+_DETECTION_RESAMPLES = 40
 _MOST_EMBEDDINGS = 2000
 _CLASSES_NAMED = 1000
 _CHANCE_MAP = 0.005
 
 Statistic = Callable[[Array], tuple[float, float]]
-"""From sample indices to the served model's score and the reference's."""
+"""Maps sample indices to the served model's score and the reference's."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ class Batch:
     found: Feed
     expected: Feed
     labels: Sequence[Any]
-    """One for each sample; None where there is none."""
+    """The label of each sample, or None for a sample that has none."""
 
 
 @dataclass
 class Tally:
-    """Keeps a few numbers for each sample, never its outputs."""
+    """Collects the task metrics. It keeps a few numbers for each sample, never the outputs."""
 
     subject: str
     metrics: Sequence[Metric] | None
@@ -67,7 +68,7 @@ class Tally:
         return cls(subject, checks.metrics or None, names, targets, checks.max_drop, fails_near_chance)
 
     def add_reply(self, batch: Batch, outputs: Sequence[str]) -> None:
-        """A reply that lacks an output, or has it in another rank, has no score. The judge reports it."""
+        """Add a batch, unless its reply lacks an output or has one in another rank. The judge reports those."""
         found, expected = batch.found, batch.expected
         if all(name in found and name in expected and found[name].ndim == expected[name].ndim for name in outputs):
             found, expected = ({name: side[name] for name in expected if name in outputs} for side in (found, expected))
@@ -86,6 +87,7 @@ class Tally:
         return tuple(self._result(metric, rows, is_quantized) for metric, rows in scored if rows)
 
     def _defaults(self, batch: Batch) -> list[Metric]:
+        """Choose metrics that suit the outputs and the labels of the first batch."""
         count, label = len(batch.labels), batch.labels[0]
         floats = {
             name: array for name, array in batch.expected.items() if is_float(array) and array.shape[:1] == (count,)
@@ -108,6 +110,7 @@ class Tally:
         return metrics + ([Metric(kind="agreement", output=scores)] if scores else [])
 
     def _columns(self, metric: Metric, batch: Batch) -> Sequence[Sequence[Any] | Array]:
+        """Return the numbers that a metric keeps of a batch, as columns with a value for each sample."""
         count, sides = len(batch.labels), (batch.found, batch.expected)
         if metric.needs_labels and batch.labels[0] is None:
             message = f"The metric {metric.label} needs labels, and the samples have none."
@@ -122,32 +125,32 @@ class Tally:
                 "spec-invalid", self.subject, f"A metric names the output '{name}'.", suggest(name, batch.expected)
             )
         arrays = [array if array.shape[:1] == (count,) else array[None] for array in (side[name] for side in sides)]
-        if (
-            arrays[0].shape != arrays[1].shape or not arrays[1].size
-        ):  # The judge reports that, or matches them as detections.
+        # The judge reports differing shapes, or matches them as detections.
+        if arrays[0].shape != arrays[1].shape or not arrays[1].size:
             return []
         if metric.kind == "r2":
             return self._residuals(arrays, batch.labels)
         if metric.kind in ("cosine", "neighbours"):
-            a, b = (_embeddings(array, batch.feed, metric.pooling) for array in arrays)
-            return [(a * b).sum(axis=1), np.ones(count)] if metric.kind == "cosine" else [a, b]
+            served, reference = (_embeddings(array, batch.feed, metric.pooling) for array in arrays)
+            if metric.kind == "cosine":
+                return [(served * reference).sum(axis=1), np.ones(count)]
+            return [served, reference]
         if not is_float(arrays[1]):  # The model has already chosen.
-            ranked, classes = [array.reshape(count, -1)[:, : metric.k or 1] for array in arrays], 2**31
+            ranked = [array.reshape(count, -1)[:, : metric.k or 1] for array in arrays]
+            classes = 2**31
         else:
             scores = [np.nan_to_num(array.astype(np.float32), nan=-np.inf).reshape(count, -1) for array in arrays]
-            ranked, classes = (
-                [np.argsort(-side, axis=1, kind="stable")[:, : metric.k or 1] for side in scores],
-                scores[1].shape[1],
-            )
+            ranked = [np.argsort(-side, axis=1, kind="stable")[:, : metric.k or 1] for side in scores]
+            classes = scores[1].shape[1]
         if metric.kind == "agreement":
             truth = ranked[1][:, 0]
         else:
             truth = np.array([class_index(label, self.class_names, classes, self.subject) for label in batch.labels])
-        hits = [(classes == truth[:, None]).any(axis=1) for classes in ranked]
+        hits = [(best == truth[:, None]).any(axis=1) for best in ranked]
         return [*hits, ranked[0][:, 0], ranked[1][:, 0], truth]
 
     def _residuals(self, outputs: Sequence[Array], labels: Sequence[Any]) -> list[Array]:
-        """Each model's squared errors, and the right values."""
+        """Return each model's squared errors, and the true values."""
         try:
             truth = np.array(labels, np.float64).reshape(outputs[1].shape).reshape(len(labels), -1)
         except ValueError as error:
@@ -165,6 +168,7 @@ class Tally:
             raise BadInput("function-invalid", reference, message, "It must return one score for each row.") from error
 
     def _result(self, metric: Metric, rows: list[tuple[Any, ...]], is_quantized: bool) -> MetricResult:
+        """Compute a metric, and bootstrap the 95% interval of its drop."""
         statistic, count = self._statistic(metric, list(zip(*rows, strict=True))), len(rows)
         value, reference = statistic(np.arange(count))
         random = np.random.RandomState(0)
@@ -180,7 +184,8 @@ class Tally:
             budget = None  # These values are not what the model predicts, so a drop would mean nothing.
         guess = self._guess(metric, rows, value)
         statuses: list[Status] = [at_least((value, value), -1e300 if metric.min is None else metric.min)]
-        statuses += [guess.status] if guess else []
+        if guess:
+            statuses.append(guess.status)
         needed = None
         if budget is not None:
             statuses.append(at_most(interval, budget))
@@ -204,7 +209,7 @@ class Tally:
         )
 
     def _guess(self, metric: Metric, rows: list[tuple[Any, ...]], value: float) -> Guess | None:
-        """A `min` of the user's own says how good the model has to be, and takes the place of this."""
+        """Return the verdict on a score near chance. A `min` that the user states replaces this test."""
         if not self.fails_near_chance or metric.min is not None:
             return None
         if metric.kind == "map":
@@ -262,7 +267,7 @@ def with_estimates(tally: Tally | None, estimates: Sequence[MetricResult], limit
     tasks = {metric.label for metric in (tally.metrics or () if tally else ()) if metric.is_task}
     covered = {result.output for result in results if result.name in tasks and result.max_drop is not None}
     if limits.tolerance.max_changed is None:
-        estimates = [one for one in estimates if covered.isdisjoint([None, one.output])]
+        estimates = [estimate for estimate in estimates if covered.isdisjoint([None, estimate.output])]
     return (*results, *estimates)
 
 
@@ -271,16 +276,14 @@ def describe_metric(result: MetricResult) -> str:
     if result.is_estimate:
         interval = f" (95%: {low:.2%} to {high:.2%})" if low < high else ""
         return f"the {result.name} falls by {result.drop:.2%}{interval}, budget {100 * (result.max_drop or 0):g}%"
-    text = (
-        f"{result.name} is {result.value:.4f} against {result.reference:.4f}, a drop of {result.drop:.4f} (95%: "
-        f"{low:.4f} to {high:.4f})"
-    )
-    text += f", budget {result.max_drop:g}" if result.max_drop is not None else ""
-    text += f", least {result.min:g}" if result.min is not None else ""
+    scores = f"{result.name} is {result.value:.4f} against {result.reference:.4f}"
     if result.chance is not None:
-        return (
-            f"{result.name} is {result.value:.4f} against {result.reference:.4f}; guessing reaches {result.chance:.4f}"
-        )
+        return f"{scores}; guessing reaches {result.chance:.4f}"
+    text = f"{scores}, a drop of {result.drop:.4f} (95%: {low:.4f} to {high:.4f})"
+    if result.max_drop is not None:
+        text += f", budget {result.max_drop:g}"
+    if result.min is not None:
+        text += f", least {result.min:g}"
     losers = [
         f"{loser.name} {loser.reference:.2f} to {loser.recall:.2f}"
         for loser in result.classes[:3]
@@ -290,13 +293,11 @@ def describe_metric(result: MetricResult) -> str:
 
 
 def _r2(squared_errors: Array, truth: Array) -> float:
-    """The mean over the channels, so that a large one does not hide a small one."""
+    """Return R² as the mean over the channels, so that a large channel does not hide a small one."""
     variances = truth.var(axis=0)
-    return (
-        float((1 - squared_errors.mean(axis=0)[variances > 0] / variances[variances > 0]).mean())
-        if variances.any()
-        else 0.0
-    )
+    if not variances.any():
+        return 0.0
+    return float((1 - squared_errors.mean(axis=0)[variances > 0] / variances[variances > 0]).mean())
 
 
 def _embeddings(array: Array, feed: Feed, pooling: str) -> Array:
@@ -310,7 +311,7 @@ def _embeddings(array: Array, feed: Feed, pooling: str) -> Array:
 
 
 def _overlap(found: Array, expected: Array, k: int) -> Array:
-    """For each sample, the share of its nearest neighbours that both models find."""
+    """Return, for each sample, the share of its k nearest neighbours that both models find."""
     k = max(1, min(k, len(found) - 1))
     nearest = [
         np.argsort(3 * np.eye(len(vectors)) - vectors @ vectors.T, axis=1, kind="stable")[:, :k]

@@ -30,7 +30,7 @@ class Outputs:
     kinds: Mapping[str, OutputKind] = field(default_factory=dict)
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     with_classes: Sequence[str] = ()
-    """Those that a task metric scores as classes."""
+    """The outputs that a task metric scores as classes."""
     is_generated: bool = False
     """Are the samples generated, and not the user's?"""
     carried: Sequence[str] = ()
@@ -53,7 +53,7 @@ def outputs_for(
 
 class ReferenceStats:
     def __init__(self, outputs: Outputs, answers: Sequence[tuple[Feed, Feed]]) -> None:
-        """`answers` holds requests with the reference's outputs."""
+        """Survey the outputs. `answers` pairs requests with the reference's outputs."""
         self._outputs = outputs
         names = [name for name in outputs.names if all(name in expected for _, expected in answers)]
         self.detections: DetectorStats | None = None
@@ -62,19 +62,20 @@ class ReferenceStats:
         self._has_rows = {name: outputs.by_row or _has_rows(name, answers) for name in names}
         layouts = find_span_layouts([expected for _, expected in answers], names)
         self.spans = {layout: SpanChanges() for layout in layouts}
-        """Each with what the first simulations changed."""
+        """The outputs that point into a text, with what the first simulations changed in them."""
         for spans in self.spans:
             self.meanings |= dict.fromkeys(spans.outputs, Meaning("classes", "it points at pieces of the text"))
         names = [name for name in names if name not in self.meanings]
         if layout := find_layout(answers, names, outputs.kinds, outputs.by_row):
             self._survey_detections(layout, answers)
-        for name in (name for name in names if name not in self.meanings):
-            self._survey(name, answers)
+        for name in names:
+            if name not in self.meanings:
+                self._survey(name, answers)
         self.without_estimate = {*outputs.carried, *self._ranked_values(answers[0][1])} - outputs.kinds.keys()
         """The outputs on which no client takes a decision of its own."""
 
     def in_rows(self, name: str, array: Array) -> Array:
-        """Return it with the rows on axis 0, and at least one more axis."""
+        """Return the array with the rows on axis 0, and at least one more axis."""
         array = array if self._has_rows[name] and array.ndim else array[None]
         return array if array.ndim > 1 else array[:, None]
 
@@ -87,6 +88,7 @@ class ReferenceStats:
         return Answer(values, mask.reshape(*mask.shape, *[1] * (values.ndim - 2)) != 0, scores)
 
     def _survey(self, name: str, exchanges: Sequence[tuple[Feed, Feed]]) -> None:
+        """Infer one output's meaning from the reference's answers, and learn its statistics."""
         outputs, stated = self._outputs, self._outputs.kinds.get(name)
         answers = [self.answer(name, feed, expected) for feed, expected in exchanges]
         first, class_names = answers[0], outputs.class_names.get(name, ())
@@ -135,7 +137,7 @@ def _as_logits(scores: Array) -> Array:
 
 
 def _has_rows(name: str, answers: Sequence[tuple[Feed, Feed]]) -> bool:
-    """A model that Triton does not batch may still have a row in this output for each row of its input."""
+    """Does the output have a row for each input row? It may, even in a model that Triton does not batch."""
     return all(
         expected[name].ndim > 1
         and expected[name].shape[:1] in {(1,), *(a.shape[:1] for a in feed.values() if a.ndim > 1)}

@@ -19,19 +19,18 @@ Evaluate = Callable[[frozenset[str]], RepairScore]
 
 
 def search(candidates: Sequence[str], evaluate: Evaluate) -> list[str] | None:
-    """Each round finds the node that helps most by halving, so a round takes 2 log n trials instead of n.
+    """Return the nodes to keep in higher precision, or None if no set of up to MAX_NODES was found.
 
-    None if no set of up to MAX_NODES was found.
+    Each round bisects for the node that helps most, so it takes 2 log n trials instead of n.
     """
     trial = cache(evaluate)
     kept: frozenset[str] = frozenset()
     if not trial(frozenset(candidates)).passed:
         return None
     while not trial(kept).passed:
-        left = [name for name in candidates if name not in kept]
         if len(kept) >= MAX_NODES:
             return None
-        group = left
+        group = [name for name in candidates if name not in kept]
         while len(group) > 1:
             # With the other half kept too, a second fault there cannot drown the difference.
             halves = group[: len(group) // 2], group[len(group) // 2 :]

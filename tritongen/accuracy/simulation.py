@@ -23,7 +23,7 @@ class Judgement:
     check: Check
     metrics: tuple[MetricResult, ...]
     trial: RepairScore
-    """It has passed if nothing is likely to miss its budget, whether or not the samples suffice to prove that."""
+    """This passes if no metric is likely to miss its budget, whether or not the samples suffice to prove that."""
 
     @property
     def status(self) -> Status:
@@ -38,7 +38,7 @@ def judge(
     tally: Tally | None,
     simulate: Answer | None = None,
 ) -> Judgement:
-    """Each case is a batch with the reference's answer to it.
+    """Judge what `answer` gives for each case, which is a batch with the reference's answer to it.
 
     Without `simulate`, the answers are the simulation's own, and only the budget and stated limits apply.
     """
@@ -51,7 +51,7 @@ def judge(
     scores, metrics = judged.scores(), with_estimates(tally, judged.estimates(), limits)
     worst_output = worst_score(scores)
     missed = [] if worst_output.passed else [describe(worst_output)]
-    missed += [describe_metric(one) for one in metrics if one.status == "failed" or one.is_likely_missed]
+    missed += [describe_metric(metric) for metric in metrics if metric.status == "failed" or metric.is_likely_missed]
     check = Check(
         name="simulated",
         status="passed" if worst_output.passed else "failed",
@@ -59,6 +59,6 @@ def judge(
         samples=judged.samples,
         outputs=scores,
     )
-    budgeted = [describe_metric(one) for one in metrics if one.max_drop is not None]
+    budgeted = [describe_metric(metric) for metric in metrics if metric.max_drop is not None]
     detail = "; ".join(missed or budgeted[:1]) or describe(worst_output)
     return Judgement(check, metrics, RepairScore(not missed, judged.mean_error, detail))

@@ -1,4 +1,4 @@
-"""Asks both questions of outputs that point at pieces of a text: lists of entities, and the answer to a question.
+"""Judges outputs that point at pieces of a text: lists of entities, and the answer to a question.
 
 A span's score is a probability, so it bounds how far the span was ahead of any rival. That lead is what a change costs.
 """
@@ -42,7 +42,7 @@ class Span(NamedTuple):
 class SpanLayout:
     name: str
     numbers: tuple[str, ...] = ()
-    """For an answer: the outputs with its start, its end and its score. Entities hold their own."""
+    """The outputs with an answer's start, end and score. Empty for entities, whose JSON holds those."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -68,9 +68,14 @@ def _entities(text: str) -> list[Span]:
 
 
 def find_span_layouts(answers: Sequence[Feed], names: Sequence[str]) -> Iterator[SpanLayout]:
-    """An answer is a text beside a probability and two whole numbers that are its length apart."""
+    """Yield the outputs that hold entities or an answer.
+
+    An answer is a text beside a probability and two whole numbers that are its length apart.
+    """
     first = answers[0]
-    for name in (name for name in names if first[name].dtype.kind in "OUS" and first[name].size):
+    for name in names:
+        if first[name].dtype.kind not in "OUS" or not first[name].size:
+            continue
         alike = [other for other in names if first[other].shape == first[name].shape]
         bounds = permutations([other for other in alike if first[other].dtype.kind in "iu"], 2)
         scores = [other for other in alike if is_float(first[other])]
@@ -92,23 +97,23 @@ class SpanChanges:
     """How one model's spans differ from the reference's."""
 
     errors: list[float] = field(default_factory=list)
-    """Of the scores of the spans that both have, in log-odds."""
+    """The errors, in log-odds, of the scores of the spans that both models found."""
     estimate: Estimate = field(default_factory=Estimate)
     worst: tuple[float, int, str] = (-1, 0, "")
     """The costliest change: its cost, its sample, and the change in words."""
 
     def add(self, found: list[Span], expected: list[Span], sample: int, *, is_answer: bool) -> None:
-        theirs = {span[:4]: span for span in expected}
-        pairs = [(span, theirs[span[:4]]) for span in found if span[:4] in theirs]
+        expected_by_key = {span[:4]: span for span in expected}
+        pairs = [(span, expected_by_key[span[:4]]) for span in found if span[:4] in expected_by_key]
         if is_answer and found[0].text.lower() == expected[0].text.lower() and not found[0].overlaps(expected[0]):
             pairs = [(found[0], expected[0])]  # The context has the answer twice, and the score is the sum of both.
-        self.errors += [abs(float(log_odds(own.score) - log_odds(other.score))) for own, other in pairs]
-        new, lost = set(found) - {own for own, _ in pairs}, set(expected) - {other for _, other in pairs}
+        self.errors += [abs(float(log_odds(served.score) - log_odds(reference.score))) for served, reference in pairs]
+        new, lost = set(found) - {served for served, _ in pairs}, set(expected) - {reference for _, reference in pairs}
         changes = [[*new, *lost]] if is_answer and new else list(_overlapping(sorted([*new, *lost])))
         costs = [_answer_lead(*change) if is_answer else _entity_lead(change) for change in changes]
         for cost, change in zip(costs, changes, strict=True):
-            ours, others = (", ".join(str(s) for s in change if s in side) or "nothing" for side in (new, lost))
-            self.worst = max(self.worst, (cost, sample, f"{ours}, expected {others}"))
+            new_text, lost_text = (", ".join(str(s) for s in change if s in side) or "nothing" for side in (new, lost))
+            self.worst = max(self.worst, (cost, sample, f"{new_text}, expected {lost_text}"))
         count = len(pairs) + len(changes)
         self.estimate.add(Loss(np.array([sum(costs)]), np.array([count]), len(changes), count))
 
@@ -125,12 +130,15 @@ def _overlapping(spans: Sequence[Span]) -> Iterator[list[Span]]:
 
 
 def _answer_lead(found: Span, expected: Span) -> float:
-    """Two answers that are all but tied have the same score, and it is at most a half."""
+    """Return how far an answer led its rival. Two nearly tied answers have the same score, of at most a half."""
     return max(2 * max(found.score, expected.score) - 1, abs(found.score - expected.score))
 
 
 def _entity_lead(spans: Sequence[Span]) -> float:
-    """A score is the mean over an entity's tokens. Where its bounds moved, one token may hold all of the doubt."""
+    """Return how far the entities led their rivals.
+
+    A score is the mean over an entity's tokens, so where its bounds moved, one token may hold all of the doubt.
+    """
     has_moved = len({span[:2] for span in spans}) > 1
     doubts = [(1 - span.score) * (len(span.text) if has_moved else 1) for span in spans]
     return max(1 - 2 * max(doubts), 0)
@@ -138,7 +146,7 @@ def _entity_lead(spans: Sequence[Span]) -> float:
 
 class SpanJudge:
     def __init__(self, layout: SpanLayout, limits: Limits, earlier: SpanChanges, *, is_first: bool) -> None:
-        """`earlier` holds the simulation of the first check, which adds to it."""
+        """Start a check. `earlier` holds the first check's simulation, and only the first check adds to it."""
         self.layout, self._limits, self.served = layout, limits, SpanChanges()
         self._simulations = [earlier] if is_first else [SpanChanges(), earlier]
 
@@ -161,8 +169,8 @@ class SpanJudge:
 
     def _compare(self, changes: SpanChanges, found: Feed, expected: Feed, first: int) -> None:
         rows = zip(self.layout.rows(found), self.layout.rows(expected), strict=True)
-        for sample, (own, other) in enumerate(rows, first):
-            changes.add(own, other, sample, is_answer=bool(self.layout.numbers))
+        for sample, (found_spans, expected_spans) in enumerate(rows, first):
+            changes.add(found_spans, expected_spans, sample, is_answer=bool(self.layout.numbers))
 
     def share_of_limit(self, *, simulated: bool) -> float:
         return max((figure.share_of_limit for figure in self.figures(simulated=simulated)), default=0)
@@ -174,16 +182,18 @@ class SpanJudge:
         if (least := limits.tolerance.min_agreement) is not None:
             text = f"{served.changed} {what} (least agreement {least:.0%})"
             return [Figure(served.changed / served.out_of, 1 - least, text, sample)]
-        if not limits.asks_first_question:
+        if not limits.compares_with_simulation:
             return []
         simulations = self._simulations if simulated else []
         scale = limits.traits.simulation_scale
-        sizes = [scale * math.sqrt(np.square(one.errors).mean()) for one in simulations if one.errors]
+        sizes = [
+            scale * math.sqrt(np.square(simulation.errors).mean()) for simulation in simulations if simulation.errors
+        ]
         usual = max([limits.traits.assumed_error, limits.least_error, *sizes])
-        estimates = [one.estimate for one in simulations]
+        estimates = [simulation.estimate for simulation in simulations]
         figures = [count_figure(served, estimates, limits, what, sample)] if served.changed else []
         if served.lost:
-            share = max((one.lost / one.out_of for one in estimates), default=0)
+            share = max((simulation.lost / simulation.out_of for simulation in estimates), default=0)
             stray = min(limits.factor * usual * _PEAK_ERROR, 1)
             allowed = (limits.factor * share + limits.budget) * served.out_of + stray
             text = f"{served.changed} {what}, by more than near-ties in {limits.precision.upper()} explain"

@@ -21,19 +21,24 @@ class PlainErrors:
     error_sum: float = 0
     rows: int = 0
     channel_sums: Array = field(default_factory=lambda: np.zeros(1))
-    """Of each channel's mean squared error in a row, in units of the channel's variance."""
+    """The sum over the rows of each channel's mean squared error, in units of the channel's variance."""
 
     def add(self, found: Array, expected: Array, samples: Array) -> None:
         found, expected = found.reshape(len(found), -1), expected.reshape(len(expected), -1)
-        distance, ours, theirs = (np.linalg.norm(matrix, axis=1) for matrix in (found - expected, found, expected))
+        distance, found_norm, expected_norm = (
+            np.linalg.norm(matrix, axis=1) for matrix in (found - expected, found, expected)
+        )
         # Near zero any error is huge, so a small row is judged on the scale of a usual one.
         width = expected.shape[1]
         floor = self.usual_size * np.sqrt(width) * (1 if width < WIDE else 0.1) + 1e-12
-        errors = distance / np.maximum(theirs, floor)
-        cosines = np.where(theirs >= floor, np.einsum("ij,ij->i", found, expected) / (ours * theirs + 1e-300), 1)
+        errors = distance / np.maximum(expected_norm, floor)
+        cosines = np.where(
+            expected_norm >= floor, np.einsum("ij,ij->i", found, expected) / (found_norm * expected_norm + 1e-300), 1
+        )
         self.error = max(self.error, (float(errors.max()), int(samples[errors.argmax()])))
         self.cosine = min(self.cosine, (float(cosines.min()), int(samples[cosines.argmin()])))
-        self.error_sum, self.rows = self.error_sum + float(errors.sum()), self.rows + len(errors)
+        self.error_sum += float(errors.sum())
+        self.rows += len(errors)
 
     @property
     def channel_errors(self) -> Array:

@@ -1,4 +1,4 @@
-"""Asks both questions of one output that has the reference's shape."""
+"""Judges one output that has the reference's shape: its error against a simulation's, and its estimated loss."""
 
 import copy
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from tritongen.data.arrays import Array, is_float
 _LARGEST = 1e50
 """Larger values are scaled down, since their fourth powers would overflow."""
 _LARGEST_ROW = 10
-"""In sizes of a usual row. A larger row is scaled down, or its right error would excuse a wrong one in the others."""
+"""A row over this many times the usual size is scaled down, or its rounding would excuse a fault in other rows."""
 
 
 class TensorStats:
@@ -78,58 +78,64 @@ class TensorStats:
 
 
 class TensorJudge:
-    def __init__(self, baseline: TensorStats, limits: Limits, *, is_first: bool) -> None:
-        """Only the first check, which sends every sample once, estimates losses and adds to the baseline."""
-        self._baseline, self._limits, self._meaning, self._is_first = baseline, limits, baseline.meaning, is_first
+    def __init__(self, stats: TensorStats, limits: Limits, *, is_first: bool) -> None:
+        """Start a check. Only the first, which sends every sample once, estimates losses and adds to the `stats`."""
+        self._stats = stats
+        self._limits = limits
+        self._meaning = stats.meaning
+        self._is_first = is_first
         self._served, self._rounding, self._assumed, self._simulated = Errors(), Errors(), Errors(), Errors()
         self._latest: tuple[Errors, Errors] | None = None
-        self._simulated_changes, self._changed_sample = Estimate(), 0
+        self._simulated_changes = Estimate()
+        self._changed_sample = 0
         self._changes = Estimate()
-        self._plain = PlainErrors(baseline.size)
-        self._estimates = [(copy.copy(model), Estimate()) for model in baseline.loss_models] if is_first else []
+        self._plain = PlainErrors(stats.size)
+        self._estimates = [(copy.copy(model), Estimate()) for model in stats.loss_models] if is_first else []
 
     def add(self, found: Array, answer: Answer, samples: Array) -> str | None:
         """Return a difference that no limit covers, if there is one."""
-        baseline, self._latest = self._baseline, None
-        used = baseline.used(answer)
+        stats = self._stats
+        self._latest = None
+        used = stats.used(answer)
         if fault := _fault(found, answer, self._meaning):
             return fault
-        found, answer = baseline.numbers(found, used), baseline.cleaned(answer)
+        found, answer = stats.numbers(found, used), stats.cleaned(answer)
         for model, estimate in self._estimates:
             if loss := model.loss(found, answer, used):
                 estimate.add(loss)
-        if baseline.is_quantity:
+        if stats.is_quantity:
             self._add_plain(found, answer.values, used, samples)
         else:
-            self._changes.add(loss := baseline.agreement.loss(found, answer, used))
-            self._changed_sample = int(samples[loss.lost.argmax()]) if loss.changed else self._changed_sample
-        if self._limits.asks_first_question and (baseline.is_quantity or answer.scores is not None):
+            self._changes.add(loss := stats.agreement.loss(found, answer, used))
+            if loss.changed:
+                self._changed_sample = int(samples[loss.lost.argmax()])
+        if self._limits.compares_with_simulation and (stats.is_quantity or answer.scores is not None):
             self._add_errors(found, answer, used, samples)
         return None
 
     def add_simulated(self, simulated: Answer, answer: Answer, samples: Array) -> None:
-        baseline, meaning = self._baseline, self._meaning
-        used = baseline.used(answer)
-        if simulated.values.shape != used.shape or (used & ~baseline.used(simulated)).any():
+        stats, meaning = self._stats, self._meaning
+        used = stats.used(answer)
+        if simulated.values.shape != used.shape or (used & ~stats.used(simulated)).any():
             return  # The simulation overflowed, and so says nothing about a right conversion.
-        ours, theirs = baseline.numbers(simulated.values, used), baseline.numbers(answer.values, used)
+        converted, reference = stats.numbers(simulated.values, used), stats.numbers(answer.values, used)
         scale = self._limits.traits.simulation_scale
-        if baseline.is_quantity:
-            values = meaning.on_scale(theirs) * used
-            errors = baseline.errors_of(scale * (meaning.on_scale(ours) * used - values), values, used, samples)
+        if stats.is_quantity:
+            values = meaning.on_scale(reference) * used
+            errors = stats.errors_of(scale * (meaning.on_scale(converted) * used - values), values, used, samples)
             if meaning.probabilities is not None:
                 # A row that is sure of its answer hides the error of its logits, which a less sure row would show.
-                hidden = scale * (meaning.on_scale(ours, 1e-12) - meaning.on_scale(theirs, 1e-12))
-                errors = errors.with_peaks_of(baseline.errors_of(hidden, values, used, samples))
+                hidden = scale * (meaning.on_scale(converted, 1e-12) - meaning.on_scale(reference, 1e-12))
+                errors = errors.with_peaks_of(stats.errors_of(hidden, values, used, samples))
             self._simulated += errors
         elif answer.scores is not None and simulated.scores is not None:
             moved = np.where(answer.scores > MASKED_BELOW, simulated.scores - answer.scores, 0).astype(np.float64)
             moved = np.sqrt(2 * np.square(np.nan_to_num(moved, posinf=0, neginf=0)).mean(axis=-1)) * used
-            self._simulated += baseline.errors_of(scale * moved, 0 * moved, used, samples)
+            self._simulated += stats.errors_of(scale * moved, 0 * moved, used, samples)
         else:
-            self._simulated_changes.add(baseline.agreement.loss(ours, answer, used))
+            self._simulated_changes.add(stats.agreement.loss(converted, answer, used))
         if self._is_first:
-            baseline.simulated, baseline.simulated_changes = self._simulated, self._simulated_changes
+            stats.simulated, stats.simulated_changes = self._simulated, self._simulated_changes
 
     def share_of_limit(self, *, simulated: bool) -> float:
         """Return how near the latest request, or all so far, come to the limit. Without `simulated`, by rounding."""
@@ -143,29 +149,30 @@ class TensorJudge:
         return max(figure.share_of_limit for figures in ratios for figure in figures)
 
     def figures(self) -> list[Figure]:
-        """Answer the first question, and apply the limits that the user stated. The most general figure is first."""
+        """Compare the error with the simulation's and with the user's limits. The most general figure is first."""
         stated = self._limits.tolerance
-        if self._baseline.is_quantity:
+        if self._stats.is_quantity:
             return [*self._ratios(), *self._plain.figures(stated, self._meaning.axis)]
         if stated.min_agreement is not None:
             text = f"{self._agreement:.2%} equal (least {stated.min_agreement:.0%})"
             return [Figure(1 - self._agreement, 1 - stated.min_agreement, text, self._changed_sample)]
-        if self._served.rows or not self._limits.asks_first_question:
+        if self._served.rows or not self._limits.compares_with_simulation:
             return self._ratios()
         return [self._count_figure()]
 
     def estimates(self) -> list[tuple[str, Estimate]]:
-        """Return each metric's. The user's own limit on the error replaces those that only measure the error."""
+        """Return each metric's estimate. A limit that the user states replaces those that only measure the error."""
         stated = self._limits.tolerance
         replaced = {Variance: self._limits.accepts_stated_error, Agreement: stated.min_agreement is not None}
         return [(model.metric, estimate) for model, estimate in self._estimates if not replaced.get(type(model))]
 
     def measures(self) -> dict[str, object]:
         """Return the fields of an `OutputScore` that hold plain numbers."""
-        stated, fields = self._limits.tolerance, dict[str, object]()
+        stated = self._limits.tolerance
+        fields: dict[str, object] = {}
         if ratio := worst_of(self._ratios()):
             fields |= {"ratio": ratio.value, "max_ratio": ratio.limit}
-        if not self._baseline.is_quantity:
+        if not self._stats.is_quantity:
             return fields | {"agreement": self._agreement, "min_agreement": stated.min_agreement}
         if stated.max_channel_error is not None:
             fields["channel_error"] = self._plain.channel_errors.max()
@@ -188,21 +195,24 @@ class TensorJudge:
 
     @property
     def _simulations(self) -> list[Errors]:
-        earlier = [] if self._is_first else [self._baseline.simulated]
+        earlier = [] if self._is_first else [self._stats.simulated]
         return [errors for errors in (self._simulated, *earlier) if errors.rows]
 
     def _count_figure(self) -> Figure:
-        simulations = [self._simulated_changes, self._baseline.simulated_changes]
+        simulations = [self._simulated_changes, self._stats.simulated_changes]
         return count_figure(self._changes, simulations, self._limits, "values differ", self._changed_sample)
 
     def _add_plain(self, found: Array, expected: Array, used: Array, samples: Array) -> None:
         self._plain.add(found, expected, samples)
         if self._limits.tolerance.max_channel_error is not None:
-            sums = self._baseline.variance.channel_errors(found, expected, used)
+            sums = self._stats.variance.channel_errors(found, expected, used)
             self._plain.channel_sums = self._plain.channel_sums + sums
 
     def _add_errors(self, found: Array, answer: Answer, used: Array, samples: Array) -> None:
-        """A decision's error is how far the reference's scores put the served choice from the reference's own."""
+        """Add one request's errors, and what rounding explains.
+
+        A decision's error is how far the reference's scores put the served choice from the reference's choice.
+        """
         meaning, limits, traits = self._meaning, self._limits, self._limits.traits
         if answer.scores is None:
             values = meaning.on_scale(answer.values) * used
@@ -214,15 +224,16 @@ class TensorJudge:
 
         def allowance(share: float, least: float) -> Errors:
             moved = share * sizes + least * (sizes + typical)
-            if self._baseline.is_whole and self._baseline.is_quantity and not limits.is_exact:
+            if self._stats.is_whole and self._stats.is_quantity and not limits.is_exact:
                 moved = moved + 0.5
             if answer.scores is None and meaning.probabilities is not None:
                 moved = meaning.on_scale(answer.values + moved) - meaning.on_scale(answer.values)
-            return self._baseline.errors_of(moved * used, values, used, samples)
+            return self._stats.errors_of(moved * used, values, used, samples)
 
-        served = self._baseline.errors_of(errors, values, used, samples)
+        served = self._stats.errors_of(errors, values, used, samples)
         rounding = allowance(traits.rounding, limits.least_error)
-        self._served, self._rounding = self._served + served, self._rounding + rounding
+        self._served += served
+        self._rounding += rounding
         if not self._simulations:
             self._assumed += allowance(0, traits.assumed_error)
         self._latest = served, rounding
@@ -234,11 +245,14 @@ def _margins(found: Array, answer: Answer) -> tuple[Array, Array]:
     scores = np.nan_to_num(answer.scores.astype(np.float64), posinf=_LARGEST, neginf=-_LARGEST)
     if scores.shape[-1] == 1:
         return np.abs(scores[..., 0]) * (found != answer.values), np.ones(found.shape)
-    own, other = (np.take_along_axis(scores, side.astype(np.int64)[..., None], -1) for side in (answer.values, found))
-    return np.abs(own - other)[..., 0], np.abs(own[..., 0])
+    expected_score, found_score = (
+        np.take_along_axis(scores, side.astype(np.int64)[..., None], -1) for side in (answer.values, found)
+    )
+    return np.abs(expected_score - found_score)[..., 0], np.abs(expected_score[..., 0])
 
 
 def _fault(found: Array, answer: Answer, meaning: Meaning) -> str | None:
+    """Return a difference that no limit covers, such as an unknown class or a misplaced NaN."""
     expected = answer.values
     if answer.scores is not None:
         is_choice = (found >= 0) & (found < max(answer.scores.shape[-1], 2))

@@ -42,7 +42,7 @@ def is_identical(first: Feed, second: Feed) -> bool:
 
 
 def to_bytes(array: Array) -> bytes:
-    """As Triton's protocol and warm-up files hold it: each string follows its 4-byte length."""
+    """Serialize an array as Triton's protocol and warm-up files do: each string follows its 4-byte length."""
     if array.dtype != object:
         return array.tobytes()
     encoded = (item if isinstance(item, bytes) else str(item).encode() for item in array.flat)

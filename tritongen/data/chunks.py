@@ -12,10 +12,10 @@ class Chunk(NamedTuple):
     """Samples lie along axis 0. The labels are among them if `choice` names an array."""
     file: Path
     is_item: bool = False
-    """Whether it is one of many in a folder or a stream. If so, it may be one sample without the sample axis."""
+    """True if the chunk is one of many in a folder or a stream. It may then be one sample without the sample axis."""
     label: object = None
     choice: LabelChoice = LabelChoice()
     skipped: tuple[str, ...] = ()
     """The files or lines that were not read."""
     columns: tuple[str, ...] = ()
-    """Those of a table that were joined into one input, in their order."""
+    """The columns of a table that were joined into one input, in their order."""

@@ -1,4 +1,4 @@
-"""CSV, JSON Lines and Parquet files as named columns."""
+"""Reads CSV, JSON Lines and Parquet files as named columns."""
 
 import csv
 import io
@@ -21,12 +21,12 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infi
 _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 Row = tuple[int, list[str]]
-"""The cells, after the line on which they start."""
+"""The number of the line on which a row starts, and the row's cells."""
 
 
 class Table(NamedTuple):
     columns: dict[str, Any]
-    """Each is a list or an array, with a cell for each row."""
+    """The columns by name. Each is a list or an array, with a cell for each row."""
     lines: Sequence[int]
     """Where each row starts, for errors."""
     is_text: bool = False
@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path, names: Collection[str]) -> Table:
-    """`names` are those of the inputs. A row of JSON that is no object belongs to the first."""
+    """Read a table, given the inputs' `names`. A row of JSON that is no object belongs to the first input."""
     if path.suffix.lower() == ".parquet":
         return read_parquet(path)
     text = read_text(path, "a file of samples")
@@ -74,9 +74,9 @@ def table_of_records(records: Sequence[tuple[int, Any]], default_name: str) -> T
     return Table({name: [row.get(name) for row in rows] for name in names}, [line for line, _ in records])
 
 
-def csv_rows(path: Path, text: str, mark: str, quoting: Any = csv.QUOTE_MINIMAL) -> Iterator[Row]:
+def csv_rows(path: Path, text: str, delimiter: str, quoting: Any = csv.QUOTE_MINIMAL) -> Iterator[Row]:
     csv.field_size_limit(MAX_TEXT_BYTES)
-    reader = csv.reader(io.StringIO(text), delimiter=mark, quoting=quoting, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     line = 1
     try:
         for row in reader:
@@ -97,7 +97,10 @@ def is_number(cell: str) -> bool:
 
 
 def parse_numbers(path: Path, columns: dict[str, Sequence[str]], lines: Sequence[int]) -> dict[str, Array]:
-    """A comma is a decimal comma if no cell has a point, and some cell's comma cannot be one between thousands."""
+    """Parse columns of text as numbers.
+
+    A comma is a decimal comma if no cell has a point, and some cell's comma cannot be a thousands separator.
+    """
     cells = [cell for column in columns.values() for cell in column]
     has_decimal_commas = not any("." in cell for cell in cells) and any(
         "," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells
@@ -116,7 +119,7 @@ def parse_numbers(path: Path, columns: dict[str, Sequence[str]], lines: Sequence
 
 
 def parse_labels(path: Path, cells: Sequence[Any], lines: Sequence[int]) -> list[Any]:
-    """Cells with fractions become floats. Whole numbers stay text, since a class may be named `7`."""
+    """Parse labels with fractions as floats. Whole numbers stay text, since a class may be named `7`."""
     if all(isinstance(cell, str) and is_number(cell) for cell in cells) and not all(map(_INTEGER.fullmatch, cells)):
         return list(parse_numbers(path, {"label": cells}, lines)["label"])
     return list(cells)
@@ -129,10 +132,11 @@ def invalid(path: Path, line: int, cause: str, remedy: str, code: str = "data-in
 
 
 def _delimited(path: Path, text: str, names: Collection[str]) -> Table:
-    """Titles above the table are skipped. Without a header, the columns are named by their numbers from 1."""
-    last_lines = [re.sub(r'"[^"]*"', "_", line) for line in text.rstrip().split("\n")[-TITLE_ROWS:] if line.strip()]
-    mark = next((mark for mark in "\t;,|" if 2 * sum(mark in line for line in last_lines) > len(last_lines)), " ")
-    rows = [(line, _trimmed(cells)) for line, cells in csv_rows(path, text, mark)]
+    """Parse delimited text.
+
+    Titles above the table are skipped. Without a header, the columns are named by their numbers from 1.
+    """
+    rows = [(line, _trimmed(cells)) for line, cells in csv_rows(path, text, _delimiter(text))]
     if not rows:
         return Table({}, [])
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
@@ -143,24 +147,34 @@ def _delimited(path: Path, text: str, names: Collection[str]) -> Table:
     above = [_uncommented(cells) for _, cells in rows[:start]]
     header = next((cells for cells in reversed(above) if len(cells) >= width), None)
     titles = (row for row, cells in zip(rows, above, strict=False) if cells is not header and not _is_comment(row[1]))
-    body, skipped = rows[start:], [f"line {line}" for line, cells in titles if any(map(is_number, cells))]
+    body = rows[start:]
+    skipped = [f"line {line}" for line, cells in titles if any(map(is_number, cells))]
     if header is None and len(body) > 1 and _is_numbered_header(body[0][1], body[1][1]):
-        header, body, skipped = body[0][1], body[1:], [*skipped, f"line {body[0][0]}, which numbers the columns"]
+        (line, header), *body = body
+        skipped.append(f"line {line}, which numbers the columns")
     if header is None and any(len(cells) > 1 and any(map(is_label_name, cells)) for cells in above[-1:]):
         raise invalid(path, rows[start - 1][0], f"has fewer cells than the {width} of a row", "Name every column.")
     body = [(line, cells) for line, cells in body if not _is_comment(cells) and _uncommented(cells) != header]
     header = header or [f"column {number + 1}" for number in range(width)]
-    for name in (name for name, count in Counter(header).items() if count > 1):
-        raise BadInput("data-invalid", path, f"Several columns are named '{name}'.", "Give each its own name.")
-    for line, cells in (row for row in body if len(row[1]) > len(header)):
-        raise invalid(path, line, f"has {len(cells)} cells, and the table {len(header)} columns", "Correct it.")
+    for name, count in Counter(header).items():
+        if count > 1:
+            raise BadInput("data-invalid", path, f"Several columns are named '{name}'.", "Give each its own name.")
+    for line, cells in body:
+        if len(cells) > len(header):
+            raise invalid(path, line, f"has {len(cells)} cells, and the table {len(header)} columns", "Correct it.")
     columns = {name: [cells[n] if n < len(cells) else "" for _, cells in body] for n, name in enumerate(header)}
     filled = {name: cells for name, cells in columns.items() if name or any(cells)}
     return Table(filled, [line for line, _ in body], True, tuple(skipped))
 
 
+def _delimiter(text: str) -> str:
+    """Return the first delimiter that most of the last lines have outside quotes, or else a space."""
+    last_lines = [re.sub(r'"[^"]*"', "_", line) for line in text.rstrip().split("\n")[-TITLE_ROWS:] if line.strip()]
+    return next((mark for mark in "\t;,|" if 2 * sum(mark in line for line in last_lines) > len(last_lines)), " ")
+
+
 def _is_data(cells: list[str], width: int, headings: set[str]) -> bool:
-    """A row of data has a number or a list. So may a header that names an input or the labels, and a short title."""
+    """Is this a row of data? Those have a number or a list, but so may a header with `headings`, and a short title."""
     if _is_comment(cells) or headings.intersection(cells):
         return False
     values = [is_number(cell) or cell.startswith("[") for cell in cells if cell]
@@ -168,19 +182,19 @@ def _is_data(cells: list[str], width: int, headings: set[str]) -> bool:
 
 
 def _is_numbered_header(first: list[str], second: list[str]) -> bool:
-    """pandas names columns 0, 1, 2 and so on, after an empty name for the index."""
+    """Is the first row a header as pandas writes it: 0, 1, 2 and so on, after an empty name for the index?"""
     numbers = [cell for cell in first if is_number(cell)]
     is_unlike_data = len(numbers) > 2 or not first[0] or not any(map(_INTEGER.fullmatch, second))
     return bool(numbers) and numbers == [str(number) for number in range(len(numbers))] and is_unlike_data
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A spreadsheet's `#N/A` or `#DIV/0!` is a broken cell, not a comment."""
+    """Is this row a comment? A spreadsheet's `#N/A` or `#DIV/0!` is a broken cell instead."""
     return cells[0].startswith(("#", "sep=")) and not any(map(is_number, cells[1:])) and not cells[0][1:2].isupper()
 
 
 def _uncommented(cells: list[str]) -> list[str]:
-    """numpy.savetxt writes its header as a comment."""
+    """Remove a leading `#`, since numpy.savetxt writes its header as a comment."""
     return cells[1:] if cells[0] == "#" and len(cells) > 1 else [cells[0].removeprefix("# "), *cells[1:]]
 
 

@@ -24,7 +24,7 @@ from tritongen.records.interface import Tensor
 class Labelled(NamedTuple):
     feed: Feed
     labels: list[Any]
-    """One for each sample in the feed. A sample without a label has None."""
+    """The label of each sample in the feed, or None for a sample that has none."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Dataset:
     inputs: Sequence[Tensor]
     targets_path: Path | None = None
     outputs: Sequence[Tensor] = ()
-    """With them, labels are also found by their values, under a name that says nothing."""
+    """The model's outputs. If given, labels are also found by their values, under a name that says nothing."""
 
     @property
     def path(self) -> Path:
@@ -47,7 +47,7 @@ class Dataset:
 
     @cached_property
     def count(self) -> int | None:
-        """For a progress bar. None where only reading every sample would tell."""
+        """The number of samples, for a progress bar. None if only reading every sample would tell."""
         return estimate_count(self.samples, self.inputs)
 
     def __iter__(self) -> Iterator[Feed]:
@@ -64,16 +64,17 @@ class Dataset:
             if self.targets:
                 labels = [self.targets.of(count + index, chunk.file) for index in range(len(feeds))]
             else:
-                labels = _own_labels(chunk, len(feeds))
+                labels = _labels_in_chunk(chunk, len(feeds))
             count += len(feeds)
             yield from ((chunk, Labelled(feed, [label])) for feed, label in zip(feeds, labels, strict=True))
         if self.targets:
             self.targets.check_count(count)
 
     def sequence_ids(self) -> Iterator[object]:
-        """One for each sample, or None where its file has none. A file may give one id to all its samples."""
+        """Yield each sample's sequence id, or None if its file has none. A file may give one id to all its samples."""
         for chunk in self._chunks():
-            count, ids = sum(1 for _ in self._samples(chunk)), np.ravel(chunk.arrays.get(SEQUENCE_ID, [None])).tolist()
+            count = sum(1 for _ in self._samples(chunk))
+            ids = np.ravel(chunk.arrays.get(SEQUENCE_ID, [None])).tolist()
             if len(ids) not in (1, count):
                 message = f"It holds {count} samples, and {len(ids)} values of '{SEQUENCE_ID}'."
                 raise BadInput("data-mismatch", chunk.file, message, "Give one id for each sample, or one for all.")
@@ -82,23 +83,25 @@ class Dataset:
     def _chunks(self) -> Iterator[Chunk]:
         is_empty = True
         for chunk in read_chunks(self.samples, self.inputs, self.outputs):
-            if is_empty := is_empty and all(array.shape[:1] == (0,) for array in chunk.arrays.values()):
+            if is_empty and all(array.shape[:1] == (0,) for array in chunk.arrays.values()):
                 continue
+            is_empty = False
             yield chunk
         if is_empty:
             raise BadInput("data-invalid", self.path, "It holds no samples.", "Give at least one.")
 
     def _samples(self, chunk: Chunk) -> Iterator[Feed]:
-        stacks, counts = {}, dict[str, int]()
+        stacks: Feed = {}
+        counts: dict[str, int] = {}
         for tensor in self.inputs:
             try:
                 array = self._typed(tensor, self._array(tensor, chunk.arrays))
-                stacks[tensor.name] = self._stacked(
-                    tensor, array[None] if chunk.is_item and array.ndim < len(tensor.shape) else array
-                )
+                lacks_sample_axis = chunk.is_item and array.ndim < len(tensor.shape)
+                stacks[tensor.name] = self._stacked(tensor, array[None] if lacks_sample_axis else array)
             except BadInput as error:
                 raise BadInput(error.finding.code, chunk.file, error.finding.message, error.finding.remedy) from None
-            counts |= {tensor.name: len(stacks[tensor.name])} if array.ndim else {}
+            if array.ndim:
+                counts[tensor.name] = len(stacks[tensor.name])
         if len(set(counts.values())) > 1:
             if chunk.is_item and all(chunk.arrays[t.name].ndim == len(t.shape) for t in self.inputs):
                 # Axis 0 counts something else, such as the nodes of a graph, so the file is one sample.
@@ -122,7 +125,10 @@ class Dataset:
         raise BadInput("data-mismatch", self.path, message, remedy)
 
     def _typed(self, tensor: Tensor, array: Array) -> Array:
-        """Floats may change width. Integers must keep their values; pixels become floats only by `preprocess`."""
+        """Convert an array to the input's type.
+
+        Floats may change width, integers must keep their values, and pixels become floats only by `preprocess`.
+        """
         wanted, steps = numpy_type(tensor.datatype), self.samples.preprocess
         if array.dtype == wanted:
             return array
@@ -146,7 +152,7 @@ class Dataset:
         raise BadInput("data-mismatch", self.path, message, "Save it preprocessed, in the model's own type.")
 
     def _stacked(self, tensor: Tensor, array: Array) -> Array:
-        """Returns the array in the shape [samples, *shape]."""
+        """Return the array in the shape [samples, *shape]."""
         rank, stack = len(tensor.shape), array
         if array.ndim == rank:
             rows = max(tensor.shape[0], 1) if rank else 1
@@ -157,7 +163,7 @@ class Dataset:
         elif rank == 0 and array.shape[1:] == (1,):
             stack = array[:, 0]
         sizes = zip(tensor.shape, stack.shape[1:], strict=False)
-        if stack.ndim == rank + 1 and all(wanted in (-1, found) for wanted, found in sizes):
+        if stack.ndim == rank + 1 and all(wanted in (-1, length) for wanted, length in sizes):
             return stack
         axes = tensor.shape[1:] if tensor.shape[:1] in ((-1,), (1,)) else tensor.shape
         expected = ", ".join(["samples", *("any" if size < 0 else str(size) for size in axes)])
@@ -165,7 +171,7 @@ class Dataset:
         raise BadInput("data-mismatch", self.path, message, "Put the samples along axis 0.")
 
 
-def _own_labels(chunk: Chunk, count: int) -> list[Any]:
+def _labels_in_chunk(chunk: Chunk, count: int) -> list[Any]:
     if candidates := chunk.choice.candidates:
         message = f"It is not clear whether {' or '.join(map(repr, candidates))} holds the labels."
         remedy = "Name the labels 'labels', or give --targets. Start a name with '_' if it holds no labels."
@@ -181,14 +187,14 @@ def _own_labels(chunk: Chunk, count: int) -> list[Any]:
 
 
 def _decoded(array: Array) -> Array:
-    """Byte strings become text, unless they are not UTF-8, as an image file is not."""
+    """Decode byte strings to text, unless they are not UTF-8, as an image file is not."""
     with suppress(UnicodeDecodeError):
         return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
     return array
 
 
 def batched(samples: Iterable[Labelled], rows: int) -> Iterator[Labelled]:
-    """Joins consecutive samples of one shape into batches of up to `rows`, keeping their order."""
+    """Join consecutive samples of one shape into batches of up to `rows`, keeping their order."""
     for _, alike in groupby(samples, key=lambda sample: shapes_of(sample.feed)):
         while group := list(islice(alike, max(rows, 1))):
             yield Labelled(join([sample.feed for sample in group]), [sample.labels[0] for sample in group])

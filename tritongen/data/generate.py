@@ -1,4 +1,4 @@
-"""Seeded inputs. `RandomState` is the generator whose stream NumPy never changes, so all hosts agree."""
+"""Generates seeded inputs. It uses `RandomState`, whose stream NumPy never changes, so that all hosts agree."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ _WORDS = ["the", "river", "seven", "blue", "quickly", "model", "paper", "north",
 
 
 def generate(inputs: Sequence[Tensor], values: Mapping[str, Values], shapes: Mapping[str, Shape], seed: int) -> Feed:
-    """Rows differ from each other, and all masks and lengths of a row describe the same padding."""
+    """Generate a request. Its rows differ, and all masks and lengths of a row describe the same padding."""
     random = np.random.RandomState(seed)
     filled = random.uniform(0.5, 1.2, max((shape[0] for shape in shapes.values() if shape), default=1)).clip(0, 1)
     longest = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=1)

@@ -1,4 +1,4 @@
-"""An image file as one input, by the preprocessing that the spec declares."""
+"""Reads an image file as one input, by the preprocessing that the spec declares."""
 
 import io
 from pathlib import Path
@@ -34,7 +34,10 @@ def has_image_content(path: Path) -> bool:
 
 
 def read_image(file: Path | bytes, steps: Preprocess | None, tensor: Tensor, source: Path | None = None) -> Array:
-    """An input of the type BYTES gets the file as it is. `source` is the folder or the table that holds the image."""
+    """Return an image as the input takes it: preprocessed, or for a BYTES input, as the file's bytes.
+
+    `source` is the folder or the table that holds the image.
+    """
     if tensor.datatype == "BYTES":
         return _whole_file(file, tensor)
     if steps is None:
@@ -59,23 +62,24 @@ def decoded(file: Path | bytes, steps: Preprocess, datatype: str) -> Array:
 
 
 def is_image(array: Array, tensor: Tensor, steps: Preprocess) -> bool:
-    """Has it the channels of `preprocess`, on the axis of its layout?"""
+    """Does the array have the channels of `preprocess`, on the axis of its layout?"""
     axis = -3 if steps.layout == "nchw" else -1
     return len(tensor.shape) == 4 and array.ndim >= 3 and array.shape[axis] == check_channels(steps)
 
 
 def scaled(pixels: Array, steps: Preprocess) -> Array:
-    """What the source model takes for these pixels."""
+    """Scale pixels to the values that the source model takes."""
     mean, std = _by_channel(steps)
     return np.asarray((pixels / steps.divide - mean) / std, np.float32)
 
 
 def as_pixels(values: Array, steps: Preprocess, name: str) -> Array:
-    """The pixels that these values were scaled from. That there are such pixels shows that `preprocess` is right."""
+    """Return the pixels that these values were scaled from. If there are no such pixels, `preprocess` is wrong."""
     mean, std = _by_channel(steps)
     exact = (values * std + mean) * steps.divide
     pixels = np.rint(exact).clip(0, 255)
-    if not (is_whole := np.abs(exact - pixels) <= _PIXEL_SLACK).all():
+    is_whole = np.abs(exact - pixels) <= _PIXEL_SLACK
+    if not is_whole.all():
         message = (
             f"By `preprocess`, a sample has the pixel {exact[~is_whole][0]:.2f}, not a whole number from 0 to 255."
         )
@@ -98,7 +102,7 @@ def check_channels(steps: Preprocess) -> int:
 
 
 def _whole_file(file: Path | bytes, tensor: Tensor) -> Array:
-    """It is decoded once here, so that the error for a damaged file can name it."""
+    """Return the file's bytes as an array. It is decoded once first, so that the error for a damaged file names it."""
     decoded(file, Preprocess(crop=1), "UINT8")
     content = file.read_bytes() if isinstance(file, Path) else file
     return np.array([content], object).reshape((1,) * max(len(tensor.shape), 1))

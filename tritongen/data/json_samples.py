@@ -44,7 +44,10 @@ def _has_objects(items: list[Any], depth: int) -> bool:
 
 
 def _keyed(content: dict[str, Any], inputs: Sequence[Tensor]) -> Table | list[Feed]:
-    """Arrays as in an .npz file, or else columns. pandas writes a column as an object, keyed by its index."""
+    """Read an object as arrays, as in an .npz file, or else as columns.
+
+    pandas writes a column as an object, keyed by its index.
+    """
     if content and all(isinstance(column, dict) for column in content.values()):
         index = dict.fromkeys(key for column in content.values() for key in column)
         content = {name: [column.get(key) for key in index] for name, column in content.items()}
@@ -59,7 +62,7 @@ def _keyed(content: dict[str, Any], inputs: Sequence[Tensor]) -> Table | list[Fe
 
 
 def _has_own_shape(array: Array, tensor: Tensor) -> bool:
-    """Does it end in the input's axes? A flat row does not."""
+    """Does the array's shape end in the input's axes? That of a flat row does not."""
     axes = tensor.shape[1:]
     ends = zip(reversed(axes), reversed(array.shape), strict=False)
     return array.dtype != object and array.ndim >= len(axes) and all(wanted in (-1, size) for wanted, size in ends)

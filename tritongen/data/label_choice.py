@@ -1,4 +1,4 @@
-"""Which of the arrays or columns beside the inputs holds the labels: by its name, or else by its values."""
+"""Chooses which of the arrays or columns beside the inputs holds the labels: by its name, or else by its values."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,7 +34,7 @@ class LabelChoice(NamedTuple):
 
 
 def is_label_name(name: str) -> bool:
-    """As `Y`, `y_test`, `trueLabels` and `ground_truth` are, but not `y_pred` or `target_names`."""
+    """Does the name say "labels"? `Y`, `y_test` and `ground_truth` do, but not `y_pred` or `target_names`."""
     words = _words(name)
     is_known = all(_LABEL_WORD.fullmatch(word) or _QUALIFIER.fullmatch(word) for word in words)
     return is_known and any(_LABEL_WORD.fullmatch(word) for word in words)
@@ -48,8 +48,8 @@ def label_names(names: Iterable[str]) -> list[str]:
     """Return the names that say that they hold labels. Of `label` and `label_id`, only the plain one counts."""
     named = [name for name in names if is_label_name(name)]
     for plain in _PLAIN_NAMES:
-        if found := [name for name in named if name == plain] or [name for name in named if name.lower() == plain]:
-            return found
+        if matches := [name for name in named if name == plain] or [name for name in named if name.lower() == plain]:
+            return matches
     return named
 
 
@@ -60,25 +60,29 @@ def class_count(outputs: Iterable[Tensor]) -> int | None:
 
 
 def scored_outputs(outputs: Sequence[Tensor], metrics: Sequence[Metric]) -> Sequence[Tensor]:
-    """Return none if the metrics take no labels, so that no labels are looked for by their values."""
+    """Return the outputs, or none if the metrics take no labels, so that no labels are looked for by their values."""
     return outputs if not metrics or any(metric.is_task for metric in metrics) else ()
 
 
 def choose_labels(
     shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], Array], samples: int, outputs: Sequence[Tensor]
 ) -> LabelChoice:
-    """`shapes` are those of everything but the inputs. `load` is asked only for one value a sample."""
+    """Choose the labels among `shapes`, which are those of everything but the inputs.
+
+    `load` is called only for arrays with one value a sample.
+    """
     spare = [name for name in shapes if name != SEQUENCE_ID and not name.startswith("_") and not is_index_name(name)]
     fitting = [name for name in spare if shapes[name][:1] == (samples,)]
-    candidates, is_sure = label_names(fitting) or label_names(spare), True
+    candidates = label_names(fitting) or label_names(spare)
+    is_sure = True
     spare = [name for name in spare if all(name != tensor.name for tensor in outputs)]
     if not candidates and (classes := class_count(outputs)):
         columns = (name for name in spare if shapes[name] in ((samples,), (samples, 1)))
         unexplained = (name for name in columns if not any(map(_BOOKKEEPING.fullmatch, _words(name))))
-        found = {name: _classes_in(load(name), classes) for name in unexplained}
+        class_counts = {name: _classes_in(load(name), classes) for name in unexplained}
         # A few groups beside hundreds of scores, as languages are beside an embedding, are not its classes.
-        candidates = [name for name in found if found[name] > max(classes, 0) / 10]
-        is_sure = all(found[name] > min(classes, samples) / 2 for name in candidates)
+        candidates = [name for name in class_counts if class_counts[name] > max(classes, 0) / 10]
+        is_sure = all(class_counts[name] > min(classes, samples) / 2 for name in candidates)
     if len(candidates) == 1 and is_sure:
         return LabelChoice(candidates[0], unused=tuple(name for name in spare if name != candidates[0]))
     return LabelChoice(None, tuple(candidates), tuple(spare))

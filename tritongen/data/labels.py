@@ -1,4 +1,4 @@
-"""Class names, one a line."""
+"""Reads a label file, which has one class name a line."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""An image file as a model's input.
+"""Decodes an image file into a model's input.
 
 The `decode_image` step serves a copy of this file, so it keeps to Python 3.8 and imports nothing of tritongen's.
 """
@@ -16,7 +16,7 @@ UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def _in_8_bits(image: Any, file_format: str | None) -> Any:
-    """Pillow's `convert` clips deeper pixels at 255, and does not scale them."""
+    """Scale deeper pixels to 8 bits, since Pillow's `convert` would clip them at 255."""
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.asarray(image, np.float64)
@@ -32,7 +32,7 @@ def _in_8_bits(image: Any, file_format: str | None) -> Any:
 
 
 def decode(file: Any, steps: Mapping[str, Any], as_uint8: bool, formats: Sequence[str] | None = None) -> Any:
-    """`steps` has the keys of `preprocess`."""
+    """Decode, resize, crop and normalize an image. `steps` has the keys of `preprocess`."""
     Image.init()  # Old versions of Pillow lack some formats, and fail on their names.
     with Image.open(file, formats=[name for name in formats if name in Image.OPEN] if formats else None) as opened:
         image = _in_8_bits(ImageOps.exif_transpose(opened), opened.format)

@@ -1,4 +1,4 @@
-"""Sample files, read as a stream of chunks: one array for each name, samples along axis 0. Never pickle."""
+"""Reads sample files as a stream of chunks: one array for each name, samples along axis 0. It never unpickles."""
 
 import math
 import zipfile
@@ -35,7 +35,7 @@ _CHUNK_BYTES = 16 << 20
 
 
 def read_chunks(samples: Samples, inputs: Sequence[Tensor], outputs: Sequence[Tensor] = ()) -> Iterator[Chunk]:
-    """The `outputs` show which values can be labels."""
+    """Yield the samples of a file, a folder, a generator or traces. `outputs` show which values can be labels."""
     path = samples.file
     files = visible_files(path)
     if samples.is_code:
@@ -52,13 +52,12 @@ def read_chunks(samples: Samples, inputs: Sequence[Tensor], outputs: Sequence[Te
 
 
 def estimate_count(samples: Samples, inputs: Sequence[Tensor]) -> int | None:
-    """From an array's header, or the number of files in a folder. A folder's files may hold more than one each."""
+    """Estimate the number of samples from an array's header, or else from the number of files in a folder."""
     path, first = samples.file, inputs[0]
     if path.is_dir():
         if not (path / f"{first.name}.npy").is_file():
-            return (
-                sum(file.suffix.lower() in (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES) for file in visible_files(path)) or None
-            )
+            suffixes = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+            return sum(file.suffix.lower() in suffixes for file in visible_files(path)) or None
         path /= f"{first.name}.npy"
     with suppress(OSError, ValueError, KeyError, IndexError, zipfile.BadZipFile), ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(path)) if zipfile.is_zipfile(path) else None
@@ -120,8 +119,11 @@ def _count(shape: tuple[int, ...], tensor: Tensor) -> int:
 
 
 def _choice(streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> LabelChoice:
-    """Leaves each stream at its start. An array that cannot be read is refused only if it is the labels."""
-    shapes = dict.fromkeys(streams, tuple[int, ...]())
+    """Choose the labels, and leave each stream at its start.
+
+    An array that cannot be read is refused only if it is the labels.
+    """
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(streams, ())
     for name, stream in streams.items():
         with suppress(ValueError):
             shapes[name] = _header(stream)[0]
@@ -139,8 +141,9 @@ def _choice(streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], outputs:
 def _arrays(
     path: Path, streams: Mapping[str, IO[bytes]], inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, is_item: bool
 ) -> Iterator[Chunk]:
-    """A few megabytes of rows at a time, from arrays in NumPy's format."""
-    wanted, choice = {tensor.name for tensor in inputs}, LabelChoice()
+    """Yield a few megabytes of rows at a time, from arrays in NumPy's format."""
+    wanted = {tensor.name for tensor in inputs}
+    choice = LabelChoice()
     try:
         if wanted <= streams.keys():  # Otherwise all are read, so that the error can list them.
             choice = _choice(streams, inputs, outputs)
@@ -154,10 +157,15 @@ def _arrays(
         scalars = {name: _read(streams[name], *header) for name, header in headers.items() if not header[0]}
         row_bytes = sum(math.prod(shape[1:]) * dtype.itemsize for shape, _, dtype in headers.values())
         group = math.lcm(*(max(tensor.shape[0], 1) for tensor in inputs if tensor.shape))
-        step, (total,) = max(1, _CHUNK_BYTES // max(row_bytes, 1) // group) * group, lengths
+        step = max(1, _CHUNK_BYTES // max(row_bytes, 1) // group) * group
+        (total,) = lengths
         for start in range(0, total, step):
             rows = min(step, total - start)
-            arrays = {n: _read(streams[n], (rows, *s[1:]), False, d) for n, (s, _, d) in headers.items() if s}
+            arrays = {
+                name: _read(streams[name], (rows, *shape[1:]), False, dtype)
+                for name, (shape, _, dtype) in headers.items()
+                if shape
+            }
             yield Chunk(scalars | arrays, path, choice=choice)
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         remedy = "Save one array for each input with numpy.savez; strings as dtype str, not object."
@@ -191,11 +199,13 @@ def trace_files(path: Path) -> list[Path]:
 
 
 def _trace_files(files: Sequence[Path]) -> list[Path]:
-    """A folder of traces may hold nothing else but traces without requests, so that none goes unread."""
+    """Return the traces among the files. Any other file beside them must be empty of requests, so none goes unread."""
     traces = [
         file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES) and is_trace(file)
     ]
-    for other in sorted(set(files) - set(traces)) if traces else ():
+    if not traces:
+        return []
+    for other in sorted(set(files) - set(traces)):
         if other.stat().st_size > 1 << 16 or other.read_bytes().strip(b"[,] \r\n"):
             message = "It lies among Triton's trace files, and is not one."
             raise BadInput("data-invalid", other, message, "Move it out of the folder, or unpack it.")
@@ -234,7 +244,7 @@ def _images(samples: Samples, files: Sequence[Path], inputs: Sequence[Tensor]) -
 
 
 def _generated(samples: Samples, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Iterator[Chunk]:
-    """Each item is a mapping of arrays, or one array, alone or in a pair with its labels."""
+    """Read the user's generator. Each item is a mapping of arrays, or one array, alone or paired with its labels."""
     function = load_function(samples.path)
     try:
         items: Iterable[object] = function()
@@ -243,7 +253,8 @@ def _generated(samples: Samples, inputs: Sequence[Tensor], outputs: Sequence[Ten
             named = values if isinstance(values, Mapping) else {_only(inputs, samples.file): values}
             # NumPy's own type for bytes would drop the zeros at their end.
             arrays = {str(n): np.asarray(a, object if isinstance(a, bytes) else None) for n, a in named.items()}
-            arrays |= {} if labels is None else {"labels": np.atleast_1d(labels)}
+            if labels is not None:
+                arrays["labels"] = np.atleast_1d(labels)
             yield _item(arrays, samples.file, inputs, outputs)
     except BadInput:
         raise

@@ -40,5 +40,5 @@ def check_samples(check: SampleCheck) -> list[Finding]:
 
 @lru_cache(1)
 def _log_once(line: str) -> None:
-    """Variants share their samples, and `run` checks them for its build and again for its validation."""
+    """Log a line once. Variants share their samples, and `run` checks them to build and again to validate."""
     progress.log.info("%s", line)

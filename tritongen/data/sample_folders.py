@@ -11,7 +11,7 @@ from tritongen.files.walking import files_under
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _OTHER_KINDS = ((".parquet",), (".json",), (".jsonl", ".ndjson"), (".csv", ".tsv"))
-"""Without images and arrays, the first of these kinds that a folder has is read."""
+"""In a folder without images and arrays, the first of these kinds that it has is read."""
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
@@ -20,9 +20,10 @@ def visible_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.is_file() else []
     files = [file for file in files_under(path) if not any(map(_is_hidden, file.relative_to(path).parts))]
-    for link in (file for file in files if not file.exists()):
-        message = f"This link leads to {link.readlink()}, which does not exist."
-        raise BadInput("file-missing", link, message, "Mend or remove the link.")
+    for file in files:
+        if not file.exists():
+            message = f"This link leads to {file.readlink()}, which does not exist."
+            raise BadInput("file-missing", file, message, "Mend or remove the link.")
     return sorted((file for file in files if file.is_file()), key=lambda file: _natural(str(file.relative_to(path))))
 
 
@@ -51,5 +52,5 @@ def _is_hidden(name: str) -> bool:
 
 
 def _natural(text: str) -> list[object]:
-    """A sort key that puts 2.png before 10.png."""
+    """Return a sort key that puts 2.png before 10.png."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]

@@ -14,7 +14,7 @@ from tritongen.records.steps import Tokenization
 SEQUENCE_ID = "sequence_id"
 """The array that divides the samples of a stateful model into sequences."""
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-"""Of the files that hold texts, or for a model that takes numbers, a table of those."""
+"""The suffixes of files that hold texts, or for a model that takes numbers, a table of those."""
 
 
 class TextPreprocess(Preprocess):
@@ -74,7 +74,10 @@ class SampleCheck:
 
 
 def split_function(path: Path) -> tuple[Path, str | None]:
-    """`data/loader.py:batches` and `data.loader:batches` both name a function in data/loader.py."""
+    """Split a path into a file and the name after its colon.
+
+    `data/loader.py:batches` and `data.loader:batches` both name a function in data/loader.py.
+    """
     match = re.fullmatch(r"(.+):([^:]+)", path.name)
     if not match or path.exists():
         return path, None

@@ -12,15 +12,15 @@ T = TypeVar("T")
 
 
 def marked(steps: Iterable[T], dataset: Dataset | None = None) -> Iterator[tuple[T, Mark]]:
-    """The steps are the dataset's samples, one by one. A new sequence starts wherever their id changes."""
+    """Mark each of the dataset's samples with its place in a sequence. A new sequence starts where the id changes."""
     seen: set[object] = set()
     ids = dataset.sequence_ids() if dataset else itertools.repeat(None)
-    for own_id, group in itertools.groupby(zip(steps, ids, strict=False), lambda pair: pair[1]):
-        if own_id in seen:
-            message = f"The steps of sequence {own_id!r} do not lie together."
+    for sequence_id, group in itertools.groupby(zip(steps, ids, strict=False), lambda pair: pair[1]):
+        if sequence_id in seen:
+            message = f"The steps of sequence {sequence_id!r} do not lie together."
             remedy = "Give every sample an id, and keep the steps of each sequence together, in their order."
             raise BadInput("data-mismatch", dataset and dataset.path, message, remedy)
-        seen.add(own_id)
+        seen.add(sequence_id)
         ahead = itertools.pairwise(itertools.chain((step for step, _ in group), [None]))
         for index, (step, following) in enumerate(ahead):
             assert step is not None

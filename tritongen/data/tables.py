@@ -1,4 +1,4 @@
-"""A table as a model's samples: a row for each, and a column for each input or for each value of the only input."""
+"""Reads a table as samples: a row for each, and a column for each input or for each value of the only input."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ def table_chunks(
     if not count:
         return
     sources = _sources(path, table, inputs)
-    spare = {name: cells for name, cells in table.columns.items() if all(name not in own for own in sources.values())}
+    spare = {name: cells for name, cells in table.columns.items() if all(name not in used for used in sources.values())}
     choice = choose_labels(dict.fromkeys(spare, (count,)), lambda name: as_texts(spare[name]), count, outputs)
     labels = _labels(path, table, choice.name) if choice.name else [None] * count
     rows = [_cells(path, table, sources[tensor.name], tensor, steps) for tensor in inputs]
@@ -39,12 +39,12 @@ def table_chunks(
 
 
 def as_texts(cells: Sequence[Any]) -> Array:
-    """Only a short cell can be a class."""
+    """Return the cells as short texts, since only a short cell can be a class."""
     return np.array([str(cell)[:100] if np.isscalar(cell) else "" for cell in cells])
 
 
 def image_columns(table: Table) -> list[str]:
-    """Hugging Face stores an image as its file's `bytes` and `path`."""
+    """Return the columns of images, which Hugging Face stores as their files' `bytes` and `path`."""
     firsts = {name: cells[0] for name, cells in table.columns.items() if len(cells)}
     return [name for name, cell in firsts.items() if isinstance(cell, dict) and "bytes" in cell]
 
@@ -52,7 +52,7 @@ def image_columns(table: Table) -> list[str]:
 def _sources(path: Path, table: Table, inputs: Sequence[Tensor]) -> dict[str, list[str]]:
     """Return the columns of each input."""
     names = {name.lower(): name for name in table.columns} | {name: name for name in table.columns}
-    named = {t.name: [own] for t in inputs if (own := names.get(t.name, names.get(t.name.lower()))) is not None}
+    named = {t.name: [column] for t in inputs if (column := names.get(t.name, names.get(t.name.lower()))) is not None}
     if len(inputs) > 1:
         if len(named) == len(inputs):
             return named
@@ -103,7 +103,7 @@ def _cells(path: Path, table: Table, names: list[str], tensor: Tensor, steps: Pr
 
 
 def _array(cell: Any) -> Array:
-    """Arrow gives a list of lists as an array of arrays."""
+    """Convert a cell to an array. Arrow gives a list of lists as an array of arrays."""
     if cell is None:
         raise ValueError("the cell is empty")
     if isinstance(cell, np.ndarray) and cell.dtype == object:

@@ -1,4 +1,4 @@
-"""The right answer for each sample: a text or CSV file, an array, or COCO annotations."""
+"""Reads the right answer for each sample, from a text or CSV file, an array, or COCO annotations."""
 
 import csv
 import re
@@ -46,6 +46,7 @@ class Targets:
     coco: dict[str, Any] | None = None
 
     def of(self, index: int, file: Path) -> Any:
+        """Return a sample's label: by the name of its file, or else by its index."""
         tails = ("/".join(file.parts[-count:]) for count in range(len(file.parts), 0, -1))
         if key := next((key for key in [*tails, file.stem] if key in self.by_file), None):
             return self.by_file[key]
@@ -82,15 +83,16 @@ def read_targets(path: Path) -> Targets:
         images = {image.get("file_name", str(image["id"])): image["id"] for image in content["images"]}
         return Targets(path, list(images.values()), images, content)
     except (ValueError, KeyError, TypeError, EOFError, csv.Error) as error:
-        message = f"It cannot be read as labels: {'it has no ' * isinstance(error, KeyError)}{error}."
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        message = f"It cannot be read as labels: {cause}."
         raise BadInput("targets-invalid", path, message, "Give one label a line, a CSV file, or COCO JSON.") from error
 
 
 def _label_column(names: Sequence[str]) -> str:
-    found = label_names(names) or [name for name in names if not is_index_name(name) and name not in _FILE_COLUMNS]
-    if len(found) != 1:
+    candidates = label_names(names) or [name for name in names if not is_index_name(name) and name not in _FILE_COLUMNS]
+    if len(candidates) != 1:
         raise ValueError(f"name the column with the labels 'label'; there are {list(names)}")
-    return found[0]
+    return candidates[0]
 
 
 def _of_columns(path: Path, table: Table) -> Targets:
@@ -111,17 +113,14 @@ def _of_columns(path: Path, table: Table) -> Targets:
 
 
 def _table(text: str) -> Table:
+    """Parse a text file of labels, with or without a header."""
     numbers = [n for n, line in filled_lines(text) if re.search(r"[^\s,;]", line) and not _is_comment(line)]
     all_lines = text.split("\n")
     lines = [all_lines[number - 1] for number in numbers]
     if not lines:
         raise ValueError("it is empty")
-    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in lines))
-    if not any(delimiter in line for line in lines) and all(
-        " " in line.strip() and ("." in line.split()[0] or all(map(is_number, line.split()))) for line in lines
-    ):
-        delimiter = " "  # As ImageNet's lists have it: a file, a space, a class. numpy.savetxt uses spaces too.
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    reader = csv.reader(lines, delimiter=_delimiter(lines), skipinitialspace=True)
+    rows = [[cell.strip() for cell in row] for row in reader]
     if len(rows) != len(lines):
         raise ValueError("a quote is not closed on its line")
     # A title may have such a word too, but the header has more of them, or is as wide as the rows.
@@ -144,21 +143,35 @@ def _table(text: str) -> Table:
     )
 
 
+def _delimiter(lines: Sequence[str]) -> str:
+    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in lines))
+    if any(delimiter in line for line in lines):
+        return delimiter
+    # ImageNet's lists have a file, a space and a class. numpy.savetxt uses spaces too.
+    is_spaced = all(
+        " " in line.strip() and ("." in line.split()[0] or all(map(is_number, line.split()))) for line in lines
+    )
+    return " " if is_spaced else delimiter
+
+
 def _is_comment(line: str) -> bool:
     return line.lstrip('" ').startswith(("#", "sep="))
 
 
 def _is_header(row: Sequence[str], above: Sequence[Sequence[str]], below: Sequence[Sequence[str]]) -> bool:
-    """A class may be named `Y` or `gold`. Such a name recurs in its column, or stands beside a file's name."""
+    """Is this row the header?
+
+    A class may be named `Y` or `gold` too, but such a name recurs in its column, or stands beside a file's name.
+    """
     if not above and len(row) == 2 and not row[0] and all(other[0].isdecimal() for other in below):
         return True  # pandas gives a Series' index no name.
     names = [(n, cell) for n, cell in enumerate(row) if is_label_name(cell)]
-    is_own = any(not any(other[n : n + 1] == [cell] and other != row for other in below) for n, cell in names)
-    return is_own and not any("." in cell for cell in row) and (len(row) > 1 or row not in [*above, *below])
+    is_unique = any(not any(other[n : n + 1] == [cell] and other != row for other in below) for n, cell in names)
+    return is_unique and not any("." in cell for cell in row) and (len(row) > 1 or row not in [*above, *below])
 
 
 def _without_header(rows: list[list[str]], lines: Sequence[int]) -> Table:
-    """A label on each line, alone or after a file or an index; or a row of numbers, such as a one-hot row."""
+    """Read a label on each line, alone or after a file or an index; or a row of numbers, such as a one-hot row."""
     widths, firsts = set(map(len, rows)), [row[0] for row in rows]
     has_index = all(map(str.isdecimal, firsts)) and len(set(firsts)) == len(rows)
     if len(widths) == 1 and widths != {1} and not has_index and all(is_number(cell) for row in rows for cell in row):
@@ -174,7 +187,7 @@ def _without_header(rows: list[list[str]], lines: Sequence[int]) -> Table:
 
 
 def is_class(label: Any, classes: int) -> bool:
-    """A name, a whole number, or a row of probabilities such as a one-hot row."""
+    """Is the label a class: a name, a whole number, or a row of probabilities such as a one-hot row?"""
     array = np.asarray(label)
     if array.dtype.kind not in "fiub":
         return True
@@ -184,7 +197,7 @@ def is_class(label: Any, classes: int) -> bool:
 
 
 def class_index(label: Any, names: Sequence[str], count: int, subject: object) -> int:
-    """From a number, a one-hot row, or a name in the model's label file."""
+    """Return the class that a label means, given a number, a one-hot row, or a name in the model's label file."""
     array = np.asarray(label)
     if array.size == count > 1 and array.dtype.kind in "fiub" and (array == array.max()).sum() == 1:
         return int(array.argmax())
@@ -192,13 +205,13 @@ def class_index(label: Any, names: Sequence[str], count: int, subject: object) -
     is_name = isinstance(value, str | bytes)
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     texts = [text.strip() for text in (label.folders if isinstance(label, FolderLabel) else [text])]
-    found = {_named(text, names) for text in texts if is_name} - {None}
-    found = found or {_numbered(text, count) for text in texts} - {None}
-    if len(found) == 1 and (index := found.pop()) is not None:
+    indexes = {_named(text, names) for text in texts if is_name} - {None}
+    indexes = indexes or {_numbered(text, count) for text in texts} - {None}
+    if len(indexes) == 1 and (index := indexes.pop()) is not None:
         return index
     text = "/".join(texts)
     remedy = "Count classes from 0, or name them in `labels`."
-    if len(found) > 1:
+    if len(indexes) > 1:
         remedy = "Several of these folders name a class. Rename the others, or give --targets."
     elif names and not is_number(text):
         remedy = suggest(text, names[:20])
@@ -206,7 +219,7 @@ def class_index(label: Any, names: Sequence[str], count: int, subject: object) -
 
 
 def _named(text: str, names: Sequence[str]) -> int | None:
-    """macOS spells the accents in a folder's name in another way."""
+    """Return the index of a class name. Names are normalized, since macOS spells a folder's accents in another way."""
     if text in names:
         return names.index(text)
     wanted = unicodedata.normalize("NFC", text).lower()

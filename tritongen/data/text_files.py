@@ -1,8 +1,9 @@
-"""Samples of text: one on each line, or in the columns of a table, which may also have labels."""
+"""Reads samples of text: one on each line, or in the columns of a table, which may also have labels."""
 
 import csv
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,10 +52,11 @@ class _Entry(NamedTuple):
 def read_text_table(
     path: Path, names: Sequence[str], outputs: Sequence[Tensor]
 ) -> tuple[list[TextSample], LabelChoice]:
-    """`names` are the inputs that the texts are for. Blank lines are skipped."""
+    """Read the texts for the inputs in `names`, with their labels. Blank lines are skipped."""
     entries = list(_entries(path, names))
-    for index in (n for n in range(len(names)) if entries and not any(entry.texts[n] for entry in entries)):
-        raise BadInput("data-invalid", path, f"Every text for '{names[index]}' is empty.", "Export the file again.")
+    for index, name in enumerate(names):
+        if entries and not any(entry.texts[index] for entry in entries):
+            raise BadInput("data-invalid", path, f"Every text for '{name}' is empty.", "Export the file again.")
 
     def column(name: str | None) -> list[Any]:
         cells = (entry.others.get(name) if name else None for entry in entries)
@@ -96,9 +98,10 @@ def _records(path: Path, records: Iterable[tuple[int, Any]], names: Sequence[str
         if columns is None:
             raise invalid(path, number, f"has the keys {list(row)}", f"Use {_listed(names)}.", "data-mismatch")
         entry = _entry(number, list(row), list(row.values()), columns)
-        for wrong in (value for value in entry.texts if not _is_text(value)):
-            cause = f"has {json.dumps(wrong, default=str):.40} in place of a text"
-            raise invalid(path, number, cause, "Correct or remove it.")
+        for value in entry.texts:
+            if not _is_text(value):
+                cause = f"has {json.dumps(value, default=str):.40} in place of a text"
+                raise invalid(path, number, cause, "Correct or remove it.")
         yield entry
 
 
@@ -108,16 +111,16 @@ def _entry(line: int, header: Sequence[str], cells: Sequence[Any], columns: Sequ
 
 
 def _table(path: Path, text: str, names: Sequence[str]) -> list[_Entry]:
-    """The separator is the one under which there is a header, and no row has more cells than that."""
+    """Parse delimited text, with the first delimiter that gives a header and no row with more cells than that."""
     first_line = text.lstrip().partition("\n")[0]
-    dialects = [(mark, csv.QUOTE_MINIMAL) for mark in ",;\t"]
+    dialects = [(delimiter, csv.QUOTE_MINIMAL) for delimiter in ",;\t"]
     if path.suffix.lower() == ".tsv" or "\t" in first_line:
         # Many tab-separated data sets quote nothing, and have stray quotes in their texts.
         dialects = [("\t", csv.QUOTE_MINIMAL), ("\t", csv.QUOTE_NONE), *dialects]
     errors = []
-    for mark, quoting in dialects:
+    for delimiter, quoting in dialects:
         try:
-            if (samples := _below_header(path, csv_rows(path, text, mark, quoting), names)) is not None:
+            if (samples := _below_header(path, csv_rows(path, text, delimiter, quoting), names)) is not None:
                 return samples
         except BadInput as error:
             errors.append(error)
@@ -129,10 +132,11 @@ def _table(path: Path, text: str, names: Sequence[str]) -> list[_Entry]:
 
 
 def _below_header(path: Path, rows: Iterator[Row], names: Sequence[str]) -> list[_Entry] | None:
-    """None if no row at the top is a header."""
-    top = (row for _, (_, row) in zip(range(TITLE_ROWS), rows, strict=False))
-    header, columns = next(((row, found) for row in top if (found := _columns(row, names))), ([], []))
-    if not columns:
+    """Return the entries below the header, or None if no row at the top is a header."""
+    for _, header in islice(rows, TITLE_ROWS):
+        if columns := _columns(header, names):
+            break
+    else:
         return None
     entries = []
     for line, row in rows:
@@ -145,7 +149,7 @@ def _below_header(path: Path, rows: Iterator[Row], names: Sequence[str]) -> list
 
 
 def _columns(header: Sequence[str], names: Sequence[str]) -> list[int] | None:
-    """The columns with the inputs' names or with usual ones; or, beside a label, the only ones that are left."""
+    """Return the columns of the texts: those with the inputs' names or usual ones, or else all but the label."""
     words = [word.strip().lower() for word in header]
     for wanted in [[name.lower() for name in names], *_USUAL_COLUMNS.get(len(names), [])]:
         if all(words.count(word) == 1 for word in wanted):
@@ -155,7 +159,7 @@ def _columns(header: Sequence[str], names: Sequence[str]) -> list[int] | None:
 
 
 def _is_text(value: Any) -> bool:
-    """Parquet has byte strings too. JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    """Is the value bytes, as in Parquet, or valid text? JSON can spell half of a surrogate pair, which UTF-8 cannot."""
     return isinstance(value, bytes) or (isinstance(value, str) and value.encode(errors="replace").decode() == value)
 
 

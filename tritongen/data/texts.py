@@ -1,4 +1,4 @@
-"""A file of texts as a model's samples: as they are for inputs of the type BYTES, and otherwise as tokens."""
+"""Reads a file of texts as samples: as they are for inputs of the type BYTES, and otherwise as tokens."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -38,20 +38,29 @@ def read_texts(
             yield Chunk(feed, path, True, label, choice)
 
 
-def tokenized(encoder: "TextEncoder", how: Tokenization, columns: Sequence[Sequence[Any]], subject: object) -> Feed:
+def tokenized(
+    encoder: "TextEncoder", tokenization: Tokenization, columns: Sequence[Sequence[Any]], subject: object
+) -> Feed:
     try:
-        fields = encoder.encode(columns, how.multiple, OFFSETS in how.fields.values())
+        fields = encoder.encode(columns, tokenization.multiple, OFFSETS in tokenization.fields.values())
     except ValueError as error:
         raise BadInput("data-invalid", subject, f"A sample cannot be tokenized: {error}.", "Remove it.") from error
-    return {name: fields[field] for name, field in how.fields.items()}
+    return {name: fields[field] for name, field in tokenization.fields.items()}
 
 
-def encoder_of(path: Path, how: Tokenization) -> "TextEncoder":
+def encoder_of(path: Path, tokenization: Tokenization) -> "TextEncoder":
     from tritongen.data.tokens import HAS_OFFSETS, NO_OFFSETS
 
-    if OFFSETS in how.fields.values() and not HAS_OFFSETS:
+    if OFFSETS in tokenization.fields.values() and not HAS_OFFSETS:
         raise BadInput("tokenizer-invalid", path, NO_OFFSETS, "Run `pip install 'tokenizers<1'`.")
-    return _encoder(path, file_digest(path), how.max_length, how.prompt, how.lowercase, how.truncate)
+    return _encoder(
+        path,
+        file_digest(path),
+        tokenization.max_length,
+        tokenization.prompt,
+        tokenization.lowercase,
+        tokenization.truncate,
+    )
 
 
 @lru_cache(4)

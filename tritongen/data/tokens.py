@@ -1,4 +1,4 @@
-"""Texts as a model's inputs.
+"""Tokenizes texts into a model's inputs.
 
 The `tokenize` step serves a copy of this file, so it keeps to Python 3.8 and imports nothing of tritongen's.
 """
@@ -20,7 +20,7 @@ class TextEncoder:
     def __init__(
         self, path: Path, max_length: int, prompt: str = "", lowercase: bool = False, truncate: bool = True
     ) -> None:
-        """The file's own truncation and padding are set aside: they are often left over from training."""
+        """Load a tokenizer without the file's truncation and padding, which are often left over from training."""
         content = json.loads(path.read_bytes())
         padding = content.get("padding") or {}
         truncation = {"direction": "Right", "max_length": max_length, "strategy": "LongestFirst", "stride": 0}
@@ -47,7 +47,7 @@ class TextEncoder:
     def encode(
         self, columns: Sequence[Sequence[str | bytes]], multiple: int, with_offsets: bool = False
     ) -> dict[str, Any]:
-        """`columns` holds the texts, and for pairs, their second texts. Rows are padded on the right."""
+        """Tokenize and pad on the right. `columns` holds the texts, and for pairs, their second texts."""
         texts = [[text.decode() if isinstance(text, bytes) else str(text) for text in column] for column in columns]
         if len({len(column) for column in texts}) > 1:
             raise ValueError(f"there are {len(texts[0])} first texts and {len(texts[1])} second ones")
@@ -79,13 +79,14 @@ class TextEncoder:
         return fields
 
     def _offsets(self, encoding: Any, text: str, sequence: int) -> list[tuple[int, int, int]]:
-        """For each token of the last text: its start, its end, and whether it continues a word. Others have -1."""
+        """Return each token's start, end, and whether it continues a word. Tokens outside the last text get -1."""
         shift = 0 if sequence else len(self._prompt)
-        words, found = encoding.word_ids, []
+        words = encoding.word_ids
+        offsets = []
         tokens = zip(encoding.sequence_ids, encoding.ids, encoding.tokens, encoding.offsets)
-        for index, (own_sequence, number, token, (start, end)) in enumerate(tokens):
-            if own_sequence != sequence or (shift and end <= shift):
-                found.append((-1, -1, -1))
+        for index, (token_sequence, number, token, (start, end)) in enumerate(tokens):
+            if token_sequence != sequence or (shift and end <= shift):
+                offsets.append((-1, -1, -1))
                 continue
             # Transformers tells words in one way to answer questions, and in two others to find entities.
             if sequence:
@@ -94,5 +95,5 @@ class TextEncoder:
                 continues = token.startswith(self._piece_prefix)
             else:
                 continues = number != self._unknown_id and start > 0 and " " not in text[start - 1 : start + 1]
-            found.append((max(start - shift, 0), end - shift, int(continues)))
-        return found
+            offsets.append((max(start - shift, 0), end - shift, int(continues)))
+        return offsets

@@ -1,4 +1,4 @@
-"""The files that Triton writes with `--trace-config level=TENSORS`, as a stream of requests.
+"""Reads the files that Triton writes with `--trace-config level=TENSORS`, as a stream of requests.
 
 They look like JSON, but no JSON parser reads them all: Triton escapes no strings, writes 8-bit integers as raw bytes,
 leaves a bare comma for a request without records, and closes the list only when it stops. So a file is cut into records
@@ -40,16 +40,16 @@ _BODIES = {
 class TracedTensor(NamedTuple):
     datatype: str
     shape: tuple[int, ...]
-    """With the batch axis, and after the config's `reshape`."""
+    """The shape with the batch axis, and after the config's `reshape`."""
     text: bytes
 
     @property
     def has_values(self) -> bool:
-        """Triton writes none for FP16 and BF16."""
+        """Does the trace hold the values? Triton writes none for FP16 and BF16."""
         return bool(self.text) or not math.prod(self.shape)
 
     def array(self) -> Array:
-        """Raises ValueError, with the reason, where the text does not give the values back."""
+        """Parse the values. Raise ValueError, with the reason, if the text does not give them back."""
         count = math.prod(self.shape)
         if self.datatype not in DATATYPES:
             raise ValueError(f"its type {self.datatype} is not known")
@@ -57,16 +57,17 @@ class TracedTensor(NamedTuple):
             raise ValueError(f"Triton wrote no values for this {self.datatype} tensor")
         values = self._values(count) if count else np.empty(0, numpy_type(self.datatype))
         if values.size != count:
-            cause = ", since a string holds what separates them" * (self.datatype == "BYTES")
+            cause = ", since a string holds what separates them" if self.datatype == "BYTES" else ""
             raise ValueError(f"its shape {list(self.shape)} needs {count} values, and it has {values.size}{cause}")
         return values.reshape(self.shape)
 
     def _values(self, count: int) -> Array:
         text, dtype = self.text, numpy_type(self.datatype)
         if self.datatype == "BYTES":
-            quote = b'\\"' if text.startswith(b"\\") else b'"'  # Releases before 22.08 wrote no backslash.
+            quote = b'\\"' if text.startswith(b"\\") else b'"'  # Triton releases before 22.08 wrote no backslash.
             inner = text[len(quote) : -len(quote)]
-            return np.array([_text(item) for item in inner.split(quote + b"," + quote, -(count > 1))], object)
+            items = inner.split(quote + b"," + quote) if count > 1 else [inner]
+            return np.array([_text(item) for item in items], object)
         if self.datatype in ("UINT8", "INT8"):
             if len(text) % 2 == 0 or text[1::2].strip(b","):
                 raise ValueError("its bytes are not as Triton wrote them")
@@ -81,7 +82,7 @@ class TracedTensor(NamedTuple):
 class TracedRequest:
     id: int
     model: str | None = None
-    """Triton names it only if it traces TIMESTAMPS too."""
+    """The model's name, which Triton writes only if it traces TIMESTAMPS too."""
     version: int = 1
     inputs: dict[str, TracedTensor] = field(default_factory=dict)
     responses: list[dict[str, TracedTensor]] = field(default_factory=list)
@@ -98,7 +99,10 @@ class TracedRequest:
 
 
 def is_trace(path: Path) -> bool:
-    """By its content, since rotated files end in a number. One that was reformatted counts, and is refused later."""
+    """Is the file a trace?
+
+    Its content decides, since rotated files end in a number. A trace that was reformatted counts, and is refused later.
+    """
     with suppress(OSError, EOFError, zlib.error), _open(path) as file:
         start = file.read(1 << 16)
         return bool(_LIST_START.match(start) and _SIGN.search(start))
@@ -106,7 +110,7 @@ def is_trace(path: Path) -> bool:
 
 
 def traced_requests(path: Path) -> Iterator[TracedRequest]:
-    """The records of one request stand together, and so do those of each step of an ensemble."""
+    """Yield a trace's requests. The records of one request stand together, as do those of each step of an ensemble."""
     request = TracedRequest(0)
     for offset, piece, is_last in _pieces(path):
         is_closed = is_last and piece.rstrip().endswith(b"]")
@@ -142,7 +146,7 @@ def _add(request: TracedRequest, kind: bytes, body: re.Match[bytes]) -> None:
 
 
 def _pieces(path: Path) -> Iterator[tuple[int, bytes, bool]]:
-    """What stands before the first record, and then each record: its offset, its bytes, and whether it is the last."""
+    """Yield what precedes the first record, and then each record: its offset, its bytes, and whether it is the last."""
     pending, offset = bytearray(), 0
     try:
         with _open(path) as file:
@@ -171,7 +175,7 @@ def _damaged(path: Path, offset: int) -> BadInput:
 
 
 def _text(item: bytes) -> str | bytes:
-    """An encoded image, say, stays bytes."""
+    """Decode UTF-8. Anything else, such as an encoded image, stays bytes."""
     with suppress(UnicodeDecodeError):
         return item.decode()
     return item

@@ -1,4 +1,4 @@
-"""One model's requests, out of trace files that may hold those of many.
+"""Reads one model's requests out of trace files that may hold those of many.
 
 The files are read twice. A survey of all of them decides whose requests are meant, and says what is left out, before
 the first sample is used: a reader that stops early would never see that a later request makes the choice ambiguous.
@@ -38,7 +38,7 @@ class _Traffic:
 def read_traces(
     path: Path, files: Sequence[Path], inputs: Sequence[Tensor], model: str | None
 ) -> Iterator[tuple[Path, Feed]]:
-    """`path` is the file or the folder that the user gave, and `model` the name after its colon."""
+    """Yield each request with its file. `path` is what the user gave, and `model` the name after its colon."""
     states = tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
     sender = _survey(path, states, tuple(inputs), model)
     for file in files:
@@ -49,7 +49,8 @@ def read_traces(
 
 def _feed(file: Path, request: TracedRequest, inputs: Sequence[Tensor]) -> Feed:
     feed = {}
-    for name, traced in ((tensor.name, request.inputs[tensor.name]) for tensor in inputs):
+    for tensor in inputs:
+        name, traced = tensor.name, request.inputs[tensor.name]
         try:
             feed[name] = traced.array()
         except ValueError as error:
@@ -70,14 +71,17 @@ def _fits(request: TracedRequest, inputs: Sequence[Tensor]) -> bool:
 
 
 def _is_like(traced: TracedTensor, tensor: Tensor) -> bool:
-    """Widths may differ, as where a plan narrowed INT64, and images may be pixels. Axis 0 may hold several samples."""
+    """Does a traced tensor fit an input?
+
+    Widths may differ, as where a plan narrowed INT64, and images may be pixels. Axis 0 may hold several samples.
+    """
     are_pixels = traced.datatype == "UINT8" and tensor.datatype in FLOATS and len(tensor.shape) == 4
     datatypes = [tensor.datatype] if are_pixels else [traced.datatype, tensor.datatype]
     kinds = {"float" if name in FLOATS else name == "BYTES" for name in datatypes}
     if not tensor.shape:
         return len(kinds) == 1 and traced.shape in ((), (1,))
     sizes = zip(tensor.shape[1:], traced.shape[1:], strict=False)
-    is_shaped = len(traced.shape) == len(tensor.shape) and all(wanted in (-1, found) for wanted, found in sizes)
+    is_shaped = len(traced.shape) == len(tensor.shape) and all(wanted in (-1, size) for wanted, size in sizes)
     return len(kinds) == 1 and is_shaped and traced.shape[0] % max(tensor.shape[0], 1) == 0
 
 
@@ -85,6 +89,7 @@ def _is_like(traced: TracedTensor, tensor: Tensor) -> bool:
 def _survey(
     path: Path, states: tuple[tuple[Path, int, int], ...], inputs: tuple[Tensor, ...], model: str | None
 ) -> _Sender:
+    """Choose the sender whose requests are used, and log what is left out. `states` keys the cache by the files."""
     seen: dict[_Sender, _Traffic] = defaultdict(_Traffic)
     cut: dict[Path, int] = {}
     for file, *_ in states:
@@ -95,24 +100,24 @@ def _survey(
             if fits or not request.is_cut:
                 _count(seen[_sender(request)], request, fits, inputs)
     sender = _chosen(path, seen, inputs, model)
-    own = seen[sender]
-    if own.misfit and isinstance(sender, str):
-        message = f"Not all requests to '{sender}' fit the inputs {_listed(inputs)}: {own.misfit}."
+    used = seen[sender]
+    if used.misfit and isinstance(sender, str):
+        message = f"Not all requests to '{sender}' fit the inputs {_listed(inputs)}: {used.misfit}."
         raise BadInput("data-mismatch", path, message, "Give only the traces of a version with these inputs.")
     for file, last in cut.items():
         log.warning("%s is still open or was cut short. It is read as far as it is whole, in request %d.", file, last)
     if not isinstance(sender, str):
         log.warning("%s names no models, so every request with these inputs is used. %s.", path, WITH_NAMES)
-    if own.misfit:
+    if used.misfit:
         message = "%s: some requests do not fit, and may be another model's. Left out: %d, of which %s."
-        log.warning(message, path, own.requests - own.fitting, own.misfit)
-    if own.spare:
-        log.warning("%s: the model has no inputs %s, so they are left out.", path, sorted(own.spare))
-    others = Counter(
-        {_named(name): traffic.requests - own.fitting * (traffic is own) for name, traffic in seen.items()}
-    )
-    left_out = ", ".join(f"{count} to {name}" for name, count in (+others).most_common())
-    log.info("%s: using %d requests to %s%s.", path, own.fitting, _named(sender), left_out and f", and not {left_out}")
+        log.warning(message, path, used.requests - used.fitting, used.misfit)
+    if used.spare:
+        log.warning("%s: the model has no inputs %s, so they are left out.", path, sorted(used.spare))
+    unused = Counter({_named(name): traffic.requests for name, traffic in seen.items()})
+    unused[_named(sender)] -= used.fitting
+    left_out = ", ".join(f"{count} to {name}" for name, count in unused.most_common() if count > 0)
+    ending = f", and not {left_out}" if left_out else ""
+    log.info("%s: using %d requests to %s%s.", path, used.fitting, _named(sender), ending)
     return sender
 
 
@@ -136,11 +141,13 @@ def _chosen(path: Path, seen: dict[_Sender, _Traffic], inputs: Sequence[Tensor],
     asked = {model: seen[model]} if model else seen
     fitting = [name for name, traffic in asked.items() if traffic.fitting]
     if not fitting:
-        found = "; ".join(f"{_named(name)} got {traffic.example}" for name, traffic in asked.items() if traffic.example)
-        if not found:
+        examples = "; ".join(
+            f"{_named(name)} got {traffic.example}" for name, traffic in asked.items() if traffic.example
+        )
+        if not examples:
             remedy = "Trace with `--trace-config level=TENSORS`. Triton traces no inputs for direct sequence batching."
             raise BadInput("data-invalid", path, "This trace holds no whole request with its inputs.", remedy)
-        message = f"No request has the inputs {_listed(inputs)}: {found}."
+        message = f"No request has the inputs {_listed(inputs)}: {examples}."
         raise BadInput("data-mismatch", path, message, "Give a trace of this model.")
     fitting = [name for name in fitting if not seen[name].spare] or fitting
     if len(fitting) > 1 and all(isinstance(name, str) for name in fitting):

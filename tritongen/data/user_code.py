@@ -12,7 +12,7 @@ from tritongen.errors import BadInput
 
 
 def load_function(reference: str | Path) -> Callable[..., Any]:
-    """From a file, or else from an installed module."""
+    """Load `FILE.py:function`, or else `module:function` from an installed module."""
     file, name = split_function(Path(reference))
     try:
         spec = importlib.util.spec_from_file_location(f"tritongen_user_{file.stem}", file) if file.is_file() else None

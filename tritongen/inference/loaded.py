@@ -32,12 +32,12 @@ class LoadedModel:
     subject: ModelUnderTest
     endpoint: Endpoint
     connections: dict[str, Client]
-    """By protocol."""
+    """A client for each of the server's protocols."""
     wire: WireFormat
     request_inputs: RequestInputs
     evidence: Evidence
     counts_at_start: Counter[str] | None = None
-    """For a model that calls others: the requests that each model had had before it was sent its first."""
+    """Every model's request count from before this one's first request. Set only if this one calls others."""
     config_mismatches: dict[str, None] = field(default_factory=dict)
     """How the responses so far departed from the types and shapes in the config."""
     met_shapes: set[object] = field(default_factory=set)
@@ -45,7 +45,7 @@ class LoadedModel:
 
     @property
     def clients(self) -> dict[str, Client]:
-        """Those of the connections that reach this model."""
+        """The connections that reach this model. Only gRPC reaches a decoupled one."""
         return {"grpc": self.connections["grpc"]} if self.wire.is_decoupled else self.connections
 
     @property
@@ -86,7 +86,10 @@ class LoadedModel:
         return tuple(sorted(names - {stored.name, *(step.name for step in stored.steps)}))
 
     def callees(self) -> list[StoredModel]:
-        """Return those that it has surely called. Someone else's server has other clients, so there: that it names."""
+        """Return the models that this one has surely called.
+
+        Someone else's server has other clients too, so there only the models that this one names count.
+        """
         names = set(self.called())
         if self.endpoint.info.kind == "url":
             names &= self.subject.stored.named_callees
@@ -98,13 +101,13 @@ class LoadedModel:
 
     @cached_property
     def step_simulations(self) -> list[Simulation]:
-        """Its own, and that of each of its members."""
+        """The simulations of the model and of each of its members."""
         steps = (ModelUnderTest(member, Settings()) for member in self.subject.stored.members)
         return [self.simulation, *(Simulation(step, self.evidence.arch) for step in steps)]
 
     @property
     def precision(self) -> Precision:
-        """The lowest that it, or one of its steps, runs in here."""
+        """The lowest precision that the model, or one of its steps, runs in here."""
         return coarsest(*(simulation.precision for simulation in self.step_simulations))
 
     @cached_property
@@ -112,14 +115,14 @@ class LoadedModel:
         return self.arithmetic_so_far()
 
     def arithmetic_so_far(self) -> Arithmetic:
-        """Return the coarsest that its answers pass through here, with the models that it has called so far."""
+        """Return the coarsest arithmetic that the answers pass through, counting the models called so far."""
         callees = self.callees()
         precisions: list[Arithmetic] = [self.precision]
-        precisions += [Simulation(ModelUnderTest(one, Settings()), self.evidence.arch).precision for one in callees]
+        precisions += [Simulation(ModelUnderTest(model, Settings()), self.evidence.arch).precision for model in callees]
         if any(callee.needs_gpu for callee in callees) or self.evidence.device != "cpu":
             precisions.append("tf32")
         types = [interface.client_types for interface in self.subject.stored.probed_interfaces]
-        if any(own and "FP16" in own.datatypes.values() for own in types):
+        if any(client_types and "FP16" in client_types.datatypes.values() for client_types in types):
             precisions.append("fp16")
         return coarsest(*precisions)
 
@@ -136,7 +139,7 @@ class LoadedModel:
 
     @cached_property
     def outputs(self) -> Outputs:
-        """Those that the server lists, and those that were built, whether it lists them or not."""
+        """The outputs to judge: those that the server lists, and those that were built, listed or not."""
         subject, record = self.subject, self.subject.stored.record
         built = [tensor.name for tensor in served_tensors(record)[1]] if record else []
         names = list(dict.fromkeys([*(entry.name for entry in self.wire.config.output), *built]))

@@ -27,7 +27,7 @@ E = TypeVar("E", bound=Evidence)
 
 
 def known_evidence(subject: ModelUnderTest) -> Evidence:
-    """What can be said without a server."""
+    """Return the evidence that is known without a server."""
     record = subject.stored.record
     if record is None:
         return Evidence(model=subject.name, backend=subject.stored.backend, version=subject.stored.chosen_version)
@@ -46,7 +46,7 @@ def known_evidence(subject: ModelUnderTest) -> Evidence:
 
 
 def load(client: Client, name: str, version: str, config: str | None = None) -> float | None:
-    """The seconds that loading took; None on a server that is not ours to change."""
+    """Load a model, and return the seconds that it took. None on a server that tritongen may not change."""
     seconds = None
     if client.endpoint.may_load:
         try:
@@ -63,25 +63,28 @@ def load(client: Client, name: str, version: str, config: str | None = None) -> 
 
 
 def load_with_callees(client: Client, model: StoredModel, version: str = "", config: str | None = None) -> float | None:
-    """Return the seconds that loading it took, unless the server had it already."""
+    """Load a model and those that it may call. Return the seconds that it took, or None if it was loaded already."""
     endpoint = client.endpoint
-    for part in (model, *model.members) if endpoint.info.kind == "embedded" else ():
-        for fault in checksum_faults(part.folder, part.config):
-            remedy = "Restore the file, or correct `model_repository_agents` in the config."
-            raise Failed("load-failed", model.name, f"Triton would not load {part.name}. {fault}", remedy)
-    for name in endpoint.callees if model.makes_calls and endpoint.may_load else ():
-        if name != model.name and not client.is_ready(name):
-            # One that cannot be loaded matters only if it is called, and that call then fails.
-            with progress.step(f"Loading {name}, which {model.name} may call"), suppress(RequestFailed):
-                client.load(name)
+    if endpoint.info.kind == "embedded":
+        for part in (model, *model.members):
+            if faults := checksum_faults(part.folder, part.config):
+                remedy = "Restore the file, or correct `model_repository_agents` in the config."
+                raise Failed("load-failed", model.name, f"Triton would not load {part.name}. {faults[0]}", remedy)
+    if model.makes_calls and endpoint.may_load:
+        for name in endpoint.callees:
+            if name != model.name and not client.is_ready(name):
+                # One that cannot be loaded matters only if it is called, and that call then fails.
+                with progress.step(f"Loading {name}, which {model.name} may call"), suppress(RequestFailed):
+                    client.load(name)
     was_loaded = bool(endpoint.callees) and client.is_ready(model.name)
     seconds = load(client, model.name, version, config)
     return None if was_loaded else seconds
 
 
 def prevent_updates(client: Client, stored: StoredModel) -> None:
-    """Someone else's server may hold the model, or a step of it, from before its config file was last written.
+    """Reload the models that an update in place would harm, on someone else's server.
 
+    That server may hold the model, or a step of it, from before its config file was last written.
     Unloading it would fail other clients' requests. So it is loaded anew with the config that it has, after which a
     load from its folder cannot be an update in place.
     """
@@ -94,7 +97,7 @@ def prevent_updates(client: Client, stored: StoredModel) -> None:
 def bring_up(
     endpoint: Endpoint, subject: ModelUnderTest, config: str | None = None, *, unload: bool = True
 ) -> Iterator[LoadedModel]:
-    """`config` is JSON that stands in for the model's own."""
+    """Keep a model loaded during the block. `config` is JSON that replaces the model's own config."""
     with ExitStack() as stack:
         clients = {protocol: stack.enter_context(Client(endpoint, protocol)) for protocol in endpoint.protocols}
         client = next(iter(clients.values()))
@@ -117,7 +120,7 @@ def bring_up(
 def attach(
     endpoint: Endpoint, subject: ModelUnderTest, clients: dict[str, Client], load_seconds: float | None
 ) -> LoadedModel:
-    """For a model that the server has loaded."""
+    """Return the `LoadedModel` of a model that the server has loaded already."""
     wire = WireFormat.of(next(iter(clients.values())).config(subject.name, subject.version), subject.stored.record)
     request_inputs = RequestInputs(subject, wire)
     if configs := subject.sequence_configs(wire.config):
@@ -145,21 +148,24 @@ def attach(
 
 
 def bound_to_files(evidence: E, subject: ModelUnderTest) -> E:
-    """Nothing is known of the files behind a URL, and an unrecorded version is not compared with its own source."""
+    """Add the digests of the model's files to the evidence.
+
+    None are added for a URL, whose files are unknown, nor for an unrecorded version, which is not compared with its own
+    source.
+    """
     stored, is_remote = subject.stored, evidence.server is not None and evidence.server.kind == "url"
     if is_remote or (stored.record and not stored.is_recorded):
         return evidence
-    digests = {
-        "artifact_digest": subject.artifact_digest(evidence.arch),
-        "model_digest": model_digest(stored, evidence.arch),
-        "weights_digest": weights_digest(stored, evidence.arch),
-        "spec_digest": stored.record and stored.record.spec_digest,
-    }
-    return evidence.updated(**digests)
+    return evidence.updated(
+        artifact_digest=subject.artifact_digest(evidence.arch),
+        model_digest=model_digest(stored, evidence.arch),
+        weights_digest=weights_digest(stored, evidence.arch),
+        spec_digest=stored.record.spec_digest if stored.record else None,
+    )
 
 
 def _placement(endpoint: Endpoint, subject: ModelUnderTest, wire: WireFormat) -> dict[str, object]:
-    """Where it runs, by what the server made of the config: a CPU run is never called a GPU run."""
+    """Return where the model runs, by the served config, so that a CPU run is never called a GPU run."""
     groups = [group for group in wire.config.instance_group if group.kind == group.KIND_GPU]
     if wire.config.HasField("ensemble_scheduling") and subject.stored.has_plans:
         return {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch} if endpoint.gpus else {"device": "gpu"}

@@ -11,7 +11,7 @@ from tritongen.repository.config import inner_shape
 
 
 def is_ragged(config: pbtxt.Config) -> bool:
-    """If so, the model's own inputs are not those of its clients."""
+    """Does the config have ragged or batch inputs? Then the model's own inputs are not those of its clients."""
     return bool(config.batch_input) or any(entry.allow_ragged_batch for entry in config.input)
 
 
@@ -23,9 +23,10 @@ def run_alone(run: Callable[[Feed], Feed], config: pbtxt.Config, feed: Feed) -> 
     outputs = run(seen)
     for batch_output in config.batch_output:
         source = feed[batch_output.source_input[0]].shape
-        for output in (output for output in config.output if output.name in batch_output.target_name):
-            shape = [source[axis] if size < 0 else size for axis, size in enumerate(inner_shape(config, output))]
-            outputs[output.name] = outputs[output.name].reshape(shape)
+        for output in config.output:
+            if output.name in batch_output.target_name:
+                shape = [source[axis] if size < 0 else size for axis, size in enumerate(inner_shape(config, output))]
+                outputs[output.name] = outputs[output.name].reshape(shape)
     return outputs
 
 

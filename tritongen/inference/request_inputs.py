@@ -32,8 +32,9 @@ _RAGGED_SIZES = (1, 5, 16)
 
 class RequestInputs:
     def __init__(self, subject: ModelUnderTest, wire: WireFormat) -> None:
-        """Nothing is read until it is needed, since a model whose recording is replayed needs no samples."""
-        self._subject, self.max_rows = subject, wire.max_batch_size
+        """Read nothing until it is needed, since a model whose recording is replayed needs no samples."""
+        self._subject = subject
+        self.max_rows = wire.max_batch_size
         self._served = {tensor.name: tensor for tensor in config_tensors(wire.config, "input")}
         self._outputs = config_tensors(wire.config, "output")
         self._ragged = {entry.name for entry in wire.config.input if entry.allow_ragged_batch}
@@ -72,19 +73,21 @@ class RequestInputs:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        given, names = self._subject.given_settings.shapes, [tensor.name for tensor in self.inputs]
-        for name in (name for name in given if name not in names):
-            message = f"A shape is given for '{name}', but the model has no such input."
-            raise BadInput("shape-invalid", self._subject.name, message, suggest(name, names))
+        stated = self._subject.given_settings.shapes
+        names = [tensor.name for tensor in self.inputs]
+        for name in stated:
+            if name not in names:
+                message = f"A shape is given for '{name}', but the model has no such input."
+                raise BadInput("shape-invalid", self._subject.name, message, suggest(name, names))
         if self._interface is None:
             record = self._subject.stored.record
-            given = (record.interface.profiles[0] if record else {}) | given
-            return [{tensor.name: given.get(tensor.name) or self._declared(tensor) for tensor in self.inputs}]
+            stated = (record.interface.profiles[0] if record else {}) | stated
+            return [{tensor.name: stated.get(tensor.name) or self._declared(tensor) for tensor in self.inputs}]
         known, *others = ({name: profile[name] for name in names} for profile in self._interface.profiles)
-        if not given:
+        if not stated:
             return [known, *others]
-        like = {known[name]: shapes for name, shapes in given.items()}  # Inputs that were alike stay alike.
-        return [{name: given.get(name) or like.get(shapes, shapes) for name, shapes in known.items()}]
+        like = {known[name]: shapes for name, shapes in stated.items()}  # Inputs that were alike stay alike.
+        return [{name: stated.get(name) or like.get(shapes, shapes) for name, shapes in known.items()}]
 
     @property
     def narrowed(self) -> list[str]:
@@ -92,17 +95,18 @@ class RequestInputs:
         record = self._subject.stored.onnx_record
         if not record or not self._subject.given_settings.shapes:
             return []
-        first, given = int(self.max_rows > 0), self.profiles[0]
+        first_axis = 1 if self.max_rows > 0 else 0
+        stated = self.profiles[0]
         return [
             name
-            for name in given
+            for name in stated
             if name not in record.interface.unstated
             and any(
                 low > built_low or high < built_high
                 for built in record.interface.profiles
                 for low, built_low, high, built_high in list(
-                    zip(given[name].min, built[name].min, given[name].max, built[name].max, strict=False)
-                )[first:]
+                    zip(stated[name].min, built[name].min, stated[name].max, built[name].max, strict=False)
+                )[first_axis:]
             )
         ]
 
@@ -120,23 +124,23 @@ class RequestInputs:
 
     @property
     def digest(self) -> str:
-        """Equal on two hosts only if they send the same samples."""
+        """The digest of the samples. It is equal on two hosts only if they send the same samples."""
         if self.dataset:
             targets = self.dataset.targets_path
             return digest_of([self.dataset.samples.digest, targets and path_digest(targets)])
         return digest_of(generator_texts(self._values, self.profiles))
 
     def count(self, generated: int) -> int | None:
-        """Of the samples, where that is known without reading them all."""
+        """Return the number of samples, if that is known without reading them all."""
         return self.dataset.count if self.dataset else generated
 
     def batches(self, rows: int, generated: int) -> Iterator[Labelled]:
-        """Every sample once, in order, joined up to `rows`."""
+        """Yield every sample once, in order, in batches of up to `rows`."""
         made = (Labelled(self.make(1, seed), [None]) for seed in range(generated))
         return batched(self.dataset.labelled() if self.dataset else made, rows)
 
     def make(self, rows: int, seed: int) -> Feed:
-        """`rows` distinct rows, in the usual shape or in the samples' own."""
+        """Return a request of `rows` distinct rows, in the usual shape or in the samples' own."""
         if not self.dataset:
             return self.at(self.shapes(rows, "opt", 0), seed)
         first = shapes_of(self.pool[seed % len(self.pool)])
@@ -144,16 +148,17 @@ class RequestInputs:
         return join([alike[(seed * 7 + row) % len(alike)] for row in range(rows if self.max_rows else 1)])
 
     def single(self, seed: int) -> Feed:
-        """One row. Generated ragged inputs differ in size from seed to seed, since Triton batches them regardless."""
+        """Return a request of one row.
+
+        Generated ragged inputs differ in size from seed to seed, since Triton batches them regardless.
+        """
         ends: list[End] = ["opt", "min", "max"]
-        return (
-            self.at(self.shapes(1, ends[seed % 3], 0), seed)
-            if self._ragged and not self.dataset
-            else self.make(1, seed)
-        )
+        if self._ragged and not self.dataset:
+            return self.at(self.shapes(1, ends[seed % 3], 0), seed)
+        return self.make(1, seed)
 
     def in_order(self, first: int, count: int, end: End) -> list[Feed]:
-        """Single rows that follow each other, as the steps of a sequence. Generated ones are at this end's shape."""
+        """Return consecutive single rows, as the steps of a sequence. Generated rows have the shape at `end`."""
         numbers = range(first, first + count)
         if self.dataset:
             return [self.pool[number % len(self.pool)] for number in numbers]
@@ -175,7 +180,7 @@ class RequestInputs:
         return feed | tiled | (generate(empty, rules, shapes, 1000 + seed) if empty else {})
 
     def at_end(self, rows: int, end: End, profile: int, seed: int) -> Feed:
-        """At one end of a profile, where shape tensors have their least or greatest values too."""
+        """Return a request at one end of a profile, where shape tensors have their least or greatest values too."""
         feed = self.at(self.shapes(rows, end, profile), seed)
         for name, values in self._interface.shape_tensors.items() if self._interface else ():
             if values:
@@ -190,7 +195,7 @@ class RequestInputs:
         return {tensor.name: rules.get(tensor.datatype, Values(kind="integers")) for tensor in self.inputs}
 
     def shapes(self, rows: int, end: End, profile: int) -> dict[str, Shape]:
-        """A config may fix an axis that the model leaves free, and then it has the last word."""
+        """Return the inputs' shapes at one end of a profile. An axis that the config fixes keeps that size."""
         shapes = {}
         for name, sizes in self.profiles[profile].items():
             shape: Shape = getattr(sizes, end)

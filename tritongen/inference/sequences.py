@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tritongen.data.arrays import Feed
@@ -20,8 +21,14 @@ def one_sequence(feeds: Sequence[Feed], sequence_id: int, *, ends: bool = True) 
     return [Step(feed, Mark(sequence_id, index == 0, ends and index == last)) for index, feed in enumerate(feeds)]
 
 
+def interleave(streams: Sequence[Sequence[Step]], delay: int) -> list[Step]:
+    """Return the streams' steps in turn. Each stream starts `delay` turns after the one before it."""
+    delayed = [[*[None] * (index * delay), *stream] for index, stream in enumerate(streams)]
+    return [step for turn in zip_longest(*delayed) for step in turn if step]
+
+
 def rounds(steps: Sequence[Step]) -> Iterator[range]:
-    """The steps that can be in flight together: a round lasts until a sequence comes up again."""
+    """Yield the ranges of steps that can be in flight together. A round lasts until a sequence comes up again."""
     first, ids = 0, set[int]()
     for index, step in enumerate(steps):
         if step.mark.id in ids:
@@ -41,13 +48,16 @@ def send_in_rounds(loaded: LoadedModel, steps: Sequence[Step], protocol: str | N
 
     Nothing slow happens between the requests, since Triton drops a sequence that is idle for long.
     """
-    answers, latest = list[list[Feed]](), dict[int, Step]()
+    answers: list[list[Feed]] = []
+    latest: dict[int, Step] = {}
     try:
-        for turn in ([steps[index] for index in indexes] for indexes in rounds(steps)):
+        for indexes in rounds(steps):
+            turn = [steps[index] for index in indexes]
             latest |= {step.mark.id: step for step in turn}
             answers += loaded.send([step.feed for step in turn], protocol, [step.mark for step in turn])
     finally:
-        for request, mark in (step for step in latest.values() if not step.mark.end):
-            with suppress(RequestFailed):  # An open sequence would keep its slot.
-                loaded.send([request], protocol, [Mark(mark.id, start=False, end=True)])
+        for request, mark in latest.values():
+            if not mark.end:
+                with suppress(RequestFailed):  # An open sequence would keep its slot.
+                    loaded.send([request], protocol, [Mark(mark.id, start=False, end=True)])
     return answers

@@ -1,4 +1,4 @@
-"""What a right conversion of a model under test answers. It is made from the source, so a fault is not in it too."""
+"""Simulates a right conversion of a model under test. It starts from the source, so it shares no served fault."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,26 +38,28 @@ _RANGE_SAMPLES = 1024
 
 class Simulation:
     def __init__(self, subject: ModelUnderTest, arch: str | None) -> None:
-        self._subject, self._record, self._arch = subject, subject.stored.record, arch
+        self._subject = subject
+        self._record = subject.stored.record
+        self._arch = arch
         self._graph: Reference | None = None
         self._is_impossible = False
 
     @cached_property
     def precision(self) -> Precision:
-        """The one that the model runs in on this architecture."""
+        """The precision that the model runs in on this architecture."""
         record, settings = self._record, self._subject.given_settings
         if self._subject.stored.traits.serves == "plans" and (record is None or record.is_taken_over):
-            stated = [one for one in settings.precision if one != "auto"]
+            stated = [precision for precision in settings.precision if precision != "auto"]
             if "precision" in settings.model_fields_set and len(stated) == 1:
                 return stated[0]
         if not isinstance(record, OnnxRecord) or self._is_served_as_it_came:
-            return self._own_precision
+            return self._original_precision
         return next((plan.precision for plan in record.plans if plan.arch == self._arch), record.precision)
 
     @property
     def is_quantized_by_others(self) -> bool:
         """Did its graph come with Q/DQ? Then that graph is the conversion that the server has to compute."""
-        return self.precision == self._own_precision and is_quantized(self.precision)
+        return self.precision == self._original_precision and is_quantized(self.precision)
 
     @property
     def knows_the_scales(self) -> bool:
@@ -89,7 +91,7 @@ class Simulation:
         stored, source, digest = self._subject.stored, self._subject.source, samples.digest if samples else None
         assert source
         if self.is_quantized_by_others:
-            return Recipe(self._own_graph(source), "fp16", Quantization(), digest)
+            return Recipe(self._original_graph(source), "fp16", Quantization(), digest)
         if not is_quantized(self.precision):
             half = half_precision_of(self.precision)
             is_tf32 = self.precision == "fp32" and (self._arch is not None or stored.needs_gpu)
@@ -134,8 +136,8 @@ class Simulation:
         return is_copied and not altered_files(stored.folder, record)
 
     @cached_property
-    def _own_precision(self) -> Precision:
-        """The lowest that its graph had before tritongen did anything to it."""
+    def _original_precision(self) -> Precision:
+        """The lowest precision that the graph had before tritongen changed it."""
         stored = self._subject.stored
         if self._is_served_as_it_came:
             with suppress(BadInput, OSError):
@@ -147,7 +149,7 @@ class Simulation:
         source = self._subject.source
         return precision_of(load_model(source.path)) if source else "fp32"
 
-    def _own_graph(self, reference: Source) -> Source:
+    def _original_graph(self, reference: Source) -> Source:
         subject, record = self._subject, self._record
         if self._is_served_as_it_came:
             return open_source(str(subject.stored.onnx_file))

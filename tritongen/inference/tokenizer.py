@@ -15,7 +15,7 @@ from tritongen.repository.references import find_file
 
 
 def text_preprocess(model: StoredModel) -> TextPreprocess | None:
-    """None for a model that neither is a `tokenize` step nor follows one."""
+    """Return the model's text preprocessing, or None if it neither is a `tokenize` step nor follows one."""
     record = model.record
     if not (record and record.tokenizer and record.tokenization):
         return None
@@ -26,7 +26,7 @@ def text_preprocess(model: StoredModel) -> TextPreprocess | None:
 
 
 def _copy_of(tokenizer: FileRef, repository: Path) -> Path | None:
-    """A served file does for the source only if it has the source's digest."""
+    """Return a file with the tokenizer's digest: a copy in the repository, or else a download."""
     for path in repository.glob(f"*/*/{TOKENIZER_FILE}"):
         if file_digest(path) == tokenizer.digest:
             return path

@@ -46,7 +46,7 @@ class ModelUnderTest:
     given_settings: Settings
     """Options of this command, which win over the record's."""
     options: Options = field(default_factory=Options)
-    """The command's own, for those that are no key of the spec."""
+    """The command's options, for those that are no key of the spec."""
     results: Path | None = None
 
     @property
@@ -55,7 +55,7 @@ class ModelUnderTest:
 
     @property
     def version(self) -> str:
-        """As requests name it. Of someone else's model, it is the server's default unless one was chosen."""
+        """The version that requests name. For someone else's model it is empty, the default, unless one was chosen."""
         return str(self.stored.version) if self.stored.record or self.stored.chosen_version is not None else ""
 
     @property
@@ -106,7 +106,7 @@ class ModelUnderTest:
         if self.reference_location:
             source = open_source(self.reference_location)
         elif record is None and stored.record:
-            return self._own_file()
+            return self._served_source()
         elif record is None:
             return open_source(str(stored.onnx_file)) if stored.traits.serves == "onnx" else None
         elif record.reference:
@@ -126,8 +126,8 @@ class ModelUnderTest:
             with_outputs(folded(source, record.folding), record.outputs, prunes=False), record.interface.edits
         )
 
-    def _own_file(self) -> Source | None:
-        """A carried ONNX model that could not be probed is no reference, unless this command's samples help."""
+    def _served_source(self) -> Source | None:
+        """Return the served ONNX file as the reference, if it can be probed with this command's samples."""
         with suppress(BadInput):
             if self.stored.traits.serves == "onnx":
                 source = open_source(str(self.stored.onnx_file))
@@ -143,11 +143,11 @@ class ModelUnderTest:
 
     @property
     def original(self) -> Source:
-        """The file that the record names."""
+        """The source model that the record names."""
         stored, record = self.stored, self.stored.onnx_record
         assert record
-        if found := find_source(record.source, stored.folder, stored.onnx_file):
-            return found
+        if source := find_source(record.source, stored.folder, stored.onnx_file):
+            return source
         message = f"The model that it was built from, {record.source.location}, is gone or has changed."
         raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
 
@@ -155,18 +155,18 @@ class ModelUnderTest:
     def recorded_reference(self) -> Source:
         record = self.stored.onnx_record
         assert record and record.reference
-        if found := find_source(record.reference, self.stored.folder):
-            return found
+        if source := find_source(record.reference, self.stored.folder):
+            return source
         message = f"Its reference, {record.reference.location}, is gone or has changed."
         raise BadInput("reference-missing", self.name, message, "Give it with --reference MODEL.onnx, or build again.")
 
     @property
     def source_digest(self) -> str | None:
-        """As the record has it, before any declarations were corrected."""
+        """The source model's digest as the record has it, from before any declarations were corrected."""
         record = self.stored.onnx_record
-        given = open_source(self.reference_location).digest if self.reference_location else None
-        if given and not (record and record.reference and record.reference.digest == given):
-            return given
+        reference_digest = open_source(self.reference_location).digest if self.reference_location else None
+        if reference_digest and not (record and record.reference and record.reference.digest == reference_digest):
+            return reference_digest
         return source_digest_of(record)
 
     @property
@@ -184,19 +184,22 @@ class ModelUnderTest:
 
     @cached_property
     def sequencing(self) -> Sequencing | None:
-        """What the spec asked for, so that a changed config cannot change the reference. Otherwise, the config's."""
+        """How the model keeps state.
+
+        The spec wins over the config, so that a changed config cannot change the reference.
+        """
         built = self.stored.onnx_record.interface.sequencing if self.stored.onnx_record else None
         if built and not built.is_configured:
             return built
         return sequencing_of_config(self.stored.config, self.stored.folder)
 
     def sequence_configs(self, served: pbtxt.Config) -> list[pbtxt.Config]:
-        """Of its own config and those of its steps, the ones with a sequence batcher."""
+        """Return the configs with a sequence batcher, among the model's and those of its steps."""
         configs = [served, *(step.config for step in self.stored.steps)]
         return [config for config in configs if config.HasField("sequence_batching")]
 
     def sent_inputs(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Without those that Triton gives a stateful model."""
+        """Return the inputs that a client sends, without those that Triton gives a stateful model."""
         return tuple(tensor for tensor in inputs if not self.sequencing or tensor.name not in self.sequencing.inputs)
 
     def stepped(self, run: Callable[[Feed], Feed]) -> Answering:
@@ -222,7 +225,7 @@ class ModelUnderTest:
         if self.given_settings.expected:
             return Samples(self.given_settings.expected)
         if record and record.expected and not self.given_settings.data:
-            return Samples(self._found(record.expected, "--expected"))
+            return Samples(self._require_file(record.expected, "--expected"))
         if isinstance(record, OnnxRecord) and not record.interface.obstacle:
             return None
         if self.data and self.source is None and self.data.file.is_file() and zipfile.is_zipfile(self.data.file):
@@ -245,13 +248,13 @@ class ModelUnderTest:
     def data(self) -> Samples | None:
         record, path = self.stored.record, self.given_settings.data
         if path is None and record and record.data:
-            path = self._found(record.data, "--data")
+            path = self._require_file(record.data, "--data")
             path = path.with_name(f"{path.name}:{record.data_function}") if record.data_function else path
         return self._samples(path) if path else None
 
     @property
     def sample_check(self) -> SampleCheck | None:
-        """None without samples, and where only the server can tell which tensors the model has."""
+        """What to check the samples against. None without samples, or if only the server knows the model's tensors."""
         config, interface = self.stored.config, self.interface
         if not self.data or not (interface or (self.stored.record and config.input)):
             return None
@@ -280,21 +283,21 @@ class ModelUnderTest:
 
     @cached_property
     def targets(self) -> Path | None:
-        """The record's belong to the record's samples, not to others."""
+        """The file of labels. The record's labels belong to the record's samples, not to others."""
         record = self.stored.record
         if self.given_settings.targets or self.given_settings.data or not record or not record.targets:
             return self.given_settings.targets
-        return self._found(record.targets, "--targets")
+        return self._require_file(record.targets, "--targets")
 
-    def _found(self, reference: FileRef, option: str) -> Path:
-        if found := find_file(reference, self.stored.folder):
-            return found
+    def _require_file(self, reference: FileRef, option: str) -> Path:
+        if path := find_file(reference, self.stored.folder):
+            return path
         message = f"What it was built with, {reference.location}, is gone or has changed."
         raise BadInput("data-missing", self.name, message, f"Give it with {option}, or build again.")
 
     @cached_property
     def interface(self) -> Interface | None:
-        """None for a model with no ONNX file, about which only the server can tell, and for one with ragged inputs."""
+        """What probing found. None for a model with ragged inputs, or with no ONNX file to probe."""
         if is_ragged(self.stored.config):
             return None
         if self.stored.onnx_record:
@@ -302,7 +305,7 @@ class ModelUnderTest:
         return self._probed(self.source) if self.source else None
 
     def artifact_digest(self, arch: str | None) -> str | None:
-        """Of the file as it is now, which may not be what was built."""
+        """Return the digest of the plan or ONNX file as it is now, which may not be what was built."""
         files = [self.stored.version_folder / plan.file for plan in self.stored.plans if plan.arch == arch]
         path = files[0] if files else self.stored.onnx_file
         return file_digest(path) if path.is_file() else None
@@ -319,12 +322,14 @@ def _has_its_inputs(model: StoredModel) -> bool:
 
 
 def _class_names(model: StoredModel, members: dict[str, StoredModel]) -> dict[str, list[str]]:
-    """By output. An ensemble's output has the names that its step gives it."""
+    """Return the class names of each output. An ensemble's output has the names that its step gives it."""
     names: dict[str, list[str]] = {}
-    for step in (step for step in model.config.ensemble_scheduling.step if step.model_name in members):
+    for step in model.config.ensemble_scheduling.step:
+        if step.model_name not in members:
+            continue
         others = {name: member for name, member in members.items() if name != step.model_name}
-        own = _class_names(members[step.model_name], others)
-        names |= {shared: own[output] for output, shared in step.output_map.items() if output in own}
+        step_names = _class_names(members[step.model_name], others)
+        names |= {shared: step_names[output] for output, shared in step.output_map.items() if output in step_names}
     files = {entry.name: entry.label_filename for entry in model.config.output if entry.label_filename}
     for output, name in (files | (model.record.labels if model.record else {})).items():
         path = model.folder / name

@@ -1,4 +1,4 @@
-"""Between the tensors that a model sees and those that travel, by the config that the server reports."""
+"""Converts between the tensors that a model sees and those on the wire, by the config that the server reports."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,8 +52,9 @@ class WireFormat:
         return ServedModel(name=name, max_batch_size=size, batching="as served", inputs=inputs, outputs=outputs)
 
     def request(self, feed: Feed) -> Feed:
-        """Inputs that a plan dropped are left out, and each gets the type that it travels in."""
-        sent, feed = {}, {self.renamed.get(name, name): array for name, array in feed.items()}
+        """Return a feed as it is sent: each input in its served type, and without the inputs that a plan dropped."""
+        feed = {self.renamed.get(name, name): array for name, array in feed.items()}
+        sent = {}
         for entry in self.config.input:
             if entry.name in feed:
                 array, datatype = feed[entry.name], from_config(pbtxt.type_name(entry))
@@ -68,7 +69,9 @@ class WireFormat:
 
     def config_mismatches(self, response: Feed) -> Iterator[str]:
         """Name each output that lacks the config's type or shape. Triton checks neither for a Python model."""
-        for tensor in (tensor for tensor in self.interface.outputs if tensor.name in response):
+        for tensor in self.interface.outputs:
+            if tensor.name not in response:
+                continue
             datatype, shape = np_to_triton_dtype(response[tensor.name].dtype), response[tensor.name].shape or (1,)
             if datatype != tensor.datatype:
                 yield f"'{tensor.name}' came back as {datatype}, but the config promises {tensor.datatype}."
@@ -87,7 +90,7 @@ class WireFormat:
         return reply
 
     def reply(self, reply: Feed, expected: Feed) -> Feed:
-        """In the reference's shapes, where the server's are what the config makes of those."""
+        """Return the reply in the reference's shapes, wherever the config's `reshape` explains the difference."""
         outputs = dict(reply)
         for entry in self.config.output:
             found, wanted = reply.get(entry.name), expected.get(entry.name)
@@ -96,7 +99,7 @@ class WireFormat:
         return outputs
 
     def inner(self, sent: Feed) -> Feed:
-        """Inputs, from how they travel to how the model sees them."""
+        """Convert inputs from their form on the wire to the form that the model sees."""
         entries = {entry.name: entry for entry in self.config.input}
         sent = sent | {name: scaled(sent[name], steps) for name, steps in self.pixel_inputs.items() if name in sent}
         return {
@@ -107,7 +110,7 @@ class WireFormat:
         }
 
     def for_source(self, sent: Feed, inputs: Sequence[Tensor]) -> Feed:
-        """Return a request as the source model takes it, whose inputs these are."""
+        """Convert a request from its form on the wire to that of the source model's `inputs`."""
         inner, feed = self.inner(sent), {}
         for tensor in inputs:
             # An input that a plan dropped is unused, so anything of the right shape does for it.
@@ -119,7 +122,7 @@ class WireFormat:
         return feed
 
     def outer(self, outputs: Feed) -> Feed:
-        """Outputs, from how the model gives them to how they travel."""
+        """Convert outputs from the form that the model gives to their form on the wire."""
         return {
             entry.name: array.reshape(self._outer(entry, array.shape)).astype(
                 numpy_type(from_config(pbtxt.type_name(entry)))
@@ -136,7 +139,7 @@ class WireFormat:
 
 
 def _reshaped(shape: Shape, old: Shape, new: Shape) -> Shape:
-    """Triton carries the variable sizes over in their order."""
+    """Apply a `reshape` from `old` to `new`. As in Triton, the variable sizes are carried over in their order."""
     if old == new or len(old) != len(shape):
         return shape
     free = iter([size for size, dim in zip(shape, old, strict=True) if dim == -1])

@@ -15,7 +15,7 @@ _DEPENDENCIES = "dependencies.json"
 
 
 def answers_file(model_digest: str) -> str:
-    """Its path inside a results folder."""
+    """Return the path of a model's archive inside a results folder."""
     return f"answers/{model_digest}.zip"
 
 
@@ -24,7 +24,8 @@ def packed(versions: Mapping[int, OpenRecording], dependencies: Mapping[str, str
 
     `dependencies` has a digest for each other model that the answers passed through.
     """
-    files, models = dict[str, bytes](), list[RecordedModel]()
+    files: dict[str, bytes] = {}
+    models: list[RecordedModel] = []
     for number, recording in versions.items():
         (model,) = recording.index.models
         files[f"{number}.pb"] = (recording.folder / model.file).read_bytes()

@@ -12,7 +12,7 @@ def with_blame(validations: Sequence[Validation], models: Sequence[StoredModel])
     """Give each failed validation the failed models that it uses, and that use none themselves."""
     stored = {part.name: part for model in models for part in (*model.members, model)}
     failed = [validation for validation in validations if validation.status == "failed"]
-    causes = {id(one): [other for other in failed if _uses(one, other, stored)] for one in failed}
+    causes = {id(user): [other for other in failed if _uses(user, other, stored)] for user in failed}
     blamed = []
     for validation in validations:
         first = {other.model for other in causes.get(id(validation), ()) if not causes[id(other)]}
@@ -30,14 +30,18 @@ def _uses(user: Validation, other: Validation, stored: dict[str, StoredModel]) -
     used = [(name, -1) for part in (model, *model.members) for name in part.declared_calls]
     for part in (model, *model.members):
         used += [(step.model_name, step.model_version) for step in part.config.ensemble_scheduling.step]
-    versions = {members[name].for_step(version).version for name, version in used if name == other.model in members}
+    versions = {
+        members[name].for_step(version).version for name, version in used if name == other.model and name in members
+    }
     # A model that did not load has one validation for all its versions.
     return bool(versions) and (other.version in versions or not other.checks)
 
 
 def replay_findings(validations: Sequence[Validation]) -> Iterator[Finding]:
     """Report each change once, at the model that changed first."""
-    for validation in (one for one in validations if one.replay and not one.follows_from):
+    for validation in validations:
+        if not validation.replay or validation.follows_from:
+            continue
         has_versions = any(
             other.model == validation.model and other.version != validation.version for other in validations
         )

@@ -17,7 +17,7 @@ from tritongen.data.arrays import Feed, is_identical, numpy_type, to_bytes
 from tritongen.errors import BadInput
 
 Responses = Sequence[Feed]
-"""To one request. Only a decoupled model gives more or fewer than one."""
+"""The responses to one request. Only a decoupled model gives more or fewer than one."""
 
 
 class Exchange(NamedTuple):
@@ -60,8 +60,8 @@ def write_conversation(file: IO[bytes], conversation: Conversation) -> None:
 def read_conversations(path: Path) -> Iterator[Conversation]:
     conversation: list[Exchange] = []
     with path.open("rb") as file:
-        while read := _read_exchange(file, path):
-            exchange, is_end = read
+        while entry := _read_exchange(file, path):
+            exchange, is_end = entry
             conversation.append(exchange)
             if is_end:
                 yield conversation
@@ -73,10 +73,10 @@ def _read_exchange(file: Any, path: Path) -> tuple[Exchange, bool] | None:
 
     def responses(count: int) -> Responses:
         messages = [proto.parse_length_prefixed(service_pb2.ModelInferResponse, file) for _ in range(count)]
-        found = [_arrays(message.outputs, message.raw_output_contents) for message in messages if message is not None]
-        if len(found) < count:
+        feeds = [_arrays(message.outputs, message.raw_output_contents) for message in messages if message is not None]
+        if len(feeds) < count:
             raise ValueError("it ends before a request's responses")
-        return found
+        return feeds
 
     try:
         request = proto.parse_length_prefixed(service_pb2.ModelInferRequest, file)

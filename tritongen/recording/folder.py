@@ -15,7 +15,7 @@ from tritongen.records.recording import RECORDING_INDEX, RecordedModel, Recordin
 from tritongen.records.results import ServerInfo
 
 UNKNOWN_DIGEST = "0" * 64
-"""Stands in a model's entry until its file is complete."""
+"""The placeholder in a model's entry until its file is complete."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class RecordingWriter:
     server: ServerInfo | None = None
     is_traced: bool = False
     models: dict[tuple[str, int], RecordedModel] = field(default_factory=dict)
-    """By name and version."""
+    """The recorded models, by name and version."""
 
     def add(self, model: RecordedModel, conversation: Conversation) -> None:
         """Append to the model's file. The first call for a model describes it."""
@@ -60,8 +60,7 @@ class RecordingWriter:
         with open(self.folder / model.file, "ab", opener=_private) as file:
             write_conversation(file, conversation)
         differs = model.differs_from_itself or any(exchange.differs_from_itself for exchange in conversation)
-        counted = {"requests": model.requests + len(conversation), "differs_from_itself": differs}
-        self.models[key] = model.updated(**counted)
+        self.models[key] = model.updated(requests=model.requests + len(conversation), differs_from_itself=differs)
 
     def amend(self, name: str, version: int, **fields: object) -> None:
         if (name, version) in self.models:
@@ -86,13 +85,17 @@ def check_unused(folder: Path, *repositories: Path) -> None:
 
 @contextmanager
 def new_recording(folder: Path, repository: Path) -> Iterator[RecordingWriter]:
-    """The folder appears when the block ends without an error, unless no model answered. Only its owner can read it."""
+    """Write a recording into a folder that only its owner can read.
+
+    The folder appears when the block ends without an error, unless no model answered.
+    """
     check_unused(folder, repository)
     target = folder.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     staged = Path(tempfile.mkdtemp(prefix=f".{target.name[:100]}.", dir=target.parent))
     try:
-        yield (writer := RecordingWriter(staged))
+        writer = RecordingWriter(staged)
+        yield writer
         if writer.models:
             writer.close()
             staged.rename(target)

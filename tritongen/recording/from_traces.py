@@ -25,7 +25,10 @@ _Key = tuple[str, int]
 def recording_of_traces(
     path: Path, files: Sequence[Path], models: Sequence[StoredModel], folder: Path
 ) -> OpenRecording:
-    """A model that takes sequences is left out, since a trace does not say which requests belong to one."""
+    """Write the traces as a recording.
+
+    A model that takes sequences is left out, since a trace does not say which requests belong to a sequence.
+    """
     parts = [part for model in models for part in (model, *model.members)]
     names = {part.name for part in parts if not _takes_sequences(part)}
     seen: dict[_Key, Counter[frozenset[str]]] = defaultdict(Counter)
@@ -51,10 +54,11 @@ def _takes_sequences(model: StoredModel) -> bool:
 
 
 def _answered(files: Sequence[Path], names: set[str]) -> Iterator[tuple[_Key, TracedRequest]]:
-    for request in (request for file in files for request in traced_requests(file)):
-        is_whole = not request.is_cut and request.has_input_values and _outputs_with_values(request)
-        if request.model in names and request.model and is_whole:
-            yield (request.model, request.version), request
+    for file in files:
+        for request in traced_requests(file):
+            is_whole = not request.is_cut and request.has_input_values and _outputs_with_values(request)
+            if request.model in names and request.model and is_whole:
+                yield (request.model, request.version), request
 
 
 def _outputs_with_values(request: TracedRequest) -> frozenset[str]:
@@ -63,7 +67,9 @@ def _outputs_with_values(request: TracedRequest) -> frozenset[str]:
 
 def _exchange(path: Path, request: TracedRequest, outputs: frozenset[str]) -> Exchange:
     try:
-        responses = [{name: own[name].array() for name in own if name in outputs} for own in request.responses]
+        responses = [
+            {name: response[name].array() for name in response if name in outputs} for response in request.responses
+        ]
         return Exchange({name: tensor.array() for name, tensor in request.inputs.items()}, responses)
     except ValueError as error:
         message = f"A tensor of request {request.id} cannot be read: {error}."

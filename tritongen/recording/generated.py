@@ -1,4 +1,4 @@
-"""A few generated requests with a model's answers, by which another server is later known to run that model."""
+"""Records a few generated requests with a model's answers, to show later that another server runs that model."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +11,8 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.recording.archive import answers_file, packed
 from tritongen.recording.folder import OpenRecording, RecordingWriter
 from tritongen.recording.judging import ReplayJudge
+from tritongen.recording.limits import ReplayLimits
 from tritongen.recording.recorder import Recorder, answers_to
-from tritongen.recording.yardstick import Yardstick
 from tritongen.records.base import Status
 from tritongen.records.recording import RecordedModel
 
@@ -28,7 +28,7 @@ def generated_answers(loaded: LoadedModel) -> bytes | None:
 
 
 def keep_generated_answers(loaded: LoadedModel, results: Path, model_digest: str) -> None:
-    """A results folder that cannot be written is reported when the record is saved."""
+    """Save the archive in the results folder. A folder that cannot be written is reported when the record is saved."""
     if content := generated_answers(loaded):
         path = results / answers_file(model_digest)
         with suppress(OSError):
@@ -39,7 +39,7 @@ def keep_generated_answers(loaded: LoadedModel, results: Path, model_digest: str
 def judge_answers(loaded: LoadedModel, recording: OpenRecording, recorded: RecordedModel) -> tuple[Status, str]:
     """Ask only whether the server computes this model. What the model's precision costs was judged by validation."""
     is_noisy = recorded.differs_from_itself
-    judge = ReplayJudge(loaded, recorded, Yardstick(loaded, recorded.arithmetic, is_noisy=is_noisy))
+    judge = ReplayJudge(loaded, recorded, ReplayLimits(loaded, recorded.arithmetic, is_noisy=is_noisy))
     for conversation in recording.conversations(recorded):
         requests = [exchange.request for exchange in conversation]
         judge.add(conversation, answers_to(loaded, requests), answers_to(loaded, requests) if is_noisy else ())

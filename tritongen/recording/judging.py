@@ -14,18 +14,19 @@ from tritongen.data.arrays import Array, Feed, is_identical, shapes_of
 from tritongen.errors import BadInput
 from tritongen.inference.loaded import LoadedModel
 from tritongen.recording.exchanges import Conversation, Exchange, Responses
+from tritongen.recording.limits import ReplayLimits
 from tritongen.recording.randomness import EnergyDistance
-from tritongen.recording.yardstick import Yardstick
 from tritongen.records.recording import RecordedModel
 from tritongen.records.results import MetricResult, OutputScore
 
 
 class ReplayJudge:
-    def __init__(self, loaded: LoadedModel, recorded: RecordedModel, yardstick: Yardstick) -> None:
-        self._loaded, self._yardstick = loaded, yardstick
+    def __init__(self, loaded: LoadedModel, recorded: RecordedModel, replay_limits: ReplayLimits) -> None:
+        self._loaded = loaded
+        self._replay_limits = replay_limits
         self._outputs = _outputs(loaded, recorded)
-        self._new = Judge(self._outputs, yardstick.limits)
-        self._own = Judge(self._outputs, replace(yardstick.limits, is_simulation=True))
+        self._new = Judge(self._outputs, replay_limits.limits)
+        self._noise = Judge(self._outputs, replace(replay_limits.limits, is_simulation=True))
         """Judges the model's second answers against its first, by the budget alone."""
         self._distances = {name: EnergyDistance() for name in self._outputs.names}
         self._other_responses: str | None = None
@@ -36,9 +37,12 @@ class ReplayJudge:
         return self._new.samples
 
     def add(self, conversation: Conversation, found: Sequence[Responses], again: Sequence[Responses] = ()) -> None:
-        """`again` holds the responses to the same requests once more, for a model that differs from itself."""
+        """Judge the new responses to one conversation.
+
+        `again` holds a second set of responses, for a model that differs from itself.
+        """
         old = [self._reply(exchange.responses) for exchange in conversation]
-        simulations = self._yardstick.simulations([exchange.request for exchange in conversation], old)
+        simulations = self._replay_limits.simulations([exchange.request for exchange in conversation], old)
         for index, exchange in enumerate(conversation):
             expected, simulate = old[index], simulations[index]
             new = self._loaded.wire.reply(self._reply(found[index]), expected)
@@ -50,11 +54,13 @@ class ReplayJudge:
             self._new.add(exchange.request, new, expected, simulate)
 
     def random_outputs(self) -> set[str]:
-        """Return those that differ from themselves by more than the budget."""
-        if not self._own.samples:
+        """Return the outputs that differ from themselves by more than the budget."""
+        if not self._noise.samples:
             return set()
-        unsteady = {score.output for score in self._own.scores() if score.fault}
-        return unsteady | {one.output or "" for one in self._own.estimates() if one.drop > (one.max_drop or 0)}
+        unsteady = {score.output for score in self._noise.scores() if score.fault}
+        return unsteady | {
+            estimate.output or "" for estimate in self._noise.estimates() if estimate.drop > (estimate.max_drop or 0)
+        }
 
     def scores(self) -> Iterator[OutputScore]:
         random = self.random_outputs()
@@ -72,18 +78,24 @@ class ReplayJudge:
         return tuple(estimate for estimate in self._new.estimates() if estimate.output not in random)
 
     def _add_noise(self, exchange: Exchange, old: Feed, new: Feed, new_again: Feed) -> tuple[Feed, Feed]:
-        """Return two answers of one side. A trace has only one answer, so there the new side gives both."""
+        """Measure the model's own noise, and return two answers of one side to the same request.
+
+        A trace has only one answer, so there the new side gives both.
+        """
         if exchange.repeated is None:
-            self._own.add(exchange.request, new_again, new)
+            self._noise.add(exchange.request, new_again, new)
             return new, new_again
         old_again = self._reply(exchange.repeated)
-        self._own.add(exchange.request, old_again, old)
+        self._noise.add(exchange.request, old_again, old)
         for name in old.keys() & old_again.keys() & new.keys() & new_again.keys():
             self._distances[name].add((old[name], old_again[name]), (new[name], new_again[name]))
         return old, old_again
 
     def _note_responses(self, exchange: Exchange, found: Responses) -> None:
-        """A decoupled model's values are judged end to end, which would not show how they are divided."""
+        """Note if a decoupled model divides its values between responses in a new way.
+
+        The values themselves are judged end to end, which would not show that.
+        """
         if self._loaded.wire.is_decoupled and not self._other_responses:
             if len(found) != len(exchange.responses):
                 self._other_responses = f"it comes in {len(found)} responses, and came in {len(exchange.responses)}"
@@ -96,7 +108,7 @@ class ReplayJudge:
 
 
 def _widened(array: Array) -> Array:
-    """TensorRT 8 gives INT32 where TensorRT 10 gives INT64."""
+    """Convert INT32 to INT64, since TensorRT 8 gives INT32 where TensorRT 10 gives INT64."""
     return array.astype(np.int64) if array.dtype == np.int32 else array
 
 
@@ -105,10 +117,12 @@ def _sizes(response: Feed) -> dict[str, int]:
 
 
 def _outputs(loaded: LoadedModel, recorded: RecordedModel) -> Outputs:
-    subject, carried = loaded.subject, tuple[str, ...]()
+    subject = loaded.subject
+    carried: tuple[str, ...] = ()
     with suppress(BadInput):
         carried = tuple(subject.interface.carried_outputs) if subject.interface else ()
-    names, by_row = [tensor.name for tensor in loaded.wire.interface.outputs], loaded.wire.max_batch_size > 0
+    names = [tensor.name for tensor in loaded.wire.interface.outputs]
+    by_row = loaded.wire.max_batch_size > 0
     is_generated = recorded.sample_origin == "generated"
     outputs = outputs_for(
         names, by_row, subject.settings, subject.class_names, is_generated=is_generated, carried=carried

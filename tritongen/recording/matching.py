@@ -10,7 +10,11 @@ from tritongen.records.results import ServedModel
 
 
 def recorded_version(recording: OpenRecording, loaded: LoadedModel, *, is_default: bool) -> RecordedModel | None:
-    """The version that clients get by default stands in for the one that they got, whatever its number."""
+    """Return the recording of the loaded version.
+
+    A default version that is newer than all those recorded gets the latest recording, since that is what clients got
+    then.
+    """
     versions = recording.versions_of(loaded.subject.name)
     if is_default and versions and loaded.version > max(versions):
         return versions[max(versions)]
@@ -38,9 +42,9 @@ def check_interface(recording: OpenRecording, recorded: RecordedModel, loaded: L
 
 
 def _as_int64(model: ServedModel) -> ServedModel:
-    """TensorRT 8 binds an INT64 tensor as INT32, and TensorRT 10 as INT64."""
+    """Declare INT32 tensors as INT64. TensorRT 8 binds an INT64 tensor as INT32, and TensorRT 10 as INT64."""
     inputs, outputs = (
-        tuple(one.updated(datatype="INT64") if one.datatype == "INT32" else one for one in tensors)
+        tuple(tensor.updated(datatype="INT64") if tensor.datatype == "INT32" else tensor for tensor in tensors)
         for tensors in (model.inputs, model.outputs)
     )
     return model.updated(inputs=inputs, outputs=outputs)

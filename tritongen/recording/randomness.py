@@ -14,8 +14,8 @@ from tritongen.accuracy.answers import comparable
 from tritongen.data.arrays import Array, is_float
 
 _LEAST_REQUESTS = 12
-_SURE = 5
-"""In standard errors. An unchanged model must hardly ever be blamed, also in a repository with hundreds of outputs."""
+_LEAST_STANDARD_ERRORS = 5
+"""This is high, so that an unchanged model is hardly ever blamed, even in a repository with hundreds of outputs."""
 
 
 @dataclass
@@ -29,7 +29,9 @@ class EnergyDistance:
         within = (_distance(*old) + _distance(*new)) / 2
         # As a share, so that requests of every size and scale count alike.
         excess = (across - within) / (2 * across + within) if across else 0
-        self.count, self.total, self.squares = self.count + 1, self.total + excess, self.squares + excess**2
+        self.count += 1
+        self.total += excess
+        self.squares += excess**2
 
     @property
     def is_surely_positive(self) -> bool:
@@ -37,7 +39,7 @@ class EnergyDistance:
             return False
         mean = self.total / self.count
         variance = max(self.squares - self.count * mean**2, 0) / (self.count - 1)
-        return mean > _SURE * math.sqrt(variance / self.count)
+        return mean > _LEAST_STANDARD_ERRORS * math.sqrt(variance / self.count)
 
 
 def _distance(first: Array, second: Array) -> float:

@@ -50,9 +50,11 @@ class Recorder:
 
     def record(self, loaded: LoadedModel) -> None:
         """Record one version. An ensemble's steps are recorded too, on the tensors that it passes them."""
-        self._writer.server, self._steps = loaded.endpoint.info, {}
+        self._writer.server = loaded.endpoint.info
+        self._steps = {}
         origin = "real" if loaded.request_inputs.dataset else "generated"
-        samples, total = 0, loaded.request_inputs.count(GENERATED_SAMPLES)
+        samples = 0
+        total = loaded.request_inputs.count(GENERATED_SAMPLES)
         with progress.step(f"Recording {loaded.subject.title}", "samples") as update:
             for requests in _requests_of(loaded):
                 is_answered = self._add(loaded, requests, origin)
@@ -84,7 +86,7 @@ class Recorder:
 
     def _add_few(self, loaded: LoadedModel, feeds: Sequence[Feed]) -> None:
         size = 0
-        for count, part in enumerate([feeds] if loaded.open_sequences else [[feed] for feed in feeds], 1):
+        for count, part in enumerate(_as_conversations(loaded, feeds), 1):
             for exchange in self._add(loaded, _Requests(part, is_sample=True), "generated") or ():
                 size += sum(array.nbytes for feed in (exchange.request, *exchange.responses) for array in feed.values())
             if count > 1 and size > _ENOUGH_BYTES:  # It takes two answers to show that they depend on the request.
@@ -94,7 +96,7 @@ class Recorder:
         self._writer.amend(loaded.subject.name, loaded.version, has_failed=True)
 
     def _add(self, loaded: LoadedModel, requests: _Requests, origin: str) -> Conversation | None:
-        """Return None if the server refuses a request. Validation judges that; here there is no answer to keep."""
+        """Send and record one conversation. Return None if the server refuses a request, which validation judges."""
         known = self._writer.models.get((loaded.subject.name, loaded.version))
         is_repeated = known is None or known.requests < REPEATED_REQUESTS or known.differs_from_itself
         try:
@@ -103,32 +105,48 @@ class Recorder:
         except RequestFailed:
             return None
         parts = zip(requests.feeds, first, second, strict=True)
-        conversation = [Exchange(feed, one, other, requests.is_sample) for feed, one, other in parts]
+        conversation = [Exchange(feed, responses, repeated, requests.is_sample) for feed, responses, repeated in parts]
         self._writer.add(known or _described(loaded, origin), conversation)
         return conversation
 
     def _add_steps(self, ensemble: LoadedModel, requests: _Requests, origin: str) -> None:
-        tensors, waiting = [dict(feed) for feed in requests.feeds], list(ensemble.wire.config.ensemble_scheduling.step)
-        while ready := [step for step in waiting if all(own.keys() >= set(step.input_map.values()) for own in tensors)]:
+        """Run an ensemble's steps one by one, and record each on the tensors that the ensemble passes it."""
+        tensors = [dict(feed) for feed in requests.feeds]
+        waiting = list(ensemble.wire.config.ensemble_scheduling.step)
+        while ready := [
+            step for step in waiting if all(available.keys() >= set(step.input_map.values()) for available in tensors)
+        ]:
             step = waiting.pop(waiting.index(ready[0]))
             loaded = self._step(ensemble, step.model_name, step.model_version)
             if loaded is None:
                 continue
-            feeds = [{name: own[shared] for name, shared in step.input_map.items()} for own in tensors]
+            feeds = [
+                {name: available[ensemble_name] for name, ensemble_name in step.input_map.items()}
+                for available in tensors
+            ]
             # Any other step has samples of its own, by which its loss is estimated.
             is_sample = requests.is_sample and loaded.subject.stored.traits.serves == "code" and not loaded.subject.data
             exchanges: list[Exchange] = []
-            for part in [feeds] if loaded.open_sequences else [[feed] for feed in feeds]:
+            for part in _as_conversations(loaded, feeds):
                 exchanges += self._add(loaded, _Requests(part, is_sample), origin) or ()
                 self._add_steps(loaded, _Requests(part, requests.is_sample), origin)
-            for own, exchange in zip(tensors, exchanges, strict=False) if len(exchanges) == len(tensors) else ():
+            if len(exchanges) != len(tensors):
+                continue
+            for available, exchange in zip(tensors, exchanges, strict=True):
                 outputs = exchange.responses[0] if exchange.responses else {}
-                own |= {shared: outputs[name] for name, shared in step.output_map.items() if name in outputs}
+                available |= {
+                    ensemble_name: outputs[name] for name, ensemble_name in step.output_map.items() if name in outputs
+                }
 
     def _step(self, ensemble: LoadedModel, name: str, version: int) -> LoadedModel | None:
         if (name, version) not in self._steps and (subject := ensemble.subject.step(name, version)):
             self._steps[name, version] = attach(ensemble.endpoint, subject, ensemble.connections, None)
         return self._steps.get((name, version))
+
+
+def _as_conversations(loaded: LoadedModel, feeds: Sequence[Feed]) -> list[Sequence[Feed]]:
+    """Return the feeds as one sequence, or each by itself if the model takes no sequences."""
+    return [feeds] if loaded.open_sequences else [[feed] for feed in feeds]
 
 
 def rows_of(loaded: LoadedModel, request: Feed) -> int:

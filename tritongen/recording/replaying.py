@@ -1,7 +1,7 @@
 """Sends a recording's requests to a model again, and gives the verdict on its answers."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import islice
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from tritongen.accuracy.judge import describe, worst_score
 from tritongen.accuracy.metrics import describe_metric
 from tritongen.data.arrays import Feed, numpy_type
 from tritongen.inference.loaded import LoadedModel
-from tritongen.inference.sequences import one_sequence, send_in_rounds
+from tritongen.inference.sequences import interleave, one_sequence, send_in_rounds
 from tritongen.recording.exchanges import Conversation, Responses, are_identical
 from tritongen.recording.folder import OpenRecording
 from tritongen.recording.judging import ReplayJudge
+from tritongen.recording.limits import ReplayLimits
 from tritongen.recording.recorder import REPEATED_REQUESTS, answers_to, rows_of
-from tritongen.recording.yardstick import Yardstick
 from tritongen.records.base import Status
 from tritongen.records.comparison import Answers, Nearer
 from tritongen.records.recording import RecordedModel
@@ -27,14 +27,17 @@ from tritongen.validation.declared_outputs import check_declared_outputs, check_
 from tritongen.verdict.rule import worst
 
 AT_ONCE = "recorded requests at once"
-_STREAMS, _STEPS = 4, 100
+_STREAMS = 4
+_STEPS = 100
 
 
 class Replayer:
     """Replays one version of one model."""
 
     def __init__(self, loaded: LoadedModel, recording: OpenRecording, recorded: RecordedModel) -> None:
-        self._loaded, self._recording, self._recorded = loaded, recording, recorded
+        self._loaded = loaded
+        self._recording = recording
+        self._recorded = recorded
         self._singles: list[Conversation] = []
         self._is_noisy = recorded.differs_from_itself
         self._sent = 0
@@ -42,7 +45,7 @@ class Replayer:
     def run(self) -> Validation:
         loaded = self._loaded
         try:
-            self._yardstick = self._first_requests()
+            self._replay_limits = self._first_requests()
             judges = self._every_request()
         except RequestFailed as error:
             detail = f"Request {self._sent} was answered when it was recorded, and now fails: {error.finding.message}"
@@ -57,19 +60,23 @@ class Replayer:
             checks += filter(None, others)
         return self._validation(checks, replay)
 
-    def _first_requests(self) -> Yardstick:
-        """Show which models it calls, and so its precision. Against a trace, also whether it differs from itself."""
+    def _first_requests(self) -> ReplayLimits:
+        """Send the first requests, and return the limits for the replay.
+
+        Those requests show which models it calls, and so its precision. Against a trace, they also show whether it
+        differs from itself.
+        """
         is_traced = self._recording.index.is_traced
         if is_traced or self._loaded.subject.stored.makes_calls:
             for conversation in islice(self._conversations(), REPEATED_REQUESTS):
                 first, second = self._send(conversation), self._send(conversation)
                 self._is_noisy |= is_traced and not all(map(are_identical, first, second))
-        return Yardstick(self._loaded, self._recorded.arithmetic, is_noisy=self._is_noisy)
+        return ReplayLimits(self._loaded, self._recorded.arithmetic, is_noisy=self._is_noisy)
 
     def _every_request(self) -> dict[str, ReplayJudge]:
         """Return a judge for each check. The first has the samples, if the recording holds any."""
         loaded, recorded = self._loaded, self._recorded
-        samples, others = (ReplayJudge(loaded, recorded, self._yardstick) for _ in range(2))
+        samples, others = (ReplayJudge(loaded, recorded, self._replay_limits) for _ in range(2))
         with progress.step(f"Replaying the recording of {loaded.subject.title}", "requests") as update:
             for conversation in self._conversations():
                 self._add(samples if conversation[0].is_sample else others, conversation)
@@ -77,9 +84,8 @@ class Replayer:
                     self._singles.append(conversation[:_STEPS])
                 self._sent += len(conversation)
                 update(self._sent, recorded.requests)
-        return dict(
-            zip((RECORDED, RECORDED_SIZES), (judge for judge in (samples, others) if judge.samples), strict=False)
-        )
+        used = [judge for judge in (samples, others) if judge.samples]
+        return dict(zip((RECORDED, RECORDED_SIZES), used, strict=False))
 
     @property
     def _most_singles(self) -> int:
@@ -96,10 +102,11 @@ class Replayer:
         if not self._singles:
             return None
         conversations = self._singles * min(_STREAMS, loaded.open_sequences or 1)
-        streams = [one_sequence([one.request for one in own], new_sequence_id()) for own in conversations]
-        late = [[*[None] * index * bool(loaded.open_sequences), *stream] for index, stream in enumerate(streams)]
-        steps = [step for step in chain.from_iterable(zip_longest(*late)) if step]
-        judge = ReplayJudge(loaded, self._recorded, self._yardstick)
+        streams = [
+            one_sequence([exchange.request for exchange in exchanges], new_sequence_id()) for exchanges in conversations
+        ]
+        steps = interleave(streams, delay=1 if loaded.open_sequences else 0)
+        judge = ReplayJudge(loaded, self._recorded, self._replay_limits)
         try:
             answers = list(zip(steps, send_in_rounds(loaded, steps), strict=True))
             for conversation, stream in zip(conversations, streams, strict=True):
@@ -114,14 +121,14 @@ class Replayer:
         status: Status = "passed" if worst_output.passed else "failed"
         detail = "identical" if judge.is_identical else describe(worst_output)
         if is_main and worst_output.passed:
-            status, detail = self._beyond_first_question(judge, scores) or (status, detail)
+            status, detail = self._doubt_or_loss(judge, scores) or (status, detail)
         return Check(name=name, status=status, detail=detail, samples=judge.samples, outputs=scores)
 
-    def _beyond_first_question(self, judge: ReplayJudge, scores: Sequence[OutputScore]) -> tuple[Status, str] | None:
+    def _doubt_or_loss(self, judge: ReplayJudge, scores: Sequence[OutputScore]) -> tuple[Status, str] | None:
         """Return why answers that are near the recorded ones still prove nothing, or cost too much."""
-        missed = [one for one in judge.estimates() if one.status != "passed" and not judge.is_identical]
+        missed = [result for result in judge.estimates() if result.status != "passed" and not judge.is_identical]
         if missed:
-            estimate = max(missed, key=lambda one: (one.status == "failed", one.drop))
+            estimate = max(missed, key=lambda result: (result.status == "failed", result.drop))
             needed = f"; about {estimate.samples_needed:,} samples would settle it" if estimate.samples_needed else ""
             return estimate.status, describe_metric(estimate) + needed
         if random := sorted(judge.random_outputs()):
@@ -151,11 +158,11 @@ class Replayer:
 
     def _nearer(self, check: Check) -> Nearer | None:
         """Ask the source model about the request that shows the change best. None if there is no source."""
-        if not self._yardstick.has_whole_source:
+        if not self._replay_limits.has_whole_source:
             return None
         score, conversation = worst_score(check.outputs), self._conversation_of(check)
         requests = [exchange.request for exchange in conversation]
-        sides = zip(self._yardstick.source_answers(requests), conversation, self._send(conversation), strict=True)
+        sides = zip(self._replay_limits.source_answers(requests), conversation, self._send(conversation), strict=True)
         distances = np.zeros(2)
         for source, exchange, found in sides:
             if source is None or score.output not in source:
@@ -163,13 +170,19 @@ class Replayer:
             replies = (self._loaded.wire.joined(responses) for responses in (exchange.responses, found))
             distances += [_squared_distance(reply, source, score.output) for reply in replies]
         old, new = distances
-        return "old" if 4 * old < new else "new" if 4 * new < old else "neither"
+        if 4 * old < new:
+            return "old"
+        if 4 * new < old:
+            return "new"
+        return "neither"
 
     def _conversation_of(self, check: Check) -> Conversation:
-        """The conversations are not held, so the one with the worst sample is read again."""
+        """Read the conversation with the worst sample again, since the conversations are not held."""
         has_samples = any(conversation[0].is_sample for conversation in self._conversations())
-        is_sample, sample = has_samples and check.name == RECORDED, worst_score(check.outputs).sample or 0
-        for conversation in (own for own in self._conversations() if own[0].is_sample == is_sample):
+        is_sample = has_samples and check.name == RECORDED
+        sample = worst_score(check.outputs).sample or 0
+        alike = (conversation for conversation in self._conversations() if conversation[0].is_sample == is_sample)
+        for conversation in alike:
             sample -= sum(rows_of(self._loaded, exchange.request) for exchange in conversation)
             if sample < 0:
                 break
@@ -190,7 +203,7 @@ class Replayer:
         )
 
     def _conversations(self) -> Iterator[Conversation]:
-        """With each request in the types, and for a trace also the shapes, in which this server takes it."""
+        """Yield the conversations, with each request in this server's types, and for a trace also in its shapes."""
         wire = self._loaded.wire
         types = {tensor.name: numpy_type(tensor.datatype) for tensor in wire.interface.inputs}
 
@@ -216,18 +229,17 @@ def _squared_distance(reply: Feed, source: Feed, output: str) -> float:
 
 
 def merged(validation: Validation, replayed: Validation) -> Validation:
-    """Return one validation of a version from that against its source and that against its recording.
+    """Merge a version's validation against its source with its validation against its recording.
 
     For a model with no reference, the recording takes the place of the checks that could only be inconclusive.
     """
-    own = [check for check in validation.checks if validation.has_reference or check.status == "failed"]
-    checks = (*(check for check in replayed.checks if check.name in (RECORDED, RECORDED_SIZES)), *own)
+    kept_checks = [check for check in validation.checks if validation.has_reference or check.status == "failed"]
+    checks = (*(check for check in replayed.checks if check.name in (RECORDED, RECORDED_SIZES)), *kept_checks)
     statuses = [check.status for check in checks if check.status != "not run"]
-    update = {
-        "status": worst([*statuses, *(metric.status for metric in validation.metrics)]),
-        "detail": validation.detail if validation.has_reference else "",
-        "checks": checks,
-        "replay": replayed.replay,
-        "calls": tuple(sorted({*validation.calls, *replayed.calls})),
-    }
-    return validation.updated(**update)
+    return validation.updated(
+        status=worst([*statuses, *(metric.status for metric in validation.metrics)]),
+        detail=validation.detail if validation.has_reference else "",
+        checks=checks,
+        replay=replayed.replay,
+        calls=tuple(sorted({*validation.calls, *replayed.calls})),
+    )

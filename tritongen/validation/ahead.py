@@ -1,4 +1,4 @@
-"""Has the source model answer the samples on all cores, before validation asks for the answers one by one."""
+"""Runs the source model on the samples on all cores, before validation asks for the answers one by one."""
 
 import threading
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Holds a hand-written config's batching to the trial that decides it for a generated config.
+"""Checks a hand-written config's batching, with the same trial that decides it for a generated config.
 
 No other check can be relied on for this: the source model mixes the rows of one request just as the server does.
 """
@@ -15,7 +15,7 @@ _NAME = "batching"
 
 
 def with_batching_check(loaded: LoadedModel, validation: Validation) -> tuple[Validation, list[Finding]]:
-    """The served config counts, since Triton may have completed it with batching that nobody wrote."""
+    """Add the batching check. It reads the served config, which Triton may have completed with batching."""
     subject, size = loaded.subject, loaded.wire.max_batch_size
     record, source, interface = subject.stored.record, subject.source, subject.interface
     if not (record and record.is_taken_over and source and interface and size > 1):
@@ -40,5 +40,5 @@ def with_batching_check(loaded: LoadedModel, validation: Validation) -> tuple[Va
         "validation-failed" if is_wrong else "validation-inconclusive",
         f"{cause.remedy} Or: {remedy}" if cause and cause.remedy else remedy,
     )
-    update = {"checks": (*validation.checks, check), "status": worst([validation.status, check.status])}
-    return validation.updated(**update), outcome.findings()
+    status = worst([validation.status, check.status])
+    return validation.updated(checks=(*validation.checks, check), status=status), outcome.findings()

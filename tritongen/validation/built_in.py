@@ -24,14 +24,17 @@ from tritongen.validation.comparing import Comparer
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.pipeline import Pipeline, StepRun
 
-_LENGTHS, _WIRING, _STEP = "texts of every length", "wiring", "built-in step"
+_LENGTHS = "texts of every length"
+_WIRING = "wiring"
+_STEP = "built-in step"
 _REQUESTS = 4
 _ODD_TEXTS = ("", "Ünïcödé, CAPITALS and 12,345.6 €!", "日本語のテキスト 🙂", " two\tspaces  and\na line break ")
-_RELATIVE, _ABSOLUTE = 1e-5, 1e-6
+_RELATIVE_TOLERANCE = 1e-5
+_ABSOLUTE_TOLERANCE = 1e-6
 
 
 def with_built_in_checks(checks: list[Check], loaded: LoadedModel, oracle: Oracle, comparer: Comparer) -> list[Check]:
-    """A step at fault comes first, since it is the cause of the other failures."""
+    """Add the checks of the built-in steps. A step at fault comes first, since it causes the other failures."""
     every = [*checks, *_built_in_checks(loaded, oracle, comparer)]
     return sorted(every, key=lambda check: not (check.status == "failed" and step_remedy(check)))
 
@@ -53,18 +56,18 @@ def _built_in_checks(loaded: LoadedModel, oracle: Oracle, comparer: Comparer) ->
         lengths = _of_every_length(loaded, pipeline)
         if lengths:
             yield comparer.in_turn(_LENGTHS, [(feed, oracle.answer(feed)) for feed in lengths])
-        usual = [
+        usual_feeds = [
             batch.feed
             for batch in islice(loaded.request_inputs.batches(loaded.request_inputs.usual_rows, 16), _REQUESTS)
         ]
-        runs = [run for feed in [*usual, *lengths[-1:]] for run in pipeline.trace(loaded.wire, feed)]
+        runs = [run for feed in [*usual_feeds, *lengths[-1:]] for run in pipeline.trace(loaded.wire, feed)]
         for step in pipeline.built_in_steps:
-            own = [run for run in runs if run.step.name == step.name]
-            yield _check_step(loaded, step, [*own, *_further_runs(loaded, pipeline, own[0])])
+            step_runs = [run for run in runs if run.step.name == step.name]
+            yield _check_step(loaded, step, [*step_runs, *_further_runs(loaded, pipeline, step_runs[0])])
 
 
 def _check_wiring(loaded: LoadedModel) -> Iterator[Check]:
-    """The reference follows the served config, so it would follow a wrong one too."""
+    """Compare the served wiring with the built one. The reference follows the served config, even if it is wrong."""
     record = loaded.subject.stored.record
     if record is None:
         return
@@ -79,15 +82,16 @@ def _check_wiring(loaded: LoadedModel) -> Iterator[Check]:
 
 
 def _of_every_length(loaded: LoadedModel, pipeline: Pipeline) -> list[Feed]:
-    """The samples may all be short. These are from a word to more than is kept: alone, and then in one request."""
-    limits = [how.max_length for step in pipeline.built_in_steps if (how := _record(step).tokenization)]
-    if (
-        not limits
-        or not loaded.is_repeatable
-        or any(tensor.datatype != "BYTES" for tensor in loaded.request_inputs.inputs)
-    ):
+    """Return texts from one word to more than the tokenizer keeps, since the samples may all be short.
+
+    Each is a request of its own, and the last request joins them.
+    """
+    records = [_record(step) for step in pipeline.built_in_steps]
+    limits = [record.tokenization.max_length for record in records if record.tokenization]
+    if not limits or not loaded.is_repeatable:
         return []
-    if any(_record(step).preprocess for step in pipeline.built_in_steps):
+    takes_only_strings = all(tensor.datatype == "BYTES" for tensor in loaded.request_inputs.inputs)
+    if not takes_only_strings or any(record.preprocess for record in records):
         return []
     first = loaded.request_inputs.make(1, 0)
     texts = (comparable(array).flat[0] for seed in range(16) for array in loaded.request_inputs.make(1, seed).values())
@@ -95,7 +99,7 @@ def _of_every_length(loaded: LoadedModel, pipeline: Pipeline) -> list[Feed]:
     counts = [max(limits) + 8, 1, *(max(limits) * share // 16 + 2 for share in (8, 1, 4))]
 
     def feed_of(count: int) -> Feed:
-        """Where long texts are refused, it is shortened until it fits."""
+        """Return a request of `count` words, or of fewer if the tokenizer refuses that many."""
         feed = {
             name: np.full(array.shape, " ".join(np.resize(np.roll(words, -count - column), count)), object)
             for column, (name, array) in enumerate(first.items())
@@ -107,7 +111,7 @@ def _of_every_length(loaded: LoadedModel, pipeline: Pipeline) -> list[Feed]:
 
 
 def _further_runs(loaded: LoadedModel, pipeline: Pipeline, first: StepRun) -> Iterator[StepRun]:
-    """Inputs that cost little without the model: more of the texts, odd ones, and a win for every class."""
+    """Yield runs that cost little without the model: more of the texts, odd texts, and a win for every class."""
     step, record = first.step, _record(first.step)
     row, rows = take(first.inputs, 0, 1), max(record.interface.max_batch_size, 1)
     if record.tokenization:
@@ -152,24 +156,29 @@ def _difference(found: Array | None, expected: Array) -> str | None:
     if found.shape != expected.shape:
         return f"has the shape {list(found.shape)}, expected {list(expected.shape)}"
     if is_float(expected):
-        is_equal = np.isclose(found, expected, _RELATIVE, _ABSOLUTE, equal_nan=True)
+        is_equal = np.isclose(found, expected, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True)
     else:
         is_equal = comparable(found) == comparable(expected)
     if is_equal.all():
         return None
     place = tuple(np.argwhere(~is_equal)[0].tolist())
-    ours, theirs = (v.decode(errors="replace") if isinstance(v, bytes) else v for v in (found[place], expected[place]))
-    return f"is {ours!s} at {list(place)}, expected {theirs!s}"
+    found_value, expected_value = (
+        v.decode(errors="replace") if isinstance(v, bytes) else v for v in (found[place], expected[place])
+    )
+    return f"is {found_value!s} at {list(place)}, expected {expected_value!s}"
 
 
 def _misnamed_class(loaded: LoadedModel, step: ModelUnderTest, run: StepRun) -> str | None:
-    """Among the names that Triton's classification extension gives."""
+    """Describe the first class that Triton's classification extension misnames, if there is one."""
     record = _record(step)
     names = step.stored.built_in_step.class_names if step.stored.built_in_step else ()
-    for output in (output for output in record.labels if run.outputs[output].ndim == 2):
+    for output in record.labels:
+        if run.outputs[output].ndim != 2:
+            continue
         served = loaded.client.class_names(step.name, step.version, take(run.inputs, 0, 1), output, len(names))
-        for index in (index for index in sorted(served) if served[index] != names[index]):
-            return f"Triton names class {index} '{served[index]}', and it was built as '{names[index]}'."
+        for index in sorted(served):
+            if served[index] != names[index]:
+                return f"Triton names class {index} '{served[index]}', and it was built as '{names[index]}'."
     return None
 
 

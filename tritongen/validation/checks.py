@@ -33,7 +33,8 @@ from tritongen.validation.sequences import SequenceChecks
 from tritongen.validation.sizes import Axis, add_padded_lengths, candidates, dynamic_axes, unreached_sizes
 from tritongen.validation.time_budget import TimeBudget
 
-CONCURRENT, SIZES = "concurrent", "sizes in between"
+CONCURRENT = "concurrent"
+SIZES = "sizes in between"
 CONCURRENT_REQUESTS = 16
 _ROUNDS_TO_FORM_A_BATCH = 12
 _KNOWN_ROWS = 16
@@ -42,10 +43,15 @@ _LARGER = 10
 
 class CheckRunner:
     def __init__(self, loaded: LoadedModel, oracle: Oracle) -> None:
-        self.loaded, self.request_inputs, self.rows = loaded, loaded.request_inputs, loaded.wire.max_batch_size
-        self._oracle, self._comparer = oracle, Comparer(loaded, oracle)
-        self.pace = TimeBudget(loaded.subject.settings.time_budget)
-        self._sequences = SequenceChecks(loaded, oracle, self._comparer, self.pace) if loaded.open_sequences else None
+        self.loaded = loaded
+        self.request_inputs = loaded.request_inputs
+        self.rows = loaded.wire.max_batch_size
+        self._oracle = oracle
+        self._comparer = Comparer(loaded, oracle)
+        self.time_budget = TimeBudget(loaded.subject.settings.time_budget)
+        self._sequences = (
+            SequenceChecks(loaded, oracle, self._comparer, self.time_budget) if loaded.open_sequences else None
+        )
         self.axes = [dynamic_axes(self.request_inputs, profile) for profile in range(len(self.request_inputs.profiles))]
         add_padded_lengths(self.axes, loaded.subject.stored)
         subject, dataset = loaded.subject, self.request_inputs.dataset
@@ -62,38 +68,26 @@ class CheckRunner:
 
     @property
     def metrics(self) -> tuple[MetricResult, ...]:
-        """Once every sample has been sent: what the conversion costs, by the labels or else by an estimate."""
+        """What the conversion costs, by the labels or else by an estimate. Read it after every sample has been sent."""
         return with_estimates(self.tally, self._estimates, self.loaded.limits)
 
     def run(self) -> list[Check]:
-        checks = [self.every_sample()]
-        other = "http" if self.loaded.client.protocol == "grpc" else "grpc"
-        if other in self.loaded.clients:
-            rows = self.pace.affordable(self.request_inputs.usual_rows, 1, 0.03, f"rows over {other}")
-            checks.append(self._compare(other, [self._case(rows, 10), self._case(1, 11)], other))
-        else:
-            reason = (
-                "The model is decoupled." if self.loaded.wire.is_decoupled else "The URL is for the other protocol."
-            )
-            checks.append(Check(name=other, status="not run", detail=reason))
+        checks = [self.every_sample(), self._other_protocol()]
         checks.sort(key=lambda check: check.name)
         for profile in range(len(self.axes)):
-            suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
-            checks.append(self._at_end(f"smallest shape{suffix}", 1, "min", profile))
-            rows = self.request_inputs.most_rows(profile)
-            checks.append(self._at_end(f"largest shape{suffix}", rows, "max", profile))
-            if rows > 1 and len(self.axes[profile]) > 1:
-                checks.append(self._at_end(f"one row at the largest size{suffix}", 1, "max", profile))
-                checks.append(self._at_end(f"full batch at the smallest size{suffix}", rows, "min", profile))
+            checks += self._corners(profile)
         if self.rows > 1 and not self.request_inputs.sends_single_rows:
-            large = self.pace.affordable(self.request_inputs.usual_rows, 2, 0.03, "rows before and after a small batch")
+            large = self.time_budget.affordable(
+                self.request_inputs.usual_rows, 2, 0.03, "rows before and after a small batch"
+            )
             cases = [self._case(rows, seed) for seed, rows in enumerate([large, 1, large], 20)]
             checks.append(self._compare("large, small, large", cases))
-        count = self.pace.affordable(CONCURRENT_REQUESTS, 6, 0.1, "single requests")
+        count = self.time_budget.affordable(CONCURRENT_REQUESTS, 6, 0.1, "single requests")
         singles = [self._answered(self.request_inputs.single(30 + seed), 30 + seed) for seed in range(count)]
         # A race in a kernel can spoil one small request in four, and a single try would mostly miss that.
-        checks.append(self._compare("one at a time", singles * (1 if self.pace.is_slow else 2)))
-        concurrent, alone = self._concurrent(singles), self.loaded.wire.request(singles[0][0])
+        checks.append(self._compare("one at a time", singles * (1 if self.time_budget.is_slow else 2)))
+        concurrent = self._concurrent(singles)
+        alone = self.loaded.wire.request(singles[0][0])
         if self._sequences:
             checks.append(self._sequences.interleaved())
         if self._decoder:
@@ -105,12 +99,13 @@ class CheckRunner:
         return [*checks, *filter(None, [*others, check_real_rounding(self.loaded, self._oracle)]), concurrent]
 
     def every_sample(self) -> Check:
+        """Send every sample once. This check runs first, since the others use what it learns about the outputs."""
         subject, name = self.loaded.subject, self.loaded.client.protocol
         judge = self._comparer.new_judge()
         kept = subject.samples_folder if self.tally and not subject.expected and not self._sequences else None
         folder = kept / "reference" / subject.source.digest[:16] if kept and subject.source else None
         try:
-            self._measure_pace()
+            self._time_one_sample()
         except RequestFailed as error:
             return self._comparer.refused(name, error, Failure(self.request_inputs.make(1, 0), {}, {}))
         with FrozenReference(self._oracle.answer, folder) as reference:
@@ -122,31 +117,50 @@ class CheckRunner:
         if self.loaded.is_repeatable and not self._oracle.gap:
             self._estimates = judge.estimates()
         # Expected outputs lack what the reference adds to its answers, so the later checks learn from their own.
-        self._comparer.baseline = None if subject.expected and subject.reference else judge.baseline
+        self._comparer.stats = None if subject.expected and subject.reference else judge.stats
         if self._oracle.knows_only_the_samples:
             sent = self._sent or [shapes_of(feed) for feed in self.request_inputs.pool]
             self._comparer.gap = self._comparer.gap or unreached_sizes([a for axes in self.axes for a in axes], sent)
         failure_at = self._sequences.failure_at if self._sequences else self._failure_at
         return self._with_doubts(self._comparer.result(name, judge, failure_at))
 
+    def _other_protocol(self) -> Check:
+        """Send two requests over the protocol that `every_sample` does not use."""
+        protocol = "http" if self.loaded.client.protocol == "grpc" else "grpc"
+        if protocol in self.loaded.clients:
+            rows = self.time_budget.affordable(self.request_inputs.usual_rows, 1, 0.03, f"rows over {protocol}")
+            return self._compare(protocol, [self._case(rows, 10), self._case(1, 11)], protocol)
+        reason = "The model is decoupled." if self.loaded.wire.is_decoupled else "The URL is for the other protocol."
+        return Check(name=protocol, status="not run", detail=reason)
+
+    def _corners(self, profile: int) -> list[Check]:
+        """Check the smallest and the largest shape of a profile, each with one row and with a full batch."""
+        suffix = f" of profile {profile}" if len(self.axes) > 1 else ""
+        checks = [self._at_end(f"smallest shape{suffix}", 1, "min", profile)]
+        rows = self.request_inputs.most_rows(profile)
+        checks.append(self._at_end(f"largest shape{suffix}", rows, "max", profile))
+        if rows > 1 and len(self.axes[profile]) > 1:
+            checks.append(self._at_end(f"one row at the largest size{suffix}", 1, "max", profile))
+            checks.append(self._at_end(f"full batch at the smallest size{suffix}", rows, "min", profile))
+        return checks
+
     def _every_batch(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:
-        """Gives the judge every reply. Returns the failed check if the server refuses a request."""
+        """Give the judge every reply. Return the failed check if the server refuses a request."""
         loaded, total = self.loaded, self.request_inputs.count(self._generated)
         last = Failure(self.request_inputs.make(1, 0), {}, {})
         try:
             with progress.step(f"Validating {loaded.subject.title}", "samples") as update:
-                for (feed, labels), given in self._batches():
-                    if self.request_inputs.dataset and judge.samples and self.pace.has_spent(0.5):
-                        self.pace.leave_out(f"the samples after the first {judge.samples}")
+                for (feed, labels), user_answer in self._batches():
+                    if self.request_inputs.dataset and judge.samples and self.time_budget.has_spent(0.5):
+                        self.time_budget.leave_out(f"the samples after the first {judge.samples}")
                         break
-                    expected = reference.run(feed, given)
+                    expected = reference.run(feed, user_answer)
                     last = Failure(feed, {}, expected)
                     found = self._comparer.reply(loaded.infer(feed), expected)
-                    simulate = (
-                        partial(self._oracle.simulate_around, feed, given)
-                        if given
-                        else partial(self._oracle.simulate, feed)
-                    )
+                    if user_answer:
+                        simulate = partial(self._oracle.simulate_around, feed, user_answer)
+                    else:
+                        simulate = partial(self._oracle.simulate, feed)
                     judge.add(feed, found, expected, simulate)
                     self._remember(feed, expected)
                     self._sent.append(shapes_of(feed))
@@ -158,7 +172,10 @@ class CheckRunner:
         return None
 
     def _varied_by_larger_inputs(self, end: End) -> set[str]:
-        """Generated inputs may all be too small to change an answer. These outputs vary, rightly, on larger ones."""
+        """Return the outputs that vary, and rightly, on larger inputs.
+
+        Generated inputs may all be too small to change an answer.
+        """
         if self.request_inputs.dataset:
             return set()
         cases = []
@@ -173,15 +190,18 @@ class CheckRunner:
         return {score.output for score in judge.scores() if score.passed and not score.unproven}
 
     def _with_doubts(self, check: Check) -> Check:
+        """Make a passed check inconclusive if an output never varied, or the time budget left samples out."""
         reference = self.loaded.subject.reference
         doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
         doubted -= reference.fixed_outputs if reference else set()
         if decoder := self._decoder:  # Only a first step gives these, and its own check judges them.
             doubted -= set(decoder.encoder_caches.values())
         for end in ("opt", "max"):
-            doubted -= self._varied_by_larger_inputs(end) if doubted else set()
+            if doubted:
+                doubted -= self._varied_by_larger_inputs(end)
         doubts = [f"'{score.output}': {score.unproven}" for score in check.outputs if score.output in doubted]
-        doubts += [f"The time budget left out {self.pace.left_out[-1]}"] if self.pace.is_partial else []
+        if self.time_budget.is_partial:
+            doubts.append(f"The time budget left out {self.time_budget.left_out[-1]}")
         if check.status != "passed" or not doubts:
             return check
         return check.updated(status="inconclusive", detail=f"{doubts[0]}.")
@@ -189,23 +209,22 @@ class CheckRunner:
     def _batches(self) -> Iterator[tuple[Labelled, Feed | None]]:
         if self.loaded.subject.expected:
             return self._oracle.with_expected_outputs()
-        rows = (
-            1 if self.pace.is_slow else self.request_inputs.usual_rows
-        )  # So that the progress moves, and time is kept.
+        # A slow model gets single rows, so that the progress moves, and the time budget is kept.
+        rows = 1 if self.time_budget.is_slow else self.request_inputs.usual_rows
         return ((batch, None) for batch in self.request_inputs.batches(rows, self._generated))
 
     def _failure_at(self, sample: int) -> Failure:
-        """The samples are not held, so the one at fault is read and sent again."""
-        for batch, given in self._batches():
+        """Read the sample at fault and send it again, since the samples are not held."""
+        for batch, user_answer in self._batches():
             if (sample := sample - len(batch.labels)) < 0:
-                expected = given or self._oracle.answer(batch.feed)
+                expected = user_answer or self._oracle.answer(batch.feed)
                 return Failure(batch.feed, self._comparer.reply(self.loaded.infer(batch.feed), expected), expected)
         raise BadInput(
             "data-invalid", self.loaded.subject.name, "The samples changed while they were read.", "Run again."
         )
 
-    def _measure_pace(self) -> None:
-        if self.pace.seconds is None:
+    def _time_one_sample(self) -> None:
+        if self.time_budget.seconds is None:
             return
         feed = self.request_inputs.make(1, 0)
         times = []
@@ -215,15 +234,19 @@ class CheckRunner:
             self._oracle.answer(feed)
             self.loaded.infer(feed)
             times.append(time.monotonic() - started)
-        self.pace.seconds_a_sample = min(times)
+        self.time_budget.seconds_per_sample = min(times)
         if not self.request_inputs.dataset:
-            self._generated = self.pace.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
+            self._generated = self.time_budget.affordable(GENERATED_SAMPLES, 8, 0.16, "generated samples")
 
     def _remember(self, feed: Feed, expected: Feed) -> None:
-        """Only where the build proved that each row keeps its own answer in any batch."""
+        """Keep a slow model's first rows with their answers, if the build proved that batching changes no answer."""
         subject = self.loaded.subject
         is_proven = subject.stored.record and subject.interface and subject.interface.max_batch_size
-        if not (is_proven and self.rows and self.pace.is_slow) or subject.expected or len(self._known) >= _KNOWN_ROWS:
+        if (
+            not (is_proven and self.rows and self.time_budget.is_slow)
+            or subject.expected
+            or len(self._known) >= _KNOWN_ROWS
+        ):
             return
         if not self._known or shapes_of(take(feed, 0, 1)) == shapes_of(self._known[0][0]):
             self._known.append((take(feed, 0, 1), take(expected, 0, 1)))
@@ -232,7 +255,7 @@ class CheckRunner:
         return self._answered(self.request_inputs.make(rows, seed), seed)
 
     def _answered(self, feed: Feed, seed: int) -> Case:
-        """For a slow model, known rows of the same shape take the place of this request's."""
+        """Return the request with its answer. For a slow model, known rows of the same shape replace the request's."""
         if len(self._known) > 1 and shapes_of(take(feed, 0, 1)) == shapes_of(self._known[0][0]):
             picked = [self._known[(seed + row) % len(self._known)] for row in range(len(next(iter(feed.values()))))]
             with suppress(ValueError):  # Their answers differ in size.
@@ -258,7 +281,10 @@ class CheckRunner:
         except BadInput as error:
             return Check(name=name, status="not run", detail=f"At {shapes}: {error.finding.message}")
         for axis in self.axes[profile]:
-            axis.tried.add(rows if axis.is_batch else axis.low if end == "min" else axis.high)
+            if axis.is_batch:
+                axis.tried.add(rows)
+            else:
+                axis.tried.add(axis.low if end == "min" else axis.high)
         return check.updated(detail=f"{shapes}; {check.detail}")
 
     def _sizes_in_between(self) -> Check | None:
@@ -268,9 +294,9 @@ class CheckRunner:
         checks: list[Check] = []
         with progress.step(f"Validating {self.loaded.subject.title}: {SIZES}", "sizes") as update:
             for done, (axis, size) in enumerate(pending):
-                if self.pace.has_spent(1):
-                    self.pace.leave_out(f"{len(pending) - done} of {len(pending)} {SIZES}")
-                    detail = f"The time budget left out {self.pace.left_out[-1]}."
+                if self.time_budget.has_spent(1):
+                    self.time_budget.leave_out(f"{len(pending) - done} of {len(pending)} {SIZES}")
+                    detail = f"The time budget left out {self.time_budget.left_out[-1]}."
                     return Check(
                         name=SIZES, status="inconclusive", detail=detail, samples=sum(c.samples for c in checks)
                     )
@@ -279,10 +305,10 @@ class CheckRunner:
                     if check.status == "failed":
                         return check
                 update(done + 1, len(pending))
+        if not checks and pending:
+            return Check(name=SIZES, status="not run", detail="The source model takes none of them.")
         if not checks:
-            return (
-                Check(name=SIZES, status="not run", detail="The source model takes none of them.") if pending else None
-            )
+            return None
         worst = max(checks, key=lambda check: max(score.ratio or 0 for score in check.outputs))
         tried = "; ".join(f"{axis.name} at {len(axis.tried)} sizes" for axes in self.axes for axis in axes)
         detail = f"{tried}; worst at {worst.detail}" if worst.status == "passed" else worst.detail
@@ -291,7 +317,7 @@ class CheckRunner:
     def _at_size(self, axis: Axis, size: int) -> Check | None:
         axes = self.axes[axis.profile]
         # Two rows show a wrong stride between rows. The checks of the corners send full batches.
-        rows = 1 if self.pace.is_slow else min(2, self.request_inputs.most_rows(axis.profile))
+        rows = 1 if self.time_budget.is_slow else min(2, self.request_inputs.most_rows(axis.profile))
         for near, shapes in candidates(axis, size, axes, self.request_inputs.shapes(rows, "opt", axis.profile)):
             try:
                 case = self._answered(self.request_inputs.at(shapes, 40 + near), near)
@@ -304,14 +330,19 @@ class CheckRunner:
         return None
 
     def _concurrent(self, cases: list[Case]) -> Check:
-        """Each reply is compared with the answer to its own request alone."""
+        """Send the requests at once, and compare each reply with the answer to its own request alone."""
         loaded, subject = self.loaded, self.loaded.subject
         should_batch = self.rows > 1 and loaded.wire.config.HasField("dynamic_batching")
         count = len(cases)
-        judge, sent, formed = self._comparer.new_judge(), list[Failure](), None
+        judge = self._comparer.new_judge()
+        sent: list[Failure] = []
+        formed = None
         with progress.step(f"Validating {subject.title}: {CONCURRENT}"):
             feeds = [feed for feed, _ in cases]
-            together = [Failure(*cases[n][:1], {}, cases[n][1], feeds[:n] + feeds[n + 1 :], True) for n in range(count)]
+            together = [
+                Failure(feed, {}, expected, feeds[:index] + feeds[index + 1 :], at_once=True)
+                for index, (feed, expected) in enumerate(cases)
+            ]
             for round_ in range(1, _ROUNDS_TO_FORM_A_BATCH + 1):
                 before = self._comparer.counts()
                 try:
@@ -322,7 +353,7 @@ class CheckRunner:
                     sent.append(replace(case, found=self._comparer.reply(reply, case.expected)))
                     judge.add(case.feed, sent[-1].found, case.expected, partial(self._oracle.simulate, case.feed))
                 formed = self._comparer.batches_since(before)
-                if formed or not should_batch or not before or self.pace.has_spent(1):
+                if formed or not should_batch or not before or self.time_budget.has_spent(1):
                     break
         check = self._comparer.result(CONCURRENT, judge, sent.__getitem__).updated(samples=count)
         if formed:

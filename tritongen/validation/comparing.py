@@ -23,27 +23,35 @@ Case = tuple[Feed, Feed]
 
 class Comparer:
     def __init__(self, loaded: LoadedModel, oracle: Oracle) -> None:
-        self._loaded, self._oracle, self.gap = loaded, oracle, oracle.gap
-        self.baseline: ReferenceStats | None = None
+        self._loaded = loaded
+        self._oracle = oracle
+        self.gap = oracle.gap
+        self.stats: ReferenceStats | None = None
         """What the first check learnt about the outputs."""
         self._has_saved = False
 
     def new_judge(self) -> Judge:
-        return Judge(self._loaded.outputs, self._loaded.limits, self.baseline)
+        return Judge(self._loaded.outputs, self._loaded.limits, self.stats)
 
     def reply(self, raw: Feed, expected: Feed) -> Feed:
-        """In the reference's shapes. A random model's dynamic axes may differ from run to run, and are cut to fit."""
+        """Return the reply in the reference's shapes.
+
+        A random model's dynamic axes may differ from run to run, so they are cut to fit, in `expected` too.
+        """
         found = self._loaded.wire.reply(raw, expected)
         name_served_classes(self._loaded.subject, found, expected)
-        for tensor in () if self._loaded.is_repeatable else config_tensors(self._loaded.wire.config, "output"):
-            ours, theirs = found.get(tensor.name), expected.get(tensor.name)
-            if ours is not None and theirs is not None and ours.ndim == theirs.ndim == len(tensor.shape):
-                sizes = zip(tensor.shape, ours.shape, theirs.shape, strict=True)
+        if self._loaded.is_repeatable:
+            return found
+        for tensor in config_tensors(self._loaded.wire.config, "output"):
+            served, reference = found.get(tensor.name), expected.get(tensor.name)
+            if served is not None and reference is not None and served.ndim == reference.ndim == len(tensor.shape):
+                sizes = zip(tensor.shape, served.shape, reference.shape, strict=True)
                 shared = tuple(slice(min(a, b) if size < 0 else None) for size, a, b in sizes)
-                found[tensor.name], expected[tensor.name] = ours[shared], theirs[shared]
+                found[tensor.name], expected[tensor.name] = served[shared], reference[shared]
         return found
 
     def in_turn(self, name: str, cases: Sequence[Case], protocol: str | None = None) -> Check:
+        """Send the requests one after another, and return the check of their replies."""
         if not cases:
             return Check(name=name, status="not run", detail="There was no request to send.")
         judge, sent = self.new_judge(), list[tuple[int, Failure]]()
@@ -55,9 +63,10 @@ class Comparer:
                 return self.refused(name, error, failure)
             sent.append((judge.samples, replace(failure, found=found)))
             judge.add(feed, found, expected, partial(self._oracle.simulate, feed))
-        return self.result(name, judge, lambda sample: next(one for first, one in sent[::-1] if first <= sample))
+        return self.result(name, judge, lambda sample: next(case for first, case in sent[::-1] if first <= sample))
 
     def result(self, name: str, judge: Judge, failure_at: Callable[[int], Failure]) -> Check:
+        """Turn the judge's scores into a check. `failure_at` gives the request that holds a sample, to save it."""
         scores = judge.scores()
         worst = worst_score(scores)
         status: Status = "passed" if worst.passed else "failed"
@@ -78,21 +87,24 @@ class Comparer:
         return Check(name=name, status="failed", detail=detail, replay=self._saved(name, None, lambda: failure))
 
     def counts(self) -> tuple[int, int] | None:
-        """The requests that the server has answered so far, and the runs that those took."""
+        """Return how many inferences and how many executions Triton has counted for the model so far."""
         with suppress(RequestFailed):
             counts = self._loaded.client.statistics(self._loaded.subject.name, self._loaded.subject.version)
             return int(counts.get("inference_count", 0)), int(counts.get("execution_count", 0))
         return None
 
     def batches_since(self, before: tuple[int, int] | None) -> str | None:
-        """Says so if several requests have shared a run."""
+        """Describe the batches that Triton has formed since `before`, or return None if it has formed none."""
         after = self.counts()
         if before and after and (runs := after[1] - before[1]) and after[0] - before[0] > runs:
             return f"{after[0] - before[0]} requests ran as {runs} batches"
         return None
 
     def _saved(self, name: str, score: OutputScore | None, failure: Callable[[], Failure]) -> str | None:
-        """Only the first failure is saved, since the later ones mostly repeat it."""
+        """Save the failure, and return the command that replays it.
+
+        Only the first failure is saved, since the later ones mostly repeat it.
+        """
         if self._has_saved:
             return None
         self._has_saved = True

@@ -1,4 +1,4 @@
-"""Holds a model to what its config promises clients: the outputs' types and shapes, and each output by itself.
+"""Checks what a config declares to clients: the outputs' types and shapes, and each output by itself.
 
 A comparison cannot show these faults, since the source model has the same shapes, and is always asked for every output.
 """
@@ -11,18 +11,22 @@ from tritongen.inference.loaded import LoadedModel
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed
 
-PROMISES, ALONE = "types and shapes", "each output alone"
+DECLARED = "types and shapes"
+ALONE = "each output alone"
 
 
 def check_declared_outputs(loaded: LoadedModel) -> Check | None:
-    """Judge every response so far. None unless it fails."""
+    """Return a failed check if any response so far departed from the config's types or shapes."""
     if not loaded.config_mismatches:
         return None
-    return Check(name=PROMISES, status="failed", detail=" ".join(loaded.config_mismatches))
+    return Check(name=DECLARED, status="failed", detail=" ".join(loaded.config_mismatches))
 
 
 def check_outputs_alone(loaded: LoadedModel, request: Feed) -> Check | None:
-    """None for a model with one output, and where the request fails anyway, which another check reports."""
+    """Ask for each output by itself.
+
+    Return None for a model with one output, and if the request fails anyway, which another check reports.
+    """
     names = [tensor.name for tensor in loaded.wire.interface.outputs]
     if len(names) < 2:
         return None
@@ -31,7 +35,9 @@ def check_outputs_alone(loaded: LoadedModel, request: Feed) -> Check | None:
     except RequestFailed:
         return None
     alone = {}
-    for name in (name for name in names if name in whole):
+    for name in names:
+        if name not in whole:
+            continue
         try:
             reply = loaded.wire.joined(loaded.send([request], output=name)[0])
         except RequestFailed as error:
@@ -49,8 +55,9 @@ def check_outputs_alone(loaded: LoadedModel, request: Feed) -> Check | None:
 
 
 def check_single_row(loaded: LoadedModel) -> Check | None:
-    """None unless it fails. The other checks keep to sizes at which the source works, and clients need not.
+    """Return a failed check if the answer to a single row departs from the config.
 
+    The other checks keep to sizes at which the source works, and clients need not.
     Where probing found a harmful Squeeze, the other dynamic axes are tried at 1 too.
     """
     interface = loaded.subject.interface
@@ -63,14 +70,17 @@ def check_single_row(loaded: LoadedModel) -> Check | None:
             (responses,) = loaded.send([loaded.wire.request(_smallest(loaded, inner_too))])
         except RequestFailed:  # A refusal is no wrong answer.
             continue
-        for fault in (fault for response in responses for fault in loaded.wire.config_mismatches(response)):
-            return Check(name="a single row", status="failed", detail=" ".join([fault, *causes]), samples=1)
+        faults = [fault for response in responses for fault in loaded.wire.config_mismatches(response)]
+        if faults:
+            return Check(name="a single row", status="failed", detail=" ".join([faults[0], *causes]), samples=1)
     return None
 
 
 def _smallest(loaded: LoadedModel, inner_too: bool) -> Feed:
     feed = dict(loaded.request_inputs.make(1, 0))
-    for tensor in (tensor for tensor in loaded.wire.interface.inputs if tensor.name in feed):
+    for tensor in loaded.wire.interface.inputs:
+        if tensor.name not in feed:
+            continue
         dims = tensor.shape[: feed[tensor.name].ndim if inner_too else min(1, feed[tensor.name].ndim)]
         feed[tensor.name] = feed[tensor.name][(*(slice(1 if size == -1 else None) for size in dims), ...)]
     return feed

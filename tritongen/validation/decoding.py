@@ -17,15 +17,21 @@ from tritongen.validation.comparing import Comparer
 from tritongen.validation.failures import Failure
 from tritongen.validation.oracle import Oracle
 
-FIRST_STEP, LATER_STEPS = "first step", "later steps"
-
-_PROMPT, _STEPS, _ROWS = 8, 16, 2
+FIRST_STEP = "first step"
+LATER_STEPS = "later steps"
+_PROMPT_TOKENS = 8
+_STEPS = 16
+_ROWS = 2
 
 
 class DecodingChecks:
     def __init__(self, loaded: LoadedModel, oracle: Oracle, comparer: Comparer, decoder: Decoder) -> None:
-        self._loaded, self._oracle, self._comparer, self._decoder = loaded, oracle, comparer, decoder
-        self._request_inputs, self._rows = loaded.request_inputs, min(_ROWS, loaded.request_inputs.usual_rows)
+        self._loaded = loaded
+        self._oracle = oracle
+        self._comparer = comparer
+        self._decoder = decoder
+        self._request_inputs = loaded.request_inputs
+        self._rows = min(_ROWS, loaded.request_inputs.usual_rows)
         self._cache, self._axis = next(iter(decoder.cache_axes.items()))
         self._unchanging: Feed = {}
         self._exchanges: list[Failure] = []
@@ -35,7 +41,8 @@ class DecodingChecks:
         profiles, tokens = self._request_inputs.profiles, self._decoder.tokens
         first = min(range(len(profiles)), key=lambda index: profiles[index][self._cache].min[self._axis])
         low, high = (self._request_inputs.shapes(self._rows, end, first) for end in ("min", "max"))
-        past, prompt = low[self._cache][self._axis], max(low[tokens][1], min(high[tokens][1], _PROMPT))
+        past = low[self._cache][self._axis]
+        prompt = max(low[tokens][1], min(high[tokens][1], _PROMPT_TOKENS))
         with progress.step(f"Validating {self._loaded.subject.title}: decoding"):
             try:
                 yield from self._decode(self._request(past, prompt, first, seed=0), past, first)
@@ -43,29 +50,34 @@ class DecodingChecks:
                 yield Check(name=LATER_STEPS, status="inconclusive", detail=error.finding.message)
 
     def _decode(self, feed: Feed, past: int, profile: int) -> Iterator[Check]:
-        """The server gets its own cache back, so that an error in it grows. Both get the reference's tokens."""
-        decoder, ours, exchanges = self._decoder, feed, self._exchanges
-        least = min(sizes[decoder.tokens].min[1] for sizes in self._request_inputs.profiles)
+        """Decode step by step, and yield the checks.
+
+        The server gets its own cache back, so that an error in it grows. Both sides get the reference's tokens.
+        """
+        decoder, exchanges = self._decoder, self._exchanges
+        served_feed = feed
+        fewest_tokens = min(sizes[decoder.tokens].min[1] for sizes in self._request_inputs.profiles)
         if past:
             yield Check(name=FIRST_STEP, status="not run", detail=f"Its cache is at least {past} long.")
         while len(exchanges) <= _STEPS and (not exchanges or self._fits(feed)):
-            name, expected = LATER_STEPS if exchanges or past else FIRST_STEP, self._oracle.answer(feed)
+            name = LATER_STEPS if exchanges or past else FIRST_STEP
+            expected = self._oracle.answer(feed)
             try:
-                found = self._comparer.reply(self._loaded.infer(ours), expected)
+                found = self._comparer.reply(self._loaded.infer(served_feed), expected)
             except RequestFailed as error:
-                yield self._comparer.refused(name, error, Failure(ours, {}, expected))
+                yield self._comparer.refused(name, error, Failure(served_feed, {}, expected))
                 return
-            exchanges.append(Failure(ours, found, expected))
+            exchanges.append(Failure(served_feed, found, expected))
             if name == FIRST_STEP:
                 yield self._judged(name, exchanges, f"a prompt of {feed[decoder.tokens].shape[1]}, with an empty cache")
                 for cache, output in decoder.encoder_caches.items():
                     self._unchanging[cache] = expected[output] if expected[output].size else feed[cache]
             length = expected[decoder.caches[self._cache]].shape[self._axis]
-            feed = self._request(length, least, profile, len(exchanges)) | self._caches(expected)
+            feed = self._request(length, fewest_tokens, profile, len(exchanges)) | self._caches(expected)
             feed[decoder.tokens] = self._chosen(expected, feed[decoder.tokens])
-            own = {name: array for name, array in self._caches(found).items() if array.shape == feed[name].shape}
-            ours = feed | own
-        if later := exchanges[not past :]:
+            served_feed = self._with_caches(feed, found)
+        later = exchanges[:] if past else exchanges[1:]
+        if later:
             yield self._judged(LATER_STEPS, later, f"{len(later)} steps, each on the cache that the server gave back")
         else:
             yield Check(name=LATER_STEPS, status="not run", detail="Its shapes allow no cache as long as the prompt.")
@@ -95,13 +107,18 @@ class DecodingChecks:
     def _caches(self, outputs: Feed) -> Feed:
         return {name: outputs[output] for name, output in self._decoder.caches.items() if output in outputs}
 
+    def _with_caches(self, feed: Feed, outputs: Feed) -> Feed:
+        """Return the request with the caches among `outputs` in place of its own, where their shapes fit."""
+        return feed | {name: array for name, array in self._caches(outputs).items() if array.shape == feed[name].shape}
+
     def _chosen(self, outputs: Feed, tokens: Array) -> Array:
-        """The likeliest next tokens, where the model gives a score for each token that it takes."""
+        """Return the likeliest next tokens, if the model scores every token that it takes. Otherwise, `tokens`."""
         interface = self._loaded.subject.interface
         rule = interface.values.get(self._decoder.tokens) if interface else None
-        for scores in outputs.values() if rule and rule.kind == "integers" and tokens.shape[1:] == (1,) else ():
-            if rule and scores.ndim == 3 and is_float(scores) and scores.shape[-1] == rule.high + 1:
-                return np.asarray(scores[:, -1:].argmax(-1), tokens.dtype)
+        if rule and rule.kind == "integers" and tokens.shape[1:] == (1,):
+            for scores in outputs.values():
+                if scores.ndim == 3 and is_float(scores) and scores.shape[-1] == rule.high + 1:
+                    return np.asarray(scores[:, -1:].argmax(-1), tokens.dtype)
         return tokens
 
     def _fits(self, feed: Feed) -> bool:
@@ -119,16 +136,14 @@ class DecodingChecks:
         answer: Feed | None = {}
         for index, exchange in enumerate(self._exchanges):
             if index == len(self._simulated_steps):
-                caches = self._caches(answer or {})
-                own = {name: array for name, array in caches.items() if array.shape == exchange.feed[name].shape}
-                self._simulated_steps.append(self._oracle.simulate(exchange.feed | own))
+                self._simulated_steps.append(self._oracle.simulate(self._with_caches(exchange.feed, answer or {})))
             answer = self._simulated_steps[index]
             if exchange is last:
                 break
         return answer
 
     def _judged(self, name: str, exchanges: list[Failure], what: str) -> Check:
-        """A real cache is unlike a generated one, so what the first check learnt about the outputs is not used."""
+        """Judge the steps without the first check's statistics, since a real cache is unlike a generated one."""
         judge = Judge(self._loaded.outputs, self._loaded.limits)
         for exchange in exchanges:
             judge.add(exchange.feed, exchange.found, exchange.expected, partial(self._simulated, exchange))

@@ -46,6 +46,8 @@ class SampleFile(RecordModel):
 
 
 class Note(RecordModel):
+    """What a saved failure says about itself, beside its tensors."""
+
     model: str
     version: int | None
     check: str
@@ -73,7 +75,7 @@ class Failure:
 
 
 def save_failure(loaded: LoadedModel, check: str, score: OutputScore | None, failure: Failure) -> str | None:
-    """Returns the command that replays it, or None if it cannot be saved."""
+    """Save the failure, and return the command that replays it. Return None if it cannot be saved."""
     subject = loaded.subject
     if subject.results is None:
         return None
@@ -82,7 +84,8 @@ def save_failure(loaded: LoadedModel, check: str, score: OutputScore | None, fai
     note = Note.model_validate(known | sent | {"samples": _sample_files(subject)})
     content = _archive(note, failure)
     key = hashlib.sha256(content).hexdigest()
-    path, command = _path_in(subject.results, note, key), None
+    path = _path_in(subject.results, note, key)
+    command = None
     if note.samples:
         _cache(key, content)
         path = path.with_suffix(".json")
@@ -105,7 +108,10 @@ def keep_whole(subject: ModelUnderTest, note: Note, failure: Failure) -> None:
 
 
 def read_failure(path: Path) -> tuple[Note, Failure | None]:
-    """The failure is None if the file only refers to the request, and this machine's cache does not have it."""
+    """Return a saved note and its failure.
+
+    The failure is None if the file only refers to the request, and this machine's cache does not have it.
+    """
     require_file(path, "a saved request")
     try:
         if zipfile.is_zipfile(path):
@@ -123,14 +129,14 @@ def read_failure(path: Path) -> tuple[Note, Failure | None]:
 def _sample_files(subject: ModelUnderTest) -> dict[SampleOption, SampleFile]:
     if subject.data is None:
         return {}
-    given: dict[SampleOption, Samples | None] = {
+    by_option: dict[SampleOption, Samples | None] = {
         "data": subject.data,
         "targets": Samples(subject.targets) if subject.targets else None,
         "expected": subject.expected,
     }
     return {
         option: SampleFile(file=refer_to_file(samples.file, subject.stored.folder), function=samples.function)
-        for option, samples in given.items()
+        for option, samples in by_option.items()
         if samples
     }
 
@@ -181,7 +187,7 @@ def _read_archive(path: Path) -> tuple[Note, Failure]:
 
 
 def _storable(array: Array) -> Array:
-    """Without pickle, NumPy stores neither objects nor bfloat16."""
+    """Return the array in a type that NumPy stores without pickle, which rules out objects and bfloat16."""
     if array.dtype == object:
         return comparable(array).astype(bytes)
     return array.astype(np.float32) if array.dtype == numpy_type("BF16") else array

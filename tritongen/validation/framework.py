@@ -1,4 +1,4 @@
-"""Holds a service to its framework's own pipeline, from the raw text or image to the answer.
+"""Compares a service with its framework's own pipeline, from the raw text or image to the answer.
 
 The other checks follow the spec, so they share a wrong export, tokenizer, pooling or resize. This one shares nothing.
 A service in FP32 is asked itself. In a lower precision, whose limits could hide such a fault, its steps and its source
@@ -30,8 +30,9 @@ from tritongen.validation.oracle import Oracle
 
 FRAMEWORK = "framework's pipeline"
 MOST_USER_SAMPLES = 64
-FRAMEWORK_TOLERANCE, _ABSOLUTE = 2e-3, 1e-5
+FRAMEWORK_TOLERANCE = 2e-3
 """Well above FP32's rounding, and well below what another interpolation of an image changes."""
+_ABSOLUTE = 1e-5
 
 
 def check_framework(loaded: LoadedModel, oracle: Oracle) -> tuple[Check, str | None] | None:
@@ -70,16 +71,17 @@ def _compare(loaded: LoadedModel, oracle: Oracle, model: Pretrained, arguments: 
         return failed(f"it takes {' and '.join(inputs)}, and the pipeline takes {description.takes}")
     for names in [step.class_names for step in built_in if step.class_names]:
         if all(re.fullmatch(r"LABEL_\d+", label) for label in description.labels):  # The model has no names.
-            arguments |= {"labels": names} if description.task == "entities" else {}
+            if description.task == "entities":
+                arguments["labels"] = names
             continue
         for index, (name, label) in enumerate(zip(names, description.labels, strict=False)):
             if name != label.strip():
                 return failed(f"it names class {index} '{name}', and the model '{label}'")
-    own = [sample for sample in _own_samples(loaded, inputs) if sample not in shipped]
-    answers = [*model.answers(shipped, arguments), *(model.answers(own, arguments) if own else ())]
+    user_samples = [sample for sample in _user_samples(loaded, inputs) if sample not in shipped]
+    answers = [*model.answers(shipped, arguments), *(model.answers(user_samples, arguments) if user_samples else ())]
     ask: Callable[[Feed], Feed] = loaded.infer if loaded.limits.is_exact else oracle.answer
     count = 0
-    for sample, expected in zip([*shipped, *own], answers, strict=True):
+    for sample, expected in zip([*shipped, *user_samples], answers, strict=True):
         feed = {name: np.array([[value]], object) for name, value in zip(inputs, sample, strict=True)}
         if expected is None or not oracle.pipeline.accepts(loaded.wire, feed):
             continue
@@ -101,7 +103,7 @@ def _compare(loaded: LoadedModel, oracle: Oracle, model: Pretrained, arguments: 
     return Check(name=FRAMEWORK, status="passed", detail=detail, samples=count)
 
 
-def _own_samples(loaded: LoadedModel, inputs: Sequence[str]) -> list[Sample]:
+def _user_samples(loaded: LoadedModel, inputs: Sequence[str]) -> list[Sample]:
     feeds = islice(loaded.request_inputs.dataset or (), MOST_USER_SAMPLES)
     values = ([feed[name].flat[0] for name in inputs] for feed in feeds)
     return [tuple(value.encode() if isinstance(value, str) else bytes(value) for value in row) for row in values]
@@ -113,7 +115,7 @@ def _start_of(sample: Sample) -> str:
 
 
 def _output(found: Feed, name: str) -> Array:
-    """An only output may have any name."""
+    """Return the named output, flattened. A model's only output may have any name."""
     return (next(iter(found.values())) if len(found) == 1 else found[name]).ravel()
 
 
@@ -121,9 +123,10 @@ def _numbers(name: str, found: Array, expected: Any, absolute: float = _ABSOLUTE
     right = np.ravel(expected)
     if found.shape != right.shape:
         return f"'{name}' has {found.size} values, expected {right.size}"
-    for index in np.flatnonzero(~np.isclose(found, right, FRAMEWORK_TOLERANCE, absolute)):
-        return f"'{name}' has {found[index]:.4g}, expected {right[index]:.4g}"
-    return None
+    wrong = np.flatnonzero(~np.isclose(found, right, FRAMEWORK_TOLERANCE, absolute))
+    if not wrong.size:
+        return None
+    return f"'{name}' has {found[wrong[0]]:.4g}, expected {right[wrong[0]]:.4g}"
 
 
 def _embedding(found: Feed, expected: list[float]) -> str | None:
@@ -143,7 +146,7 @@ def _ranking(found: Feed, expected: list[float]) -> str | None:
 
 
 def _classes(found: Feed, expected: list[float]) -> str | None:
-    """Classes are judged by their scores, so that two that are all but tied may change places."""
+    """Compare classes by their scores, so that two nearly tied classes may change places."""
     if "classes" not in found and "scores" not in found:
         return _numbers("probabilities", _output(found, "probabilities"), expected)
     scores = found["scores"].ravel()
@@ -158,10 +161,12 @@ def _classes(found: Feed, expected: list[float]) -> str | None:
 
 def _entities(found: Feed, expected: list[dict[str, Any]]) -> str | None:
     entities = json.loads(_output(found, "entities")[0])
-    spans, right = ([f"{e['label']} {e['start']}:{e['end']}" for e in side] for side in (entities, expected))
-    if spans != right:
-        return f"it finds {spans[:5]}, expected {right[:5]}"
-    return _numbers("score", np.array([one["score"] for one in entities]), [one["score"] for one in expected])
+    spans, expected_spans = ([f"{e['label']} {e['start']}:{e['end']}" for e in side] for side in (entities, expected))
+    if spans != expected_spans:
+        return f"it finds {spans[:5]}, expected {expected_spans[:5]}"
+    return _numbers(
+        "score", np.array([entity["score"] for entity in entities]), [entity["score"] for entity in expected]
+    )
 
 
 def _answer(found: Feed, expected: dict[str, Any]) -> str | None:

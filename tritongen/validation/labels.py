@@ -11,7 +11,7 @@ _NAME = "labels"
 
 
 def check_labels(loaded: LoadedModel) -> Check | None:
-    """None for a model without label files."""
+    """Check the label files, and the names that Triton serves. Return None for a model without label files."""
     stored, record = loaded.subject.stored, loaded.subject.stored.record
     for name in dict.fromkeys(record.labels.values() if record else ()):
         assert record
@@ -29,10 +29,11 @@ def check_labels(loaded: LoadedModel) -> Check | None:
                 served = loaded.client.class_names(
                     loaded.subject.name, loaded.subject.version, request, output, entry.dims[0]
                 )
-        for index, found in sorted(served.items()):
-            if found != (wanted := names[index] if index < len(names) else None):
-                cause = f"the label file has '{wanted}'" if wanted else f"the label file has only {len(names)} names"
-                detail = f"'{output}': Triton names class {index} '{found}', and {cause}."
+        for index, served_name in sorted(served.items()):
+            label = names[index] if index < len(names) else None
+            if served_name != label:
+                cause = f"the label file has '{label}'" if label else f"the label file has only {len(names)} names"
+                detail = f"'{output}': Triton names class {index} '{served_name}', and {cause}."
                 return Check(name=_NAME, status="failed", detail=detail)
         count += len(served)
     if count:

@@ -23,7 +23,8 @@ _EXPECTED = "expected:"
 
 class Oracle:
     def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded, subject = loaded, loaded.subject
+        self._loaded = loaded
+        subject = loaded.subject
         is_ensemble = loaded.wire.config.HasField("ensemble_scheduling") and subject.source is None
         # After a decoupled step, the later ones run once for each of its responses.
         is_stepped = is_ensemble and not loaded.wire.is_decoupled
@@ -87,6 +88,7 @@ class Oracle:
         return subject.is_held_to_answers and subject.source is None
 
     def answer(self, feed: Feed, mark: Mark | None = None) -> Feed:
+        """Return the right answer to a request: from the steps, the source model, or else the server row by row."""
         loaded = self._loaded
         try:
             if self.pipeline:
@@ -105,7 +107,7 @@ class Oracle:
         return join(alone) if is_even else loaded.infer(feed)
 
     def with_expected_outputs(self) -> Iterator[tuple[Labelled, Feed]]:
-        """The user's samples in batches, each with the outputs that the user expects of it."""
+        """Yield the user's samples in batches, each with the outputs that the user expects of it."""
         for feed, labels in batched(self._samples_with_outputs(), self._loaded.request_inputs.usual_rows):
             outputs = {
                 name.removeprefix(_EXPECTED): feed.pop(name) for name in list(feed) if name.startswith(_EXPECTED)

@@ -33,16 +33,13 @@ def check_real_rounding(loaded: LoadedModel, oracle: Oracle) -> Check | None:
             graph = Reference(with_real_rounding(open_source(str(stored.onnx_file)), subject.name), basic=True)
             rounded = subject.stepped(graph.run)
             for feed, _ in loaded.request_inputs.batches(loaded.request_inputs.usual_rows, GENERATED_SAMPLES):
-                sent = (
-                    loaded.wire.request(feed)
-                    if stored.onnx_record and stored.onnx_record.interface.client_types
-                    else feed
-                )
+                has_client_types = stored.onnx_record and stored.onnx_record.interface.client_types
+                sent = loaded.wire.request(feed) if has_client_types else feed
                 judge.add(feed, rounded(sent, None), oracle.answer(feed))
         except (BadInput, RunError) as error:
             return Check(name=ROUNDED, status="inconclusive", detail=f"It cannot be computed here: {error}")
     worst = worst_score(judge.scores())
-    missed = [describe_metric(one) for one in judge.estimates() if one.status == "failed"]
+    missed = [describe_metric(estimate) for estimate in judge.estimates() if estimate.status == "failed"]
     if worst.passed and not missed:
         return Check(name=ROUNDED, status="passed", detail=describe(worst), samples=judge.samples)
     detail = f"The CPU computes FP16 in FP32. With real FP16, {missed[0] if worst.passed else describe(worst)}"
@@ -52,8 +49,8 @@ def check_real_rounding(loaded: LoadedModel, oracle: Oracle) -> Check | None:
 def _was_ranged_by_its_build(loaded: LoadedModel) -> bool:
     """Did the conversion that made this very file measure its ranges on these samples?"""
     subject, record = loaded.subject, loaded.subject.stored.onnx_record
-    if not (record and record.quantization and loaded.evidence.simulated) or altered_files(
-        subject.stored.folder, record
-    ):
+    if not (record and record.quantization and loaded.evidence.simulated):
+        return False
+    if altered_files(subject.stored.folder, record):
         return False
     return subject.data is None or bool(record.data and record.data.digest == path_digest(subject.data.file))

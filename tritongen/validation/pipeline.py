@@ -1,4 +1,4 @@
-"""What an ensemble should answer: its steps taken one by one, with the source model for each that has one.
+"""Computes what an ensemble should answer, step by step, with the source model for each step that has one.
 
 Built-in steps are computed here too, and so are those that were folded into a model. Where the answers allow it, each
 text goes through by itself and unpadded, so that the reference cannot share a fault in padding with the server.
@@ -58,7 +58,8 @@ class Pipeline:
             (step.model_name, step.model_version): subject.step(step.model_name, step.model_version) for step in steps
         }
         self.absent_steps = [name for (name, _), step in self._steps.items() if step is None]
-        self.absent_steps += [] if steps else ["that the repository's config does not list"]
+        if not steps:
+            self.absent_steps.append("that the repository's config does not list")
         self._simulations = {key: Simulation(step, arch) for key, step in self._steps.items() if step}
         self._unfolded: dict[tuple[str, int], Reference] = {}
         self._tokenizers = {step.name: text_preprocess(step.stored) for step in self.built_in_steps}
@@ -77,14 +78,14 @@ class Pipeline:
         return [step for step in self._steps.values() if step and _is_built_in(step)]
 
     def simulate(self, wire: WireFormat, feed: Feed, mark: Mark | None) -> Feed | None:
-        """Return None if no step has a model to convert, or one of those cannot be simulated."""
+        """Return a right conversion's answer, or None if no step has a source model, or one cannot be simulated."""
         if self.has_sources:
             with suppress(_NotSimulated, BadInput):  # A step refuses scores that overflowed.
                 return self.run(wire, feed, mark, is_simulated=True)
         return None
 
     def run(self, wire: WireFormat, feed: Feed, mark: Mark | None = None, *, is_simulated: bool = False) -> Feed:
-        """From and to the shapes that the model sees."""
+        """Return the ensemble's right answer. Both it and `feed` have the shapes that the model sees."""
         has_token_axis = any(-1 in entry.dims for entry in wire.config.output)
         if not any(self._tokenizers.values()) or has_token_axis or mark or not wire.max_batch_size:
             return self._run(wire, feed, _Pass(mark, is_simulated=is_simulated))
@@ -93,8 +94,9 @@ class Pipeline:
         return join([self._run(wire, take(feed, row, row + 1), unpadded) for row in range(rows)])
 
     def trace(self, wire: WireFormat, feed: Feed) -> list[StepRun]:
-        """What each built-in step has to do for this request."""
-        self._run(wire, feed, traced := _Pass())
+        """Return what each built-in step is sent, and should answer, for this request."""
+        traced = _Pass()
+        self._run(wire, feed, traced)
         return traced.runs
 
     def accepts(self, wire: WireFormat, feed: Feed) -> bool:
@@ -123,7 +125,7 @@ class Pipeline:
                 raise Failed("ensemble-stuck", wire.config.name, "A step lacks an input.", "Give every optional input.")
             waiting.remove(step)
             outputs = self._step(step.model_name, step.model_version, _picked(tensors, step.input_map), way)
-            tensors |= {shared: outputs[own] for own, shared in step.output_map.items()}
+            tensors |= {ensemble_name: outputs[step_name] for step_name, ensemble_name in step.output_map.items()}
             tensors |= _scores(outputs, step.output_map)
         names = {entry.name: entry.name for entry in wire.config.output}
         return _picked(tensors, names) | _scores(tensors, names)
@@ -131,7 +133,8 @@ class Pipeline:
     def _step(self, name: str, number: int, sent: Feed, way: _Pass) -> Feed:
         member, version = self._steps.get((name, number)), str(number) if number > 0 else ""
         if member and _is_built_in(member):
-            way.runs.append(run := self.run_step(member, sent, padded=way.padded))
+            run = self.run_step(member, sent, padded=way.padded)
+            way.runs.append(run)
             return run.outputs | _ranked_scores(run)
         if (name, number) not in self._wires:
             record = member.stored.record if member else None
@@ -154,7 +157,7 @@ class Pipeline:
         return wire.outer(answer) | _scores(answer, {output: output for output in answer})
 
     def _reference(self, member: ModelUnderTest, number: int) -> Reference | None:
-        """Its source model as the user gave it, without what was folded in."""
+        """Return the step's source model as the user gave it, without what was folded in."""
         record = member.stored.onnx_record
         if not (record and record.folding):
             return member.reference
@@ -172,7 +175,7 @@ def _is_built_in(step: ModelUnderTest) -> bool:
 
 
 def _ranked_scores(run: StepRun) -> Feed:
-    """For `top_k`: every class's score at each rank, by which the judge tells a near-tie from a fault."""
+    """Return every class's score at each rank of a `top_k` step. The judge tells a near-tie from a fault by them."""
     if "classes" not in run.outputs:
         return {}
     scores, ranks = run.inputs["input"].astype(np.float32), run.outputs["classes"].shape[-1]
@@ -184,4 +187,4 @@ def _scores(tensors: Feed, mapping: Mapping[str, str]) -> Feed:
 
 
 def _picked(tensors: Feed, mapping: Mapping[str, str]) -> Feed:
-    return {own: tensors[shared] for own, shared in mapping.items()}
+    return {step_name: tensors[ensemble_name] for step_name, ensemble_name in mapping.items()}

@@ -1,4 +1,4 @@
-"""Judging an ensemble that ends in `top_k`. Its classes are decisions, and its scores are not one for each class."""
+"""Helps to judge an ensemble that ends in `top_k`: its classes are decisions, and only the best have scores."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -39,7 +39,7 @@ def tally_for(subject: ModelUnderTest, dataset: Dataset) -> Tally:
 
 
 def name_served_classes(subject: ModelUnderTest, found: Feed, expected: Feed) -> None:
-    """Makes `expected` hold the right labels for the classes that were served.
+    """Put into `expected` the right labels for the classes that were served.
 
     The classes are judged with their near-ties known. Without this, two that are all but tied would fail as labels.
     """
@@ -57,27 +57,31 @@ def with_near_ties(subject: ModelUnderTest, expected: Feed, reference: Callable[
     """
     added = {}
     for classes, labels, names in _rankings(subject.stored, subject.stored.members):
-        given = expected.get(classes)
-        scores = None if given is None else reference().get(scores_key(classes))
-        if given is None or scores is None or scores.shape[:-1] != given.shape:
+        user_classes = expected.get(classes)
+        scores = None if user_classes is None else reference().get(scores_key(classes))
+        if user_classes is None or scores is None or scores.shape[:-1] != user_classes.shape:
             continue
-        if given.min() < 0 or given.max() >= scores.shape[-1]:
+        if user_classes.min() < 0 or user_classes.max() >= scores.shape[-1]:
             continue
-        if not labels or np.array_equal(comparable(expected[labels]), comparable(np.array(names, object)[given])):
+        if not labels or np.array_equal(
+            comparable(expected[labels]), comparable(np.array(names, object)[user_classes])
+        ):
             added[scores_key(classes)] = scores
     return expected | added
 
 
 def _rankings(model: StoredModel, members: list[StoredModel]) -> Iterator[_Ranking]:
-    """Those among its outputs, by its own names for them."""
+    """Yield the rankings among a model's outputs, under the model's names for those outputs."""
     if model.built_in_step and model.built_in_step.k:
         names = model.built_in_step.class_names
         yield _Ranking("classes", "labels" if names else None, names)
     for step in model.config.ensemble_scheduling.step:
         outputs = {entry.name for entry in model.config.output}
-        shared = {own: name for own, name in step.output_map.items() if name in outputs}
+        shared = {step_name: name for step_name, name in step.output_map.items() if name in outputs}
         others = [member for member in members if member.name != step.model_name]
-        for member in (member for member in members if member.name == step.model_name):
+        for member in members:
+            if member.name != step.model_name:
+                continue
             for classes, labels, names in _rankings(member, others):
                 if classes in shared:
                     yield _Ranking(shared[classes], shared.get(labels) if labels else None, names)

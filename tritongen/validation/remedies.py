@@ -6,7 +6,7 @@ from tritongen.records.results import Check, MetricResult
 from tritongen.repository.store import altered_files
 from tritongen.validation.built_in import step_remedy
 from tritongen.validation.checks import CONCURRENT
-from tritongen.validation.declared_outputs import ALONE, PROMISES
+from tritongen.validation.declared_outputs import ALONE, DECLARED
 from tritongen.validation.framework import FRAMEWORK
 from tritongen.validation.oracle import Oracle
 from tritongen.validation.overflow import ROUNDED
@@ -39,7 +39,7 @@ def for_failed_check(loaded: LoadedModel, check: Check) -> str:
         return "Give the right names with `labels`, one a line, in the order of the classes."
     if check.name == ROUNDED:
         return "Build again from an FP32 model with these samples as --data, which keeps what overflows in FP32."
-    if check.name == PROMISES:
+    if check.name == DECLARED:
         return "Correct the model, or its `output` in the config. Clients read the type and the shape from there."
     if check.name == ALONE and loaded.wire.config.HasField("ensemble_scheduling"):
         return _PRUNED_STEP
@@ -116,12 +116,10 @@ def for_doubt(loaded: LoadedModel, check: Check, oracle: Oracle) -> str:
         return "Give the model in standard operators with --reference, or --data with --expected."
     if oracle.gap and oracle.crossed_state:
         return oracle.crossed_state.remedy
+    if oracle.gap and (oracle.pipeline or loaded.subject.stored.traits.serves == "code"):
+        return _EXPECTED
     if oracle.gap:
-        return (
-            _EXPECTED
-            if oracle.pipeline or loaded.subject.stored.traits.serves == "code"
-            else f"Give the source model with --reference. Or {_RECORD}"
-        )
+        return f"Give the source model with --reference. Or {_RECORD}"
     if loaded.is_upset_by_generated_inputs and not all(score.passed for score in check.outputs):
         return _REAL_SAMPLES
     if check.name == INTERLEAVED:

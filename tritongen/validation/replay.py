@@ -42,13 +42,13 @@ def _find_samples(option: SampleOption, samples: SampleFile, folder: Path, given
             return Path(stated)
         message = f"The request was made from {reference.location}, and this is not what that held then."
         raise BadInput("data-missing", stated, message, "Give those samples, or validate again.")
-    found = find_file(reference, folder)
-    if found is None:
+    sample_file = find_file(reference, folder)
+    if sample_file is None:
         fate = "has changed" if (folder.resolve() / reference.location).exists() else "is gone"
         message = f"The request was made from {reference.location}, which {fate}, and the cache does not have it."
         raise BadInput("data-missing", folder.name, message, f"Give those samples with --{option}, or validate again.")
-    path = found.with_name(f"{found.name}:{samples.function}") if samples.function else found
-    if found.suffix == ".py":  # A saved request may come from anywhere, so it cannot choose code to run.
+    path = sample_file.with_name(f"{sample_file.name}:{samples.function}") if samples.function else sample_file
+    if sample_file.suffix == ".py":  # A saved request may come from anywhere, so it cannot choose code to run.
         record = read_record(folder)
         named = (record.data.digest, record.data_function) if record and record.data else None
         if named != (reference.digest, samples.function):
@@ -65,7 +65,7 @@ def replay(loaded: LoadedModel, oracle: Oracle, note: Note, failure: Failure | N
 
 
 def _repeat_check(loaded: LoadedModel, oracle: Oracle, note: Note) -> Check:
-    """The same samples give the same requests. A later check builds on the earlier ones, so those run too."""
+    """Run the failed check again on the same samples. The checks that it builds on run too."""
     runner = CheckRunner(loaded, oracle)
     with oracle.remembering():
         checks = [runner.every_sample()] if note.check == loaded.client.protocol else runner.run()
@@ -88,10 +88,8 @@ def _send_again(loaded: LoadedModel, oracle: Oracle, note: Note, failure: Failur
             replies = [loaded.infer(feed) for feed in feeds][-1:]
     except RequestFailed as error:
         return Check(name="replay", status="failed", detail=f"The request failed: {error.finding.message}")
-    judge, answers = (
-        Judge(loaded.outputs, loaded.limits),
-        [loaded.wire.reply(reply, failure.expected) for reply in replies],
-    )
+    judge = Judge(loaded.outputs, loaded.limits)
+    answers = [loaded.wire.reply(reply, failure.expected) for reply in replies]
     simulate = None if failure.marks or loaded.subject.expected else partial(oracle.simulate, failure.feed)
     for found in answers:
         judge.add(failure.feed, found, failure.expected or found, simulate)
@@ -106,10 +104,8 @@ def _send_again(loaded: LoadedModel, oracle: Oracle, note: Note, failure: Failur
 
 
 def _is_wrong_as_before(score: OutputScore, found: Feed, failure: Failure) -> bool:
-    sides = [side.get(score.output) for side in (found, failure.found, failure.expected)]
-    now, wrong, right = (
-        (side for side in sides if side is not None) if all(s is not None for s in sides) else [None] * 3
-    )
+    """Is the new answer nearer to the saved wrong answer than to the right one?"""
+    now, wrong, right = (side.get(score.output) for side in (found, failure.found, failure.expected))
     if now is None or wrong is None or right is None or now.shape != wrong.shape:
         return False
     if right.shape != now.shape:

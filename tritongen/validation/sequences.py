@@ -1,11 +1,10 @@
 """The checks of a model that takes sequences. The reference is stepped by hand, one sequence at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
-from itertools import chain, groupby, islice, zip_longest
+from itertools import groupby, islice
 
 from tritongen import progress
-from tritongen.accuracy.answers import Simulate
+from tritongen.accuracy.answers import Simulate, simulated_together
 from tritongen.accuracy.frozen import FrozenReference
 from tritongen.accuracy.judge import Judge, worst_score
 from tritongen.accuracy.metrics import Batch, Tally
@@ -14,7 +13,7 @@ from tritongen.data.dataset import Labelled
 from tritongen.data.sequences import marked
 from tritongen.inference.loaded import LoadedModel
 from tritongen.inference.request_inputs import GENERATED_SAMPLES
-from tritongen.inference.sequences import Step, one_sequence, play, rounds
+from tritongen.inference.sequences import Step, interleave, one_sequence, play, rounds
 from tritongen.records.results import Check
 from tritongen.server.client import RequestFailed, new_sequence_id
 from tritongen.validation.comparing import Comparer
@@ -24,29 +23,36 @@ from tritongen.validation.time_budget import TimeBudget
 
 INTERLEAVED = "interleaved sequences"
 
-_STREAMS, _STEPS, _FEWEST_STEPS = 8, 100, 12
+_STREAMS = 8
+_STEPS = 100
+_FEWEST_STEPS = 12
 _LONGEST = 1000
 """A sequence's answers are held until it ends, so the samples are cut into sequences of no more steps."""
-_CROWD, _TRIES_TO_FORM_A_BATCH = 64, 6
+_CROWD = 64
+"""The number of short sequences that are sent at once, to make Triton form a batch."""
+_TRIES_TO_FORM_A_BATCH = 6
 
 Sample = tuple[Labelled, Feed | None]
 """One step, with the outputs that the user expects of it."""
 
 
 class SequenceChecks:
-    def __init__(self, loaded: LoadedModel, oracle: Oracle, comparer: Comparer, pace: TimeBudget) -> None:
-        self._loaded, self._oracle, self._comparer, self._pace = loaded, oracle, comparer, pace
+    def __init__(self, loaded: LoadedModel, oracle: Oracle, comparer: Comparer, time_budget: TimeBudget) -> None:
+        self._loaded = loaded
+        self._oracle = oracle
+        self._comparer = comparer
+        self._time_budget = time_budget
 
     def every_step(self, name: str, judge: Judge, tally: Tally | None, reference: FrozenReference) -> Check | None:
-        """Gives the judge the user's samples in their order, or one generated sequence.
+        """Give the judge the user's samples in their order, or one generated sequence.
 
-        Returns the failed check if the server refuses a request.
+        Return the failed check if the server refuses a request.
         """
-        loaded, pace = self._loaded, self._pace
+        loaded, time_budget = self._loaded, self._time_budget
         with progress.step(f"Validating {loaded.subject.title}", "samples") as update:
             for samples in self._sequences():
-                if loaded.request_inputs.dataset and judge.samples and pace.has_spent(0.5):
-                    pace.leave_out(f"the samples after the first {judge.samples}")
+                if loaded.request_inputs.dataset and judge.samples and time_budget.has_spent(0.5):
+                    time_budget.leave_out(f"the samples after the first {judge.samples}")
                     break
                 steps = _steps(samples)
                 try:
@@ -55,22 +61,24 @@ class SequenceChecks:
                 except RequestFailed as error:
                     return self._comparer.refused(name, error, _failure(steps, len(steps) - 1, {}, {}))
                 simulations = [None] * len(steps) if loaded.subject.expected else self._simulations(steps)
-                for ((feed, labels), _), ours, theirs, simulate in zip(
+                for ((feed, labels), _), reply, answer, simulate in zip(
                     samples, found, expected, simulations, strict=True
                 ):
-                    judge.add(feed, ours, reference.run(feed, theirs), simulate)
+                    judge.add(feed, reply, reference.run(feed, answer), simulate)
                     if tally:
-                        tally.add_reply(Batch(feed, ours, theirs, labels), loaded.outputs.names)
+                        tally.add_reply(Batch(feed, reply, answer, labels), loaded.outputs.names)
                 update(judge.samples, loaded.request_inputs.count(GENERATED_SAMPLES))
         return None
 
     def interleaved(self) -> Check:
-        """Streams that begin at different times, and of which some start anew, with and without an end."""
+        """Check streams that begin at different times. Some of them start anew, with and without an end."""
         loaded, wanted = self._loaded, _STREAMS * _STEPS
-        length = self._pace.affordable(wanted, _STREAMS * _FEWEST_STEPS, 0.3, "steps of sequences") // _STREAMS
-        streams, before = [self._stream(number, length) for number in range(_STREAMS)], self._comparer.counts()
+        length = self._time_budget.affordable(wanted, _STREAMS * _FEWEST_STEPS, 0.3, "steps of sequences") // _STREAMS
+        streams = [self._stream(number, length) for number in range(_STREAMS)]
+        before = self._comparer.counts()
         with progress.step(f"Validating {loaded.subject.title}: {INTERLEAVED}"):
-            check, formed = self._together(streams), None
+            check = self._together(streams)
+            formed = None
             should_batch = (
                 before and loaded.wire.max_batch_size > 1 and loaded.wire.config.HasField("sequence_batching")
             )
@@ -104,22 +112,19 @@ class SequenceChecks:
                 yield sequence
 
     def _expected(self, samples: Sequence[Sample], steps: Sequence[Step]) -> list[Feed]:
-        return [given or self._oracle.answer(*step) for (_, given), step in zip(samples, steps, strict=False)]
+        return [
+            user_answer or self._oracle.answer(*step) for (_, user_answer), step in zip(samples, steps, strict=False)
+        ]
 
     def _simulations(self, steps: Sequence[Step]) -> list[Simulate]:
-        """Return one for each step. Each needs the state of those before it, so the first call simulates them all."""
-
-        @cache
-        def simulated() -> list[Feed | None]:
-            return [self._oracle.simulate(*step) for step in steps]
-
-        return [partial(lambda index: simulated()[index], index) for index in range(len(steps))]
+        """Return a simulation of each step. The first call runs them all, since each needs the state before it."""
+        return simulated_together(lambda: [self._oracle.simulate(*step) for step in steps], len(steps))
 
     def _replies(self, steps: Sequence[Step], expected: Sequence[Feed]) -> list[Feed]:
         return list(map(self._comparer.reply, play(self._loaded, steps), expected))
 
     def failure_at(self, sample: int) -> Failure:
-        """The sequences are not held, so the one at fault is read and sent again."""
+        """Read the sequence at fault and send it again, since the sequences are not held."""
         for samples in self._sequences():
             if sample < len(samples):
                 break
@@ -133,18 +138,21 @@ class SequenceChecks:
         feeds = self._loaded.request_inputs.in_order(
             number * (length // 3 + 1), length, "min" if number % 4 == 1 else "opt"
         )
-        own_id = new_sequence_id()
+        sequence_id = new_sequence_id()
         cut = length * (number + 1) // (_STREAMS + 2) if number % 4 > 1 else 0
         if not 0 < cut < length:
-            return one_sequence(feeds, own_id)
-        return one_sequence(feeds[:cut], own_id, ends=number % 4 == 2) + one_sequence(feeds[cut:], own_id)
+            return one_sequence(feeds, sequence_id)
+        return one_sequence(feeds[:cut], sequence_id, ends=number % 4 == 2) + one_sequence(feeds[cut:], sequence_id)
 
     def _together(self, streams: Sequence[list[Step]], *, stagger: bool = True) -> Check:
-        """No more streams are open at once than the model has slots for, since the others would only wait."""
-        steps, expected, found, slots = list[Step](), list[Feed](), list[Feed](), self._loaded.open_sequences
-        for group in (streams[first : first + slots] for first in range(0, len(streams), slots)):
-            late = [[*[None] * (index * stagger), *stream] for index, stream in enumerate(group)]
-            mixed = list(filter(None, chain.from_iterable(zip_longest(*late))))
+        """Check the streams interleaved. No more are open at once than the model has slots, since others would wait."""
+        steps: list[Step] = []
+        expected: list[Feed] = []
+        found: list[Feed] = []
+        slots = self._loaded.open_sequences
+        for first in range(0, len(streams), slots):
+            group = streams[first : first + slots]
+            mixed = interleave(group, delay=1 if stagger else 0)
             try:
                 answers = {stream[0].mark.id: iter([self._oracle.answer(*step) for step in stream]) for stream in group}
                 expected += [next(answers[step.mark.id]) for step in mixed]
@@ -153,8 +161,8 @@ class SequenceChecks:
                 return self._comparer.refused(INTERLEAVED, error, _failure(mixed, len(mixed) - 1, {}, {}))
             steps += mixed
         judge = self._comparer.new_judge()
-        for step, ours, theirs, simulate in zip(steps, found, expected, self._simulations(steps), strict=True):
-            judge.add(step.feed, ours, theirs, simulate)
+        for step, reply, answer, simulate in zip(steps, found, expected, self._simulations(steps), strict=True):
+            judge.add(step.feed, reply, answer, simulate)
         return self._comparer.result(INTERLEAVED, judge, lambda n: _failure(steps, n, found[n], expected[n]))
 
     def _reset_would_show(self, stream: Sequence[Step]) -> bool:
@@ -177,7 +185,7 @@ def _doubted(check: Check, detail: str) -> Check:
 
 
 def _failure(steps: Sequence[Step], index: int, found: Feed, expected: Feed) -> Failure:
-    """With all the requests that came before it, and those that were in flight beside it."""
+    """Return the failure of one step, with the requests that came before it or were in flight beside it."""
     end = next(indexes.stop for indexes in rounds(steps) if index in indexes)
     others = [*steps[:index], *steps[index + 1 : end]]
     marks = [*(step.mark for step in others), steps[index].mark]

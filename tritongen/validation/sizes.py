@@ -39,7 +39,7 @@ class Axis:
 
     @property
     def sizes(self) -> list[int]:
-        """Those that clients pad to, and others no more than an eighth of the range apart.
+        """The sizes to try: those that clients pad to, and others no more than an eighth of the range apart.
 
         The first few are spread out, in case a time budget runs out.
         """
@@ -51,7 +51,10 @@ class Axis:
         return [size for size in wanted if self.low <= size <= self.high]
 
     def nearest_round(self, size: int) -> int:
-        """A model that halves an image a few times takes only multiples of what its stated sizes have in common."""
+        """Return the nearest multiple of what the stated sizes have in common.
+
+        A model that halves an image a few times takes only such sizes.
+        """
         unit = math.gcd(self.low, self.usual, self.high)
         return min(self.high, max(self.low, round(size / unit) * unit))
 
@@ -73,7 +76,8 @@ class Axis:
 
 
 def dynamic_axes(request_inputs: RequestInputs, profile: int) -> list[Axis]:
-    rows, axes = request_inputs.most_rows(profile), dict[tuple[int, ...], Axis]()
+    rows = request_inputs.most_rows(profile)
+    axes: dict[tuple[int, ...], Axis] = {}
     ends = [request_inputs.shapes(1, end, profile) for end in ("min", "opt", "max")]
     sums = sum_places(request_inputs.axis_names)  # These follow the others.
     for name in ends[0]:
@@ -88,17 +92,21 @@ def dynamic_axes(request_inputs: RequestInputs, profile: int) -> list[Axis]:
 def add_padded_lengths(axes: Sequence[Sequence[Axis]], model: StoredModel) -> None:
     """Mark the axes that a tokenizer step of the model's repository pads."""
     lengths = [axis for profile in axes for axis in profile if any(index == 1 for _, index in axis.places)]
-    for folder in model.folder.parent.iterdir() if lengths else ():
+    if not lengths:
+        return
+    for folder in model.folder.parent.iterdir():
         with suppress(BadInput):  # Another model's damaged record is that model's fault.
-            how = record.tokenization if (record := read_record(folder)) else None
+            tokenization = record.tokenization if (record := read_record(folder)) else None
             for axis in lengths:
-                if how and any(name in how.fields for name, _ in axis.places):
-                    axis.padded_to = math.gcd(axis.padded_to, max(how.multiple, _LEAST_PADDING))
+                if tokenization and any(name in tokenization.fields for name, _ in axis.places):
+                    axis.padded_to = math.gcd(axis.padded_to, max(tokenization.multiple, _LEAST_PADDING))
 
 
 def unreached_sizes(axes: Sequence[Axis], requests: Sequence[Mapping[str, Shape]]) -> str | None:
-    """Says so if the requests stay more than an eighth of an axis's range away from one of its ends."""
-    for axis in (axis for axis in axes if not axis.is_batch):
+    """Describe the gap, if the requests stay more than an eighth of an axis's range away from one of its ends."""
+    for axis in axes:
+        if axis.is_batch:
+            continue
         sizes = [shapes[name][index] for shapes in requests for name, index in axis.places if name in shapes]
         if sizes and max(min(sizes) - axis.low, axis.high - max(sizes)) > (axis.high - axis.low) / _STRETCHES:
             return (
@@ -111,7 +119,7 @@ def unreached_sizes(axes: Sequence[Axis], requests: Sequence[Mapping[str, Shape]
 def candidates(
     axis: Axis, size: int, axes: list[Axis], usual: dict[str, Shape]
 ) -> Iterator[tuple[int, dict[str, Shape]]]:
-    """Shapes with the axis at this size, or near it, for a model that does not take every combination."""
+    """Yield shapes with the axis at this size, or near it, for a model that does not take every combination."""
     related = [other for other in axes if other is not axis and not other.is_batch and not axis.is_batch]
     for near in dict.fromkeys([size, axis.nearest_round(size)]):
         yield near, _resized(usual, [(axis, near)])

@@ -1,4 +1,4 @@
-"""Holds a served model to what probing found in its graph.
+"""Adds the faults that probing found in a model's graph to its validation.
 
 No comparison can show these faults: the source model has them too, and the checks keep to the sizes at which it runs.
 """

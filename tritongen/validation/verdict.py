@@ -25,12 +25,13 @@ def validate_model(loaded: LoadedModel) -> tuple[Validation, list[Finding]]:
     with oracle.remembering():
         checks = [*runner.run(), *_step_checks(loaded, oracle)]
         framework, pipeline = check_framework(loaded, oracle) or (None, None)
-    checks += [framework] if framework else []
+    if framework:
+        checks.append(framework)
     if subject.stored.is_unknown_older_version and not subject.reference_location:
         checks = [_excused(check) for check in checks]
     metrics = () if subject.stored.is_unknown_older_version else runner.metrics
     for narrowed in loaded.request_inputs.narrowed:
-        runner.pace.leave_out(f"the sizes of '{narrowed}' outside --shape")
+        runner.time_budget.leave_out(f"the sizes of '{narrowed}' outside --shape")
     details = {
         "checks": tuple(checks),
         "metrics": metrics,
@@ -41,15 +42,17 @@ def validate_model(loaded: LoadedModel) -> tuple[Validation, list[Finding]]:
         "tolerance": loaded.limits.tolerance.updated(max_changed=loaded.limits.budget),
         "interface": loaded.wire.interface,
         "coverage": tuple(axis.coverage for axes in runner.axes for axis in axes),
-        "left_out": tuple(runner.pace.left_out),
-        "is_partial": runner.pace.is_partial,
+        "left_out": tuple(runner.time_budget.left_out),
+        "is_partial": runner.time_budget.is_partial,
         "has_reference": oracle.gap is None and loaded.is_repeatable,
         "calls": loaded.called(),
     }
     if loaded.evidence.model_digest not in (None, model_digest(subject.stored.reread(), loaded.evidence.arch)):
         details |= {"model_digest": None, "artifact_digest": None}  # It was replaced meanwhile, so this proves neither.
     # A check that does not apply, such as the protocol that a URL lacks, is listed as not run and decides nothing.
-    status = worst([*(check.status for check in checks if check.status != "not run"), *(one.status for one in metrics)])
+    status = worst(
+        [*(check.status for check in checks if check.status != "not run"), *(metric.status for metric in metrics)]
+    )
     validation = Validation(**dict(loaded.evidence) | details, status=status)
     findings = [finding for outcome in _outcomes(loaded, validation, oracle) for finding in outcome.findings()]
     findings += undeclared_calls(loaded)
@@ -61,7 +64,10 @@ def validate_model(loaded: LoadedModel) -> tuple[Validation, list[Finding]]:
 
 
 def undeclared_calls(loaded: LoadedModel) -> list[Finding]:
-    """A repository that tritongen did not write has no spec to declare them in, and is not published."""
+    """Warn of calls that the spec does not declare.
+
+    A repository that tritongen did not write gets no warning: it has no spec to declare them in, and is not published.
+    """
     stored = loaded.subject.stored
     declared = {member.name for member in stored.members}
     names = [callee.name for callee in loaded.callees() if callee.name not in declared]
@@ -75,7 +81,7 @@ def undeclared_calls(loaded: LoadedModel) -> list[Finding]:
 
 
 def replay_failure(loaded: LoadedModel, path: Path) -> tuple[Validation, list[Finding]]:
-    """One request is no evidence about the whole model, so the result is bound to none."""
+    """Replay a saved failure. One request proves nothing about the whole model, so the result has no digests."""
     check = replay(loaded, Oracle(loaded), *read_failure(path))
     unbound = {"model_digest": None, "artifact_digest": None, "samples_digest": None}
     validation = Validation(**dict(loaded.evidence) | unbound, status=check.status, checks=(check,))
@@ -84,7 +90,7 @@ def replay_failure(loaded: LoadedModel, path: Path) -> tuple[Validation, list[Fi
 
 
 def _step_checks(loaded: LoadedModel, oracle: Oracle) -> Iterator[Check]:
-    """A Python step with samples and expected outputs of its own is held to them."""
+    """Check each Python step that has samples and expected outputs of its own against them."""
     for step in oracle.pipeline.steps_without_source if oracle.pipeline else ():
         if step.is_held_to_answers:
             attached = attach(loaded.endpoint, step, loaded.connections, None)
@@ -92,15 +98,15 @@ def _step_checks(loaded: LoadedModel, oracle: Oracle) -> Iterator[Check]:
             check = runner.every_sample()
             metrics = runner.metrics
             missed = [describe_metric(metric) for metric in metrics if metric.status != "passed"]
-            outcome = {
-                "status": worst([check.status, *(metric.status for metric in metrics)]),
-                "detail": "; ".join([*missed, check.detail]),
-            }
-            yield check.updated(**{"name": f"step {step.name}"} | outcome)
+            yield check.updated(
+                name=f"step {step.name}",
+                status=worst([check.status, *(metric.status for metric in metrics)]),
+                detail="; ".join([*missed, check.detail]),
+            )
 
 
 def _excused(check: Check) -> Check:
-    """An older version may rightly be another model. Only a request that fails is then surely a fault."""
+    """Make an older version's wrong answers inconclusive, since it may rightly be another model. Refusals fail."""
     if check.status != "failed" or not check.outputs:
         return check
     detail = f"It differs from the version that was built, and nothing records its own source: {check.detail}"
@@ -116,19 +122,18 @@ def _outcomes(loaded: LoadedModel, validation: Validation, oracle: Oracle) -> It
     failed = [check for check in validation.checks if check.status == "failed"]
     doubted = [check for check in validation.checks if check.status == validation.status == "inconclusive"]
     if failed:
-        check, command = failed[0], next((check.replay for check in failed if check.replay), None)
+        check = failed[0]
+        command = next((check.replay for check in failed if check.replay), None)
         message = f"Check '{check.name}': {check.detail}"
         if check.outputs and not loaded.subject.expected:
             message = f"The server does not compute this conversion. {message}"
-        remedy = remedies.for_failed_check(loaded, check) + (
-            f" To send the request again: {command}" if command else ""
-        )
+        remedy = remedies.for_failed_check(loaded, check)
+        if command:
+            remedy += f" To send the request again: {command}"
         yield Outcome("failed", title, message, "validation-failed", remedy)
     elif doubted:
-        message, remedy = (
-            f"Check '{doubted[0].name}': {doubted[0].detail}",
-            remedies.for_doubt(loaded, doubted[0], oracle),
-        )
+        message = f"Check '{doubted[0].name}': {doubted[0].detail}"
+        remedy = remedies.for_doubt(loaded, doubted[0], oracle)
         yield Outcome("inconclusive", title, message, "validation-inconclusive", remedy)
     metrics = [metric for metric in validation.metrics if not metric.is_estimate]
     missed = [metric for metric in validation.metrics if metric.is_estimate and metric.status != "passed"]
@@ -140,9 +145,8 @@ def _outcomes(loaded: LoadedModel, validation: Validation, oracle: Oracle) -> It
         if metric.chance is not None and not remedies.source_fits_labels(metric):
             yield Outcome(metric.status, title, measured, "score-near-chance", remedy)
         elif metric.status == "failed":
-            yield Outcome(
-                "failed", title, f"It loses more than its budget: {measured}", "accuracy-budget-missed", remedy
-            )
+            message = f"It loses more than its budget: {measured}"
+            yield Outcome("failed", title, message, "accuracy-budget-missed", remedy)
         else:
             message = f"It may lose more than its budget: {measured}"
             yield Outcome(metric.status, title, message, "accuracy-inconclusive", remedy)

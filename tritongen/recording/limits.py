@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 
-from tritongen.accuracy.answers import Simulate, shifted
+from tritongen.accuracy.answers import Simulate, shifted, simulated_together
 from tritongen.accuracy.limits import TRAITS, Arithmetic, coarsest
 from tritongen.data.arrays import Feed
 from tritongen.errors import BadInput
@@ -16,7 +16,9 @@ from tritongen.server.client import RequestFailed, new_sequence_id
 from tritongen.validation.oracle import Oracle
 
 
-class Yardstick:
+class ReplayLimits:
+    """The limits of a replay, and the source model's and the simulation's answers that they rest on."""
+
     def __init__(self, loaded: LoadedModel, recorded: Arithmetic, *, is_noisy: bool) -> None:
         self._loaded = loaded
         arithmetic = coarsest(loaded.arithmetic, recorded)
@@ -29,7 +31,7 @@ class Yardstick:
 
     @property
     def has_whole_source(self) -> bool:
-        """False also for an ensemble with a step that only the server can compute."""
+        """Can source models compute the whole answer? Not in an ensemble with a step that only the server can run."""
         oracle = self._oracle
         return oracle is not None and not (oracle.pipeline and oracle.pipeline.steps_without_source)
 
@@ -38,15 +40,14 @@ class Yardstick:
         if not (self._simulates and self._oracle):
             return [None] * len(requests)
 
-        @cache
-        def simulated() -> list[Feed | None]:
+        def simulate_all() -> list[Feed | None]:
             answers = zip(recorded, self.source_answers(requests), self._through_oracle(requests, True), strict=True)
             return [shifted(old, right, moved) if right and moved else None for old, right, moved in answers]
 
-        return [partial(lambda index: simulated()[index], index) for index in range(len(requests))]
+        return list(simulated_together(simulate_all, len(requests)))
 
     def source_answers(self, requests: Sequence[Feed]) -> list[Feed | None]:
-        """Return None for each request if the model has no source, or the source rejects one."""
+        """Return the source model's answer to each request, or None for each if it is missing or rejects one."""
         return self._through_oracle(requests, is_simulated=False)
 
     def _through_oracle(self, requests: Sequence[Feed], is_simulated: bool) -> list[Feed | None]:
@@ -54,7 +55,10 @@ class Yardstick:
         if oracle:
             reference = loaded.subject.reference
             inputs = loaded.subject.sent_inputs(reference.inputs) if reference else None
-            feeds = [loaded.wire.for_source(one, inputs) if inputs else loaded.wire.inner(one) for one in requests]
+            feeds = [
+                loaded.wire.for_source(request, inputs) if inputs else loaded.wire.inner(request)
+                for request in requests
+            ]
             steps = one_sequence(feeds, new_sequence_id())
             ask = oracle.simulate if is_simulated else oracle.answer
             with suppress(BadInput, RequestFailed):
@@ -63,7 +67,7 @@ class Yardstick:
 
     @cached_property
     def _oracle(self) -> Oracle | None:
-        """None unless a source model stands behind the model, or behind one of its steps."""
+        """The oracle, or None unless a source model stands behind the model or one of its steps."""
         with suppress(BadInput):
             oracle = Oracle(self._loaded)
             if self._loaded.subject.source or (oracle.pipeline and oracle.pipeline.has_sources):
