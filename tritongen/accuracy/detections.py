@@ -100,13 +100,16 @@ class Matches:
 
 class DetectionJudge:
     def __init__(self, stats: DetectorStats, limits: Limits, *, is_first: bool) -> None:
-        self.layout, self._limits, self.served = stats.layout, limits, Matches(stats)
+        self.layout = stats.layout
+        self._limits = limits
+        self.served = Matches(stats)
         self._simulations = [stats.simulated] if is_first else [Matches(stats), stats.simulated]
 
     def add(self, exchange: Exchange, by_row: bool, *, is_simulated: bool = False) -> str | None:
         """Return a difference that no limit covers, if there is one."""
         layout, matches = self.layout, self._simulations[0] if is_simulated else self.served
-        expected, found = layout.tables(exchange.expected), None
+        expected = layout.tables(exchange.expected)
+        found = None
         with suppress(ValueError):
             found = layout.tables(exchange.found)
         if found is None or len(found) != len(expected):
@@ -114,10 +117,10 @@ class DetectionJudge:
             return "shapes {}, expected {}".format(*shapes)
         if layout.counts_padding(exchange.found) and not layout.counts_padding(exchange.expected):
             return f"'{layout.count}' counts more boxes than there are"
-        for image, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-            if np.isfinite(theirs).all() and not np.isfinite(ours).all():
+        for image, (found_table, expected_table) in enumerate(zip(found, expected, strict=True)):
+            if np.isfinite(expected_table).all() and not np.isfinite(found_table).all():
                 return "NaN or infinity in other places than the reference"
-            matches.add(ours, theirs, exchange.first_sample + image * by_row)
+            matches.add(found_table, expected_table, exchange.first_sample + image * by_row)
         return None
 
     def share_of_limit(self, *, simulated: bool) -> float:

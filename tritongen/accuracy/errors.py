@@ -62,7 +62,8 @@ class Errors:
     @classmethod
     def of(cls, errors: Array, values: Array, used: Array, samples: Array, groups: list[Group]) -> Self:
         """Sum up one request's errors. `errors` and `values` are 0 where they are not in use."""
-        squared, squares = np.square(errors), {}
+        squared = np.square(errors)
+        squares = {}
         means = {axis: _by_channel(squared, axis) / np.maximum(_by_channel(used, axis), 1) for axis in dict(groups)}
         for axis, channels in groups:
             rows = means[axis] if channels > 1 else means[axis].max(axis=1, keepdims=True)

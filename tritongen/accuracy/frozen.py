@@ -112,7 +112,8 @@ class FrozenReference(StoredAnswers):
 
     def __init__(self, answer: Callable[[Feed], Feed], folder: Path | None) -> None:
         super().__init__(answer, folder)
-        self.inputs, self.outputs = hashlib.sha256(), hashlib.sha256()
+        self.inputs = hashlib.sha256()
+        self.outputs = hashlib.sha256()
 
     def run(self, feed: Feed, given: Feed | None = None) -> Feed:
         """Return the answer, and add it to the digests. `given` is the answer, if the user supplied one."""

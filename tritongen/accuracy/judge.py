@@ -220,7 +220,8 @@ class _Variety:
     """Tracks whether the reference's answers differ between samples. If not, a model that ignores its input passes."""
 
     def __init__(self) -> None:
-        self._rows, self._varies = 0, False
+        self._rows = 0
+        self._varies = False
         self._firsts: dict[tuple[int, ...], Array] = {}
 
     def add(self, rows: Array) -> None:

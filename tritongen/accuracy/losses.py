@@ -78,7 +78,8 @@ class Threshold:
     def __init__(
         self, meaning: Meaning, answers: FirstAnswers, *, is_segmentation: bool = False, sharpens: bool = True
     ) -> None:
-        self._meaning, self._threshold = meaning, meaning.threshold or 0.0
+        self._meaning = meaning
+        self._threshold = meaning.threshold or 0.0
         self._is_probability = meaning.probabilities is not None
         if self._is_probability and self._threshold == 0.5:
             # An event that hardly ever reaches an even chance is flagged from a lower score.
@@ -122,7 +123,8 @@ class FirstRank:
     metric = "first rank"
 
     def __init__(self, meaning: Meaning, answers: FirstAnswers, *, sharpens: bool) -> None:
-        self._meaning, self._waiting = meaning, np.zeros((2, 0))
+        self._meaning = meaning
+        self._waiting = np.zeros((2, 0))
         scores = np.concatenate([meaning.on_scale(answer.values).ravel() for answer, _ in answers])
         self._size = answers[0][0].values[0].size if answers[0][0].values[0].size > 1 else meaning.group_size
         queries = scores[: len(scores) - len(scores) % self._size].reshape(-1, self._size)
@@ -131,7 +133,8 @@ class FirstRank:
     def loss(self, found: Array, answer: Answer, used: Array) -> Loss:
         scores = np.hstack([self._waiting, self._meaning.on_scale(np.stack([found.ravel(), answer.values.ravel()]))])
         whole = scores.shape[1] - scores.shape[1] % self._size
-        (served, reference), self._waiting = scores[:, :whole].reshape(2, -1, self._size), scores[:, whole:]
+        served, reference = scores[:, :whole].reshape(2, -1, self._size)
+        self._waiting = scores[:, whole:]
         probabilities = softmax(reference * self._sharpness)
         fall = probabilities.max(axis=1) - probabilities[np.arange(len(served)), served.argmax(axis=1)]
         return Loss(fall, np.ones(len(fall)), int((fall > 0).sum()), len(fall))

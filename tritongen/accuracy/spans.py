@@ -147,7 +147,9 @@ def _entity_lead(spans: Sequence[Span]) -> float:
 class SpanJudge:
     def __init__(self, layout: SpanLayout, limits: Limits, earlier: SpanChanges, *, is_first: bool) -> None:
         """Start a check. `earlier` holds the first check's simulation, and only the first check adds to it."""
-        self.layout, self._limits, self.served = layout, limits, SpanChanges()
+        self.layout = layout
+        self._limits = limits
+        self.served = SpanChanges()
         self._simulations = [earlier] if is_first else [SpanChanges(), earlier]
 
     def add(self, exchange: Exchange) -> str | None:
@@ -178,7 +180,8 @@ class SpanJudge:
     def figures(self, *, simulated: bool = True) -> list[Figure]:
         limits, served, (_, sample, example) = self._limits, self.served.estimate, self.served.worst
         what = f"of {served.decisions} {'answers' if self.layout.numbers else 'entities'} changed"
-        what += f" ({example})" if example else ""
+        if example:
+            what += f" ({example})"
         if (least := limits.tolerance.min_agreement) is not None:
             text = f"{served.changed} {what} (least agreement {least:.0%})"
             return [Figure(served.changed / served.out_of, 1 - least, text, sample)]

@@ -27,7 +27,9 @@ class TensorStats:
     """What the reference's first answers, and the first simulations, show about one output."""
 
     def __init__(self, meaning: Meaning, answers: Sequence[Answer], shape: Sequence[int], is_generated: bool) -> None:
-        self.meaning, self.shape, self._is_generated = meaning, tuple(shape), is_generated
+        self.meaning = meaning
+        self.shape = tuple(shape)
+        self._is_generated = is_generated
         first = answers[0]
         is_quantity = is_float(first.values) or KINDS[meaning.kind].integers_are_amounts
         self.is_quantity = is_quantity and first.scores is None and first.values.dtype.kind not in "OUSb"
@@ -84,7 +86,10 @@ class TensorJudge:
         self._limits = limits
         self._meaning = stats.meaning
         self._is_first = is_first
-        self._served, self._rounding, self._assumed, self._simulated = Errors(), Errors(), Errors(), Errors()
+        self._served = Errors()
+        self._rounding = Errors()
+        self._assumed = Errors()
+        self._simulated = Errors()
         self._latest: tuple[Errors, Errors] | None = None
         self._simulated_changes = Estimate()
         self._changed_sample = 0

@@ -34,7 +34,7 @@ class LabelChoice(NamedTuple):
 
 
 def is_label_name(name: str) -> bool:
-    """Does the name say "labels"? `Y`, `y_test` and `ground_truth` do, but not `y_pred` or `target_names`."""
+    """Does the name say "labels"? `Y`, `trueLabels` and `ground_truth` do, but not `y_pred` or `target_names`."""
     words = _words(name)
     is_known = all(_LABEL_WORD.fullmatch(word) or _QUALIFIER.fullmatch(word) for word in words)
     return is_known and any(_LABEL_WORD.fullmatch(word) for word in words)

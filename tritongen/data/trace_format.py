@@ -147,11 +147,13 @@ def _add(request: TracedRequest, kind: bytes, body: re.Match[bytes]) -> None:
 
 def _pieces(path: Path) -> Iterator[tuple[int, bytes, bool]]:
     """Yield what precedes the first record, and then each record: its offset, its bytes, and whether it is the last."""
-    pending, offset = bytearray(), 0
+    pending = bytearray()
+    offset = 0
     try:
         with _open(path) as file:
             while block := file.read(_BLOCK_BYTES):
-                searched, start = max(1, len(pending) - _LONGEST_HEAD), 0
+                searched = max(1, len(pending) - _LONGEST_HEAD)
+                start = 0
                 pending += block
                 for end in [head.start() for head in _HEAD.finditer(pending, searched)]:
                     yield offset + start, bytes(pending[start:end]), False

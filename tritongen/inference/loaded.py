@@ -179,9 +179,10 @@ class LoadedModel:
         """Send requests that have the form in which they travel, all at once, and return the responses to each."""
         client = self.clients[protocol] if protocol else self.client
         answers = client.responses(self.subject.name, self.subject.version, requests, marks, output)
-        for response in (response for responses in answers for response in responses):
-            if len(self.config_mismatches) < _MOST_CONFIG_MISMATCHES:
-                self.config_mismatches.update(dict.fromkeys(self.wire.config_mismatches(response)))
+        for responses in answers:
+            for response in responses:
+                if len(self.config_mismatches) < _MOST_CONFIG_MISMATCHES:
+                    self.config_mismatches.update(dict.fromkeys(self.wire.config_mismatches(response)))
         return answers
 
 

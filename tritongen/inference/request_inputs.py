@@ -45,7 +45,9 @@ class RequestInputs:
     def generated(self) -> "RequestInputs":
         """Return traffic of the same shapes that holds nothing of the user's samples."""
         other = copy(self)
-        other.profiles, other.dataset, other.pool = self.profiles, None, []
+        other.profiles = self.profiles
+        other.dataset = None
+        other.pool = []
         return other
 
     @property

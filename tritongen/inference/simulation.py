@@ -82,7 +82,8 @@ class Simulation:
             with progress.step(f"Simulating a right conversion of {self._subject.title}"):
                 samples = self._calibration or self._subject.data
                 graph = self._recipe(samples, feed).graph(lambda: self._feeds(samples) or [feed], self._subject.name)
-                self._graph, self._is_impossible = Reference(graph, basic=True), False
+                self._graph = Reference(graph, basic=True)
+                self._is_impossible = False
         return self._graph.run(feed)
 
     def _recipe(self, samples: Samples | None, feed: Feed) -> "Recipe":

@@ -111,7 +111,8 @@ class WireFormat:
 
     def for_source(self, sent: Feed, inputs: Sequence[Tensor]) -> Feed:
         """Convert a request from its form on the wire to that of the source model's `inputs`."""
-        inner, feed = self.inner(sent), {}
+        inner = self.inner(sent)
+        feed = {}
         for tensor in inputs:
             # An input that a plan dropped is unused, so anything of the right shape does for it.
             shape = tuple(size if size > 0 else len(next(iter(inner.values()))) for size in tensor.shape)

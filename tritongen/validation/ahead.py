@@ -47,7 +47,8 @@ def _answer(subject: ModelUnderTest, is_cancelled: threading.Event) -> None:
     reference, interface, samples = subject.reference, subject.interface, subject.data
     if not (reference and interface and samples):
         return
-    dataset, done = Dataset(samples, interface.inputs, subject.targets), 0
+    dataset = Dataset(samples, interface.inputs, subject.targets)
+    done = 0
     batches = batched(dataset.labelled(), interface.usual_rows)
     with (
         progress.step(f"Running the source model of {subject.title}", "samples") as update,

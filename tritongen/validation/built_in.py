@@ -135,7 +135,8 @@ def _texts(array: Array) -> list[object]:
 
 
 def _check_step(loaded: LoadedModel, step: ModelUnderTest, runs: list[StepRun]) -> Check:
-    name, rows = f"{_STEP} {step.name}", 0
+    name = f"{_STEP} {step.name}"
+    rows = 0
     try:
         for run in runs:
             reply = loaded.client.infer(step.name, step.version, run.inputs)

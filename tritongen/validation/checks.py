@@ -193,7 +193,8 @@ class CheckRunner:
         """Make a passed check inconclusive if an output never varied, or the time budget left samples out."""
         reference = self.loaded.subject.reference
         doubted = {score.output for score in check.outputs if score.unproven and check.status == "passed"}
-        doubted -= reference.fixed_outputs if reference else set()
+        if reference:
+            doubted -= reference.fixed_outputs
         if decoder := self._decoder:  # Only a first step gives these, and its own check judges them.
             doubted -= set(decoder.encoder_caches.values())
         for end in ("opt", "max"):

@@ -54,7 +54,8 @@ class Comparer:
         """Send the requests one after another, and return the check of their replies."""
         if not cases:
             return Check(name=name, status="not run", detail="There was no request to send.")
-        judge, sent = self.new_judge(), list[tuple[int, Failure]]()
+        judge = self.new_judge()
+        sent: list[tuple[int, Failure]] = []
         for index, (feed, expected) in enumerate(cases):
             failure = Failure(feed, {}, expected, [earlier for earlier, _ in cases[:index]])
             try:

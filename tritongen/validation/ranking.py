@@ -34,7 +34,8 @@ def tally_for(subject: ModelUnderTest, dataset: Dataset) -> Tally:
             else metric
             for metric in settings.metrics or defaults
         )
-        settings, names = settings.updated(metrics=metrics), {ranking.classes: list(ranking.names)}
+        settings = settings.updated(metrics=metrics)
+        names = {ranking.classes: list(ranking.names)}
     return Tally.of(subject.name, settings, names, dataset.targets)
 
 

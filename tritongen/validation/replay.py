@@ -97,7 +97,8 @@ def _send_again(loaded: LoadedModel, oracle: Oracle, note: Note, failure: Failur
     passed, detail = worst_score(scores).passed, describe(worst_score(scores))
     # Some faults show only over many samples, and then one request can only show whether its answer is still the same.
     if note.score and any(_is_wrong_as_before(note.score, found, failure) for found in answers):
-        passed, detail = False, f"The answer is as wrong as in the check '{note.check}': {describe(note.score)}"
+        passed = False
+        detail = f"The answer is as wrong as in the check '{note.check}': {describe(note.score)}"
     return Check(
         name="replay", status="passed" if passed else "failed", detail=detail, samples=judge.samples, outputs=scores
     )

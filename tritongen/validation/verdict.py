@@ -91,7 +91,9 @@ def replay_failure(loaded: LoadedModel, path: Path) -> tuple[Validation, list[Fi
 
 def _step_checks(loaded: LoadedModel, oracle: Oracle) -> Iterator[Check]:
     """Check each Python step that has samples and expected outputs of its own against them."""
-    for step in oracle.pipeline.steps_without_source if oracle.pipeline else ():
+    if not oracle.pipeline:
+        return
+    for step in oracle.pipeline.steps_without_source:
         if step.is_held_to_answers:
             attached = attach(loaded.endpoint, step, loaded.connections, None)
             runner = CheckRunner(attached, Oracle(attached))
