@@ -15,7 +15,7 @@ _BUILD_LOG = re.compile(r".+\.(log|layers\.json)")
 
 
 def image_contents(models: Sequence[StoredModel], requirements: Sequence[str], with_rtx: bool) -> Contents:
-    """By their paths in the bundle's folder for the image."""
+    """Return the image's files, keyed by their paths in the bundle's image folder."""
     contents: Contents = {}
     for model in models:
         shipment = Shipment.of(dict(_files(model, model.folder, "", ())))
@@ -29,7 +29,7 @@ def image_contents(models: Sequence[StoredModel], requirements: Sequence[str], w
 
 
 def _files(model: StoredModel, folder: Path, prefix: str, above: Sequence[Path]) -> Iterator[tuple[str, Path | bytes]]:
-    """Links are followed, as Triton does, since their targets will not be in the image."""
+    """Yield a folder's files. Links are followed, as Triton does, since their targets will not be in the image."""
     if folder.resolve() in above:
         raise BadInput("path-unusable", folder, "This link leads to a folder that holds it.", "Remove the link.")
     paths = [path for path in sorted(folder.iterdir()) if not _is_build_log(model, path)]
@@ -46,7 +46,7 @@ def _files(model: StoredModel, folder: Path, prefix: str, above: Sequence[Path])
 
 
 def _is_build_log(model: StoredModel, path: Path) -> bool:
-    """Code may read any file beside it, so only the models that are built can have build logs."""
+    """Return whether the file is a build log. Python code may read any file beside it, so Python models have none."""
     is_log = model.traits.serves in ("plans", "onnx") and _BUILD_LOG.fullmatch(path.name) and path.is_file()
     is_labels = any(path.name == output.label_filename for output in model.config.output)
     return bool(is_log) and not is_labels

@@ -21,14 +21,9 @@ def commands_to_try(repository: Path, names: Sequence[str], server: str | None) 
         for name, inputs in requests.items()
         if inputs and all(tensor.datatype == "BYTES" and not tensor.is_guessed for tensor in inputs)
     ]
-    serve = [
-        "tritongen",
-        "serve",
-        str(repository),
-        "--http-port",
-        str(_PORT),
-        *(["--server", server] if server else []),
-    ]
+    serve = ["tritongen", "serve", str(repository), "--http-port", str(_PORT)]
+    if server:
+        serve += ["--server", server]
     return (shlex.join(serve), *lines) if lines else ()
 
 

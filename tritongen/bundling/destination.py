@@ -17,7 +17,7 @@ POLL_SECONDS = 15
 @dataclass(frozen=True)
 class Polled:
     address: str
-    """As Triton takes it."""
+    """The destination, as Triton's --model-repository takes it."""
     folder: str | None
     """The folder on this machine that is mounted there. None for an object store."""
 

@@ -17,7 +17,7 @@ _ONLY_ON_GPUS = ("vllm", "tensorrtllm")
 class Hardware:
     gpus: int
     archs: tuple[str, ...] = ()
-    """None are listed where any will do."""
+    """Empty if any architecture will do."""
 
     @property
     def is_jetson(self) -> bool:
@@ -25,7 +25,7 @@ class Hardware:
 
 
 def choose_hardware(models: Sequence[StoredModel], asked: Sequence[str]) -> Hardware:
-    """Naming architectures asks for a GPU, also for models that could do without."""
+    """Return the GPUs that the models need. Naming architectures asks for a GPU, even for models that need none."""
     if not asked and not any(map(_needs_gpu, models)):
         return Hardware(0)
     planned = {model.name: _archs(model, asked) for model in models if model.traits.serves == "plans"}
@@ -55,16 +55,17 @@ def _needs_gpu(model: StoredModel) -> bool:
 
 
 def _archs(model: StoredModel, asked: Sequence[str]) -> set[str]:
-    """Those for which each served version has a plan."""
-    versions, names = [model.at(version) for version in model.served_versions], model.config.cc_model_filenames
+    """Return the architectures for which every served version has a plan."""
+    versions = [model.at(version) for version in model.served_versions]
+    names = model.config.cc_model_filenames
     keyed = {f"sm{key.replace('.', '')}": name for key, name in names.items() if re.fullmatch(r"\d+\.\d", key)}
-    found = {arch for arch, name in keyed.items() if all((v.version_folder / name).is_file() for v in versions)}
+    with_plans = {arch for arch, name in keyed.items() if all((v.version_folder / name).is_file() for v in versions)}
     if not any(default_plan(version).is_file() for version in versions):
-        return found
-    if not found and not asked:
+        return with_plans
+    if not with_plans and not asked:
         message = "Its plan does not tell which architecture it was built for, and loads on no other."
         raise BadInput("bundle-conflict", model.name, message, "Name that architecture with --arch.")
-    return found | (set(asked) - keyed.keys())
+    return with_plans | (set(asked) - keyed.keys())
 
 
 def _ordered(archs: set[str]) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ _APART = "Give each a bundle of its own with --name"
 class BaseImage:
     name: str
     release: TritonRelease | None
-    """None where the name of a user's own image does not tell."""
+    """The Triton release. None if the name of a user's own image does not show it."""
     rtx: str | None = None
     """The version of TensorRT-RTX to install."""
     findings: tuple[Finding, ...] = ()
@@ -48,8 +48,9 @@ class BaseImage:
 def choose_image(
     models: Sequence[StoredModel], triton: str | None, image: str | None, archs: Sequence[str]
 ) -> BaseImage:
-    """The one asked for, or else the one in the records, or else a release that can load the models."""
-    classic, rtx = builders(models, in_stock_images=True), _rtx_version(models)
+    """Return the image that was asked for, or else the recorded one, or else a Triton release that loads the models."""
+    classic = builders(models, in_stock_images=True)
+    rtx = _rtx_version(models)
     if len({built.version for built in classic if built.version}) > 1 and not _loading(classic):
         message = f"No one TensorRT loads all these plans: {_listed(classic)}."
         raise BadInput("bundle-conflict", "TensorRT", message, f"{_APART}, or build them for one release.")
@@ -93,6 +94,7 @@ def _plans(models: Sequence[StoredModel], archs: Sequence[str]) -> list[PlanReco
 
 
 def _recorded(models: Sequence[StoredModel], archs: Sequence[str]) -> tuple[str | None, str | None]:
+    """Return the image and the Triton release that the models were built for, if their records name them."""
     users: dict[str, dict[str, None]] = {}
     records = served_records(models)
     building = [plan.toolchain.image for plan in _plans(models, archs) if plan.toolchain.image]
@@ -101,8 +103,10 @@ def _recorded(models: Sequence[StoredModel], archs: Sequence[str]) -> tuple[str 
         if record.image:
             named = [record.image]
         elif record.triton and not named:
-            own = release(record.triton)
-            named = [next(filter(own.is_image, building), None) or require_stock_image(own, archs)]
+            triton_release = release(record.triton)
+            named = [
+                next(filter(triton_release.is_image, building), None) or require_stock_image(triton_release, archs)
+            ]
         for image in named:
             users.setdefault(image, {})[record.name] = None
     if len(users) > 1:
@@ -135,6 +139,7 @@ def _refused(candidate: TritonRelease, plans: Sequence[BuiltBy]) -> list[BuiltBy
 
 
 def _fitting(models: Sequence[StoredModel], plans: Sequence[BuiltBy], usual: str) -> str:
+    """Return a Triton release that loads the models, as near to `usual` as possible."""
     if unknown := [plan for plan in plans if plan.version is None]:
         message = "Its plan does not tell which TensorRT built it, and loads on no other."
         raise BadInput("bundle-conflict", unknown[0].model, message, "Name its release with --triton, or its --image.")
@@ -167,7 +172,10 @@ def _check_stock(chosen: TritonRelease, models: Sequence[StoredModel], plans: Se
 
 
 def _may_have_backend(chosen: TritonRelease, model: StoredModel) -> bool:
-    """Lint reports a model that has no backend, and a release whose backends are unknown."""
+    """Return False only if the image is known to lack the model's backend.
+
+    Lint reports a model that has no backend, and a release whose backends are unknown.
+    """
     traits = model.traits
     if traits in (ENSEMBLE, UNKNOWN) or traits.has_library_in(
         (model.folder, model.version_folder), model.config.runtime

@@ -11,12 +11,12 @@ from tritongen.targets.plan_header import read_plan_header
 class BuiltBy(NamedTuple):
     model: str
     version: str | None
-    """Of its TensorRT. A plan from before TensorRT 10 tells it only through its record."""
+    """The TensorRT version. Before TensorRT 10, only the plan's record shows it."""
     is_version_compatible: bool = False
 
 
 def builders(models: Sequence[StoredModel], *, in_stock_images: bool) -> list[BuiltBy]:
-    """Of the served versions' plans for classic TensorRT, or else for TensorRT-RTX."""
+    """Return what built the served plans: those for classic TensorRT if `in_stock_images`, or else for TensorRT-RTX."""
     planned = (m for m in models if m.traits.serves == "plans" and m.traits.is_in_stock_images == in_stock_images)
     return list(dict.fromkeys(built for m in planned for v in m.served_versions for built in _builders(m.at(v))))
 
@@ -28,7 +28,9 @@ def default_plan(model: StoredModel) -> Path:
 def _builders(model: StoredModel) -> Iterator[BuiltBy]:
     recorded = {plan.file: plan for plan in model.plans} if model.is_recorded else {}
     named = (model.version_folder / name for name in sorted(model.config.cc_model_filenames.values()))
-    for path in (path for path in (*named, default_plan(model)) if path.is_file()):
+    for path in (*named, default_plan(model)):
+        if not path.is_file():
+            continue
         if plan := recorded.get(path.name):
             yield BuiltBy(model.name, plan.toolchain.version, bool(plan.options.get("version_compatible")))
         else:

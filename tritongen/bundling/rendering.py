@@ -26,13 +26,16 @@ _REFERENCE = re.compile(
 
 
 def object_name(text: str) -> str:
-    """Valid for a Service, an InferenceService, a Compose project and an image."""
+    """Return a name that is valid for a Service, an InferenceService, a Compose project and an image."""
     name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     return (name if name[:1].isalpha() else f"triton-{name}")[:_LONGEST_NAME].rstrip("-")
 
 
 def check_reference(image: str, subject: str) -> None:
-    """A Dockerfile cannot quote the name after FROM, and Compose would expand a `$` in it."""
+    """Refuse an invalid image name.
+
+    A Dockerfile cannot quote the name after FROM, and Compose would expand a `$` in it.
+    """
     if not _REFERENCE.fullmatch(image):
         remedy = "Write it as REGISTRY/NAME:TAG, with the name in lower case."
         raise BadInput("option-invalid", subject, f"'{image}' is not the name of an image.", remedy)
@@ -48,7 +51,7 @@ def render_files(
     size: int,
     polled: Polled | None,
 ) -> dict[str, str]:
-    """`size` is that of the models' files, in bytes."""
+    """Return each file's text by its name. `size` is that of the models' files, in bytes."""
     command = ["tritonserver", *bundle.flags]
     if image.rtx and (for_backend := [flag for flag in bundle.flags if flag.startswith("--backend-config=")]):
         # Python-based backends are not given the command line's settings.

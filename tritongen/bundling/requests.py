@@ -27,7 +27,7 @@ _STEP_VALUES: dict[str, tuple[object, ...]] = {
     "tokenize": ("Where does Anna live?", "Anna lives in Paris."),
     "decode_image": (_GRAY_PIXEL,),
 }
-"""A single text is the last of the pair."""
+"""Example values for the built-in steps. A step with one text input gets the last text."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Input:
     datatype: str
     shape: list[int]
     values: object
-    """All of them, or one for every place."""
+    """All the values, or a single one that fills the tensor."""
     is_guessed: bool = False
 
 
 def request_for(model: StoredModel, within: Sequence[str] = ()) -> list[Input]:
-    """Empty where only the running server knows the inputs."""
+    """Return the inputs of an example request. The list is empty if only the running server knows the inputs."""
     config = model.config
     known = _through_steps(model, within) if config.ensemble_scheduling.step else _generated(model)
     if not config.input:
@@ -52,16 +52,19 @@ def request_for(model: StoredModel, within: Sequence[str] = ()) -> list[Input]:
 
 
 def _through_steps(model: StoredModel, within: Sequence[str]) -> dict[str, Input]:
-    """An ensemble's input takes what the step that reads it takes."""
-    members, found = {member.name: member for member in model.members if member.name not in within}, {}
+    """Return an ensemble's inputs, each taken from the request of the step that reads it."""
+    members = {member.name: member for member in model.members if member.name not in within}
+    by_name = {}
     inputs = {entry.name: entry for entry in model.config.input}
-    for step in (step for step in model.config.ensemble_scheduling.step if step.model_name in members):
+    for step in model.config.ensemble_scheduling.step:
+        if step.model_name not in members:
+            continue
         if inputs.keys() & step.input_map.values():
             for tensor in request_for(members[step.model_name].for_step(step.model_version), (*within, model.name)):
                 entry = inputs.get(step.input_map.get(tensor.name, ""))
                 if entry is not None and not tensor.is_guessed and fits_dims(tensor.shape, _dims(model, entry)):
-                    found[entry.name] = replace(tensor, name=entry.name)
-    return found
+                    by_name[entry.name] = replace(tensor, name=entry.name)
+    return by_name
 
 
 def _generated(model: StoredModel) -> dict[str, Input]:
@@ -70,7 +73,8 @@ def _generated(model: StoredModel) -> dict[str, Input]:
         names = [entry.name for entry in model.config.input]
         examples = _STEP_VALUES[step.kind][-len(names) :]
         return {name: Input(name, "BYTES", [1, 1], value) for name, value in zip(names, examples, strict=True)}
-    interface, config = _interface(model), model.config
+    interface = _interface(model)
+    config = model.config
     if interface is None or not interface.values:
         return {}
     shapes = {name: sizes.opt for name, sizes in interface.profiles[0].items()}
@@ -80,22 +84,24 @@ def _generated(model: StoredModel) -> dict[str, Input]:
     datatypes = {tensor.name: tensor.datatype for tensor in interface.inputs}
     entries = {entry.name: entry for entry in config.input}
     with suppress(TritongenError, ValueError, KeyError):  # The config asks for something else than the graph does.
-        # Triton completes the config of another's model, so its clients also send the inputs that it leaves out.
+        # Without a record, Triton may complete the config, so clients also send the inputs that it leaves out.
         unlisted = {} if model.record or config.HasField("sequence_batching") else feed
         feed = unlisted | WireFormat.of(config, model.record).request(feed)
         datatypes |= {name: from_config(pbtxt.type_name(entry)) for name, entry in entries.items()}
-        found = {}
+        by_name = {}
         for name, array in feed.items():
             flat = array.ravel()[: _MOST_VALUES if array.size <= _MOST_VALUES else 1]
             values = [float(f"{value:.3g}") for value in flat.astype(float)] if is_float(flat) else flat.tolist()
             if name not in entries or fits_dims(array.shape, _dims(model, entries[name])):
-                found[name] = Input(name, datatypes[name], list(array.shape), values[0] if len(values) == 1 else values)
-        return found
+                by_name[name] = Input(
+                    name, datatypes[name], list(array.shape), values[0] if len(values) == 1 else values
+                )
+        return by_name
     return {}
 
 
 def _interface(model: StoredModel) -> Interface | None:
-    """Another's ONNX model is probed, as ours was when it was built."""
+    """Return an ONNX model's interface: from its record or, if tritongen did not build it, by probing."""
     if model.record:
         return model.onnx_record.interface if model.onnx_record else None
     if model.traits.serves == "onnx":
@@ -105,8 +111,9 @@ def _interface(model: StoredModel) -> Interface | None:
 
 
 def _guessed(model: StoredModel, entry: pbtxt.Tensor) -> Input:
-    """In the spec's shape, or else in that of a warm-up sample, or else in the smallest."""
-    dims, rows = _dims(model, entry), [1] * bool(model.config.max_batch_size)
+    """Return an input in the spec's shape, or else in that of a warm-up sample, or else in the smallest one."""
+    dims = _dims(model, entry)
+    rows = [1] if model.config.max_batch_size else []
     profile = model.record.interface.profiles[0] if model.record else {}
     stated = [[*rows, *profile[entry.name].opt[len(rows) :]]] if entry.name in profile else []
     stated += [[*rows, *s.inputs[entry.name].dims] for s in model.config.model_warmup if entry.name in s.inputs]
@@ -117,4 +124,4 @@ def _guessed(model: StoredModel, entry: pbtxt.Tensor) -> Input:
 
 
 def _dims(model: StoredModel, entry: pbtxt.Tensor) -> list[int]:
-    return [-1] * bool(model.config.max_batch_size) + list(entry.dims)
+    return [-1, *entry.dims] if model.config.max_batch_size else list(entry.dims)

@@ -22,12 +22,15 @@ _IN_EVERY_IMAGE = {"numpy", "triton_python_backend_utils", *sys.stdlib_module_na
 
 
 def bundle_requirements(models: Sequence[StoredModel]) -> tuple[list[str], list[Finding]]:
-    """From the records, and from each `requirements.txt` in a Python model's folder or a served version's."""
-    needs, findings = list[tuple[str, Requirement]](), []
-    for model in (model for model in models if model.traits.loads_model_py and not _has_own_environment(model)):
-        own = [*_listed(model)]
-        needs += [(model.name, requirement) for requirement in own]
-        if not own and (imported := _imported(model)):
+    """Collect the requirements from the records, and from each `requirements.txt` of a Python model or its versions."""
+    needs = list[tuple[str, Requirement]]()
+    findings = []
+    for model in models:
+        if not model.traits.loads_model_py or _has_own_environment(model):
+            continue
+        listed = [*_listed(model)]
+        needs += [(model.name, requirement) for requirement in listed]
+        if not listed and (imported := _imported(model)):
             message = f"It imports {', '.join(imported)}, and names no requirements. Triton's images may lack those."
             remedy = "List them under `requirements` in the spec, or in a requirements.txt in the model's folder."
             findings.append(Finding("requirements-unknown", "warning", model.name, message, remedy))
@@ -64,7 +67,7 @@ def _listed(model: StoredModel) -> Iterator[Requirement]:
 
 
 def _excludes(requirement: Requirement, pinned: Requirement) -> bool:
-    """Other conflicts take the package index to find, and stop the build of the image."""
+    """Return whether the requirement rules out a pinned version. Other conflicts show only when the image is built."""
     if canonicalize_name(requirement.name) != canonicalize_name(pinned.name) or requirement.marker or pinned.marker:
         return False
     pins = (limit.version for limit in pinned.specifier if limit.operator == "==" and "*" not in limit.version)
@@ -72,7 +75,7 @@ def _excludes(requirement: Requirement, pinned: Requirement) -> bool:
 
 
 def _imported(model: StoredModel) -> list[str]:
-    """The packages that its main file imports from outside its folder."""
+    """Return the packages that its main file imports from outside its folder."""
     names = set()
     for version in model.served_versions:
         file = model.at(version).version_folder / str(model.config.default_model_filename or "model.py")

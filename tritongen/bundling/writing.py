@@ -16,7 +16,10 @@ _MARK = ".tritongen-bundle"
 
 
 def check_output(output: Path, inputs: Sequence[Path], force: bool) -> None:
-    """`inputs` are the repository and its models' folders, which may be links to elsewhere."""
+    """Refuse an output folder in which the bundle would overwrite the repository or a user's files.
+
+    `inputs` are the repository and its models' folders, which may be links to elsewhere.
+    """
     image = output / IMAGE_FOLDER
     for folder in (path.resolve() for path in inputs):
         if output.resolve().is_relative_to(folder) or folder.is_relative_to(image.resolve()):
@@ -27,16 +30,16 @@ def check_output(output: Path, inputs: Sequence[Path], force: bool) -> None:
     others = [output / name for name in FILES if (output / name).is_dir()]
     if os.path.lexists(image) and (image.is_symlink() or not (image / _MARK).is_file()):
         others.append(image)
-    for path in others:
+    if others:
         message = "The bundle needs this name, and tritongen did not write what has it."
-        raise BadInput("output-exists", path, message, "Move it away, or choose another folder.")
+        raise BadInput("output-exists", others[0], message, "Move it away, or choose another folder.")
     if not force and (taken := [name for name in (*FILES, IMAGE_FOLDER) if os.path.lexists(output / name)]):
         message = f"It already has {', '.join(taken)}."
         raise BadInput("output-exists", output, message, "Give --force to replace them, or choose another folder.")
 
 
 def write_bundle(output: Path, texts: Mapping[str, str], contents: Contents) -> None:
-    """Everything is staged first, so a full disk or an unreadable model leaves an earlier bundle as it was."""
+    """Stage the bundle and then move it in, so that a full disk or an unreadable model leaves an earlier one intact."""
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tritongen-", dir=output) as name:
         staged = Path(name)
@@ -52,7 +55,10 @@ def write_bundle(output: Path, texts: Mapping[str, str], contents: Contents) -> 
 
 
 def _fill(folder: Path, contents: Contents) -> None:
-    """The server does not run as the files' owner, so everyone may read them, whatever the umask."""
+    """Write the image's files.
+
+    The server does not run as their owner, so everyone may read them, whatever the umask.
+    """
     for name, content in contents.items():
         target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -12,17 +12,15 @@ from tritongen.verdict.decision import conclude
 
 def build(source: Sources = (), output: StrPath | None = None, **options: Unpack[Options]) -> Results:
     """Write the model repository for ONNX files, URLs or a spec."""
-    given = ParsedOptions.for_command("build", options, output)
-    order = build_order(source, given)
+    parsed = ParsedOptions.for_command("build", options, output)
+    order = build_order(source, parsed)
     if order.has_auto:
         from tritongen.auto_precision.search import with_precisions_chosen  # It imports all that serving needs.
 
-        order = with_precisions_chosen(order, given)
+        order = with_precisions_chosen(order, parsed)
     built = build_repository(order)
     repo_settings = built.repo_settings
     results = conclude(built.results, strict=repo_settings.strict)
-    return (
-        save(results, results_folder(built.repository, repo_settings.results))
-        if repo_settings.results and not repo_settings.dry_run
-        else results
-    )
+    if repo_settings.results and not repo_settings.dry_run:
+        return save(results, results_folder(built.repository, repo_settings.results))
+    return results

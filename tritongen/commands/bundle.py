@@ -52,10 +52,12 @@ def bundle(
 
     For a destination of `publish`, the image holds no models, and its Triton polls that destination.
     """
-    read = _read(repository)
-    root, folder, polled = read.folder, Path(output), Polled.of(read.place) if read.place else None
+    opened = _read(repository)
+    root = opened.folder
+    folder = Path(output)
+    polled = Polled.of(opened.place) if opened.place else None
     options: Options = {"triton": triton, "image": image, "arch": arch}
-    given = ParsedOptions.of(options | {"bench": {"shared_memory": shared_memory}} if shared_memory else options)
+    parsed = ParsedOptions.of(options | {"bench": {"shared_memory": shared_memory}} if shared_memory else options)
     if tag is not None:
         check_reference(tag, "--tag")
     names = [name] if isinstance(name, str) else list(name or ())
@@ -64,24 +66,24 @@ def bundle(
         raise BadInput("option-invalid", "--name", message, "Publish these models to a destination of their own.")
     models = _with_steps(list_models(root, names))
     check_output(folder, [root, Path(repository), *(model.folder for model in models)], force)
-    hardware = choose_hardware(models, given.settings.arch)
-    base = choose_image(models, given.repo_settings.triton, given.repo_settings.image, hardware.archs)
+    hardware = choose_hardware(models, parsed.settings.arch)
+    base = choose_image(models, parsed.repo_settings.triton, parsed.repo_settings.image, hardware.archs)
     check_reference(base.name, "--image")
     requirements, findings = bundle_requirements(models)
     findings = [*base.findings, *findings, *_lint(root, models, base, hardware)]
     if not polled:  # What a destination serves has passed the gate of `publish`.
         findings += proof_findings(root, models, results, Allowed(unvalidated, allow_inconclusive, allow_worse))
     if any(finding.severity == "error" for finding in findings):
-        return read.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1))
+        return opened.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), exit_code=1))
 
-    benches = [given.settings.bench] if shared_memory else [record.bench for record in served_records(models)]
+    benches = [parsed.settings.bench] if shared_memory else [record.bench for record in served_records(models)]
     sharing = widest_sharing(bench.shared_memory for bench in benches)
     flags = flags_for(models, base, sharing != "none")
     flags = polled.flags(flags) if polled else flags
     contents = image_contents([] if polled else models, requirements, base.rtx is not None)
     asked = [model for model in models if not model.config.model_transaction_policy.decoupled]
     requests = {model.name: request_for(model.for_step(-1)) for model in asked}
-    title = object_name("-".join(names) or read.name)
+    title = object_name("-".join(names) or opened.name)
     described = Bundle(
         folder=str(folder),
         files=(*FILES, f"{IMAGE_FOLDER}/"),
@@ -93,7 +95,7 @@ def bundle(
         archs=hardware.archs,
         flags=tuple(flags),
         requirements=tuple(requirements),
-        destination=read.place and read.place.shown,
+        destination=opened.place and opened.place.shown,
     )
     sequences = [m.name for m in asked if any(s.config.HasField("sequence_batching") for s in (m, *m.steps))]
     files = root.rglob("*") if polled else contents.values()
@@ -103,11 +105,11 @@ def bundle(
         write_bundle(folder, texts, contents)
     findings += _client_notes(models, requests)
     findings += polled.notes(title) if polled else ()
-    return read.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), bundle=described))
+    return opened.shown(Results(command="bundle", repository=str(root), findings=tuple(findings), bundle=described))
 
 
 def _read(repository: StrPath) -> ReadRepository:
-    """A folder is a destination once something has been published to it."""
+    """Open the repository. A folder counts as a destination once something has been published to it."""
     place = FileStore(str(repository))
     models = read_destination(place).values() if Path(repository).is_dir() else ()
     is_published = any(release.action != "found" for model in models for release in model.history)
@@ -115,21 +117,25 @@ def _read(repository: StrPath) -> ReadRepository:
 
 
 def _with_steps(models: Sequence[StoredModel]) -> list[StoredModel]:
-    found = {used.name: used for model in models for used in (model, *model.members)}
-    for name in (name for name in found if name.encode(errors="replace").decode() != name):
-        message = "This name is not UTF-8, so no client can ask for the model."
-        raise BadInput("path-unusable", found[name].folder, message, "Rename the folder.")
-    for model in found.values():
+    by_name = {used.name: used for model in models for used in (model, *model.members)}
+    for name in by_name:
+        if name.encode(errors="replace").decode() != name:
+            message = "This name is not UTF-8, so no client can ask for the model."
+            raise BadInput("path-unusable", by_name[name].folder, message, "Rename the folder.")
+    for model in by_name.values():
         is_python_based = model.traits.serves == "code" or not model.traits.is_in_stock_images
         if is_python_based and not re.fullmatch(r"[\w.+@=,-]+", model.name, re.ASCII):
             message = "Triton's Python backend hands this name to a shell without quotes, and then fails to start."
             remedy = "Rename the model, with only ASCII letters, digits, '_', '-' and '.'."
             raise BadInput("path-unusable", model.folder, message, remedy)
-    return [found[name] for name in sorted(found)]
+    return [by_name[name] for name in sorted(by_name)]
 
 
 def _lint(root: Path, models: Sequence[StoredModel], base: BaseImage, hardware: Hardware) -> list[Finding]:
-    """The image gets the backend for TensorRT-RTX, and `choose_image` has checked the others."""
+    """Lint the models, except for their backends.
+
+    The image gets the one for TensorRT-RTX, and `choose_image` has checked the others.
+    """
     target = Target(base.release if base.is_stock else None, hardware.archs)
     names = [model.name for model in models]
     linted = lint_repository(root, target, ignore=["backend-not-in-release"], only=names)
@@ -137,7 +143,10 @@ def _lint(root: Path, models: Sequence[StoredModel], base: BaseImage, hardware: 
 
 
 def _digest(contents: Contents, base: BaseImage, flags: Sequence[str]) -> str:
-    """As a tag, it makes Kubernetes roll out other models, and keeps a node from using an image of older ones."""
+    """Return a digest of the image's contents.
+
+    As a tag, it makes Kubernetes roll out changed models, and keeps a node from using a stale image.
+    """
     files = {name: file_digest(file) if isinstance(file, Path) else file.hex() for name, file in contents.items()}
     return digest_of([files, base.name, base.rtx, flags])
 

@@ -56,7 +56,9 @@ def cache(
             return False
 
     removed = set(prune_entries(entries, used_before, limit, remove) if prune else ())
-    areas = [_summary(root, area, own, removed) for area in AREAS if (own := [e for e in entries if e.area == area])]
+    areas = [
+        _summary(root, area, in_area, removed) for area in AREAS if (in_area := [e for e in entries if e.area == area])
+    ]
     if limit is not None and sum(area.bytes for area in areas) > limit and any(area.in_use for area in areas):
         message = "It stays over --max-size, because a running tritongen uses what is left."
         findings.append(Finding("cache-in-use", "warning", str(root), message, "Prune again when that has ended."))
@@ -98,7 +100,7 @@ def _seconds(age: str | timedelta) -> float:
 
 
 def _bytes(size: str | int) -> int:
-    """As text it needs a unit, since someone who types 20 does not mean bytes."""
+    """Parse a size. Text needs a unit, since someone who types 20 does not mean bytes."""
     remedy = "Give a number and a unit, as in 20GB or 500MiB."
     refusal = BadInput("option-invalid", "--max-size", f"'{size}' is not a size.", remedy)
     if isinstance(size, str) and not re.fullmatch(r"0|\d+(\.\d+)? *([kmgt]i?b|[bkmgt])", size.strip().lower()):

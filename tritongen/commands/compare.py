@@ -25,7 +25,8 @@ def compare(
 
     A regression is saved beside the records of the model that has it, where `publish` and `bundle` find it.
     """
-    paths, arguments = check_report_paths(source_list(output)), _load(results)
+    paths = check_report_paths(source_list(output))
+    arguments = _load(results)
     compared = compared_records(arguments, baseline, thresholds(max_regression, min_speedup))
     for path, records in zip(map(Path, source_list(results)), arguments, strict=True):
         compared = with_regressions_saved(compared, records, path if path.is_dir() else path.parent)
@@ -34,7 +35,8 @@ def compare(
 
 def report(results: Sources, output: Sources = "report.html") -> Results:
     """Render records as HTML, Markdown, JUnit, CSV or JSON, by each file's suffix. It passes if they are written."""
-    paths, arguments = check_report_paths(source_list(output)), _load(results)
+    paths = check_report_paths(source_list(output))
+    arguments = _load(results)
     records = [record for argument in arguments for record in argument]
     whole = records[0] if len(records) == 1 else conclude(compared_records(arguments, None, Thresholds()), strict=False)
     written = write_reports(with_matrix(whole), paths)

@@ -24,25 +24,27 @@ _LOW_DISK_GB = 5
 
 def doctor(**options: Unpack[Options]) -> Results:
     """Gaps are warnings; with `strict` they give exit code 3."""
-    given = ParsedOptions.for_command("doctor", options)
-    target, python = (
-        release(given.repo_settings.triton or DEFAULT_RELEASE),
-        given.settings.builder.python or sys.executable,
-    )
-    image = given.repo_settings.image or stock_image(target, [gpu.arch for gpu in local_gpus()])
+    parsed = ParsedOptions.for_command("doctor", options)
+    target = release(parsed.repo_settings.triton or DEFAULT_RELEASE)
+    python = parsed.settings.builder.python or sys.executable
+    image = parsed.repo_settings.image or stock_image(target, [gpu.arch for gpu in local_gpus()])
     parts = [*_gpus(target), *_docker(image), *_builders(target, python), *_local()]
-    have = {part.name for part in parts if part.available}
-    on_gpu = {"gpu", "driver"} <= have
-    in_docker = on_gpu and {"docker", "gpu-runtime"} <= have
+    available = {part.name for part in parts if part.available}
+    on_gpu = {"gpu", "driver"} <= available
+    in_docker = on_gpu and {"docker", "gpu-runtime"} <= available
     jobs = {
         "build onnxruntime": True,
-        "build tensorrt_rtx": "tensorrt_rtx" in have,
-        "build tensorrt": in_docker or ("gpu" in have and bool({"tensorrt", "trtexec"} & have)),
-        "serve onnxruntime": bool({"embedded", "docker"} & have),
-        "serve tensorrt_rtx": {"gpu", "embedded", "tensorrt_rtx"} <= have,
-        "serve tensorrt": in_docker or {"gpu", "embedded", "tensorrt"} <= have,
+        "build tensorrt_rtx": "tensorrt_rtx" in available,
+        "build tensorrt": in_docker or ("gpu" in available and bool({"tensorrt", "trtexec"} & available)),
+        "serve onnxruntime": bool({"embedded", "docker"} & available),
+        "serve tensorrt_rtx": {"gpu", "embedded", "tensorrt_rtx"} <= available,
+        "serve tensorrt": in_docker or {"gpu", "embedded", "tensorrt"} <= available,
     }
-    gaps = [Finding(f"no-{p.name}", "warning", p.name, p.detail, p.remedy) for p in parts if not p.available]
+    gaps = [
+        Finding(f"no-{part.name}", "warning", part.name, part.detail, part.remedy)
+        for part in parts
+        if not part.available
+    ]
     parts += [Capability(name=name, available=possible) for name, possible in jobs.items()]
     return Results(
         command="doctor",
@@ -57,7 +59,8 @@ def _part(name: str, available: object, detail: str, remedy: str = "") -> Capabi
 
 
 def _gpus(target: TritonRelease) -> Iterator[Capability]:
-    gpus, driver = local_gpus(), driver_version()
+    gpus = local_gpus()
+    driver = driver_version()
     fitting = [gpu for gpu in gpus if not target.tensorrt or builds_for(target.tensorrt, gpu.arch)]
     if not gpus:
         remedy = (
@@ -88,18 +91,13 @@ def _docker(image: str) -> Iterator[Capability]:
     info = client.info()
     yield _part("docker", True, f"Docker {info['ServerVersion']}")
     devices = [device.get("ID", "") for device in info.get("DiscoveredDevices") or ()]
-    toolkit = any("nvidia" in name for name in [*info.get("Runtimes", ()), *devices]) or shutil.which(
-        "nvidia-container-runtime-hook"
-    )
+    has_runtime = any("nvidia" in name for name in [*info.get("Runtimes", ()), *devices])
+    toolkit = has_runtime or shutil.which("nvidia-container-runtime-hook")
     detail = f"Docker {'can' if toolkit else 'cannot'} give containers a GPU."
     yield _part("gpu-runtime", toolkit, detail, "Install the NVIDIA Container Toolkit, and restart Docker.")
     present = containers.local_image(client, image)
-    yield _part(
-        "image",
-        present,
-        f"{image} is {'here' if present else 'not here'}.",
-        f"It is pulled on first use, or now: docker pull {image}",
-    )
+    detail = f"{image} is {'here' if present else 'not here'}."
+    yield _part("image", present, detail, f"It is pulled on first use, or now: docker pull {image}")
 
 
 def _builders(target: TritonRelease, python: str) -> Iterator[Capability]:

@@ -44,7 +44,8 @@ def explain(
     graph = graph_facts(_file(onnx, "an ONNX model"), {}) if onnx else None
 
     def inspect(target: Path, only: str | None, *more: StrPath | None) -> Inspection:
-        inspection, extra = Inspection(settings.builder, measure), EngineFacts()
+        inspection = Inspection(settings.builder, measure)
+        extra = EngineFacts()
         for extra_path in filter(None, more):
             extra |= read_facts(Path(extra_path))
         _inspect(inspection, target, only, settings.arch, extra, graph)
@@ -95,7 +96,8 @@ def _inspect(
             _of_model(inspection, model, archs, graph)
         inspection.pair_up()
         if not inspection.explanations:
-            message = f"It has no plan{' for that architecture' * bool(archs)} and no ONNX model."
+            for_arch = " for that architecture" if archs else ""
+            message = f"It has no plan{for_arch} and no ONNX model."
             raise BadInput("nothing-to-explain", path, message, "Give a repository that `tritongen build` wrote.")
         return
     with _file(path, "a plan, an ONNX model, layer info or a log").open("rb") as file:
@@ -126,7 +128,8 @@ def _of_model(inspection: Inspection, model: StoredModel, archs: Sequence[str], 
 
 
 def _of_plan(inspection: Inspection, path: Path, name: str, extra: EngineFacts, graph: GraphFacts | None) -> None:
-    header, folder = read_plan_header(path), path.resolve().parent.parent
+    header = read_plan_header(path)
+    folder = path.resolve().parent.parent
     assert header
     if (folder / MODEL_RECORD).is_file() and extra == EngineFacts():
         (model,) = list_models(folder.parent, [folder.name])

@@ -24,21 +24,26 @@ def lint(
     autocomplete: bool = True,
     strict: bool = False,
 ) -> Results:
-    """Check any repository against a release and a fleet. With `strict`, warnings and checks that did not run count."""
-    given = ParsedOptions.of({"triton": triton, "arch": arch})
-    ignored = [
-        code for text in ([ignore] if isinstance(ignore, str) else ignore) for code in re.split(r"[, ]+", text) if code
-    ]
-    for code in (code for code in ignored if code not in RULES):
-        raise BadInput("option-invalid", "--ignore", f"There is no rule '{code}'.", suggest(code, RULES))
+    """Check any repository against a Triton release and a fleet.
+
+    With `strict`, warnings and checks that did not run count.
+    """
+    parsed = ParsedOptions.of({"triton": triton, "arch": arch})
+    texts = [ignore] if isinstance(ignore, str) else ignore
+    ignored = [code for text in texts for code in re.split(r"[, ]+", text) if code]
+    for code in ignored:
+        if code not in RULES:
+            raise BadInput("option-invalid", "--ignore", f"There is no rule '{code}'.", suggest(code, RULES))
     target = Target(
-        release(given.repo_settings.triton) if given.repo_settings.triton else None, given.settings.arch, autocomplete
+        release(parsed.repo_settings.triton) if parsed.repo_settings.triton else None,
+        parsed.settings.arch,
+        autocomplete,
     )
     if fix and is_in_store(repository):
         message = "An object store is changed only by `publish` and `rollback`."
         raise BadInput("option-invalid", "--fix", message, "Fix the repository that was published, and publish it.")
-    read = read_repository(repository)
-    linted = lint_repository(read.folder, target, ignore=ignored, fix=fix)
+    opened = read_repository(repository)
+    linted = lint_repository(opened.folder, target, ignore=ignored, fix=fix)
     failing = ("error", "warning") if strict else ("error",)
     exit_code = int(any(finding.severity in failing for finding in linted.findings))
     if strict and linted.not_run and not exit_code:
@@ -51,4 +56,4 @@ def lint(
         exit_code=exit_code,
         checked=linted.checked,
     )
-    return read.shown(results)
+    return opened.shown(results)

@@ -13,13 +13,16 @@ from tritongen.targets.arch import capability, config_key
 
 
 def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
-    """One entry for each GPU architecture, with the builds that `--only-arch` gives its job."""
-    given, spec = ParsedOptions.for_command("matrix", options), load_spec(source_list(source))
-    variants = expand(spec, given.settings, options.get("name"))
-    triton = repository_settings(spec, given.repo_settings, variants).triton
+    """Return one entry for each GPU architecture, with the builds that `--only-arch` gives its job."""
+    parsed = ParsedOptions.for_command("matrix", options)
+    spec = load_spec(source_list(source))
+    variants = expand(spec, parsed.settings, options.get("name"))
+    triton = repository_settings(spec, parsed.repo_settings, variants).triton
     listed = {variant.name: variant.settings.arch for variant in variants}
-    listed |= {name: layered(Settings, spec, own, given.settings).arch for name, own in spec.existing_models.items()}
-    archs = sorted({arch for own in listed.values() for arch in own}, key=capability)
+    listed |= {
+        name: layered(Settings, spec, model, parsed.settings).arch for name, model in spec.existing_models.items()
+    }
+    archs = sorted({arch for model_archs in listed.values() for arch in model_archs}, key=capability)
     if not archs:
         raise BadInput(
             "option-invalid", "--arch", "No architecture is named.", "List the fleet under `arch` in the spec."
@@ -29,7 +32,7 @@ def matrix(source: Sources = (), **options: Unpack[Options]) -> Results:
             arch=arch,
             capability=config_key(arch),
             triton=triton,
-            models=tuple(name for name, own in listed.items() if arch in (own or [arch])),
+            models=tuple(name for name, model_archs in listed.items() if arch in (model_archs or [arch])),
         )
         for arch in archs
     ]

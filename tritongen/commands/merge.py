@@ -17,7 +17,8 @@ from tritongen.verdict.decision import conclude
 
 def merge(repositories: Sources, output: StrPath) -> Results:
     """Join repositories that tritongen built. With any conflict, nothing is written."""
-    target, findings = Path(output), []
+    target = Path(output)
+    findings = []
     parts: dict[str, list[list[FolderPart]]] = defaultdict(list)
     for model in (model for path in source_list(repositories) for model in list_models(Path(path))):
         if model.record is None:
@@ -31,11 +32,11 @@ def merge(repositories: Sources, output: StrPath) -> Results:
     models = []
     with locked(target) as store:
         ready = []
-        for name, own in sorted(parts.items()):
+        for name, copies in sorted(parts.items()):
             try:
-                for part in (part for versions in own for part in versions):
+                for part in (part for versions in copies for part in versions):
                     verify(*part)
-                ready.append(merged_versions([*own, *_already_there(target / name, own)], target / name))
+                ready.append(merged_versions([*copies, *_already_there(target / name, copies)], target / name))
             except Failed as error:
                 findings.append(error.finding)
         for records, contents in [] if findings else ready:
@@ -49,18 +50,18 @@ def merge(repositories: Sources, output: StrPath) -> Results:
 
 
 def _already_there(folder: Path, parts: list[list[FolderPart]]) -> list[list[FolderPart]]:
-    """Plans in the output for architectures that no input has stay, if they match in every version."""
-    there = read_records(folder)
+    """Return the output's plans for architectures that no input has. They stay only if every version matches."""
+    existing = read_records(folder)
     kept: list[FolderPart] = []
-    given = {plan.arch for versions in parts for _, part in versions for plan in plans_of(part)}
+    incoming_archs = {plan.arch for versions in parts for _, part in versions for plan in plans_of(part)}
     for _, wanted in parts[0]:
-        record = there.get(wanted.version)
+        record = existing.get(wanted.version)
         if not isinstance(record, OnnxRecord) or differences(record, wanted) or altered_files(folder, record):
             return []
-        others = tuple(plan for plan in record.plans if plan.arch not in given)
+        others = tuple(plan for plan in record.plans if plan.arch not in incoming_archs)
         if not others:
             return []
-        replaced = {name for plan in record.plans if plan.arch in given for name in record.plan_files(plan)}
+        replaced = {name for plan in record.plans if plan.arch in incoming_archs for name in record.plan_files(plan)}
         files = {name: digest for name, digest in record.files.items() if name not in replaced}
         kept.append((folder, record.updated(plans=others, files=files)))
     return [kept]

@@ -70,43 +70,49 @@ def publish(
     Nothing is copied unless every model, as it is now, passed validation, and is no worse than the one that is live.
     With `verify`, it waits until the server at that URL has the release, and rolls back if its answers are wrong.
     """
-    root, place, wait = Path(repository), FileStore(str(destination)), settle_seconds(settle)
+    root = Path(repository)
+    place = FileStore(str(destination))
+    wait = settle_seconds(settle)
     options: Options = {"data": data, "targets": targets, "server": server}
-    given, limits = ParsedOptions.of(options), thresholds(max_regression, min_speedup)
+    parsed = ParsedOptions.of(options)
+    limits = thresholds(max_regression, min_speedup)
     if keep is not None and keep < 0:
         raise BadInput("option-invalid", "--keep", "It is negative.", "Give the number of old versions to keep.")
-    if given.repo_settings.server_kind == "url":
+    if parsed.repo_settings.server_kind == "url":
         message = "The live model and the candidate each need a server that tritongen starts."
         raise BadInput("option-invalid", "--server", message, "Give embedded, docker or the path of a tritonserver.")
-    paths, records = check_report_paths(source_list(output)), read_records(root, results)
+    paths = check_report_paths(source_list(output))
+    records = read_records(root, results)
     folders = [*map(Path, source_list(results)), results_folder(root, None)]
     if nothing := nothing_to_publish(root, records, place, name):
         return save_and_report(conclude(nothing, strict=False), [], records, folders, paths)
-    models = _verified(root, name, place)
+    models = _intact_models(root, name, place)
     allowed = Allowed(unvalidated, allow_inconclusive, allow_worse, allow_incompatible, allow_rolled_back)
     names = [model.name for model in models]
     inherited = {model.name: model.inherited_digest for model in models}
     to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load, dry_run=dry_run)
     while True:
-        there = read_destination(place, names, inherited)
-        publication = plan_publication(models, there, records, allowed)
-        comparisons = [] if publication.is_refused else _compared(models, publication, there, given, limits, allowed)
+        published = read_destination(place, names, inherited)
+        publication = plan_publication(models, published, records, allowed)
+        comparisons = (
+            [] if publication.is_refused else _compared(models, publication, published, parsed, limits, allowed)
+        )
         publication = publication.with_comparisons(comparisons, allowed)
         changes = publication.with_overrides_recorded(limits)
         if keep is not None:
             changes = [replace(change, removals=prunable(change, keep)) for change in changes]
         if dry_run or publication.is_refused:
-            warnings = make_live(None, changes, there, wait)
+            warnings = make_live(None, changes, published, wait)
             break
-        archives = answers_of_releases(models, changes, there, folders, given if to_verify else None)
+        archives = answers_of_releases(models, changes, published, folders, parsed if to_verify else None)
         changes = [with_answers(change, archives) for change in changes]
         with writer_of(place) as writer:
             # The comparison can take minutes, and a rollback must not have to wait for it.
-            if _state(read_destination(place, names, inherited)) == _state(there):
-                warnings = make_live(writer, changes, there, wait)
+            if _state(read_destination(place, names, inherited)) == _state(published):
+                warnings = make_live(writer, changes, published, wait)
                 break
     notes = [] if publication.is_refused else [note for change in changes for note in _notes(change, dry_run)]
-    done = Results(
+    record = Results(
         command="publish",
         repository=None if dry_run or publication.is_refused else place.shown,
         findings=(*publication.findings, *warnings, *notes),
@@ -115,30 +121,30 @@ def publish(
         against_live=tuple(comparisons),
         candidates=tuple(names),
     )
-    done = conclude(done, strict=False)
+    record = conclude(record, strict=False)
     if to_verify and not publication.is_refused:
-        done = _verified_on(to_verify, place, changes, archives, done)
-    return save_and_report(done, models, records, folders, paths)
+        record = _verified_on(to_verify, place, changes, archives, record)
+    return save_and_report(record, models, records, folders, paths)
 
 
 def _verified_on(
-    server: ServerToVerify, place: FileStore, changes: Sequence[Change], archives: Mapping[str, bytes], done: Results
+    server: ServerToVerify, place: FileStore, changes: Sequence[Change], archives: Mapping[str, bytes], results: Results
 ) -> Results:
     """Roll back the models that answer wrongly, with those that they use, as far as this publish changed them."""
     verification = server.verifier(place).after_change([change.model.name for change in changes], archives)
-    done, wrong, moved = verification.added_to(done), set(verification.answers_wrongly), set[str]()
+    results, wrong, moved = verification.added_to(results), set(verification.answers_wrongly), set[str]()
     for change in changes[::-1]:  # An ensemble comes first, and takes its steps back with it.
         name = change.model.name
         if name not in wrong:
             continue
         wrong |= {*change.release.steps, *calls_of(change.release.record)}
-        now = read_destination(place, [name])[name].live
-        if not (change.is_new and now and now.number == change.release.number):
+        current = read_destination(place, [name])[name].live
+        if not (change.is_new and current and current.number == change.release.number):
             continue
         undone = _rolled_back(place, change)
         moved |= {live.model for live in undone.live}
-        done = done.updated(findings=(*done.findings, *undone.findings))
-    return server.verifier(place).after_change(moved).added_to(done) if moved else done
+        results = results.updated(findings=(*results.findings, *undone.findings))
+    return server.verifier(place).after_change(moved).added_to(results) if moved else results
 
 
 def _rolled_back(place: FileStore, change: Change) -> Results:
@@ -153,8 +159,8 @@ def _rolled_back(place: FileStore, change: Change) -> Results:
     return Results(command="rollback", findings=(finding,))
 
 
-def _verified(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:
-    """The steps come before their ensembles."""
+def _intact_models(repository: Path, name: str | None, place: FileStore) -> list[StoredModel]:
+    """Return the models to publish, the steps first, after checking their files against their records."""
     if place.is_local and Path(place.root).is_file():
         raise BadInput("output-invalid", place.shown, "This is a file, not a folder.", "Choose another destination.")
     if place.is_local and Path(place.root).resolve().is_relative_to(repository.resolve()):
@@ -169,9 +175,9 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
         merging.verify(model.folder, model.record)
         recorded = dict(model.record.files)
         for record in (v.record for v in versions_to_publish(model) if v.record and v.version != model.version):
-            own = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
-            merging.verify(model.folder, record.updated(files=own))
-            recorded |= own
+            version_files = {key: digest for key, digest in record.files.items() if version_in(key) == record.version}
+            merging.verify(model.folder, record.updated(files=version_files))
+            recorded |= version_files
         check_recorded_files(model.folder, recorded, model.config)
         if place.is_local and not (model.inherited_digest and Path(place.root, model.name).is_dir()):
             check_writable(Path(place.root), model.name)
@@ -181,20 +187,22 @@ def _verified(repository: Path, name: str | None, place: FileStore) -> list[Stor
 def _compared(
     models: Sequence[StoredModel],
     publication: Publication,
-    there: Destination,
-    given: ParsedOptions,
+    published: Destination,
+    parsed: ParsedOptions,
     limits: Thresholds,
     allowed: Allowed,
 ) -> list[LiveComparison]:
     replacing = [
-        model for model in judged_alone(models) if there[model.name].live and publication.changes[model.name].is_new
+        model for model in judged_alone(models) if published[model.name].live and publication.changes[model.name].is_new
     ]
     if not replacing:
         return []
     from tritongen.proving.tester import server_options_of
     from tritongen.publishing.live_gate import LiveGate  # It imports the servers, which a first release does not need.
 
-    gate = LiveGate(there, given.settings, server_options_of(given, given.repo_settings), limits, allowed.unvalidated)
+    gate = LiveGate(
+        published, parsed.settings, server_options_of(parsed, parsed.repo_settings), limits, allowed.unvalidated
+    )
     return [comparison for model in replacing for comparison in gate.compare(model, publication)]
 
 
@@ -203,7 +211,8 @@ def _state(destination: Destination) -> Mapping[str, Any]:
 
 
 def _notes(change: Change, dry_run: bool) -> Iterator[Finding]:
-    name, versions = change.model.name, served_text(change.release)
+    name = change.model.name
+    versions = served_text(change.release)
     if not change.is_new:
         yield Finding("unchanged", "info", name, "It is there already.")
     elif dry_run:

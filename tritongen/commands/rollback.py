@@ -35,7 +35,8 @@ def rollback(
 
     An ensemble moves with its steps. With `verify`, it waits until the server at that URL has followed.
     """
-    place, wait = FileStore(str(destination)), settle_seconds(settle)
+    place = FileStore(str(destination))
+    wait = settle_seconds(settle)
     if to is not None and release is not None:
         raise BadInput("option-invalid", "--release", "It cannot be combined with --to.", "Give one of them.")
     if discarded := _discard_unfinished(place, name, dry_run=dry_run):
@@ -43,42 +44,35 @@ def rollback(
     name = _chosen(existing_destination(place), name, place)
     to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load, dry_run=dry_run)
     with nullcontext() if dry_run else writer_of(place) as writer:
-        there = read_destination(place)
-        planned, findings = plan_rollback(there, name, to, release)
-        changes = settled(planned, there)
-        if refusals := list(broken_pins(changes, there)):
+        published = read_destination(place)
+        planned, findings = plan_rollback(published, name, to, release)
+        changes = settled(planned, published)
+        if refusals := list(broken_pins(changes, published)):
             return conclude(Results(command="rollback", findings=tuple(refusals)), strict=False)
-        findings += make_live(writer, list(changes.values()), there, wait)
+        findings += make_live(writer, list(changes.values()), published, wait)
     for moved, change in changes.items():
         versions = served_text(change.release)
         if change.is_needed:
-            findings.append(
-                Finding(
-                    "would-roll-back" if dry_run else "rolled-back",
-                    "info",
-                    moved,
-                    f"The live release at the destination {'would be' if dry_run else 'is now'} {versions}.",
-                )
-            )
+            message = f"The live release at the destination {'would be' if dry_run else 'is now'} {versions}."
+            findings.append(Finding("would-roll-back" if dry_run else "rolled-back", "info", moved, message))
         elif moved == name:
             findings.append(Finding("unchanged", "info", moved, f"The live release is {versions} already."))
     live = tuple(
         live_model(model) for moved, model in read_destination(place).items() if moved in changes and not dry_run
     )
-    done = Results(command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live)
-    done = conclude(done, strict=False)
-    return to_verify.verifier(place).after_change(changes).added_to(done) if to_verify else done
+    results = Results(
+        command="rollback", repository=None if dry_run else place.shown, findings=tuple(findings), live=live
+    )
+    results = conclude(results, strict=False)
+    return to_verify.verifier(place).after_change(changes).added_to(results) if to_verify else results
 
 
 def _discard_unfinished(place: FileStore, name: str | None, *, dry_run: bool) -> list[Finding]:
-    """The way back from a first upload that never ended is no model, since half a model makes a server unready."""
+    """Remove the models whose first upload never ended, since half a model makes a server unready."""
 
     def unfinished() -> list[Published]:
-        return [
-            model
-            for model in existing_destination(place).values()
-            if model.is_unfinished and name in (None, model.name)
-        ]
+        published = existing_destination(place).values()
+        return [model for model in published if model.is_unfinished and name in (None, model.name)]
 
     models = unfinished()
     if models and not dry_run:
@@ -91,13 +85,13 @@ def _discard_unfinished(place: FileStore, name: str | None, *, dry_run: bool) ->
 
 
 def _chosen(destination: Destination, name: str | None, place: FileStore) -> str:
-    ours = [key for key, model in destination.items() if model.live]
-    if name is None and len(ours) != 1:
-        raise BadInput("option-invalid", "--name", f"There are {len(ours)} published models there.", "Name one.")
+    published = [key for key, model in destination.items() if model.live]
+    if name is None and len(published) != 1:
+        raise BadInput("option-invalid", "--name", f"There are {len(published)} published models there.", "Name one.")
     if name is not None and name not in destination:
         raise BadInput("model-missing", place.shown, f"It has no model '{name}'.", suggest(name, destination))
-    if name is not None and name not in ours:
+    if name is not None and name not in published:
         check_ours(destination[name])
         message = "tritongen did not publish it, or it serves nothing, so there is no release to return to."
         raise BadInput("folder-not-ours", destination[name].where(), message, "Publish the model that it should serve.")
-    return name or ours[0]
+    return name or published[0]

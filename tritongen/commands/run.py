@@ -30,25 +30,25 @@ def run(
 
     With `since`, a destination of `publish`, the models that it already has with proof are left out.
     """
-    given = ParsedOptions.for_command("run", options, output)
-    choose_server(server_options_of(given, given.repo_settings), [])  # A mistyped server is reported before any work.
-    spec = load_with_services(source_list(source), given.settings, options.get("name"))
-    repo_settings = layered(RepositorySettings, spec, given.repo_settings)
+    parsed = ParsedOptions.for_command("run", options, output)
+    choose_server(server_options_of(parsed, parsed.repo_settings), [])  # A mistyped server is reported before any work.
+    spec = load_with_services(source_list(source), parsed.settings, options.get("name"))
+    repo_settings = layered(RepositorySettings, spec, parsed.repo_settings)
     if runs_on_nodes(repo_settings) and not repo_settings.dry_run:
         tools_image(repo_settings)
-    selection = None if since is None else select_since(spec, given, FileStore(str(since)))
+    selection = None if since is None else select_since(spec, parsed, FileStore(str(since)))
     if selection and not selection.names:
         nothing = Results(command="run", is_dry_run=repo_settings.dry_run, is_up_to_date=True)
         results = conclude(selection.noted_in(nothing), strict=repo_settings.strict)
         folder = results_folder(selection.repository, repo_settings.results)
         return results if repo_settings.dry_run else save(results, folder)
-    order = build_order(spec, given, only=selection.names if selection else None).before_validation()
-    built = build_repository(with_precisions_chosen(order, given))
+    order = build_order(spec, parsed, only=selection.names if selection else None).before_validation()
+    built = build_repository(with_precisions_chosen(order, parsed))
     if selection:
         built = replace(built, results=selection.noted_in(built.results))
     if built.repo_settings.dry_run:
         return conclude(built.results.updated(command="run"), strict=built.repo_settings.strict)
-    results = prove(built, given, server_options_of(given, built.repo_settings))
+    results = prove(built, parsed, server_options_of(parsed, built.repo_settings))
     saved = save_with_report(results, results_folder(built.repository, built.repo_settings.results))
     answering = [
         validation.model for validation in saved.validations if validation.status in ("passed", "inconclusive")

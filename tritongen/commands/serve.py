@@ -36,23 +36,24 @@ def serve(
 
     With `poll`, Triton reads the folder or the object store itself, and looks for changes every so many seconds.
     """
-    given, name = ParsedOptions.for_command("serve", options), options.get("name")
+    parsed = ParsedOptions.for_command("serve", options)
+    name = options.get("name")
     if poll is not None:
-        _check_poll(poll, given)
-    read = read_repository(repository)
-    models = list_models(read.folder, [name] if name else [])
-    chosen = dataclasses.replace(
-        server_options_of(given, given.repo_settings),
+        _check_poll(poll, parsed)
+    opened = read_repository(repository)
+    models = list_models(opened.folder, [name] if name else [])
+    server_options = dataclasses.replace(
+        server_options_of(parsed, parsed.repo_settings),
         host=host,
         http_port=http_port,
         grpc_port=grpc_port,
         poll_seconds=poll,
-        store=store_address(read.place.shown) if poll and read.place else None,
+        store=store_address(opened.place.shown) if poll and opened.place else None,
         shared_memory=widest_sharing(
-            ModelUnderTest(model, given.settings).settings.bench.shared_memory for model in models
+            ModelUnderTest(model, parsed.settings).settings.bench.shared_memory for model in models
         ),
     )
-    server = choose_server(chosen, models)
+    server = choose_server(server_options, models)
     obstacles = {model.name: reason for model in models if (reason := server.obstacle(model))}
     runnable = [model for model in models if model.name not in obstacles]
     if not runnable or (obstacles and (poll or options.get("strict"))):
@@ -63,18 +64,18 @@ def serve(
         raise BadInput("tensorrt-mismatch", repository, message, "Choose a model with --name.")
     for skipped, reason in obstacles.items():
         log.warning("%s is not served: %s.", skipped, reason)
-    with server.start(read.folder, runnable) as endpoint:
+    with server.start(opened.folder, runnable) as endpoint:
         with Client(endpoint) as client:
             for model in () if poll else runnable:  # A polling Triton answers only once it has loaded them all.
                 load_with_callees(client, model)
         yield endpoint
 
 
-def _check_poll(seconds: int, given: ParsedOptions) -> None:
+def _check_poll(seconds: int, parsed: ParsedOptions) -> None:
     if seconds < 1 or seconds != int(seconds):
         raise BadInput("option-invalid", "--poll", "Triton polls in whole seconds.", "Give 1 or more.")
-    if given.options.get("name"):
+    if parsed.options.get("name"):
         raise BadInput("option-invalid", "--name", "A polling Triton loads every model.", "Leave it out, or --poll.")
-    if given.repo_settings.server_kind == "url":
+    if parsed.repo_settings.server_kind == "url":
         message = "A server that is running cannot be told to poll."
         raise BadInput("option-invalid", "--poll", message, "Give --server embedded, docker or a tritonserver's path.")

@@ -6,6 +6,7 @@ from tritongen.errors import BadInput, suggest
 from tritongen.files.stores import FileStore
 from tritongen.findings import Finding
 from tritongen.options import StrPath
+from tritongen.publishing.destination.history import StoredRelease
 from tritongen.publishing.destination.reading import Destination, Published
 from tritongen.publishing.going_live import existing_destination, live_model, versions_text
 from tritongen.publishing.verify.options import server_to_verify
@@ -35,11 +36,11 @@ def status(
         raise BadInput("option-invalid", "--data" if data else "--targets", message, "Add --verify URL.")
     to_verify = server_to_verify(verify, verify_timeout, headers, ca_cert, load)
     place = FileStore(str(destination))
-    there = existing_destination(place)
-    if name is not None and name not in there:
-        raise BadInput("model-missing", place.shown, f"It has no model '{name}'.", suggest(name, there))
-    models = [model for model in there.values() if name in (None, model.name)]
-    findings = tuple(finding for model in models for finding in _findings(model, there))
+    published = existing_destination(place)
+    if name is not None and name not in published:
+        raise BadInput("model-missing", place.shown, f"It has no model '{name}'.", suggest(name, published))
+    models = [model for model in published.values() if name in (None, model.name)]
+    findings = tuple(finding for model in models for finding in _findings(model, published))
     results = Results(command="status", repository=place.shown, findings=findings, live=tuple(map(live_model, models)))
     results = conclude(results, strict=False)
     if to_verify is None:
@@ -68,9 +69,7 @@ def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
         message = f"It still runs the earlier {', '.join(lagging)}, since a change is unfinished."
         remedy = "Run the `publish` or the `rollback` again, unless it is still running."
         yield Finding("release-unfinished", "warning", name, message, remedy)
-    elif set(model.served) - {version for release in model.history for version in release.versions} or (
-        list(live.versions) != model.served and not model.is_step
-    ):
+    elif _serves_other_versions(model, live):
         message = f"Its config should name only {versions_text(live.versions)}. Its folder was changed by hand."
         yield Finding("files-altered", "warning", name, message, restore)
     elif altered := [key for key, digest in live.files.items() if model.digest(key) != digest]:
@@ -78,14 +77,15 @@ def _findings(model: Published, destination: Destination) -> Iterator[Finding]:
         yield Finding("files-altered", "error", name, message, restore)
     elif live.action == "found" and len(model.history) > 1:
         gone = [version for version in model.history[-2].versions if version not in model.stored_versions]
-        what = f"Its {versions_text(gone)} was deleted" if gone else "Its config was changed by hand"
-        yield Finding(
-            "files-altered",
-            "error" if gone else "warning",
-            name,
-            f"{what}, so no evidence covers what is live.",
-            restore,
-        )
+        cause = f"Its {versions_text(gone)} was deleted" if gone else "Its config was changed by hand"
+        message = f"{cause}, so no evidence covers what is live."
+        yield Finding("files-altered", "error" if gone else "warning", name, message, restore)
+
+
+def _serves_other_versions(model: Published, live: StoredRelease) -> bool:
+    """Return whether the served versions differ from the live release's. A step may also serve earlier releases'."""
+    released = {version for release in model.history for version in release.versions}
+    return not set(model.served) <= released or (list(live.versions) != model.served and not model.is_step)
 
 
 def _has_moved_on(step: Published | None, number: int) -> bool:

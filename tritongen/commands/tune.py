@@ -13,11 +13,11 @@ from tritongen.tuning.task import TuningTask
 
 def tune(repository: StrPath, *, apply: bool = False, **options: Unpack[Options]) -> Results:
     """Search instances, batch size, queue delay and CUDA graphs. The budgets are those of `bench`."""
-    given = ParsedOptions.for_command("tune", options)
-    if given.repo_settings.server_kind == "url" and not options.get("load"):
+    parsed = ParsedOptions.for_command("tune", options)
+    if parsed.repo_settings.server_kind == "url" and not options.get("load"):
         message = "Tuning reloads the model many times, which disturbs whoever else uses that server."
         raise BadInput("option-invalid", "--server", message, "Allow it with --load.")
-    tester = ModelTester.of_repository("tune", Path(repository), given)
+    tester = ModelTester.of_repository("tune", Path(repository), parsed)
     tester.subjects = [subject for subject in tester.subjects if subject.stored.traits.serves != "steps"]
     tester.serve_each(TuningTask(apply), validates=True)
     return tester.finish()

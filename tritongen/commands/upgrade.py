@@ -26,7 +26,7 @@ from tritongen.takeover.spec_writing import spec_of_repository
 from tritongen.targets.backends import backend
 from tritongen.upgrading.existing_plans import plans_for, with_references
 from tritongen.upgrading.known_changes import known_changes
-from tritongen.upgrading.sides import side_of
+from tritongen.upgrading.sides import UpgradeSide, side_of
 from tritongen.upgrading.trial import compare_sides, try_side, with_faults
 from tritongen.verdict.decision import conclude
 
@@ -45,32 +45,25 @@ def upgrade(
 
     The source may also be a Triton repository, which is only read.
     """
-    given, sources = ParsedOptions.for_command("upgrade", options, output), source_list(source)
+    parsed = ParsedOptions.for_command("upgrade", options, output)
+    sources = source_list(source)
     findings: list[Finding] = []
     if len(sources) == 1 and is_repository(sources[0]):
         spec, findings = spec_of_repository(Path(sources[0]))
     else:
-        spec = load_with_services(sources, given.settings, options.get("name"))
+        spec = load_with_services(sources, parsed.settings, options.get("name"))
     spec = with_references(spec, options.get("onnx") or {})
-    models, asked = spec_models(spec, given.settings, options.get("name"))
-    repo_settings = repository_settings(spec, given.repo_settings, list(models.variants))
+    models, asked = spec_models(spec, parsed.settings, options.get("name"))
+    repo_settings = repository_settings(spec, parsed.repo_settings, list(models.variants))
     selected = models.only(asked)
     spec, variants = selected.spec, selected.variants
     assert repo_settings.output
-    folder, limits = (
-        results_folder(repo_settings.output, repo_settings.results),
-        thresholds(max_regression, min_speedup),
-    )
+    folder = results_folder(repo_settings.output, repo_settings.results)
+    limits = thresholds(max_regression, min_speedup)
     builds_plans = bool(variants) and all(
         backend(variant.settings.backend or "").serves == "plans" for variant in variants
     )
-    sides = [side_of(*named, options, builds_plans=builds_plans) for named in (("--from", from_), ("--to", to))]
-    if from_ == to:
-        raise BadInput("option-invalid", "--to", "Both sides are the same.", "Name the side to upgrade to.")
-    if sides[0].label == sides[1].label:
-        sides = [
-            dataclasses.replace(s, label=f"{s.label}-{word}") for s, word in zip(sides, ("old", "new"), strict=True)
-        ]
+    old_side, new_side = _sides(from_, to, options, builds_plans=builds_plans)
     if (
         runs_on_nodes(repo_settings)
         and not repo_settings.dry_run
@@ -79,19 +72,19 @@ def upgrade(
         message = "Each side needs the image of its own release."
         raise BadInput("option-invalid", "--tools-image", message, "Put {release} in its tag.")
     fleet = [arch for variant in variants for arch in variant.settings.arch]
-    plans = [plans_for(spec, sides[0], None), plans_for(spec, sides[1], sides[0])]
+    old_plans, new_plans = plans_for(spec, old_side, None), plans_for(spec, new_side, old_side)
     surveys = map(survey_of, spec.existing_models.values())
     backends = {survey.at(version).backend for survey in surveys for version in survey.versions}
-    for finding in known_changes(sides[0].release, sides[1].release, [*fleet, *plans[1].archs], backends):
+    for finding in known_changes(old_side.release, new_side.release, [*fleet, *new_plans.archs], backends):
         progress.log.info("Known to change: %s", finding.message)
         findings.append(finding)
-    findings += [*plans[0].findings, *plans[1].findings]
+    findings += [*old_plans.findings, *new_plans.findings]
     with scratch_folder() as scratch:
-        recording = given.path("record") or scratch / "recording"
+        recording = parsed.path("record") or scratch / "recording"
         check_unused(recording, *(Path(source) for source in sources if is_repository(source)))
-        old = try_side(sides[0], plans[0], options, repo_settings.output, folder, record=recording)
+        old = try_side(old_side, old_plans, options, repo_settings.output, folder, record=recording)
         against = recording if recording.is_dir() and any(recording.iterdir()) else None
-        new = try_side(sides[1], plans[1], options, repo_settings.output, folder, against=against)
+        new = try_side(new_side, new_plans, options, repo_settings.output, folder, against=against)
     if repo_settings.dry_run:
         builds = (*old.results.builds, *new.results.builds)
         refused = [build for build in new.results.builds if build.status == "failed"]
@@ -102,3 +95,14 @@ def upgrade(
     compared = compare_sides(old, new, limits, findings, strict=repo_settings.strict)
     compared = with_regressions_saved(compared, [new.results], results_folder(new.built.repository, None))
     return save_with_report(compared, folder)
+
+
+def _sides(from_: str, to: str, options: Options, *, builds_plans: bool) -> list[UpgradeSide]:
+    """Return the old side and the new one, with labels that differ."""
+    old = side_of("--from", from_, options, builds_plans=builds_plans)
+    new = side_of("--to", to, options, builds_plans=builds_plans)
+    if from_ == to:
+        raise BadInput("option-invalid", "--to", "Both sides are the same.", "Name the side to upgrade to.")
+    if old.label == new.label:
+        return [dataclasses.replace(old, label=f"{old.label}-old"), dataclasses.replace(new, label=f"{new.label}-new")]
+    return [old, new]

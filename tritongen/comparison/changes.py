@@ -25,6 +25,8 @@ class Thresholds:
 
 
 class Found(NamedTuple):
+    """One difference between a cell and its baseline, or its peers on other GPUs."""
+
     aspect: Aspect
     status: Status
     detail: str
@@ -48,7 +50,10 @@ def changes(
     is_other_release: bool,
     is_upgrade: bool,
 ) -> Iterator[Found]:
-    """`is_other_release` is false for two runs of one release. In an upgrade, the answers must have been compared."""
+    """Yield the differences between a cell and its baseline.
+
+    `is_other_release` is false for two runs of one release. In an upgrade, the answers must have been compared.
+    """
     if new is None or new.outcome[0] == "not run":
         if old.outcome[0] != "not run":
             yield Found("build", "not run", "The baseline has results for it, and this side has none.")
@@ -62,7 +67,7 @@ def changes(
         yield Found("build", "passed", "It did not build before, and does now.")
     if old.interface and new.interface and (broken := list(broken_interface(old.interface, new.interface))):
         yield Found("interface", "failed", f"Clients will break: {'; '.join(broken)}.")
-    if is_upgrade and old.is_built and new.is_built and not any(own.replay for own in new.versions):
+    if is_upgrade and old.is_built and new.is_built and not any(version.replay for version in new.versions):
         yield Found("answers", "not run", "Its answers are not compared, since the two sides answered no like request.")
     yield from _accuracy(old, new, limits)
     # Engines are timed at different times. Where the served speed was measured in turns, that decides.
@@ -73,18 +78,21 @@ def changes(
         if refusal := _unlike(old, new, device):
             yield Found("speed", "not run", f"Speed is not compared, because {refusal}.")
             return
-        for found in _speed(old, new, limits):
+        for change in _speed(old, new, limits):
             if is_upgrade and not race_of(new):
-                detail = f"Measured at different times, it has {found.after:.2f} times the speed"
-                found = found._replace(detail=f"{detail}; {limits.min_speedup:g} is required.")
-            yield _softened_if_embedded(found, new, device) if is_other_release else found
+                detail = f"Measured at different times, it has {change.after:.2f} times the speed"
+                change = change._replace(detail=f"{detail}; {limits.min_speedup:g} is required.")
+            yield _softened_if_embedded(change, new, device) if is_other_release else change
         yield from _growth("memory", memory_of(old), memory_of(new))
     if old.evidence and new.evidence and not _unlike_servers(old, new, device):
         yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
 
 
 def changed_answers(new: CellRecords, others: Sequence[Validation]) -> Iterator[Found]:
-    """`others` are the validations of the same release, among which its followers are."""
+    """Yield the versions whose answers differ from the recording.
+
+    `others` are the validations of the same Triton release.
+    """
     for validation in new.versions:
         if validation.replay and validation.replay.status != "passed" and not _is_only_old_fault(validation):
             version = f"Version {validation.version}. " if len(new.versions) > 1 else ""
@@ -93,7 +101,10 @@ def changed_answers(new: CellRecords, others: Sequence[Validation]) -> Iterator[
 
 
 def _is_only_old_fault(validation: Validation) -> bool:
-    """A replay is inconclusive where the recorded model had failed. The failure itself is then what is reported."""
+    """Return whether the replay shows only a failure that the recorded model had too.
+
+    A replay is inconclusive where the recorded model had failed. The failure itself is then what is reported.
+    """
     return bool(validation.replay and validation.replay.status == "inconclusive" and validation.status == "failed")
 
 
@@ -102,13 +113,13 @@ def race_of(entry: CellRecords) -> Speedup | None:
     return next((speedup for speedup in entry.speedups if speedup.baseline_release), None)
 
 
-def _softened_if_embedded(found: Found, new: CellRecords, device: str) -> Found:
+def _softened_if_embedded(change: Found, new: CellRecords, device: str) -> Found:
     """The embedded server on a CPU runs neither release's Triton or backends, so a slowdown is inconclusive."""
     server = new.evidence.server if new.evidence else None
-    if found.status != "failed" or device != "cpu" or not server or server.kind != "embedded":
-        return found
-    return found._replace(
-        status="inconclusive", detail=f"{found.detail} This is the embedded server on a CPU, not the release."
+    if change.status != "failed" or device != "cpu" or not server or server.kind != "embedded":
+        return change
+    return change._replace(
+        status="inconclusive", detail=f"{change.detail} This is the embedded server on a CPU, not the release."
     )
 
 
@@ -123,31 +134,35 @@ def broken_interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
         before, after = ({tensor.name: tensor for tensor in getattr(side, f"{role}s")} for side in (old, new))
         yield from (f"the {role} '{name}' is gone" for name in before if name not in after)
         yield from (f"the input '{name}' is new" for name in after if name not in before and role == "input")
-        for name in (name for name in before if name in after):
-            a, b = before[name], after[name]
-            if a.datatype != b.datatype:
-                yield f"the {role} '{name}' was {a.datatype} and is {b.datatype}"
-            if len(a.shape) != len(b.shape) or any(y not in (x, -1) for x, y in zip(a.shape, b.shape, strict=False)):
-                yield f"the {role} '{name}' was {list(a.shape)} and is {list(b.shape)}"
+        for name in before:
+            if name not in after:
+                continue
+            old_tensor, new_tensor = before[name], after[name]
+            if old_tensor.datatype != new_tensor.datatype:
+                yield f"the {role} '{name}' was {old_tensor.datatype} and is {new_tensor.datatype}"
+            if len(old_tensor.shape) != len(new_tensor.shape) or any(
+                y not in (x, -1) for x, y in zip(old_tensor.shape, new_tensor.shape, strict=False)
+            ):
+                yield f"the {role} '{name}' was {list(old_tensor.shape)} and is {list(new_tensor.shape)}"
 
 
 def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
     if not old.validation or not new.validation or "not run" in (old.validation.status, new.validation.status):
         return
     is_alike = old.validation.samples_digest == new.validation.samples_digest
-    found = list(_score_changes(old.validation, new.validation, limits.max_drop)) if is_alike else []
-    failed = [change for change in found if change.status == "failed"]
+    score_changes = list(_score_changes(old.validation, new.validation, limits.max_drop)) if is_alike else []
+    failed = [change for change in score_changes if change.status == "failed"]
     if failed:
         yield max(failed, key=lambda change: (change.before or 0) - (change.after or 0))
     elif new.validation.replay and new.validation.replay.status == "failed":
         return  # Its changed answers are reported, with the side that is nearer to the source.
     elif new.validation.status == "failed" != old.validation.status:
         yield Found("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
-    elif old.scores and new.scores and not found and not new.validation.replay:
+    elif old.scores and new.scores and not score_changes and not new.validation.replay:
         reason = "the two have no metric in common" if is_alike else "the samples differ"
         yield Found("accuracy", "not run", f"Accuracy is not compared, because {reason}.")
     else:
-        yield from [change for change in found if change.status == "inconclusive"][:1]
+        yield from [change for change in score_changes if change.status == "inconclusive"][:1]
 
 
 def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterator[Found]:
@@ -156,7 +171,9 @@ def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterato
         if new.replay:  # The answers themselves were compared, which says more than two cosines.
             return
         before, after = worst_cosine(old), worst_cosine(new)
-    for name in (name for name in before if name in after):
+    for name in before:
+        if name not in after:
+            continue
         drop = before[name] - after[name]
         low, high = _drop_interval(drop, *(next((m for m in v.metrics if m.name == name), None) for v in (old, new)))
         detail = f"{name} goes from {before[name]:.4f} to {after[name]:.4f}"
@@ -177,7 +194,7 @@ def _drop_interval(drop: float, old: MetricResult | None = None, new: MetricResu
 
 
 def _engine(before: float | None, after: float | None, limits: Thresholds) -> Iterator[Found]:
-    """Copies and queues can hide a slower kernel from the server's throughput."""
+    """Yield a slowdown of the engine alone. Copies and queues can hide a slower kernel from the server's throughput."""
     if before and after and after > max(before * _ENGINE_NOISE, before / limits.min_speedup, before + _ENGINE_FLOOR_MS):
         detail = f"The engine alone takes {after / before - 1:.0%} longer: {after:.4g} ms, against {before:.4g}."
         yield Found("speed", "failed", detail, before, after, f"engine {after:.4g} ms, was {before:.4g}")
@@ -189,7 +206,12 @@ def _load_of(measured: Measurement) -> tuple[object, ...]:
 
 
 def _pairs(old: CellRecords, new: CellRecords) -> list[tuple[Measurement, Measurement]]:
-    return [(a, b) for a in old.measurements for b in new.measurements if _load_of(a) == _load_of(b)]
+    return [
+        (before, after)
+        for before in old.measurements
+        for after in new.measurements
+        if _load_of(before) == _load_of(after)
+    ]
 
 
 def _unlike_servers(old: CellRecords, new: CellRecords, device: str) -> str | None:
@@ -216,22 +238,29 @@ def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[F
         status = at_least(race.interval, limits.min_speedup)
         yield Found("speed", status, detail + required, 1, race.ratio, f"{race.ratio:.2f}x the speed")
         return
-    found = []
-    for a, b in (pair for pair in _pairs(old, new) if pair[0].throughput and pair[1].throughput):
-        if a.rate:  # At a fixed rate both sides have the same throughput, so latency is compared.
-            ratio = a.latency_ms.p50 / max(b.latency_ms.p50, 1e-9)
+    by_load = []
+    for before, after in _pairs(old, new):
+        if not (before.throughput and after.throughput):
+            continue
+        if before.rate:  # At a fixed rate both sides have the same throughput, so latency is compared.
+            old_p50, new_p50 = before.latency_ms.p50, after.latency_ms.p50
+            ratio = old_p50 / max(new_p50, 1e-9)
             # A median is recorded without an interval. Only one that settled is known to within a tenth.
-            ends = (ratio, 1.1 * ratio) if a.status == b.status == "passed" else (0, math.inf)
-            detail = f"At {a.rate:g} requests/s, p50 goes from {a.latency_ms.p50:.4g} to {b.latency_ms.p50:.4g} ms"
+            ends = (ratio, 1.1 * ratio) if before.status == after.status == "passed" else (0, math.inf)
+            detail = f"At {before.rate:g} requests/s, p50 goes from {old_p50:.4g} to {new_p50:.4g} ms"
         else:
-            ratio, margin = b.throughput / a.throughput, math.hypot(a.margin, b.margin)
+            ratio = after.throughput / before.throughput
+            margin = math.hypot(before.margin, after.margin)
             ends = ratio * (1 - margin), ratio * (1 + margin)
-            detail = f"At concurrency {a.concurrency}, throughput goes from {a.throughput:,.1f} to {b.throughput:,.1f}"
+            detail = f"At concurrency {before.concurrency}, throughput goes from "
+            detail += f"{before.throughput:,.1f} to {after.throughput:,.1f}"
         status = at_least(ends, limits.min_speedup)
         detail += f": {ratio:.3f} times the speed; {required}"
-        found.append(Found("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
-    status = worst(change.status for change in found)
-    yield from sorted((change for change in found if change.status == status), key=lambda change: change.after or 0)[:1]
+        by_load.append(Found("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
+    status = worst(change.status for change in by_load)
+    yield from sorted((change for change in by_load if change.status == status), key=lambda change: change.after or 0)[
+        :1
+    ]
 
 
 def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterator[Found]:

@@ -39,9 +39,9 @@ class CellRecords:
     host: str = ""
     build: Build | None = None
     validation: Validation | None = None
-    """Of its worst version."""
+    """The validation of its worst version."""
     versions: list[Validation] = field(default_factory=list)
-    """Of every version in the newest record."""
+    """The validation of every version in the newest record."""
     measurements: list[Measurement] = field(default_factory=list)
     interface: ServedModel | None = None
     explanation: Explanation | None = None
@@ -71,13 +71,14 @@ class CellRecords:
     @property
     def faults(self) -> set[object]:
         """All that has failed, in a form in which two cells with the same fault have the same item."""
-        found: set[object] = {"build"} if self.is_built is False else set()
-        for validation in (validation for validation in self.versions if validation.status == "failed"):
-            failed = [name for name, status in validation.statuses if status == "failed"]
-            found |= {(validation.version, name) for name in failed or ["loading"]}
+        faults: set[object] = {"build"} if self.is_built is False else set()
+        for validation in self.versions:
+            if validation.status == "failed":
+                failed = [name for name, status in validation.statuses if status == "failed"]
+                faults |= {(validation.version, name) for name in failed or ["loading"]}
         demands: list[Expectation | Gate] = [*self.expectations, *self.gates]
-        found |= {demand.name for demand in demands if demand.status == "failed"}
-        return found | {UNDER_LOAD for measured in self.measurements if measured.status == "failed"}
+        faults |= {demand.name for demand in demands if demand.status == "failed"}
+        return faults | {UNDER_LOAD for measured in self.measurements if measured.status == "failed"}
 
     @property
     def follows_from(self) -> tuple[str, ...]:
@@ -91,21 +92,19 @@ class CellRecords:
     def failed_figure(self) -> str | None:
         """The measured value that failed the cell's validation or one of its gates."""
         validation = self.validation
-        for metric in (m for m in (validation.metrics if validation else ()) if m.status == "failed"):
+        if metric := next((m for m in (validation.metrics if validation else ()) if m.status == "failed"), None):
             return f"{metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
-        for check in (check for check in (validation.checks if validation else ()) if check.status == "failed"):
+        if check := next((c for c in (validation.checks if validation else ()) if c.status == "failed"), None):
             return (
                 next((_figure(score) for score in check.outputs if not score.passed), None) or f"check '{check.name}'"
             )
         if self.measurements and any(gate.status == "failed" for gate in self.gates):
-            fastest, quickest = (
-                max(m.throughput for m in self.measurements),
-                min(m.latency_ms.p99 for m in self.measurements),
-            )
+            best_throughput = max(m.throughput for m in self.measurements)
+            best_p99 = min(m.latency_ms.p99 for m in self.measurements)
             ratios = [
                 f"{s.ratio:.2f}x {s.baseline}" for s in self.speedups if s.status == "failed" and not s.baseline_release
             ]
-            return ratios[0] if ratios else f"at most {fastest:,.0f}/s, p99 from {quickest:.3g} ms"
+            return ratios[0] if ratios else f"at most {best_throughput:,.0f}/s, p99 from {best_p99:.3g} ms"
         return None
 
     @property
@@ -153,7 +152,7 @@ def _figure(score: OutputScore) -> str | None:
 
 
 def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
-    """Does the cell keep `old`? It keeps the worst version of one run, and a failure that `new` does not disprove."""
+    """Return whether the cell keeps `old`: the worst version of one run, or a failure that `new` does not disprove."""
     if old is None:
         return False
     if any(old is other for other in record.validations):
@@ -166,7 +165,10 @@ def _stands(old: Validation | None, new: Validation, record: Results) -> bool:
 
 
 def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, CellRecords]:
-    """An argument that measures a cell again starts another generation, so that `compare before after` works."""
+    """Sort the records into cells.
+
+    An argument that measures a cell again starts a new generation, so that `compare before after` works.
+    """
     devices: dict[str | None, list[str]] = defaultdict(list)
     for evidence in (part for records in arguments for record in records for part in _evidence(record)):
         if evidence.device and evidence.device not in devices[evidence.arch]:
@@ -174,7 +176,7 @@ def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, CellRecords]
     generations: list[tuple[list[Results], set[tuple[object, ...]]]] = []
     for records in arguments:
         ran: set[tuple[object, ...]] = {
-            (type(part), part.model, part.device, _release(record, part, part.device))
+            (type(part), part.model, part.device, _triton_release(record, part, part.device))
             for record in records
             for part in _evidence(record)
             if part.device
@@ -194,7 +196,7 @@ def entries_of(arguments: Sequence[Sequence[Results]]) -> dict[Key, CellRecords]
 
 
 def scores_of(validation: Validation) -> dict[str, float]:
-    """The task metrics or, if there are none, the worst cosine against the source model."""
+    """Return the task metrics or, if there are none, the worst cosine against the source model."""
     return validation.scores | {metric.name: metric.value for metric in validation.metrics} or worst_cosine(validation)
 
 
@@ -204,7 +206,7 @@ def worst_cosine(validation: Validation) -> dict[str, float]:
 
 
 def precision_of(part: Build | Evidence) -> str:
-    """An ensemble is recorded as FP32, but each of its steps computes in a precision of its own."""
+    """Return the precision that names a row. An ensemble has none, since each of its steps has its own."""
     return "ensemble" if _is_ensemble(part) else part.precision or "unknown"
 
 
@@ -222,8 +224,11 @@ def _served_by(kind: str, record: Results) -> list[Build | Evidence]:
     return [part for part in parts if backend(part.backend).serves == kind]
 
 
-def _release(record: Results, part: Build | Evidence, device: str) -> str:
-    """An ensemble names no TensorRT, so on a GPU it takes that of the plans in its record."""
+def _triton_release(record: Results, part: Build | Evidence, device: str) -> str:
+    """Return the label, Triton release or TensorRT version that names a column.
+
+    An ensemble on a GPU takes the TensorRT of the plans in its record.
+    """
     if stated := record.label or part.triton:
         return stated
     if _is_ensemble(part) and device != "cpu":
@@ -236,11 +241,11 @@ def _release(record: Results, part: Build | Evidence, device: str) -> str:
 def _possible_devices(
     record: Results, part: Build | Evidence, devices: dict[str | None, list[str]]
 ) -> dict[str, str | None]:
-    """The devices, each with its architecture, for which a build or a validation that names no device holds."""
+    """Return the devices, each with its architecture, for which a build or a validation that names no device holds."""
     if part.arch:
         return dict.fromkeys(devices.get(part.arch) or [part.arch], part.arch)
-    if own := {other.device: other.arch for other in _evidence(record) if other.model == part.model and other.device}:
-        return own
+    if used := {other.device: other.arch for other in _evidence(record) if other.model == part.model and other.device}:
+        return used
     is_on_cpu = backend(part.backend).serves == "onnx"
     if _is_ensemble(part):
         # A record does not list an ensemble's steps, so the ensemble is put wherever the record's plans are.
@@ -260,18 +265,22 @@ def _add(
         model = part.model if _is_ensemble(part) else re.sub(r"_(fp32|fp16|bf16|int8|fp8)$", "", part.model)
         places = {named_device: part.arch} if named_device else _possible_devices(record, part, devices)
         for device, arch in places.items():
-            key = (model, precision_of(part), device, _release(record, part, device) + generation)
+            key = (model, precision_of(part), device, _triton_release(record, part, device) + generation)
             touched[key] = entries.setdefault(key, CellRecords(part.model, arch))
             yield touched[key]
 
     # Python models and ensembles are only written out, for no GPU or release, so their builds make no cells.
-    for build in (build for build in record.builds if backend(build.backend).serves not in ("code", "steps")):
-        for entry in at(build, build.gpu):
-            if entry.build is None or build.status not in ("not run", "to build"):
-                entry.build = build
+    for build in record.builds:
+        if backend(build.backend).serves not in ("code", "steps"):
+            for entry in at(build, build.gpu):
+                if entry.build is None or build.status not in ("not run", "to build"):
+                    entry.build = build
     for validation in record.validations:
         for entry in at(validation, validation.device):
-            entry.versions = [*(own for own in entry.versions if any(own is v for v in record.validations)), validation]
+            entry.versions = [
+                *(known for known in entry.versions if any(known is v for v in record.validations)),
+                validation,
+            ]
             if not _stands(entry.validation, validation, record):
                 entry.validation, entry.interface = validation, validation.interface or entry.interface
     replaced: set[int] = set()

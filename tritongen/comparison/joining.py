@@ -46,18 +46,18 @@ def with_regressions_saved(compared: Results, records: Sequence[Results], folder
 
     The compared records are left out, so that a later comparison does not find the baseline's in that folder.
     """
-    own = {part.model_digest for record in measured(records) for part in (*record.validations, *record.measurements)}
+    digests = {
+        part.model_digest for record in measured(records) for part in (*record.validations, *record.measurements)
+    }
     comparison = compared.comparison
-    if not comparison or all(own.isdisjoint(change.model_digests) for change in comparison.changes):
+    if not comparison or all(digests.isdisjoint(change.model_digests) for change in comparison.changes):
         return compared
     saved = save(Results(command="compare", exit_code=Failed.exit_code, comparison=comparison), folder)
     return compared.updated(findings=(*compared.findings, *saved.findings))
 
 
 def with_matrix(results: Results) -> Results:
-    """For a report: one command's own record, with its own verdict."""
-    return (
-        results
-        if results.comparison
-        else results.updated(comparison=compare_records([[results]], None, Thresholds())[0])
-    )
+    """Add the matrix to one command's record, for a report. The record keeps its own verdict."""
+    if results.comparison:
+        return results
+    return results.updated(comparison=compare_records([[results]], None, Thresholds())[0])

@@ -19,14 +19,14 @@ def load_results(path: Path) -> list[Results]:
         return [Results.load(path)]
     files = [file for file in sorted(path.rglob("*.json")) if file.is_file() and not file.name.startswith(".")]
     # A file that does not parse is reported, since it may be a host's results cut short.
-    found = [Results.load(file) for file in files if _kind(file) in ("results", None)]
-    if not found:
+    records = [Results.load(file) for file in files if _kind(file) in ("results", None)]
+    if not records:
         raise BadInput("results-missing", path, "This folder holds no results.", _REMEDY)
-    return found
+    return records
 
 
 def measured(records: Sequence[Results]) -> list[Results]:
-    """The records, oldest first and without repeats. A comparison is replaced by the records that it holds."""
+    """Return the records, oldest first and without repeats. A comparison is replaced by the records that it holds."""
     flat = [part for record in records for part in (measured(record.parts) if record.parts else [record])]
     # Of two copies of a record, keep the fuller one: `upgrade` adds the speed-ups to the copy in its comparison.
     flat.sort(key=lambda record: len(record.speedups) + len(record.gates))
@@ -35,8 +35,12 @@ def measured(records: Sequence[Results]) -> list[Results]:
 
 
 def current_publishes(records: Sequence[Results]) -> list[Results]:
-    """The records of `publish` that judged a model which no later record validates or judges. The oldest is first."""
-    current, later = list[Results](), set[str]()
+    """Return the records of `publish` that judged a model which no later record validates or judges.
+
+    The oldest is first.
+    """
+    current = list[Results]()
+    later = set[str]()
     for record in measured(records)[::-1]:
         if set(record.candidates) - later:
             current.insert(0, record)

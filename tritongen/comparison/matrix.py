@@ -35,55 +35,55 @@ def compare_records(
     labels = {record.label for records in arguments for record in records}
     releases = list(dict.fromkeys(key[3] for key in entries))
     if not labels & set(releases):  # Labels keep the order in which they were given.
-        releases.sort(key=lambda name: (name.rpartition("#")[2] * ("#" in name), _version(name)))
+        releases.sort(key=lambda name: (name.rpartition("#")[2] if "#" in name else "", _version(name)))
     if baseline is not None and baseline not in releases:
         raise BadInput("option-invalid", "--baseline", f"No record is of '{baseline}'.", suggest(baseline, releases))
-    found: dict[Key, list[Found]] = defaultdict(list)
+    differences: dict[Key, list[Found]] = defaultdict(list)
     already_there: set[Key] = set()
     rows: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for model, precision, _, release in entries:
-        rows[model, precision].add(release)
+    for model, precision, _, triton_release in entries:
+        rows[model, precision].add(triton_release)
     # Rows may have different releases, so without --baseline a row is compared with its own oldest release.
-    bases = {row: baseline or min(own, key=releases.index) for row, own in rows.items()}
-    is_shared = any(len(own) > 1 for own in rows.values())
+    bases = {row: baseline or min(row_releases, key=releases.index) for row, row_releases in rows.items()}
+    is_shared = any(len(row_releases) > 1 for row_releases in rows.values())
     for (model, precision, device, base), old in entries.items():
         later = releases[releases.index(base) + 1 :] if is_shared else ()
-        for release in dict.fromkeys([*later, *rows[model, precision]]) if base == bases[model, precision] else ():
-            key, kind = (model, precision, device, release), {"is_other_release": _named(release) != _named(base)}
-            if release != base:
-                found[key] += changes(old, entries.get(key), device, limits, is_upgrade=is_upgrade, **kind)
+        for triton_release in (
+            dict.fromkeys([*later, *rows[model, precision]]) if base == bases[model, precision] else ()
+        ):
+            key = (model, precision, device, triton_release)
+            if triton_release != base:
+                is_other = _named(triton_release) != _named(base)
+                differences[key] += changes(
+                    old, entries.get(key), device, limits, is_other_release=is_other, is_upgrade=is_upgrade
+                )
                 if is_upgrade and key in entries and set() < entries[key].faults <= old.faults:
                     already_there.add(key)
-    by_release: dict[str, list[Validation]] = defaultdict(list)
-    for key, entry in entries.items():
-        by_release[key[3]] += entry.versions
-    for key, entry in entries.items():
-        found[key][:0] = changed_answers(entry, by_release[key[3]])
-    by_row: dict[tuple[str, str, str], dict[str, CellRecords]] = defaultdict(dict)
-    for (model, precision, device, release), entry in entries.items():
-        by_row[model, precision, release][device] = entry
-    for (model, precision, release), row in by_row.items():
-        for device, outlier in outliers(row, limits):
-            found[model, precision, device, release].append(outlier)
+    _add_changed_answers(differences, entries)
+    _add_outliers(differences, entries, limits)
     archs = {key[2]: entry.arch for key, entry in entries.items()}
     devices = sorted(archs, key=lambda device: (_version(archs[device] or ""), device))
     order = sorted(rows, key=lambda row: (row[0], _rank(row[1])))
     keys = [
-        (*row, device, release)
+        (*row, device, triton_release)
         for row in order
         for device in devices
-        for release in releases
-        if (release in rows[row] or is_shared) and _belongs(row, device, entries, archs)
+        for triton_release in releases
+        if (triton_release in rows[row] or is_shared) and _belongs(row, device, entries, archs)
     ]
-    cells = [_cell(key, archs[key[2]], entries.get(key), found[key], is_old_fault=key in already_there) for key in keys]
+    cells = [
+        _cell(key, archs[key[2]], entries.get(key), differences[key], is_old_fault=key in already_there) for key in keys
+    ]
     cells = _with_fallbacks(cells, entries)
-    listed = [_change(key, change, entries, bases[key[:2]]) for key in keys for change in found[key]]
+    listed = [_change(key, change, entries, bases[key[:2]]) for key in keys for change in differences[key]]
     superseded = {cell.key for cell in cells if len(rows[cell.key[:2]]) > 1 and cell.release == bases[cell.key[:2]]}
     superseded |= {cell.key for cell in cells if is_upgrade and cell.release == baseline and cell.key not in entries}
     judged = entries.keys() - superseded
     cells = [cell.updated(is_judged=cell.key in judged) for cell in cells]
-    told = [cell for cell in cells if cell.is_judged or not is_upgrade]  # An upgrade's own table shows the old side.
-    findings = list(_findings(told, listed, superseded, entries, already_there))
+    reported = [
+        cell for cell in cells if cell.is_judged or not is_upgrade
+    ]  # An upgrade's own table shows the old side.
+    findings = list(_findings(reported, listed, superseded, entries, already_there))
     comparison = Comparison(
         baseline=baseline or (releases[0] if is_shared else None),
         releases=tuple(releases),
@@ -99,30 +99,52 @@ def compare_records(
     return comparison, findings
 
 
-def _change(key: Key, found: Found, entries: dict[Key, CellRecords], base: str) -> Change:
-    """A regression names the files that it stands against."""
-    change, entry = Change(**_place(key), **found._asdict(), severity=found.severity), entries.get(key)
-    if found.severity != "error" or not entry or not entry.evidence:
+def _add_changed_answers(differences: dict[Key, list[Found]], entries: dict[Key, CellRecords]) -> None:
+    by_release: dict[str, list[Validation]] = defaultdict(list)
+    for key, entry in entries.items():
+        by_release[key[3]] += entry.versions
+    for key, entry in entries.items():
+        differences[key] = [*changed_answers(entry, by_release[key[3]]), *differences[key]]
+
+
+def _add_outliers(differences: dict[Key, list[Found]], entries: dict[Key, CellRecords], limits: Thresholds) -> None:
+    by_row: dict[tuple[str, str, str], dict[str, CellRecords]] = defaultdict(dict)
+    for (model, precision, device, triton_release), entry in entries.items():
+        by_row[model, precision, triton_release][device] = entry
+    for (model, precision, triton_release), row in by_row.items():
+        for device, outlier in outliers(row, limits):
+            differences[model, precision, device, triton_release].append(outlier)
+
+
+def _change(key: Key, difference: Found, entries: dict[Key, CellRecords], base: str) -> Change:
+    """Convert a difference to a stored change. A regression names the digests of the files that have it."""
+    change = Change(**_place(key), **difference._asdict(), severity=difference.severity)
+    entry = entries.get(key)
+    if difference.severity != "error" or not entry or not entry.evidence:
         return change
-    digests, old = entry.model_digests, entries.get((*key[:3], base))
-    if found.aspect == "speed" and old and _named(base) == _named(key[3]):
+    digests = entry.model_digests
+    old = entries.get((*key[:3], base))
+    if difference.aspect == "speed" and old and _named(base) == _named(key[3]):
         digests -= old.model_digests  # The same files on the same release were slowed by the machine.
     return change.updated(model_digests=tuple(sorted(digests)), triton=entry.evidence.triton)
 
 
 def _belongs(row: tuple[str, str], device: str, entries: dict[Key, CellRecords], archs: dict[str, str | None]) -> bool:
-    """Does the row have a cell on this device? Plans have none on the CPU, and CPU-only models none on a GPU."""
-    own = {key[2] for key in entries if key[:2] == row} if "cpu" in archs else {device}
-    return device in own or (device != "cpu" and own != {"cpu"})
+    """Return whether the row has a cell on this device. Plans have none on the CPU, and CPU models none on a GPU."""
+    row_devices = {key[2] for key in entries if key[:2] == row} if "cpu" in archs else {device}
+    return device in row_devices or (device != "cpu" and row_devices != {"cpu"})
 
 
-def _named(release: str) -> str:
-    """The release's name without the number that tells two runs of it apart."""
-    return release.partition(" #")[0]
+def _named(triton_release: str) -> str:
+    """Return the release's name without the number that tells two runs of it apart."""
+    return triton_release.partition(" #")[0]
 
 
 def _version(name: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d{1,9}", name)) or (10**9,) * (name == UNSTATED)
+    """Return a key that sorts names by their numbers, with the unstated release last."""
+    if name == UNSTATED:
+        return (10**9,)
+    return tuple(int(part) for part in re.findall(r"\d{1,9}", name))
 
 
 def _rank(precision: str) -> int:
@@ -133,12 +155,14 @@ def _place(key: Key) -> dict[str, str]:
     return dict(zip(("model", "precision", "device", "release"), key, strict=True))
 
 
-def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence[Found], *, is_old_fault: bool) -> Cell:
+def _cell(
+    key: Key, arch: str | None, entry: CellRecords | None, differences: Sequence[Found], *, is_old_fault: bool
+) -> Cell:
     if entry is None:
         return Cell(**_place(key), arch=arch, status="not run", detail="No record has it.")
     status, detail = entry.outcome
-    errors = [change.detail for change in found if change.severity == "error"]
-    doubts = [change.detail for change in found if change.status == "inconclusive"]
+    errors = [change.detail for change in differences if change.severity == "error"]
+    doubts = [change.detail for change in differences if change.status == "inconclusive"]
     if is_old_fault:
         status, detail = (
             "inconclusive",
@@ -146,7 +170,8 @@ def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence
         )
     elif status == "passed" and doubts:
         status, detail = "inconclusive", doubts[0]
-    best, evidence = max(entry.measurements, key=lambda measured: measured.throughput, default=None), entry.evidence
+    best = max(entry.measurements, key=lambda measured: measured.throughput, default=None)
+    evidence = entry.evidence
     return Cell(
         **_place(key),
         arch=arch,
@@ -161,29 +186,30 @@ def _cell(key: Key, arch: str | None, entry: CellRecords | None, found: Sequence
         engine_ms=entry.explanation.ms if entry.explanation else None,
         load_seconds=evidence.load_seconds if evidence else None,
         memory_mb=memory_of(entry),
-        figure=_figure(entry, found),
-        flags=tuple(dict.fromkeys(change.aspect for change in found if change.status == "failed")),
+        figure=_figure(entry, differences),
+        flags=tuple(dict.fromkeys(change.aspect for change in differences if change.status == "failed")),
     )
 
 
-def _figure(entry: CellRecords, found: Sequence[Found]) -> str | None:
-    """The figure that a failed or inconclusive cell shows in place of its score and throughput."""
-    errors = [change for change in found if change.severity == "error"]
+def _figure(entry: CellRecords, differences: Sequence[Found]) -> str | None:
+    """Return the figure that a failed or inconclusive cell shows in place of its score and throughput."""
+    errors = [change for change in differences if change.severity == "error"]
     if errors or entry.outcome[0] == "failed":
         return next((change.figure for change in errors if change.figure), None) or entry.failed_figure
-    return next((change.figure for change in found if change.status == "inconclusive"), None)
+    return next((change.figure for change in differences if change.status == "inconclusive"), None)
 
 
 def _with_fallbacks(cells: list[Cell], entries: dict[Key, CellRecords]) -> list[Cell]:
-    """Gives each failed cell the fastest precision of its source model that passed on that GPU and release."""
+    """Give each failed cell the fastest precision of its source model that passed on that GPU and release."""
 
     def family(cell: Cell) -> tuple[str, str, str]:
         evidence = entries[cell.key].evidence
         return (evidence.source_model if evidence else None) or cell.model, cell.device, cell.release
 
     passing = defaultdict(list)
-    for cell in (cell for cell in cells if cell.status == "passed"):
-        passing[family(cell)].append(cell.precision)
+    for cell in cells:
+        if cell.status == "passed":
+            passing[family(cell)].append(cell.precision)
     mended = []
     for cell in cells:
         can_help = cell.status == "failed" and set(cell.flags) != {"interface"}
@@ -201,10 +227,15 @@ def _findings(
     entries: dict[Key, CellRecords],
     already_there: set[Key],
 ) -> Iterator[Finding]:
-    """A failure that only follows from a step's or a callee's is named in that model's finding."""
+    """Yield the findings of the matrix.
+
+    A failure that only follows from a step's or a callee's is named in that model's finding.
+    """
     followers = {key for key, entry in entries.items() if entry.follows_from}
     remedies = {cell.key: f"This passed there; put it in the spec: {cell.fallback}" for cell in cells if cell.fallback}
-    for change in (change for change in listed if change.status != "passed"):
+    for change in listed:
+        if change.status == "passed":
+            continue
         if change.key in followers and change.aspect in ("answers", "accuracy"):
             continue
         code = _OWN_CODES.get((change.aspect, change.status)) or _CODES[change.status].format(change.aspect)
@@ -214,19 +245,20 @@ def _findings(
             remedy = _WAYS_TO_SETTLE[change.aspect]
         yield Finding(code, severity, change.title, change.detail, remedy)
     doubted = {change.key for change in listed if (change.aspect, change.status) == ("answers", "inconclusive")}
-    for cell in (cell for cell in cells if cell.status == "inconclusive" and cell.is_judged):
+    for cell in cells:
+        if not (cell.status == "inconclusive" and cell.is_judged):
+            continue
         if cell.key in already_there and cell.key not in followers:
             yield Finding("fault-already-there", "warning", cell.title, cell.detail, "Mend it on either release.")
         elif entries[cell.key].outcome[0] == "inconclusive" and cell.key not in doubted:
-            message, remedy = (
-                cell.detail or "Its validation is inconclusive.",
-                "Its own record says what would settle it.",
-            )
+            message = cell.detail or "Its validation is inconclusive."
+            remedy = "Its own record says what would settle it."
             yield Finding("validation-inconclusive", "warning", cell.title, message, remedy)
     explained = followers | {change.key for change in listed if change.severity == "error"}
-    for cell in (cell for cell in cells if cell.status == "failed" and cell.key not in explained):
-        severity = "warning" if cell.key in superseded else "error"
-        yield Finding("cell-failed", severity, cell.title, cell.detail, remedies.get(cell.key, ""))
+    for cell in cells:
+        if cell.status == "failed" and cell.key not in explained:
+            severity = "warning" if cell.key in superseded else "error"
+            yield Finding("cell-failed", severity, cell.title, cell.detail, remedies.get(cell.key, ""))
 
 
 def _verdict(cells: Sequence[Cell], listed: Sequence[Change]) -> str:

@@ -49,13 +49,16 @@ def judged_in(records: Sequence[Results]) -> Iterator[Judged]:
 
 
 def still_standing(entries: Sequence[Judged], own_source: str | None = None) -> Iterator[Standing]:
-    """`entries` are of one model, the oldest first. `own_source` is the digest of the model it was built from."""
+    """Yield the failures and doubts that no later run has settled.
+
+    `entries` are of one model, oldest first, and `own_source` is the digest of the model that it was built from.
+    """
     for index, entry in enumerate(entries):
         result = entry.result
         later = [other.result for other in entries[index + 1 :] if _is_same_place(result, other.result)]
         if isinstance(result, Validation):
             validations = [other for other in later if isinstance(other, Validation)]
-            yield from (Standing(entry, *found) for found in _of_validation(result, validations, own_source))
+            yield from (Standing(entry, *problem) for problem in _of_validation(result, validations, own_source))
         elif result.status != "passed" and not any(isinstance(g, Gate) and _meets(result, g) for g in later):
             yield Standing(entry, result.status, f"the gate on {result.name} ({result.detail.rstrip('.')})")
 
@@ -64,14 +67,18 @@ def _of_validation(old: Validation, later: list[Validation], own_source: str | N
     if old.status == "failed" and not old.checks and not any(new.checks for new in later):
         yield "failed", f"loading ({old.detail.rstrip('.')})"
     repeats = [new for new in later if _repeats(old, new, own_source)]
-    for check in (check for check in old.checks if check.status == "failed"):
+    for check in old.checks:
+        if check.status != "failed":
+            continue
         again = (other for new in repeats for other in new.checks if other.name == check.name)
         # A random model, or one with no reference, is at best inconclusive, also once its requests succeed.
         enough: tuple[Status, ...] = ("passed",) if check.outputs else ("passed", "inconclusive")
         is_repeated = any(other.status in enough and other.samples >= check.samples for other in again)
         if not is_repeated:
             yield "failed", f"the check '{check.name}' ({check.detail.rstrip('.')})"
-    for metric in (metric for metric in old.metrics if metric.status != "passed"):
+    for metric in old.metrics:
+        if metric.status == "passed":
+            continue
         # More samples are the way out of an inconclusive metric, so they need not be the same ones.
         runs = repeats if metric.status == "failed" else later
         enough = ("passed", "inconclusive") if metric.status == "failed" else ("passed",)
@@ -81,14 +88,17 @@ def _of_validation(old: Validation, later: list[Validation], own_source: str | N
 
 
 def _outranks(new: Validation, old: Validation, estimate: MetricResult) -> bool:
-    """Did `new` pass as tight a budget on better evidence than the estimate had: labels, or real samples?"""
+    """Return whether `new` passed as tight a budget on better evidence than the estimate: labels, or real samples."""
     is_more_real = (old.sample_origin, new.sample_origin) == ("generated", "real")
     better = [metric for metric in new.metrics if is_more_real or not metric.is_estimate]
     return new.status == "passed" and any(_is_at_most(metric.max_drop, estimate.max_drop) for metric in better)
 
 
 def _is_same_place(old: Evidence, new: Evidence) -> bool:
-    """The embedded server stands in for the others, so what it passes does not answer what they failed."""
+    """Return whether `new` ran where it can settle `old`.
+
+    A pass on the embedded server settles no other server's failure.
+    """
     if old.device not in (None, new.device) or old.arch not in (None, new.arch):
         return False
     if old.server is None or new.server is None:
@@ -99,20 +109,29 @@ def _is_same_place(old: Evidence, new: Evidence) -> bool:
 
 
 def _has_same_runtimes(old: ServerInfo, new: ServerInfo) -> bool:
-    """An embedded server lists only the runtimes that its models need, as in "onnxruntime 1.22.0, Python 3.12"."""
+    """Return whether the runtimes that both servers list have the same versions.
+
+    An embedded server lists only the runtimes that its models need, as in "onnxruntime 1.22.0, Python 3.12".
+    """
     before, after = (dict(part.partition(" ")[::2] for part in side.detail.split(", ")) for side in (old, new))
     return all(before[name] == after[name] for name in before.keys() & after.keys())
 
 
 def _repeats(old: Validation, new: Validation, own_source: str | None) -> bool:
-    """Corrected labels leave the inputs as they were, and so still repeat a check."""
+    """Return whether `new` repeats the checks of `old`.
+
+    Corrected labels leave the inputs as they were, and still count.
+    """
     has_inputs = old.samples_digest == new.samples_digest or (old.inputs_digest or "") == new.inputs_digest
     has_source = old.source_digest is None or new.source_digest in (old.source_digest, own_source)
     return has_inputs and has_source and not new.is_partial and _limits_hold(old, new) and _kinds(old) <= _kinds(new)
 
 
 def _limits_hold(old: Validation, new: Validation) -> bool:
-    """A limit that is not stated is the default rule, which is at least as tight as any number."""
+    """Return whether the limits of `new` are no looser than those of `old`.
+
+    A limit that is not stated is the default rule, which is at least as tight as any number.
+    """
     before, after = (side.tolerance.model_dump(exclude_none=True) if side.tolerance else {} for side in (old, new))
     if old.tolerance and any(key in after and key not in before for key in _WAIVERS):
         return False
@@ -137,7 +156,7 @@ def _meets(old: Gate, new: Gate) -> bool:
 
 
 def asks_as_much(gate: Gate, least: float | None, most: float | None) -> bool:
-    """Were the gate's limits at least as tight as these?"""
+    """Return whether the gate's limits were at least as tight as these."""
     return _is_at_least(gate.least, least) and _is_at_most(gate.most, most)
 
 
@@ -150,7 +169,7 @@ def _is_at_most(value: float | None, limit: float | None) -> bool:
 
 
 def _load_gate(measured: Measurement) -> Gate:
-    """Right answers under a load also answer for every lighter load."""
+    """Convert a measurement to a gate. A pass also covers lower loads."""
     status: Status = "failed" if measured.status == "failed" else "passed"
     name = f"{UNDER_LOAD} at a rate" if measured.rate else UNDER_LOAD
     detail = measured.wrong or f"{measured.errors} requests failed"

@@ -32,13 +32,14 @@ _DOUBTS: dict[Aspect, str] = {
 def upgraded_models(
     comparison: Comparison, entries: Mapping[Key, CellRecords], already_there: Collection[Key], names: Sequence[str]
 ) -> tuple[UpgradedModel, ...]:
-    """`names` are all the models, so that one that was never served has a row too. The worst rows come first."""
+    """Return the rows, worst first. `names` lists all the models, so that one that was never served has a row too."""
     rows = []
-    for cell in (cell for cell in comparison.cells if cell.release != comparison.baseline):
-        old, new = entries.get((*cell.key[:3], comparison.baseline or "")), entries.get(cell.key)
-        if old or new:
-            changes = [change for change in comparison.changes if change.key == cell.key]
-            rows.append(_row(cell, old, new, changes, is_old_fault=cell.key in already_there))
+    for cell in comparison.cells:
+        if cell.release != comparison.baseline:
+            old, new = entries.get((*cell.key[:3], comparison.baseline or "")), entries.get(cell.key)
+            if old or new:
+                changes = [change for change in comparison.changes if change.key == cell.key]
+                rows.append(_row(cell, old, new, changes, is_old_fault=cell.key in already_there))
     served = {entry.name for entry in entries.values()}
     place = {"precision": "", "device": "", "release": comparison.releases[-1]}
     for name in dict.fromkeys(name for name in names if name not in served):
@@ -69,13 +70,14 @@ def _row(
     }
     replays = [version.replay for version in new.versions if version.replay] if new else []
     if replays:
-        replay = min(replays, key=lambda one: (_WORST_FIRST.index(one.status), one.answers == "identical"))
+        replay = min(replays, key=lambda each: (_WORST_FIRST.index(each.status), each.answers == "identical"))
         fields |= {"answers": replay.answers, "answers_status": replay.status, "nearer": replay.nearer}
     if old and new and old.validation and new.validation:
         before = {metric.name: metric.value for metric in old.validation.metrics if metric.max_drop is not None}
         shared = [metric for metric in new.validation.metrics if metric.name in before]
-        telling = [one for one in shared if not one.is_estimate or min(one.value, before[one.name]) < _NO_LOSS]
-        for metric in telling[:1]:
+        telling = [m for m in shared if not m.is_estimate or min(m.value, before[m.name]) < _NO_LOSS]
+        if telling:
+            metric = telling[0]
             fields |= {"metric": metric.name, "scores": (before[metric.name], metric.value)}
     for speed in (change for change in changes if change.aspect == "speed"):
         race = race_of(new) if new else None
@@ -84,12 +86,15 @@ def _row(
 
 
 def _against_source(entry: CellRecords | None) -> Status | None:
-    """Return None where there is nothing but a recording to compare with, unless a check failed all the same."""
+    """Return the cell's worst status against its source model.
+
+    Return None where there is nothing but a recording to compare with, unless a check failed all the same.
+    """
     statuses: list[Status] = []
     for version in entry.versions if entry else ():
-        own = [status for name, status in version.statuses if name not in (RECORDED, RECORDED_SIZES)]
-        own = [status for status in own if status != "not run"] if version.checks else [version.status]
-        statuses += [status for status in own if version.has_reference or status == "failed"]
+        checked = [status for name, status in version.statuses if name not in (RECORDED, RECORDED_SIZES)]
+        checked = [status for status in checked if status != "not run"] if version.checks else [version.status]
+        statuses += [status for status in checked if version.has_reference or status == "failed"]
     return worst(statuses) if statuses else None
 
 

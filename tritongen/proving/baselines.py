@@ -36,9 +36,9 @@ def race(side: Side, baseline: Side, least: float | None) -> Speedup:
         else:
             first = stack.enter_context(side.server.start(side.repository, models[:1]))
             second = stack.enter_context(baseline.server.start(baseline.repository, models[1:]))
-        ours = stack.enter_context(bring_up(first, side.subject, unload=False))
-        theirs = stack.enter_context(bring_up(second, baseline.subject, unload=False))
-        return compare_speed(ours, theirs, least)
+        loaded = stack.enter_context(bring_up(first, side.subject, unload=False))
+        loaded_baseline = stack.enter_context(bring_up(second, baseline.subject, unload=False))
+        return compare_speed(loaded, loaded_baseline, least)
 
 
 def race_each(pairs: Sequence[tuple[Side, Side]], least: float) -> Iterator[tuple[str, Speedup | Failed]]:
@@ -53,12 +53,12 @@ def race_each(pairs: Sequence[tuple[Side, Side]], least: float) -> Iterator[tupl
                     for sides in zip(*group, strict=True)
                 )
                 for side, baseline in group:
-                    with bring_up(first, side.subject) as ours, bring_up(second, baseline.subject) as theirs:
-                        speedup = compare_speed(ours, theirs, least)
+                    with bring_up(first, side.subject) as loaded, bring_up(second, baseline.subject) as loaded_baseline:
+                        speedup = compare_speed(loaded, loaded_baseline, least)
                     pending = [pair for pair in pending if pair[0] is not side]
                     yield side.subject.name, speedup
         except Failed as error:  # The next model gets new servers.
-            failed = next((pair for pair in pending if any(pair is own for own in group)), None)
+            failed = next((pair for pair in pending if any(pair is member for member in group)), None)
             if failed:
                 pending = [pair for pair in pending if pair is not failed]
                 yield failed[0].subject.name, error
@@ -70,7 +70,7 @@ def _shares_server(side: Side, other: Side) -> bool:
 
 
 def baseline_pairs(tester: ModelTester) -> list[Pair]:
-    """Call this before any model is measured, so that a mistyped baseline costs no time."""
+    """Pair each model with its baseline. Call this before measuring, so that a mistyped baseline costs no time."""
     pairs, repository = [], tester.journal.repository
     for subject in tester.runnable():
         wanted, record = subject.settings.bench.baseline, subject.stored.record
@@ -91,15 +91,15 @@ def baseline_pairs(tester: ModelTester) -> list[Pair]:
 def race_baselines(tester: ModelTester, pairs: Sequence[Pair]) -> None:
     journal = tester.journal
     failed = {finding.subject for finding in journal.findings if finding.severity == "error"}
-    for ours, theirs in pairs:
-        measured = next((taken for taken in journal.measurements if taken.model == ours.name), None)
-        if measured is None or failed & {ours.name, theirs.name}:
+    for model, baseline in pairs:
+        measured = next((measurement for measurement in journal.measurements if measurement.model == model.name), None)
+        if measured is None or failed & {model.name, baseline.name}:
             continue
-        sides = [Side(journal.repository, subject, tester.server_for(subject.stored)) for subject in (ours, theirs)]
+        sides = [Side(journal.repository, subject, tester.server_for(subject.stored)) for subject in (model, baseline)]
         try:
-            speedup = race(sides[0], sides[1], ours.settings.bench.min_speedup)
+            speedup = race(sides[0], sides[1], model.settings.bench.min_speedup)
         except TritongenError as error:
-            journal.add_error(ours.name, error)
+            journal.add_error(model.name, error)
             continue
         journal.speedups.append(speedup)
-        journal.add_gate(measured, f"speed against {theirs.name}", speedup_gate(speedup), least=speedup.min_speedup)
+        journal.add_gate(measured, f"speed against {baseline.name}", speedup_gate(speedup), least=speedup.min_speedup)

@@ -38,7 +38,7 @@ class Inspection:
     builder: Builder = field(default_factory=Builder)
     """Its `python` or `trtexec` is the TensorRT that times the plans."""
     measure: bool | None = None
-    """Timing a plan runs it, so by default only those that this machine built are timed."""
+    """Whether to time the plans. That runs them, so by default only those that this machine built are timed."""
     findings: list[Finding] = field(default_factory=list)
     explanations: list[Explanation] = field(default_factory=list)
     expectations: list[Expectation] = field(default_factory=list)
@@ -49,16 +49,20 @@ class Inspection:
     def add(self, explanation: Explanation, expect: Expect | None = None) -> None:
         self.explanations.append(explanation)
         self.findings += remarks(explanation)
-        for found in expectations(explanation, expect or Expect()):
-            self.expectations.append(found)
-            self.findings += expectation_findings(found)
+        for expectation in expectations(explanation, expect or Expect()):
+            self.expectations.append(expectation)
+            self.findings += expectation_findings(expectation)
 
     def of_model(self, model: StoredModel, archs: Sequence[str] = ()) -> None:
-        for version in (version for version in model.built_versions if version.is_recorded):
-            self.of_version(version, archs)
+        for version in model.built_versions:
+            if version.is_recorded:
+                self.of_version(version, archs)
 
     def of_version(self, model: StoredModel, archs: Sequence[str] = (), dense: Path | None = None) -> None:
-        """`dense` is the plan for this machine's GPU, built with sparse kernels forbidden."""
+        """Explain one version's plans.
+
+        `dense` is the plan for this machine's GPU, built with sparse kernels forbidden.
+        """
         record = model.onnx_record
         if record is None:
             return
@@ -66,7 +70,8 @@ class Inspection:
         graph = self._graph(model, record) if plans else None
         for plan in plans:
             title = f"{model.name} version {model.version}" if len(record.versions) > 1 else model.name
-            name, path = f"{title} ({plan.arch})", model.version_folder / plan.file
+            name = f"{title} ({plan.arch})"
+            path = model.version_folder / plan.file
             facts = EngineFacts(
                 sparsity_allowed=bool(plan.options.get("sparsity")), arch=plan.arch, tensorrt=plan.toolchain.version
             )
@@ -84,17 +89,18 @@ class Inspection:
             self._seen.append((record, plan, explanation))
 
     def pair_up(self) -> None:
-        """Each plan against the one of the same source that it is meant to beat: dense, or in a higher precision."""
+        """Compare each plan with the plan that it is meant to beat: the same source, dense or in a higher precision."""
         for record, plan, explanation in self._seen:
             is_sparse = bool(plan.options.get("sparsity"))
             wanted = [plan.precision] if is_sparse else []
             wanted += ["fp16", "bf16", "fp32"] if is_quantized(plan.precision) else ["fp32"]
             rivals = [
-                (wanted.index(its.precision), other)
-                for its_record, its, other in self._seen
-                if its_record.source.digest == record.source.digest
-                and (its.arch, its.toolchain, its.options.get("sparsity")) == (plan.arch, plan.toolchain, None)
-                and its.precision in wanted
+                (wanted.index(other_plan.precision), other)
+                for other_record, other_plan, other in self._seen
+                if other_record.source.digest == record.source.digest
+                and (other_plan.arch, other_plan.toolchain, other_plan.options.get("sparsity"))
+                == (plan.arch, plan.toolchain, None)
+                and other_plan.precision in wanted
                 and other is not explanation
                 and other.layers
             ]
@@ -104,24 +110,26 @@ class Inspection:
     def timed(
         self, name: str, path: Path, record: PlanRecord | None, library: Library, *, trusted: bool = False
     ) -> EngineFacts:
-        """What this machine's GPU shows of the plan; nothing if it cannot, or may not, run it."""
+        """Profile the plan on this machine's GPU. The facts are empty if it cannot, or may not, run the plan."""
         gpu = next((gpu for gpu in local_gpus() if record is None or gpu.arch == record.arch), None)
         if gpu is None or self.measure is False or not path.is_file():
             return EngineFacts()
-        own = built_here(record.key, path) if record else None
-        if not (own or trusted or self.measure):
+        local_record = built_here(record.key, path) if record else None
+        if not (local_record or trusted or self.measure):
             message = "Its layers were not timed, because that runs the plan, and this machine did not build it."
             self.findings.append(Finding("not-timed", "info", name, message, "If you trust it, pass --measure."))
             return EngineFacts()
         try:
-            response, texts = self._profile(name, path, own or record, library, gpu, plugins=bool(own or self.measure))
-            found = [parse_facts(text, name) for text in texts]
+            response, texts = self._profile(
+                name, path, local_record or record, library, gpu, plugins=bool(local_record or self.measure)
+            )
+            parsed_facts = [parse_facts(text, name) for text in texts]
         except TritongenError as error:
             self.findings.append(dataclasses.replace(error.finding, severity="warning"))
             return EngineFacts()
         shapes = {key: tuple(shape) for key, shape in response["shapes"].items()}
         facts = EngineFacts(ms=response.get("ms"), shapes=shapes, device=gpu.name, arch=gpu.arch)
-        return reduce(or_, found, facts)
+        return reduce(or_, parsed_facts, facts)
 
     def into(self, results: Results) -> Results:
         gains = [finding for change in self.differences for finding in gain_findings(change)]
@@ -159,23 +167,23 @@ class Inspection:
 
 
 def _gates(model: StoredModel, plan: PlanRecord, explanation: Explanation) -> Iterator[Gate]:
-    """The expectations again, bound to the files, so that `publish` can hold the model to them."""
+    """Yield the expectations as gates that are bound to the model's files, so that `publish` can enforce them."""
     assert model.record
-    for found in expectations(explanation, model.record.expect):
+    for expectation in expectations(explanation, model.record.expect):
         yield Gate(
             model=model.name,
             backend=model.backend,
             arch=plan.arch,
             model_digest=model_digest(model, plan.arch),
-            name=f"expect: {found.name}",
-            status=found.status,
-            least=float(getattr(model.record.expect, found.name)),
-            detail=found.detail,
+            name=f"expect: {expectation.name}",
+            status=expectation.status,
+            least=float(getattr(model.record.expect, expectation.name)),
+            detail=expectation.detail,
         )
 
 
 def beside(plan: Path) -> EngineFacts:
-    """The layer info, the profile and the log that lie beside a plan."""
+    """Return the layer info, the profile and the log that lie beside a plan."""
     facts = EngineFacts()
     for path in (plan.with_name(f"{plan.stem}.{suffix}") for suffix in ("layers.json", "profile.json", "log")):
         with suppress(BadInput):

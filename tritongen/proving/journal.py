@@ -37,7 +37,7 @@ class Journal:
     caveats: list[Caveat] = field(default_factory=list)
     to_validate: list[Evidence] = field(default_factory=list)
     exit_code: int = 0
-    """Of the first error that kept a model from being tried."""
+    """The exit code of the first error that kept a model from being tried."""
     path: Path | None = None
     """The file that holds it, which the command's final record replaces."""
 
@@ -62,7 +62,7 @@ class Journal:
         return results.updated(
             created=datetime.now(UTC),  # Records are put in order by when their checks ended.
             path=str(self.path) if self.path else None,
-            findings=(*results.findings, *(own for own in self.findings if own not in results.findings)),
+            findings=(*results.findings, *(finding for finding in self.findings if finding not in results.findings)),
             validations=tuple(self.validations),
             measurements=tuple(self.measurements),
             capacity=tuple(self.capacity),
@@ -74,7 +74,10 @@ class Journal:
         )
 
     def save_progress(self) -> None:
-        """It reads as interrupted until the command replaces it, so a kill at any moment leaves a true record."""
+        """Save the record as interrupted, until the command replaces it.
+
+        So a kill at any moment leaves a true record.
+        """
         if self.folder is None or not (self.validations or self.measurements):
             return
         waiting = [

@@ -52,14 +52,20 @@ def tools_image(repo_settings: RepositorySettings) -> str:
 def prove_on_nodes(
     built: BuiltRepository, results: Results, record: Path | None = None, against: Path | None = None
 ) -> Results:
-    """The folders `record` and `against` hold a recording for each model and architecture."""
-    repo_settings, image = built.repo_settings, tools_image(built.repo_settings)
+    """Run a job for each model and architecture, and join their results.
+
+    The folders `record` and `against` hold a recording for each model and architecture.
+    """
+    repo_settings = built.repo_settings
+    image = tools_image(built.repo_settings)
     models = list_models(built.repository, [model.name for model in results.models]) if results.models else []
     listed = {prepared.variant.name: prepared.variant.settings.arch for prepared in built.prepared_models}
     checks = [(model, arch) for model in judged_alone(models) for arch in _archs(model, listed)]
     checks = [(model, arch) for model, arch in checks if arch in (None, *(repo_settings.only_arch or [arch]))]
-    runner, cancelled = image_runner(image, repo_settings), threading.Event()
-    gpus, turn = runner.gpus(), nullcontext() if runner.is_cluster else threading.Lock()
+    runner = image_runner(image, repo_settings)
+    cancelled = threading.Event()
+    gpus = runner.gpus()
+    turn = nullcontext() if runner.is_cluster else threading.Lock()
 
     def check_on_node(model: StoredModel, arch: str | None) -> Results:
         name = "-".join(filter(None, [model.name, repo_settings.triton, arch, "check"]))
@@ -68,16 +74,18 @@ def prove_on_nodes(
             try:
                 if arch and not runner.is_cluster and gpu is None:
                     raise NoNode("no-node", name, f"The Docker host has no {arch} GPU.")
-                own = "-".join(filter(None, [model.name, arch]))
-                old = against / own if against and (against / own).is_dir() else None
+                recording_name = "-".join(filter(None, [model.name, arch]))
+                old = against / recording_name if against and (against / recording_name).is_dir() else None
                 work = _work(name, model, arch, repo_settings, scratch, records=record is not None, against=old)
                 response = execute(runner, dataclasses.replace(work, gpu=gpu, cancelled=cancelled))
                 if response.get("error"):
                     raise Failed("validation-failed", name, response["error"], "Check --tools-image.")
                 if record and (work.folder / RECORDING).is_file():
                     record.mkdir(0o700, parents=True, exist_ok=True)
-                    shutil.unpack_archive(work.folder / RECORDING, record / own)
-                return _own([Results.model_validate(output) for output in response["outputs"].values()], arch)
+                    shutil.unpack_archive(work.folder / RECORDING, record / recording_name)
+                return _join_node_results(
+                    [Results.model_validate(output) for output in response["outputs"].values()], arch
+                )
             except TritongenError as error:
                 return _unserved(model, arch, error)
 
@@ -98,17 +106,20 @@ def prove_on_nodes(
 def _with_replays(validations: Sequence[Validation]) -> Iterator[Validation]:
     """Merge each validation with the replay of the same version. A step that only ensembles replayed stays as it is."""
     replays: dict[object, Validation] = {}
-    for replayed in (one for one in validations if one.replay):
+    for replayed in (each for each in validations if each.replay):
         known = replays.setdefault(key := (replayed.model, replayed.version, replayed.device), replayed)
         replays[key] = replayed if worst([known.status, replayed.status]) != known.status else known
-    for validation in (one for one in validations if not one.replay):
-        own = replays.pop((validation.model, validation.version, validation.device), None)
-        yield merged(validation, own) if own else validation
+    for validation in (each for each in validations if not each.replay):
+        replay = replays.pop((validation.model, validation.version, validation.device), None)
+        yield merged(validation, replay) if replay else validation
     yield from replays.values()
 
 
 def _archs(model: StoredModel, listed: dict[str, tuple[str, ...]]) -> Sequence[str | None]:
-    """The architectures that all its steps have plans for. Without plans, those in the spec, or None for any node."""
+    """Return the architectures that all its steps have plans for.
+
+    Without plans, those in the spec, or None for any node.
+    """
     return model.common_archs if any(plans_of(record) for record in model.records) else listed.get(model.name) or [None]
 
 
@@ -133,27 +144,26 @@ def _work(
         for version in stored.built_versions
         for pair in _files(version, scratch)
     )
-    served = [
-        "--server",
-        repo_settings.server if repo_settings.server and repo_settings.server_kind != "docker" else "tritonserver",
-        "--results",
-        "results",
-    ]
+    server = repo_settings.server if repo_settings.server and repo_settings.server_kind != "docker" else "tritonserver"
+    served = ["--server", server, "--results", "results"]
     commands = [[command, "repo", f"--name={model.name}", *served] for command in ("validate", "bench")]
     if against:
         linked |= {f"against/{path.name}": path for path in against.iterdir()}
         commands.append([*commands[0], "--against=against"])
     if records:
         commands[0].append("--record=recording")
-    commands += [["explain", "repo", "--measure", f"--arch={arch}"]] if model.plans else []
+    if model.plans:
+        commands.append(["explain", "repo", "--measure", f"--arch={arch}"])
     # The verdict is given once, on what all the nodes found.
     request = {"action": "commands", "commands": [[*command, "--no-strict"] for command in commands]}
     return Job(name, scratch / "job", request, linked=linked, arch=arch, uses_gpu=True, timeout=3600)
 
 
 def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
-    """One version's files, and what it is judged with. Its record is rewritten to point at those copies."""
-    record, subject, inside = model.record, ModelUnderTest(model, Settings()), f"repo/{model.name}"
+    """Yield one version's files, and those that it is judged with. Its record is rewritten to point at the copies."""
+    record = model.record
+    subject = ModelUnderTest(model, Settings())
+    inside = f"repo/{model.name}"
     assert record
     yield from ((f"{inside}/{name}", model.folder / name) for name in record.files)
     is_top = record.version == max(record.versions, default=record.version)
@@ -184,8 +194,9 @@ def _files(model: StoredModel, scratch: Path) -> Iterator[tuple[str, Path]]:
             metric = metric.updated(function=f"{inputs}/metrics/{file.name}:{function}")
         metrics.append(metric)
     rewritten = scratch / f"{model.name}.{record.version}.record"
-    rewritten.write_text(record.updated(**changes | {"metrics": tuple(metrics)}).to_json(), encoding="utf-8")
-    yield f"{inside}/{MODEL_RECORD}" if is_top else f"{inside}/{record.version}/{MODEL_RECORD}", rewritten
+    rewritten.write_text(record.updated(**changes, metrics=tuple(metrics)).to_json(), encoding="utf-8")
+    record_folder = inside if is_top else f"{inside}/{record.version}"
+    yield f"{record_folder}/{MODEL_RECORD}", rewritten
 
 
 def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:
@@ -193,8 +204,8 @@ def _tree(prefix: str, path: Path) -> Iterator[tuple[str, Path]]:
         yield f"{prefix}/{os.path.relpath(file, path.parent)}", file
 
 
-def _own(parts: list[Results], arch: str | None) -> Results:
-    """Joins a node's results, leaving out the other architectures, which have jobs of their own."""
+def _join_node_results(parts: list[Results], arch: str | None) -> Results:
+    """Join a node's results, leaving out the other architectures, which have jobs of their own."""
     name = next((validation.model for part in parts for validation in part.validations), None)
     joined = {key: [item for part in parts for item in getattr(part, key)] for key in _JOINED}
     joined["validations"] = [

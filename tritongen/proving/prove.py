@@ -37,23 +37,26 @@ if TYPE_CHECKING:
 
 def prove(
     built: BuiltRepository,
-    given: ParsedOptions,
+    parsed: ParsedOptions,
     options: ServerOptions,
     *,
     capacity: bool = True,
     record: Path | None = None,
     against: Path | None = None,
 ) -> Results:
-    """With `record`, it also records the answers there. With `against`, it also judges them by that recording."""
+    """Validate, measure and explain a built repository.
+
+    With `record`, it also records the answers there. With `against`, it also judges them by that recording.
+    """
     results = built.results.updated(command="run")
     if runs_on_nodes(built.repo_settings):
         results = prove_on_nodes(built, results, record, against)
-        results = _with_faults(results, built, results.validations, given)
+        results = _with_faults(results, built, results.validations, parsed)
         repairs = repair_failed_plans(built, results.validations, options)
         results = results.updated(findings=(*results.findings, *(repair.finding for repair in repairs)))
         return conclude(results, strict=built.repo_settings.strict)
-    tester = _tested(built, given, options, Settings() if capacity else _without_capacity(), record, against)
-    results = _with_faults(results, built, tester.journal.validations, given)
+    tester = _tested(built, parsed, options, Settings() if capacity else _without_capacity(), record, against)
+    results = _with_faults(results, built, tester.journal.validations, parsed)
     repairs = repair_failed_plans(built, tester.journal.validations, options)
     tester.journal.findings += [repair.finding for repair in repairs]
     names = [model.name for model in results.models]
@@ -64,22 +67,22 @@ def prove(
 
 
 def _with_faults(
-    results: Results, built: BuiltRepository, validations: Sequence[Validation], given: ParsedOptions
+    results: Results, built: BuiltRepository, validations: Sequence[Validation], parsed: ParsedOptions
 ) -> Results:
-    if given.options.get("locate") is False or not any(failed_plans(built, validations)):
+    if parsed.options.get("locate") is False or not any(failed_plans(built, validations)):
         return results
     from tritongen.diagnosis.describing import finding_of
     from tritongen.diagnosis.faults import locate_faults
 
-    faults = tuple(locate_faults(built, validations, given))
+    faults = tuple(locate_faults(built, validations, parsed))
     return results.updated(faults=faults, findings=(*results.findings, *map(finding_of, faults)))
 
 
-def try_out(built: BuiltRepository, given: ParsedOptions, options: ServerOptions) -> Results:
-    """Validates and measures, for a trial that needs no verdict."""
+def try_out(built: BuiltRepository, parsed: ParsedOptions, options: ServerOptions) -> Results:
+    """Validate and measure, for a trial that needs no verdict."""
     if runs_on_nodes(built.repo_settings):
         return prove_on_nodes(built, built.results)
-    return _tested(built, given, options, _without_capacity()).journal.added_to(built.results)
+    return _tested(built, parsed, options, _without_capacity()).journal.added_to(built.results)
 
 
 def _without_capacity() -> Settings:
@@ -88,14 +91,15 @@ def _without_capacity() -> Settings:
 
 def _tested(
     built: BuiltRepository,
-    given: ParsedOptions,
+    parsed: ParsedOptions,
     options: ServerOptions,
     overrides: Settings,
     record: Path | None = None,
     against: Path | None = None,
 ) -> ModelTester:
-    tester = _tester(built, [model.name for model in built.results.models], given, options, overrides)
-    pairs, models = baseline_pairs(tester), [subject.stored for subject in tester.subjects]
+    tester = _tester(built, [model.name for model in built.results.models], parsed, options, overrides)
+    pairs = baseline_pairs(tester)
+    models = [subject.stored for subject in tester.subjects]
     with recordings_for(models, built.repository, record, against) as recordings:
         task = partial(tasks.validate_and_measure, recordings=recordings)
         tester.serve_each(task, validates=True, checks_inputs=not (record or against))
@@ -105,22 +109,23 @@ def _tested(
 
 
 def _tester(
-    built: BuiltRepository, names: list[str], given: ParsedOptions, options: ServerOptions, overrides: Settings
+    built: BuiltRepository, names: list[str], parsed: ParsedOptions, options: ServerOptions, overrides: Settings
 ) -> ModelTester:
     folder = results_folder(built.repository, built.repo_settings.results)
     # The records hold what the options and the spec came to, so those need not override them.
     models = list_models(built.repository, names) if names else []
-    own = given.options.copy()
-    own.pop("reference", None)
-    subjects = [ModelUnderTest(model.as_served(), overrides, own, folder) for model in models]
+    without_reference = parsed.options.copy()
+    without_reference.pop("reference", None)
+    subjects = [ModelUnderTest(model.as_served(), overrides, without_reference, folder) for model in models]
     pythons = {model.variant.name: model.variant.settings.builder.python for model in built.prepared_models}
-    journal, settings = Journal("run", built.repository, folder, exit_code=built.results.exit_code), built.repo_settings
-    asked_release = given.repo_settings.triton
+    journal = Journal("run", built.repository, folder, exit_code=built.results.exit_code)
+    settings = built.repo_settings
+    asked_release = parsed.repo_settings.triton
     return ModelTester(subjects, options, journal, settings.strict, asked_release, pythons, settings.only_arch)
 
 
 def save_with_report(results: Results, folder: Path) -> Results:
-    """The record, and beside it the report."""
+    """Save the record, and its HTML report beside it."""
     saved = save(results, folder)
     if saved.path is None:
         return saved
@@ -131,7 +136,10 @@ def save_with_report(results: Results, folder: Path) -> Results:
 
 
 def _archs_to_inspect(prepared: PreparedModel) -> list[str]:
-    """The architectures of this machine's GPUs. With `expect`, the others too, which are judged on their builds."""
+    """Return the architectures of this machine's GPUs.
+
+    With `expect`, add the others, which are judged on their builds.
+    """
     here = {gpu.arch for gpu in local_gpus()}
     return [
         plan_build.arch
@@ -154,8 +162,9 @@ def _inspect(repository: Path, prepared_models: list[PreparedModel]) -> "Inspect
 
 
 def _dense_twin(prepared: PreparedModel, arch: str) -> Path | None:
-    """The same plan without sparsity, to measure what sparsity gained. It stays out of the repository."""
-    plan_build, settings = prepared.plan_build_for(arch), prepared.variant.settings
+    """Build the same plan without sparsity, to measure what sparsity gained. It stays out of the repository."""
+    plan_build = prepared.plan_build_for(arch)
+    settings = prepared.variant.settings
     if not (plan_build.gpu and settings.builder.sparsity and plan_build.interface.pruned_layers):
         return None
     dense = prepared.variant.with_settings(builder=settings.builder.updated(sparsity=False))

@@ -13,11 +13,12 @@ def announce_code(subjects: Sequence[ModelUnderTest]) -> None:
         functions: list[str | None] = []
         for part in (subject.stored, *subject.stored.members):
             for record in filter(None, (part.at(version).record for version in part.served_versions)):
-                is_own, given = part.name == subject.name, subject.given_settings
+                is_own = part.name == subject.name
+                overrides = subject.given_settings
                 functions.append(calibration_code(record))
-                if not (is_own and given.data):
+                if not (is_own and overrides.data):
                     functions.append(sample_code(record.data, record.data_function))
-                if not (is_own and given.metrics):
+                if not (is_own and overrides.metrics):
                     functions += [metric.function for metric in record.metrics]
         for function in dict.fromkeys(filter(None, functions)):
             progress.log.warning("The record of %s names Python code, which may be run: %s", subject.name, function)

@@ -31,11 +31,11 @@ class Recordings:
     recorder: Recorder | None = None
     against: OpenRecording | None = None
     models: Sequence[StoredModel] = ()
-    """Those that the run was asked for."""
+    """The models that the run was asked for."""
     _replayed: set[tuple[str, int]] = field(default_factory=set)
 
     def replay(self, loaded: LoadedModel, journal: Journal) -> Validation | None:
-        """Return None if the recording does not have this version."""
+        """Replay the recorded requests against the model. Return None if the recording does not have this version."""
         is_default = loaded.version >= max(loaded.subject.stored.served_versions, default=0)
         recorded = recorded_version(self.against, loaded, is_default=is_default) if self.against else None
         if not (self.against and recorded):
@@ -46,28 +46,32 @@ class Recordings:
 
     def replay_parts(self, loaded: LoadedModel, journal: Journal) -> None:
         """Replay its steps and callees that get no turn of their own, since a change may have begun in one."""
-        subject, alone = loaded.subject, {model.name for model in judged_alone(self.models)}
+        subject = loaded.subject
+        alone = {model.name for model in judged_alone(self.models)}
         ensembles = [subject.stored, *subject.stored.steps]
         steps = [step for ensemble in ensembles for step in ensemble.config.ensemble_scheduling.step]
         parts = [subject.step(step.model_name, step.model_version) for step in steps]
         parts += [ModelUnderTest(callee.as_served(), Settings()) for callee in loaded.callees()]
-        for part in (part for part in parts if self.against and part and part.name not in alone):
-            if part and (part.name, part.stored.version) not in self._replayed:
+        if not self.against:
+            return
+        for part in parts:
+            if part and part.name not in alone and (part.name, part.stored.version) not in self._replayed:
                 # How a step is wired inside its ensemble may change, and then only the ensemble can be compared.
                 with suppress(BadInput):
                     validation = self.replay(attach(loaded.endpoint, part, loaded.connections, None), journal)
-                    journal.validations += [validation] if validation else []
+                    if validation:
+                        journal.validations.append(validation)
 
     def note_recording(self, folder: Path, journal: Journal) -> None:
         """Say what the new recording holds. A model that it lacks has not been given what was asked for."""
         assert self.recorder
         recorded = self.recorder.recorded
         if recorded:
-            message = f"It holds {sum(one.requests for one in recorded):,} requests, with the answers."
+            message = f"It holds {sum(model.requests for model in recorded):,} requests, with the answers."
             remedy = f"On the other server, run `tritongen validate {journal.repository} --against {folder}`."
             journal.findings.append(Finding("recorded", "info", str(folder), message, remedy))
-        tried = {one.model for one in journal.validations if one.status != "not run"}
-        for name in sorted(tried - {one.name for one in recorded}):
+        tried = {validation.model for validation in journal.validations if validation.status != "not run"}
+        for name in sorted(tried - {model.name for model in recorded}):
             journal.add_caveat(
                 Outcome("not run", name, "It answered no request, so it is not recorded.", "not-recorded")
             )
@@ -78,8 +82,11 @@ class Recordings:
             return
         journal.validations = with_blame(journal.validations, self.models)
         journal.findings += replay_findings(journal.validations)
-        names, replayed = {model.name for model in self.models}, {name for name, _ in self._replayed}
-        for recorded in () if self.against.index.is_traced else self.against.index.models:
+        if self.against.index.is_traced:
+            return
+        names = {model.name for model in self.models}
+        replayed = {name for name, _ in self._replayed}
+        for recorded in self.against.index.models:
             is_model_gone = is_whole_repository and recorded.name not in names
             is_version_gone = (
                 recorded.name in replayed & names and (recorded.name, recorded.version) not in self._replayed
@@ -94,7 +101,7 @@ class Recordings:
 def recordings_for(
     models: Sequence[StoredModel], repository: Path, record: Path | None, against: Path | None
 ) -> Iterator[Recordings]:
-    """`against` is a recording's folder, or Triton's traces."""
+    """Open the recording to write and the one to replay. `against` is a recording's folder, or Triton's traces."""
     with ExitStack() as stack:
         recordings = Recordings(models=models)
         if against and not (against / RECORDING_INDEX).exists() and (files := trace_files(against)):

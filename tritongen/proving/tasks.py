@@ -83,20 +83,25 @@ def _measure(loaded: LoadedModel, journal: Journal) -> None:
 
         journal.save_progress()
         capacity, findings = find_capacity(loaded, measurements)
-        journal.capacity += [capacity] if capacity else []
+        if capacity:
+            journal.capacity.append(capacity)
         journal.findings += findings
 
 
 def _wants_capacity(subject: ModelUnderTest) -> bool:
-    """The command's own options win. A `bench` that names its loads is asked for just those figures."""
-    given, asked = subject.given_settings, subject.options.get("bench") or {}
+    """Return whether to search for the capacity.
+
+    The command's options win, and one that names its loads gets only those.
+    """
+    overrides = subject.given_settings
+    asked = subject.options.get("bench") or {}
     if asked.get("capacity") or asked.get("target_rate"):
-        return given.bench.capacity is not False
-    return subject.settings.bench.capacity is not False and not (given.concurrency or given.bench.rates)
+        return overrides.bench.capacity is not False
+    return subject.settings.bench.capacity is not False and not (overrides.concurrency or overrides.bench.rates)
 
 
 def _validate_versions(loaded: LoadedModel, journal: Journal, recordings: Recordings) -> bool:
-    """Return whether none of them failed."""
+    """Validate each version that is ready, and return whether none failed."""
     statuses = []
     for version in _ready_versions(loaded, journal):
         if recordings.recorder:
@@ -107,7 +112,7 @@ def _validate_versions(loaded: LoadedModel, journal: Journal, recordings: Record
         recordings.replay_parts(version, journal)
         validation, findings = _validated(version, may_lack_source=bool(recordings.recorder or replayed))
         if replayed:
-            findings = [one for one in findings if validation.has_reference or one.severity == "error"]
+            findings = [finding for finding in findings if validation.has_reference or finding.severity == "error"]
             validation = merged(validation, replayed)
         if recordings.recorder and validation.status == "failed":
             recordings.recorder.note_failure(version)
@@ -146,15 +151,15 @@ def _note_other_plans(loaded: LoadedModel, journal: Journal) -> None:
 
 
 def _ready_versions(loaded: LoadedModel, journal: Journal, *, needs_folder: bool = True) -> Iterator[LoadedModel]:
-    """Starting with the one that was built. One that there is nothing to compare with is noted as inconclusive."""
+    """Yield each ready version, the built one first. One that the repository lacks is noted as inconclusive instead."""
     subject, ready = loaded.subject, []
     with suppress(RequestFailed):
         ready = sorted(loaded.client.ready_versions(subject.name), reverse=True)
-    own = int(subject.version or max(ready, default=subject.stored.version))
-    if ready in ([], [own]):
-        yield replace(loaded, evidence=loaded.evidence.updated(version=own))
+    built = int(subject.version or max(ready, default=subject.stored.version))
+    if ready in ([], [built]):
+        yield replace(loaded, evidence=loaded.evidence.updated(version=built))
         return
-    for version in dict.fromkeys([own, *ready]):
+    for version in dict.fromkeys([built, *ready]):
         other = subject.at(version)
         has_files = subject.stored.record or subject.reference_location or other.stored.version_folder.is_dir()
         if has_files or not needs_folder:

@@ -40,15 +40,15 @@ class ServerLost(Exception):
     """A task raises it to be given the same model again, on a new server."""
 
 
-def server_options_of(given: ParsedOptions, repo_settings: RepositorySettings) -> ServerOptions:
+def server_options_of(parsed: ParsedOptions, repo_settings: RepositorySettings) -> ServerOptions:
     return ServerOptions(
         server=repo_settings.server_name,
         triton=repo_settings.triton,
         image=repo_settings.image,
-        headers=given.options.get("headers") or (),
-        ca_cert=given.path("ca_cert"),
-        load=bool(given.options.get("load")),
-        builder_python=given.settings.builder.python,
+        headers=parsed.options.get("headers") or (),
+        ca_cert=parsed.path("ca_cert"),
+        load=bool(parsed.options.get("load")),
+        builder_python=parsed.settings.builder.python,
     )
 
 
@@ -63,13 +63,13 @@ class ModelTester:
     builder_pythons: Mapping[str, str | None] = field(default_factory=dict)
     """By model, the Python that has the TensorRT which built it."""
     only_arch: Sequence[str] = ()
-    """The plans for other architectures are not asked for."""
+    """If set, only the plans for these architectures are tested."""
 
     @classmethod
-    def of_repository(cls, command: str, repository: Path, given: ParsedOptions) -> "ModelTester":
-        name, reference = given.options.get("name"), given.options.get("reference")
+    def of_repository(cls, command: str, repository: Path, parsed: ParsedOptions) -> "ModelTester":
+        name, reference = parsed.options.get("name"), parsed.options.get("reference")
         folders = model_folders(repository, [name] if name else [])
-        journal = Journal(command, repository, results_folder(repository, given.repo_settings.results))
+        journal = Journal(command, repository, results_folder(repository, parsed.repo_settings.results))
         models = _readable(folders, journal)
         sources = {source_digest_of(model.record) or model.name for model in models}
         if reference and len(sources) > 1:
@@ -77,17 +77,19 @@ class ModelTester:
             raise BadInput("option-invalid", "--reference", message, "Choose one with --name.")
         names = [folder.name for folder in model_folders(repository)]
         subjects = [
-            ModelUnderTest(model.as_served(), _own(given.settings, model, names), given.options, journal.folder)
+            ModelUnderTest(
+                model.as_served(), _with_model_samples(parsed.settings, model, names), parsed.options, journal.folder
+            )
             for model in models
         ]
         announce_code(subjects)
         return cls(
             subjects,
-            server_options_of(given, given.repo_settings),
+            server_options_of(parsed, parsed.repo_settings),
             journal,
-            given.repo_settings.strict,
-            given.repo_settings.triton,
-            only_arch=given.repo_settings.only_arch,
+            parsed.repo_settings.strict,
+            parsed.repo_settings.triton,
+            only_arch=parsed.repo_settings.only_arch,
         )
 
     def __post_init__(self) -> None:
@@ -98,7 +100,10 @@ class ModelTester:
         self.subjects = asked
 
     def server_for(self, model: StoredModel) -> Server:
-        """One kind of server holds for all the models; the TensorRT that it loads is this model's."""
+        """Return the server for a model.
+
+        All models get the same kind of server, but each gets the TensorRT that built it.
+        """
         shared_memory = widest_sharing(subject.settings.bench.shared_memory for subject in self.subjects)
         python = self.builder_pythons.get(model.name) or self.server_options.builder_python
         options = replace(self.server_options, shared_memory=shared_memory, builder_python=python)
@@ -111,10 +116,14 @@ class ModelTester:
         return [subject for subject in subjects if server and not server.obstacle(subject.stored)]
 
     def serve_each(self, task: Task, *, validates: bool, checks_inputs: bool = True) -> None:
-        """Without `checks_inputs`, a model is served although its source or its samples may be missing."""
+        """Serve each model, and run the task on it.
+
+        Without `checks_inputs`, a model is served although its source or its samples may be missing.
+        """
         if not self.subjects:
             return
-        server, runnable = self.server_for(self.subjects[0].stored), {s.name: s for s in self.runnable()}
+        server = self.server_for(self.subjects[0].stored)
+        runnable = {s.name: s for s in self.runnable()}
         for model in judged_alone([subject.stored for subject in self.subjects]):
             if model.name in runnable:
                 try:
@@ -157,11 +166,14 @@ class ModelTester:
         return save(results, journal.folder) if journal.folder else results
 
     def _is_asked(self, *archs: str) -> bool:
-        """What has no plans counts as being for every architecture."""
+        """Return whether `--only-arch` includes one of these architectures.
+
+        A model without plans is always included.
+        """
         return not (archs and self.only_arch) or any(arch in self.only_arch for arch in archs)
 
     def _check_inputs(self, subject: ModelUnderTest, *, needs_source: bool) -> None:
-        """So that bad input is reported before a server is started."""
+        """Read the model's source and samples, so that bad input is reported before a server is started."""
         interface = subject.interface
         if needs_source:
             _ = subject.source
@@ -180,7 +192,8 @@ class ModelTester:
             self.journal.findings.append(Finding("files-altered", "warning", subject.name, message, remedy))
 
     def _serve(self, server: Server, pending: list[ModelUnderTest], task: Task, validates: bool) -> None:
-        first, models = pending[0], [subject.stored for subject in pending]
+        first = pending[0]
+        models = [subject.stored for subject in pending]
         with ExitStack() as stack:
             # Beside the server's start, but not beside loading, whose time is compared between releases.
             with answering_ahead(first) if validates else nullcontext():
@@ -220,7 +233,8 @@ class ModelTester:
             self.journal.add_error(subject.name, error)
 
     def _add_failure(self, endpoint: Endpoint, subject: ModelUnderTest, error: Failed, validates: bool) -> None:
-        journal, place = self.journal, dict[str, object](server=endpoint.info)
+        journal = self.journal
+        place = dict[str, object](server=endpoint.info)
         if endpoint.gpus and subject.stored.has_plans:
             place |= {"device": endpoint.gpus[0].name, "arch": endpoint.gpus[0].arch}
         evidence = bound_to_files(known_evidence(subject).updated(**place), subject)
@@ -231,9 +245,9 @@ class ModelTester:
             journal.gates.append(Gate.of(evidence, UNDER_LOAD, "failed", error.finding.message))
 
 
-def _own(settings: Settings, model: StoredModel, names: Sequence[str]) -> Settings:
-    own = [model.name, *([model.record.model] if model.record else [])]
-    return with_own_samples(settings, own, names)
+def _with_model_samples(settings: Settings, model: StoredModel, names: Sequence[str]) -> Settings:
+    model_names = [model.name, *([model.record.model] if model.record else [])]
+    return with_own_samples(settings, model_names, names)
 
 
 def _by_requirements(models: Sequence[StoredModel]) -> list[list[StoredModel]]:
@@ -265,7 +279,7 @@ def _readable(folders: Sequence[Path], journal: Journal) -> list[StoredModel]:
 
 
 def not_run(subject: ModelUnderTest, served_arch: str | None, reason: str) -> list[Validation]:
-    """One for each plan that was not served, or for a model without plans that was not served, one."""
+    """Return a "not run" validation for each plan that was not served, or a single one for a model without plans."""
     evidence = dict(known_evidence(subject))
     plans = [plan for plan in subject.stored.plans if plan.arch != served_arch]
     places = [{"arch": plan.arch, "precision": plan.precision} for plan in plans] or ([] if served_arch else [{}])

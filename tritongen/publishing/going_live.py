@@ -19,10 +19,12 @@ DEFAULT_SETTLE_SECONDS = 600.0
 """Long enough for a server to poll, and to load a slow model."""
 
 
-def settle_seconds(given: float | None) -> float:
-    if given is not None and not 0 <= given <= 3600:
-        raise BadInput("option-invalid", "--settle", f"{given:g} is not from 0 to 3600 seconds.", "Correct the value.")
-    return DEFAULT_SETTLE_SECONDS if given is None else given
+def settle_seconds(seconds: float | None) -> float:
+    if seconds is not None and not 0 <= seconds <= 3600:
+        raise BadInput(
+            "option-invalid", "--settle", f"{seconds:g} is not from 0 to 3600 seconds.", "Correct the value."
+        )
+    return DEFAULT_SETTLE_SECONDS if seconds is None else seconds
 
 
 def existing_destination(place: FileStore) -> Destination:
@@ -38,7 +40,7 @@ def existing_destination(place: FileStore) -> Destination:
 def make_live(
     writer: Writer | None, changes: Sequence[Change], destination: Destination, settle: float
 ) -> list[Finding]:
-    """Without a writer, it only gives the warnings."""
+    """Write the changes, and return the warnings about them. Without a writer, nothing is written."""
     configs = overlaps({change.model.name: change for change in changes}, destination, settle)
     if writer:
         apply(writer, changes, configs, settle)
@@ -58,10 +60,10 @@ def broken_ensemble(step: Change) -> Outcome:
 def confirm_switch(place: FileStore, releases: Mapping[str, int]) -> None:
     """Stop serving the old steps, once a server has shown that it runs these releases, given by model and number."""
     with writer_of(place) as writer:
-        there = read_destination(place)
-        live = {name: release for name in releases if name in there and (release := there[name].live)}
+        destination = read_destination(place)
+        live = {name: release for name in releases if name in destination and (release := destination[name].live)}
         if {name: release.number for name, release in live.items()} == dict(releases):
-            apply(writer, [Change(there[name], release) for name, release in live.items()], {}, 0)
+            apply(writer, [Change(destination[name], release) for name, release in live.items()], {}, 0)
 
 
 def live_model(model: Published) -> LiveModel:
@@ -77,9 +79,11 @@ def live_model(model: Published) -> LiveModel:
 
 
 def versions_text(versions: Sequence[int]) -> str:
-    return f"version{'s' * (len(versions) > 1)} {', '.join(map(str, versions))}"
+    noun = "versions" if len(versions) > 1 else "version"
+    return f"{noun} {', '.join(map(str, versions))}"
 
 
 def served_text(release: Release) -> str:
     steps = ", ".join(f"{name} {version}" for name, version in sorted(release.step_versions.items()))
-    return versions_text(release.versions) + f", with the steps {steps}" * bool(steps)
+    versions = versions_text(release.versions)
+    return f"{versions}, with the steps {steps}" if steps else versions

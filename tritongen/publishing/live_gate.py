@@ -67,62 +67,73 @@ class LiveGate:
     server_options: ServerOptions
     limits: Thresholds
     needs_samples: bool
-    """Without the user's samples, should the models be left unserved, instead of getting generated ones?"""
+    """If true, models without the user's samples are not served, instead of getting generated ones."""
 
     def compare(self, model: StoredModel, publication: Publication) -> Iterator[LiveComparison]:
         """Yield a comparison for the default version, and for each other version that changes."""
-        pairs, release = list(version_pairs(model, publication)), publication.changes[model.name].release
-        for pair in (pair for pair in pairs if pair.is_default or pair.is_changed):
-            comparison = self._compare_pair(pair, release)
-            yield comparison.updated(version=pair.candidate.version if len(pairs) > 1 else None)
+        pairs = list(version_pairs(model, publication))
+        release = publication.changes[model.name].release
+        for pair in pairs:
+            if pair.is_default or pair.is_changed:
+                comparison = self._compare_pair(pair, release)
+                yield comparison.updated(version=pair.candidate.version if len(pairs) > 1 else None)
 
     def _compare_pair(self, pair: VersionPair, candidate: StoredRelease) -> LiveComparison:
-        """The interface and the speed belong to the whole model, and are given with its default version."""
-        there, subject = self.destination[pair.candidate.name], ModelUnderTest(pair.candidate, self.settings)
-        live = there.live
+        """Compare one pair of versions. The whole model's interface and speed are reported with its default version."""
+        published = self.destination[pair.candidate.name]
+        subject = ModelUnderTest(pair.candidate, self.settings)
+        live = published.live
         assert live
-        found = self._measure(pair, subject, live, candidate) if pair.is_changed else _Measured()
-        differences = found.answers
+        measured = self._measure(pair, subject, live, candidate) if pair.is_changed else _Measured()
+        differences = measured.answers
         if pair.is_default:
-            interfaces = found.interfaces or (WireFormat(live.parsed).interface, WireFormat(candidate.parsed).interface)
-            class_names = _class_names(there, live), subject.class_names
+            interfaces = measured.interfaces or (
+                WireFormat(live.parsed).interface,
+                WireFormat(candidate.parsed).interface,
+            )
+            class_names = _class_names(published, live), subject.class_names
             interface = interface_difference(interfaces, (live, candidate), class_names)
-            differences = [interface, *differences, *filter(None, [found.speed])]
+            differences = [interface, *differences, *filter(None, [measured.speed])]
         return LiveComparison(
             model=subject.name,
             live_version=pair.live_version,
             differences=tuple(differences),
-            classes=tuple(found.classes),
+            classes=tuple(measured.classes),
         )
 
     def _measure(
         self, pair: VersionPair, subject: ModelUnderTest, live: StoredRelease, candidate: StoredRelease
     ) -> _Measured:
         """Serve both. What cannot be measured here is taken from their records."""
-        found, left_out = _Measured(speed=recorded_speed(live, candidate, self.limits)), list[str]()
-        obstacle, server = "No labelled samples fit both.", choose_server(self.server_options, [subject.stored])
+        measured = _Measured(speed=recorded_speed(live, candidate, self.limits))
+        left_out = list[str]()
+        obstacle = "No labelled samples fit both."
+        server = choose_server(self.server_options, [subject.stored])
         try:
             subjects, left_out = self._sample_sets(subject, live)
             with ExitStack() as stack:
-                ours, theirs = self._serve_both(subjects[0], pair.live_version, server, stack)
-                found.interfaces = theirs.wire.interface, ours.wire.interface  # Triton may have completed the configs.
+                loaded, baseline = self._serve_both(subjects[0], pair.live_version, server, stack)
+                # Triton may have completed the configs.
+                measured.interfaces = baseline.wire.interface, loaded.wire.interface
                 sides = [
-                    replace(ours, subject=samples, request_inputs=RequestInputs(samples, ours.wire))
+                    replace(loaded, subject=samples, request_inputs=RequestInputs(samples, loaded.wire))
                     for samples in subjects
                 ]
-                found.answers, found.classes = self._answers(sides, theirs, live)
+                measured.answers, measured.classes = self._answers(sides, baseline, live)
                 if pair.is_default:
-                    found.speed = self._race(ours, theirs, found.speed)
+                    measured.speed = self._race(loaded, baseline, measured.speed)
         except (BadInput, Unavailable, Failed) as error:
             if self._is_about_given_files(error):
                 raise
             obstacle = error.finding.message
-        lacks_scores = live.is_scored and all(difference.aspect != "accuracy" for difference in found.answers)
-        if pair.is_default and (lacks_scores or not found.answers):
-            found.answers.append(recorded_accuracy(live, candidate, self.limits, obstacle, is_retrain=pair.is_retrain))
-        elif not found.answers:
+        lacks_scores = live.is_scored and all(difference.aspect != "accuracy" for difference in measured.answers)
+        if pair.is_default and (lacks_scores or not measured.answers):
+            measured.answers.append(
+                recorded_accuracy(live, candidate, self.limits, obstacle, is_retrain=pair.is_retrain)
+            )
+        elif not measured.answers:
             status: Status = "inconclusive" if pair.is_retrain else "not run"
-            found.answers.append(
+            measured.answers.append(
                 LiveDifference(aspect="accuracy", status=status, detail=f"It was not compared. {obstacle}")
             )
         if left_out:
@@ -130,12 +141,12 @@ class LiveGate:
                 f"Left out, since only the destination's record names this code: {', '.join(left_out)}. "
                 "To use it, name it in the spec."
             )
-            found.answers.append(LiveDifference(aspect="accuracy", status="not run", detail=detail))
+            measured.answers.append(LiveDifference(aspect="accuracy", status="not run", detail=detail))
         unmeasured = LiveDifference(aspect="speed", status="not run", detail=f"Speed was not compared. {obstacle}")
-        return replace(found, speed=found.speed or unmeasured)
+        return replace(measured, speed=measured.speed or unmeasured)
 
     def _sample_sets(self, subject: ModelUnderTest, live: StoredRelease) -> tuple[list[ModelUnderTest], list[str]]:
-        """The candidate with its own samples, and with those that the live model was scored on, if they are still here.
+        """Return the candidate with its own samples, and with those that the live model was scored on, if they exist.
 
         So a candidate cannot pass by bringing fewer samples, no labels or another metric. Labelled samples that the
         command names replace both. Functions that only the live model names are left out, and are returned too.
@@ -162,12 +173,14 @@ class LiveGate:
         )
         if _data_of(record) == _data_of(model.record):  # Use the candidate's file, and not a copy that lies elsewhere.
             with_live_samples = with_live_samples.updated(data=model.record.data)
-        theirs = ModelUnderTest(replace(model, record=with_live_samples), Settings())
-        samples = theirs.data
+        on_live_samples = ModelUnderTest(replace(model, record=with_live_samples), Settings())
+        samples = on_live_samples.data
         if samples and samples.is_code and _data_of(record) != _data_of(model.record):
             return [subject], [f"{samples.file.name}:{samples.function}", *left_out]
         has_others = model.record.data and _samples_of(model.record) != _samples_of(record)
-        return [theirs, subject] if has_others or self.settings.data or self.settings.targets else [theirs], left_out
+        return [on_live_samples, subject] if has_others or self.settings.data or self.settings.targets else [
+            on_live_samples
+        ], left_out
 
     def _is_about_given_files(self, error: Exception) -> bool:
         return isinstance(error, BadInput) and bool(self.settings.data or self.settings.targets)
@@ -188,19 +201,20 @@ class LiveGate:
                 download(self.destination[part], harmless, copy)
         (newest,) = list_models(copy, [name])
         stored = replace(newest, chosen_version=live_version)
-        their_server = choose_server(self.server_options, [stored])
-        if reason := their_server.obstacle(stored):
+        live_server = choose_server(self.server_options, [stored])
+        if reason := live_server.obstacle(stored):
             raise Unavailable("nothing-ran", name, f"The live model cannot run here, because {reason}.")
-        ours = stack.enter_context(server.start(subject.stored.folder.parent, [subject.stored]))
-        theirs = stack.enter_context(their_server.start(copy, [stored]))
-        candidate = stack.enter_context(bring_up(ours, subject, unload=False))
+        candidate_endpoint = stack.enter_context(server.start(subject.stored.folder.parent, [subject.stored]))
+        live_endpoint = stack.enter_context(live_server.start(copy, [stored]))
+        candidate = stack.enter_context(bring_up(candidate_endpoint, subject, unload=False))
         settings = subject.settings.updated(data=None, targets=None, output_kinds={})
-        loaded = stack.enter_context(bring_up(theirs, ModelUnderTest(stored, settings), unload=False))
+        loaded = stack.enter_context(bring_up(live_endpoint, ModelUnderTest(stored, settings), unload=False))
         return candidate, replace(loaded, request_inputs=candidate.request_inputs)
 
     def _with_members(self, model: StoredModel) -> dict[str, StoredRelease]:
         """Return what is live of the model and its steps. For a model that calls others, of every model."""
-        releases, pending = dict[str, StoredRelease](), [(model.name, self.destination[model.name].live)]
+        releases = dict[str, StoredRelease]()
+        pending = [(model.name, self.destination[model.name].live)]
         callees = list(self.destination) if model.makes_calls else []
         for part, release in pending:
             if release and part not in releases:
@@ -211,29 +225,32 @@ class LiveGate:
         return releases
 
     def _answers(
-        self, sides: Sequence[LoadedModel], theirs: LoadedModel, live: StoredRelease
+        self, sides: Sequence[LoadedModel], baseline: LoadedModel, live: StoredRelease
     ) -> tuple[list[LiveDifference], list[ClassLoss]]:
-        """`sides` is the candidate with each set of samples. An output that no labels cover is judged on every set."""
-        names = [name for name in sides[0].outputs.names if name in theirs.outputs.names]
-        judged = [self._send_samples(ours, theirs, names) for ours in sides]
-        tasks = [task for _, own in judged for task in own]
+        """Compare the answers.
+
+        `sides` is the candidate with each set of samples; unlabelled outputs are judged on all.
+        """
+        names = [name for name in sides[0].outputs.names if name in baseline.outputs.names]
+        judged = [self._send_samples(candidate, baseline, names) for candidate in sides]
+        tasks = [task for _, set_tasks in judged for task in set_tasks]
         least = max((proof.samples for proof in live.evidence if proof.scores), default=0)
         differences = [paired_accuracy(metric, result, self.limits, least) for metric, result in tasks]
         labelled = {name for metric, _ in tasks for name in _outputs_scored_by(metric, names)}
-        for ours, (judge, _) in zip(sides, judged, strict=True):
+        for candidate, (judge, _) in zip(sides, judged, strict=True):
             samples = (
-                f"{judge.samples} samples" if ours.request_inputs.dataset else f"{judge.samples} generated samples"
+                f"{judge.samples} samples" if candidate.request_inputs.dataset else f"{judge.samples} generated samples"
             )
             differences += decisions_changed(judge.scores(), judge.estimates(), labelled, self.limits, samples)
         return differences, classes_that_lost([result for _, result in tasks])
 
     def _send_samples(
-        self, ours: LoadedModel, theirs: LoadedModel, names: list[str]
+        self, candidate: LoadedModel, baseline: LoadedModel, names: list[str]
     ) -> tuple[Judge, list[tuple[Metric, MetricResult]]]:
         """Return the judge of their answers, and the task metrics."""
-        subject, dataset = ours.subject, ours.request_inputs.dataset
+        subject, dataset = candidate.subject, candidate.request_inputs.dataset
         # A stated tolerance is about the source model, and would take the place of some estimates.
-        judge = Judge(replace(ours.outputs, names=names), replace(ours.limits, tolerance=Tolerance()))
+        judge = Judge(replace(candidate.outputs, names=names), replace(candidate.limits, tolerance=Tolerance()))
         tally = Tally.of(
             subject.name,
             subject.settings,
@@ -241,18 +258,16 @@ class LiveGate:
             dataset.targets if dataset else None,
             fails_near_chance=False,
         )
-        rows, total = (
-            min(ours.request_inputs.usual_rows, theirs.wire.max_batch_size or 1),
-            ours.request_inputs.count(GENERATED_SAMPLES),
-        )
+        rows = min(candidate.request_inputs.usual_rows, baseline.wire.max_batch_size or 1)
+        total = candidate.request_inputs.count(GENERATED_SAMPLES)
         with progress.step(f"Comparing {subject.name} with the live model", "samples") as update:
-            batches = ours.request_inputs.batches(rows, GENERATED_SAMPLES)
-            for (feed, labels), mark in marked(batches, dataset if ours.open_sequences else None):
-                expected = theirs.infer(feed, mark=mark)
-                found = ours.infer(feed, mark=mark)
-                judge.add(feed, found, expected)
+            batches = candidate.request_inputs.batches(rows, GENERATED_SAMPLES)
+            for (feed, labels), mark in marked(batches, dataset if candidate.open_sequences else None):
+                expected = baseline.infer(feed, mark=mark)
+                answers = candidate.infer(feed, mark=mark)
+                judge.add(feed, answers, expected)
                 if dataset:
-                    tally.add_reply(Batch(feed, found, expected, labels), names)
+                    tally.add_reply(Batch(feed, answers, expected, labels), names)
                 update(judge.samples, total)
         results = {result.name: result for result in tally.results()}
         tasks = [
@@ -262,9 +277,12 @@ class LiveGate:
         ]
         return judge, tasks
 
-    def _race(self, ours: LoadedModel, theirs: LoadedModel, recorded: LiveDifference | None) -> LiveDifference:
-        """Unless a limit was asked for, or the records show a loss too, it is brief and allows for noise."""
-        subject, bench = ours.subject, ours.subject.settings.bench
+    def _race(self, candidate: LoadedModel, baseline: LoadedModel, recorded: LiveDifference | None) -> LiveDifference:
+        """Measure both models in turns.
+
+        Unless a limit was set or the records show a loss, it is brief and allows for noise.
+        """
+        subject, bench = candidate.subject, candidate.subject.settings.bench
         is_asked = self.limits.min_speedup != Thresholds.min_speedup or any(
             (bench.min_throughput, bench.max_p99_ms, bench.baseline, recorded and recorded.status == "failed")
         )
@@ -272,7 +290,7 @@ class LiveGate:
         load = Bench(shared_memory="none") if is_asked else Bench(shared_memory="none", max_seconds=_BRIEF_SECONDS)
         subject = replace(subject, given_settings=subject.given_settings.updated(bench=load))
         try:
-            speedup = compare_speed(replace(ours, subject=subject), theirs, least)
+            speedup = compare_speed(replace(candidate, subject=subject), baseline, least)
         except (BadInput, Unavailable, Failed) as error:
             detail = f"Speed was not compared. {error.finding.message}"
             return recorded or LiveDifference(aspect="speed", status="not run", detail=detail)

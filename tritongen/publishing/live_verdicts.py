@@ -25,7 +25,7 @@ def interface_difference(
     releases: tuple[StoredRelease, StoredRelease],
     names: tuple[ClassNames, ClassNames],
 ) -> LiveDifference:
-    """Each pair has the live model first."""
+    """Judge whether the candidate breaks the live model's clients. Each pair has the live model first."""
     live, candidate = releases
     is_known = all(side.inputs and side.outputs for side in interfaces)
     renamed = list(_renamed_classes(*names))
@@ -41,15 +41,18 @@ def interface_difference(
     if not is_known:
         return LiveDifference(aspect="interface", status="not run", detail="A config leaves its tensors to Triton.")
     gone = ", ".join(str(version) for version in live.versions if version not in candidate.versions)
-    detail = "It takes and gives the same tensors." + f" Requests that name version {gone} will fail." * bool(gone)
+    detail = "It takes and gives the same tensors."
+    if gone:
+        detail += f" Requests that name version {gone} will fail."
     detail += "".join(f" Clients that ask for labels will see that {text}." for text, _ in renamed)
     return LiveDifference(aspect="interface", status="passed", detail=detail)
 
 
 def _lost_versions(live: StoredRelease, candidate: StoredRelease) -> Iterator[str]:
-    """Clients may rely on a version's number if several were served, or if the model's own config named it.
+    """Describe the versions that clients may rely on and that the candidate drops.
 
-    The record of a release that was found holds the destination's config, where tritongen itself names versions.
+    Clients may rely on a version's number if several were served, or if the model's own config named it. The record of
+    a release that was found holds the destination's config, where tritongen itself names versions.
     """
     is_own_config = live.action != "found" or live.record.is_taken_over
     is_named = is_own_config and "specific" in live.record.config.get("version_policy", {})
@@ -74,7 +77,7 @@ def _lost_plans(live: ModelRecord, candidate: ModelRecord) -> Iterator[str]:
 
 
 def _moved_classes(live: ClassNames, candidate: ClassNames) -> Iterator[str]:
-    """A client that reads a class's number would take a moved one for another."""
+    """Describe lost labels, and classes whose index changed. A client that reads the index would misread those."""
     yield from (f"'{output}' has no labels any more" for output in live if output not in candidate)
     for output, names in live.items():
         new = {name: index for index, name in reversed(list(enumerate(candidate.get(output, ()))))}
@@ -84,9 +87,12 @@ def _moved_classes(live: ClassNames, candidate: ClassNames) -> Iterator[str]:
 
 
 def _renamed_classes(live: ClassNames, candidate: ClassNames) -> Iterator[tuple[str, float]]:
-    """For each output that loses class names, a description and the share that it loses."""
-    for output in (output for output in live if output in candidate):
-        names, kept = list(dict.fromkeys(filter(None, live[output]))), set(candidate[output])
+    """Yield a description and the share of names lost, for each output that loses class names."""
+    for output in live:
+        if output not in candidate:
+            continue
+        names = list(dict.fromkeys(filter(None, live[output])))
+        kept = set(candidate[output])
         if gone := [name for name in names if name not in kept]:
             yield (
                 f"'{output}' loses {len(gone)} of its {len(names)} class names ({listed(gone, 3)})",
@@ -137,19 +143,21 @@ def decisions_changed(
     Without labels nothing says which of the two is right, so a change beyond the budget is inconclusive, not failed.
     """
     is_blind = all(score.unproven for score in scores)
-    for score in (score for score in scores if score.output not in labelled):
-        own = [estimate for estimate in estimates if estimate.output == score.output]
+    for score in scores:
+        if score.output in labelled:
+            continue
+        output_estimates = [estimate for estimate in estimates if estimate.output == score.output]
         detail = f"On {samples}, '{score.output}' {_change_of(score)}."
         is_proven = not score.fault
-        if own:
-            loss = max(own, key=lambda estimate: estimate.drop_interval[1])
+        if output_estimates:
+            loss = max(output_estimates, key=lambda estimate: estimate.drop_interval[1])
             is_proven = paired_accuracy(None, loss, limits).status == "passed"
             (low, high), budget = loss.drop_interval, limits.max_drop
             interval = f" (95%: {low:.2%} to {high:.2%})" if low < high else ""
             detail += f" The {loss.name} falls by {loss.drop:.2%}{interval}; it may fall by {100 * budget:g}%."
         if is_blind:
             is_proven, detail = False, f"{detail} That shows little: {score.unproven}."
-        if own or not is_proven:  # The rest are states and the like, on which no client decides.
+        if output_estimates or not is_proven:  # The rest are states and the like, on which no client decides.
             yield LiveDifference(aspect="decisions", status="passed" if is_proven else "inconclusive", detail=detail)
 
 
@@ -166,7 +174,7 @@ def _change_of(score: OutputScore) -> str:
 def recorded_accuracy(
     live: StoredRelease, candidate: StoredRelease, limits: Thresholds, why: str, *, is_retrain: bool = True
 ) -> LiveDifference:
-    """Where the two cannot be served here, their validations' scores stand in, if the samples are the same.
+    """Compare the scores in the two records, for models that cannot be served here. The samples must be the same.
 
     With no scores, a retrain is not proven. Another build of the same source is held to that by its own validation.
     """
@@ -178,7 +186,7 @@ def recorded_accuracy(
         for name in old.scores.keys() & new.scores.keys()
     ]
     if not drops:
-        rest = " Their records have no scores on the same samples and device." * live.is_scored
+        rest = " Their records have no scores on the same samples and device." if live.is_scored else ""
         status: Status = "inconclusive" if live.is_scored or is_retrain else "not run"
         return LiveDifference(aspect="accuracy", status=status, detail=f"Accuracy was not compared. {why}{rest}")
     drop, name, before, after, device = max(drops)
@@ -190,16 +198,19 @@ def recorded_accuracy(
 
 
 def recorded_speed(live: StoredRelease, candidate: StoredRelease, limits: Thresholds) -> LiveDifference | None:
-    """The worst of the devices on which both were measured."""
-    found = []
-    for device in {taken.device for taken in live.measurements} & {taken.device for taken in candidate.measurements}:
+    """Compare the recorded speeds, and return the worst result among the devices on which both were measured."""
+    speed_changes = []
+    for device in {measured.device for measured in live.measurements} & {
+        measured.device for measured in candidate.measurements
+    }:
         old, new = (
             CellRecords("", host=side.measured_on, measurements=[m for m in side.measurements if m.device == device])
             for side in (live, candidate)
         )
         differences = changes(old, new, device or "", limits, is_other_release=False, is_upgrade=False)
-        found += [change for change in differences if change.aspect == "speed"]
-    status = worst(change.status for change in found if change.status != "not run")
+        speed_changes += [change for change in differences if change.aspect == "speed"]
+    status = worst(change.status for change in speed_changes if change.status != "not run")
     return next(
-        (LiveDifference(aspect="speed", status=status, detail=c.detail) for c in found if c.status == status), None
+        (LiveDifference(aspect="speed", status=status, detail=c.detail) for c in speed_changes if c.status == status),
+        None,
     )

@@ -33,12 +33,12 @@ def still_applying(model: StoredModel, arch: str | None, entries: Sequence[Judge
     return older
 
 
-def remark_on(name: str, what: str, validations: Sequence[Validation]) -> Outcome | None:
-    """Say what is left unproven, if all the validations have the old format. `what` names the model or its plan."""
+def remark_on(name: str, subject_text: str, validations: Sequence[Validation]) -> Outcome | None:
+    """Say what is left unproven, if all the validations have the old format."""
     if not validations or any(validation.model_digest for validation in validations):
         return None
     message = (
-        f"{what} was validated by an earlier tritongen, whose record covers that one file. It covers neither "
+        f"{subject_text} was validated by an earlier tritongen, whose record covers that one file. It covers neither "
         "the config, the labels and the warm-up, nor the channels, decisions and sizes that are checked now."
     )
     return Outcome("not run", name, message, "evidence-partial", "Validate it again to cover those.")

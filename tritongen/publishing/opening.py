@@ -27,7 +27,7 @@ class ReadRepository:
     folder: Path
     """The repository itself, or a copy of what is live, which must not be changed."""
     place: FileStore | None = None
-    """What it is a copy of."""
+    """The destination that `folder` is a copy of."""
     models: Destination = field(default_factory=dict)
 
     @property
@@ -38,6 +38,7 @@ class ReadRepository:
         return re.sub(r"[^\w.-]+", "_", self.place.root.rpartition("/")[2])
 
     def code_not_run(self, name: str | None) -> Iterator[Outcome]:
+        """Yield an outcome for each live model whose record names Python code, which a destination may not run."""
         is_published_folder = self.place is None and any(self.folder.glob(f"*/{HISTORY}"))
         models = read_destination(FileStore(str(self.folder))) if is_published_folder else self.models
         for model in models.values():
@@ -50,10 +51,15 @@ class ReadRepository:
         """Return the results with the destination's name in the place of the copy's."""
         if self.place is None:
             return results
-        copy, name = str(self.folder), self.place.shown.rstrip("/")
+        copy = str(self.folder)
+        name = self.place.shown.rstrip("/")
         findings = [
-            replace(one, subject=one.subject.replace(copy, name), file=one.file and one.file.replace(copy, name))
-            for one in results.findings
+            replace(
+                finding,
+                subject=finding.subject.replace(copy, name),
+                file=finding.file and finding.file.replace(copy, name),
+            )
+            for finding in results.findings
         ]
         return results.updated(repository=results.repository and name, findings=tuple(findings))
 

@@ -16,6 +16,8 @@ from tritongen.verdict.outcome import Outcome
 
 @dataclass(frozen=True)
 class Allowed:
+    """The objections that the command's options override."""
+
     unvalidated: bool = False
     inconclusive: bool = False
     worse: bool = False
@@ -29,7 +31,7 @@ class Allowed:
 
 @dataclass(frozen=True)
 class Objection:
-    """What speaks against publishing a model. It refuses that, unless it is only a remark or an option overrode it."""
+    """A reason not to publish a model. It blocks the release unless it is a remark or an option overrides it."""
 
     outcome: Outcome
     is_overridden: bool = False
@@ -46,33 +48,35 @@ class Objection:
 def objections(
     model: StoredModel, entries: Sequence[Judged], allowed: Allowed, *, is_step: bool
 ) -> Iterator[Objection]:
-    """A Python step is proven by its ensemble, but a failure of its own still counts."""
-    own = [entry for entry in entries if entry.result.model == model.name]
+    """Yield the objections to one version. A Python step is proven by its ensemble, but its own failures count."""
+    model_entries = [entry for entry in entries if entry.result.model == model.name]
     archs: list[str | None] = [*model.common_archs]
     for arch in archs or [None]:
-        what = f"Its plan for {arch}" if arch else "It"
+        subject_text = f"Its plan for {arch}" if arch else "It"
         digest = model_digest(model, arch, as_recorded=model.is_recorded)
-        older = older_evidence.still_applying(model, arch, own, digest)
-        bound = [entry for entry in own if entry.result.model_digest == digest or entry in older]
+        older = older_evidence.still_applying(model, arch, model_entries, digest)
+        matching = [entry for entry in model_entries if entry.result.model_digest == digest or entry in older]
         source = source_digest_of(model.record)
-        standing = list(still_standing(bound, source))
+        standing = list(still_standing(matching, source))
         weights = weights_digest(model, arch, as_recorded=model.is_recorded)
-        inherited = still_standing(_accuracy_of_weights(own, weights), source)
-        if failures := [found for found in (*standing, *inherited) if found.status == "failed"]:
-            yield _failed(model, what, failures)
+        inherited = still_standing(_accuracy_of_weights(model_entries, weights), source)
+        if failures := [problem for problem in (*standing, *inherited) if problem.status == "failed"]:
+            yield _failed(model, subject_text, failures)
             continue
-        validations = [entry.result for entry in bound if isinstance(entry.result, Validation) and entry.result.checks]
+        validations = [
+            entry.result for entry in matching if isinstance(entry.result, Validation) and entry.result.checks
+        ]
         if not validations and not is_step:
-            yield _not_validated(model, arch, what, own, allowed)
+            yield _not_validated(model, arch, subject_text, model_entries, allowed)
         elif not is_step and (doubt := _doubt(validations, standing)):
             remedy = "`tritongen validate` says what would prove it. Or pass --allow-inconclusive."
-            message = f"{what} is not proven: {doubt}."
+            message = f"{subject_text} is not proven: {doubt}."
             outcome = Outcome("inconclusive", model.name, message, "validation-inconclusive", remedy)
             yield Objection(outcome, allowed.unproven)
-        if remark := older_evidence.remark_on(model.name, what, validations):
+        if remark := older_evidence.remark_on(model.name, subject_text, validations):
             yield Objection(remark, is_remark=True)
         elif validations and model.record:
-            yield from _unchecked_gates(model.record, what, bound, allowed)
+            yield from _unchecked_gates(model.record, subject_text, matching, allowed)
 
 
 def regressions(model: StoredModel, records: Sequence[Results], allowed: Allowed) -> Iterator[Objection]:
@@ -81,11 +85,11 @@ def regressions(model: StoredModel, records: Sequence[Results], allowed: Allowed
     if not compared:
         return
     digests = {model_digest(model, arch, as_recorded=model.is_recorded) for arch in [*model.common_archs, None]}
-    release = model.record.triton if model.record else None
+    triton_release = model.record.triton if model.record else None
     files: dict[str, list[str]] = {}
     for record, change in compared:
-        is_same_release = None in (release, change.triton) or release == change.triton
-        if is_same_release and not digests.isdisjoint(change.model_digests):
+        is_same_triton = None in (triton_release, change.triton) or triton_release == change.triton
+        if is_same_triton and not digests.isdisjoint(change.model_digests):
             message = f"A comparison found a regression in {change.title}: {change.detail}"
             files.setdefault(message, []).append(record.path or "its record")
     for message, paths in files.items():
@@ -93,10 +97,10 @@ def regressions(model: StoredModel, records: Sequence[Results], allowed: Allowed
         yield Objection(Outcome("failed", model.name, message, "regression-recorded", remedy), allowed.worse)
 
 
-def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
-    """How these weights did on the user's samples, under any config. Another batch size does not mend that."""
+def _accuracy_of_weights(model_entries: Sequence[Judged], digest: str) -> list[Judged]:
+    """Return the accuracy checks of these weights on the user's samples. No change of config mends those."""
     entries = []
-    for entry in own:
+    for entry in model_entries:
         result = entry.result
         is_alike = result.model_digest and result.weights_digest == digest
         if is_alike and isinstance(result, Validation) and result.inputs_digest:
@@ -105,24 +109,29 @@ def _accuracy_of_weights(own: Sequence[Judged], digest: str) -> list[Judged]:
     return entries
 
 
-def _failed(model: StoredModel, what: str, failures: Sequence[Standing]) -> Objection:
+def _failed(model: StoredModel, subject_text: str, failures: Sequence[Standing]) -> Objection:
     first = failures[0]
     device = f" on {first.entry.result.device}" if first.entry.result.device else ""
-    files = ", ".join(dict.fromkeys(found.entry.path or "its record" for found in failures))
+    files = ", ".join(dict.fromkeys(failure.entry.path or "its record" for failure in failures))
     remedy = (
         "Correct the model, or pass that check again on the same samples with limits as tight. If the check itself "
         f"was mistaken, delete {files}."
     )
-    return Objection(Outcome("failed", model.name, f"{what} failed {first.what}{device}.", "validation-failed", remedy))
+    return Objection(
+        Outcome("failed", model.name, f"{subject_text} failed {first.what}{device}.", "validation-failed", remedy)
+    )
 
 
 def _not_validated(
-    model: StoredModel, arch: str | None, what: str, own: Sequence[Judged], allowed: Allowed
+    model: StoredModel, arch: str | None, subject_text: str, model_entries: Sequence[Judged], allowed: Allowed
 ) -> Objection:
     others = [
-        e.result for e in own if isinstance(e.result, Validation) and e.result.checks and arch in (None, e.result.arch)
+        entry.result
+        for entry in model_entries
+        if isinstance(entry.result, Validation) and entry.result.checks and arch in (None, entry.result.arch)
     ]
-    on_disk, reason = model_digest(model, arch), ""
+    on_disk = model_digest(model, arch)
+    reason = ""
     if any(other.model_digest == on_disk for other in others):
         reason = " It was validated with files that tritongen did not write, and those are not published."
     elif any(other.model_digest for other in others):
@@ -132,24 +141,31 @@ def _not_validated(
     elif others:
         reason = f" {older_evidence.NOT_COVERED}"
     remedy = "Validate it, name its records with --results, or pass --unvalidated."
-    outcome = Outcome("not run", model.name, f"{what} has no validation.{reason}", "not-validated", remedy)
+    outcome = Outcome("not run", model.name, f"{subject_text} has no validation.{reason}", "not-validated", remedy)
     return Objection(outcome, allowed.unvalidated)
 
 
 def _doubt(validations: Sequence[Validation], standing: Sequence[Standing]) -> str | None:
-    """Each device that it ran on must have passed the whole of a validation."""
-    for found in standing:
-        return f"{found.what} is inconclusive"
+    """Return why the model is unproven, or None if it passed a complete validation on each device that it ran on."""
+    if standing:
+        return f"{standing[0].what} is inconclusive"
     proven = {v.device for v in validations if v.status == "passed" and not v.is_partial}
-    for validation in (validation for validation in validations[::-1] if validation.device not in proven):
-        details = [check.detail.rstrip(".") for check in validation.checks if check.status == "inconclusive"]
-        return next(iter(details), None) or f"its validation left out {'; '.join(validation.left_out) or 'a check'}"
+    for validation in validations[::-1]:
+        if validation.device not in proven:
+            details = [check.detail.rstrip(".") for check in validation.checks if check.status == "inconclusive"]
+            return next(iter(details), None) or f"its validation left out {'; '.join(validation.left_out) or 'a check'}"
     return None
 
 
-def _unchecked_gates(record: ModelRecord, what: str, bound: Sequence[Judged], allowed: Allowed) -> Iterator[Objection]:
-    """A gate counts as checked only by a run whose limits were as tight as the spec's."""
-    bench, gates = record.bench, [entry.result for entry in bound if isinstance(entry.result, Gate)]
+def _unchecked_gates(
+    record: ModelRecord, subject_text: str, matching: Sequence[Judged], allowed: Allowed
+) -> Iterator[Objection]:
+    """Yield an objection for each gate of the spec that no run checked.
+
+    A gate counts as checked only by a run whose limits were as tight as the spec's.
+    """
+    bench = record.bench
+    gates = [entry.result for entry in matching if isinstance(entry.result, Gate)]
     checked: dict[str, bool] = {}
     if bench.min_throughput or bench.max_p99_ms:
         checked["a speed gate"] = any(
@@ -158,10 +174,12 @@ def _unchecked_gates(record: ModelRecord, what: str, bound: Sequence[Judged], al
     baselines = (bench.baseline, f"{record.model}_{bench.baseline}")
     if bench.baseline and record.name not in baselines:
         names = [f"speed against {name}" for name in baselines]
-        checked["a `baseline`"] = any(g.name in names and asks_as_much(g, bench.min_speedup, None) for g in gates)
+        checked["a `baseline`"] = any(
+            gate.name in names and asks_as_much(gate, bench.min_speedup, None) for gate in gates
+        )
     if plans_of(record) and record.expect != Expect():
         checked["`expect`"] = any(gate.name.startswith("expect") for gate in gates)
     for key in (key for key, is_checked in checked.items() if not is_checked):
-        message = f"{what} has {key} in its spec, and no record shows that it was checked with those limits."
+        message = f"{subject_text} has {key} in its spec, and no record shows that it was checked with those limits."
         remedy = "Check it with `tritongen run`, or pass --allow-inconclusive."
         yield Objection(Outcome("not run", record.name, message, "gate-unchecked", remedy), allowed.unproven)

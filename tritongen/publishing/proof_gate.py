@@ -14,10 +14,10 @@ from tritongen.repository.listing import StoredModel, judged_alone
 from tritongen.repository.results_folder import results_folder
 
 
-def read_records(repository: Path, given: Sources) -> list[Results]:
-    """Those beside the repository are always read, so that naming other records cannot hide a failure."""
+def read_records(repository: Path, named: Sources) -> list[Results]:
+    """Return the named records and those beside the repository, so that naming others cannot hide a failure."""
     default = results_folder(repository, None)
-    paths = [*map(Path, source_list(given)), *([default] if any(default.glob("*.json")) else [])]
+    paths = [*map(Path, source_list(named)), *([default] if any(default.glob("*.json")) else [])]
     loaded = [record for path in paths for record in load_results(path)]
     comparisons = [record for record in loaded if record.parts]  # `measured` keeps only the parts of these.
     return [*measured(loaded), *comparisons]
@@ -33,11 +33,11 @@ class ProofGate:
         """Yield what speaks against these versions of one model."""
         for version in versions:
             title = f"{version.name} version {version.version}" if len(versions) > 1 else version.name
-            found = [
+            raised = [
                 *objections(version, self._entries, self._allowed, is_step=version.name not in self._alone),
                 *regressions(version, self._records, self._allowed),
             ]
-            yield from (replace(objection, outcome=replace(objection.outcome, subject=title)) for objection in found)
+            yield from (replace(objection, outcome=replace(objection.outcome, subject=title)) for objection in raised)
 
 
 def proof_findings(

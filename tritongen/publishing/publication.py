@@ -11,7 +11,7 @@ from tritongen.linting.model import Target
 from tritongen.linting.repository import lint_repository
 from tritongen.publishing.destination.candidates import Candidate, plan_candidate, versions_to_publish
 from tritongen.publishing.destination.change import Change
-from tritongen.publishing.destination.copies import rehearse
+from tritongen.publishing.destination.copies import stage_for_lint
 from tritongen.publishing.destination.ensembles import broken_pins, cannot_overlap, settled
 from tritongen.publishing.destination.evidence import evidence_of
 from tritongen.publishing.destination.reading import Destination, check_ours
@@ -43,7 +43,7 @@ class Publication:
     """The steps come before their ensembles."""
     objections: Sequence[Objection]
     notes: Sequence[Finding]
-    """About the files, and not about the proof."""
+    """The findings about the files, as opposed to the proof."""
     numbers: Mapping[str, Mapping[int, int]]
     """For each model of the repository, the number that each of its versions has at the destination."""
 
@@ -56,16 +56,16 @@ class Publication:
         return any(finding.severity == "error" for finding in self.findings)
 
     def with_comparisons(self, comparisons: Sequence[LiveComparison], allowed: Allowed) -> "Publication":
-        found = [objection for comparison in comparisons for objection in _against_live(comparison, allowed)]
-        return replace(self, objections=[*self.objections, *found])
+        against_live = [objection for comparison in comparisons for objection in _against_live(comparison, allowed)]
+        return replace(self, objections=[*self.objections, *against_live])
 
     def with_overrides_recorded(self, limits: Thresholds) -> list[Change]:
-        """An objection that an option turned into a warning stays in the history."""
-        changes, usual = [], Thresholds()
-        loosened = [f"A score could fall by {limits.max_drop:g}."] * (limits.max_drop > usual.max_drop)
-        loosened += [f"Its speed could fall to {limits.min_speedup:g} times."] * (
-            limits.min_speedup < usual.min_speedup
-        )
+        """Return the changes, with the overridden objections and the loosened limits noted for the history."""
+        changes, loosened = [], []
+        if limits.max_drop > Thresholds.max_drop:
+            loosened.append(f"A score could fall by {limits.max_drop:g}.")
+        if limits.min_speedup < Thresholds.min_speedup:
+            loosened.append(f"Its speed could fall to {limits.min_speedup:g} times.")
         for name, change in self.changes.items():
             overridden = [objection.outcome for objection in self.objections if objection.is_overridden]
             overrides = [o.message for o in overridden if name in (o.subject, o.subject.rpartition(" version ")[0])]
@@ -77,14 +77,16 @@ class Publication:
 def plan_publication(
     models: Sequence[StoredModel], destination: Destination, records: Sequence[Results], allowed: Allowed
 ) -> Publication:
-    """`models` has the steps first."""
-    proof, alone = ProofGate(models, records, allowed), {model.name for model in judged_alone(models)}
+    """Plan each model's change, and collect the objections. `models` lists the steps first."""
+    proof = ProofGate(models, records, allowed)
+    alone = {model.name for model in judged_alone(models)}
     candidates: dict[str, Candidate] = {}
     unproven: dict[str, list[Objection]] = {}
-    found, findings = list[Objection](), list[Finding]()
+    objections, findings = list[Objection](), list[Finding]()
     for model in models:
         check_ours(destination[model.name], is_inherited=bool(model.inherited_digest))
-        versions, candidate = versions_to_publish(model), plan_candidate(model, destination[model.name], candidates)
+        versions = versions_to_publish(model)
+        candidate = plan_candidate(model, destination[model.name], candidates)
         release = candidate.change.release.updated(**evidence_of(versions, records))
         candidates[model.name] = replace(candidate, change=replace(candidate.change, release=release))
         unproven[model.name] = list(proof.objections(versions))
@@ -92,15 +94,19 @@ def plan_publication(
     changes = settled({name: candidate.change for name, candidate in candidates.items()}, destination)
     for model in models:
         name, release = model.name, candidates[model.name].change.release
-        found += unproven[name] if release.evidence else without_proven(model, changes[name], unproven[name])
+        objections += unproven[name] if release.evidence else without_proven(model, changes[name], unproven[name])
         is_proven = not unproven[name] and (name not in alone or is_validated_as_specified(model, records))
         changes[name] = with_spec_digest(changes[name], release, is_proven=is_proven)
     findings += _load_failures({name: replace(candidates[name], change=changes[name]) for name in candidates})
-    found += [Objection(broken_ensemble(one), allowed.incompatible) for one in changes.values() if cannot_overlap(one)]
-    found += _ensembles_left_behind(changes, candidates, destination, allowed)
-    found += _rollbacks_undone([changes[name] for name in candidates], allowed)
+    objections += [
+        Objection(broken_ensemble(change), allowed.incompatible)
+        for change in changes.values()
+        if cannot_overlap(change)
+    ]
+    objections += _ensembles_left_behind(changes, candidates, destination, allowed)
+    objections += _rollbacks_undone([changes[name] for name in candidates], allowed)
     numbers = {name: candidate.numbers for name, candidate in candidates.items()}
-    return Publication(changes, found, [*findings, *broken_pins(changes, destination)], numbers)
+    return Publication(changes, objections, [*findings, *broken_pins(changes, destination)], numbers)
 
 
 def _rollbacks_undone(changes: Sequence[Change], allowed: Allowed) -> Iterator[Objection]:
@@ -122,7 +128,7 @@ def _versions_left_out(model: StoredModel, versions: Sequence[StoredModel]) -> I
 def _ensembles_left_behind(
     changes: Mapping[str, Change], candidates: Mapping[str, Candidate], destination: Destination, allowed: Allowed
 ) -> Iterator[Objection]:
-    """An ensemble that is live takes a new step at once, and no record shows the two together."""
+    """Object to each live ensemble that would run a new step without having been validated with it."""
     for name, ensemble in destination.items():
         new = sorted(step for step in ensemble.step_names if step in changes and changes[step].is_new)
         if new and name not in candidates:
@@ -132,10 +138,10 @@ def _ensembles_left_behind(
 
 
 def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
-    """Lints the models as they would be at the destination, where their files have other names."""
+    """Lint the models as they would be at the destination, where their files have other names."""
     with scratch_folder() as scratch:
         for candidate in candidates.values():
-            rehearse(candidate.change, candidate.sources, scratch)
+            stage_for_lint(candidate.change, candidate.sources, scratch)
         findings = lint_repository(scratch, Target())[0]
     return [
         replace(
@@ -152,22 +158,22 @@ def _load_failures(candidates: Mapping[str, Candidate]) -> list[Finding]:
 
 
 def _against_live(comparison: LiveComparison, allowed: Allowed) -> Iterator[Objection]:
-    for found in comparison.differences:
-        if found.status == "passed":
+    for difference in comparison.differences:
+        if difference.status == "passed":
             continue
         title = comparison.model if comparison.version is None else f"{comparison.model} version {comparison.version}"
-        message = f"Against the live version {comparison.live_version}: {found.detail}"
-        outcome = partial(Outcome, found.status, title, message)
-        if found.status == "failed" and found.aspect == "interface":
+        message = f"Against the live version {comparison.live_version}: {difference.detail}"
+        outcome = partial(Outcome, difference.status, title, message)
+        if difference.status == "failed" and difference.aspect == "interface":
             remedy = "Publish it under a new name, or once the clients are ready, pass --allow-incompatible."
             yield Objection(outcome("incompatible-with-live", remedy), allowed.incompatible)
-        elif found.status == "failed":
+        elif difference.status == "failed":
             yield Objection(outcome("worse-than-live", "Improve the model, or pass --allow-worse."), allowed.worse)
-        elif found.aspect == "speed":
-            if found.status == "inconclusive" and not found.is_advisory:
+        elif difference.aspect == "speed":
+            if difference.status == "inconclusive" and not difference.is_advisory:
                 yield Objection(outcome("speed-inconclusive"), is_remark=True)
-        elif found.status == "inconclusive":
-            remedy = _WAYS_TO_PROVE[found.aspect]
+        elif difference.status == "inconclusive":
+            remedy = _WAYS_TO_PROVE[difference.aspect]
             yield Objection(outcome("live-inconclusive", remedy), allowed.unproven or allowed.worse)
         else:
             yield Objection(outcome("live-not-compared"), is_remark=True)

@@ -14,18 +14,25 @@ from tritongen.repository.results_folder import save
 
 
 def save_and_report(
-    done: Results, models: Sequence[StoredModel], records: Sequence[Results], folders: Sequence[Path], paths: list[Path]
+    results: Results,
+    models: Sequence[StoredModel],
+    records: Sequence[Results],
+    folders: Sequence[Path],
+    paths: list[Path],
 ) -> Results:
-    """The record joins the others in the first of `folders` that exists, so that `report` and `compare` find it."""
+    """Save the record and write its reports.
+
+    It goes to the first of `folders` that exists, where `report` and `compare` find it.
+    """
     if folder := next((folder for folder in folders if folder.is_dir()), None):
-        done = save(done, folder)
-    if own := _about(models, records):
-        done = done.updated(comparison=compare_records([own], None, Thresholds())[0])
-    return write_reports(done, paths)
+        results = save(results, folder)
+    if relevant := _about(models, records):
+        results = results.updated(comparison=compare_records([relevant], None, Thresholds())[0])
+    return write_reports(results, paths)
 
 
 def _about(models: Sequence[StoredModel], records: Sequence[Results]) -> list[Results]:
-    """The records, with only what they found of these very files."""
+    """Return the records, with only what they found of these very files."""
     digests = {
         model_digest(version, arch, as_recorded=True)
         for model in models
@@ -35,10 +42,10 @@ def _about(models: Sequence[StoredModel], records: Sequence[Results]) -> list[Re
     kept = []
     for record in records:
         fields = ("validations", "measurements", "gates")
-        own = {key: tuple(part for part in getattr(record, key) if part.model_digest in digests) for key in fields}
-        names = {part.model for parts in own.values() for part in parts}
+        relevant = {key: tuple(part for part in getattr(record, key) if part.model_digest in digests) for key in fields}
+        names = {part.model for parts in relevant.values() for part in parts}
         for key in ("builds", "conversions", "speedups", "expectations", "capacity"):
-            own[key] = tuple(part for part in getattr(record, key) if part.model in names)
+            relevant[key] = tuple(part for part in getattr(record, key) if part.model in names)
         if names:
-            kept.append(record.updated(**own))
+            kept.append(record.updated(**relevant))
     return kept

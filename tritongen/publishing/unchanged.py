@@ -41,54 +41,59 @@ class Selection:
         return results.updated(findings=(*results.findings, note), unchanged=dict(self.unchanged))
 
 
-def select_since(spec: Spec, given: ParsedOptions, place: FileStore) -> Selection:
-    models, asked = spec_models(spec, given.settings, given.options.get("name"))
-    repo_settings = repository_settings(spec, given.repo_settings, list(models.variants))
+def select_since(spec: Spec, parsed: ParsedOptions, place: FileStore) -> Selection:
+    models, asked = spec_models(spec, parsed.settings, parsed.options.get("name"))
+    repo_settings = repository_settings(spec, parsed.repo_settings, list(models.variants))
     repository = repo_settings.output
     assert repository
-    digests, there = spec_digests(models, asked, repo_settings), read_destination(place, sorted(asked))
+    digests = spec_digests(models, asked, repo_settings)
+    destination = read_destination(place, sorted(asked))
     changed = {
         name
         for name, digest in digests.items()
-        if not is_served(there, name, digest)
-        or _has_other_plans(models, there[name].live)
+        if not is_served(destination, name, digest)
+        or _has_other_plans(models, destination[name].live)
         or _is_stale(repository / name, digest)
     }
     selected = set[str]()
     while (affected := {name for name in asked if models.with_needs([name]) & changed}) - selected:
         selected = models.with_needs(affected)
         # A plan that is built again can have other bytes, so all that use it have to be proven with it.
-        changed |= {name for name in selected if (live := there[name].live) and plans_of(live.record)}
+        changed |= {name for name in selected if (live := destination[name].live) and plans_of(live.record)}
     unchanged = {name: digest for name, digest in sorted(digests.items()) if digest and name not in selected}
     return Selection(_for_this_job(models, selected, repo_settings), unchanged, repository, place)
 
 
-def is_served(there: Destination, name: str, digest: str | None) -> bool:
-    """Does the destination serve the model as it was built from these inputs, intact and with proof?"""
-    model = there[name]
+def is_served(destination: Destination, name: str, digest: str | None) -> bool:
+    """Return whether the destination serves the model as it was built from these inputs, intact and with proof."""
+    model = destination[name]
     live = model.live
     if not (digest and live and live.record.spec_digest == digest and live.action != "found"):
         return False
-    is_python_step = live.record.backend == "python" and any(name in other.step_names for other in there.values())
+    is_python_step = live.record.backend == "python" and any(name in other.step_names for other in destination.values())
     return (
         (is_python_step or _is_proven(live))
         and set(live.versions) <= set(model.served)
-        and all(step in there and there[step].served for step in model.step_names)
+        and all(step in destination and destination[step].served for step in model.step_names)
         and all(model.digest(key) == expected for key, expected in live.files.items())
     )
 
 
 def _is_proven(release: StoredRelease) -> bool:
-    """Of a release without the digest, it is not known what its overrides waived."""
+    """Return whether all its validations passed. Without a spec digest, any override may have waived the proof."""
     has_passed = {proof.status for proof in release.evidence} == {"passed"}
     return has_passed and bool(release.record.spec_digest or not release.overrides)
 
 
 def _has_other_plans(models: SpecModels, live: StoredRelease | None) -> bool:
-    """The spec's architectures may have changed, or one job of a CI matrix was published without the others."""
+    """Return whether the live plans are for other architectures than the spec's.
+
+    The spec may have changed, or one job of a CI matrix was published without the others.
+    """
     if not (live and plans_of(live.record)):
         return False
-    name, present = live.record.name, {plan.arch for plan in plans_of(live.record)}
+    name = live.record.name
+    present = {plan.arch for plan in plans_of(live.record)}
     if existing := models.spec.existing_models.get(name):
         return not present >= set(layered(Settings, models.spec, existing, models.overrides).arch)
     stated = {arch for variant in models.variants if variant.name == name for arch in variant.settings.arch}
@@ -96,7 +101,7 @@ def _has_other_plans(models: SpecModels, live: StoredRelease | None) -> bool:
 
 
 def _is_stale(folder: Path, digest: str | None) -> bool:
-    """An earlier build from other inputs must not stay in the repository, where `publish` would take it."""
+    """Return whether the folder holds a build from other inputs, which `publish` would take if it stayed."""
     record = read_record(folder)
     return record is not None and record.spec_digest != digest
 
@@ -119,17 +124,16 @@ def nothing_to_publish(
     """Return the result of a `publish` whose models `run --since` left out, if this destination still has them."""
     runs = {record.host: record for record in records if record.command == "run"}.values()
     unchanged = {model: digest for run in runs for model, digest in run.unchanged.items() if name in (None, model)}
-    is_built = (
-        (repository / name).exists()
-        if name
-        else any(not run.is_up_to_date for run in runs) or any(repository.glob("[!.]*/"))
-    )
+    if name:
+        is_built = (repository / name).exists()
+    else:
+        is_built = any(not run.is_up_to_date for run in runs) or any(repository.glob("[!.]*/"))
     if is_built or not unchanged or not all(run.passed for run in runs):
         return None
-    there = read_destination(place, list(unchanged))
-    if not all(is_served(there, model, digest) for model, digest in unchanged.items()):
+    destination = read_destination(place, list(unchanged))
+    if not all(is_served(destination, model, digest) for model, digest in unchanged.items()):
         return None
-    evidence = tuple(proof for model in unchanged if (live := there[model].live) for proof in live.evidence)
+    evidence = tuple(proof for model in unchanged if (live := destination[model].live) for proof in live.evidence)
     note = _note(unchanged, place, "There is nothing to publish.")
     return Results(command="publish", findings=(note,), evidence=evidence, unchanged=unchanged)
 
@@ -144,19 +148,25 @@ def without_proven(model: StoredModel, change: Change, objections: Sequence[Obje
 
 
 def is_validated_as_specified(model: StoredModel, records: Sequence[Results]) -> bool:
-    """Older records can prove the same files, but under other limits or on other samples."""
+    """Return whether the files passed under this very spec. Older records may have other limits or samples."""
     digest = model.record and model.record.spec_digest
-    passed = (one for record in records for one in record.validations if one.status == "passed")
-    return _file_digests(model) <= {one.model_digest for one in passed if one.spec_digest == digest}
+    passed = (validation for record in records for validation in record.validations if validation.status == "passed")
+    return _file_digests(model) <= {
+        validation.model_digest for validation in passed if validation.spec_digest == digest
+    }
 
 
 def _file_digests(model: StoredModel) -> set[str]:
     versions = versions_to_publish(model)
-    return {model_digest(one, arch, as_recorded=True) for one in versions for arch in one.common_archs or (None,)}
+    return {
+        model_digest(version, arch, as_recorded=True)
+        for version in versions
+        for arch in version.common_archs or (None,)
+    }
 
 
 def with_spec_digest(change: Change, candidate: StoredRelease, *, is_proven: bool) -> Change:
-    """`candidate` is the release that the repository and its records would give.
+    """Keep the spec's digest only in a proven release. `candidate` is the release that the repository would give.
 
     Other samples or limits can leave the files as they are. That is no new release, but the live one gets the new
     record and evidence, or `run --since` would select the model for ever.

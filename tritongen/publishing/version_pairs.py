@@ -16,7 +16,7 @@ class VersionPair:
     candidate: StoredModel
     live_version: int
     is_default: bool
-    """Is it the version that clients get when they name none?"""
+    """True for the version that clients get when they name none."""
     is_changed: bool
     """False if its files, its config and its steps are the live one's, so that it needs no serving."""
     is_retrain: bool
@@ -61,7 +61,10 @@ def _has_same_source(live: StoredRelease, candidate: StoredRelease) -> bool:
 
 
 def _is_retrained(change: Change) -> bool:
-    """Does a part of an ensemble or a caller compute something else? An ensemble's own source is its wiring."""
+    """Return whether a member of an ensemble, or a caller, computes something else.
+
+    An ensemble's source is its wiring.
+    """
     live, release = change.model.live, change.release
     if live is None:
         return True

@@ -34,7 +34,7 @@ _ROWS_TRIED = 8
 
 
 def is_own_file(location: str | None, model: StoredModel) -> bool:
-    """Is this the ONNX file that the version serves?"""
+    """Return whether `location` is the ONNX file that the version serves."""
     return (
         location is not None and model.traits.serves == "onnx" and Path(location).resolve() == model.onnx_file.resolve()
     )
@@ -43,16 +43,21 @@ def is_own_file(location: str | None, model: StoredModel) -> bool:
 def carried_record(
     model: StoredModel, declared: ExistingVersion, settings: Settings, repo_settings: RepositorySettings, target: Path
 ) -> tuple[TakenOverRecord, list[Finding]]:
-    """What tritongen recorded when it built the version stays known, so it is still held to its true source."""
+    """Return the record of a copied version.
+
+    If tritongen built it, it is still validated against its original source.
+    """
     declared_only = declared_record(target.name, model.version, model.backend, model.config, settings.shapes)
-    record, findings = _recorded(model, target) or declared_only, []
+    record = _recorded(model, target) or declared_only
+    findings = []
     location = declared.reference or settings.reference or declared.source
     if location is None and not isinstance(record, OnnxRecord) and model.traits.serves == "onnx":
         location = str(model.onnx_file)
     if model.record and (altered := altered_files(model.folder, model.record)):
-        own = [name for name in altered if name.startswith(f"{model.version}/")]
-        message = f"Changed or missing since tritongen built it: {', '.join(own)}. It is carried as it is now."
-        findings += [Finding("files-altered", "warning", target.name, message)] if own else []
+        in_version = [name for name in altered if name.startswith(f"{model.version}/")]
+        message = f"Changed or missing since tritongen built it: {', '.join(in_version)}. It is carried as it is now."
+        if in_version:
+            findings.append(Finding("files-altered", "warning", target.name, message))
     if location:
         probed = partial(_with_source, record, model, location, repo_settings=repo_settings, target=target)
         try:
@@ -123,7 +128,7 @@ def _with_source(
 
 
 def _is_the_specs_fault(probed: Callable[[ExistingVersion, Settings], ModelRecord]) -> bool:
-    """Can the model be probed without the digest, the samples and the shapes that the spec gives it?"""
+    """Return whether the model can be probed without the digest, the samples and the shapes that the spec gives it."""
     try:
         probed(ExistingVersion(), Settings())
     except BadInput:
@@ -132,7 +137,7 @@ def _is_the_specs_fault(probed: Callable[[ExistingVersion, Settings], ModelRecor
 
 
 def _batching_advice(interface: Interface) -> list[Finding]:
-    """The probe's finding speaks of a generated config, and this one stays as it was written."""
+    """Reword the probe's batching finding, which assumes a generated config, for a config that stays as written."""
     fault = interface.batching_fault
     if fault is None or fault.severity == "info":
         return []

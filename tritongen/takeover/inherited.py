@@ -11,7 +11,7 @@ from tritongen.repository.config import config_interface
 
 
 def folder_digest(names: Iterable[str], digest: Callable[[str], str | None]) -> str:
-    """Return the same for every copy of a model's folder. Hidden files and caches differ between copies."""
+    """Return a digest that is the same for every copy of a model's folder, so without hidden files and caches."""
     return digest_of({name: digest(name) for name in sorted(names) if _counts(name)})
 
 

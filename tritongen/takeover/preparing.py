@@ -51,9 +51,10 @@ class TakenOver:
 
 
 def check_apart(spec: Spec, *outputs: Path) -> None:
-    """Nothing is written into a repository that is being taken over, also not through a link."""
+    """Refuse outputs inside a repository that is being taken over, including those that reach it through a link."""
     for declared in spec.existing_models.values():
-        original, real = declared.folder.absolute().parent.resolve(), declared.folder.resolve()
+        original = declared.folder.absolute().parent.resolve()
+        real = declared.folder.resolve()
         for output in outputs:
             if output.resolve().is_relative_to(original) or output.resolve().is_relative_to(real):
                 message = f"This is within {original}, which the spec takes over, and which is never changed."
@@ -61,7 +62,7 @@ def check_apart(spec: Spec, *outputs: Path) -> None:
 
 
 def survey_of(declared: ExistingModel) -> Survey:
-    """With the spec's config in place of the folder's."""
+    """Survey the model's folder, with the spec's config in place of the folder's."""
     survey = Survey.of(declared.folder)
     if "config" in declared.model_fields_set:
         survey.config = pbtxt.from_mapping(declared.config)
@@ -71,53 +72,53 @@ def survey_of(declared: ExistingModel) -> Survey:
 def versions_of(name: str, declared: ExistingModel, survey: Survey) -> dict[int, ExistingVersion]:
     versions = dict(sorted(declared.versions.items())) or dict.fromkeys(survey.versions, ExistingVersion())
     if declared.source:
-        (number, own), *others = versions.items() or [(1, ExistingVersion())]
-        if others or own.source:
+        (number, version_spec), *others = versions.items() or [(1, ExistingVersion())]
+        if others or version_spec.source:
             message = "It has `source`, but also several versions or a version's own source."
             raise BadInput("spec-invalid", name, message, "Give each version its source under `versions`.")
-        versions = {number: own.updated(source=declared.source)}
-    for number, own in versions.items():
-        if own.source and own.reference:
+        versions = {number: version_spec.updated(source=declared.source)}
+    for number, version_spec in versions.items():
+        if version_spec.source and version_spec.reference:
             message = f"Version {number} has both `source` and `reference`."
             raise BadInput("spec-invalid", name, message, "A version that is built is validated against its source.")
-        if not own.source and number not in survey.versions:
+        if not version_spec.source and number not in survey.versions:
             message = f"{declared.folder} has no version {number}."
             raise BadInput("spec-invalid", name, message, "Give that version a `source`, or leave it out.")
     return versions
 
 
 def take_over(name: str, spec: Spec, overrides: Settings, repo_settings: RepositorySettings, root: Path) -> TakenOver:
-    declared, target = spec.existing_models[name], root / name
+    declared = spec.existing_models[name]
+    target = root / name
     check_writable(root, name)
     _check_settings(name, spec, overrides)
     survey = survey_of(declared)
     survey.shipment.check_complete(name, survey.config)
-    for path in (path for path in survey.files.values() if isinstance(path, Path)):
-        if path.resolve().is_relative_to(root.resolve()):
+    for path in survey.files.values():
+        if isinstance(path, Path) and path.resolve().is_relative_to(root.resolve()):
             message = f"It leads into {root}, which the build would change."
             raise BadInput("output-invalid", path, message, "Choose another -o.")
     versions = versions_of(name, declared, survey)
-    taken, numbers = (
-        TakenOver(name, findings=[*survey.findings(name), *_unlisted(name, survey, versions)]),
-        tuple(versions),
-    )
+    taken = TakenOver(name, findings=[*survey.findings(name), *_unlisted(name, survey, versions)])
+    numbers = tuple(versions)
     shared = survey.files_of(None)
     # A folder without versions is carried too, and `lint` then says what it lacks.
-    for number, own in versions.items() or [(1, ExistingVersion())]:
-        model, files = survey.at(number), survey.files_of(number)
-        stated = _stated(name, spec, declared, own, overrides)
-        if own.source and not (is_own_file(own.source, model) and not _asked_of(model, stated)):
+    for number, version_spec in versions.items() or [(1, ExistingVersion())]:
+        model = survey.at(number)
+        files = survey.files_of(number)
+        stated = _stated(name, spec, declared, version_spec, overrides)
+        if version_spec.source and not (is_own_file(version_spec.source, model) and not _asked_of(model, stated)):
             like = model if files or not survey.versions else survey.at(survey.versions[-1])
             model = model if files else dataclasses.replace(model, record=like.record)
             settings = _for_this_job(settings_to_rebuild(model, stated, like), repo_settings)
             if settings is None:
                 return TakenOver(name)
-            prepared = prepare_rebuilt(model, own, settings, numbers, repo_settings, target)
+            prepared = prepare_rebuilt(model, version_spec, settings, numbers, repo_settings, target)
             contents = shared | files_beside_model(model, files) | prepared.contents
             taken.rebuilt.append(dataclasses.replace(prepared, contents=contents))
         else:
-            taken.findings += _not_applied(name, model, stated, declared, own)
-            record, findings = carried_record(model, own, stated, repo_settings, target)
+            taken.findings += _not_applied(name, model, stated, declared, version_spec)
+            record, findings = carried_record(model, version_spec, stated, repo_settings, target)
             taken.carried.append((record, shared | files))
             taken.findings += findings
     return _with_config(taken, survey, declared, numbers)
@@ -126,7 +127,7 @@ def take_over(name: str, spec: Spec, overrides: Settings, repo_settings: Reposit
 def unbuilt(
     name: str, declared: ExistingModel, triton: str | None, status: Literal["failed", "not run"], detail: str
 ) -> list[Build]:
-    """The builds that stand for a model which cannot be tried: one for each architecture that it has plans for."""
+    """Return a build for each architecture that the model has plans for, to stand for a model that cannot be tried."""
     survey = survey_of(declared)
     model = survey.at(max(survey.versions, default=1))
     places: dict[str | None, Precision] = {plan.arch: plan.precision for plan in model.plans}
@@ -146,48 +147,59 @@ def unbuilt(
 
 
 def _check_settings(name: str, spec: Spec, overrides: Settings) -> None:
-    """At the top of a spec that also has `models`, such settings are for those."""
+    """Refuse settings that only a generated config takes.
+
+    At the top of a spec that has `models`, they are for those.
+    """
     message, remedy = "An existing model keeps its own config, so this has no effect.", "Change it under `config`."
-    for key in sorted(overrides.model_fields_set & _FOR_GENERATED_CONFIGS) if not spec.models else ():
-        raise BadInput("option-invalid", spelling((key,)), message, remedy)
+    if not spec.models and (keys := overrides.model_fields_set & _FOR_GENERATED_CONFIGS):
+        raise BadInput("option-invalid", spelling((min(keys),)), message, remedy)
     at_top = set() if spec.models else spec.model_fields_set & {*_FOR_GENERATED_CONFIGS, "config"}
-    for key in sorted(spec.existing_models[name].model_fields_set & _FOR_GENERATED_CONFIGS | at_top):
-        raise BadInput("spec-invalid", f"{name}: {key}", message, remedy)
+    if keys := (spec.existing_models[name].model_fields_set & _FOR_GENERATED_CONFIGS) | at_top:
+        raise BadInput("spec-invalid", f"{name}: {min(keys)}", message, remedy)
 
 
-def _stated(name: str, spec: Spec, declared: ExistingModel, own: ExistingVersion, overrides: Settings) -> Settings:
-    settings = with_own_samples(layered(Settings, spec, declared, own, overrides), [name], spec.names)
+def _stated(
+    name: str, spec: Spec, declared: ExistingModel, version_spec: ExistingVersion, overrides: Settings
+) -> Settings:
+    settings = with_own_samples(layered(Settings, spec, declared, version_spec, overrides), [name], spec.names)
     keys = settings.model_fields_set - _FOR_GENERATED_CONFIGS - {"config"}
-    if own.source and len(settings.precision) > 1:
+    if version_spec.source and len(settings.precision) > 1:
         message = "An existing model keeps its name, so it can have only one precision."
         raise BadInput("spec-invalid", name, message, "Give it one, and list the others under `models`.")
     return Settings.model_construct(**{key: getattr(settings, key) for key in keys})
 
 
 def _for_this_job(settings: Settings, repo_settings: RepositorySettings) -> Settings | None:
-    """With only the architectures of `--only-arch`; None if it has none of them."""
-    archs = tuple(arch for arch in repo_settings.only_arch if arch in (settings.arch or repo_settings.only_arch))
-    return settings.updated(arch=archs) if archs else None if repo_settings.only_arch else settings
+    """Return the settings with only the architectures of `--only-arch`, or None if they have none of those."""
+    if not repo_settings.only_arch:
+        return settings
+    archs = tuple(arch for arch in repo_settings.only_arch if not settings.arch or arch in settings.arch)
+    return settings.updated(arch=archs) if archs else None
 
 
 def _asked_of(model: StoredModel, stated: Settings) -> list[str]:
-    """The settings that ask for something other than the version's own files."""
-    own = model.record.listed_precision if model.record else "fp32"
+    """Return the settings that ask for something other than the version's own files."""
+    precision = model.record.listed_precision if model.record else "fp32"
     asked = {
         "backend": stated.backend not in (None, model.backend),
-        "precision": "precision" in stated.model_fields_set and stated.precision != (own,),
+        "precision": "precision" in stated.model_fields_set and stated.precision != (precision,),
         "fix_graph": stated.fix_graph,
     }
     return [key for key, is_asked in asked.items() if is_asked]
 
 
 def _not_applied(
-    name: str, model: StoredModel, stated: Settings, declared: ExistingModel, own: ExistingVersion
+    name: str, model: StoredModel, stated: Settings, declared: ExistingModel, version_spec: ExistingVersion
 ) -> Iterator[Finding]:
-    """A setting that is meant for this very model is refused; a general one is only pointed out."""
-    asked, its_own = _asked_of(model, stated), (declared.model_fields_set | own.model_fields_set) & _FOR_BUILDS
+    """Yield warnings about build settings that a copied version ignores.
+
+    One that is set for this very model is refused.
+    """
+    asked = _asked_of(model, stated)
+    set_for_model = (declared.model_fields_set | version_spec.model_fields_set) & _FOR_BUILDS
     remedy = f"Give it its ONNX model as `versions.{model.version}.source`."
-    for key in (key for key in asked if key in its_own):
+    if key := next((key for key in asked if key in set_for_model), None):
         raise BadInput("spec-invalid", name, f"It sets `{key}`, but version {model.version} has no source.", remedy)
     if model.traits.serves in ("code", "steps"):
         return
@@ -208,8 +220,9 @@ def _unlisted(name: str, survey: Survey, versions: dict[int, ExistingVersion]) -
 
 
 def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numbers: tuple[int, ...]) -> TakenOver:
-    """Gives every version's record the one config."""
-    fields, labels = _config_fields(taken, survey), {}
+    """Give every version's record the model's one config."""
+    fields = _config_fields(taken, survey)
+    labels = {}
     for entry in fields.get("output", ()):
         if entry.get("name") and entry.get("label_filename") in survey.files:
             labels[entry["name"]] = entry.pop("label_filename")
@@ -241,25 +254,29 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
 
 
 def _config_fields(taken: TakenOver, survey: Survey) -> dict[str, Any]:
-    """Only what says which files to load changes, and only where those are of another kind or name now."""
+    """Return the config's fields. Only those that say which files to load change, and only if those files have."""
     fields = config_fields(survey.config)
     before = survey.at(survey.versions[-1] if survey.versions else 1).backend
-    for model in taken.rebuilt[-1:]:
-        chosen = model.record.backend
-        _check_one_kind(taken.name, taken.carried, model)
-        changed = {"cc_model_filenames"} if model.plan_builds or chosen != before else set()
-        changed |= {"default_model_filename"} if changed else set()
-        if not changed and survey.config.cc_model_filenames:
+    if not taken.rebuilt:
+        return fields
+    model = taken.rebuilt[-1]
+    chosen = model.record.backend
+    _check_one_kind(taken.name, taken.carried, model)
+    has_other_files = bool(model.plan_builds) or chosen != before
+    if not has_other_files:
+        if survey.config.cc_model_filenames:
             message = "Its config names a file for each architecture, and one source would not replace those."
             raise BadInput("spec-invalid", taken.name, message, "Leave `cc_model_filenames` out of `config`.")
-        is_named = chosen == before and ("backend" in fields or "platform" in fields)
-        selector = backend(chosen).selector if changed and not is_named else {}
-        gone = {*changed, *(("backend", "platform") if selector else ())}
-        fields = {key: value for key, value in fields.items() if key not in gone} | selector
-        if selector or (changed and set(survey.config.cc_model_filenames.values()) != _plan_files(model)):
-            message = f"It is built for the {chosen} backend, so its config names that and the new model files."
-            taken.findings.append(Finding("config-changed", "info", taken.name, message))
-    return fields
+        return fields
+    is_named = chosen == before and ("backend" in fields or "platform" in fields)
+    selector = {} if is_named else backend(chosen).selector
+    gone = {"cc_model_filenames", "default_model_filename"}
+    if selector:
+        gone |= {"backend", "platform"}
+    if selector or set(survey.config.cc_model_filenames.values()) != _plan_files(model):
+        message = f"It is built for the {chosen} backend, so its config names that and the new model files."
+        taken.findings.append(Finding("config-changed", "info", taken.name, message))
+    return {key: value for key, value in fields.items() if key not in gone} | selector
 
 
 def _plan_files(model: PreparedModel) -> set[str]:

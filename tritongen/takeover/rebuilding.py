@@ -24,7 +24,10 @@ from tritongen.targets.backends import ONNXRUNTIME, backend
 
 
 def settings_to_rebuild(model: StoredModel, stated: Settings, like: StoredModel) -> Settings:
-    """What the spec leaves open follows from the config, and from how `like`, a version of it, was built."""
+    """Return the build settings.
+
+    What the spec leaves open follows from the config, and from how the version `like` was built.
+    """
     config, record = model.config, like.onnx_record
     values: dict[str, Any] = {"backend": like.backend if like.traits.serves == "plans" else ONNXRUNTIME.name}
     values["shapes"] = fixed_shapes(config)
@@ -82,9 +85,12 @@ def prepare_rebuilt(
         raise BadInput("batching-impossible", f"{name} version {model.version}", message, remedy)
     for role, tensors in (("input", interface.inputs), ("output", interface.outputs)):
         known = [prepared.record.renamed.get(tensor.name, tensor.name) for tensor in tensors]
-        for entry in (entry for entry in getattr(config, role) if entry.name not in known):
-            message = f"Its config has the {role} '{entry.name}', which the source of version {model.version} lacks."
-            raise BadInput("spec-invalid", name, message, suggest(entry.name, known))
+        for entry in getattr(config, role):
+            if entry.name not in known:
+                message = (
+                    f"Its config has the {role} '{entry.name}', which the source of version {model.version} lacks."
+                )
+                raise BadInput("spec-invalid", name, message, suggest(entry.name, known))
     record = TakenOverOnnxRecord(**dict(prepared.record))
     if model.record:  # It is still validated as before, except where the spec says otherwise.
         inputs = {key: reference for key, reference in recorded_inputs(model, target).items() if key != "source"}
@@ -93,13 +99,16 @@ def prepare_rebuilt(
         record = with_settings(record, settings_of(model.record).updated(**stated), target)
     contents = prepared.contents
     if record.backend == model.backend and config.default_model_filename and not prepared.plan_builds:
-        usual, own = (f"{model.version}/{file}" for file in (MODEL_FILE, config.default_model_filename))
-        contents = {own + path.removeprefix(usual): content for path, content in contents.items()}
+        usual, configured = (f"{model.version}/{file}" for file in (MODEL_FILE, config.default_model_filename))
+        contents = {configured + path.removeprefix(usual): content for path, content in contents.items()}
     return dataclasses.replace(prepared, record=record, contents=contents)
 
 
 def _sequencing(model: StoredModel) -> Sequencing | None:
-    """A config that tritongen wrote fits an adapted copy of the source, which must then be made again."""
+    """Return the model's sequence settings.
+
+    A config that tritongen wrote fits an adapted copy of the source, which must then be made again.
+    """
     interface = model.onnx_record.interface if model.onnx_record else None
     if not (interface and interface.sequencing and interface.edits.adapters):
         return sequencing_of_config(model.config, model.folder)
@@ -109,7 +118,7 @@ def _sequencing(model: StoredModel) -> Sequencing | None:
 
 
 def files_beside_model(model: StoredModel, files: Contents) -> Contents:
-    """Of a version's files, those that building it anew does not replace."""
+    """Return the files of a version that rebuilding it does not replace."""
     config, prefix = model.config, f"{model.version}/"
     names = {config.default_model_filename, *config.cc_model_filenames.values(), ".keep"}
     names |= {file for _, file in backend(model.backend).forms}

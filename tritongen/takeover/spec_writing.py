@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,23 +46,27 @@ class _Entry:
     is_python: bool
     digest: str
     config: str | None = None
-    """As YAML."""
+    """The config, as YAML."""
     versions: list[_Version] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
 
 
 def spec_of_repository(repository: Path) -> tuple[Spec, list[Finding]]:
-    """With every model carried as it is. The output is named after the repository, for `upgrade` to add a side to."""
+    """Return a spec that copies every model as it is.
+
+    Its output is the repository's name, to which `upgrade` adds a side.
+    """
     models = {model.name: {"folder": model.folder.absolute()} for model in list_models(repository)}
     output = repository if repository.name not in ("", "..") else repository.resolve()
     return check_options(Spec, {"existing_models": models, "output": output}), list(_outside_models(repository))
 
 
 def spec_text(repository: Path, home: Path, triton: str | None) -> tuple[str, list[Finding]]:
-    """`home` is the folder that the spec will be in."""
+    """Return the spec's YAML, and the findings about it. `home` is the folder that the spec will be in."""
     spec, strays = spec_of_repository(repository)
-    findings, entries = list(strays), []
+    findings = list(strays)
+    entries = []
     for name in spec.existing_models:
         survey = Survey.of(repository.resolve() / name)
         entries.append(_entry(survey, home.resolve(), findings))
@@ -79,7 +84,8 @@ def _outside_models(repository: Path) -> Iterator[Finding]:
 
 
 def _entry(survey: Survey, home: Path, findings: list[Finding]) -> _Entry:
-    name, top = survey.folder.name, survey.at(max(survey.versions, default=1))
+    name = survey.folder.name
+    top = survey.at(max(survey.versions, default=1))
     entry = _Entry(
         name,
         os.path.relpath(survey.folder, home),
@@ -89,29 +95,35 @@ def _entry(survey: Survey, home: Path, findings: list[Finding]) -> _Entry:
     )
     if entry.is_python and makes_calls(survey.folder):
         entry.calls = named_models(survey.folder, survey.config)
-    own = list(survey.findings(name))
+    model_findings = list(survey.findings(name))
     if CONFIG not in survey.files:
         entry.notes.append("It has no config.pbtxt, so Triton completes one from the model.")
     elif fault := _config_fault(survey.folder / CONFIG):
         message = f"Its config.pbtxt is carried as it is, since a spec cannot hold it: {fault}"
-        own.append(Finding("model-carried", "warning", name, message, "`tritongen lint` shows the line at fault."))
+        model_findings.append(
+            Finding("model-carried", "warning", name, message, "`tritongen lint` shows the line at fault.")
+        )
     elif survey.config.ListFields():
         fields = config_fields(survey.config)
         entry.config = _yaml({key: fields[key] for key in _FIRST if key in fields} | fields)
     if not survey.versions:
         message, remedy = "It has no version folder, so Triton cannot load it.", "Add one, such as 1."
-        own.append(Finding("version-missing", "warning", name, message, remedy))
-    if shared := sorted({path.partition("/")[0] + "/" * ("/" in path) for path in survey.files_of(None)} - {CONFIG}):
+        model_findings.append(Finding("version-missing", "warning", name, message, remedy))
+    # A subfolder is listed once, with its slash.
+    top_level = {re.sub(r"/.*", "/", path, flags=re.DOTALL) for path in survey.files_of(None)}
+    if shared := sorted(top_level - {CONFIG}):
         entry.notes.append(f"Carried beside its versions: {', '.join(shared)}")
-    entry.notes += [finding.message for finding in own]
+    entry.notes += [finding.message for finding in model_findings]
     entry.versions = [_version(survey.at(number), home) for number in survey.versions]
-    for version in (version for version in entry.versions if version.suggestion):
+    for version in entry.versions:
+        if not version.suggestion:
+            continue
         message = f"Version {version.number} is carried as it is: {version.note}"
         remedy = f"To build it from an ONNX model, set `existing_models.{name}.versions.{version.number}.source`."
-        own.append(
+        model_findings.append(
             Finding("model-carried", "info" if survey.at(version.number).record else "warning", name, message, remedy)
         )
-    findings += own
+    findings += model_findings
     return entry
 
 
@@ -151,7 +163,10 @@ def _digest(path: Path) -> str:
 
 
 def _why_not_probed(path: Path) -> str | None:
-    """As far as the file shows. What shows only when the model runs, `build` reports."""
+    """Return why the ONNX file cannot be probed, as far as reading it shows.
+
+    `build` reports what only running it shows.
+    """
     from tritongen.graph.declared import declared_inputs, declared_outputs
     from tritongen.graph.onnx_file import check_external_files, external_files, graphs_of, load_model
 
@@ -171,7 +186,8 @@ def _why_not_probed(path: Path) -> str | None:
 def _yaml(fields: dict[str, Any]) -> str:
     from ruamel.yaml import YAML
 
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    text = io.StringIO()
     # Escaped, since YAML takes some characters beyond ASCII for the end of a line.
     yaml.allow_unicode, yaml.width, yaml.sort_base_mapping_type_on_output = False, 1 << 20, False  # type: ignore[assignment]
     yaml.indent(mapping=2, sequence=4, offset=2)

@@ -21,9 +21,9 @@ class Survey:
     folder: Path
     config: pbtxt.Config
     records: dict[int, ModelRecord] = field(default_factory=dict)
-    """By version, where tritongen wrote the folder."""
+    """Each version's record, if tritongen wrote the folder."""
     files: dict[str, Path | bytes] = field(default_factory=dict)
-    """By path inside the folder, with links followed. An empty folder has a `.keep`, as object stores need."""
+    """The files by path, with links followed. An empty folder has a `.keep`, as object stores need."""
     left_out: dict[str, str] = field(default_factory=dict)
     """What cannot be carried, with the reason."""
     shipment: Shipment = field(default_factory=lambda: Shipment({}))
@@ -42,11 +42,11 @@ class Survey:
 
     @property
     def versions(self) -> list[int]:
-        found = {_version_of(name) for name in self.files}
-        return sorted(version for version in found if version is not None)
+        numbers = {_version_of(name) for name in self.files}
+        return sorted(version for version in numbers if version is not None)
 
     def files_of(self, version: int | None) -> dict[str, Path | bytes]:
-        """With None, those that all versions share."""
+        """Return one version's files or, for None, the files that all versions share."""
         return {name: content for name, content in self.files.items() if _version_of(name) == version}
 
     def at(self, version: int) -> StoredModel:
@@ -92,7 +92,7 @@ _PERMIT = "Check its permissions."
 
 
 def _version_of(name: str) -> int | None:
-    """Of a file, by its path inside the model's folder."""
+    """Return the version that a file belongs to, given its path inside the model's folder."""
     first, slash, _ = name.partition("/")
     version = version_of(first)
     return version if slash and str(version) == first else None

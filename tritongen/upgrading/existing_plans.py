@@ -24,17 +24,17 @@ from tritongen.upgrading.sides import UpgradeSide
 @dataclass
 class SidePlans:
     spec: Spec
-    """In which the versions to rebuild have their source."""
+    """The spec, with a source for each version that must be rebuilt."""
     builds: list[Build] = field(default_factory=list)
-    """For the models whose plans neither load nor can be rebuilt."""
+    """The failed builds of the models whose plans neither load nor can be rebuilt."""
     findings: list[Finding] = field(default_factory=list)
     archs: list[str] = field(default_factory=list)
-    """Those that the plans are known to be for."""
+    """The architectures that the plans are known to be for."""
 
 
-def with_references(spec: Spec, given: Mapping[str, StrPath] | Sequence[str]) -> Spec:
-    """`given` is `--onnx`: a model's name, or NAME/VERSION, to its ONNX source."""
-    pairs = given.items() if isinstance(given, Mapping) else [text.partition("=")[::2] for text in given]
+def with_references(spec: Spec, onnx: Mapping[str, StrPath] | Sequence[str]) -> Spec:
+    """Apply `--onnx` to the spec. It maps a model's name, or NAME/VERSION, to its ONNX source."""
+    pairs = onnx.items() if isinstance(onnx, Mapping) else [text.partition("=")[::2] for text in onnx]
     models = dict(spec.existing_models)
     for key, location in pairs:
         name, _, number = key.partition("/")
@@ -48,14 +48,20 @@ def with_references(spec: Spec, given: Mapping[str, StrPath] | Sequence[str]) ->
             message = f"'{key}' is not one version; {name} has {', '.join(map(str, versions)) or 'none'}."
             raise BadInput("option-invalid", "--onnx", message, f"Write {name}/VERSION=FILE for each.")
         open_source(location := os.path.expanduser(location))
-        own = versions[chosen[0]]
-        versions[chosen[0]] = own.updated(**{"source" if own.source else "reference": location, "sha256": None})
+        declared = versions[chosen[0]]
+        if declared.source:
+            versions[chosen[0]] = declared.updated(source=location, sha256=None)
+        else:
+            versions[chosen[0]] = declared.updated(reference=location, sha256=None)
         models[name] = models[name].updated(versions=versions, source=None)
     return spec.updated(existing_models=models)
 
 
 def plans_for(spec: Spec, side: UpgradeSide, before: UpgradeSide | None) -> SidePlans:
-    """`before` is the side that serves today, unless this is that side."""
+    """Decide which plans must be rebuilt for this side.
+
+    `before` is the side that serves today, unless this is that side.
+    """
     plans = SidePlans(spec)
     models = {name: _decided(name, declared, side, before, plans) for name, declared in spec.existing_models.items()}
     plans.spec = spec.updated(existing_models=models)
@@ -65,10 +71,13 @@ def plans_for(spec: Spec, side: UpgradeSide, before: UpgradeSide | None) -> Side
 def _decided(
     name: str, declared: ExistingModel, side: UpgradeSide, before: UpgradeSide | None, plans: SidePlans
 ) -> ExistingModel:
-    """The versions share one config, which names the plans, so they are rebuilt together or not at all."""
+    """Return the model with a source for each version, if its plans must be rebuilt.
+
+    The versions share one config, which names the plans, so they are rebuilt together or not at all.
+    """
     survey = survey_of(declared)
     versions = versions_of(name, declared, survey)
-    carried = [survey.at(number) for number, own in versions.items() if not own.source]
+    carried = [survey.at(number) for number, version in versions.items() if not version.source]
     carried = [model for model in carried if model.traits.serves == "plans"]
     plans.archs += [plan.arch for model in carried for plan in model.plans]
     reasons = [reason for model in carried if (reason := _why_not_loaded(model, side, before))]
@@ -83,8 +92,12 @@ def _decided(
             if isinstance(record, OnnxRecord)
             else "Nothing names its source"
         )
-        message = f"{start} {cause}{f', for version {lacking[0]}' * (len(versions) > 1)}."
-        remedy = f"Give its ONNX model with --onnx {name}{f'/{lacking[0]}' * (len(versions) > 1)}=FILE."
+        key = name
+        if len(versions) > 1:
+            cause += f", for version {lacking[0]}"
+            key += f"/{lacking[0]}"
+        message = f"{start} {cause}."
+        remedy = f"Give its ONNX model with --onnx {key}=FILE."
         plans.builds += unbuilt(name, declared, side.options.get("triton"), "failed", f"{message} {remedy}")
         plans.findings.append(Finding("plans-need-source", "warning", name, message, remedy))
         return declared
@@ -98,18 +111,20 @@ def _decided(
 def _source_of(model: StoredModel, declared: ExistingVersion) -> str | None:
     if declared.reference or model.onnx_record is None:
         return declared.reference
-    found = find_source(model.onnx_record.source, model.folder)
-    return str(found.path) if found else None
+    source = find_source(model.onnx_record.source, model.folder)
+    return str(source.path) if source else None
 
 
 def _why_not_loaded(model: StoredModel, side: UpgradeSide, before: UpgradeSide | None) -> str | None:
-    """None where they load, or where only trying can tell."""
-    runtime, title = _tensorrt_of(side, model), model.traits.title
+    """Return why the plans will not load on this side, or None if they load or only trying can tell."""
+    runtime = _tensorrt_of(side, model)
+    title = model.traits.title
     if runtime is None:
         return None
     recorded = {plan.file: plan for plan in model.plans}
     for path in _plan_files(model):
-        header, plan = read_plan_header(path), recorded.get(path.name)
+        header = read_plan_header(path)
+        plan = recorded.get(path.name)
         built = (header and header.version) or (plan and plan.toolchain.version)
         is_compatible = bool(plan and plan.options.get("version_compatible"))
         is_from_image = plan and side.release.is_image(plan.toolchain.image)
@@ -123,7 +138,10 @@ def _why_not_loaded(model: StoredModel, side: UpgradeSide, before: UpgradeSide |
 
 
 def _tensorrt_of(side: UpgradeSide, model: StoredModel) -> str | None:
-    """A Triton release does not decide the version of TensorRT-RTX; a Python does."""
+    """Return the side's TensorRT version for the model.
+
+    Only a Python, not a Triton release, decides that of TensorRT-RTX.
+    """
     if python := (side.options.get("builder") or {}).get("python"):
         return probe_python(python, model.backend).get("version")
     return side.release.tensorrt if model.traits.is_in_stock_images else None

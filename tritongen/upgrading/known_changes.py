@@ -1,6 +1,6 @@
 """What is known to change between two Triton releases, before anything is built."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tritongen.findings import Finding, Severity
 from tritongen.targets.releases import (
@@ -20,7 +20,10 @@ _VERSIONS = ("server", "tensorrt", "onnxruntime", "cuda", "python", "numpy")
 def known_changes(
     old: TritonRelease, new: TritonRelease, fleet: Sequence[str], backends: Collection[str] = ()
 ) -> Iterator[Finding]:
-    """The loss of an architecture in `fleet`, or of one of the `backends` in use, is a warning."""
+    """Yield what the table of Triton releases says will change.
+
+    The loss of an architecture in `fleet`, or of one of the `backends` in use, is a warning.
+    """
 
     def note(code: str, message: str, remedy: str = "", severity: Severity = "info") -> Finding:
         return Finding(f"known-{code}", severity, f"{old.name} to {new.name}", message, remedy)
@@ -39,29 +42,14 @@ def known_changes(
     if old.driver and new.driver and new.driver > old.driver:
         yield note("driver", f"The driver must be {new.driver} or later; it was {old.driver}.")
     if old.tensorrt and new.tensorrt:
-        before, after = numbers(old.tensorrt), numbers(new.tensorrt)
-        archs = dict.fromkeys([*_ARCHS, *fleet])
-        if dropped := [a for a in archs if builds_for(old.tensorrt, a) and not builds_for(new.tensorrt, a)]:
-            hit = ", ".join(arch for arch in dropped if arch in fleet)
-            message = f"TensorRT {new.tensorrt} does not support {', '.join(dropped)}."
-            yield note("gpus-dropped", message, hit and f"Keep {hit} on {old.name}.", "warning" if hit else "info")
-        if (before < (10,)) != (after < (10,)):
-            types = ("INT32", "INT64") if before < (10,) else ("INT64", "INT32")
-            message = "A plan's INT64 inputs and outputs were bound as {}, and will be {}.".format(*types)
-            yield note("int64", message, "Clients of such models must change.")
-        if gone := sorted(plugins_dropped(new.tensorrt).keys() - plugins_dropped(old.tensorrt).keys()):
-            message = f"TensorRT {new.tensorrt} no longer has the plugins {', '.join(gone)}."
-            yield note("plugins-dropped", message, "Export the models that use them again, in standard operators.")
-        if before < (11,) <= after:
-            message = "TensorRT 11 has no calibration caches and no precision flags; precision comes from the graph."
-            yield note("calibration-removed", message, "Give samples as `calibration`, for Q/DQ.")
+        yield from _tensorrt_changes(old.name, old.tensorrt, new.tensorrt, fleet, note)
     limits = [(release.max_ir_version, release.max_opset) for release in (old, new)]
     if None not in (*limits[0], *limits[1]) and limits[0] != limits[1]:
+        message = "ONNX Runtime loaded up to IR {} and opset {}, and will load up to IR {} and opset {}."
         yield note(
             "onnx-limits",
-            "ONNX Runtime loaded up to IR {} and opset {}, and will load up to IR {} and opset {}.".format(
-                *limits[0], *limits[1]
-            ),
+            message.format(*limits[0], *limits[1]),
+            # X,
         )
     for name in dict.fromkeys([*(old.backends or ()), *new.lacks]):
         if old.has_backend(name) is not False and new.has_backend(name) is False:
@@ -70,6 +58,30 @@ def known_changes(
             yield note("backend-missing", f"{new.name} has no {name} backend.", remedy, severity)
     yield from _unknown_parts(old)
     yield from _unknown_parts(new)
+
+
+def _tensorrt_changes(
+    old_release: str, old: str, new: str, fleet: Sequence[str], note: Callable[..., Finding]
+) -> Iterator[Finding]:
+    """Yield what changes from the TensorRT version `old` to `new`."""
+    before, after = numbers(old), numbers(new)
+    archs = dict.fromkeys([*_ARCHS, *fleet])
+    if dropped := [arch for arch in archs if builds_for(old, arch) and not builds_for(new, arch)]:
+        message = f"TensorRT {new} does not support {', '.join(dropped)}."
+        if in_use := ", ".join(arch for arch in dropped if arch in fleet):
+            yield note("gpus-dropped", message, f"Keep {in_use} on {old_release}.", "warning")
+        else:
+            yield note("gpus-dropped", message)
+    if (before < (10,)) != (after < (10,)):
+        types = ("INT32", "INT64") if before < (10,) else ("INT64", "INT32")
+        message = "A plan's INT64 inputs and outputs were bound as {}, and will be {}.".format(*types)
+        yield note("int64", message, "Clients of such models must change.")
+    if gone := sorted(plugins_dropped(new).keys() - plugins_dropped(old).keys()):
+        message = f"TensorRT {new} no longer has the plugins {', '.join(gone)}."
+        yield note("plugins-dropped", message, "Export the models that use them again, in standard operators.")
+    if before < (11,) <= after:
+        message = "TensorRT 11 has no calibration caches and no precision flags; precision comes from the graph."
+        yield note("calibration-removed", message, "Give samples as `calibration`, for Q/DQ.")
 
 
 def _may_be_equal(first: str, second: str) -> bool:

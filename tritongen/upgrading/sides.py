@@ -21,11 +21,14 @@ class UpgradeSide:
     label: str
     options: Options
     release: TritonRelease
-    """As far as it is known."""
+    """The side's Triton release and its parts, as far as they are known."""
 
 
 def side_of(option: str, text: str, options: Options, *, builds_plans: bool = False) -> UpgradeSide:
-    """With `builds_plans`, a Python that has only one of classic TensorRT and TensorRT-RTX builds with that one."""
+    """Parse the value of `--from` or `--to`.
+
+    With `builds_plans`, a Python that has only one of classic TensorRT and TensorRT-RTX builds with that one.
+    """
     with suppress(ValueError):
         name = parse_release(text)
         return UpgradeSide(name, {"triton": name}, release(name))
@@ -39,11 +42,11 @@ def side_of(option: str, text: str, options: Options, *, builds_plans: bool = Fa
         python = str(Path(python).absolute())
         label = Path(python).parent.parent.name if "/" in text or path.is_dir() else text
         tensorrt, runtime = (probe_python(python, key).get("version") for key in ("tensorrt", "onnxruntime"))
-        own: Options = {"builder": {**(options.get("builder") or {}), "python": python}}
+        side_options: Options = {"builder": {**(options.get("builder") or {}), "python": python}}
         libraries = [traits.name for traits in BACKENDS if traits.serves == "plans" and builds_plans]
         if len(present := [name for name in libraries if "version" in probe_python(python, name)]) == 1:
-            own["backend"] = present[0]
-        return UpgradeSide(label, own, TritonRelease(label, tensorrt=tensorrt, onnxruntime=runtime))
+            side_options["backend"] = present[0]
+        return UpgradeSide(label, side_options, TritonRelease(label, tensorrt=tensorrt, onnxruntime=runtime))
     if re.fullmatch(r"\w[\w./:-]*[:@][\w.:-]+", text):
         tag = text.rpartition(":")[2]
         listed = TritonRelease(text)

@@ -56,35 +56,31 @@ def try_side(
     record: Path | None = None,
     against: Path | None = None,
 ) -> TriedSide:
-    """The old side's answers go to `record`, and the new side's are judged `against` them."""
+    """Build and prove one side. The old side's answers go to `record`, and the new side's are judged `against` them."""
     repository = output.with_name(f"{output.name}-{re.sub(r'[^A-Za-z0-9._-]+', '-', side.label)}")
-    given = ParsedOptions.of(options | side.options | {"results": folder}, repository)
+    parsed = ParsedOptions.of(options | side.options | {"results": folder}, repository)
     # Set, even to None, so that the spec's own target holds for neither side.
-    target = {key: getattr(given.repo_settings, key) for key in ("triton", "image")}
-    given = dataclasses.replace(given, repo_settings=given.repo_settings.updated(**target))
+    target = {key: getattr(parsed.repo_settings, key) for key in ("triton", "image")}
+    parsed = dataclasses.replace(parsed, repo_settings=parsed.repo_settings.updated(**target))
     with progress.step(f"Trying {side.label}"):
-        built = build_repository(build_order(plans.spec, given, refusals_fail_builds=True, settled=plans.builds))
+        built = build_repository(build_order(plans.spec, parsed, refusals_fail_builds=True, settled=plans.builds))
         serves_onnx = any(backend(build.backend).serves == "onnx" for build in built.results.builds)
         runtime = side.release.onnxruntime if serves_onnx else None
-        if (
-            "builder" in side.options
-            and not runtime
-            and serves_onnx
-            and all(backend(build.backend).serves != "plans" for build in built.results.builds)
-        ):
+        serves_plans = any(backend(build.backend).serves == "plans" for build in built.results.builds)
+        if "builder" in side.options and serves_onnx and not runtime and not serves_plans:
             message = "This Python has no onnxruntime, and no plans are built, so nothing of it would be tried."
             raise BadInput("option-invalid", side.label, message, "Pass --backend tensorrt or --backend tensorrt_rtx.")
-        server = dataclasses.replace(server_options_of(given, built.repo_settings), onnxruntime=runtime)
+        server = dataclasses.replace(server_options_of(parsed, built.repo_settings), onnxruntime=runtime)
         results = built.results
         if not built.repo_settings.dry_run:
-            results = prove(built, given, server, capacity=False, record=record, against=against)
+            results = prove(built, parsed, server, capacity=False, record=record, against=against)
     results = results.updated(label=side.label, gates=(*results.gates, *_lint_gates(built.results)))
     # The side's record of its progress is completed, and the comparison later holds a copy of it.
     return TriedSide(side, built, server, save(results, folder) if results.path else results)
 
 
 def _lint_gates(built: Results) -> Iterator[Gate]:
-    """What the release would refuse counts against a model, also where the server that stands in for it did not."""
+    """Yield a failed gate for each model that the Triton release would refuse, even if it loaded here."""
     for model in built.models:
         errors = [finding for finding in built.findings if (finding.subject, finding.severity) == (model.name, "error")]
         if errors:
@@ -122,12 +118,12 @@ def compare_sides(old: TriedSide, new: TriedSide, limits: Thresholds, known: lis
 def with_faults(results: Results, findings: list[Finding], *sides: TriedSide) -> Results:
     """Add the findings, and the bad input that kept a side from trying some of its models."""
     troubled = [side.results for side in sides if side.results.exit_code == BadInput.exit_code]
-    faults = [finding for own in troubled for finding in own.findings if finding.severity == "error"]
+    faults = [finding for side_results in troubled for finding in side_results.findings if finding.severity == "error"]
     return results.updated(findings=(*findings, *faults), exit_code=BadInput.exit_code if troubled else 0)
 
 
 def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]) -> Iterator[Speedup]:
-    """The two runs were minutes apart, so their speeds are taken again, in turns."""
+    """Measure the two sides' speeds again, in turns, since their own runs were minutes apart."""
     kinds = [
         {
             measured.model: measured.server and measured.server.kind
@@ -139,11 +135,11 @@ def _races(old: TriedSide, new: TriedSide, least: float, findings: list[Finding]
     if runs_on_nodes(new.built.repo_settings):
         return
     names = [name for name, kind in kinds[1].items() if kinds[0].get(name) == kind]
-    for name, found in race_each([(_to_race(new, name), _to_race(old, name)) for name in names], least):
-        if isinstance(found, Speedup):
-            yield found.updated(baseline_release=old.side.label)
+    for name, speedup in race_each([(_to_race(new, name), _to_race(old, name)) for name in names], least):
+        if isinstance(speedup, Speedup):
+            yield speedup.updated(baseline_release=old.side.label)
         else:
-            message = f"The two sides cannot be up at once, so their own runs are compared: {found.finding.message}"
+            message = f"The two sides cannot be up at once, so their own runs are compared: {speedup.finding.message}"
             findings.append(Finding("race-failed", "warning", name, message))
 
 

@@ -10,7 +10,7 @@ ROOT_FILES = "tritongen.history."
 
 @dataclass(frozen=True)
 class Archive:
-    """It is the prefix `PREFIX.history`. Nothing lies beside a whole bucket, so there it is files in the root."""
+    """The prefix `PREFIX.history` or, where the destination is a whole bucket, files in its root."""
 
     store: FileStore
     is_flat: bool
@@ -29,8 +29,8 @@ class Archive:
         """Return the files of each model."""
         files = self.store.listing("")
         if self.is_flat:
-            own = {key: file for key, file in files.items() if key.startswith(ROOT_FILES)}
-            files = {unquote(key.removeprefix(ROOT_FILES)): file for key, file in own.items()}
+            archived = {key: file for key, file in files.items() if key.startswith(ROOT_FILES)}
+            files = {unquote(key.removeprefix(ROOT_FILES)): file for key, file in archived.items()}
         models: dict[str, Listing] = {}
         for path, file in files.items():
             name, _, key = path.partition("/")

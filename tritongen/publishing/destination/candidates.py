@@ -39,7 +39,7 @@ class Candidate:
 
 
 def versions_to_publish(model: StoredModel) -> list[StoredModel]:
-    """Those that its config serves, the lowest first. One that has no record cannot be verified, and stays behind."""
+    """Return the served versions, lowest first. A version without a record cannot be verified, and is left out."""
     served = [version for number in model.served_versions[::-1] if (version := model.at(number)).is_recorded]
     return [model] if not served or [version.version for version in served] == [model.version] else served
 
@@ -59,84 +59,103 @@ class _Files:
             self.uploads[key] = source
 
 
-def plan_candidate(model: StoredModel, there: Published, planned: Mapping[str, Candidate]) -> Candidate:
-    """`planned` holds its steps, if it is an ensemble."""
+def plan_candidate(model: StoredModel, published: Published, planned: Mapping[str, Candidate]) -> Candidate:
+    """Plan a model's next release. For an ensemble, `planned` holds the candidates of its steps."""
     assert model.record
-    versions, files = versions_to_publish(model), _Files()
-    numbers = _place_versions(versions, there, files)
-    config = _place_shared_files(model, there, files)
+    versions = versions_to_publish(model)
+    files = _Files()
+    numbers = _place_versions(versions, published, files)
+    config = _place_shared_files(model, published, files)
     served = tuple(
         sorted({version for key in files.digests if (version := version_in(key)) is not None} | {*numbers.values()})
     )
-    for step in (step for step in config.ensemble_scheduling.step if step.model_name in planned):
-        step.model_version = planned[step.model_name].numbers.get(step.model_version, step.model_version)
+    for step in config.ensemble_scheduling.step:
+        if step.model_name in planned:
+            step.model_version = planned[step.model_name].numbers.get(step.model_version, step.model_version)
     release = StoredRelease(
-        **next_entry(there, "publish"),
+        **next_entry(published, "publish"),
         versions=served,
-        config=_config_text(model, with_policy(config, served, there)),
+        config=_config_text(model, with_policy(config, served, published)),
         files=files.digests,
         record=versions[-1].record or model.record,
-        previous=there.live.number if there.live else None,
+        previous=published.live.number if published.live else None,
         following=tuple(index for index, step in enumerate(config.ensemble_scheduling.step) if step.model_version < 0),
     )
     # Each version keeps its own record, so that `validate` finds its source when it is no longer the highest.
-    for new in (new for new in versions if numbers[new.version] not in there.stored_versions):
-        alone = release.updated(record=new.record or release.record, versions=(numbers[new.version],))
-        record = record_at_destination(alone, release.config)
-        files.uploads[f"{record.version}/{MODEL_RECORD}"] = record.to_json().encode()
-    return Candidate(Change(there, release, files.uploads, files.copies), numbers, files.sources)
+    for new in versions:
+        if numbers[new.version] not in published.stored_versions:
+            alone = release.updated(record=new.record or release.record, versions=(numbers[new.version],))
+            record = record_at_destination(alone, release.config)
+            files.uploads[f"{record.version}/{MODEL_RECORD}"] = record.to_json().encode()
+    return Candidate(Change(published, release, files.uploads, files.copies), numbers, files.sources)
 
 
-def _place_versions(versions: Sequence[StoredModel], there: Published, files: _Files) -> dict[int, int]:
+def _place_versions(versions: Sequence[StoredModel], published: Published, files: _Files) -> dict[int, int]:
+    """Add each version's files to `files`, and return the number that each version gets at the destination."""
     numbers: dict[int, int] = {}
     for version in versions:
         assert version.record
         digests = files_of_version(version.record.files, version.version)
         paths = {name: version.version_folder / name for name in digests if is_served_file(name)}
-        number, is_there = _number(version.version, paths, digests, there, above=max(numbers.values(), default=0))
+        number, is_there = _number(version.version, paths, digests, published, above=max(numbers.values(), default=0))
         numbers[version.version] = number
         # Above a changed version it needs a new number to stay the default, and clients may name the one that it has.
-        live = there.live.versions if there.live and len(versions) > 1 else ()
-        for own in {number, *(own for own in live if there.holds(own, paths, digests))}:
+        live = published.live.versions if published.live and len(versions) > 1 else ()
+        for placed_number in {
+            number,
+            *(placed_number for placed_number in live if published.holds(placed_number, paths, digests)),
+        }:
             for name, path in paths.items():
-                files.add(f"{own}/{name}", path, digests[name], is_there=is_there or own != number)
+                files.add(f"{placed_number}/{name}", path, digests[name], is_there=is_there or placed_number != number)
     return numbers
 
 
-def _place_shared_files(model: StoredModel, there: Published, files: _Files) -> pbtxt.Config:
-    """Returns the config that names them. Named by its content, a file cannot change what the live config reads."""
-    record, fields = model.record, pbtxt.to_mapping(model.config)
+def _place_shared_files(model: StoredModel, published: Published, files: _Files) -> pbtxt.Config:
+    """Add the files that versions share, and return the config that names them.
+
+    A file that is named by its digest cannot change what the live config reads.
+    """
+    record = model.record
+    fields = pbtxt.to_mapping(model.config)
     assert record
     for name, digest in shared_files(record.files).items():
         if name == CONFIG:
             continue
-        key, own, standing = name, content_name(name, digest), there.digest(name)
-        is_taken = standing != digest and (standing is not None or own in there.sizes)
+        key = name
+        hashed_name = content_name(name, digest)
+        existing_digest = published.digest(name)
+        is_taken = existing_digest != digest and (existing_digest is not None or hashed_name in published.sizes)
         # A model that was taken over keeps its names while it can, since its code may open the files too.
         if is_taken or (name in record.labels.values() and not record.is_taken_over):
-            renamed = _with_file_renamed(fields, name, own)
-            key, fields = own if renamed != fields else name, renamed
-        if key == name and standing and standing != digest:
-            files.copies[content_name(name, standing)] = name  # For a rollback.
-        files.add(key, model.folder / name, digest, is_there=there.digest(key) == digest)
+            renamed = _with_file_renamed(fields, name, hashed_name)
+            if renamed != fields:
+                key = hashed_name
+            fields = renamed
+        if key == name and existing_digest and existing_digest != digest:
+            files.copies[content_name(name, existing_digest)] = name  # For a rollback.
+        files.add(key, model.folder / name, digest, is_there=published.digest(key) == digest)
     return pbtxt.from_mapping(fields)
 
 
-def next_entry(there: Published, action: str) -> dict[str, Any]:
-    """The fields that every new release gets."""
-    return {"number": len(there.history) + 1, "action": action, "time": datetime.now(UTC), "host": platform.node()}
+def next_entry(published: Published, action: str) -> dict[str, Any]:
+    """Return the fields that every new release gets."""
+    return {"number": len(published.history) + 1, "action": action, "time": datetime.now(UTC), "host": platform.node()}
 
 
-def with_policy(config: pbtxt.Config, versions: tuple[int, ...], there: Published) -> pbtxt.Config:
-    """Written in place, the config always names its versions, so that one that is being uploaded is not served."""
-    existing = {*versions, *there.stored_versions}
-    unpinned = (config, serving(config, None)) if swaps_folders(there.place) else ()
+def with_policy(config: pbtxt.Config, versions: tuple[int, ...], published: Published) -> pbtxt.Config:
+    """Return the config with a version policy that serves exactly `versions`.
+
+    Where files are written in place, the policy always names the versions, so that one that is being uploaded is not
+    served.
+    """
+    existing = {*versions, *published.stored_versions}
+    unpinned = (config, serving(config, None)) if swaps_folders(published.place) else ()
     fitting = (other for other in unpinned if set(chosen_versions(other, existing)) == set(versions))
     return next(fitting, serving(config, versions))
 
 
 def _config_text(model: StoredModel, config: pbtxt.Config) -> str:
-    """The file itself, with its comments, if that says the same."""
+    """Return the config as text: the model's own file, with its comments, if that says the same."""
     assert model.record
     path = model.folder / CONFIG
     if path.is_file():
@@ -150,23 +169,25 @@ def _config_text(model: StoredModel, config: pbtxt.Config) -> str:
 
 
 def _number(
-    own: int, paths: Mapping[str, Path], digests: Mapping[str, str], there: Published, *, above: int
+    built_as: int, paths: Mapping[str, Path], digests: Mapping[str, str], published: Published, *, above: int
 ) -> tuple[int, bool]:
-    """Its number at the destination, and whether it is there already.
+    """Return a version's number at the destination, and whether its files are there already.
 
     The versions keep their order, since clients that name none get the highest. A number is never given to other bytes.
     """
-    live = there.live.versions if there.live else ()
-    preferred = [*([own] if own in live else []), *live, own, *there.stored_versions[::-1]]
-    taken = {*there.stored_versions, *(version for release in there.history for version in release.versions)}
-    for number in (number for number in dict.fromkeys(preferred) if number > above):
-        if there.holds(number, paths, digests):
+    live = published.live.versions if published.live else ()
+    preferred = [*([built_as] if built_as in live else []), *live, built_as, *published.stored_versions[::-1]]
+    taken = {*published.stored_versions, *(version for release in published.history for version in release.versions)}
+    for number in dict.fromkeys(preferred):
+        if number > above and published.holds(number, paths, digests):
             return number, True
-    return own if own > above and own not in taken else max(own, above, *taken) + 1, False
+    if built_as > above and built_as not in taken:
+        return built_as, False
+    return max(built_as, above, *taken) + 1, False
 
 
 def _with_file_renamed(fields: Any, old: str, new: str) -> Any:
-    """A copy of a config in which the fields that name this file have its new name."""
+    """Return a copy of a config in which the fields that name this file have its new name."""
     if isinstance(fields, list):
         return [_with_file_renamed(item, old, new) for item in fields]
     if not isinstance(fields, dict):

@@ -34,7 +34,10 @@ class Change:
 
     @property
     def is_needed(self) -> bool:
-        """Old versions that are still served beside the release's own are no reason to write."""
+        """Whether anything has to be written.
+
+        Old versions that are still served beside the release's own are no reason to write.
+        """
         config, release = self.model.config, self.release
         is_served = set(release.versions) <= set(self.model.served)
         is_live = is_served and config is not None and serving(config, None) == serving(release.as_served, None)
@@ -47,7 +50,7 @@ class Change:
         return {HISTORY: History(releases=releases).to_json().encode()}
 
     def switch(self, config: pbtxt.Config) -> dict[str, bytes]:
-        """The config, which decides what is served, and the record that goes with it."""
+        """Return the config, which decides what is served, and the record that goes with it."""
         release = self.release
         text = release.config if config == release.parsed else render(config, release.record.interface.batching)
         return {CONFIG: text.encode(), MODEL_RECORD: record_at_destination(release, text).to_json().encode()}
@@ -65,29 +68,26 @@ class Switch(NamedTuple):
 
 
 def record_at_destination(release: StoredRelease, config_text: str) -> ModelRecord:
-    """With it, the destination is a repository like any other, which can be validated or published further."""
-    config, version = pbtxt.parse(config_text), max(release.versions)
+    """Return the record that makes the destination a repository like any other, to validate or publish further."""
+    config = pbtxt.parse(config_text)
+    version = max(release.versions)
     fields, built = pbtxt.to_mapping(config), pbtxt.to_mapping(model_config(release.record))
     passed = {key: value for key, value in release.record.config.items() if key != "version_policy"}
     passed |= {key: fields[key] for key in _REWRITTEN if key in fields and fields[key] != built.get(key)}
-    passed |= {"version_policy": fields["version_policy"]} if "version_policy" in fields else {}
+    if "version_policy" in fields:
+        passed["version_policy"] = fields["version_policy"]
     files = {key: digest for key, digest in release.files.items() if version_in(key) in (None, version)}
     files[CONFIG] = hashlib.sha256(config_text.encode()).hexdigest()
     labels = {entry.name: entry.label_filename for entry in config.output if entry.label_filename in files}
     several = release.versions if len(release.versions) > 1 else ()
-    changes = {
-        "version": version,
-        "versions": several,
-        "config": passed,
-        "labels": labels,
-        "files": dict(sorted(files.items())),
-    }
-    return release.record.updated(**changes)
+    return release.record.updated(
+        version=version, versions=several, config=passed, labels=labels, files=dict(sorted(files.items()))
+    )
 
 
 def content_name(key: str, digest: str) -> str:
-    """A second name for a shared file, under which no other content can stand."""
+    """Return a shared file's name with its digest in it, so that no other content can have that name."""
     path = Path(key)
-    return (
-        key if f".{digest[:12]}" in path.name else path.with_name(f"{path.stem}.{digest[:12]}{path.suffix}").as_posix()
-    )
+    if f".{digest[:12]}" in path.name:
+        return key
+    return path.with_name(f"{path.stem}.{digest[:12]}{path.suffix}").as_posix()

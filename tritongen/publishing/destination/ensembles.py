@@ -35,16 +35,17 @@ def _steps(config: pbtxt.Config) -> set[str]:
 
 
 def settled(changes: Mapping[str, Change], destination: Destination) -> dict[str, Change]:
-    """The changes with the steps first, and their pins set. A live ensemble joins them if one of its steps changes.
+    """Return the changes with the steps first and their versions pinned.
 
-    A change that comes to what is live already keeps the live release.
+    A live ensemble is added if a step of it changes. A change that comes to what is live already keeps the live
+    release.
     """
-    every = {name: Change(model, model.live) for name, model in destination.items() if model.live} | dict(changes)
-    releases = [change.release for change in every.values()]
-    every = {name: _as_default(change, releases) for name, change in every.items()}
+    all_changes = {name: Change(model, model.live) for name, model in destination.items() if model.live} | dict(changes)
+    releases = [change.release for change in all_changes.values()]
+    all_changes = {name: _as_default(change, releases) for name, change in all_changes.items()}
     done: dict[str, Change] = {}
-    for name in steps_first({name: change.release.parsed for name, change in every.items()}):
-        change, live = every[name], every[name].model.live
+    for name in steps_first({name: change.release.parsed for name, change in all_changes.items()}):
+        change, live = all_changes[name], all_changes[name].model.live
         steps = {step: done[step].release for step in _steps(change.release.parsed) if step in done}
         moved = [step for step in steps if live and step in changes and steps[step].number != live.steps.get(step)]
         moved += [step for step in steps if done[step].is_new]
@@ -72,8 +73,9 @@ def _pinned(release: StoredRelease, steps: Mapping[str, StoredRelease]) -> Store
 
 
 def pinned_as_it_runs(ensemble: Published) -> Switch | None:
-    """Return None unless its config there asks for a step's highest version, as one that tritongen did not pin does."""
-    live, config = ensemble.live, copy.deepcopy(ensemble.config)
+    """Return the switch that pins a live ensemble to the step versions it runs, or None if it is pinned already."""
+    live = ensemble.live
+    config = copy.deepcopy(ensemble.config)
     if live is None or config is None:
         return None
     for step in config.ensemble_scheduling.step:
@@ -94,9 +96,10 @@ def _as_default(change: Change, releases: Sequence[StoredRelease]) -> Change:
     if old >= max(model.served, default=0) or any(_names_a_version(other, model.name) for other in releases):
         return change
     is_live = live.contents[1:] == release.contents[1:]
-    new = (
-        live.versions[0] if is_live else max(*model.stored_versions, *(max(one.versions) for one in model.history)) + 1
-    )
+    if is_live:
+        new = live.versions[0]
+    else:
+        new = max(*model.stored_versions, *(max(past.versions) for past in model.history)) + 1
 
     def renumbered(key: str) -> str:
         return f"{new}/{key.partition('/')[2]}" if version_in(key) == old else key
@@ -114,11 +117,14 @@ def _as_default(change: Change, releases: Sequence[StoredRelease]) -> Change:
 
 def _names_a_version(ensemble: StoredRelease, step: str) -> bool:
     steps = enumerate(ensemble.parsed.ensemble_scheduling.step)
-    return any(own.model_name == step and index not in ensemble.following for index, own in steps)
+    return any(entry.model_name == step and index not in ensemble.following for index, entry in steps)
 
 
 def _is_same(release: StoredRelease, live: StoredRelease, steps: Mapping[str, StoredRelease]) -> bool:
-    """A release that was found does not know the digests of all its versions."""
+    """Return whether the release serves what is live already.
+
+    A release that was found does not know the digests of all its versions.
+    """
     if live.action == "found":
         live = _pinned(live, steps)
     has_files = all(release.files.get(key) == digest for key, digest in live.files.items())
@@ -127,12 +133,16 @@ def _is_same(release: StoredRelease, live: StoredRelease, steps: Mapping[str, St
 
 
 def broken_pins(changes: Mapping[str, Change], destination: Destination) -> Iterator[Finding]:
-    """An ensemble that names a version stops working when that is no longer served."""
+    """Yield an error for each ensemble that would lose a step.
+
+    An ensemble that names a version stops working when that is no longer served.
+    """
     configs = {name: model.config for name, model in destination.items() if model.step_names}
     for name, config in (configs | {name: change.release.as_served for name, change in changes.items()}).items():
         for step in config.ensemble_scheduling.step if config else ():
-            change, there = changes.get(step.model_name), destination.get(step.model_name)
-            if name in changes and not change and not (there and there.served):
+            change = changes.get(step.model_name)
+            published = destination.get(step.model_name)
+            if name in changes and not change and not (published and published.served):
                 message = f"Its step {step.model_name} is not served there."
                 yield Finding("step-version-gone", "error", name, message, "Publish the ensemble with its steps.")
             if change and change.is_new and step.model_version not in (-1, *change.release.versions):
@@ -142,16 +152,20 @@ def broken_pins(changes: Mapping[str, Change], destination: Destination) -> Iter
 
 
 def overlaps(changes: Mapping[str, Change], destination: Destination, settle: float) -> dict[str, pbtxt.Config]:
-    """For each step of a live ensemble, the config that serves its old versions too.
+    """Return, for each step of a live ensemble, a config that serves the step's old versions too.
 
     A server may still run the ensemble that pins those. So they go only with a later release, and only once the release
     that replaced them is `settle` seconds old.
     """
-    configs, is_later_release = {}, any(change.is_new for change in changes.values())
+    configs = {}
+    is_later_release = any(change.is_new for change in changes.values())
     ensembles = [model.config for model in destination.values() if model.config is not None and model.served]
-    pins = {(step.model_name, step.model_version) for one in ensembles for step in one.ensemble_scheduling.step}
+    pins = {
+        (step.model_name, step.model_version) for ensemble in ensembles for step in ensemble.ensemble_scheduling.step
+    }
     for name, change in changes.items():
-        model, now = change.model, datetime.now(UTC)
+        model = change.model
+        now = datetime.now(UTC)
         if not (model.is_step and model.live) or cannot_overlap(change):
             continue
         recent = [old for old, new in pairwise(model.history) if (now - new.time).total_seconds() < settle]
@@ -165,7 +179,7 @@ def overlaps(changes: Mapping[str, Change], destination: Destination, settle: fl
 
 
 def cannot_overlap(change: Change) -> bool:
-    """Is it a step whose old version cannot be served under its new config, so that its ensemble fails meanwhile?"""
+    """Return whether a step's old version cannot load under its new config, so that its ensemble fails meanwhile."""
     model = change.model
     if not (change.is_new and model.is_step and model.config is not None) or change.release.steps:
         return False

@@ -13,34 +13,41 @@ _AGAINST_THE_SOURCE = ("cosine", "agreement", "neighbours@")
 
 
 def evidence_of(versions: Sequence[StoredModel], records: Sequence[Results]) -> dict[str, Any]:
-    """The fields of a release. For each version and device, the newest record counts."""
+    """Return a release's evidence fields. For each version and device, the newest record counts."""
     digests = {
         model_digest(version, arch, as_recorded=True): version
         for version in versions
         for arch in [*version.common_archs, None]
     }
-    top = {digest for digest, version in digests.items() if version is versions[-1]}
-    proofs, measurements, host = {}, dict[str | None, list[Measurement]](), ""
+    default_digests = {digest for digest, version in digests.items() if version is versions[-1]}
+    proofs = {}
+    measurements = dict[str | None, list[Measurement]]()
+    host = ""
     for record in records:
-        for found in (found for found in record.validations if found.model_digest in digests and found.checks):
-            tasks = [m for m in found.metrics if not m.is_estimate and not m.name.startswith(_AGAINST_THE_SOURCE)]
-            proofs[found.model_digest, found.device, found.samples_digest] = Proof(
-                model=found.model,
-                version=found.version,
-                is_default=found.model_digest in top,
-                status=found.status,
-                device=found.device,
-                server=found.server and f"{found.server.kind} {found.server.version}",
+        for validation in record.validations:
+            if not (validation.model_digest in digests and validation.checks):
+                continue
+            tasks = [m for m in validation.metrics if not m.is_estimate and not m.name.startswith(_AGAINST_THE_SOURCE)]
+            proofs[validation.model_digest, validation.device, validation.samples_digest] = Proof(
+                model=validation.model,
+                version=validation.version,
+                is_default=validation.model_digest in default_digests,
+                status=validation.status,
+                device=validation.device,
+                server=validation.server and f"{validation.server.kind} {validation.server.version}",
                 time=record.created,
                 host=record.host,
-                model_digest=found.model_digest,
-                samples_digest=found.samples_digest,
-                sample_origin=found.sample_origin,
-                samples=max((metric.samples for metric in found.metrics), default=0),
+                model_digest=validation.model_digest,
+                samples_digest=validation.samples_digest,
+                sample_origin=validation.sample_origin,
+                samples=max((metric.samples for metric in validation.metrics), default=0),
                 scores={metric.name: metric.value for metric in tasks},
             )
-        own = [taken for taken in record.measurements if taken.model_digest in top]
-        measurements |= {taken.device: [other for other in own if other.device == taken.device] for taken in own}
-        host = record.host if any(taken.device == "cpu" for taken in own) else host
-    taken_last = tuple(taken for group in measurements.values() for taken in group)
-    return {"evidence": tuple(proofs.values()), "measurements": taken_last, "measured_on": host}
+        of_default = [measured for measured in record.measurements if measured.model_digest in default_digests]
+        measurements |= {
+            measured.device: [other for other in of_default if other.device == measured.device]
+            for measured in of_default
+        }
+        host = record.host if any(measured.device == "cpu" for measured in of_default) else host
+    newest = tuple(measured for group in measurements.values() for measured in group)
+    return {"evidence": tuple(proofs.values()), "measurements": newest, "measured_on": host}

@@ -7,7 +7,7 @@ from tritongen import pbtxt
 
 
 def flattened(config: pbtxt.Config, inner: Mapping[str, pbtxt.Config]) -> pbtxt.Config:
-    """`inner` holds the configs of the ensembles among its steps, which are flat already."""
+    """Return the config with the steps of its inner ensembles inlined. The configs in `inner` are flat already."""
     steps = []
     for index, step in enumerate(config.ensemble_scheduling.step):
         if step.model_name in inner:
@@ -25,19 +25,24 @@ def _inlined(outer: pbtxt.Step, ensemble: pbtxt.Config, prefix: str) -> list[pbt
     not_given = {tensor.name for tensor in ensemble.input} - names.keys()
     steps = [copy.deepcopy(step) for step in ensemble.ensemble_scheduling.step]
     for tensors in (tensors for step in steps for tensors in (step.input_map, step.output_map)):
-        for own, shared in list(tensors.items()):
-            if shared in not_given:
-                del tensors[own]
+        for step_tensor, ensemble_tensor in list(tensors.items()):
+            if ensemble_tensor in not_given:
+                del tensors[step_tensor]
             else:
-                tensors[own] = names.get(shared, prefix + shared)
+                tensors[step_tensor] = names.get(ensemble_tensor, prefix + ensemble_tensor)
     return steps
 
 
 def _without_unread(steps: list[pbtxt.Step], outputs: set[str]) -> list[pbtxt.Step]:
-    """Triton refuses a tensor that nothing reads, and the outer ensemble need not use every output of the inner."""
-    read = outputs | {shared for step in steps for shared in step.input_map.values()}
+    """Drop the outputs, and then the steps, that nothing reads.
+
+    Triton refuses a tensor that nothing reads, and the outer ensemble need not use every output of the inner.
+    """
+    read = outputs | {ensemble_tensor for step in steps for ensemble_tensor in step.input_map.values()}
     for step in steps:
-        for own in [own for own, shared in step.output_map.items() if shared not in read]:
-            del step.output_map[own]
+        for step_tensor in [
+            step_tensor for step_tensor, ensemble_tensor in step.output_map.items() if ensemble_tensor not in read
+        ]:
+            del step.output_map[step_tensor]
     used = [step for step in steps if step.output_map]
     return used if len(used) == len(steps) else _without_unread(used, outputs)

@@ -19,7 +19,7 @@ class StoredRelease(Release):
     files: dict[InsidePath, Digest]
     """The digests of its files, as far as they are known, without the config and the records."""
     record: SerializeAsAny[ModelRecord]
-    """Of its highest version, as that was built."""
+    """The build record of its highest version."""
     previous: int | None = None
     """The release that a rollback returns to."""
     steps: dict[str, int] = {}
@@ -61,13 +61,13 @@ class History(Record):
 
 
 def version_in(key: str) -> int | None:
-    """The version folder that a file lies in, if it lies in one."""
-    found = re.match(r"(0|[1-9][0-9]{0,17})/", key)
-    return int(found[1]) if found else None
+    """Return the version whose folder holds the file, or None for a shared file."""
+    match = re.match(r"(0|[1-9][0-9]{0,17})/", key)
+    return int(match[1]) if match else None
 
 
 def files_of_version(files: Mapping[str, str], version: int) -> dict[str, str]:
-    """By their names inside its folder."""
+    """Return the files of one version, keyed by their paths inside its folder."""
     return {key.partition("/")[2]: value for key, value in files.items() if version_in(key) == version}
 
 
@@ -76,12 +76,12 @@ def shared_files(files: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_served_file(name: str) -> bool:
-    """Of a name inside a version's folder. Build logs and records are no part of the model."""
+    """Return whether a file in a version's folder is part of the model. Build logs and records are not."""
     return not re.fullmatch(r"model\.sm\d+\.log", name) and name != MODEL_RECORD and "__pycache__" not in name
 
 
 def serving(config: pbtxt.Config, versions: Collection[int] | None) -> pbtxt.Config:
-    """A copy that serves exactly these versions. With None, it has no policy, and Triton serves the highest."""
+    """Return a copy of the config that serves exactly these versions. With None, Triton serves the highest."""
     copy = type(config)()
     copy.CopyFrom(config)
     copy.ClearField("version_policy")

@@ -21,7 +21,7 @@ from tritongen.records.model import HISTORY, MODEL_RECORD
 from tritongen.repository.store import CONFIG
 
 _CLOCK_TICK_SECONDS = 1.05
-_TRIES, _AT_ONCE = 3, 32
+_TRIES, _PARALLEL_COMMITS = 3, 32
 
 
 class InPlaceWriter:
@@ -48,13 +48,13 @@ class InPlaceWriter:
             for key in sorted(self._needed(switch) & model.archived - change.uploads.keys(), key=_is_record):
                 self._copy(model, key, self._place, f"{model.name}/{key}")
             for key, source in change.copies.items():
-                self._copy(model, source, *self._home(switch, key))
+                self._copy(model, source, *self._location(switch, key))
             files = dict(change.uploads) | ({} if model.served else change.switch(switch.config))
             if model.archive is None and not model.served:
                 files |= change.history
             self._pending[model.name] = pending = {}
             for key, content in files.items():
-                store, full_key = self._home(switch, key)
+                store, full_key = self._location(switch, key)
                 pending[key] = store.send(full_key, content)
 
     def switch(self, switches: Sequence[Switch]) -> None:
@@ -66,11 +66,11 @@ class InPlaceWriter:
         change, model = switch.change, switch.change.model
         self._renew_lock()
         if model.served:
-            self._show(model, _is_record)
-            self._show(model, lambda key: False)
+            self._commit(model, _is_record)
+            self._commit(model, lambda key: False)
             self._put(switch, change.history)
         else:
-            self._show_first_release(switch)
+            self._commit_first_release(switch)
         self._put_config(switch)
         self._remove(model, [UNFINISHED, *change.removals])
         if model.archive and HISTORY in model.sizes and HISTORY not in model.archived:
@@ -80,7 +80,7 @@ class InPlaceWriter:
         self._place.remove(model.name)
         self._remove(model, [HISTORY, UNFINISHED])
 
-    def _show_first_release(self, switch: Switch) -> None:
+    def _commit_first_release(self, switch: Switch) -> None:
         model = switch.change.model
         is_new = not model.history
         if model.archive:
@@ -89,17 +89,17 @@ class InPlaceWriter:
         try:
             if len(served) == 1 and served[0].endswith("/model.onnx"):
                 # Triton can load this file by itself, so the folder is whole at every moment.
-                self._show(model, lambda key: key not in served)
-                self._show(model, lambda key: key == CONFIG)
-            self._show(model, lambda key: version_in(key) is not None and _is_record(key))
-            self._show(model, lambda key: False)
+                self._commit(model, lambda key: key not in served)
+                self._commit(model, lambda key: key == CONFIG)
+            self._commit(model, lambda key: version_in(key) is not None and _is_record(key))
+            self._commit(model, lambda key: False)
         except BaseException:
             with suppress(TritongenError, OSError):  # Half a model would make the whole server unready.
                 if is_new:
                     self.discard(model)
             raise
 
-    def _show(self, model: Published, waits: Callable[[str], bool]) -> None:
+    def _commit(self, model: Published, waits: Callable[[str], bool]) -> None:
         """Make the model's pending files appear, all at once, but for those that have to wait."""
         pending = self._pending.get(model.name, {})
         files = [pending.pop(key) for key in list(pending) if not waits(key)]
@@ -107,7 +107,7 @@ class InPlaceWriter:
             for file in files:
                 file.commit()
             return
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_PARALLEL_COMMITS) as pool:
             list(pool.map(lambda file: file.commit(), files))
 
     def _put_config(self, switch: Switch) -> None:
@@ -168,12 +168,12 @@ class InPlaceWriter:
                 model.archived.add(key)
 
     def _needed(self, switch: Switch) -> set[str]:
-        """The files that Triton has to find in the model's folder."""
+        """Return the files that Triton has to find in the model's folder."""
         change, versions = switch.change, switch.config.version_policy.specific.versions
         new = {key for key in (*change.uploads, *change.copies) if version_in(key) in versions}
         return {CONFIG, MODEL_RECORD, *change.release.files, *change.model.keys_of(versions), *new}
 
-    def _home(self, switch: Switch, key: str) -> tuple[FileStore, str]:
+    def _location(self, switch: Switch, key: str) -> tuple[FileStore, str]:
         model = switch.change.model
         if model.archive and key not in self._needed(switch):
             return model.archive.store, model.archive.key(model.name, key)
@@ -185,7 +185,7 @@ class InPlaceWriter:
 
     def _put(self, switch: Switch, contents: Mapping[str, Path | bytes]) -> None:
         for key, content in contents.items():
-            store, full_key = self._home(switch, key)
+            store, full_key = self._location(switch, key)
             store.put(full_key, content)
 
     def _remove(self, model: Published, keys: Collection[str]) -> None:
@@ -194,10 +194,11 @@ class InPlaceWriter:
                 model.archive.store.remove(model.archive.key(model.name, key))
             if key in model.sizes:
                 self._place.remove(f"{model.name}/{key}")
-        for version in {version_in(key) for key in keys} - {None} if self._place.is_local else ():
-            self._place.remove(f"{model.name}/{version}")
+        if self._place.is_local:
+            for version in {version_in(key) for key in keys} - {None}:
+                self._place.remove(f"{model.name}/{version}")
 
 
 def _is_record(key: str) -> bool:
-    """A version's record comes after its files, since a file that is newer counts as changed by hand."""
+    """Return whether the file is a record. Records are written last, since a newer file counts as changed by hand."""
     return key.endswith(MODEL_RECORD)

@@ -15,7 +15,7 @@ from tritongen.records.model import MODEL_RECORD, ModelRecord
 
 
 def local_copy(models: Sequence[Published]) -> Path:
-    """A model that tritongen published comes with only its live release, and any other as it is."""
+    """Return a cached copy of the models. One that tritongen published has only its live release."""
     states = [
         [model.where(), dict(model.sizes), dict(model.times), model.live and model.live.number, _config_of(model)]
         for model in models
@@ -30,14 +30,16 @@ def local_copy(models: Sequence[Published]) -> Path:
 
 
 def _config_of(model: Published) -> object:
-    """A store's times are whole seconds, so they alone could miss an edit."""
+    """Return the config for the cache key. A store's times are whole seconds, so they alone could miss an edit."""
     return None if model.config is None else pbtxt.to_mapping(model.config)
 
 
 def _copy(model: Published, repository: Path) -> None:
-    folder, live = repository / model.name, model.live if model.served else None
-    for key in (key for key in model.sizes if {"", ".."} & set(key.split("/"))):
-        raise BadInput("path-unusable", model.where(key), "No file can have this name.", "Remove it there.")
+    folder = repository / model.name
+    live = model.live if model.served else None
+    for key in model.sizes:
+        if {"", ".."} & set(key.split("/")):
+            raise BadInput("path-unusable", model.where(key), "No file can have this name.", "Remove it there.")
     versions = live.versions if live else model.folders
     for inner in ("", *map(str, versions)):
         (folder / inner).mkdir(exist_ok=True)
@@ -46,7 +48,8 @@ def _copy(model: Published, repository: Path) -> None:
         model.fetch(key, folder / key)
     if live:
         download(model, live, repository)
-    for key in (key for key in (MODEL_RECORD, *records) if (folder / key).is_file()):
-        with suppress(BadInput):  # Whatever needs a damaged record reports it.
-            if named_code(record := ModelRecord.load(folder / key)):
-                (folder / key).write_text(without_code(record).to_json(), encoding="utf-8")
+    for key in (MODEL_RECORD, *records):
+        if (folder / key).is_file():
+            with suppress(BadInput):  # Whatever needs a damaged record reports it.
+                if named_code(record := ModelRecord.load(folder / key)):
+                    (folder / key).write_text(without_code(record).to_json(), encoding="utf-8")

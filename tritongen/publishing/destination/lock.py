@@ -20,7 +20,7 @@ from tritongen.errors import Failed, TritongenError
 from tritongen.files.stores import FileStore
 
 _PREFIX = "tritongen.lock."
-_BEAT_SECONDS, _ABANDONED_SECONDS = 5.0, 60.0
+_HEARTBEAT_SECONDS, _ABANDONED_SECONDS = 5.0, 60.0
 
 
 class Lease:
@@ -42,7 +42,7 @@ class Lease:
             time.sleep(random.uniform(0, 0.5))
 
     def renew(self) -> None:
-        """Raises if another writer took this one for dead, and so may have written since."""
+        """Refresh the lock file. Raise if another writer removed it as abandoned, and so may have written since."""
         self._is_lost = self._is_lost or self._place.size(self._key) is None
         if self._is_lost:
             message = "This process was silent for too long, and another writer took its place."
@@ -57,9 +57,11 @@ class Lease:
         self._place.put(self._key, json.dumps(holder).encode())
 
     def _rivals(self) -> list[str]:
-        """It removes the files of writers that are gone. Silence is timed by this machine's clock alone."""
+        """Return the lock files of other writers, and remove abandoned ones. Only this machine's clock times them."""
         rivals = []
-        for key in (key for key in self._place.names("") if key.startswith(_PREFIX) and key != self._key):
+        for key in self._place.names(""):
+            if not key.startswith(_PREFIX) or key == self._key:
+                continue
             if (content := self._place.read(key)) is None:
                 continue
             if self._seen.get(key, (None,))[0] != content:
@@ -73,28 +75,29 @@ class Lease:
 
 @contextmanager
 def leased(place: FileStore) -> Iterator[Lease]:
-    lease, done = Lease(place), threading.Event()
+    lease = Lease(place)
+    done = threading.Event()
 
     def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
+        while not done.wait(_HEARTBEAT_SECONDS):
             with suppress(TritongenError):  # The writer meets the same error before it changes what is served.
                 lease.renew()
 
-    heart = threading.Thread(target=beat, daemon=True)
+    heartbeat = threading.Thread(target=beat, daemon=True)
     try:
         lease.acquire()
-        heart.start()
+        heartbeat.start()
         yield lease
     finally:
         done.set()
-        if heart.is_alive():
-            heart.join()
+        if heartbeat.is_alive():
+            heartbeat.join()
         with suppress(TritongenError):
             lease.release()
 
 
 def _process_table() -> str:
-    """Two processes with the same value see the same process ids."""
+    """Identify this boot and PID namespace. Two processes with the same value see the same process ids."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
 
 

@@ -5,7 +5,10 @@ from tritongen.publishing.destination.history import shared_files, version_in
 
 
 def prunable(change: Change, keep: int) -> list[str]:
-    """It keeps what is served, and the `keep` versions that rollbacks would come to first."""
+    """Return the files to remove.
+
+    The served versions stay, and the `keep` versions that rollbacks would reach first.
+    """
     model, release = change.model, change.release
     way_back = [release]
     while (earlier := model.release(way_back[-1].previous)) and earlier.number < way_back[-1].number:
@@ -21,6 +24,10 @@ def prunable(change: Change, keep: int) -> list[str]:
     used, needed = set[str](), set[str]()
     for past in (*model.history, release):
         names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}
-        names |= {past.answers} if past.answers else set()
-        (needed if kept & set(past.versions) else used).update(names)
+        if past.answers:
+            names.add(past.answers)
+        if kept & set(past.versions):
+            needed |= names
+        else:
+            used |= names
     return [key for key in model.sizes if key in used - needed or version_in(key) not in (None, *kept)]

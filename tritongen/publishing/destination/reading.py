@@ -31,7 +31,7 @@ from tritongen.takeover.inherited import declared_record, folder_digest
 from tritongen.targets.backends import FORMS, UNKNOWN, backend_of_platform
 
 UNFINISHED = "UNFINISHED"
-"""Marks a model whose first upload has not ended. Earlier releases put it in each version that they were uploading."""
+"""Marks a model whose first upload has not ended. An older tritongen put it in each version that it was uploading."""
 R = TypeVar("R", bound=Record)
 
 
@@ -42,7 +42,7 @@ class Published:
     place: FileStore
     name: str
     sizes: Mapping[str, int]
-    """Of all its files, also those in the archive."""
+    """The size of each file, including those in the archive."""
     times: Mapping[str, float]
     folders: Sequence[int]
     """Its version folders, the lowest first. An ensemble's may be empty."""
@@ -56,7 +56,7 @@ class Published:
     archived: set[str] = field(default_factory=set)
     """The files that only the archive has. A writer adds those that it moves there."""
     is_step: bool = False
-    """Does an ensemble there use it?"""
+    """True if an ensemble at the destination uses it."""
 
     @property
     def is_ours(self) -> bool:
@@ -64,14 +64,14 @@ class Published:
 
     @property
     def is_unfinished(self) -> bool:
-        """Did its first upload never end? Earlier releases left such a model pinned to version 0."""
+        """Whether its first upload never ended. An older tritongen left such a model pinned to version 0."""
         is_pinned_to_nothing = self.config is not None and list(self.config.version_policy.specific.versions) == [0]
         has_begun = bool(self.sizes.keys() - self.archived)
         return has_begun and self.is_ours and (UNFINISHED in self.sizes or (is_pinned_to_nothing and not self.served))
 
     @property
     def versions_in_reach(self) -> list[int]:
-        """Those that are in the folder that Triton reads."""
+        """The versions in the folder that Triton reads, without the archived ones."""
         held = {version_in(key) for key in self.sizes.keys() - self.archived}
         return [version for version in self.stored_versions if version in held or self.archive is None]
 
@@ -90,10 +90,10 @@ class Published:
     @property
     def served(self) -> list[int]:
         is_unreadable = self.config is None and CONFIG in self.sizes
+        if is_unreadable or UNFINISHED in self.sizes:
+            return []
         config = pbtxt.schema.ModelConfig() if self.config is None else self.config
-        return (
-            [] if is_unreadable or UNFINISHED in self.sizes else sorted(chosen_versions(config, self.versions_in_reach))
-        )
+        return sorted(chosen_versions(config, self.versions_in_reach))
 
     @property
     def step_names(self) -> set[str]:
@@ -104,7 +104,7 @@ class Published:
         return next((release for release in self.history if release.number == number), None)
 
     def digest(self, key: str) -> str | None:
-        """In an object store, the history gives that of a version's file, unless it is newer than its record."""
+        """Return a file's digest. In an object store the history gives it, unless the file is newer than its record."""
         if key not in self.sizes:
             return None
         if self.place.is_local:
@@ -129,7 +129,7 @@ class Published:
         return self.place, f"{self.name}/{key}"
 
     def holds(self, version: int, files: Mapping[str, Path], digests: Mapping[str, str]) -> bool:
-        """Does that version's folder have exactly these files?"""
+        """Return whether the version's folder has exactly these files."""
         sizes = {f"{version}/{name}": path.stat().st_size for name, path in files.items()}
         has_sizes = version in self.stored_versions and sizes == {
             key: self.sizes[key] for key in self.version_keys(version)
@@ -156,14 +156,17 @@ Destination = dict[str, Published]
 
 
 def swaps_folders(place: FileStore) -> bool:
-    """Is a model's folder there replaced at once? Otherwise its config names the versions, and is written last."""
+    """Return whether a model's folder is replaced atomically.
+
+    If not, its config names the versions, and is written last.
+    """
     return place.is_local and can_stage_beside(Path(place.root))
 
 
 def read_destination(
     place: FileStore, also: Sequence[str] = (), inherited: Mapping[str, str | None] | None = None
 ) -> Destination:
-    """Every model that is there, and those named in `also` even if they are not.
+    """Read every model at the destination, and those named in `also` even if they do not exist.
 
     A model that tritongen did not write gets its first release if its folder has the digest in `inherited`.
     """
@@ -179,12 +182,13 @@ def read_destination(
 
 
 def _read(place: FileStore, name: str, archive: Archive | None, archived: Listing) -> Published:
-    own = place.listing(name)
-    # An earlier release of tritongen keeps the history in the model's folder, and may have written it last.
-    if HISTORY in own and HISTORY in archived and archived[HISTORY][1] >= own[HISTORY][1]:
-        del own[HISTORY]
-    listing = archived | own
-    sizes, times = {key: size for key, (size, _) in listing.items()}, {key: at for key, (_, at) in listing.items()}
+    in_folder = place.listing(name)
+    # An older tritongen keeps the history in the model's folder, and may have written it last.
+    if HISTORY in in_folder and HISTORY in archived and archived[HISTORY][1] >= in_folder[HISTORY][1]:
+        del in_folder[HISTORY]
+    listing = archived | in_folder
+    sizes = {key: size for key, (size, _) in listing.items()}
+    times = {key: at for key, (_, at) in listing.items()}
     try:
         config = pbtxt.parse(_config_text(place, name), allow_unknown=True) if CONFIG in sizes else None
     except (ParseError, ValueError):
@@ -193,7 +197,9 @@ def _read(place: FileStore, name: str, archive: Archive | None, archived: Listin
     if place.is_local and sizes:  # Only there can a version's folder be empty, as an ensemble's may be.
         folders |= {version_in(f"{entry}/") for entry in place.names(name) if entry not in sizes}
     versions = sorted(version for version in folders if version is not None)
-    return Published(place, name, sizes, times, versions, config, archive=archive, archived=set(archived.keys() - own))
+    return Published(
+        place, name, sizes, times, versions, config, archive=archive, archived=set(archived.keys() - in_folder)
+    )
 
 
 def _config_text(place: FileStore, name: str) -> str:
@@ -204,28 +210,30 @@ def _with_history(model: Published, inherited: str | None) -> Published:
     try:
         if inherited and model.served and not model.is_ours:
             names = model.sizes.keys() - model.archived
-            return replace(
-                model, history=[_inherited(model)] if folder_digest(names, model.digest) == inherited else []
-            )
+            is_unchanged = folder_digest(names, model.digest) == inherited
+            return replace(model, history=[_inherited(model)] if is_unchanged else [])
         return replace(model, history=_history(model))
     except BadInput as error:
         return replace(model, damage=error)
 
 
 def _with_steps(model: Published, models: Destination) -> Published:
-    """An ensemble that was found runs with the steps that are live."""
+    """Give an ensemble that has no recorded history the live releases of its steps."""
     if not model.live or model.live.action != "found" or model.live.steps:
         return model
     steps = {name: live for name in model.step_names & models.keys() if (live := models[name].live)}
-    known = {
-        "steps": {name: live.number for name, live in steps.items()},
-        "step_versions": {name: max(live.versions) for name, live in steps.items()},
-    }
-    return replace(model, history=[*model.history[:-1], model.live.updated(**known)])
+    release = model.live.updated(
+        steps={name: live.number for name, live in steps.items()},
+        step_versions={name: max(live.versions) for name, live in steps.items()},
+    )
+    return replace(model, history=[*model.history[:-1], release])
 
 
 def _history(model: Published) -> list[StoredRelease]:
-    """Written in place, a release is entered before its config is written, so the last may never have gone live."""
+    """Return the releases that went live.
+
+    In place, a release is entered before its config, so the last may not have.
+    """
     if model.is_unfinished or not model.sizes.keys() - model.archived:
         return []
     stored = model.read_record(History, HISTORY) if model.is_ours else None
@@ -233,14 +241,18 @@ def _history(model: Published) -> list[StoredRelease]:
     if not model.is_ours or model.config is None or not model.served:
         # Its last release still counts, so that a broken config neither loses the history nor opens the gate.
         return releases
-    for kept in (releases,) if swaps_folders(model.place) else (releases, releases[:-1]):
-        if kept and _is_live(kept[-1], model):
-            return kept
+    if releases and _is_live(releases[-1], model):
+        return releases
+    if not swaps_folders(model.place) and len(releases) > 1 and _is_live(releases[-2], model):
+        return releases[:-1]
     return [*releases, _found(model, releases)]
 
 
 def _is_live(release: StoredRelease, model: Published) -> bool:
-    """An ensemble's steps serve their old versions too, until a server has confirmed the switch."""
+    """Return whether the folder serves this release.
+
+    An ensemble's steps serve their old versions too, until a server has confirmed the switch.
+    """
     if model.config is None:
         return False
     has_config = serving(release.as_served, None) == serving(model.config, None)
@@ -251,8 +263,8 @@ def _found(model: Published, earlier: Sequence[StoredRelease]) -> StoredRelease:
     record = model.read_record(ModelRecord, MODEL_RECORD)
     assert record and model.config
     files = {key: digest for key, digest in record.files.items() if version_in(key) is None and key != CONFIG}
-    own = files_of_version(record.files, record.version) if record.version in model.served else {}
-    files |= {f"{record.version}/{name}": digest for name, digest in own.items() if is_served_file(name)}
+    version_files = files_of_version(record.files, record.version) if record.version in model.served else {}
+    files |= {f"{record.version}/{name}": digest for name, digest in version_files.items() if is_served_file(name)}
     return _first_entry(model, record, files, len(earlier))
 
 

@@ -21,8 +21,9 @@ from tritongen.repository.listing import list_models
 def plan_rollback(
     destination: Destination, name: str, to: int | None, number: int | None
 ) -> tuple[dict[str, Change], list[Finding]]:
-    """Asked again after an interruption, it finishes that rollback, and does not go back a second step."""
-    findings, is_named = list[Finding](), to is not None or number is not None
+    """Plan a rollback. After an interruption it finishes that rollback, and does not go back a second step."""
+    findings = list[Finding]()
+    is_named = to is not None or number is not None
     group = {} if is_named else _linked(destination, name)
     behind = [other for other, change in group.items() if _lags_its_steps(change.release, destination)]
     if not behind and any(change.is_needed and change.release.action == "rollback" for change in group.values()):
@@ -46,7 +47,7 @@ def plan_rollback(
 
 
 def _linked(destination: Destination, name: str) -> dict[str, Change]:
-    """The live releases of the model, and of those that ensembles link it with."""
+    """Return the live releases of the model, and of those that ensembles link it with."""
     group = [name]
     for member in group:
         users = {other for other, model in destination.items() if member in model.step_names}
@@ -55,7 +56,7 @@ def _linked(destination: Destination, name: str) -> dict[str, Change]:
 
 
 def _lags_its_steps(ensemble: StoredRelease, destination: Destination) -> bool:
-    """Has one of them been rolled back since this release?"""
+    """Return whether one of the ensemble's steps has been rolled back since this release."""
     steps = ((destination[step].live, number) for step, number in ensemble.steps.items() if step in destination)
     return any(live and live.action == "rollback" and live.number > number for live, number in steps)
 
@@ -68,6 +69,7 @@ def _numbered(model: Published, number: int) -> StoredRelease:
 
 
 def _target(model: Published, to: int | None, findings: list[Finding]) -> StoredRelease:
+    """Return the release to go back to: the previous one or, with `to`, the newest that served that version."""
     live = model.live
     assert live
     if to is None and not model.served:  # Its config was broken since.
@@ -95,29 +97,31 @@ def _target(model: Published, to: int | None, findings: list[Finding]) -> Stored
 
 
 def _began_unrecorded(model: Published, release: StoredRelease) -> bool:
-    """Only then were its lower versions live once, as far as can be told."""
+    """Return whether the model was served before its history began, so that its lower versions may have been live."""
     return model.history[0].action == "found" and release.previous is None
 
 
 def _up_to(model: Published, release: StoredRelease, version: int) -> StoredRelease:
-    """The release with this version as its highest."""
+    """Return the release with this version as its highest."""
     versions = (*(lower for lower in release.versions if lower < version and version in release.versions), version)
     files = shared_files(release.files)
     files |= {key: model.digest(key) or "" for number in versions for key in model.version_keys(number)}
-    own = release.record if version == max(release.versions) else record_without_source(model, version)
-    record = model.read_record(ModelRecord, f"{version}/{MODEL_RECORD}") or own
+    fallback = release.record if version == max(release.versions) else record_without_source(model, version)
+    record = model.read_record(ModelRecord, f"{version}/{MODEL_RECORD}") or fallback
     changed = release.updated(versions=versions, files=files, record=record, measurements=())
     return changed.with_config(serving(release.parsed, versions))
 
 
 def _checked(model: Published, release: StoredRelease) -> StoredRelease:
+    """Lint a release whose config is not known to fit its version, and raise if it would not load."""
     if release.steps:  # An ensemble's version has no files that could disagree with its config.
         return release
     with scratch_folder() as scratch:
         download(model, release, scratch)
-        for finding in (finding for finding in lint_repository(scratch, Target())[0] if finding.severity == "error"):
-            message = f"Version {max(release.versions)} would not load with the present config: {finding.message}"
-            raise Failed("rollback-impossible", model.name, message, "Build that version again, and publish it.")
+        for finding in lint_repository(scratch, Target())[0]:
+            if finding.severity == "error":
+                message = f"Version {max(release.versions)} would not load with the present config: {finding.message}"
+                raise Failed("rollback-impossible", model.name, message, "Build that version again, and publish it.")
         (stored,) = list_models(scratch, [model.name])
         record = release.record
         if isinstance(record, OnnxRecord) or not isinstance(record, TakenOverRecord) or not stored.onnx_file.is_file():
@@ -129,7 +133,7 @@ def _checked(model: Published, release: StoredRelease) -> StoredRelease:
 def _companions(
     destination: Destination, name: str, target: StoredRelease, findings: list[Finding]
 ) -> Iterator[tuple[str, StoredRelease]]:
-    """Its steps as they were then, and the ensembles that use it as they were with it."""
+    """Yield the releases that move with `target`: its steps as they were then, and the ensembles that ran with it."""
     for step, number in target.steps.items():
         if step in destination and (release := destination[step].release(number)):
             yield step, release
@@ -157,6 +161,10 @@ def _serves_alike(first: StoredRelease, second: StoredRelease) -> bool:
 
 
 def _change(model: Published, target: StoredRelease, *, is_named: bool) -> Change:
+    """Return the change that serves `target` again, and restores its shared files.
+
+    Raise if any of its files is gone.
+    """
     copies: dict[str, str] = {}
     for key, digest in target.files.items():
         if model.digest(key) == digest:
@@ -168,11 +176,11 @@ def _change(model: Published, target: StoredRelease, *, is_named: bool) -> Chang
             raise Failed(
                 "rollback-impossible", model.name, message, "Name another version with --to, or publish it again."
             )
-        copies |= {content_name(key, standing): key} if (standing := model.digest(key)) else {}
+        if existing_digest := model.digest(key):
+            copies[content_name(key, existing_digest)] = key
         copies[key] = content_name(key, digest)
     release = target.updated(**next_entry(model, "rollback"))
-    if (
-        is_named and model.live and target.number > (model.live.previous or 0)
-    ):  # The way back from here is where it came from.
+    # The next rollback returns to the release that this one leaves.
+    if is_named and model.live and target.number > (model.live.previous or 0):
         release = release.updated(previous=model.live.number)
     return Change(model, release.with_config(with_policy(target.parsed, target.versions, model)), copies=copies)

@@ -38,7 +38,7 @@ class Writer(Protocol):
 
 @contextmanager
 def writer_of(place: FileStore) -> Iterator[Writer]:
-    """Nobody else writes to the destination until this ends."""
+    """Lock the destination, and yield a writer for it."""
     if not place.is_local:
         with leased(place) as lease, InPlaceWriter(place, lease.renew) as writer:
             yield writer
@@ -48,7 +48,10 @@ def writer_of(place: FileStore) -> Iterator[Writer]:
 
 
 def apply(writer: Writer, changes: Sequence[Change], configs: Mapping[str, pbtxt.Config], pause: float) -> None:
-    """`changes` has the steps first. A step in `configs` gets that config, which serves old versions too."""
+    """Write the changes, which list the steps first.
+
+    A step in `configs` gets that config, which serves old versions too.
+    """
     switches = [Switch(change, configs.get(change.model.name, change.release.as_served)) for change in changes]
     needed = [switch for switch in switches if switch.is_needed]
     steps = [switch for switch in needed if not switch.change.release.steps]
@@ -67,7 +70,7 @@ def apply(writer: Writer, changes: Sequence[Change], configs: Mapping[str, pbtxt
 
 
 def wait_for_triton(seconds: float) -> None:
-    """Nothing at a destination tells when Triton has read it."""
+    """Sleep, since nothing at a destination tells when Triton has read it."""
     time.sleep(seconds)
 
 
@@ -77,7 +80,8 @@ class _FolderWriter:
 
     def prepare(self, switch: Switch) -> None:
         change = switch.change
-        folder, staged = self._store.root / change.model.name, self._staged(switch)
+        folder = self._store.root / change.model.name
+        staged = self._staged(switch)
         with progress.step(f"Writing {change.model.name}"):
             shutil.rmtree(staged, ignore_errors=True)
             if folder.is_dir():

@@ -22,7 +22,7 @@ from tritongen.spec.options import ParsedOptions
 
 
 def release_digest(release: StoredRelease) -> str:
-    """Of what decides its answers. A destination never gives a version's number to other files."""
+    """Return a digest of what decides the release's answers. A destination never reuses a version's number."""
     return digest_of([release.versions, pbtxt.to_mapping(serving(release.parsed, None))])
 
 
@@ -55,10 +55,14 @@ def answers_of_releases(
 
 
 def with_answers(change: Change, archives: Mapping[str, bytes]) -> Change:
-    """An ensemble that only follows a new step has no archive, and loses that of its earlier release."""
+    """Add the model's recorded answers to a new release.
+
+    An ensemble that only follows a new step has no archive, and loses that of its earlier release.
+    """
     if not change.is_new:
         return change
-    key, uploads = None, dict(change.uploads)
+    key = None
+    uploads = dict(change.uploads)
     if content := archives.get(change.model.name):
         key = f"tritongen-answers-{hashlib.sha256(content).hexdigest()[:12]}.zip"
         uploads[key] = content
@@ -67,23 +71,25 @@ def with_answers(change: Change, archives: Mapping[str, bytes]) -> Change:
 
 def _by_number(model: StoredModel, release: StoredRelease) -> dict[int, StoredModel]:
     """Return the repository's versions by their numbers in the release, where those have the same files."""
-    found: dict[int, StoredModel] = {}
+    versions: dict[int, StoredModel] = {}
     for version in versions_to_publish(model):
         files = files_of_version(version.record.files if version.record else {}, version.version)
         served = {name: digest for name, digest in files.items() if is_served_file(name)}
-        found |= {number: version for number in release.versions if files_of_version(release.files, number) == served}
-    return found
+        versions |= {
+            number: version for number in release.versions if files_of_version(release.files, number) == served
+        }
+    return versions
 
 
 def _kept(version: StoredModel, results: Sequence[Path]) -> bytes | None:
     digests = [model_digest(version, arch, as_recorded=True) for arch in [*version.common_archs, None]]
     for name, place in product(map(answers_file, digests), results):
-        for path in sorted(place.parent.glob(name) if place.is_file() else place.rglob(name)):
-            return path.read_bytes()
+        if paths := sorted(place.parent.glob(name) if place.is_file() else place.rglob(name)):
+            return paths[0].read_bytes()
     return None
 
 
-def _recorded(version: StoredModel, given: ParsedOptions) -> bytes | None:
+def _recorded(version: StoredModel, parsed: ParsedOptions) -> bytes | None:
     # These import the servers, which most publishes do not need.
     from tritongen.inference.loading import bring_up
     from tritongen.inference.under_test import ModelUnderTest
@@ -93,13 +99,13 @@ def _recorded(version: StoredModel, given: ParsedOptions) -> bytes | None:
     from tritongen.spec.schema import Settings
 
     try:
-        server = choose_server(server_options_of(given, given.repo_settings), [version])
+        server = choose_server(server_options_of(parsed, parsed.repo_settings), [version])
         if not (obstacle := server.obstacle(version)):
             with (
                 server.start(version.folder.parent, [version]) as endpoint,
-                bring_up(endpoint, ModelUnderTest(version, Settings())) as live,
+                bring_up(endpoint, ModelUnderTest(version, Settings())) as loaded,
             ):
-                return generated_answers(live)
+                return generated_answers(loaded)
     except TritongenError as error:
         obstacle = error.finding.message
     progress.log.warning("The answers of %s cannot be recorded here: %s", version.name, obstacle)

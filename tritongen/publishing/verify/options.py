@@ -23,7 +23,7 @@ class ServerToVerify:
     seconds: float
 
     def verifier(self, place: FileStore) -> "Verifier":
-        """For what is live there now."""
+        """Return a verifier for the releases that are live at `place` now."""
         from tritongen.publishing.verify.verifier import Verifier
 
         return Verifier(self.endpoint, self.seconds, place)
@@ -38,10 +38,10 @@ def server_to_verify(
     *,
     dry_run: bool = False,
 ) -> ServerToVerify | None:
-    """It reaches the server at once, so that a wrong address stops a release before it is made."""
+    """Check the options and contact the server, so that a wrong address stops a release before it is made."""
     if url is None:
-        given = {"--verify-timeout": timeout is not None, "--header": headers, "--ca-cert": ca_cert, "--load": load}
-        for flag in (flag for flag, value in given.items() if value):
+        flags = {"--verify-timeout": timeout is not None, "--header": headers, "--ca-cert": ca_cert, "--load": load}
+        if flag := next((flag for flag, value in flags.items() if value), None):
             raise BadInput("option-invalid", flag, "It is for the server that --verify names.", "Add --verify URL.")
         return None
     if dry_run:

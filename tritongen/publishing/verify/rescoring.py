@@ -19,17 +19,17 @@ _Z_95 = 1.96
 
 def against_publication(loaded: LoadedModel, proofs: Sequence[Proof]) -> Iterator[tuple[Status, str]]:
     """Give a verdict on each score of one proof: that on the same samples if there is one, and otherwise the newest."""
-    digest, measured = loaded.request_inputs.digest, _scores(loaded)
-    proof = max(proofs, key=lambda one: (one.samples_digest == digest, one.time))
+    digest = loaded.request_inputs.digest
+    measured = _scores(loaded)
+    proof = max(proofs, key=lambda stored: (stored.samples_digest == digest, stored.time))
     budget = Thresholds().max_drop
     for name, before in proof.scores.items():
         if (now := measured.get(name)) is None:
             yield "not run", f"{name} was {before:.4f} at publication, and needs labels or code that were not given."
             continue
         drop = before - now.value
-        is_same = (
-            proof.samples_digest == digest and proof.samples == now.samples
-        )  # A time budget may have left some out.
+        # A time budget may have left some samples out.
+        is_same = proof.samples_digest == digest and proof.samples == now.samples
         margin = (
             0 if is_same else _Z_95 * math.sqrt(_variance(before, proof.samples) + _variance(now.value, now.samples))
         )
@@ -40,7 +40,7 @@ def against_publication(loaded: LoadedModel, proofs: Sequence[Proof]) -> Iterato
 
 
 def _variance(score: float, samples: int) -> float:
-    """The most that a mean of values between 0 and 1 can have."""
+    """Return the highest variance that a mean of values between 0 and 1 can have."""
     return max(score * (1 - score), 0) / max(samples, 1)
 
 
@@ -51,6 +51,6 @@ def _scores(loaded: LoadedModel) -> dict[str, MetricResult]:
     with progress.step(f"Scoring {subject.name}"):
         batches = request_inputs.batches(request_inputs.usual_rows, 0)
         for (feed, labels), mark in marked(batches, dataset if loaded.open_sequences else None):
-            found = loaded.infer(feed, mark=mark)
-            tally.add_reply(Batch(feed, found, found, labels), loaded.outputs.names)
+            answers = loaded.infer(feed, mark=mark)
+            tally.add_reply(Batch(feed, answers, answers, labels), loaded.outputs.names)
     return {result.name: result for result in tally.results()}

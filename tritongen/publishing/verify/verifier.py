@@ -46,7 +46,7 @@ class Verification:
         return any(gate.status == "failed" for gate in self.gates)
 
     def added_to(self, results: Results) -> Results:
-        """`results` is concluded, so an objection that an option overrode does not make it unproven."""
+        """Add the gates to concluded results. An objection that an option overrode does not make them unproven."""
         exit_code = UNPROVEN if any(gate.status != "passed" for gate in self.gates) else 0
         return results.updated(
             findings=(*results.findings, *self.findings),
@@ -61,25 +61,28 @@ class Verifier:
     def __init__(self, endpoint: Endpoint, seconds: float, place: FileStore) -> None:
         self._endpoint, self._seconds, self._place = endpoint, seconds, place
         self._destination = read_destination(place)
-        self._found = Verification()
+        self._verification = Verification()
 
     def after_change(self, names: Collection[str], archives: Mapping[str, bytes] | None = None) -> Verification:
-        """Unless something fails, the old steps then stop being served. `archives` are newer than the stored ones."""
+        """Verify new releases and, unless that fails, stop serving their old steps.
+
+        `archives` are newer than the stored ones.
+        """
         with Client(self._endpoint) as client:
             models = self._verify(client, names, archives or {}, None)
-            if not self._found.has_failed:
+            if not self._verification.has_failed:
                 lives = {model.name: self._destination[model.name].live for model in models}
                 confirm_switch(self._place, {name: live.number for name, live in lives.items() if live})
                 for model in models if self._endpoint.may_load else ():
                     if (live := lives[model.name]) and tuple(self._destination[model.name].served) != live.versions:
                         load_anew(client, model)
-        return self._found
+        return self._verification
 
     def with_scores(self, names: Collection[str], samples: Settings) -> Verification:
-        """It changes nothing at the destination. `samples` stand in for those that a model was published with."""
+        """Verify and score the models, and change nothing. `samples` replace those that a model was published with."""
         with Client(self._endpoint) as client:
             self._verify(client, names, {}, samples)
-        return self._found
+        return self._verification
 
     def _verify(
         self, client: Client, names: Collection[str], archives: Mapping[str, bytes], samples: Settings | None
@@ -87,7 +90,7 @@ class Verifier:
         """Return the models that were waited for, the steps first."""
         names = self._destination.keys() & names
         wanted = _with_members(names, self._destination)
-        for name in (model.name for model in wanted if not (model.live and model.served)):
+        for name in [model.name for model in wanted if not (model.live and model.served)]:
             message = "It has no live release of tritongen's, so nothing says what it should answer."
             self._note(READY, Outcome("not run", name, message, "verify-inconclusive", "Choose others with --name."))
         published = [model.name for model in wanted if model.live and model.served]
@@ -102,7 +105,11 @@ class Verifier:
         for model in judged_alone(models):
             if not lags.keys() & {model.name, *(member.name for member in model.members)}:
                 self._check_answers(client, model, archives.get(model.name))
-                if samples is not None and model.name in scored and model.name not in self._found.answers_wrongly:
+                if (
+                    samples is not None
+                    and model.name in scored
+                    and model.name not in self._verification.answers_wrongly
+                ):
                     self._check_scores(client, model, samples)
         return models
 
@@ -128,7 +135,7 @@ class Verifier:
                 status, detail = self._judged(client, model.at(version), recording)
                 message = f"The server has version {version} ready, {'and' if status == 'passed' else 'but'} {detail}."
                 if status == "failed":
-                    self._found.answers_wrongly.append(model.name)
+                    self._verification.answers_wrongly.append(model.name)
                     code = "verify-failed"
                     remedy = "Check that the server reads this destination, and validate the model on its release."
                 else:
@@ -161,8 +168,10 @@ class Verifier:
         except (Failed, BadInput, Unavailable) as error:
             # A server that has gone away says nothing about the release.
             is_refused = isinstance(error, RequestFailed) and client.is_ready(model.name, str(model.version))
-            what = "it refuses a request that was answered before" if is_refused else "its answers were not checked"
-            return "failed" if is_refused else "inconclusive", f"{what}: {error.finding.message.rstrip('.')}"
+            reason = error.finding.message.rstrip(".")
+            if is_refused:
+                return "failed", f"it refuses a request that was answered before: {reason}"
+            return "inconclusive", f"its answers were not checked: {reason}"
 
     def _check_scores(self, client: Client, model: StoredModel, samples: Settings) -> None:
         for status, message in self._scores(client, model, samples):
@@ -173,13 +182,16 @@ class Verifier:
             self._note(SCORES, Outcome(status, model.name, message, code, remedy), model.version)
 
     def _scores(self, client: Client, model: StoredModel, samples: Settings) -> Iterator[tuple[Status, str]]:
-        """Scores that cannot be compared are unproven only if samples were given for that."""
-        live, is_asked = self._destination[model.name].live, bool(samples.data or samples.targets)
+        """Yield a verdict on each score. Scores that cannot be compared are unproven only if samples were given."""
+        live = self._destination[model.name].live
+        is_asked = bool(samples.data or samples.targets)
         proofs = [proof for proof in (live.evidence if live else ()) if proof.scores and proof.is_default]
         obstacle = "Its samples come from code that is not run here." if proofs else "It was published without scores."
         try:
             if proofs and (loaded := self._attached(client, model, samples)).request_inputs.dataset:
-                yield from (one for one in against_publication(loaded, proofs) if is_asked or one[0] != "not run")
+                yield from (
+                    verdict for verdict in against_publication(loaded, proofs) if is_asked or verdict[0] != "not run"
+                )
                 return
         except (Failed, BadInput, Unavailable) as error:
             obstacle = error.finding.message
@@ -188,7 +200,7 @@ class Verifier:
             yield "not run", message
         elif proofs:
             remedy = "Give labelled samples with --data and --targets."
-            self._found.findings.append(Finding("scores-not-compared", "info", model.name, message, remedy))
+            self._verification.findings.append(Finding("scores-not-compared", "info", model.name, message, remedy))
 
     def _attached(self, client: Client, model: StoredModel, samples: Settings) -> LoadedModel:
         return attach(self._endpoint, ModelUnderTest(model, samples), {client.protocol: client}, None)
@@ -197,14 +209,16 @@ class Verifier:
         live = self._destination[outcome.subject].live
         backend = live.record.backend if live else UNKNOWN.name
         evidence = Evidence(model=outcome.subject, backend=backend, server=self._endpoint.info, version=version)
-        self._found.gates.append(Gate.of(evidence, gate, outcome.status, outcome.message))
-        self._found.findings += outcome.findings() or [Finding("verified", "info", outcome.subject, outcome.message)]
+        self._verification.gates.append(Gate.of(evidence, gate, outcome.status, outcome.message))
+        self._verification.findings += outcome.findings() or [
+            Finding("verified", "info", outcome.subject, outcome.message)
+        ]
 
 
 def _with_members(names: Collection[str], destination: Destination) -> list[Published]:
     """Return these models with their steps and their declared callees, at any depth."""
-    found = list(names)
-    for model in (destination[name] for name in found):
+    members = list(names)
+    for model in (destination[name] for name in members):
         used = model.step_names | set(calls_of(model.live.record) if model.live else ())
-        found += sorted((used & destination.keys()) - set(found))
-    return [destination[name] for name in sorted(found)]
+        members += sorted((used & destination.keys()) - set(members))
+    return [destination[name] for name in sorted(members)]

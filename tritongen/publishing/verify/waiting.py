@@ -25,9 +25,10 @@ def await_releases(
     `models` has the steps first, and they are loaded in that order if the server may be asked to.
     """
     refusals = {}
-    for model in models if client.endpoint.may_load else ():
-        if _lag(client, destination[model.name]):
-            refusals[model.name] = load_anew(client, model)
+    if client.endpoint.may_load:
+        for model in models:
+            if _lag(client, destination[model.name]):
+                refusals[model.name] = load_anew(client, model)
     deadline = time.monotonic() + seconds
     with progress.step("Waiting for the server to have the release ready"):
         while True:
@@ -38,7 +39,10 @@ def await_releases(
 
 
 def load_anew(client: Client, model: StoredModel) -> str | None:
-    """Return why the server refused. One that polls always does, and loads the model by itself."""
+    """Ask the server to load the model, and return its refusal, if any.
+
+    A polling server always refuses, and loads by itself.
+    """
     try:
         with progress.step(f"Loading {model.name}"):
             prevent_updates(client, model)
@@ -70,10 +74,14 @@ def _lag(client: Client, model: Published) -> str | None:
 
 
 def _differing_fields(served: pbtxt.Config, written: pbtxt.Config) -> list[str]:
-    theirs, ours = pbtxt.to_mapping(served), pbtxt.to_mapping(written)
-    fields = [key for key in _KEPT_AS_WRITTEN if key in ours and not reloading.includes(theirs, {key: ours[key]})]
-    parameters = {key: value for key, value in theirs.get("parameters", {}).items() if key != reloading.MARK}
-    if parameters != ours.get("parameters", {}):
+    served_fields, written_fields = pbtxt.to_mapping(served), pbtxt.to_mapping(written)
+    fields = [
+        key
+        for key in _KEPT_AS_WRITTEN
+        if key in written_fields and not reloading.includes(served_fields, {key: written_fields[key]})
+    ]
+    parameters = {key: value for key, value in served_fields.get("parameters", {}).items() if key != reloading.MARK}
+    if parameters != written_fields.get("parameters", {}):
         fields.append("parameters")
     labels = {entry.name: entry.label_filename for entry in served.output}
     if any(labels.get(entry.name) != entry.label_filename for entry in written.output):
