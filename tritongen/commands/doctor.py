@@ -23,7 +23,7 @@ _LOW_DISK_GB = 5
 
 
 def doctor(**options: Unpack[Options]) -> Results:
-    """Gaps are warnings; with `strict` they give exit code 3."""
+    """Check what this machine can build and serve. Gaps are warnings; with `strict` they give exit code 3."""
     parsed = ParsedOptions.for_command("doctor", options)
     target = release(parsed.repo_settings.triton or DEFAULT_RELEASE)
     python = parsed.settings.builder.python or sys.executable

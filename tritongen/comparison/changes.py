@@ -24,7 +24,7 @@ class Thresholds:
     min_speedup: float = 0.95
 
 
-class Found(NamedTuple):
+class CellDifference(NamedTuple):
     """One difference between a cell and its baseline, or its peers on other GPUs."""
 
     aspect: Aspect
@@ -49,26 +49,30 @@ def changes(
     *,
     is_other_release: bool,
     is_upgrade: bool,
-) -> Iterator[Found]:
+) -> Iterator[CellDifference]:
     """Yield the differences between a cell and its baseline.
 
     `is_other_release` is false for two runs of one release. In an upgrade, the answers must have been compared.
     """
     if new is None or new.outcome[0] == "not run":
         if old.outcome[0] != "not run":
-            yield Found("build", "not run", "The baseline has results for it, and this side has none.")
+            yield CellDifference("build", "not run", "The baseline has results for it, and this side has none.")
         if new is None:
             return
     elif old.outcome[0] == "not run":
-        yield Found("build", "not run", f"The baseline did not run, so nothing is compared. {old.outcome[1]}".strip())
+        yield CellDifference(
+            "build", "not run", f"The baseline did not run, so nothing is compared. {old.outcome[1]}".strip()
+        )
     if old.is_built and new.is_built is False:
-        yield Found("build", "failed", f"It built before. {new.outcome[1]}")
+        yield CellDifference("build", "failed", f"It built before. {new.outcome[1]}")
     elif old.is_built is False and new.is_built:
-        yield Found("build", "passed", "It did not build before, and does now.")
+        yield CellDifference("build", "passed", "It did not build before, and does now.")
     if old.interface and new.interface and (broken := list(broken_interface(old.interface, new.interface))):
-        yield Found("interface", "failed", f"Clients will break: {'; '.join(broken)}.")
+        yield CellDifference("interface", "failed", f"Clients will break: {'; '.join(broken)}.")
     if is_upgrade and old.is_built and new.is_built and not any(version.replay for version in new.versions):
-        yield Found("answers", "not run", "Its answers are not compared, since the two sides answered no like request.")
+        yield CellDifference(
+            "answers", "not run", "Its answers are not compared, since the two sides answered no like request."
+        )
     yield from _accuracy(old, new, limits)
     # Engines are timed at different times. Where the served speed was measured in turns, that decides.
     is_timed = not (is_upgrade or race_of(new))
@@ -76,7 +80,7 @@ def changes(
         yield from _engine(old.explanation.ms, new.explanation.ms, limits)
     if old.measurements and new.measurements:
         if refusal := _unlike(old, new, device):
-            yield Found("speed", "not run", f"Speed is not compared, because {refusal}.")
+            yield CellDifference("speed", "not run", f"Speed is not compared, because {refusal}.")
             return
         for change in _speed(old, new, limits):
             if is_upgrade and not race_of(new):
@@ -88,7 +92,7 @@ def changes(
         yield from _growth("load", old.evidence.load_seconds, new.evidence.load_seconds)
 
 
-def changed_answers(new: CellRecords, others: Sequence[Validation]) -> Iterator[Found]:
+def changed_answers(new: CellRecords, others: Sequence[Validation]) -> Iterator[CellDifference]:
     """Yield the versions whose answers differ from the recording.
 
     `others` are the validations of the same Triton release.
@@ -97,7 +101,9 @@ def changed_answers(new: CellRecords, others: Sequence[Validation]) -> Iterator[
         if validation.replay and validation.replay.status != "passed" and not _is_only_old_fault(validation):
             version = f"Version {validation.version}. " if len(new.versions) > 1 else ""
             detail = f"{version}{validation.replay.sentence} {validation.followers_among(others)}".strip()
-            yield Found("answers", validation.replay.status, detail, figure=f"answers {validation.replay.answers}")
+            yield CellDifference(
+                "answers", validation.replay.status, detail, figure=f"answers {validation.replay.answers}"
+            )
 
 
 def _is_only_old_fault(validation: Validation) -> bool:
@@ -113,8 +119,8 @@ def race_of(entry: CellRecords) -> Speedup | None:
     return next((speedup for speedup in entry.speedups if speedup.baseline_release), None)
 
 
-def _softened_if_embedded(change: Found, new: CellRecords, device: str) -> Found:
-    """The embedded server on a CPU runs neither release's Triton or backends, so a slowdown is inconclusive."""
+def _softened_if_embedded(change: CellDifference, new: CellRecords, device: str) -> CellDifference:
+    """Make a slowdown inconclusive on the embedded CPU server, which runs neither Triton release's own code."""
     server = new.evidence.server if new.evidence else None
     if change.status != "failed" or device != "cpu" or not server or server.kind != "embedded":
         return change
@@ -146,7 +152,7 @@ def broken_interface(old: ServedModel, new: ServedModel) -> Iterator[str]:
                 yield f"the {role} '{name}' was {list(old_tensor.shape)} and is {list(new_tensor.shape)}"
 
 
-def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
+def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[CellDifference]:
     if not old.validation or not new.validation or "not run" in (old.validation.status, new.validation.status):
         return
     is_alike = old.validation.samples_digest == new.validation.samples_digest
@@ -157,15 +163,15 @@ def _accuracy(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterato
     elif new.validation.replay and new.validation.replay.status == "failed":
         return  # Its changed answers are reported, with the side that is nearer to the source.
     elif new.validation.status == "failed" != old.validation.status:
-        yield Found("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
+        yield CellDifference("accuracy", "failed", f"It passed validation before. {new.outcome[1]}")
     elif old.scores and new.scores and not score_changes and not new.validation.replay:
         reason = "the two have no metric in common" if is_alike else "the samples differ"
-        yield Found("accuracy", "not run", f"Accuracy is not compared, because {reason}.")
+        yield CellDifference("accuracy", "not run", f"Accuracy is not compared, because {reason}.")
     else:
         yield from [change for change in score_changes if change.status == "inconclusive"][:1]
 
 
-def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterator[Found]:
+def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterator[CellDifference]:
     before, after = scores_of(old), scores_of(new)
     if not (old.metrics or old.scores) or not (new.metrics or new.scores):
         if new.replay:  # The answers themselves were compared, which says more than two cosines.
@@ -181,7 +187,7 @@ def _score_changes(old: Validation, new: Validation, max_drop: float) -> Iterato
             detail += f", a drop of {low:.4f} to {high:.4f} (95%)"
         detail += f"; {max_drop:g} is allowed."
         figure = f"{name} {after[name]:.4f}, was {before[name]:.4f}"
-        yield Found("accuracy", at_most((low, high), max_drop), detail, before[name], after[name], figure)
+        yield CellDifference("accuracy", at_most((low, high), max_drop), detail, before[name], after[name], figure)
 
 
 def _drop_interval(drop: float, old: MetricResult | None = None, new: MetricResult | None = None) -> Interval:
@@ -193,11 +199,11 @@ def _drop_interval(drop: float, old: MetricResult | None = None, new: MetricResu
     return drop - below, drop + above
 
 
-def _engine(before: float | None, after: float | None, limits: Thresholds) -> Iterator[Found]:
+def _engine(before: float | None, after: float | None, limits: Thresholds) -> Iterator[CellDifference]:
     """Yield a slowdown of the engine alone. Copies and queues can hide a slower kernel from the server's throughput."""
     if before and after and after > max(before * _ENGINE_NOISE, before / limits.min_speedup, before + _ENGINE_FLOOR_MS):
         detail = f"The engine alone takes {after / before - 1:.0%} longer: {after:.4g} ms, against {before:.4g}."
-        yield Found("speed", "failed", detail, before, after, f"engine {after:.4g} ms, was {before:.4g}")
+        yield CellDifference("speed", "failed", detail, before, after, f"engine {after:.4g} ms, was {before:.4g}")
 
 
 def _load_of(measured: Measurement) -> tuple[object, ...]:
@@ -229,14 +235,14 @@ def _unlike(old: CellRecords, new: CellRecords, device: str) -> str | None:
     return _unlike_servers(old, new, device) or (None if _pairs(old, new) else "the load settings differ")
 
 
-def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[Found]:
+def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[CellDifference]:
     required = f"{limits.min_speedup:g} is required."
     if race := race_of(new):
         detail = "Measured in turns, it has {:.3f} times the throughput (99%: {:.3f} to {:.3f}); ".format(
             race.ratio, *race.interval
         )
         status = at_least(race.interval, limits.min_speedup)
-        yield Found("speed", status, detail + required, 1, race.ratio, f"{race.ratio:.2f}x the speed")
+        yield CellDifference("speed", status, detail + required, 1, race.ratio, f"{race.ratio:.2f}x the speed")
         return
     by_load = []
     for before, after in _pairs(old, new):
@@ -256,15 +262,15 @@ def _speed(old: CellRecords, new: CellRecords, limits: Thresholds) -> Iterator[F
             detail += f"{before.throughput:,.1f} to {after.throughput:,.1f}"
         status = at_least(ends, limits.min_speedup)
         detail += f": {ratio:.3f} times the speed; {required}"
-        by_load.append(Found("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
+        by_load.append(CellDifference("speed", status, detail, 1, ratio, f"{ratio:.2f}x the speed"))
     status = worst(change.status for change in by_load)
     yield from sorted((change for change in by_load if change.status == status), key=lambda change: change.after or 0)[
         :1
     ]
 
 
-def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterator[Found]:
+def _growth(aspect: Aspect, before: float | None, after: float | None) -> Iterator[CellDifference]:
     factor, amount, unit = _GROWTH[aspect]
     if before and after and after > max(before * factor, before + amount):
         what = "Loading takes" if aspect == "load" else "Memory in use is"
-        yield Found(aspect, "failed", f"{what} {after:,.1f} {unit}, against {before:,.1f}.", before, after)
+        yield CellDifference(aspect, "failed", f"{what} {after:,.1f} {unit}, against {before:,.1f}.", before, after)

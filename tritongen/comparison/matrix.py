@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tritongen.comparison.changes import Found, Thresholds, changed_answers, changes, memory_of
+from tritongen.comparison.changes import CellDifference, Thresholds, changed_answers, changes, memory_of
 from tritongen.comparison.entries import UNSTATED, CellRecords, Key, entries_of
 from tritongen.comparison.outliers import outliers
 from tritongen.comparison.upgraded import summary_of, upgraded_models
@@ -38,7 +38,7 @@ def compare_records(
         releases.sort(key=lambda name: (name.rpartition("#")[2] if "#" in name else "", _version(name)))
     if baseline is not None and baseline not in releases:
         raise BadInput("option-invalid", "--baseline", f"No record is of '{baseline}'.", suggest(baseline, releases))
-    differences: dict[Key, list[Found]] = defaultdict(list)
+    differences: dict[Key, list[CellDifference]] = defaultdict(list)
     already_there: set[Key] = set()
     rows: dict[tuple[str, str], set[str]] = defaultdict(set)
     for model, precision, _, triton_release in entries:
@@ -99,7 +99,7 @@ def compare_records(
     return comparison, findings
 
 
-def _add_changed_answers(differences: dict[Key, list[Found]], entries: dict[Key, CellRecords]) -> None:
+def _add_changed_answers(differences: dict[Key, list[CellDifference]], entries: dict[Key, CellRecords]) -> None:
     by_release: dict[str, list[Validation]] = defaultdict(list)
     for key, entry in entries.items():
         by_release[key[3]] += entry.versions
@@ -107,7 +107,9 @@ def _add_changed_answers(differences: dict[Key, list[Found]], entries: dict[Key,
         differences[key] = [*changed_answers(entry, by_release[key[3]]), *differences[key]]
 
 
-def _add_outliers(differences: dict[Key, list[Found]], entries: dict[Key, CellRecords], limits: Thresholds) -> None:
+def _add_outliers(
+    differences: dict[Key, list[CellDifference]], entries: dict[Key, CellRecords], limits: Thresholds
+) -> None:
     by_row: dict[tuple[str, str, str], dict[str, CellRecords]] = defaultdict(dict)
     for (model, precision, device, triton_release), entry in entries.items():
         by_row[model, precision, triton_release][device] = entry
@@ -116,7 +118,7 @@ def _add_outliers(differences: dict[Key, list[Found]], entries: dict[Key, CellRe
             differences[model, precision, device, triton_release].append(outlier)
 
 
-def _change(key: Key, difference: Found, entries: dict[Key, CellRecords], base: str) -> Change:
+def _change(key: Key, difference: CellDifference, entries: dict[Key, CellRecords], base: str) -> Change:
     """Convert a difference to a stored change. A regression names the digests of the files that have it."""
     change = Change(**_place(key), **difference._asdict(), severity=difference.severity)
     entry = entries.get(key)
@@ -156,7 +158,7 @@ def _place(key: Key) -> dict[str, str]:
 
 
 def _cell(
-    key: Key, arch: str | None, entry: CellRecords | None, differences: Sequence[Found], *, is_old_fault: bool
+    key: Key, arch: str | None, entry: CellRecords | None, differences: Sequence[CellDifference], *, is_old_fault: bool
 ) -> Cell:
     if entry is None:
         return Cell(**_place(key), arch=arch, status="not run", detail="No record has it.")
@@ -191,7 +193,7 @@ def _cell(
     )
 
 
-def _figure(entry: CellRecords, differences: Sequence[Found]) -> str | None:
+def _figure(entry: CellRecords, differences: Sequence[CellDifference]) -> str | None:
     """Return the figure that a failed or inconclusive cell shows in place of its score and throughput."""
     errors = [change for change in differences if change.severity == "error"]
     if errors or entry.outcome[0] == "failed":

@@ -3,13 +3,13 @@
 import statistics
 from collections.abc import Iterator, Mapping
 
-from tritongen.comparison.changes import Found, Thresholds
+from tritongen.comparison.changes import CellDifference, Thresholds
 from tritongen.comparison.entries import CellRecords
 
 _SPREADS = 3
 
 
-def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tuple[str, Found]]:
+def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tuple[str, CellDifference]]:
     """Yield each device that scores clearly below the others.
 
     `row` is one model, precision and Triton release, by device.
@@ -19,7 +19,10 @@ def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tup
         peers = [other for other in scored.values() if other is not entry]
         alike = [other for other in peers if _samples(other) == _samples(entry)]
         if peers and not alike:
-            yield device, Found("outlier", "not run", "It is not compared with other GPUs, whose samples differ.")
+            yield (
+                device,
+                CellDifference("outlier", "not run", "It is not compared with other GPUs, whose samples differ."),
+            )
         low_scores = []
         for name, value in entry.scores.items():
             others = [other.scores[name] for other in alike if name in other.scores]
@@ -33,7 +36,9 @@ def outliers(row: Mapping[str, CellRecords], limits: Thresholds) -> Iterator[tup
                 detail = f"{name} is {value:.4f} here, and {among} on the others."
                 is_shown = name == next(iter(entry.scores))  # A cell shows its first score anyway.
                 low_scores.append(
-                    Found("outlier", "failed", detail, median, value, None if is_shown else f"{name} {value:.4f}")
+                    CellDifference(
+                        "outlier", "failed", detail, median, value, None if is_shown else f"{name} {value:.4f}"
+                    )
                 )
         if low_scores:
             yield device, min(low_scores, key=lambda outlier: (outlier.after or 0) - (outlier.before or 0))

@@ -70,7 +70,7 @@ def _row(
     }
     replays = [version.replay for version in new.versions if version.replay] if new else []
     if replays:
-        replay = min(replays, key=lambda each: (_WORST_FIRST.index(each.status), each.answers == "identical"))
+        replay = min(replays, key=lambda replay: (_WORST_FIRST.index(replay.status), replay.answers == "identical"))
         fields |= {"answers": replay.answers, "answers_status": replay.status, "nearer": replay.nearer}
     if old and new and old.validation and new.validation:
         before = {metric.name: metric.value for metric in old.validation.metrics if metric.max_drop is not None}

@@ -106,12 +106,16 @@ def prove_on_nodes(
 def _with_replays(validations: Sequence[Validation]) -> Iterator[Validation]:
     """Merge each validation with the replay of the same version. A step that only ensembles replayed stays as it is."""
     replays: dict[object, Validation] = {}
-    for replayed in (each for each in validations if each.replay):
-        known = replays.setdefault(key := (replayed.model, replayed.version, replayed.device), replayed)
-        replays[key] = replayed if worst([known.status, replayed.status]) != known.status else known
-    for validation in (each for each in validations if not each.replay):
-        replay = replays.pop((validation.model, validation.version, validation.device), None)
-        yield merged(validation, replay) if replay else validation
+    for replayed in validations:
+        if replayed.replay:
+            key = (replayed.model, replayed.version, replayed.device)
+            known = replays.setdefault(key, replayed)
+            if worst([known.status, replayed.status]) != known.status:
+                replays[key] = replayed
+    for validation in validations:
+        if not validation.replay:
+            replay = replays.pop((validation.model, validation.version, validation.device), None)
+            yield merged(validation, replay) if replay else validation
     yield from replays.values()
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.matrix import compare_records
 from tritongen.publishing.destination.candidates import versions_to_publish
+from tritongen.publishing.destination.evidence import recorded_digests
 from tritongen.records.results import Results
 from tritongen.reports.files import write_reports
-from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.results_folder import save
 
@@ -33,12 +33,8 @@ def save_and_report(
 
 def _about(models: Sequence[StoredModel], records: Sequence[Results]) -> list[Results]:
     """Return the records, with only what they found of these very files."""
-    digests = {
-        model_digest(version, arch, as_recorded=True)
-        for model in models
-        for version in versions_to_publish(model)
-        for arch in [*version.common_archs, None]
-    }
+    versions = [version for model in models for version in versions_to_publish(model)]
+    digests = {digest for version in versions for digest in recorded_digests(version)}
     kept = []
     for record in records:
         fields = ("validations", "measurements", "gates")

@@ -99,7 +99,7 @@ def take_over(name: str, spec: Spec, overrides: Settings, repo_settings: Reposit
             message = f"It leads into {root}, which the build would change."
             raise BadInput("output-invalid", path, message, "Choose another -o.")
     versions = versions_of(name, declared, survey)
-    taken = TakenOver(name, findings=[*survey.findings(name), *_unlisted(name, survey, versions)])
+    taken_over = TakenOver(name, findings=[*survey.findings(name), *_unlisted(name, survey, versions)])
     numbers = tuple(versions)
     shared = survey.files_of(None)
     # A folder without versions is carried too, and `lint` then says what it lacks.
@@ -115,13 +115,13 @@ def take_over(name: str, spec: Spec, overrides: Settings, repo_settings: Reposit
                 return TakenOver(name)
             prepared = prepare_rebuilt(model, version_spec, settings, numbers, repo_settings, target)
             contents = shared | files_beside_model(model, files) | prepared.contents
-            taken.rebuilt.append(dataclasses.replace(prepared, contents=contents))
+            taken_over.rebuilt.append(dataclasses.replace(prepared, contents=contents))
         else:
-            taken.findings += _not_applied(name, model, stated, declared, version_spec)
+            taken_over.findings += _not_applied(name, model, stated, declared, version_spec)
             record, findings = carried_record(model, version_spec, stated, repo_settings, target)
-            taken.carried.append((record, shared | files))
-            taken.findings += findings
-    return _with_config(taken, survey, declared, numbers)
+            taken_over.carried.append((record, shared | files))
+            taken_over.findings += findings
+    return _with_config(taken_over, survey, declared, numbers)
 
 
 def unbuilt(
@@ -219,9 +219,9 @@ def _unlisted(name: str, survey: Survey, versions: dict[int, ExistingVersion]) -
         yield Finding("file-left-out", "warning", name, message, "To carry them, add them under `versions`.")
 
 
-def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numbers: tuple[int, ...]) -> TakenOver:
+def _with_config(taken_over: TakenOver, survey: Survey, declared: ExistingModel, numbers: tuple[int, ...]) -> TakenOver:
     """Give every version's record the model's one config."""
-    fields = _config_fields(taken, survey)
+    fields = _config_fields(taken_over, survey)
     labels = {}
     for entry in fields.get("output", ()):
         if entry.get("name") and entry.get("label_filename") in survey.files:
@@ -231,7 +231,7 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
 
     def completed(record: ModelRecord) -> TakenOverRecord:
         config, record = dict(fields), as_taken_over(record)
-        if plans_of(record) and config.pop("cc_model_filenames", {}) != plan_names(record) and not taken.rebuilt:
+        if plans_of(record) and config.pop("cc_model_filenames", {}) != plan_names(record) and not taken_over.rebuilt:
             config["cc_model_filenames"] = fields.get("cc_model_filenames", {})
         if isinstance(record, TakenOverOnnxRecord):
             record = record.updated(warmup=False, cuda_graphs=False, instances=None)
@@ -245,28 +245,28 @@ def _with_config(taken: TakenOver, survey: Survey, declared: ExistingModel, numb
             calls=declared.calls or record.calls,
         )
 
-    taken.carried = [(completed(record), contents) for record, contents in taken.carried]
-    for index, model in enumerate(taken.rebuilt):
+    taken_over.carried = [(completed(record), contents) for record, contents in taken_over.carried]
+    for index, model in enumerate(taken_over.rebuilt):
         record = completed(model.record)
         assert isinstance(record, OnnxRecord)
-        taken.rebuilt[index] = dataclasses.replace(model, record=record)
-    return taken
+        taken_over.rebuilt[index] = dataclasses.replace(model, record=record)
+    return taken_over
 
 
-def _config_fields(taken: TakenOver, survey: Survey) -> dict[str, Any]:
+def _config_fields(taken_over: TakenOver, survey: Survey) -> dict[str, Any]:
     """Return the config's fields. Only those that say which files to load change, and only if those files have."""
     fields = config_fields(survey.config)
     before = survey.at(survey.versions[-1] if survey.versions else 1).backend
-    if not taken.rebuilt:
+    if not taken_over.rebuilt:
         return fields
-    model = taken.rebuilt[-1]
+    model = taken_over.rebuilt[-1]
     chosen = model.record.backend
-    _check_one_kind(taken.name, taken.carried, model)
+    _check_one_kind(taken_over.name, taken_over.carried, model)
     has_other_files = bool(model.plan_builds) or chosen != before
     if not has_other_files:
         if survey.config.cc_model_filenames:
             message = "Its config names a file for each architecture, and one source would not replace those."
-            raise BadInput("spec-invalid", taken.name, message, "Leave `cc_model_filenames` out of `config`.")
+            raise BadInput("spec-invalid", taken_over.name, message, "Leave `cc_model_filenames` out of `config`.")
         return fields
     is_named = chosen == before and ("backend" in fields or "platform" in fields)
     selector = {} if is_named else backend(chosen).selector
@@ -275,7 +275,7 @@ def _config_fields(taken: TakenOver, survey: Survey) -> dict[str, Any]:
         gone |= {"backend", "platform"}
     if selector or set(survey.config.cc_model_filenames.values()) != _plan_files(model):
         message = f"It is built for the {chosen} backend, so its config names that and the new model files."
-        taken.findings.append(Finding("config-changed", "info", taken.name, message))
+        taken_over.findings.append(Finding("config-changed", "info", taken_over.name, message))
     return {key: value for key, value in fields.items() if key not in gone} | selector
 
 

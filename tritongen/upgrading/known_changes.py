@@ -46,11 +46,7 @@ def known_changes(
     limits = [(release.max_ir_version, release.max_opset) for release in (old, new)]
     if None not in (*limits[0], *limits[1]) and limits[0] != limits[1]:
         message = "ONNX Runtime loaded up to IR {} and opset {}, and will load up to IR {} and opset {}."
-        yield note(
-            "onnx-limits",
-            message.format(*limits[0], *limits[1]),
-            # X,
-        )
+        yield note("onnx-limits", message.format(*limits[0], *limits[1]))
     for name in dict.fromkeys([*(old.backends or ()), *new.lacks]):
         if old.has_backend(name) is not False and new.has_backend(name) is False:
             remedy = "Its models need another release, another backend, or an image of your own."
@@ -85,7 +81,7 @@ def _tensorrt_changes(
 
 
 def _may_be_equal(first: str, second: str) -> bool:
-    """Versions are compared as far as both are known: NumPy `1` may be `1.26`."""
+    """Compare two versions as far as both are known: NumPy `1` may be `1.26`."""
     return all(a == b for a, b in zip(numbers(first), numbers(second), strict=False))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tritongen import pbtxt
-from tritongen.publishing.destination.history import History, StoredRelease, serving, version_in
+from tritongen.publishing.destination.history import History, StoredRelease, serving, shared_files, version_in
 from tritongen.publishing.destination.reading import Published
 from tritongen.records.model import HISTORY, MODEL_RECORD, ModelRecord
 from tritongen.repository.config import model_config, render
@@ -83,6 +83,11 @@ def record_at_destination(release: StoredRelease, config_text: str) -> ModelReco
     return release.record.updated(
         version=version, versions=several, config=passed, labels=labels, files=dict(sorted(files.items()))
     )
+
+
+def shared_file_names(release: StoredRelease) -> set[str]:
+    """Return every name that the release's shared files may have at the destination."""
+    return {name for key, digest in shared_files(release.files).items() for name in (key, content_name(key, digest))}
 
 
 def content_name(key: str, digest: str) -> str:

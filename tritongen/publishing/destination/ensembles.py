@@ -43,21 +43,21 @@ def settled(changes: Mapping[str, Change], destination: Destination) -> dict[str
     all_changes = {name: Change(model, model.live) for name, model in destination.items() if model.live} | dict(changes)
     releases = [change.release for change in all_changes.values()]
     all_changes = {name: _as_default(change, releases) for name, change in all_changes.items()}
-    done: dict[str, Change] = {}
+    pinned: dict[str, Change] = {}
     for name in steps_first({name: change.release.parsed for name, change in all_changes.items()}):
         change, live = all_changes[name], all_changes[name].model.live
-        steps = {step: done[step].release for step in _steps(change.release.parsed) if step in done}
+        steps = {step: pinned[step].release for step in _steps(change.release.parsed) if step in pinned}
         moved = [step for step in steps if live and step in changes and steps[step].number != live.steps.get(step)]
-        moved += [step for step in steps if done[step].is_new]
+        moved += [step for step in steps if pinned[step].is_new]
         if live and not moved and (not change.is_new or _is_same(_pinned(change.release, steps), live, steps)):
-            done[name] = replace(change, release=live)
+            pinned[name] = replace(change, release=live)
             continue
         if not change.is_new:
             action = "rollback" if steps[moved[0]].action == "rollback" else "publish"
             entry = next_entry(change.model, action) | {"previous": change.release.number, "evidence": ()}
             change = replace(change, release=change.release.updated(**entry))
-        done[name] = replace(change, release=_pinned(change.release, steps))
-    return {name: change for name, change in done.items() if name in changes or change.is_new}
+        pinned[name] = replace(change, release=_pinned(change.release, steps))
+    return {name: change for name, change in pinned.items() if name in changes or change.is_new}
 
 
 def _pinned(release: StoredRelease, steps: Mapping[str, StoredRelease]) -> StoredRelease:

@@ -12,13 +12,14 @@ _AGAINST_THE_SOURCE = ("cosine", "agreement", "neighbours@")
 """These metrics score a model against its own source, so they say nothing about two models."""
 
 
+def recorded_digests(version: StoredModel) -> list[str]:
+    """Return the digests under which records can name this version: one for each architecture, and one for none."""
+    return [model_digest(version, arch, as_recorded=True) for arch in [*version.common_archs, None]]
+
+
 def evidence_of(versions: Sequence[StoredModel], records: Sequence[Results]) -> dict[str, Any]:
     """Return a release's evidence fields. For each version and device, the newest record counts."""
-    digests = {
-        model_digest(version, arch, as_recorded=True): version
-        for version in versions
-        for arch in [*version.common_archs, None]
-    }
+    digests = {digest: version for version in versions for digest in recorded_digests(version)}
     default_digests = {digest for digest, version in digests.items() if version is versions[-1]}
     proofs = {}
     measurements = dict[str | None, list[Measurement]]()

@@ -14,8 +14,8 @@ from typing import Self
 from tritongen import progress
 from tritongen.errors import TritongenError
 from tritongen.files.stores import FileStore, Pending
-from tritongen.publishing.destination.change import Change, Switch, content_name
-from tritongen.publishing.destination.history import serving, shared_files, version_in
+from tritongen.publishing.destination.change import Change, Switch, shared_file_names
+from tritongen.publishing.destination.history import serving, version_in
 from tritongen.publishing.destination.reading import UNFINISHED, Published
 from tritongen.records.model import HISTORY, MODEL_RECORD
 from tritongen.repository.store import CONFIG
@@ -152,12 +152,7 @@ class InPlaceWriter:
         model, live = switch.change.model, switch.change.model.live
         if not (model.archive and live and switch.change.is_new):
             return
-        once_used = {
-            name
-            for release in model.history
-            for key, digest in shared_files(release.files).items()
-            for name in (key, content_name(key, digest))
-        }
+        once_used = {name for release in model.history for name in shared_file_names(release)}
         kept = self._needed(switch) | live.files.keys() | model.keys_of(model.served) | model.archived
         for key in sorted(model.sizes.keys() - kept, key=_is_record):
             if version_in(key) in model.unfinished:

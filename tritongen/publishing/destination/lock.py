@@ -76,10 +76,10 @@ class Lease:
 @contextmanager
 def leased(place: FileStore) -> Iterator[Lease]:
     lease = Lease(place)
-    done = threading.Event()
+    stopped = threading.Event()
 
     def beat() -> None:
-        while not done.wait(_HEARTBEAT_SECONDS):
+        while not stopped.wait(_HEARTBEAT_SECONDS):
             with suppress(TritongenError):  # The writer meets the same error before it changes what is served.
                 lease.renew()
 
@@ -89,7 +89,7 @@ def leased(place: FileStore) -> Iterator[Lease]:
         heartbeat.start()
         yield lease
     finally:
-        done.set()
+        stopped.set()
         if heartbeat.is_alive():
             heartbeat.join()
         with suppress(TritongenError):

@@ -1,7 +1,7 @@
 """The files of old versions that a destination can do without."""
 
-from tritongen.publishing.destination.change import Change, content_name
-from tritongen.publishing.destination.history import shared_files, version_in
+from tritongen.publishing.destination.change import Change, shared_file_names
+from tritongen.publishing.destination.history import version_in
 
 
 def prunable(change: Change, keep: int) -> list[str]:
@@ -23,7 +23,7 @@ def prunable(change: Change, keep: int) -> list[str]:
     kept = {*release.versions, *still_served, *[version for version in older if version not in release.versions][:keep]}
     used, needed = set[str](), set[str]()
     for past in (*model.history, release):
-        names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}
+        names = shared_file_names(past)
         if past.answers:
             names.add(past.answers)
         if kept & set(past.versions):

@@ -13,10 +13,10 @@ from tritongen.files.cache import scratch_folder
 from tritongen.files.digests import digest_of
 from tritongen.publishing.destination.candidates import versions_to_publish
 from tritongen.publishing.destination.change import Change
+from tritongen.publishing.destination.evidence import recorded_digests
 from tritongen.publishing.destination.history import StoredRelease, files_of_version, is_served_file, serving
 from tritongen.publishing.destination.reading import Destination
 from tritongen.recording.archive import answers_file, packed, unpacked
-from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel, judged_alone
 from tritongen.spec.options import ParsedOptions
 
@@ -82,8 +82,7 @@ def _by_number(model: StoredModel, release: StoredRelease) -> dict[int, StoredMo
 
 
 def _kept(version: StoredModel, results: Sequence[Path]) -> bytes | None:
-    digests = [model_digest(version, arch, as_recorded=True) for arch in [*version.common_archs, None]]
-    for name, place in product(map(answers_file, digests), results):
+    for name, place in product(map(answers_file, recorded_digests(version)), results):
         if paths := sorted(place.parent.glob(name) if place.is_file() else place.rglob(name)):
             return paths[0].read_bytes()
     return None
