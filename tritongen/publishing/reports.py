@@ -6,39 +6,42 @@ from pathlib import Path
 from tritongen.comparison.changes import Thresholds
 from tritongen.comparison.matrix import compare_records
 from tritongen.publishing.destination.candidates import versions_to_publish
+from tritongen.publishing.destination.evidence import recorded_digests
 from tritongen.records.results import Results
 from tritongen.reports.files import write_reports
-from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import StoredModel
 from tritongen.repository.results_folder import save
 
 
 def save_and_report(
-    done: Results, models: Sequence[StoredModel], records: Sequence[Results], folders: Sequence[Path], paths: list[Path]
+    results: Results,
+    models: Sequence[StoredModel],
+    records: Sequence[Results],
+    folders: Sequence[Path],
+    paths: list[Path],
 ) -> Results:
-    """The record joins the others in the first of `folders` that exists, so that `report` and `compare` find it."""
+    """Save the record and write its reports.
+
+    It goes to the first of `folders` that exists, where `report` and `compare` find it.
+    """
     if folder := next((folder for folder in folders if folder.is_dir()), None):
-        done = save(done, folder)
-    if own := _about(models, records):
-        done = done.updated(comparison=compare_records([own], None, Thresholds())[0])
-    return write_reports(done, paths)
+        results = save(results, folder)
+    if relevant := _about(models, records):
+        results = results.updated(comparison=compare_records([relevant], None, Thresholds())[0])
+    return write_reports(results, paths)
 
 
 def _about(models: Sequence[StoredModel], records: Sequence[Results]) -> list[Results]:
-    """The records, with only what they found of these very files."""
-    digests = {
-        model_digest(version, arch, as_recorded=True)
-        for model in models
-        for version in versions_to_publish(model)
-        for arch in [*version.common_archs, None]
-    }
+    """Return the records, with only what they found of these very files."""
+    versions = [version for model in models for version in versions_to_publish(model)]
+    digests = {digest for version in versions for digest in recorded_digests(version)}
     kept = []
     for record in records:
         fields = ("validations", "measurements", "gates")
-        own = {key: tuple(part for part in getattr(record, key) if part.model_digest in digests) for key in fields}
-        names = {part.model for parts in own.values() for part in parts}
+        relevant = {key: tuple(part for part in getattr(record, key) if part.model_digest in digests) for key in fields}
+        names = {part.model for parts in relevant.values() for part in parts}
         for key in ("builds", "conversions", "speedups", "expectations", "capacity"):
-            own[key] = tuple(part for part in getattr(record, key) if part.model in names)
+            relevant[key] = tuple(part for part in getattr(record, key) if part.model in names)
         if names:
-            kept.append(record.updated(**own))
+            kept.append(record.updated(**relevant))
     return kept

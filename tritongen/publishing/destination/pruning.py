@@ -1,11 +1,14 @@
 """The files of old versions that a destination can do without."""
 
-from tritongen.publishing.destination.change import Change, content_name
-from tritongen.publishing.destination.history import shared_files, version_in
+from tritongen.publishing.destination.change import Change, shared_file_names
+from tritongen.publishing.destination.history import version_in
 
 
 def prunable(change: Change, keep: int) -> list[str]:
-    """It keeps what is served, and the `keep` versions that rollbacks would come to first."""
+    """Return the files to remove.
+
+    The served versions stay, and the `keep` versions that rollbacks would reach first.
+    """
     model, release = change.model, change.release
     way_back = [release]
     while (earlier := model.release(way_back[-1].previous)) and earlier.number < way_back[-1].number:
@@ -20,7 +23,11 @@ def prunable(change: Change, keep: int) -> list[str]:
     kept = {*release.versions, *still_served, *[version for version in older if version not in release.versions][:keep]}
     used, needed = set[str](), set[str]()
     for past in (*model.history, release):
-        names = {name for key, digest in shared_files(past.files).items() for name in (key, content_name(key, digest))}
-        names |= {past.answers} if past.answers else set()
-        (needed if kept & set(past.versions) else used).update(names)
+        names = shared_file_names(past)
+        if past.answers:
+            names.add(past.answers)
+        if kept & set(past.versions):
+            needed |= names
+        else:
+            used |= names
     return [key for key in model.sizes if key in used - needed or version_in(key) not in (None, *kept)]
