@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from tritongen.records.results import Results
     from tritongen.server.endpoint import Endpoint
 
-_HOMES = {
+_MODULES = {
     **dict.fromkeys(["BadInput", "Failed", "TritongenError", "Unavailable"], "errors"),
     "Endpoint": "server.endpoint",
     "Finding": "findings",
@@ -42,7 +42,7 @@ _HOMES = {
     "Results": "records.results",
     "report": "commands.compare",
 }
-"""Every other name is a command, in the module of that name."""
+"""The module of each public name. A name that is not here is a command, in the module of its name."""
 
 __all__ = [
     "BadInput",
@@ -80,4 +80,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tritongen' has no attribute '{name}'")
-    return getattr(importlib.import_module("tritongen." + _HOMES.get(name, f"commands.{name}")), name)
+    return getattr(importlib.import_module("tritongen." + _MODULES.get(name, f"commands.{name}")), name)

@@ -17,7 +17,7 @@ from tritongen.processes import guard
 
 LABEL = "tritongen"
 SHARED_MEMORY = "2g"
-"""Python-based backends pass every tensor through it, and Docker's default is 64 MB. Only used pages cost."""
+"""Python-based backends pass every tensor through shared memory. Docker's default is 64 MB; unused pages are free."""
 JETSON_VARIABLES = {"NVIDIA_VISIBLE_DEVICES": "all"}
 VIDEO_GROUP = "44"
 """On Jetson, only root and this group may open the GPU."""
@@ -35,22 +35,18 @@ def connect() -> Any:
         client = docker.from_env(timeout=120, use_ssh_client=True)
         client.ping()
     except (docker.errors.DockerException, OSError, ImportError) as error:
-        denied = "Permission" in str(error)
         if "paramiko" in str(error):
-            raise Unreachable(
-                "docker-missing", "Docker", "An ssh:// host needs paramiko.", "pip install paramiko"
-            ) from error
-        raise Unreachable(
-            "docker-missing",
-            "Docker",
-            "This user may not use the Docker daemon." if denied else "The Docker daemon cannot be reached.",
-            "Join the `docker` group." if denied else "Start it, or point DOCKER_HOST at one.",
-        ) from error
+            message, remedy = "An ssh:// host needs paramiko.", "pip install paramiko"
+        elif "Permission" in str(error):
+            message, remedy = "This user may not use the Docker daemon.", "Join the `docker` group."
+        else:
+            message, remedy = "The Docker daemon cannot be reached.", "Start it, or point DOCKER_HOST at one."
+        raise Unreachable("docker-missing", "Docker", message, remedy) from error
     return client
 
 
 def is_remote() -> bool:
-    """Is the daemon one that does not see this machine's files? A socket passed into a container is one too."""
+    """Tell whether the daemon cannot see this machine's files, as when its socket is passed into a container."""
     host = os.environ.get("DOCKER_HOST", "")
     return bool(os.environ.get("TRITONGEN_DOCKER_REMOTE")) or (bool(host) and not host.startswith("unix:"))
 
@@ -65,11 +61,13 @@ def is_reachable() -> bool:
 
 def user_mapping(client: Any) -> UserMapping:
     options = {option.partition(",")[0] for option in client.info().get("SecurityOptions") or ()}
-    return "rootless" if "name=rootless" in options else "remapped" if "name=userns" in options else "none"
+    if "name=rootless" in options:
+        return "rootless"
+    return "remapped" if "name=userns" in options else "none"
 
 
 def caller(mapping: UserMapping = "none") -> str:
-    """The user to run a container as. In a user namespace, the caller's number is another user's, or nobody's."""
+    """Return the user to run a container as. In a user namespace, the caller's id is another user's, or nobody's."""
     return f"{os.getuid()}:{os.getgid()}" if mapping == "none" else "0:0"
 
 
@@ -84,8 +82,8 @@ def local_image(client: Any, image: str) -> Any:
 def ensure_image(client: Any, image: str) -> Any:
     import docker
 
-    if found := local_image(client, image):
-        return found
+    if present := local_image(client, image):
+        return present
     layers: dict[str, tuple[int, int]] = {}
     try:
         with progress.step(f"Pulling {image}") as update:
@@ -118,7 +116,7 @@ def with_gpus(settings: Mapping[str, Any], ids: Sequence[str], *, is_jetson: boo
 
 
 def ending(container: Any) -> str | None:
-    """How a container ended; None while it runs."""
+    """Describe how a container ended, or return None while it runs."""
     container.reload()
     state = container.attrs["State"]
     if state["Running"]:
@@ -128,7 +126,7 @@ def ending(container: Any) -> str | None:
 
 @contextmanager
 def created(client: Any, image: str, command: Sequence[str], **settings: Any) -> Iterator[Any]:
-    """A container that is not yet started, and is removed however tritongen ends."""
+    """Yield a container that is not yet started, and is removed however tritongen ends."""
     import docker
 
     name = f"tritongen-{uuid.uuid4().hex[:12]}"
@@ -148,10 +146,11 @@ def created(client: Any, image: str, command: Sequence[str], **settings: Any) ->
 def created_on(
     client: Any, image: str, command: Sequence[str], folder: Path, inside: str, *, shared_memory: str, **settings: Any
 ) -> Iterator[Any]:
-    """As `created`, with a folder to read at `inside`. It can open the caller's `shared_memory` regions too."""
+    """Yield a container that can read `folder` at `inside`, and open the caller's `shared_memory` regions."""
     from docker.types import Mount
 
-    mapping, shares_memory = user_mapping(client), shared_memory != "none"
+    mapping = user_mapping(client)
+    shares_memory = shared_memory != "none"
     if shared_memory == "cuda":  # CUDA opens a handle only within the PID namespace that made it.
         settings["pid_mode"] = "host"
     is_copied = mapping == "remapped" and not shares_memory
@@ -173,7 +172,7 @@ def created_on(
 
 
 def copy_in(container: Any, folder: str, entries: Mapping[str, Path], owner: str, *, follows_links: bool) -> None:
-    """Makes `folder` in the container, with these files and folders in it. `owner` is `UID:GID`."""
+    """Make `folder` in the container, with these files and folders in it. `owner` is `UID:GID`."""
 
     def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid, entry.gid = map(int, owner.split(":"))

@@ -30,7 +30,7 @@ FROM_ONNX = {kind.onnx: name for name, kind in DATATYPES.items()}
 
 
 def to_config(datatype: str) -> str:
-    """The spelling in config.pbtxt, which differs from the protocol's for strings."""
+    """Return a type's name in config.pbtxt, which differs from the protocol's for strings."""
     return "TYPE_STRING" if datatype == "BYTES" else f"TYPE_{datatype}"
 
 

@@ -83,7 +83,7 @@ class Unreachable(Unavailable):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The remedy for a mistyped word: the nearest choice, or else all of them."""
+    """Return the remedy for a mistyped word: the nearest choice, or else all the choices."""
     known = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), known, n=1)
     if nearest:

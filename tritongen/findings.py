@@ -9,7 +9,7 @@ Severity = Literal["error", "warning", "info"]
 
 @dataclass(frozen=True)
 class Finding:
-    """`code` is stable, so programs can match on it; the wording of `message` is not.
+    """An error, a warning or a note. `code` is stable, so programs can match on it; `message` is not.
 
     Each code is listed in `finding_codes.py`, or in `linting/rules.py` if it is a lint rule.
     """
@@ -26,7 +26,7 @@ class Finding:
     """The line as it should be."""
 
     def __post_init__(self) -> None:
-        """Bytes that are not UTF-8, from a file or its name, are written out, since JSON cannot hold them."""
+        """Escape bytes that are not UTF-8, from a file or its name, since JSON cannot hold them."""
         for key, value in vars(self).items():
             if isinstance(value, str) and not value.isascii():
                 object.__setattr__(self, key, value.encode(errors="backslashreplace").decode())

@@ -9,7 +9,10 @@ _stops: list[Callable[[], None]] | None = None
 
 
 def watch() -> None:
-    """For a program that ends on any signal that it handles; a library must leave signals alone."""
+    """Call the registered functions at the first signal. Only a program that ends on any signal may use this.
+
+    A library must leave signals alone.
+    """
     global _stops
     _stops = stops = list[Callable[[], None]]()
     reader, writer = os.pipe()
@@ -25,5 +28,6 @@ def watch() -> None:
 
 
 def also(stop: Callable[[], None]) -> None:
+    """Have `stop` called at the first signal, if signals are watched."""
     if _stops is not None:
         _stops.append(stop)

@@ -35,11 +35,11 @@ class Topic(StrEnum):
 @dataclass(frozen=True)
 class Flag:
     usage: str
-    """As in `--shape NAME=SHAPE`. A flag without a value is a switch."""
+    """The flag and its value, as in `--shape NAME=SHAPE`. A flag without a value is a switch."""
     help: str
     topic: Topic
     commands: str
-    """Their names, with spaces between."""
+    """The names of the commands that have the flag, with spaces between."""
     type: Any = str
     key: str | None = None
     """For a keyword that holds a group, the key inside it: `--seconds` is `bench: {max_seconds: ...}`."""
@@ -47,10 +47,6 @@ class Flag:
     @property
     def name(self) -> str:
         return self.usage.partition(" ")[0]
-
-    @property
-    def metavar(self) -> str | None:
-        return self.usage.partition(" ")[2] or None
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ _WITH_RELEASE = f"run build serve {_TEST} doctor"
 
 # fmt: off
 class Options(TypedDict, total=False):
-    """None, or leaving one out, keeps what the spec or the repository's record says."""
+    """The shared keywords. One that is None or left out keeps what the spec or the repository's record says."""
 
     backend: Annotated[str | None,
         Flag("--backend NAME", "onnxruntime, tensorrt or tensorrt_rtx.", Topic.FIRST, f"{_BUILD} init"),
@@ -240,7 +236,7 @@ class Options(TypedDict, total=False):
 
 
 def flags() -> Iterator[tuple[str, Flag]]:
-    """Each flag, with its keyword."""
+    """Yield each flag, with its keyword."""
     for keyword, annotation in Options.__annotations__.items():
         yield from ((keyword, flag) for flag in typing.get_args(annotation) if isinstance(flag, Flag))
 
@@ -256,11 +252,13 @@ def keywords_of(command: str) -> set[str]:
 
 
 def spelling(keys: Sequence[str | int]) -> str:
-    """The flag that sets this path of keys. Where only the spec or Python can, it is the path itself."""
+    """Return the flag that sets this path of keys, or the path itself if only the spec or Python can set it."""
     for keyword, flag in flags():
         if keys[:1] == (keyword,) and (flag.key is None or keys[1:2] == (flag.key,)):
             return flag.name
-    return "--output" if keys == ("output",) else ".".join(key for key in keys if isinstance(key, str)) or "options"
+    if keys == ("output",):
+        return "--output"
+    return ".".join(key for key in keys if isinstance(key, str)) or "options"
 
 
 def source_list(sources: Sources) -> list[str]:

@@ -17,7 +17,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """A container sees all the host's cores, and may be allowed only the time of a few."""
+    """Count the cores that may be used. A container sees all the host's, but may get only the time of a few."""
     cores = len(os.sched_getaffinity(0))
     with suppress(OSError, ValueError):  # No such file, or no limit.
         quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
@@ -26,7 +26,7 @@ def usable_cores() -> int:
 
 
 def affordable_threads() -> int:
-    """Call this after an item has been worked on: none then needs more memory than this process has had at its peak."""
+    """Count the threads that fit in memory. Call this after one item, so that the process's peak covers an item."""
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return max(1, min(usable_cores(), _free_bytes() // (2 * peak_bytes)))
 
@@ -34,7 +34,7 @@ def affordable_threads() -> int:
 def in_order(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Result, None, None]:
-    """Like `map`, with several items in work at once. `items` is read in the caller's thread, a few ahead.
+    """Map `work` over the items in several threads, in order. The caller's thread reads `items`, a few ahead.
 
     Without `threads`, the first item runs alone, and shows how many the memory has room for.
     """
@@ -45,7 +45,8 @@ def in_order(
     if threads < 2:
         yield from map(work, remaining)
         return
-    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(threads)
+    pending = deque[Future[Result]]()
     try:
         for item in remaining:
             pending.append(pool.submit(work, item))
@@ -58,7 +59,7 @@ def in_order(
 
 
 def _free_bytes() -> int:
-    """The host's available memory, or what a container's limit leaves, if that is less."""
+    """Return the host's available memory, or what a container's limit leaves, if that is less."""
     free = 0
     with suppress(OSError, ValueError, KeyError):
         free = _counters(Path("/proc/meminfo"))["MemAvailable:"] * 1024

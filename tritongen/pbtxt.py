@@ -12,7 +12,7 @@ from tritongen.errors import suggest
 
 
 def _load_schema() -> Any:
-    """By path, since importing `tritonclient.grpc` brings gRPC and NumPy, which build and lint do not need."""
+    """Load Triton's protobuf module by its path, since `tritonclient.grpc` imports gRPC and NumPy, which are slow."""
     package = importlib.util.find_spec("tritonclient")
     assert package and package.submodule_search_locations
     path = Path(package.submodule_search_locations[0], "grpc", "model_config_pb2.py")
@@ -69,10 +69,9 @@ def tensors(config: Config) -> list[Tensor]:
 
 
 def type_name(entry: Typed) -> str:
-    """The `data_type` of an input or an output, as in `TYPE_FP32`."""
-    return str(
-        schema.DataType.Name(entry.data_type) if entry.data_type in schema.DataType.values() else entry.data_type
-    )
+    """Return the `data_type` of an input or an output, as in `TYPE_FP32`, or its number if it is unknown."""
+    is_known = entry.data_type in schema.DataType.values()
+    return str(schema.DataType.Name(entry.data_type) if is_known else entry.data_type)
 
 
 def to_text(config: Message) -> str:
@@ -80,18 +79,18 @@ def to_text(config: Message) -> str:
 
 
 def checked_fields(fields: object) -> dict[str, Any]:
-    """Config fields from a mapping or from pbtxt text, with every value in its protobuf type."""
+    """Return config fields from a mapping or from pbtxt text, with every value in its protobuf type."""
     try:
         if isinstance(fields, str):
             fields = to_mapping(parse(fields))
-        typed = _message(fields, schema.ModelConfig.DESCRIPTOR, ())
+        typed = _typed_message(fields, schema.ModelConfig.DESCRIPTOR, ())
         from_mapping(typed)
     except (text_format.ParseError, json_format.ParseError) as error:
         raise FieldError((), f"Triton's config schema rejects this: {error}") from error
     return typed
 
 
-def _message(value: object, descriptor: Any, path: tuple[str | int, ...]) -> dict[str, Any]:
+def _typed_message(value: object, descriptor: Any, path: tuple[str | int, ...]) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise FieldError(path, f"Expected the fields of a {descriptor.name}, not {value!r}.")
     typed = {}
@@ -100,28 +99,28 @@ def _message(value: object, descriptor: Any, path: tuple[str | int, ...]) -> dic
         if field is None:
             message = f"'{key}' is not a field of Triton's {descriptor.name}."
             raise FieldError((*path, key), message, suggest(key, descriptor.fields_by_name))
-        typed[key] = None if item is None else _field(item, field, (*path, key))
+        typed[key] = None if item is None else _typed_field(item, field, (*path, key))
     return typed
 
 
-def _field(value: object, field: Any, path: tuple[str | int, ...]) -> object:
+def _typed_field(value: object, field: Any, path: tuple[str | int, ...]) -> object:
     if field.message_type and field.message_type.GetOptions().map_entry:
         if not isinstance(value, Mapping):
             raise FieldError(path, f"'{field.name}' takes a mapping, not {value!r}.")
         entry = field.message_type.fields_by_name["value"]
-        return {str(key): _single(item, entry, (*path, key)) for key, item in value.items()}
+        return {str(key): _typed_value(item, entry, (*path, key)) for key, item in value.items()}
     if not field.is_repeated:
-        return _single(value, field, path)
+        return _typed_value(value, field, path)
     if isinstance(value, list):
-        return [_single(item, field, (*path, index)) for index, item in enumerate(value)]
-    return [_single(value, field, path)]
+        return [_typed_value(item, field, (*path, index)) for index, item in enumerate(value)]
+    return [_typed_value(value, field, path)]
 
 
-def _single(value: object, field: Any, path: tuple[str | int, ...]) -> object:
+def _typed_value(value: object, field: Any, path: tuple[str | int, ...]) -> object:
     if field.message_type:
         if field.message_type.name == "ModelParameter" and not isinstance(value, Mapping):
             value = {"string_value": value}
-        return _message(value, field.message_type, path)
+        return _typed_message(value, field.message_type, path)
     text = str(value)
     if isinstance(value, list | Mapping):
         raise FieldError(path, f"'{field.name}' takes a single value, not {value!r}.")

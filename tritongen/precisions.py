@@ -15,9 +15,9 @@ class ErrorTraits:
     rounding: float
     """The share of its own size by which storing an answer moves it."""
     assumed_error: float
-    """Stands in for the simulation's error, as a share of each value, where no model can be simulated."""
+    """The error to assume, as a share of each value, where no model can be simulated."""
     simulation_scale: float = 1
-    """FP32 is simulated as FP16, whose error it has with 13 more bits, less 6 that long sums can cost."""
+    """Scales the simulated error. FP32 is simulated as FP16, and has 13 more bits, less 6 that long sums can cost."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class PrecisionTraits:
     """The oldest classic TensorRT that builds it. Every TensorRT-RTX does."""
     runs_on_dla: bool = False
     is_emulated_by_onnxruntime: bool = False
-    """If so, ONNX Runtime gives its answers, but no speed from it."""
+    """Does ONNX Runtime only emulate it, with the right answers but no gain in speed?"""
     breaks_onnxruntime_fusions: bool = False
-    """If so, ONNX Runtime loads a graph that has it only with basic optimizations."""
+    """Does ONNX Runtime load a graph in this precision only with basic optimizations?"""
     fused_attention: FusedAttention = FusedAttention()
 
     @property
@@ -107,7 +107,7 @@ PRECISIONS: dict[PrecisionName, PrecisionTraits] = {
         fused_attention=FusedAttention(head_sizes=range(32, 257, 16), shortest_sequence=32),
     ),
 }
-"""From the smallest error to the largest."""
+"""The precisions, from the smallest error to the largest."""
 
 FASTEST_FIRST: tuple[PrecisionName, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
 """The order in which `precision: auto` expects them to be fast. Reports list them in the opposite order."""

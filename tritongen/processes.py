@@ -78,14 +78,12 @@ def describe_exit(status: int) -> str:
 
 
 def memory_mb(pid: int) -> float:
-    """The memory of a process and its descendants, with shared pages counted once."""
-    total, family = 0, [pid]
+    """Return the memory of a process and its descendants, with shared pages counted once."""
+    kilobytes = 0
+    family = [pid]
     for member in family:
         with suppress(OSError):
-            family += [
-                int(child)
-                for path in Path(f"/proc/{member}/task").glob("*/children")
-                for child in path.read_text().split()
-            ]
-            total += int(Path(f"/proc/{member}/smaps_rollup").read_text().partition("Pss:")[2].split()[0])
-    return total / 1024
+            children_files = Path(f"/proc/{member}/task").glob("*/children")
+            family += [int(child) for path in children_files for child in path.read_text().split()]
+            kilobytes += int(Path(f"/proc/{member}/smaps_rollup").read_text().partition("Pss:")[2].split()[0])
+    return kilobytes / 1024

@@ -11,7 +11,7 @@ log = logging.getLogger("tritongen")
 
 BYTES = "bytes"
 SECONDS_BETWEEN_LINES = 4.0
-"""Below the 5 s for which a command may be silent, since a busy machine wakes a thread late."""
+"""A command may be silent for 5 s. This is less, since a busy machine wakes a thread late."""
 
 Update = Callable[[int, int | None], None]
 """Takes the amount done so far, and the total where it is known."""
@@ -21,7 +21,7 @@ Display = Callable[[str, str], AbstractContextManager[Update]]
 
 
 def state(done: int, total: int | None, unit: str, seconds: float) -> str:
-    """As in `120 of 600 samples, about 2 min left`."""
+    """Describe how far a step has come, as in `120 of 600 samples, about 2 min left`."""
     if not total or not 0 < done <= total:
         return f"{done:,} {unit}"
     left = seconds / done * (total - done)
@@ -49,7 +49,7 @@ class _Step:
 
 @contextmanager
 def logged(text: str, unit: str) -> Iterator[Update]:
-    """One line when the step starts. `never_silent` adds how far it has come."""
+    """Log one line when the step starts. `never_silent` adds how far it has come."""
     log.info("%s", text)
     yield lambda done, total: None
 
@@ -60,24 +60,25 @@ _open_steps: list[_Step] = []
 
 @contextmanager
 def step(text: str, unit: str = BYTES) -> Iterator[Update]:
-    own = _Step(text, unit)
-    _open_steps.append(own)
+    open_step = _Step(text, unit)
+    _open_steps.append(open_step)
     try:
         with _display(text, unit) as show:
 
             def update(done: int, total: int | None) -> None:
-                own.done, own.total = done, total
+                open_step.done, open_step.total = done, total
                 show(done, total)
 
             yield update
     finally:
-        _open_steps.remove(own)
+        _open_steps.remove(open_step)
 
 
 @contextmanager
 def never_silent() -> Iterator[None]:
-    """Whenever nothing was shown for a while, log the state of the latest step, or between steps that work goes on."""
-    whole, is_over = _Step("Working"), threading.Event()
+    """Log the state of the latest step, or that work goes on, whenever nothing was shown for a while."""
+    whole_command = _Step("Working")
+    is_over = threading.Event()
     last_shown = time.monotonic()
 
     def note_line(_: logging.LogRecord) -> bool:
@@ -88,8 +89,8 @@ def never_silent() -> Iterator[None]:
     def watch() -> None:
         nonlocal last_shown
         while not is_over.wait(SECONDS_BETWEEN_LINES / 16):
-            latest = [whole, *_open_steps][-1]
-            if latest is not whole and _display is not logged:  # A spinner shows it.
+            latest = [whole_command, *_open_steps][-1]
+            if latest is not whole_command and _display is not logged:  # A spinner shows it.
                 last_shown = time.monotonic()
             elif time.monotonic() - last_shown >= SECONDS_BETWEEN_LINES:
                 last_shown = time.monotonic()

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 
 
 def quoted(text: str) -> str:
-    """A protobuf text-format string. Anything unprintable is written as the octal of its UTF-8 bytes."""
+    """Return a protobuf text-format string. Anything unprintable is written as the octal of its UTF-8 bytes."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     body = (c if c.isprintable() else "".join(f"\\{byte:03o}" for byte in os.fsencode(c)) for c in escaped)
     return f'"{"".join(body)}"'
 
 
 def _one_line(text: object) -> str:
-    """Text that cannot end the comment it is put in."""
+    """Replace unprintable characters by spaces, so that the text cannot end the comment that it is put in."""
     return "".join(c if c.isprintable() else " " for c in str(text))
 
 

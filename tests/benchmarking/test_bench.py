@@ -7,7 +7,7 @@ from support import cli_json, codes, wait_for
 from timed_model import write_timed
 
 import tritongen
-from tritongen.benchmarking.bench import _is_enough, detours, measure
+from tritongen.benchmarking.bench import _is_enough, host_copy_warnings, measure
 from tritongen.benchmarking.gates import speed_gate
 from tritongen.benchmarking.intervals import interval
 from tritongen.benchmarking.workload import prepare
@@ -160,10 +160,10 @@ def test_cuda_inputs_that_would_go_through_the_host_get_the_line_that_stops_it(z
         tritongen.build(tmp_path / "s.yaml", tmp_path / "repo", backend="onnxruntime")
         subject = ModelUnderTest(list_models(tmp_path / "repo")[0], Settings())
         with tritongen.serve(tmp_path / "repo") as endpoint, bring_up(endpoint, subject) as loaded:
-            assert list(detours(loaded, Bench(shared_memory="cuda"))) == []
+            assert list(host_copy_warnings(loaded, Bench(shared_memory="cuda"))) == []
             loaded.wire.config.backend = "tensorrt_rtx"
-            assert list(detours(loaded, Bench(shared_memory="system"))) == []
-            return list(detours(loaded, Bench(shared_memory="cuda")))
+            assert list(host_copy_warnings(loaded, Bench(shared_memory="system"))) == []
+            return list(host_copy_warnings(loaded, Bench(shared_memory="cuda")))
 
     (finding,) = found("")
     assert finding.code == "inputs-via-host"

@@ -14,7 +14,7 @@ import tritongen
 from tritongen import pbtxt
 from tritongen.benchmarking import search as search_module
 from tritongen.benchmarking.bench import generating
-from tritongen.benchmarking.bottlenecks import BottleneckSearch, limiting
+from tritongen.benchmarking.bottlenecks import BottleneckSearch, main_bottleneck
 from tritongen.benchmarking.probes import Reading, next_concurrency, ranked
 from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.search import LoadSearch
@@ -83,11 +83,11 @@ def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its
     assert first.remedies[0].gain == pytest.approx(first.throughput / capacity.single_row.throughput)
     assert tritongen.Results.load(Path(results.path)).capacity == results.capacity
     page = as_html(results)
-    assert page.count('<figure class="ladder">') == 2 and "without batches that do not fill" in page
+    assert page.count('<figure class="stages">') == 2 and "without batches that do not fill" in page
 
 
 def test_a_slow_spell_of_the_machine_is_not_taken_for_a_limit(bench, monkeypatch):
-    """It falls on the measurements that are reported, and not on the short tries that the rungs come from."""
+    """It falls on the measurements that are reported, and not on the short tries that the stages come from."""
     measure = search_module.measure
 
     def slowed(*arguments, **options):
@@ -114,7 +114,7 @@ def test_one_step_that_gains_nothing_ends_the_search_only_once_batches_are_full(
 def test_a_python_step_is_named(bench):
     (capacity,) = bench("whole", 2, capacity=True, **STEADY).capacity
     assert (capacity.limited_by, capacity.step) == ("step", "prepare")
-    (remedy,) = next(rung for rung in capacity.ladder if rung.step == "prepare").remedies
+    (remedy,) = next(stage for stage in capacity.ladder if stage.step == "prepare").remedies
     assert "count: 2" in remedy.spec
 
 
@@ -186,17 +186,19 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
         search = LoadSearch(loaded, [], stack)
         search.explore()
         assert BottleneckSearch(search)._through_shared_memory(1).probe.throughput > 0
-        ladder = [Bottleneck(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
-        remedies = with_remedies(search.workload(1), 100, ladder)[0].remedies
+        stages = [Bottleneck(limit=limit, throughput=400, is_measured=True) for limit in ("bytes", "engine")]
+        remedies = with_remedies(search.workload(1), 100, stages)[0].remedies
         copies = [Bottleneck(limit=limit, throughput=400, is_measured=False) for limit in ("copies", "engine")]
         both = [Bottleneck(limit="bytes", throughput=200, is_measured=True), *copies]
         for other in (copies, both):
-            rungs = with_remedies(search.workload(1), 100, other)
-            shrinking = [remedy for rung in rungs for remedy in rung.remedies if "tensor_types" in (remedy.spec or "")]
-            assert shrinking == list(rungs[0].remedies[:2]) == list(remedies[:2])
+            stages = with_remedies(search.workload(1), 100, other)
+            shrinking = [
+                remedy for stage in stages for remedy in stage.remedies if "tensor_types" in (remedy.spec or "")
+            ]
+            assert shrinking == list(stages[0].remedies[:2]) == list(remedies[:2])
         for concurrency, connections in ((1, 1), (3, 3), (9, 4)):
             with generating(search.workload(1), concurrency) as generator:
-                window, links = generator.advance(0.2), generator._own._calls.connections
+                window, links = generator.advance(0.2), generator._driver._calls.connections
                 assert (len(links), window.errors + generator.advance(None).errors) == (connections, 0)
                 assert window.replies and search.workload(1).check(window.replies)[1] is None
     # Three quarters of the time go to bytes. UINT8 saves three quarters of those, and FP16 half.
@@ -213,12 +215,12 @@ def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_s
 )
 def test_small_batches_are_blamed_only_where_they_are_the_cause(batcher, concurrency, cause):
     loaded = SimpleNamespace(wire=WireFormat(pbtxt.parse(f"max_batch_size: 32 {batcher}")))
-    ladders = BottleneckSearch(
+    bottlenecks = BottleneckSearch(
         SimpleNamespace(loaded=loaded, workload=lambda _: SimpleNamespace(region=None, is_large=False))
     )
     probe = Probe(concurrency=concurrency, batch_size=1, throughput=1000, p99_ms=9)
     times = ServerTime(queue=3, copy_in=0, compute=2, copy_out=0)
-    assert ladders._cause(Reading(probe, 6, times, 2, client_busy=0.2, processes=1)) == cause
+    assert bottlenecks._cause(Reading(probe, 6, times, 2, client_busy=0.2, processes=1)) == cause
 
 
 def climbed(rate, max_p99_ms=None, first=1, full=16, most=1024):
@@ -245,9 +247,9 @@ def test_the_search_takes_few_steps_and_stops_where_it_should():
     ("rates", "limit"),
     [((110, 120, 130), "engine"), ((130, 180, 185), "queue"), ((200, 900, 950), "bytes"), ((105, 110, 400), "copies")],
 )
-def test_the_limit_is_the_lowest_rung_that_plainly_gains(rates, limit):
+def test_the_limit_is_the_first_stage_that_plainly_gains(rates, limit):
     names = ("bytes", "queue", "copies", "engine")
-    ladder = [
+    stages = [
         Bottleneck(limit=n, throughput=r, is_measured=True) for n, r in zip(names, (*rates, rates[-1]), strict=True)
     ]
-    assert limiting(100, ladder).limit == limit
+    assert main_bottleneck(100, stages).limit == limit

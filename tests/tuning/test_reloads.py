@@ -41,8 +41,8 @@ def test_on_our_own_server_each_config_is_loaded_anew_and_so_is_the_models_own(l
     with ExitStack() as stack:
         subject = ModelUnderTest(list_models(repository)[0], Settings(bench={"max_memory_mb": 9000}), results=tmp_path)
         tuner, own = Tuner(client.endpoint, subject, stack), client.config("m")
-        assert tuner.live_with(Setting(concurrency=1, instances=1)).wire.config.instance_group[0].count == 1
-        assert tuner.live_with(Setting(concurrency=1)).wire.config == own
+        assert tuner.loaded_with(Setting(concurrency=1, instances=1)).wire.config.instance_group[0].count == 1
+        assert tuner.loaded_with(Setting(concurrency=1)).wire.config == own
     assert [log.read_text().count(sign) for sign in (UPDATE, LOAD, "successfully unloaded")] == [0, 3, 2]
 
     # The log does show an update, when a client makes no effort to avoid one.

@@ -11,7 +11,7 @@ from tritongen.findings import Finding, listed
 from tritongen.precisions import FASTEST_FIRST
 from tritongen.records.base import Precision, Status
 from tritongen.records.choices import KeptNodes, Loss, PrecisionChoice, all_nodes
-from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results, Validation
+from tritongen.records.results import Check, Gate, Measurement, MetricResult, Results
 from tritongen.spec.matrix import Simulates
 from tritongen.verdict.rule import Interval, at_least
 
@@ -25,9 +25,9 @@ _CONFIDENCE = 0.99
 class Candidate:
     precision: Precision
     simulates: Simulates
-    """With `none` it is only converted. With `all` it is also repaired, if its simulation misses the budget."""
+    """`none` only converts the model. `all` also simulates it, and repairs it if it misses the budget."""
     kept: tuple[KeptNodes, ...] = ()
-    """The nodes of a repair on real plans."""
+    """The nodes that a repair on real plans keeps in higher precision."""
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,21 @@ class Timing:
     ms: Sequence[float]
     """An engine's milliseconds for a sample, in each round."""
     margin: float = 0
-    """For a single figure that was not taken in turns: its relative uncertainty."""
+    """The relative uncertainty of a single figure that was not measured in turns."""
 
     @property
     def throughput(self) -> float:
         return 1000 / statistics.median(self.ms)
 
     def alone(self) -> "Timing":
-        """For rounds that no other engine took part in: their median, with their whole spread as its margin."""
+        """Reduce rounds that no other engine took part in to their median, with two standard deviations as margin."""
         return Timing([statistics.median(self.ms)], statistics.stdev(map(math.log, self.ms)) * 2)
 
     def speedup_over(self, other: "Timing") -> tuple[float, Interval]:
-        logs = [math.log(theirs / ours) for ours, theirs in zip(self.ms, other.ms, strict=False)]
-        mean, margin = statistics.fmean(logs), self.margin + other.margin
-        low, high = interval(logs, _CONFIDENCE) if len(logs) > 1 else (mean - margin, mean + margin)
+        log_ratios = [math.log(other_ms / ms) for ms, other_ms in zip(self.ms, other.ms, strict=False)]
+        mean = statistics.fmean(log_ratios)
+        margin = self.margin + other.margin
+        low, high = interval(log_ratios, _CONFIDENCE) if len(log_ratios) > 1 else (mean - margin, mean + margin)
         return math.exp(mean), (math.exp(low), math.exp(min(high, 50)))
 
     def beats(self, other: "Timing") -> Status:
@@ -56,21 +57,21 @@ class Timing:
 
 
 def is_settled(timings: Mapping[Precision, Timing]) -> bool:
-    """Is every comparison conclusive? Any of them may come to decide, since a faster precision may be inaccurate."""
+    """Tell whether every comparison is conclusive. Any may come to decide, as a faster precision may be inaccurate."""
     return all(
         timings[lower].beats(timings[higher]) != "inconclusive"
         for lower in timings
-        for higher in _above(lower, timings)
+        for higher in _higher_than(lower, timings)
     )
 
 
-def _above(precision: Precision, others: Collection[Precision]) -> list[Precision]:
+def _higher_than(precision: Precision, others: Collection[Precision]) -> list[Precision]:
     return [other for other in FASTEST_FIRST[FASTEST_FIRST.index(precision) + 1 :] if other in others]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one precision on one architecture."""
+    """The result of trying one precision on one architecture."""
 
     loss: Loss | None = None
     device: str | None = None
@@ -80,8 +81,8 @@ class Outcome:
     kept: tuple[KeptNodes, ...] = ()
 
     def after_keeping(self, kept: tuple[KeptNodes, ...]) -> "Outcome":
-        """For the trial that followed a repair on real plans."""
-        loss = self.loss and self.loss.updated(detail=self.loss.detail + _was_with(kept))
+        """Add the nodes that a repair on real plans kept in higher precision before this trial."""
+        loss = self.loss and self.loss.updated(detail=self.loss.detail + _kept_nodes_note(kept))
         return replace(self, loss=loss, is_repaired=self.is_repaired or bool(kept), kept=kept)
 
 
@@ -99,25 +100,28 @@ class Contest:
 
     @property
     def contenders(self) -> list[Precision]:
-        """Those that have not lost, the lowest first. BF16 is no faster than FP16, so it only stands in for that."""
-        left = [p for p in FASTEST_FIRST if not self.outcomes.get(p, Outcome()).loss]
-        return [precision for precision in left if precision != "bf16" or "fp16" not in left]
+        """Return the precisions that have not lost, the lowest first.
+
+        BF16 is no faster than FP16, so it contends only once FP16 has lost.
+        """
+        remaining = [precision for precision in FASTEST_FIRST if not self.outcomes.get(precision, Outcome()).loss]
+        return [precision for precision in remaining if precision != "bf16" or "fp16" not in remaining]
 
     @property
     def to_race(self) -> tuple[Candidate, ...]:
-        """All the contenders, if one of them is new or was repaired. Times from different races are not compared."""
+        """Return all the contenders if one is new or was repaired, since times from different races do not compare."""
         entered = tuple(self.candidates[precision] for precision in self.contenders)
         return entered if self.is_timed and not self.raced.issuperset(entered) else ()
 
     @property
     def leader(self) -> Precision | None:
-        """The lowest contender that is proven faster than each higher one."""
+        """Return the lowest contender that is proven faster than each higher one."""
         contenders = self.contenders
         if not self.is_timed:
             return next(iter(contenders), None)
         timings = {precision: self.timings[precision] for precision in contenders if precision in self.timings}
         for precision, timing in timings.items():
-            if all(timing.beats(timings[higher]) == "passed" for higher in _above(precision, timings)):
+            if all(timing.beats(timings[higher]) == "passed" for higher in _higher_than(precision, timings)):
                 return precision
         return next(reversed(contenders), None)
 
@@ -127,17 +131,18 @@ class Contest:
         return self.candidates[leader] if leader and leader not in self.outcomes else None
 
     def choice(self, model: str, arch: str | None) -> PrecisionChoice:
-        """If none is proven, it is the source's own precision, which the run then judges like any other."""
+        """Return the winner. If none is proven, that is the source's precision, which the run then judges as usual."""
         best = self.leader or FASTEST_FIRST[-1]
-        won, timing = self.outcomes[best], self.timings.get(best) if self.leader else None
+        winner = self.outcomes[best]
+        timing = self.timings.get(best) if self.leader else None
         return PrecisionChoice(
             model=model,
             arch=arch,
             precision=best,
             device=self.device or next((outcome.device for outcome in self.outcomes.values() if outcome.device), None),
             throughput=timing.throughput if timing else None,
-            is_repaired=won.is_repaired,
-            kept=won.kept,
+            is_repaired=winner.is_repaired,
+            kept=winner.kept,
             lost=tuple(self._loss(precision, best) for precision in FASTEST_FIRST if precision != best),
         )
 
@@ -151,30 +156,30 @@ class Contest:
         if not self.timings.keys() >= {precision, best}:
             return Loss(precision=precision, reason="unproven", detail="Its engine could not be timed.")
         timing = self.timings[precision]
-        rivals = [best, *(higher for higher in _above(precision, self.contenders) if higher in self.timings)]
+        rivals = [best, *(higher for higher in _higher_than(precision, self.contenders) if higher in self.timings)]
         rival = next(other for other in rivals if timing.beats(self.timings[other]) != "passed")
         ratio, (low, high) = timing.speedup_over(self.timings[rival])
         detail = f"It has {ratio:.2f} times the speed of {rival} ({low:.2f} to {high:.2f})"
-        needs_more = high >= 1 and bool(_above(precision, [rival]))
+        needs_more = high >= 1 and bool(_higher_than(precision, [rival]))
         detail += f"; a lower precision needs {WORTH_THE_RISK}." if needs_more else "."
-        is_open = needs_more and timing.beats(self.timings[rival]) == "inconclusive"
+        is_undecided = needs_more and timing.beats(self.timings[rival]) == "inconclusive"
         return Loss(
             precision=precision,
-            reason="unproven" if is_open else "slower",
-            detail=detail + _was_with(self.candidates[precision].kept),
+            reason="unproven" if is_undecided else "slower",
+            detail=detail + _kept_nodes_note(self.candidates[precision].kept),
             throughput=timing.throughput,
         )
 
 
-def _was_with(kept: tuple[KeptNodes, ...]) -> str:
+def _kept_nodes_note(kept: tuple[KeptNodes, ...]) -> str:
     nodes = all_nodes(kept)
     return f" That is with {listed(nodes)} in higher precision, without which its plan is inaccurate." if nodes else ""
 
 
 def outcome_of(precision: Precision, trial: Results, arch: str | None, repairs: Sequence[Finding] = ()) -> Outcome:
-    """`trial` holds one model, with all its versions. With None for `arch`, every place that it ran in counts.
+    """Judge a trial of one model with all its versions. With None for `arch`, every place that it ran in counts.
 
-    `repairs` say what the searches on its real plans came to.
+    `repairs` are the findings of the searches on its real plans.
     """
     on_gpu = [v for v in trial.validations if arch in (None, v.arch) and v.device not in (None, "cpu")]
     return Outcome(
@@ -186,7 +191,7 @@ def outcome_of(precision: Precision, trial: Results, arch: str | None, repairs: 
 
 
 def _losses(precision: Precision, trial: Results, arch: str | None, repairs: Sequence[Finding]) -> Iterator[Loss]:
-    """The weightiest comes first."""
+    """Yield each reason why the precision loses, the most serious first."""
 
     def loss(part: Check | MetricResult, where: str) -> Loss:
         detail = part.detail if isinstance(part, Check) else describe_metric(part)
@@ -198,21 +203,26 @@ def _losses(precision: Precision, trial: Results, arch: str | None, repairs: Seq
     served = [v for v in trial.validations if arch in (None, v.arch) and v.status != "not run"]
     simulated = [part for c in trial.conversions if c.is_for(arch) for part in (c.simulated, *c.metrics) if part]
     if any(part.status == "failed" for part in simulated):
-        yield Loss(precision=precision, reason="inaccurate", detail=[*errors, "It misses the accuracy budget."][0])
-    for build in (build for build in builds if build.status == "failed"):
-        yield Loss(precision=precision, reason="unavailable", detail=build.detail or [*errors, "Its build failed."][0])
-    judged = [(part, f"On {validation.device}") for validation in served for part in _parts(validation)]
+        yield Loss(
+            precision=precision, reason="inaccurate", detail=next(iter(errors), "It misses the accuracy budget.")
+        )
+    for build in builds:
+        if build.status == "failed":
+            detail = build.detail or next(iter(errors), "Its build failed.")
+            yield Loss(precision=precision, reason="unavailable", detail=detail)
+    judged: list[tuple[Check | MetricResult, str]] = []
+    for validation in served:
+        parts: list[Check | MetricResult] = [*validation.checks, *validation.metrics]
+        judged += [(part, f"On {validation.device}") for part in parts]
     judged = judged or [(part, "Simulated") for part in simulated]
-    yield from (loss(*pair) for status in ("failed", "inconclusive") for pair in judged if pair[0].status == status)
-    for validation in (validation for validation in served if validation.status != "passed"):
-        yield Loss(precision=precision, reason="unavailable", detail=validation.detail)
+    for status in ("failed", "inconclusive"):
+        yield from (loss(part, where) for part, where in judged if part.status == status)
+    for validation in served:
+        if validation.status != "passed":
+            yield Loss(precision=precision, reason="unavailable", detail=validation.detail)
     loads: list[Measurement | Gate] = [*trial.measurements, *trial.gates]
     for part in loads:
         if part.status == "failed" and arch in (None, part.arch):
             yield Loss(precision=precision, reason="inaccurate", detail="Under load, it failed or answered wrongly.")
     if not judged and precision != "fp32":
         yield Loss(precision=precision, reason="unproven", detail="Its answers could be neither simulated nor served.")
-
-
-def _parts(validation: Validation) -> list[Check | MetricResult]:
-    return [*validation.checks, *validation.metrics]

@@ -31,7 +31,7 @@ class Race:
     arch: str | None
     device: str
     timings: Mapping[Precision, Timing]
-    """Without the precisions that did not load or did not answer."""
+    """A precision that did not load, or did not answer, has no timing."""
 
 
 def race_engines(built: BuiltRepository, names: Mapping[Precision, str], options: ServerOptions) -> list[Race]:
@@ -51,9 +51,11 @@ def race_engines(built: BuiltRepository, names: Mapping[Precision, str], options
         return []
     with server.start(built.repository, [subject.stored for subject in subjects.values()]) as endpoint:
         together = _race(endpoint, subjects)
-    if together is None or len(together.timings) == len(subjects):
-        return [together] if together else []
-    # They may not fit on the GPU together, or one may have killed the server.
+    if together is None:
+        return []
+    if len(together.timings) == len(subjects):
+        return [together]
+    # The engines may not fit on the GPU together, or one may have killed the server.
     alone = []
     for precision, subject in subjects.items():
         with server.start(built.repository, [subject.stored]) as endpoint:
@@ -65,7 +67,7 @@ def race_engines(built: BuiltRepository, names: Mapping[Precision, str], options
 
 
 def _race(endpoint: Endpoint, subjects: Mapping[Precision, ModelUnderTest]) -> Race | None:
-    """None if the server runs them on a CPU."""
+    """Time the models in turns on one server. Return None if the server runs them on a CPU."""
     with ThreadPoolExecutor(len(subjects)) as pool:
         is_loaded = dict(zip(subjects, pool.map(partial(_load, endpoint), subjects.values()), strict=True))
     with ExitStack() as stack:
@@ -107,7 +109,7 @@ def _timings(times: Mapping[Precision, Sequence[float]]) -> dict[Precision, Timi
 
 
 def _from_measurements(measurements: Sequence[Measurement], names: Mapping[Precision, str]) -> list[Race]:
-    """Each precision had a job of its own. Its compute time is taken to be as uncertain as its throughput."""
+    """Make races from jobs that each measured one precision. A compute time gets its throughput's uncertainty."""
     precisions = {name: precision for precision, name in names.items()}
     timings: dict[tuple[str | None, str], dict[Precision, Timing]] = {}
     devices: dict[str | None, str] = {}
@@ -117,4 +119,4 @@ def _from_measurements(measurements: Sequence[Measurement], names: Mapping[Preci
             timing = Timing([measured.server_ms.compute / measured.batch_size], (high - low) / (high + low))
             place = measured.arch, devices.setdefault(measured.arch, measured.device)
             timings.setdefault(place, {})[precisions[measured.model]] = timing
-    return [Race(arch, device, own) for (arch, device), own in timings.items()]
+    return [Race(arch, device, by_precision) for (arch, device), by_precision in timings.items()]

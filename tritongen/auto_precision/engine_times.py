@@ -1,4 +1,4 @@
-"""Times several engines in turns, so that whatever else the GPU does hits all alike."""
+"""Times several engines in turns, so that other work on the GPU slows all alike."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ _WARM_UP_ROUNDS, _LEAST_ROUNDS = 3, 20
 
 
 def engine_timer(loaded: LoadedModel) -> Timer:
-    """One full batch at a time, so that the compute time is the engine's own."""
+    """Return a timer that sends one full batch at a time, so that the compute time is the engine's alone."""
     rows = loaded.request_inputs.usual_rows
     feed = loaded.request_inputs.make(rows, 0)
 
@@ -36,16 +36,17 @@ def engine_timer(loaded: LoadedModel) -> Timer:
 def time_in_turns(
     timers: Mapping[Key, Timer], is_settled: Callable[[Mapping[Key, Sequence[float]]], bool], seconds: float
 ) -> dict[Key, list[float]]:
-    """Return each engine's time in every round. After the least rounds, it goes on for `seconds` or until settled."""
+    """Return each engine's time in every round. After `_LEAST_ROUNDS`, stop once settled, or after `seconds`."""
     times: dict[Key, list[float]] = {key: [] for key in timers}
-    rounds, deadline = -_WARM_UP_ROUNDS, 0.0
+    rounds = -_WARM_UP_ROUNDS
+    deadline = 0.0
     while times and (rounds < _LEAST_ROUNDS or (time.monotonic() < deadline and not is_settled(times))):
         # Every other round goes backwards, which cancels a steady drift too.
-        for key in list(times)[:: -1 if rounds % 2 else 1]:
-            if (taken := timers[key]()) is None:
+        for key in list(reversed(times) if rounds % 2 else times):
+            if (ms := timers[key]()) is None:
                 del times[key]
             elif rounds >= 0:
-                times[key].append(taken)
+                times[key].append(ms)
         rounds += 1
         if rounds == _LEAST_ROUNDS:
             deadline = time.monotonic() + seconds

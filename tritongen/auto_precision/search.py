@@ -30,20 +30,19 @@ from tritongen.spec.options import ParsedOptions
 from tritongen.spec.schema import RepositorySettings
 from tritongen.targets.gpus import local_gpus
 
-_NO_GATES = dict.fromkeys(["min_throughput", "max_p99_ms", "baseline", "min_speedup", "target_rate"])
 Place = str | None
 """An architecture. None for ONNX Runtime, which serves one graph everywhere."""
 Need = TypeVar("Need")
 
 
-def with_precisions_chosen(order: BuildOrder, given: ParsedOptions) -> BuildOrder:
+def with_precisions_chosen(order: BuildOrder, options: ParsedOptions) -> BuildOrder:
     """Give each variant with `precision: auto` its precisions. A model whose search fails is left out."""
     for name, group in groupby(order.variants, lambda variant: variant.name):
         versions = list(group)
         if not versions[0].is_auto:
             continue
         try:
-            pinned, choices = _Search(versions, order.repo_settings, given).run()
+            pinned, choices = _Search(versions, order.repo_settings, options).run()
         except TritongenError as error:
             order = order.without(versions[0].model, error)
             continue
@@ -58,8 +57,9 @@ def with_precisions_chosen(order: BuildOrder, given: ParsedOptions) -> BuildOrde
 
 
 def _notes(choices: Sequence[PrecisionChoice], versions: Sequence[Variant]) -> Iterator[Finding]:
-    """For the choices of one model, and its versions as they were pinned."""
-    name, pins = versions[0].name, [*_pins(choices), *_kept_pins(choices, versions)]
+    """Yield the findings on one model's choices: how to pin them, and which no GPU measured."""
+    name = versions[0].name
+    pins = [*_pins(choices), *_kept_pins(choices, versions)]
     message = f"To keep this choice without a search, replace `precision: auto` by {' and '.join(pins)}."
     yield Finding("precision-chosen", "info", name, message)
     if unmeasured := [choice.arch or "ONNX Runtime" for choice in choices if not choice.device]:
@@ -69,61 +69,69 @@ def _notes(choices: Sequence[PrecisionChoice], versions: Sequence[Variant]) -> I
 
 
 def _pins(choices: Sequence[PrecisionChoice]) -> list[str]:
-    """The keys for the model's entry in the spec."""
+    """Return the keys that pin the choices in the model's entry in the spec."""
     by_arch = ", ".join(f"{choice.arch}: {choice.precision}" for choice in choices)
     keys = [f"arch_precision: {{{by_arch}}}" if choices[0].arch else f"precision: {choices[0].precision}"]
-    keys += ["quantization: {repair: true}"] * any(choice.is_repaired for choice in choices)
-    keys += ["builder: {sparsity: true}"] * choices[0].sparsity
+    if any(choice.is_repaired for choice in choices):
+        keys.append("quantization: {repair: true}")
+    if choices[0].sparsity:
+        keys.append("builder: {sparsity: true}")
     return [f"`{key}`" for key in keys]
 
 
 def _kept_pins(choices: Sequence[PrecisionChoice], versions: Sequence[Variant]) -> Iterator[str]:
     repaired = {kept.version for choice in choices for kept in choice.kept}
-    for variant in (variant for variant in versions if variant.settings.version in repaired):
+    for variant in versions:
+        if variant.settings.version not in repaired:
+            continue
         by_arch = ", ".join(f"{arch}: {json.dumps(nodes)}" for arch, nodes in variant.settings.arch_keep.items())
         yield f"`arch_keep: {{{by_arch}}}`" + (f" on version {variant.settings.version}" if variant.versions else "")
 
 
 class _Search:
-    """For one model. A precision must hold for all its versions."""
+    """The search for one model's precisions. A precision must hold for all the model's versions."""
 
-    def __init__(self, versions: Sequence[Variant], repo_settings: RepositorySettings, given: ParsedOptions) -> None:
+    def __init__(self, versions: Sequence[Variant], repo_settings: RepositorySettings, options: ParsedOptions) -> None:
         if repo_settings.server_kind == "url":
             message = (
                 "`precision: auto` serves each precision from a scratch repository, which that server cannot read."
             )
-            raise BadInput(
-                "option-invalid", "--server", message, "Let tritongen start the server, or name a precision."
-            )
-        self._repo_settings, self._given = repo_settings, given
-        self._server_options = server_options_of(given, repo_settings)
+            remedy = "Let tritongen start the server, or name a precision."
+            raise BadInput("option-invalid", "--server", message, remedy)
+        self._repo_settings, self._options = repo_settings, options
+        self._server_options = server_options_of(options, repo_settings)
         assert repo_settings.output
         self._source: PreparedModel = prepare_model(versions[-1], repo_settings, repo_settings.output)
-        self._interface, self._name = self._source.record.interface, versions[0].name
-        self._versions = [self._with_remedies(variant) for variant in versions]
+        self._interface = self._source.record.interface
+        self._name = versions[0].name
+        self._versions = [self._with_repair_and_sparsity(variant) for variant in versions]
 
     def run(self) -> tuple[list[Variant], list[PrecisionChoice]]:
-        stated = self._versions[0].settings.arch_precision
-        archs = [build.arch for build in self._source.plan_builds if build.arch not in stated]
+        stated_precisions = self._versions[0].settings.arch_precision
+        archs = [build.arch for build in self._source.plan_builds if build.arch not in stated_precisions]
         places: Sequence[Place] = archs if self._source.plan_builds else [None]
         contests = {place: self._contest(place) for place in places}
         while True:
             if race := _first_need({place: contest.to_race for place, contest in contests.items()}):
-                self._race(race[0], {place: contests[place] for place in race[1]})
+                candidates, race_places = race
+                self._race(candidates, {place: contests[place] for place in race_places})
             elif trial := _first_need({place: contest.to_validate for place, contest in contests.items()}):
-                assert trial[0]
-                self._validate(trial[0], {place: contests[place] for place in trial[1]})
+                candidate, trial_places = trial
+                assert candidate
+                self._validate(candidate, {place: contests[place] for place in trial_places})
             else:
                 break
         choices = [contest.choice(self._name, place) for place, contest in contests.items()]
         winners = [contests[choice.arch].candidates[choice.precision] for choice in choices]
         # The final build must find the very graphs that were proven, and simulate those that were not.
-        is_proven_as_converted = not stated and all(winner.simulates == "none" for winner in winners)
+        is_proven_as_converted = not stated_precisions and all(winner.simulates == "none" for winner in winners)
         simulates: Simulates = "none" if is_proven_as_converted else "all"
-        pinned = [dataclasses.replace(self._pinned(own, choices), simulates=simulates) for own in self._versions]
+        pinned = [
+            dataclasses.replace(self._pinned(variant, choices), simulates=simulates) for variant in self._versions
+        ]
         # A plan that another machine must build gets its choice there.
         built = [choice for choice in choices if contests[choice.arch].outcomes[choice.precision].is_built]
-        return pinned, list(map(self._described, built))
+        return pinned, list(map(self._as_reported, built))
 
     def _contest(self, place: Place) -> Contest:
         has_gpu = runs_on_nodes(self._repo_settings) or any(place in (None, gpu.arch) for gpu in local_gpus())
@@ -136,14 +144,14 @@ class _Search:
                 contest.outcomes[precision] = Outcome(loss, is_built=False)
         return contest
 
-    def _with_remedies(self, variant: Variant) -> Variant:
-        """Repair, and sparse kernels for pruned weights, unless the spec has decided on those."""
+    def _with_repair_and_sparsity(self, variant: Variant) -> Variant:
+        """Turn on repair, and sparse kernels for pruned weights, unless the spec has decided on those."""
         quantization, builder = variant.settings.quantization, variant.settings.builder
         if "repair" not in quantization.model_fields_set:
             quantization = quantization.updated(repair=True)
         if "sparsity" not in builder.model_fields_set and self._interface.pruned_layers and self._source.plan_builds:
             builder = builder.updated(sparsity=True)
-        return _changed(variant, variant.precision, quantization=quantization, builder=builder)
+        return _in_precision(variant, variant.precision, quantization=quantization, builder=builder)
 
     def _obstacle(self, precision: Precision) -> str | None:
         if precision != "fp32" and self._interface.precision != "fp32":
@@ -162,7 +170,7 @@ class _Search:
             for candidate in candidates
             for variant in self._variants(candidate, list(contests))
         ]
-        with self._built(variants) as built:
+        with self._scratch_build(variants) as built:
             races = race_engines(built, names, self._server_options)
         for place, contest in contests.items():
             race = next((race for race in races if place in (None, race.arch)), None)
@@ -174,10 +182,10 @@ class _Search:
             contest.device = race.device if race else contest.device
             for precision in names:
                 if precision not in contest.timings and precision not in contest.outcomes:
-                    self._explain_untimed(precision, _only(built.results, names[precision]), place, contest)
+                    self._explain_untimed(precision, _results_of_model(built.results, names[precision]), place, contest)
 
     def _explain_untimed(self, precision: Precision, built: Results, place: Place, contest: Contest) -> None:
-        """Its build or its validation tells why it has no time. If neither fails, it stays in the contest."""
+        """Find why a precision has no time, from its build or a validation. If neither fails, it still contends."""
         if any(build.status == "failed" and place in (None, build.arch) for build in built.builds):
             contest.outcomes[precision] = outcome_of(precision, built, place)
         else:
@@ -188,16 +196,16 @@ class _Search:
         precision = candidate.precision
         with (
             progress.step(f"Trying {self._name} in {precision}"),
-            self._built(self._variants(candidate, list(contests))) as built,
+            self._scratch_build(self._variants(candidate, list(contests))) as built,
         ):
             trial = built.results
             if trial.models and not self._repo_settings.dry_run:
-                trial = try_out(built, self._given, self._server_options)
+                trial = try_out(built, self._options, self._server_options)
         for place, contest in contests.items():
             outcome = outcome_of(precision, trial, place).after_keeping(candidate.kept)
-            is_off = outcome.device and outcome.loss and outcome.loss.reason != "unavailable"
+            has_doubtful_answers = outcome.device and outcome.loss and outcome.loss.reason != "unavailable"
             result: Outcome | Candidate = outcome
-            if place and is_off and not candidate.kept and self._may_repair(precision):
+            if place and has_doubtful_answers and not candidate.kept and self._may_repair(precision):
                 result = self._repaired(candidate, place, trial)
             if isinstance(result, Candidate):
                 contest.candidates[precision] = result
@@ -210,7 +218,7 @@ class _Search:
     def _repaired(self, candidate: Candidate, arch: str, trial: Results) -> Candidate | Outcome:
         """Search in simulation first, and then on real plans. Return the repaired candidate, or else its loss."""
         precision, simulated = candidate.precision, Candidate(candidate.precision, "all")
-        with self._built(self._variants(simulated, [arch])) as built:
+        with self._scratch_build(self._variants(simulated, [arch])) as built:
             outcome = outcome_of(precision, built.results, arch)
             if not built.results.models:
                 return outcome
@@ -224,34 +232,38 @@ class _Search:
         return outcome_of(precision, trial, arch, [repair.finding for repair in repairs])
 
     def _variants(self, candidate: Candidate, places: Sequence[Place]) -> list[Variant]:
-        """Each version in this precision, to be measured with one full batch at a time."""
+        """Return each version in this precision, set to be measured with one full batch at a time."""
         rows = 1 if self._interface.sequencing else usual_rows(self._source.record)
-        archs, variants = tuple(filter(None, places)), []
+        archs = tuple(filter(None, places))
+        variants = []
         for variant in self._versions:
-            bench = variant.settings.bench.updated(**_NO_GATES | {"batch_size": rows, "rates": (), "capacity": False})
+            bench = variant.settings.bench.updated(batch_size=rows, rates=(), capacity=False, target_rate=None)
+            bench = bench.updated(min_throughput=None, max_p99_ms=None, baseline=None, min_speedup=None)  # No gates.
             measuring = {"bench": bench, "concurrency": (1,), "expect": Expect(), "arch_precision": {}}
             tried = dataclasses.replace(variant, simulates=candidate.simulates)
             for arch in archs:
                 tried = _keeping(tried, arch, candidate.kept)
-            variants.append(_changed(tried, candidate.precision, arch=archs or variant.settings.arch, **measuring))
+            variants.append(_in_precision(tried, candidate.precision, arch=archs or variant.settings.arch, **measuring))
         return variants
 
     @contextmanager
-    def _built(self, variants: Sequence[Variant]) -> Iterator[BuiltRepository]:
-        """In a scratch repository. Conversions and plans are cached, so each is made once."""
+    def _scratch_build(self, variants: Sequence[Variant]) -> Iterator[BuiltRepository]:
+        """Build the variants into a scratch repository. Conversions and plans are cached, so each is made once."""
         with scratch_folder() as scratch:
-            places = {"output": scratch / "repository", "results": scratch / "results"}
-            yield build_alone(variants, self._repo_settings.updated(**places))
+            repo_settings = self._repo_settings.updated(output=scratch / "repository", results=scratch / "results")
+            yield build_alone(variants, repo_settings)
 
     def _pinned(self, variant: Variant, choices: Sequence[PrecisionChoice]) -> Variant:
-        """Plans are all exceptions to FP32, so that hosts which chose differently can still be merged."""
+        """Pin the choices. Each plan is an exception to FP32, so that hosts which chose differently can be merged."""
         by_arch = {choice.arch: choice.precision for choice in choices}
-        exceptions = variant.settings.arch_precision | {arch: own for arch, own in by_arch.items() if arch}
+        exceptions = variant.settings.arch_precision | {arch: precision for arch, precision in by_arch.items() if arch}
         for choice in choices:
-            variant = _keeping(variant, choice.arch, choice.kept) if choice.arch else variant
-        return _changed(variant, by_arch.get(None, "fp32"), arch_precision=exceptions)
+            if choice.arch:
+                variant = _keeping(variant, choice.arch, choice.kept)
+        return _in_precision(variant, by_arch.get(None, "fp32"), arch_precision=exceptions)
 
-    def _described(self, choice: PrecisionChoice) -> PrecisionChoice:
+    def _as_reported(self, choice: PrecisionChoice) -> PrecisionChoice:
+        """Complete a choice for the record. FP32 stands for no conversion, so it becomes the source's own precision."""
         sparsity = self._versions[0].settings.builder.sparsity and choice.arch is not None
         precision = self._interface.precision if choice.precision == "fp32" else choice.precision
         lost = tuple(loss for loss in choice.lost if loss.precision != precision)
@@ -264,7 +276,7 @@ def _first_need(needs: Mapping[Place, Need]) -> tuple[Need, list[Place]] | None:
     return (first, [place for place, need in needs.items() if need == first]) if first else None
 
 
-def _only(built: Results, name: str) -> Results:
+def _results_of_model(built: Results, name: str) -> Results:
     """Return what a build of several models says about one."""
     return built.updated(
         builds=tuple(build for build in built.builds if build.model == name),
@@ -274,10 +286,11 @@ def _only(built: Results, name: str) -> Results:
 
 
 def _keeping(variant: Variant, arch: str, kept: Sequence[KeptNodes]) -> Variant:
+    """Add the nodes that a repair kept for this version to the variant's `arch_keep`."""
     stated = variant.settings.arch_keep
-    found = [node for own in kept if own.version == variant.settings.version for node in own.nodes]
-    return variant.with_settings(arch_keep=stated | {arch: (*stated.get(arch, ()), *found)}) if found else variant
+    nodes = [node for repair in kept if repair.version == variant.settings.version for node in repair.nodes]
+    return variant.with_settings(arch_keep=stated | {arch: (*stated.get(arch, ()), *nodes)}) if nodes else variant
 
 
-def _changed(variant: Variant, precision: Precision, **keys: Any) -> Variant:
+def _in_precision(variant: Variant, precision: Precision, **keys: Any) -> Variant:
     return dataclasses.replace(variant.with_settings(precision=(precision,), **keys), precision=precision)

@@ -1,4 +1,4 @@
-"""The most that one replica of a model serves, what limits it, and how many replicas a rate needs."""
+"""Finds the highest throughput of one replica of a model, its bottleneck, and how many replicas a rate needs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tritongen import progress
 from tritongen.benchmarking.bench import failures
-from tritongen.benchmarking.bottlenecks import BottleneckSearch, limiting
+from tritongen.benchmarking.bottlenecks import BottleneckSearch, main_bottleneck
 from tritongen.benchmarking.remedies import with_remedies
 from tritongen.benchmarking.replicas import count_replicas
 from tritongen.benchmarking.search import LoadSearch
@@ -16,7 +16,7 @@ from tritongen.records.results import Capacity, Measurement, Replicas, Saturatio
 
 
 def find_capacity(loaded: LoadedModel, known: Sequence[Measurement]) -> tuple[Capacity | None, list[Finding]]:
-    """`known` are the measurements of the named loads, from which the search goes on."""
+    """Search for the model's highest throughput, starting from the `known` measurements."""
     name = loaded.subject.name
     with ExitStack() as stack:
         search = LoadSearch(loaded, known, stack)
@@ -29,11 +29,12 @@ def find_capacity(loaded: LoadedModel, known: Sequence[Measurement]) -> tuple[Ca
             if not loads:
                 message = "No load was served in full and within `max_p99_ms`, so it has no capacity to report."
                 return None, [Finding("capacity-unknown", "warning", name, message, "Raise --max-p99.")]
-            ladders = BottleneckSearch(search)
+            bottlenecks = BottleneckSearch(search)
             fastest = max(loads, key=lambda load: load.throughput)
-            best = _explained(search, ladders, fastest)
-            singles = (load for load in loads if load.batch_size == 1)
-            single = next((best if load is fastest else _explained(search, ladders, load) for load in singles), None)
+            best = _with_bottlenecks(search, bottlenecks, fastest)
+            single = None
+            if single_load := next((load for load in loads if load.batch_size == 1), None):
+                single = best if single_load is fastest else _with_bottlenecks(search, bottlenecks, single_load)
         replicas = _replicas(search)
     capacity = Capacity(
         **dict(best), single_row=single, is_lower_bound=bool(search.cut_short), replicas=replicas, tried=tried
@@ -42,32 +43,35 @@ def find_capacity(loaded: LoadedModel, known: Sequence[Measurement]) -> tuple[Ca
 
 
 def _confirmed_loads(search: LoadSearch) -> list[Measurement]:
-    """The best with single rows and with any rows, and the lightest whose requests failed for no stated reason."""
-    refused = [probe for probe in search.probes() if probe.errors and not _sheds_load(search.loaded)]
-    suspects = sorted(refused, key=lambda probe: probe.concurrency * probe.batch_size)[:1]
-    failed = [load for load in map(search.measurement, suspects) if load.status == "failed"]
-    return failed or [load for load in (search.confirmed(1), search.confirmed()) if load]
+    """Measure the best load of batch size 1, and the best of any batch size.
+
+    If requests failed for no stated reason, and do so again at the lightest such load, return only that load.
+    """
+    if refused := [probe for probe in search.probes() if probe.errors and not _sheds_load(search.loaded)]:
+        lightest = search.measurement(min(refused, key=lambda probe: probe.concurrency * probe.batch_size))
+        if lightest.status == "failed":
+            return [lightest]
+    return [load for load in (search.confirmed(1), search.confirmed()) if load]
 
 
 def _sheds_load(loaded: LoadedModel) -> bool:
-    """Is it meant to refuse requests when it is busy? A proxy in front of someone else's server may be."""
-    batchers = [
-        config.dynamic_batching for config in (loaded.wire.config, *(m.config for m in loaded.subject.stored.members))
-    ]
-    policies = [
-        p for batcher in batchers for p in (batcher.default_queue_policy, *batcher.priority_queue_policy.values())
-    ]
-    return loaded.endpoint.info.kind == "url" or any(
-        p.max_queue_size or p.default_timeout_microseconds for p in policies
-    )
+    """Tell whether the model is meant to refuse requests when busy. A proxy in front of another's server may be too."""
+    policies = []
+    for config in (loaded.wire.config, *(member.config for member in loaded.subject.stored.members)):
+        policies += [
+            config.dynamic_batching.default_queue_policy,
+            *config.dynamic_batching.priority_queue_policy.values(),
+        ]
+    has_queue_limit = any(policy.max_queue_size or policy.default_timeout_microseconds for policy in policies)
+    return has_queue_limit or loaded.endpoint.info.kind == "url"
 
 
-def _explained(search: LoadSearch, ladders: BottleneckSearch, measured: Measurement) -> Saturation:
-    if not (ladder := ladders.of(measured)):
+def _with_bottlenecks(search: LoadSearch, bottlenecks: BottleneckSearch, measured: Measurement) -> Saturation:
+    if not (stages := bottlenecks.of(measured)):
         return Saturation(**dict(measured))
-    limit = limiting(measured.throughput, ladder)
-    rungs = with_remedies(search.workload(measured.batch_size), measured.throughput, ladder)
-    return Saturation(**dict(measured), limited_by=limit.limit, step=limit.step, ladder=rungs)
+    bottleneck = main_bottleneck(measured.throughput, stages)
+    remedied = with_remedies(search.workload(measured.batch_size), measured.throughput, stages)
+    return Saturation(**dict(measured), limited_by=bottleneck.limit, step=bottleneck.step, ladder=remedied)
 
 
 def _replicas(search: LoadSearch) -> Replicas | None:

@@ -1,4 +1,4 @@
-"""Speed gates. One fails only when the evidence says so, and passes only then too."""
+"""The speed gates. A gate passes or fails only on clear evidence, and is otherwise inconclusive."""
 
 from collections.abc import Sequence
 
@@ -11,33 +11,37 @@ _PATIENCE = 10
 
 
 def seconds_to_decide(settings: Bench, stated_times: float = 1) -> float:
-    """Return how long a measurement may go on while its gate is undecided, as it is for longer on a busy machine.
+    """Return how long a measurement may go on while its gate is undecided, which takes longer on a busy machine.
 
-    A `max_seconds` that the user stated is kept to, and taken `stated_times` times.
+    If the user set `max_seconds`, the result is `stated_times` times that.
     """
     return settings.max_seconds * (stated_times if "max_seconds" in settings.model_fields_set else _PATIENCE)
 
 
 def speed_gate(name: str, measurements: Sequence[Measurement], gates: Bench) -> Outcome | None:
-    """One load must meet both gates at once, so throughput counts only at loads within the latency limit."""
-    least, longest = gates.min_throughput, gates.max_p99_ms
-    if least is None and longest is None:
+    """Judge the throughput and latency gates. One load must meet both, so only loads within the p99 limit count."""
+    min_throughput, max_p99_ms = gates.min_throughput, gates.max_p99_ms
+    if min_throughput is None and max_p99_ms is None:
         return None
-    quick = [measured for measured in measurements if longest is None or measured.latency_ms.p99 <= longest]
+    within_latency = [
+        measured for measured in measurements if max_p99_ms is None or measured.latency_ms.p99 <= max_p99_ms
+    ]
     remedy = "`tritongen tune` searches for a config that does better."
-    if not quick:
-        lowest = min(measured.latency_ms.p99 for measured in measurements)
-        message = f"The lowest p99 is {lowest:.4g} ms, over the {longest:g} ms allowed."
+    if not within_latency:
+        lowest_p99 = min(measured.latency_ms.p99 for measured in measurements)
+        message = f"The lowest p99 is {lowest_p99:.4g} ms, over the {max_p99_ms:g} ms allowed."
         return Outcome("failed", name, message, "latency-gate", remedy)
-    if least is None or any(at_least(measured.throughput_interval, least) == "passed" for measured in quick):
+    if min_throughput is None or any(
+        at_least(measured.throughput_interval, min_throughput) == "passed" for measured in within_latency
+    ):
         return Outcome("passed", name)
-    best = max(quick, key=lambda measured: measured.throughput_interval[1])
+    best = max(within_latency, key=lambda measured: measured.throughput_interval[1])
     low, high = best.throughput_interval
-    within = f" within a p99 of {longest:g} ms" if longest else ""
+    within = f" within a p99 of {max_p99_ms:g} ms" if max_p99_ms else ""
     message = (
         f"The best throughput{within} is {best.throughput:.5g} samples/s (95%: {low:.5g} to {high:.5g}); "
-        f"{least:g} is required."
+        f"{min_throughput:g} is required."
     )
-    if at_least((low, high), least) == "failed":
+    if at_least((low, high), min_throughput) == "failed":
         return Outcome("failed", name, message, "throughput-gate", remedy)
     return Outcome("inconclusive", name, message, "speed-inconclusive", "Raise --seconds, or use a quieter machine.")

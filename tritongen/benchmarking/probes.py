@@ -1,4 +1,4 @@
-"""Short tries of a load, and the choice of the next one to try."""
+"""Probes, which are short measurements of a load, and the choice of the next load to probe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _FINEST_STEP = 1.15
 
 @dataclass(frozen=True)
 class Reading:
-    """What a load came to, on the client and in the server."""
+    """A probe, with what the client and the server reported during it."""
 
     probe: Probe
     mean_ms: float
@@ -40,30 +40,32 @@ class Reading:
             p99_ms=measured.latency_ms.p99,
             errors=measured.errors,
         )
-        server = (measured.server_ms, measured.achieved_batch_size)
-        return cls(probe, measured.latency_ms.mean, *server, measured.client_busy, measured.client_processes)
+        server_figures = (measured.server_ms, measured.achieved_batch_size)
+        return cls(probe, measured.latency_ms.mean, *server_figures, measured.client_busy, measured.client_processes)
 
 
 def take_reading(workload: Workload, concurrency: int, seconds: float, processes: int = 1) -> Reading:
+    """Probe one load for about `seconds`, with more client processes if the client is the bottleneck."""
     while True:
         telemetry = Telemetry(workload.loaded)
         with generating(workload, concurrency, 0, processes) as generator:
-            first = _run(generator, concurrency, seconds / 3)
+            warm_up = _run(generator, concurrency, seconds / 3)
             window = _run(generator, 2 * concurrency, seconds)
-            errors = first.errors + window.errors + generator.advance(None).errors
+            errors = warm_up.errors + window.errors + generator.advance(None).errors
         if not (more := more_processes(workload.settings, processes, concurrency, window.busy)):
             break
         processes = more
-    latencies, rows = 1000 * np.array(window.latencies or [np.inf]), workload.settings.batch_size
+    latencies = 1000 * np.array(window.latencies or [np.inf])
+    batch_size = workload.settings.batch_size
     # Replies come in batches, so their count in a short window is coarse. Little's law has no such steps.
-    throughput = 1000 * concurrency * rows / float(latencies.mean())
+    throughput = 1000 * concurrency * batch_size / float(latencies.mean())
     p99 = float(np.percentile(latencies, 99, method="higher"))
-    probe = Probe(concurrency=concurrency, batch_size=rows, throughput=throughput, p99_ms=p99, errors=errors)
+    probe = Probe(concurrency=concurrency, batch_size=batch_size, throughput=throughput, p99_ms=p99, errors=errors)
     return Reading(probe, float(latencies.mean()), *telemetry.server(), window.busy, processes)
 
 
 def _run(generator: Generator, replies: int, seconds: float) -> Window:
-    """For at least this long, and until this many requests are answered."""
+    """Run the load for at least `seconds`, and until `replies` requests are answered."""
     window = generator.advance(seconds)
     while len(window.latencies) + window.errors < replies:
         more = generator.advance(seconds / 4)
@@ -77,30 +79,33 @@ def is_within(probe: Probe, max_p99_ms: float | None) -> bool:
 
 
 def next_concurrency(tried: Sequence[Probe], max_p99_ms: float | None, full: int, most: int) -> int | None:
-    """For probes of one batch size. None once throughput has levelled off, or the latency budget is reached.
+    """Return the next concurrency for one batch size. None once throughput levels off or the p99 limit is reached.
 
     `full` is the concurrency that gives every instance a full batch, and another one waiting.
     """
     within = sorted((probe for probe in tried if is_within(probe, max_p99_ms)), key=lambda probe: probe.concurrency)
-    highest = within[-1].concurrency if within else 0
     if not within:
         return min(probe.concurrency for probe in tried) // 2 or None
-    flat = 0  # A batcher can gain nothing from one doubling and much from the next, so below `full` it takes two.
-    while flat + 1 < len(within) and within[-1 - flat].throughput < GAIN * _best(within[: -1 - flat]):
-        flat += 1
-    if flat >= (1 if highest >= full else 2):
+    highest = within[-1].concurrency
+    # A batcher can gain nothing from one doubling and much from the next, so below `full` two steps must be flat.
+    flat_steps = 0
+    while flat_steps + 1 < len(within) and within[-1 - flat_steps].throughput < GAIN * _best_throughput(
+        within[: -1 - flat_steps]
+    ):
+        flat_steps += 1
+    if flat_steps >= (1 if highest >= full else 2):
         return None
-    if beyond := min((probe.concurrency for probe in tried if probe.concurrency > highest), default=0):
-        return (highest + beyond) // 2 if beyond > max(highest + 1, _FINEST_STEP * highest) else None
+    if too_high := min((probe.concurrency for probe in tried if probe.concurrency > highest), default=0):
+        return (highest + too_high) // 2 if too_high > max(highest + 1, _FINEST_STEP * highest) else None
     return min(2 * highest, most) if highest < most else None
 
 
 def ranked(probes: Sequence[Probe], max_p99_ms: float | None) -> list[Probe]:
-    """Those within the budget, the best first. Of loads that serve about as much, the lightest is the best."""
+    """Sort the probes within the p99 limit, the best first. Among about equal throughputs, the lightest load wins."""
     within = [probe for probe in probes if is_within(probe, max_p99_ms)]
-    level = _best(within) / GAIN**0.5
+    level = _best_throughput(within) / GAIN**0.5
     return sorted(within, key=lambda probe: (-min(probe.throughput, level), probe.concurrency * probe.batch_size))
 
 
-def _best(probes: Sequence[Probe]) -> float:
+def _best_throughput(probes: Sequence[Probe]) -> float:
     return max((probe.throughput for probe in probes), default=0)

@@ -1,4 +1,4 @@
-"""How many replicas a request rate needs, confirmed by sending one replica its share in an open loop."""
+"""Counts the replicas that a request rate needs, and confirms the count by sending one replica its share."""
 
 import math
 
@@ -16,17 +16,18 @@ _USUAL_BACKLOG = 16
 
 
 def count_replicas(workload: Workload, target_rate: float, capacity: Measurement) -> Replicas:
-    """`capacity` is that of requests of the workload's size."""
-    usable = HEADROOM * capacity.throughput / capacity.batch_size
-    count = math.ceil(target_rate / usable)
+    """Return the replicas for `target_rate`. `capacity` must be measured at the workload's batch size."""
+    usable_rate = HEADROOM * capacity.throughput / capacity.batch_size
+    count = math.ceil(target_rate / usable_rate)
     for attempt in range(_MOST_TRIES):
-        rate = max(target_rate / count, min(_LEAST_RATE, usable / 2) / _BACK_OFF**attempt)
+        rate = max(target_rate / count, min(_LEAST_RATE, usable_rate / 2) / _BACK_OFF**attempt)
         with progress.step(f"Sending {capacity.model} {rate:.4g} requests/s, as one of {count:,} replicas"):
             measured = measure(workload, 0, rate, processes=capacity.client_processes)
         is_confirmed = _keeps_up(measured, capacity, workload.settings.max_p99_ms)
         if is_confirmed or measured.wrong or attempt + 1 == _MOST_TRIES:
             break
-        count = math.ceil(count * _BACK_OFF) if rate <= target_rate / count else count
+        if rate <= target_rate / count:
+            count = math.ceil(count * _BACK_OFF)
     return Replicas(target_rate=target_rate, count=count, is_confirmed=is_confirmed, open_loop=measured)
 
 

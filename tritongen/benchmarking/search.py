@@ -1,4 +1,4 @@
-"""Raises the concurrency and the rows in a request until a model serves no more."""
+"""Raises the concurrency and the batch size of the requests until a model serves no more."""
 
 import math
 import time
@@ -21,53 +21,62 @@ _STILL_FILLING = 1.2
 
 
 class LoadSearch:
-    """All its times are shares of `max_seconds`, so that one setting makes it quicker or more exact."""
+    """The search for the best load. Its times are shares of `max_seconds`, so one setting trades speed for accuracy."""
 
     def __init__(self, loaded: LoadedModel, known: Sequence[Measurement], stack: ExitStack) -> None:
-        """`known` are the measurements that were taken already. `stack` keeps the workloads open."""
+        """Start from the `known` measurements. `stack` keeps the workloads open."""
         self.loaded, self.settings, self._stack = loaded, loaded.subject.settings.bench, stack
-        self._measured = {(taken.batch_size, taken.concurrency): taken for taken in known if not taken.rate}
-        self.readings = [Reading.of(taken) for taken in self._measured.values()]
-        # Without a latency budget, a try only ranks the loads by their mean. A p99 takes more requests.
+        self._measured = {
+            (measured.batch_size, measured.concurrency): measured for measured in known if not measured.rate
+        }
+        self.readings = [Reading.of(measured) for measured in self._measured.values()]
+        # Without a latency budget, a probe only ranks the loads by their mean. A p99 takes more requests.
         self.probe_seconds = min(self.settings.max_seconds / (30 if self.settings.max_p99_ms else 60), 1)
         self.cut_short: set[int] = set()
-        """The rows in a request for which the search ran out of time."""
+        """The batch sizes for which the search ran out of time."""
         self._workloads: dict[tuple[int, str], Workload] = {}
         self._deadline = 0.0
 
     def explore(self) -> None:
-        """Single rows, the rows of `--batch-size`, a full batch, and then smaller batches while those are better."""
-        full = self.loaded.request_inputs.usual_rows
-        for rows in sorted({1, self.settings.batch_size}):
+        """Probe batch size 1, that of `--batch-size`, a full batch, and then smaller batches while those are better."""
+        full_batch = self.loaded.request_inputs.usual_rows
+        for batch_size in sorted({1, self.settings.batch_size}):
             self._deadline = time.monotonic() + self.settings.max_seconds
-            self._climb(rows, 1)
+            self._climb(batch_size, 1)
         self._deadline = time.monotonic() + self.settings.max_seconds
-        self._climb(full, 1)
-        rows = full
-        while (smaller := rows // (4 if self.best(rows) else 2)) > 1 and rows not in self.cut_short:
-            before, rows = self.best(rows), smaller
-            first = math.ceil(before.concurrency * before.batch_size / rows) if before else 1
-            self._climb(rows, first, to_beat=before)
-            if before and self.best() not in self.probes(rows):
+        self._climb(full_batch, 1)
+        batch_size = full_batch
+        while (smaller := batch_size // (4 if self.best(batch_size) else 2)) > 1 and batch_size not in self.cut_short:
+            previous_best = self.best(batch_size)
+            batch_size = smaller
+            concurrency = (
+                math.ceil(previous_best.concurrency * previous_best.batch_size / batch_size) if previous_best else 1
+            )
+            self._climb(batch_size, concurrency, to_beat=previous_best)
+            if previous_best and self.best() not in self.probes(batch_size):
                 break
 
-    def probes(self, rows: int | None = None) -> list[Probe]:
-        return [reading.probe for reading in self.readings if rows in (None, reading.probe.batch_size)]
+    def probes(self, batch_size: int | None = None) -> list[Probe]:
+        return [reading.probe for reading in self.readings if batch_size in (None, reading.probe.batch_size)]
 
-    def best(self, rows: int | None = None) -> Probe | None:
-        return next(iter(ranked(self.probes(rows), self.settings.max_p99_ms)), None)
+    def best(self, batch_size: int | None = None) -> Probe | None:
+        return next(iter(ranked(self.probes(batch_size), self.settings.max_p99_ms)), None)
 
-    def confirmed(self, rows: int | None = None) -> Measurement | None:
-        """The best load is measured anew, since the best of many short probes is too high. Wrong replies end it."""
-        budget = self.settings.max_p99_ms
-        for probe in ranked(self.probes(rows), budget)[:_MOST_CONFIRMATIONS]:
+    def confirmed(self, batch_size: int | None = None) -> Measurement | None:
+        """Measure the best load in full, since the best of many short probes is too high. Wrong replies end this."""
+        max_p99_ms = self.settings.max_p99_ms
+        for probe in ranked(self.probes(batch_size), max_p99_ms)[:_MOST_CONFIRMATIONS]:
             if (measured := self.measurement(probe)).wrong:
                 return measured
-            if is_within(Reading.of(measured).probe, budget):
+            if is_within(Reading.of(measured).probe, max_p99_ms):
                 break
-        own = [taken for taken in self._measured.values() if rows in (None, taken.batch_size) and not taken.wrong]
-        within = [taken for taken in own if is_within(Reading.of(taken).probe, budget)]
-        return max(within, key=lambda taken: taken.throughput, default=None)
+        correct = [
+            measurement
+            for measurement in self._measured.values()
+            if batch_size in (None, measurement.batch_size) and not measurement.wrong
+        ]
+        within = [measurement for measurement in correct if is_within(Reading.of(measurement).probe, max_p99_ms)]
+        return max(within, key=lambda measurement: measurement.throughput, default=None)
 
     def measurement(self, probe: Probe) -> Measurement:
         load = (probe.batch_size, probe.concurrency)
@@ -76,42 +85,48 @@ class LoadSearch:
             self._measured[load] = measure(self.workload(probe.batch_size), probe.concurrency, processes=processes)
         return self._measured[load]
 
-    def workload(self, rows: int, shared_memory: SharedMemory | None = None) -> Workload:
-        key = (rows, shared_memory or self.settings.shared_memory)
+    def workload(self, batch_size: int, shared_memory: SharedMemory | None = None) -> Workload:
+        key = (batch_size, shared_memory or self.settings.shared_memory)
         if key not in self._workloads:
             seconds = self.settings.max_seconds / 3
-            settings = self.settings.updated(batch_size=rows, shared_memory=key[1], max_seconds=seconds)
+            settings = self.settings.updated(batch_size=batch_size, shared_memory=key[1], max_seconds=seconds)
             self._workloads[key] = self._stack.enter_context(prepare(self.loaded, settings, seconds / 4))
         return self._workloads[key]
 
-    def full_concurrency(self, rows: int) -> int:
+    def full_concurrency(self, batch_size: int) -> int:
+        """Return the concurrency that gives every instance a full batch, and another one waiting."""
         config = self.loaded.wire.config
-        return math.ceil(2 * instance_count(config) * max(config.max_batch_size, 1) / rows)
+        return math.ceil(2 * instance_count(config) * max(config.max_batch_size, 1) / batch_size)
 
-    def is_affordable(self, rows: int, concurrency: int, seconds: float) -> bool:
+    def is_affordable(self, batch_size: int, concurrency: int, seconds: float) -> bool:
+        """Tell whether a probe of this load would end within `seconds`, at the best throughput so far."""
         rate = max((probe.throughput for probe in self.probes()), default=math.inf)
-        return ROUNDS * rows * concurrency < seconds * rate
+        return ROUNDS * batch_size * concurrency < seconds * rate
 
-    def _climb(self, rows: int, first: int, to_beat: Probe | None = None) -> None:
-        """With `to_beat`, it ends at a load within the budget that serves no more than that one."""
-        concurrency = self._next(rows) if self.probes(rows) else first
+    def _climb(self, batch_size: int, first_concurrency: int, to_beat: Probe | None = None) -> None:
+        """Probe rising concurrencies. Stop early at a load within the p99 limit that is no faster than `to_beat`."""
+        concurrency = self._next(batch_size) if self.probes(batch_size) else first_concurrency
         while concurrency:
-            if self.readings and not self.is_affordable(rows, concurrency, self._deadline - time.monotonic()):
-                self.cut_short.add(rows)
+            if self.readings and not self.is_affordable(batch_size, concurrency, self._deadline - time.monotonic()):
+                self.cut_short.add(batch_size)
                 return
-            processes = max((r.processes for r in self.readings if r.probe.batch_size == rows), default=1)
+            processes = max((r.processes for r in self.readings if r.probe.batch_size == batch_size), default=1)
             processes = self.settings.processes or processes
-            self.readings.append(take_reading(self.workload(rows), concurrency, self.probe_seconds, processes))
+            self.readings.append(take_reading(self.workload(batch_size), concurrency, self.probe_seconds, processes))
             last = self.readings[-1].probe
             is_no_better = to_beat and last.throughput < GAIN * to_beat.throughput
-            concurrency = None if is_no_better and is_within(last, self.settings.max_p99_ms) else self._next(rows)
+            concurrency = None if is_no_better and is_within(last, self.settings.max_p99_ms) else self._next(batch_size)
 
-    def _next(self, rows: int) -> int | None:
-        fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(rows).requests))
+    def _next(self, batch_size: int) -> int | None:
+        fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(batch_size).requests))
         most = min(self.loaded.open_sequences or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT, fitting)
-        full = self.full_concurrency(rows)
-        own = sorted((r for r in self.readings if r.probe.batch_size == rows), key=lambda r: r.probe.concurrency)
-        sizes = [reading.achieved_batch_size or 0 for reading in own[-2:]]
-        if sizes[-1] > _STILL_FILLING * sizes[0]:  # Then a step that gained nothing is more likely a slow moment.
-            full = max(full, 2 * own[-1].probe.concurrency)
-        return next_concurrency(self.probes(rows), self.settings.max_p99_ms, full, most)
+        full = self.full_concurrency(batch_size)
+        readings = sorted(
+            (r for r in self.readings if r.probe.batch_size == batch_size), key=lambda r: r.probe.concurrency
+        )
+        achieved_sizes = [reading.achieved_batch_size or 0 for reading in readings[-2:]]
+        if (
+            achieved_sizes[-1] > _STILL_FILLING * achieved_sizes[0]
+        ):  # Then a step that gained nothing is more likely a slow moment.
+            full = max(full, 2 * readings[-1].probe.concurrency)
+        return next_concurrency(self.probes(batch_size), self.settings.max_p99_ms, full, most)

@@ -29,23 +29,28 @@ class Region:
     content: Callable[[int, int], bytes]
 
     def places(self, index: int) -> dict[str, dict[str, dict[str, Any]]]:
+        """Return Triton's shared memory parameters for each input and each output of a request."""
         keys = ("shared_memory_region", "shared_memory_byte_size", "shared_memory_offset")
-        roles = self.layout[index].items()
         return {
-            role: {n: dict(zip(keys, (self.name, *at), strict=True)) for n, at in tensors.items()}
-            for role, tensors in roles
+            role: {name: dict(zip(keys, (self.name, *span), strict=True)) for name, span in tensors.items()}
+            for role, tensors in self.layout[index].items()
         }
 
     def read(self, index: int) -> Feed:
-        like, places = self.answers[index], self.layout[index]["outputs"]
-        return {n: np.frombuffer(self.content(*places[n]), a.dtype).reshape(a.shape) for n, a in like.items()}
+        """Return the outputs that the server last wrote for a request."""
+        spans = self.layout[index]["outputs"]
+        return {
+            name: np.frombuffer(self.content(*spans[name]), expected.dtype).reshape(expected.shape)
+            for name, expected in self.answers[index].items()
+        }
 
 
 @contextmanager
 def shared_region(client: Client, kind: str, feeds: Sequence[Feed], answers: Sequence[Feed]) -> Iterator[Region]:
     if any(array.dtype == object for array in answers[0].values()):
         raise BadInput("option-invalid", "--shared-memory", "String outputs have no fixed size.", "Leave it out.")
-    name, content, layout = f"tritongen_{uuid.uuid4().hex[:12]}", bytearray(), []
+    name = f"tritongen_{uuid.uuid4().hex[:12]}"
+    content, layout = bytearray(), []
     for feed, answer in zip(feeds, answers, strict=True):
         layout.append({"inputs": dict[str, tuple[int, int]](), "outputs": {}})
         for role, arrays in (("inputs", feed), ("outputs", answer)):
@@ -54,7 +59,8 @@ def shared_region(client: Client, kind: str, feeds: Sequence[Feed], answers: Seq
                 layout[-1][role][tensor] = len(raw), len(content)
                 content += raw + bytes(-len(raw) % _ALIGNMENT)
     with ExitStack() as stack:
-        read, handle = (_system if kind == "system" else _cuda)(stack, name, content)
+        allocate = _allocate_system if kind == "system" else _allocate_cuda
+        read, handle = allocate(stack, name, content)
         try:
             client.share(kind, name, handle, len(content))
         except RequestFailed as error:
@@ -70,7 +76,7 @@ def shared_region(client: Client, kind: str, feeds: Sequence[Feed], answers: Seq
                 client.unshare(kind, name)
 
 
-def _system(stack: ExitStack, name: str, content: bytearray) -> tuple[Callable[[int, int], bytes], object]:
+def _allocate_system(stack: ExitStack, name: str, content: bytearray) -> tuple[Callable[[int, int], bytes], object]:
     stack.enter_context(guard(remove=[f"/dev/shm/{name}"]))
     file = stack.enter_context(open(f"/dev/shm/{name}", "x+b", opener=lambda path, flags: os.open(path, flags, 0o600)))  # noqa: SIM115
     file.write(content)
@@ -78,7 +84,7 @@ def _system(stack: ExitStack, name: str, content: bytearray) -> tuple[Callable[[
     return lambda size, offset: os.pread(file.fileno(), size, offset), f"/{name}"
 
 
-def _cuda(stack: ExitStack, name: str, content: bytearray) -> tuple[Callable[[int, int], bytes], object]:
+def _allocate_cuda(stack: ExitStack, name: str, content: bytearray) -> tuple[Callable[[int, int], bytes], object]:
     try:
         from cuda.bindings import driver
 
@@ -88,16 +94,15 @@ def _cuda(stack: ExitStack, name: str, content: bytearray) -> tuple[Callable[[in
         pointer = int(call(driver.cuMemAlloc, len(content)))
     except (ImportError, RuntimeError) as error:
         message = f"CUDA shared memory cannot be made here: {error}"
-        raise Unavailable(
-            "shared-memory-unavailable", "CUDA", message, "It needs a GPU, and `pip install cuda-bindings`."
-        ) from error
+        remedy = "It needs a GPU, and `pip install cuda-bindings`."
+        raise Unavailable("shared-memory-unavailable", "CUDA", message, remedy) from error
     stack.callback(driver.cuMemFree, pointer)
     call(driver.cuMemcpyHtoD, pointer, content, len(content))
 
     def read(size: int, offset: int) -> bytes:
-        found = bytearray(size)
-        call(driver.cuMemcpyDtoH, found, pointer + offset, size)
-        return bytes(found)
+        buffer = bytearray(size)
+        call(driver.cuMemcpyDtoH, buffer, pointer + offset, size)
+        return bytes(buffer)
 
     handle = call(driver.cuIpcGetMemHandle, pointer)
     return read, base64.b64encode(ctypes.string_at(handle.getPtr(), 64))

@@ -1,4 +1,4 @@
-"""What the server and the GPU say about a stretch of load."""
+"""Reads the statistics of the server and the sensors of the GPU during a load."""
 
 import statistics
 from collections.abc import Callable
@@ -16,10 +16,11 @@ _PHASES = {"queue": "queue", "copy_in": "compute_input", "compute": "compute_inf
 
 
 class Telemetry:
-    """Start it before the load, so that asking the server delays no request."""
+    """The statistics since this object was made. Make it before the load, so that its query delays no request."""
 
     def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded, self._before = loaded, self._statistics(loaded)
+        self._loaded = loaded
+        self._before = self._statistics(loaded)
         self._readings: dict[str, list[float]] = {"memory_mb": [], "utilization": [], "power_w": []}
         self._sensors = _sensors(loaded)
 
@@ -33,7 +34,7 @@ class Telemetry:
         return GpuUse(**means) if means else None
 
     def server(self) -> tuple[ServerTime | None, float | None]:
-        """Milliseconds for each request, and the mean number of rows in a batch."""
+        """Return the server's milliseconds for each request, and the mean batch size."""
         before, after = self._before, self._statistics(self._loaded)
         if before is None or after is None or not (requests := after["requests"] - before["requests"]):
             return None, None
@@ -44,15 +45,15 @@ class Telemetry:
     @staticmethod
     def _statistics(loaded: LoadedModel) -> dict[str, int] | None:
         with suppress(RequestFailed):
-            found = loaded.client.statistics(loaded.subject.name, loaded.subject.version)
-            phases = found.get("inference_stats", {})
+            reported = loaded.client.statistics(loaded.subject.name, loaded.subject.version)
+            phases = reported.get("inference_stats", {})
             times = {name: int(phases.get(key, {}).get("ns", 0)) for name, key in _PHASES.items()}
-            if (engine := loaded.endpoint.engine_ns(loaded.subject.name)) is not None:
-                times |= {"copy_in": times["copy_in"] + times["compute"] - engine, "compute": engine}
+            if (engine_ns := loaded.endpoint.engine_ns(loaded.subject.name)) is not None:
+                times |= {"copy_in": times["copy_in"] + times["compute"] - engine_ns, "compute": engine_ns}
             return times | {
                 "requests": int(phases.get("success", {}).get("count", 0)),
-                "rows": int(found.get("inference_count", 0)),
-                "runs": int(found.get("execution_count", 0)),
+                "rows": int(reported.get("inference_count", 0)),
+                "runs": int(reported.get("execution_count", 0)),
             }
         return None
 
@@ -60,7 +61,7 @@ class Telemetry:
 class Totals(NamedTuple):
     rows: int
     busy_seconds: float
-    """Summed over its instances."""
+    """The sum over the model's instances."""
 
 
 @dataclass(frozen=True)
@@ -75,27 +76,28 @@ class Step:
 
     def totals(self) -> Totals:
         with suppress(RequestFailed):
-            found = self.client.statistics(self.name, self.version)
+            reported = self.client.statistics(self.name, self.version)
             phases = [phase for phase in _PHASES.values() if phase != "queue"]
             times = (
-                int(batch.get(phase, {}).get("ns", 0)) for batch in found.get("batch_stats", ()) for phase in phases
+                int(batch.get(phase, {}).get("ns", 0)) for batch in reported.get("batch_stats", ()) for phase in phases
             )
-            return Totals(int(found.get("inference_count", 0)), sum(times) / 1e9)
+            return Totals(int(reported.get("inference_count", 0)), sum(times) / 1e9)
         return Totals(0, 0)
 
 
 def steps_of(loaded: LoadedModel) -> list[Step]:
-    """The ensemble itself, and then each model that computes for it, however deeply it is nested."""
-    steps, waiting = list[Step](), [(loaded.subject.name, loaded.subject.version)]
+    """Return the ensemble itself, and then each model that computes for it, however deeply it is nested."""
+    steps: list[Step] = []
+    waiting = [(loaded.subject.name, loaded.subject.version)]
     for name, version in waiting:
         config = loaded.client.config(name, version)
         if not steps or not config.HasField("ensemble_scheduling"):
-            steps.append(
-                Step(loaded.client, name, version, instance_count(config), backend(config.backend).serves == "code")
-            )
+            is_code = backend(config.backend).serves == "code"
+            steps.append(Step(loaded.client, name, version, instance_count(config), is_code))
         for step in config.ensemble_scheduling.step:
             member = (step.model_name, str(step.model_version) if step.model_version > 0 else "")
-            waiting += [] if member in waiting else [member]
+            if member not in waiting:
+                waiting.append(member)
     return steps
 
 

@@ -32,7 +32,7 @@ _MOST_REQUESTS, _MOST_BYTES = 64, 64 << 20
 _LEAST_REQUESTS, _MOST_SECONDS = 4, 3
 """A slow model gets fewer distinct requests, since each is first sent alone."""
 _LARGE_ROW = 32 << 10
-"""The bytes of a row and its reply, from which moving them costs more than handling a request at all."""
+"""From this many bytes in a row and its reply, moving the bytes costs more than handling the request."""
 
 
 @dataclass(frozen=True)
@@ -45,57 +45,61 @@ class Workload:
     answers: Sequence[Feed]
     """What the server answered to each request when it had no other load."""
     is_repeatable: bool
-    """Finding that out can take requests, which must not count in a measurement."""
+    """Do equal requests get equal answers? It is stored, since the requests that find out must not be measured."""
     region: Region | None
     sequences: SequenceForm | None = None
 
     @cached_property
-    def bytes_each(self) -> int:
-        """Of the tensors in the first request and in its reply."""
+    def bytes_per_request(self) -> int:
+        """Return the size of the tensors in the first request and its reply."""
         return sum(len(to_bytes(array)) for array in (*self.feeds[0].values(), *self.answers[0].values()))
 
     @property
     def is_large(self) -> bool:
-        return self.bytes_each >= _LARGE_ROW * self.settings.batch_size
+        return self.bytes_per_request >= _LARGE_ROW * self.settings.batch_size
 
     def meet_batch_sizes(self, concurrency: int) -> None:
-        """Sends each instance a batch of every size that this load can form. An open loop can form any size.
+        """Send each instance a batch of every size that this load can form. An open loop can form any size.
 
         TensorRT-RTX may stall for seconds at the first batch of a size, and a warm-up may never form a rare size.
         """
         loaded, rows, config = self.loaded, self.settings.batch_size, self.loaded.wire.config
         if not backend(config.backend).compiles_when_serving or not config.HasField("dynamic_batching"):
             return
-        most = min(loaded.request_inputs.usual_rows // rows, concurrency or config.max_batch_size)
+        most_requests = min(loaded.request_inputs.usual_rows // rows, concurrency or config.max_batch_size)
         instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)
-        shapes = {count: (count * rows, *(a.shape[1:] for a in self.feeds[0].values())) for count in range(2, most + 1)}
-        if not (new := [count for count, shape in shapes.items() if shape not in loaded.met_shapes]):
+        shapes = {
+            count: (count * rows, *(array.shape[1:] for array in self.feeds[0].values()))
+            for count in range(2, most_requests + 1)
+        }
+        if not (new_counts := [count for count, shape in shapes.items() if shape not in loaded.met_shapes]):
             return
         with progress.step(f"Warming {loaded.subject.name} up for each batch size"):
-            for requests in new:
+            for requests in new_counts:
                 feed = join([self.feeds[0]] * requests)
                 for _ in range(instances):
                     loaded.send([feed])
         loaded.met_shapes.update(shapes.values())
 
     def check(self, replies: Sequence[tuple[int, bytes, Mapping[bytes, bytes]]]) -> tuple[int, str | None]:
-        """How many replies were checked, and what was wrong with the worst, if anything."""
+        """Compare replies with the answers without load. Return how many were checked, and a fault if there is one."""
         if not self.is_repeatable or not replies:
             return 0, None
         outputs = replace(self.loaded.outputs, names=list(self.answers[0]))
-        baseline = ReferenceStats(outputs, list(zip(self.feeds, self.answers, strict=True)))
-        judge = Judge(outputs, self.loaded.limits, baseline)
+        reference_stats = ReferenceStats(outputs, list(zip(self.feeds, self.answers, strict=True)))
+        judge = Judge(outputs, self.loaded.limits, reference_stats)
         for index, body, headers in replies:
-            found = self.region.read(index) if self.region else self._decoded(body, headers)
+            reply = self.region.read(index) if self.region else self._decoded(body, headers)
             feed, answer = self.feeds[index], self.answers[index]
-            judge.add(feed, found, answer, partial(self.loaded.simulated_around, self.loaded.wire.inner(feed), answer))
+            judge.add(feed, reply, answer, partial(self.loaded.simulated_around, self.loaded.wire.inner(feed), answer))
         return len(replies), next((describe(score) for score in judge.scores() if not score.passed), None)
 
     def _decoded(self, body: bytes, headers: Mapping[bytes, bytes]) -> Feed:
         api = importlib.import_module(f"tritonclient.{self.address.protocol}")
         if self.address.is_streaming:
             messages = map(api.service_pb2.ModelStreamInferResponse.FromString, messages_in(body))
-            return self.loaded.wire.joined([outputs_of(api.InferResult(one.infer_response)) for one in messages])
+            responses = [outputs_of(api.InferResult(message.infer_response)) for message in messages]
+            return self.loaded.wire.joined(responses)
         if self.address.protocol == "grpc":
             return outputs_of(api.InferResult(api.service_pb2.ModelInferResponse.FromString(body[5:])))
         size = headers.get(b"inference-header-content-length")
@@ -104,35 +108,20 @@ class Workload:
 
 @contextmanager
 def prepare(loaded: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS) -> Iterator[Workload]:
-    """After `seconds`, it makes no more distinct requests than it must."""
-    subject, protocol = loaded.subject, settings.protocol or loaded.client.protocol
-    if loaded.wire.is_decoupled and (protocol != "grpc" or settings.shared_memory != "none"):
-        message = "It is decoupled, and such a model is measured only over gRPC, without shared memory."
-        raise BadInput("option-invalid", subject.name, message, "Leave --protocol and --shared-memory out.")
-    if protocol not in loaded.clients:
-        raise BadInput(
-            "option-invalid", "--protocol", f"The server's URL is not for {protocol}.", "Give its other URL."
-        )
-    if settings.batch_size > loaded.request_inputs.usual_rows:
-        message = (
-            f"A request of {settings.batch_size} rows is asked for, but it takes at most "
-            f"{loaded.request_inputs.usual_rows}."
-        )
-        raise BadInput("option-invalid", subject.name, message, "Lower --batch-size.")
-    if settings.shared_memory == "cuda" and any(entry.is_shape_tensor for entry in loaded.wire.config.input):
-        message = "It takes a shape tensor, which Triton reads only from host memory."
-        raise BadInput("option-invalid", subject.name, message, "Use --shared-memory system.")
+    """Yield the workload for a model. After `seconds`, it makes only the fewest distinct requests that will do."""
+    subject = loaded.subject
+    protocol = settings.protocol or loaded.client.protocol
+    _check_settings(loaded, settings, protocol)
     length = settings.sequence_length if loaded.open_sequences else 1
-    feeds, answers = _without_load(loaded, protocol, settings.batch_size, length, seconds)
+    feeds, answers = _requests_and_answers(loaded, protocol, settings.batch_size, length, seconds)
     address = _address(loaded, protocol)
+    client = loaded.clients[protocol]
     with ExitStack() as stack:
         region = None
         if settings.shared_memory != "none":
-            region = stack.enter_context(
-                shared_region(loaded.clients[protocol], settings.shared_memory, feeds, answers)
-            )
+            region = stack.enter_context(shared_region(client, settings.shared_memory, feeds, answers))
         serialize = _grpc_request if protocol == "grpc" else _http_request
-        client, requests = loaded.clients[protocol], []
+        requests = []
         for index, feed in enumerate(feeds):
             mark = Mark(STAND_IN_ID, start=index % length == 0, end=(index + 1) % length == 0)
             places = region.places(index) if region else None
@@ -142,15 +131,32 @@ def prepare(loaded: LoadedModel, settings: Bench, seconds: float = _MOST_SECONDS
         yield Workload(loaded, settings, address, feeds, requests, answers, loaded.is_repeatable, region, sequences)
 
 
-def _without_load(
+def _check_settings(loaded: LoadedModel, settings: Bench, protocol: str) -> None:
+    name = loaded.subject.name
+    if loaded.wire.is_decoupled and (protocol != "grpc" or settings.shared_memory != "none"):
+        message = "It is decoupled, and such a model is measured only over gRPC, without shared memory."
+        raise BadInput("option-invalid", name, message, "Leave --protocol and --shared-memory out.")
+    if protocol not in loaded.clients:
+        message = f"The server's URL is not for {protocol}."
+        raise BadInput("option-invalid", "--protocol", message, "Give its other URL.")
+    if settings.batch_size > (most_rows := loaded.request_inputs.usual_rows):
+        message = f"A request of {settings.batch_size} rows is asked for, but it takes at most {most_rows}."
+        raise BadInput("option-invalid", name, message, "Lower --batch-size.")
+    if settings.shared_memory == "cuda" and any(entry.is_shape_tensor for entry in loaded.wire.config.input):
+        message = "It takes a shape tensor, which Triton reads only from host memory."
+        raise BadInput("option-invalid", name, message, "Use --shared-memory system.")
+
+
+def _requests_and_answers(
     loaded: LoadedModel, protocol: str, rows: int, length: int, seconds: float
 ) -> tuple[list[Feed], list[Feed]]:
-    """Requests as they travel, in whole sequences of this length, and what the server answers to them."""
-    feeds, answers, deadline = list[Feed](), list[Feed](), time.monotonic() + seconds
-    for first in range(0, min(_MOST_REQUESTS, len(loaded.request_inputs.pool) or max(16, 3 * length)), length):
-        made = [loaded.request_inputs.make(rows, seed) for seed in range(first, first + length)]
-        answers += play(loaded, one_sequence(made, new_sequence_id()), protocol)
-        feeds += map(loaded.wire.request, made)
+    """Return requests as they are sent, in whole sequences of `length`, and the idle server's answers to them."""
+    feeds, answers = list[Feed](), list[Feed]()
+    deadline = time.monotonic() + seconds
+    for first_seed in range(0, min(_MOST_REQUESTS, len(loaded.request_inputs.pool) or max(16, 3 * length)), length):
+        sequence = [loaded.request_inputs.make(rows, seed) for seed in range(first_seed, first_seed + length)]
+        answers += play(loaded, one_sequence(sequence, new_sequence_id()), protocol)
+        feeds += map(loaded.wire.request, sequence)
         is_large = len(feeds) * sum(array.nbytes for array in feeds[0].values()) >= _MOST_BYTES
         if is_large or (len(feeds) >= _LEAST_REQUESTS and time.monotonic() > deadline):
             break
@@ -183,7 +189,8 @@ def _grpc_request(
         setattr(request.parameters[key], _PARAMETER_FIELDS[type(value)], value)
     for name, array in feed.items():
         request.inputs.add(name=name, datatype=np_to_triton_dtype(array.dtype), shape=array.shape)
-        request.raw_input_contents.extend([] if places else [to_bytes(array)])
+        if not places:
+            request.raw_input_contents.append(to_bytes(array))
     for role, tensors in (places or {}).items():
         for index, (name, parameters) in enumerate(tensors.items()):
             tensor = request.inputs[index] if role == "inputs" else request.outputs.add(name=name)
@@ -200,9 +207,8 @@ def _http_request(
     inputs = [http.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)) for name, array in feed.items()]
     outputs = [http.InferRequestedOutput(name) for name in places["outputs"]] if places else None
     if places and outputs:
-        for tensor, place in zip(
-            [*inputs, *outputs], [*places["inputs"].values(), *places["outputs"].values()], strict=True
-        ):
+        all_places = [*places["inputs"].values(), *places["outputs"].values()]
+        for tensor, place in zip([*inputs, *outputs], all_places, strict=True):
             tensor.set_shared_memory(*place.values())
     else:
         for tensor, array in zip(inputs, feed.values(), strict=True):

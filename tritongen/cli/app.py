@@ -84,13 +84,13 @@ def _serve_until_stopped(name: str, keywords: dict[str, Any], *, format: str, ve
 
 
 def _report(name: str, keywords: dict[str, Any], *, format: str, verbose: bool) -> None:
-    """A report that goes to stdout is not also written to the default file."""
+    """Run `report`. A report that goes to stdout is not also written to the default file."""
     output = keywords.get("output") or (["report.html"] if format == "text" else [])
     _call_and_show(name, keywords | {"output": output}, format=format, verbose=verbose)
 
 
 def _publish(name: str, keywords: dict[str, Any], *, format: str | None, verbose: bool) -> None:
-    """A dry run is mostly for a pull request."""
+    """Run `publish`. A dry run prints Markdown by default, since it is mostly for a pull request."""
     format = format or ("markdown" if keywords.get("dry_run") else "text")
     _call_and_show(name, keywords, format=format, verbose=verbose)
 
@@ -103,7 +103,7 @@ def command(handler: Handler = _call_and_show) -> Callable[[Callable[..., None]]
 
 
 def make_app(words: Collection[str] | None = None) -> typer.Typer:
-    """With the `words` of a command line, only the commands among them get their options, which keeps a start quick."""
+    """Make the command line. With `words`, only the commands among them get their options, for a quick start."""
     app = typer.Typer(
         help="Turn ONNX models into Triton model repositories, and prove them on a running Triton.",
         epilog="Exit codes: 0 passed; 1 a check or a build failed; 2 bad input; 3 something is missing here.",

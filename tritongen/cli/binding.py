@@ -23,7 +23,7 @@ def option(usage: str, text: str, topic: Topic = Topic.FIRST, *more_names: str, 
 
 
 class GroupedCommand(TyperCommand):
-    """Lists its options by topic."""
+    """A command whose `--help` lists its options by topic."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -32,12 +32,14 @@ class GroupedCommand(TyperCommand):
                 is_argument = parameter.param_type_name == "argument"
                 topic = getattr(parameter, "rich_help_panel", None) or Topic.OUTPUT
                 groups["Arguments" if is_argument else topic].append(record)
-        for title in (title for title in ("Arguments", *Topic) if groups[title]):
-            with formatter.section(str(title)):
-                formatter.write_dl(groups[title])
+        for title in ("Arguments", *Topic):
+            if groups[title]:
+                with formatter.section(str(title)):
+                    formatter.write_dl(groups[title])
 
 
 def bind(declaration: Callable[..., None], handler: Handler) -> Callable[..., None]:
+    """Return a function for typer that has the declared and the shared parameters, and passes them to `handler`."""
     name = declaration.__name__
     shared = {
         f"{keyword}_{flag.key}" if flag.key else keyword: (keyword, flag)
@@ -48,15 +50,17 @@ def bind(declaration: Callable[..., None], handler: Handler) -> Callable[..., No
     def command(*, format: str, verbose: bool = False, **values: Any) -> None:
         keywords: dict[str, Any] = {}
         for parameter, value in values.items():
+            if value is None:
+                continue
             keyword, flag = shared.get(parameter, (parameter, None))
-            if value is not None and flag and flag.key:
+            if flag and flag.key:
                 keywords.setdefault(keyword, {})[flag.key] = value
-            elif value is not None:
+            else:
                 keywords[keyword] = _PARSERS[keyword](value) if flag and keyword in _PARSERS else value
         handler(name, keywords, format=format, verbose=verbose)
 
-    own = inspect.signature(declaration).parameters.values()
-    parameters = [*own, *(_parameter(parameter, flag) for parameter, (_, flag) in shared.items())]
+    declared = inspect.signature(declaration).parameters.values()
+    parameters = [*declared, *(_parameter(parameter, flag) for parameter, (_, flag) in shared.items())]
     command.__name__, command.__doc__ = name, declaration.__doc__
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     vars(command)["__signature__"] = inspect.Signature(parameters)  # This is where typer reads the parameters.
@@ -78,7 +82,8 @@ def _ranges(flag: str, texts: list[str]) -> dict[str, Any]:
 
 
 def _pairs(texts: list[str]) -> dict[str, str]:
-    return dict(pair.partition("=")[::2] for text in texts for pair in text.split(","))
+    pairs = (pair.partition("=") for text in texts for pair in text.split(","))
+    return {name: value for name, _, value in pairs}
 
 
 _PARSERS: dict[str, Callable[[list[str]], Any]] = {
@@ -87,4 +92,4 @@ _PARSERS: dict[str, Callable[[list[str]], Any]] = {
     "arch_precision": _pairs,
     "tensor_types": _pairs,
 }
-"""For the keywords that are mappings in Python, and NAME=VALUE on the command line."""
+"""The parsers of the keywords that are mappings in Python, and NAME=VALUE on the command line."""

@@ -1,4 +1,4 @@
-"""The way in and out: every known failure becomes one message and an exit code. Bugs keep their traceback."""
+"""The entry point. It turns every known failure into one message and an exit code. Bugs keep their traceback."""
 
 import errno
 import gc
@@ -20,7 +20,7 @@ from tritongen.errors import INTERRUPTED, BadInput, TritongenError, Unavailable
 
 
 class _Pipe(io.FileIO):
-    """A reader that stops reading, as `head` does, must not change the exit code, which is the verdict."""
+    """A file that ignores a broken pipe, so that a reader such as `head` cannot change the exit code."""
 
     def write(self, data: Any) -> int:
         with suppress(BrokenPipeError):
@@ -28,8 +28,8 @@ class _Pipe(io.FileIO):
         return len(data)
 
 
-def _forgiving(stream: TextIO | None) -> TextIO:
-    """Python gives None for a stream that was closed before it started."""
+def _ignoring_broken_pipe(stream: TextIO | None) -> TextIO:
+    """Wrap stdout or stderr. Python gives None for a stream that was closed before it started."""
     if stream is None:
         return open(os.devnull, "w")
     pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
@@ -39,11 +39,11 @@ def _forgiving(stream: TextIO | None) -> TextIO:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     gc.set_threshold(10_000)  # At the default of 700, collecting takes a seventh of the time that imports take.
-    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
+    sys.stdout, sys.stderr = _ignoring_broken_pipe(sys.stdout), _ignoring_broken_pipe(sys.stderr)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as findings.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) is signal.SIG_DFL:
-            signal.signal(ending, signal.default_int_handler)
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signal_number) is signal.SIG_DFL:
+            signal.signal(signal_number, signal.default_int_handler)
     interrupts.watch()
     failure: TritongenError
     try:
@@ -57,15 +57,15 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except MemoryError:
         failure = Unavailable("out-of-memory", "tritongen", "Memory ran out.", "Use smaller shapes or batches.")
     except OSError as error:
-        failure = _from_os(error)
+        failure = _from_os_error(error)
     from tritongen.cli.output import show_failure
 
-    asked = re.search(r"--format[ =](json|sarif|github)\b", " ".join(arguments).lower())
-    show_failure(failure, arguments[0] if arguments else "", asked[1] if asked else "text")
+    machine_format = re.search(r"--format[ =](json|sarif|github)\b", " ".join(arguments).lower())
+    show_failure(failure, arguments[0] if arguments else "", machine_format[1] if machine_format else "text")
     sys.exit(failure.exit_code)
 
 
-def _from_os(error: OSError) -> TritongenError:
+def _from_os_error(error: OSError) -> TritongenError:
     subject = error.filename or "tritongen"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "Free some space and run again. TRITONGEN_CACHE moves the cache."

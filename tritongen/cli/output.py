@@ -1,4 +1,4 @@
-"""Results on stdout; progress and messages on stderr."""
+"""Prints results on stdout, and progress and messages on stderr."""
 
 import json
 import logging
@@ -39,9 +39,8 @@ def show(results: Results, format: str, *, verbose: bool = False) -> None:
     if results.matrix and format != "text":
         entries = [job.model_dump(include={"arch", "capability"}) for job in results.matrix]
         variables = [{key.upper(): value for key, value in entry.items()} for entry in entries]
-        print(
-            json.dumps({"include": entries} if format == "github" else {".matrix": {"parallel": {"matrix": variables}}})
-        )
+        matrix = {"include": entries} if format == "github" else {".matrix": {"parallel": {"matrix": variables}}}
+        print(json.dumps(matrix))
         return
     if format in ("sarif", "github"):
         from tritongen.linting.rules import RULES
@@ -78,7 +77,7 @@ def show_endpoint(endpoint: "Endpoint", format: str) -> None:
 
 @contextmanager
 def progress_on_stderr() -> Iterator[None]:
-    """Spinners and bars on a terminal; one line a step in a log."""
+    """Show progress as spinners and bars on a terminal, and as one line for each step in a log."""
     handler = logging.StreamHandler()
     progress.log.addHandler(handler)
     progress.log.setLevel(logging.INFO)
@@ -95,8 +94,9 @@ class _Bars:
 
         columns = [SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()]
         self._bars = Progress(*columns, console=console, transient=True)
-        self._transfer = (*columns, BarColumn(), DownloadColumn())
-        self._plain, self._lock = tuple(columns), threading.Lock()
+        self._transfer_columns = (*columns, BarColumn(), DownloadColumn())
+        self._plain_columns = tuple(columns)
+        self._lock = threading.Lock()
 
     @contextmanager
     def step(self, text: str, unit: str) -> Iterator[progress.Update]:
@@ -104,7 +104,7 @@ class _Bars:
 
         def update(done: int, total: int | None) -> None:
             if unit == progress.BYTES:
-                self._bars.columns = self._transfer
+                self._bars.columns = self._transfer_columns
                 self._bars.update(task, completed=done, total=total)
             else:
                 state = progress.state(done, total, unit, time.monotonic() - started)
@@ -117,7 +117,7 @@ class _Bars:
             yield update
         finally:
             with self._lock:
-                self._bars.columns = self._plain
+                self._bars.columns = self._plain_columns
                 self._bars.remove_task(task)
                 if not self._bars.tasks:
                     self._bars.stop()

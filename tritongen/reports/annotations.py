@@ -35,7 +35,7 @@ def sarif(findings: Sequence[Finding], summaries: Mapping[str, str]) -> dict[str
 
 
 def github(finding: Finding) -> str:
-    """One line. Everything is escaped, so that a name cannot start a command of its own."""
+    """Return a finding as one workflow command. Everything is escaped, so that a name cannot start a command."""
     place = {
         "file": finding.file and _relative(finding.file),
         "line": finding.line,
@@ -43,7 +43,8 @@ def github(finding: Finding) -> str:
         "title": finding.code,
     }
     properties = ",".join(f"{key}={_escaped(str(value), ':,')}" for key, value in place.items() if value)
-    return f"::{'notice' if finding.severity == 'info' else finding.severity} {properties}::{_escaped(_text(finding))}"
+    level = "notice" if finding.severity == "info" else finding.severity
+    return f"::{level} {properties}::{_escaped(_text(finding))}"
 
 
 def _text(finding: Finding) -> str:
@@ -52,10 +53,12 @@ def _text(finding: Finding) -> str:
 
 
 def _relative(file: str) -> str:
-    """Code hosts want paths from the root of the checkout, where CI jobs run."""
+    """Return the path from the root of the checkout, where CI jobs run, since code hosts want that."""
     relative = os.path.relpath(file)
     return file if relative.startswith("..") else relative
 
 
-def _escaped(text: str, more: str = "") -> str:
-    return "".join(f"%{ord(character):02X}" if character in f"%\r\n{more}" else character for character in text)
+def _escaped(text: str, extra_characters: str = "") -> str:
+    return "".join(
+        f"%{ord(character):02X}" if character in f"%\r\n{extra_characters}" else character for character in text
+    )

@@ -1,4 +1,4 @@
-"""What a section of a report is made of. Blocks hold plain text, which each format escapes in its own way."""
+"""The blocks that a section of a report is made of. They hold plain text, which each format escapes in its own way."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ class StatusText(str):
 
     @classmethod
     def of(cls, status: str, text: str) -> "StatusText":
-        """For a text that does not start with its status."""
+        """Give a status to a text that does not start with one."""
         value = cls(text)
         value._status = status
         return value
@@ -27,7 +27,9 @@ class StatusText(str):
         status = self._status or self
         if status.startswith(("passed", "built", "cached", "yes")):
             return "good"
-        return "bad" if status.startswith("failed") else "pending" if status == "to build" else "doubt"
+        if status.startswith("failed"):
+            return "bad"
+        return "pending" if status == "to build" else "doubt"
 
     @property
     def needs_attention(self) -> bool:
@@ -36,7 +38,7 @@ class StatusText(str):
 
 @dataclass(frozen=True)
 class ReportTable:
-    """A table. One without a title goes by that of its section."""
+    """A table. Without a title, it is shown under its section's."""
 
     title: str
     headers: Sequence[str]
@@ -46,7 +48,7 @@ class ReportTable:
 
     @property
     def rows_needing_attention(self) -> list[Row]:
-        return [row for row in self.rows if any(isinstance(v, StatusText) and v.needs_attention for v in row)]
+        return [row for row in self.rows if any(isinstance(cell, StatusText) and cell.needs_attention for cell in row)]
 
     def without_empty_columns(self) -> "ReportTable":
         kept = [index for index in range(len(self.headers)) if any(row[index] != "" for row in self.rows)]

@@ -25,8 +25,11 @@ def cache_blocks(results: Results) -> Iterator[Block]:
     ]
     removed = "To remove" if cache.dry_run else "Removed"
     yield ReportTable("", ["Area", "Size", "Entries", "In use", "Last used", removed, "Holds"], rows)
-    left, freed = sum(area.bytes for area in cache.areas), sum(area.removed_bytes for area in cache.areas)
+    left = sum(area.bytes for area in cache.areas)
+    freed = sum(area.removed_bytes for area in cache.areas)
     if cache.dry_run:
         yield Paragraph(f"A prune would remove {decimal(freed)}, and leave {decimal(left)} in {cache.folder}.")
+    elif cache.pruned:
+        yield Paragraph(f"Removed {decimal(freed)}. {cache.folder} holds {decimal(left)}.")
     else:
-        yield Paragraph(f"Removed {decimal(freed)}. " * cache.pruned + f"{cache.folder} holds {decimal(left)}.")
+        yield Paragraph(f"{cache.folder} holds {decimal(left)}.")

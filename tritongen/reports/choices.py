@@ -9,12 +9,12 @@ from tritongen.reports.blocks import Block, ReportTable, Row
 
 
 def choice_blocks(results: Results) -> Iterator[Block]:
-    """Architectures that have the same to say share their rows."""
-    alike: dict[PrecisionChoice, list[str]] = {}
+    """Yield the table of choices. Architectures with the same choice and reasons share their rows."""
+    archs_by_choice: dict[PrecisionChoice, list[str]] = {}
     for choice in results.choices:
-        alike.setdefault(choice.updated(arch=None), []).append(choice.arch or "")
+        archs_by_choice.setdefault(choice.updated(arch=None), []).append(choice.arch or "")
     rows = list[Row]()
-    for choice, archs in alike.items():
+    for choice, archs in archs_by_choice.items():
         rows.append((choice.model, ", ".join(archs), choice.precision, "chosen", _why(choice)))
         rows += [
             ("", "", loss.precision, loss.reason, loss.detail) for loss in choice.lost if loss.reason != "not tried"
@@ -31,4 +31,6 @@ def _why(choice: PrecisionChoice) -> str:
         why += f" Its plan keeps {listed(nodes)} in higher precision."
     elif choice.is_repaired:
         why += " It keeps the budget after a repair."
-    return why + " Sparse kernels are allowed." * choice.sparsity
+    if choice.sparsity:
+        why += " Sparse kernels are allowed."
+    return why

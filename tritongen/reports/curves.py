@@ -10,7 +10,7 @@ from tritongen.reports.tables import printable
 
 
 def curve_svg(series: Mapping[str, Points], salt: str) -> str:
-    """Text stays text, which matplotlib escapes. `salt` keeps the ids of several drawings apart."""
+    """Draw the series. Text stays text, which matplotlib escapes. `salt` keeps the ids of several drawings apart."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -24,8 +24,7 @@ def curve_svg(series: Mapping[str, Points], salt: str) -> str:
             for index, points in enumerate(series.values())
         ]
         axes.set(xlabel="Samples a second", ylabel="p99 latency, ms")
-        for set_limits, limits in ((axes.set_xlim, axes.get_xlim()), (axes.set_ylim, axes.get_ylim())):
-            set_limits(0, limits[1] * 1.05)
+        axes.set(xlim=(0, axes.get_xlim()[1] * 1.05), ylim=(0, axes.get_ylim()[1] * 1.05))
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(lines, [f" {printable(name)[:70]}" for name in series], loc="outside lower left", frameon=False)

@@ -16,7 +16,7 @@ _COLUMNS = (
 
 
 def as_junit(results: Results) -> str:
-    """A test for each cell, each comparison with a live model and each other error.
+    """Render a test case for each cell, each comparison with a live model and each other error.
 
     What did not run, is inconclusive or was overridden is skipped, and never passed.
     """
@@ -24,11 +24,9 @@ def as_junit(results: Results) -> str:
     suite = ElementTree.Element("testsuite", name=printable(f"tritongen {results.command}"))
 
     def case(group: str, name: str, outcome: str | None, message: str) -> None:
-        added = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(name))
-        child = ElementTree.SubElement(
-            added, outcome or "system-out", {"message": printable(message)} if outcome else {}
-        )
-        child.text = printable(message)
+        testcase = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(name))
+        attributes = {"message": printable(message)} if outcome else {}
+        ElementTree.SubElement(testcase, outcome or "system-out", attributes).text = printable(message)
 
     for cell in cells:
         # A cell that failed only in the baseline is skipped, since this run did not break it.
@@ -40,9 +38,14 @@ def as_junit(results: Results) -> str:
     for record in records:
         outcomes = {"passed": None, "failed": "skipped" if record.passed else "failure"}
         for live in record.against_live:
-            for found in live.differences:
-                name = f"{found.aspect} against the live model"
-                case(live.model, name, outcomes.get(found.status, "skipped"), f"{found.status}: {found.detail}")
+            for difference in live.differences:
+                name = f"{difference.aspect} against the live model"
+                case(
+                    live.model,
+                    name,
+                    outcomes.get(difference.status, "skipped"),
+                    f"{difference.status}: {difference.detail}",
+                )
     for name in dict.fromkeys(name for record in records for name in record.unchanged):
         case(name, "unchanged", None, "The destination has it, with proof.")
     failing = {
@@ -64,20 +67,21 @@ def as_junit(results: Results) -> str:
 
 def as_csv(results: Results) -> str:
     cells = results.comparison.cells if results.comparison else ()
-    metrics, text = list(dict.fromkeys(name for cell in cells for name in cell.scores)), io.StringIO()
+    metrics = list(dict.fromkeys(name for cell in cells for name in cell.scores))
+    text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_inert, [*_COLUMNS, *metrics]))
+    writer.writerow(map(_without_formula, [*_COLUMNS, *metrics]))
     writer.writerows([*_row(cell), *(cell.scores.get(name, "") for name in metrics)] for cell in cells)
     return text.getvalue()
 
 
 def _row(cell: Cell) -> list[object]:
     values = cell.model_dump() | {"flags": " ".join(cell.flags), "simulated": str(cell.simulated).lower()}
-    return [_inert(values[column]) for column in _COLUMNS]
+    return [_without_formula(values[column]) for column in _COLUMNS]
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet takes text that starts with one of these for a formula, quoted or not."""
+def _without_formula(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would take for a formula, quoted or not."""
     if not isinstance(value, str):
         return value
     text = printable(value)

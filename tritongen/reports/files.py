@@ -23,7 +23,8 @@ def check_report_paths(paths: Sequence[str]) -> list[Path]:
 def render(results: Results, format: str) -> bytes:
     if format == "json":
         return results.to_json().encode()
-    text: str = getattr(importlib.import_module(f"tritongen.reports.{_MODULES[format]}"), f"as_{format}")(results)
+    module = importlib.import_module(f"tritongen.reports.{_MODULES[format]}")
+    text: str = getattr(module, f"as_{format}")(results)
     return text.encode(errors="backslashreplace")
 
 

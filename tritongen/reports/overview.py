@@ -23,7 +23,7 @@ class _Line(NamedTuple):
 
 
 def model_rows(results: Results) -> list[Row]:
-    """Places that have the same to say, such as four architectures that were all built, share a line."""
+    """Return the rows of the overview. Places with the same result, such as four architectures, share a row."""
     places: dict[_Line, list[str]] = defaultdict(list)
     for line in sorted(_lines(results), key=lambda line: line.model):
         places[line._replace(place="")].append(line.place)
@@ -42,8 +42,7 @@ def _lines(results: Results) -> Iterator[_Line]:
     for measurement in results.measurements:
         speeds[_place_of(measurement)].append(measurement)
     for validation in results.validations:
-        own = speeds.pop(_place_of(validation), [])
-        yield _served_line(results, validation, own)
+        yield _served_line(results, validation, speeds.pop(_place_of(validation), []))
     for measurements in speeds.values():
         yield _served_line(results, measurements[0], measurements)
     served = {(part.model, part.arch) for part in (*results.validations, *results.measurements)}
@@ -59,10 +58,13 @@ def _place_of(evidence: Evidence) -> tuple[str, str | None, int | None]:
 
 def _served_line(results: Results, part: Validation | Measurement, measurements: Sequence[Measurement]) -> _Line:
     place = part.device or part.arch or ""
-    place += f" ({part.server.kind})" if part.server else ""
+    if part.server:
+        place += f" ({part.server.kind})"
     if len({other.version for other in results.validations if other.model == part.model}) > 1:
         place += f" version {part.version}"
-    precision = precision_of(part) + " (simulated)" * (part.simulated and part.status != "not run")
+    precision = precision_of(part)
+    if part.simulated and part.status != "not run":
+        precision += " (simulated)"
     if part.status == "not run" and isinstance(part, Validation):
         return _Line(part.model, part.status, precision, place, first_sentence(part.detail))
 
@@ -79,7 +81,7 @@ def _served_line(results: Results, part: Validation | Measurement, measurements:
     if capacity and capacity.status != "failed":
         figures.append(capacity_summary(capacity))
     elif fastest := max(measurements, key=lambda measurement: measurement.throughput, default=None):
-        doubt = f" ({fastest.status})" * (fastest.status != "passed")
+        doubt = "" if fastest.status == "passed" else f" ({fastest.status})"
         figures.append(f"{fastest.throughput:,.0f} samples/s at p99 {fastest.latency_ms.p99:.2f} ms{doubt}")
     figures += [f"{speedup.ratio:.2f}x {speedup.baseline}" for speedup in speedups]
     figures += [f"{e.name} {e.status}" for e in expectations if e.status != "passed"]
@@ -96,7 +98,7 @@ def _accuracy(validation: Validation) -> list[str]:
 
 
 def _built_line(results: Results, build: Build) -> _Line:
-    """A model that was not served has no figures but those of its simulation."""
+    """Return the line of a model that was not served. Its only figures are those of its simulation."""
     simulated = [
         f"simulated {metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
         for conversion in results.conversions

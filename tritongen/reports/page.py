@@ -32,17 +32,17 @@ def as_html(results: Results) -> str:
 
 
 def _heat(cells: Sequence[Cell]) -> dict[tuple[str, ...], int]:
-    """From 0 to 4: how far a cell's score is below the best of its model and precision."""
+    """Rate from 0 to 4 how far each cell's score is below the best of its model and precision."""
     best: dict[tuple[str, str, str], float] = {}
-    firsts = [(cell, *next(iter(cell.scores.items()))) for cell in cells if cell.scores]
-    for cell, name, value in firsts:
+    first_scores = [(cell, *next(iter(cell.scores.items()))) for cell in cells if cell.scores]
+    for cell, name, value in first_scores:
         best[cell.model, cell.precision, name] = max(value, best.get((cell.model, cell.precision, name), value))
-    shortfalls = {cell.key: best[cell.model, cell.precision, name] - value for cell, name, value in firsts}
+    shortfalls = {cell.key: best[cell.model, cell.precision, name] - value for cell, name, value in first_scores}
     return {key: sum(gap > step for step in _HEAT_STEPS) for key, gap in shortfalls.items()}
 
 
 def _figures(curves: Curves) -> list[tuple[str, str]]:
-    """The title and the SVG of each drawing."""
+    """Return the title and the SVG of each drawing."""
     return [
         (title, curve_svg(dict(list(lines.items())[:_MOST_LINES]), salt=str(index)))
         for index, (title, lines) in enumerate(list(curves.drawings.items())[:_MOST_DRAWINGS])

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tritongen.records.releases import Proof, Release
 from tritongen.records.results import Results
-from tritongen.reports.blocks import Block, ReportTable, StatusText
+from tritongen.reports.blocks import Block, ReportTable, Row, StatusText
 
 
 def live_models(results: Results) -> Iterator[Block]:
@@ -20,29 +20,21 @@ def live_models(results: Results) -> Iterator[Block]:
         for live in results.live
     ]
     yield ReportTable("", ["Model", "Versions", "Since", "Evidence", "Stored"], rows)
-    for live in (live for live in results.live if len(live.history) > 1 or any(r.overrides for r in live.history)):
-        rows_of_history = [
-            (
-                r.number,
-                _time(r.time),
-                r.action,
-                _listed(r.versions),
-                _steps(r),
-                _evidence(r.evidence),
-                " ".join(r.overrides),
-            )
-            for r in live.history
-        ]
-        headers = ["Release", "When", "Action", "Versions", "Steps", "Evidence", "Overridden"]
-        yield ReportTable(f"History of {live.model}", headers, rows_of_history)
+    headers = ["Release", "When", "Action", "Versions", "Steps", "Evidence", "Overridden"]
+    for live in results.live:
+        if len(live.history) > 1 or any(release.overrides for release in live.history):
+            yield ReportTable(f"History of {live.model}", headers, [_history_row(release) for release in live.history])
 
 
 def against_live(results: Results) -> Iterator[Block]:
-    for found in results.against_live:
-        rows = [(d.aspect, StatusText(d.status), d.detail) for d in found.differences]
-        title = found.model if found.version is None else f"{found.model} version {found.version}"
-        yield ReportTable(f"{title}, against the live version {found.live_version}", ["What", "Status", "Detail"], rows)
-        losses = [(lost.name, f"{lost.live:.2f}", f"{lost.candidate:.2f}", lost.samples) for lost in found.classes]
+    for compared in results.against_live:
+        rows = [
+            (difference.aspect, StatusText(difference.status), difference.detail) for difference in compared.differences
+        ]
+        title = compared.model if compared.version is None else f"{compared.model} version {compared.version}"
+        against = f"{title}, against the live version {compared.live_version}"
+        yield ReportTable(against, ["What", "Status", "Detail"], rows)
+        losses = [(lost.name, f"{lost.live:.2f}", f"{lost.candidate:.2f}", lost.samples) for lost in compared.classes]
         yield ReportTable(f"The classes of {title} that lost recall", ["Class", "Live", "Candidate", "Samples"], losses)
 
 
@@ -54,8 +46,16 @@ def _time(when: datetime | None) -> str:
     return f"{when:%Y-%m-%d %H:%M %Z}" if when else ""
 
 
-def _steps(release: Release) -> str:
-    return ", ".join(f"{name} {version}" for name, version in release.step_versions.items())
+def _history_row(release: Release) -> Row:
+    return (
+        release.number,
+        _time(release.time),
+        release.action,
+        _listed(release.versions),
+        ", ".join(f"{name} {version}" for name, version in release.step_versions.items()),
+        _evidence(release.evidence),
+        " ".join(release.overrides),
+    )
 
 
 def _evidence(proofs: Sequence[Proof]) -> str:

@@ -44,7 +44,7 @@ class Section:
     is_per_record: bool = True
     """In a comparison, `blocks` is called for each record that was compared, and not for the comparison itself."""
     in_upgrade: Literal["shown", "folded", "left out"] = "folded"
-    """The report of an upgrade is for whoever signs it off, and has no speeds from different times."""
+    """How an upgrade's report has it. That report is for whoever signs off, and omits speeds from different times."""
 
 
 def _compared(results: Results) -> Sequence[Results]:
@@ -96,7 +96,7 @@ def _builds(results: Results) -> Iterator[Block]:
 
 
 def _build_commands(results: Results) -> Iterator[Block]:
-    """Those of a dry run. The command of a build that failed is in its finding."""
+    """Yield the commands of a dry run. The command of a build that failed is in its finding."""
     for build in results.builds:
         if build.command and build.status != "failed":
             yield Paragraph(f"{build.name}: {build.command}", is_code=True)
@@ -119,7 +119,7 @@ def _conversions(results: Results) -> Iterator[Block]:
 
 
 def _converted_to(conversion: Conversion, results: Results) -> str:
-    """It names the architectures only if others have that precision with other nodes kept."""
+    """Name a conversion's precision, with its architectures if others keep different nodes in that precision."""
     alike = [c for c in results.conversions if (c.model, c.precision) == (conversion.model, conversion.precision)]
     is_alone = all(other.archs == conversion.archs for other in alike)
     return conversion.precision if is_alone else f"{conversion.precision} for {', '.join(conversion.archs)}"
@@ -148,7 +148,8 @@ def _checks(results: Results) -> Iterator[Block]:
     for validation in results.validations:
         rows = [(c.name, StatusText(c.status), c.samples or "", c.detail) for c in validation.checks]
         version = f" version {validation.version}" if validation.version else ""
-        title = f"Accuracy of {validation.model}{version}{' (simulated)' * validation.simulated}{_server(validation)}"
+        simulated = " (simulated)" if validation.simulated else ""
+        title = f"Accuracy of {validation.model}{version}{simulated}{_server(validation)}"
         yield ReportTable(title, ["Check", "Status", "Samples", "Detail"], rows, is_folded=True)
     unchecked = [
         (validation.model, validation.arch or "", StatusText(validation.status), validation.detail)
@@ -159,19 +160,20 @@ def _checks(results: Results) -> Iterator[Block]:
 
 
 def _outputs(results: Results) -> Iterator[Block]:
-    yield from (tables.output_sheet(validation) for validation in results.validations if validation.checks)
+    yield from (tables.output_table(validation) for validation in results.validations if validation.checks)
 
 
 def _metrics(results: Results) -> Iterator[Block]:
-    for conversion in () if results.validations else results.conversions:
-        title = f"Metrics of {conversion.model} in {_converted_to(conversion, results)}, simulated"
-        yield _metric_sheet(title, conversion.metrics)
+    if not results.validations:
+        for conversion in results.conversions:
+            title = f"Metrics of {conversion.model} in {_converted_to(conversion, results)}, simulated"
+            yield _metric_table(title, conversion.metrics)
     for validation in results.validations:
-        title = f"Metrics of {validation.model} on {validation.device}{', simulated' * validation.simulated}"
-        yield _metric_sheet(title, validation.metrics)
+        title = f"Metrics of {validation.model} on {validation.device}"
+        yield _metric_table(f"{title}, simulated" if validation.simulated else title, validation.metrics)
 
 
-def _metric_sheet(title: str, metrics: Sequence[MetricResult]) -> ReportTable:
+def _metric_table(title: str, metrics: Sequence[MetricResult]) -> ReportTable:
     rows = [
         (
             metric.name,
@@ -259,7 +261,7 @@ def _tunings(results: Results) -> Iterator[Block]:
 
 
 def _curves(results: Results) -> Iterator[Block]:
-    """One drawing for each source model, device and kind of server, since speeds across those do not compare."""
+    """Yield a drawing for each source model, device and kind of server, since speeds across those do not compare."""
     drawings: dict[str, dict[str, Points]] = defaultdict(dict)
     for record in _compared(results):
         lines = defaultdict(list)
@@ -269,9 +271,11 @@ def _curves(results: Results) -> Iterator[Block]:
             name = ", ".join(filter(None, [measured.model, record.label or measured.triton]))
             lines[title, name].append((measured.throughput, measured.latency_ms.p99))
         for (title, name), points in lines.items():
-            drawings[title][f"{name}, {record.created:%Y-%m-%d %H:%M:%S}" if name in drawings[title] else name] = points
-        for tuning in (tuning for tuning in record.tunings if tuning.front):
-            drawings[f"{tuning.model}, tuned"]["front"] = [(trial.throughput, trial.p99_ms) for trial in tuning.front]
+            unique_name = f"{name}, {record.created:%Y-%m-%d %H:%M:%S}" if name in drawings[title] else name
+            drawings[title][unique_name] = points
+        for tuning in record.tunings:
+            if front := [(trial.throughput, trial.p99_ms) for trial in tuning.front]:
+                drawings[f"{tuning.model}, tuned"]["front"] = front
     if drawings:
         yield Curves(drawings)
 
@@ -279,21 +283,21 @@ def _curves(results: Results) -> Iterator[Block]:
 def _engines(results: Results) -> Iterator[Block]:
     for record in _compared(results):
         for engine in record.explanations:
-            summary, *details = tables.engine_sheets(engine)
+            summary, *details = tables.engine_tables(engine)
             yield replace(summary, title=", ".join(filter(None, [summary.title, record.label])))
             shares = [(share.name, share.name, share.time_share or 0) for share in engine.precisions]
             shares += [(share.name, "overhead", share.time_share or 0) for share in engine.overheads]
             if any(time_share for _, _, time_share in shares):
                 yield ShareBar(shares)
-            yield from (replace(sheet, is_folded=True) for sheet in details)
+            yield from (replace(table, is_folded=True) for table in details)
 
 
 def _differences(results: Results) -> Iterator[Block]:
     for difference in dict.fromkeys(d for record in (results, *_compared(results)) for d in record.differences):
-        sheet = tables.difference_sheet(difference)
-        yield sheet
-        if difference.detail or not sheet.rows:
-            yield Paragraph(difference.detail if sheet.rows else f"{sheet.title}. {difference.detail}")
+        table = tables.difference_table(difference)
+        yield table
+        if difference.detail or not table.rows:
+            yield Paragraph(difference.detail if table.rows else f"{table.title}. {difference.detail}")
 
 
 def _provenance(results: Results) -> Iterator[Block]:
@@ -319,8 +323,10 @@ def _served_as(evidence: Evidence) -> str:
 
 
 def _triton(evidence: Evidence) -> str:
-    server = evidence.server
-    return f"{server.kind} Triton {server.version}" + f" ({server.detail})" * bool(server.detail) if server else ""
+    if not (server := evidence.server):
+        return ""
+    detail = f" ({server.detail})" if server.detail else ""
+    return f"{server.kind} Triton {server.version}{detail}"
 
 
 def _server(evidence: Evidence) -> str:
@@ -365,7 +371,7 @@ SECTIONS = [
 
 
 def sections_of(results: Results, *, brief: bool) -> Iterator[tuple[str, list[Block], bool]]:
-    """Give the title and the blocks of each section that has something to show, and whether it is folded."""
+    """Yield the title and the blocks of each section that has something to show, and whether it is folded."""
     is_upgrade = bool(results.comparison and results.comparison.models)
     sections = [section for section in SECTIONS if not (is_upgrade and section.in_upgrade == "left out")]
     for section in sorted(sections, key=lambda section: is_upgrade and section.in_upgrade == "folded"):
@@ -376,16 +382,13 @@ def sections_of(results: Results, *, brief: bool) -> Iterator[tuple[str, list[Bl
         if brief and not section.is_essential:
             blocks = [replace(b, rows=b.rows_needing_attention) for b in blocks if isinstance(b, ReportTable)]
         blocks = [block for block in blocks if not isinstance(block, ReportTable) or block.rows]
+        blocks = [block.without_empty_columns() if isinstance(block, ReportTable) else block for block in blocks]
         if blocks:
-            yield (
-                section.title,
-                [b.without_empty_columns() if isinstance(b, ReportTable) else b for b in blocks],
-                is_folded,
-            )
+            yield section.title, blocks, is_folded
 
 
 def _joined(section: Section, records: Sequence[Results]) -> list[Block]:
-    """Tables of the same title from several records become one, whose first column names the record."""
+    """Return a section's blocks for several records. Tables of one title are joined; a first column names the run."""
     if len(records) == 1:
         return list(section.blocks(records[0]))
     joined: dict[tuple[str, ...], ReportTable] = {}

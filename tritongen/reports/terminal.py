@@ -24,25 +24,26 @@ def plain(text: object, style: str = "") -> Text:
 
 def print_verdict(results: Results, console: Console) -> None:
     verdict = verdict_of(results)
-    line, rest = plain(verdict.headline, f"bold {_TONES[verdict.tone]}"), f". {verdict.summary}".rstrip()
+    headline = plain(verdict.headline, f"bold {_TONES[verdict.tone]}")
+    rest = f". {verdict.summary}".rstrip()
     if results.checked is not None:
         severities = [finding.severity for finding in results.findings]
         errors, warnings = severities.count("error"), severities.count("warning")
         rest += f" Models: {results.checked}, errors: {errors}, warnings: {warnings}."
     elif results.repository:
         rest += f" Repository: {results.repository}"
-    console.print(line + plain(rest), soft_wrap=True)
+    console.print(headline + plain(rest), soft_wrap=True)
 
 
 def print_results(results: Results, console: Console, *, brief: bool = False) -> None:
-    """Everything that follows the verdict: the sections, and then the files that were written."""
+    """Print what follows the verdict: the sections, and then the files that were written."""
     for title, blocks, _ in sections_of(results, brief=brief):
         for block in blocks:
             match block:
                 case ReportTable():
                     console.print("", _table(block, title, console.width))
                 case HeatMap():
-                    console.print("", _table(tables.matrix_sheet(block.comparison), title, console.width))
+                    console.print("", _table(tables.matrix_table(block.comparison), title, console.width))
                 case Paragraph():
                     console.print(plain(f"\n{block.text}"), soft_wrap=True)
                 case FindingList():
@@ -69,15 +70,15 @@ def print_findings(findings: Iterable[Finding], console: Console) -> None:
             console.print(plain(f"  {finding.remedy}", "dim"), soft_wrap=True)
 
 
-def _table(sheet: ReportTable, section_title: str, console_width: int) -> Table:
-    title = sheet.title or section_title
+def _table(block: ReportTable, section_title: str, console_width: int) -> Table:
+    title = block.title or section_title
     table = Table(title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     table.min_width = min(len(title), 100)
-    for index, header in enumerate(sheet.headers):
+    for index, header in enumerate(block.headers):
         # A narrow terminal wraps the other columns before it breaks a name in the first.
-        is_name = index == 0 and all(len(str(row[0])) <= console_width // 4 for row in sheet.rows)
+        is_name = index == 0 and all(len(str(row[0])) <= console_width // 4 for row in block.rows)
         table.add_column(plain(header), overflow="fold", no_wrap=is_name)
-    for row in sheet.rows:
+    for row in block.rows:
         table.add_row(*(plain(value, _TONES[value.tone] if isinstance(value, StatusText) else "") for value in row))
     return table
 

@@ -12,13 +12,14 @@ def upgrade_blocks(results: Results) -> Iterator[Block]:
     comparison = results.comparison
     if comparison and comparison.models:
         places = {(model.precision, model.device) for model in comparison.models if model.precision != "ensemble"}
-        rows = [_row(model, names_place=len(places - {("", "")}) > 1) for model in comparison.models]
+        has_several_places = len(places - {("", "")}) > 1
+        rows = [_row(model, shows_place=has_several_places) for model in comparison.models]
         headers = ["Model", "On", "Verdict", "Answers", "Against the source", "Speed", "Memory, MB"]
         yield ReportTable(f"{comparison.baseline} → {comparison.releases[-1]}", headers, rows)
 
 
-def _row(model: UpgradedModel, *, names_place: bool) -> Row:
-    place = ", ".join(filter(None, [model.precision, model.device])) if names_place else ""
+def _row(model: UpgradedModel, *, shows_place: bool) -> Row:
+    place = ", ".join(filter(None, [model.precision, model.device])) if shows_place else ""
     memory = [f"{size:,.0f}" if size else "?" for size in model.memory_mb]
     return (
         model.model,
@@ -50,6 +51,6 @@ def _accuracy(model: UpgradedModel) -> str:
 def _speed(model: UpgradedModel) -> str:
     if model.speed is None:
         return "not compared"
-    how = "({:.2f} to {:.2f})".format(*model.speed_interval) if model.speed_interval else "at different times"
+    interval = "({:.2f} to {:.2f})".format(*model.speed_interval) if model.speed_interval else "at different times"
     doubt = ", inconclusive" if model.speed_status == "inconclusive" else ""
-    return StatusText.of(model.speed_status, f"{model.speed:.2f}x {how}{doubt}")
+    return StatusText.of(model.speed_status, f"{model.speed:.2f}x {interval}{doubt}")

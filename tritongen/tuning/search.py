@@ -14,15 +14,19 @@ from tritongen.tuning.crashes import crash_against
 from tritongen.tuning.surrogate import expected_gain, fit
 
 Space = dict[str, Sequence[Any]]
-_WORTH_A_TRIAL = 0.001
+_LEAST_EXPECTED_GAIN = 0.001
 
 
 def space_of(config: pbtxt.Config, rows: int, tries_graphs: bool, concurrencies: Sequence[int]) -> Space:
-    """The values to try. The preferred batch size varies, but not `max_batch_size`, on which clients rely."""
-    most = config.max_batch_size
-    has_batcher = config.HasField("dynamic_batching") or (config.sequence_batching.HasField("oldest") and most > 1)
-    sizes = sorted({size for size in (most, *(1 << n for n in range(most.bit_length()))) if size >= rows}) or [0]
-    loads = [1 << n for n in range(max(4 * most // rows, 8).bit_length())]
+    """Return the values to try. The preferred batch size varies, but not `max_batch_size`, on which clients rely."""
+    max_batch_size = config.max_batch_size
+    has_batcher = config.HasField("dynamic_batching") or (
+        config.sequence_batching.HasField("oldest") and max_batch_size > 1
+    )
+    sizes = sorted(
+        {size for size in (max_batch_size, *(1 << n for n in range(max_batch_size.bit_length()))) if size >= rows}
+    ) or [0]
+    loads = [1 << n for n in range(max(4 * max_batch_size // rows, 8).bit_length())]
     return {
         "concurrency": sorted(concurrencies) or loads,
         "instances": (1, 2, 4),
@@ -37,7 +41,7 @@ def all_settings(space: Space) -> list[Setting]:
 
 
 def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
-    """The fields of `config` that a setting's instances and batching replace."""
+    """Return the fields of `config` that a setting's instances and batching replace."""
     fields = pbtxt.to_mapping(config)
     changed: dict[str, Any] = {
         "instance_group": [group | {"count": setting.instances} for group in fields.get("instance_group", [{}])]
@@ -52,29 +56,32 @@ def config_fields(config: pbtxt.Config, setting: Setting) -> dict[str, Any]:
 
 
 def optimization_fields(config: pbtxt.Config, served: pbtxt.Config, setting: Setting) -> dict[str, Any]:
-    """The `optimization` that turns CUDA graphs on or off, if `config` needs another. Its own `graph_spec` stays."""
+    """Return the `optimization` field that turns CUDA graphs on or off, if it changes. A `graph_spec` is kept."""
     optimization = pbtxt.to_mapping(config.optimization)
     cuda = optimization.get("cuda", {})
     if setting.cuda_graphs:
         wanted = graph_fields(backend(served.backend), served.max_batch_size) | cuda | {"graphs": True}
+    elif cuda.get("graphs"):
+        wanted = cuda | {"graphs": False}
     else:
-        wanted = cuda | {"graphs": False} if cuda.get("graphs") else cuda
+        return {}
     return {"optimization": optimization | {"cuda": wanted}} if wanted != cuda else {}
 
 
 def excess(trial: Trial, budget: Bench) -> float:
-    """The factor by which a trial exceeds its budget. At 1 or less, it is within the budget."""
+    """Return the factor by which a trial exceeds its budget. At 1 or less, it is within the budget."""
     latency = trial.p99_ms / budget.max_p99_ms if budget.max_p99_ms else 0
     memory = (trial.memory_mb or 0) / budget.max_memory_mb if budget.max_memory_mb else 0
     return math.inf if trial.failure else max(latency, memory)
 
 
 def merit(trial: Trial, budget: Bench) -> float:
+    """Score a trial: by its throughput if it is within the budget, and otherwise below zero, by its excess."""
     return trial.throughput if excess(trial, budget) <= 1 else -excess(trial, budget)
 
 
 def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most: int) -> list[Trial]:
-    """Moves to the best neighbour until none is better, in at most `most` measurements. Noise can stop it early."""
+    """Move to the best neighbour until none is better, in at most `most` measurements. Noise can stop it early."""
     tried: dict[Setting, Trial] = {}
 
     def value(setting: Setting) -> float:
@@ -88,6 +95,7 @@ def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most
         return setting.updated(**{key: values[index]})
 
     def along(setting: Setting, *keys: str) -> Setting:
+        """Raise the keys together for as long as that helps, and then lower them likewise."""
         for direction in (1, -1):
             while True:
                 step = setting
@@ -120,35 +128,37 @@ def climb(space: Space, measure: Callable[[Setting], Trial], budget: Bench, most
 
 
 def explore(
-    space: Space, found: Sequence[Trial], measure: Callable[[Setting], Trial], budget: Bench, most: int
+    space: Space, earlier_trials: Sequence[Trial], measure: Callable[[Setting], Trial], budget: Bench, most: int
 ) -> list[Trial]:
-    """Tries the setting with the highest expected gain until none is worth it. Returns the trials, best first."""
-    settings, trials = all_settings(space), list(found)
+    """Try the setting with the highest expected gain until none is worth it. Return the trials, the best first."""
+    settings = all_settings(space)
+    trials = list(earlier_trials)
     points = {setting: [values.index(getattr(setting, key)) for key, values in space.items()] for setting in settings}
     while usable := [trial for trial in trials if trial.throughput and not trial.failure]:
-        known, everywhere = [points[trial.setting] for trial in usable], list(points.values())
-        speed = fit(known, [math.log(trial.throughput) for trial in usable], everywhere)
-        over = fit(known, [math.log(max(excess(trial, budget), 0.2)) for trial in usable], everywhere)
-        speeds, chances = (
-            dict(zip(settings, speed, strict=True)),
-            {s: o.cdf(0) for s, o in zip(settings, over, strict=True)},
-        )
+        known, all_points = [points[trial.setting] for trial in usable], list(points.values())
+        log_throughputs = fit(known, [math.log(trial.throughput) for trial in usable], all_points)
+        log_excesses = fit(known, [math.log(max(excess(trial, budget), 0.2)) for trial in usable], all_points)
+        speeds = dict(zip(settings, log_throughputs, strict=True))
+        chance_within_budget = {
+            setting: estimate.cdf(0) for setting, estimate in zip(settings, log_excesses, strict=True)
+        }
         best = max((speeds[trial.setting].mean for trial in usable if excess(trial, budget) <= 1), default=None)
         gains = {
-            setting: chances[setting] * (1 if best is None else expected_gain(speeds[setting], best))
+            setting: chance_within_budget[setting] * (1 if best is None else expected_gain(speeds[setting], best))
             for setting in settings
             if all(setting != trial.setting for trial in trials) and not crash_against(setting, trials)
         }
-        if len(trials) >= most or max(gains.values(), default=0) < _WORTH_A_TRIAL:
+        if len(trials) >= most or max(gains.values(), default=0) < _LEAST_EXPECTED_GAIN:
             break
         trials.append(measure(max(gains, key=gains.__getitem__)))
     return sorted(trials, key=lambda trial: merit(trial, budget), reverse=True)
 
 
 def front(trials: Sequence[Trial]) -> list[Trial]:
-    """The trials that no other beats in both throughput and latency, by rising latency."""
+    """Return the Pareto front: the trials that no other beats in both throughput and latency, by rising latency."""
     kept: list[Trial] = []
-    sound = (trial for trial in trials if not trial.failure and not crash_against(trial.setting, trials))
-    for trial in sorted(sound, key=lambda trial: (trial.p99_ms, -trial.throughput)):
-        kept += [trial] if not kept or trial.throughput > kept[-1].throughput else []
+    usable = (trial for trial in trials if not trial.failure and not crash_against(trial.setting, trials))
+    for trial in sorted(usable, key=lambda trial: (trial.p99_ms, -trial.throughput)):
+        if not kept or trial.throughput > kept[-1].throughput:
+            kept.append(trial)
     return kept

@@ -25,25 +25,26 @@ from tritongen.validation.verdict import validate_model
 from tritongen.verdict.outcome import Outcome
 
 MOST_CRASHES = 5
-"""The search for one model's config ends at this many."""
+"""The search for one model's config ends after this many crashes."""
 _CRASH_REMEDY = "Check the server's memory, and that `tritongen bench` passes with the config as it is."
 
 
 @dataclasses.dataclass
 class TuningTask:
-    """It keeps each model's trials, so that a search goes on where it was when the server crashed."""
+    """Tunes each model. It keeps the trials, so that a search resumes after the server has crashed."""
 
     apply: bool
     trials: dict[str, tuple[Trial, ...]] = dataclasses.field(default_factory=dict)
     crashes: Counter[str] = dataclasses.field(default_factory=Counter)
 
     def __call__(self, endpoint: Endpoint, subject: ModelUnderTest, journal: Journal) -> None:
-        tuner, is_shared = None, endpoint.info.kind == "url"
+        tuner = None
+        is_shared = endpoint.info.kind == "url"
         with ExitStack() as stack:
             try:
                 tuner = Tuner(endpoint, subject, stack, self.trials.get(subject.name, ()))
                 best, current = tuner.search()
-                judged = None if best.crashed else validate_model(tuner.live_with(best.setting))
+                judged = None if best.crashed else validate_model(tuner.loaded_with(best.setting))
             except ServerDown as error:
                 self._after_crash(subject, tuner, error, is_shared)
             finally:
@@ -54,14 +55,16 @@ class TuningTask:
             tuner.journal.unlink(missing_ok=True)
             message = f"No config that was tried is safe to use. {best.failure}"
             raise ServerDown("server-died", subject.name, message, _CRASH_REMEDY)
-        journal.findings += judged[1]
-        _conclude(tuner, subject, journal, (best, current), judged[0], self.apply)
+        validation, findings = judged
+        journal.findings += findings
+        _conclude(tuner, subject, journal, best, current, validation, self.apply)
 
     def _after_crash(self, subject: ModelUnderTest, tuner: Tuner | None, error: Failed, is_shared: bool) -> NoReturn:
         culprit, cause = "its own config", error.finding.message
         if tuner:
             tuner.record_crash(cause)
-            self.trials[subject.name], culprit = tuner.all_trials, str(tuner.trials[-1].setting)
+            self.trials[subject.name] = tuner.all_trials
+            culprit = str(tuner.trials[-1].setting)
         self.crashes[subject.name] += 1
         if is_shared:
             message = f"The search ended, because others may use this server and it failed with {culprit}. {cause}"
@@ -91,12 +94,14 @@ def _conclude(
     tuner: Tuner,
     subject: ModelUnderTest,
     journal: Journal,
-    found: tuple[Trial, Trial],
+    best: Trial,
+    current: Trial,
     validation: Validation,
     apply: bool,
 ) -> None:
-    best, current = found
-    fields, is_within = tuner.fields(best.setting), search.excess(best, tuner.budget) <= 1
+    """Record the search, and with `apply`, write the best config back if it is within the budget and did not fail."""
+    fields = tuner.fields(best.setting)
+    is_within = search.excess(best, tuner.budget) <= 1
     if tuner.why_no_graphs:
         message = f"CUDA graphs were not tried: {tuner.why_no_graphs}."
         journal.findings.append(Finding("cuda-graphs-unused", "info", subject.name, message))
@@ -116,11 +121,9 @@ def _conclude(
         message = "This server's memory cannot be seen from here, so that budget was not checked."
         journal.add_caveat(Outcome("not run", subject.name, message, "memory-unknown", "Tune on the server's machine."))
     if is_within and fields:
-        remedy = (
-            f"In a spec: config: {json.dumps(_for_spec(fields, subject))}"
-            if is_applied
-            else "Write it back with --apply."
-        )
+        remedy = "Write it back with --apply."
+        if is_applied:
+            remedy = f"In a spec: config: {json.dumps(_for_spec(fields, subject))}"
         if current.failure:
             message = f"The best is {best.setting}. The config as it was failed under load."
         else:
@@ -143,10 +146,11 @@ def _conclude(
 
 
 def _for_spec(fields: dict[str, Any], subject: ModelUnderTest) -> dict[str, Any]:
-    """A spec's `state` and `controls` write the rest of the sequence batcher."""
+    """Return the fields to put in a spec, whose `state` and `controls` write the rest of the sequence batcher."""
     sequencing, batcher = subject.sequencing, fields.get("sequence_batching")
-    is_generated = batcher and sequencing and not sequencing.is_configured
-    return fields | ({"sequence_batching": {"oldest": batcher["oldest"]}} if batcher and is_generated else {})
+    if batcher and sequencing and not sequencing.is_configured:
+        return fields | {"sequence_batching": {"oldest": batcher["oldest"]}}
+    return fields
 
 
 def _write_back(model: StoredModel, fields: dict[str, Any]) -> None:
@@ -156,7 +160,7 @@ def _write_back(model: StoredModel, fields: dict[str, Any]) -> None:
             contents = {name: folder / name for name in record.files if name != CONFIG}
             store.install(record.updated(tuned=record.tuned | fields), dict(contents))
             return
-        # Someone's own config: only these fields are replaced, and the rest stays as they wrote it.
+        # The config was written by hand, so only these fields are replaced.
         before = (folder / CONFIG).read_bytes() if (folder / CONFIG).exists() else b""
         text = before.decode(errors="surrogateescape")
         for start, end in sorted(outline(text).spans(fields), reverse=True):

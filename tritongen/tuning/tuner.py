@@ -1,4 +1,4 @@
-"""Runs the search on a live server, which reloads the model for each config."""
+"""Runs the search on a server, which reloads the model for each config."""
 
 import json
 import statistics
@@ -28,7 +28,7 @@ from tritongen.tuning.graphs import why_graphs_cannot_help
 
 _TRIAL_SECONDS = 0.9
 _FINALISTS = (5, 3, 2)
-"""How many of the best are measured again, round by round."""
+"""How many of the best settings are measured again, round by round."""
 _LEAST_MEASUREMENTS, _MOST_MEASUREMENTS = 12, 80
 _DYING_SECONDS = 5
 """How long a server that no longer answers may take to end."""
@@ -40,13 +40,15 @@ class Tuner:
     def __init__(
         self, endpoint: Endpoint, subject: ModelUnderTest, stack: ExitStack, earlier: Sequence[Trial] = ()
     ) -> None:
-        """`earlier` holds the trials from before the server crashed. Without any, they come from the saved journal."""
+        """Resume from the `earlier` trials, from before the server crashed, or else from the saved journal."""
         self._endpoint, self._subject, self._stack = endpoint, subject, stack
         self._loaded: tuple[dict[str, Any] | None, Workload] | None = None
-        self._met: set[object] = set()
+        self._met_shapes: set[object] = set()
         self._in_use = Setting(concurrency=1)
         self.budget = budget = subject.settings.bench
-        self._quick = budget if "max_seconds" in budget.model_fields_set else budget.updated(max_seconds=_TRIAL_SECONDS)
+        self._trial_settings = (
+            budget if "max_seconds" in budget.model_fields_set else budget.updated(max_seconds=_TRIAL_SECONDS)
+        )
         workload = self._load(None, None)
         loaded = workload.loaded
         # Write back the file's own fields, without those that the server's autocomplete adds.
@@ -62,71 +64,78 @@ class Tuner:
             [
                 loaded.evidence.model_dump(exclude={"load_seconds"}),
                 pbtxt.to_mapping(self.written),
-                self._quick.model_dump(),
+                self._trial_settings.model_dump(),
             ]
         )
         self.journal = (subject.results or Path()) / f"tuning-{key[:16]}.partial"
         self.trials: list[Trial] = []
-        self._earlier = list(earlier or (TuningJournal.load(self.journal).trials if self.journal.exists() else ()))
+        self._earlier_trials = list(
+            earlier or (TuningJournal.load(self.journal).trials if self.journal.exists() else ())
+        )
 
     @property
     def all_trials(self) -> tuple[Trial, ...]:
-        """With those from before a crash or an interruption that the search has not asked for again."""
-        return (*self.trials, *self._earlier)
+        """Return the trials so far, with those from before a crash or an interruption that were not asked for again."""
+        return (*self.trials, *self._earlier_trials)
 
     def trial(self, setting: Setting) -> Trial:
-        found = next((trial for trial in self._earlier if trial.setting == setting), None)
-        if found:
-            self._earlier.remove(found)
+        result = next((trial for trial in self._earlier_trials if trial.setting == setting), None)
+        if result:
+            self._earlier_trials.remove(result)
         elif ruled_out := self._ruled_out(setting):
             return ruled_out
         else:
             with progress.step(f"Trying {self._subject.name} with {setting}"):
-                found = self._measure(setting)
-        self._record(found)
-        return found
+                result = self._measure(setting)
+        self._record(result)
+        return result
 
     def record_crash(self, message: str) -> None:
-        """Holds it against the setting that the server had."""
+        """Blame a crash on the setting that the server had."""
         self._record(Trial(setting=self._in_use, failure=message, crashed=True))
 
     def search(self) -> tuple[Trial, Trial]:
-        """Returns the best trial, and the unchanged config's best. Finalists are measured again, in turns."""
+        """Return the best trial, and the unchanged config's best. Finalists are measured again, in turns."""
         self._workload(self._in_use).meet_batch_sizes(max(self.space["concurrency"]))
+        # The search takes at most a quarter of the measurements of an exhaustive one, its finals included.
         quarter = len(search.all_settings(self.space)) // 4 - sum(_FINALISTS) - len(_FINALISTS) - 4
         most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
-        found = search.climb(self.space, self.trial, self.budget, most * 2 // 3)
-        found = search.explore(self.space, found, self.trial, self.budget, most)
-        unchanged: search.Space = {key: [getattr(Setting(concurrency=1), key)] for key in self.space}
-        unchanged["concurrency"] = self.space["concurrency"]
-        own = search.climb(
-            unchanged, lambda setting: self.trial(Setting(concurrency=setting.concurrency)), self.budget, 4
-        )
-        current = max(own, key=self._merit)
-        found = [trial for trial in found if not self._ruled_out(trial.setting)]
-        again: dict[Setting, list[Trial]] = {trial.setting: [] for trial in [*found, current]}
+        trials = search.climb(self.space, self.trial, self.budget, most * 2 // 3)
+        trials = search.explore(self.space, trials, self.trial, self.budget, most)
+        current = self._best_load_of_unchanged_config()
+        trials = [trial for trial in trials if not self._ruled_out(trial.setting)]
+        repeats: dict[Setting, list[Trial]] = {trial.setting: [] for trial in [*trials, current]}
         for count in _FINALISTS:
-            for trial in [*found[:count], current]:
-                again[trial.setting].append(self.trial(trial.setting))
-            found = sorted((_pooled(again[trial.setting]) for trial in found[:count]), key=self._merit, reverse=True)
-        current = self._ruled_out(current.setting) or _pooled(again[current.setting])
-        return max([current, *found[:1]], key=self._merit), current
+            for trial in [*trials[:count], current]:
+                repeats[trial.setting].append(self.trial(trial.setting))
+            trials = sorted(
+                (_median_trial(repeats[trial.setting]) for trial in trials[:count]), key=self._merit, reverse=True
+            )
+        current = self._ruled_out(current.setting) or _median_trial(repeats[current.setting])
+        return max([current, *trials[:1]], key=self._merit), current
 
-    def live_with(self, setting: Setting) -> LoadedModel:
+    def loaded_with(self, setting: Setting) -> LoadedModel:
         return self._workload(setting).loaded
 
     def fields(self, setting: Setting) -> dict[str, Any] | None:
+        """Return the config fields that a setting changes. A setting without instances is the unchanged config."""
         if not setting.instances:
             return None
         graphs = search.optimization_fields(self.written, self._served, setting) if self._tries_graphs else {}
         return search.config_fields(self.written, setting) | graphs
 
     def restore(self) -> None:
-        """Gives a server that others use the config that it had."""
+        """Give a shared server back the config that it had."""
         if self._loaded is None or self._loaded[0] is not None:
             self._stack.close()
             with Client(self._endpoint) as client:
                 load(client, self._subject.name, self._subject.version, self._config({}))
+
+    def _best_load_of_unchanged_config(self) -> Trial:
+        space: search.Space = {key: [getattr(Setting(concurrency=1), key)] for key in self.space}
+        space["concurrency"] = self.space["concurrency"]
+        trials = search.climb(space, lambda tried: self.trial(Setting(concurrency=tried.concurrency)), self.budget, 4)
+        return max(trials, key=self._merit)
 
     def _ruled_out(self, setting: Setting) -> Trial | None:
         crash = crash_against(setting, self.all_trials)
@@ -143,24 +152,24 @@ class Tuner:
 
     def _measure(self, setting: Setting) -> Trial:
         try:
-            taken = measure(self._workload(setting), setting.concurrency)
+            measured = measure(self._workload(setting), setting.concurrency)
         except ServerDown:
             raise
         except Failed as error:
             self._require_server()
             return Trial(setting=setting, failure=error.finding.message)
-        failure = taken.wrong or (f"{taken.errors} requests failed" if taken.errors else None)
+        failure = measured.wrong or (f"{measured.errors} requests failed" if measured.errors else None)
         self._require_server()
         return Trial(
             setting=setting,
-            throughput=taken.throughput,
-            p99_ms=taken.latency_ms.p99,
-            memory_mb=taken.memory_mb,
+            throughput=measured.throughput,
+            p99_ms=measured.latency_ms.p99,
+            memory_mb=measured.memory_mb,
             failure=failure,
         )
 
     def _require_server(self) -> None:
-        """Requests also fail while a server is dying, and that must not pass for an ordinary failure."""
+        """Raise if the server is down. Requests fail while it is dying, which must not pass for an ordinary failure."""
         try:
             with Client(self._endpoint) as client:
                 client.metadata()
@@ -199,11 +208,13 @@ class Tuner:
 
     def _load(self, fields: dict[str, Any] | None, config: str | None) -> Workload:
         loaded = self._stack.enter_context(bring_up(self._endpoint, self._subject, config, unload=False))
-        loaded = replace(loaded, met_shapes=self._met)  # Kernels outlast a reload.
-        self._loaded = fields, self._stack.enter_context(prepare(loaded, self._quick))
+        loaded = replace(loaded, met_shapes=self._met_shapes)  # Kernels outlast a reload.
+        self._loaded = fields, self._stack.enter_context(prepare(loaded, self._trial_settings))
         return self._loaded[1]
 
 
-def _pooled(trials: list[Trial]) -> Trial:
-    medians = {key: statistics.median(getattr(trial, key) for trial in trials) for key in ("throughput", "p99_ms")}
-    return next((trial for trial in trials if trial.failure), trials[0].updated(**medians))
+def _median_trial(trials: list[Trial]) -> Trial:
+    """Return the first trial that failed, or else one with the median throughput and p99."""
+    throughput = statistics.median(trial.throughput for trial in trials)
+    p99_ms = statistics.median(trial.p99_ms for trial in trials)
+    return next((trial for trial in trials if trial.failure), trials[0].updated(throughput=throughput, p99_ms=p99_ms))

@@ -1,4 +1,4 @@
-"""From a command's record to its outcomes, its headline and its exit code."""
+"""Turns a command's record into its outcomes, its headline and its exit code."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _HEADLINES = {0: "Passed", UNPROVEN: "Inconclusive", INTERRUPTED: "Interrupted"}
 class Verdict:
     outcomes: tuple[Outcome, ...]
     exit_code: int
-    """As a strict command has it."""
+    """The exit code without --no-strict."""
     headline: str
     """'Passed' only if something was proven, and nothing is left open. 'Done' if nothing was to be proven."""
     summary: str
@@ -46,7 +46,8 @@ def verdict_of(results: Results) -> Verdict:
 
 def conclude(results: Results, *, strict: bool) -> Results:
     """Give the record its exit code, with a finding that explains it if no other does."""
-    verdict, findings = verdict_of(results), list(dict.fromkeys(results.findings))
+    verdict = verdict_of(results)
+    findings = list(dict.fromkeys(results.findings))
     exit_code = 0 if verdict.exit_code == UNPROVEN and not strict else verdict.exit_code
     unproven = [outcome for outcome in verdict.outcomes if outcome.status != "passed"]
     if exit_code == UNPROVEN and not results.exit_code:
@@ -62,14 +63,14 @@ def conclude(results: Results, *, strict: bool) -> Results:
 
 
 def _outcomes(results: Results) -> Iterator[Outcome]:
-    """What the command was asked to prove. A build proves nothing, and neither does a speed that no gate reads."""
+    """Yield what the command was asked to prove. A build proves nothing, nor does a speed that no gate reads."""
     if results.is_dry_run:
         return
     yield from (Outcome("passed", name) for record in (results, *results.parts) for name in record.unchanged)
     if results.comparison and results.parts:
         yield from (Outcome(c.status, c.title, c.detail) for c in results.comparison.cells if c.is_judged)
         for change in results.comparison.changes:
-            if change.status in ("inconclusive", "not run"):  # One that failed has failed its cell.
+            if change.status in ("inconclusive", "not run"):  # A change that failed is counted in its cell.
                 yield Outcome(change.status, change.title, change.detail)
         return
     for build in results.builds:
@@ -91,7 +92,7 @@ def _outcomes(results: Results) -> Iterator[Outcome]:
 
 
 def _exit_code(results: Results, judged: list[Outcome]) -> int:
-    """A code that the record already has holds, except that a failed check outranks another model's bad input."""
+    """Decide the exit code. The record's own is kept, but a failed check outranks another model's bad input."""
     if results.exit_code != INTERRUPTED and any(outcome.status == "failed" for outcome in judged):
         return Failed.exit_code
     if results.exit_code:
@@ -117,7 +118,7 @@ def _has_run(results: Results) -> bool:
 
 
 def _reasons(outcomes: list[Outcome]) -> str:
-    """End a sentence with each reason, after the subjects that it holds for."""
+    """Return the end of a sentence that lists each reason, after the subjects that it holds for."""
     subjects: dict[str, dict[str, None]] = {}
     for outcome in outcomes:
         subjects.setdefault(outcome.message.rstrip(".") or outcome.status, {})[outcome.subject] = None
@@ -135,7 +136,8 @@ def _counts(results: Results, outcomes: tuple[Outcome, ...]) -> str:
 
 
 def _pipelines(results: Results) -> str:
-    names = {one.pipeline for record in (results, *results.parts) for one in record.validations if one.pipeline}
+    validations = [validation for record in (results, *results.parts) for validation in record.validations]
+    names = {validation.pipeline for validation in validations if validation.pipeline}
     return f"The reference was the framework's own pipeline: {listed(sorted(names))}." if names else ""
 
 
@@ -148,4 +150,6 @@ def _samples(results: Results) -> str:
     generated = sorted({model for model, origin in origins if origin == "generated"} - real)
     if real and generated:
         return f"The samples were generated for {listed(generated)}, and real for the rest."
-    return "The samples were real." if real else "The samples were generated." if generated else ""
+    if real:
+        return "The samples were real."
+    return "The samples were generated." if generated else ""

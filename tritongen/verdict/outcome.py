@@ -13,7 +13,7 @@ class Outcome:
     subject: str
     message: str = ""
     code: str = ""
-    """Of the finding that reports it, unless it passed."""
+    """The code of the finding that reports this outcome, unless it passed."""
     remedy: str = ""
 
     def findings(self) -> list[Finding]:

@@ -36,12 +36,14 @@ class Connection:
         self.socket.setblocking(False)
         self.outgoing: deque[bytes | memoryview] = deque()
         self.incoming = bytearray()
-        self._tls, self._scratch = address.tls, memoryview(bytearray(1 << 18))
+        self._tls = address.tls
+        self._scratch = memoryview(bytearray(1 << 18))
 
     def fileno(self) -> int:
         return self.socket.fileno()
 
     def flush(self) -> None:
+        """Send as much of `outgoing` as the socket takes without blocking."""
         outgoing = self.outgoing
         try:
             while outgoing:
@@ -54,6 +56,7 @@ class Connection:
             pass
 
     def fill(self) -> None:
+        """Append all the bytes that have arrived to `incoming`."""
         try:
             while True:
                 count = self.socket.recv_into(self._scratch)
@@ -66,13 +69,13 @@ class Connection:
             pass
 
 
-def readable(links: Sequence[Connection], blocked: Sequence[Connection], seconds: float) -> list[Connection]:
-    """The links that have data. Waits until there is one, or until one of `blocked` can be written to."""
+def readable(connections: Sequence[Connection], blocked: Sequence[Connection], seconds: float) -> list[Connection]:
+    """Return the connections that have data. Wait until one has, or until one of `blocked` can be written to."""
     try:
-        return select.select(links, blocked, (), seconds)[0]
+        return select.select(connections, blocked, (), seconds)[0]
     except ValueError:  # select takes only descriptors below 1,024. poll takes any, but is coarser in time.
         poll = select.poll()
-        for link in links:
-            poll.register(link, select.POLLIN | select.POLLOUT * (link in blocked))
+        for connection in connections:
+            poll.register(connection, select.POLLIN | select.POLLOUT if connection in blocked else select.POLLIN)
         events = dict(poll.poll(int(seconds * 1000)))
-        return [link for link in links if events.get(link.fileno(), 0) & ~select.POLLOUT]
+        return [connection for connection in connections if events.get(connection.fileno(), 0) & ~select.POLLOUT]

@@ -1,4 +1,4 @@
-"""One thread that keeps a load on a server. Run as a module, it does so for a parent process."""
+"""One thread that keeps a load on a server. `serve_parent` runs it in a child process."""
 
 import math
 import pickle
@@ -26,21 +26,24 @@ class Load:
     concurrency: int = 0
     """Requests kept in flight: a closed loop."""
     rate: float = 0
-    """Or requests a second, sent whether or not the server keeps up: an open loop."""
+    """Requests a second, sent whether or not the server keeps up: an open loop."""
     poisson: bool = False
     phase: float = 0
     """Where in each interval this process sends, so that several do not send together."""
     patience: float = 120
+    """The seconds without any reply after which the server counts as hung."""
     sequences: SequenceForm | None = None
     grpc_connections: int = 1
-    """The most for each process."""
+    """The most connections that each process opens."""
 
 
 @dataclass
 class Window:
+    """What happened during one stretch of a load."""
+
     seconds: float = 0
     latencies: list[float] = field(default_factory=list)
-    """One for each request that succeeded, counted from when it was due to be sent."""
+    """The seconds of each request that succeeded, counted from when it was due to be sent."""
     errors: int = 0
     busy: float = 0
     """The share of the time that the generator was not waiting for the server."""
@@ -57,59 +60,72 @@ def _connect(load: Load, done: Done) -> GrpcCalls | GrpcPool | HttpCalls:
 
 class Driver:
     def __init__(self, load: Load) -> None:
-        self._load, self._random = load, random.Random(load.phase)
+        self._load = load
+        self._random = random.Random(load.phase)
         self._calls = _connect(load, self._done)
-        self._window, self._sent, self._in_flight, self._kept, self._stride = Window(), 0, 0, 0, 1
-        self._due, self._heard, self._ended, self._is_sending = math.inf, 0.0, 0.0, False
+        self._window = Window()
+        self._sent = self._in_flight = self._kept_bytes = 0
+        self._stride = 1
+        """One reply in this many is kept, to be checked."""
+        self._next_send_at = math.inf
+        self._last_reply_at = self._window_start = 0.0
+        self._is_sending = False
         self._sequences = OpenSequences(load.sequences, load.requests) if load.sequences else None
 
     def advance(self, seconds: float) -> Window:
-        """Requests stay in flight from one call to the next, so the load has no gaps."""
+        """Run the load for `seconds`. Requests stay in flight from one call to the next, so the load has no gaps."""
         now = time.perf_counter()
         if not self._is_sending:
-            self._is_sending, self._heard, self._ended = True, now, now
-            self._due = now + self._load.phase / self._load.rate if self._load.rate else math.inf
+            self._is_sending = True
+            self._last_reply_at = self._window_start = now
+            self._next_send_at = now + self._load.phase / self._load.rate if self._load.rate else math.inf
             for _ in range(self._load.concurrency):
                 self._send(now)
         return self._run(now + seconds)
 
     def drain(self) -> Window:
-        """Stops sending, and waits for the replies still owed: the slowest are among them."""
-        self._is_sending, self._due = False, math.inf
+        """Stop sending, and wait for the outstanding replies: the slowest are among them."""
+        self._is_sending = False
+        self._next_send_at = math.inf
         self._end_sequences()
         return self._run(math.inf)
 
     def close(self) -> None:
-        for link in self._calls.connections:
-            link.socket.close()
+        for connection in self._calls.connections:
+            connection.socket.close()
 
     def _run(self, end: float) -> Window:
-        window, calls, load, waited = self._window, self._calls, self._load, 0.0
+        window, calls, load = self._window, self._calls, self._load
+        waited = 0.0
         while (now := time.perf_counter()) < end and (self._is_sending or self._in_flight):
-            while self._due <= now and self._in_flight < _MOST_IN_FLIGHT:
-                self._send(self._due)
-                self._due += self._random.expovariate(load.rate) if load.poisson else 1 / load.rate
+            while self._next_send_at <= now and self._in_flight < _MOST_IN_FLIGHT:
+                self._send(self._next_send_at)
+                self._next_send_at += self._random.expovariate(load.rate) if load.poisson else 1 / load.rate
             blocked = []
-            for link in calls.connections:
-                if link.outgoing:
-                    link.flush()
-                    blocked += [link] if link.outgoing else []
-            wake = min(end, now + 1, self._due if self._in_flight < _MOST_IN_FLIGHT else end)
+            for connection in calls.connections:
+                if connection.outgoing:
+                    connection.flush()
+                    if connection.outgoing:
+                        blocked.append(connection)
+            wake = min(end, now + 1, self._next_send_at if self._in_flight < _MOST_IN_FLIGHT else end)
             idle_since = time.perf_counter()
             ready = readable(calls.connections, blocked, max(0, wake - idle_since))
             waited += time.perf_counter() - idle_since
-            for link in ready:
-                calls.receive(link)
+            for connection in ready:
+                calls.receive(connection)
             if not self._in_flight:
-                self._heard = now
-            elif now - self._heard > load.patience:
+                self._last_reply_at = now
+            elif now - self._last_reply_at > load.patience:
                 raise TimeoutError(f"no reply for {load.patience:g} s")
-        for link in calls.connections:
-            link.flush()
-        window.seconds, self._ended = now - self._ended, now
+        for connection in calls.connections:
+            connection.flush()
+        window.seconds = now - self._window_start
+        self._window_start = now
         window.busy = 1 - waited / window.seconds if window.seconds else 0
         # The stride is odd, so that the replies that are kept answer different requests.
-        self._window, self._kept, self._stride = Window(), 0, len(window.latencies) // _KEPT_REPLIES | 1
+        self._stride = len(window.latencies) // _KEPT_REPLIES | 1
+        self._window = Window()
+        self._kept_bytes = 0
         return window
 
     def _send(self, due: float) -> None:
@@ -123,28 +139,30 @@ class Driver:
         self._calls.send(request, (index, due, sequence_id))
 
     def _end_sequences(self) -> None:
-        """These requests cut their sequences short, so they are neither timed nor checked."""
-        for request in self._sequences.endings() if self._sequences else ():
-            self._in_flight += 1
-            self._calls.send(request, None)
+        """End the idle sequences. These requests cut their sequences short, so they are neither timed nor checked."""
+        if self._sequences:
+            for request in self._sequences.endings():
+                self._in_flight += 1
+                self._calls.send(request, None)
 
     def _done(self, token: Any, succeeded: bool, body: bytes, headers: Mapping[bytes, bytes]) -> None:
         window, now = self._window, time.perf_counter()
-        self._heard = now
+        self._last_reply_at = now
         self._in_flight -= 1
         if token is None:
             return
+        index, due, sequence_id = token
         if self._sequences:
-            self._sequences.answered(token[0], token[2])
+            self._sequences.answered(index, sequence_id)
         if succeeded:
-            window.latencies.append(now - token[1])
+            window.latencies.append(now - due)
             if (
                 not len(window.latencies) % self._stride
-                and self._kept < _KEPT_BYTES
+                and self._kept_bytes < _KEPT_BYTES
                 and len(window.replies) < 2 * _KEPT_REPLIES
             ):
-                window.replies.append((token[0], body, headers))
-                self._kept += len(body)
+                window.replies.append((index, body, headers))
+                self._kept_bytes += len(body)
         else:
             window.errors += 1
         if self._is_sending and self._load.concurrency:
@@ -154,7 +172,7 @@ class Driver:
 
 
 def serve_parent() -> None:
-    """Reads a `Load`, then numbers of seconds or None to drain; answers each with a `Window` or an error."""
+    """Read a `Load` from stdin, then seconds to run or None to drain. Answer each with a `Window` or an error."""
     driver = Driver(pickle.load(sys.stdin.buffer))
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         seconds = pickle.load(sys.stdin.buffer)

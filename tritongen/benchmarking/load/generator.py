@@ -21,7 +21,7 @@ class Generator:
             )
             for n in range(processes)
         ]
-        self._own = Driver(shares[0])
+        self._driver = Driver(shares[0])
         # A child exits when its stdin closes, so it cannot outlive this process.
         self._children = [
             subprocess.Popen(
@@ -39,25 +39,28 @@ class Generator:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._own.close()
+        self._driver.close()
         for child in self._children:
             child.kill()
             with suppress(BrokenPipeError):
                 child.communicate()
 
     def advance(self, seconds: float | None) -> Window:
-        """With None for `seconds`, it stops sending and waits for the outstanding replies."""
+        """Run the load for `seconds`. With None, stop sending and wait for the outstanding replies."""
         for child in self._children:
             _tell(child, seconds)
-        window = self._own.drain() if seconds is None else self._own.advance(seconds)
+        window = self._driver.drain() if seconds is None else self._driver.advance(seconds)
         for child in self._children:
             assert child.stdout
-            other = pickle.load(child.stdout) if child.stdout.peek(1) else ConnectionError("a load process ended")  # type: ignore[attr-defined]
-            if isinstance(other, OSError):
-                raise other
-            window.latencies += other.latencies
-            window.replies += other.replies
-            window.errors, window.busy = window.errors + other.errors, max(window.busy, other.busy)
+            if not child.stdout.peek(1):  # type: ignore[attr-defined]
+                raise ConnectionError("a load process ended")
+            child_window = pickle.load(child.stdout)
+            if isinstance(child_window, OSError):
+                raise child_window
+            window.latencies += child_window.latencies
+            window.replies += child_window.replies
+            window.errors += child_window.errors
+            window.busy = max(window.busy, child_window.busy)
         return window
 
 

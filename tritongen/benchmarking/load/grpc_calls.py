@@ -84,8 +84,10 @@ def messages_in(body: bytes) -> list[bytes]:
 
 class GrpcCalls:
     def __init__(self, address: Address, done: Done) -> None:
-        self._link, self._done = Connection(address), done
-        self.connections, self._is_streaming = [self._link], address.is_streaming
+        self._connection = Connection(address)
+        self.connections = [self._connection]
+        self._done = done
+        self._is_streaming = address.is_streaming
         self._headers, self._later_headers = _header_blocks(address)
         self._next_stream = 1  # A client's streams have odd ids.
         self._connection_window = self._initial_window = _DEFAULT_WINDOW
@@ -99,10 +101,10 @@ class GrpcCalls:
         """For each stream that waits on flow control, the rest of its request and its window."""
         self._queued: deque[tuple[bytes, object]] = deque()
         """Requests that wait for a free stream."""
-        self._link.outgoing.append(_PREFACE)
-        ours = _SETTING.pack(_INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _LARGEST_FRAME)
-        self._put(_SETTINGS, 0, _CONNECTION, ours)
-        self._put(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(_LARGEST_WINDOW - _DEFAULT_WINDOW))
+        self._connection.outgoing.append(_PREFACE)
+        settings = _SETTING.pack(_INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _LARGEST_FRAME)
+        self._queue_frame(_SETTINGS, 0, _CONNECTION, settings)
+        self._queue_frame(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(_LARGEST_WINDOW - _DEFAULT_WINDOW))
 
     @property
     def in_flight(self) -> int:
@@ -112,26 +114,29 @@ class GrpcCalls:
         if len(self._open) >= self._max_streams:
             self._queued.append((body, token))
             return
-        stream, self._next_stream = self._next_stream, self._next_stream + 2
+        stream = self._next_stream
+        self._next_stream += 2
         self._open[stream] = token, []
-        self._put(_HEADERS, _END_HEADERS, stream, self._headers)
+        self._queue_frame(_HEADERS, _END_HEADERS, stream, self._headers)
         self._headers = self._later_headers
         if not self._unsent and len(body) <= min(self._connection_window, self._initial_window, self._max_frame):
             self._connection_window -= len(body)
-            self._put(_DATA, _END_STREAM, stream, body)
+            self._queue_frame(_DATA, _END_STREAM, stream, body)
         else:
             self._unsent[stream] = memoryview(body), self._initial_window
             self._send_more()
 
-    def receive(self, link: Connection) -> None:
-        link.fill()
-        data, start = link.incoming, 0
+    def receive(self, connection: Connection) -> None:
+        connection.fill()
+        data, start = connection.incoming, 0
         while len(data) - start >= _FRAME_HEADER_SIZE:
             length_and_type, flags, stream = _FRAME_HEADER.unpack_from(data, start)
             end = start + _FRAME_HEADER_SIZE + (length_and_type >> _TYPE_BITS)
             if end > len(data):
                 break
-            kind, payload, start = length_and_type & _TYPE_MASK, bytes(data[start + _FRAME_HEADER_SIZE : end]), end
+            kind = length_and_type & _TYPE_MASK
+            payload = bytes(data[start + _FRAME_HEADER_SIZE : end])
+            start = end
             if kind == _DATA:
                 self._unacknowledged_bytes += len(payload)
                 if stream in self._open:
@@ -147,11 +152,11 @@ class GrpcCalls:
                 self._control(kind, flags, stream, payload)
         del data[:start]
         if self._unacknowledged_bytes > _REPLENISH_AFTER:
-            self._put(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(self._unacknowledged_bytes))
+            self._queue_frame(_WINDOW_UPDATE, 0, _CONNECTION, _INCREMENT.pack(self._unacknowledged_bytes))
             self._unacknowledged_bytes = 0
 
     def _finish(self, stream: int, *, has_trailers: bool) -> None:
-        """A unary call that fails has a status but no message, so the trailers need not be decoded."""
+        """Report a stream's reply. A failed unary call has no message, so the trailers need not be decoded."""
         if stream in self._open:
             token, parts = self._open.pop(stream)
             self._unsent.pop(stream, None)
@@ -169,7 +174,7 @@ class GrpcCalls:
             reason = payload[_GOAWAY_TEXT_OFFSET:].decode(errors="replace")
             raise ConnectionResetError(f"the server ended the connection: {reason}")
         if kind == _PING and not flags & _ACK:
-            self._put(_PING, _ACK, _CONNECTION, payload)
+            self._queue_frame(_PING, _ACK, _CONNECTION, payload)
         elif kind == _WINDOW_UPDATE and stream == _CONNECTION:
             self._connection_window += int.from_bytes(payload, "big")
         elif kind == _WINDOW_UPDATE and stream in self._unsent:
@@ -180,22 +185,23 @@ class GrpcCalls:
         self._send_more()
 
     def _apply_settings(self, settings: Mapping[int, int]) -> None:
-        """A setting that the frame leaves out keeps its value."""
+        """Apply the server's settings. A setting that the frame leaves out keeps its value."""
         change = settings.get(_INITIAL_WINDOW_SIZE, self._initial_window) - self._initial_window
         self._initial_window += change
         self._unsent = {stream: (rest, window + change) for stream, (rest, window) in self._unsent.items()}
         self._max_frame = settings.get(_MAX_FRAME_SIZE, self._max_frame)
-        so_far = self._max_streams if self._has_settings else _UNLIMITED_STREAMS
-        self._max_streams, self._has_settings = settings.get(_MAX_CONCURRENT_STREAMS, so_far), True
-        self._put(_SETTINGS, _ACK, _CONNECTION, b"")
+        max_streams = self._max_streams if self._has_settings else _UNLIMITED_STREAMS
+        self._max_streams = settings.get(_MAX_CONCURRENT_STREAMS, max_streams)
+        self._has_settings = True
+        self._queue_frame(_SETTINGS, _ACK, _CONNECTION, b"")
         while self._queued and len(self._open) < self._max_streams:
             self.send(*self._queued.popleft())
 
     def _send_more(self) -> None:
-        """Sends as much of the waiting requests as the windows allow."""
+        """Send as much of the waiting requests as the flow control windows allow."""
         for stream, (rest, window) in list(self._unsent.items()):
             while (size := min(len(rest), window, self._connection_window, self._max_frame)) > 0:
-                self._put(_DATA, _END_STREAM if size == len(rest) else 0, stream, rest[:size])
+                self._queue_frame(_DATA, _END_STREAM if size == len(rest) else 0, stream, rest[:size])
                 rest, window = rest[size:], window - size
                 self._connection_window -= size
             if rest:
@@ -203,17 +209,17 @@ class GrpcCalls:
             else:
                 del self._unsent[stream]
 
-    def _put(self, kind: int, flags: int, stream: int, payload: bytes | memoryview) -> None:
-        self._link.outgoing += (_FRAME_HEADER.pack(len(payload) << _TYPE_BITS | kind, flags, stream), payload)
+    def _queue_frame(self, kind: int, flags: int, stream: int, payload: bytes | memoryview) -> None:
+        self._connection.outgoing += (_FRAME_HEADER.pack(len(payload) << _TYPE_BITS | kind, flags, stream), payload)
 
 
 def _unpadded(payload: bytes) -> bytes:
-    """The first byte gives the length of the padding at the end."""
+    """Remove a frame's padding. The first byte gives the length of the padding at the end."""
     return payload[1 : len(payload) - payload[0]]
 
 
 def _header_blocks(address: Address) -> tuple[bytes, bytes]:
-    """The headers of the first request, and of the later ones.
+    """Return the headers of the first request, and of the later ones.
 
     If the headers fit, the first request puts them in the server's table, and the later ones only point at them.
     """
@@ -230,7 +236,7 @@ def _header_blocks(address: Address) -> tuple[bytes, bytes]:
 
 
 def _string(text: str) -> bytes:
-    """An HPACK string literal. A length that fills the first byte's seven bits goes on, seven bits to a byte."""
+    """Encode an HPACK string literal. A length too large for seven bits goes on in more bytes, seven bits to each."""
     raw = text.encode()
     if len(raw) < _SEVEN_BITS:
         return bytes([len(raw)]) + raw

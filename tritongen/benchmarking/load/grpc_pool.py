@@ -10,12 +10,12 @@ from tritongen.benchmarking.load.grpc_calls import GrpcCalls
 
 class GrpcPool:
     def __init__(self, address: Address, done: Done, count: int) -> None:
-        calls = [GrpcCalls(address, done) for _ in range(count)]
-        self._calls = {own.connections[0]: own for own in calls}
+        pool = [GrpcCalls(address, done) for _ in range(count)]
+        self._calls = {calls.connections[0]: calls for calls in pool}
         self.connections = list(self._calls)
 
     def send(self, body: bytes, token: object) -> None:
         min(self._calls.values(), key=lambda calls: calls.in_flight).send(body, token)
 
-    def receive(self, link: Connection) -> None:
-        self._calls[link].receive(link)
+    def receive(self, connection: Connection) -> None:
+        self._calls[connection].receive(connection)

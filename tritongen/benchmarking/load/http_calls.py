@@ -9,7 +9,8 @@ _MOST_CONNECTIONS = 512
 
 def request_bytes(address: Address, body: bytes, json_size: int | None) -> bytes:
     fields = {"Host": f"{address.host}:{address.port}", "Content-Length": len(body), **address.headers}
-    fields |= {} if json_size is None else {"Inference-Header-Content-Length": json_size}
+    if json_size is not None:
+        fields["Inference-Header-Content-Length"] = json_size
     lines = [f"POST {address.path} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items()), "", ""]
     return "\r\n".join(lines).encode() + body
 
@@ -28,41 +29,42 @@ class HttpCalls:
             return
         if not self._idle:
             self.connections.append(Connection(self._address))
-        link = self._idle.pop() if self._idle else self.connections[-1]
-        self._tokens[link] = token
-        link.outgoing.append(request)
+        connection = self._idle.pop() if self._idle else self.connections[-1]
+        self._tokens[connection] = token
+        connection.outgoing.append(request)
 
-    def receive(self, link: Connection) -> None:
+    def receive(self, connection: Connection) -> None:
         try:
-            link.fill()
+            connection.fill()
             is_closed = False
         except ConnectionResetError:  # A proxy may close a connection after any reply.
             is_closed = True
-        reply = _reply(link.incoming) if link in self._tokens else None
-        if is_closed and link in self._tokens and reply is None:
+        reply = _parse_reply(connection.incoming) if connection in self._tokens else None
+        if is_closed and connection in self._tokens and reply is None:
             raise ConnectionResetError("the server closed the connection")
         if is_closed or (reply and reply[2].get(b"connection") == b"close"):
-            self.connections.remove(link)
-            self._idle = [idle for idle in self._idle if idle is not link]
-            link.socket.close()
+            self.connections.remove(connection)
+            self._idle = [idle for idle in self._idle if idle is not connection]
+            connection.socket.close()
         elif reply:
-            link.incoming.clear()
-            self._idle.append(link)
+            connection.incoming.clear()
+            self._idle.append(connection)
         if reply:
-            token = self._tokens.pop(link)
+            token = self._tokens.pop(connection)
             if self._queued:
                 self.send(*self._queued.popleft())
             self._done(token, *reply)
 
 
-def _reply(data: bytearray) -> tuple[bool, bytes, dict[bytes, bytes]] | None:
-    """Parses one reply, or returns None if part of it has yet to arrive."""
+def _parse_reply(data: bytearray) -> tuple[bool, bytes, dict[bytes, bytes]] | None:
+    """Return whether a reply is a success, its body and its headers. None if part of it has yet to arrive."""
     end = data.find(b"\r\n\r\n")
     if end < 0:
         return None
     status, *lines = bytes(data[:end]).lower().split(b"\r\n")
     fields = {name: value.strip() for name, _, value in (line.partition(b":") for line in lines)}
-    start, succeeded = end + 4, status[9:12] == b"200"
+    start = end + 4
+    succeeded = status[9:12] == b"200"
     if fields.get(b"transfer-encoding") != b"chunked":
         is_whole = len(data) - start >= int(fields.get(b"content-length", 0))
         return (succeeded, bytes(data[start:]), fields) if is_whole else None

@@ -1,4 +1,4 @@
-"""Gives the requests of a load to sequences. Each sequence has one request in flight, and an id of its own."""
+"""Assigns the requests of a load to sequences. Each sequence has one request in flight, and an id of its own."""
 
 import random
 from collections import deque
@@ -12,7 +12,7 @@ STAND_IN_ID = 1_987_654_321
 
 @dataclass(frozen=True)
 class SequenceForm:
-    """The requests hold whole sequences, one after another, all with `STAND_IN_ID`."""
+    """How a load's requests form sequences: one whole sequence after another, all with `STAND_IN_ID`."""
 
     length: int
     is_varint: bool
@@ -20,7 +20,9 @@ class SequenceForm:
     def encoded(self, sequence_id: int) -> bytes:
         if not self.is_varint:
             return str(sequence_id).encode()
-        return bytes(sequence_id >> shift & 0x7F | (shift < 28) << 7 for shift in range(0, 35, 7))
+        # A varint has seven bits in each byte. The eighth bit says that another byte follows.
+        *leading, last = (sequence_id >> shift & 0x7F for shift in range(0, 35, 7))
+        return bytes([*(bits | 0x80 for bits in leading), last])
 
 
 class OpenSequences:
@@ -31,7 +33,7 @@ class OpenSequences:
         """For each sequence that waits to go on, the index of its next request, and its id."""
 
     def next_request(self) -> tuple[bytes, int, bytes]:
-        """Of a sequence that waits, or else of a new one: the request, its index and the sequence's id."""
+        """Return the next request of an idle sequence or of a new one, with its index and the sequence's id."""
         if not self._idle:
             self._started += 1
             first = self._started * self._form.length % len(self._requests)
@@ -44,7 +46,7 @@ class OpenSequences:
             self._idle.append((index + 1, sequence_id))
 
     def endings(self) -> list[bytes]:
-        """A last request for each sequence that waits, which frees its slot on the server."""
+        """Return a last request for each idle sequence, which frees its slot on the server."""
         idle, self._idle = self._idle, deque()
         return [self._request(self._form.length - 1, sequence_id) for _, sequence_id in idle]
 
