@@ -14,7 +14,7 @@ import typer
 from typer import Argument
 
 import tritongen
-from tritongen.cli.binding import GroupedCommand, Handler, bind, option
+from tritongen.cli.binding import GroupedApp, GroupedCommand, Handler, Job, bind, option
 from tritongen.options import Topic
 
 _FORMAT = option("--format", "What stdout gets.", Topic.OUTPUT, case_sensitive=False)
@@ -95,29 +95,31 @@ def _publish(name: str, keywords: dict[str, Any], *, format: str | None, verbose
     _call_and_show(name, keywords, format=format, verbose=verbose)
 
 
-_COMMANDS: list[tuple[Callable[..., None], Handler]] = []
+_COMMANDS: list[tuple[Callable[..., None], Job, Handler]] = []
 
 
-def command(handler: Handler = _call_and_show) -> Callable[[Callable[..., None]], None]:
-    return lambda declaration: _COMMANDS.append((declaration, handler))
+def command(job: Job, handler: Handler = _call_and_show) -> Callable[[Callable[..., None]], None]:
+    return lambda declaration: _COMMANDS.append((declaration, job, handler))
 
 
 def make_app(words: Collection[str] | None = None) -> typer.Typer:
     """Make the command line. With `words`, only the commands among them get their options, for a quick start."""
     app = typer.Typer(
+        cls=GroupedApp,
         help="Turn ONNX models into Triton model repositories, and prove them on a running Triton.",
-        epilog="Exit codes: 0 passed; 1 a check or a build failed; 2 bad input; 3 something is missing here.",
+        epilog="Exit codes: 0 passed; 1 a check or a build failed; 2 bad input; 3 something is missing here; "
+        "4 nothing failed, but not all is proven.",
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback(invoke_without_command=True)(_root)
-    for declaration, handler in _COMMANDS:
+    for declaration, job, handler in _COMMANDS:
         if words is None or declaration.__name__ in words:
-            app.command(cls=GroupedCommand)(bind(declaration, handler))
+            app.command(cls=GroupedCommand, rich_help_panel=job)(bind(declaration, handler))
         else:
-            app.command(declaration.__name__, help=declaration.__doc__)(lambda: None)
+            app.command(declaration.__name__, help=declaration.__doc__, rich_help_panel=job)(lambda: None)
     return app
 
 
@@ -135,7 +137,7 @@ def _root(
         print(context.get_help())
 
 
-@command()
+@command(Job.START)
 def run(
     source: Source = None,
     output: Output = None,
@@ -148,7 +150,7 @@ def run(
     """Build a repository, serve it, validate it and measure it."""
 
 
-@command()
+@command(Job.START)
 def init(
     models: Annotated[
         list[str],
@@ -161,12 +163,12 @@ def init(
     """Write a commented spec for ONNX files, a pretrained model or a repository."""
 
 
-@command()
+@command(Job.STEPS)
 def build(source: Source = None, output: Output = None, format: Format = "text", verbose: Verbose = False) -> None:
     """Write a model repository."""
 
 
-@command()
+@command(Job.STEPS)
 def lint(
     repository: Readable,
     ignore: Annotated[list[str] | None, option("--ignore CODES", "Rules to leave out.")] = None,
@@ -179,7 +181,7 @@ def lint(
     """Find every load failure in any repository, with no GPU."""
 
 
-@command(_serve_until_stopped)
+@command(Job.STEPS, _serve_until_stopped)
 def serve(
     repository: Readable,
     poll: Annotated[
@@ -193,17 +195,17 @@ def serve(
     """Run Triton on a repository until Ctrl-C."""
 
 
-@command()
+@command(Job.STEPS)
 def validate(repository: Readable, format: Format = "text", verbose: Verbose = False) -> None:
     """Check the served answers against the source model's."""
 
 
-@command()
+@command(Job.SPEED)
 def bench(repository: Repository, format: Format = "text", verbose: Verbose = False) -> None:
     """Measure throughput and latency."""
 
 
-@command()
+@command(Job.SPEED)
 def tune(
     repository: Repository,
     apply: Annotated[bool, option("--apply", "Write the best config back.")] = False,
@@ -213,7 +215,7 @@ def tune(
     """Find the fastest config within a latency budget."""
 
 
-@command()
+@command(Job.SPEED)
 def explain(
     path: Annotated[Path, Argument(help="A repository, results, a plan, an ONNX file, layer info or a log.")],
     profile: Annotated[Path | None, option("--profile FILE", "From trtexec --exportProfile.")] = None,
@@ -229,11 +231,11 @@ def explain(
     """Show an engine's real precision, sparsity and fusion."""
 
 
-@command()
+@command(Job.COMPARE)
 def compare(
     results: Records,
     output: Reports = None,
-    baseline: Annotated[str | None, option("--baseline RELEASE", "Default: the oldest.")] = None,
+    baseline: Annotated[str | None, option("--baseline RELEASE", "A Triton release. Default: the oldest.")] = None,
     max_regression: MaxRegression = None,
     min_speedup: MinSpeedup = None,
     format: ReportFormat = "text",
@@ -242,9 +244,9 @@ def compare(
     """Join records into a matrix, and flag regressions and outliers."""
 
 
-@command()
+@command(Job.COMPARE)
 def upgrade(
-    from_: Annotated[str, option("--from SIDE", "A release, an image, a Python or a URL.")],
+    from_: Annotated[str, option("--from SIDE", "A Triton release, an image, a Python or a URL.")],
     to: Annotated[str, option("--to SIDE", "The same, for the side to upgrade to.")],
     source: Source = None,
     output: Output = None,
@@ -253,15 +255,15 @@ def upgrade(
     format: ReportFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Try a spec or a repository on two releases, for a verdict."""
+    """Try a spec or a repository on two Triton releases, for a verdict."""
 
 
-@command(_report)
+@command(Job.COMPARE, _report)
 def report(results: Records, output: Reports = None, format: ReportFormat = "text") -> None:
     """Render records as HTML, Markdown, JUnit, CSV or JSON."""
 
 
-@command()
+@command(Job.FLEET)
 def merge(
     repositories: Annotated[list[Path], Argument(metavar="REPO...", help="Repositories that tritongen built.")],
     output: Annotated[Path, option("--output REPO", "The joined repository.", Topic.FIRST, "-o")],
@@ -270,14 +272,14 @@ def merge(
     """Join the repositories that several hosts built."""
 
 
-@command()
+@command(Job.FLEET)
 def matrix(
     source: Source = None, format: Annotated[Literal["text", "json", "github", "gitlab"], _FORMAT] = "text"
 ) -> None:
     """List the architectures for GitHub Actions or GitLab."""
 
 
-@command(_publish)
+@command(Job.DEPLOY, _publish)
 def publish(
     repository: Repository,
     destination: Destination,
@@ -312,7 +314,7 @@ def publish(
     """Release a validated repository, unless the live model is better."""
 
 
-@command()
+@command(Job.DEPLOY)
 def status(
     destination: Destination,
     name: Annotated[str | None, option("--name NAME", "Only this model.")] = None,
@@ -325,7 +327,7 @@ def status(
     """Show what is live, since when, and on what evidence."""
 
 
-@command()
+@command(Job.DEPLOY)
 def rollback(
     destination: Destination,
     name: Annotated[str | None, option("--name NAME", "The model. An ensemble moves with its steps.")] = None,
@@ -340,7 +342,7 @@ def rollback(
     """Serve an earlier release again, with its config and labels."""
 
 
-@command()
+@command(Job.DEPLOY)
 def bundle(
     repository: Readable,
     output: Annotated[Path, option("--output DIR", "The folder for the bundle.", Topic.FIRST, "-o")],
@@ -366,7 +368,7 @@ def bundle(
     """Write a Dockerfile, Compose and Kubernetes files, and a client."""
 
 
-@command()
+@command(Job.MACHINE)
 def cache(
     prune: Annotated[bool, option("--prune", "Remove what is not in use; all of it, without a limit.")] = False,
     older_than: Annotated[str | None, option("--older-than AGE", "Only what was last used before: 30d, 12h.")] = None,
@@ -377,6 +379,6 @@ def cache(
     """Show the cache, or prune it."""
 
 
-@command()
+@command(Job.MACHINE)
 def doctor(format: Format = "text") -> None:
     """Show what this machine can build and serve."""

@@ -3,11 +3,12 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
+from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from tritongen.errors import BadInput
 from tritongen.options import Flag, Topic, flags
@@ -20,6 +21,33 @@ def option(usage: str, text: str, topic: Topic = Topic.FIRST, *more_names: str, 
     name, _, metavar = usage.partition(" ")
     settings = {"show_default": False} | settings
     return typer.Option(name, *more_names, metavar=metavar or None, help=text, rich_help_panel=topic, **settings)
+
+
+class Job(StrEnum):
+    """The groups of commands in `tritongen --help`, in their order."""
+
+    START = "Start here"
+    STEPS = "One step at a time"
+    SPEED = "Make it faster"
+    COMPARE = "Upgrade, compare and report"
+    DEPLOY = "Publish and deploy"
+    FLEET = "Build on several machines"
+    MACHINE = "This machine"
+
+
+class GroupedApp(TyperGroup):
+    """The top command, whose `--help` lists the commands by job."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job in Job:
+            rows = [
+                (name.ljust(width), command.help)
+                for name, command in self.commands.items()
+                if getattr(command, "rich_help_panel", None) == job
+            ]
+            with formatter.section(str(job)):
+                formatter.write_dl(rows)
 
 
 class GroupedCommand(TyperCommand):

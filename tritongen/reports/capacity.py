@@ -22,11 +22,11 @@ def capacity_summary(capacity: Capacity) -> str:
     if capacity.is_lower_bound:
         text = f"at least {text}"
     if capacity.batch_size > 1:
-        text += f" in requests of {capacity.batch_size}"
+        text += f" with {capacity.batch_size} samples per request"
     if capacity.limited_by:
         text += f", limited by {_bottleneck_name(capacity.limited_by, capacity.step)}"
     if capacity.batch_size > 1 and capacity.single_row:
-        text += f"; {capacity.single_row.throughput:,.0f} in single rows"
+        text += f"; {capacity.single_row.throughput:,.0f} samples/s with 1 per request"
     return text
 
 
@@ -84,7 +84,8 @@ def _bottleneck_blocks(load: Saturation) -> Iterator[Block]:
         remedies = [(remedy.action, _gain(remedy), remedy.spec or "") for remedy in stage.remedies]
         first, *others = remedies or [("", "", "")]
         rows += [(name, f"{stage.throughput:,.0f}", *first), *(("", "", *other) for other in others)]
-    yield ReportTable(f"The ladder of {title}", ["Bottleneck", "Samples/s", "Remedy", "Expected", "In the spec"], rows)
+    headers = ["Stage", "Samples/s", "Remedy", "Expected gain", "In the spec"]
+    yield ReportTable(f"Bottlenecks of {title}", headers, rows)
 
 
 def _gain(remedy: Remedy) -> str:

@@ -1,6 +1,6 @@
 """One line for each model and place: its status, and its main figures or the reason why it has none."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -92,9 +92,15 @@ def _accuracy(validation: Validation) -> list[str]:
     scores = [f"{name} {value:.4f}" for name, value in scores_of(validation).items()][:1]
     if not validation.checks:
         return scores or list(filter(None, [first_sentence(validation.detail)]))
-    passed, total = sum(check.status == "passed" for check in validation.checks), len(validation.checks)
     samples = " on generated samples" if validation.sample_origin == "generated" else ""
-    return [f"{passed}/{total} checks{samples}", *scores]
+    return [_check_counts(validation) + samples, *scores]
+
+
+def _check_counts(validation: Validation) -> str:
+    """Count the checks of each status, as in `6 checks passed, 2 inconclusive`."""
+    (status, count), *others = Counter(check.status for check in validation.checks).most_common()
+    checks = "1 check" if count == 1 else f"{count} checks"
+    return ", ".join([f"{checks} {status}", *(f"{count} {status}" for status, count in others)])
 
 
 def _built_line(results: Results, build: Build) -> _Line:

@@ -84,7 +84,7 @@ def _jobs(results: Results) -> Iterator[Block]:
 
 def _expectations(results: Results) -> Iterator[Block]:
     rows = [(e.model, e.arch or "", e.name, StatusText(e.status), e.detail) for e in results.expectations]
-    yield ReportTable("", ["Model", "Architecture", "Of", "Status", "Detail"], rows)
+    yield ReportTable("", ["Model", "Architecture", "Expectation", "Status", "Detail"], rows)
 
 
 def _builds(results: Results) -> Iterator[Block]:
@@ -189,7 +189,16 @@ def _metric_table(title: str, metrics: Sequence[MetricResult]) -> ReportTable:
         )
         for metric in metrics
     ]
-    headers = ["Metric", "Status", "Served", "Source", "Drop (95%)", "Budget", "Samples needed", "Lost most"]
+    headers = [
+        "Metric",
+        "Status",
+        "Served",
+        "Source",
+        "Drop (95%)",
+        "Budget",
+        "Samples needed",
+        "Classes that lost most",
+    ]
     return ReportTable(title, headers, rows)
 
 
@@ -214,7 +223,7 @@ def _speeds(results: Results) -> Iterator[Block]:
     by_server = defaultdict(list)
     for measurement in results.measurements:
         by_server[_server(measurement)].append(_speed_row(measurement))
-    headers = ["Model", "Load", "Status", "Samples/s", "p50 ms", "p99 ms", "Batch", "Queue+copy+compute ms", "GPU"]
+    headers = ["Model", "Load", "Status", "Samples/s", "p50 ms", "p99 ms", "Mean batch", "Queue+copy+compute ms", "GPU"]
     yield from (ReportTable(f"Speed{server}", headers, rows) for server, rows in by_server.items())
 
 
@@ -223,8 +232,8 @@ def _speed_row(measured: Measurement) -> list[str]:
     readings = ((gpu.utilization, "{:.0%}"), (gpu.memory_mb, "{:.0f} MB"), (gpu.power_w, "{:.0f} W")) if gpu else ()
     return [
         measured.model,
-        (f"{measured.rate:g}/s" if measured.rate else f"{measured.concurrency} at once")
-        + (f" x {measured.batch_size}" if measured.batch_size > 1 else ""),
+        (f"{measured.rate:g} requests/s" if measured.rate else f"concurrency {measured.concurrency}")
+        + (f", batch size {measured.batch_size}" if measured.batch_size > 1 else ""),
         StatusText(measured.status),
         f"{measured.throughput:,.1f} ±{measured.margin:.0%}",
         f"{measured.latency_ms.p50:.2f}",
@@ -246,7 +255,7 @@ def _speedups(results: Results) -> Iterator[Block]:
         )
         for speedup in results.speedups
     ]
-    yield ReportTable("", ["Model", "Baseline", "Status", "Ratio (99%)", "Least"], rows)
+    yield ReportTable("", ["Model", "Baseline", "Status", "Ratio (99%)", "Required"], rows)
 
 
 def _tunings(results: Results) -> Iterator[Block]:

@@ -148,8 +148,11 @@ def _samples(results: Results) -> str:
     origins += [(proof.model or "", proof.sample_origin) for proof in results.evidence]
     real = {model for model, origin in origins if origin == "real"}
     generated = sorted({model for model, origin in origins if origin == "generated"} - real)
+    # The record does not tell the user's samples from the shipped ones, which only a service with a pipeline can have.
+    has_service = any(part.pipeline for record in (results, *results.parts) for part in record.validations)
+    note = " A service that was given no data is judged on a few that tritongen ships." if has_service else ""
     if real and generated:
-        return f"The samples were generated for {listed(generated)}, and real for the rest."
+        return f"The samples were generated for {listed(generated)}, and real for the rest.{note}"
     if real:
-        return "The samples were real."
+        return f"The samples were real.{note}"
     return "The samples were generated." if generated else ""
