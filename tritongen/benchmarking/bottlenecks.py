@@ -34,7 +34,8 @@ class BottleneckSearch:
         """The stages are computed from `readings`, or without those, from the readings of the search."""
         self._search, self._loaded = search, search.loaded
         self._turn_readings = readings
-        self._shared_memory_readings: dict[int, Reading | None] = {}
+        self._shm_readings: dict[int, Reading | None] = {}
+        """The reading through shared memory for each batch size that was tried."""
 
     def of(self, measured: Measurement) -> list[Bottleneck]:
         """Return the stages above a measured load. There are none if the server keeps no statistics."""
@@ -63,13 +64,10 @@ class BottleneckSearch:
         full_batch = self._loaded.request_inputs.usual_rows
         batched = self._fastest_as_configured(full_batch) if served.probe.batch_size < full_batch else None
         turn = BottleneckSearch(self._search, [now, self._measure_again(batched)] if batched else [now])
-        turn._shared_memory_readings = {
-            rows: shared and self._measure_again(shared, "system")
-            for rows, shared in self._shared_memory_readings.items()
+        turn._shm_readings = {
+            rows: shared and self._measure_again(shared, "system") for rows, shared in self._shm_readings.items()
         }
-        if any(
-            reading and reading.probe.errors for reading in [*turn._readings, *turn._shared_memory_readings.values()]
-        ):
+        if any(reading and reading.probe.errors for reading in [*turn._readings, *turn._shm_readings.values()]):
             return []
         scale = served.probe.throughput / now.probe.throughput
         return [stage.updated(throughput=scale * stage.throughput) for stage in turn._stages(now)]
@@ -88,7 +86,7 @@ class BottleneckSearch:
 
     def _engine_stages(self, served: Reading) -> list[Bottleneck]:
         """Estimate the engine's throughput with and without the backend's copies, from its fastest batches."""
-        readings = [served, *self._readings, *filter(None, self._shared_memory_readings.values())]
+        readings = [served, *self._readings, *filter(None, self._shm_readings.values())]
         timed = [
             (reading.achieved_batch_size, reading.server_ms)
             for reading in readings
@@ -134,10 +132,8 @@ class BottleneckSearch:
 
     def _last_cause(self, served: Reading) -> Limit:
         """Name the bottleneck that remains with shared memory and full batches."""
-        rows = served.probe.batch_size
-        return self._cause(
-            self._fastest(self._loaded.request_inputs.usual_rows) or self._shared_memory_readings.get(rows) or served
-        )
+        batched = self._fastest(self._loaded.request_inputs.usual_rows)
+        return self._cause(batched or self._shm_readings.get(served.probe.batch_size) or served)
 
     def _cause(self, reading: Reading) -> Limit:
         """Name the reason why a load is served more slowly than the model computes."""
@@ -150,7 +146,7 @@ class BottleneckSearch:
         is_mostly_in_server = ms and ms.queue + ms.copy_in + ms.compute + ms.copy_out >= reading.mean_ms / 2
         if is_mostly_in_server and is_unfilled and not is_starved:
             return "queue"
-        if self._is_large(rows) and not self._shared_memory_readings.get(rows):
+        if self._is_large(rows) and not self._shm_readings.get(rows):
             return "bytes"
         return "client" if reading.client_busy > CLIENT_BOUND else "overhead"
 
@@ -172,20 +168,19 @@ class BottleneckSearch:
     def _through_shared_memory(self, rows: int) -> Reading | None:
         """Measure through shared memory, if tritongen started the server on this host and the host has the room."""
         search, best = self._search, self._search.best(rows)
-        if rows in self._shared_memory_readings or not best or not self._is_large(rows):
-            return self._shared_memory_readings.get(rows)
+        if rows in self._shm_readings or not best or not self._is_large(rows):
+            return self._shm_readings.get(rows)
         workload = search.workload(rows)
-        self._shared_memory_readings[rows] = None
+        self._shm_readings[rows] = None
         concurrency = best.concurrency if search.settings.max_p99_ms else search.full_concurrency(rows)
         is_on_this_host = self._loaded.endpoint.info.kind in ("embedded", "binary")
-        has_room = is_on_this_host and shutil.disk_usage("/dev/shm").free > 4 * workload.bytes_per_request * len(
-            workload.feeds
-        )
+        needed_bytes = 4 * workload.bytes_per_request * len(workload.feeds)
+        has_room = is_on_this_host and shutil.disk_usage("/dev/shm").free > needed_bytes
         if has_room and search.is_affordable(rows, concurrency, search.settings.max_seconds / 3):
             with suppress(BadInput, Unavailable):  # String outputs, or a server that takes no shared memory.
                 reading = take_reading(search.workload(rows, "system"), concurrency, search.probe_seconds)
-                self._shared_memory_readings[rows] = None if reading.probe.errors else reading
-        return self._shared_memory_readings[rows]
+                self._shm_readings[rows] = None if reading.probe.errors else reading
+        return self._shm_readings[rows]
 
 
 def _without_flat_stages(served: float, stages: Sequence[Bottleneck]) -> list[Bottleneck]:

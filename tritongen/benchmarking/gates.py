@@ -23,19 +23,16 @@ def speed_gate(name: str, measurements: Sequence[Measurement], gates: Bench) -> 
     min_throughput, max_p99_ms = gates.min_throughput, gates.max_p99_ms
     if min_throughput is None and max_p99_ms is None:
         return None
-    within_latency = [
-        measured for measured in measurements if max_p99_ms is None or measured.latency_ms.p99 <= max_p99_ms
-    ]
+    within_p99 = [measured for measured in measurements if max_p99_ms is None or measured.latency_ms.p99 <= max_p99_ms]
     remedy = "`tritongen tune` searches for a config that does better."
-    if not within_latency:
+    if not within_p99:
         lowest_p99 = min(measured.latency_ms.p99 for measured in measurements)
         message = f"The lowest p99 is {lowest_p99:.4g} ms, over the {max_p99_ms:g} ms allowed."
         return Outcome("failed", name, message, "latency-gate", remedy)
-    if min_throughput is None or any(
-        at_least(measured.throughput_interval, min_throughput) == "passed" for measured in within_latency
-    ):
+    intervals = [measured.throughput_interval for measured in within_p99]
+    if min_throughput is None or any(at_least(interval, min_throughput) == "passed" for interval in intervals):
         return Outcome("passed", name)
-    best = max(within_latency, key=lambda measured: measured.throughput_interval[1])
+    best = max(within_p99, key=lambda measured: measured.throughput_interval[1])
     low, high = best.throughput_interval
     within = f" within a p99 of {max_p99_ms:g} ms" if max_p99_ms else ""
     message = (

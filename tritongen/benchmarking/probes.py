@@ -89,9 +89,9 @@ def next_concurrency(tried: Sequence[Probe], max_p99_ms: float | None, full: int
     highest = within[-1].concurrency
     # A batcher can gain nothing from one doubling and much from the next, so below `full` two steps must be flat.
     flat_steps = 0
-    while flat_steps + 1 < len(within) and within[-1 - flat_steps].throughput < GAIN * _best_throughput(
-        within[: -1 - flat_steps]
-    ):
+    for index in reversed(range(1, len(within))):
+        if within[index].throughput >= GAIN * _best_throughput(within[:index]):
+            break
         flat_steps += 1
     if flat_steps >= (1 if highest >= full else 2):
         return None

@@ -101,9 +101,8 @@ def _smaller_tensors(workload: Workload, time_share: float) -> Iterator[Remedy]:
     ):
         if names := [name for name in names if name not in record.interface.shape_tensors]:
             line = f"tensor_types: {json.dumps(dict.fromkeys(names, datatype))}"
-            yield Remedy(
-                action=action, spec=line, gain=expected_gain(saved_share * sum(tensors[name].nbytes for name in names))
-            )
+            saved_bytes = saved_share * sum(tensors[name].nbytes for name in names)
+            yield Remedy(action=action, spec=line, gain=expected_gain(saved_bytes))
     if len(answer) > 1:
         largest = max(answer, key=lambda name: answer[name].nbytes)
         line = f"outputs: {json.dumps([name for name in answer if name != largest])}"

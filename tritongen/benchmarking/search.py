@@ -26,10 +26,8 @@ class LoadSearch:
     def __init__(self, loaded: LoadedModel, known: Sequence[Measurement], stack: ExitStack) -> None:
         """Start from the `known` measurements. `stack` keeps the workloads open."""
         self.loaded, self.settings, self._stack = loaded, loaded.subject.settings.bench, stack
-        self._measured = {
-            (measured.batch_size, measured.concurrency): measured for measured in known if not measured.rate
-        }
-        self.readings = [Reading.of(measured) for measured in self._measured.values()]
+        self._measured = {(load.batch_size, load.concurrency): load for load in known if not load.rate}
+        self.readings = [Reading.of(load) for load in self._measured.values()]
         # Without a latency budget, a probe only ranks the loads by their mean. A p99 takes more requests.
         self.probe_seconds = min(self.settings.max_seconds / (30 if self.settings.max_p99_ms else 60), 1)
         self.cut_short: set[int] = set()
@@ -47,13 +45,11 @@ class LoadSearch:
         self._climb(full_batch, 1)
         batch_size = full_batch
         while (smaller := batch_size // (4 if self.best(batch_size) else 2)) > 1 and batch_size not in self.cut_short:
-            previous_best = self.best(batch_size)
+            previous = self.best(batch_size)
             batch_size = smaller
-            concurrency = (
-                math.ceil(previous_best.concurrency * previous_best.batch_size / batch_size) if previous_best else 1
-            )
-            self._climb(batch_size, concurrency, to_beat=previous_best)
-            if previous_best and self.best() not in self.probes(batch_size):
+            concurrency = math.ceil(previous.concurrency * previous.batch_size / batch_size) if previous else 1
+            self._climb(batch_size, concurrency, to_beat=previous)
+            if previous and self.best() not in self.probes(batch_size):
                 break
 
     def probes(self, batch_size: int | None = None) -> list[Probe]:
@@ -70,13 +66,9 @@ class LoadSearch:
                 return measured
             if is_within(Reading.of(measured).probe, max_p99_ms):
                 break
-        correct = [
-            measurement
-            for measurement in self._measured.values()
-            if batch_size in (None, measurement.batch_size) and not measurement.wrong
-        ]
-        within = [measurement for measurement in correct if is_within(Reading.of(measurement).probe, max_p99_ms)]
-        return max(within, key=lambda measurement: measurement.throughput, default=None)
+        correct = [load for load in self._measured.values() if batch_size in (None, load.batch_size) and not load.wrong]
+        within = [load for load in correct if is_within(Reading.of(load).probe, max_p99_ms)]
+        return max(within, key=lambda load: load.throughput, default=None)
 
     def measurement(self, probe: Probe) -> Measurement:
         load = (probe.batch_size, probe.concurrency)
@@ -121,12 +113,10 @@ class LoadSearch:
         fitting = _MOST_BYTES_IN_FLIGHT // max(map(len, self.workload(batch_size).requests))
         most = min(self.loaded.open_sequences or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT, fitting)
         full = self.full_concurrency(batch_size)
-        readings = sorted(
-            (r for r in self.readings if r.probe.batch_size == batch_size), key=lambda r: r.probe.concurrency
-        )
+        readings = [reading for reading in self.readings if reading.probe.batch_size == batch_size]
+        readings.sort(key=lambda reading: reading.probe.concurrency)
         achieved_sizes = [reading.achieved_batch_size or 0 for reading in readings[-2:]]
-        if (
-            achieved_sizes[-1] > _STILL_FILLING * achieved_sizes[0]
-        ):  # Then a step that gained nothing is more likely a slow moment.
+        # While the batches still fill, a step that gained nothing is more likely a slow moment.
+        if achieved_sizes[-1] > _STILL_FILLING * achieved_sizes[0]:
             full = max(full, 2 * readings[-1].probe.concurrency)
         return next_concurrency(self.probes(batch_size), self.settings.max_p99_ms, full, most)

@@ -71,9 +71,8 @@ def speedup_gate(speedup: Speedup) -> Outcome:
         f"{speedup.min_speedup:g} is required."
     )
     if speedup.status == "failed":
-        return Outcome(
-            "failed", speedup.model, message, "speedup-gate", "`tritongen explain` shows where the time goes."
-        )
+        remedy = "`tritongen explain` shows where the time goes."
+        return Outcome("failed", speedup.model, message, "speedup-gate", remedy)
     return Outcome(speedup.status, speedup.model, message, "speed-inconclusive", "Raise --seconds.")
 
 

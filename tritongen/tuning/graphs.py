@@ -17,11 +17,8 @@ def why_graphs_cannot_help(workload: Workload) -> str | None:
     if reason := why_never_replayed(traits, config.max_batch_size, has_shape_tensors):
         return reason
     dynamic_inputs = [entry.name for entry in config.input if -1 in entry.dims]
-    if (
-        not captures_at_load(traits)
-        or not dynamic_inputs
-        or any(spec.input for spec in config.optimization.cuda.graph_spec)
-    ):
+    states_shapes = any(spec.input for spec in config.optimization.cuda.graph_spec)
+    if not captures_at_load(traits) or not dynamic_inputs or states_shapes:
         return None
     if record is None:
         return "its inputs vary in shape, and no `graph_spec` says at which shapes Triton captures them"

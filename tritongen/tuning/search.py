@@ -20,13 +20,11 @@ _LEAST_EXPECTED_GAIN = 0.001
 def space_of(config: pbtxt.Config, rows: int, tries_graphs: bool, concurrencies: Sequence[int]) -> Space:
     """Return the values to try. The preferred batch size varies, but not `max_batch_size`, on which clients rely."""
     max_batch_size = config.max_batch_size
-    has_batcher = config.HasField("dynamic_batching") or (
-        config.sequence_batching.HasField("oldest") and max_batch_size > 1
-    )
-    sizes = sorted(
-        {size for size in (max_batch_size, *(1 << n for n in range(max_batch_size.bit_length()))) if size >= rows}
-    ) or [0]
-    loads = [1 << n for n in range(max(4 * max_batch_size // rows, 8).bit_length())]
+    batches_sequences = config.sequence_batching.HasField("oldest") and max_batch_size > 1
+    has_batcher = config.HasField("dynamic_batching") or batches_sequences
+    powers_of_two = [2**n for n in range(max_batch_size.bit_length())]
+    sizes = sorted({size for size in (max_batch_size, *powers_of_two) if size >= rows}) or [0]
+    loads = [2**n for n in range(max(4 * max_batch_size // rows, 8).bit_length())]
     return {
         "concurrency": sorted(concurrencies) or loads,
         "instances": (1, 2, 4),

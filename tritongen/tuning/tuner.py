@@ -69,19 +69,17 @@ class Tuner:
         )
         self.journal = (subject.results or Path()) / f"tuning-{key[:16]}.partial"
         self.trials: list[Trial] = []
-        self._earlier_trials = list(
-            earlier or (TuningJournal.load(self.journal).trials if self.journal.exists() else ())
-        )
+        self._earlier = list(earlier or (TuningJournal.load(self.journal).trials if self.journal.exists() else ()))
 
     @property
     def all_trials(self) -> tuple[Trial, ...]:
         """Return the trials so far, with those from before a crash or an interruption that were not asked for again."""
-        return (*self.trials, *self._earlier_trials)
+        return (*self.trials, *self._earlier)
 
     def trial(self, setting: Setting) -> Trial:
-        result = next((trial for trial in self._earlier_trials if trial.setting == setting), None)
+        result = next((trial for trial in self._earlier if trial.setting == setting), None)
         if result:
-            self._earlier_trials.remove(result)
+            self._earlier.remove(result)
         elif ruled_out := self._ruled_out(setting):
             return ruled_out
         else:
@@ -97,7 +95,7 @@ class Tuner:
     def search(self) -> tuple[Trial, Trial]:
         """Return the best trial, and the unchanged config's best. Finalists are measured again, in turns."""
         self._workload(self._in_use).meet_batch_sizes(max(self.space["concurrency"]))
-        # The search takes at most a quarter of the measurements of an exhaustive one, its finals included.
+        # The search aims at a quarter of the measurements of an exhaustive one, its finals included.
         quarter = len(search.all_settings(self.space)) // 4 - sum(_FINALISTS) - len(_FINALISTS) - 4
         most = min(max(_LEAST_MEASUREMENTS, quarter), _MOST_MEASUREMENTS)
         trials = search.climb(self.space, self.trial, self.budget, most * 2 // 3)
