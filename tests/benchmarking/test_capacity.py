@@ -158,7 +158,7 @@ def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
     assert bench("batched", capacity=False, max_seconds=0.1).capacity == ()
     arguments = [*bench.arguments, "--name", "unbatched", "--seconds", STEADY["max_seconds"]]
     done = cli("bench", *arguments, env=os.environ | {"COLUMNS": "250"})
-    assert "in requests of 8, limited by the engine" in done.stdout and "ladder" not in done.stdout
+    assert "with 8 samples per request, limited by the engine" in done.stdout and "Bottlenecks of" not in done.stdout
 
 
 @pytest.mark.parametrize(

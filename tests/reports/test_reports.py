@@ -168,7 +168,9 @@ def test_the_terminal_leads_with_the_verdict_and_gives_a_passed_model_one_line(s
     lines = shown(full_run()).splitlines()
     (line,) = [line for line in lines if "m_int8" in line]
     assert lines[0] == "Passed."
-    assert all(figure in line for figure in ("passed", "L4", "2/2 checks", "top-1 0.9000", "1,000 samples/s", "1.50x"))
+    assert all(
+        figure in line for figure in ("passed", "L4", "2 checks passed", "top-1 0.9000", "1,000 samples/s", "1.50x")
+    )
     assert not any(detail in line for detail in DETAILS for line in lines)
 
 
@@ -178,6 +180,38 @@ def test_a_brief_report_has_the_detail_of_what_did_not_pass(status, format, show
     text = shown(full_run(status), format)
     assert status.title() in text.splitlines()[0]
     assert ("largest shape" in text, "grpc" in text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "text"),
+    [
+        (["inconclusive"] * 8, "8 checks inconclusive"),
+        (["failed", "passed", "passed"], "2 checks passed, 1 failed"),
+        (["passed"], "1 check passed"),
+    ],
+)
+def test_checks_are_counted_by_their_status(statuses, text, shown):
+    results = full_run()
+    checks = tuple(Check(name="grpc", status=status) for status in statuses)
+    assert text in shown(results.updated(validations=(results.validations[0].updated(checks=checks),)), "markdown")
+
+
+@pytest.mark.parametrize("pipeline", [None, "feature-extraction"])
+def test_the_samples_of_a_service_are_not_taken_for_the_users(pipeline, shown):
+    results = full_run()
+    validation = results.validations[0].updated(sample_origin="real", pipeline=pipeline)
+    headline = shown(results.updated(validations=(validation,))).splitlines()[0]
+    assert ("that tritongen ships" in headline) == bool(pipeline)
+
+
+@pytest.mark.parametrize("words", [None, ["--help"]])
+def test_help_lists_each_command_once_under_its_job(words, capsys):
+    make_app(words)(["--help"], standalone_mode=False)
+    text = capsys.readouterr().out
+    assert sorted(re.findall(r"^  ([a-z]+)  ", text, re.MULTILINE)) == sorted(
+        typer.main.get_command(make_app()).commands
+    )
+    assert re.search(r"Start here:\n  run ", text) and re.search(r"Publish and deploy:\n  publish ", text)
 
 
 def test_a_model_that_misses_a_gate_is_not_shown_as_passed(shown):
