@@ -49,7 +49,8 @@ def capacity_blocks(results: Results) -> Iterator[Block]:
         )
         for capacity, load in loads
     ]
-    yield ReportTable("", ["Model", "On", "Rows", "In flight", "Status", "Samples/s", "p99 ms", "Limited by"], rows)
+    headers = ["Model", "On", "Batch size", "Concurrency", "Status", "Samples/s", "p99 ms", "Limited by"]
+    yield ReportTable("", headers, rows)
     for _, load in loads:
         yield from _bottleneck_blocks(load)
 

@@ -45,7 +45,7 @@ def matrix_table(comparison: Comparison) -> ReportTable:
         for key, row in matrix_rows(comparison).items()
     ]
     title = f"Against {comparison.baseline}" if comparison.baseline else ""
-    headers = ["Model", "Precision", "Release", "Metric", *comparison.devices]
+    headers = ["Model", "Precision", "Triton release", "Metric", *comparison.devices]
     return ReportTable(title, headers, rows).without_empty_columns()
 
 
