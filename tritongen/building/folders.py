@@ -22,7 +22,7 @@ from tritongen.targets.backends import UNKNOWN
 
 @dataclass(frozen=True)
 class FolderDraft:
-    """One folder: the versions that are built, and those that are copied from an existing repository."""
+    """One model's folder: the versions that are built, and those that are copied from an existing repository."""
 
     name: str
     prepared: Sequence[PreparedModel]
@@ -30,7 +30,7 @@ class FolderDraft:
 
     @property
     def record(self) -> ModelRecord:
-        """Of the highest version."""
+        """The record of the highest version."""
         records = [*(model.record for model in self.prepared), *(record for record, _ in self.carried)]
         return max(records, key=lambda record: record.version)
 
@@ -44,7 +44,7 @@ class FolderDraft:
 def model_drafts(
     variants: Sequence[Variant], repo_settings: RepositorySettings, repository: Path, refused: list[Build] | None
 ) -> Iterator[FolderDraft]:
-    """A model of which the target refuses one version is left out whole."""
+    """Yield a draft for each Triton model. If the target refuses one version, the whole model is left out."""
     for name, group in groupby(variants, lambda variant: variant.name):
         versions = list(group)
         prepared = [model for variant in versions for model in _prepared(variant, repo_settings, repository, refused)]
@@ -60,10 +60,10 @@ def _prepared(
             return [prepare_model(variant, repo_settings, repository)]
         return prepare_what_builds(variant, repo_settings, repository, refused)
     except SizesRejected as error:
-        found = error.finding
+        finding = error.finding
         if isinstance(variant.settings.preprocess, TextPreprocess):
             remedy = "Set the `max_length` of its `tokenize` step, and any `shapes`, to what the model takes."
-            raise BadInput(found.code, found.subject, found.message, remedy) from error
+            raise BadInput(finding.code, finding.subject, finding.message, remedy) from error
         raise
 
 
@@ -77,19 +77,26 @@ def existing_drafts(
     errors: dict[str, TritongenError],
     refusals_fail_builds: bool,
 ) -> list[FolderDraft]:
-    """`outputs` are the repository and the folder for results. This adds to `builds`, `findings` and `errors`."""
+    """Draft the folders of the spec's existing models. Add to `builds`, `findings` and `errors`.
+
+    `outputs` are the repository and the folder for results.
+    """
     if not spec.existing_models:
         return []
     from tritongen.takeover.preparing import check_apart, take_over, unbuilt
 
     check_apart(spec, *outputs)
-    drafts, settled = [], {build.model for build in builds}
-    for name in (name for name in spec.existing_models if name not in settled):
+    drafts = []
+    settled = {build.model for build in builds}
+    for name in spec.existing_models:
+        if name in settled:
+            continue
         try:
             taken = take_over(name, spec, overrides, repo_settings, outputs[0])
         except TritongenError as error:
             if not (refusals_fail_builds and isinstance(error, TargetRefuses | NeedsCalibration | NoGpu)):
-                errors[name], backend, detail = error, UNKNOWN.name, error.finding.message
+                errors[name] = error
+                backend, detail = UNKNOWN.name, error.finding.message
                 builds.append(
                     Build(name=name, model=name, backend=backend, precision="fp32", status="not run", detail=detail)
                 )
@@ -101,11 +108,13 @@ def existing_drafts(
             )
             continue
         findings += taken.findings
-        drafts += [FolderDraft(name, taken.rebuilt, taken.carried)] if taken.rebuilt or taken.carried else []
+        if taken.rebuilt or taken.carried:
+            drafts.append(FolderDraft(name, taken.rebuilt, taken.carried))
     return drafts
 
 
 def steps_first(drafts: Sequence[FolderDraft]) -> list[FolderDraft]:
+    """Sort the drafts so that each ensemble comes after its steps."""
     by_name = {draft.name: draft for draft in drafts}
     try:
         order = TopologicalSorter({draft.name: draft.steps & by_name.keys() for draft in drafts}).static_order()

@@ -23,25 +23,33 @@ Built = tuple[PreparedModel, Sequence[PlanResult]]
 def install_model(
     store: Store, built: Sequence[Built], carried: Sequence[Folder] = ()
 ) -> tuple[ModelRecord, list[Finding]]:
-    """Returns the record of the highest version."""
-    folders, findings = [(_still_tuned(store, record), contents) for record, contents in carried], []
+    """Install all the versions of a model, and return the record of the highest."""
+    folders = [(_still_tuned(store, record), contents) for record, contents in carried]
+    findings = []
     for prepared, plan_results in built:
         folder, notes = with_plans(store, prepared, plan_results)
         folders.append(folder)
         findings += notes
     folders.sort(key=lambda folder: folder[0].version)
-    top = folders[-1][0]
-    records = [record.updated(tuned=top.tuned) for record, _ in folders]
+    highest = folders[-1][0]
+    records = [record.updated(tuned=highest.tuned) for record, _ in folders]
     if len(records) > 1 and (message := config_conflict(records)):
-        raise Failed("versions-disagree", top.name, message, "Build every version for the same architectures.")
-    contents = {name: content for _, own in folders for name, content in own.items()}
-    top, notes = store.install_versions(records, contents | generated_files(top))
-    return top, [*findings, *notes, *graph_findings(top), *_dropped_inputs(top), *_unserved(store.root, top)]
+        raise Failed("versions-disagree", highest.name, message, "Build every version for the same architectures.")
+    contents = {name: content for _, files in folders for name, content in files.items()}
+    highest, notes = store.install_versions(records, contents | generated_files(highest))
+    return highest, [
+        *findings,
+        *notes,
+        *graph_findings(highest),
+        *_dropped_inputs(highest),
+        *_unserved(store.root, highest),
+    ]
 
 
 def with_plans(
     store: Store, prepared: PreparedModel, plan_results: Sequence[PlanResult]
 ) -> tuple[Folder, list[Finding]]:
+    """Add the new plans to the model's record and files, with the earlier plans that still fit."""
     version, folder = prepared.record.version, store.root / prepared.record.name
     plans = [plan_result.plan for plan_result in plan_results if plan_result.plan]
     contents = prepared.contents | {
@@ -56,7 +64,7 @@ def with_plans(
 
 
 def _still_tuned(store: Store, record: ModelRecord) -> ModelRecord:
-    """What `tune --apply` wrote lasts until the model or its config is changed."""
+    """Keep what `tune --apply` wrote, unless the model or its config has changed."""
     folder = store.root / record.name
     previous = read_records(folder).get(record.version) or read_record(folder)
     if previous and _tuned_for(previous) == _tuned_for(record):
@@ -73,9 +81,10 @@ def _tuned_for(record: ModelRecord) -> list[object]:
 
 def _dropped_inputs(record: ModelRecord) -> Iterator[Finding]:
     served = {record.source_name(tensor.name) for tensor in served_tensors(record)[0]}
-    for name in (tensor.name for tensor in record.interface.client_inputs if tensor.name not in served):
-        message = f"TensorRT dropped the unused input '{name}', so the config has none."
-        yield Finding("input-dropped", "warning", record.name, message, "Clients must not send it.")
+    for tensor in record.interface.client_inputs:
+        if tensor.name not in served:
+            message = f"TensorRT dropped the unused input '{tensor.name}', so the config has none."
+            yield Finding("input-dropped", "warning", record.name, message, "Clients must not send it.")
 
 
 def _unserved(repository: Path, record: ModelRecord) -> Iterator[Finding]:
@@ -96,7 +105,7 @@ def _unserved(repository: Path, record: ModelRecord) -> Iterator[Finding]:
 def _with_earlier_plans(
     folder: Path, previous: ModelRecord, record: ModelRecord, plans: list[PlanRecord], contents: Contents
 ) -> tuple[list[PlanRecord], Contents, list[Finding]]:
-    """Plans for other architectures stay, if they are intact and were built from the same recipe."""
+    """Keep the plans for other architectures, if they are intact and were built from the same recipe."""
     others = [plan for plan in plans_of(previous) if all(plan.arch != new.arch for new in plans)]
     if not others:
         return plans, contents, []

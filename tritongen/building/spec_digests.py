@@ -37,13 +37,16 @@ class _Unknowable(Exception):
 
 
 def spec_digests(models: SpecModels, names: Iterable[str], repo_settings: RepositorySettings) -> dict[str, str | None]:
-    """Each digest also covers the models that its own needs. It is None where an input cannot be known or read."""
+    """Return each model's digest, which covers the models that it needs too.
+
+    None if an input is unknown or unreadable.
+    """
     target = repo_settings.model_dump(include={"triton", "image", "tools_image"})
     shared = [__version__, target, repo_settings.server_kind]
-    own = cache(partial(_own_digest, models))
+    digest_alone = cache(partial(_own_digest, models))
     digests: dict[str, str | None] = {}
     for name in names:
-        parts = {other: own(other) for other in models.with_needs([name])}
+        parts = {other: digest_alone(other) for other in models.with_needs([name])}
         digests[name] = digest_of([shared, parts]) if all(parts.values()) else None
     return digests
 
@@ -57,14 +60,15 @@ def _own_digest(models: SpecModels, name: str) -> str | None:
 
 def _inputs(models: SpecModels, name: str) -> Iterator[object]:
     spec = models.spec
-    for variant in (variant for variant in models.variants if variant.name == name):
-        yield [variant.model, _onnx(variant.source, variant.sha256), variant.sha256, _settings(variant.settings)]
+    for variant in models.variants:
+        if variant.name == name:
+            yield [variant.model, _onnx(variant.source, variant.sha256), variant.sha256, _settings(variant.settings)]
     if entry := spec.existing_models.get(name) or spec.python_models.get(name) or spec.ensembles.get(name):
         yield [_content(layer) for layer in (layered(Settings, spec), entry, models.overrides)]
 
 
 def _settings(settings: Settings) -> object:
-    """The architectures of plans are left out, since hosts may build one each. A record lists its plans."""
+    """Return the settings to hash. The plans' architectures are left out, since each host may build just one."""
     left_out = set() if settings.backend == "onnxruntime" else {"arch"}
     stated = {key: _field(settings, key) for key in settings.model_fields_set - left_out}
     # The default backend depends on whether a GPU is in reach.
@@ -72,7 +76,7 @@ def _settings(settings: Settings) -> object:
 
 
 def _content(value: object) -> object:
-    """The value as JSON, with each file's digest in place of its path. A new key of the spec is covered by itself."""
+    """Return the value as JSON, with digests in place of paths. New keys of the spec need no code here."""
     match value:
         case BaseModel():
             return {key: _field(value, key) for key in value.model_fields_set}
@@ -129,7 +133,7 @@ def _tokenizer(source: str) -> object:
 
 
 def _metric_code(function: str) -> object:
-    """It can import the modules and packages beside its file."""
+    """Hash a metric's file, and the modules and packages beside it, which it can import."""
     file, name = split_function(Path(function))
     if not file.is_file():
         raise _Unknowable
@@ -143,12 +147,16 @@ def _samples_or_files(path: Path) -> object:
         raise _Unknowable
     # Triton continues a trace in FILE.0, FILE.1 and so on.
     continued = sorted(file.parent.glob(f"{glob.escape(file.name)}.[0-9]*"))
-    parts = [_files(part) for part in ([file] if file.exists() or not continued else []) + continued]
+    files = [file, *continued] if file.exists() or not continued else continued
+    parts = [_files(part) for part in files]
     return [file.suffix if file.is_file() else "", name, parts]
 
 
 def _files(path: Path, within: tuple[Path, ...] = ()) -> object:
-    """Follows links. What differs between checkouts is left out: version control and Python's bytecode."""
+    """Hash a file or folder, following links.
+
+    Version control and bytecode differ between checkouts, and are skipped.
+    """
     if path.is_file():
         return file_digest(path)
     if not path.is_dir() or path.resolve() in within:

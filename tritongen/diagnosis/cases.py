@@ -11,7 +11,8 @@ from tritongen.data.images import as_pixels
 from tritongen.plans.builds import PlanBuild
 from tritongen.records.interface import Interface, Values
 
-_LARGE_BYTES, _FEW_ROWS = 1 << 20, 2
+_LARGE_BYTES = 1 << 20
+_FEW_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,14 @@ class Case:
     feed: Feed
     profile: int
     is_private: bool
-    """Is it one of the user's samples, or computed from one?"""
+    """Whether the feed is one of the user's samples, or is computed from one."""
 
 
 def cases_for(plan_build: PlanBuild, failed: Feed | None, *, is_private: bool) -> list[Case]:
-    """`failed` is the request that failed validation. A large one is tried with fewer rows first, which is quicker."""
+    """Return the inputs to try, given the request that `failed`.
+
+    A large one is first tried with fewer rows, for speed.
+    """
     interface = plan_build.interface
     usual = {name: sizes.opt for name, sizes in interface.profiles[0].items()}
     feeds = []
@@ -41,7 +45,10 @@ def cases_for(plan_build: PlanBuild, failed: Feed | None, *, is_private: bool) -
 
 
 def _rules_like(sample: Feed, interface: Interface) -> Iterator[tuple[str, Values]]:
-    """Values beyond the calibrated range saturate, and that error would hide a fault. One digit of it is taken."""
+    """Yield rules that generate values in the sample's range, rounded to one digit.
+
+    Values beyond the calibrated range saturate, and that error would hide a fault.
+    """
     for name, rule in interface.values.items():
         if rule.kind == "normal" and sample[name].size and np.isfinite(sample[name]).all():
             low, high = (float(f"{float(end):.1g}") for end in (sample[name].min(), sample[name].max()))
@@ -60,7 +67,8 @@ def _profile(feed: Feed, interface: Interface) -> int:
 
 
 def _as_built(feed: Feed, plan_build: PlanBuild) -> Feed:
-    interface, built = plan_build.interface, {}
+    interface = plan_build.interface
+    built = {}
     pixels = interface.client_types.pixel_inputs if interface.client_types else {}
     for tensor in interface.inputs:
         array = feed[tensor.name]

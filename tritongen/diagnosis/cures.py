@@ -23,7 +23,8 @@ def changes_for(
     prepared: PreparedModel, arch: str, cutter: Cutter, scratch: Path, suspects: Sequence[NodePath]
 ) -> dict[str, Callable[[], PlanBuild]]:
     """Return each change to the spec, with the function that makes its build. Those that change least come first."""
-    plan_build, changes = prepared.plan_build_for(arch), dict[str, Callable[[], PlanBuild]]()
+    plan_build = prepared.plan_build_for(arch)
+    changes: dict[str, Callable[[], PlanBuild]] = {}
     conversion = plan_build.graph.conversion
     kept_now = prepared.variant.settings.arch_keep.get(arch, ())
     if conversion and not plan_build.graph.calibration:
@@ -50,7 +51,8 @@ def _nodes_to_keep(cutter: Cutter, last: int, candidates: Sequence[str]) -> list
     A fused layer may start before the node whose result is wrong, and a Q/DQ pair belongs to the nodes that read it.
     """
     nodes = [node for place, node in cutter.nodes.items() if len(place) == 1]
-    before, after = list[str](), list[str]()
+    before: list[str] = []
+    after: list[str] = []
     wanted, downstream = set(nodes[last].output), set(nodes[last].output)
     for node in reversed(nodes[: last + 1]):
         if wanted.isdisjoint(node.output):

@@ -18,7 +18,8 @@ from tritongen.validation.failures import npz_bytes
 def with_findings(fault: Fault, located: Located, cutter: Cutter, results: Path, samples_folder: Path | None) -> Fault:
     if located.smallest is None:
         return fault
-    cut, (case, score) = located.smallest.cut, located.smallest.wrong[0]
+    cut = located.smallest.cut
+    case, score = located.smallest.wrong[0]
     nodes = [node for node in nodes_of(cut.model.graph) if node.op_type != "Constant"]
     suspects = [cutter.nodes[place] for place in located.suspects]
     fault = fault.updated(
@@ -46,7 +47,8 @@ def with_findings(fault: Fault, located: Located, cutter: Cutter, results: Path,
 
 def _save_input(feed: Feed, graph: Path, is_private: bool, samples_folder: Path | None) -> Path:
     """Save a failing input. CI uploads the results, so a user's sample goes to `--keep-samples` or the cache."""
-    content, path = npz_bytes(feed), graph.with_suffix(".input.npz")
+    content = npz_bytes(feed)
+    path = graph.with_suffix(".input.npz")
     if is_private and samples_folder:
         path = samples_folder / "failures" / path.name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""For each plan that answered wrongly: the node at fault, a small graph that shows it, and what cures it."""
+"""Finds, for each plan that answered wrongly, the node at fault, a small graph that shows it, and a cure."""
 
 import shlex
 from collections.abc import Sequence
@@ -33,8 +33,11 @@ _NOT_SHOWN = (
 )
 
 
-def locate_faults(built: BuiltRepository, validations: Sequence[Validation], given: ParsedOptions) -> list[Fault]:
-    """A plan that only misses its budget computes what it should, and is left to repair."""
+def locate_faults(built: BuiltRepository, validations: Sequence[Validation], parsed: ParsedOptions) -> list[Fault]:
+    """Search each plan with wrong outputs.
+
+    One that only misses its budget computes correctly, and is left to repair.
+    """
     faults = []
     for model, arch, validation in failed_plans(built, validations):
         if any(not score.passed for check in validation.checks for score in check.outputs):
@@ -43,7 +46,7 @@ def locate_faults(built: BuiltRepository, validations: Sequence[Validation], giv
                 faults.append(fault.updated(stopped=obstacle))
             else:
                 results = results_folder(built.repository, built.repo_settings.results)
-                faults.append(_locate(fault, model, validation, given, results))
+                faults.append(_locate(fault, model, validation, parsed, results))
     return faults
 
 
@@ -58,11 +61,13 @@ def _obstacle(built: BuiltRepository, model: PreparedModel, arch: str) -> str | 
     return None
 
 
-def _locate(fault: Fault, model: PreparedModel, validation: Validation, given: ParsedOptions, results: Path) -> Fault:
-    plan_build, seconds = model.plan_build_for(fault.arch), given.options.get("locate_timeout") or _SECONDS
+def _locate(fault: Fault, model: PreparedModel, validation: Validation, parsed: ParsedOptions, results: Path) -> Fault:
+    plan_build = model.plan_build_for(fault.arch)
+    seconds = parsed.options.get("locate_timeout") or _SECONDS
     limit = f"The search stopped at its limit of {MAX_BUILDS} builds or {seconds:g} s; --locate-timeout sets the time."
     with progress.step(f"Finding where {plan_build.name} goes wrong", "builds") as update, scratch_folder() as scratch:
-        trials, search = Trials(MAX_BUILDS, seconds, update), None
+        trials = Trials(MAX_BUILDS, seconds, update)
+        search = None
         try:
             search, cases = Search(plan_build, trials), _cases(plan_build, validation)
             (cached,) = build_plans([plan_build], None, dry_run=True)
@@ -71,10 +76,10 @@ def _locate(fault: Fault, model: PreparedModel, validation: Validation, given: P
                 return fault.updated(stopped="The cache no longer has the plan, or its request.")
             changes = partial(changes_for, model, fault.arch, search.cutter, scratch)
             search.run(plan, [tensor.name for tensor in cached.plan.inputs], cases, changes)
-            if search.found.rebuilt and not search.found.rebuilt.is_wrong:
+            if search.located.rebuilt and not search.located.rebuilt.is_wrong:
                 forget_plan(plan_build)
-            stopped = limit if search.found.is_cut_short else None
-            if search.found.smallest is None:
+            stopped = limit if search.located.is_cut_short else None
+            if search.located.smallest is None:
                 stopped = _NOT_SHOWN.format(count=len(cases))
         except OutOfBudget:
             stopped = limit
@@ -84,7 +89,9 @@ def _locate(fault: Fault, model: PreparedModel, validation: Validation, given: P
             progress.log.debug("The search failed", exc_info=True)
             stopped = f"The search stopped: {type(error).__name__}: {error}"
     fault = fault.updated(stopped=stopped, builds=trials.builds, seconds=trials.elapsed)
-    return with_findings(fault, search.found, search.cutter, results, given.path("keep_samples")) if search else fault
+    return (
+        with_findings(fault, search.located, search.cutter, results, parsed.path("keep_samples")) if search else fault
+    )
 
 
 def _cases(plan_build: PlanBuild, validation: Validation) -> list[Case]:

@@ -31,7 +31,7 @@ from tritongen.spec.schema import Checks
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-class Yardstick:
+class CutJudge:
     """Scores the answers of a plan that was built from one cut."""
 
     def __init__(self, plan_build: PlanBuild, cut: Cut, folder: Path) -> None:
@@ -79,7 +79,8 @@ class Yardstick:
 
     @cached_property
     def _simulation(self) -> Reference:
-        graph, built = self._graph.copy(), self._plan_build.graph
+        graph = self._graph.copy()
+        built = self._plan_build.graph
         in_fp32 = built.conversion.fp32 if built.conversion else ()
         emulate_half(graph, half_precision_of(built.precision), in_fp32)
         return self._reference(graph, "simulated")

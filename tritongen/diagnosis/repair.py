@@ -1,4 +1,4 @@
-"""Accuracy repair on real plans, for a model that passed in simulation and then failed on its GPU."""
+"""Repairs accuracy on real plans, for a model that passed in simulation and then failed on its GPU."""
 
 import dataclasses
 import itertools
@@ -15,19 +15,19 @@ from tritongen.server.kinds import ServerOptions
 
 @dataclasses.dataclass(frozen=True)
 class PlanRepair:
-    """What the search came to, for one version on one architecture."""
+    """The result of the search, for one version on one architecture."""
 
     version: int
     arch: str
     finding: Finding
     nodes: tuple[str, ...] = ()
-    """Empty unless keeping them also met the budget on samples that the search did not use."""
+    """The nodes to keep. Empty unless they also met the budget on samples that the search did not use."""
 
 
 def repair_failed_plans(
     built: BuiltRepository, validations: Sequence[Validation], options: ServerOptions
 ) -> list[PlanRepair]:
-    """A search takes minutes, so it runs only for the models that ask for repair."""
+    """Search for a repair of each failed plan. That takes minutes, so only for the models that ask for it."""
     return [
         _repair(model, arch, options, is_on_nodes=runs_on_nodes(built.repo_settings))
         for model, arch, _ in failed_plans(built, validations)
@@ -38,10 +38,10 @@ def repair_failed_plans(
 def failed_plans(
     built: BuiltRepository, validations: Sequence[Validation]
 ) -> Iterator[tuple[PreparedModel, str, Validation]]:
-    """Each plan of this build that answered and failed: its model, its architecture, and that validation."""
+    """Yield the model, the architecture and the validation of each plan of this build that answered and failed."""
     for model, validation in itertools.product(built.prepared_models, validations):
-        is_own = validation.model == model.variant.name and validation.version in (None, model.record.version)
-        if is_own and validation.status == "failed" and validation.checks:
+        is_same_model = validation.model == model.variant.name and validation.version in (None, model.record.version)
+        if is_same_model and validation.status == "failed" and validation.checks:
             yield from ((model, plan.arch, validation) for plan in model.plan_builds if plan.arch == validation.arch)
 
 
@@ -68,4 +68,4 @@ def _repair(model: PreparedModel, arch: str, options: ServerOptions, *, is_on_no
         search = search_on_plans(model, arch, options)
     except Failed as error:
         return outcome(f"The search on real plans stopped: {error.finding.message}", error.finding.remedy)
-    return outcome(search.found, search.remedy(), search.confirmed)
+    return outcome(search.message, search.remedy(), search.confirmed)

@@ -1,4 +1,4 @@
-"""The search for nodes to keep in higher precision, in which each trial builds a plan and serves it."""
+"""Searches for nodes to keep in higher precision, by building and serving a plan for each trial."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,8 @@ from tritongen.spec.schema import Settings
 
 def search_on_plans(prepared: PreparedModel, arch: str, options: ServerOptions) -> Repair:
     with scratch_folder() as scratch:
-        reconverter, repository = Reconverter(prepared, arch, scratch), scratch / "repository"
+        reconverter = Reconverter(prepared, arch, scratch)
+        repository = scratch / "repository"
         judged = reconverter.judged
 
         def evaluate(keep: Iterable[str], cases: list[tuple[Labelled, Feed]]) -> Judgement:

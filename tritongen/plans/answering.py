@@ -29,10 +29,15 @@ def plan_answers(
     bindings: Collection[str] | None,
     folder: Path,
 ) -> list[Feed]:
-    """Each feed comes with the index of its profile. `bindings` names the tensors that the plan kept, if known."""
-    environment, built = plan_build.environment, plan_build.request
-    toolchain, files, runs = environment.toolchain, {"model.plan": plan, **plan_build.files}, []
-    request = {key: built[key] for key in ("builder", "library", "plugins", "options", "arch", "needs_gpu")}
+    """Run the plan on each feed, which comes with its profile's index.
+
+    `bindings` names the plan's tensors, if known.
+    """
+    environment, build_request = plan_build.environment, plan_build.request
+    toolchain = environment.toolchain
+    files = {"model.plan": plan, **plan_build.files}
+    runs = []
+    request = {key: build_request[key] for key in ("builder", "library", "plugins", "options", "arch", "needs_gpu")}
     for number, (feed, profile) in enumerate(feeds):
         inputs = {}
         for index, name in enumerate(name for name in feed if bindings is None or name in bindings):
@@ -42,7 +47,7 @@ def plan_answers(
             files[file] = folder / file
             files[file].write_bytes(array.astype(numpy_type(datatype)).tobytes())
             inputs[name] = {"file": file, "shape": list(array.shape)}
-            if name in built["shape_tensors"]:
+            if name in build_request["shape_tensors"]:
                 inputs[name]["values"] = array.ravel().tolist()
         run: dict[str, Any] = {"inputs": inputs, "profile": profile}
         if toolchain.builder == "trtexec":

@@ -43,14 +43,14 @@ class PlanBuild:
 
     @cached_property
     def gpu(self) -> Gpu | None:
-        """A hardware-compatible plan is the same for every architecture, so all are built on one GPU."""
+        """The GPU to build on. A hardware-compatible plan is the same for every architecture, so one GPU builds all."""
         if self.builder.hardware_compatibility == "ampere_plus":
             return next((gpu for gpu in self.gpus if capability(gpu.arch) >= (8, 0)), None)
         return next((gpu for gpu in self.gpus if gpu.arch == self.arch), None)
 
     @property
     def obstacle(self) -> str | None:
-        """Why this host cannot build it."""
+        """Why this host cannot build the plan, if it cannot."""
         offline = self.environment.offline_archs
         if self.gpu is not None or self.arch in offline or self.environment.is_cluster:
             return self.environment.obstacle
@@ -79,8 +79,9 @@ class PlanBuild:
 
     @property
     def timing_cache(self) -> Path | None:
-        """Timings hold only for the GPU and the TensorRT that took them."""
-        folder, gpu = self.builder.timing_cache, re.sub(r"\W+", "-", self.gpu.name if self.gpu else self.arch)
+        """The file of kernel timings. Each GPU and TensorRT version has its own, since timings hold only for those."""
+        folder = self.builder.timing_cache
+        gpu = re.sub(r"\W+", "-", self.gpu.name if self.gpu else self.arch)
         return folder / f"{gpu}-{self.environment.toolchain.version}.cache" if folder else None
 
     def job(self) -> Job:
@@ -101,7 +102,7 @@ class PlanBuild:
 
 
 def default_archs(environment: BuildEnvironment, precision: Precision, gpus: Sequence[Gpu]) -> list[str]:
-    """Those of the GPUs in reach. With no GPU, all that the builder can do without one, except Turing in FP32."""
+    """Return the architectures of the available GPUs, or else all that need no GPU to build, except Turing in FP32."""
     if environment.is_cluster:
         return sorted(environment.runner.cluster_archs(), key=capability)
     offline = [arch for arch in environment.offline_archs if capability(arch) >= PRECISIONS[precision].least_capability]

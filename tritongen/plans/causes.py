@@ -14,7 +14,7 @@ from tritongen.targets.tensorrt import Feature, supports
 
 @dataclass(frozen=True)
 class Cause:
-    """The top of causes.toml explains the fields."""
+    """A known cause of a failed build. The top of causes.toml explains the fields."""
 
     cause: str
     remedy: str
@@ -40,9 +40,9 @@ class NodeFacts:
     operator: str = ""
     domain: str = ""
     types: Collection[str] = ()
-    """Of its inputs and outputs, as ONNX names them."""
+    """The types of the node's inputs and outputs, as ONNX names them."""
     is_rewritable: bool = False
-    """Would `fix_graph` change it?"""
+    """Whether `fix_graph` would change the node."""
 
 
 def known_cause(error: str, toolchain: Toolchain, arch: str, node: NodeFacts) -> Cause | None:
@@ -62,14 +62,14 @@ def operators_without_bool(toolchain: Toolchain) -> list[str]:
 
 
 def readable(error: str) -> str:
-    """On one line, and without the places in TensorRT's own source."""
+    """Return the error on one line, without the places in TensorRT's own source."""
     error = re.sub(r" In [\w()]+ at \S+:\d+|\[\w+\.(?:cpp|h):+[\w: ]+\] ", "", " ".join(error.split()))
     error = re.sub(r'^.* && "(.+)"$', r"\1", error).replace(".)", ")")[:800]  # An assertion, with its reason.
     return error if error.endswith((".", "!", "?")) else f"{error}."
 
 
 def signature(error: str) -> str:
-    """What stays the same when the graph around the fault changes, which numbers, fused layers and shapes do not."""
+    """Return the error without what changes with the graph around the fault: numbers, fused layers and shapes."""
     ending = re.match(r"The builder (.*?)\. Its log says", error)
     return ending[1] if ending else re.sub(r"\{ForeignNode.*\}|\[.*?\]|'.*?'|\d+", "", readable(error))
 

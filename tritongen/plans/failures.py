@@ -42,7 +42,8 @@ class Failures:
 
     def explained(self, plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> Failed:
         error, toolchain = str(response["error"]), plan_build.environment.toolchain
-        cause, location = known_cause(error, toolchain, plan_build.arch, NodeFacts()), _Location()
+        cause = known_cause(error, toolchain, plan_build.arch, NodeFacts())
+        location = _Location()
         if cause is None or cause.in_graph:
             location = self._locate(plan_build, job, response)
             cause = known_cause(error, toolchain, plan_build.arch, location.facts)
@@ -79,7 +80,8 @@ def _location(plan_build: PlanBuild, narrowed: "Narrowed", path: Path) -> _Locat
     from tritongen.graph.nodes import first_output, label
     from tritongen.graph.rewrites import boolean_origin
 
-    cutter, saved = narrowed.cutter, _save(narrowed, path)
+    cutter = narrowed.cutter
+    saved = _save(narrowed, path)
     if narrowed.fails_on_any_graph:
         return _Location(
             note="A graph of one Relu fails in the same way, so the builder or its options are at fault, not the model."

@@ -1,4 +1,4 @@
-"""The builder options and the models that a given TensorRT cannot honour."""
+"""Refuses the builder options and the models that a given TensorRT cannot build."""
 
 from tritongen.errors import TargetRefuses
 from tritongen.plans import trtexec
@@ -17,7 +17,8 @@ def check_options(
 ) -> None:
     toolchain = environment.toolchain
     has_bf16_tensors = any(tensor.datatype == "BF16" for tensor in interface.inputs + interface.outputs)
-    is_trtexec, uses_dla = toolchain.builder == "trtexec", builder.dla_core is not None
+    is_trtexec = toolchain.builder == "trtexec"
+    uses_dla = builder.dla_core is not None
     settled = [flag for flag in builder.flags if flag.lstrip("-").partition("=")[0] in trtexec.SETTLED_BY_OPTIONS]
     settled += [flag for flag in builder.flags if flag in ("FP16", "BF16", "INT8", "FP8", "VERSION_COMPATIBLE")]
     foreign = [flag for flag in builder.flags if flag.startswith("-") != is_trtexec]

@@ -65,18 +65,14 @@ class _Search:
         if mentioned and self._fails(self._cutter.around(mentioned, 0)):
             narrowed.place = mentioned
         elif self._fails(self._cutter.trivial()):
-            narrowed.fails_on_any_graph, narrowed.place, narrowed.cut = True, None, None
+            narrowed.fails_on_any_graph = True
+            narrowed.place = narrowed.cut = None
         elif place := self._bisect([place for place, node in nodes.items() if node.op_type != "Constant"]):
             narrowed.place = place
             self._shrink(place)
             # A node may be refused only once something reads it, as a Cast to UINT8 is.
-            if (
-                named
-                and len(named) == 1
-                and narrowed.cut
-                and nodes[named] in narrowed.cut.model.graph.node
-                and len(place) == 1
-            ):
+            is_top_level = len(named or ()) == len(place) == 1
+            if named and is_top_level and narrowed.cut and nodes[named] in narrowed.cut.model.graph.node:
                 narrowed.place = named
 
     def _named_by_the_parser(self) -> NodePath | None:
@@ -85,7 +81,9 @@ class _Search:
         text = log.read_text(errors="replace") if log.exists() else ""
         logged = re.search(r'While parsing node number \d+ \[(\w+) -> "(.*)"\]', text)
         by_label = [place for place, node in nodes.items() if label(node) == self._response.get("node")]
-        by_output = (p for p, node in nodes.items() if logged and (node.op_type, first_output(node)) == logged.groups())
+        by_output = (
+            place for place, node in nodes.items() if logged and (node.op_type, first_output(node)) == logged.groups()
+        )
         return by_label[0] if len(by_label) == 1 else next(by_output, None)
 
     def _mentioned(self) -> NodePath | None:

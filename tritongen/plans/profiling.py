@@ -22,7 +22,7 @@ def profile_plan(
     gpu: Gpu,
     plugins: Sequence[Path] = (),
 ) -> tuple[dict[str, Any], list[str]]:
-    """The worker's response, and the texts of the layer info, the profile and the log. This runs the plan."""
+    """Run the plan, and return the worker's response and the texts of the layer info, the profile and the log."""
     files = {"model.plan": plan} | {path.name: path for path in plugins}
     request: dict[str, Any] = {
         "action": "profile",
@@ -42,20 +42,22 @@ def profile_plan(
         requests = [request | {"command": command} for command in commands]
     texts = []
     with scratch_folder() as scratch, progress.step(f"Timing the layers of {name}"):
-        for number, each in enumerate(requests):
-            job = Job(name, Path(scratch, f"profile{number}"), each, None, files, gpu)
+        for number, job_request in enumerate(requests):
+            job = Job(name, Path(scratch, f"profile{number}"), job_request, None, files, gpu)
             response = execute(environment.runner, job)
             if response.get("error"):
                 message = f"Its layers could not be timed: {' '.join(str(response['error']).split())[:400]}"
                 remedy = "Name the TensorRT that built it with --trtexec or --builder-python."
                 raise Failed("profile-failed", name, message, remedy)
-            paths = [job.folder / file for file in ("layers.json", "profile.json", *[LOG] * ("command" in each))]
+            paths = [job.folder / "layers.json", job.folder / "profile.json"]
+            if "command" in job_request:
+                paths.append(job.folder / LOG)
             texts += [path.read_text(encoding="utf-8", errors="replace") for path in paths if path.exists()]
     return {"shapes": request["shapes"]} | response, texts
 
 
 def _has_shape_tensors(record: PlanRecord | None) -> bool:
-    """For such an input, `opt_shapes` holds its values, and not its shape, which is fixed."""
+    """Return whether the plan has a shape tensor: an input of fixed shape, for which `opt_shapes` holds its values."""
     if record is None:
         return False
     fixed = (tensor for tensor in record.inputs if -1 not in tensor.shape)
@@ -63,7 +65,9 @@ def _has_shape_tensors(record: PlanRecord | None) -> bool:
 
 
 def _opt_shapes(record: PlanRecord | None) -> Mapping[str, tuple[int, ...]]:
-    if record and record.opt_shapes:
+    if record is None:
+        return {}
+    if record.opt_shapes:
         return record.opt_shapes
-    dynamic = {tensor.name for tensor in record.inputs if -1 in tensor.shape} if record else set()
-    return {name: sizes.opt for name, sizes in record.profiles[0].items() if name in dynamic} if record else {}
+    dynamic = {tensor.name for tensor in record.inputs if -1 in tensor.shape}
+    return {name: sizes.opt for name, sizes in record.profiles[0].items() if name in dynamic}

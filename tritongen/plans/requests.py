@@ -1,4 +1,4 @@
-"""What the worker is asked to do."""
+"""Makes the request that tells the worker how to build a plan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class PreparedGraph:
     constraints: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a request that keep nodes in FP32, for a build that takes its precision from flags."""
     repair: Quantization | None = None
-    """If a repair was applied: its method, and only the nodes that it keeps."""
+    """The repair that was applied, if any: its calibration method, and only the nodes that it added to `keep`."""
 
     @property
     def is_usable(self) -> bool:
@@ -46,7 +46,7 @@ class PreparedGraph:
 
 
 def plan_options(builder: Builder) -> dict[str, Any]:
-    """The builder options that shape the plan and differ from their defaults."""
+    """Return the builder options that shape the plan and differ from their defaults."""
     return builder.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_PART_OF_THE_PLAN)
 
 
@@ -57,11 +57,12 @@ def plugin_files(builder: Builder) -> dict[str, Path]:
 
 
 def builder_profiles(interface: Interface, *, is_calibrated: bool) -> list[Profile]:
-    """The ranges that TensorRT needs: the shapes of dynamic inputs, and the values of shape tensors.
+    """Return the ranges that TensorRT needs: the shapes of dynamic inputs, and the values of shape tensors.
 
     trtexec copies the first profile for calibration, and that copy must name the static inputs too.
     """
-    dynamic, scalar = interface.dynamic_inputs, ShapeRange(min=(1,), opt=(1,), max=(1,))
+    dynamic = interface.dynamic_inputs
+    scalar = ShapeRange(min=(1,), opt=(1,), max=(1,))
     named = [tensor.name for tensor in interface.inputs] if dynamic and is_calibrated else dynamic
     values = {name: sizes for name, sizes in interface.shape_tensors.items() if sizes}
     return [
@@ -107,8 +108,10 @@ def make_request(
 
 
 def bound_datatype(datatype: str, toolchain: Toolchain, *, is_input: bool) -> str:
-    """What TensorRT makes of an ONNX input or output."""
-    keeps_int8 = not is_input or toolchain.builder != "trtexec" or supports(toolchain, Feature.TRTEXEC_INT8_INPUTS)
-    changed = {"FP64": "FP32", "INT64": "INT32", "INT8": "FP32"}
-    is_kept = {"INT64": supports(toolchain, Feature.INT64), "INT8": keeps_int8}.get(datatype, False)
-    return datatype if is_kept else changed.get(datatype, datatype)
+    """Return the type that TensorRT gives an ONNX input or output."""
+    if datatype == "INT64" and not supports(toolchain, Feature.INT64):
+        return "INT32"
+    is_trtexec_input = is_input and toolchain.builder == "trtexec"
+    if datatype == "INT8" and is_trtexec_input and not supports(toolchain, Feature.TRTEXEC_INT8_INPUTS):
+        return "FP32"
+    return "FP32" if datatype == "FP64" else datatype

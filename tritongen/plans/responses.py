@@ -1,4 +1,4 @@
-"""From a worker's response to a plan's record, once the plan has proved to be what was asked for."""
+"""Checks that a built plan is what was asked for, and makes its record from the worker's response."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from tritongen.targets.releases import loads_plan
 
 
 def plan_record(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> PlanRecord:
-    """For a build that reported no error."""
+    """Return the record of a build that reported no error. Raise if the plan is not what was asked for."""
     if error := _discrepancy(plan_build, job, response):
         raise Failed("build-failed", plan_build.name, error, how_to_repeat(plan_build, job))
     bindings = response.get("bindings") or plan_build.request["profiles"][0]
@@ -42,13 +42,14 @@ def how_to_repeat(plan_build: PlanBuild, job: Job) -> str:
 
 
 def bound_tensors(plan_build: PlanBuild, tensors: Sequence[Tensor], response: dict[str, Any]) -> tuple[Tensor, ...]:
-    """The tensors that the plan kept, in the types that it gave them. trtexec reports only their names."""
+    """Return the tensors that the plan kept, in the types that it gave them. trtexec reports only their names."""
     datatypes, bindings = response.get("datatypes", {}), response.get("bindings")
     bound = []
     for tensor in tensors:
         name = plan_build.renamed.get(tensor.name, tensor.name)
         if bindings is None or name in bindings:
-            is_input, toolchain = tensor in plan_build.interface.inputs, plan_build.environment.toolchain
+            is_input = tensor in plan_build.interface.inputs
+            toolchain = plan_build.environment.toolchain
             declared = plan_build.interface.as_served(tensor).datatype
             datatype = datatypes.get(name) or bound_datatype(declared, toolchain, is_input=is_input)
             bound.append(Tensor(name=name, datatype=datatype, shape=tensor.shape or (1,)))
@@ -56,10 +57,12 @@ def bound_tensors(plan_build: PlanBuild, tensors: Sequence[Tensor], response: di
 
 
 def _discrepancy(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> str | None:
-    expected, gpu, plan = plan_build.environment.toolchain.version, response.get("gpu"), job.folder / "model.plan"
+    expected = plan_build.environment.toolchain.version
+    gpu = response.get("gpu")
+    plan = job.folder / "model.plan"
     if plan_build.request["needs_gpu"] and (not gpu or gpu["arch"] != plan_build.request["arch"]):
-        found = f"{gpu['name']} ({gpu['arch']})" if gpu else "a GPU that it does not name"
-        return f"The plan is for {plan_build.request['arch']}, but TensorRT built it on {found}."
+        actual = f"{gpu['name']} ({gpu['arch']})" if gpu else "a GPU that it does not name"
+        return f"The plan is for {plan_build.request['arch']}, but TensorRT built it on {actual}."
     if not loads_plan(expected, response["version"]):
         return f"TensorRT {expected} was expected, but {response['version']} built the plan."
     header = read_plan_header(plan) if plan.is_file() else None
@@ -69,20 +72,23 @@ def _discrepancy(plan_build: PlanBuild, job: Job, response: dict[str, Any]) -> s
 
 
 def _wrong_shapes(plan_build: PlanBuild, response: dict[str, Any]) -> Iterator[str]:
-    """Where the plan's own shapes, as far as the builder could read them back, are not what the config will say."""
+    """Describe each shape of the plan, as far as the builder could read it back, that the config will contradict."""
     interface = plan_build.interface
     for name in response.get("defaulted", ()):
         yield f"TensorRT needed a range for '{name}' that it was not given, and built the plan for a size of 1."
     for tensor in interface.inputs + interface.outputs:
-        name, served = plan_build.renamed.get(tensor.name, tensor.name), tensor.shape or (1,)
-        found = response.get("shapes", {}).get(name, served)
+        name = plan_build.renamed.get(tensor.name, tensor.name)
+        served = tensor.shape or (1,)
+        actual = response.get("shapes", {}).get(name, served)
         ranges = [profile[tensor.name] for profile in interface.profiles if tensor.shape and tensor.name in profile]
         for wanted in [served, *(sizes.min for sizes in ranges), *(sizes.max for sizes in ranges)]:
-            if len(found) != len(wanted) or any(
-                a != b and -1 not in (a, b) for a, b in zip(found, wanted, strict=True)
+            if len(actual) != len(wanted) or any(
+                a != b and -1 not in (a, b) for a, b in zip(actual, wanted, strict=True)
             ):
-                yield f"The plan has the shape {list(found)} for '{name}', but it is to be served as {list(wanted)}."
+                yield f"The plan has the shape {list(actual)} for '{name}', but it is to be served as {list(wanted)}."
     for asked, built in zip(plan_build.request["profiles"], response.get("ranges", ()), strict=False):
-        for name in (name for name in asked if name in built and name not in interface.shape_tensors):
+        for name in asked:
+            if name not in built or name in interface.shape_tensors:
+                continue
             if (wanted_ends := [list(asked[name][end]) for end in ("min", "opt", "max")]) != built[name]:
                 yield f"The plan takes '{name}' at {built[name]} (min, opt, max), not at {wanted_ends}."

@@ -45,7 +45,7 @@ class PlanResult:
 
     @property
     def files(self) -> dict[str, Path | bytes]:
-        """What goes into the version folder, by name."""
+        """The files that go into the version folder, by name."""
         if self.plan is None:
             return {}
         folder, stem = cache_entry("plans", self.plan_build.key), f"model.{self.plan_build.arch}"
@@ -56,10 +56,11 @@ class PlanResult:
 def build_plans(
     plan_builds: Sequence[PlanBuild], triton: str | None, *, dry_run: bool = False, results: Path | None = None
 ) -> list[PlanResult]:
-    """The small graphs that show why builds failed are saved under `results`, or else beside the builds' logs."""
-    cancelled, failures = threading.Event(), Failures(results)
+    """Build the plans. Small graphs that reproduce a failure are saved under `results`, or else beside the logs."""
+    cancelled = threading.Event()
+    failures = Failures(results)
     # TensorRT chooses kernels by timing them, so a build has its GPU to itself.
-    gpus = {plan_build.gpu: threading.Lock() for plan_build in plan_builds if plan_build.gpu}
+    gpu_locks = {plan_build.gpu: threading.Lock() for plan_build in plan_builds if plan_build.gpu}
 
     def build_one(plan_build: PlanBuild) -> PlanResult:
         job = dataclasses.replace(plan_build.job(), cancelled=cancelled)
@@ -77,7 +78,7 @@ def build_plans(
             return result("to build")
         try:
             shown = nullcontext() if plan_build.environment.is_cluster else progress.step(f"Building {plan_build.name}")
-            with gpus[plan_build.gpu] if plan_build.gpu else nullcontext(), shown:
+            with gpu_locks[plan_build.gpu] if plan_build.gpu else nullcontext(), shown:
                 started = time.monotonic()
                 folder = cached_folder("plans", plan_build.key, partial(_build, plan_build, job, failures))
             return result("built", PlanRecord.load(folder / _RECORD), seconds=time.monotonic() - started)
@@ -91,17 +92,16 @@ def build_plans(
             return dataclasses.replace(result("failed", detail=error.finding.message), finding=error.finding)
 
     in_flight = max((plan_build.environment.runner.jobs_in_flight for plan_build in plan_builds), default=1)
-    pool = ThreadPoolExecutor(max(len(gpus), in_flight, min(4, len(os.sched_getaffinity(0)))))
+    pool = ThreadPoolExecutor(max(len(gpu_locks), in_flight, min(4, len(os.sched_getaffinity(0)))))
     try:
         # Submit every GPU's first build before any second one, so that no thread waits while a GPU is idle.
         turns = [
-            sum(other.gpu == plan_build.gpu for other in plan_builds[:n]) if gpus else 0
-            for n, plan_build in enumerate(plan_builds)
+            sum(other.gpu == plan_build.gpu for other in plan_builds[:index]) if gpu_locks else 0
+            for index, plan_build in enumerate(plan_builds)
         ]
-        futures = {
-            n: pool.submit(build_one, plan_builds[n]) for n in sorted(range(len(plan_builds)), key=turns.__getitem__)
-        }
-        return [futures[n].result() for n in range(len(plan_builds))]
+        order = sorted(range(len(plan_builds)), key=lambda index: turns[index])
+        futures = {index: pool.submit(build_one, plan_builds[index]) for index in order}
+        return [futures[index].result() for index in range(len(plan_builds))]
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
@@ -133,13 +133,13 @@ def _result(
         seconds=seconds,
         command=environment.runner.command(job) if shows_command else None,
     )
-    # A cached plan may have been built under another architecture's name.
-    own = {"arch": arch, "file": f"model.{arch}.plan", "precision": precision}
-    return PlanResult(plan_build, build, plan and plan.updated(**own))
+    if plan:  # A cached plan may have been built under another architecture's name.
+        plan = plan.updated(arch=arch, file=f"model.{arch}.plan", precision=precision)
+    return PlanResult(plan_build, build, plan)
 
 
 def built_here(key: str, plan: Path) -> PlanRecord | None:
-    """The cache's own record of the plan, if this machine built these very bytes."""
+    """Return the cache's record of the plan, if this machine built these very bytes."""
     with suppress(BadInput, OSError):
         record = PlanRecord.load(cache_dir("plans") / Path(key).name / _RECORD)
         return record if key.isalnum() and record.digest == file_digest(plan) else None

@@ -33,18 +33,18 @@ class BuildEnvironment:
     toolchain: Toolchain
     runner: Runner
     offline_archs: tuple[str, ...] = ()
-    """What it builds for without that GPU."""
+    """The architectures that it can build for without their GPU."""
     program: str = _IN_IMAGES
     obstacle: str | None = None
-    """Why it cannot be reached from here. The toolchain is then the one in the release table."""
+    """Why it cannot be reached from here. The toolchain is then the one in the table of Triton releases."""
     is_probed: bool = True
     findings: tuple[Finding, ...] = ()
     has_api: bool = False
-    """Did the probe of an image find TensorRT's Python API in it? Stock images of Triton mostly lack it."""
+    """Whether the image has TensorRT's Python API. Stock images of Triton mostly lack it."""
 
     @property
     def way_to_the_api(self) -> str:
-        """The end of a remedy."""
+        """How to build with TensorRT's Python API, worded as the end of a remedy."""
         if self.has_api:
             return "build with --builder api"
         return f"build on a host whose Python has TensorRT {self.toolchain.version}, named by --builder-python"
@@ -60,9 +60,10 @@ class BuildEnvironment:
 def find_environment(
     library: Library, builder: Builder, repo_settings: RepositorySettings, *, pull: bool, archs: Sequence[str] = ()
 ) -> BuildEnvironment:
-    """Classic TensorRT is by default the serving image's own, so that the two cannot differ.
+    """Find the TensorRT to build with.
 
-    `archs` choose the image where no GPU of this machine does.
+    Classic TensorRT is by default the serving image's own, so that the two cannot differ. `archs` choose the image if
+    no GPU of this machine does.
     """
     if (builder.kind == "trtexec" or builder.trtexec) and not Feature.TRTEXEC.is_in_any_version(library):
         message = f"trtexec does not build {backend(library).long_title} plans."
@@ -82,7 +83,7 @@ def find_environment(
 
 
 def as_on_orin(environment: BuildEnvironment, repo_settings: RepositorySettings) -> BuildEnvironment:
-    """For a plan that an Orin must build elsewhere, so that the command that is shown names the right image."""
+    """Return the environment with Orin's image, so that the command shown for building on an Orin is right."""
     image = repo_settings.image or stock_image(release(repo_settings.triton or DEFAULT_RELEASE), [ORIN])
     toolchain = environment.toolchain.updated(image=image)
     return replace(environment, toolchain=toolchain, runner=image_runner(image, repo_settings))
@@ -97,7 +98,11 @@ def _on_host(library: Library, builder: Builder) -> BuildEnvironment:
     if python is None:
         raise BadInput("option-invalid", builder.python, "There is no such Python.", "Give its full path.")
     reasons = []
-    kind = builder.kind or ("trtexec" if builder.trtexec else "api" if builder.python else None)
+    kind = builder.kind
+    if not kind and builder.trtexec:
+        kind = "trtexec"
+    elif not kind and builder.python:
+        kind = "api"
     if kind != "trtexec":
         answer = probe_python(python, library)
         if "error" not in answer:
@@ -129,9 +134,9 @@ def _in_image(
     image = repo_settings.image or require_stock_image(target, archs)
     kind = builder.kind or ("trtexec" if Feature.TRTEXEC.is_in_any_version(library) else "api")
     runner = image_runner(image, repo_settings)
-    request, answer, obstacle = {"builder": kind, "library": library}, None, None
+    answer = obstacle = None
     try:
-        answer = runner.probe(request, pull=pull)
+        answer = runner.probe({"builder": kind, "library": library}, pull=pull)
     except Unreachable:
         if runner.is_cluster:
             raise
@@ -160,16 +165,14 @@ def _in_image(
 
 
 def _checked(environment: BuildEnvironment, builder: Builder, repo_settings: RepositorySettings) -> BuildEnvironment:
+    """Return a host's environment, unless the target's TensorRT would not load its plans."""
     local = environment.toolchain.version
-    if not backend(environment.toolchain.library).is_in_stock_images or not (
-        repo_settings.triton or repo_settings.image
-    ):
+    has_target = repo_settings.triton or repo_settings.image
+    if not backend(environment.toolchain.library).is_in_stock_images or not has_target:
         return environment
     listed = release("" if repo_settings.image else repo_settings.triton or "")
-    target, name = (
-        as_probed(listed, repo_settings.image or stock_image(listed, [gpu.arch for gpu in local_gpus()])),
-        repo_settings.image or f"Triton {repo_settings.triton}",
-    )
+    target = as_probed(listed, repo_settings.image or stock_image(listed, [gpu.arch for gpu in local_gpus()]))
+    name = repo_settings.image or f"Triton {repo_settings.triton}"
     if target.tensorrt is None:
         message = f"Which TensorRT {name} holds is not known, so nothing shows that plans from {local} load there."
         raise Unavailable(

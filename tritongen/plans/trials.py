@@ -29,8 +29,12 @@ class Trials:
     def __init__(
         self, max_builds: int, seconds: float, update: progress.Update, cancelled: threading.Event | None = None
     ) -> None:
-        self._max_builds, self._seconds, self._update = max_builds, seconds, update
-        self._start, self._lock, self._begun = time.monotonic(), threading.Lock(), 0
+        self._max_builds = max_builds
+        self._seconds = seconds
+        self._update = update
+        self._start = time.monotonic()
+        self._lock = threading.Lock()
+        self._begun = 0
         self.cancelled = cancelled or threading.Event()
         self.builds = 0
 
@@ -98,13 +102,14 @@ def narrowing_ranges(
     Before each round, and at the end, it yields the first and the last index that may be the one. They stay apart if
     `fail` gives None, for "cannot tell", for all prefixes between them.
     """
-    low, high, undecided = 0, count - 1, set[int]()
+    low, high = 0, count - 1
+    undecided: set[int] = set()
     while True:
         yield low, high
-        left = [index for index in range(low, high) if index not in undecided]
-        if not left:
+        remaining = [index for index in range(low, high) if index not in undecided]
+        if not remaining:
             return
-        tried = sorted({left[len(left) * part // (width + 1)] for part in range(1, width + 1)})
+        tried = sorted({remaining[len(remaining) * part // (width + 1)] for part in range(1, width + 1)})
         outcomes = dict(zip(tried, fail(tried), strict=True))
         undecided |= {index for index in tried if outcomes[index] is None}
         high = next((index for index in tried if outcomes[index]), high)

@@ -1,4 +1,4 @@
-"""The `trtexec` command for a request. It is made here, not in the worker, so that a dry run can show it."""
+"""Makes the `trtexec` commands. They are made here, and not in the worker, so that a dry run can show them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,25 +25,34 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
     flags += ["--profilingVerbosity=detailed", "--exportLayerInfo=layers.json"]
     profiles = [profile for profile in request["profiles"] if profile]
     for index, profile in enumerate(profiles):
-        flags += [f"--profile={index}"] if len(profiles) > 1 else []
+        if len(profiles) > 1:
+            flags.append(f"--profile={index}")
         for end in ("min", "opt", "max"):  # All three, since trtexec fills in a missing one with only a warning.
-            shapes = (f"{spelling(n, inputs, version)}:{'x'.join(map(str, s[end]))}" for n, s in profile.items())
+            shapes = (f"{spelling(name, inputs, version)}:{_dims(sizes[end])}" for name, sizes in profile.items())
             flags.append(f"--{end}Shapes={','.join(shapes)}")
-    flags += ["--stronglyTyped"] if request["strongly_typed"] and Feature.TRTEXEC_TYPING_FLAG.is_in(version) else []
+    if request["strongly_typed"] and Feature.TRTEXEC_TYPING_FLAG.is_in(version):
+        flags.append("--stronglyTyped")
     flags += [f"--{flag.lower()}" for flag in request["precision_flags"]]
-    flags += [f"--calib={request['calibration']}"] if request["calibration"] else []
+    if request["calibration"]:
+        flags.append(f"--calib={request['calibration']}")
     flags += _constraint_flags(request)
-    # A bare number is MiB in every version; 10.x would read "1024MiB" as 1024 bytes.
-    flags += [f"--memPoolSize=workspace:{options['workspace_mb']}"] if "workspace_mb" in options else []
+    if "workspace_mb" in options:
+        # A bare number is MiB in every version; 10.x would read "1024MiB" as 1024 bytes.
+        flags.append(f"--memPoolSize=workspace:{options['workspace_mb']}")
     if "optimization_level" in options:
         flags.append(f"--builderOptimizationLevel={options['optimization_level']}")
-    flags += [] if options.get("tf32", True) else ["--noTF32"]
-    flags += ["--sparsity=enable"] if options.get("sparsity") else []
-    flags += ["--timingCacheFile=timing.cache"] if request["timing_cache"] else []
-    flags += ["--versionCompatible"] if options.get("version_compatible") else []
+    if not options.get("tf32", True):
+        flags.append("--noTF32")
+    if options.get("sparsity"):
+        flags.append("--sparsity=enable")
+    if request["timing_cache"]:
+        flags.append("--timingCacheFile=timing.cache")
+    if options.get("version_compatible"):
+        flags.append("--versionCompatible")
     if "hardware_compatibility" in options:
         flags.append(f"--hardwareCompatibilityLevel={_HARDWARE[options['hardware_compatibility']]}")
-    flags += [f"--useDLACore={options['dla_core']}", "--allowGPUFallback"] if "dla_core" in options else []
+    if "dla_core" in options:
+        flags += [f"--useDLACore={options['dla_core']}", "--allowGPUFallback"]
     if (sources := options.get("disabled_tactic_sources")) and Feature.LIBRARY_TACTICS.is_in(version):
         flags.append(f"--tacticSources={','.join(f'-{source.upper()}' for source in sources)}")
     return [program, *flags, *_plugin_flags(version, request), *options.get("flags", ())]
@@ -52,19 +61,17 @@ def command(program: str, version: str, request: Mapping[str, Any], inputs: Sequ
 def profile_commands(
     program: str, version: str, request: Mapping[str, Any], *, has_shape_tensors: bool
 ) -> list[list[str]]:
-    """They time the whole plan and its layers in separate runs, since timing the layers slows it down."""
-    options, shapes = request["options"], request["shapes"]
+    """Return the commands that time the plan and its layers, in separate runs, since timing layers slows it down."""
+    shapes = request["shapes"]
     flags = [
         "--loadEngine=model.plan",
         "--exportLayerInfo=layers.json",
         "--profilingVerbosity=detailed",
         "--duration=1",
     ]
-    sizes = [f"{spelling(name, list(shapes), version)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
-    flags += [f"--shapes={','.join(sizes)}"] if sizes else []
-    flags += ["--versionCompatible"] if options.get("version_compatible") else []
-    flags += [f"--useDLACore={options['dla_core']}"] if "dla_core" in options else []
-    whole = [program, *flags, *_plugin_flags(version, request)]
+    if sizes := [f"{spelling(name, list(shapes), version)}:{_dims(shape)}" for name, shape in shapes.items()]:
+        flags.append(f"--shapes={','.join(sizes)}")
+    whole = [program, *flags, *_load_flags(version, request)]
     by_layer = [*whole, "--exportProfile=profile.json"]
     if not Feature.TRTEXEC_PROFILE_RUN_FLAG.is_in(version):
         return [by_layer]
@@ -73,18 +80,32 @@ def profile_commands(
 
 
 def answer_command(program: str, version: str, request: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
-    """Runs the plan once, on inputs from files. The shape of a shape tensor stands for its values."""
-    options, names = request["options"], list(run["inputs"])
-    inputs = {spelling(name, names, version) or name: given for name, given in run["inputs"].items()}
-    shapes = [f"{name}:{'x'.join(map(str, given.get('values', given['shape'])))}" for name, given in inputs.items()]
-    files = [f"{name}:{given['file']}" for name, given in inputs.items()]
+    """Return the command that runs the plan once, on inputs from files. A shape tensor's values go in its shape."""
+    names = list(run["inputs"])
+    inputs = {spelling(name, names, version) or name: tensor for name, tensor in run["inputs"].items()}
+    shapes = [f"{name}:{_dims(tensor.get('values', tensor['shape']))}" for name, tensor in inputs.items()]
+    files = [f"{name}:{tensor['file']}" for name, tensor in inputs.items()]
     flags = ["--loadEngine=model.plan", "--exportOutput=outputs.json", "--warmUp=0", "--duration=0", "--iterations=1"]
-    flags += [f"--shapes={','.join(shapes)}", f"--loadInputs={','.join(files)}"] if inputs else []
-    flags += ["--includeDataTransfers"] if Feature.TRTEXEC_TRANSFERS_FLAG.is_in(version) else []
-    flags += [f"--useProfile={run['profile']}"] if run["profile"] else []
-    flags += ["--versionCompatible"] if options.get("version_compatible") else []
-    flags += [f"--useDLACore={options['dla_core']}"] if "dla_core" in options else []
-    return [program, *flags, *_plugin_flags(version, request)]
+    if inputs:
+        flags += [f"--shapes={','.join(shapes)}", f"--loadInputs={','.join(files)}"]
+    if Feature.TRTEXEC_TRANSFERS_FLAG.is_in(version):
+        flags.append("--includeDataTransfers")
+    if run["profile"]:
+        flags.append(f"--useProfile={run['profile']}")
+    return [program, *flags, *_load_flags(version, request)]
+
+
+def _dims(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
+
+
+def _load_flags(version: str, request: Mapping[str, Any]) -> list[str]:
+    """Return the flags that loading a plan needs, given the options that it was built with."""
+    options = request["options"]
+    flags = ["--versionCompatible"] if options.get("version_compatible") else []
+    if "dla_core" in options:
+        flags.append(f"--useDLACore={options['dla_core']}")
+    return [*flags, *_plugin_flags(version, request)]
 
 
 def _constraint_flags(request: Mapping[str, Any]) -> list[str]:
@@ -106,7 +127,7 @@ def _plugin_flags(version: str, request: Mapping[str, Any]) -> list[str]:
 
 
 def spelling(name: str, inputs: Sequence[str], version: str) -> str | None:
-    """How a shape flag can name this input, if it can at all.
+    """Return how a shape flag can name this input, or None if it cannot.
 
     No quoting lets a comma or a single quote through. From 10.0, a `*` may stand for that part of the name.
     """
@@ -119,9 +140,11 @@ def spelling(name: str, inputs: Sequence[str], version: str) -> str | None:
 
 
 def renames(dynamic: Sequence[str], inputs: Sequence[str], version: str) -> dict[str, str]:
-    """New names for the inputs that need a shape and cannot be named."""
+    """Return new names for the inputs that need a shape and that no flag can name."""
     renamed: dict[str, str] = {}
-    for name in (name for name in dynamic if spelling(name, inputs, version) is None):
+    for name in dynamic:
+        if spelling(name, inputs, version) is not None:
+            continue
         plain = _UNWRITABLE.sub("_", name)
         while plain in inputs or plain in renamed.values():
             plain += "_"

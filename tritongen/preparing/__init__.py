@@ -1,1 +1,1 @@
-"""Decides all about one model before the repository is touched: its graph, its precision, its plans and its record."""
+"""Decides a model's graph, precision, plans and record, before the repository is touched."""

@@ -1,4 +1,4 @@
-"""The backend of a model that names none."""
+"""Chooses the backend for a model whose settings name none."""
 
 from tritongen import containers
 from tritongen.findings import Finding, Severity
@@ -46,7 +46,7 @@ def _default(builder: Builder, repo_settings: RepositorySettings) -> tuple[Backe
 
 
 def _may_serve_rtx(repo_settings: RepositorySettings) -> bool:
-    """Only the embedded server is known to load RTX plans."""
+    """Return whether the server may be the embedded one, the only one known to load TensorRT-RTX plans."""
     names_image = repo_settings.triton or repo_settings.image or repo_settings.runner == "docker"
     return not names_image and repo_settings.server_kind in (None, "embedded")
 

@@ -14,7 +14,8 @@ def check_data(checks: Checks, interface: ConfigInterface, class_names: Sequence
     if not checks.data:
         return []
     outputs = tuple(map(interface.as_served, interface.client_outputs))
-    samples, expected = Samples(checks.data, checks.preprocess), Samples(checks.expected) if checks.expected else None
+    samples = Samples(checks.data, checks.preprocess)
+    expected = Samples(checks.expected) if checks.expected else None
     metrics = tuple(checks.metrics)
     return check_samples(
         SampleCheck(samples, interface.client_inputs, outputs, checks.targets, expected, metrics, class_names)

@@ -1,4 +1,4 @@
-"""Checks a model's `tensor_types` against its interface, and notes them there."""
+"""Checks a model's `tensor_types` against its interface, and records them in the interface."""
 
 from tritongen.errors import BadInput, suggest
 from tritongen.findings import Finding
@@ -9,7 +9,7 @@ from tritongen.spec.schema import Settings
 from tritongen.targets.tensorrt import Feature, supports
 
 _STANDS_FOR = {"UINT8": "FP32", "FP16": "FP32", "INT32": "INT64"}
-"""The source's type for each that clients may use in its place."""
+"""For each type that clients may use, the type in the source model that it replaces."""
 
 
 def with_client_types(name: str, interface: Interface, settings: Settings) -> Interface:
@@ -18,8 +18,10 @@ def with_client_types(name: str, interface: Interface, settings: Settings) -> In
     for tensor, asked in sorted(settings.tensor_types.items()):
         if tensor not in tensors:
             message = f"`tensor_types` names '{tensor}', which clients neither send nor receive."
-            reminder = " An output must also be among `outputs`." * bool(settings.outputs)
-            raise BadInput("spec-invalid", name, message, suggest(tensor, tensors) + reminder)
+            remedy = suggest(tensor, tensors)
+            if settings.outputs:
+                remedy += " An output must also be among `outputs`."
+            raise BadInput("spec-invalid", name, message, remedy)
         if (datatype := asked.upper()) != tensors[tensor].datatype:
             _check(name, tensors[tensor], datatype, interface, settings)
             datatypes[tensor] = datatype
@@ -32,20 +34,29 @@ def with_client_types(name: str, interface: Interface, settings: Settings) -> In
 
 
 def with_servable_shape_tensors(name: str, interface: Interface, toolchain: Toolchain) -> Interface:
-    """TensorRT 10.0 and 10.1 keep a shape tensor in INT64, but the Triton that holds them takes one only in INT32."""
-    wide = [own.name for own in interface.inputs if own.name in interface.shape_tensors and own.datatype == "INT64"]
-    if not wide or not supports(toolchain, Feature.INT64) or supports(toolchain, Feature.INT64_SHAPE_TENSORS):
+    """Narrow shape tensors to INT32 where Triton needs it.
+
+    TensorRT 10.0 and 10.1 keep a shape tensor in INT64, but the Triton releases that ship them take only INT32.
+    """
+    int64_names = [
+        tensor.name
+        for tensor in interface.inputs
+        if tensor.name in interface.shape_tensors and tensor.datatype == "INT64"
+    ]
+    if not int64_names or not supports(toolchain, Feature.INT64) or supports(toolchain, Feature.INT64_SHAPE_TENSORS):
         return interface
     types = interface.client_types or ClientTypes(datatypes={})
-    types = types.updated(datatypes=types.datatypes | dict.fromkeys(wide, "INT32"))
-    message = f"Before 24.07, Triton takes sizes only as INT32, so the plans take {', '.join(map(repr, wide))} so."
+    types = types.updated(datatypes=types.datatypes | dict.fromkeys(int64_names, "INT32"))
+    message = (
+        f"Before 24.07, Triton takes sizes only as INT32, so the plans take {', '.join(map(repr, int64_names))} so."
+    )
     finding = Finding("type-narrowed", "warning", name, message, "Clients must use INT32.")
     return interface.updated(client_types=types, findings=(*interface.findings, finding))
 
 
 def _check(name: str, tensor: Tensor, datatype: str, interface: Interface, settings: Settings) -> None:
-    is_input = tensor.name in {own.name for own in interface.inputs}
-    is_output = tensor.name in {own.name for own in interface.outputs}
+    is_input = any(other.name == tensor.name for other in interface.inputs)
+    is_output = any(other.name == tensor.name for other in interface.outputs)
     replaced = _STANDS_FOR[datatype]
     for is_refused, reason in [
         (tensor.datatype != replaced, f"it is {tensor.datatype}, and {datatype} stands only for {replaced}"),
@@ -60,14 +71,16 @@ def _check(name: str, tensor: Tensor, datatype: str, interface: Interface, setti
         _check_scaling(name, tensor, settings.preprocess)
 
 
-def _check_scaling(name: str, tensor: Tensor, steps: Preprocess | None) -> None:
+def _check_scaling(name: str, tensor: Tensor, preprocess: Preprocess | None) -> None:
     from tritongen.data.images import check_channels
 
-    if steps is None:
+    if preprocess is None:
         message = f"'{tensor.name}' is to take UINT8 pixels, and nothing says how the model wants them scaled."
         remedy = "Declare it in the spec, such as `preprocess: {divide: 255, mean: [...], std: [...]}`."
         raise BadInput("preprocess-missing", name, message, remedy)
-    channels = check_channels(steps)
-    if tensor.shape[1 if steps.layout == "nchw" else 3] not in (-1, channels):
-        message = f"'{tensor.name}' is {list(tensor.shape)}, and `preprocess` has {channels} channels, {steps.layout}."
+    channels = check_channels(preprocess)
+    if tensor.shape[1 if preprocess.layout == "nchw" else 3] not in (-1, channels):
+        message = (
+            f"'{tensor.name}' is {list(tensor.shape)}, and `preprocess` has {channels} channels, {preprocess.layout}."
+        )
         raise BadInput("spec-invalid", name, message, "Correct `color` or `layout`.")

@@ -1,4 +1,4 @@
-"""What users should know about a conversion: what stayed in higher precision, and what the samples did not show."""
+"""Findings about a conversion: what stayed in higher precision, and what the samples did not show."""
 
 from collections.abc import Iterator
 

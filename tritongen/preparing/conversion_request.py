@@ -1,4 +1,4 @@
-"""What a conversion is asked for, and what it leaves in its folder. Importing this does not import ONNX."""
+"""The request for a conversion, and the report that it leaves in its folder. Importing this does not import ONNX."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,29 +26,25 @@ class Report(RecordModel):
     conversion: Conversion
     findings: tuple[Finding, ...] = ()
     repair: Quantization | None = None
-    """If a repair was applied: its method, and only the nodes that it keeps."""
+    """The repair that was applied, if any: its calibration method, and only the nodes that it added to `keep`."""
 
 
 @dataclass(frozen=True)
 class ConversionRequest:
-    """One conversion to make."""
-
     variant: Variant
     source: Source
     interface: Interface
     precision: Precision
     toolchain: Toolchain | None
-    """None for ONNX Runtime."""
+    """The TensorRT that will build the graph, or None for ONNX Runtime."""
     simulates: Simulates = "all"
 
     @property
     def calibration(self) -> Samples | None:
         settings = self.variant.settings
-        return (
-            Samples(settings.calibration, settings.preprocess)
-            if settings.calibration and not self.given_cache
-            else None
-        )
+        if settings.calibration and not self.given_cache:
+            return Samples(settings.calibration, settings.preprocess)
+        return None
 
     @property
     def given_cache(self) -> Path | None:
@@ -62,7 +58,7 @@ class ConversionRequest:
         )
 
     def target_has(self, feature: Feature) -> bool:
-        """ONNX Runtime has none of TensorRT's limits."""
+        """Return whether the target has a TensorRT feature. ONNX Runtime has none of TensorRT's limits."""
         return self.toolchain is None or supports(self.toolchain, feature)
 
     @property
@@ -71,7 +67,7 @@ class ConversionRequest:
 
     @property
     def quantizes_convolutions(self) -> bool:
-        """Where TensorRT has no INT8 convolutions, a single one fails the whole build."""
+        """Whether convolutions may be quantized. Where TensorRT has none in INT8, a single one fails the build."""
         return self.precision != "int8" or self.target_has(Feature.INT8_CONVOLUTIONS)
 
     @property

@@ -1,4 +1,4 @@
-"""Makes one conversion, holds it to the budget in ONNX Runtime, and if it misses, looks for the repair."""
+"""Converts a graph, checks its accuracy budget in ONNX Runtime, and looks for a repair if it misses."""
 
 import json
 import tempfile
@@ -50,17 +50,21 @@ def convert(request: ConversionRequest, folder: Path) -> Report:
         ):
             judged.store_simulation(keep)
         converted = judged.converter.convert(keep)
-        given = save(converted, request, folder)
-        figures = {"simulated": judgement.check, "metrics": judgement.metrics} if judgement else {}
+        saved_constraints = save(converted, request, folder)
         fp32 = converted.summary.fp32
-        free = unconstrained(converted.graph, fp32, given) if request.form == "flagged" else []
+        free = unconstrained(converted.graph, fp32, saved_constraints) if request.form == "flagged" else []
         reasons = fp32 | {name: fp32[name] + UNCONSTRAINED for name in free}
-        summary = converted.summary.updated(**figures | {"fp32": reasons, "is_repaired": repair is not None})
+        summary = converted.summary.updated(fp32=reasons, is_repaired=repair is not None)
+        if judgement:
+            summary = summary.updated(simulated=judgement.check, metrics=judgement.metrics)
         return Report(conversion=summary, findings=(*notes_on(judged, summary), *findings), repair=repair)
 
 
 def _simulated(judged: JudgedConverter) -> Judgement | None:
-    """A repair is decided on all the samples, so that `build` and `run` make the same graph."""
+    """Simulate the conversion on as many samples as the request asks for.
+
+    A repair is always decided on all the samples, so that `build` and `run` make the same graph.
+    """
     simulates = judged.request.simulates
     if simulates == "none":
         return None
@@ -73,7 +77,7 @@ def _simulated(judged: JudgedConverter) -> Judgement | None:
 
 
 def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict[str, Any]:
-    """Returns the constraints that it saved beside the graph."""
+    """Save the graph and its precision constraints in `folder`, and return the constraints."""
     converted.graph.save(folder, external=bool(request.source.external))
     needed = constraints(converted.graph, converted.summary.fp32) if request.form == "flagged" else {}
     (folder / CONSTRAINTS).write_text(json.dumps(needed), encoding="utf-8")
@@ -81,7 +85,7 @@ def save(converted: Converted, request: ConversionRequest, folder: Path) -> dict
 
 
 Repaired = tuple[list[str], Judgement, Finding]
-"""The nodes to keep in higher precision, how the graph then does, and what to tell the user."""
+"""The nodes to keep in higher precision, the judgement of the resulting graph, and the finding for the user."""
 
 
 def _missed(judged: JudgedConverter, first: Judgement) -> str:
@@ -90,34 +94,36 @@ def _missed(judged: JudgedConverter, first: Judgement) -> str:
 
 
 def _by_clipping(judged: JudgedConverter, first: Judgement) -> Repaired | None:
-    """It is tried before a search for nodes, since it takes two trials and costs no speed. None if it does not help."""
+    """Try the calibration methods that clip outliers, and return None if neither helps.
+
+    This comes before a search for nodes, since it takes two trials and costs no speed.
+    """
     settings, converter = judged.settings.quantization, judged.converter
     if judged.request.precision != "int8" or settings.method != "max":
         return None
     for method in ("entropy", "percentile"):
         with progress.step(f"Trying ranges by {method} for {judged.name}"):
             converter.recalibrate(method)
-            again = judged.simulate((), judged.cases())
-        if again.trial.passed:
+            retried = judged.simulate((), judged.cases())
+        if retried.trial.passed:
             break
-    message = f"{_missed(judged, first)} With ranges by {method}, it meets the budget: {again.trial.detail}."
+    message = f"{_missed(judged, first)} With ranges by {method}, it meets the budget: {retried.trial.detail}."
     next_step = f"Add `quantization: {{method: {method}}}` to the model in the spec"
-    if again.trial.passed and settings.repair:
-        return [], again, Finding("accuracy-repaired", "warning", "", message, f"{next_step}.")
+    if retried.trial.passed and settings.repair:
+        return [], retried, Finding("accuracy-repaired", "warning", "", message, f"{next_step}.")
     converter.recalibrate("max")
     refusal = _refusal(first, message, f"{next_step}, or pass --repair.")
-    return ([], first, refusal) if again.trial.passed else None
+    return ([], first, refusal) if retried.trial.passed else None
 
 
 def _by_keeping_nodes(judged: JudgedConverter, first: Judgement) -> Repaired:
     search = judged.repair(judged.simulate)
-    message = f"{_missed(judged, first)} {search.found}"
-    if (
-        search.confirmed
-        and judged.settings.quantization.repair
-        and (again := judged.simulate(search.confirmed, judged.cases())).trial.passed
-    ):
-        return list(search.confirmed), again, Finding("accuracy-repaired", "warning", "", message, search.remedy())
+    message = f"{_missed(judged, first)} {search.message}"
+    if search.confirmed and judged.settings.quantization.repair:
+        retried = judged.simulate(search.confirmed, judged.cases())
+        if retried.trial.passed:
+            finding = Finding("accuracy-repaired", "warning", "", message, search.remedy())
+            return list(search.confirmed), retried, finding
     return [], first, _refusal(first, message, search.remedy(offers_flag=not judged.settings.quantization.repair))
 
 
@@ -133,9 +139,9 @@ def _calibration_cache(judged: JudgedConverter) -> str:
         return cache_text(judged.converter.scales(), "EntropyCalibration2", request.toolchain.version)
     algorithm, scales = read_cache(request.given_cache)
     nodes = judged.converter.graph.main
-    read = {name_of(node.inputs[0]) for node in nodes if node.op_type in ("Conv", "Gemm", "MatMul")}
-    if len(read & scales.keys()) * 2 < max(len(read), 1):
-        message = f"Expected scales for tensors such as {sorted(read)[:3]}, found {list(scales)[:3]}."
+    activations = {name_of(node.inputs[0]) for node in nodes if node.op_type in ("Conv", "Gemm", "MatMul")}
+    if len(activations & scales.keys()) * 2 < max(len(activations), 1):
+        message = f"Expected scales for tensors such as {sorted(activations)[:3]}, found {list(scales)[:3]}."
         raise BadInput(
             "calibration-invalid", request.given_cache, message, "It is for another model. Calibrate this one."
         )

@@ -28,7 +28,10 @@ class _Use:
 def fold_steps(
     ensembles: Mapping[str, Ensemble], built: Sequence[str], tensors_of: Callable[[str], Tensors | None]
 ) -> tuple[dict[str, Ensemble], dict[str, Folding], list[Finding]]:
-    """The ensembles without the folded steps, and what goes into each model. `built` names those that can take it."""
+    """Return the ensembles without the folded steps, what to fold into each model, and the findings.
+
+    `built` names the models that steps can be folded into.
+    """
     uses: dict[str, list[_Use]] = {}
     for name, declared in ensembles.items():
         for index, step in enumerate(declared.steps):
@@ -36,20 +39,25 @@ def fold_steps(
                 uses.setdefault(step.model, []).append(_use(name, declared, index, tensors_of))
     steps: dict[str, list[Step | None]] = {name: list(declared.steps) for name, declared in ensembles.items()}
     foldings, findings = {}, []
-    for model, own in uses.items():
-        differs = "the model is also used with other steps after it" if len({u.folding for u in own}) > 1 else None
-        for use in (use for use in own if use.tail):
+    for model, model_uses in uses.items():
+        differs = None
+        if len({use.folding for use in model_uses}) > 1:
+            differs = "the model is also used with other steps after it"
+        for use in model_uses:
+            if not use.tail:
+                continue
             if (obstacle := use.obstacle or differs) or not use.folding:
                 message = f"Its step '{use.tail[0].kind}' runs in Python, and not inside {model}, because {obstacle}."
                 remedy = "The model's whole output is copied to that step, which costs time."
                 findings.append(Finding("step-not-folded", "info", use.ensemble, message, remedy))
                 continue
-            step, foldings[model] = ensembles[use.ensemble].steps[use.index], use.folding
-            outputs = {own: shared for own, shared in step.outputs.items() if own != use.folding.input}
+            foldings[model] = use.folding
+            step = ensembles[use.ensemble].steps[use.index]
+            outputs = {output: shared for output, shared in step.outputs.items() if output != use.folding.input}
             merged = step.updated(outputs=outputs | use.tail[-1].outputs)
             steps[use.ensemble][use.index : use.index + 1 + len(use.tail)] = [merged, *[None] * len(use.tail)]
-    left = {name: declared.updated(steps=tuple(filter(None, steps[name]))) for name, declared in ensembles.items()}
-    return left, foldings, findings
+    remaining = {name: declared.updated(steps=tuple(filter(None, steps[name]))) for name, declared in ensembles.items()}
+    return remaining, foldings, findings
 
 
 def _use(name: str, declared: Ensemble, index: int, tensors_of: Callable[[str], Tensors | None]) -> _Use:
@@ -57,25 +65,27 @@ def _use(name: str, declared: Ensemble, index: int, tensors_of: Callable[[str], 
     tensors = tensors_of(step.model or "") if tail else None
     if tensors is None:
         return _Use(name, index)
-    given = {step.gives(tensor.name): tensor for tensor in tensors[1]}
-    if tail[0].inputs.get(INPUT) not in (None, *given):
+    outputs = {step.gives(tensor.name): tensor for tensor in tensors[1]}
+    if tail[0].inputs.get(INPUT) not in (None, *outputs):
         return _Use(name, index)
-    shared = input_of(name, tail[0], given, given)
+    shared = input_of(name, tail[0], outputs, outputs)
     mask = mask_of(name, tail[0], step, tensors[0], declared.steps[:index]) if tail[0].pool else None
     later = declared.steps[index + 1 + len(tail) :]
     obstacle = None
-    if shared != EMBEDDING and (shared in declared.outputs or any(_may_read(s, shared, tensors_of) for s in later)):
+    if shared != EMBEDDING and (
+        shared in declared.outputs or any(_may_read(other, shared, tensors_of) for other in later)
+    ):
         obstacle = f"'{shared}' is needed outside it too"
-    elif any(tensor.name == EMBEDDING and tensor is not given[shared] for tensor in tensors[1]):
+    elif any(tensor.name == EMBEDDING and tensor is not outputs[shared] for tensor in tensors[1]):
         obstacle = f"that has another output named '{EMBEDDING}'"
     elif tail[0].pool in ("weighted_mean", "mean_sqrt_len"):
         obstacle = f"`{tail[0].pool}` has no form for a graph"
-    elif tail[0].pool and any(s.tokenize and not s.tokenize.include_prompt for s in declared.steps[:index]):
+    elif tail[0].pool and any(other.tokenize and not other.tokenize.include_prompt for other in declared.steps[:index]):
         obstacle = "it leaves out the prompt"
     elif any(added.instances for added in tail):
         obstacle = "it has `instances`"
     folding = Folding(
-        input=given[shared].name,
+        input=outputs[shared].name,
         output=EMBEDDING,
         pooling=tail[0].pool,
         mask=mask.name if mask else None,
@@ -85,12 +95,15 @@ def _use(name: str, declared: Ensemble, index: int, tensors_of: Callable[[str], 
 
 
 def _tail(steps: Sequence[Step]) -> Sequence[Step]:
-    """A `pool`, a `normalize`, or both. One that names a tensor wrongly is left to be reported with the others."""
-    count = int(bool(steps and steps[0].pool))
-    if steps[count:] and steps[count].normalize and not (count and (steps[0].outputs or steps[1].inputs)):
-        count += 1
-    is_known = all(s.inputs.keys() <= {INPUT, MASK} and s.outputs.keys() <= {EMBEDDING} for s in steps[:count])
-    return steps[:count] if is_known else ()
+    """Return the leading `pool`, `normalize` or both. A step that misnames a tensor is left, to be reported later."""
+    count = 1 if steps and steps[0].pool else 0
+    if len(steps) > count and steps[count].normalize:
+        is_rewired = count == 1 and (steps[0].outputs or steps[1].inputs)
+        if not is_rewired:
+            count += 1
+    tail = steps[:count]
+    is_known = all(step.inputs.keys() <= {INPUT, MASK} and step.outputs.keys() <= {EMBEDDING} for step in tail)
+    return tail if is_known else ()
 
 
 def _may_read(step: Step, shared: str, tensors_of: Callable[[str], Tensors | None]) -> bool:

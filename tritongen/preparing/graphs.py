@@ -1,4 +1,4 @@
-"""A variant's graph in its precision: converted, judged in ONNX Runtime, and cached. A cached one imports no ONNX."""
+"""Converts a variant's graph to its precision, judges it and caches it. A cache hit imports no ONNX."""
 
 import dataclasses
 import json
@@ -22,13 +22,13 @@ from tritongen.targets.tensorrt import Feature, builds_precision, supports
 
 
 def prepare_graph(request: ConversionRequest) -> PreparedGraph:
-    precision, own, name = request.precision, request.interface.precision, request.variant.name
-    if precision in ("fp32", own):
-        if request.toolchain and is_quantized(own):
+    precision, source_precision, name = request.precision, request.interface.precision, request.variant.name
+    if precision in ("fp32", source_precision):
+        if request.toolchain and is_quantized(source_precision):
             from tritongen.precision.existing import check_quantized
 
             check_quantized(request.source, name)
-        return PreparedGraph(request.source, own, frozenset({own} - {"fp32"}))
+        return PreparedGraph(request.source, source_precision, frozenset({source_precision} - {"fp32"}))
     _check(request)
     key = digest_of(
         [request.source.digest, precision, request.form, conversion_recipe(request.variant), _judged_by(request)]
@@ -48,7 +48,7 @@ def prepare_graph(request: ConversionRequest) -> PreparedGraph:
 
 
 def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -> PreparedGraph:
-    """The converted graph that was saved in `folder`."""
+    """Return the converted graph that was saved in `folder`."""
     precision = request.precision
     external = tuple(path.name for path in folder.glob("*.data"))
     digest = digest_of([file_digest(folder / name) for name in (MODEL_FILE, *external)])
@@ -64,13 +64,14 @@ def graph_in(folder: Path, request: ConversionRequest, conversion: Conversion) -
 
 
 def conversion_recipe(variant: Variant) -> object:
-    """The settings that shape a converted graph."""
+    """Return the settings that decide what a converted graph holds."""
     settings = variant.settings
     calibration = Samples(settings.calibration, settings.preprocess).digest if settings.calibration else None
     return [settings.quantization.model_dump(), calibration]
 
 
 def _judged_by(request: ConversionRequest) -> object:
+    """Return the rest of a conversion's cache key: all that the graph is judged on and by."""
     settings = request.variant.settings
     budgets = json.loads(settings.model_dump_json(include={"tolerance", "metrics", "max_drop", "output_kinds"}))
     labels = settings.labels if isinstance(settings.labels, Path) else None
@@ -94,14 +95,15 @@ def _judged_by(request: ConversionRequest) -> object:
 
 
 def _check(request: ConversionRequest) -> None:
-    precision, toolchain, own = request.precision, request.toolchain, request.interface.precision
+    precision, toolchain = request.precision, request.toolchain
+    source_precision = request.interface.precision
     major = numbers(toolchain.version)[0] if toolchain else 0
-    samples = "Give a few hundred real samples with --calibration FILE.npz"
+    give_samples = "Give a few hundred real samples with --calibration FILE.npz"
     for refused, code, message, remedy in [
         (
-            own != "fp32",
+            source_precision != "fp32",
             "precision-unsupported",
-            f"The graph already computes in {own}.",
+            f"The graph already computes in {source_precision}.",
             f"Convert to {precision} from its FP32 export.",
         ),
         (
@@ -115,28 +117,28 @@ def _check(request: ConversionRequest) -> None:
             "calibration-unsupported",
             "Only TensorRT 8 and 10 take a calibration cache; TensorRT 11, RTX and ONNX Runtime need Q/DQ in "
             "the graph.",
-            f"{samples}, and leave `mode: implicit` out.",
+            f"{give_samples}, and leave `mode: implicit` out.",
         ),
         (
             request.is_implicit and bool(request.interface.shape_tensors),
             "calibration-unsupported",
             "Implicit INT8 cannot be calibrated for a model with inputs whose values are sizes.",
-            f"{samples}, and leave `mode: implicit` out.",
+            f"{give_samples}, and leave `mode: implicit` out.",
         ),
         (
             request.is_implicit and bool(request.interface.client_types),
             "calibration-unsupported",
             "Implicit INT8 has no scales for the tensors that `tensor_types` adds to the graph.",
-            f"{samples}, and leave `mode: implicit` out.",
+            f"{give_samples}, and leave `mode: implicit` out.",
         ),
     ]:
         if refused:
             raise TargetRefuses(code, request.variant.name, message, remedy)
     if request.is_implicit and not request.variant.settings.calibration:
         raise NeedsCalibration(
-            "calibration-needed", request.variant.name, "Implicit INT8 needs scales.", f"{samples}, or a cache."
+            "calibration-needed", request.variant.name, "Implicit INT8 needs scales.", f"{give_samples}, or a cache."
         )
     if is_quantized(precision) and not request.calibration and not request.is_implicit:
         message = f"{precision.upper()} needs scales, and the graph has no Q/DQ. "
         message += "Made-up ones would build, and answer wrongly."
-        raise NeedsCalibration("calibration-needed", request.variant.name, message, f"{samples}.")
+        raise NeedsCalibration("calibration-needed", request.variant.name, message, f"{give_samples}.")

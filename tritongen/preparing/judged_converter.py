@@ -36,17 +36,17 @@ from tritongen.preparing.conversion_request import ConversionRequest
 from tritongen.records.interface import Values
 from tritongen.repository.contents import labels_by_output
 
-_GENERATED = 32
+_GENERATED_SAMPLES = 32
 JUDGED_SAMPLES = 1024
 """The most samples that a conversion is judged on. Validation later uses all of them."""
 _FIRST_SAMPLES = 64
 _SEARCH_BYTES = 128 << 20
 Evaluate = Callable[[Iterable[str], list[tuple[Labelled, Feed]]], Judgement]
-"""Judges the graph with these nodes in higher precision, on these samples and their right answers."""
+"""A function that judges the graph with some nodes in higher precision, on samples and their reference answers."""
 
 
 class _Stream:
-    """Samples that can be read again, without being held."""
+    """An iterable of samples that is read anew each time, so that they are not held in memory."""
 
     def __init__(self, start: Callable[[], Iterator[Feed]]) -> None:
         self._start = start
@@ -57,9 +57,9 @@ class _Stream:
 
 @dataclass(frozen=True)
 class Repair:
-    """What a search for nodes to keep in higher precision came to."""
+    """The result of a search for nodes to keep in higher precision."""
 
-    found: str
+    message: str
     next_step: str
     """The advice, as a sentence without its full stop."""
     has_nodes: bool = False
@@ -74,7 +74,9 @@ class JudgedConverter:
     """Converts one graph, and judges the result against the source model."""
 
     def __init__(self, request: ConversionRequest, scratch: Path) -> None:
-        self.request, self.name, self.settings = request, request.variant.name, request.variant.settings
+        self.request = request
+        self.name = request.variant.name
+        self.settings = request.variant.settings
         interface, settings = request.interface, self.settings
         self.reference = Reference(request.source)
         read = partial(whole_dataset, inputs=interface.inputs, sequencing=interface.sequencing, run=self.reference.run)
@@ -91,14 +93,15 @@ class JudgedConverter:
         if not self.data:
             self._vary_switches()
         counts = [dataset.count for dataset in (source, others) if isinstance(dataset, Dataset)]
-        title, total = f"Measuring the ranges of {self.name}", sum(filter(None, counts)) if all(counts) else None
+        title = f"Measuring the ranges of {self.name}"
+        total = sum(filter(None, counts)) if all(counts) else None
         self.converter = Converter(
             EditableGraph.open(request.source, scratch, self.name),
             request.precision,
             settings.quantization,
             samples,
             request.form,
-            every_sample=_Stream(lambda: _counted(chain(samples, others or ()), title, total)),
+            every_sample=_Stream(lambda: _with_progress(chain(samples, others or ()), title, total)),
             digest=self._digest,
             judged=_Stream(lambda: (batch.feed for batch, _ in self.cases())),
             convolutions=request.quantizes_convolutions,
@@ -115,8 +118,9 @@ class JudgedConverter:
         return digest_of([request.source.digest, digests, repr(request.interface.sequencing)]) if digests else None
 
     def cases(self, part: slice = slice(JUDGED_SAMPLES)) -> Iterator[tuple[Labelled, Feed]]:
+        """Yield batches of samples, each with the source model's answer."""
         samples = islice(self.data.labelled() if self.data else self._generated(), part.start, part.stop, part.step)
-        # The batches are those of validation, which so finds their answers stored.
+        # Validation makes the same batches, and so finds their answers in the cache.
         batches = batched(samples, self.request.interface.usual_rows)
         with cached_answers(self.reference) as reference:
             try:
@@ -136,7 +140,8 @@ class JudgedConverter:
         interface, settings = self.request.interface, self.settings
         paths = labels_by_output(self.name, interface, settings.labels)
         class_names = {output: read_class_names(path) for output, path in paths.items()}
-        names, tally = [tensor.name for tensor in interface.outputs], None
+        names = [tensor.name for tensor in interface.outputs]
+        tally = None
         if self.data and (settings.data or not any(metric.needs_labels for metric in settings.metrics)):
             # Labels that do not fit the source model are not the conversion's fault. Validation reports them.
             tally = Tally.of(self.name, settings, class_names, self.data.targets, fails_near_chance=False)
@@ -189,16 +194,16 @@ class JudgedConverter:
     def repair(self, evaluate: Evaluate, arch: str | None = None) -> Repair:
         """Search on one half of the samples, and confirm on the other. `arch` is that of the plans, if any."""
         where = f"on {arch} plans" if arch else "in ONNX Runtime"
-        searched, unseen = (_held(self.cases(slice(first, JUDGED_SAMPLES, 2))) for first in (0, 1))
-        if not unseen:
+        searched, held_out = (_within_memory_limit(self.cases(slice(first, JUDGED_SAMPLES, 2))) for first in (0, 1))
+        if not held_out:
             return Repair("There are too few samples to search for a repair.", "Give more with --data")
         with progress.step(f"Searching {where} for nodes of {self.name} to keep in higher precision"):
             for _ in range(2):  # The samples that miss the budget may be in either half.
                 if not evaluate((), searched).trial.passed:
                     break
-                searched, unseen = unseen, searched
+                searched, held_out = held_out, searched
             nodes = repair.search(self.converter.candidates, lambda keep: evaluate(keep, searched).trial)
-            confirmation = evaluate(nodes, unseen) if nodes else None
+            confirmation = evaluate(nodes, held_out) if nodes else None
         if nodes == []:
             outcome = "Each half of the samples meets the budget by itself, so the search cannot tell what helps."
             return Repair(outcome, "Give more samples with --data, or use a higher precision")
@@ -236,23 +241,26 @@ class JudgedConverter:
     def _generated(self) -> Iterator[Labelled]:
         interface = self.request.interface
         shapes = {
-            name: (1, *s.opt[1:]) if interface.max_batch_size else s.opt for name, s in interface.profiles[0].items()
+            name: (1, *sizes.opt[1:]) if interface.max_batch_size else sizes.opt
+            for name, sizes in interface.profiles[0].items()
         }
-        feeds = (generate(interface.client_inputs, interface.values, shapes, seed) for seed in range(_GENERATED))
+        feeds = (
+            generate(interface.client_inputs, interface.values, shapes, seed) for seed in range(_GENERATED_SAMPLES)
+        )
         samples = (Labelled(feed, [None]) for feed in feeds)
         if interface.sequencing:
             return Stepper(self.reference.run, interface.inputs, interface.sequencing).completed(marked(samples))
         return samples
 
 
-def _counted(feeds: Iterable[Feed], title: str, total: int | None) -> Iterator[Feed]:
+def _with_progress(feeds: Iterable[Feed], title: str, total: int | None) -> Iterator[Feed]:
     with progress.step(title, "samples") as update:
         for done, feed in enumerate(feeds):
             update(done, total)
             yield feed
 
 
-def _held(cases: Iterable[tuple[Labelled, Feed]]) -> list[tuple[Labelled, Feed]]:
+def _within_memory_limit(cases: Iterable[tuple[Labelled, Feed]]) -> list[tuple[Labelled, Feed]]:
     held, size = [], 0
     for batch, expected in cases:
         held.append((batch, expected))

@@ -1,4 +1,4 @@
-"""The samples of a model that follows another in an ensemble: what the source models before it answer."""
+"""Makes samples for the later models of an ensemble, from the answers of the source models before them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,47 +25,53 @@ Link = tuple[Step, Source, Sequence[Tensor]]
 
 
 def with_later_samples(variants: Sequence[Variant], ensembles: Sequence[Ensemble]) -> list[Variant]:
-    """A model with samples of its own keeps them."""
-    by_name, changes = {variant.name: variant for variant in variants}, dict[str, dict[str, Path]]()
-    for steps in (declared.steps for declared in ensembles):
-        for index, step in enumerate(steps):
+    """Give samples to each later model of an ensemble that has none of its own."""
+    by_name = {variant.name: variant for variant in variants}
+    changes: dict[str, dict[str, Path]] = {}
+    for ensemble in ensembles:
+        for index, step in enumerate(ensemble.steps):
             variant = by_name.get(step.model or "")
             if variant is None or variant.settings.data or variant.settings.calibration:
                 continue
-            if chain := _chain_to(steps, index, by_name):
+            if chain := _chain_to(ensemble.steps, index, by_name):
                 first = by_name[chain[0][0].model or ""].settings
-                calibration = (
-                    None if first.calibration and is_calibration_cache(first.calibration) else first.calibration
-                )
+                calibration = first.calibration
+                if calibration and is_calibration_cache(calibration):
+                    calibration = None
                 paths = {"data": first.data, "calibration": calibration}
                 if variant.needs_calibration and not calibration:
                     paths = {"calibration": first.data}
-                own = {key: _samples_after(chain, Samples(p, first.preprocess)) for key, p in paths.items() if p}
-                changes.setdefault(variant.name, own)
-    return [replace(own, settings=own.settings.updated(**changes.get(own.name, {}))) for own in variants]
+                samples = {
+                    key: _samples_after(chain, Samples(path, first.preprocess)) for key, path in paths.items() if path
+                }
+                changes.setdefault(variant.name, samples)
+    return [
+        replace(variant, settings=variant.settings.updated(**changes.get(variant.name, {}))) for variant in variants
+    ]
 
 
 def _chain_to(steps: Sequence[Step], index: int, variants: Mapping[str, Variant]) -> list[Link]:
-    """The models up to that step. Empty unless they follow each other, and read only what the earlier ones give."""
+    """Return the models up to step `index`, or none unless they are adjacent and read only each other's tensors."""
     start = next(number for number, step in enumerate(steps) if step.model)
     if index == start:
         return []
-    chain, given = list[Link](), set[str]()
+    chain: list[Link] = []
+    available: set[str] = set()
     for step in steps[start : index + 1]:
         if (variant := variants.get(step.model or "")) is None or variant.is_stateful:
             return []
         source = folded(open_source(variant.source, variant.sha256), variant.folding)
         inputs, outputs = declared_tensors(source, variant.name)
         reads = {step.reads(tensor.name) for tensor in inputs}
-        if chain and not reads <= given:
+        if chain and not reads <= available:
             return []
-        given |= reads | {step.gives(tensor.name) for tensor in outputs}
+        available |= reads | {step.gives(tensor.name) for tensor in outputs}
         chain.append((step, source, inputs))
     return chain
 
 
 def _samples_after(chain: Sequence[Link], samples: Samples) -> Path:
-    """A cached folder of samples for the last model, from those of the first."""
+    """Return a cached folder of samples for the last model, made from the samples of the first."""
     wiring = [(step.inputs, step.outputs, source.digest) for step, source, _ in chain]
 
     def fill(folder: Path) -> None:

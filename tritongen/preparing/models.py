@@ -25,7 +25,9 @@ from tritongen.preparing.graphs import conversion_recipe, prepare_graph
 from tritongen.preparing.plans import plan_findings, prepare_plan_builds, with_full_batches
 from tritongen.preparing.plugins import recorded_reference, reference_findings, without_plugins
 from tritongen.preparing.rewriting import refuse_squeezed_batch_axis
+from tritongen.records.base import Backend
 from tritongen.records.canonical import profiles_text, ranges_text
+from tritongen.records.interface import Interface
 from tritongen.records.model import OnnxRecord
 from tritongen.records.results import Build
 from tritongen.records.sequencing import Sequencing
@@ -49,7 +51,7 @@ from tritongen.targets.releases import TritonRelease, release
 class PreparedModel:
     variant: Variant
     record: OnnxRecord
-    """Without plans, until those are built."""
+    """The model's record, which has no plans yet."""
     contents: Contents
     plan_builds: Sequence[PlanBuild]
     findings: Sequence[Finding]
@@ -64,65 +66,43 @@ class PreparedModel:
 def prepare_model(
     variant: Variant, repo_settings: RepositorySettings, repository: Path, configured: Sequencing | None = None
 ) -> PreparedModel:
-    """`configured` holds the state and the controls of an existing model."""
+    """Decide a variant's record, files and plan builds. `configured` is an existing model's state and controls."""
     settings, folder = variant.settings, repository / variant.name
     check_writable(repository, variant.name)
-    read_record(folder)
-    source = open_source(variant.source, variant.sha256)
-    if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
-        message = f"It lies inside {folder}, which the build would replace."
-        raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
+    read_record(folder)  # Raises for a record that cannot be read.
+    original = _open_outside(variant, folder)
     outputs = tuple(dict.fromkeys([*settings.outputs, *settings.state.values()])) if settings.outputs else ()
-    original, source = source, with_outputs(folded(source, variant.folding), outputs, prunes=True)
+    source = with_outputs(folded(original, variant.folding), outputs, prunes=True)
     backend_name, findings = choose_backend(variant, repo_settings)
     serves_onnx = backend(backend_name).serves == "onnx"
-    runtime, profiles = runtime_of(repo_settings) if serves_onnx else None, settings.stated_profiles
+
+    runtime = runtime_of(repo_settings) if serves_onnx else None
     sample_path = _sample_path(settings)
-    samples = Samples(sample_path, settings.preprocess) if sample_path else None
-    request = ProbeRequest(
-        variant.name,
-        profiles,
-        settings.max_batch_size,
-        settings.fix_graph,
-        samples,
-        runtime,
-        settings.shape_values,
-        sequencing=configured or sequencing_of_spec(variant.name, settings),
-        backend=backend_name,
-        reference=settings.reference,
-    )
-    interface = with_client_types(variant.name, interface_of(source, request), settings)
+    interface = _probe(variant, source, backend_name, runtime, sample_path, configured)
     refuse_squeezed_batch_axis(interface, builds_plans=not serves_onnx)
     findings += reference_findings(variant, interface, serves_onnx=serves_onnx)
-    interface = interface if serves_onnx else with_full_batches(variant.name, interface)
+    if not serves_onnx:
+        interface = with_full_batches(variant.name, interface)
     labels, contents = label_files(variant.name, interface, settings.labels)
     class_names = next((contents[file] for file in labels.values()), b"")
     assert isinstance(class_names, bytes)
-    findings += check_data(settings, interface, class_names.decode().split("\n")[:-1])
-    if variant.needs_calibration and settings.calibration and not is_calibration_cache(settings.calibration):
-        calibration = Samples(settings.calibration, settings.preprocess)
-        check_samples(SampleCheck(calibration, interface.client_inputs, needs_labels=False))
+    findings += _check_all_samples(variant, interface, class_names.decode().split("\n")[:-1])
+
     served = edited(source, interface.edits)
     plan_builds: list[PlanBuild] = []
     if serves_onnx:
         findings += _only_for_plans(variant)
         graphs = [prepare_graph(ConversionRequest(variant, served, interface, variant.precision, None))]
-        onnx = retyped(without_plugins(graphs[0].model, interface), interface.client_types)
-        # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
-        prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
-        contents |= {prefix + name: path for name, path in onnx.files.items()}
+        contents |= _onnx_files(graphs[0], interface, settings)
     else:
-        plan_builds, graphs = prepare_plan_builds(
-            variant, repo_settings, cast(Library, backend_name), served, interface
-        )
+        library = cast(Library, backend_name)
+        plan_builds, graphs = prepare_plan_builds(variant, repo_settings, library, served, interface)
         interface = plan_builds[0].interface
         served = widened(served, interface.edits.widened)
         findings += plan_findings(plan_builds)
-        caches = (graph.calibration for graph in graphs if graph.calibration)
-        contents |= {f"{settings.version}/{path.name}": path for path in caches}
-        contents |= {f"{settings.version}/{name}": path for name, path in plugin_files(settings.builder).items()}
-    converted = conversion_recipe(variant) if variant.precision != "fp32" else None
-    plugins = [path_digest(path) for path in settings.builder.plugins if plan_builds]
+        contents |= _files_beside_plans(graphs, settings)
+
+    recipe = _recipe(variant, served, backend_name, interface, builds_plans=bool(plan_builds))
     record = OnnxRecord(
         name=variant.name,
         model=variant.model,
@@ -137,19 +117,7 @@ def prepare_model(
         outputs=outputs,
         reference=recorded_reference(variant, folder),
         interface=interface,
-        recipe=digest_of(
-            [
-                served.digest,
-                backend_name,
-                variant.precision,
-                profiles_text(interface.profiles),
-                plan_options(settings.builder),
-                plugins,
-                converted,
-                *([ranges_text(interface.shape_tensors)] if settings.shape_values else []),
-                *([interface.client_types.model_dump()] if interface.client_types else []),
-            ]
-        ),
+        recipe=recipe,
         labels=labels,
         renamed=dict(plan_builds[0].renamed) if plan_builds else {},
         cuda_graphs=settings.cuda_graphs,
@@ -164,24 +132,104 @@ def prepare_model(
     return PreparedModel(variant, record, contents, plan_builds, [*interface.findings, *findings], served, graphs)
 
 
+def _open_outside(variant: Variant, folder: Path) -> Source:
+    """Open the variant's source, and refuse one that lies in the folder that the build replaces."""
+    source = open_source(variant.source, variant.sha256)
+    if any(path.resolve().is_relative_to(folder.resolve()) for path in source.files.values()):
+        message = f"It lies inside {folder}, which the build would replace."
+        raise BadInput("output-invalid", source.location, message, "Build from a copy elsewhere, or change -o.")
+    return source
+
+
+def _probe(
+    variant: Variant,
+    source: Source,
+    backend_name: Backend,
+    runtime: TritonRelease | None,
+    sample_path: Path | None,
+    configured: Sequencing | None,
+) -> Interface:
+    """Find the model's interface by running it, and add the types that its clients use."""
+    settings = variant.settings
+    request = ProbeRequest(
+        variant.name,
+        settings.stated_profiles,
+        settings.max_batch_size,
+        settings.fix_graph,
+        Samples(sample_path, settings.preprocess) if sample_path else None,
+        runtime,
+        settings.shape_values,
+        sequencing=configured or sequencing_of_spec(variant.name, settings),
+        backend=backend_name,
+        reference=settings.reference,
+    )
+    return with_client_types(variant.name, interface_of(source, request), settings)
+
+
+def _check_all_samples(variant: Variant, interface: Interface, class_names: Sequence[str]) -> list[Finding]:
+    """Check the samples for validation, and those for calibration if the precision needs them."""
+    settings = variant.settings
+    findings = check_data(settings, interface, class_names)
+    if variant.needs_calibration and settings.calibration and not is_calibration_cache(settings.calibration):
+        calibration = Samples(settings.calibration, settings.preprocess)
+        check_samples(SampleCheck(calibration, interface.client_inputs, needs_labels=False))
+    return findings
+
+
+def _onnx_files(graph: PreparedGraph, interface: Interface, settings: Settings) -> Contents:
+    onnx = retyped(without_plugins(graph.model, interface), interface.client_types)
+    # Triton's layout for external data: model.onnx is a folder, with the graph in it under the same name.
+    prefix = f"{settings.version}/{MODEL_FILE}/" if onnx.external else f"{settings.version}/"
+    return {prefix + name: path for name, path in onnx.files.items()}
+
+
+def _files_beside_plans(graphs: Sequence[PreparedGraph], settings: Settings) -> Contents:
+    """Return the calibration caches and the plugin libraries."""
+    caches = {graph.calibration.name: graph.calibration for graph in graphs if graph.calibration}
+    return {f"{settings.version}/{name}": path for name, path in (caches | plugin_files(settings.builder)).items()}
+
+
+def _recipe(
+    variant: Variant, served: Source, backend_name: Backend, interface: Interface, *, builds_plans: bool
+) -> str:
+    """Return the digest of all that the served graph or the plans are made from."""
+    settings = variant.settings
+    conversion = conversion_recipe(variant) if variant.precision != "fp32" else None
+    plugins = [path_digest(path) for path in settings.builder.plugins] if builds_plans else []
+    parts = [
+        served.digest,
+        backend_name,
+        variant.precision,
+        profiles_text(interface.profiles),
+        plan_options(settings.builder),
+        plugins,
+        conversion,
+    ]
+    if settings.shape_values:
+        parts.append(ranges_text(interface.shape_tensors))
+    if interface.client_types:
+        parts.append(interface.client_types.model_dump())
+    return digest_of(parts)
+
+
 def prepare_what_builds(
     variant: Variant, repo_settings: RepositorySettings, repository: Path, refused: list[Build]
 ) -> list[PreparedModel]:
-    """Leaves out the architectures that the target refuses, and adds a failed build to `refused` for each."""
+    """Prepare the variant without the architectures that the target refuses, and add those to `refused`."""
 
-    def judged(archs: tuple[str, ...]) -> PreparedModel | Finding:
+    def attempt(archs: tuple[str, ...]) -> PreparedModel | Finding:
         try:
             return prepare_model(variant.with_settings(arch=archs), repo_settings, repository)
         except TargetRefuses as error:
             return error.finding
 
     archs, backend_name = variant.settings.arch, choose_backend(variant, repo_settings)[0]
-    whole = judged(archs)
+    whole = attempt(archs)
     if isinstance(whole, PreparedModel):
         return [whole]
-    apart = {arch: judged((arch,)) for arch in archs} if backend(backend_name).serves == "plans" else {}
-    for arch, found in (apart or {"": whole}).items():
-        if isinstance(found, Finding):
+    by_arch = {arch: attempt((arch,)) for arch in archs} if backend(backend_name).serves == "plans" else {}
+    for arch, result in (by_arch or {"": whole}).items():
+        if isinstance(result, Finding):
             refused.append(
                 Build(
                     name=variant.build_name(repo_settings.triton, arch),
@@ -191,11 +239,14 @@ def prepare_what_builds(
                     triton=repo_settings.triton,
                     arch=arch or None,
                     status="failed",
-                    detail=f"{found.message} {found.remedy}",
+                    detail=f"{result.message} {result.remedy}",
                 )
             )
-    rest = tuple(arch for arch, found in apart.items() if isinstance(found, PreparedModel))
-    return [model for model in ([judged(rest)] if rest else []) if isinstance(model, PreparedModel)]
+    accepted = tuple(arch for arch, result in by_arch.items() if isinstance(result, PreparedModel))
+    if not accepted:
+        return []
+    prepared = attempt(accepted)
+    return [prepared] if isinstance(prepared, PreparedModel) else []
 
 
 def _with_conversion(record: OnnxRecord, variant: Variant, graphs: Sequence[PreparedGraph], folder: Path) -> OnnxRecord:
@@ -214,21 +265,22 @@ def _with_conversion(record: OnnxRecord, variant: Variant, graphs: Sequence[Prep
 
 
 def _only_for_plans(variant: Variant) -> Iterator[Finding]:
-    """They are not refused, since one spec may serve machines with and without a GPU."""
-    for key in (key for key in ("arch_precision", "arch_keep") if getattr(variant.settings, key)):
-        message = f"`{key}` does not apply, since ONNX Runtime serves one graph on every architecture."
-        yield Finding("only-for-plans", "info", variant.name, message, "Build plans with --backend tensorrt.")
+    """Note the settings that only plans use. They are allowed, so that one spec suits machines with no GPU too."""
+    for key in ("arch_precision", "arch_keep"):
+        if getattr(variant.settings, key):
+            message = f"`{key}` does not apply, since ONNX Runtime serves one graph on every architecture."
+            yield Finding("only-for-plans", "info", variant.name, message, "Build plans with --backend tensorrt.")
 
 
 def _sample_path(settings: Settings) -> Path | None:
-    """A calibrated model is far off on generated inputs, so without `data` it is judged on its calibration."""
+    """Return `data`, or else the calibration samples, since a calibrated model is far off on generated inputs."""
     if settings.data is None and settings.calibration and not is_calibration_cache(settings.calibration):
         return settings.calibration
     return settings.data
 
 
 def runtime_of(repo_settings: RepositorySettings) -> TritonRelease | None:
-    """The release that will load the ONNX file. If its image is on this machine, that overrides the release table."""
+    """Return the Triton release that will load the ONNX file. A local image of it overrides the table of releases."""
     if not repo_settings.triton and not repo_settings.image:
         return None
     listed = release(repo_settings.triton or "")

@@ -1,4 +1,4 @@
-"""The spec's Python models and ensembles. An ensemble's inputs and outputs follow from its steps."""
+"""Prepares the spec's Python models and ensembles. An ensemble's inputs and outputs follow from its steps."""
 
 import graphlib
 from collections.abc import Mapping
@@ -44,6 +44,7 @@ def python_model(name: str, declared: PythonModel, repo_settings: RepositorySett
 
 
 def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
+    """Return the ensembles' names, each after those of the ensembles that it contains."""
     graph = {
         name: [step.model for step in declared.steps if step.model and step.model in ensembles]
         for name, declared in ensembles.items()
@@ -56,9 +57,10 @@ def ensemble_order(ensembles: Mapping[str, Ensemble]) -> list[str]:
 
 
 def check_members(name: str, declared: Ensemble, members: Mapping[str, ModelRecord]) -> None:
-    for model in (step.model for step in declared.steps if step.model and step.model not in members):
-        message = f"Its step '{model}' is not a model of this spec."
-        raise BadInput("spec-invalid", name, message, suggest(model, members))
+    for step in declared.steps:
+        if step.model and step.model not in members:
+            message = f"Its step '{step.model}' is not a model of this spec."
+            raise BadInput("spec-invalid", name, message, suggest(step.model, members))
 
 
 def ensemble(
@@ -68,34 +70,38 @@ def ensemble(
     repo_settings: RepositorySettings,
     repository: Path,
 ) -> tuple[EnsembleRecord, Contents]:
-    """Its built-in steps must have become models."""
+    """Return an ensemble's record and files. Its built-in steps must already have become models."""
     check_members(name, declared, members)
     configs = [model_config(members[step.model or ""]) for step in declared.steps]
-    size = min(config.max_batch_size for config in configs)
+    max_batch_size = min(config.max_batch_size for config in configs)
     steps: list[dict[str, Any]] = []
-    ends: dict[str, dict[str, dict[str, Any]]] = {"input": {}, "output": {}}
+    entries: dict[str, dict[str, dict[str, Any]]] = {"input": {}, "output": {}}
     for step, config in zip(declared.steps, configs, strict=True):
         steps.append({"model_name": step.model, "model_version": step.version or -1})
         for role, renames in (("input", step.inputs), ("output", step.outputs)):
             tensors = {entry.name: entry for entry in getattr(config, role)}
-            for wrong in sorted(renames.keys() - tensors.keys()):
-                message = f"Its step '{step.model}' has no {role} '{wrong}'."
-                raise BadInput("spec-invalid", name, message, suggest(wrong, tensors))
-            steps[-1][f"{role}_map"] = {own: renames.get(own, own) for own in tensors}
-            for own, entry in tensors.items():
-                # A step's batch axis has to be written out in an ensemble that does not batch.
-                dims = [-1] * (config.max_batch_size > 0 and not size) + list(entry.dims)
-                shared = renames.get(own, own)
-                ends[role].setdefault(shared, {"name": shared, "data_type": pbtxt.type_name(entry), "dims": dims})
-    outputs = declared.outputs or [tensor for tensor in ends["output"] if tensor not in ends["input"]]
-    for wrong in (tensor for tensor in outputs if tensor not in ends["output"]):
-        raise BadInput("spec-invalid", name, f"No step gives its output '{wrong}'.", suggest(wrong, ends["output"]))
+            if unknown := sorted(renames.keys() - tensors.keys()):
+                message = f"Its step '{step.model}' has no {role} '{unknown[0]}'."
+                raise BadInput("spec-invalid", name, message, suggest(unknown[0], tensors))
+            steps[-1][f"{role}_map"] = {tensor: renames.get(tensor, tensor) for tensor in tensors}
+            for tensor, entry in tensors.items():
+                dims = list(entry.dims)
+                if config.max_batch_size > 0 and not max_batch_size:
+                    dims.insert(0, -1)  # An ensemble that does not batch has to write out its step's batch axis.
+                shared = renames.get(tensor, tensor)
+                entries[role].setdefault(shared, {"name": shared, "data_type": pbtxt.type_name(entry), "dims": dims})
+    outputs = declared.outputs or [tensor for tensor in entries["output"] if tensor not in entries["input"]]
+    for output in outputs:
+        if output not in entries["output"]:
+            message = f"No step gives its output '{output}'."
+            raise BadInput("spec-invalid", name, message, suggest(output, entries["output"]))
+    used = {*outputs, *entries["input"]}
     for wired in steps:  # Triton refuses a tensor that nothing reads.
-        wired["output_map"] = {own: t for own, t in wired["output_map"].items() if t in outputs or t in ends["input"]}
+        wired["output_map"] = {tensor: shared for tensor, shared in wired["output_map"].items() if shared in used}
     fields: dict[str, Any] = {
-        "max_batch_size": size,
-        "input": [entry for tensor, entry in ends["input"].items() if tensor not in ends["output"]],
-        "output": [ends["output"][tensor] for tensor in outputs],
+        "max_batch_size": max_batch_size,
+        "input": [entry for tensor, entry in entries["input"].items() if tensor not in entries["output"]],
+        "output": [entries["output"][tensor] for tensor in outputs],
         "ensemble_scheduling": {"step": steps},
     }
     fields |= declared.config

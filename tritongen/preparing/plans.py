@@ -1,4 +1,4 @@
-"""The part of preparing a model that only TensorRT needs: one plan build for each architecture."""
+"""Prepares a model's TensorRT plan builds, one for each architecture."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -47,13 +47,12 @@ def prepare_plan_builds(
         raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
     archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
     if not archs:
-        message = "TensorRT builds only on the GPU that the plan is for, and " + (
-            "no node has GPU Feature Discovery's labels." if environment.is_cluster else "this machine has none."
-        )
+        reason = "no node has GPU Feature Discovery's labels" if environment.is_cluster else "this machine has none"
+        message = f"TensorRT builds only on the GPU that the plan is for, and {reason}."
         remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
         raise NoGpu("no-gpu", variant.name, message, remedy)
-    is_elsewhere = environment.is_cluster or containers.is_remote()
-    if is_elsewhere and toolchain.image and not repo_settings.image:
+    is_remote = environment.is_cluster or containers.is_remote()
+    if is_remote and toolchain.image and not repo_settings.image:
         _check_jetson_image(variant.name, archs, toolchain.image)
     precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
     for arch, precision in precisions.items():
@@ -75,15 +74,18 @@ def prepare_plan_builds(
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
         ).build_name(repo_settings.triton, arch)
-        own = environment
-        if arch == ORIN and toolchain.image and not is_elsewhere and all(gpu.arch != ORIN for gpu in gpus):
-            own = as_on_orin(environment, repo_settings)
-        plan_builds.append(PlanBuild(name, variant, arch, own, graph, interface, renamed, gpus))
+        arch_environment = environment
+        if arch == ORIN and toolchain.image and not is_remote and all(gpu.arch != ORIN for gpu in gpus):
+            arch_environment = as_on_orin(environment, repo_settings)
+        plan_builds.append(PlanBuild(name, variant, arch, arch_environment, graph, interface, renamed, gpus))
     return plan_builds, graphs
 
 
 def _check_jetson_image(name: str, archs: Sequence[str], image: str) -> None:
-    """The image is chosen before another machine's GPUs are known, and one image builds for all of them."""
+    """Refuse a remote build for Jetson Orin in an image that is not for Jetson.
+
+    The image is chosen before another machine's GPUs are known, and one image builds for all of them.
+    """
     if ORIN in archs and not image.endswith("-igpu"):
         message = f"Jetson Orin ({ORIN}) needs an image of its own on JetPack 6, and not {image}."
         remedy = f"Build for it alone with --arch {ORIN}, and for the others with their --arch. Or name an --image."
@@ -93,7 +95,10 @@ def _check_jetson_image(name: str, archs: Sequence[str], image: str) -> None:
 def _graphs(
     request: ConversionRequest, precisions: Mapping[str, Precision]
 ) -> tuple[list[PreparedGraph], dict[str, PreparedGraph]]:
-    """Each graph once, and that of each architecture. Those that ask for the same share one, and so its scales."""
+    """Return the distinct graphs, and the graph for each architecture.
+
+    Architectures with the same settings share one graph, and so its scales.
+    """
     prepare = unconverted_graph if request.interface.obstacle else prepare_graph
     alike: dict[tuple[Precision, tuple[str, ...]], list[str]] = {}
     for arch, precision in precisions.items():
@@ -109,9 +114,10 @@ def _graphs(
 
 
 def with_full_batches(name: str, interface: Interface) -> Interface:
-    """Triton joins requests up to `max_batch_size` at any shape, and all of a batch that fits no profile fail.
+    """Widen every profile to `max_batch_size`.
 
-    Leaving dynamic batching out of the config would not help, since the TensorRT backend then adds it.
+    Triton batches requests up to that size at any shape, and a batch that fits no profile fails whole. Leaving dynamic
+    batching out of the config would not help, since the TensorRT backend then adds it.
     """
     size = interface.max_batch_size
     narrow = narrow_profiles(interface.profiles, size)
@@ -135,13 +141,14 @@ def with_full_batches(name: str, interface: Interface) -> Interface:
 
 
 def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
-    """What the plans' clients must know and cannot learn from the ONNX file."""
+    """Return what the plans' clients must know and cannot learn from the ONNX file."""
     plan_build = plan_builds[0]
     name, interface, toolchain = plan_build.variant.name, plan_build.interface, plan_build.environment.toolchain
     findings = list(plan_build.environment.findings)
     ranged = [(tensor, sizes) for tensor, sizes in interface.profiles[0].items() if sizes.min != sizes.max]
     if ranged and not interface.max_batch_size and not plan_build.variant.settings.stated_profiles:
-        message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
+        input_name, input_range = ranged[0]
+        message = f"No range was given, so the plans accept '{input_name}' only as {input_range}."
         findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
     for tensor in interface.inputs + interface.outputs:
         declared = interface.as_served(tensor).datatype

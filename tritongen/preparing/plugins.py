@@ -1,4 +1,4 @@
-"""What changes in a build when the graph has TensorRT plugins, or when ONNX Runtime cannot run it at all."""
+"""Handles graphs that have TensorRT plugins, and graphs that ONNX Runtime cannot run at all."""
 
 from pathlib import Path
 
@@ -25,14 +25,18 @@ _GIVE_A_REFERENCE = (
 
 
 def without_plugins(source: Source, interface: Interface) -> Source:
-    """The copy that the ONNX Runtime backend serves. It is made after any conversion, so that NMS stays in FP32."""
+    """Return a copy with standard operators in place of plugins, for the ONNX Runtime backend.
+
+    The copy is made after any conversion, so that NMS stays in FP32.
+    """
 
     def fill(folder: Path) -> None:
         from tritongen.graph.onnx_file import load_model
         from tritongen.graph.plugins import replace_plugins
 
         source.copy_to(folder)
-        replace_plugins(model := load_model(folder / MODEL_FILE))
+        model = load_model(folder / MODEL_FILE)
+        replace_plugins(model)
         (folder / MODEL_FILE).write_bytes(model.SerializeToString())
 
     if not interface.plugins:
@@ -53,7 +57,8 @@ def check_plugins_kept(variant: Variant, source: Source, interface: Interface, t
     used = {node.op_type for graph in graphs_of(model.graph) for node in graph.node}
     used -= {function.name for function in model.functions}
     dropped = plugins_dropped(toolchain.version) if toolchain.library == TENSORRT.name else {}
-    for name in sorted(used & dropped.keys()):
+    if unavailable := sorted(used & dropped.keys()):
+        name = unavailable[0]
         message = f"It needs the plugin {name}, which TensorRT dropped in {dropped[name]}; this is {toolchain.version}."
         remedy = (
             "Export it without that plugin, give a library that has it in `builder: {plugins: [FILE]}`, or target an "
@@ -70,7 +75,7 @@ def recorded_reference(variant: Variant, folder: Path) -> FileRef | None:
 
 
 def reference_findings(variant: Variant, interface: Interface, *, serves_onnx: bool) -> list[Finding]:
-    """Says what the answers will be compared with, where that is not the source model as it is."""
+    """Report what the answers will be compared with, if that is not the unchanged source model."""
     name, settings, plugins = variant.name, variant.settings, " and ".join(interface.plugins)
     if plugins and serves_onnx:
         return [Finding("graph-fixed", "info", name, f"In the served copy, standard operators replace {plugins}.")]
@@ -88,11 +93,15 @@ def reference_findings(variant: Variant, interface: Interface, *, serves_onnx: b
 
 
 def unconverted_graph(request: ConversionRequest) -> PreparedGraph:
-    """For a graph that ONNX Runtime cannot run. No range can be measured, so only TensorRT itself can lower it."""
-    name, precision, own = request.variant.name, request.precision, request.interface.precision
-    if precision in ("fp32", own):
+    """Prepare a graph that ONNX Runtime cannot run.
+
+    No range can be measured, so only TensorRT can lower its precision.
+    """
+    name, precision = request.variant.name, request.precision
+    source_precision = request.interface.precision
+    if precision in ("fp32", source_precision):
         return prepare_graph(request)
-    if (own, precision) != ("fp32", "fp16") or not request.target_has(Feature.PRECISION_FLAGS):
+    if (source_precision, precision) != ("fp32", "fp16") or not request.target_has(Feature.PRECISION_FLAGS):
         message = f"Converting to {precision} needs the ranges that a run would show. {request.interface.obstacle}"
         remedy = f"Export it in {precision}, which is then built as it is. TensorRT 8 and 10 can also build it in fp16."
         raise TargetRefuses("precision-unsupported", name, message, remedy)

@@ -13,11 +13,12 @@ from tritongen.preparing.models import PreparedModel
 
 
 class Reconverter:
-    """It measures the graph once. `quantization` holds the settings to change."""
+    """Converts one plan's model repeatedly, and measures it only once. `quantization` holds the settings to change."""
 
     def __init__(self, prepared: PreparedModel, arch: str, scratch: Path, **quantization: object) -> None:
         plan_build, settings = prepared.plan_build_for(arch), prepared.variant.settings
-        graph, self._scratch = plan_build.graph, Path(tempfile.mkdtemp(dir=scratch))
+        graph = plan_build.graph
+        self._scratch = Path(tempfile.mkdtemp(dir=scratch))
         if graph.repair:  # The plan was built with it.
             quantization = {"method": graph.repair.method} | quantization
         variant = prepared.variant.with_settings(quantization=settings.quantization.updated(**quantization))
@@ -31,7 +32,7 @@ class Reconverter:
         self.judged = JudgedConverter(self._request, self._scratch)
 
     def graph(self, keep: Iterable[str], folder: Path) -> PreparedGraph:
-        """It is saved in `folder`, in the place of any earlier one."""
+        """Convert with the nodes in `keep` in higher precision, and save the graph in `folder` over any earlier one."""
         converted = self.judged.converter.convert(list(keep))
         folder.mkdir(exist_ok=True)
         (folder / "model.data").unlink(missing_ok=True)

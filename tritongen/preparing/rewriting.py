@@ -1,4 +1,4 @@
-"""The rewrites that depend on what is built: chosen, checked and cached. A cached choice imports no ONNX."""
+"""Chooses, checks and caches the graph rewrites that depend on the target. A cache hit imports no ONNX."""
 
 import json
 from contextlib import suppress
@@ -23,7 +23,10 @@ _NODES_NAMED = 3
 
 
 def refuse_squeezed_batch_axis(interface: Interface, *, builds_plans: bool) -> None:
-    """Refuse to build such a model. Probing only reports it, so that a repository with one can still be validated."""
+    """Refuse a model that squeezes its batch axis away, where that does harm.
+
+    Probing only reports the squeeze, so that an existing repository with such a model can still be validated.
+    """
     finding, harm = interface.squeeze, interface.squeeze_harm
     if finding and (harm == "answers" or (builds_plans and harm == "plans")):
         raise BadInput(finding.code, finding.subject, finding.message, finding.remedy)

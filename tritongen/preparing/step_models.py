@@ -1,4 +1,4 @@
-"""An ensemble's built-in steps as Python models. Their types and shapes follow from the models beside them."""
+"""Turns an ensemble's built-in steps into Python models, with types and shapes that follow from its other models."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,23 +27,23 @@ from tritongen.targets.backends import backend
 
 @dataclass
 class _Wired:
-    """A step with its tensors as they travel, batch axis included, and the ensemble's name for each."""
+    """A step with its tensors, including their batch axis, and the ensemble's name for each."""
 
     step: Step
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     fields: dict[str, Any] = field(default_factory=dict)
-    """Of a built-in step's record."""
+    """Extra fields for the record of a built-in step."""
 
     @property
-    def given(self) -> dict[str, Tensor]:
+    def produced(self) -> dict[str, Tensor]:
+        """The step's outputs, by the ensemble's names for them."""
         return {self.step.gives(tensor.name): tensor for tensor in self.outputs}
 
     def rename(self, old: str, new: str) -> None:
         inputs = {tensor.name: new for tensor in self.inputs if self.step.reads(tensor.name) == old}
         outputs = {tensor.name: new for tensor in self.outputs if self.step.gives(tensor.name) == old}
-        update = {"inputs": self.step.inputs | inputs, "outputs": self.step.outputs | outputs}
-        self.step = self.step.updated(**update)
+        self.step = self.step.updated(inputs=self.step.inputs | inputs, outputs=self.step.outputs | outputs)
 
 
 def step_models(
@@ -54,20 +54,25 @@ def step_models(
     repo_settings: RepositorySettings,
     repository: Path,
 ) -> tuple[list[Folder], Ensemble]:
-    """The steps' folders, and the ensemble with those models in their place."""
+    """Return the folders of the built-in steps, and the ensemble with those models in place of the steps."""
     if not declared.has_built_in_steps:
         return [], declared
     check_members(name, declared, members)
     chain = _Chain(name, declared, members, tokenizers)
-    folders, steps = list[Folder](), []
+    folders: list[Folder] = []
+    steps = []
     for wired in chain.wired:
         step = wired.step
         if step.kind:
             folder = repository / _step_name(name, step, [record.name for record, _ in folders])
             source = tokenizers[step.tokenize.source] if step.tokenize else None
-            folders.append(_folder(folder, wired, chain.rows, source, repo_settings))
+            folders.append(_folder(folder, wired, chain.max_batch_size, source, repo_settings))
             known = {tensor.name for tensor in wired.outputs}
-            outputs = {own: shared for own, shared in step.outputs.items() if own in known or own not in TOKEN_FIELDS}
+            outputs = {
+                output: shared
+                for output, shared in step.outputs.items()
+                if output in known or output not in TOKEN_FIELDS
+            }
             step = Step(model=folder.name, inputs=step.inputs, outputs=outputs)
         steps.append(step)
     return folders, declared.updated(steps=tuple(steps))
@@ -85,16 +90,25 @@ def _step_name(ensemble: str, step: Step, earlier: Sequence[str]) -> str:
 
 
 def _folder(
-    folder: Path, wired: _Wired, rows: int, tokenizer: TokenizerSource | None, repo_settings: RepositorySettings
+    folder: Path,
+    wired: _Wired,
+    max_batch_size: int,
+    tokenizer: TokenizerSource | None,
+    repo_settings: RepositorySettings,
 ) -> Folder:
     kind = wired.step.kind
     assert kind
-    config: dict[str, Any] = {
-        role: [{"name": t.name, "data_type": to_config(t.datatype), "dims": list(t.shape[rows > 0 :])} for t in tensors]
-        for role, tensors in (("input", wired.inputs), ("output", wired.outputs))
-    }
-    config |= {"max_batch_size": rows, "instance_group": [{"kind": "KIND_CPU", "count": wired.step.instances or 1}]}
-    config |= {"dynamic_batching": {}} if rows > 1 else {}
+    first_axis = 1 if max_batch_size > 0 else 0
+    config: dict[str, Any] = {}
+    for role, tensors in (("input", wired.inputs), ("output", wired.outputs)):
+        config[role] = [
+            {"name": tensor.name, "data_type": to_config(tensor.datatype), "dims": list(tensor.shape[first_axis:])}
+            for tensor in tensors
+        ]
+    config["max_batch_size"] = max_batch_size
+    config["instance_group"] = [{"kind": "KIND_CPU", "count": wired.step.instances or 1}]
+    if max_batch_size > 1:
+        config["dynamic_batching"] = {}
     fields: dict[str, Any] = {"step": BuiltInStep(kind=kind), "requirements": REQUIREMENTS.get(kind, ())} | wired.fields
     if tokenizer:
         fields["tokenizer"] = refer(tokenizer.shown, tokenizer.path, file_digest(tokenizer.path), folder)
@@ -108,6 +122,8 @@ def _folder(
 
 
 class _Chain:
+    """Wires an ensemble's steps in order, and works out the tensors of each built-in step."""
+
     def __init__(
         self,
         name: str,
@@ -115,11 +131,14 @@ class _Chain:
         members: Mapping[str, ModelRecord],
         tokenizers: Mapping[str, TokenizerSource],
     ) -> None:
-        self._name, self._declared, self._members, self._tokenizers = name, declared, members, tokenizers
+        self._name = name
+        self._declared = declared
+        self._members = members
+        self._tokenizers = tokenizers
         configs = {step.model: model_config(members[step.model]) for step in declared.steps if step.model}
         if not configs:
             raise self._invalid("It has only built-in steps.", "Add a step with the key `model`.")
-        self.rows = min(int(config.max_batch_size) for config in configs.values())
+        self.max_batch_size = min(int(config.max_batch_size) for config in configs.values())
         self._models = {
             index: _Wired(step, _tensors(configs[step.model], "input"), _tensors(configs[step.model], "output"))
             for index, step in enumerate(declared.steps)
@@ -139,45 +158,52 @@ class _Chain:
                 wired = self._spans(step)
             else:
                 wired = self._compute(step)
-            for shared in wired.given.keys() & {name for earlier in self.wired for name in earlier.given}:
-                # The ensemble's output keeps the plain name. What this step reads is among what is renamed.
+            for shared in wired.produced.keys() & self._earlier.keys():
+                # The last step to give a name keeps it. The earlier tensor is renamed, also where this step reads it.
+                renamed = f"{shared}_before_{step.kind}"
                 for earlier in self.wired:
-                    earlier.rename(shared, f"{shared}_before_{step.kind}")
-                inputs = {own: f"{n}_before_{step.kind}" if n == shared else n for own, n in wired.step.inputs.items()}
+                    earlier.rename(shared, renamed)
+                inputs = {key: renamed if tensor == shared else tensor for key, tensor in wired.step.inputs.items()}
                 wired.step = wired.step.updated(inputs=inputs)
             self.wired.append(wired)
         self._check_samples()
 
     def _tokenize(self, step: Step, later: Sequence[_Wired]) -> _Wired:
-        given = step.tokenize
-        assert given and given.max_length and given.pad_to_multiple_of
+        tokenize = step.tokenize
+        assert tokenize and tokenize.max_length and tokenize.pad_to_multiple_of
         read: dict[str, Tensor] = {}
         for model in later:
             fields = token_fields(step, model.step, model.inputs)
-            for tensor in (tensor for tensor in model.inputs if tensor.name in fields):
-                read.setdefault(fields[tensor.name], tensor)
-                self._check_lengths(model.step.model or "", tensor, given.pad_to_multiple_of, given.max_length)
-            if fields and MASK not in fields.values() and given.pad_to_multiple_of < given.max_length:
-                self.rows = min(self.rows, 1)  # A text would be padded to its neighbour's length.
+            for tensor in model.inputs:
+                if tensor.name in fields:
+                    read.setdefault(fields[tensor.name], tensor)
+                    self._check_lengths(
+                        model.step.model or "", tensor, tokenize.pad_to_multiple_of, tokenize.max_length
+                    )
+            if fields and MASK not in fields.values() and tokenize.pad_to_multiple_of < tokenize.max_length:
+                self.max_batch_size = min(self.max_batch_size, 1)  # A text would be padded to its neighbour's length.
         if not read:
-            found = [tensor.name for model in later[:1] for tensor in model.inputs]
-            message = f"No step reads what 'tokenize' gives; the model after it takes {found or 'nothing'}."
+            model_inputs = [tensor.name for model in later[:1] for tensor in model.inputs]
+            message = f"No step reads what 'tokenize' gives; the model after it takes {model_inputs or 'nothing'}."
             raise self._invalid(message, f"On the model's step, map its inputs to {', '.join(TOKEN_FIELDS[:3])}.")
         shape = next(iter(read.values())).shape
-        for name in (name for name in TOKEN_FIELDS if step.gives(name) in self._declared.outputs):
-            read.setdefault(name, Tensor(name=name, datatype="INT64", shape=shape))
-        how = tokenization_of(step, text_names(step), {name: name for name in read})
-        inputs = [Tensor(name=name, datatype="BYTES", shape=self._one_a_row(shape)) for name in how.texts]
+        for name in TOKEN_FIELDS:
+            if step.gives(name) in self._declared.outputs:
+                read.setdefault(name, Tensor(name=name, datatype="INT64", shape=shape))
+        tokenization = tokenization_of(step, text_names(step), {name: name for name in read})
+        inputs = [
+            Tensor(name=name, datatype="BYTES", shape=self._one_value_per_row(shape)) for name in tokenization.texts
+        ]
         outputs = [tensor.updated(name=name) for name, tensor in read.items()]
-        return _Wired(step, inputs, outputs, {"tokenization": how})
+        return _Wired(step, inputs, outputs, {"tokenization": tokenization})
 
-    def _check_lengths(self, model: str, tensor: Tensor, multiple: int, most: int) -> None:
+    def _check_lengths(self, model: str, tensor: Tensor, multiple: int, max_length: int) -> None:
         record = self._members[model]
-        ranges = [(tensor.shape[-1],) * 2] if tensor.shape[-1] > 0 else [(1, most)]
+        ranges = [(tensor.shape[-1],) * 2] if tensor.shape[-1] > 0 else [(1, max_length)]
         if isinstance(record, OnnxRecord) and backend(record.backend).serves == "plans":
             sizes = [profile[record.source_name(tensor.name)] for profile in record.interface.profiles]
             ranges = [(shapes.min[-1], shapes.max[-1]) for shapes in sizes]
-        for length in [*range(multiple, most, multiple), most]:
+        for length in [*range(multiple, max_length, multiple), max_length]:
             if not any(low <= length <= high for low, high in ranges):
                 taken = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in ranges)
                 message = f"'tokenize' can give {length} tokens, and {model} takes {taken}."
@@ -187,47 +213,55 @@ class _Chain:
     def _decode(self, step: Step, later: Sequence[_Wired]) -> _Wired:
         from tritongen.data.images import check_channels
 
-        steps, shared = self._declared.preprocess, step.gives("pixels")
-        if steps is None:
+        preprocess, shared = self._declared.preprocess, step.gives("pixels")
+        if preprocess is None:
             remedy = "Add one, such as `preprocess: {resize: 256, crop: 224, mean: [...], std: [...]}`."
             message = "Its step 'decode_image' needs a `preprocess`, which says how the model wants images prepared."
             raise BadInput("preprocess-missing", self._name, message, remedy)
-        size = (steps.crop, steps.crop) if isinstance(steps.crop, int) else steps.crop or steps.resize
+        size = (
+            (preprocess.crop, preprocess.crop)
+            if isinstance(preprocess.crop, int)
+            else preprocess.crop or preprocess.resize
+        )
         if not isinstance(size, tuple):
             message = "Its `preprocess` leaves images in different sizes, and those cannot share a request."
             raise self._invalid(message, "Add `crop`, or give `resize` a height and a width.")
-        read = next((t for model in later for t in model.inputs if model.step.reads(t.name) == shared), None)
-        if read is None:
+        readers = (tensor for model in later for tensor in model.inputs if model.step.reads(tensor.name) == shared)
+        model_input = next(readers, None)
+        if model_input is None:
             remedy = f"On the model's step, write `inputs: {{NAME: {shared}}}`."
             raise self._invalid("No step reads the pixels that 'decode_image' gives.", remedy)
-        channels = check_channels(steps)
-        shape = (*read.shape[:1], *((channels, *size) if steps.layout == "nchw" else (*size, channels)))
-        is_fitting = len(read.shape) == 4 and all(
-            want in (-1, got) for want, got in zip(read.shape, shape, strict=True)
+        channels = check_channels(preprocess)
+        shape = (*model_input.shape[:1], *((channels, *size) if preprocess.layout == "nchw" else (*size, channels)))
+        is_fitting = len(model_input.shape) == 4 and all(
+            want in (-1, got) for want, got in zip(model_input.shape, shape, strict=True)
         )
-        if not is_fitting or read.datatype not in (*FLOATS, "UINT8"):
-            message = f"Its `preprocess` gives {list(shape)}, and '{read.name}' is {read.datatype} {list(read.shape)}."
+        if not is_fitting or model_input.datatype not in (*FLOATS, "UINT8"):
+            message = f"Its `preprocess` gives {list(shape)}, and '{model_input.name}' is {model_input.datatype} {list(model_input.shape)}."
             raise self._invalid(message, "Correct `resize`, `crop`, `color` or `layout`.")
-        image = Tensor(name="image", datatype="BYTES", shape=self._one_a_row(shape))
+        image = Tensor(name="image", datatype="BYTES", shape=self._one_value_per_row(shape))
         return _Wired(
-            step, [image], [Tensor(name="pixels", datatype=read.datatype, shape=shape)], {"preprocess": steps}
+            step,
+            [image],
+            [Tensor(name="pixels", datatype=model_input.datatype, shape=shape)],
+            {"preprocess": preprocess},
         )
 
     @property
     def _earlier(self) -> dict[str, Tensor]:
-        return {name: tensor for wired in self.wired for name, tensor in wired.given.items()}
+        return {name: tensor for wired in self.wired for name, tensor in wired.produced.items()}
 
     @property
     def _tokenizer(self) -> _Wired | None:
         return next((wired for wired in reversed(self.wired) if wired.step.tokenize), None)
 
     def _spans(self, step: Step) -> _Wired:
-        """Wires `entities` or `answer` to the model's scores, the tokenizer's offsets and the client's text."""
+        """Wire `entities` or `answer` to the model's scores, the tokenizer's offsets and the client's text."""
         tokenizer, earlier = self._tokenizer, self._earlier
         if tokenizer is None:
             raise self._invalid(f"Its step '{step.kind}' needs the text.", "Start with a `tokenize` step.")
         if step.entities:
-            shared = input_of(self._name, step, self.wired[-1].given, earlier)
+            shared = input_of(self._name, step, self.wired[-1].produced, earlier)
             reads, outputs = {INPUT: shared}, {"entities": "BYTES"}
             names = self._class_names(step, shared, earlier[shared].shape[-1])
             if not names:
@@ -241,35 +275,37 @@ class _Chain:
         else:
             reads = {name: step.reads(name) for name in ("start_logits", "end_logits")}
             outputs = {"answer": "BYTES", "score": "FP32", "start": "INT64", "end": "INT64"}
-            for own, shared in reads.items():
+            for input_name, shared in reads.items():
                 if shared not in earlier or len(earlier[shared].shape) != 2:
                     message = f"Its step 'answer' reads '{shared}', a score for each token, and no step gives that."
-                    remedy = (
-                        f"Write `inputs: {{{own}: NAME}}`; the step before gives {', '.join(self.wired[-1].given)}."
-                    )
+                    produced = ", ".join(self.wired[-1].produced)
+                    remedy = f"Write `inputs: {{{input_name}: NAME}}`; the step before gives {produced}."
                     raise self._invalid(message, remedy)
             built_in = BuiltInStep(kind="answer")
         text, offsets = tokenizer.inputs[-1], _with_offsets(tokenizer)
-        inputs = [earlier[shared].updated(name=own) for own, shared in reads.items()]
+        inputs = [earlier[shared].updated(name=input_name) for input_name, shared in reads.items()]
         inputs += [offsets, text.updated(name="text")]
         reads |= {OFFSETS: tokenizer.step.gives(OFFSETS), "text": tokenizer.step.reads(text.name)}
         tensors = [Tensor(name=name, datatype=datatype, shape=text.shape) for name, datatype in outputs.items()]
         return _Wired(step.updated(inputs=step.inputs | reads), inputs, tensors, {"step": built_in})
 
     def _prompt_tokens(self) -> int | None:
-        """How many tokens `pool` leaves out."""
+        """Return how many tokens of the prompt `pool` leaves out."""
         from tritongen.data.texts import encoder_of
 
         tokenizer = self._tokenizer
-        if tokenizer and (given := tokenizer.step.tokenize) and given.prompt and not given.include_prompt:
-            return encoder_of(self._tokenizers[given.source].path, tokenizer.fields["tokenization"]).prompt_tokens()
+        if tokenizer and (tokenize := tokenizer.step.tokenize) and tokenize.prompt and not tokenize.include_prompt:
+            encoder = encoder_of(self._tokenizers[tokenize.source].path, tokenizer.fields["tokenization"])
+            return encoder.prompt_tokens()
         return None
 
     def _compute(self, step: Step) -> _Wired:
         earlier = self._earlier
-        shared = input_of(self._name, step, self.wired[-1].given if self.wired else {}, earlier)
-        inputs, shape = [earlier[shared].updated(name=INPUT)], earlier[shared].shape
-        reads, names = {INPUT: shared}, self._class_names(step, shared, shape[-1])
+        shared = input_of(self._name, step, self.wired[-1].produced if self.wired else {}, earlier)
+        inputs = [earlier[shared].updated(name=INPUT)]
+        shape = earlier[shared].shape
+        reads = {INPUT: shared}
+        names = self._class_names(step, shared, shape[-1])
         gives_probabilities = step.softmax or step.sigmoid
         outputs = {"probabilities" if gives_probabilities else EMBEDDING: "FP32"}
         if step.pool:
@@ -283,7 +319,9 @@ class _Chain:
                 message = f"Its `top_k` is {step.top_k}, and '{shared}' has {shape[-1]} classes."
                 raise self._invalid(message, f"Ask for at most {shape[-1]}.")
             shape = (*shape[:-1], step.top_k)
-            outputs = {"classes": "INT64", "scores": "FP32"} | ({"labels": "BYTES"} if names else {})
+            outputs = {"classes": "INT64", "scores": "FP32"}
+            if names:
+                outputs["labels"] = "BYTES"
         assert step.kind
         fields = {
             "step": BuiltInStep(
@@ -309,7 +347,7 @@ class _Chain:
             )
         return names
 
-    def _one_a_row(self, shape: Sequence[int]) -> tuple[int, int]:
+    def _one_value_per_row(self, shape: Sequence[int]) -> tuple[int, int]:
         if shape[0] > 1:
             message = f"Its model takes exactly {shape[0]} rows, and a client may send any number."
             raise self._invalid(message, "Export the model with a dynamic first axis.")
@@ -320,30 +358,35 @@ class _Chain:
         if first.step.decode_image and not data:
             message = "It takes image files, and none can be generated to validate it with."
             raise BadInput("data-missing", self._name, message, "Give it a folder of images as `data`.")
-        given = {name for wired in self.wired for name in wired.given}
-        for wired in self.wired if first.step.tokenize and data and Samples(data).is_text else ():
-            for tensor in (t for t in wired.inputs if t.datatype != "BYTES" and wired.step.reads(t.name) not in given):
-                message = f"No step gives the input '{tensor.name}' of {wired.step.model}, and its samples are text."
-                nearest = suggest(tensor.name, TOKEN_FIELDS)
-                raise self._invalid(message, f"On that step, write `inputs: {{{tensor.name}: TENSOR}}`. {nearest}")
+        if not (first.step.tokenize and data and Samples(data).is_text):
+            return
+        produced = self._earlier
+        for wired in self.wired:
+            for tensor in wired.inputs:
+                if tensor.datatype != "BYTES" and wired.step.reads(tensor.name) not in produced:
+                    message = (
+                        f"No step gives the input '{tensor.name}' of {wired.step.model}, and its samples are text."
+                    )
+                    nearest = suggest(tensor.name, TOKEN_FIELDS)
+                    raise self._invalid(message, f"On that step, write `inputs: {{{tensor.name}: TENSOR}}`. {nearest}")
 
     def _invalid(self, message: str, remedy: str) -> BadInput:
         return BadInput("spec-invalid", self._name, message, remedy)
 
 
 def _with_offsets(tokenizer: _Wired) -> Tensor:
-    """Makes the tokenizer give its offsets too, and returns that output."""
+    """Make the tokenizer give its offsets too, and return that output."""
     offsets = Tensor(name=OFFSETS, datatype="INT64", shape=(*tokenizer.outputs[0].shape, 3))
     tokenizer.outputs = [*(tensor for tensor in tokenizer.outputs if tensor.name != OFFSETS), offsets]
-    how = tokenizer.fields["tokenization"]
-    tokenizer.fields["tokenization"] = how.updated(fields=how.fields | {OFFSETS: OFFSETS})
+    tokenization = tokenizer.fields["tokenization"]
+    tokenizer.fields["tokenization"] = tokenization.updated(fields=tokenization.fields | {OFFSETS: OFFSETS})
     tokenizer.fields["requirements"] = REQUIREMENTS_FOR_OFFSETS
     return offsets
 
 
 def _tensors(config: pbtxt.Config, role: str) -> list[Tensor]:
-    rows = (-1,) * (config.max_batch_size > 0)
+    batch_axis = (-1,) if config.max_batch_size > 0 else ()
     return [
-        Tensor(name=entry.name, datatype=from_config(pbtxt.type_name(entry)), shape=(*rows, *entry.dims))
+        Tensor(name=entry.name, datatype=from_config(pbtxt.type_name(entry)), shape=(*batch_axis, *entry.dims))
         for entry in getattr(config, role)
     ]

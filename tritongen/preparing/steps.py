@@ -1,6 +1,6 @@
-"""What an ensemble's built-in steps mean for its models: their samples, their sizes, and what is added to their graphs.
+"""Decides how an ensemble's built-in steps affect its models: their samples, their sizes and their graphs.
 
-This is decided before the models are prepared. `step_models` writes the steps themselves, once those are built.
+This happens before the models are prepared. `step_models` writes the steps themselves, once the models are built.
 """
 
 import dataclasses
@@ -30,7 +30,8 @@ from tritongen.steps.folding import declared_tensors
 from tritongen.steps.tokenizer_source import TokenizerSource, open_tokenizer
 from tritongen.steps.wiring import MASK, joined_to, text_names, token_fields, tokenization_of
 
-_DEFAULT_MULTIPLE, _USUAL_TOKENS = 16, 64
+_DEFAULT_MULTIPLE = 16
+_USUAL_TOKENS = 64
 _SAMPLES_MEASURED = 1024
 
 
@@ -38,9 +39,9 @@ _SAMPLES_MEASURED = 1024
 class PlannedSteps:
     variants: Sequence[Variant]
     ensembles: Mapping[str, Ensemble]
-    """Without the steps that were folded, and with every default filled in."""
+    """The ensembles without the steps that were folded, and with every default filled in."""
     tokenizers: Mapping[str, TokenizerSource]
-    """By their `source`."""
+    """The tokenizers, by their `source`."""
     findings: Sequence[Finding]
     measuring: Settings
     """The settings that say how to measure an ensemble with built-in steps."""
@@ -59,7 +60,8 @@ def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> 
     ensembles, foldings, findings = fold_steps(ensembles, stateless, planner.tensors_of)
     changed = []
     for variant in variants:
-        settings, folding = planner.settings_of(variant), foldings.get(variant.name)
+        settings = planner.settings_of(variant)
+        folding = foldings.get(variant.name)
         changed.append(dataclasses.replace(variant, settings=settings, folding=folding))
     with_steps = [ensembles[name] for name, declared in spec.ensembles.items() if declared.has_built_in_steps]
     changed = with_later_samples(changed, with_steps)
@@ -71,12 +73,12 @@ def plan_steps(spec: Spec, variants: Sequence[Variant], overrides: Settings) -> 
 
 @dataclass(frozen=True)
 class _Inflow:
-    """What reaches a model from an ensemble."""
+    """What a model receives from the ensemble that it is a step of."""
 
     ensemble: Ensemble
     preprocess: Preprocess | None
     has_samples: bool
-    """Not if the model has an input that the step before it does not give."""
+    """False if the model has an input that the step before it does not give."""
 
 
 class _Planner:
@@ -89,7 +91,7 @@ class _Planner:
         self._inflows: dict[str, _Inflow] = {}
 
     def tensors_of(self, model: str) -> Tensors | None:
-        """None for a model whose tensors are known only later."""
+        """Return the model's inputs and outputs, or None if they are known only later."""
         if model in self._spec.python_models:
             config = pbtxt.from_mapping(self._spec.python_models[model].config)
             return config_tensors(config, "input"), config_tensors(config, "output")
@@ -98,6 +100,7 @@ class _Planner:
         return self._tensors.get(model)
 
     def completed(self, name: str, declared: Ensemble) -> Ensemble:
+        """Return the ensemble with every default filled in."""
         steps = list(declared.steps[:1])
         for before, step in pairwise(declared.steps):
             tensors = self.tensors_of(step.model) if step.model and before.kind else None
@@ -108,29 +111,33 @@ class _Planner:
             elif step.kind in WITH_CLASSES and not step.labels:
                 steps[index] = step.updated(labels=self._labels_for(steps, index))
             if step.entities is True:
-                # Without marks, only spaces part words, and a word would take in its punctuation.
+                # If word pieces are not marked, only spaces separate words, and a word would include its punctuation.
                 sources = [self.tokenizers[before.tokenize.source] for before in steps[:index] if before.tokenize]
                 has_marks = sources and sources[-1].marks_word_pieces()
                 steps[index] = steps[index].updated(entities="first" if has_marks else "simple")
         first = next((self.variants.get(step.model) for step in steps if step.model), None)
-        own = first.settings if first else Settings()
-        update: dict[str, Any] = {"steps": tuple(steps)} | self._samples_for(declared, own)
+        model_settings = first.settings if first else Settings()
+        update: dict[str, Any] = {"steps": tuple(steps)} | self._samples_for(declared, model_settings)
         if not steps[0].tokenize:
-            if declared.preprocess and own.preprocess not in (None, declared.preprocess):
+            if declared.preprocess and model_settings.preprocess not in (None, declared.preprocess):
                 message = f"Its `preprocess` differs from that of its model {first and first.name}."
                 raise BadInput("spec-invalid", name, message, "Give it once.")
-            update["preprocess"] = declared.preprocess or own.preprocess or self._spec.preprocess
+            update["preprocess"] = declared.preprocess or model_settings.preprocess or self._spec.preprocess
         # The ensemble has its model's limits, so that the same answers get the same verdict.
-        budget = next((metric.max_drop for metric in own.metrics if metric.needs_labels), None)
-        of_model = own if own.max_drop is not None or budget is None else own.updated(max_drop=budget)
-        shared = layered(Checks, self._spec, of_model, declared, self._overrides)
+        budget = next((metric.max_drop for metric in model_settings.metrics if metric.needs_labels), None)
+        model_limits = (
+            model_settings
+            if model_settings.max_drop is not None or budget is None
+            else model_settings.updated(max_drop=budget)
+        )
+        shared = layered(Checks, self._spec, model_limits, declared, self._overrides)
         update |= {key: getattr(shared, key) for key in ("tolerance", "max_drop", "time_budget")}
         if _gives_embeddings(steps) and not declared.metrics:
             update["metrics"] = (Metric(kind="cosine", output=steps[-1].gives("embedding")),)
         return declared.updated(**update)
 
     def _samples_for(self, declared: Ensemble, model: Settings) -> dict[str, Any]:
-        """The command line's, the ensemble's or its model's: the first that are of the kind that it takes."""
+        """Choose the samples of the command line, the ensemble or its model: the first that the ensemble can take."""
         first = declared.steps[0]
 
         def fits(path: Path | None) -> bool:
@@ -145,14 +152,18 @@ class _Planner:
         others = [declared.calibration, *filter(fits, [model.calibration])]
         if declared.reference:
             takes_pairs = (first.tokenize and first.tokenize.pairs) or any(step.answer for step in declared.steps)
-            others.append(SHIPPED["image" if first.decode_image else "pairs" if takes_pairs else "text"])
+            if first.decode_image:
+                others.append(SHIPPED["image"])
+            else:
+                others.append(SHIPPED["pairs" if takes_pairs else "text"])
         return {"data": declared.data or next(filter(None, others), None)}
 
     def _labels_for(self, steps: Sequence[Step], index: int) -> Path | None:
-        """Those of the `softmax` or `top_k` next to it, or else those of the model before it."""
+        """Return the labels of a neighbouring `softmax` or `top_k`, or else those of the model before the step."""
         start = max((number for number in range(index) if steps[number].model), default=0)
-        for step in (step for step in steps[start + 1 : index + 2] if step.labels):
-            return step.labels
+        for step in steps[start + 1 : index + 2]:
+            if step.labels:
+                return step.labels
         variant = self.variants.get(steps[start].model or "")
         labels = variant.settings.labels if variant else None
         if isinstance(labels, dict):
@@ -161,49 +172,63 @@ class _Planner:
         return labels
 
     def _readers(self, tokenize: Step, later: Sequence[Step]) -> list[tuple[str, Sequence[Tensor], dict[str, str]]]:
-        """The models that read from the tokenizer, each with its inputs and what those hold."""
-        known = ((step, self.tensors_of(step.model)) for step in later if step.model)
-        found = ((s.model or "", t[0], token_fields(tokenize, s, t[0])) for s, t in known if t)
-        return [reader for reader in found if reader[2]]
+        """Return each model that reads from the tokenizer: its name, its inputs, and their token fields."""
+        readers = []
+        for step in later:
+            if step.model and (tensors := self.tensors_of(step.model)):
+                inputs = tensors[0]
+                if fields := token_fields(tokenize, step, inputs):
+                    readers.append((step.model, inputs, fields))
+        return readers
 
     def _with_lengths(self, name: str, step: Step, later: Sequence[Step]) -> Step:
-        given = step.tokenize
-        assert given
-        if given.source not in self.tokenizers:
-            self.tokenizers[given.source] = open_tokenizer(given.source)
-        readers, source = self._readers(step, later), self.tokenizers[given.source]
-        ranges = [found for model, inputs, fields in readers if (found := self._lengths(model, inputs, fields))]
-        least, most = max((low for low, _ in ranges), default=1), min((high for _, high in ranges), default=None)
-        limit = (
-            (given.max_length, "`max_length`") if given.max_length else (most, "the model's shape") if most else None
-        )
-        if (limit := limit or source.stated_limit()) is None:
+        """Return the `tokenize` step with its defaults filled in, from the models after it and the tokenizer's files."""
+        tokenize = step.tokenize
+        assert tokenize
+        if tokenize.source not in self.tokenizers:
+            self.tokenizers[tokenize.source] = open_tokenizer(tokenize.source)
+        readers = self._readers(step, later)
+        source = self.tokenizers[tokenize.source]
+        ranges = [lengths for model, inputs, fields in readers if (lengths := self._lengths(model, inputs, fields))]
+        least = max((low for low, _ in ranges), default=1)
+        most = min((high for _, high in ranges), default=None)
+        if tokenize.max_length:
+            max_length, origin = tokenize.max_length, "`max_length`"
+        elif most:
+            max_length, origin = most, "the model's shape"
+        elif stated := source.stated_limit():
+            max_length, origin = stated
+        else:
             message = f"Nothing says how many tokens the model of {source.shown} takes."
             raise BadInput("spec-invalid", name, message, "Write `tokenize: {source: ..., max_length: TOKENS}`.")
-        if not least <= limit[0] <= (most or limit[0]):
+        if not least <= max_length <= (most or max_length):
             sizes = f"{least}" if least == most else f"from {least} to {most}"
-            message = f"Its `max_length` is {limit[0]}, and the model's shapes take {sizes} tokens."
+            message = f"Its `max_length` is {max_length}, and the model's shapes take {sizes} tokens."
             raise BadInput("shape-invalid", name, message, "Leave `max_length` out, or change the shapes.")
         # Without a mask, a model takes padding for text.
         has_masks = all(MASK in fields.values() for _, _, fields in readers)
-        multiple = given.pad_to_multiple_of or max(least, _DEFAULT_MULTIPLE if has_masks else 1)
-        truncate = not any(after.reads_offsets for after in later) if given.truncate is None else given.truncate
-        if not given.max_length:
+        multiple = tokenize.pad_to_multiple_of or max(least, _DEFAULT_MULTIPLE if has_masks else 1)
+        truncate = tokenize.truncate
+        if truncate is None:
+            truncate = not any(after.reads_offsets for after in later)
+        if not tokenize.max_length:
             effect = "Texts are cut to" if truncate else "A request is refused if a text has more than"
-            message = f"{effect} {limit[0]} tokens, as {limit[1]} says."
+            message = f"{effect} {max_length} tokens, as {origin} says."
             self.findings.append(Finding("texts-cut", "info", name, message, "`max_length` sets another limit."))
-        update = {
-            "max_length": limit[0],
-            "pad_to_multiple_of": multiple,
-            "truncate": truncate,
-            "lowercase": source.asks_for_lowercase() if given.lowercase is None else given.lowercase,
-            "pairs": given.pairs or any(after.answer for after in later),
-        }
-        return step.updated(tokenize=given.updated(**update))
+        completed = tokenize.updated(
+            max_length=max_length,
+            pad_to_multiple_of=multiple,
+            truncate=truncate,
+            lowercase=source.asks_for_lowercase() if tokenize.lowercase is None else tokenize.lowercase,
+            pairs=tokenize.pairs or any(after.answer for after in later),
+        )
+        return step.updated(tokenize=completed)
 
     def _lengths(self, model: str, inputs: Sequence[Tensor], fields: Mapping[str, str]) -> tuple[int, int] | None:
-        """The fewest and the most tokens that it takes, where its graph or the spec limits them."""
-        for tensor in (tensor for tensor in inputs if tensor.name in fields):
+        """Return the fewest and the most tokens that the model takes, if its graph or the spec limits them."""
+        for tensor in inputs:
+            if tensor.name not in fields:
+                continue
             if len(tensor.shape) != 2:
                 message = f"Its input '{tensor.name}' has the shape {list(tensor.shape)}; a tokenizer gives two axes."
                 raise BadInput("spec-invalid", model, message, "Export it with the shape [rows, tokens].")
@@ -211,52 +236,58 @@ class _Planner:
                 return tensor.shape[1], tensor.shape[1]
         profiles = self.variants[model].settings.stated_profiles if model in self.variants else ()
         ranges = [sizes for profile in profiles for name, sizes in profile.items() if name in fields]
-        return (min(r.min[-1] for r in ranges), max(r.max[-1] for r in ranges)) if ranges else None
+        if not ranges:
+            return None
+        return min(sizes.min[-1] for sizes in ranges), max(sizes.max[-1] for sizes in ranges)
 
     def pass_on(self, declared: Ensemble) -> None:
-        """Notes what reaches each model that reads the ensemble's first step."""
+        """Record what each model that reads the ensemble's first step receives from it."""
         first, *later = declared.steps
         if not declared.has_built_in_steps:
             return
         if first.model and not first.inputs:
             self._inflows.setdefault(first.model, _Inflow(declared, declared.preprocess, True))
         for index, step in enumerate(declared.steps):
-            if not (given := step.tokenize):
+            if not (tokenize := step.tokenize):
                 continue
-            source, texts = self.tokenizers[given.source], tuple(map(step.reads, text_names(step)))
+            source, texts = self.tokenizers[tokenize.source], tuple(map(step.reads, text_names(step)))
             for model, inputs, fields in self._readers(step, declared.steps[index + 1 :]):
-                how = tokenization_of(step, texts, fields)
-                steps = TextPreprocess(tokenizer=source.path, tokenization=how, location=source.shown)
-                self._inflows.setdefault(model, _Inflow(declared, steps, not index and len(fields) == len(inputs)))
-        for step in later if first.decode_image else ():
-            inputs = (self.tensors_of(step.model or "") or ((), ()))[0]
-            if [step.reads(tensor.name) for tensor in inputs] == [first.gives("pixels")]:
-                self._inflows.setdefault(step.model or "", _Inflow(declared, declared.preprocess, True))
+                tokenization = tokenization_of(step, texts, fields)
+                preprocess = TextPreprocess(tokenizer=source.path, tokenization=tokenization, location=source.shown)
+                has_samples = index == 0 and len(fields) == len(inputs)
+                self._inflows.setdefault(model, _Inflow(declared, preprocess, has_samples))
+        if first.decode_image:
+            for step in later:
+                tensors = self.tensors_of(step.model or "")
+                if tensors and [step.reads(tensor.name) for tensor in tensors[0]] == [first.gives("pixels")]:
+                    self._inflows.setdefault(step.model or "", _Inflow(declared, declared.preprocess, True))
 
     def settings_of(self, variant: Variant) -> Settings:
-        own, inflow = variant.settings, self._inflows.get(variant.name)
+        """Return the variant's settings, with what it inherits from its ensemble."""
+        settings, inflow = variant.settings, self._inflows.get(variant.name)
         if inflow is None:
-            return own
-        ensemble, steps = inflow.ensemble, inflow.preprocess
-        update: dict[str, Any] = {"preprocess": steps or own.preprocess}
-        update |= _inherited_samples(variant, ensemble) if inflow.has_samples else {}
+            return settings
+        ensemble, preprocess = inflow.ensemble, inflow.preprocess
+        update: dict[str, Any] = {"preprocess": preprocess or settings.preprocess}
+        if inflow.has_samples:
+            update |= _inherited_samples(variant, ensemble)
         is_last = [step.model for step in ensemble.steps if step.model][-1] == variant.name
-        if is_last and not own.labels:  # So that samples which name their classes can be scored.
+        if is_last and not settings.labels:  # So that samples which name their classes can be scored.
             update["labels"] = next((step.labels for step in ensemble.steps if step.labels), None)
         has_classes = is_last and any(step.kind in WITH_CLASSES for step in ensemble.steps)
-        if not has_classes and not own.metrics and any(step.pool or step.normalize for step in ensemble.steps):
+        if not has_classes and not settings.metrics and any(step.pool or step.normalize for step in ensemble.steps):
             update["metrics"] = (Metric(kind="cosine"),)  # Labels beside the texts are not classes of an embedding.
-        if isinstance(steps, TextPreprocess) and not own.stated_profiles:
+        if isinstance(preprocess, TextPreprocess) and not settings.stated_profiles:
             data = ensemble.data if inflow.has_samples else None
-            update["shapes"] = _token_shapes(self._tensors[variant.name][0], own, steps, data)
-        return own.updated(**update)
+            update["shapes"] = _token_shapes(self._tensors[variant.name][0], settings, preprocess, data)
+        return settings.updated(**update)
 
 
 def _inherited_samples(variant: Variant, ensemble: Ensemble) -> dict[str, Any]:
-    own = variant.settings
-    calibration = own.calibration or ensemble.calibration
-    if own.data:
-        return {"calibration": calibration or (own.data if variant.needs_calibration else None)}
+    settings = variant.settings
+    calibration = settings.calibration or ensemble.calibration
+    if settings.data:
+        return {"calibration": calibration or (settings.data if variant.needs_calibration else None)}
     if variant.needs_calibration and calibration in (None, ensemble.data):
         # With no `data`, it is judged on its calibration, and a warning says that this flatters it.
         return {"calibration": ensemble.data}
@@ -264,21 +295,22 @@ def _inherited_samples(variant: Variant, ensemble: Ensemble) -> dict[str, Any]:
 
 
 def _token_shapes(
-    inputs: Sequence[Tensor], own: Settings, steps: TextPreprocess, data: Path | None
+    inputs: Sequence[Tensor], settings: Settings, preprocess: TextPreprocess, data: Path | None
 ) -> dict[str, ShapeRange]:
-    """Every length that the tokenizer can give, with the samples' median as the usual one."""
-    how = steps.tokenization
-    read = [tensor for tensor in inputs if tensor.name in how.fields]
-    usual = min(how.max_length, max(how.shortest, _USUAL_TOKENS))
-    if data and how.shortest < how.max_length:
+    """Return ranges for every length that the tokenizer can give, with the samples' median as `opt`."""
+    tokenization = preprocess.tokenization
+    token_inputs = [tensor for tensor in inputs if tensor.name in tokenization.fields]
+    usual = min(tokenization.max_length, max(tokenization.shortest, _USUAL_TOKENS))
+    if data and tokenization.shortest < tokenization.max_length:
         from tritongen.data.dataset import Dataset
 
-        samples = islice(Dataset(Samples(data, steps), read), _SAMPLES_MEASURED)
-        usual = statistics.median_high(sample[read[0].name].shape[1] for sample in samples)
-    rows = DEFAULT_BATCH_SIZE if own.max_batch_size is None else max(own.max_batch_size, 1)
-    least, most = (read[0].shape[0],) * 2 if read[0].shape[0] > 0 else (1, rows)
-    sizes = ShapeRange(min=(least, how.shortest), opt=(most, usual), max=(most, how.max_length))
-    return {tensor.name: sizes for tensor in read}
+        samples = islice(Dataset(Samples(data, preprocess), token_inputs), _SAMPLES_MEASURED)
+        usual = statistics.median_high(sample[token_inputs[0].name].shape[1] for sample in samples)
+    rows = DEFAULT_BATCH_SIZE if settings.max_batch_size is None else max(settings.max_batch_size, 1)
+    fixed_rows = token_inputs[0].shape[0]
+    least, most = (fixed_rows, fixed_rows) if fixed_rows > 0 else (1, rows)
+    sizes = ShapeRange(min=(least, tokenization.shortest), opt=(most, usual), max=(most, tokenization.max_length))
+    return {tensor.name: sizes for tensor in token_inputs}
 
 
 def _gives_embeddings(steps: Sequence[Step]) -> bool:

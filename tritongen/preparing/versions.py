@@ -1,4 +1,4 @@
-"""The versions of one model have one config and one set of warm-up samples between them."""
+"""Checks that the versions of a model can share one config and one set of warm-up samples."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,33 +14,34 @@ _APART = "Serve them as separate models, or leave one version out."
 
 
 def sharing_one_config(versions: Sequence[PreparedModel]) -> list[PreparedModel]:
-    """Refuses versions that cannot. Those that only need different warm-up samples get none."""
-    *older, top = versions
+    """Refuse versions that need different configs. If only their warm-up samples differ, turn warm-up off."""
+    *older, highest = versions
     if not older:
-        return [top]
-    cold = [dataclasses.replace(own, record=own.record.updated(warmup=False)) for own in versions]
-    if message := config_conflict([own.record for own in cold]):
-        sizes = {own.record.interface.max_batch_size for own in versions}
+        return [highest]
+    without_warmup = [dataclasses.replace(model, record=model.record.updated(warmup=False)) for model in versions]
+    if message := config_conflict([model.record for model in without_warmup]):
+        sizes = {model.record.interface.max_batch_size for model in versions}
         remedy = f"Set `max_batch_size: {min(sizes)}`, which all of them can take." if len(sizes) > 1 else _APART
-        raise BadInput("versions-disagree", top.record.name, message, remedy)
-    if all(_warmup(own.record) == _warmup(top.record) for own in older):
+        raise BadInput("versions-disagree", highest.record.name, message, remedy)
+    if all(_warmup(model.record) == _warmup(highest.record) for model in older):
         return list(versions)
     message = "Its versions take different values or sizes, so no one sample can warm them all up, and none is written."
     remedy = "Give a sample that they all take as `model_warmup` under `config`, or set `warmup: false`."
-    finding = Finding("warmup-off", "warning", top.record.name, message, remedy)
-    return [*cold[:-1], dataclasses.replace(cold[-1], findings=[*top.findings, finding])]
+    finding = Finding("warmup-off", "warning", highest.record.name, message, remedy)
+    return [*without_warmup[:-1], dataclasses.replace(without_warmup[-1], findings=[*highest.findings, finding])]
 
 
 def config_conflict(records: Sequence[ModelRecord]) -> str | None:
-    """The first difference between the configs that the versions need."""
-    *older, top = records
+    """Describe the first difference between the configs that the versions need."""
+    *older, highest = records
     for record in older:
-        first, second = _parts(record), _parts(top)
-        for key in (key for key in first | second if first.get(key) != second.get(key)):
-            return (
-                f"Triton gives all versions one config, but {key} is {first.get(key, 'absent')} in version "
-                f"{record.version}, and {second.get(key, 'absent')} in version {top.version}."
-            )
+        first, second = _parts(record), _parts(highest)
+        for key in first | second:
+            if first.get(key) != second.get(key):
+                return (
+                    f"Triton gives all versions one config, but {key} is {first.get(key, 'absent')} in version "
+                    f"{record.version}, and {second.get(key, 'absent')} in version {highest.version}."
+                )
     return None
 
 
@@ -56,7 +57,7 @@ def _parts(record: ModelRecord) -> dict[str, object]:
 
 
 def _warmup(record: OnnxRecord) -> object:
-    """All that the samples and their entries in the config are made from."""
+    """Return all that the warm-up samples and their entries in the config are made from."""
     interface = record.interface
     usual = [(name, sizes.opt, sizes.max[:1]) for name, sizes in interface.profiles[0].items()]
     return (interface.values, usual) if warms_up(record) else None

@@ -18,7 +18,7 @@ SHIPPED: dict[Takes, Path] = {
 
 
 class Description(BaseModel):
-    """Written by `worker.py`."""
+    """A model's task and the steps that serve it, as `worker.py` writes them."""
 
     task: Literal["embedding", "classes", "ranking", "entities", "answer"] | None = None
     gap: str = ""
@@ -29,7 +29,7 @@ class Description(BaseModel):
     max_length: int | None = None
     prompt: str = ""
     prompts: dict[str, str] = {}
-    """All that the model has, by name. `prompt` is the one that its framework uses by default."""
+    """All the model's prompts, by name. `prompt` is the one that its framework uses by default."""
     include_prompt: bool = True
     aggregation: str | None = None
     preprocess: dict[str, Any] | None = None
@@ -39,7 +39,7 @@ class Description(BaseModel):
 
 
 def reference_samples(takes: Takes) -> list[Sample]:
-    """The long texts are not among the samples of `SHIPPED`, because some services refuse them."""
+    """Return the shipped samples, and for text also long ones, which `SHIPPED` lacks since some services refuse them."""
     if takes == "image":
         return [(path.read_bytes(),) for path in sorted(SHIPPED[takes].iterdir())]
     lines = SHIPPED[takes].read_bytes() + SHIPPED[takes].with_name(f"long_{SHIPPED[takes].name}").read_bytes()

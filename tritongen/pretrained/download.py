@@ -1,4 +1,4 @@
-"""A repository's files from the Hugging Face Hub. `huggingface_hub` supplies the token, the cache and offline mode."""
+"""Downloads from the Hugging Face Hub. `huggingface_hub` supplies the token, the cache and offline mode."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _TOKEN = "set HF_TOKEN or run `hf auth login`"
 class Snapshot:
     name: str
     folder: Path
-    """Named after its commit. It may also hold files that other programs downloaded."""
+    """The snapshot's folder, named after its commit. It may also hold files that other programs downloaded."""
 
     @property
     def pinned(self) -> str:
@@ -50,7 +50,7 @@ def download(source: str, patterns: Sequence[str]) -> Snapshot:
 
 
 def _commit_of(name: str, revision: str | None) -> str | None:
-    """Ask for config.json, as Transformers does. A mirror may list a newer commit than the one whose files it has."""
+    """Find the commit by fetching config.json, as Transformers does. A mirror may list a newer one than it holds."""
     from huggingface_hub import errors, hf_hub_download
 
     try:
@@ -60,7 +60,7 @@ def _commit_of(name: str, revision: str | None) -> str | None:
 
 
 def _check_content(source: str, file: Path) -> None:
-    """The library checks only the size. A large file is a link to a blob that is named after its SHA-256."""
+    """Check a large file against the SHA-256 that its blob is named after. The library checks only the size."""
     if not file.is_symlink():
         return
     blob = file.parent / os.readlink(file)

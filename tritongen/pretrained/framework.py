@@ -48,17 +48,17 @@ def _has_own_index() -> bool:
     return bool(index_options() or {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys())
 
 
-def _check(made: Environment) -> None:
-    """This also writes the bytecode of the modules that the worker uses, and of no others."""
-    done = subprocess.run([made.executable, "-I", WORKER], capture_output=True, text=True)
-    if done.returncode:
-        raise InstallFailed(_last_error(done.stderr) or f"Python {describe_exit(done.returncode)}")
+def _check(installed: Environment) -> None:
+    """Run the worker's imports. This also writes the bytecode of the modules that it uses, and of no others."""
+    process = subprocess.run([installed.executable, "-I", WORKER], capture_output=True, text=True)
+    if process.returncode:
+        raise InstallFailed(_last_error(process.stderr) or f"Python {describe_exit(process.returncode)}")
 
 
 def run_worker(
     subject: str, files: Mapping[str, Path], requirements: Sequence[str], request: Mapping[str, Any], output: Path
 ) -> None:
-    """The worker is shown only `files`, and has the Hub turned off, so it can load no code and no pickle."""
+    """Run one request. The worker sees only `files` and has the Hub turned off, so it can load no code or pickle."""
     python = framework_environment(requirements).executable
     with scratch_folder() as scratch:
         for name, path in files.items():
@@ -77,4 +77,5 @@ def run_worker(
 
 def _last_error(log: str) -> str:
     errors = re.findall(r"^[\w.]*(?:Error|Exception|Unsupported): (.+)", log, re.MULTILINE)
-    return str((errors or [log.strip().rpartition("\n")[2]])[-1])[:400].rstrip(". ")
+    last = errors[-1] if errors else log.strip().rpartition("\n")[2]
+    return str(last)[:400].rstrip(". ")

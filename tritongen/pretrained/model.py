@@ -28,7 +28,7 @@ _PATTERNS = (
     *("[0-9]_*/*.json", "[0-9]_*/*.txt", "[0-9]_*/model.safetensors"),  # The modules of Sentence Transformers.
     *(f"{name}{suffix}" for name in _OWN_ONNX for suffix in ("", "_data", ".data")),
 )
-"""No code, and no weights that are pickled."""
+"""The files to download. They include no code and no pickled weights."""
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,15 @@ class Pretrained:
         key = digest_of([self.digest, file_digest(framework.WORKER), self._requirements, shipped])
 
         def fill(folder: Path) -> None:
-            own = self._own_onnx
-            for name in (name for name in self.files if own and name.startswith(own)):
-                copy_file(self.files[name], folder / Path(name).name)
+            onnx_file = self._own_onnx
+            for name, path in self.files.items():
+                if onnx_file and name.startswith(onnx_file):
+                    copy_file(path, folder / Path(name).name)
             if not self._has_weights:
                 gap = "it has only an ONNX file, and no weights in the safetensors format for its framework to run"
                 (folder / "description.json").write_text(Description(gap=gap).model_dump_json())
                 return
-            with progress.step(f"{'Reading' if own else 'Exporting'} {self.location}, once"):
+            with progress.step(f"{'Reading' if onnx_file else 'Exporting'} {self.location}, once"):
                 request = {"job": "prepare", "samples": shipped}
                 framework.run_worker(self.location, self.files, self._requirements, request, folder)
 
@@ -70,9 +71,9 @@ class Pretrained:
         return Description.model_validate_json((self.exported / "description.json").read_bytes())
 
     def answers(self, samples: Sequence[Sample], arguments: Mapping[str, Any]) -> list[Any]:
-        """What the framework's pipeline answers to each sample. `arguments` are those that its callers may choose."""
-        usual = self.description.model_dump(include={"max_length", "prompt", "aggregation"})
-        chosen = {key: value for key, value in arguments.items() if value != usual.get(key)}
+        """Return the answer of the framework's pipeline to each sample. `arguments` are passed to the pipeline."""
+        defaults = self.description.model_dump(include={"max_length", "prompt", "aggregation"})
+        chosen = {key: value for key, value in arguments.items() if value != defaults.get(key)}
         folder = self.exported
         if chosen or list(samples) != reference_samples(self.description.takes):
             request = {"job": "answer", "samples": _encoded(samples), "arguments": chosen}
@@ -110,7 +111,7 @@ def is_pretrained(location: str) -> bool:
 
 
 def open_pretrained(location: str) -> Pretrained:
-    """A commit that was downloaded before needs no network."""
+    """Open a saved folder or a model on the Hub. A commit that was downloaded before needs no network."""
     if not is_on_hub(location):
         return Pretrained(location, _files_in(Path(location)))
     if re.search("@[0-9a-f]{40}$", location):
@@ -129,8 +130,8 @@ def _memo(pinned: str) -> Path:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
-    found = (path for pattern in _PATTERNS for path in folder.glob(pattern) if path.is_file())
-    return {path.relative_to(folder).as_posix(): path for path in found}
+    paths = (path for pattern in _PATTERNS for path in folder.glob(pattern) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 def _encoded(samples: Sequence[Sample]) -> list[list[str]]:

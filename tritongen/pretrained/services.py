@@ -15,49 +15,51 @@ from tritongen.spec.schema import Ensemble, Model, Settings, Spec
 from tritongen.spec.steps import Step
 
 MODEL_SUFFIX = "_model"
-"""A service has the name that the user chose, so its model gets this after that name."""
+"""The suffix of a service's model, since the service itself has the name that the user chose."""
 _SERVED_PROMPTS = ("query", "document", "passage")
 
 
 def load_with_services(sources: Sequence[str], overrides: Settings, name: str | None) -> Spec:
     """Load the spec, and pin its pretrained sources. One that no ensemble uses becomes a whole service."""
     spec = load_spec(sources)
-    locations = [*(model.source for model in spec.models.values()), *(one.reference for one in spec.ensembles.values())]
+    locations = [model.source for model in spec.models.values()]
+    locations += [ensemble.reference for ensemble in spec.ensembles.values()]
     opened = {place: open_pretrained(place) for place in dict.fromkeys(locations) if place and is_pretrained(place)}
     ensembles = {key: _pinned(key, ensemble, opened) for key, ensemble in spec.ensembles.items()}
     if not opened:
         return spec
     used = {step.model for ensemble in ensembles.values() for step in ensemble.steps}
-    models, update = dict(spec.models), dict[str, Any]()
+    models = dict(spec.models)
     for key, model in spec.models.items():
-        if not (found := opened.get(model.source or "")):
+        if not (pretrained := opened.get(model.source or "")):
             continue
-        models[key] = model = _with_defaults(model, found)
+        models[key] = model = _with_defaults(model, pretrained)
         alone = spec.updated(models={key: model})
-        if not found.description.task or used & {variant.name for variant in expand(alone, overrides)}:
+        if not pretrained.description.task or used & {variant.name for variant in expand(alone, overrides)}:
             continue
-        is_named = name and len(spec.names) == 1 and name not in (one.name for one in expand(alone, overrides))
+        is_named = name and len(spec.names) == 1 and name not in (other.name for other in expand(alone, overrides))
         service = name if name and is_named else model.name or key
-        models[key] = _for_service(model, service, found.description)
+        models[key] = _for_service(model, service, pretrained.description)
         for variant in expand(spec.updated(models={key: models[key]}), overrides):
             lengths = [sizes.max[-1] for profile in variant.settings.stated_profiles for sizes in profile.values()]
-            own = service + variant.name.removeprefix(variant.model)
-            for title, entry in services(own, variant.name, found.location, found.description, lengths).items():
+            service_name = service + variant.name.removeprefix(variant.model)
+            for title, entry in services(
+                service_name, variant.name, pretrained.location, pretrained.description, lengths
+            ).items():
                 if title in ensembles:
                     raise BadInput("name-clash", title, "Two entries of the spec get this name.", "Rename one of them.")
-                ensembles[title] = _pinned(title, Ensemble.model_validate(entry), {found.location: found})
+                ensembles[title] = _pinned(title, Ensemble.model_validate(entry), {pretrained.location: pretrained})
     first = next(iter(models.values()), None)
-    if not spec.output and first and is_pretrained(first.source or ""):
+    if not spec.output and first and is_pretrained(first.source or "") and ensembles:
         folder = first.name or next(iter(models))
-        if ensembles:
-            update["output"] = Path("model_repos", folder.removesuffix(MODEL_SUFFIX))
-    return spec.updated(**update | {"models": models, "ensembles": ensembles})
+        spec = spec.updated(output=Path("model_repos", folder.removesuffix(MODEL_SUFFIX)))
+    return spec.updated(models=models, ensembles=ensembles)
 
 
 def services(
     name: str, model: str, source: str, description: Description, lengths: Sequence[int] = ()
 ) -> dict[str, dict[str, Any]]:
-    """The ensembles as a spec lists them: one, and one more for each prompt for queries or documents."""
+    """Return a service's ensembles as a spec lists them: one, and another for each prompt for queries or documents."""
     prompts = {name: description.prompt}
     prompts |= {f"{name}_{kind}": text for kind, text in description.prompts.items() if kind in _SERVED_PROMPTS}
     network: dict[str, Any] = {"model": model}
@@ -77,47 +79,50 @@ def services(
     return entries
 
 
-def _with_defaults(model: Model, found: Pretrained) -> Model:
-    update: dict[str, Any] = {"source": found.location}
-    if found.description.labels and not model.labels:
-        update["labels"] = found.exported / "labels.txt"
-    return model.updated(**update)
+def _with_defaults(model: Model, pretrained: Pretrained) -> Model:
+    model = model.updated(source=pretrained.location)
+    if pretrained.description.labels and not model.labels:
+        return model.updated(labels=pretrained.exported / "labels.txt")
+    return model
 
 
 def _for_service(model: Model, service: str, description: Description) -> Model:
-    update: dict[str, Any] = {"name": service + MODEL_SUFFIX}
+    model = model.updated(name=service + MODEL_SUFFIX)
     if description.preprocess:
         layers = (Preprocess.model_validate(description.preprocess), model.preprocess or Preprocess())
-        update["preprocess"] = layered(Preprocess, *layers)
-    return model.updated(**update)
+        return model.updated(preprocess=layered(Preprocess, *layers))
+    return model
 
 
 def _pinned(name: str, ensemble: Ensemble, opened: dict[str, Pretrained]) -> Ensemble:
-    """A pretrained model's tokenizer is the one that its framework loads, which its files may hold in another form."""
+    """Pin the ensemble's `reference`, and use the tokenizer that the framework loads, which may differ from the file."""
 
     def with_tokenizer(step: Step) -> Step:
-        found = opened.get(step.tokenize.source) if step.tokenize else None
-        if not (step.tokenize and found and found.description.max_length):
+        pretrained = opened.get(step.tokenize.source) if step.tokenize else None
+        if not (step.tokenize and pretrained and pretrained.description.max_length):
             return step
-        return step.updated(tokenize=step.tokenize.updated(source=str(found.exported)))
+        return step.updated(tokenize=step.tokenize.updated(source=str(pretrained.exported)))
 
-    update: dict[str, Any] = {"steps": tuple(map(with_tokenizer, ensemble.steps))}
+    ensemble = ensemble.updated(steps=tuple(map(with_tokenizer, ensemble.steps)))
     if ensemble.reference:
-        found, remedy = opened.get(ensemble.reference), "Leave `reference` out, and give `expected` outputs."
-        if found is None:
+        pretrained = opened.get(ensemble.reference)
+        remedy = "Leave `reference` out, and give `expected` outputs."
+        if pretrained is None:
             message = f"Its `reference`, {ensemble.reference}, is neither hf://ORG/NAME nor a saved model's folder."
             raise BadInput("spec-invalid", name, message, "Check the path. An ONNX file is a model's `reference`.")
-        if not found.description.task:
-            raise BadInput("spec-invalid", name, f"Its `reference` has no pipeline: {found.description.gap}.", remedy)
+        if not pretrained.description.task:
+            raise BadInput(
+                "spec-invalid", name, f"Its `reference` has no pipeline: {pretrained.description.gap}.", remedy
+            )
         if not (ensemble.steps[0].tokenize or ensemble.steps[0].decode_image):
             message = "Its `reference` takes texts or images, so it must start with `tokenize` or `decode_image`."
             raise BadInput("spec-invalid", name, message, remedy)
-        update["reference"] = found.location
-    return ensemble.updated(**update)
+        return ensemble.updated(reference=pretrained.location)
+    return ensemble
 
 
 def pipeline_arguments(ensemble: Ensemble) -> dict[str, Any]:
-    """What the spec states, of the choices that the framework also leaves to its caller."""
+    """Return the settings of the ensemble that the framework's pipeline also takes as arguments."""
     arguments: dict[str, Any] = {}
     for step in ensemble.steps:
         if step.tokenize:
@@ -128,10 +133,12 @@ def pipeline_arguments(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def notes_on(spec: Spec, planned: Mapping[str, Ensemble]) -> Iterator[Finding]:
-    """`planned` are its ensembles with their defaults filled in."""
-    for name in (name for name, ensemble in planned.items() if ensemble.data in SHIPPED.values()):
-        message = "It has no samples of its own, so it is validated and measured on the few that tritongen ships."
-        yield Finding("samples-shipped", "info", name, message, "Give yours with --data, above all for INT8 and FP8.")
+    """Yield the findings about pretrained models. `planned` are the ensembles with their defaults filled in."""
+    for name, ensemble in planned.items():
+        if ensemble.data in SHIPPED.values():
+            message = "It has no samples of its own, so it is validated and measured on the few that tritongen ships."
+            remedy = "Give yours with --data, above all for INT8 and FP8."
+            yield Finding("samples-shipped", "info", name, message, remedy)
     for key, model in spec.models.items():
         if model.source and is_pretrained(model.source) and (gap := open_pretrained(model.source).description.gap):
             message = f"It takes and gives bare tensors, and its reference is its ONNX file, because {gap}."

@@ -33,13 +33,14 @@ class Unsupported(Exception):
 
 
 class NoService(Exception):
-    """The model can still be served as bare tensors."""
+    """No service can be built for the model, but it can still be served as bare tensors."""
 
 
 def _import_torchvision() -> None:
-    """PyPI's build cannot load its detection kernels beside a CPU build of PyTorch, and then fails on import.
+    """Let torchvision be imported beside a CPU build of PyTorch.
 
-    Only its transforms are used, which are plain Python, so it is enough to declare the kernels that it asks for.
+    PyPI's build cannot load its detection kernels there, and then fails on import. Only its transforms are used, which
+    are plain Python, so it is enough to declare the kernels that it asks for.
     """
     if torch.version.cuda is None and (found := importlib.util.find_spec("torchvision")):
         assert found.origin
@@ -57,7 +58,7 @@ class Loaded:
     model: Any
     description: dict[str, Any]
     outputs: tuple[str, ...] = ()
-    """Those to export. Default: every tensor."""
+    """The outputs to export. Default: every tensor."""
     tokenizer: Any = None
     answer: Callable[..., Any] | None = None
 
@@ -166,7 +167,7 @@ def _embedder(arguments: dict[str, Any]) -> Loaded:
 
 
 class _WholeEmbedder(torch.nn.Module):
-    """For modules that no built-in step computes, such as a dense layer after the pooling."""
+    """Wraps a whole embedder whose modules no built-in step computes, such as a dense layer after the pooling."""
 
     def __init__(self, whole: Any) -> None:
         super().__init__()
@@ -199,7 +200,7 @@ def _reranker(arguments: dict[str, Any]) -> Loaded:
 
 
 def _classes(model: Any) -> dict[str, Any]:
-    """From here on the model names each class by its number, since two classes can share a name."""
+    """Describe a classifier, and make it name its classes by number, since two classes can share a name."""
     labels, is_multi_label = _labels(model), model.config.problem_type == "multi_label_classification"
     model.config.id2label = {index: str(index) for index in range(len(labels))}
     best = len(labels) if is_multi_label else min(len(labels), _TOP_K)
@@ -246,7 +247,7 @@ def _reader(model: Any, arguments: dict[str, Any]) -> Loaded:
     run, title = _pipeline("question-answering", model, tokenizer=tokenizer)
 
     def answer(question: str, context: str) -> Any:
-        """The service reads one window, so the pipeline is given no more of the context than fits."""
+        """Answer from as much of the context as fits one window, which is all that the service reads."""
         limit = tokenizer.model_max_length
         whole, kept = tokenizer(question, context), tokenizer(question, context, truncation=True)
         if len(whole["input_ids"]) > limit:
@@ -259,7 +260,7 @@ def _reader(model: Any, arguments: dict[str, Any]) -> Loaded:
 
 
 def _image_processor(config: Any) -> Any:
-    """The built-in step resizes with Pillow, and torchvision's resize rounds otherwise."""
+    """Load the image processor with Pillow, as the built-in step resizes. torchvision's resize rounds differently."""
     if config.model_type == "timm_wrapper":
         return transformers.AutoImageProcessor.from_pretrained(FOLDER, trust_remote_code=False)
     if _json("preprocessor_config.json") or _json("processor_config.json"):
@@ -308,7 +309,7 @@ def _preprocess(processor: Any, is_timm: bool) -> dict[str, Any]:
 
 
 def _example(loaded: Loaded, rows: int, size: int) -> dict[str, Any]:
-    """Texts are padded, so that the trace keeps the mask."""
+    """Make example inputs. Texts are padded, so that the trace keeps the mask."""
     model, config, inputs = loaded.model, loaded.model.config, {}
     takes, main = inspect.signature(model.forward).parameters, getattr(model, "main_input_name", "input_ids")
     if main == "input_ids":
@@ -352,7 +353,7 @@ class _Positional(torch.nn.Module):
 
 
 def export(loaded: Loaded, path: Path) -> None:
-    """Tracing is quick, but can freeze a size, so its result is tried at another. `torch.export` is the fallback."""
+    """Export by tracing, which is quick but can freeze a size, so check another size. Fall back to `torch.export`."""
     import onnxruntime
 
     torch.manual_seed(0)
@@ -392,7 +393,7 @@ def export(loaded: Loaded, path: Path) -> None:
 
 
 def _is_usable(own: Path, loaded: Loaded) -> bool:
-    """Is there an ONNX file from the repository, with the outputs that the service reads?"""
+    """Return whether the repository has its own ONNX file, with the outputs that the service reads."""
     import onnx
 
     if not own.exists():

@@ -18,7 +18,7 @@ Status = Literal["passed", "failed", "inconclusive", "not run"]
 
 
 class RecordModel(BaseModel):
-    """A piece of a record."""
+    """The base of every part of a record: frozen, and copied with `updated`."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -37,7 +37,7 @@ class RecordModel(BaseModel):
 
 
 class SpecModel(RecordModel):
-    """A piece that users write in a spec, where an unknown key is a mistake."""
+    """The base of the groups that users write in a spec, where an unknown key is a mistake."""
 
     # The docstrings become the spec's reference. Reading them takes 0.1 s, so only docs/generate.py asks for them.
     model_config = ConfigDict(
@@ -46,7 +46,7 @@ class SpecModel(RecordModel):
 
 
 class Record(RecordModel):
-    """A whole file."""
+    """The base of the records that are stored as a whole file."""
 
     format_version: int = Field(default=FORMAT_VERSION, alias="schema")
 

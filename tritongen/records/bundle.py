@@ -7,16 +7,16 @@ class Bundle(RecordModel):
     folder: str
     files: tuple[str, ...]
     name: str
-    """Of the Kubernetes objects and the Compose project."""
+    """The name of the Kubernetes objects and the Compose project."""
     base_image: str
     tag: str
     """The name under which the files expect the image."""
     models: tuple[str, ...]
     needs_gpu: bool
     archs: tuple[str, ...] = ()
-    """The architectures that it is kept to. None are listed where any will do."""
+    """The architectures that the deployment is limited to. Empty if any will do."""
     flags: tuple[str, ...] = ()
-    """Those of `tritonserver`."""
+    """The flags of `tritonserver`."""
     requirements: tuple[str, ...] = ()
     destination: str | None = None
-    """What its Triton polls. None if the image holds the models."""
+    """The destination that the bundle's Triton polls. None if the image holds the models."""

@@ -6,7 +6,7 @@ from tritongen.records.base import RecordModel
 
 
 class CacheArea(RecordModel):
-    """The figures are those after the prune, or after what a dry run would remove."""
+    """One area of the cache. Its figures are those after the prune, or after what a dry run would remove."""
 
     name: str
     holds: str

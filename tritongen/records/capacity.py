@@ -1,4 +1,4 @@
-"""The parts of a capacity: the loads that were tried, and the way from the served rate up to the engine's."""
+"""The parts of a capacity measurement: the loads that were tried, and the bottlenecks with their remedies."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ Limit = Literal["engine", "copies", "bytes", "queue", "step", "overhead", "clien
 
 
 class Probe(RecordModel):
-    """One short try of a load. It guides the search, and is too short to be reported as a figure."""
+    """A short trial of one load. It guides the search, and is too short to be reported as a figure."""
 
     concurrency: int
     batch_size: int
@@ -20,20 +20,20 @@ class Probe(RecordModel):
 class Remedy(RecordModel):
     action: str
     spec: str | None = None
-    """Its line for the model's entry in the spec."""
+    """The line to add to the model's entry in the spec."""
     gain: float | None = None
-    """The throughput that is expected, as a multiple of that on the rung below. None if only a trial can tell."""
+    """The expected throughput, as a multiple of that with the bottleneck. None if only a trial can tell."""
     is_ceiling: bool = False
-    """Does the remedy remove only a part of the limit, so that the gain is at most that?"""
+    """True if the remedy removes only part of the bottleneck, so that `gain` is an upper bound."""
 
 
 class Bottleneck(RecordModel):
-    """The rate once one more limit is out of the way. The top rung is the engine alone, whose limit remains."""
+    """The throughput once one more bottleneck is removed. The last is the engine alone, which cannot be removed."""
 
     limit: Limit
     step: str | None = None
-    """For the limit `step`, the model."""
+    """The model that is the bottleneck, if `limit` is `step`."""
     throughput: float
     is_measured: bool
-    """Was this rate served? Otherwise it follows from the times in Triton's statistics."""
+    """True if this throughput was measured, and false if it was derived from Triton's statistics."""
     remedies: tuple[Remedy, ...] = ()

@@ -21,16 +21,16 @@ SharedMemory = Literal["none", "system", "cuda"]
 
 
 class Tolerance(SpecModel):
-    """How far an output may be from the source model's. By default, a few times as far as a right conversion is."""
+    """How far an output may be from the source model's. The default allows a few times a correct conversion's error."""
 
     max_error: float | None = Field(default=None, ge=0)
-    """Highest relative L2 error of any row. It replaces the default rule."""
+    """The highest relative L2 error that any row may have. It replaces the default rule."""
     min_cosine: float | None = Field(default=None, ge=-1, le=1)
-    """Lowest cosine similarity of any row."""
+    """The lowest cosine similarity that any row may have."""
     min_agreement: float | None = Field(default=None, ge=0, le=1)
-    """Least share of equal values, for integer, boolean and string outputs."""
+    """The least share of values that must be equal, for integer, boolean and string outputs."""
     max_channel_error: float | None = Field(default=None, ge=0)
-    """Highest error of any channel, as a share of that channel's spread. It replaces the default rule."""
+    """The highest error that any channel may have, as a share of its spread. It replaces the default rule."""
     max_changed: float | None = Field(default=None, ge=0, le=1)
     """The budget for the loss that is estimated without labels. Default: `max_drop`, or 0.01."""
 
@@ -42,20 +42,23 @@ BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 
 
 class OutputKind(SpecModel):
-    """What an output means to a client, where tritongen should not infer it. The kind alone may stand for this."""
+    """What an output means to a client, if tritongen should not infer it; its `kind` alone is enough."""
 
     kind: Annotated[Kind, AnyCase]
-    """It decides which of a client's decisions are judged. `constant` is rightly the same for every sample."""
+    """The kind decides which of a client's decisions are judged.
+
+    A `constant` is meant to be the same for every sample.
+    """
     axis: int | None = None
     """For `classes`, `scores` and `mask`: the axis of the classes, with the batch on axis 0."""
     threshold: float | None = None
-    """For `scores`, `mask` and `detections`: the score from which a client says yes."""
+    """For `scores`, `mask` and `detections`: the score at which a client counts a result as positive."""
     group_size: Annotated[int, Field(ge=2)] | None = None
     """For `ranking` with one score a sample: how many consecutive samples belong to one query. Default: 10."""
     mask: str | Literal[False] | None = None
     """The input that is 0 at the padded positions of this output, which are then not judged; `false` for none."""
     scores: str | None = None
-    """For `detections`, which is given on the output with the boxes: the output with their scores."""
+    """For `detections`, which is set on the output with the boxes: the output with their scores."""
     box_column: NonNegativeInt | None = None
     """For `detections`: the first of the four coordinates, counted from 0."""
     score_column: NonNegativeInt | None = None
@@ -74,11 +77,11 @@ class Metric(SpecModel):
     """A task metric, and its budget. Values and drops are shares: half a point is 0.005."""
 
     kind: Annotated[Literal["top_k", "macro_f1", "agreement", "cosine", "neighbours", "map", "r2", "custom"], AnyCase]
-    """`top_k`, `macro_f1`, `map` and `r2` need labels; the others compare with the source model."""
+    """The metric. `top_k`, `macro_f1`, `map` and `r2` need labels; the others compare with the source model."""
     output: str | None = None
     """The output to score. Default: the first that fits."""
     k: PositiveInt | None = None
-    """For `top_k`, default 1; for `neighbours`, default 10."""
+    """The number of top classes for `top_k` (default 1), or of neighbours for `neighbours` (default 10)."""
     pooling: Annotated[Literal["mean", "first", "none"], AnyCase] = "mean"
     """How `cosine` and `neighbours` make one vector of a sequence. `mean` skips what an input mask hides."""
     boxes: str = "boxes"
@@ -111,17 +114,17 @@ class Metric(SpecModel):
 
     @property
     def is_task(self) -> bool:
-        """Does it score a model by itself? The others score it against a reference."""
+        """Whether the metric scores a model by itself. The others score it against a reference."""
         return self.needs_labels or self.kind == "custom"
 
 
 class Quantization(SpecModel):
-    """How a model is brought to a lower precision."""
+    """How a model is converted to a lower precision."""
 
     method: Annotated[CalibrationMethod, AnyCase] = "max"
     """How an activation's range is chosen from the calibration samples."""
     percentile: float = Field(default=99.99, gt=50, le=100)
-    """For the `percentile` method."""
+    """The percentile of an activation's values that the `percentile` method takes as its range."""
     mode: Annotated[Literal["explicit", "implicit"], AnyCase] = "explicit"
     """`explicit` writes Q/DQ into the graph. `implicit` writes a calibration cache, for TensorRT 8 and 10."""
     attention: bool | None = None
@@ -135,69 +138,77 @@ class Quantization(SpecModel):
 
 
 class Preprocess(SpecModel):
-    """How an image file becomes an input. Without it, a folder of images is refused: a guess would be silent."""
+    """How an image file becomes an input.
+
+    Without it, a folder of images is refused, since a wrong guess would not show.
+    """
 
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """The shorter side, or height and width."""
+    """The size to resize to: the length of the shorter side, or a height and a width."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """A centre crop."""
+    """The size of a centre crop: one side, or a height and a width."""
     crop_rounding: Literal["nearest", "down"] = Field("nearest", exclude_if=lambda value: value == "nearest")
-    """Where the crop would start at half a pixel: `nearest` as in torchvision and timm, `down` as in Transformers."""
+    """How to round a crop that starts at half a pixel: `nearest` as torchvision and timm do, `down` as Transformers
+    does.
+    """
     interpolation: Annotated[Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"], AnyCase] = (
         "bilinear"
     )
-    """For `resize`."""
+    """The filter that `resize` uses."""
     color: Annotated[Literal["rgb", "bgr", "gray"], AnyCase] = "rgb"
     """The channels, and their order."""
     divide: PositiveFloat = 255
     """Pixels are divided by this first, unless the input is UINT8."""
     mean: tuple[float, ...] = (0,)
-    """Subtracted next, for each channel."""
+    """The value that is then subtracted, for each channel."""
     std: tuple[PositiveFloat, ...] = (1,)
-    """Divided by last, for each channel."""
+    """The standard deviation that pixels are last divided by, for each channel."""
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] = "nchw"
     """The order of the axes."""
 
 
 class Bench(SpecModel):
-    """How speed is measured, and what it must be."""
+    """How speed is measured, and the gates that it must pass."""
 
     batch_size: PositiveInt = 1
-    """Rows in each request."""
+    """The number of rows in each request."""
     sequence_length: Annotated[PositiveInt, Field(le=10_000)] = 20
-    """For a model that takes sequences, the requests in each. Each request in flight belongs to another sequence."""
+    """The number of requests in each sequence, for a stateful model.
+
+    Concurrent requests belong to different sequences.
+    """
     rates: tuple[Annotated[float, Field(gt=0, le=1e6)], ...] = ()
     """Requests a second to send in an open loop, where latency counts from when a request was due."""
     arrival: Annotated[Literal["constant", "poisson"], AnyCase] = "poisson"
-    """How those requests are spaced."""
+    """How the requests of `rates` are spaced in time."""
     capacity: bool | None = None
-    """Search for the most that the model serves. Default: yes, except for a `bench` that names its loads."""
+    """Search for the highest throughput. Default: true, unless the `bench` command is given its loads."""
     target_rate: Annotated[float, Field(gt=0, le=1e12)] | None = None
-    """Requests a second that a fleet must serve. The capacity then comes with the number of replicas."""
+    """The requests a second that all replicas together must serve. The result then includes how many are needed."""
     protocol: Annotated[Literal["grpc", "http"], AnyCase] | None = None
-    """Default: gRPC, or that of the server's URL."""
+    """The protocol of the client. Default: gRPC, or that of the server's URL."""
     shared_memory: Annotated[SharedMemory, AnyCase] = "none"
     """Pass tensors through shared memory instead of the socket."""
     margin: float = Field(default=0.05, gt=0, lt=1)
     """Stop once the 95% interval is within this share of the mean."""
     max_seconds: PositiveFloat = 6
-    """Stop after this long at each load, and call the result inconclusive."""
+    """The most seconds to measure one load. A result that has not reached `margin` by then is inconclusive."""
     processes: Annotated[PositiveInt, Field(le=256)] | None = None
-    """Client processes. Default: one, doubled while they are the limit, up to half the cores."""
+    """The number of client processes. Default: one, doubled while they are the bottleneck, up to half the cores."""
     min_throughput: PositiveFloat | None = None
-    """Gate: samples a second, at a load that also meets `max_p99_ms`."""
+    """Gate: the least samples a second, at a load that also meets `max_p99_ms`."""
     max_p99_ms: PositiveFloat | None = None
-    """Gate, and the latency budget of the capacity and of `tune`."""
+    """Gate: the highest p99 latency, in milliseconds. The capacity search and `tune` also keep to it."""
     max_memory_mb: PositiveFloat | None = None
     """The memory budget of `tune`: the GPU's memory in use, or on a CPU, the server's."""
     baseline: str | None = None
-    """Another model of the repository, or variant of this one, to compare with in turns."""
+    """Another model of the repository, or a variant of this one, to compare with in alternating runs."""
     min_speedup: PositiveFloat | None = None
-    """Gate: throughput as a multiple of the baseline's. Default: 0.95, which allows no regression."""
+    """Gate: the least throughput, as a multiple of the baseline's. Default: 0.95, which allows no regression."""
 
 
 class Expect(SpecModel):
-    """What each plan must turn out to have. `run` and `explain` fail if it does not."""
+    """What each built plan must contain. `run` and `explain` fail if it does not."""
 
     sparse_kernels: Annotated[int | bool, _Count] = False
     """The least number of layers that run a sparse kernel; `true` is one."""

@@ -21,7 +21,7 @@ class KeptNodes(RecordModel):
 
 
 def all_nodes(kept: Iterable[KeptNodes]) -> list[str]:
-    """Each name once, whichever versions keep it."""
+    """Return each node's name once, whichever versions keep it."""
     return list(dict.fromkeys(node for version in kept for node in version.nodes))
 
 
@@ -33,9 +33,9 @@ class PrecisionChoice(RecordModel):
     device: str | None = None
     """The GPU that it was measured on. None if it was chosen by simulated accuracy alone."""
     throughput: float | None = None
-    """Samples a second of the engine alone, the median of full batches."""
+    """The engine's own throughput in samples a second, as the median over full batches."""
     sparsity: bool = False
     is_repaired: bool = False
     kept: tuple[KeptNodes, ...] = ()
-    """What the spec's `arch_keep` needs, for each version that a search on real plans repaired."""
+    """The nodes for the spec's `arch_keep`, for each version that a search on real plans repaired."""
     lost: tuple[Loss, ...] = ()

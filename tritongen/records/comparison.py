@@ -1,4 +1,4 @@
-"""Records from any hosts, as one matrix."""
+"""A comparison of results from any hosts, as one matrix."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from tritongen.records.base import RecordModel, Status
 Aspect = Literal["build", "interface", "answers", "accuracy", "speed", "load", "memory", "outlier"]
 
 Answers = Literal["identical", "within rounding", "within its noise", "random", "changed", "refused"]
-"""How a model's answers stand to those in a recording."""
+"""How a model's answers compare with those in a recording."""
 Nearer = Literal["old", "new", "neither"]
 
 
@@ -33,15 +33,15 @@ class Cell(Place):
     status: Status
     detail: str = ""
     is_judged: bool = True
-    """False for a cell of the baseline, and for one that no record has. Only the changes against those count."""
+    """False for a cell of the baseline, and for one that no record has. Only changes against such cells count."""
     sample_origin: Literal["real", "generated"] | None = None
     scores: dict[str, float] = {}
     simulated: bool = False
     server: str | None = None
     throughput: float | None = None
-    """The highest that was measured, in samples a second."""
+    """The highest throughput that was measured, in samples a second."""
     p99_ms: float | None = None
-    """At the load that gave that throughput."""
+    """The p99 latency at the load that gave that throughput."""
     engine_ms: float | None = None
     load_seconds: float | None = None
     memory_mb: float | None = None
@@ -62,9 +62,9 @@ class Change(Place):
     detail: str
     figure: str | None = None
     model_digests: tuple[str, ...] = ()
-    """For a regression, the models that it stands against in `publish` and `bundle`."""
+    """For a regression, the digests of the models that it blocks in `publish` and `bundle`."""
     triton: str | None = None
-    """The release that those were built for."""
+    """The Triton release that those models were built for."""
 
 
 class UpgradedModel(Place):
@@ -77,13 +77,13 @@ class UpgradedModel(Place):
     nearer: Nearer | None = None
     follows_from: tuple[str, ...] = ()
     validation: tuple[Status | None, Status | None] = (None, None)
-    """Against the source model. None where there is no source."""
+    """Each side's validation against the source model. None where there is no source."""
     metric: str | None = None
     scores: tuple[float, float] | None = None
     speed: float | None = None
     """The new side's throughput as a multiple of the old side's."""
     speed_interval: tuple[float, float] | None = None
-    """99%. None unless the two were measured in turns."""
+    """The 99% confidence interval of `speed`. None unless the two sides were measured in alternating runs."""
     speed_status: Status = "not run"
     memory_mb: tuple[float | None, float | None] = (None, None)
 
@@ -95,5 +95,5 @@ class Comparison(RecordModel):
     cells: tuple[Cell, ...]
     changes: tuple[Change, ...] = ()
     models: tuple[UpgradedModel, ...] = ()
-    """Only `upgrade` fills it in."""
+    """The models of an upgrade. Other commands leave it empty."""
     verdict: str

@@ -52,7 +52,7 @@ class SparseLayer(RecordModel):
 
 class AttentionUse(RecordModel):
     blocks: int | None = None
-    """How many the ONNX graph has."""
+    """The number of attention blocks in the ONNX graph."""
     fused: dict[str, int] | None = None
     """How many blocks fused, for each type that they run in."""
     unmet: tuple[str, ...] = ()
@@ -68,9 +68,9 @@ class Explanation(RecordModel):
     tensorrt: str | None = None
     summary: Summary = Summary()
     ms: float | None = None
-    """One run of the whole engine, with no copies and no profiler."""
+    """The time of one run of the whole engine, with no copies and no profiler."""
     dense_ms: float | None = None
-    """The same, for a build with sparse kernels forbidden."""
+    """The same time, for a build with sparse kernels forbidden."""
     shapes: dict[str, tuple[int, ...]] = {}
     precisions: tuple[Share, ...] = ()
     overheads: tuple[Share, ...] = ()
@@ -83,18 +83,18 @@ class NodeChange(RecordModel):
     node: str
     before: str
     after: str
-    """Precisions; empty where that engine has no layer for the node."""
+    """`before` and `after` are precisions, and are empty where that engine has no layer for the node."""
     before_ms: float | None = None
     after_ms: float | None = None
 
 
 class Difference(RecordModel):
-    """An engine against its baseline."""
+    """How an engine differs from its baseline."""
 
     name: str
     baseline: str
     changes: tuple[NodeChange, ...]
-    """Those that cost or gained most come first."""
+    """The changed nodes, with those that cost or gained most first."""
     speedup: float | None = None
     affected_share: float | None = None
     """The share of the baseline's time that goes to layers which the lower precision, or sparsity, can speed up."""

@@ -9,7 +9,7 @@ class Cure(RecordModel):
     """One change, tried on the whole graph with only its real outputs."""
 
     change: str
-    """As the keys of the model in the spec."""
+    """The change, written as keys of the model in the spec."""
     status: Status
     """`passed` if the plan then computes its graph on the inputs of the search."""
     detail: str = ""
@@ -34,7 +34,7 @@ class Fault(RecordModel):
     input_origin: Literal["real", "generated"] | None = None
     cures: tuple[Cure, ...] = ()
     is_repeatable: bool | None = None
-    """Was the unchanged graph wrong again in a new build? If not, a cure may have passed by chance."""
+    """Whether the unchanged graph was wrong again in a new build. If not, a cure may have passed by chance."""
     stopped: str | None = None
     """Why the search did not start, or did not end."""
     builds: int = 0

@@ -12,14 +12,14 @@ from tritongen.records.checks import Preprocess
 from tritongen.records.sequencing import Adapter, Sequencing
 
 SqueezeHarm = Literal["answers", "sizes", "plans"]
-"""A single row is answered wrongly; or some size does not work; or only a TensorRT plan would be harmed."""
+"""What a Squeeze without axes breaks: the answer to a single row, some sizes, or only a TensorRT plan."""
 
 
 class Tensor(RecordModel):
     name: str
     datatype: str
     shape: Shape
-    """As the model sees it, batch axis included; -1 is any size."""
+    """The shape that the model sees, including the batch axis; -1 is any size."""
 
 
 class ShapeRange(RecordModel):
@@ -42,7 +42,7 @@ class Values(RecordModel):
     kind: Literal["normal", "uniform", "integers", "mask", "lengths", "text", "sizes", "pixels"]
     low: float = 0
     high: float = 1
-    """Inclusive."""
+    """The upper bound, which is inclusive."""
     sizes: ShapeRange | None = None
     """For `sizes`, the range of each value."""
     preprocess: Preprocess | None = None
@@ -55,9 +55,9 @@ class SizeLimit(RecordModel):
     """Axes that the file declares dynamic, though the model runs at only some of their sizes."""
 
     places: tuple[tuple[str, int], ...]
-    """Each is an input's name and one of its axes."""
+    """The axes, each as an input's name and an index."""
     only_size: int | None = None
-    """Set if no other size runs."""
+    """The only size that runs, if there is just one."""
     finding: Finding
 
 
@@ -66,7 +66,7 @@ class ClientTypes(RecordModel):
 
     datatypes: dict[str, str]
     preprocess: Preprocess | None = None
-    """How it scales those that are UINT8."""
+    """How the served graph scales the inputs that are UINT8."""
 
     @property
     def pixel_inputs(self) -> dict[str, Preprocess]:
@@ -92,13 +92,13 @@ class Decoder(RecordModel):
     caches: dict[str, str]
     """Input name to the output that gives its next value."""
     cache_axes: dict[str, int]
-    """The axis along which each grows."""
+    """The axis along which each cache grows."""
     encoder_caches: dict[str, str] = {}
     """Caches that the first step computes, and that the later ones take unchanged."""
     mask: str | None = None
     positions: str | None = None
     switch: str | None = None
-    """Says whether the cache is to be used."""
+    """The input that says whether the cache is to be used."""
 
 
 class ConfigInterface(RecordModel):
@@ -134,10 +134,10 @@ class Interface(ConfigInterface):
     shape_tensors: dict[str, ShapeRange | None] = {}
     """Inputs whose values are the sizes of other tensors, with the range that was given for those values."""
     values: dict[str, Values] = {}
-    """Empty where only the user's data runs."""
+    """How to generate each input. Empty if the model runs only on the user's data."""
     deterministic: bool = True
     precision: Precision = "fp32"
-    """The lowest that the source graph already computes in."""
+    """The lowest precision that the source graph already computes in."""
     ir_version: int
     opset: int
     pruned_layers: int = 0
@@ -152,18 +152,18 @@ class Interface(ConfigInterface):
     """Inputs that look like state, with the outputs that seem to give their next values."""
     decoder: Decoder | None = None
     axis_names: dict[str, tuple[int | str, ...]] = {}
-    """Of each input, if some axis follows from others, as `past + new` does."""
+    """The declared axes of each input, if some axis follows from others, as `past + new` does."""
     client_types: ClientTypes | None = None
     findings: tuple[Finding, ...] = ()
-    """What to tell the user. Those that decide something are also in the fields below."""
+    """The findings for the user. Those that code acts on are also in the fields below."""
     crossed_state: Finding | None = None
-    """Set if the names of the states speak against the way in which they were paired."""
+    """Set if the names of the states suggest that they were paired wrongly."""
     batching_fault: Finding | None = None
-    """Why it takes smaller batches than were wanted, or none."""
+    """Why the model takes smaller batches than were wanted, or none."""
     batches_wrongly: bool = False
-    """Did a trial show larger batches to fail or to mix rows? Otherwise they are only unproven."""
+    """True if a trial showed larger batches to fail or to mix rows, and false if they are only unproven."""
     squeeze: Finding | None = None
-    """Set if a Squeeze without axes drops one that it should keep."""
+    """Set if a Squeeze without axes drops an axis that it should keep."""
     squeeze_harm: SqueezeHarm | None = None
     training_mode: Finding | None = None
     """Set if a node computes as it does in training."""
@@ -177,34 +177,36 @@ class Interface(ConfigInterface):
 
     @property
     def usual_rows(self) -> int:
-        """The rows of a batch of samples. With several profiles, the first one decides. 0 if it does not batch."""
+        """The batch size for samples, or 0 if the model does not batch. With several profiles, the first decides."""
         if self.max_batch_size and len(self.profiles) > 1:
             return min(self.max_batch_size, *(sizes.max[0] for sizes in self.profiles[0].values()))
         return self.max_batch_size
 
     @property
     def client_inputs(self) -> tuple[Tensor, ...]:
-        """Without those that Triton gives a stateful model."""
-        return tuple(t for t in self.inputs if not self.sequencing or t.name not in self.sequencing.inputs)
+        """The inputs, without the states and controls that Triton gives a stateful model."""
+        hidden = self.sequencing.inputs if self.sequencing else set()
+        return tuple(tensor for tensor in self.inputs if tensor.name not in hidden)
 
     @property
     def client_outputs(self) -> tuple[Tensor, ...]:
-        return tuple(t for t in self.outputs if not self.sequencing or t.name not in self.sequencing.outputs)
+        hidden = self.sequencing.outputs if self.sequencing else set()
+        return tuple(tensor for tensor in self.outputs if tensor.name not in hidden)
 
     @property
     def carried_outputs(self) -> list[str]:
-        """States and caches."""
+        """The outputs that carry a state or a cache to the next request."""
         caches = (self.decoder.caches | self.decoder.encoder_caches).values() if self.decoder else ()
         return [*caches, *self.suggested_state.values(), *(self.sequencing.outputs if self.sequencing else ())]
 
     @property
     def dynamic_inputs(self) -> list[str]:
-        """As the ONNX file declares them, which is how TensorRT sees them."""
+        """The inputs that the ONNX file declares dynamic, which is how TensorRT sees them."""
         return [tensor.name for tensor in self.inputs if -1 in tensor.shape or tensor.name in self.pinned_inputs]
 
 
 def narrow_profiles(profiles: Sequence[Profile], max_batch_size: int) -> list[Profile]:
-    """The profiles at whose sizes a batch of `max_batch_size` rows fits no profile."""
+    """Return the profiles at whose sizes a batch of `max_batch_size` rows fits no profile."""
     full = [profile for profile in profiles if all(sizes.max[:1] >= (max_batch_size,) for sizes in profile.values())]
     narrow = (profile for profile in profiles if not any(_covers(wide, profile) for wide in full))
     return list(narrow) if max_batch_size else []
@@ -215,7 +217,7 @@ def _covers(wide: Profile, profile: Profile) -> bool:
 
 
 def covers(wide: ShapeRange, sizes: ShapeRange) -> bool:
-    """Apart from the first axis, which counts the rows of a batch."""
+    """Return whether `wide` includes all of `sizes`, apart from the batch axis."""
     axes = range(1, len(sizes.min))
     return all(wide.min[axis] <= sizes.min[axis] and sizes.max[axis] <= wide.max[axis] for axis in axes)
 

@@ -14,7 +14,7 @@ from tritongen.records.steps import BuiltInStep, Folding, Tokenization
 
 MODEL_RECORD = "tritongen.json"
 HISTORY = "tritongen-releases.json"
-"""The releases of a model at a destination."""
+"""The file that lists a model's releases at a destination."""
 
 
 def _inside(path: str) -> str:
@@ -25,7 +25,7 @@ def _inside(path: str) -> str:
 
 
 def valid_name(name: str) -> str:
-    """Refuses names that HTTP clients would percent-encode, since Triton would then not find the model."""
+    """Refuse a name that HTTP clients would percent-encode, since Triton would then not find the model."""
     if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII) or ".." in name:
         raise ValueError(
             f"'{name}' cannot name a model: use up to 128 ASCII letters, digits, '_', '-' and single dots, "
@@ -80,7 +80,7 @@ class PlanRecord(Record):
     profiles: tuple[Profile, ...]
     options: dict[str, Any] = {}
     opt_shapes: dict[str, Shape] = {}
-    """By the plan's own names, the first profile's usual shapes, and the usual values of shape tensors."""
+    """The first profile's `opt` shapes and the `opt` values of shape tensors, by the plan's names for them."""
 
 
 class ModelRecord(Record):
@@ -147,7 +147,7 @@ class ModelRecord(Record):
 
     @model_validator(mode="after")
     def _check_name(self) -> Self:
-        """A model that was taken over keeps its name, whatever that is."""
+        """Check the name, unless the model was taken over and so keeps whatever name it had."""
         if not self.is_taken_over:
             valid_name(self.name)
         return self
@@ -204,7 +204,7 @@ class OnnxRecord(ModelRecord):
 
     @property
     def is_converted(self) -> bool:
-        """Did tritongen lower the precision of the source?"""
+        """Whether tritongen lowered the precision of the source."""
         return self.precision != self.interface.precision
 
     def source_name(self, served: str) -> str:
@@ -239,7 +239,7 @@ class TakenOverRecord(ModelRecord):
 
     existing: Literal[True] = True
     inherited: Digest | None = None
-    """The digest of the folder that it was taken over from. A destination that still has that can be released into."""
+    """The digest of the folder that it was taken over from. `publish` may replace a live model with that digest."""
     precision: Precision | None = None
     """None unless it was read from the model's ONNX file."""
     requirements: tuple[Requirement, ...] = ()

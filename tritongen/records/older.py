@@ -14,9 +14,10 @@ _CAVEATS = {"release-not-run": "not run", "sides-identical": "inconclusive"}
 
 
 def model(stored: dict[str, Any]) -> dict[str, Any]:
-    """Every kind of model once had the fields of all kinds. Those that it had no use for were empty, and are ignored.
+    """Upgrade a model's record from when every kind of model had the fields of all kinds.
 
-    The exception is the precision of a model with no source, where FP32 stood for an unknown one.
+    The fields that a kind had no use for were empty, and are ignored. The exception is the precision of a model with no
+    source, where FP32 stood for an unknown one.
     """
     interface = stored.get("interface")
     has_fillers = isinstance(interface, dict) and "opset" in interface and not stored.get("source")
@@ -26,6 +27,7 @@ def model(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def interface(stored: Any) -> Any:
+    """Fill in the fields of an interface that were once stored only as findings."""
     if not isinstance(stored, dict) or "batching_fault" in stored:
         return stored
     fields: dict[str, Any] = {}
@@ -40,13 +42,14 @@ def interface(stored: Any) -> Any:
 
 
 def live_difference(stored: Any) -> Any:
-    """Changed decisions were once only shown, with a status of their own."""
+    """Upgrade the status 'not judged', which changed decisions had when they were only shown."""
     if isinstance(stored, dict) and stored.get("status") == "not judged":
         return stored | {"status": "not run"}
     return stored
 
 
 def results(stored: Any) -> Any:
+    """Fill in the caveats and gates that were once stored only as findings, and mark the baseline's cells."""
     if not isinstance(stored, dict) or "schema" not in stored or "caveats" in stored:
         return stored
     caveats = [

@@ -26,9 +26,9 @@ class RecordedModel(RecordModel):
     sample_origin: Literal["real", "generated"]
     takes_sequences: bool = False
     differs_from_itself: bool = False
-    """Did a request that was sent twice get two different answers?"""
+    """Whether a request that was sent twice got two different answers."""
     has_failed: bool = False
-    """Did the model fail its validation when it was recorded?"""
+    """Whether the model failed its validation when it was recorded."""
 
 
 class Recording(Record):
@@ -37,5 +37,6 @@ class Recording(Record):
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     server: ServerInfo | None = None
     is_traced: bool = False
-    """Was it read from Triton's traces? Those give the shapes that the model sees, and floats with six digits."""
+    """Whether it was read from Triton's traces, which give the shapes that the model sees, and floats with six digits.
+    """
     models: tuple[RecordedModel, ...]

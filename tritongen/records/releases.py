@@ -14,9 +14,9 @@ class Proof(RecordModel):
 
     model: str | None = None
     version: int | None = None
-    """In the repository that it was published from."""
+    """The version's number in the repository that it was published from."""
     is_default: bool = True
-    """Is it of the version that clients get when they name none?"""
+    """Whether it validated the version that clients get when they name none."""
     status: Status
     device: str | None = None
     server: str | None = None
@@ -49,12 +49,12 @@ class Release(RecordModel):
 class LiveModel(RecordModel):
     model: str
     versions: tuple[int, ...]
-    """Those that its config has Triton serve."""
+    """The versions that its config has Triton serve."""
     stored_versions: tuple[int, ...]
     since: datetime | None = None
     evidence: tuple[Proof, ...] = ()
     history: tuple[Release, ...] = ()
-    """The newest first. It is empty for a model that tritongen did not publish."""
+    """The releases, the newest first. Empty for a model that tritongen did not publish."""
 
 
 class LiveDifference(RecordModel):
@@ -73,7 +73,7 @@ class ClassLoss(RecordModel):
     name: str
     live: float
     candidate: float
-    """The two recalls."""
+    """`live` and `candidate` are the recalls of the class."""
     samples: int
 
 
@@ -81,7 +81,7 @@ class LiveComparison(RecordModel):
     model: str
     live_version: int
     version: int | None = None
-    """The candidate's, in its repository. It is set where several are published."""
+    """The candidate's version in its repository. It is set if several are published."""
     differences: tuple[LiveDifference, ...]
     classes: tuple[ClassLoss, ...] = ()
-    """Those that lost most come first."""
+    """The classes, with those that lost most first."""

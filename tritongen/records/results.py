@@ -22,10 +22,12 @@ from tritongen.records.interface import Tensor
 from tritongen.records.releases import LiveComparison, LiveModel, Proof
 from tritongen.version import __version__
 
-SPEED, UNDER_LOAD = "speed", "answers under load"
-"""The names of two gates."""
-RECORDED, RECORDED_SIZES = "recorded answers", "recorded sizes"
-"""The names of the checks that replay a recording: its samples, and its other requests."""
+# The names of two gates.
+SPEED = "speed"
+UNDER_LOAD = "answers under load"
+# The names of the checks that replay a recording: its samples, and its other requests.
+RECORDED = "recorded answers"
+RECORDED_SIZES = "recorded sizes"
 
 
 class Build(RecordModel):
@@ -61,7 +63,7 @@ class ServerInfo(RecordModel):
     detail: str = ""
     """The image, path or address, or the embedded server's runtime."""
     substitutions: tuple[str, ...] = ()
-    """For the embedded server, a sentence on each part of the release's runtime that another version stood in for."""
+    """For the embedded server, a sentence on each part of the Triton release that another version stood in for."""
 
 
 class Evidence(RecordModel):
@@ -78,25 +80,25 @@ class Evidence(RecordModel):
     """'cpu', a GPU's name, or 'gpu' where a remote server does not say which."""
     server: ServerInfo | None = None
     version: int | None = None
-    """Of the model in Triton."""
+    """The model's version in Triton."""
     artifact_digest: str | None = None
-    """Of the plan or the ONNX graph alone."""
+    """The digest of the plan or the ONNX graph alone."""
     model_digest: str | None = None
-    """Of all that Triton loads for it. None where that is not known, as on a server given by URL."""
+    """The digest of all that Triton loads for the model. None if that is not known, as on a server given by URL."""
     weights_digest: str | None = None
-    """The same without the config and the labels."""
+    """The same digest without the config and the labels."""
     spec_digest: str | None = None
-    """That of the model's record, which also covers its samples, limits and gates."""
+    """The `spec_digest` of the model's record, which also covers its samples, limits and gates."""
     samples_digest: str | None = None
     sample_origin: Literal["real", "generated"] | None = None
     """Whether the model was sent the user's samples or generated ones. None if it was sent nothing."""
     simulated: bool = False
-    """A lower precision computed by ONNX Runtime, which says how TensorRT should do but not how it does."""
+    """True if ONNX Runtime computed the lower precision, which predicts TensorRT's accuracy but does not prove it."""
     load_seconds: float | None = None
 
 
 class OutputScore(RecordModel):
-    """One output against the reference. The limits of the plain measures are set only where the user stated them."""
+    """One output compared with the reference. The limits of the plain measures are set only if the user stated them."""
 
     output: str
     passed: bool
@@ -152,7 +154,7 @@ class Check(RecordModel):
 
 
 class MetricResult(RecordModel):
-    """The served model against the source model, on the same samples."""
+    """A task metric of the served model and of the source model, on the same samples."""
 
     name: str
     status: Status
@@ -160,14 +162,14 @@ class MetricResult(RecordModel):
     reference: float
     drop: float
     drop_interval: tuple[float, float]
-    """95%, from a paired bootstrap."""
+    """The 95% confidence interval of `drop`, from a paired bootstrap."""
     max_drop: float | None = None
     min: float | None = None
     samples: int
     classes: tuple["ClassChange", ...] = ()
-    """Those that lost most come first."""
+    """The classes, with those that lost most first."""
     chance: float | None = None
-    """Set where the score is no better than this, which guessing would reach."""
+    """The score that guessing would reach. It is set only if the model is no better."""
     label_shift: int | None = None
     """Set where the model's classes match the labels once this number is added to the labels."""
     output: str | None = None
@@ -196,7 +198,7 @@ class Conversion(RecordModel):
     archs: tuple[str, ...] = ()
     """The architectures whose plans are built from it. Empty for ONNX Runtime."""
     nodes: int
-    """The number converted or quantized."""
+    """The number of nodes that were converted or quantized."""
     fp32: dict[str, str] = {}
     """Nodes that stay in FP32, with the reason."""
     unquantized: dict[str, str] = {}
@@ -206,7 +208,7 @@ class Conversion(RecordModel):
     masks: int = 0
     method: str | None = None
     quantized_share: float | None = None
-    """Of the multiplications in layers with weights. None if those of some layer cannot be counted."""
+    """The quantized share of the multiplications in layers with weights. None if some layer's cannot be counted."""
     smoothed: int = 0
     attention: int = 0
     simulated: Check | None = None
@@ -217,7 +219,7 @@ class Conversion(RecordModel):
 
 
 class Replay(RecordModel):
-    """A model's answers against those in a recording."""
+    """A model's answers compared with those in a recording."""
 
     status: Status
     answers: Answers
@@ -242,22 +244,22 @@ class Validation(Evidence):
     metrics: tuple[MetricResult, ...] = ()
     reference_digest: str | None = None
     interface: ServedModel | None = None
-    """As the server reports it."""
+    """The model's interface, as the server reports it."""
     scores: dict[str, FiniteFloat] = {}
     """Task metrics that were measured elsewhere, with no reference. Higher is better."""
     tolerance: Tolerance | None = None
     """The limits that the user stated, and in `max_changed` the budget of the estimates."""
     source_digest: str | None = None
-    """Of the ONNX model that it was compared with."""
+    """The digest of the ONNX model that it was compared with."""
     pipeline: str | None = None
     """The framework's own pipeline, if it was compared with that."""
     inputs_digest: str | None = None
-    """Of the user's samples without their labels."""
+    """The digest of the user's samples without their labels."""
     coverage: tuple[AxisCoverage, ...] = ()
     left_out: tuple[str, ...] = ()
     """What the time budget or `--shape` kept from being tried."""
     is_partial: bool = False
-    """Were some of the user's samples, or of the sizes that the model serves, among that?"""
+    """Whether `left_out` includes some of the user's samples, or some sizes that the model serves."""
     has_reference: bool = True
     """False where its answers were compared only with themselves, or with a recording."""
     calls: tuple[str, ...] = ()
@@ -269,7 +271,9 @@ class Validation(Evidence):
     @property
     def statuses(self) -> list[tuple[str, Status]]:
         """The name and the status of each check and metric."""
-        return [(one.name, one.status) for one in self.checks] + [(one.name, one.status) for one in self.metrics]
+        return [(result.name, result.status) for result in self.checks] + [
+            (result.name, result.status) for result in self.metrics
+        ]
 
     def followers_among(self, others: Sequence["Validation"]) -> str:
         """Return a sentence that names the models whose failure follows from this one's, if there are any."""
@@ -284,7 +288,7 @@ class Gate(Evidence):
     status: Status
     least: float | None = None
     most: float | None = None
-    """Its limits, by which a later run is known to have asked as much."""
+    """`least` and `most` are the gate's limits. They show whether a later run asked as much."""
     detail: str = ""
 
     @classmethod
@@ -330,18 +334,18 @@ class Measurement(Evidence):
     """For a model that takes sequences. Each request is one step, and counts as one sample."""
     shapes: dict[str, tuple[int, ...]] = {}
     throughput: float
-    """Samples a second."""
+    """The throughput in samples a second."""
     throughput_interval: tuple[float, float]
     latency_ms: Latency
     server_ms: ServerTime | None = None
     achieved_batch_size: float | None = None
     gpu: GpuUse | None = None
     memory_mb: float | None = None
-    """In use on the GPU, or on a CPU, by the server."""
+    """The memory in use on the GPU, or on a CPU, by the server."""
     requests: int
     errors: int
     checked: int = 0
-    """Replies compared with the answer to the same request without load."""
+    """The number of replies that were compared with the answer to the same request without load."""
     wrong: str | None = None
     seconds: float
     client_processes: int = 1
@@ -355,12 +359,12 @@ class Measurement(Evidence):
 
 
 class Saturation(Measurement):
-    """The load that serves most, within the latency budget if there is one."""
+    """The load with the highest throughput, within the latency budget if there is one."""
 
     limited_by: Limit | None = None
-    """None if the load failed, or if the server keeps no statistics."""
+    """The bottleneck. None if the load failed, or if the server keeps no statistics."""
     step: str | None = None
-    """For the limit `step`, the model."""
+    """The model that is the bottleneck, if `limited_by` is `step`."""
     ladder: tuple[Bottleneck, ...] = ()
 
 
@@ -370,25 +374,29 @@ class Replicas(RecordModel):
     count: int
     is_confirmed: bool
     is_upper_bound: bool = False
-    """Did the search run out of time, so that fewer may be enough?"""
+    """Whether the search ran out of time, so that fewer replicas may be enough."""
     open_loop: Measurement
     """One replica under its share of the rate."""
 
 
 class Capacity(Saturation):
-    """What one replica serves with the best number of rows in a request."""
+    """The highest throughput of one replica, at the best batch size for a request."""
 
     single_row: Saturation | None = None
     is_lower_bound: bool = False
-    """Did the search run out of time before the throughput had levelled off?"""
+    """Whether the search ran out of time before the throughput had levelled off."""
     replicas: Replicas | None = None
     tried: tuple[Probe, ...] = ()
 
     @property
     def measurements(self) -> list[Measurement]:
         """The closed loops, and an open one whose replies were wrong. Overloading one is no fault of the model."""
-        open_loops = [self.replicas.open_loop] if self.replicas and self.replicas.open_loop.wrong else []
-        return [self, *filter(None, [self.single_row]), *open_loops]
+        measurements: list[Measurement] = [self]
+        if self.single_row:
+            measurements.append(self.single_row)
+        if self.replicas and self.replicas.open_loop.wrong:
+            measurements.append(self.replicas.open_loop)
+        return measurements
 
 
 class Speedup(RecordModel):
@@ -397,12 +405,12 @@ class Speedup(RecordModel):
     status: Status
     ratio: float
     interval: tuple[float, float]
-    """99%."""
+    """The 99% confidence interval of `ratio`."""
     min_speedup: float
     concurrency: int
     pairs: int
     baseline_release: str | None = None
-    """Set where the baseline is the same model on another release."""
+    """The baseline's Triton release, if the baseline is the same model on another one."""
 
 
 class Setting(RecordModel):
@@ -416,8 +424,11 @@ class Setting(RecordModel):
 
     def __str__(self) -> str:
         parts = [f"instances {self.instances}"] if self.instances else ["its own config"]
-        parts += [f"batches of {self.batch_size}", f"delay {self.delay_us} us"] if self.batch_size else []
-        return ", ".join([*parts, *["CUDA graphs"] * self.cuda_graphs, f"concurrency {self.concurrency}"])
+        if self.batch_size:
+            parts += [f"batches of {self.batch_size}", f"delay {self.delay_us} us"]
+        if self.cuda_graphs:
+            parts.append("CUDA graphs")
+        return ", ".join([*parts, f"concurrency {self.concurrency}"])
 
 
 class Trial(RecordModel):
@@ -427,7 +438,7 @@ class Trial(RecordModel):
     memory_mb: float | None = None
     failure: str | None = None
     crashed: bool = False
-    """Did the server die or hang with this setting?"""
+    """Whether the server died or hung with this setting."""
 
 
 class Tuning(RecordModel):
@@ -491,7 +502,7 @@ class Results(Record):
     try_it: tuple[str, ...] = ()
     """After a `run`: shell commands that serve the repository and send a request to each service."""
     label: str | None = None
-    """Stands for the release in a comparison."""
+    """A name that stands for the Triton release in a comparison."""
     note: str | None = None
     """Where the figures come from, if tritongen did not measure them."""
     checked: int | None = None
@@ -510,7 +521,7 @@ class Results(Record):
     caveats: tuple[Caveat, ...] = ()
     tunings: tuple[Tuning, ...] = ()
     summary: Summary | None = None
-    """Of the first explanation."""
+    """The summary of the first explanation."""
     explanations: tuple[Explanation, ...] = ()
     differences: tuple[Difference, ...] = ()
     expectations: tuple[Expectation, ...] = ()

@@ -19,7 +19,7 @@ class State(RecordModel):
     input: str
     output: str
     shape: Shape | None = None
-    """Of one sequence's state at its start, batch axis included. None until the model has been read."""
+    """The shape of one sequence's initial state, including the batch axis. None until the model has been read."""
     initial: str | None = None
     """Its value at the start, as a `.npy` file in Base64. None for zeros."""
 
@@ -34,7 +34,7 @@ class Sequencing(RecordModel):
     states: tuple[State, ...] = ()
     controls: tuple[ControlInput, ...] = ()
     is_configured: bool = False
-    """Does a config that someone wrote say so? The graph must then be served as it is."""
+    """True if it comes from a hand-written config. The graph must then be served as it is."""
 
     @property
     def inputs(self) -> set[str]:
@@ -52,9 +52,9 @@ class Adapter(RecordModel):
     served_name: str
     datatype: str
     dims: tuple[int | str, ...]
-    """As it is served."""
+    """The dims of the served tensor."""
     order: tuple[int, ...] | None = None
     """The permutation of a Transpose."""
     reshape: Shape | None = None
     keeps_output: bool = False
-    """Does the graph's own output stay beside the served one, for clients?"""
+    """Whether the graph's own output stays beside the served one, for clients."""

@@ -26,7 +26,7 @@ class Tokenization(RecordModel):
     prompt: str = ""
     lowercase: bool = False
     truncate: bool = True
-    """If not, a text of more than `max_length` tokens is refused."""
+    """If false, a text of more than `max_length` tokens is refused."""
 
     @property
     def shortest(self) -> int:
@@ -39,7 +39,7 @@ class BuiltInStep(RecordModel):
     kind: StepKind
     pooling: Pooling | None = None
     prompt_tokens: int | None = None
-    """Pooling leaves out so many tokens at the start."""
+    """The number of tokens at the start that pooling leaves out."""
     aggregation: Aggregation | None = None
     k: int | None = None
     class_names: tuple[str, ...] = ()

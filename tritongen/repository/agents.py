@@ -15,7 +15,7 @@ class ChecksumFault(NamedTuple):
     """The agent's index in the config."""
     key: str
     file: Path | None
-    """None if the key names no file."""
+    """The file that the key names, if any."""
     message: str
     remedy: str
 

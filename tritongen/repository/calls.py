@@ -1,4 +1,4 @@
-"""What a Python model's code shows of the models that it calls through Triton's BLS API."""
+"""Finds, in a Python model's code, the models that it calls through Triton's BLS API."""
 
 import re
 from pathlib import Path

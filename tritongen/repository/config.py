@@ -1,4 +1,4 @@
-"""config.pbtxt, as a pure function of a model's record."""
+"""Generates config.pbtxt, as a pure function of a model's record."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from tritongen.targets.backends import backend
 
 
 def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """What clients send and receive. A plan may narrow a type or drop an input, and all plans must agree."""
+    """Return the inputs that clients send and the outputs that they receive."""
     inputs, outputs = built_tensors(record)
     if isinstance(record, OnnxRecord) and (sequencing := record.interface.sequencing):
         inputs = tuple(tensor for tensor in inputs if record.source_name(tensor.name) not in sequencing.inputs)
@@ -29,6 +29,10 @@ def served_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tenso
 
 
 def built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """Return all the inputs and outputs as built.
+
+    A plan may narrow a type or drop an input, and all plans must agree.
+    """
     plans = plans_of(record)
     if not plans:
         interface = record.interface
@@ -43,15 +47,19 @@ def built_tensors(record: ModelRecord) -> tuple[tuple[Tensor, ...], tuple[Tensor
 
 
 def config_tensors(config: pbtxt.Config, role: str) -> tuple[Tensor, ...]:
-    """The required inputs, or the outputs, as the model sees them."""
-    entries = (entry for entry in getattr(config, role) if not getattr(entry, "optional", False))
+    """Return the required inputs, or the outputs, with the shapes that the model sees."""
     return tuple(
-        Tensor(name=e.name, datatype=from_config(pbtxt.type_name(e)), shape=inner_shape(config, e)) for e in entries
+        Tensor(name=entry.name, datatype=from_config(pbtxt.type_name(entry)), shape=inner_shape(config, entry))
+        for entry in getattr(config, role)
+        if not getattr(entry, "optional", False)
     )
 
 
 def config_interface(config: pbtxt.Config, shapes: Profile, batching: str) -> ConfigInterface:
-    """`shapes` has the sizes to validate dynamic inputs at, and `batching` says why the batch size is what it is."""
+    """Return the interface that a config declares.
+
+    `shapes` has the sizes to validate dynamic inputs at, and `batching` is the reason for the batch size.
+    """
     return ConfigInterface(
         inputs=config_tensors(config, "input"),
         outputs=config_tensors(config, "output"),
@@ -62,22 +70,26 @@ def config_interface(config: pbtxt.Config, shapes: Profile, batching: str) -> Co
 
 
 def inner_shape(config: pbtxt.Config, entry: pbtxt.Tensor) -> tuple[int, ...]:
+    """Return the shape that the model sees: after any `reshape`, and with the batch axis."""
     dims = entry.reshape.shape if entry.HasField("reshape") else entry.dims
     return (-1, *dims) if config.max_batch_size else tuple(dims)
 
 
 def fits_dims(shape: Sequence[int], dims: Sequence[int]) -> bool:
-    """Do `dims`, in which -1 is any size, allow this shape?"""
+    """Return whether `dims`, in which -1 is any size, allow this shape."""
     return len(shape) == len(dims) and all(dim in (-1, size) for size, dim in zip(shape, dims, strict=True))
 
 
 def shapes_agree(first: Sequence[int], second: Sequence[int]) -> bool:
-    """Can one tensor have both shapes? In either, -1 is any size."""
+    """Return whether one tensor can have both shapes. In either, -1 is any size."""
     return len(first) == len(second) and all(a == b or -1 in (a, b) for a, b in zip(first, second, strict=True))
 
 
 def wire_shape(tensor: Tensor, batching: bool) -> tuple[int, ...]:
-    """The shape that clients send. Triton's dims cannot be empty, so a scalar or one value a row gains an axis."""
+    """Return the shape that clients send.
+
+    Triton's dims cannot be empty, so a scalar or one value a row gains an axis.
+    """
     return (*tensor.shape, 1) if len(tensor.shape) == int(batching) else tensor.shape
 
 
@@ -86,12 +98,13 @@ def warmup_file(index: int) -> str:
 
 
 def warms_up(record: OnnxRecord) -> bool:
-    """There is no warm-up if the spec's `config` overrides something that a generated sample depends on.
+    """Return whether the config gets generated warm-up samples.
 
-    Nor is there for a stateful model, since a warm-up request gets no state.
+    It gets none if the spec's `config` overrides something that a sample depends on. Nor does a stateful model, since a
+    warm-up request gets no state.
     """
-    taken_over = {"input", "sequence_batching", "model_warmup"} & record.config.keys()
-    return record.warmup and bool(record.interface.values) and not taken_over and not record.interface.sequencing
+    overridden = {"input", "sequence_batching", "model_warmup"} & record.config.keys()
+    return record.warmup and bool(record.interface.values) and not overridden and not record.interface.sequencing
 
 
 def model_config(record: ModelRecord) -> pbtxt.Config:
@@ -116,11 +129,11 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         ],
         "cc_model_filenames": plan_names(record),
     }
-    given = dict(record.config)
+    overrides = dict(record.config)
     if sequencing := record.interface.sequencing:
         built = {record.source_name(tensor.name): tensor for tensor in built_tensors(record)[0]}
-        own = given.pop("sequence_batching", None) or {}
-        fields["sequence_batching"] = batcher_fields(sequencing, built, size > 0, own)
+        batcher = overrides.pop("sequence_batching", None) or {}
+        fields["sequence_batching"] = batcher_fields(sequencing, built, size > 0, batcher)
     elif size > 1 and "sequence_batching" not in record.config:
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
@@ -137,7 +150,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         fields["optimization"] = {"cuda": generated_graph_fields(record)}
     if warms_up(record):
         fields["model_warmup"] = [_warmup(record, inputs, rows) for rows in sorted({1, usual_rows(record)})]
-    for key, value in given.items():
+    for key, value in overrides.items():
         if key in ("input", "output"):
             value = _merged_tensors(record, key, fields[key], value)
         elif key == "instance_group" and value and record.plans:  # Plans need the GPU, and all their profiles.
@@ -150,7 +163,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
 
 
 def config_fields(config: pbtxt.Config) -> dict[str, Any]:
-    """As a spec's `config` holds them, with numbers as numbers."""
+    """Return the config's fields as a spec's `config` holds them, with numbers as numbers."""
     fields = pbtxt.to_mapping(config)
     with suppress(pbtxt.FieldError):  # An enum's value may be a number that has no name.
         return pbtxt.checked_fields(fields)
@@ -158,12 +171,12 @@ def config_fields(config: pbtxt.Config) -> dict[str, Any]:
 
 
 def plan_names(record: ModelRecord) -> dict[str, str]:
-    """As `cc_model_filenames` has them."""
+    """Return the config's `cc_model_filenames`."""
     return {config_key(plan.arch): plan.file for plan in plans_of(record)}
 
 
 def _stated_config(record: ModelRecord, identity: dict[str, str]) -> pbtxt.Config:
-    """For a model whose whole config is in its record, apart from the names of its plans and label files."""
+    """Return the config of a model whose record holds all of it but the names of its plans and label files."""
     config = pbtxt.from_mapping({"cc_model_filenames": plan_names(record)} | record.config | record.tuned | identity)
     for entry in config.output:
         entry.label_filename = entry.label_filename or record.labels.get(entry.name, "")
@@ -171,7 +184,7 @@ def _stated_config(record: ModelRecord, identity: dict[str, str]) -> pbtxt.Confi
 
 
 def render(config: pbtxt.Config, batching: str) -> str:
-    """Parsed back before it is returned, so that no name can have changed its meaning."""
+    """Return the text of config.pbtxt. It is parsed back, to prove that no name has changed its meaning."""
     blocks = []
     for field, _ in config.ListFields():
         if field.name not in ("name", "platform", "backend", "max_batch_size", "input", "output"):
@@ -198,23 +211,26 @@ def _lines(message: Message, keep: set[str]) -> list[str]:
 
 
 def _tensor(tensor: Tensor, batching: bool) -> dict[str, Any]:
-    dims = list(wire_shape(tensor, batching)[batching:])
+    shape = wire_shape(tensor, batching)
+    dims = list(shape[1:] if batching else shape)
     fields: dict[str, Any] = {"name": tensor.name, "data_type": to_config(tensor.datatype), "dims": dims}
-    return fields | ({"reshape": {"shape": []}} if batching and len(tensor.shape) == 1 else {})
+    if batching and len(tensor.shape) == 1:
+        fields["reshape"] = {"shape": []}
+    return fields
 
 
 def usual_rows(record: ModelRecord) -> int:
-    """The largest batch of the first profile, whose shapes the warm-up samples have."""
+    """Return the largest batch of the first profile, whose shapes the warm-up samples have."""
     size = record.interface.max_batch_size
     return min(size, *(sizes.max[0] for sizes in record.interface.profiles[0].values())) if size else 1
 
 
 def _warmup(record: ModelRecord, inputs: Sequence[Tensor], rows: int) -> dict[str, Any]:
-    batching = record.interface.max_batch_size > 0
+    first_axis = 1 if record.interface.max_batch_size > 0 else 0
     entries = {
         tensor.name: {
             "data_type": to_config(tensor.datatype),
-            "dims": list(record.interface.profiles[0][record.source_name(tensor.name)].opt[batching:]) or [1],
+            "dims": list(record.interface.profiles[0][record.source_name(tensor.name)].opt[first_axis:]) or [1],
             "input_data_file": warmup_file(index),
         }
         for index, tensor in enumerate(inputs)
@@ -223,12 +239,12 @@ def _warmup(record: ModelRecord, inputs: Sequence[Tensor], rows: int) -> dict[st
 
 
 def _merged_tensors(
-    record: ModelRecord, role: str, generated: list[dict[str, Any]], given: list[dict[str, Any]] | None
+    record: ModelRecord, role: str, generated: list[dict[str, Any]], overrides: list[dict[str, Any]] | None
 ) -> list[dict[str, Any]]:
-    if given is None:
+    if overrides is None:
         return []
     merged = {tensor["name"]: tensor for tensor in generated}
-    for tensor in given:
+    for tensor in overrides:
         name = tensor.get("name", "")
         if name not in merged and not tensor.get("optional"):
             message = f"`config` sets the {role} '{name}', which the model does not have."

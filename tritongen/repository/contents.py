@@ -12,15 +12,19 @@ from tritongen.repository.config import built_tensors, served_tensors, warms_up,
 from tritongen.repository.sequence_batching import INITIAL_STATES, initial_file
 
 Contents = dict[str, Path | bytes]
-"""By path inside the model's folder: a file to copy, or the bytes to write."""
+"""A model's files, by their path inside its folder. Each is a file to copy, or the bytes to write."""
 
 
 def labels_by_output(name: str, interface: Interface, labels: Path | Mapping[str, Path] | None) -> Mapping[str, Path]:
-    """One file labels the outputs that have as many classes as it has names."""
+    """Return each output's label file. A single file goes to the outputs that have as many classes as it has names."""
     if not isinstance(labels, Path):
         return labels or {}
     count, outputs = len(read_class_names(labels)), interface.client_outputs
-    fitting = [t.name for t in outputs if len(outputs) == 1 or (t.shape[-1:] == (count,) and t.datatype in FLOATS)]
+    fitting = [
+        tensor.name
+        for tensor in outputs
+        if len(outputs) == 1 or (tensor.shape[-1:] == (count,) and tensor.datatype in FLOATS)
+    ]
     if not fitting:
         message = f"It has {count} names, and no output of {name} has that many classes."
         raise BadInput("labels-invalid", labels, message, "Under `labels`, map the output's name to the file.")
@@ -30,7 +34,7 @@ def labels_by_output(name: str, interface: Interface, labels: Path | Mapping[str
 def label_files(
     name: str, interface: Interface, labels: Path | Mapping[str, Path] | None
 ) -> tuple[dict[str, str], Contents]:
-    """Which file labels which output, and the files, cleaned of what Triton would take for part of a name."""
+    """Return each output's label file name, and the files, cleaned of what Triton would read as part of a name."""
     outputs = {tensor.name: tensor for tensor in interface.client_outputs}
     chosen: dict[str, str] = {}
     contents: Contents = {}
@@ -48,7 +52,7 @@ def label_files(
 
 
 def generated_files(record: ModelRecord) -> Contents:
-    """The files that a generated config names. Their types are those that the plans turned out to have."""
+    """Return the files that a generated config names, in the types that the plans turned out to have."""
     if not isinstance(record, OnnxRecord):
         return {}
     return _warmup_files(record) | _initial_states(record)
@@ -69,7 +73,7 @@ def _initial_states(record: OnnxRecord) -> Contents:
 
 
 def _warmup_files(record: OnnxRecord) -> Contents:
-    """Generated, because zeros are not valid for every model, and the user's data should not ship."""
+    """Generate the warm-up samples. Zeros are not valid for every model, and the user's data should not ship."""
     if not warms_up(record):
         return {}
     from tritongen.data.arrays import to_bytes

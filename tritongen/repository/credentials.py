@@ -20,20 +20,23 @@ _INCLUDED = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", r
 def masked_package_lists(files: Contents) -> dict[str, bytes]:
     """Return the package lists that hold credentials, masked. A file that one includes with `-r` is one too."""
     pending = [name for name in files if _is_package_list(name)]
-    seen, masked = set(pending), {}
+    seen = set(pending)
+    masked = {}
     while pending:
         name = pending.pop()
         text = _text(files[name])
         if (clean := without_credentials(text)) != text:
             masked[name] = clean.encode()
-        included = {posixpath.normpath(posixpath.join(posixpath.dirname(name), to)) for to in _INCLUDED.findall(text)}
+        included = {
+            posixpath.normpath(posixpath.join(posixpath.dirname(name), target)) for target in _INCLUDED.findall(text)
+        }
         pending += (included & files.keys()) - seen
         seen |= included
     return masked
 
 
 def _is_package_list(name: str) -> bool:
-    """By its own name, or with its folder's, as in requirements/base.txt."""
+    """Return whether the file lists packages, judging by its name alone or with its folder, as requirements/base.txt."""
     parts = name.split("/")
     return "site-packages" not in parts and any(_PACKAGE_LIST.fullmatch("/".join(parts[-n:])) for n in (1, 2))
 

@@ -21,7 +21,7 @@ def captures_at_load(traits: BackendTraits) -> bool:
 
 
 def graph_fields(traits: BackendTraits, max_batch_size: int, preferred: Iterable[int] = ()) -> dict[str, Any]:
-    """The fields of `optimization.cuda` that turn graphs on."""
+    """Return the fields of `optimization.cuda` that turn graphs on."""
     if not captures_at_load(traits) or max_batch_size <= 2:
         return {"graphs": True}
     powers = (1 << exponent for exponent in range(max_batch_size.bit_length()))
@@ -39,13 +39,13 @@ def why_never_replayed(traits: BackendTraits, max_batch_size: int, has_shape_ten
         return None
     if not max_batch_size:  # It stores the graph under a batch size of 0, and looks for it under 1.
         return "Triton's TensorRT backend never replays a CUDA graph when max_batch_size is 0"
-    return (
-        "Triton's TensorRT backend captures no CUDA graph for a plan with a shape tensor" if has_shape_tensors else None
-    )
+    if has_shape_tensors:
+        return "Triton's TensorRT backend captures no CUDA graph for a plan with a shape tensor"
+    return None
 
 
 def graph_findings(record: ModelRecord) -> list[Finding]:
-    """Says where `cuda_graphs` has no effect, or has one only at some shapes."""
+    """Report where `cuda_graphs` has no effect, or has one only at some shapes."""
     traits = backend(record.backend)
     if not (isinstance(record, OnnxRecord) and record.cuda_graphs):
         return []

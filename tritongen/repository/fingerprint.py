@@ -17,12 +17,12 @@ from tritongen.targets.arch import config_key
 
 
 def model_digest(model: StoredModel, arch: str | None, *, as_recorded: bool = False) -> str:
-    """With `as_recorded`, it covers only the files that tritongen wrote, which are those that `publish` copies."""
+    """Hash all that Triton loads. `as_recorded` limits it to the files that tritongen wrote and `publish` copies."""
     return _digest(model, arch, as_recorded, with_config=True)
 
 
 def weights_digest(model: StoredModel, arch: str | None, *, as_recorded: bool = False) -> str:
-    """Of what it computes with: the files of its version and of its steps' versions, and no config or labels."""
+    """Hash the files of the model's version and of its steps' versions, without the config and the labels."""
     return _digest(model, arch, as_recorded, with_config=False)
 
 
@@ -67,7 +67,10 @@ def _loaded_files(model: StoredModel, arch: str | None, as_recorded: bool) -> se
         names |= set(_all_files(model) if record is None or model.traits.serves == "code" else _named_files(model))
     for plan in plans_of(record):
         assert record
-        names -= set(record.plan_files(plan)) - {f"{record.version}/{plan.file}" if plan.arch == arch else ""}
+        unloaded = set(record.plan_files(plan))
+        if plan.arch == arch:
+            unloaded.discard(f"{record.version}/{plan.file}")
+        names -= unloaded
     return names - {CONFIG}
 
 
@@ -87,11 +90,8 @@ def _all_files(model: StoredModel) -> Iterator[str]:
     for path in (path.relative_to(model.folder) for path in model.folder.rglob("*") if path.is_file()):
         is_ours = path.name == MODEL_RECORD or path.name.startswith(CONFIG) or ".edited-" in path.name
         is_hidden = any(part.startswith((".", "__pycache__")) for part in path.parts)
-        if (
-            not is_ours
-            and not is_hidden
-            and (len(path.parts) == 1 or version_of(path.parts[0]) in (None, model.version))
-        ):
+        is_other_version = len(path.parts) > 1 and version_of(path.parts[0]) not in (None, model.version)
+        if not (is_ours or is_hidden or is_other_version):
             yield path.as_posix()
 
 

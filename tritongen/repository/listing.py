@@ -1,4 +1,4 @@
-"""The models of a repository, ours or not, as the commands that serve it need them."""
+"""Reads the models of a repository, whether or not tritongen wrote them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -32,9 +32,9 @@ class StoredModel:
     folder: Path
     record: ModelRecord | None
     config: pbtxt.Config
-    """As written; empty where it is absent or does not parse, which is Triton's to report."""
+    """The config as written. It is empty if the file is absent or does not parse, which Triton reports."""
     chosen_version: int | None = None
-    """Default: the version that was built, or without a record, the highest that is served."""
+    """The version to work on. Default: the one that was built, or without a record, the highest that is served."""
 
     @property
     def name(self) -> str:
@@ -47,7 +47,6 @@ class StoredModel:
 
     @property
     def plans(self) -> tuple[PlanRecord, ...]:
-        """The plans that the record lists."""
         return plans_of(self.record)
 
     @property
@@ -56,12 +55,12 @@ class StoredModel:
 
     @property
     def inherited_digest(self) -> str | None:
-        """For a model that was taken over, the digest of the folder that it came from."""
+        """The digest of the folder that the model was taken over from, if it was."""
         return self.record.inherited if isinstance(self.record, TakenOverRecord) else None
 
     @property
     def served_versions(self) -> list[int]:
-        """The highest first."""
+        """The versions that the config serves, the highest first."""
         return chosen_versions(self.config, versions_in(self.folder))
 
     @property
@@ -76,7 +75,7 @@ class StoredModel:
 
     @property
     def is_recorded(self) -> bool:
-        """Does the record describe this very version?"""
+        """Whether the record describes the chosen version."""
         return self.record is not None and self.record.version == self.version
 
     @property
@@ -84,9 +83,10 @@ class StoredModel:
         return self.record is not None and self.version < self.record.version
 
     def at(self, version: int) -> "StoredModel":
-        """An older version comes with the record that it was built with, where that was kept.
+        """Return the model at another version.
 
-        A newer one does not. It is what clients get by default, so it has to be the model that was built last.
+        An older version comes with the record that it was built with, if that was kept. A newer one does not: it is
+        what clients get by default, so it has to be the model that was built last.
         """
         kept = None
         if self.record and version < self.record.version:
@@ -102,13 +102,13 @@ class StoredModel:
         return [self.at(version) for version in listed] if len(listed) > 1 else [self]
 
     def as_served(self) -> "StoredModel":
-        """Of the versions that were built together, the highest that the config serves. That may be an older one."""
+        """Return the highest version of the last build that the config serves, which may be an older one."""
         listed = self.record.versions if self.record else ()
         served = next((version for version in self.served_versions if version in listed), self.version)
         return self if served == self.version else self.at(served)
 
     def for_step(self, version: int) -> "StoredModel":
-        """What an ensemble's step gets. A negative version stands for the highest that is served."""
+        """Return the version that an ensemble's step gets. A negative version stands for the highest that is served."""
         return self.at(version if version > 0 else next(iter(self.served_versions), self.version))
 
     def reread(self) -> "StoredModel":
@@ -130,7 +130,7 @@ class StoredModel:
 
     @cached_property
     def members(self) -> list["StoredModel"]:
-        """What it cannot be served without: its steps, and the models that it is declared to call, at any depth."""
+        """The models that this one needs: its steps, and the models that it is declared to call, at any depth."""
         return self._reached(lambda model: [*model.step_names, *model.declared_calls])
 
     @property
@@ -143,54 +143,59 @@ class StoredModel:
 
     @cached_property
     def makes_calls(self) -> bool:
-        """Can its code, or that of a member, call other models?"""
+        """Whether the code of this model or of a member can call other models."""
         with_code = (model for model in [self, *self.members] if model.traits.serves == "code")
         return any(model.declared_calls or calls.makes_calls(model.folder) for model in with_code)
 
     @property
     def named_callees(self) -> set[str]:
-        """The models that it, or a member, declares or names in its code. Any that is chosen at run time is missing."""
-        with_code = (
-            [model for model in [self, *self.members] if model.traits.serves == "code"] if self.makes_calls else []
-        )
+        """The models that this one or a member declares or names in its code, without any chosen at run time."""
+        if not self.makes_calls:
+            return set()
+        with_code = [model for model in [self, *self.members] if model.traits.serves == "code"]
         named = {name for model in with_code for name in calls.named_models(model.folder, model.config)}
         return named | {name for model in with_code for name in model.declared_calls}
 
     def siblings(self) -> list["StoredModel"]:
         """Return the repository's other models, as far as their records can be read."""
-        found = []
+        models = []
         for folder in model_folders(self.folder.parent):
             with suppress(BadInput):
                 if folder.name != self.name:
                     model = _stored(folder)
-                    _ = model.members
-                    found.append(model)
-        return found
+                    _ = model.members  # Raises if a member's record cannot be read.
+                    models.append(model)
+        return models
 
     def _reached(self, used_by: Callable[["StoredModel"], Sequence[str]]) -> list["StoredModel"]:
-        found: dict[str, StoredModel] = {}
+        reached: dict[str, StoredModel] = {}
         pending = [self]
         for model in pending:
             for name in used_by(model):
                 is_folder_name = "/" not in name and name[:1] not in ("", ".")
-                if name not in found and name != self.name and is_folder_name and (self.folder.parent / name).is_dir():
-                    found[name] = _stored(self.folder.parent / name)
-                    pending.append(found[name])
-        return list(found.values())
+                if (
+                    name not in reached
+                    and name != self.name
+                    and is_folder_name
+                    and (self.folder.parent / name).is_dir()
+                ):
+                    reached[name] = _stored(self.folder.parent / name)
+                    pending.append(reached[name])
+        return list(reached.values())
 
     @property
     def records(self) -> list[ModelRecord]:
-        """Its own, and those of its members."""
+        """The records of this model and of its members."""
         return [model.record for model in [self, *self.members] if model.record]
 
     @property
     def probed_interfaces(self) -> list[Interface]:
-        """Its own interface and those of its members, as far as they have an ONNX source."""
+        """The interfaces of this model and of its members, for those that have an ONNX source."""
         return [record.interface for record in self.records if isinstance(record, OnnxRecord)]
 
     @property
     def common_archs(self) -> list[str]:
-        """The architectures for which it, and each of its steps that has plans, has one."""
+        """The architectures that have a plan in this model and in every member with plans."""
         planned = [[plan.arch for plan in model.plans] for model in [self, *self.members] if model.plans]
         return [arch for arch in planned[0] if all(arch in archs for archs in planned)] if planned else []
 
@@ -223,13 +228,14 @@ def model_folders(repository: Path, names: Sequence[str] = ()) -> list[Path]:
     folders = {path.name: path for path in sorted(repository.iterdir()) if path.is_dir() and path.name[0] != "."}
     if not folders:
         raise BadInput("repository-empty", repository, "It holds no models.", "Write one with `tritongen build`.")
-    for name in (name for name in names if name not in folders):
-        raise BadInput("model-missing", repository, f"It has no model '{name}'.", suggest(name, folders))
+    for name in names:
+        if name not in folders:
+            raise BadInput("model-missing", repository, f"It has no model '{name}'.", suggest(name, folders))
     return [folders[name] for name in names or folders]
 
 
 def judged_alone(models: Sequence[StoredModel]) -> list[StoredModel]:
-    """A Python step has no reference and no samples of its own; it is judged as part of its ensemble."""
+    """Return the models without the Python steps, which have no reference and are judged through their ensemble."""
     steps = {step.name for model in models for step in model.steps if step.traits.serves == "code"}
     return [model for model in models if model.name not in steps]
 
@@ -239,6 +245,6 @@ def _stored(folder: Path) -> StoredModel:
 
 
 def _trusted_record(folder: Path, version: int | None = None) -> ModelRecord | None:
-    """In a destination, the record loses the functions that it names."""
+    """Read a record. In a destination, where others can write, drop the Python functions that it names."""
     record = read_record(folder if version is None else folder / str(version))
     return without_code(record) if record and (folder / HISTORY).is_file() else record

@@ -12,10 +12,13 @@ from tritongen.repository.config import inner_shape
 
 
 def fixed_shapes(config: pbtxt.Config) -> Profile:
-    """Of the inputs for which the config leaves no size open but that of the batch."""
-    rows, profile = config.max_batch_size, {}
+    """Return the profile of the inputs for which the config fixes every size but the batch size."""
+    rows = config.max_batch_size
+    profile = {}
     for entry in config.input:
-        inner = inner_shape(config, entry)[bool(rows) :]
+        inner = inner_shape(config, entry)
+        if rows:
+            inner = inner[1:]
         if entry.dims and rows >= 0 and all(size > 0 for size in inner):
             least, most = ((1, *inner), (rows, *inner)) if rows else (inner, inner)
             profile[entry.name] = ShapeRange(min=least, opt=most, max=most)
@@ -23,7 +26,10 @@ def fixed_shapes(config: pbtxt.Config) -> Profile:
 
 
 def probe_as_configured(source: Source, request: ProbeRequest, config: pbtxt.Config) -> Interface:
-    """Where the config does not fit the model, less of it is asked for; `lint` and validation report the misfit."""
+    """Probe at the config's sizes, and with fewer of them if they do not fit.
+
+    `lint` and validation report the misfit.
+    """
     profiles = request.profiles or tuple(filter(None, [fixed_shapes(config)]))
     asked = replace(request, max_batch_size=max(config.max_batch_size, 0))
     for attempt in (replace(asked, profiles=profiles), asked):

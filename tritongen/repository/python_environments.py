@@ -1,4 +1,4 @@
-"""What a Python model's own environment holds, be it a folder or an archive such as conda-pack writes."""
+"""Reads what a Python model's own environment holds, from a folder or an archive such as conda-pack writes."""
 
 import gzip
 import re
@@ -34,7 +34,7 @@ def read_environment(path: Path) -> PythonEnvironment | None:
 
 @cache
 def _read_archive(path: Path, revision: tuple[int, int]) -> PythonEnvironment | None:
-    """Cached by `revision`, because models share an archive, and listing it means decompressing all of it."""
+    """List an archive. Results are cached by `revision`, since models share archives and listing decompresses all."""
     with path.open("rb") as file:
         is_gzip = file.read(2) == b"\x1f\x8b"
     try:
@@ -45,7 +45,9 @@ def _read_archive(path: Path, revision: tuple[int, int]) -> PythonEnvironment | 
 
 
 def _from_names(names: Iterable[str]) -> PythonEnvironment:
-    has_activate_script, pythons, numpy, outside_path = False, set(), None, None
+    has_activate_script = False
+    pythons = set()
+    numpy = outside_path = None
     for path in map(PurePosixPath, names):
         name = str(path)
         if name == "bin/activate":

@@ -1,4 +1,4 @@
-"""How a model's record keeps the settings for validating and measuring it, and how those are read back."""
+"""Writes the settings for validating and measuring a model into its record, and reads them back."""
 
 from pathlib import Path
 
@@ -40,7 +40,7 @@ def with_settings(record: AnyRecord, settings: Checks, folder: Path, default_dat
 
 
 def _with_samples(record: AnyRecord, samples: Samples, settings: Checks, folder: Path) -> AnyRecord:
-    """Labels and expected outputs belong to the samples that they were given with, so they are replaced too."""
+    """Replace the record's samples, and with them the labels and expected outputs, which belong to the samples."""
     targets = settings.targets if settings.data else None
     if targets:
         require_file(targets, "a file of labels")

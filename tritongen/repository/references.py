@@ -1,4 +1,4 @@
-"""How a record points at the inputs of its build, and how those are found again."""
+"""Records where the inputs of a build are, and finds them again."""
 
 import os
 from contextlib import suppress
@@ -15,13 +15,16 @@ from tritongen.records.model import FileRef
 
 
 def refer(location: str, path: Path, digest: str, folder: Path) -> FileRef:
-    """Relative, so that a checkout can move. The cache remembers the full path, so that a repository can."""
-    path = Path(location) if is_pretrained(location) and not is_on_hub(location) else path  # An export is made again.
+    """Return a reference to an input of the build.
+
+    The path is relative, so that a checkout can move. The cache remembers the full path, so that a repository can too.
+    """
+    if is_pretrained(location) and not is_on_hub(location):
+        path = Path(location)  # Refer to the saved folder, since its export can be made again.
     remember(memo_file("locations", digest), os.fsencode(path.absolute()))
-    relative = (
-        location if _is_remote(location) else os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-    )
-    return FileRef(location=relative, digest=digest)
+    if not _is_remote(location):
+        location = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+    return FileRef(location=location, digest=digest)
 
 
 def refer_to_file(path: Path, folder: Path) -> FileRef:
@@ -39,7 +42,9 @@ def find_source(reference: FileRef, folder: Path, *also: Path, download: bool = 
     places = [
         str(path) for path in (*places_of(reference, folder), *also) if path.is_file() or is_pretrained(str(path))
     ]
-    for place in places + ([reference.location] if download and _is_remote(reference.location) else []):
+    if download and _is_remote(reference.location):
+        places.append(reference.location)
+    for place in places:
         with suppress(TritongenError):
             if (source := open_source(place)).digest == reference.digest:
                 return source
@@ -47,7 +52,9 @@ def find_source(reference: FileRef, folder: Path, *also: Path, download: bool = 
 
 
 def find_file(reference: FileRef, folder: Path) -> Path | None:
-    return next((p for p in places_of(reference, folder) if p.exists() and path_digest(p) == reference.digest), None)
+    return next(
+        (path for path in places_of(reference, folder) if path.exists() and path_digest(path) == reference.digest), None
+    )
 
 
 def places_of(reference: FileRef, folder: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Where a command's record goes, and saving it there."""
+"""Chooses the folder for a command's results, and saves them there."""
 
 import re
 import uuid
@@ -10,20 +10,20 @@ from tritongen.findings import Finding
 from tritongen.records.results import Results
 
 
-def results_folder(repository: Path, given: Path | None) -> Path:
-    """Beside the repository, since Triton takes every folder inside for a model."""
+def results_folder(repository: Path, requested: Path | None) -> Path:
+    """Return the folder for results. It lies outside the repository, where Triton takes every folder for a model."""
     root = repository.resolve()
-    if given is None:
+    if requested is None:
         named = repository if repository.name not in ("", "..") else root
         return named.with_name(f"{named.name}-results")
-    if given.resolve().is_relative_to(root) or given.is_file():
-        message = "This is a file." if given.is_file() else "Triton would take this folder for a model."
+    if requested.resolve().is_relative_to(root) or requested.is_file():
+        message = "This is a file." if requested.is_file() else "Triton would take this folder for a model."
         raise BadInput("option-invalid", "--results", message, "Choose a folder outside the repository.")
-    return given
+    return requested
 
 
 def save(results: Results, folder: Path) -> Results:
-    """Each run has a file of its own, so hosts can share a folder. Results that have a file replace it."""
+    """Save the results in a new file, so that hosts can share a folder. Results that have a file replace it."""
     stamp = f"{results.created:%Y%m%dT%H%M%S}-{re.sub(r'[^A-Za-z0-9.-]', '', results.host)[:40]}"
     path = Path(results.path) if results.path else folder / f"{results.command}-{stamp}-{uuid.uuid4().hex[:4]}.json"
     try:

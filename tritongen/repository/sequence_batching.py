@@ -1,4 +1,4 @@
-"""The `sequence_batching` of a config: written from what a model's record says, and read from anyone's."""
+"""Generates the `sequence_batching` of a config from a record, and reads that of any config."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from tritongen.records.sequencing import Control, ControlInput, Sequencing, Stat
 from tritongen.spec.schema import Settings
 
 INITIAL_STATES = "initial_state"
-"""The folder in which Triton looks for them."""
+"""The folder in which Triton looks for initial states."""
 
 SEQUENCES_AT_ONCE = 256
 IDLE_MICROSECONDS = 60_000_000
@@ -24,26 +24,30 @@ _FLAG_FIELDS = {"INT32": "int32_false_true", "FP32": "fp32_false_true", "BOOL": 
 
 
 def batcher_fields(
-    sequencing: Sequencing, inputs: Mapping[str, Tensor], batching: bool, given: Mapping[str, Any]
+    sequencing: Sequencing, inputs: Mapping[str, Tensor], batching: bool, overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`inputs` are as they are served, by their names in the source. `given` holds the spec's own fields."""
+    """Return the fields of `sequence_batching`, with the spec's `overrides` applied.
+
+    `inputs` are the tensors as served, by their names in the source.
+    """
     # Unlike `direct`, this strategy keeps many sequences open whatever the batch size.
-    strategy = {} if "direct" in given else {"oldest": {"max_candidate_sequences": SEQUENCES_AT_ONCE}}
-    if strategy and given.get("oldest"):
-        given = {**given, "oldest": strategy["oldest"] | given["oldest"]}
+    strategy = {} if "direct" in overrides else {"oldest": {"max_candidate_sequences": SEQUENCES_AT_ONCE}}
+    if strategy and overrides.get("oldest"):
+        overrides = {**overrides, "oldest": strategy["oldest"] | overrides["oldest"]}
     states = []
     for index, state in enumerate(sequencing.states):
         if state.input not in inputs:  # A plan drops an input that nothing reads.
             continue
         assert state.shape is not None
         tensor = inputs[state.input]
-        typed = {"data_type": to_config(tensor.datatype), "dims": list(state.shape[batching:])}
+        dims = list(state.shape[1:] if batching else state.shape)
+        typed = {"data_type": to_config(tensor.datatype), "dims": dims}
         value = {"data_file": initial_file(index)} if state.initial else {"zero_data": True}
         initial = {"name": "initial", **typed, **value}
         states.append({"input_name": tensor.name, "output_name": state.output, **typed, "initial_state": [initial]})
     controls = [_control(control, inputs[control.name]) for control in sequencing.controls if control.name in inputs]
     fields = {"max_sequence_idle_microseconds": IDLE_MICROSECONDS, "control_input": controls, "state": states}
-    return {**strategy, **fields, **given}
+    return {**strategy, **fields, **overrides}
 
 
 def initial_file(index: int) -> str:
@@ -58,17 +62,17 @@ def _control(control: ControlInput, tensor: Tensor) -> dict[str, Any]:
 
 
 def sequencing_of_spec(name: str, settings: Settings) -> Sequencing | None:
-    """By `state` and `controls`, or else by a `sequence_batching` under `config`."""
-    given = settings.config.get("sequence_batching") or {}
-    for tensor in sorted(settings.initial_state.keys() - settings.state.keys()):
-        message = f"`initial_state` names '{tensor}', which is not an input under `state`."
+    """Return the sequencing that `state` and `controls` declare, and refuse a `config` that conflicts with it."""
+    batcher = settings.config.get("sequence_batching") or {}
+    if unknown := sorted(settings.initial_state.keys() - settings.state.keys()):
+        message = f"`initial_state` names '{unknown[0]}', which is not an input under `state`."
         raise BadInput("state-invalid", name, message, "List it there, with the output that gives its next value.")
     if not (settings.state or settings.controls):
-        if given.get("state") or given.get("control_input"):
+        if batcher.get("state") or batcher.get("control_input"):
             message = "`config` declares state or control inputs, which the generated inputs would then repeat."
             raise BadInput("state-invalid", name, message, "Declare them with `state` and `controls` instead.")
         return None
-    if given.keys() & {"state", "control_input"} or "dynamic_batching" in settings.config:
+    if batcher.keys() & {"state", "control_input"} or "dynamic_batching" in settings.config:
         message = "`state` and `controls` write the sequence batcher's tensors, and `config` would replace them."
         remedy = (
             "Under `config`, leave out `dynamic_batching`, and the `state` and `control_input` of `sequence_batching`."
@@ -99,7 +103,7 @@ def _npy(path: Path | None) -> str | None:
 
 
 def sequencing_of_config(config: pbtxt.Config, folder: Path) -> Sequencing | None:
-    """None if Triton gives the model no tensors of its own."""
+    """Return the states and controls that a config declares, or None if it has neither."""
     batcher = config.sequence_batching
     states = tuple(_state(state, config.max_batch_size > 0, folder) for state in batcher.state)
     controls = tuple(_controls(batcher.control_input))
@@ -107,10 +111,13 @@ def sequencing_of_config(config: pbtxt.Config, folder: Path) -> Sequencing | Non
 
 
 def _state(state: pbtxt.State, batching: bool, folder: Path) -> State:
-    """With no initial state, Triton gives a size of 1 to each variable axis, and values that must not matter."""
+    """Read a state. With no initial state, Triton gives each variable axis the size 1, and arbitrary values."""
     first = next(iter(state.initial_state), None)
-    shape = (*[1] * batching, *(abs(size) for size in (first.dims if first else state.dims)))
-    path, datatype = folder / INITIAL_STATES / (first.data_file if first else ""), from_config(pbtxt.type_name(state))
+    shape = tuple(abs(size) for size in (first.dims if first else state.dims))
+    if batching:
+        shape = (1, *shape)
+    path = folder / INITIAL_STATES / (first.data_file if first else "")
+    datatype = from_config(pbtxt.type_name(state))
     initial = None
     if path.is_file() and path.resolve().is_relative_to(folder.resolve()) and datatype not in ("BYTES", "INVALID"):
         import numpy as np
@@ -128,7 +135,8 @@ def _controls(entries: Sequence[pbtxt.schema.ModelSequenceBatching.ControlInput]
     for entry in entries:
         for control in entry.control:
             kind = type(control).Kind.Name(control.kind).removeprefix(_CONTROL_PREFIX).lower()
-            values = next((v for field in _FLAG_FIELDS.values() if len(v := getattr(control, field)) == 2), (0, 1))
+            pairs = (getattr(control, field) for field in _FLAG_FIELDS.values())
+            values = next((pair for pair in pairs if len(pair) == 2), (0, 1))
             yield ControlInput(name=entry.name, kind=cast(Control, kind), false_true=(values[0], values[1]))
 
 
@@ -138,7 +146,7 @@ def has_text_ids(config: pbtxt.Config) -> bool:
 
 
 def open_sequences(config: pbtxt.Config) -> int:
-    """How many sequences the model keeps open at once. Any more wait until one of those ends."""
+    """Return how many sequences the model keeps open at once. Any more wait until one ends."""
     slots = config.sequence_batching.oldest.max_candidate_sequences or max(config.max_batch_size, 1)
     return int(slots * instance_count(config))
 

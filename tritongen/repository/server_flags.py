@@ -9,7 +9,10 @@ PLUGINS = "--backend-config=tensorrt,plugins="
 
 
 def server_flags(records: Iterable[ModelRecord], root: object) -> list[str]:
-    """`root` is the repository as the server sees it. Each setting is a flag of its own; Triton splits none."""
+    """Return the flags, one for each setting, since Triton splits none.
+
+    `root` is the server's path to the repository.
+    """
     plugins: dict[str, str] = {}
     flags = []
     for record in records:
@@ -18,4 +21,6 @@ def server_flags(records: Iterable[ModelRecord], root: object) -> list[str]:
         for name, digest in record.files.items():
             if name.startswith(f"{record.version}/plugin."):
                 plugins.setdefault(digest, f"{root}/{record.name}/{name}")  # A plugin may register only once.
-    return flags + ([PLUGINS + ";".join(plugins.values())] if plugins else [])
+    if plugins:
+        flags.append(PLUGINS + ";".join(plugins.values()))
+    return flags

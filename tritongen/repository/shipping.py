@@ -1,4 +1,4 @@
-"""Which of a model's files may leave its folder. `build`, `publish` and `bundle` all ask here.
+"""Decides which of a model's files may be copied by `build`, `publish` and `bundle`.
 
 Hidden files and version-control folders stay behind, and package lists lose their credentials.
 """
@@ -34,11 +34,12 @@ class Shipment:
     """The package lists whose credentials are masked in `files`."""
 
     @classmethod
-    def of(cls, given: Contents) -> "Shipment":
-        """`given` may list a folder that stays behind in place of its files."""
+    def of(cls, contents: Contents) -> "Shipment":
+        """Sort out a model's files. `contents` may list a folder that stays behind in place of its files."""
         files: Contents = {}
-        hidden, emptied = set[str](), set[PurePosixPath]()
-        for name, content in given.items():
+        hidden: set[str] = set()
+        emptied: set[PurePosixPath] = set()
+        for name, content in contents.items():
             path = PurePosixPath(name)
             outermost = next((part for part in [*path.parents[-2::-1], path] if stays_behind(part.name)), None)
             if outermost is None or (outermost == path and _is_placeholder(path.name, content)):
@@ -95,7 +96,7 @@ class Shipment:
 
 
 def stays_behind(name: str) -> bool:
-    """Of one part of a path. There is no need to look into such a folder."""
+    """Return whether a file or folder of this name is never copied, so that such a folder need not be listed."""
     return bool(_HIDDEN.fullmatch(name) or _BY_PRODUCT.fullmatch(name))
 
 
@@ -104,13 +105,15 @@ def files_in(folder: Path) -> Contents:
     files: Contents = {}
     for parent, folders, names in os.walk(folder):
         paths = [Path(parent, name) for name in (*names, *folders)]
-        files |= {p.relative_to(folder).as_posix(): p for p in paths if stays_behind(p.name) or p.is_file()}
+        files |= {
+            path.relative_to(folder).as_posix(): path for path in paths if stays_behind(path.name) or path.is_file()
+        }
         folders[:] = [name for name in folders if not stays_behind(name)]
     return dict(sorted(files.items()))
 
 
 def check_recorded_files(folder: Path, recorded: Mapping[str, str], config: pbtxt.Config) -> None:
-    """For `publish`, which copies exactly the files that a record lists. An earlier release may have listed any."""
+    """Refuse a record that lists private files, as an older tritongen's may. `publish` copies all that it lists."""
     listed: Contents = {name: folder / name for name in recorded}
     added = {name: path for name, path in files_in(folder).items() if stays_behind(PurePosixPath(name).name)}
     shipment = Shipment.of(added | listed)

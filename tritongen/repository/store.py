@@ -1,4 +1,4 @@
-"""Puts model folders into a repository, so that it is whole at every moment and only ours are touched."""
+"""Installs model folders atomically, and never touches one that tritongen did not write."""
 
 import fcntl
 import hashlib
@@ -30,27 +30,29 @@ def read_record(folder: Path) -> ModelRecord | None:
 
 
 def read_records(folder: Path) -> dict[int, ModelRecord]:
-    """By version: the folder's own record, and those that its version folders keep."""
-    top = read_record(folder)
-    if top is None:
+    """Return the folder's own record and those that its version folders keep, by version."""
+    highest = read_record(folder)
+    if highest is None:
         return {}
     kept = {}
-    for path in (path for path in folder.iterdir() if path.name.isdecimal() and path.name != str(top.version)):
+    for path in folder.iterdir():
+        if not path.name.isdecimal() or path.name == str(highest.version):
+            continue
         with suppress(BadInput):  # Building that version again replaces a damaged record.
             if (record := read_record(path)) and str(record.version) == path.name:
                 kept[record.version] = record
-    return kept | {top.version: top}
+    return kept | {highest.version: highest}
 
 
 def read_config(path: Path) -> pbtxt.Config:
-    """As written; empty where it is absent or does not parse, which is Triton's to report."""
+    """Return the config as written, or an empty one if it is absent or does not parse, which Triton reports."""
     with suppress(BadInput, OSError, ValueError, ParseError, RecursionError):
         return pbtxt.parse(read_text(path, "a config", MAX_CONFIG_BYTES), allow_unknown=True)
     return pbtxt.schema.ModelConfig()
 
 
 def check_writable(repository: Path, name: str) -> None:
-    blocker = next((p for p in [repository, *repository.parents] if p.exists() and not p.is_dir()), None)
+    blocker = next((path for path in [repository, *repository.parents] if path.exists() and not path.is_dir()), None)
     if blocker:
         raise BadInput("output-invalid", blocker, "This is a file, not a folder.", "Choose another -o.")
     folder = repository / name
@@ -66,16 +68,22 @@ def altered_files(folder: Path, record: ModelRecord) -> list[str]:
 
 
 def with_digests(record: ModelRecord, contents: Contents) -> tuple[ModelRecord, Contents]:
-    """The contents with their config, and the record that lists those of its version and the shared ones."""
+    """Add the config to the contents, and list the files of this version and the shared ones in the record."""
     contents = _with_config(record, contents)
     return _listing(record, contents), contents
 
 
 def _with_config(record: ModelRecord, contents: Contents) -> Contents:
-    """A model that was taken over keeps its own file, with its comments, for as long as that says the same."""
-    config, given = model_config(record), contents.get(CONFIG)
-    if record.is_taken_over and (read_config(given) == config if isinstance(given, Path) else not config.ListFields()):
-        return contents
+    """Add the rendered config.
+
+    A model that was taken over keeps its own file and comments, while those say the same.
+    """
+    config = model_config(record)
+    if record.is_taken_over:
+        original = contents.get(CONFIG)
+        is_unchanged = read_config(original) == config if isinstance(original, Path) else not config.ListFields()
+        if is_unchanged:
+            return contents
     return contents | {CONFIG: render(config, record.interface.batching).encode()}
 
 
@@ -93,31 +101,35 @@ class Store:
     staging: Path
 
     def install(self, record: ModelRecord, contents: Contents) -> tuple[ModelRecord, list[Finding]]:
-        """Writes one version. Those that were built with it stay, and get its tuning, since they share its config."""
-        folder, records = self.root / record.name, [record]
-        for version, other in (read_records(folder) if record.versions else {}).items():
+        """Write one version. Those that were built with it stay, and get its tuning, since they share its config."""
+        folder = self.root / record.name
+        records = [record]
+        existing = read_records(folder) if record.versions else {}
+        for version, other in existing.items():
             if version != record.version and version in record.versions:
                 records.append(other.updated(tuned=record.tuned))
                 contents = contents | {name: folder / name for name in other.files if name.startswith(f"{version}/")}
         return self.install_versions(records, contents)
 
     def install_versions(self, records: Sequence[ModelRecord], contents: Contents) -> tuple[ModelRecord, list[Finding]]:
-        """Writes versions of one model at once, and returns the record of the highest."""
-        *older, top = sorted(records, key=lambda record: record.version)
-        check_writable(self.root, top.name)
-        folder = self.root / top.name
+        """Write several versions of one model at once, and return the record of the highest."""
+        *older, highest = sorted(records, key=lambda record: record.version)
+        check_writable(self.root, highest.name)
+        folder = self.root / highest.name
         previous, before = read_record(folder), read_records(folder)
-        top, contents = with_digests(top, contents)
-        written = {record.version: _listing(record, contents) for record in older} | {top.version: top}
-        # A model that was taken over has exactly the versions of its spec, so those of its last build do not stay.
-        replaced = {*written, *(previous.versions if previous and previous.is_taken_over and top.is_taken_over else ())}
+        highest, contents = with_digests(highest, contents)
+        written = {record.version: _listing(record, contents) for record in older} | {highest.version: highest}
+        replaced = set(written)
+        if previous and previous.is_taken_over and highest.is_taken_over:
+            # Such a model has exactly the versions of its spec, so those of its last build do not stay.
+            replaced.update(previous.versions)
         earlier = [record for version, record in before.items() if version in replaced or record is previous]
         altered = [name for record in earlier for name in altered_files(folder, record)]
-        if previous == top and not altered and all(before.get(version) == written[version] for version in written):
-            return top, []
-        staged = self.staging / "new" / top.name
+        if previous == highest and not altered and all(before.get(version) == written[version] for version in written):
+            return highest, []
+        staged = self.staging / "new" / highest.name
         record_files: Contents = {
-            MODEL_RECORD if record is top else f"{version}/{MODEL_RECORD}": record.to_json().encode()
+            MODEL_RECORD if record is highest else f"{version}/{MODEL_RECORD}": record.to_json().encode()
             for version, record in written.items()
         }
         for name, content in (contents | record_files).items():
@@ -126,7 +138,7 @@ class Store:
                 (staged / name).write_bytes(content)
             else:
                 copy_file(content, staged / name)
-                if top.is_taken_over and os.access(content, os.X_OK):  # Such as a Python model's own stub.
+                if highest.is_taken_over and os.access(content, os.X_OK):  # Such as a Python model's own stub.
                     (staged / name).chmod((staged / name).stat().st_mode | 0o111)
         findings = _carry_over(folder, staged, previous, earlier, replaced) if previous else []
         if previous and previous.version not in replaced and (staged / str(previous.version)).is_dir():
@@ -134,7 +146,7 @@ class Store:
             write_file(staged / str(previous.version) / MODEL_RECORD, previous.to_json())
         flush(staged)
         self.swap(staged, folder)
-        return top, findings
+        return highest, findings
 
     def swap(self, staged: Path, folder: Path) -> None:
         if not folder.exists():
@@ -146,7 +158,7 @@ class Store:
             staged.rename(folder)
 
     def tidy(self) -> None:
-        """Also finishes a swap in two steps that was killed between them."""
+        """Remove the staging folder. If a two-step swap was killed halfway, first put the old folder back."""
         for aside in (self.staging / "old").glob("*"):
             if not (self.root / aside.name).exists():
                 aside.rename(self.root / aside.name)
@@ -155,7 +167,7 @@ class Store:
 
 @contextmanager
 def locked(repository: Path) -> Iterator[Store]:
-    """The lock is on the directory itself, and staging is beside it: Triton takes any folder inside for a model."""
+    """Lock the repository's folder. Staging is beside it if possible, since Triton takes folders inside for models."""
     is_new = not repository.exists()
     repository.mkdir(parents=True, exist_ok=True)
     root = repository.resolve()
@@ -175,12 +187,12 @@ def locked(repository: Path) -> Iterator[Store]:
 
 
 def can_stage_beside(root: Path) -> bool:
-    """Can a folder that lies beside the repository be renamed into it?"""
+    """Return whether a folder that lies beside the repository can be renamed into it."""
     return not root.exists() or (os.access(root.resolve().parent, os.W_OK) and not _is_mount(root.resolve()))
 
 
 def _is_mount(path: Path) -> bool:
-    """A rename cannot cross a bind mount either, which `Path.is_mount` does not see."""
+    """Return whether the path is a mount point. `Path.is_mount` misses bind mounts, which also block a rename."""
     with suppress(OSError):
         points = {line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()}
         return str(path).replace(" ", "\\040") in points
@@ -194,10 +206,12 @@ def _digest(content: Path | bytes) -> str:
 def _carry_over(
     folder: Path, staged: Path, previous: ModelRecord, earlier: Sequence[ModelRecord], replaced: set[int]
 ) -> list[Finding]:
-    """Other versions and the user's own files stay. An edited file is set aside, where Triton does not read it."""
+    """Keep other versions and the user's own files. Set an edited file aside, where Triton does not read it."""
     findings = []
     records = {MODEL_RECORD, *(f"{version}/{MODEL_RECORD}" for version in replaced)}
-    written = {name: d for old in earlier for name, d in old.files.items() if name.startswith(f"{old.version}/")}
+    written = {
+        name: digest for old in earlier for name, digest in old.files.items() if name.startswith(f"{old.version}/")
+    }
     written |= previous.files
     for path in sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file()):
         name = path.relative_to(folder).as_posix()
@@ -222,7 +236,7 @@ def _carry_over(
 
 
 def flush(folder: Path) -> None:
-    """So that a power cut cannot leave the new names with no content."""
+    """Sync the folder to disk, so that a power cut cannot leave the new names with no content."""
     for path in [*folder.rglob("*"), folder]:
         if not path.is_symlink():
             descriptor = os.open(path, os.O_RDONLY)

@@ -47,7 +47,7 @@ class Document:
         return document
 
     def line_of(self, keys: KeyPath) -> int:
-        """The line of `keys`, or of its nearest parent that is in the file."""
+        """Return the line of `keys`, or of its nearest parent that is in the file."""
         return next((self.lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self.lines), 1)
 
     def error(self, line: int, message: str, remedy: str, code: str = "spec-invalid") -> BadInput:
@@ -67,21 +67,21 @@ class Document:
         return [self._plain(item, (*keys, index)) for index, item in enumerate(node.value)]
 
     def _mapping(self, node: Any, keys: KeyPath) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if key.id != "scalar":
                 raise self.error(line, "A key must be plain text.", "Put it in quotes.")
-            if key.value in own:
+            if key.value in explicit:
                 raise self.error(line, f"The key '{key.value}' appears twice.", "Keep one of them.")
             self.lines[(*keys, key.value)] = line
             content = self._plain(value, (*keys, key.value))
             if not str(key.tag).endswith(":merge"):
-                own[key.value] = content
+                explicit[key.value] = content
                 continue
             for part in content if isinstance(content, list) else [content]:
                 if not isinstance(part, dict):
                     raise self.error(line, "'<<' merges only mappings.", "Point it at a mapping.")
                 merged = part | merged
-        return merged | own
+        return merged | explicit

@@ -1,4 +1,4 @@
-"""From SOURCE and options to one checked `Spec`. Every mistake is reported here, with its line or option."""
+"""Loads and checks a `Spec` from the sources and options, and reports each mistake with its line or option."""
 
 import re
 import typing
@@ -22,14 +22,15 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def load_spec(sources: Sequence[str]) -> Spec:
-    """`sources` is ONNX files and URLs, or one spec, or nothing for tritongen.yaml."""
+    """Load one spec, or make one from ONNX files and URLs. With no sources, load tritongen.yaml."""
     if not sources and not DEFAULT_SPEC.exists():
         message = f"No model was given, and there is no {DEFAULT_SPEC} here."
         raise BadInput("file-missing", DEFAULT_SPEC, message, "Give an ONNX file, or run `tritongen init`.")
-    for folder in (source for source in sources if is_repository(source)):
-        remedy = f"Give an ONNX file or a spec. For a Triton repository, `tritongen init {folder}` writes the spec."
-        raise BadInput("option-invalid", folder, "This is a folder of models.", remedy)
-    specs = [s for s in sources if not is_url(s) and s.lower().endswith((".yaml", ".yml"))]
+    for source in sources:
+        if is_repository(source):
+            remedy = f"Give an ONNX file or a spec. For a Triton repository, `tritongen init {source}` writes the spec."
+            raise BadInput("option-invalid", source, "This is a folder of models.", remedy)
+    specs = [source for source in sources if not is_url(source) and source.lower().endswith((".yaml", ".yml"))]
     if specs and len(sources) > 1:
         message = "A spec cannot be combined with other sources."
         raise BadInput("option-invalid", specs[0], message, "List every model in the spec.")
@@ -39,13 +40,15 @@ def load_spec(sources: Sequence[str]) -> Spec:
 
 
 def is_repository(source: str) -> bool:
-    """Is it a folder of Triton models? One model's folder counts, so that the error can name the right one."""
+    """Return whether the source is a folder of Triton models. One model's folder counts too, for a clearer error."""
     patterns = ("config.pbtxt", "*/config.pbtxt", "*/[0-9]*/")
     return not is_url(source) and Path(source).is_dir() and any(any(Path(source).glob(pattern)) for pattern in patterns)
 
 
 def spec_of_files(sources: Sequence[str]) -> Spec:
-    return check_options(Spec, {"models": {name: {"source": s} for name, s in default_names(sources).items()}})
+    return check_options(
+        Spec, {"models": {name: {"source": source} for name, source in default_names(sources).items()}}
+    )
 
 
 def read_spec(path: Path) -> Spec:
@@ -65,7 +68,7 @@ def read_spec(path: Path) -> Spec:
 
 
 def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
-    """Options from the command line or from Python, checked as the spec's keys are."""
+    """Check options from the command line or from Python by the rules of the spec's keys."""
     try:
         return schema.model_validate({key: value for key, value in options.items() if value is not None})
     except ValidationError as error:
@@ -74,7 +77,7 @@ def check_options(schema: type[M], options: Mapping[str, Any]) -> M:
 
 
 def default_names(sources: Sequence[str]) -> dict[str, str]:
-    """A model is named after its file; where files share a name, after the nearest folder that differs."""
+    """Name each model after its file, or where files share a name, after the nearest folder that differs."""
     paths = list(map(_as_file, sources))
     stems = [path.stem for path in paths]
     named: dict[str, str] = {}
@@ -82,8 +85,10 @@ def default_names(sources: Sequence[str]) -> dict[str, str]:
         name = path.stem
         if stems.count(name) > 1:
             others = [other for other in paths if other is not path]
-            own = (p.name for p in path.parents if not any(p.name in other.parts for other in others))
-            name = next(own, name)
+            distinct = (
+                parent.name for parent in path.parents if not any(parent.name in other.parts for other in others)
+            )
+            name = next(distinct, name)
         bare = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
         name = re.sub(r"[^A-Za-z0-9_.-]+|\.\.+", "_", bare).lstrip(".-")[:128]
         name = name if name.strip("_") else "model"
@@ -95,7 +100,7 @@ def default_names(sources: Sequence[str]) -> dict[str, str]:
 
 
 def _as_file(source: str) -> PurePosixPath:
-    """A dot in the name of a folder or of a model on the Hub starts no suffix."""
+    """Return a path whose stem names the model. A dot in the name of a folder or a Hub model starts no suffix."""
     if is_url(source):
         return PurePosixPath(unquote(urlsplit(source).path))
     if is_on_hub(source):
@@ -104,7 +109,7 @@ def _as_file(source: str) -> PurePosixPath:
 
 
 def _without_blanks(content: Any) -> Any:
-    """A key with nothing after it, as left by commenting out its entries, is as good as absent."""
+    """Drop the known keys that have no value, as happens when their entries are commented out."""
     if not isinstance(content, dict):
         return content
     return {
@@ -120,6 +125,7 @@ _KNOWN_KEYS = {*Spec.model_fields, "variants", "versions", "sha256", "name"}
 def _explain(
     error: ValidationError, schema: type[BaseModel], *, names_the_key: bool = True
 ) -> tuple[KeyPath, str, str, str]:
+    """Return the keys, the message, the remedy and the finding code for a validation error."""
     # A mistyped key also makes the right one go missing; the typo is the one to report.
     first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
     keys: KeyPath = first["loc"]
@@ -146,7 +152,7 @@ def _explain(
 
 
 def _keys_at(annotation: Any, keys: KeyPath) -> list[str]:
-    """The keys allowed in the mapping that `keys` leads to."""
+    """Return the keys allowed in the mapping that `keys` leads to."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
         if not keys:

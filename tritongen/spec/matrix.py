@@ -20,8 +20,11 @@ M = TypeVar("M", bound=BaseModel)
 
 
 Simulates = Literal["all", "first", "none"]
-"""The samples on which a build simulates the conversion for a plan. Fewer than all only where the real plan is judged
-on all of them: `first` goes on to the rest if those look wrong, and `none` is for the trials of `precision: auto`."""
+"""The samples on which a build simulates the conversion for a plan.
+
+It is fewer than `all` only where the real plan is judged on all of them. `first` goes on to the rest if the first
+samples look wrong, and `none` is for the trials of `precision: auto`.
+"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Variant:
 
     @property
     def is_auto(self) -> bool:
-        """Is its precision still to be chosen? Until then, it is FP32."""
+        """Whether the precision is still to be chosen. Until then, `precision` is FP32."""
         return self.settings.precision == ("auto",)
 
     @property
@@ -57,18 +60,18 @@ class Variant:
         return replace(self, settings=self.settings.updated(**keys))
 
     def keeping(self, nodes: Sequence[str]) -> "Variant":
-        """With these nodes added to those that stay in higher precision."""
+        """Return the variant with these nodes added to those that stay in higher precision."""
         quantization = self.settings.quantization
         return self.with_settings(quantization=quantization.updated(keep=(*quantization.keep, *nodes)))
 
     def build_name(self, triton: str | None, arch: str | None) -> str:
-        """As in `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""
+        """Return a name such as `vit-fp8-25.06-sm90`, or for one of several versions, `vit-v2-fp8-25.06-sm90`."""
         version = f"v{self.settings.version}" if len(self.versions) > 1 else None
         parts = [self.name.removesuffix(f"_{self.precision}"), version, self.precision, triton, arch]
         return "-".join(part for part in parts if part)
 
 
-def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Variant]:
+def _check_single_model_options(spec: Spec, overrides: Settings, name: str | None) -> None:
     if name is not None:
         try:
             valid_name(name)
@@ -83,29 +86,35 @@ def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Var
     if name and not spec.models:
         message = "It names a model that is built from an ONNX file, and there is none."
         raise BadInput("option-invalid", "--name", message, "Leave it out, and name the models in a spec.")
+
+
+def expand(spec: Spec, overrides: Settings, name: str | None = None) -> list[Variant]:
+    """Return a variant for each model, variant, precision and version of the spec. `name` renames a single model."""
+    _check_single_model_options(spec, overrides, name)
     variants: dict[str, list[Variant]] = {}
     cells = 0
     for key, model in spec.models.items():
         base = name or model.name or key
-        for suffix, own in (model.variants or {"": None}).items():
-            shared = _with_batch_size(layered(Settings, spec, model, own or Settings()))
+        for suffix, variant_settings in (model.variants or {"": None}).items():
+            shared = _with_batch_size(layered(Settings, spec, model, variant_settings or Settings()))
             settings = layered(Settings, shared, overrides)
             for precision in settings.precision:
                 parts = [base, suffix, precision if len(settings.precision) > 1 else ""]
-                full = "_".join(part for part in parts if part)
-                if full in variants:
+                full_name = "_".join(part for part in parts if part)
+                if full_name in variants:
                     message = "Two models or variants get this name."
-                    raise BadInput("name-clash", full, message, "Rename one of them.")
-                first: Precision = "fp32" if precision == "auto" else precision
-                variant = Variant(full, base, model.source or "", model.sha256, first, settings)
-                variants[full] = _versions(variant, model, shared, overrides) if model.versions else [variant]
-                cells += (len(settings.arch) or 1) * len(variants[full])
+                    raise BadInput("name-clash", full_name, message, "Rename one of them.")
+                initial: Precision = "fp32" if precision == "auto" else precision
+                variant = Variant(full_name, base, model.source or "", model.sha256, initial, settings)
+                variants[full_name] = _versions(variant, model, shared, overrides) if model.versions else [variant]
+                cells += (len(settings.arch) or 1) * len(variants[full_name])
             if cells > MAX_CELLS:
                 message = f"The spec expands to more than {MAX_CELLS:,} builds."
                 raise BadInput("matrix-too-large", base, message, "Split it into several specs.")
-    names = Counter([*variants, *spec.existing_models, *spec.python_models, *spec.ensembles])
-    for clash in (name for name, count in names.items() if count > 1):
-        raise BadInput("name-clash", clash, "Two entries of the spec get this name.", "Rename one of them.")
+    counts = Counter([*variants, *spec.existing_models, *spec.python_models, *spec.ensembles])
+    for entry, count in counts.items():
+        if count > 1:
+            raise BadInput("name-clash", entry, "Two entries of the spec get this name.", "Rename one of them.")
     return [variant for versions in variants.values() for variant in versions]
 
 
@@ -117,12 +126,12 @@ def _versions(variant: Variant, model: Model, shared: Settings, overrides: Setti
     return [
         replace(
             variant,
-            source=own.source,
-            sha256=own.sha256,
-            settings=layered(Settings, shared, own, overrides).updated(version=number, config=config),
+            source=version.source,
+            sha256=version.sha256,
+            settings=layered(Settings, shared, version, overrides).updated(version=number, config=config),
             versions=numbers,
         )
-        for number, own in sorted(model.versions.items())
+        for number, version in sorted(model.versions.items())
     ]
 
 
@@ -133,12 +142,12 @@ def repository_settings(spec: Spec, overrides: RepositorySettings, variants: lis
 
 
 def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
-    """A variant that lists no architecture counts as being for every one."""
+    """Narrow the variants to `archs`. A variant that lists no architecture counts as being for every one."""
     kept = []
     for variant in variants:
-        own = tuple(arch for arch in archs if arch in (variant.settings.arch or archs))
-        if own:
-            kept.append(variant.with_settings(arch=own))
+        selected = tuple(arch for arch in archs if arch in (variant.settings.arch or archs))
+        if selected:
+            kept.append(variant.with_settings(arch=selected))
     if archs and variants and not kept:
         message = f"No model is built for {', '.join(archs)}."
         raise BadInput("option-invalid", "--only-arch", message, "`tritongen matrix` lists the architectures.")
@@ -146,7 +155,7 @@ def only_for(variants: list[Variant], archs: tuple[str, ...]) -> list[Variant]:
 
 
 def layered(schema: type[M], *layers: BaseModel) -> M:
-    """What each layer sets replaces what the earlier ones set; mappings and groups merge key by key."""
+    """Merge layers of settings. A later layer replaces an earlier one, but mappings and groups merge key by key."""
     values: dict[str, Any] = {}
     for layer in layers:
         for key in layer.model_fields_set & schema.model_fields.keys():
@@ -162,7 +171,7 @@ def layered(schema: type[M], *layers: BaseModel) -> M:
 
 
 def _with_batch_size(settings: Settings) -> Settings:
-    """A `max_batch_size` passed through under `config` must face the batching probe like any other."""
+    """Move `max_batch_size` out of `config`, so that the batching probe checks it like any other."""
     config = dict(settings.config)
     size = config.pop("max_batch_size", None)
     if size is None:

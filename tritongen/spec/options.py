@@ -13,11 +13,11 @@ from tritongen.spec.schema import RepositorySettings, Settings
 @dataclass(frozen=True)
 class ParsedOptions:
     options: Options
-    """As they were given, for those that are no key of the spec."""
+    """The options as they were given. Those that are no key of the spec are read from here."""
     settings: Settings
-    """Those that apply to each model."""
+    """The options that apply to each model."""
     repo_settings: RepositorySettings
-    """Those that apply to the whole repository."""
+    """The options that apply to the whole repository."""
 
     @classmethod
     def for_command(cls, command: str, options: Options, output: StrPath | None = None) -> "ParsedOptions":
@@ -33,17 +33,14 @@ class ParsedOptions:
     @classmethod
     def of(cls, options: Options, output: StrPath | None = None) -> "ParsedOptions":
         values: dict[str, Any] = {**options, "output": output}
-        for_models, for_repository = (
-            {key: value for key, value in values.items() if key in schema.model_fields}
-            for schema in (Settings, RepositorySettings)
-        )
+        for_models = {key: value for key, value in values.items() if key in Settings.model_fields}
+        for_repository = {key: value for key, value in values.items() if key in RepositorySettings.model_fields}
         settings = check_options(Settings, for_models)
         if settings.bench.target_rate and settings.bench.capacity is False:
             message = "The replicas are counted from the capacity, which --no-capacity leaves out."
             raise BadInput("option-invalid", "--target-rate", message, "Give only one of the two.")
-        if (seconds := values.get("locate_timeout")) is not None and not (
-            isinstance(seconds, int | float) and seconds > 0
-        ):
+        seconds = values.get("locate_timeout")
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             message = f"It should be a number of seconds above 0, not {seconds!r}."
             raise BadInput("option-invalid", "--locate-timeout", message, "--no-locate turns the search off.")
         return cls(options, settings, check_options(RepositorySettings, for_repository))

@@ -37,7 +37,7 @@ MAX_BATCH_SIZE = 65536
 
 
 def _listed(value: object) -> object:
-    """One value, a list, or text with commas."""
+    """Make a list of one value, a list, or text with commas."""
     items = value if isinstance(value, list | tuple) else [value]
     split = (re.split(r"[,;]", item) if isinstance(item, str) else [item] for item in items)
     return [item.strip() if isinstance(item, str) else item for part in split for item in part if item != ""]
@@ -52,7 +52,7 @@ def _source(text: str, info: ValidationInfo) -> str:
 
 
 def _program(text: str, info: ValidationInfo) -> str:
-    """A word or a URL stays as it is; a path is located."""
+    """Make a path absolute, and leave a word or a URL as it is."""
     return str(located(Path(text), info).absolute()) if "/" in text and "://" not in text else text
 
 
@@ -70,7 +70,7 @@ def _sha256(text: str) -> str:
 
 
 def _metric(metric: Metric, info: ValidationInfo) -> Metric:
-    """A function's file is looked for beside the spec; failing that, the module must be installed."""
+    """Look for a custom metric's file beside the spec. If it is not there, the module must be installed."""
     if metric.kind != "custom":
         return metric
     if not metric.function or ":" not in metric.function:
@@ -87,11 +87,13 @@ def _config(fields: object) -> dict[str, Any]:
 
 
 def _source_alone(value: object) -> object:
-    return {"source": value} if isinstance(value, str) else {} if value is None else value
+    if value is None:
+        return {}
+    return {"source": value} if isinstance(value, str) else value
 
 
 def _plain_numbers(versions: object) -> object:
-    """`1` and `01` would be one key, and one of the two would be lost."""
+    """Refuse versions that are not plain numbers. `1` and `01` would be one key, and one of them would be lost."""
     for key in versions if isinstance(versions, dict) else ():
         if not re.fullmatch(r"0|[1-9][0-9]{0,17}", str(key)):
             raise ValueError(f"'{key}' is not a version: write a whole number, with no prefix or leading zero")
@@ -119,15 +121,18 @@ class Builder(SpecModel):
     """How TensorRT plans are built."""
 
     kind: Annotated[Literal["api", "trtexec"], AnyCase] | None = None
-    """Default: `trtexec` in an image; on the host, the Python API if it can be imported, otherwise `trtexec`."""
+    """The tool that builds the plans.
+
+    Default: `trtexec` in an image; on the host, TensorRT's Python API if it can be imported, otherwise `trtexec`.
+    """
     python: Program | None = None
     """The Python that has TensorRT. Default: the one that runs tritongen."""
     trtexec: Program | None = None
-    """A `trtexec` on this host, as on Jetson."""
+    """The path of a `trtexec` on this host, as on Jetson."""
     workspace_mb: PositiveInt | None = None
     """The most scratch memory that a layer may use, in MiB."""
     optimization_level: Annotated[int, Field(ge=0, le=5)] | None = None
-    """From 0, quick to build, to 5. TensorRT's default is 3."""
+    """How long TensorRT searches for fast kernels, from 0 (the quickest build) to 5. TensorRT's default is 3."""
     tf32: bool = True
     """Let FP32 matrix products run in TF32."""
     sparsity: bool = False
@@ -148,14 +153,14 @@ class Builder(SpecModel):
     flags: tuple[str, ...] = ()
     """Extra `trtexec` arguments, or, for the API, names of `BuilderFlag`s."""
     timeout: PositiveFloat = 3600
-    """Seconds that one plan may take."""
+    """The time limit for building one plan, in seconds."""
 
 
 class Checks(SpecModel):
     """How a model is validated. Python models and ensembles take these too."""
 
     data: File | None = None
-    """Samples to probe, validate and measure with. Default: generated."""
+    """The samples to probe, validate and measure the model with. Default: generated samples."""
     preprocess: Preprocess | None = None
     """How images in `data` and `calibration` become inputs, what a `decode_image` step does, and how UINT8
     pixels are scaled."""
@@ -169,70 +174,85 @@ class Checks(SpecModel):
     """Task metrics and their budgets. Default: with labels, top-1 and macro-F1, mAP or R², the first with a budget of
     0.01; otherwise cosine and agreement, with no budget."""
     max_drop: Annotated[float, Field(ge=0)] | None = None
-    """The budget of the first metric. Above 0.01, it is also the share of decisions that may change."""
+    """The most that the first metric may drop. Above 0.01, it is also the share of decisions that may change."""
     tolerance: Tolerance = Tolerance()
-    """Limits for validation."""
+    """How far the outputs may be from the source model's."""
     output_kinds: dict[str, Annotated[OutputKind, KindAlone]] = {}
-    """Output name to its kind. Default: inferred from the source model's answers."""
+    """The kind of each output, by name. Default: inferred from the source model's answers."""
     time_budget: PositiveFloat | None = None
-    """Seconds for the validation of one model. Default: no limit."""
+    """The time limit for validating one model, in seconds. Default: no limit."""
 
 
 def check_output_kinds(outputs: Sequence[str], checks: Checks) -> None:
-    for name in (name for name in checks.output_kinds if name not in outputs):
-        raise BadInput("spec-invalid", "output_kinds", f"'{name}' is not an output.", suggest(name, outputs))
+    for name in checks.output_kinds:
+        if name not in outputs:
+            raise BadInput("spec-invalid", "output_kinds", f"'{name}' is not an output.", suggest(name, outputs))
 
 
 class Settings(Checks):
-    """Allowed at the top of the spec, on a model and on a variant. The innermost wins."""
+    """These keys are allowed at the top of the spec, on a model and on a variant. The innermost wins."""
 
     backend: Backend | None = None
-    """What Triton serves the model with. Default: `tensorrt` if a builder and a GPU are in reach; then
-    `tensorrt_rtx`, if it is installed, there is a GPU and no release, image or other server is named; otherwise
-    `onnxruntime`."""
+    """The backend that serves the model.
+
+    Default: `tensorrt` if a builder and a GPU are available; then `tensorrt_rtx`, if it is installed, there is a GPU,
+    and no Triton release, image or other server is named; otherwise `onnxruntime`.
+    """
     precision: Annotated[
         tuple[PrecisionOrAuto, ...], Listed, Unique, Field(min_length=1), AfterValidator(_auto_alone)
     ] = ("fp32",)
-    """One or several. Several give one Triton model each, named `NAME_PRECISION`. With `auto`, each architecture
-    gets the fastest that keeps the accuracy budget."""
+    """The precisions to build.
+
+    Several give one Triton model each, named `NAME_PRECISION`. With `auto`, each architecture gets the fastest
+    precision that keeps the accuracy budget.
+    """
     arch_precision: dict[Arch, Precision] = {}
-    """Exceptions for single architectures, such as `sm75: fp16`. The model still has one folder and one config."""
+    """Other precisions for single architectures, such as `sm75: fp16`. The model keeps one folder and one config."""
     quantization: Quantization = Quantization()
     """How the precision is lowered."""
     arch_keep: dict[Arch, tuple[str, ...]] = {}
-    """Architecture to the nodes that only its plan keeps in higher precision, besides those of `quantization.keep`."""
+    """For each architecture, the nodes that its plan keeps in higher precision, besides `quantization.keep`."""
     arch: Annotated[tuple[Arch, ...], Listed, Unique] = ()
     """The architectures to build plans for, as `sm89`, `8.9` or a GPU's name. Default: the GPUs present."""
     max_batch_size: Annotated[NonNegativeInt, Field(le=MAX_BATCH_SIZE)] | None = None
     """The largest batch, if the model proves safe up to it; 0 turns batching off. Default: the largest batch
     in `shapes`, or 8."""
     shapes: dict[str, Range] = {}
-    """Input name to `MIN:OPT:MAX` or one shape, batch axis included."""
+    """The shape of each input, by name: `MIN:OPT:MAX` or one shape, including the batch axis."""
     profiles: tuple[dict[str, Range], ...] = ()
     """Several optimization profiles, each written as `shapes` is. They replace `shapes`."""
     shape_values: dict[str, Range] = {}
-    """For an input whose values are sizes, such as the target of a Resize: those values as `MIN:OPT:MAX`, as in
-    `32x32:64x64:256x256`. A plan needs it."""
+    """The range of values of each input that holds sizes, such as the target of a Resize.
+
+    Write `MIN:OPT:MAX`, as in `32x32:64x64:256x256`. A plan cannot be built without it.
+    """
     tensor_types: dict[str, Annotated[Literal["uint8", "fp16", "int32"], AnyCase]] = {}
-    """Input or output name to the smaller type that clients use for it: `fp16` for FP32, `int32` for INT64, or
-    `uint8` for images, which the graph then scales as `preprocess` says."""
+    """A smaller type for clients to use, by input or output name: `fp16` for FP32, `int32` for INT64, or `uint8` for
+    images, which the graph then scales as `preprocess` says.
+    """
     outputs: Annotated[tuple[str, ...], Listed, Unique, Field(min_length=1)] = ()
     """The outputs to serve. Default: all."""
     state: dict[str, str] = {}
-    """Input name to the output that gives its value for the next request of a sequence. Triton keeps these
-    tensors, and clients send and receive only the others."""
+    """For each state input, the output that gives its value in the next request of a sequence.
+
+    Triton keeps these tensors, and clients send and receive only the others.
+    """
     initial_state: dict[str, File] = {}
     """For an input in `state`, a `.npy` file with its value at the start of a sequence. Default: zeros."""
     controls: dict[str, Annotated[Control, AnyCase]] = {}
-    """Input name to what Triton tells the model through it: whether the request is its sequence's `start` or `end`,
-    whether the row is `ready`, or the sequence's id, `corrid`."""
+    """For each control input, the signal that Triton sends through it: the `start` or `end` of a sequence, whether the
+    row is `ready`, or the sequence's id, `corrid`.
+    """
     cuda_graphs: bool = False
     """Have the server replay plans as CUDA graphs, which helps small batches."""
     builder: Builder = Builder()
     """How plans are built."""
     fix_graph: bool = False
-    """Correct wrong declarations, and rewrite nodes safely, in the served copy instead of refusing or working around
-    them. For ONNX Runtime, it also replaces TensorRT's NMS plugins."""
+    """Correct wrong declarations and rewrite unsupported nodes in the served copy, instead of refusing the model or
+    working around them.
+
+    For ONNX Runtime, it also replaces TensorRT's NMS plugins.
+    """
     reference: OnnxSource | None = None
     """An ONNX file or URL to validate against instead of the source, such as the same model without its plugins."""
     version: PositiveInt = 1
@@ -240,7 +260,7 @@ class Settings(Checks):
     labels: File | dict[str, File] | None = None
     """A file with one class name a line, or a mapping from output names to such files."""
     instances: Annotated[PositiveInt, Field(le=1024)] | None = None
-    """Instances of the model on each device. Default: Triton's."""
+    """The number of instances of the model on each device. Default: Triton's."""
     warmup: bool = True
     """Have Triton run a valid sample, at the smallest and largest batch, before it reports the model ready."""
     config: ConfigFields = {}
@@ -249,11 +269,11 @@ class Settings(Checks):
     calibration: File | None = None
     """Samples to calibrate INT8 and FP8 with, or a TensorRT calibration cache."""
     bench: Bench = Bench()
-    """How speed is measured, and its gates."""
+    """How speed is measured, and the speed that is required."""
     expect: Expect = Expect()
-    """What the plans must turn out to have."""
+    """What the built plans must contain, such as sparse kernels."""
     concurrency: Annotated[tuple[Annotated[PositiveInt, Field(le=4096)], ...], Listed, Unique] = ()
-    """Numbers of requests in flight to measure at. Default: 1 and 8."""
+    """The numbers of concurrent requests to measure at. Default: 1 and 8."""
 
     @property
     def stated_profiles(self) -> tuple[dict[str, ShapeRange], ...]:
@@ -268,13 +288,13 @@ class _VersionSettings(Checks):
     quantization: Quantization = Quantization()
     """How the precision of this version is lowered."""
     arch_keep: dict[Arch, tuple[str, ...]] = {}
-    """Architecture to the nodes of this version that only its plan keeps in higher precision."""
+    """For each architecture, the nodes of this version that its plan keeps in higher precision."""
     fix_graph: bool = False
     """Correct wrong declarations, and rewrite nodes safely, in this version's copy."""
 
 
 class Version(_VersionSettings):
-    """One version of a model, or only its `source`. It sets nothing of the config, which all versions share."""
+    """One version of a model; its `source` alone is enough. All versions share one config."""
 
     source: OnnxSource
     """An ONNX file or an http(s) URL."""
@@ -283,18 +303,21 @@ class Version(_VersionSettings):
 class Model(Settings):
     source: OnnxSource | None = None
     """An ONNX file, an http(s) URL, `hf://ORG/NAME[@REVISION]`, or a folder that Transformers, Sentence Transformers or
-    timm saved. The last two become a whole service, unless an ensemble uses the model. It has this or `versions`."""
+    timm saved.
+
+    The last two become a whole service, unless an ensemble uses the model. Give this or `versions`.
+    """
     sha256: Sha256 | None = None
     """The digest that the ONNX file must have."""
     versions: Annotated[
         dict[PositiveInt, Annotated[Version, BeforeValidator(_source_alone, json_schema_input_type=Version | str)]],
         BeforeValidator(_plain_numbers),
     ] = {}
-    """Version number to its source. All are served, unless `config` sets `version_policy`."""
+    """The source of each version, by number. All are served, unless `config` sets `version_policy`."""
     name: Name | None = None
     """The Triton model's name. Default: its key under `models`."""
     variants: dict[Name, Settings | None] = {}
-    """Each becomes a Triton model named `NAME_VARIANT`, with these settings over the model's."""
+    """Variants by name. Each becomes a Triton model named `NAME_VARIANT`, whose settings override the model's."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -306,12 +329,12 @@ class Model(Settings):
 
 
 class ExistingVersion(_VersionSettings):
-    """One version of an existing model, or only its `source`. With no source, its files are carried as they are."""
+    """One version of an existing model; its `source` alone is enough. With no source, its files are copied."""
 
     source: OnnxSource | None = None
     """The ONNX file or URL to build this version from, in place of the model file that its folder has."""
     reference: OnnxSource | None = None
-    """For a version that is carried, the ONNX model to validate it against. `upgrade` rebuilds plans from it."""
+    """The ONNX model to validate a copied version against. `upgrade` rebuilds plans from it."""
 
 
 class ExistingModel(Settings):
@@ -323,9 +346,9 @@ class ExistingModel(Settings):
     """
 
     folder: File
-    """The model's folder in the existing repository. It is only read, and all its files are carried."""
+    """The model's folder in the existing repository. It is only read, and all its files are copied."""
     folder_digest: Digest | None = None
-    """Of the folder as `init` read it. `publish` replaces a model only while it is still like that."""
+    """The digest of the folder when `init` read it. `publish` replaces the model only if it has not changed since."""
     config: ConfigFields = {}
     """The whole config, as a mapping or as pbtxt text. Default: the folder's config.pbtxt, or none if it has none."""
     versions: Annotated[
@@ -337,7 +360,7 @@ class ExistingModel(Settings):
         ],
         BeforeValidator(_plain_numbers),
     ] = {}
-    """Version number to its source, or to nothing. Default: the folder's versions, carried as they are."""
+    """The source of each version, by number; it may be empty. Default: the folder's versions, copied as they are."""
     source: OnnxSource | None = None
     """For a model with one version, the `source` of that version."""
     requirements: tuple[Requirement, ...] = ()
@@ -362,20 +385,20 @@ class PythonModel(Checks):
 
 
 class Ensemble(Checks):
-    """Its inputs are the tensors that no step gives."""
+    """A pipeline of models and built-in steps. Its inputs are the tensors that no step gives."""
 
     steps: Annotated[tuple[ListedStep, ...], Field(min_length=1)]
-    """Triton orders them by the tensors that they share. Built-in steps stand in the order in which they run."""
+    """The steps. Triton orders models by the tensors that they share; list built-in steps in the order they run."""
     reference: OnnxSource | None = None
     """`hf://ORG/NAME[@REVISION]` or a saved folder. The ensemble must answer as that model's own pipeline does."""
     calibration: File | None = None
     """Samples to calibrate the models after a built-in step with, in the form of `data`. Default: `data`."""
     outputs: tuple[str, ...] = ()
-    """Default: the tensors that no step reads."""
+    """The tensors that clients receive. Default: those that no step reads."""
     shapes: dict[str, Range] = {}
     """The sizes to validate dynamic inputs at."""
     config: ConfigFields = {}
-    """Fields that replace the generated ones."""
+    """Fields of Triton's model config, which replace the generated ones."""
 
     @property
     def has_built_in_steps(self) -> bool:
@@ -389,20 +412,20 @@ class Ensemble(Checks):
 
 
 class Toleration(SpecModel):
-    """As in a pod's spec."""
+    """A Kubernetes toleration, written as in a pod's spec."""
 
     key: str | None = None
-    """The taint's key; none matches every taint."""
+    """The taint's key. Without one, every taint matches."""
     operator: Literal["Equal", "Exists"] | None = None
-    """Default: `Equal`."""
+    """How the taint is matched. Default: `Equal`."""
     value: str | None = None
-    """For `Equal`."""
+    """The value that the taint must have, for `Equal`."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """Default: all."""
+    """The effect to tolerate. Default: all."""
 
 
 class Kubernetes(SpecModel):
-    """For `runner: kubernetes`."""
+    """The cluster that `runner: kubernetes` builds on."""
 
     storage: Annotated[str, AfterValidator(_storage)] | None = None
     """Where pods fetch models and leave plans: `s3://BUCKET/PREFIX`, or the folder where `volume_claim` is mounted
@@ -410,21 +433,21 @@ class Kubernetes(SpecModel):
     volume_claim: str | None = None
     """A PersistentVolumeClaim that all nodes can write to."""
     context: str | None = None
-    """Of the kubeconfig. Default: the current one."""
+    """The kubeconfig context to use. Default: the current one."""
     namespace: str | None = None
-    """Default: the context's."""
+    """The namespace for the pods. Default: the context's."""
     node_selector: dict[str, str] = {}
     """Labels that a node must have, beside those of its architecture."""
     tolerations: tuple[Toleration, ...] = ()
-    """Beside the one for the `nvidia.com/gpu` taint."""
+    """Tolerations for the pods, besides the one for the `nvidia.com/gpu` taint."""
     image_pull_secrets: Annotated[tuple[str, ...], Listed] = ()
-    """The names of secrets in the namespace."""
+    """The names of the secrets to pull images with, in the pods' namespace."""
     service_account: str | None = None
-    """The pods' account. Its token is not mounted."""
+    """The pods' service account. Its token is not mounted."""
     runtime_class: str | None = None
-    """Such as `nvidia`, where that is not the nodes' default."""
+    """The pods' RuntimeClass, such as `nvidia`, if that is not the nodes' default."""
     resources: dict[Literal["requests", "limits"], dict[str, str]] = {}
-    """As in a container's spec. A limit of one `nvidia.com/gpu` is added, unless a MIG instance is named."""
+    """The container's resources. A limit of one `nvidia.com/gpu` is added, unless a MIG instance is named."""
     user: PositiveInt | None = None
     """The pods' uid. Default: yours, or for root, 65534."""
     node_wait: PositiveFloat = 10
@@ -438,7 +461,7 @@ class Kubernetes(SpecModel):
 
 
 class RepositorySettings(SpecModel):
-    """Allowed only at the top of the spec, since they hold for a whole repository."""
+    """These keys are allowed only at the top of the spec, since they apply to the whole repository."""
 
     output: File | None = None
     """The repository to write. Default: `model_repos/` and the first model's name."""
@@ -447,7 +470,7 @@ class RepositorySettings(SpecModel):
     image: str | None = None
     """The Triton image. Default: `nvcr.io/nvidia/tritonserver:RELEASE-py3`."""
     server: Program | None = None
-    """`embedded`, `docker`, the path of a `tritonserver` binary, or a URL."""
+    """The server to validate and measure on: `embedded`, `docker`, the path of a `tritonserver`, or a URL."""
     runner: Annotated[Literal["local", "docker", "kubernetes"], AnyCase] | None = None
     """Where plans are built. With `kubernetes`, `run` and `upgrade` also validate there."""
     kubernetes: Kubernetes = Kubernetes()

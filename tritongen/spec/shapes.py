@@ -11,7 +11,7 @@ _SYNTAX = "Write MIN:OPT:MAX, such as 1x1:8x64:32x256, or one shape, with the ba
 
 
 def parse_range(value: object) -> ShapeRange:
-    """Also takes a list of sizes, or a mapping with `min`, `opt` and `max`."""
+    """Parse `MIN:OPT:MAX`, one shape, a list of sizes, or a mapping with `min`, `opt` and `max`."""
     if isinstance(value, ShapeRange):
         return value
     if isinstance(value, Mapping) and set(value) == {"min", "opt", "max"}:
@@ -20,7 +20,9 @@ def parse_range(value: object) -> ShapeRange:
         parts = [value] if isinstance(value, list | tuple) else str(value).split(":")
     if len(parts) not in (1, 3):
         raise ValueError(f"'{value}' has {len(parts)} shapes. {_SYNTAX}")
-    low, opt, high = (_shape(part) for part in (parts * 3)[:3])
+    if len(parts) == 1:
+        parts = parts * 3
+    low, opt, high = map(_shape, parts)
     if not len(low) == len(opt) == len(high):
         raise ValueError(f"The shapes in '{value}' differ in rank. {_SYNTAX}")
     for axis, sizes in enumerate(zip(low, opt, high, strict=True)):
@@ -30,7 +32,7 @@ def parse_range(value: object) -> ShapeRange:
 
 
 def parse_option(text: str) -> tuple[str, ShapeRange]:
-    """`NAME=RANGE`. The split is at the last `=`, since a tensor's name may hold any character."""
+    """Parse `NAME=RANGE`. The split is at the last `=`, since a tensor's name may hold any character."""
     name, equals, sizes = text.rpartition("=")
     if not equals or not name:
         raise ValueError(f"'{text}' names no input. Write NAME=SHAPE, such as input_ids=1x1:8x64:32x256")

@@ -20,7 +20,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?", re.ASCII)
 
 
 def _tokenizer_source(text: str, info: ValidationInfo) -> str:
-    """A file or a folder wins over a model of that name on the hub."""
+    """Resolve a tokenizer's source. A local file or folder wins over a model of that name on the Hub."""
     if is_url(text) or is_on_hub(text):
         return text
     path = located(Path(text), info)
@@ -41,24 +41,28 @@ def _word_alone(value: object) -> object:
 
 
 class Tokenize(SpecModel):
-    """A Hugging Face tokenizer, or only its `source`."""
+    """A Hugging Face tokenizer; its `source` alone is enough."""
 
     source: Annotated[str, AfterValidator(_tokenizer_source)]
-    """A `tokenizer.json`, its folder, its URL, or a model's name on the hub, with `@REVISION` if it is to be pinned."""
+    """A `tokenizer.json`, its folder, its URL, or a model's name on the Hub. Add `@REVISION` to pin that name."""
     max_length: PositiveInt | None = None
-    """The most tokens of a text. Default: the most that the model's shapes allow; failing that, what
-    the files beside the tokenizer say."""
+    """The most tokens in a text.
+
+    Default: the most that the model's shapes allow, or else the limit in the tokenizer's files.
+    """
     pad_to_multiple_of: PositiveInt | None = None
-    """Each request is padded to such a length, so that Triton can batch requests whose texts are about as long.
-    Default: 16."""
+    """Pad each request to a multiple of this many tokens, so that Triton can batch texts of similar length.
+
+    Default: 16.
+    """
     pairs: bool = False
     """Take two texts, `text` and `text_pair`, as a reranker does. An `answer` step implies it."""
     prompt: str = ""
-    """Put before each `text`, such as `"query: "`."""
+    """Text to put before each `text`, such as `"query: "`."""
     include_prompt: bool = True
     """If false, `pool` leaves out the prompt's tokens."""
     lowercase: bool | None = None
-    """Lower the case of each text first. Default: `do_lower_case` in `sentence_bert_config.json`."""
+    """Convert each text to lower case first. Default: `do_lower_case` in `sentence_bert_config.json`."""
     truncate: bool | None = None
     """Cut a text of more than `max_length` tokens; if false, refuse its request. Default: false before `entities` and
     `answer`, and otherwise true."""
@@ -72,50 +76,58 @@ class Step(SpecModel):
     version: PositiveInt | None = None
     """The version of that model to use. Default: the highest that is served."""
     tokenize: Annotated[Tokenize, BeforeValidator(_source_alone, json_schema_input_type=Tokenize | str)] | None = None
-    """From `text` to those of `input_ids`, `attention_mask`, `token_type_ids` and `position_ids` that are read."""
+    """Turn `text` into `input_ids`, `attention_mask`, `token_type_ids` and `position_ids`, as far as they are read."""
     decode_image: bool = False
-    """From `image`, the bytes of an image file, to `pixels`, by `preprocess`."""
+    """Turn `image`, the bytes of an image file, into `pixels`, as `preprocess` says."""
     pool: Annotated[Pooling, AnyCase] | None = None
-    """From a vector for each token to one `embedding`. Padding does not count."""
+    """Pool the vectors of a text's tokens into one `embedding`. Padding does not count."""
     normalize: bool = False
-    """To an `embedding` of length 1."""
+    """Scale each vector to an `embedding` of length 1."""
     softmax: bool = False
-    """To `probabilities`, along the last axis."""
+    """Turn scores into `probabilities` that add up to 1 along the last axis."""
     sigmoid: bool = False
-    """To `probabilities`, each by itself, as for several labels at once or for a reranker."""
+    """Turn each score into one of the `probabilities` by itself, as for multi-label classes or a reranker."""
     top_k: PositiveInt | None = None
-    """To this many `classes`, the best first, with their `scores` and, if they have names, their `labels`."""
+    """Give this many `classes`, the best first, with their `scores` and, if they have names, their `labels`."""
     entities: bool | Aggregation = False
-    """From a token classifier's scores to `entities`, a JSON list for each text. The value says how a word's tokens
-    decide its class. Default: `first` if the tokenizer marks the pieces of a word, and otherwise `simple`."""
+    """Turn a token classifier's scores into `entities`, a JSON list for each text.
+
+    The value says how a word's tokens decide its class. Default: `first` if the tokenizer marks the pieces of a word,
+    and otherwise `simple`.
+    """
     answer: bool = False
-    """From `start_logits` and `end_logits` to the `answer` in `text_pair`, with its `score`, `start` and `end`."""
+    """Find the `answer` in `text_pair` from `start_logits` and `end_logits`, with its `score`, `start` and `end`."""
     labels: File | None = None
     """For `softmax`, `sigmoid`, `top_k` and `entities`: a file with one class name a line. Default: the
     model's `labels`."""
     instances: Annotated[PositiveInt, Field(le=1024)] | None = None
-    """For a built-in step: the processes that run it. Default: 1."""
+    """The number of processes that run a built-in step. Default: 1."""
     inputs: dict[str, str] = {}
-    """From the step's input to the ensemble's tensor. One that is not listed keeps its name. The built-in steps
-    after a model, other than `answer`, call theirs `input`, which by default is the output of the step before."""
+    """For each input of the step, the ensemble's tensor that it reads; an unlisted one keeps its name.
+
+    A built-in step after a model, other than `answer`, has the input `input`, which by default reads the step before
+    it.
+    """
     outputs: dict[str, str] = {}
-    """From the step's output to the ensemble's tensor. One that is not listed keeps its name."""
+    """For each output of the step, its name in the ensemble; an unlisted one keeps its name."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        given = [key for key in ("model", *KINDS) if getattr(self, key)]
-        if not given:
+        kinds_set = [key for key in ("model", *KINDS) if getattr(self, key)]
+        if not kinds_set:
             raise ValueError(f"A step needs the key 'model', or one of {', '.join(KINDS)}")
-        if len(given) > 1:
-            raise ValueError(f"This step has both '{given[0]}' and '{given[1]}'; start a new step with '-' for each")
+        if len(kinds_set) > 1:
+            raise ValueError(
+                f"This step has both '{kinds_set[0]}' and '{kinds_set[1]}'; start a new step with '-' for each"
+            )
         for key, kinds in (("version", ("model",)), ("labels", WITH_CLASSES), ("instances", KINDS)):
-            if getattr(self, key) and given[0] not in kinds:
-                raise ValueError(f"A '{given[0]}' step takes no '{key}'")
+            if getattr(self, key) and kinds_set[0] not in kinds:
+                raise ValueError(f"A '{kinds_set[0]}' step takes no '{key}'")
         return self
 
     @property
     def kind(self) -> StepKind | None:
-        """None for a model."""
+        """The kind of built-in step, or None for a model."""
         return next((kind for kind in KINDS if getattr(self, kind)), None)
 
     @property

@@ -1,4 +1,4 @@
-"""A model's source with pooling and normalising appended. A cached one imports no ONNX."""
+"""Appends pooling and normalising to a model's graph. A cache hit imports no ONNX."""
 
 import json
 from contextlib import suppress
@@ -29,7 +29,7 @@ def folded(source: Source, folding: Folding | None) -> Source:
 
 
 def declared_tensors(source: Source, subject: str) -> tuple[list[Tensor], list[Tensor]]:
-    """Its inputs and its outputs, which decide the folding before the model can be probed."""
+    """Return the declared inputs and outputs, which decide the folding before the model can be probed."""
     memo = memo_file("graphs", f"{digest_of([source.digest, 'tensors'])}.json")
     with suppress(OSError, ValueError):
         inputs, outputs = ([Tensor.model_validate(item) for item in role] for role in json.loads(memo.read_bytes()))
@@ -38,8 +38,7 @@ def declared_tensors(source: Source, subject: str) -> tuple[list[Tensor], list[T
     from tritongen.graph.onnx_file import load_model
 
     model = load_model(source.path)
-    inputs, outputs = (
-        [declared.tensor for declared in read(model, subject)] for read in (declared_inputs, declared_outputs)
-    )
+    inputs = [declared.tensor for declared in declared_inputs(model, subject)]
+    outputs = [declared.tensor for declared in declared_outputs(model, subject)]
     remember(memo, json.dumps([[tensor.model_dump() for tensor in role] for role in (inputs, outputs)]))
     return inputs, outputs

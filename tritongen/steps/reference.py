@@ -1,4 +1,4 @@
-"""What built-in steps should answer, computed here from their records and their sources, never from what is served."""
+"""Computes what built-in steps should answer, from their records and sources and never from what is served."""
 
 from pathlib import Path
 
@@ -15,15 +15,15 @@ from tritongen.steps.served.payloads import file_bytes
 
 
 def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, padded: bool = True) -> Feed:
-    """Without `padded`, texts are no longer than the longest of them, unless the model takes only one length."""
+    """Return the step's answer. Without `padded`, texts are padded only to the longest, if the model allows that."""
     step = step_of(record)
     assert step
-    if how := record.tokenization:
+    if tokenization := record.tokenization:
         assert tokenizer
-        if not padded and how.multiple < how.max_length:
-            how = how.updated(multiple=1)
-        columns = [inputs[name].ravel().tolist() for name in how.texts]
-        return tokenized(encoder_of(tokenizer, how), how, columns, record.name)
+        if not padded and tokenization.multiple < tokenization.max_length:
+            tokenization = tokenization.updated(multiple=1)
+        columns = [inputs[name].ravel().tolist() for name in tokenization.texts]
+        return tokenized(encoder_of(tokenizer, tokenization), tokenization, columns, record.name)
     if record.preprocess:
         datatype = record.interface.outputs[0].datatype
         files = (file if isinstance(file, bytes) else str(file).encode() for file in inputs["image"].flat)
@@ -51,7 +51,7 @@ def step_answer(record: ModelRecord, tokenizer: Path | None, inputs: Feed, *, pa
 
 
 def with_folded_steps(folding: Folding, inputs: Feed, outputs: Feed) -> Feed:
-    """From the outputs of the source model to those of the served one, without the nodes that were added to that."""
+    """Compute the served model's outputs from the source model's, without using the nodes that were appended."""
     result = outputs[folding.input]
     if folding.pooling:
         result = operations.pool(result, inputs[folding.mask] if folding.mask else None, folding.pooling)

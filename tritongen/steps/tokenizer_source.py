@@ -1,4 +1,4 @@
-"""A tokenizer's file on this machine, from a path, a URL or a name on the Hugging Face hub."""
+"""Finds or downloads a tokenizer's file, from a path, a URL or a name on the Hugging Face Hub."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,14 +25,14 @@ class TokenizerSource:
     """The file's path, or its URL with any credentials."""
     path: Path
     has_siblings: bool = False
-    """Were the files beside its URL downloaded with it?"""
+    """Whether the files beside its URL were downloaded with it."""
 
     @property
     def shown(self) -> str:
         return redact(self.location) if is_url(self.location) else self.location
 
     def stated_limit(self) -> tuple[int, str] | None:
-        """The most tokens that its files allow, and the file that says so."""
+        """Return the most tokens that the tokenizer's files allow, and the file that says so."""
         for name, key in _LIMITS:
             limit = self._beside(name).get(key)
             if isinstance(limit, int) and 0 < limit < _NO_LIMIT:
@@ -58,18 +58,18 @@ class TokenizerSource:
 
 def open_tokenizer(source: str) -> TokenizerSource:
     if is_on_hub(source):
-        found = _from_hub(source)
+        tokenizer = _from_hub(source)
     elif is_url(source):
-        found = TokenizerSource(source, fetched(source, TOKENIZER_FILE))
+        tokenizer = TokenizerSource(source, fetched(source, TOKENIZER_FILE))
     else:
         path = Path(source, TOKENIZER_FILE) if Path(source).is_dir() else Path(source)
         if Path(source).is_dir() and not path.exists():
             raise BadInput("tokenizer-invalid", source, f"The folder has no {TOKENIZER_FILE}.", _CONVERT)
         require_file(path, "a tokenizer")
-        found = TokenizerSource(str(path), path)
-    if not isinstance(_content(found.path, found.shown).get("model"), dict):
-        raise BadInput("tokenizer-invalid", found.shown, f"This is JSON, but not a {TOKENIZER_FILE}.", _CONVERT)
-    return found
+        tokenizer = TokenizerSource(str(path), path)
+    if not isinstance(_content(tokenizer.path, tokenizer.shown).get("model"), dict):
+        raise BadInput("tokenizer-invalid", tokenizer.shown, f"This is JSON, but not a {TOKENIZER_FILE}.", _CONVERT)
+    return tokenizer
 
 
 def _from_hub(source: str) -> TokenizerSource:

@@ -1,4 +1,4 @@
-"""Which tensors a built-in step reads and gives, where the spec does not say."""
+"""Decides which tensors a built-in step reads and gives, where the spec does not say."""
 
 from collections.abc import Mapping, Sequence
 
@@ -32,37 +32,39 @@ def text_names(step: Step) -> tuple[str, ...]:
 
 
 def tokenization_of(step: Step, texts: tuple[str, ...], fields: dict[str, str]) -> Tokenization:
-    """The step must have its defaults filled in."""
-    given = step.tokenize
-    assert given and given.max_length and given.pad_to_multiple_of
-    options = given.model_dump(include={"max_length", "prompt", "lowercase", "truncate"})
-    return Tokenization(texts=texts, fields=fields, multiple=given.pad_to_multiple_of, **options)
+    """Return the tokenization of a `tokenize` step whose defaults are filled in."""
+    tokenize = step.tokenize
+    assert tokenize and tokenize.max_length and tokenize.pad_to_multiple_of
+    options = tokenize.model_dump(include={"max_length", "prompt", "lowercase", "truncate"})
+    return Tokenization(texts=texts, fields=fields, multiple=tokenize.pad_to_multiple_of, **options)
 
 
 def token_fields(tokenize: Step, model: Step, inputs: Sequence[Tensor]) -> dict[str, str]:
-    """The model's inputs that the tokenizer gives, each with what it holds."""
+    """Return the model's inputs that the tokenizer gives, each with its token field."""
     fields = {tokenize.gives(field): field for field in TOKEN_FIELDS}
     return {tensor.name: fields[model.reads(tensor.name)] for tensor in inputs if model.reads(tensor.name) in fields}
 
 
 def joined_to(before: Step, model: Step, inputs: Sequence[Tensor]) -> Step:
-    """The model's step, reading from the built-in step before it even where their names differ."""
-    free = [tensor for tensor in inputs if tensor.name not in model.inputs]
+    """Return the model's step, wired to the built-in step before it even where their tensors' names differ."""
+    unmapped = [tensor for tensor in inputs if tensor.name not in model.inputs]
     added = {}
     if before.tokenize:
-        added = {t.name: before.gives(_OLDER_NAMES[t.name]) for t in free if t.name in _OLDER_NAMES}
+        added = {
+            tensor.name: before.gives(_OLDER_NAMES[tensor.name]) for tensor in unmapped if tensor.name in _OLDER_NAMES
+        }
     elif before.kind in MAIN_OUTPUT:
-        given = before.gives(MAIN_OUTPUT[before.kind])
-        fitting = [tensor for tensor in free if len(tensor.shape) == 4 or not before.decode_image]
-        if len(fitting) == 1 and all(model.reads(tensor.name) != given for tensor in inputs):
-            added = {fitting[0].name: given}
+        produced = before.gives(MAIN_OUTPUT[before.kind])
+        fitting = [tensor for tensor in unmapped if len(tensor.shape) == 4 or not before.decode_image]
+        if len(fitting) == 1 and all(model.reads(tensor.name) != produced for tensor in inputs):
+            added = {fitting[0].name: produced}
     return model.updated(inputs=model.inputs | added)
 
 
 def input_of(ensemble: str, step: Step, before: Mapping[str, Tensor], earlier: Mapping[str, Tensor]) -> str:
-    """The ensemble's tensor that the step reads. `before` holds those of the step before it, `earlier` those of all."""
+    """Return the ensemble's tensor that the step reads. `before` has the last step's outputs, `earlier` all steps'."""
     is_by_token = step.pool or step.entities
-    what = "a vector of floats for each token" if is_by_token else "a vector of floats for each row"
+    wanted = "a vector of floats for each token" if is_by_token else "a vector of floats for each row"
 
     def fits(tensor: Tensor) -> bool:
         return tensor.datatype in FLOATS and (len(tensor.shape) == 3 if is_by_token else len(tensor.shape) > 1)
@@ -77,14 +79,14 @@ def input_of(ensemble: str, step: Step, before: Mapping[str, Tensor], earlier: M
         return usual[0]
     if len(fitting) == 1:
         return fitting[0]
-    found = ", ".join(f"'{name}' ({tensor.datatype} {list(tensor.shape)})" for name, tensor in before.items())
-    message = f"Its step '{step.kind}' reads {what}, and is given {found or 'nothing'}."
+    available = ", ".join(f"'{name}' ({tensor.datatype} {list(tensor.shape)})" for name, tensor in before.items())
+    message = f"Its step '{step.kind}' reads {wanted}, and is given {available or 'nothing'}."
     remedy = "Choose one, as in `inputs: {input: NAME}`." if fitting else "Put it after a step that gives that."
     raise BadInput("spec-invalid", ensemble, message, remedy)
 
 
 def mask_of(ensemble: str, pool: Step, model: Step, inputs: Sequence[Tensor], earlier: Sequence[Step]) -> Tensor | None:
-    """The input of the model before `pool` that tells tokens from padding."""
+    """Return the model's input that tells tokens from padding, for the `pool` step after it."""
     by_shared = {model.reads(tensor.name): tensor for tensor in inputs}
     if stated := pool.inputs.get(MASK):
         if stated not in by_shared:
@@ -94,7 +96,8 @@ def mask_of(ensemble: str, pool: Step, model: Step, inputs: Sequence[Tensor], ea
     for name in [*(step.gives(MASK) for step in earlier if step.tokenize), MASK, "input_mask"]:
         if name in by_shared:
             return by_shared[name]
-    for name in (name for name in by_shared if "mask" in name.lower()):
-        message = f"Its step 'pool' cannot tell whether '{name}' marks the tokens that are not padding."
-        raise BadInput("spec-invalid", ensemble, message, f"If it does, add `inputs: {{{MASK}: {name}}}`.")
+    for name in by_shared:
+        if "mask" in name.lower():
+            message = f"Its step 'pool' cannot tell whether '{name}' marks the tokens that are not padding."
+            raise BadInput("spec-invalid", ensemble, message, f"If it does, add `inputs: {{{MASK}: {name}}}`.")
     return None

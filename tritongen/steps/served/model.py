@@ -36,7 +36,7 @@ class TritonPythonModel:
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: Any) -> Any:
-        """A bad request fails alone, and not those that were batched with it."""
+        """Answer one request. A bad one fails alone, without those that were batched with it."""
         try:
             outputs = self._step({tensor.name(): tensor.as_numpy() for tensor in request.inputs()})
         except Exception as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def pool(states: Any, mask: Any, pooling: str, prompt_tokens: int | None = None) -> Any:
-    """`states` is [rows, tokens, width]. `mask` is 0 where a token is padding, or None if none is."""
+    """Pool `states`, which is [rows, tokens, width]. `mask` is 0 where a token is padding, or None if none is."""
     if mask is not None and mask.shape != states.shape[:2]:
         raise ValueError(f"the mask has the shape {list(mask.shape)}, and the vectors {list(states.shape)}")
     rows = states if mask is None or pooling == "cls" else [row[used != 0] for row, used in zip(states, mask)]
@@ -41,7 +41,7 @@ def sigmoid(scores: Any) -> Any:
 
 
 def top_k(scores: Any, k: int, names: Sequence[str]) -> dict[str, Any]:
-    """Of classes with equal scores, the lower comes first."""
+    """Return the `k` best classes with their scores. On a tie, the lower class comes first."""
     classes = np.argsort(-scores.astype(np.float64), axis=-1, kind="stable")[..., :k]
     best = {"classes": classes, "scores": np.take_along_axis(scores, classes, axis=-1)}
     return {**best, "labels": np.array(names, object)[classes]} if names else best

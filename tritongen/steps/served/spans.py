@@ -1,7 +1,7 @@
-"""From scores for each token to pieces of the text, as the pipelines of Transformers choose them.
+"""Turns scores for each token into pieces of the text, as the pipelines of Transformers do.
 
-`offsets` is [rows, tokens, 3]: each token's first character, the one after its last, and 1 if it continues a word.
-A token that is no part of the text, such as padding, starts at -1.
+`offsets` is [rows, tokens, 3]: each token's first character, the one after its last, and 1 if it continues a word. A
+token that is no part of the text, such as padding, starts at -1.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ import numpy as np
 
 _OUTSIDE = "O"
 _LONGEST_ANSWER = 15
-"""In tokens."""
+"""The most tokens in an answer."""
 _CANDIDATES = 12
-"""So many of the best spans are widened to whole words. Those that then have the same text add up their scores."""
+"""How many of the best spans are widened to whole words. Those that then have the same text add up their scores."""
 
 
 def entities(logits: Any, offsets: Any, texts: Any, aggregation: str, names: Sequence[str]) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _answer_of(start_logits: Any, end_logits: Any, offsets: Any, context: str) -
 
 
 def _words(offsets: Any) -> Any:
-    """The indices of each word's tokens."""
+    """Return the indices of each word's tokens."""
     return np.split(np.arange(len(offsets)), np.flatnonzero(offsets[1:, 2] == 0) + 1)
 
 
