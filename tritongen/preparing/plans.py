@@ -12,7 +12,7 @@ from tritongen.plans import trtexec
 from tritongen.plans.builds import PlanBuild, check_arch, check_precision, default_archs
 from tritongen.plans.limits import check_options
 from tritongen.plans.requests import PreparedGraph, bound_datatype, builder_profiles
-from tritongen.plans.toolchains import Library, as_on_orin, find_environment
+from tritongen.plans.toolchains import BuildEnvironment, Library, as_on_orin, find_environment
 from tritongen.preparing.client_types import with_servable_shape_tensors
 from tritongen.preparing.conversion_request import ConversionRequest
 from tritongen.preparing.graphs import prepare_graph
@@ -22,7 +22,7 @@ from tritongen.records.base import Precision
 from tritongen.records.interface import Interface, narrow_profiles
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
-from tritongen.targets.gpus import local_gpus
+from tritongen.targets.gpus import Gpu, local_gpus
 from tritongen.targets.jetson import ORIN
 from tritongen.targets.tensorrt import Feature
 
@@ -42,15 +42,7 @@ def prepare_plan_builds(
     check_plugins_kept(variant, model, interface, toolchain)
     model, interface = rewritten_for_plans(variant, model, interface, toolchain)
     interface = with_servable_shape_tensors(variant.name, interface, toolchain)
-    if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
-        message = "A dry run does not ask the cluster which GPUs it has."
-        raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
-    archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
-    if not archs:
-        reason = "no node has GPU Feature Discovery's labels" if environment.is_cluster else "this machine has none"
-        message = f"TensorRT builds only on the GPU that the plan is for, and {reason}."
-        remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
-        raise NoGpu("no-gpu", variant.name, message, remedy)
+    archs = _archs(variant, environment, gpus, dry_run=repo_settings.dry_run)
     is_remote = environment.is_cluster or containers.is_remote()
     if is_remote and toolchain.image and not repo_settings.image:
         _check_jetson_image(variant.name, archs, toolchain.image)
@@ -79,6 +71,20 @@ def prepare_plan_builds(
             arch_environment = as_on_orin(environment, repo_settings)
         plan_builds.append(PlanBuild(name, variant, arch, arch_environment, graph, interface, renamed, gpus))
     return plan_builds, graphs
+
+
+def _archs(variant: Variant, environment: BuildEnvironment, gpus: Sequence[Gpu], *, dry_run: bool) -> Sequence[str]:
+    """Return the architectures that the spec lists, or else those that can be built for."""
+    if environment.is_cluster and dry_run and not variant.settings.arch:
+        message = "A dry run does not ask the cluster which GPUs it has."
+        raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
+    archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
+    if not archs:
+        reason = "no node has GPU Feature Discovery's labels" if environment.is_cluster else "this machine has none"
+        message = f"TensorRT builds only on the GPU that the plan is for, and {reason}."
+        remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
+        raise NoGpu("no-gpu", variant.name, message, remedy)
+    return archs
 
 
 def _check_jetson_image(name: str, archs: Sequence[str], image: str) -> None:

@@ -15,7 +15,7 @@ from tritongen.preparing.pipelines import Folder, check_members, common_fields
 from tritongen.records.interface import Tensor
 from tritongen.records.model import ModelRecord, OnnxRecord, StepRecord, valid_name
 from tritongen.records.steps import OFFSETS, TOKEN_FIELDS, BuiltInStep
-from tritongen.repository.config import config_interface, model_config
+from tritongen.repository.config import config_interface, fits_dims, model_config
 from tritongen.repository.references import refer
 from tritongen.spec.schema import Ensemble, RepositorySettings
 from tritongen.spec.steps import Step
@@ -233,11 +233,9 @@ class _Chain:
             raise self._invalid("No step reads the pixels that 'decode_image' gives.", remedy)
         channels = check_channels(preprocess)
         shape = (*model_input.shape[:1], *((channels, *size) if preprocess.layout == "nchw" else (*size, channels)))
-        is_fitting = len(model_input.shape) == 4 and all(
-            want in (-1, got) for want, got in zip(model_input.shape, shape, strict=True)
-        )
-        if not is_fitting or model_input.datatype not in (*FLOATS, "UINT8"):
-            message = f"Its `preprocess` gives {list(shape)}, and '{model_input.name}' is {model_input.datatype} {list(model_input.shape)}."
+        if not fits_dims(shape, model_input.shape) or model_input.datatype not in (*FLOATS, "UINT8"):
+            declared = f"{model_input.datatype} {list(model_input.shape)}"
+            message = f"Its `preprocess` gives {list(shape)}, and '{model_input.name}' is {declared}."
             raise self._invalid(message, "Correct `resize`, `crop`, `color` or `layout`.")
         image = Tensor(name="image", datatype="BYTES", shape=self._one_value_per_row(shape))
         return _Wired(

@@ -125,12 +125,9 @@ class _Planner:
             update["preprocess"] = declared.preprocess or model_settings.preprocess or self._spec.preprocess
         # The ensemble has its model's limits, so that the same answers get the same verdict.
         budget = next((metric.max_drop for metric in model_settings.metrics if metric.needs_labels), None)
-        model_limits = (
-            model_settings
-            if model_settings.max_drop is not None or budget is None
-            else model_settings.updated(max_drop=budget)
-        )
-        shared = layered(Checks, self._spec, model_limits, declared, self._overrides)
+        if model_settings.max_drop is None and budget is not None:
+            model_settings = model_settings.updated(max_drop=budget)
+        shared = layered(Checks, self._spec, model_settings, declared, self._overrides)
         update |= {key: getattr(shared, key) for key in ("tolerance", "max_drop", "time_budget")}
         if _gives_embeddings(steps) and not declared.metrics:
             update["metrics"] = (Metric(kind="cosine", output=steps[-1].gives("embedding")),)
@@ -182,7 +179,7 @@ class _Planner:
         return readers
 
     def _with_lengths(self, name: str, step: Step, later: Sequence[Step]) -> Step:
-        """Return the `tokenize` step with its defaults filled in, from the models after it and the tokenizer's files."""
+        """Return the `tokenize` step with its defaults filled in, from the later models and the tokenizer's files."""
         tokenize = step.tokenize
         assert tokenize
         if tokenize.source not in self.tokenizers:

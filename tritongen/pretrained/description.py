@@ -39,7 +39,7 @@ class Description(BaseModel):
 
 
 def reference_samples(takes: Takes) -> list[Sample]:
-    """Return the shipped samples, and for text also long ones, which `SHIPPED` lacks since some services refuse them."""
+    """Return the shipped samples, and the long texts that `SHIPPED` leaves out because some services refuse them."""
     if takes == "image":
         return [(path.read_bytes(),) for path in sorted(SHIPPED[takes].iterdir())]
     lines = SHIPPED[takes].read_bytes() + SHIPPED[takes].with_name(f"long_{SHIPPED[takes].name}").read_bytes()

@@ -95,7 +95,7 @@ def _for_service(model: Model, service: str, description: Description) -> Model:
 
 
 def _pinned(name: str, ensemble: Ensemble, opened: dict[str, Pretrained]) -> Ensemble:
-    """Pin the ensemble's `reference`, and use the tokenizer that the framework loads, which may differ from the file."""
+    """Pin the ensemble's `reference`, and use the tokenizer as the framework loads it, not as its file has it."""
 
     def with_tokenizer(step: Step) -> Step:
         pretrained = opened.get(step.tokenize.source) if step.tokenize else None

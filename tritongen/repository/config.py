@@ -137,12 +137,7 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
     elif size > 1 and "sequence_batching" not in record.config:
         fields["dynamic_batching"] = {}
     if record.plans or record.instances:
-        fields["instance_group"] = [{"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}]
-    if traits.selects_profiles and len(record.interface.profiles) > 1 and record.plans:
-        fields["instance_group"][0]["profile"] = [str(index) for index in range(len(record.interface.profiles))]
-    if record.plans and "dla_core" in record.plans[0].options:
-        device = {"kind": "KIND_NVDLA", "device_id": record.plans[0].options["dla_core"]}
-        fields["instance_group"][0]["secondary_devices"] = [device]
+        fields["instance_group"] = [_instance_group(record)]
     if traits.serves == "onnx" and record.is_converted and record.precision != "fp16":
         # Basic optimizations only: ONNX Runtime's fused kernels would not compute what the converted graph says.
         fields["optimization"] = {"graph": {"level": -1}}
@@ -160,6 +155,17 @@ def model_config(record: ModelRecord) -> pbtxt.Config:
         message = f"`config` names it '{fields['name']}', but Triton needs the folder's name."
         raise BadInput("spec-invalid", record.name, message, "Set `name` on the model instead.")
     return pbtxt.from_mapping(fields | record.tuned)
+
+
+def _instance_group(record: OnnxRecord) -> dict[str, Any]:
+    group: dict[str, Any] = {"count": record.instances or 1, "kind": "KIND_GPU" if record.plans else None}
+    if not record.plans:
+        return group
+    if backend(record.backend).selects_profiles and len(record.interface.profiles) > 1:
+        group["profile"] = [str(index) for index in range(len(record.interface.profiles))]
+    if "dla_core" in record.plans[0].options:
+        group["secondary_devices"] = [{"kind": "KIND_NVDLA", "device_id": record.plans[0].options["dla_core"]}]
+    return group
 
 
 def config_fields(config: pbtxt.Config) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def masked_package_lists(files: Contents) -> dict[str, bytes]:
 
 
 def _is_package_list(name: str) -> bool:
-    """Return whether the file lists packages, judging by its name alone or with its folder, as requirements/base.txt."""
+    """Return whether the file lists packages, by its name alone or with its folder, as in requirements/base.txt."""
     parts = name.split("/")
     return "site-packages" not in parts and any(_PACKAGE_LIST.fullmatch("/".join(parts[-n:])) for n in (1, 2))
 

@@ -190,7 +190,7 @@ def check_output_kinds(outputs: Sequence[str], checks: Checks) -> None:
 
 
 class Settings(Checks):
-    """These keys are allowed at the top of the spec, on a model and on a variant. The innermost wins."""
+    """A model's settings are allowed at the top of the spec, on a model and on a variant. The innermost wins."""
 
     backend: Backend | None = None
     """The backend that serves the model.
@@ -461,7 +461,7 @@ class Kubernetes(SpecModel):
 
 
 class RepositorySettings(SpecModel):
-    """These keys are allowed only at the top of the spec, since they apply to the whole repository."""
+    """The settings of the whole repository. They are allowed only at the top of the spec."""
 
     output: File | None = None
     """The repository to write. Default: `model_repos/` and the first model's name."""

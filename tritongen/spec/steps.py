@@ -113,16 +113,14 @@ class Step(SpecModel):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        kinds_set = [key for key in ("model", *KINDS) if getattr(self, key)]
-        if not kinds_set:
+        stated = [key for key in ("model", *KINDS) if getattr(self, key)]
+        if not stated:
             raise ValueError(f"A step needs the key 'model', or one of {', '.join(KINDS)}")
-        if len(kinds_set) > 1:
-            raise ValueError(
-                f"This step has both '{kinds_set[0]}' and '{kinds_set[1]}'; start a new step with '-' for each"
-            )
+        if len(stated) > 1:
+            raise ValueError(f"This step has both '{stated[0]}' and '{stated[1]}'; start a new step with '-' for each")
         for key, kinds in (("version", ("model",)), ("labels", WITH_CLASSES), ("instances", KINDS)):
-            if getattr(self, key) and kinds_set[0] not in kinds:
-                raise ValueError(f"A '{kinds_set[0]}' step takes no '{key}'")
+            if getattr(self, key) and stated[0] not in kinds:
+                raise ValueError(f"A '{stated[0]}' step takes no '{key}'")
         return self
 
     @property
