@@ -15,7 +15,9 @@ from tritongen.records.faults import Cure, Fault
 from tritongen.validation.failures import npz_bytes
 
 
-def with_findings(fault: Fault, located: Located, cutter: Cutter, results: Path, samples_folder: Path | None) -> Fault:
+def with_search_results(
+    fault: Fault, located: Located, cutter: Cutter, results: Path, samples_folder: Path | None
+) -> Fault:
     if located.smallest is None:
         return fault
     cut = located.smallest.cut

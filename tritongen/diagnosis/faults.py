@@ -9,7 +9,7 @@ from tritongen import progress
 from tritongen.building.build import BuiltRepository
 from tritongen.diagnosis.cases import Case, cases_for
 from tritongen.diagnosis.cures import changes_for
-from tritongen.diagnosis.describing import with_findings
+from tritongen.diagnosis.describing import with_search_results
 from tritongen.diagnosis.repair import failed_plans
 from tritongen.diagnosis.search import Search
 from tritongen.errors import TritongenError
@@ -90,7 +90,9 @@ def _locate(fault: Fault, model: PreparedModel, validation: Validation, parsed: 
             stopped = f"The search stopped: {type(error).__name__}: {error}"
     fault = fault.updated(stopped=stopped, builds=trials.builds, seconds=trials.elapsed)
     return (
-        with_findings(fault, search.located, search.cutter, results, parsed.path("keep_samples")) if search else fault
+        with_search_results(fault, search.located, search.cutter, results, parsed.path("keep_samples"))
+        if search
+        else fault
     )
 
 

@@ -42,19 +42,19 @@ class ConversionRequest:
     @property
     def calibration(self) -> Samples | None:
         settings = self.variant.settings
-        if settings.calibration and not self.given_cache:
+        if settings.calibration and not self.calibration_cache:
             return Samples(settings.calibration, settings.preprocess)
         return None
 
     @property
-    def given_cache(self) -> Path | None:
+    def calibration_cache(self) -> Path | None:
         path = self.variant.settings.calibration
         return path if path and is_calibration_cache(path) else None
 
     @property
     def is_implicit(self) -> bool:
         return self.precision == "int8" and bool(
-            self.given_cache or self.variant.settings.quantization.mode == "implicit"
+            self.calibration_cache or self.variant.settings.quantization.mode == "implicit"
         )
 
     def target_has(self, feature: Feature) -> bool:

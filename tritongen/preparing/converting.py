@@ -135,14 +135,14 @@ def _refusal(judgement: Judgement, message: str, remedy: str) -> Finding:
 def _calibration_cache(judged: JudgedConverter) -> str:
     request = judged.request
     assert request.toolchain
-    if request.given_cache is None:
+    if request.calibration_cache is None:
         return cache_text(judged.converter.scales(), "EntropyCalibration2", request.toolchain.version)
-    algorithm, scales = read_cache(request.given_cache)
+    algorithm, scales = read_cache(request.calibration_cache)
     nodes = judged.converter.graph.main
     activations = {name_of(node.inputs[0]) for node in nodes if node.op_type in ("Conv", "Gemm", "MatMul")}
     if len(activations & scales.keys()) * 2 < max(len(activations), 1):
         message = f"Expected scales for tensors such as {sorted(activations)[:3]}, found {list(scales)[:3]}."
         raise BadInput(
-            "calibration-invalid", request.given_cache, message, "It is for another model. Calibrate this one."
+            "calibration-invalid", request.calibration_cache, message, "It is for another model. Calibrate this one."
         )
     return cache_text(scales, algorithm, request.toolchain.version)
