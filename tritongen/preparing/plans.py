@@ -1,4 +1,4 @@
-"""The part of preparing a model that only TensorRT needs: one plan build for each architecture."""
+"""Prepares a model's TensorRT plan builds, one for each architecture."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from tritongen.plans import trtexec
 from tritongen.plans.builds import PlanBuild, check_arch, check_precision, default_archs
 from tritongen.plans.limits import check_options
 from tritongen.plans.requests import PreparedGraph, bound_datatype, builder_profiles
-from tritongen.plans.toolchains import Library, as_on_orin, find_environment
+from tritongen.plans.toolchains import BuildEnvironment, Library, as_on_orin, find_environment
 from tritongen.preparing.client_types import with_servable_shape_tensors
 from tritongen.preparing.conversion_request import ConversionRequest
 from tritongen.preparing.graphs import prepare_graph
@@ -22,7 +22,7 @@ from tritongen.records.base import Precision
 from tritongen.records.interface import Interface, narrow_profiles
 from tritongen.spec.matrix import Variant
 from tritongen.spec.schema import RepositorySettings
-from tritongen.targets.gpus import local_gpus
+from tritongen.targets.gpus import Gpu, local_gpus
 from tritongen.targets.jetson import ORIN
 from tritongen.targets.tensorrt import Feature
 
@@ -42,18 +42,9 @@ def prepare_plan_builds(
     check_plugins_kept(variant, model, interface, toolchain)
     model, interface = rewritten_for_plans(variant, model, interface, toolchain)
     interface = with_servable_shape_tensors(variant.name, interface, toolchain)
-    if environment.is_cluster and repo_settings.dry_run and not variant.settings.arch:
-        message = "A dry run does not ask the cluster which GPUs it has."
-        raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
-    archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
-    if not archs:
-        message = "TensorRT builds only on the GPU that the plan is for, and " + (
-            "no node has GPU Feature Discovery's labels." if environment.is_cluster else "this machine has none."
-        )
-        remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
-        raise NoGpu("no-gpu", variant.name, message, remedy)
-    is_elsewhere = environment.is_cluster or containers.is_remote()
-    if is_elsewhere and toolchain.image and not repo_settings.image:
+    archs = _archs(variant, environment, gpus, dry_run=repo_settings.dry_run)
+    is_remote = environment.is_cluster or containers.is_remote()
+    if is_remote and toolchain.image and not repo_settings.image:
         _check_jetson_image(variant.name, archs, toolchain.image)
     precisions = {arch: variant.settings.arch_precision.get(arch, variant.precision) for arch in archs}
     for arch, precision in precisions.items():
@@ -75,15 +66,32 @@ def prepare_plan_builds(
         name = dataclasses.replace(
             variant, name=variant.name.removesuffix(f"_{variant.precision}"), precision=graph.precision
         ).build_name(repo_settings.triton, arch)
-        own = environment
-        if arch == ORIN and toolchain.image and not is_elsewhere and all(gpu.arch != ORIN for gpu in gpus):
-            own = as_on_orin(environment, repo_settings)
-        plan_builds.append(PlanBuild(name, variant, arch, own, graph, interface, renamed, gpus))
+        arch_environment = environment
+        if arch == ORIN and toolchain.image and not is_remote and all(gpu.arch != ORIN for gpu in gpus):
+            arch_environment = as_on_orin(environment, repo_settings)
+        plan_builds.append(PlanBuild(name, variant, arch, arch_environment, graph, interface, renamed, gpus))
     return plan_builds, graphs
 
 
+def _archs(variant: Variant, environment: BuildEnvironment, gpus: Sequence[Gpu], *, dry_run: bool) -> Sequence[str]:
+    """Return the architectures that the spec lists, or else those that can be built for."""
+    if environment.is_cluster and dry_run and not variant.settings.arch:
+        message = "A dry run does not ask the cluster which GPUs it has."
+        raise BadInput("option-invalid", "--arch", message, "Name the architectures.")
+    archs = variant.settings.arch or default_archs(environment, variant.precision, gpus)
+    if not archs:
+        reason = "no node has GPU Feature Discovery's labels" if environment.is_cluster else "this machine has none"
+        message = f"TensorRT builds only on the GPU that the plan is for, and {reason}."
+        remedy = "Build on a GPU, or use --backend onnxruntime. With --arch, --dry-run shows the commands."
+        raise NoGpu("no-gpu", variant.name, message, remedy)
+    return archs
+
+
 def _check_jetson_image(name: str, archs: Sequence[str], image: str) -> None:
-    """The image is chosen before another machine's GPUs are known, and one image builds for all of them."""
+    """Refuse a remote build for Jetson Orin in an image that is not for Jetson.
+
+    The image is chosen before another machine's GPUs are known, and one image builds for all of them.
+    """
     if ORIN in archs and not image.endswith("-igpu"):
         message = f"Jetson Orin ({ORIN}) needs an image of its own on JetPack 6, and not {image}."
         remedy = f"Build for it alone with --arch {ORIN}, and for the others with their --arch. Or name an --image."
@@ -93,7 +101,10 @@ def _check_jetson_image(name: str, archs: Sequence[str], image: str) -> None:
 def _graphs(
     request: ConversionRequest, precisions: Mapping[str, Precision]
 ) -> tuple[list[PreparedGraph], dict[str, PreparedGraph]]:
-    """Each graph once, and that of each architecture. Those that ask for the same share one, and so its scales."""
+    """Return the distinct graphs, and the graph for each architecture.
+
+    Architectures with the same settings share one graph, and so its scales.
+    """
     prepare = unconverted_graph if request.interface.obstacle else prepare_graph
     alike: dict[tuple[Precision, tuple[str, ...]], list[str]] = {}
     for arch, precision in precisions.items():
@@ -109,9 +120,10 @@ def _graphs(
 
 
 def with_full_batches(name: str, interface: Interface) -> Interface:
-    """Triton joins requests up to `max_batch_size` at any shape, and all of a batch that fits no profile fail.
+    """Widen every profile to `max_batch_size`.
 
-    Leaving dynamic batching out of the config would not help, since the TensorRT backend then adds it.
+    Triton batches requests up to that size at any shape, and a batch that fits no profile fails whole. Leaving dynamic
+    batching out of the config would not help, since the TensorRT backend then adds it.
     """
     size = interface.max_batch_size
     narrow = narrow_profiles(interface.profiles, size)
@@ -135,13 +147,14 @@ def with_full_batches(name: str, interface: Interface) -> Interface:
 
 
 def plan_findings(plan_builds: Sequence[PlanBuild]) -> list[Finding]:
-    """What the plans' clients must know and cannot learn from the ONNX file."""
+    """Return what the plans' clients must know and cannot learn from the ONNX file."""
     plan_build = plan_builds[0]
     name, interface, toolchain = plan_build.variant.name, plan_build.interface, plan_build.environment.toolchain
     findings = list(plan_build.environment.findings)
     ranged = [(tensor, sizes) for tensor, sizes in interface.profiles[0].items() if sizes.min != sizes.max]
     if ranged and not interface.max_batch_size and not plan_build.variant.settings.stated_profiles:
-        message = "No range was given, so the plans accept '{}' only as {}.".format(*ranged[0])
+        input_name, input_range = ranged[0]
+        message = f"No range was given, so the plans accept '{input_name}' only as {input_range}."
         findings.append(Finding("shape-assumed", "warning", name, message, "Set the range with --shape."))
     for tensor in interface.inputs + interface.outputs:
         declared = interface.as_served(tensor).datatype
