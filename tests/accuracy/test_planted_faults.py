@@ -12,6 +12,8 @@ from onnx import load
 from trials import Trials
 from verdicts import judged, validated
 
+pytestmark = pytest.mark.server
+
 
 @pytest.mark.parametrize("name", small.TASKS)
 def test_harmful_faults_fail_and_right_conversions_pass(name, tmp_path, monkeypatch):

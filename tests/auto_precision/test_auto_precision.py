@@ -16,6 +16,8 @@ from tritongen.repository.store import read_record
 from tritongen.server.kinds import ServerOptions
 from tritongen.spec.options import ParsedOptions
 
+pytestmark = pytest.mark.server
+
 
 def normal(path, width, seed=0):
     return samples(path, x=np.random.default_rng(seed).standard_normal((128, width), np.float32))

@@ -86,6 +86,7 @@ def layer(save, tmp_path):
     return source, samples(tmp_path / "c.npz", x=rng.standard_normal((128, 64), np.float32))
 
 
+@pytest.mark.server
 def test_a_slower_precision_is_neither_validated_nor_repaired(layer, monkeypatch, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     plant(monkeypatch)["sm86"] = {"int8": 5, "fp16": 2, "fp32": 4}
@@ -102,6 +103,7 @@ def test_a_slower_precision_is_neither_validated_nor_repaired(layer, monkeypatch
     assert [build.status for build in results.builds] == ["cached"]
 
 
+@pytest.mark.server
 def test_a_real_server_times_every_candidate(layer, monkeypatch, tmp_path):
     """Its CPU passes for a GPU."""
     monkeypatch.setattr(choosing, "local_gpus", lambda: [Names(arch="sm86")])

@@ -42,7 +42,7 @@ def served(tmp_path_factory):
         yield bench
 
 
-pytestmark = pytest.mark.xdist_group("timed")
+pytestmark = [pytest.mark.server, pytest.mark.xdist_group("timed")]
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http"])

@@ -71,6 +71,7 @@ def bench(tmp_path_factory):
         yield run
 
 
+@pytest.mark.server
 def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its_engine_for_batches(bench):
     results = bench("unbatched", 1, capacity=True, **STEADY)
     (capacity,) = results.capacity
@@ -86,6 +87,7 @@ def test_a_model_without_a_batcher_is_limited_by_that_for_single_rows_and_by_its
     assert page.count('<figure class="stages">') == 2 and "without batches that do not fill" in page
 
 
+@pytest.mark.server
 def test_a_slow_spell_of_the_machine_is_not_taken_for_a_limit(bench, monkeypatch):
     """It falls on the measurements that are reported, and not on the short tries that the stages come from."""
     measure = search_module.measure
@@ -111,6 +113,7 @@ def test_one_step_that_gains_nothing_ends_the_search_only_once_batches_are_full(
     assert search._next(1) == following
 
 
+@pytest.mark.server
 def test_a_python_step_is_named(bench):
     (capacity,) = bench("whole", 2, capacity=True, **STEADY).capacity
     assert (capacity.limited_by, capacity.step) == ("step", "prepare")
@@ -118,12 +121,14 @@ def test_a_python_step_is_named(bench):
     assert "count: 2" in remedy.spec
 
 
+@pytest.mark.server
 def test_a_slow_client_is_named(bench):
     with slow_client(0.02):
         (capacity,) = bench("quick", 4, capacity=True).capacity
     assert capacity.single_row.limited_by == "client"
 
 
+@pytest.mark.server
 def test_replicas_are_counted_with_headroom_and_confirmed_in_an_open_loop(bench):
     results = bench("batched", 8, target_rate=10_000, max_p99_ms=2000)
     (capacity,) = results.capacity
@@ -133,6 +138,7 @@ def test_replicas_are_counted_with_headroom_and_confirmed_in_an_open_loop(bench)
     assert results.passed
 
 
+@pytest.mark.server
 def test_a_search_that_runs_out_of_time_gives_only_bounds(bench, monkeypatch):
     monkeypatch.undo()
     results = bench("batched", 1, target_rate=10_000, max_seconds=0.1)
@@ -142,17 +148,20 @@ def test_a_search_that_runs_out_of_time_gives_only_bounds(bench, monkeypatch):
         bench("batched", target_rate=1, capacity=False)
 
 
+@pytest.mark.server
 def test_a_budget_that_no_load_meets_gives_no_capacity(bench):
     results = bench("batched", 1, target_rate=100, max_p99_ms=5, max_seconds=0.3)
     assert results.capacity == () and {"latency-gate", "capacity-unknown"} <= set(codes(results))
 
 
+@pytest.mark.server
 def test_a_queue_that_is_meant_to_refuse_requests_bounds_the_capacity_and_fails_nothing(bench):
     results = bench("sheds", 1, capacity=True)
     assert results.passed and "load-refused" in codes(results, "warning")
     assert results.capacity[0].errors == 0 and any(probe.errors for probe in results.capacity[0].tried)
 
 
+@pytest.mark.server
 def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
     assert bench("batched", 1, max_seconds=0.1).capacity == ()
     assert bench("batched", capacity=False, max_seconds=0.1).capacity == ()
@@ -161,6 +170,7 @@ def test_named_loads_are_measured_alone_and_the_default_is_one_line(bench):
     assert "with 8 samples per request, limited by the engine" in done.stdout and "Bottlenecks of" not in done.stdout
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("answer", "code"),
     [
@@ -179,6 +189,7 @@ def test_a_fault_that_only_the_search_reaches_fails_the_command_and_stands(answe
     assert {standing.status for standing in still_standing(list(judged_in([results, lighter])))} == {"failed"}
 
 
+@pytest.mark.server
 def test_large_requests_are_tried_through_shared_memory_and_get_the_lines_that_shrink_them(tmp_path):
     tritongen.build(large_requests(tmp_path / "m.onnx", 64), tmp_path / "repo", backend="onnxruntime")
     subject = ModelUnderTest(list_models(tmp_path / "repo")[0], Settings(bench={"max_seconds": 0.9}))

@@ -118,6 +118,7 @@ def test_what_a_plan_does_not_tell_must_be_given(repo, out):
     assert packed(repo, out, triton="24.04", arch="T4").bundle.archs == ("sm75",)
 
 
+@pytest.mark.server
 def test_the_image_and_the_flags_follow_the_records(repo, out, zoo_model):
     source = zoo_model("plain_batch")
     tritongen.build(source, repo, name="a", backend="onnxruntime", triton="26.04", bench={"shared_memory": "system"})
@@ -147,6 +148,7 @@ def test_a_recorded_plugin_is_copied_and_named_to_the_server(repo, out, zoo_mode
     assert (out / "image/models/m/1/plugin.a $b.so").read_text() == "code"
 
 
+@pytest.mark.server
 def test_rtx_plans_get_their_version_and_tritongens_backend(repo, out, zoo_model):
     tritongen.build(zoo_model("plain_batch"), repo, backend="tensorrt_rtx", arch="sm86", name="m")
     bundle, text = packed(repo, out).bundle, (out / "Dockerfile").read_text()
@@ -158,6 +160,7 @@ def test_rtx_plans_get_their_version_and_tritongens_backend(repo, out, zoo_model
     assert list(repo.rglob("*.log")) and not list(out.rglob("*.log"))
 
 
+@pytest.mark.server
 def test_an_onnx_model_gets_a_release_that_loads_it_or_no_bundle(repo, out, zoo_model):
     hand_written(repo / "m", 'backend: "onnxruntime"', {"1/model.onnx": zoo_model("ir_version_11").read_bytes()})
     results = packed(repo, out, triton="25.06")
@@ -235,6 +238,7 @@ def test_what_cannot_name_an_image_is_refused(repo, out, option, text):
     assert f"--{option}" in refusal(repo, out, **{option: text})
 
 
+@pytest.mark.server
 def test_the_client_sends_valid_requests_whatever_the_names(repo, out, zoo_model, save):
     for case in ("token_ids_gather", "rank1_batch_only", "string_io"):
         tritongen.build(zoo_model(case), repo, name=case, backend="onnxruntime")

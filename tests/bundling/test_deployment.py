@@ -18,7 +18,7 @@ from support import wait_for
 
 import tritongen
 
-pytestmark = pytest.mark.xdist_group("docker")
+pytestmark = [pytest.mark.infrastructure, pytest.mark.xdist_group("docker")]
 
 
 def built(docker, repository, folder, **options):

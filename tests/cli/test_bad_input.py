@@ -40,6 +40,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("code", DAMAGE)
 def test_damaged_models(code, zoo_model, tmp_path):
     path = zoo_model("external_one_file")
@@ -53,6 +54,7 @@ def test_damaged_models(code, zoo_model, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -74,6 +76,7 @@ def test_bad_options(options, said, zoo_model, tmp_path):
     assert not (tmp_path / "repo").exists()
 
 
+@pytest.mark.server
 def test_the_message_goes_to_stderr(tmp_path):
     done = cli("run", "absent.onnx", cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("error [")) == (2, "", 1)

@@ -25,6 +25,7 @@ models:
 """
 
 
+@pytest.mark.server
 def test_the_matrix_is_the_specs_architectures():
     done = cli("matrix", FLEET / "tritongen.yaml", "--format", "github")
     assert json.loads(done.stdout)["include"] == [
@@ -43,6 +44,7 @@ def test_actionlint_accepts_the_workflow():
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("system", ["github", "gitlab"])
 def test_the_pipelines_own_commands_give_one_repository_and_a_report(system, tmp_path):
     (tmp_path / "tritongen.yaml").write_text(SPEC)
@@ -82,6 +84,7 @@ def test_the_pipelines_own_commands_give_one_repository_and_a_report(system, tmp
     assert system == "gitlab" or "not run" in (tmp_path / "summary.md").read_text()
 
 
+@pytest.mark.server
 def test_a_dry_run_needs_no_cluster(tmp_path):
     (tmp_path / "s.yaml").write_text(
         f"""

@@ -3,6 +3,7 @@
 import pytest
 from support import DIGITS, ROOT, cli_json
 
+pytestmark = pytest.mark.server
 REPOSITORY, MODEL = ROOT / "model_repos/example", DIGITS / "model.onnx"
 
 

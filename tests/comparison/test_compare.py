@@ -16,6 +16,7 @@ def failed(results):
     return [cell.key for cell in results.comparison.cells if cell.status == "failed"]
 
 
+@pytest.mark.server
 def test_the_published_turing_scores():
     status, found = cli_json("compare", ROOT / "examples/turing/published.json")
     cells = [cell for cell in found["comparison"]["cells"] if cell["status"] != "passed"]
@@ -110,6 +111,7 @@ def test_the_newest_record_in_a_folder_holds_and_a_comparison_can_be_read_again(
     assert tritongen.compare(tmp_path / "r").comparison == first.comparison
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("content", [None, "{", '{"schema": 1, "command": "lint"}', '{"schema": 99}'])
 def test_unusable_records(content, tmp_path):
     if content:
@@ -118,6 +120,7 @@ def test_unusable_records(content, tmp_path):
     assert (status, bool(found["findings"][0]["remedy"])) == (2, True)
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("change", "headline"),
     [({}, "Passed"), ({"throughput": 850, "spread": 0.2}, "Inconclusive"), ({"samples": "other"}, "Inconclusive")],
@@ -150,6 +153,7 @@ def test_a_cell_shows_the_figure_that_it_was_judged_by(tmp_path):
     assert cell_text(results.comparison.cells[1]) == "failed: 0.70x the speed"
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("triton", "release"), [(None, "RTX 1.7"), ("25.06", "25.06")])
 @pytest.mark.parametrize(("device", "devices"), [(None, ("sm86", "sm89")), ("L4", ("sm86", "L4"))])
 def test_an_ensemble_stands_on_the_gpus_and_the_release_of_its_plans(device, devices, triton, release, tmp_path):
@@ -159,6 +163,7 @@ def test_an_ensemble_stands_on_the_gpus_and_the_release_of_its_plans(device, dev
     assert [cell.status for cell in matrix.cells] == ["not run", "passed" if device else "not run"] * 2
 
 
+@pytest.mark.server
 def test_an_ensemble_is_compared_across_versions_of_tensorrt(tmp_path):
     sides = [saved(tmp_path / version, ensemble_over_plans("L4", version)) for version in ("1.6", "1.7")]
     cells = tritongen.compare(sides).comparison.cells

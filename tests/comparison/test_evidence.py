@@ -16,6 +16,7 @@ from tritongen.records.results import Check, Gate, Results, Validation
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import list_models
 
+pytestmark = pytest.mark.server
 QUICK = {"concurrency": 1, "bench": {"max_seconds": 0.3}}
 
 

@@ -160,6 +160,7 @@ def test_coco_map(tmp_path):
     assert (result.status, result.reference, result.value) == ("failed", pytest.approx(1), pytest.approx(0.5))
 
 
+@pytest.mark.server
 def test_budgets_in_the_spec_are_held_through_the_live_server(tmp_path):
     (tmp_path / "mine.py").write_text(
         "def margin(outputs, labels):\n    return outputs['logits'][range(len(labels)), labels]\n"

@@ -125,6 +125,7 @@ def assert_same_rows(found, sent):
     assert_same(*(rows[rows[:, 0].argsort()] for rows in (found, sent)))
 
 
+@pytest.mark.server
 def test_batched_requests_become_rows(traces, caplog):
     assert_same(read(traces / "bare/trace.json.0"), X)
     assert "names no models" in caplog.text
@@ -175,6 +176,7 @@ def test_what_cannot_be_read_or_told_apart_is_refused(traces, place, tensor, rea
         read(traces / place, *tensor)
 
 
+@pytest.mark.server
 def test_a_file_that_is_cut_anywhere_gives_whole_requests_and_a_warning(traces, tmp_path, caplog):
     whole, counts = (traces / "bare/trace.json.0").read_bytes(), set()
     for size in range(whole.index(b"TENSOR_BACKEND_OUTPUT"), len(whole)):
@@ -235,6 +237,7 @@ def test_a_large_file_is_never_in_memory(traces, tmp_path):
         tracemalloc.stop()
 
 
+@pytest.mark.server
 def test_a_model_is_calibrated_and_judged_on_traced_requests(traces, tmp_path):
     options = {"backend": "onnxruntime", "precision": "int8", "calibration": traces / "bare"}
     # The requests to `net` are twice as large as those that it is calibrated with, so INT8 clips them.

@@ -50,6 +50,7 @@ def pruned_model(pruned=True):
     return zoo.model([node], [zoo.io("x", ["N", 64])], [zoo.io("y", ["N", 64])], {"w": weight.reshape(64, 64)})
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("name", LAYER_INFO)
 def test_public_layer_info(name, corpus):
     path = corpus / f"layer_info/{name}.layers.json"
@@ -67,6 +68,7 @@ def test_public_layer_info(name, corpus):
     )
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("name", LOGS)
 def test_public_logs(name, corpus):
     results = tritongen.explain(corpus / f"logs/{name}.log")
@@ -75,6 +77,7 @@ def test_public_logs(name, corpus):
     assert (summary.layers, summary.reformats, eligible, engine.arch, engine.tensorrt, engine.ms) == LOGS[name]
 
 
+@pytest.mark.server
 def test_a_dump_in_a_log_reads_as_its_json_does(corpus):
     dumped, exported = (
         [
@@ -86,6 +89,7 @@ def test_a_dump_in_a_log_reads_as_its_json_does(corpus):
     assert dumped == exported
 
 
+@pytest.mark.server
 def test_two_exports_are_matched_by_their_products(corpus):
     low, half = (corpus / f"layer_info/trt8_resnet_{kind}_a100" for kind in ("int8qdq", "fp16"))
     (found,) = tritongen.explain(
@@ -134,6 +138,7 @@ def test_the_log_and_the_graph_fill_in_what_the_layers_hide(tmp_path, save):
     ]
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("pruned", [True, False])
 def test_an_onnx_file(pruned, save):
     status, found = cli_json("explain", save(pruned_model(pruned)))
@@ -221,6 +226,7 @@ def test_a_sparse_kernel_that_lost_is_shown_with_both_times(timing, tmp_path):
     ]
 
 
+@pytest.mark.server
 def test_names_that_trtexec_does_not_escape(tmp_path):
     names = ['a "quoted" name', "back\\tslash", "[red]x[/red]\x1b[2J", "twice", "twice"]
     path, profile = write(tmp_path, "e", [layer(name, nodes=[f"{name}[0]"]) for name in names], [1, 2, 3, 4, 5])
@@ -265,6 +271,7 @@ def test_a_profile_of_another_engine_is_refused(tmp_path):
         tritongen.explain(path, profile=write(tmp_path, "b", [layer("b")], [1])[1])
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("expect", "statuses"),
     [
@@ -287,6 +294,7 @@ def test_expectations(expect, statuses, tmp_path, save):
         assert ([expected.status for expected in results.expectations], results.exit_code) == (statuses, 1)
 
 
+@pytest.mark.server
 def test_run_fails_when_nothing_could_be_sparse(tmp_path, save):
     options = {"backend": "tensorrt_rtx", "arch": "sm86", "precision": "fp16", "expect": {"sparse_kernels": True}}
     results = tritongen.run(save(pruned_model()), tmp_path / "repo", **options)
@@ -294,6 +302,7 @@ def test_run_fails_when_nothing_could_be_sparse(tmp_path, save):
     assert "without the sparsity flag" in tritongen.explain(results.path).findings[0].message
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("version", ["8.6.1.6", "10.11.0.33", "11.0.0.114"])
 def test_only_plans_built_here_are_run_to_time_them(version, tmp_path, save, own_cache):
     program = tmp_path / "bin/trtexec"

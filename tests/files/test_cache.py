@@ -51,6 +51,7 @@ def left(root):
     return "".join(sorted(path.name[0] for path in root.glob("plans/[a-f]*")))
 
 
+@pytest.mark.server
 def test_it_is_shown_by_area_and_pruned_by_age_and_size(root):
     assert (tritongen.cache().cache.areas, root.exists()) == ((), False)
     for letter, days in zip("abcd", (1, 40, 10, 5), strict=True):
@@ -104,6 +105,7 @@ def test_a_users_files_stay_and_links_are_not_followed(root, tmp_path):
     assert [(root / name).read_text() for name in own] == ["mine"] * len(own)
 
 
+@pytest.mark.server
 def test_what_is_being_filled_stays_until_its_process_is_killed(root):
     with subprocess.Popen([sys.executable, "-c", FILLING], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as filling:
         filling.stdout.readline()
@@ -125,6 +127,7 @@ def test_a_killed_prune_leaves_no_half_entry(root):
     assert not os.listdir(root / "plans" / TRASH)
 
 
+@pytest.mark.server
 def test_a_run_passes_while_the_cache_is_pruned_without_pause(own_cache, zoo_model, tmp_path):
     source, held = zoo_model("plain_batch"), set()
     plans = ["build", source, "-o", tmp_path / "plans", "--backend", "tensorrt_rtx", "--arch", "sm86"]

@@ -13,6 +13,8 @@ from support import ROOT, codes, rtx_python
 
 import tritongen
 
+pytestmark = pytest.mark.infrastructure
+
 
 def example(name, tmp_path):
     folder = shutil.copytree(ROOT / "examples" / name, tmp_path / name)

@@ -22,6 +22,7 @@ import tritongen
 from tritongen.diagnosis import faults as plan_faults
 from tritongen.runners.local import LocalRunner
 
+pytestmark = pytest.mark.infrastructure
 SHAPES = {
     "token_ids_gather": {"input_ids": "1x1:4x16:8x64"},
     "uint8_image": {"image": "1x3x3x3:2x32x32x3:4x64x64x3"},

@@ -11,6 +11,8 @@ from support import codes
 
 import tritongen
 
+pytestmark = pytest.mark.infrastructure
+
 
 def batched_detector():
     model = detector(max_output_boxes=BATCHED["keepTopK"])

@@ -9,6 +9,7 @@ from support import ROOT, codes
 import tritongen
 from tritongen.preparing.judged_converter import JudgedConverter
 
+pytestmark = pytest.mark.infrastructure
 DIGITS = ROOT / "examples/digits"
 OPTIONS = {
     "backend": "tensorrt_rtx",

@@ -10,6 +10,7 @@ import tritongen
 
 RELEASES = os.environ.get("TRITONGEN_TEST_NGC", "").split()
 pytestmark = [
+    pytest.mark.infrastructure,
     pytest.mark.skipif(not RELEASES, reason="needs NGC's images; run `make test-ngc`"),
     pytest.mark.parametrize("release", RELEASES or ["none"]),
 ]

@@ -16,6 +16,7 @@ from tritongen.server.launch import Launch
 
 # A fixture would skip too late: these are set up before it.
 pytestmark = [
+    pytest.mark.infrastructure,
     pytest.mark.skipif(not os.environ.get("TRITONGEN_TEST_GPU"), reason="needs an NVIDIA GPU"),
     pytest.mark.xdist_group("plan_conformance"),
 ]

@@ -8,6 +8,8 @@ from timm_models import export
 
 import tritongen
 
+pytestmark = pytest.mark.infrastructure
+
 
 # On Hopper, TensorRT-RTX 1.6 itself answers some small FP32 batches of ResNet-50 wrongly; see docs/figures.md.
 @pytest.mark.parametrize(("name", "precision"), [("resnet50", "fp16"), ("vit_small_patch16_224", "fp32")])

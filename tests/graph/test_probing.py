@@ -75,6 +75,7 @@ def test_sequences_stay_within_a_position_table_and_masks_are_never_empty(probe)
     assert interface.profiles[0]["x"].max[1] == interface.profiles[0]["mask"].max[1] <= 24
 
 
+@pytest.mark.server
 def test_channels_and_image_size_are_found_when_every_axis_is_dynamic(probe):
     nodes = [op("Conv", "x w", "maps", strides=[4, 4]), op("Flatten", "maps", "flat"), op("MatMul", "flat head", "y")]
     weights = {"w": rand(RNG, 2, 5, 4, 4), "head": rand(RNG, 2 * 7 * 7, 3)}
@@ -113,6 +114,7 @@ def test_a_shape_for_one_input_reaches_those_that_share_its_axes(probe):
         probe(*parts, shapes={"a": "1x5", "b": "1x6"})
 
 
+@pytest.mark.server
 def test_says_what_is_needed_when_nothing_runs(probe, tmp_path):
     checked = (
         [op("Add", "x grid", "y")],
@@ -131,6 +133,7 @@ def test_says_what_is_needed_when_nothing_runs(probe, tmp_path):
         probe(*prime)
 
 
+@pytest.mark.server
 def test_external_data_in_many_files_and_over_2_gb(tmp_path):
     rows = (2**31 + 2**20) // 4 // 64
     graph = model(

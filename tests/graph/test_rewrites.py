@@ -80,6 +80,7 @@ def test_uint8_that_wraps_or_rounds_is_left_alone(model, save):
     assert rewrites.nodes_to_widen(save(model), []) == []
 
 
+@pytest.mark.server
 def test_a_widening_that_changes_answers_is_refused(build, monkeypatch, own_cache):
     pytest.importorskip("tensorrt_rtx")
     monkeypatch.setattr(rewrites, "_MOVES_VALUES", {"Add"})
@@ -89,6 +90,7 @@ def test_a_widening_that_changes_answers_is_refused(build, monkeypatch, own_cach
         )
 
 
+@pytest.mark.server
 def test_a_widened_plan_is_validated_against_the_source_itself(build, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     assert build(uint8_transpose(), backend="tensorrt_rtx", arch="sm86", fix_graph=True).passed
@@ -104,6 +106,7 @@ def test_the_key_of_a_copy_without_rewrites_is_that_of_earlier_releases(save):
     )
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt_rtx"])
 def test_a_squeeze_that_drops_the_batch_axis_is_named_and_refused(backend, build, tmp_path):
     said = r"Squeeze node 'bare' has no axes.*single row loses its batch axis.*\[5\].*--fix-graph.*axes \[2, 3\]"
@@ -135,6 +138,7 @@ def test_a_squeeze_that_makes_a_single_row_fail_is_named(build):
     assert "Squeeze node 'bare'" in results.findings[0].message
 
 
+@pytest.mark.server
 def test_a_squeeze_whose_axis_comes_back_is_refused_only_for_plans(build):
     model = graph(f"{SQUEEZED} y = Reshape(s, shape)", y="float[n,4]", shape=[-1, 4])
     assert build(model).models[0].max_batch_size == 8
@@ -148,6 +152,7 @@ def test_axes_that_would_change_the_answer_to_a_single_row_are_refused(build):
         build(model, fix_graph=True)
 
 
+@pytest.mark.server
 def test_a_single_row_in_another_shape_than_promised_fails_validation(build, tmp_path):
     repository = tmp_path / "repo"
     build(bare_squeeze(), name="fixed", fix_graph=True)

@@ -21,6 +21,7 @@ def test_an_axis_with_one_size_is_named_and_fixed(probe):
     assert "axis 1 of 'x' dynamic, but runs only at the size 12. At 13 it fails in Reshape" in messages(interface)
 
 
+@pytest.mark.server
 def test_a_size_of_one_is_fixed_only_on_request(probe):
     guessed = probe(only_length(1))
     assert (guessed.inputs[0].shape, guessed.size_limits[0].only_size) == ((-1, -1, 4), 1)

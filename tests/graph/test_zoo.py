@@ -80,6 +80,7 @@ def test_unbatched(case, build):
     assert any(reason in finding.message for finding in results.findings)
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("case", "options", "said"),
     [
@@ -113,6 +114,7 @@ def test_types_and_reshapes(build):
         assert pbtxt.type_name(build(case)[1].input[0]) == data_type
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("case", ["dim_zero", "output_wrongly_static", "ir_version_11"])
 def test_fixed_in_a_copy(case, build, zoo_model):
     before = zoo_model(case).read_bytes()
@@ -122,6 +124,7 @@ def test_fixed_in_a_copy(case, build, zoo_model):
     assert zoo_model(case).read_bytes() == before
 
 
+@pytest.mark.server
 def test_all_of_them_pass_on_triton(zoo_model, tmp_path):
     models = [zoo_model(case) for case in [*BATCHED, *UNBATCHED]]
     tritongen.build(models, tmp_path / "repo")

@@ -184,6 +184,7 @@ def test_faults(fault, write):
     assert all(finding.file and finding.remedy for finding in results.findings)
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("config", "content"),
     [
@@ -210,6 +211,7 @@ def test_valid_repositories_are_silent(config, content, write):
     assert found(write(config, content), triton="25.06") == []
 
 
+@pytest.mark.infrastructure
 def test_a_real_transformer_with_a_hand_written_config_is_silent(minilm, write):
     inputs = "".join(tensor("input", name, [-1], "INT64") for name in ["input_ids", "attention_mask", "token_type_ids"])
     config = (
@@ -234,6 +236,7 @@ def test_layout(write, tmp_path):
     assert sorted(found(repository)) == ["stray-folder", "version-ignored", "version-missing"]
 
 
+@pytest.mark.server
 def test_a_plans_record_shows_its_types_and_profiles(zoo_model, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     tritongen.build(zoo_model("plain_batch"), tmp_path / "repo", name="m", backend="tensorrt_rtx", arch="L4")
@@ -277,6 +280,7 @@ def test_every_finding_at_once_with_its_line_and_correction(write):
     ]
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_fix_keeps_comments_and_gives_a_config_that_triton_loads(encoding, write):
     repository = write(BROKEN.encode(encoding))
@@ -293,12 +297,14 @@ def test_fix_keeps_comments_and_gives_a_config_that_triton_loads(encoding, write
     assert tritongen.validate(repository).passed
 
 
+@pytest.mark.server
 def test_rules_can_be_ignored(write):
     repository = write(BROKEN + "# tritongen: ignore=type-mismatch, dims-mismatch\n")
     assert found(repository, ignore=["name-mismatch"]) == ["field-misspelled"]
     assert cli_json("lint", repository, "--ignore", "name-mismach")[0] == 2
 
 
+@pytest.mark.server
 def test_sarif_and_github(write, tmp_path):
     write('name: "a\\n::error::b"\n' + ONNX)
     (result,) = json.loads(cli("lint", "repo", "--format", "sarif", cwd=tmp_path).stdout)["runs"][0]["results"]
@@ -312,6 +318,7 @@ def test_sarif_and_github(write, tmp_path):
     assert line.startswith("::error file=repo/m/config.pbtxt,line=1,col=1,title=name-mismatch::")
 
 
+@pytest.mark.infrastructure
 def test_weights_are_not_read(minilm):
     from tritongen.graph.skeleton import load_skeleton
 
@@ -320,6 +327,7 @@ def test_weights_are_not_read(minilm):
     assert [(t.name, t.dims) for t in skeleton.graph.initializer] == [(t.name, t.dims) for t in whole.graph.initializer]
 
 
+@pytest.mark.server
 def test_doctor_gives_a_next_step_for_each_gap(tmp_path):
     import os
 

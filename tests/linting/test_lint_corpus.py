@@ -8,6 +8,7 @@ from support import codes
 
 import tritongen
 
+pytestmark = pytest.mark.server
 # From a phrase of Triton's error to the rule that must catch it.
 REASONS = {
     "batch input|source input": "batch-(in|out)put",

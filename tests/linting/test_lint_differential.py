@@ -1,6 +1,9 @@
 import model_mutants
 import native
+import pytest
 from mutants import SEEDS, compare
+
+pytestmark = pytest.mark.server
 
 
 def test_lint_and_triton_agree_on_mutated_configs(tmp_path):

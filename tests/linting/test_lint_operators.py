@@ -161,6 +161,7 @@ def described(root, **options):
     return [(f.severity, f.code, f.message) for f in tritongen.lint(root, **options).findings]
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("name", CASES)
 def test_findings(name, tmp_path, monkeypatch):
     monkeypatch.delattr(onnxruntime.capi.onnxruntime_inference_collection.Session, "run")
@@ -174,6 +175,7 @@ def test_findings(name, tmp_path, monkeypatch):
     assert words in found[0][2]
 
 
+@pytest.mark.server
 def test_the_native_backend_gives_the_same_verdicts(tmp_path):
     program = native.tritonserver()
     for index, (proto, config, _) in enumerate(TRIED.values()):
@@ -195,6 +197,7 @@ def test_bodies_with_external_weights_of_one_name_are_judged(operator, codes, tm
     assert [code for _, code, _ in described(tmp_path)] == codes
 
 
+@pytest.mark.server
 def test_operators_and_ml_opsets_that_an_old_release_lacks(tmp_path):
     inputs = [io("at", ["n", 1], T.INT64), io("cos", [8, 2]), io("sin", [8, 2])]
     nodes = [op("RotaryEmbedding", "x at cos sin", "y", domain="com.microsoft")]
@@ -205,6 +208,7 @@ def test_operators_and_ml_opsets_that_an_old_release_lacks(tmp_path):
     assert found == {"23.10": ["operator-unknown", "onnx-too-new"], "23.11": ["onnx-too-new"], "24.04": []}
 
 
+@pytest.mark.server
 def test_an_opset_that_no_onnx_runtime_has_is_one_finding(tmp_path):
     write(tmp_path, model([op("Novel", "x", "y")], [io("x", [4])], [io("y", [4])], opset=99))
     for release in (None, "25.06"):

@@ -11,6 +11,7 @@ from zoo import io, model, op
 import tritongen
 from tritongen.verdict.decision import verdict_of
 
+pytestmark = pytest.mark.server
 RELU = model([op("Relu", "x", "y")], [io("x", ["N", 4])], [io("y", ["N", 4])]).SerializeToString()
 TENSORS = 'input { name: "x" data_type: TYPE_FP32 dims: 4 } output { name: "y" data_type: TYPE_FP32 dims: 4 }\n'
 ONNX, PYTHON = 'backend: "onnxruntime" max_batch_size: 8\n' + TENSORS, 'backend: "python"\n' + TENSORS

@@ -60,6 +60,7 @@ def errors(repository, **options):
     return [(f.subject, f.code) for f in tritongen.lint(repository, **options).findings if f.severity == "error"]
 
 
+@pytest.mark.server
 def test_the_pipeline_is_sound(repository):
     assert tritongen.lint(repository, triton="25.06").findings == ()
 

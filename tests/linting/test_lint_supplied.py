@@ -12,6 +12,7 @@ from zoo import T, io, model, op
 
 import tritongen
 
+pytestmark = pytest.mark.server
 MODELS = sequence_cases.MODELS | ragged_cases.MODELS
 CONFORMANCE = sequence_cases.cases(config) | ragged_cases.cases(config)
 FLAGGED = {

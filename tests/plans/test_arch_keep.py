@@ -17,6 +17,7 @@ def spec(tmp_path):
     return write
 
 
+@pytest.mark.server
 def test_only_that_plan_is_built_again(build, spec, tmp_path):
     assert len(build(spec("[]")).conversions) == 1
     before = {plan.arch: plan.key for plan in read_record(tmp_path / "repo/m").plans}
@@ -25,11 +26,13 @@ def test_only_that_plan_is_built_again(build, spec, tmp_path):
     assert [plan.arch for plan in read_record(tmp_path / "repo/m").plans if plan.key != before[plan.arch]] == ["sm75"]
 
 
+@pytest.mark.server
 def test_keeping_every_node_fails_that_plan_alone_and_says_why(build, spec):
     failed, other = build(spec("['*']")).builds
     assert (failed.arch, failed.detail, other.status) == ("sm75", "The converted graph has no node in fp16.", "built")
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("kept", "said"), [("[/10/Gem]", "Did you mean '/10/Gemm'"), ("/10/Gemm", "should be a list")])
 def test_mistakes_are_refused(kept, said, build, spec):
     with pytest.raises(tritongen.BadInput, match=said):

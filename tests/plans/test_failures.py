@@ -17,6 +17,7 @@ from tritongen.plans.causes import NodeFacts, causes, known_cause
 from tritongen.records.model import ModelRecord, Toolchain
 from tritongen.targets.tensorrt import Feature
 
+pytestmark = pytest.mark.server
 SCATTER = 'ScatterElements<reduction="add", axis=1>(a, places, updates)'
 SCATTERED = {"places": np.zeros((1, 1, 4), np.int64), "updates": (1, 1, 4)}
 LOOP = f"""[loop] y = Loop(count, go, x) <body = b (int64 i, bool c, float[n,4,4] v) => (bool d, float[n,4,4] w) {{

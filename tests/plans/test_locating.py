@@ -24,6 +24,7 @@ from tritongen.records.results import Check, OutputScore, Results, Validation
 from tritongen.reports.sections import sections_of
 from tritongen.validation.failures import Failure, save_failure
 
+pytestmark = pytest.mark.server
 LABELLED = {"data": DIGITS / "samples.npz", "calibration": DIGITS / "calibration.npz"}
 IMPLICIT = {"precision": "int8", "quantization": {"mode": "implicit"}}
 

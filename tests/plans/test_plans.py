@@ -8,6 +8,7 @@ from support import cli_json, codes, config_of, dims_of
 import tritongen
 from tritongen.targets.gpus import local_gpus
 
+pytestmark = pytest.mark.server
 pytest.importorskip("tensorrt_rtx")
 without_gpu = pytest.mark.skipif(bool(local_gpus()), reason="describes a machine with no GPU")
 

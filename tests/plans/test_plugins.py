@@ -19,6 +19,7 @@ from tritongen.errors import BadInput
 from tritongen.graph.plugins import replace_plugins
 from tritongen.repository.store import read_record
 
+pytestmark = pytest.mark.server
 DRY = {"backend": "tensorrt", "arch": "sm86", "dry_run": True}
 
 

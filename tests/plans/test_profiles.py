@@ -12,6 +12,7 @@ import tritongen
 from tritongen import pbtxt
 from tritongen.preparing import models
 
+pytestmark = pytest.mark.server
 WIDE = {"x": "1x3x8x8:16x3x16x16:32x3x64x64"}
 IMPLICIT = {"precision": "int8", "quantization": {"mode": "implicit"}}
 

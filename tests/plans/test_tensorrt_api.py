@@ -14,6 +14,8 @@ from support import ROOT
 
 import tritongen
 
+pytestmark = pytest.mark.server
+
 
 def calls_of(results, tmp_path):
     assert results.passed, results.findings

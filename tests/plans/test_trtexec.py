@@ -23,6 +23,7 @@ from tritongen.runners import jobs
 from tritongen.runners.docker import DockerRunner
 from tritongen.runners.worker.builder_trtexec import read_bindings, read_log
 
+pytestmark = pytest.mark.server
 VERSIONS = ["8.6.1.6", "10.0.1.6", "10.11.0.33", "10.16.1.11", "11.0.0.114", "11.1.0.106"]
 IDS = {"input_ids": "1x1:4x8:8x16"}
 
@@ -190,6 +191,7 @@ def test_dry_run_needs_neither_gpu_nor_docker(zoo_model, tmp_path):
         assert f"tritonserver:24.04-{tag} /usr/src/tensorrt/bin/trtexec" in cell["command"]
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("docker")
 def test_built_inside_the_image_whose_probe_overrides_the_table(
     two_gpus, docker_client, triton_image, zoo_model, tmp_path, monkeypatch

@@ -185,6 +185,7 @@ def test_a_loop_in_half_precision_may_end_a_branch_whose_twin_stays_in_fp32(buil
     assert_near(served, {"x": X, "switch": np.array(True)})
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("make", [twins, recurrence, scan])
 def test_the_simulation_rounds_inside_bodies(make, build):
     assert build(make(), "bf16").passed
@@ -223,6 +224,7 @@ def test_a_sum_over_iterations_and_the_test_that_ends_a_loop_stay_in_fp32(build)
     }
 
 
+@pytest.mark.server
 def test_keep_names_a_node_in_every_body_that_has_it_or_a_whole_body(build, served):
     assert build(twins(), quantization={"keep": ["MatMul_h"]}).conversions[0].kept == ("MatMul_h", "MatMul_h#2")
     assert weight_types(served, "MatMul") == [T.FLOAT, T.FLOAT16] * 2
@@ -292,12 +294,14 @@ def test_the_opset_is_raised_past_onnx_runtimes_operators_in_onnxs_domain(kind, 
     assert (conversion.nodes, conversion.simulated.status) == (1, "passed")
 
 
+@pytest.mark.server
 def test_a_gru_stays_in_fp32_in_a_bf16_plan(build):
     pytest.importorskip("tensorrt_rtx")
     results = build(recurrent("GRU"), "bf16", "tensorrt_rtx", arch="sm89")
     assert (results.exit_code, list(results.conversions[0].fp32)) == (0, ["GRU_"])
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("operator", ["Mish", "GridSample", "RoiAlign"])
 def test_an_operator_that_tensorrt_lists_without_bf16_stays_in_fp32(operator, build):
     pytest.importorskip("tensorrt_rtx")
@@ -325,6 +329,7 @@ def test_another_custom_operator_stays_in_fp32_and_is_named(build, served):
     assert "com.microsoft.CDist" in said and "keep" not in said
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("make", "precision"), [(recurrence, "fp16"), (recurrence, "bf16"), (twins, "int8")])
 def test_tensorrt_rtx_builds_converted_bodies(make, precision, build):
     pytest.importorskip("tensorrt_rtx")

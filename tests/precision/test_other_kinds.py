@@ -98,6 +98,7 @@ def results(tmp_path_factory):
     }
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("name", "in_fp32"),
     [
@@ -112,6 +113,7 @@ def test_it_is_served_rightly_in_fp16(name, in_fp32, results):
     assert (validations[name].status, set(conversions[name].fp32)) == ("passed", in_fp32)
 
 
+@pytest.mark.server
 def test_the_largest_graph_of_the_samples_is_tried(results):
     assert {check.status for check in results[1]["graph_network"].checks} == {"passed"}
 

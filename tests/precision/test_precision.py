@@ -64,6 +64,7 @@ def minilm_options(precision, tokens):
     return least, {"precision": precision, "metrics": metrics, **tokens}
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_minilm_on_unseen_sentences(precision, minilm, tokens, tmp_path):
     least, options = minilm_options(precision, tokens)
@@ -75,6 +76,7 @@ def test_minilm_on_unseen_sentences(precision, minilm, tokens, tmp_path):
     assert least <= validation.metrics[0].value < 1
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 def test_minilms_plans_build_from_an_accurate_graph(precision, minilm, tokens, tmp_path):
     pytest.importorskip("tensorrt_rtx")
@@ -87,6 +89,7 @@ def test_minilms_plans_build_from_an_accurate_graph(precision, minilm, tokens, t
     assert conversion.metrics[0].samples == 64 and least <= conversion.metrics[0].value < 1
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("method", ["max", "percentile", "entropy"])
 def test_digits_lose_at_most_half_a_point_in_int8(method, tmp_path):
     options = ["--precision", "int8", "--calibration", DIGITS / "calibration.npz", "--data", DIGITS / "samples.npz"]
@@ -168,6 +171,7 @@ def test_qdq_is_symmetric_per_channel_and_on_the_residual_path(convert, save, sa
     assert not any(arrays[node.input[2]].any() for node in pairs.values())
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("precision", "attention", "expected"), [("fp8", None, True), ("int8", None, False), ("int8", True, True)]
 )
@@ -201,6 +205,7 @@ def test_pruned_weights_stay_pruned_also_behind_a_transpose(precision, convert, 
     assert next(weighted_layers(convert(save(source), precision, calibration=samples(64))[1], tmp_path)).pruned
 
 
+@pytest.mark.server
 def test_external_data_is_converted_and_the_source_is_untouched(zoo_model, samples, tmp_path):
     source = zoo_model("external_one_file")
     before = [path.read_bytes() for path in sorted(source.parent.iterdir())]
@@ -211,6 +216,7 @@ def test_external_data_is_converted_and_the_source_is_untouched(zoo_model, sampl
     assert [path.read_bytes() for path in sorted(source.parent.iterdir())] == before
 
 
+@pytest.mark.server
 def test_repair_names_a_planted_outlier_and_its_spec_lines_work(save, samples, tmp_path):
     source, data = save(outlier_model()), {"calibration": samples(32), "data": samples(32, name="other", seed=1)}
     options = {"precision": "int8", "backend": "onnxruntime", **data}
@@ -242,6 +248,7 @@ def test_the_search_finds_several_faults_in_few_trials():
     assert len(trials) < 60
 
 
+@pytest.mark.server
 def test_a_precision_for_one_architecture(zoo_model, samples, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     options = ["--backend", "tensorrt_rtx", "--arch", "T4,A10,L4", "--precision", "int8", "--arch-precision", "T4=fp16"]
@@ -253,6 +260,7 @@ def test_a_precision_for_one_architecture(zoo_model, samples, tmp_path):
     assert dims_of(config_of(tmp_path / "repo/model")) == {"x": [64], "y": [64]}
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -273,6 +281,7 @@ def test_refusals(options, said, zoo_model, samples, tmp_path):
         )
 
 
+@pytest.mark.server
 def test_existing_qdq_passes_through_unless_tensorrt_would_reject_it(zoo_model, save, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     options = {"backend": "tensorrt_rtx", "arch": "L4", "precision": "int8"}
@@ -284,6 +293,7 @@ def test_existing_qdq_passes_through_unless_tensorrt_would_reject_it(zoo_model, 
         tritongen.build(save(asymmetric), tmp_path / "repo", **options)
 
 
+@pytest.mark.server
 def test_real_calibration_caches(corpus):
     for path in (corpus / "calibration").iterdir():
         algorithm, scales = read_cache(path)
@@ -292,6 +302,7 @@ def test_real_calibration_caches(corpus):
         ]
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 def test_matrices_for_rtx_have_one_scale_and_lose_nothing_by_it(precision, tmp_path, save, own_cache):
     rng = np.random.default_rng(0)
@@ -313,6 +324,7 @@ def test_matrices_for_rtx_have_one_scale_and_lose_nothing_by_it(precision, tmp_p
         assert np.median(np.linalg.norm(ours - exact, axis=0) / np.linalg.norm(exact, axis=0)) < 0.05
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 @pytest.mark.parametrize("sizes", [(1, 0.7, 0.2), (1, 0.5, 0.002), (60, 1, 0.002)])
 def test_rtx_runs_matrices_that_read_one_tensor_as_one_kernel_that_scales(precision, sizes, tmp_path, save, samples):
@@ -330,6 +342,7 @@ def test_rtx_runs_matrices_that_read_one_tensor_as_one_kernel_that_scales(precis
     assert 0 < struct.unpack(">f", bytes.fromhex(scale.decode()))[0] < 1e-3
 
 
+@pytest.mark.server
 def test_smoothing_on_few_samples_does_not_clip_new_ones(tmp_path, save):
     rng = np.random.default_rng(0)
     source = save(
@@ -352,6 +365,7 @@ def test_smoothing_on_few_samples_does_not_clip_new_ones(tmp_path, save):
     assert errors[True] <= 1.1 * errors[False]
 
 
+@pytest.mark.server
 def test_clipped_ranges_are_the_first_repair(save, tmp_path):
     weights = {"w": rand(np.random.default_rng(0), 32, 32)}
     source = save(model([op("MatMul", "x w", "y")], [io("x", ["N", 32])], [io("y", ["N", 32])], weights))
@@ -374,6 +388,7 @@ def test_clipped_ranges_are_the_first_repair(save, tmp_path):
     assert "accuracy-repaired" in codes(repaired, "warning")
 
 
+@pytest.mark.server
 def test_int8_matrices_in_a_chain_are_kept_apart_for_rtx(save, samples, tmp_path, own_cache):
     pytest.importorskip("tensorrt_rtx")
     weights = {name: rand(np.random.default_rng(seed), 32, 32) for seed, name in enumerate("abc")}

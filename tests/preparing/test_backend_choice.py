@@ -9,6 +9,8 @@ from tritongen.plans import toolchains
 from tritongen.preparing import backend_choice
 from tritongen.targets.gpus import Gpu
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture
 def chosen(zoo_model, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from tritongen import pbtxt
 from tritongen.errors import BadInput
 from tritongen.repository.store import read_record
 
-pytestmark = pytest.mark.xdist_group("client types")
+pytestmark = [pytest.mark.server, pytest.mark.xdist_group("client types")]
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 PREPROCESS = {"crop": 4, "mean": MEAN.tolist(), "std": STD.tolist()}
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 3, 4, 4), np.uint8)

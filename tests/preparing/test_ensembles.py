@@ -45,6 +45,7 @@ def spec(zoo_model, tmp_path):
     return tmp_path / "s.yaml"
 
 
+@pytest.mark.server
 def test_built_and_validated_end_to_end(spec, tmp_path):
     results = tritongen.run(spec, tmp_path / "repo", concurrency=1, bench=BRIEFLY)
     assert results.exit_code == 4, results.findings

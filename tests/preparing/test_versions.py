@@ -107,6 +107,7 @@ def test_a_node_is_sent_every_version_with_its_source(spec, tmp_path):
         assert altered_files(model.folder, version.record) == []
 
 
+@pytest.mark.server
 def test_every_served_version_is_held_to_its_own_source(spec, tmp_path):
     results = tritongen.run(spec(), **QUICK)
     assert [(v.version, v.status) for v in results.validations] == [(3, "passed"), (1, "passed")]
@@ -116,12 +117,14 @@ def test_every_served_version_is_held_to_its_own_source(spec, tmp_path):
     assert "files-altered" in codes(results)
 
 
+@pytest.mark.server
 def test_a_policy_may_serve_only_an_older_version(spec):
     results = tritongen.run(spec(more="config: {version_policy: {specific: {versions: [1]}}}"), **QUICK)
     assert (results.exit_code, [(v.version, v.status) for v in results.validations]) == (0, [(1, "passed")])
     assert "version-not-served" in codes(results)
 
 
+@pytest.mark.server
 def test_the_plans_of_every_version_are_merged_and_explained(spec, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     for output, arch in (("a", "sm86"), ("b", "sm89"), ("both", "sm86,sm89")):

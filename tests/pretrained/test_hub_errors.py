@@ -9,6 +9,7 @@ from support import cli
 
 from tritongen.repository.store import read_record
 
+pytestmark = pytest.mark.server
 FILES = {"config.json": b"{}", "model.safetensors": bytes(range(256))}
 
 

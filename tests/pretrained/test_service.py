@@ -8,7 +8,7 @@ import tritongen
 from tritongen.pretrained import framework
 from tritongen.repository.store import read_record
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pretrained")]
+pytestmark = [pytest.mark.infrastructure, pytest.mark.xdist_group("pretrained")]
 SOURCE = "hf://sentence-transformers/all-MiniLM-L6-v2"
 SMALL = {"backend": "onnxruntime", "max_batch_size": 1}
 

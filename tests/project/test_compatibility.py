@@ -35,12 +35,14 @@ def test_records_open_whole(golden):
     assert kinds == set(KINDS)
 
 
+@pytest.mark.server
 def test_the_spec_gives_the_same_configs(golden):
     assert tritongen.build(golden / "tritongen.yaml", golden / "again").passed
     for name in ("net_onnx", "net_rtx"):
         assert config_of(golden / "again" / name) == config_of(golden / "repository" / name)
 
 
+@pytest.mark.server
 def test_the_repository_lints_merges_and_validates(golden):
     assert tritongen.lint(golden / "repository").passed
     assert tritongen.merge(golden / "repository", golden / "merged").passed
@@ -48,6 +50,7 @@ def test_the_repository_lints_merges_and_validates(golden):
     assert tritongen.validate(golden / "repository", name="net_onnx", server="embedded").passed
 
 
+@pytest.mark.server
 def test_the_results_compare_and_publish(golden):
     cells = tritongen.compare(golden / "results", golden / "report.html").comparison.cells
     assert sorted(cell.status for cell in cells) == ["not run", "not run", "passed"]

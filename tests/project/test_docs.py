@@ -109,6 +109,7 @@ def check_spec(text, folder):
     expand(read_spec(folder / "tritongen.yaml"), Settings())
 
 
+@pytest.mark.server
 def test_generated_files_are_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs/generate.py", tmp_path], check=True)
     written = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.*")]
@@ -127,6 +128,7 @@ def test_links_resolve(page):
     assert not broken
 
 
+@pytest.mark.server
 @pages_with(commands)
 def test_commands_parse(page):
     for arguments in commands(page):
@@ -153,7 +155,7 @@ def typed_lines(page, folder):
             yield from lines(block)
 
 
-@pytest.mark.slow
+@pytest.mark.server
 @pages_with(lambda page: blocks(page, "console"))
 def test_console_commands_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -168,6 +170,7 @@ def test_console_commands_run(page, tmp_path):
         assert "Traceback" not in done.stderr, report
 
 
+@pytest.mark.server
 @pages_with(specs)
 def test_specs_are_valid(page, tmp_path):
     for text in specs(page):

@@ -78,6 +78,7 @@ def used():
     return {code: str(file.relative_to(ROOT)) for file in files for code in codes_in(file.read_text(encoding="utf-8"))}
 
 
+@pytest.mark.server
 def test_every_code_in_the_source_is_registered():
     unknown = {code: file for code, file in used().items() if code not in CODES and code not in RULES}
     assert unknown == {}, "Add each to tritongen/finding_codes.py, or to NOT_CODES if it is no code."

@@ -36,6 +36,7 @@ def read_lines(source):
     return lines
 
 
+@pytest.mark.server
 def test_no_module_reads_a_finding_back():
     package = ROOT / "tritongen"
     found = {

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from support import ROOT
 
 
-@pytest.mark.slow
+@pytest.mark.infrastructure
 def test_the_wheel_runs_outside_the_checkout(zoo_model, tmp_path):
     subprocess.run([sys.executable, "-m", "uv", "build", "-q", "--wheel", "-o", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -51,6 +51,7 @@ def layer(save, tmp_path):
     return source, samples(tmp_path / "d.npz", x=x), float(x[-1, 0])
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("local", "simulated", "count"), [("sm86", 64, 1), ("sm89", SAMPLES, 3)])
 def test_a_plan_that_is_about_to_be_judged_is_simulated_on_the_first_samples(
     local, simulated, count, layer, passes, monkeypatch, tmp_path
@@ -63,6 +64,7 @@ def test_a_plan_that_is_about_to_be_judged_is_simulated_on_the_first_samples(
     assert (built.results.conversions[0].simulated.samples, passes[last]) == (simulated, count)
 
 
+@pytest.mark.server
 def test_precisions_share_their_ranges_and_the_source_models_answers(layer, passes, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     source, data, last = layer
@@ -70,6 +72,7 @@ def test_precisions_share_their_ranges_and_the_source_models_answers(layer, pass
     assert passes[last] == 4  # Once for the ranges, once as the reference, and once in each simulation.
 
 
+@pytest.mark.server
 def test_validation_finds_the_answers_that_were_computed_ahead(layer, passes, tmp_path, caplog):
     source, data, last = layer
     tritongen.build(source, tmp_path / "r", backend="onnxruntime", data=data)

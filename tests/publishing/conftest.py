@@ -13,7 +13,9 @@ def store(tmp_path_factory):
         yield client
 
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=[pytest.mark.slow, pytest.mark.xdist_group("store")])])
+@pytest.fixture(
+    params=["folder", pytest.param("s3", marks=[pytest.mark.infrastructure, pytest.mark.xdist_group("store")])]
+)
 def live(request, tmp_path):
     """An empty destination of each kind."""
     if request.param == "folder":

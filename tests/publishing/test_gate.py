@@ -68,6 +68,7 @@ def test_far_fewer_samples_than_the_live_model_had_prove_nothing():
     ]
 
 
+@pytest.mark.server
 def test_a_class_that_moves_breaks_clients(tmp_path):
     assert tritongen.publish(classifier(tmp_path, "old", np.eye(4)), tmp_path / "live", unvalidated=True).passed
     results = tritongen.publish(
@@ -86,6 +87,7 @@ def test_renamed_classes_are_shown_and_another_models_labels_are_refused(renamed
     assert f"'y' loses {renamed} of its 4 class names" in results.against_live[0].differences[0].detail
 
 
+@pytest.mark.server
 def test_without_labels_it_shows_how_many_decisions_change(tmp_path):
     np.savez(tmp_path / "x.npz", x=np.float32(3 * np.eye(4)[np.arange(40) % 4] + np.linspace(0, 1, 40)[:, None]))
     old, new = classifier(tmp_path, "old", np.eye(4)), classifier(tmp_path, "new", np.eye(4)[[0, 1, 3, 2]])
@@ -95,7 +97,7 @@ def test_without_labels_it_shows_how_many_decisions_change(tmp_path):
     assert "On 40 samples, 'y' changes 50.0% of its decisions" in results.against_live[0].differences[1].detail
 
 
-@pytest.mark.slow
+@pytest.mark.server
 def test_a_slower_model_is_measured_in_turns_and_refused(tmp_path):
     code = """
 import time, triton_python_backend_utils as pb

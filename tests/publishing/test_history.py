@@ -25,6 +25,7 @@ def versioned(tmp_path, factor, version=1, **settings):
     return from_spec(tmp_path, f"v{factor}-{version}-{len(settings)}", models={"m": model})
 
 
+@pytest.mark.server
 def test_a_version_keeps_its_number_where_that_is_free_and_is_not_sent_twice(live, tmp_path, monkeypatch):
     sent, send, numbers = [], FileStore.send, []
     monkeypatch.setattr(FileStore, "send", lambda place, key, content: sent.append(key) or send(place, key, content))
@@ -37,6 +38,7 @@ def test_a_version_keeps_its_number_where_that_is_free_and_is_not_sent_twice(liv
     assert tritongen.status(live).live[0].stored_versions == (2, 5, 6)
 
 
+@pytest.mark.server
 def test_each_rollback_goes_one_release_further_back(tmp_path):
     live = tmp_path / "live"
     for factor in (2, 3, 4):
@@ -57,6 +59,7 @@ def test_each_rollback_goes_one_release_further_back(tmp_path):
     assert tritongen.lint(live).passed
 
 
+@pytest.mark.server
 def test_the_way_back_restores_the_config_and_its_warm_up(live, tmp_path):
     release(versioned(tmp_path, 2, instances=3), live)
     place = FileStore(str(live))
@@ -79,6 +82,7 @@ def test_a_change_of_config_alone_keeps_the_version_and_can_be_rolled_back(tmp_p
     assert not config_of(tmp_path / "live/m").instance_group
 
 
+@pytest.mark.server
 def test_pruning_keeps_what_was_live_last_and_never_frees_a_number(live, tmp_path):
     for factor in (2, 3, 4):
         release(scaling(tmp_path, factor), live)
@@ -107,6 +111,7 @@ def test_status_says_what_was_changed_by_hand(tmp_path):
     assert tritongen.rollback(live, name="m").passed and not config_of(live / "m").instance_group
 
 
+@pytest.mark.server
 def test_a_destination_of_version_1_keeps_working(tmp_path):
     """That release wrote no history, and left older versions without a record."""
     live = shutil.copytree(ROOT / "tests/golden/v1/published", tmp_path / "live")
@@ -122,6 +127,7 @@ def test_a_destination_of_version_1_keeps_working(tmp_path):
     assert served(live) == {"m": [3]}
 
 
+@pytest.mark.server
 def test_plans_go_without_their_logs_and_may_not_lose_an_architecture(tmp_path):
     source, options = linear(tmp_path / "m.onnx", np.eye(4)), {"backend": "tensorrt_rtx"}
     for name, arch in (("two", "sm86,sm89"), ("one", "sm86")):
@@ -133,6 +139,7 @@ def test_plans_go_without_their_logs_and_may_not_lose_an_architecture(tmp_path):
     assert (refused.exit_code, "no plan for sm89" in refused.against_live[0].differences[0].detail) == (1, True)
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("command", ["publish", "rollback"])
 def test_an_interrupted_change_of_an_ensemble_is_finished_by_the_next_try(command, tmp_path, monkeypatch):
     live, repositories = tmp_path / "live", [pipeline(tmp_path, factor, factor) for factor in (2, 3, 4)]
@@ -165,6 +172,7 @@ def test_a_version_that_another_ensemble_pins_stays_served(tmp_path):
     assert codes(results, "error") == ["step-version-gone"]
 
 
+@pytest.mark.server
 def test_a_history_cannot_lead_out_of_its_folder(tmp_path):
     release(scaling(tmp_path, 2), tmp_path / "live")
     path = tmp_path / "live/m/tritongen-releases.json"
@@ -177,6 +185,7 @@ def test_a_history_cannot_lead_out_of_its_folder(tmp_path):
     release(pipeline(tmp_path, 2, 3), tmp_path / "live")
 
 
+@pytest.mark.server
 def test_several_versions_are_each_proven_and_keep_their_order(tmp_path):
     def listing(name, **factors):
         versions = {key[1:]: linear(tmp_path / f"{factor}.onnx", factor * np.eye(4)) for key, factor in factors.items()}
@@ -202,6 +211,7 @@ def test_several_versions_are_each_proven_and_keep_their_order(tmp_path):
     assert tritongen.rollback(live).live[0].versions == (2, 3)
 
 
+@pytest.mark.server
 def test_a_repository_that_was_taken_over_is_published_as_it_was_written(live, tmp_path):
     theirs = tmp_path / "theirs"
     for name in ("bare", "by hand"):
@@ -234,6 +244,7 @@ def test_a_broken_config_loses_no_history_and_opens_no_gate(config, tmp_path):
     assert [tritongen.rollback(live).live[0].versions for _ in range(2)] == [(2,), (1,)]
 
 
+@pytest.mark.server
 def test_a_file_that_was_overwritten_is_never_rolled_back_to(live, tmp_path):
     release(scaling(tmp_path, 2), live)
     FileStore(str(live)).put("m/1/model.onnx", linear(tmp_path / "other.onnx", 9 * np.eye(4)))
@@ -256,6 +267,7 @@ def test_rollbacks_do_not_go_round_and_pruning_leaves_the_way_back(tmp_path):
     assert tritongen.rollback(live).live[0].stored_versions == (1, 2)
 
 
+@pytest.mark.server
 def test_an_ensemble_returns_to_a_release_by_its_number_and_needs_its_steps(tmp_path):
     live = tmp_path / "live"
     for factor in (2, 3, 4):

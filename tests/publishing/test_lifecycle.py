@@ -14,6 +14,8 @@ import tritongen
 from tritongen.files.stores import FileStore
 from tritongen.publishing.destination import lock
 
+pytestmark = pytest.mark.server
+
 
 def in_order(seen):
     return [value for value, _ in groupby(seen)]
@@ -91,6 +93,7 @@ def test_publishers_at_once_each_get_a_version_of_their_own(live, tmp_path):
     assert place.names("") == ["m"]
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("store")
 def test_a_silent_writer_on_another_host_loses_the_lock(store, monkeypatch):
     place = FileStore("s3://store/locked")

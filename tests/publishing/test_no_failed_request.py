@@ -20,7 +20,8 @@ from tritongen.files.stores import FileStore
 from tritongen.publishing.destination.flattening import flattened
 from tritongen.publishing.going_live import confirm_switch
 
-S3 = [pytest.mark.slow, pytest.mark.xdist_group("store")]
+pytestmark = pytest.mark.server
+S3 = [pytest.mark.infrastructure, pytest.mark.xdist_group("store")]
 
 
 def release(repository, live, **options):
@@ -28,6 +29,7 @@ def release(repository, live, **options):
     assert results.passed, results.findings
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize(
     ("where", "kind"), [("folder", "slow"), ("mount", "plain"), pytest.param("s3", "nested", marks=S3)]
 )
@@ -83,6 +85,7 @@ def test_an_inner_ensemble_is_written_out_without_what_the_outer_does_not_use():
     assert flattened(outer, {"inner": inner}) == expected
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("store")
 @pytest.mark.parametrize("whole_bucket", [False, True])
 def test_triton_finds_no_more_in_a_store_after_many_releases(store, tmp_path, whole_bucket):
@@ -99,6 +102,7 @@ def test_triton_finds_no_more_in_a_store_after_many_releases(store, tmp_path, wh
     assert place.read("m/1/model.onnx") == (tmp_path / "r2/m/1/model.onnx").read_bytes()
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("store")
 def test_a_first_upload_that_was_killed_is_undone_or_finished(store, tmp_path):
     live, repository = f"s3://store/{uuid.uuid4().hex}", scaling(tmp_path, 2)
@@ -111,6 +115,7 @@ def test_a_first_upload_that_was_killed_is_undone_or_finished(store, tmp_path):
     assert (served(live), tritongen.status(live).findings) == ({"m": [1]}, ())
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("store")
 def test_a_poll_after_any_write_to_a_store_still_notices_the_last(store, tmp_path, monkeypatch):
     """Triton reads a config again only if the newest time in the model's folder has risen."""

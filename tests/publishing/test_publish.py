@@ -24,6 +24,7 @@ def built(save, tmp_path):
     return build
 
 
+@pytest.mark.server
 def test_only_the_very_files_that_were_validated_are_published(built, tmp_path):
     first, target = built(2), tmp_path / "live"
     assert codes(tritongen.publish(first, target), "error") == ["not-validated"]
@@ -45,6 +46,7 @@ def test_a_folder_that_is_not_ours_stays(built, tmp_path):
     assert snapshot(tmp_path / "live") == {"m/config.pbtxt": b"theirs"}
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("store")
 def test_an_object_store_names_a_whole_version_after_every_write(built, store, tmp_path, monkeypatch):
     repositories, served, put = [built(2), built(3)], [], FileStore.put

@@ -43,7 +43,7 @@ def overrides(live):
     return " ".join(tritongen.status(live).live[0].history[0].overrides)
 
 
-@pytest.mark.slow
+@pytest.mark.server
 def test_a_retrain_without_labels_is_not_proven_and_another_precision_is(tmp_path):
     live = tmp_path / "live"
     assert tritongen.publish(recorded(built(tmp_path, "old", np.eye(4))), live).passed
@@ -59,7 +59,7 @@ def test_a_retrain_without_labels_is_not_proven_and_another_precision_is(tmp_pat
     assert "not compared" in overrides(live)
 
 
-@pytest.mark.slow
+@pytest.mark.server
 def test_a_version_below_the_highest_is_compared_too(tmp_path):
     right, wrong = linear(tmp_path / "right.onnx", np.eye(4)), linear(tmp_path / "wrong.onnx", SWAPPED)
     one = from_spec(tmp_path, "one", models={"m": {"source": right, "version": 2, "instances": 1}})
@@ -137,7 +137,7 @@ def score(outputs, labels):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.server
 @pytest.mark.parametrize("names", ["samples", "metric"])
 def test_code_that_only_the_destination_names_is_not_run(names, tmp_path, caplog):
     marker, live = tmp_path / "ran", tmp_path / "live"

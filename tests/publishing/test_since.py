@@ -70,6 +70,7 @@ def test_the_digest_follows_contents_and_not_paths(tmp_path):
     assert digest(moved, data=moved / "samples.py:batches") is None
 
 
+@pytest.mark.server
 def test_fresh_checkouts_prove_and_publish_only_what_changed(tmp_path):
     live = tmp_path / "live"
     spec, repository = checkout(tmp_path / "first")
@@ -100,6 +101,7 @@ def test_fresh_checkouts_prove_and_publish_only_what_changed(tmp_path):
     assert {len(model.history) for model in tritongen.status(live).live} == {1}
 
 
+@pytest.mark.server
 def test_a_release_without_proof_is_selected_and_gives_no_evidence(tmp_path):
     spec, repository = checkout(tmp_path / "a")
     tritongen.build(spec, repository, name="alone")
@@ -108,6 +110,7 @@ def test_a_release_without_proof_is_selected_and_gives_no_evidence(tmp_path):
     assert not tritongen.publish(repository, tmp_path / "live").passed
 
 
+@pytest.mark.server
 def test_a_worse_retrain_fails_in_junit_beside_its_validation(tmp_path):
     live, junit, comment = tmp_path / "live", tmp_path / "junit.xml", tmp_path / "comment.md"
     assert tritongen.publish(trained(tmp_path, "good", np.eye(4)), live).passed

@@ -17,6 +17,7 @@ from tritongen.publishing.verify.verifier import ANSWERS, SCORES
 from tritongen.records.model import ModelRecord
 
 
+@pytest.mark.server
 def test_a_polling_server_is_verified_and_wrong_answers_are_rolled_back(tmp_path):
     live, first = tmp_path / "live", trained(tmp_path, "first", np.eye(4))
     second = trained(tmp_path, "second", 2 * np.eye(4))
@@ -47,6 +48,7 @@ def test_a_polling_server_is_verified_and_wrong_answers_are_rolled_back(tmp_path
         assert tritongen.status(live, verify=url).exit_code == 4
 
 
+@pytest.mark.server
 def test_a_server_that_does_not_poll_follows_only_with_load(tmp_path):
     live, options = tmp_path / "live", {"unvalidated": True, "allow_incompatible": True, "settle": 0}
     assert tritongen.publish(pipeline(tmp_path, 2, 3), live, **options).passed
@@ -85,6 +87,7 @@ def test_a_bundle_of_a_folder_destination_mounts_and_polls_it(tmp_path):
     assert [pod["volumes"][1]["persistentVolumeClaim"]["claimName"] for pod in pods(out)] == ["live-models"] * 2
 
 
+@pytest.mark.server
 def test_no_command_runs_code_that_the_record_of_a_published_folder_names(tmp_path):
     live = tmp_path / "live"
     assert tritongen.publish(scaling(tmp_path, 2), live, unvalidated=True).passed
@@ -98,6 +101,7 @@ def test_no_command_runs_code_that_the_record_of_a_published_folder_names(tmp_pa
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("store")
 def test_commands_read_an_object_store(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

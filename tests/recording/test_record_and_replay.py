@@ -22,7 +22,7 @@ import tritongen
 from tritongen.recording.exchanges import Exchange, read_conversations, write_conversation
 from tritongen.recording.folder import open_recording
 
-pytestmark = pytest.mark.xdist_group("recording")
+pytestmark = [pytest.mark.server, pytest.mark.xdist_group("recording")]
 
 
 @pytest.fixture(scope="module")

@@ -68,6 +68,7 @@ def reports(tmp_path_factory):
     return paths
 
 
+@pytest.mark.server
 def test_html(reports):
     page = Page(reports["html"].read_text(encoding="utf-8"))
     assert not {"script", "img", "i", "a"} & set(page.tags)
@@ -97,6 +98,7 @@ def test_csv(reports):
     assert [(row["device"], row["top-1"]) for row in rows if row["status"] == "failed"] == [("T4", "0.5")]
 
 
+@pytest.mark.server
 def test_json_renders_to_the_same_reports(reports):
     assert json.loads(reports["json"].read_text())["exit_code"] == 1
     assert cli("report", reports["json"], "--format", "markdown").stdout == reports["md"].read_text(encoding="utf-8")
@@ -107,6 +109,7 @@ def test_an_unknown_suffix_is_refused_before_anything_is_written(reports, tmp_pa
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("width", [1280, 360])
 def test_in_chromium(width, reports, tmp_path):
     if not shutil.which("chromium"):
@@ -226,6 +229,7 @@ def test_a_dry_run_shows_its_commands(shown):
     assert "b: trtexec --int8" in shown(results.updated(command="build", builds=(build,)))
 
 
+@pytest.mark.server
 def test_full_reports_have_every_detail(shown):
     results = full_run()
     upgrade = compared_records([[full_run(triton="24.04"), results]], None, thresholds(None, None))

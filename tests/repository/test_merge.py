@@ -11,6 +11,7 @@ import tritongen
 from tritongen.repository import store
 from tritongen.repository.store import altered_files, read_record
 
+pytestmark = pytest.mark.server
 pytest.importorskip("tensorrt_rtx")
 
 
@@ -81,6 +82,7 @@ def test_a_parser_error_names_the_node_and_its_command_repeats_it(zoo_model, tmp
     assert results.builds[0].detail.endswith(again.stderr.strip().splitlines()[-1])
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("docker")
 def test_a_real_plan_through_the_docker_runner(build, docker_client, triton_image, tmp_path):
     build("sm86", "repo", "external_one_file", runner="docker", image=triton_image)
@@ -88,6 +90,7 @@ def test_a_real_plan_through_the_docker_runner(build, docker_client, triton_imag
     assert read_record(tmp_path / "repo/m").plans[0].toolchain.image == triton_image
 
 
+@pytest.mark.infrastructure
 def test_int8_convolutions_stay_in_fp16_where_rtx_has_none_and_it_is_said(tmp_path):
     options = {"precision": "int8", "calibration": DIGITS / "calibration.npz", "arch": "L4"}
     options |= {"backend": "tensorrt_rtx", "builder": {"python": rtx_python("1.6.1.120")}}
@@ -96,6 +99,7 @@ def test_int8_convolutions_stay_in_fp16_where_rtx_has_none_and_it_is_said(tmp_pa
     assert results.conversions[0].nodes == 2
 
 
+@pytest.mark.infrastructure
 def test_an_upgrade_pair_builds_from_one_spec(zoo_model, tmp_path):
     versions = ("1.4.0.76", "1.6.1.120")
     variants = "".join(

@@ -12,6 +12,7 @@ from tritongen.files.urls import without_credentials
 from tritongen.repository.fingerprint import model_digest
 from tritongen.repository.listing import list_models
 
+pytestmark = pytest.mark.server
 CODE = "class TritonPythonModel:\n    def execute(self, requests):\n        return []\n"
 TENSORS = "input: {name: a, data_type: TYPE_FP32, dims: [8]}, output: {name: x, data_type: TYPE_FP32, dims: [8]}"
 INDEX = "--extra-index-url https://ci:SECRET@pkgs.example.invalid/simple\nsix\n"

@@ -11,6 +11,7 @@ def plain(zoo_model):
     return zoo_model("plain_batch")
 
 
+@pytest.mark.server
 def test_only_models_sit_in_the_root(plain, tmp_path):
     tritongen.run(plain, tmp_path / "out/repo", name="m", concurrency=1, bench=BRIEFLY)
     assert [path.name for path in (tmp_path / "out/repo").iterdir()] == ["m"]
@@ -48,6 +49,7 @@ def test_a_damaged_copy_is_restored_and_never_reaches_the_source(plain, tmp_path
     assert (tmp_path / "repo/m/1/model.onnx").read_bytes() == original
 
 
+@pytest.mark.server
 def test_dry_run_writes_nothing(plain, tmp_path):
     results = tritongen.run(plain, tmp_path / "out/repo", dry_run=True)
     assert ([build.status for build in results.builds], results.exit_code) == (["to build"], 0)

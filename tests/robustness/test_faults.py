@@ -15,6 +15,8 @@ from timed_model import write_timed
 
 import tritongen
 
+pytestmark = pytest.mark.server
+
 
 @pytest.mark.parametrize(("kill", "count"), [(kill_builds, 2), (kill_merges, 2), (kill_set_ups, 1)])
 def test_a_kill_loses_nothing(kill, count, tmp_path, own_cache):
@@ -35,6 +37,7 @@ def enlarge(disk):
     subprocess.run(["mount", "-o", "remount,size=200m", disk], check=True)
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize("command", ["build", "merge", "publish"])
 def test_a_full_disk_under_the_repository(command, small_disk, tmp_path):
     def write(seed):
@@ -51,6 +54,7 @@ def test_a_full_disk_under_the_repository(command, small_disk, tmp_path):
     assert write(1)[0] == 0
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize(
     "options", [["tensorrt_rtx", "--arch", "sm86"], ["onnxruntime", "--precision", "fp16"]], ids=["plan", "conversion"]
 )

@@ -11,6 +11,8 @@ import pytest
 import zoo
 from support import cli_json
 
+pytestmark = pytest.mark.server
+
 
 def capped():
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))

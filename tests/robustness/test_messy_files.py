@@ -96,6 +96,7 @@ def test_a_record_with_an_infinite_figure_opens_again(tmp_path):
     assert TuningJournal.load(tmp_path / "j.json") == journal
 
 
+@pytest.mark.server
 def test_paths_with_spaces_and_other_alphabets(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "golden/v1", tmp_path / "мои modèles [1] 100% 模型")
     (folder / "model.onnx").rename(folder / "é #1.onnx")
@@ -110,12 +111,14 @@ def test_paths_with_spaces_and_other_alphabets(tmp_path):
     assert cli_json("compare", folder / "out put-results", "-o", folder / "ré sumé.html", env=env)[0] == 4
 
 
+@pytest.mark.server
 def test_a_repository_whose_path_a_shell_would_split_is_served(zoo_model, tmp_path):
     repository = tmp_path / "my repo (v2)"
     tritongen.build(zoo_model("plain_batch"), repository, backend="onnxruntime")
     assert tritongen.validate(repository).passed
 
 
+@pytest.mark.server
 def test_a_model_whose_name_would_hang_the_embedded_server_is_not_run(zoo_model, tmp_path):
     (tmp_path / "repo/wide one/1").mkdir(parents=True)
     (tmp_path / "repo/wide one/1/model.onnx").write_bytes(zoo_model("plain_batch").read_bytes())

@@ -16,6 +16,7 @@ from tritongen.records.model import FileRef, ModelRecord, OnnxRecord
 from tritongen.repository.config import config_tensors, model_config, render
 from tritongen.spec.shapes import parse_option, parse_range
 
+pytestmark = pytest.mark.server
 seeded = settings(derandomize=True, database=None, deadline=None)
 names = st.text(st.characters(codec="utf-8"), min_size=1, max_size=12)
 sizes = st.lists(st.just(-1) | st.integers(1, 2**40), max_size=4)

@@ -68,6 +68,7 @@ def test_nothing_is_written_through_a_link(repository, zoo_model, tmp_path):
     assert (tmp_path / "private.txt").read_text() == "PRIVATE\n"
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("command", ["lint", "explain"])
 @pytest.mark.parametrize("how", ["config", "labels", "model"])
 def test_a_file_outside_is_neither_shown_nor_changed(command, how, repository, tmp_path):
@@ -84,6 +85,7 @@ def test_a_file_outside_is_neither_shown_nor_changed(command, how, repository, t
     assert (tmp_path / "private.txt").read_text() == "PRIVATE\n"
 
 
+@pytest.mark.server
 def test_lint_and_explain_run_nothing(zoo_model, tmp_path):
     repository, code = tmp_path / "repo", f"open({str(tmp_path / 'PWNED')!r}, 'w')\ndef f(): pass\n"
     tritongen.build(zoo_model("plain_batch"), repository, name="m", backend="tensorrt_rtx", arch="sm86")
@@ -97,6 +99,7 @@ def test_lint_and_explain_run_nothing(zoo_model, tmp_path):
     assert not (tmp_path / "PWNED").exists()
 
 
+@pytest.mark.server
 def test_a_tensors_name_stays_text(save, tmp_path):
     tensors = [zoo.io(NAME, ["N", 4])], [zoo.io(f"y{NAME}", ["N", 4])]
     source = save(zoo.model([zoo.op("Relu", [NAME], [f"y{NAME}"])], *tensors))

@@ -16,7 +16,7 @@ import zoo
 from docker_daemon import bridge, daemon, needs_docker, short_folder
 from support import TRITONGEN
 
-pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.slow]
+pytestmark = [pytest.mark.infrastructure, pytest.mark.xdist_group("docker")]
 USER = pwd.getpwnam("nobody")
 GROUP = grp.getgrgid(USER.pw_gid).gr_name
 AS_USER = ["setpriv", f"--reuid={USER.pw_uid}", f"--regid={USER.pw_gid}", "--clear-groups"]

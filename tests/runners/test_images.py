@@ -31,7 +31,7 @@ from tritongen.runners.jobs import Job, execute
 from tritongen.server.embedded import Runtimes, prepare
 from tritongen.server.environment import server_python
 
-pytestmark = pytest.mark.xdist_group("docker")
+pytestmark = [pytest.mark.infrastructure, pytest.mark.xdist_group("docker")]
 PACKAGES = "/opt/packages"
 PLAIN = "/opt/plain"
 """A Python with only pip, as in python:slim."""

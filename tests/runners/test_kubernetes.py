@@ -22,7 +22,7 @@ from tritongen.runners.jobs import LOG, Job, execute
 from tritongen.runners.kubernetes import runner
 from tritongen.spec.schema import Kubernetes
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
+pytestmark = [pytest.mark.infrastructure, pytest.mark.xdist_group("kubernetes")]
 ARCHS = ["sm80", "sm86", "sm89"]
 OURS = "?labelSelector=app.kubernetes.io/managed-by=tritongen"
 

@@ -15,7 +15,7 @@ from tritongen.runtimes.pythons import require_python
 from tritongen.runtimes.release_runtime import onnxruntime_of, reusing_runtimes
 from tritongen.targets.releases import release
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.infrastructure
 WORKER = "runtimes/worker.py"
 
 

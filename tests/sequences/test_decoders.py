@@ -27,6 +27,7 @@ def profile_of(folder):
     return {name: str(sizes) for name, sizes in profile.items()}
 
 
+@pytest.mark.server
 def test_a_plan_takes_an_empty_cache(save, tmp_path):
     results = tritongen.build(
         save(stepped_models.decoder()), tmp_path / "r", backend="tensorrt_rtx", arch="sm86", shapes=SHAPES
@@ -107,6 +108,7 @@ def ragged_sums(counts_from_the_start):
     return model(nodes, [io("v", ["total"]), io("ends", ["n"])], [io("y", ["n", 1])], weights)
 
 
+@pytest.mark.server
 def test_each_step_and_each_ragged_item_is_validated(save, tmp_path):
     """The samples are prompts with an empty cache, so only the later steps can show a fault that needs one."""
     source, root = save(stepped_models.decoder()), tmp_path / "r"

@@ -99,6 +99,7 @@ def stepped(path, feeds, state):
     return np.concatenate(answers)
 
 
+@pytest.mark.infrastructure
 def test_clients_see_no_state(built):
     lstm = config_of(built / "repo/lstm")
     assert (lstm.max_batch_size, dims_of(lstm)) == (8, {"x": [-1, 4], "y": [3]})
@@ -109,6 +110,7 @@ def test_clients_see_no_state(built):
     assert dims_of(config_of(built / "repo/vad")) == {"input": [1, -1], "sr": [1], "output": [-1, 1]}
 
 
+@pytest.mark.infrastructure
 def test_silero_streams_with_the_answers_of_a_direct_run(built, url):
     streams = [[{"input": chunk[None]} for chunk in stepped_models.voice(100, seed)] for seed in range(8)]
 
@@ -125,6 +127,7 @@ def test_silero_streams_with_the_answers_of_a_direct_run(built, url):
     np.testing.assert_allclose(served, direct, atol=1e-4)
 
 
+@pytest.mark.infrastructure
 def test_batched_states_whose_batch_is_not_their_first_axis(built, url):
     frames = np.random.default_rng(0).normal(size=(8, 20, 1, 1, 4)).astype(np.float32)
     streams = [[{"x": frame} for frame in stream] for stream in frames]
@@ -134,6 +137,7 @@ def test_batched_states_whose_batch_is_not_their_first_axis(built, url):
     np.testing.assert_allclose(served, [stepped(built / "lstm.onnx", feeds, start) for feeds in streams], atol=1e-5)
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize(
     ("name", "right"),
     [
@@ -149,6 +153,7 @@ def test_known_answers(url, name, right):
     assert streamed(url, name, feeds, 1)[:, 0].tolist() == right
 
 
+@pytest.mark.infrastructure
 def test_they_validate(built, url):
     results = tritongen.validate(built / "repo", server=f"grpc://{url}", time_budget=600)
     assert {validation.model: validation.status for validation in results.validations} == dict.fromkeys(
@@ -158,6 +163,7 @@ def test_they_validate(built, url):
         assert next(check.samples for check in validation.checks if check.name == INTERLEAVED) == 800
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize("load", [{"concurrency": 4}, {"concurrency": (), "bench": {"rates": [100]}}])
 def test_bench_sends_whole_sequences_and_ends_them(built, url, load):
     results = tritongen.bench(built / "repo", name="marked", server=f"grpc://{url}", **load)
@@ -165,6 +171,7 @@ def test_bench_sends_whole_sequences_and_ends_them(built, url, load):
     assert (measured.sequence_length, measured.errors, measured.wrong) == (5, 0, None) and measured.checked
 
 
+@pytest.mark.infrastructure
 def test_a_planted_reset_fails_and_is_replayed(built, tmp_path):
     shutil.copytree(built / "repo/vad", tmp_path / "repo/vad")
     served = tmp_path / "repo/vad/1/model.onnx"
@@ -179,6 +186,7 @@ def test_a_planted_reset_fails_and_is_replayed(built, tmp_path):
         assert not tritongen.validate(tmp_path / "repo", replay=saved, **given).passed
 
 
+@pytest.mark.server
 def test_hand_written_configs(tmp_path):
     """With the `direct` strategy, and fewer slots than the load has sequences."""
     for name, scale in {"right": 1, "drifting": 1.0001, "forgetful": 0}.items():
@@ -201,6 +209,7 @@ def test_hand_written_configs(tmp_path):
             assert (measured.errors, measured.wrong) == (0, None) and measured.checked
 
 
+@pytest.mark.server
 def test_crossed_states_do_not_pass(tmp_path):
     """The reference is stepped with the same pairs, so it agrees with the server."""
     onnx.save(stepped_models.lstm(), tmp_path / "lstm.onnx")
@@ -242,6 +251,7 @@ def test_every_format_divides_its_samples_into_sequences(form, tmp_path):
     assert marks == [(1, True, False), (1, False, False), (1, False, True), (2, True, False), (2, False, True)]
 
 
+@pytest.mark.infrastructure
 def test_plans_keep_their_state_too(built, tmp_path):
     spec = SPEC.replace("onnxruntime", "tensorrt_rtx\narch: sm86").partition("  sum:")[0]
     (built / "plans.yaml").write_text(spec)
@@ -276,6 +286,7 @@ def test_pairs_are_suggested_by_name(names, is_suggested, save, tmp_path):
     assert len(config_of(tmp_path / "r/model").sequence_batching.state) == is_suggested
 
 
+@pytest.mark.server
 def test_the_state_of_an_lstm_builds_as_init_suggests_it(save, tmp_path):
     spec = tmp_path / "spec.yaml"
     tritongen.init(save(stepped_models.lstm()), spec)

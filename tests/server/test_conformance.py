@@ -8,7 +8,7 @@ from onnx_cases import CASES, Models
 from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.launch import Launch
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("conformance")]
+pytestmark = [pytest.mark.server, pytest.mark.xdist_group("conformance")]
 
 
 @pytest.fixture(scope="module")

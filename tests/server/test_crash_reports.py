@@ -61,6 +61,7 @@ def test_the_top_frames_are_told_without_those_that_deliver_the_signal(log, caus
     assert cause_of_death(STARTED + log) == cause
 
 
+@pytest.mark.infrastructure
 @pytest.mark.xdist_group("docker")
 def test_a_crash_in_a_container(docker_client, triton_image, tmp_path):
     repository = write_timed(tmp_path / "repo/m", kill_at=20)

@@ -19,7 +19,7 @@ from tritongen.server.environment import server_python
 from tritongen.server.image_packages import with_packages
 from tritongen.targets.gpus import Gpu
 
-pytestmark = pytest.mark.xdist_group("docker")
+pytestmark = [pytest.mark.server, pytest.mark.xdist_group("docker")]
 
 
 @pytest.fixture
@@ -28,6 +28,7 @@ def repository(zoo_model, tmp_path):
     return tmp_path / "my repo"
 
 
+@pytest.mark.infrastructure
 def test_run(docker_client, triton_image, zoo_model, tmp_path):
     options = {"server": "docker", "image": triton_image, "bench": {"max_seconds": 0.5}}
     results = tritongen.run(zoo_model("token_ids_gather"), tmp_path / "repo", **options)
@@ -35,6 +36,7 @@ def test_run(docker_client, triton_image, zoo_model, tmp_path):
     assert (results.validations[0].server.kind, results.validations[0].device) == ("docker", "cpu")
 
 
+@pytest.mark.infrastructure
 def test_mount_ports_and_shared_memory(docker_client, triton_image, repository):
     with tritongen.serve(repository, server="docker", image=triton_image):
         (running,) = docker_client.containers.list()
@@ -43,6 +45,7 @@ def test_mount_ports_and_shared_memory(docker_client, triton_image, repository):
         assert {port["HostIp"] for ports in running.ports.values() for port in ports} == {"127.0.0.1"}
 
 
+@pytest.mark.infrastructure
 def test_cuda_shared_memory_joins_the_pid_namespace_of_the_host(docker_client, triton_image, repository):
     with tritongen.serve(repository, server="docker", image=triton_image, bench={"shared_memory": "cuda"}):
         (running,) = docker_client.containers.list()
@@ -50,6 +53,7 @@ def test_cuda_shared_memory_joins_the_pid_namespace_of_the_host(docker_client, t
         assert not [flag for flag in running.attrs["Args"] if flag.startswith("--metrics-address")]
 
 
+@pytest.mark.infrastructure
 def test_a_text_ensemble_runs_on_an_image_without_tokenizers(docker_client, pip_image, tmp_path, monkeypatch):
     wheels = tmp_path / "wheels"
     download = ["download", "-q", "--only-binary=:all:", "--python-version", server_python().version, "-d", wheels]
@@ -78,6 +82,7 @@ def needing(*requirements):
     return [SimpleNamespace(name="m", requirements=requirements)]
 
 
+@pytest.mark.infrastructure
 def test_packages_are_installed_once_and_only_where_they_are_missing(
     docker_client, triton_image, pip_image, monkeypatch
 ):
@@ -91,6 +96,7 @@ def test_packages_are_installed_once_and_only_where_they_are_missing(
         with_packages(pip_image, needing("factor>=2"))
 
 
+@pytest.mark.infrastructure
 def test_a_jetson_gets_the_nvidia_runtime_and_its_own_image(docker_client, triton_image, repository, monkeypatch):
     docker_client.images.get(triton_image).tag("nvcr.io/nvidia/tritonserver", "25.06-py3-igpu")
     for module in (container, kinds):
@@ -100,6 +106,7 @@ def test_a_jetson_gets_the_nvidia_runtime_and_its_own_image(docker_client, trito
     assert "25.06-py3-igpu" in str(raised.value)
 
 
+@pytest.mark.infrastructure
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_no_container_outlives_tritongen(ending, docker_client, triton_image, repository):
     command = [*TRITONGEN, "serve", repository, "--image", triton_image, "--http-port", "0", "--grpc-port", "0"]
@@ -111,6 +118,7 @@ def test_no_container_outlives_tritongen(ending, docker_client, triton_image, re
     wait_for(lambda: not docker_client.api.containers(all=True), 30)
 
 
+@pytest.mark.infrastructure
 def test_a_gpu_is_requested_and_a_daemon_without_the_toolkit_is_explained(
     docker_client, triton_image, repository, monkeypatch
 ):
@@ -119,6 +127,7 @@ def test_a_gpu_is_requested_and_a_daemon_without_the_toolkit_is_explained(
         tritongen.validate(repository, server="docker", image=triton_image)
 
 
+@pytest.mark.infrastructure
 def test_an_early_death(docker_client, triton_image, repository):
     base = docker_client.containers.create(triton_image, "sh")
     base.commit("tritongen-test/dying", changes='ENTRYPOINT ["sh", "-c", "echo error: no licence; exit 7"]')
@@ -127,6 +136,7 @@ def test_an_early_death(docker_client, triton_image, repository):
         tritongen.validate(repository, image="tritongen-test/dying")
 
 
+@pytest.mark.infrastructure
 def test_an_image_that_cannot_be_pulled(docker_client, repository):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -140,6 +150,7 @@ def test_no_daemon(repository, monkeypatch, tmp_path):
         tritongen.validate(repository, server="docker")
 
 
+@pytest.mark.infrastructure
 def test_a_remote_daemon_gets_the_job_by_copy(docker_client, triton_image, zoo_model, tmp_path, monkeypatch, own_cache):
     mounts, ending = [], containers.ending
     monkeypatch.setattr(
@@ -153,6 +164,7 @@ def test_a_remote_daemon_gets_the_job_by_copy(docker_client, triton_image, zoo_m
     assert (tmp_path / "repo/m/1/model.sm86.plan").read_bytes()[:4] == b"vtrt"
 
 
+@pytest.mark.infrastructure
 def test_a_remote_daemon_validates_in_the_tools_image(docker_client, triton_image, zoo_model, tmp_path, monkeypatch):
     base, created = docker_client.containers.create(triton_image, "sh"), containers.created
     base.commit("tritongen-test/tools", changes='ENTRYPOINT ["/opt/tritongen/bin/tritongen"]')

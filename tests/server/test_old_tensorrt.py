@@ -15,6 +15,7 @@ from tritongen.server.embedded import Runtimes, embedded_server
 from tritongen.server.launch import Launch
 
 
+@pytest.mark.server
 def test_the_builders_python_hosts_the_backend(tmp_path):
     """The backend gives this refusal only after it has imported TensorRT and completed the config."""
     python = native.builder_python()

@@ -12,6 +12,7 @@ from tritongen.runtimes.pythons import find_python
 from tritongen.runtimes.wheels import own_onnxruntime
 from tritongen.server.client import Client
 
+pytestmark = pytest.mark.infrastructure
 TELLS_ITS_PYTHON = """
 import sys
 import numpy as np

@@ -3,11 +3,13 @@
 import shutil
 
 import numpy as np
+import pytest
 import tritonclient.grpc as grpc
 from support import ROOT
 
 import tritongen
 
+pytestmark = pytest.mark.server
 CONFIG = """
 backend: "python"
 input { name: "x" data_type: TYPE_FP32 dims: [-1] }

@@ -23,6 +23,8 @@ import tritongen
 from tritongen.server.client import Client
 from tritongen.server.embedded import Runtimes, prepare
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture
 def repository(zoo_model, tmp_path):

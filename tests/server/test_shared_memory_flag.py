@@ -17,6 +17,7 @@ def starts(tmp_path):
     return [ALLOW_SHARED_MEMORY in line for line in (tmp_path / "starts").read_text().splitlines()]
 
 
+@pytest.mark.server
 def test_an_older_server_is_started_again_without_the_flag(tmp_path):
     server = write_server(tmp_path / "tritonserver", before=f'echo "$@" >> {tmp_path}/starts')
     results = tritongen.bench(write_timed(tmp_path / "repo/m"), server=server, concurrency=1, bench=SHARED)
@@ -24,6 +25,7 @@ def test_an_older_server_is_started_again_without_the_flag(tmp_path):
     assert starts(tmp_path) == [True, False]
 
 
+@pytest.mark.server
 def test_serve_gives_a_newer_server_the_flag_only_for_a_model_that_shares_memory(tmp_path, zoo_model):
     takes_flag = (
         f'echo "$@" >> {tmp_path}/starts\nfor a; do shift; [ "$a" = {ALLOW_SHARED_MEMORY} ] || set -- "$@" "$a"; done'

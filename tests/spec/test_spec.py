@@ -87,6 +87,7 @@ def test_shape_option_takes_any_tensor_name():
     assert (name, sizes.min, sizes.opt, sizes.max) == ("a=b:0", (1, 1), (8, 64), (32, 256))
 
 
+@pytest.mark.server
 def test_config_fields_pass_through_and_are_served(write, zoo_model, tmp_path):
     (tmp_path / "names.txt").write_bytes("a\r\nb\r\nç\r\n".encode("utf-8-sig"))
     spec = write(f"""
@@ -113,6 +114,7 @@ models:
     assert tritongen.validate(tmp_path / "repo", strict=True).passed
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("case", ["token_ids_gather", "odd_names", "static_batch_1", "scalar_input"])
 def test_the_starter_spec_builds_as_it_is(case, zoo_model, tmp_path):
     assert cli("init", zoo_model(case), "--name", "m", cwd=tmp_path).returncode == 0

@@ -111,6 +111,7 @@ def ask(server, model, *items):
         return client.infer(model, [tensor])
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("name", "metric"), [("embed", "cosine"), ("classify", "top-1"), ("photo", "top-1")])
 def test_right_ensembles_pass(name, metric, repository, server):
     results, checks = validated(repository, server, name)
@@ -120,6 +121,7 @@ def test_right_ensembles_pass(name, metric, repository, server):
     assert (validation.metrics[0].name, validation.metrics[0].reference) == (metric, 1)
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("name", "check", "said"),
     [
@@ -137,6 +139,7 @@ def test_planted_faults_fail(name, check, said, repository, server):
     assert said in checks[check].detail
 
 
+@pytest.mark.server
 def test_other_wiring_than_was_built_fails(repository, server, tmp_path):
     copy = shutil.copytree(repository, tmp_path / "repo")
     rewrite(copy / "shuffled_labels/tritongen.json", '"input": "scores_before_top_k"', '"input": "image"')
@@ -165,6 +168,7 @@ def test_a_jpeg_gets_its_label_and_a_bad_request_its_reason(repository, server):
         ask(server, "embed", b"\xff\xfe")
 
 
+@pytest.mark.server
 def test_bench_sends_texts(repository, server):
     options = {"concurrency": 4, "bench": {"max_seconds": 0.3}}
     results = tritongen.bench(repository, name="embed", server=f"grpc://{server.grpc}", **options)
@@ -172,6 +176,7 @@ def test_bench_sends_texts(repository, server):
     assert results.measurements[0].throughput > 0
 
 
+@pytest.mark.server
 def test_with_the_native_backend(repository):
     results = tritongen.validate(repository, name="classify", server=native.tritonserver(), strict=True)
     if any("lacks the module tokenizers" in finding.message for finding in results.findings):

@@ -200,6 +200,7 @@ def ask(server, model, **columns):
     return curl(server, ["curl", f"localhost:8000/v2/models/{model}/infer", "-d", json.dumps({"inputs": inputs})])
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("name", ["ner", "qa", "embed"])
 def test_right_services_pass(name, repository, server):
     results = tritongen.validate(repository, name=name, server=f"grpc://{server.grpc}")
@@ -208,6 +209,7 @@ def test_right_services_pass(name, repository, server):
     assert validation.status == "passed", results.findings
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("names", "status"), [(TAGS, "passed"), ([*TAGS[:1], *TAGS[3:], *TAGS[1:3]], "failed")])
 def test_entities_are_held_to_expected_outputs(names, status, repository, server, tmp_path):
     texts = tiny.sentences()
@@ -218,6 +220,7 @@ def test_entities_are_held_to_expected_outputs(names, status, repository, server
     assert tritongen.validate(repository, name="ner", **options).validations[0].status == status
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("names", "status"), [(["red", "green", "blue"], "passed"), (["green", "blue", "red"], "failed")]
 )

@@ -83,6 +83,7 @@ def test_softmax_and_top_k():
     np.testing.assert_allclose(best["scores"], [[0.625, 0.25]])
 
 
+@pytest.mark.server
 def test_texts_size_and_calibrate_a_plan(build, tmp_path):
     steps = EMBED.replace("tokenizer.json", "{source: ., max_length: 40, pad_to_multiple_of: 8}")
     (tmp_path / "texts.txt").write_text("cat\n" + "red dog runs " * 4 + "\n" + "big old bird " * 4)
@@ -95,6 +96,7 @@ def test_texts_size_and_calibrate_a_plan(build, tmp_path):
     assert dims_of(config_of(tmp_path / "repo/e")) == {"text": [1], "embedding": [tiny.WIDTH]}
 
 
+@pytest.mark.server
 def test_the_repository_carries_its_tokenizer_and_names_its_packages(build, tmp_path):
     assert build().passed
     assert sorted(path.name for path in (tmp_path / "repo").iterdir()) == ["e", "e_tokenize", "m"]
@@ -107,6 +109,7 @@ def test_the_repository_carries_its_tokenizer_and_names_its_packages(build, tmp_
     assert next((tmp_path / "bundle").rglob("requirements.txt")).read_text().startswith("tokenizers")
 
 
+@pytest.mark.server
 def test_a_hub_name_brings_the_limit_of_sentence_transformers(build, tmp_path, monkeypatch):
     files = {
         "tokenizer.json": (tmp_path / "tokenizer.json").read_bytes(),

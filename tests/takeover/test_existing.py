@@ -37,6 +37,7 @@ def edit(spec, old, new):
     return written(spec, spec.read_text().replace(old, new))
 
 
+@pytest.mark.server
 def test_every_kind_of_model_comes_out_the_same(repo, tmp_path):
     scorer(repo / "bare/2/model.onnx")
     put(repo / "minimal/config.pbtxt", f'default_model_filename: "net.onnx" backend: "onnxruntime" {ODD_TEXT}')
@@ -128,6 +129,7 @@ def test_nothing_is_written_into_the_original(repo, tmp_path):
     assert snapshot(repo) == before
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("entry", "said"),
     [
@@ -168,6 +170,7 @@ def test_a_spec_of_only_python_models_builds(tmp_path):
     assert [model.name for model in tritongen.build(spec, tmp_path / "out").models] == ["p"]
 
 
+@pytest.mark.server
 def test_taken_over_models_are_validated(repo, tmp_path):
     tensors = TENSORS.replace("[3]", "[4]")
     mixing_model(repo / "mixes", f'backend: "onnxruntime" max_batch_size: 4 {tensors}')
@@ -196,6 +199,7 @@ def test_taken_over_models_are_validated(repo, tmp_path):
     assert (half.precision, half.source_digest) == ("fp16", file_digest(tmp_path / "half.onnx"))
 
 
+@pytest.mark.server
 def test_a_repository_gets_the_verdict_of_a_spec(tmp_path):
     repo = tmp_path / "repo"
     scorer(repo / "old/1/model.onnx")
@@ -217,6 +221,7 @@ def test_a_repository_gets_the_verdict_of_a_spec(tmp_path):
     assert snapshot(repo) == before
 
 
+@pytest.mark.server
 def test_plans_are_rebuilt_from_a_recorded_or_a_given_source(tmp_path, monkeypatch, own_cache):
     for module in (plan_drafts, jobs):
         monkeypatch.setattr(module, "local_gpus", lambda: (Gpu("L4", "GPU-89", "sm89"),))
@@ -245,6 +250,7 @@ def test_plans_are_rebuilt_from_a_recorded_or_a_given_source(tmp_path, monkeypat
     assert "passed" not in results.comparison.verdict.partition(". ")[0]  # No plan has run.
 
 
+@pytest.mark.server
 def test_the_command_line_takes_a_repository(repo, tmp_path):
     assert cli_json("init", repo, "-o", tmp_path / "spec.yaml")[0] == 0
     status, found = cli_json("upgrade", repo, "--from", "24.04", "--to", "25.06", "--onnx", "scorer=a.onnx")

@@ -62,6 +62,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(
     ("name", "old_uuid"), [("NVIDIA A100", "0x80"), ("NVIDIA A100 MIG 1g.5gb", "0x1a")], ids=["by uuid", "by name"]
 )

@@ -36,6 +36,7 @@ def test_a_gpu_is_unknown_to_an_earlier_tensorrt(arch, last_without, first_with)
     assert [builds_for(release(name).tensorrt, arch) for name in (last_without, first_with)] == [False, True]
 
 
+@pytest.mark.server
 def test_thor_on_25_01_and_a_release_before_the_table_are_refused(zoo_model, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     options = {"backend": "tensorrt", "dry_run": True}

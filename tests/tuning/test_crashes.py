@@ -37,6 +37,7 @@ def crashing(folder, condition):
     return folder
 
 
+@pytest.mark.server
 def test_the_search_goes_on_after_a_crash_and_never_chooses_its_setting(tmp_path, monkeypatch):
     monkeypatch.setattr(tuner, "_FINALISTS", (1,))
     repository = crashing(tmp_path / "repo", "self.instances == 4 and self.requests > 6")
@@ -51,6 +52,7 @@ def test_the_search_goes_on_after_a_crash_and_never_chooses_its_setting(tmp_path
     assert results.validations[0].status != "failed"
 
 
+@pytest.mark.server
 def test_repeated_crashes_end_the_search(tmp_path, monkeypatch):
     monkeypatch.setattr(workflow, "MOST_CRASHES", 2)
     results = tritongen.tune(crashing(tmp_path / "repo", "True"), **OPTIONS)
@@ -59,6 +61,7 @@ def test_repeated_crashes_end_the_search(tmp_path, monkeypatch):
     assert "ended after 2 crashes" in error.message and "SIGSEGV" in error.message
 
 
+@pytest.mark.server
 def test_a_crash_of_a_server_given_by_url_ends_the_search_at_once(tmp_path):
     repository = crashing(tmp_path / "repo", "self.instances == 2")
     with tritongen.serve(repository) as endpoint:

@@ -32,6 +32,7 @@ def sizes_of(cuda):
     ]
 
 
+@pytest.mark.server
 def test_the_config_captures_the_batches_that_form_and_none_that_triton_would_refuse(record):
     def sizes(**changes):
         return sizes_of(generated_graph_fields(record.updated(**changes)))
@@ -42,6 +43,7 @@ def test_the_config_captures_the_batches_that_form_and_none_that_triton_would_re
     assert sizes(interface=with_batch(record, 0)) == sizes(backend="tensorrt_rtx") == []
 
 
+@pytest.mark.server
 def test_a_build_says_where_graphs_do_nothing(record):
     def severities(**changes):
         return [finding.severity for finding in graph_findings(record.updated(**changes))]
@@ -50,6 +52,7 @@ def test_a_build_says_where_graphs_do_nothing(record):
     assert severities(cuda_graphs=False) == severities(backend="tensorrt_rtx", interface=with_batch(record, 0)) == []
 
 
+@pytest.mark.server
 def test_tune_tries_graphs_only_for_requests_that_can_replay_one(record):
     def reason(length=16, record=record, dims=-1, is_shape_tensor=False, **fields):
         entry = {"name": "input_ids", "dims": [dims], "is_shape_tensor": is_shape_tensor}

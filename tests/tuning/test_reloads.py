@@ -18,6 +18,7 @@ from tritongen.server.client import Client
 from tritongen.spec.schema import Settings
 from tritongen.tuning.tuner import Tuner
 
+pytestmark = pytest.mark.server
 UPDATE, LOAD, UNLOAD = "UpdateModelConfig()", "CreateModel()", "AsyncUnload()"
 
 

@@ -11,6 +11,7 @@ from tritongen.tuning import search, tuner
 from tritongen.tuning import task as workflow
 from tritongen.tuning.tuner import Tuner
 
+pytestmark = pytest.mark.server
 QUICK = {"max_seconds": 0.25}
 
 

@@ -13,6 +13,7 @@ import tritongen
 from tritongen.targets.releases import release
 from tritongen.upgrading.known_changes import known_changes
 
+pytestmark = pytest.mark.server
 QUICK = {"concurrency": 2, "bench": {"max_seconds": 0.6}, "min_speedup": 0.2}
 
 
@@ -83,6 +84,7 @@ def test_a_fault_planted_on_one_running_server_is_caught(tmp_path):
     ]
 
 
+@pytest.mark.infrastructure
 def test_two_environments_build_and_prove_nothing_without_a_gpu(tmp_path):
     sides = {"from_": rtx_python("1.4.0.76"), "to": str(Path(rtx_python("1.6.1.120")).parent.parent)}
     results = tritongen.upgrade(DIGITS / "model.onnx", tmp_path / "r", **sides, backend="tensorrt_rtx", arch="sm86")

@@ -8,6 +8,8 @@ from written_by_hand import scorer
 import tritongen
 from tritongen.files.cache import cache_root
 
+pytestmark = pytest.mark.server
+
 
 def test_results_hold_no_samples_and_a_replay_finds_them(tmp_path):
     rows, data, repository = (

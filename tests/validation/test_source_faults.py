@@ -1,12 +1,14 @@
 """Faults that the source model shares with the served one, in built and in hand-written repositories."""
 
 import onnx
+import pytest
 from conformance import tensor
 from limited_models import batch_norm, only_length, position_table, skip_connection
 from support import codes
 
 import tritongen
 
+pytestmark = pytest.mark.server
 MODELS = {
     "one": only_length(1),
     "twelve": only_length(12),

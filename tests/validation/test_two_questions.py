@@ -16,6 +16,7 @@ from tritongen.graph.source import open_source
 from tritongen.inference import loading
 from tritongen.precision.editable_graph import EditableGraph
 
+pytestmark = pytest.mark.server
 ONNX = {"backend": "onnxruntime"}
 
 

@@ -23,6 +23,7 @@ def test_a_check_that_sends_nothing_does_not_pass():
     assert Comparer(None, SimpleNamespace(gap=None)).in_turn("nothing", []).status == "not run"
 
 
+@pytest.mark.infrastructure
 def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
     status, results = cli_json("run", minilm, "-o", tmp_path / "repo", "--seconds", "1", "--no-capacity")
     (validation,) = results["validations"]
@@ -47,6 +48,7 @@ def test_minilm_passes_with_no_spec_and_fails_once_corrupted(minilm, tmp_path):
     assert (status, results["validations"][0]["status"]) == (1, "failed")
 
 
+@pytest.mark.server
 def test_the_demo(tmp_path):
     pytest.importorskip("tensorrt_rtx")
     done = cli(
@@ -64,6 +66,7 @@ def test_the_demo(tmp_path):
     assert len(list((tmp_path / "repo/digits_rtx/1").glob("*.plan"))) == 4
 
 
+@pytest.mark.server
 def test_batching_turned_on_by_hand_for_a_model_that_mixes_rows(zoo_model, tmp_path):
     (tmp_path / "repo/m/1").mkdir(parents=True)
     shutil.copy(zoo_model("rows_mixed"), tmp_path / "repo/m/1/model.onnx")  # No config: autocomplete batches it.
@@ -91,6 +94,7 @@ class TritonPythonModel:
 """
 
 
+@pytest.mark.server
 def test_state_left_by_a_small_batch_is_caught(zoo_model, tmp_path):
     source, folder = zoo_model("plain_batch"), tmp_path / "repo/m"
     (folder / "1").mkdir(parents=True)
@@ -102,6 +106,7 @@ def test_state_left_by_a_small_batch_is_caught(zoo_model, tmp_path):
     assert (checks["smallest shape"], checks["large, small, large"]) == ("passed", "failed")
 
 
+@pytest.mark.server
 def test_a_model_that_does_not_load_shows_tritons_reason_and_spares_the_others(zoo_model, tmp_path):
     tritongen.build([zoo_model("plain_batch"), zoo_model("fp16_io")], tmp_path / "repo")
     config = tmp_path / "repo/fp16_io/config.pbtxt"
@@ -112,6 +117,7 @@ def test_a_model_that_does_not_load_shows_tritons_reason_and_spares_the_others(z
     assert codes(results) == ["files-altered", "load-failed"]
 
 
+@pytest.mark.server
 def test_a_moved_repository_still_finds_its_reference_and_a_changed_one_is_refused(zoo_model, tmp_path, own_cache):
     source = zoo_model("plain_batch")
     tritongen.build(source, tmp_path / "a/b/repo")
@@ -138,6 +144,7 @@ def test_a_small_wrong_row_cannot_hide_behind_a_large_right_one(found, passed):
     assert judge_replies([({"y": np.array(found)}, {"y": expected})], "fp32").passed is passed
 
 
+@pytest.mark.server
 def test_a_model_whose_answers_have_random_lengths_is_inconclusive(save, tmp_path):
     nodes = [zoo.op("RandomUniformLike", "x", "r"), zoo.op("Add", "r r", "twice")]
     nodes += [zoo.op("Less", "twice speed", "kept"), zoo.op("Compress", "x kept", "y", axis=0)]

@@ -20,6 +20,7 @@ import tritongen
 from tritongen import pbtxt
 from tritongen.verdict.decision import verdict_of
 
+pytestmark = pytest.mark.server
 ONNX = {"backend": "onnxruntime", "name": "m"}
 
 

@@ -12,6 +12,7 @@ from zoo import io, model, op
 import tritongen
 from tritongen.server.client import Client
 
+pytestmark = pytest.mark.server
 IO = """{max_batch_size: 8, input: {name: x, data_type: TYPE_FP32, dims: [4]},
       output: {name: y, data_type: TYPE_FP32, dims: [3]}}"""
 

@@ -27,6 +27,7 @@ def statuses(results):
     return {validation.model: validation.status for validation in results.validations}
 
 
+@pytest.mark.server
 def test_what_is_not_proven_exits_with_4_unless_that_is_accepted(save, tmp_path):
     random = model([op("RandomNormalLike", "x", "y")], [io("x", ["N", 4])], [io("y", ["N", 4])])
     tritongen.build(save(random), tmp_path / "r")
@@ -38,6 +39,7 @@ def test_what_is_not_proven_exits_with_4_unless_that_is_accepted(save, tmp_path)
     assert (allowed.exit_code, verdict_of(allowed).headline) == (0, "Inconclusive")
 
 
+@pytest.mark.server
 def test_only_what_was_asked_for_counts(sources, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     models = (
@@ -55,6 +57,7 @@ def test_only_what_was_asked_for_counts(sources, tmp_path):
         tritongen.validate(tmp_path / "r", name="b", only_arch="sm75")
 
 
+@pytest.mark.server
 def test_every_models_fault_is_shown_and_the_others_are_validated(sources, tmp_path):
     tritongen.build(sources, tmp_path / "r", backend="onnxruntime", precision="fp16")
     sources[0].unlink()
@@ -64,6 +67,7 @@ def test_every_models_fault_is_shown_and_the_others_are_validated(sources, tmp_p
     assert (results.exit_code, sorted(codes(results, "error"))) == (2, ["record-invalid", "reference-missing"])
 
 
+@pytest.mark.server
 def test_a_model_that_cannot_be_built_does_not_stop_a_run(sources, tmp_path):
     samples(tmp_path / "wide.npz", x=weights(20, 9))
     models = "{a: {source: gone.onnx}, b: {source: b.onnx, data: wide.npz}, c: {source: c.onnx}}"
@@ -73,6 +77,7 @@ def test_a_model_that_cannot_be_built_does_not_stop_a_run(sources, tmp_path):
     assert Path(results.path).is_file()
 
 
+@pytest.mark.server
 def test_packages_that_cannot_be_installed_cost_only_their_model(sources, tmp_path):
     written(tmp_path / "p.py", "class TritonPythonModel:\n    def execute(self, requests): ...")
     tensors = ", ".join(f"{role}: {{name: {role}, data_type: TYPE_FP32, dims: [4]}}" for role in ("input", "output"))
@@ -84,6 +89,7 @@ def test_packages_that_cannot_be_installed_cost_only_their_model(sources, tmp_pa
     assert verdict_of(results).headline == "Failed"
 
 
+@pytest.mark.server
 def test_the_kind_of_samples_is_said_until_it_is_live(sources, tmp_path):
     samples(tmp_path / "d.npz", x=weights(2000, 8))
     spec = written(tmp_path / "s.yaml", "models: {a: {source: a.onnx, data: d.npz}, b: {source: b.onnx}}")

@@ -30,6 +30,7 @@ def scored(result, **options):
     return results.updated(validations=(results.validations[0].updated(**update),))
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("is_estimate", [False, True])
 @pytest.mark.parametrize(
     ("drop", "interval", "status"),
@@ -102,6 +103,7 @@ RUNS = {
 }
 
 
+@pytest.mark.server
 @pytest.mark.parametrize(("make", "shown", "lenient", "strict", "compared", "standing"), RUNS.values(), ids=RUNS)
 def test_one_record_in_every_command(make, shown, lenient, strict, compared, standing, tmp_path):
     for is_strict, exit_code in ((False, lenient), (True, strict)):
