@@ -130,10 +130,10 @@ def drift(folder, runs=24):
 
 
 def pixels(folder):
-    """The gain that the ladder expects of UINT8 pixels, and the gain that they bring."""
+    """The gain that the bottleneck analysis expects of UINT8 pixels, and the gain that they bring."""
     source = large_requests(folder / "m.onnx")
     (before,) = tritongen.run(source, folder / "floats", backend="onnxruntime").capacity
-    remedy = next(r for rung in before.single_row.ladder for r in rung.remedies if "uint8" in (r.spec or ""))
+    remedy = next(r for stage in before.single_row.ladder for r in stage.remedies if "uint8" in (r.spec or ""))
     (folder / "spec.yaml").write_text(f"models:\n  m:\n    source: m.onnx\n    preprocess: {{}}\n    {remedy.spec}\n")
     (after,) = tritongen.run(folder / "spec.yaml", folder / "pixels", backend="onnxruntime").capacity
     report("Single images as UINT8: the gain that was expected", remedy.gain, "x")
