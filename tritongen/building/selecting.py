@@ -29,7 +29,7 @@ class SpecModels:
         return list(dict.fromkeys([*(variant.name for variant in self.variants), *others]))
 
     def with_needs(self, names: Iterable[str]) -> set[str]:
-        """These models, and those that they cannot be built or proven without, at any depth."""
+        """Return these models, and those that they cannot be built or proven without, at any depth."""
         found, pending = set[str](), list(names)
         while pending:
             if (name := pending.pop()) not in found:
