@@ -81,6 +81,15 @@ def test_python_models_run_on_the_releases_python(triton, python, tmp_path):
     assert (endpoint.info.detail.rpartition(", ")[2], endpoint.info.substitutions) == (f"Python {python}", ())
 
 
+def test_distutils_imports_on_python_3_12_as_it_does_in_the_image(tmp_path):
+    if not find_python(["3.12"], needs_library=True, may_download=False):
+        pytest.skip("Python 3.12 with its shared library is not installed")
+    repository = python_repository(tmp_path, "25.06")
+    (repository / "m/1/model.py").write_text("import distutils.version\n" + TELLS_ITS_PYTHON)
+    with tritongen.serve(repository) as endpoint, Client(endpoint) as client:
+        assert client.infer("m", "", {"x": np.zeros(2, np.float32)})["y"].tolist() == [3, 12]
+
+
 def test_a_python_that_is_missing_is_never_said_to_have_run(tmp_path, monkeypatch):
     repository = python_repository(tmp_path, "23.02")
     with tritongen.serve(repository, triton="31.01") as endpoint:  # It also sets up the default environment.

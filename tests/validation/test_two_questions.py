@@ -73,6 +73,17 @@ def test_the_shapes_that_clients_send_are_tried(save, tmp_path):
     assert statuses(tritongen.validate(tmp_path / "r")) == dict.fromkeys(faults, "failed") | {"right": "passed"}
 
 
+def test_a_score_below_its_min_is_not_called_a_loss(tmp_path):
+    matrix, x = weights(32, 10), weights(100, 32, seed=1)
+    labels = (x @ matrix).argmax(1)
+    labels[:10] = (labels[:10] + 1) % 10
+    data = samples(tmp_path / "d.npz", x=x, labels=labels)
+    tritongen.build(linear(tmp_path / "m.onnx", matrix), tmp_path / "r", data=data, **ONNX)
+    results = tritongen.validate(tmp_path / "r", metrics=[{"kind": "top_k", "min": 0.99}])
+    (error,) = (finding for finding in results.findings if finding.severity == "error")
+    assert error.message.startswith("It scores below the `min` of the spec: top-1 is 0.9000")
+
+
 def test_the_failure_names_its_question_and_does_not_blame_labels_that_fit(tmp_path):
     matrix, x = weights(32, 10), weights(600, 32, seed=1)
     data = samples(tmp_path / "d.npz", x=x, labels=(x @ matrix).argmax(1))

@@ -93,7 +93,8 @@ class CellRecords:
         """The measured value that failed the cell's validation or one of its gates."""
         validation = self.validation
         if metric := next((m for m in (validation.metrics if validation else ()) if m.status == "failed"), None):
-            return f"{metric.name} {metric.value:.4f}, source {metric.reference:.4f}"
+            limit = f"min {metric.min:g}" if metric.is_below_min else f"source {metric.reference:.4f}"
+            return f"{metric.name} {metric.value:.4f}, {limit}"
         if check := next((c for c in (validation.checks if validation else ()) if c.status == "failed"), None):
             return (
                 next((_figure(score) for score in check.outputs if not score.passed), None) or f"check '{check.name}'"

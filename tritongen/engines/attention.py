@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tritongen.engines.facts import EngineFacts
+from tritongen.engines.layers import BITS
 from tritongen.precisions import is_quantized
 from tritongen.records.engine import AttentionUse, Layer
 from tritongen.targets.arch import capability
@@ -16,7 +17,7 @@ def attention_use(layers: Sequence[Layer], facts: EngineFacts, blocks: Sizes | N
     fused = Counter(layer.precision or "unknown" for layer in layers if layer.role == "attention")
     can_tell = bool(fused) or (facts.is_detailed and all(layer.role != "opaque" for layer in layers))
     products = Counter(layer.precision for layer in layers if layer.role == "product" and layer.precision)
-    wanted = asked or next((kind for kind in ("fp8", "int8", "bf16", "fp16", "tf32", "fp32") if kind in products), None)
+    wanted = asked or min((kind for kind in BITS if kind in products), key=BITS.__getitem__, default=None)
     unmet: list[str] = []
     if wanted and (blocks or fused) and fused[wanted] < (len(blocks) if blocks else fused.total()):
         unmet = list(dict.fromkeys(_unmet_conditions(wanted, facts.arch, blocks or (), bool(fused))))

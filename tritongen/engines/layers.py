@@ -6,7 +6,7 @@ from typing import Any
 
 from tritongen.records.engine import Layer, Role
 
-BITS = {"fp32": 32, "tf32": 32, "bf16": 16, "fp16": 16, "fp8": 8, "int8": 8, "fp4": 4, "int4": 4}
+BITS = {"tf32": 32, "fp32": 32, "bf16": 16, "fp16": 16, "fp8": 8, "int8": 8, "fp4": 4, "int4": 4}
 _TYPES = {
     "bf16": r"\b(bf16|bfloat16)\b",
     "fp16": r"\b(fp16|half|float16)\b",

@@ -194,7 +194,7 @@ class _Planner:
         elif most:
             max_length, origin = most, "the model's shape"
         elif stated := source.stated_limit():
-            max_length, origin = stated
+            max_length, origin = stated, "the tokenizer's configuration"
         else:
             message = f"Nothing says how many tokens the model of {source.shown} takes."
             raise BadInput("spec-invalid", name, message, "Write `tokenize: {source: ..., max_length: TOKENS}`.")

@@ -111,7 +111,7 @@ def paired_accuracy(
     (low, high), status = result.drop_interval, at_most(result.drop_interval, budget)
     detail = (
         f"On {result.samples} samples, {result.name} is {result.value:.4f} against {result.reference:.4f}, a change of "
-        f"{0.0 - result.drop:+.4f} (95%: {0.0 - high:+.4f} to {0.0 - low:+.4f}); it may fall by {budget:g}."
+        f"{0.0 - result.drop:+.4f} (95%: {0.0 - high:+.4f} to {0.0 - low:+.4f}); the allowed fall is {budget:g}."
     )
     if status == "inconclusive" and (needed := samples_to_settle(result.drop, (low, high), budget, result.samples)):
         detail += f" About {needed:,} samples would settle it."
@@ -154,7 +154,7 @@ def decisions_changed(
             is_proven = paired_accuracy(None, loss, limits).status == "passed"
             (low, high), budget = loss.drop_interval, limits.max_drop
             interval = f" (95%: {low:.2%} to {high:.2%})" if low < high else ""
-            detail += f" The {loss.name} falls by {loss.drop:.2%}{interval}; it may fall by {100 * budget:g}%."
+            detail += f" The {loss.name} falls by {loss.drop:.2%}{interval}; the allowed fall is {100 * budget:g}%."
         if is_blind:
             is_proven, detail = False, f"{detail} That shows little: {score.unproven}."
         if output_estimates or not is_proven:  # The rest are states and the like, on which no client decides.

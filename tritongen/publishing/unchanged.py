@@ -114,7 +114,9 @@ def _for_this_job(models: SpecModels, selected: set[str], repo_settings: Reposit
 
 
 def _note(unchanged: Mapping[str, str], place: FileStore, ending: str) -> Finding:
-    message = f"It already holds, with proof: {listed(list(unchanged))}. {ending}" if unchanged else ending
+    message = f"It already holds, with proof: {listed(list(unchanged))}. {ending}"
+    if not unchanged:
+        message = f"It holds none of these models unchanged. {ending}"
     return Finding("unchanged", "info", place.shown, message)
 
 

@@ -179,6 +179,10 @@ class MetricResult(RecordModel):
     """For an inconclusive result: about how many samples would settle it."""
 
     @property
+    def is_below_min(self) -> bool:
+        return self.min is not None and self.value < self.min
+
+    @property
     def is_likely_missed(self) -> bool:
         return self.status == "inconclusive" and self.max_drop is not None and self.drop > self.max_drop
 

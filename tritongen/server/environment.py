@@ -121,10 +121,13 @@ def _default_onnxruntime() -> str:
 
 
 def _set_up(python: Interpreter, onnxruntime: str, needs: Needs, *, has_fallback: bool) -> Environment:
+    packages = [NUMPY_1, onnxruntime, *needs.packages, *_all_requirements(needs)]
+    if needs.python and numbers(python.version) >= (3, 12):
+        packages.append("setuptools")  # Triton's images have it, and it gives Python models `distutils` back.
     return environment(
         "the embedded Triton",
         python,
-        [NUMPY_1, onnxruntime, *needs.packages, *_all_requirements(needs)],
+        packages,
         _finish,
         without_dependencies=[TRITON_WHEEL],  # Only its server is used, not its Python.
         # The server writes no bytecode. That of NumPy and ONNX Runtime is written when `_finish` imports them.

@@ -31,14 +31,14 @@ class TokenizerSource:
     def shown(self) -> str:
         return redact(self.location) if is_url(self.location) else self.location
 
-    def stated_limit(self) -> tuple[int, str] | None:
-        """Return the most tokens that the tokenizer's files allow, and the file that says so."""
+    def stated_limit(self) -> int | None:
+        """Return the most tokens that the tokenizer's files allow."""
         for name, key in _LIMITS:
             limit = self._beside(name).get(key)
             if isinstance(limit, int) and 0 < limit < _NO_LIMIT:
-                return limit, name
+                return limit
         limit = (_content(self.path, self.shown).get("truncation") or {}).get("max_length")
-        return (limit, TOKENIZER_FILE) if limit else None
+        return limit or None
 
     def asks_for_lowercase(self) -> bool:
         return bool(self._beside("sentence_bert_config.json").get("do_lower_case"))

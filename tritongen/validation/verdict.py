@@ -147,7 +147,8 @@ def _outcomes(loaded: LoadedModel, validation: Validation, oracle: Oracle) -> It
         if metric.chance is not None and not remedies.source_fits_labels(metric):
             yield Outcome(metric.status, title, measured, "score-near-chance", remedy)
         elif metric.status == "failed":
-            message = f"It loses more than its budget: {measured}"
+            cause = "It scores below the `min` of the spec" if metric.is_below_min else "It loses more than its budget"
+            message = f"{cause}: {measured}"
             yield Outcome("failed", title, message, "accuracy-budget-missed", remedy)
         else:
             message = f"It may lose more than its budget: {measured}"

@@ -36,7 +36,7 @@ def against_publication(loaded: LoadedModel, proofs: Sequence[Proof]) -> Iterato
         samples = "the same" if is_same else f"{now.samples} other"
         detail = f"On {samples} samples, {name} is {now.value:.4f}, and was {before:.4f} at publication"
         chance = "" if is_same else f" Other samples alone can move it by {margin:.4f}."
-        yield at_most((drop - margin, drop + margin), budget), f"{detail}; it may fall by {budget:g}.{chance}"
+        yield at_most((drop - margin, drop + margin), budget), f"{detail}; the allowed fall is {budget:g}.{chance}"
 
 
 def _variance(score: float, samples: int) -> float:
