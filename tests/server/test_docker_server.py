@@ -4,7 +4,6 @@ import signal
 import socket
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import text_models
@@ -14,6 +13,7 @@ from support import ROOT, TRITONGEN, wait_for
 
 import tritongen
 from tritongen import containers
+from tritongen.records.model import PythonRecord
 from tritongen.server import container, kinds
 from tritongen.server.environment import server_python
 from tritongen.server.image_packages import with_packages
@@ -79,7 +79,7 @@ def test_a_text_ensemble_runs_on_an_image_without_tokenizers(docker_client, pip_
 
 
 def needing(*requirements):
-    return [SimpleNamespace(name="m", requirements=requirements)]
+    return [PythonRecord.model_construct(name="m", requirements=requirements)]
 
 
 @pytest.mark.infrastructure
