@@ -146,6 +146,7 @@ def test_other_wiring_than_was_built_fails(repository, server, tmp_path):
     assert validated(copy, server, "shuffled_labels")[1]["wiring"].status == "failed"
 
 
+@pytest.mark.server
 def test_texts_of_any_length_get_their_own_answers_under_load(server):
     texts = [*tiny.sentences(30, seed=5), "cat " * 100 + "dog"]
     requests = [texts[start : start + 1 + start % 3] for start in range(len(texts))]
@@ -158,6 +159,7 @@ def test_texts_of_any_length_get_their_own_answers_under_load(server):
         )
 
 
+@pytest.mark.server
 def test_a_jpeg_gets_its_label_and_a_bad_request_its_reason(repository, server):
     reply = ask(server, "photo", (repository.parent / "photos/blue/2.jpg").read_bytes())
     assert (reply.as_numpy("labels")[0, 0], reply.as_numpy("classes")[0, 0]) == (b"blue", 2)

@@ -237,6 +237,7 @@ def test_expected_classes_may_differ_in_a_tie_but_not_in_their_names(names, stat
     assert tritongen.validate(repository, name="photo", **options).validations[0].checks[0].status == status
 
 
+@pytest.mark.server
 def test_clients_get_entities_answers_and_embeddings(server):
     first, second = map(json.loads, ask(server, "ner", text=["é DOGS here", "here"])["entities"])
     assert (first, second) == (
@@ -249,11 +250,13 @@ def test_clients_get_entities_answers_and_embeddings(server):
     np.testing.assert_allclose(ask(server, "embed", text=["dog"])["embedding"], expected, atol=1e-5)
 
 
+@pytest.mark.server
 def test_a_text_that_is_too_long_is_refused(server):
     assert "row 1 has 42 tokens, and the model takes at most 32" in ask(server, "ner", text=["cat", "cat " * 40])
     assert "at most 32" in ask(server, "qa", text=["cat"], text_pair=["cat " * 40])
 
 
+@pytest.mark.server
 def test_an_image_can_be_sent_as_base64(repository, server):
     file = (repository.parent / "photos/blue/2.jpg").read_bytes()
     forms = [base64.b64encode(file), base64.encodebytes(file), b"data:image/jpeg;base64," + base64.b64encode(file)]
@@ -263,6 +266,7 @@ def test_an_image_can_be_sent_as_base64(repository, server):
     assert "or their Base64" in ask(server, "photo", image=["AAAA"])
 
 
+@pytest.mark.server
 def test_the_curl_lines_work(repository, server):
     serve, *lines = commands_to_try(repository, ["embed", "ner", "photo", "qa", "tagger"], None)
     assert serve == f"tritongen serve {repository} --http-port 8000"
