@@ -91,7 +91,11 @@ def native_server(program, root):
 
 
 def observe(start, cases, at_once=1):
-    """Each case's outcome, from the server that `start()` gives. After a crash, the other cases get a new one."""
+    """Each case's outcome, from the server that `start()` gives. After a crash, the other cases get a new one.
+
+    A crash hits every case that shares the server, and Triton's core has crashed while several models with sequences
+    were loading and unloading at once. So each case that was hit runs again alone, where a crash is its own.
+    """
     outcomes = {}
 
     def run(endpoint, name):
@@ -102,6 +106,8 @@ def observe(start, cases, at_once=1):
     while pending := [name for name in cases if name not in outcomes]:
         with start() as endpoint, ThreadPoolExecutor(at_once) as pool:
             list(pool.map(run, [endpoint] * len(pending), pending))
+    if at_once > 1:
+        outcomes |= observe(start, {name: cases[name] for name, outcome in outcomes.items() if outcome.error})
     return outcomes
 
 
