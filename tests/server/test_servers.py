@@ -64,7 +64,6 @@ def test_an_early_death_is_reported_with_its_cause(repository, tritonserver):
         tritongen.validate(repository, server=tritonserver("--log-format=nonsense"))
 
 
-@pytest.mark.server
 def test_the_embedded_server_writes_no_bytecode_into_a_python_model(tmp_path):
     repository = write_timed(tmp_path / "repo/m")
     with tritongen.serve(repository, server="embedded") as endpoint, Client(endpoint) as client:

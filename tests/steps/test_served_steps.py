@@ -9,13 +9,11 @@ import onnx
 import pytest
 import text_models as tiny
 import tritonclient.grpc as triton
+from served_ensembles import serve_ensembles
 from support import codes
 from tritonclient.utils import InferenceServerException
 
 import tritongen
-from tritongen.repository.listing import list_models
-from tritongen.server.choice import choose_server
-from tritongen.server.kinds import ServerOptions
 
 pytestmark = pytest.mark.xdist_group("steps")
 
@@ -90,11 +88,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(repository):
-    """`serve` would load the models one after another, and each step twice."""
-    ensembles = [model for model in list_models(repository) if model.members]
-    with choose_server(ServerOptions(), ensembles).start(repository, ensembles) as running:
-        with triton.InferenceServerClient(running.grpc) as client, ThreadPoolExecutor(len(ensembles)) as pool:
-            list(pool.map(client.load_model, [model.name for model in ensembles]))
+    with serve_ensembles(repository) as running:
         yield running
 
 

@@ -4,12 +4,12 @@ import base64
 import json
 import shlex
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 import pytest
 import text_models as tiny
+from served_ensembles import serve_ensembles
 from small_models import weights
 
 import tritongen
@@ -20,9 +20,6 @@ from tritongen.accuracy.reference_stats import Outputs
 from tritongen.bundling.curl import commands_to_try
 from tritongen.data.tokens import TextEncoder
 from tritongen.errors import BadInput
-from tritongen.repository.listing import list_models
-from tritongen.server.choice import choose_server
-from tritongen.server.kinds import ServerOptions
 from tritongen.spec.schema import Checks
 from tritongen.steps.served import operations, spans
 
@@ -180,12 +177,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(repository):
-    import tritonclient.grpc as triton
-
-    ensembles = [model for model in list_models(repository) if model.members]
-    with choose_server(ServerOptions(), ensembles).start(repository, ensembles) as running:
-        with triton.InferenceServerClient(running.grpc) as client, ThreadPoolExecutor(len(ensembles)) as pool:
-            list(pool.map(client.load_model, [model.name for model in ensembles]))
+    with serve_ensembles(repository) as running:
         yield running
 
 

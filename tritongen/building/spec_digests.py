@@ -17,7 +17,7 @@ from tritongen.data.labels import read_class_names
 from tritongen.data.samples import split_function
 from tritongen.errors import TritongenError
 from tritongen.files.digests import digest_of, file_digest
-from tritongen.files.urls import is_on_hub, is_url
+from tritongen.files.urls import is_on_hub, is_remote, is_url
 from tritongen.graph.source import open_source
 from tritongen.pretrained.model import is_pretrained, open_pretrained
 from tritongen.records.checks import Metric
@@ -124,7 +124,7 @@ def _onnx(source: str, sha256: str | None) -> str:
 
 
 def _tokenizer(source: str) -> object:
-    if is_url(source) or is_on_hub(source):
+    if is_remote(source):
         if not re.search(r"[@/][0-9a-f]{40}(/|$)", source):  # Only a commit's hash pins it.
             raise _Unknowable
         return source.rpartition("@")[2].partition("?")[0], source if is_on_hub(source) else None

@@ -14,7 +14,7 @@ from tritongen.data.samples import Samples
 from tritongen.errors import BadInput
 from tritongen.files.atomic import write_file
 from tritongen.files.digests import file_digest
-from tritongen.files.urls import is_on_hub, is_url
+from tritongen.files.urls import is_remote, is_url
 from tritongen.findings import Finding
 from tritongen.graph.interfaces import ProbeRequest, interface_of
 from tritongen.graph.source import Source, open_source
@@ -117,7 +117,7 @@ def _shapes_for_state(source: Source, request: ProbeRequest, pairs: dict[str, st
 
 
 def _as_written(location: str, spec: Path) -> str:
-    return location if is_url(location) or is_on_hub(location) else os.path.relpath(location, spec.parent)
+    return location if is_remote(location) else os.path.relpath(location, spec.parent)
 
 
 def _of_service(sources: list[str], path: Path, parsed: ParsedOptions, force: bool) -> Results:

@@ -37,3 +37,7 @@ def without_credentials(text: str) -> str:
         return f"{url['scheme']}://{_CONDA_TOKEN.sub(MASK, rest)}"
 
     return _URL.sub(masked, text)
+
+
+def is_remote(location: str) -> bool:
+    return is_url(location) or is_on_hub(location)

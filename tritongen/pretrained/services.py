@@ -34,10 +34,12 @@ def load_with_services(sources: Sequence[str], overrides: Settings, name: str | 
         if not (pretrained := opened.get(model.source or "")):
             continue
         models[key] = model = _with_defaults(model, pretrained)
-        alone = spec.updated(models={key: model})
-        if not pretrained.description.task or used & {variant.name for variant in expand(alone, overrides)}:
+        if not pretrained.description.task:
             continue
-        is_named = name and len(spec.names) == 1 and name not in (other.name for other in expand(alone, overrides))
+        variant_names = {variant.name for variant in expand(spec.updated(models={key: model}), overrides)}
+        if used & variant_names:
+            continue
+        is_named = name and len(spec.names) == 1 and name not in variant_names
         service = name if name and is_named else model.name or key
         models[key] = _for_service(model, service, pretrained.description)
         for variant in expand(spec.updated(models={key: models[key]}), overrides):

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from tritongen.errors import BadInput, suggest
-from tritongen.files.urls import is_on_hub, is_url
+from tritongen.files.urls import is_remote
 from tritongen.precisions import PrecisionName
 from tritongen.records.base import AnyCase, Backend, Precision, SpecModel
 from tritongen.records.checks import Bench, Expect, KindAlone, Metric, OutputKind, Preprocess, Quantization, Tolerance
@@ -48,7 +48,7 @@ def _path_as_text(value: object) -> object:
 
 
 def _source(text: str, info: ValidationInfo) -> str:
-    return text if is_url(text) or is_on_hub(text) else str(located(Path(text), info))
+    return text if is_remote(text) else str(located(Path(text), info))
 
 
 def _program(text: str, info: ValidationInfo) -> str:

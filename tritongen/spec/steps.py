@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo, model_validator
 
 from tritongen.errors import suggest
-from tritongen.files.urls import HUB_SCHEME, is_on_hub, is_url
+from tritongen.files.urls import HUB_SCHEME, is_remote
 from tritongen.records.base import AnyCase, SpecModel
 from tritongen.records.model import Name
 from tritongen.records.steps import Aggregation, Pooling, StepKind
@@ -21,7 +21,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?", re.ASCII)
 
 def _tokenizer_source(text: str, info: ValidationInfo) -> str:
     """Resolve a tokenizer's source. A local file or folder wins over a model of that name on the Hub."""
-    if is_url(text) or is_on_hub(text):
+    if is_remote(text):
         return text
     path = located(Path(text), info)
     is_name = _HUB_NAME.fullmatch(text) and not text.endswith(".json") and not path.exists()
